@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test quick lint bench protos java
+
+run: .venv/.runtime
+	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
+	@exec $(BIN)/turnout standalone $(ARGS)
+
+test: lint java
+	$(BIN)/pytest
+
+quick: lint
+	$(BIN)/pytest -m "not jvm and not slow"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev java
+	$(BIN)/python -m benchmarks $(ARGS)
+
+protos: .venv/.dev
+	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src src/turnout/protocol/pb/*.proto
+
+java:
+	@sh scripts/ensure-java.sh
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Turnout needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Turnout into .venv (PySpark is large: allow a minute or two)" >&2
+	@$(PIP) -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e '.[dev]'
+	@touch $@ .venv/.runtime

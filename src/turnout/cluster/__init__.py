@@ -1,0 +1,1 @@
+"""State that all brokers share: tenants, policies, ownership, the leader and the storage registry."""

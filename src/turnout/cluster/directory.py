@@ -1,0 +1,178 @@
+"""Clusters, tenants and namespaces, in Pulsar's JSON. Keys that Turnout does not know are kept."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from turnout.cluster import paths
+from turnout.cluster.bundles import Boundaries
+from turnout.cluster.stores import Stores
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, NotEmpty, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.model.errors import Conflict, Forbidden, NotFound, PreconditionFailed
+from turnout.model.settings import Settings
+from turnout.protocol.names import NamespaceName, check_name
+
+Json = dict[str, Any]
+
+
+class Document(NamedTuple):
+    json: Json
+    version: int
+
+
+def decode_document(path: str, record: Record) -> Document:
+    return Document(records.decode(record.value or b"{}", dict, path), record.version)
+
+
+class Directory:
+    def __init__(self, stores: Stores, settings: Settings) -> None:
+        self._stores = stores
+        self._store = stores.configuration
+        self._settings = settings
+        self.namespace_cache = RecordCache(self._store, decode_document)
+
+    async def bootstrap(self, service_url: str, web_url: str, *, update_urls: bool) -> None:
+        """Creates this cluster's record, and with it `public/default`, unless the record is there."""
+        cluster = self._settings.cluster_name
+        urls = {"serviceUrl": web_url, "brokerServiceUrl": service_url}
+        if (await self._store.get(_cluster_path(cluster))).version == ABSENT:
+            with suppress(Conflict):
+                await self._create(_tenant_path("public"), {"adminRoles": [], "allowedClusters": [cluster]}, "")
+            with suppress(Conflict):
+                default = self._new_namespace({}, Boundaries.even(self._settings.default_bundles))
+                await self._create(paths.namespace(NamespaceName("public", "default")), default, "")
+            with suppress(Conflict):  # Last, so that a start that died half-way is finished by the next.
+                await self.create_cluster(cluster, urls)
+        elif update_urls and not urls.items() <= (await self.cluster(cluster)).items():
+            await self._change(_cluster_path(cluster), urls, f"cluster {cluster!r}")
+
+    async def clusters(self) -> list[str]:
+        return await self._store.children(paths.CLUSTERS)
+
+    async def cluster(self, name: str) -> Json:
+        return (await self._read(_cluster_path(name), f"cluster {name!r}")).json
+
+    async def create_cluster(self, name: str, data: Json) -> None:
+        await self._create(_cluster_path(name), data, f"cluster {name!r}")
+
+    async def update_cluster(self, name: str, changes: Json) -> None:
+        await self._change(_cluster_path(name), changes, f"cluster {name!r}")
+
+    async def delete_cluster(self, name: str) -> None:
+        await self.cluster(name)
+        if name == self._settings.cluster_name:
+            raise PreconditionFailed(f"cannot delete cluster {name!r}: this broker belongs to it")
+        for tenant in await self.tenants():
+            await self._check_unused(name, tenant, PreconditionFailed)
+        await self._store.delete_tree(_cluster_path(name))
+
+    async def tenants(self) -> list[str]:
+        return await self._store.children(paths.TENANTS)
+
+    async def tenant(self, name: str) -> Json:
+        return (await self._read(_tenant_path(name), f"tenant {name!r}")).json
+
+    async def create_tenant(self, name: str, admin_roles: list[str], allowed_clusters: list[str]) -> None:
+        path = _tenant_path(name)
+        await self._create(path, await self._tenant_json(admin_roles, allowed_clusters), f"tenant {name!r}")
+
+    async def update_tenant(self, name: str, admin_roles: list[str], allowed_clusters: list[str]) -> None:
+        before = await self.tenant(name)
+        changes = await self._tenant_json(admin_roles, allowed_clusters)
+        for removed in set(before.get("allowedClusters", ())) - set(allowed_clusters):
+            await self._check_unused(removed, name, Conflict)
+        await self._change(_tenant_path(name), changes, f"tenant {name!r}")
+
+    async def delete_tenant(self, name: str) -> None:
+        await self.tenant(name)
+        try:
+            await self._store.commit(Delete(_tenant_path(name)))
+        except NotEmpty:
+            raise Conflict(f"cannot delete tenant {name!r}: it still has namespaces") from None
+
+    async def namespaces(self, tenant: str) -> list[NamespaceName]:
+        await self.tenant(tenant)
+        return [NamespaceName(tenant, name) for name in await self._store.children(_tenant_path(tenant))]
+
+    async def namespace(self, name: NamespaceName) -> Document:
+        document = await self.namespace_cache.get(paths.namespace(name))
+        if document.version == ABSENT:  # Another broker may have made it a moment ago.
+            self.namespace_cache.forget(paths.namespace(name))
+            return await self._read(paths.namespace(name), f"namespace {name}")
+        return document
+
+    async def create_namespace(self, name: NamespaceName, policies: Json, boundaries: Boundaries) -> None:
+        tenant = await self._read(_tenant_path(name.tenant), f"tenant {name.tenant!r}")
+        if (cluster := self._settings.cluster_name) not in tenant.json.get("allowedClusters", ()):
+            raise Forbidden(f"cannot create {name}: tenant {name.tenant!r} is not allowed on cluster {cluster!r}")
+        value = records.encode(self._new_namespace(policies, boundaries))
+        try:
+            await self._store.put(
+                paths.namespace(name), value, ABSENT, also=[Check(_tenant_path(name.tenant), tenant.version)]
+            )
+        except VersionConflict as conflict:
+            if conflict.path == paths.namespace(name):
+                raise Conflict(f"namespace {name} already exists") from None
+            await self.create_namespace(name, policies, boundaries)
+
+    async def change_namespace(self, name: NamespaceName, changes: Json) -> None:
+        await self._change(paths.namespace(name), changes, f"namespace {name}")
+
+    async def delete_namespace(self, name: NamespaceName) -> None:
+        await self.namespace(name)
+        local = [Delete(paths.logs_of(name)), Delete(f"{paths.LOGS}/{name}"), Delete(f"{paths.LOCAL_POLICIES}/{name}")]
+        shared = [Delete(paths.partitioned_in(name)), Delete(f"{paths.PARTITIONED}/{name}"), Delete(paths.namespace(name))]
+        try:
+            await self._stores.commit((self._stores.local, local), (self._store, shared))
+        except NotEmpty:
+            raise Conflict(f"cannot delete namespace {name}: it still has topics") from None
+        for root in (paths.TOPIC_POLICIES, paths.OWNERS):
+            await self._stores.local.delete_tree(f"{root}/{name}")
+
+    def _new_namespace(self, policies: Json, boundaries: Boundaries) -> Json:
+        return policies | {"replication_clusters": [self._settings.cluster_name], "bundles": boundaries.to_json()}
+
+    async def _tenant_json(self, admin_roles: list[str], allowed_clusters: list[str]) -> Json:
+        if not allowed_clusters:
+            raise PreconditionFailed("a tenant needs at least one cluster in allowedClusters")
+        if unknown := set(allowed_clusters) - set(await self.clusters()):
+            raise PreconditionFailed(f"these clusters do not exist: {', '.join(map(repr, sorted(unknown)))}")
+        return {"adminRoles": sorted(set(admin_roles)), "allowedClusters": sorted(set(allowed_clusters))}
+
+    async def _check_unused(self, cluster: str, tenant: str, refusal: type[Exception]) -> None:
+        for name in await self.namespaces(tenant):
+            if cluster in (await self.namespace(name)).json.get("replication_clusters", ()):
+                raise refusal(f"cluster {cluster!r} is still used by namespace {name}")
+
+    async def _read(self, path: str, what: str) -> Document:
+        document = decode_document(path, await self._store.get(path))
+        if document.version == ABSENT:
+            raise NotFound(f"{what} does not exist")
+        return document
+
+    async def _create(self, path: str, data: Json, what: str) -> None:
+        try:
+            await self._store.commit(Put(path, records.merge(b"", data), ABSENT))
+        except VersionConflict:
+            raise Conflict(f"{what} already exists") from None
+
+    async def _change(self, path: str, changes: Json, what: str) -> None:
+        await change_document(self._store, path, changes, what)
+
+
+async def change_document(store: MetadataStore, path: str, changes: Json, what: str) -> None:
+    def change(record: Record) -> bytes:
+        if record.version == ABSENT:
+            raise NotFound(f"{what} does not exist")
+        return records.merge(record.value, changes)
+
+    await store.update(path, change)
+
+
+def _cluster_path(name: str) -> str:
+    return f"{paths.CLUSTERS}/{check_name('cluster', name)}"
+
+
+def _tenant_path(name: str) -> str:
+    return f"{paths.TENANTS}/{check_name('tenant', name)}"

@@ -1,0 +1,102 @@
+"""Which brokers are alive, and which of them leads. Both are leased records."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.metadata.store import ABSENT, MetadataStore, Put, VersionConflict
+from turnout.model import records
+from turnout.model.errors import BadSettings, MetadataError
+from turnout.model.tasks import wait_for_event
+
+log = logging.getLogger(__name__)
+
+
+class BrokerRef(msgspec.Struct, frozen=True):
+    id: str
+    """`host:webPort`."""
+    life: str
+    """New with each lease, so that a restarted broker does not inherit what its former self owned."""
+
+
+class BrokerInfo(records.Versioned, frozen=True):
+    ref: BrokerRef
+    service_url: str
+    web_url: str
+    storage_epoch: int = -1
+    """The broker has no open ledger from an earlier epoch."""
+
+
+class _Leader(records.Versioned, frozen=True):
+    ref: BrokerRef
+
+
+class Membership:
+    def __init__(self, store: MetadataStore, broker_id: str, service_url: str, web_url: str) -> None:
+        self._store = store
+        self._publishing = asyncio.Lock()
+        self.me = BrokerInfo(BrokerRef(broker_id, ""), service_url, web_url)
+
+    async def join(self, wait_s: float) -> None:
+        """Registers under the current lease, waiting for that of a former broker at this address to end."""
+        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.me.ref.id, uuid.uuid4().hex[:12]))
+        path = f"{paths.BROKERS}/{self.me.ref.id}"
+        try:
+            async with asyncio.timeout(wait_s):
+                await self._claim(path, records.encode(self.me))
+        except TimeoutError:
+            raise BadSettings(f"another live broker is registered as {self.me.ref.id}") from None
+
+    async def publish(self, **changes: object) -> None:
+        async with self._publishing:
+            me = msgspec.structs.replace(self.me, **changes)
+            await self._store.commit(Put(f"{paths.BROKERS}/{me.ref.id}", records.encode(me), leased=True))
+            self.me = me
+
+    async def get(self, broker_id: str) -> BrokerInfo | None:
+        record = await self._store.get(path := f"{paths.BROKERS}/{broker_id}")
+        return None if record.version == ABSENT else records.decode(record.value, BrokerInfo, path)
+
+    async def if_alive(self, ref: BrokerRef) -> BrokerInfo | None:
+        broker = await self.get(ref.id)
+        return broker if broker and broker.ref == ref else None
+
+    async def live(self) -> list[BrokerInfo]:
+        brokers = await asyncio.gather(*map(self.get, await self._store.children(paths.BROKERS)))
+        return [broker for broker in brokers if broker]
+
+    async def leader(self) -> BrokerInfo | None:
+        record = await self._store.get(paths.LEADER)
+        if record.version == ABSENT:
+            return None
+        return await self.if_alive(records.decode(record.value, _Leader, paths.LEADER).ref)
+
+    async def lead(self, duties: Callable[[], Awaitable[object]]) -> None:
+        """Waits to become leader, then does its duties until cancelled, as it must be when the lease ends."""
+        while True:
+            try:
+                await self._claim(paths.LEADER, records.encode(_Leader(self.me.ref)))
+                break
+            except MetadataError as error:
+                log.warning("cannot stand for leader: %s", error)
+                await asyncio.sleep(1)
+        await duties()
+
+    async def _claim(self, path: str, value: bytes) -> None:
+        changed = asyncio.Event()
+        unwatch = self._store.watch(path, changed.set)
+        try:
+            while (found := await self._store.get(path)).value != value:
+                if found.version != ABSENT:
+                    await wait_for_event(changed, 1)
+                    continue
+                try:
+                    await self._store.commit(Put(path, value, ABSENT, leased=True))
+                except VersionConflict:
+                    continue
+        finally:
+            unwatch()

@@ -1,0 +1,72 @@
+"""Creates every kind of ledger, on the active storage cluster."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from turnout.cluster import paths
+from turnout.cluster.storage_registry import StorageRegistry
+from turnout.metadata.counter import Counter
+from turnout.metadata.store import Check, MetadataStore
+from turnout.model.addresses import Address, Copies
+from turnout.model.errors import StorageError, TurnoutError
+from turnout.model.settings import Settings
+from turnout.storage.ledgers import LedgerStorage, LedgerWriter, Quorum
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class NewLedger:
+    """Not yet listed anywhere. Its address comes from the very handle that was created."""
+
+    id: int
+    """The id that records and clients see."""
+    copies: Copies
+    writer: LedgerWriter
+    epoch_unchanged: Check
+    storage: LedgerStorage
+
+    async def discard(self) -> None:
+        """Only for a ledger that is certainly not listed."""
+        try:
+            await self.storage.delete(self.copies.live.stored_id)
+        except StorageError as error:
+            log.warning("the unused ledger %s stays behind: %s", self.copies.live, error)
+
+
+async def append_and_wait(writer: LedgerWriter, entry: bytes) -> None:
+    outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
+    writer.append([entry], outcome.set_result)
+    if error := await asyncio.shield(outcome):
+        raise error
+
+
+class LedgerSource:
+    def __init__(self, store: MetadataStore, registry: StorageRegistry, settings: Settings) -> None:
+        self._registry = registry
+        self.quorum = Quorum(settings.ensemble_size, settings.write_quorum, settings.ack_quorum)
+        self.visible_ids = Counter(store, paths.VISIBLE_IDS)
+        """Above every id that clients have seen, except those which the active cluster's generator issued."""
+
+    async def create(self, labels: Mapping[str, str], visible_above: int | None = None) -> NewLedger:
+        """With `visible_above`, clients will see the id, so it exceeds that one and all shown before."""
+        epoch = await self._registry.epoch()
+        storage = await self._registry.router.get(epoch.storage.active)
+        ledger_id = stored_id = await storage.allocate_id()
+        # Clients drop any id at or below their last cumulative ack, so a lower id would be lost in silence.
+        if visible_above is not None and (stored_id <= visible_above or stored_id < await self.visible_ids.peek()):
+            ledger_id = await self.visible_ids.take(at_least=visible_above + 1)
+        metadata = {key: value.encode() for key, value in {"application": "pulsar", **labels}.items()}
+        writer = await storage.create(stored_id, metadata, self.quorum)
+        return NewLedger(ledger_id, Copies(Address(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage)
+
+    async def create_holding(self, labels: Mapping[str, str], entry: bytes) -> NewLedger:
+        new = await self.create(labels)
+        try:
+            await append_and_wait(new.writer, entry)
+        except TurnoutError:
+            await new.discard()
+            raise
+        return new

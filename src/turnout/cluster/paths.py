@@ -1,0 +1,58 @@
+"""Where each record lives. Pulsar's paths where it has one; Turnout's own are under /turnout."""
+
+from typing import Final
+
+from turnout.protocol.names import NamespaceName, TopicName, encode_segment
+
+CLUSTERS: Final = "/admin/clusters"
+TENANTS: Final = "/admin/policies"
+PARTITIONED: Final = "/admin/partitioned-topics"
+LOCAL_POLICIES: Final = "/admin/local-policies"
+LOGS: Final = "/managed-ledgers"
+SCHEMAS: Final = "/schemas"
+
+STORAGE_CLUSTERS: Final = "/admin/bookie-clusters/clusters"
+ACTIVE_STORAGE: Final = "/admin/bookie-clusters/active"
+VISIBLE_IDS: Final = "/admin/bookie-clusters/next-visible-id"
+DOOMED: Final = "/admin/bookie-clusters/doomed"
+SWITCH: Final = "/admin/bookie-clusters/switch"
+COPIES: Final = "/admin/bookie-clusters/copies"
+RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
+
+STORE: Final = "/turnout/store"
+BROKERS: Final = "/turnout/brokers"
+LEADER: Final = "/turnout/leader"
+OWNERS: Final = "/turnout/owners"
+TOPIC_POLICIES: Final = "/turnout/topic-policies"
+
+
+def namespace(name: NamespaceName) -> str:
+    return f"{TENANTS}/{name}"
+
+
+def logs_of(name: NamespaceName) -> str:
+    return f"{LOGS}/{name}/persistent"
+
+
+def log(topic: TopicName) -> str:
+    return f"{logs_of(topic.namespace)}/{topic.encoded}"
+
+
+def cursor(topic: TopicName, name: str) -> str:
+    return f"{log(topic)}/{encode_segment(name)}"
+
+
+def partitioned_in(name: NamespaceName) -> str:
+    return f"{PARTITIONED}/{name}/persistent"
+
+
+def partitioned(topic: TopicName) -> str:
+    return f"{partitioned_in(topic.namespace)}/{topic.encoded}"
+
+
+def schema(topic: TopicName) -> str:
+    return f"{SCHEMAS}/{topic.namespace}/{topic.base.encoded}"
+
+
+def topic_policies(topic: TopicName) -> str:
+    return f"{TOPIC_POLICIES}/{topic.namespace}/{topic.base.encoded}"

@@ -1,0 +1,56 @@
+"""Stored policies, and what they come to for a topic."""
+
+from collections.abc import Callable
+from typing import Any
+
+from turnout.cluster import paths
+from turnout.cluster.directory import Directory, Json
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
+from turnout.model import records
+from turnout.model.policies import Policies, resolve
+from turnout.model.settings import Settings
+from turnout.protocol.names import TopicName
+
+
+class _TopicPolicies(records.Versioned, frozen=True):
+    policies: dict[str, Any]
+
+
+def _decode(path: str, record: Record) -> Json:
+    return {} if record.version == ABSENT else records.decode(record.value, _TopicPolicies, path).policies
+
+
+class PolicyStore:
+    """A partitioned topic's policies apply to all of its partitions."""
+
+    def __init__(self, store: MetadataStore, directory: Directory, settings: Settings) -> None:
+        self._store = store
+        self._directory = directory
+        self._settings = settings
+        self._topics = RecordCache(store, _decode)
+
+    def listen(self, changed: Callable[[str], None]) -> None:
+        """`changed` gets the path of a namespace's or topic's record that `resolve` has read."""
+        self._topics.listeners.append(changed)
+        self._directory.namespace_cache.listeners.append(changed)
+
+    async def resolve(self, topic: TopicName) -> Policies:
+        namespace = await self._directory.namespace(topic.namespace)
+        return resolve(self._settings, await self.of_topic(topic), namespace.json)
+
+    async def of_topic(self, topic: TopicName) -> Json:
+        return await self._topics.get(paths.topic_policies(topic))
+
+    async def change_topic(self, topic: TopicName, key: str, value: object) -> None:
+        """None removes the policy."""
+        path = paths.topic_policies(topic)
+
+        def change(record: Record) -> bytes:
+            merged = _decode(path, record) | {key: value}
+            return records.encode(_TopicPolicies({name: kept for name, kept in merged.items() if kept is not None}))
+
+        await self._store.update(path, change)
+
+    async def forget_topic(self, topic: TopicName) -> None:
+        await self._store.commit(Delete(paths.topic_policies(topic)))

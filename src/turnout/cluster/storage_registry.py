@@ -1,0 +1,157 @@
+"""The storage clusters that this cluster knows, and which of them takes new ledgers."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.model.errors import BadRequest, BadSettings, NotFound, StorageError, TurnoutError
+from turnout.model.settings import Settings
+from turnout.protocol.names import check_name
+from turnout.storage.router import Location, StorageRouter
+from turnout.storage.uris import open_storage
+
+log = logging.getLogger(__name__)
+
+RESERVED_NAMES: Final = frozenset(
+    {"switch", "evacuate", "rollback", "retry", "cancel", "skip", "cleanup", "cleanup-targets", "status", "precheck"}
+)
+"""These are routes, beside which a cluster of that name could not be reached."""
+
+
+class StorageCluster(records.Versioned, frozen=True):
+    name: str
+    metadata_service_uri: str
+    identity: str
+    deprecated: bool = False
+
+
+class ActiveStorage(records.Versioned, frozen=True):
+    active: str
+    epoch: int
+    """Rises by one with each switch."""
+    first: str
+    """Where a ledger with no stamp is. Never changes."""
+
+
+class Epoch(NamedTuple):
+    storage: ActiveStorage
+    unchanged: Check
+    """Part of every commit that records a new ledger, so that none is recorded on a cluster after it was left."""
+
+
+def _decode(path: str, record: Record) -> StorageCluster | None:
+    return None if record.version == ABSENT else records.decode(record.value, StorageCluster, path)
+
+
+def cluster_path(name: str) -> str:
+    return f"{paths.STORAGE_CLUSTERS}/{check_name('storage cluster', name)}"
+
+
+class StorageRegistry:
+    def __init__(self, store: MetadataStore) -> None:
+        self._store = store
+        self._clusters = RecordCache(store, _decode)
+        self.router = StorageRouter(self._locate)
+        self.first = ""
+
+    async def bootstrap(self, settings: Settings) -> None:
+        """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
+        if (await self._store.get(paths.ACTIVE_STORAGE)).version != ABSENT:
+            await self._follow_moved(settings.storage_uri)
+        elif not settings.storage_uri:
+            raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
+        else:
+            first = await _identify(settings.first_storage_name, settings.storage_uri, may_create=True)
+            with suppress(VersionConflict):
+                await self._store.commit(
+                    Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
+                    Put(cluster_path(first.name), records.encode(first), ABSENT),
+                )
+        self.first = (await self.epoch()).storage.first
+
+    async def epoch(self) -> Epoch:
+        """Never cached: a broker that missed a watch must still find the active cluster."""
+        record = await self._store.get(paths.ACTIVE_STORAGE)
+        storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
+        return Epoch(storage, Check(paths.ACTIVE_STORAGE, record.version))
+
+    async def clusters(self) -> list[StorageCluster]:
+        found = await asyncio.gather(*map(self._find, await self._store.children(paths.STORAGE_CLUSTERS)))
+        return [cluster for cluster in found if cluster]
+
+    async def get(self, name: str) -> StorageCluster:
+        if cluster := await self._find(name):
+            return cluster
+        raise NotFound(f"no storage cluster is registered as {name!r}")
+
+    async def register(self, name: str, uri: str, deprecated: bool) -> None:
+        if await self._find(name):
+            raise BadRequest(f"a storage cluster is already registered as {name!r}")
+        try:
+            cluster = msgspec.structs.replace(await _identify(name, uri, may_create=True), deprecated=deprecated)
+        except StorageError as error:
+            raise BadRequest(f"cannot register {name!r}: {error}") from None
+        while True:
+            # Every registration rewrites the parent, so that two names for one cluster cannot both get in.
+            parent = await self._store.get(paths.STORAGE_CLUSTERS)
+            for other in await self.clusters():
+                if other.identity == cluster.identity or other.name == name:
+                    raise BadRequest(f"cannot register {name!r}: it is already registered as {other.name!r}")
+            with suppress(VersionConflict):
+                await self._store.commit(
+                    Put(paths.STORAGE_CLUSTERS, b"", parent.version),
+                    Put(cluster_path(name), records.encode(cluster), ABSENT),
+                )
+                return
+
+    async def change(self, name: str, **changes: object) -> None:
+        def change(record: Record) -> bytes | None:
+            cluster = _decode(name, record)
+            return records.encode(msgspec.structs.replace(cluster, **changes)) if cluster else None
+
+        await self._store.update(cluster_path(name), change)
+
+    async def release_unregistered(self) -> None:
+        for name in self.router.open_names:
+            if not await self._find(name):
+                await self.router.release(name)
+
+    async def _find(self, name: str) -> StorageCluster | None:
+        return _decode(name, await self._store.get(cluster_path(name)))
+
+    async def _locate(self, name: str) -> Location:
+        cluster = await self._clusters.get(cluster_path(name)) or await self._find(name)
+        if not cluster:
+            raise StorageError(f"no storage cluster is registered as {name!r}")
+        return Location(cluster.metadata_service_uri, cluster.identity)
+
+    async def _follow_moved(self, uri: str) -> None:
+        """A data folder that was moved or copied must use its own ledgers, not those at the old path."""
+        clusters = await self.clusters()
+        if not uri or any(cluster.metadata_service_uri == uri for cluster in clusters):
+            return
+        try:
+            identity = (await _identify("moved", uri, may_create=False)).identity
+        except TurnoutError:
+            identity = None
+        if moved := next((cluster for cluster in clusters if cluster.identity == identity), None):
+            log.warning("storage cluster %r is now at %s", moved.name, uri)
+            await self.change(moved.name, metadata_service_uri=uri)
+        else:
+            active = (await self.epoch()).storage.active
+            log.info("bookkeeperMetadataServiceUri names no registered storage cluster; %r is active", active)
+
+
+async def _identify(name: str, uri: str, may_create: bool) -> StorageCluster:
+    if check_name("storage cluster", name) in RESERVED_NAMES:
+        raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")
+    storage = await open_storage(uri, may_create=may_create)
+    await storage.close()
+    return StorageCluster(name, uri, storage.identity)

@@ -1,0 +1,171 @@
+"""Which topics exist, and how many partitions each has."""
+
+from contextlib import suppress
+
+from turnout.cluster import paths
+from turnout.cluster.directory import Directory, Document, Json, change_document, decode_document
+from turnout.cluster.policy_store import PolicyStore
+from turnout.cluster.stores import Stores
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.settings import MAX_PARTITIONS
+from turnout.model.tasks import for_each
+from turnout.protocol.names import NamespaceName, TopicName, decode_segment
+
+
+class BadPartitionCount(TurnoutError):
+    status = 406
+
+
+class FewerPartitions(TurnoutError):
+    status = 422
+
+
+class TopicCatalog:
+    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore) -> None:
+        self._stores = stores
+        self._directory = directory
+        self._policies = policies
+
+    async def topics(self, namespace: NamespaceName) -> list[TopicName]:
+        """Non-partitioned topics and partitions."""
+        await self._directory.namespace(namespace)
+        return await _names(self._stores.local, paths.logs_of(namespace), namespace)
+
+    async def partitioned_topics(self, namespace: NamespaceName) -> list[TopicName]:
+        await self._directory.namespace(namespace)
+        return await _names(self._stores.configuration, paths.partitioned_in(namespace), namespace)
+
+    async def exists(self, topic: TopicName) -> bool:
+        return (await self._stores.local.get(paths.log(topic))).version != ABSENT
+
+    async def partitions(self, topic: TopicName) -> int:
+        """0 unless the topic is partitioned."""
+        return int((await self._partitioned(topic)).json.get("partitions", 0))
+
+    async def describe(self, topic: TopicName, *, may_create: bool) -> int:
+        """Answers a client's first question: the number of partitions, or that there is no such topic."""
+        creation = (await self._policies.resolve(topic)).auto_creation
+        if count := await self.partitions(topic):
+            return count
+        if await self.exists(topic) or 0 <= topic.partition_index < await self.partitions(topic.base):
+            return 0
+        if not (may_create and creation.allowed) or topic.partition_index >= 0:
+            raise _missing(topic)
+        if creation.topic_type == "partitioned":
+            with suppress(Conflict):
+                await self.create_partitioned(topic, creation.partitions or 1)
+        return await self.partitions(topic)
+
+    async def ensure(self, topic: TopicName, *, may_create: bool) -> None:
+        """Makes sure that a topic can be loaded, creating it if policy and the caller allow."""
+        if await self.exists(topic):
+            return
+        if await self.partitions(topic):
+            raise NotFound(f"{topic} is partitioned: name one of its partitions")
+        allowed = (await self._policies.resolve(topic)).auto_creation.allowed
+        if topic.partition_index < 0 and not (may_create and allowed):
+            raise _missing(topic)
+        try:
+            await self.create(topic)
+        except PreconditionFailed:
+            raise _missing(topic) from None
+        except Conflict:
+            if not await self.exists(topic):
+                raise
+
+    async def create(self, topic: TopicName) -> None:
+        namespace = await self._directory.namespace(topic.namespace)
+        parent = await self._partitioned(topic.base)
+        if topic.partition_index < 0:
+            if parent.version != ABSENT:
+                raise Conflict(f"{topic} already exists, as a partitioned topic")
+        elif parent.json.get("deleted") or topic.partition_index >= parent.json.get("partitions", 0):
+            raise PreconditionFailed(f"cannot create {topic}: {topic.base} has no partition {topic.partition_index}")
+        guards = [
+            Check(paths.namespace(topic.namespace), namespace.version),
+            Check(paths.partitioned(topic.base), parent.version),
+        ]
+        try:
+            await self._stores.commit(
+                (self._stores.configuration, guards), (self._stores.local, [Put(paths.log(topic), b"", ABSENT)])
+            )
+        except VersionConflict as conflict:
+            if conflict.path == paths.log(topic):
+                raise Conflict(f"{topic} already exists") from None
+            self._directory.namespace_cache.forget(paths.namespace(topic.namespace))
+            await self.create(topic)
+
+    async def create_partitioned(self, topic: TopicName, count: int) -> None:
+        _check_count(count)
+        if "-partition-" in topic.local:
+            raise PreconditionFailed(f"cannot create {topic}: a partitioned topic's name may not hold '-partition-'")
+        topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
+        namespace = await self._directory.namespace(topic.namespace)
+        creation = [
+            Check(paths.namespace(topic.namespace), namespace.version),
+            Put(paths.partitioned(topic), records.encode({"partitions": count}), ABSENT),
+        ]
+        try:
+            await self._stores.commit(
+                (self._stores.local, [Check(paths.log(topic), ABSENT)]), (self._stores.configuration, creation)
+            )
+        except VersionConflict as conflict:
+            if conflict.path != paths.namespace(topic.namespace):
+                raise Conflict(f"{topic} already exists") from None
+            self._directory.namespace_cache.forget(conflict.path)
+            await self.create_partitioned(topic, count)
+        await self.create_partitions(topic)
+
+    async def grow(self, topic: TopicName, count: int) -> None:
+        _check_count(count)
+
+        def change(record: Record) -> bytes:
+            if record.version == ABSENT:
+                raise Conflict(f"{topic} is not a partitioned topic")
+            if count < (present := decode_document(paths.partitioned(topic), record).json["partitions"]):
+                raise FewerPartitions(f"{topic} has {present} partitions, and their number cannot fall")
+            return records.merge(record.value, {"partitions": count})
+
+        await self._stores.configuration.update(paths.partitioned(topic), change)
+        await self.create_partitions(topic)
+
+    async def create_partitions(self, topic: TopicName) -> None:
+        """A partition that a crash leaves out is created on first use."""
+        partitions = map(topic.partition, range(await self.partitions(topic)))
+        await for_each(partitions, lambda partition: self.ensure(partition, may_create=False), at_once=100)
+
+    async def mark_deleted(self, topic: TopicName, deleted: bool) -> None:
+        """While marked, a client cannot bring a partition back."""
+        changes: Json = {"deleted": deleted or None}
+        await change_document(self._stores.configuration, paths.partitioned(topic), changes, str(topic))
+
+    async def delete_partitioned(self, topic: TopicName) -> None:
+        await self._stores.configuration.commit(Delete(paths.partitioned(topic)))
+
+    async def _partitioned(self, topic: TopicName) -> Document:
+        path = paths.partitioned(topic)
+        return decode_document(path, await self._stores.configuration.get(path))
+
+
+async def all_topics(store: MetadataStore, root: str, suffix: str = "") -> list[TopicName]:
+    """Every topic with a record at `<root>/<tenant>/<namespace><suffix>/<topic>`."""
+    topics = []
+    for tenant in await store.children(root):
+        for name in await store.children(f"{root}/{tenant}"):
+            topics += await _names(store, f"{root}/{tenant}/{name}{suffix}", NamespaceName(tenant, name))
+    return topics
+
+
+async def _names(store: MetadataStore, path: str, namespace: NamespaceName) -> list[TopicName]:
+    return [TopicName(namespace, decode_segment(name)) for name in await store.children(path)]
+
+
+def _missing(topic: TopicName) -> NotFound:
+    return NotFound(f"topic {topic} does not exist")
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MAX_PARTITIONS:
+        raise BadPartitionCount(f"a partitioned topic has 1 to {MAX_PARTITIONS} partitions, not {count}")

@@ -1,0 +1,236 @@
+"""Writes a log's entries, and rolls from one ledger to the next.
+
+An append never fails on its own. When storage fails, the ledger ends at its last confirmed entry and every
+unconfirmed one is written again, in order, to a new ledger. So nothing is stored past an entry that was not,
+and nothing is stored twice.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+
+from turnout.cluster.context import Cluster
+from turnout.cluster.new_ledgers import NewLedger
+from turnout.log.cache import EntryCache, Run
+from turnout.log.index import Ledger
+from turnout.log.ledger_list import LedgerList
+from turnout.log.owned_record import Authority
+from turnout.metadata.store import VersionConflict
+from turnout.model.errors import MetadataError, StorageError, TurnoutError
+from turnout.model.tasks import Tasks, backoff
+from turnout.protocol.names import TopicName
+from turnout.storage.ledgers import LedgerWriter, NoSuchLedger
+
+log = logging.getLogger(__name__)
+
+Stored = Callable[[Run, int], None]
+"""Told of entries that are durable, and their size. An append that spans ledgers is told in parts."""
+
+
+def labels(topic: TopicName) -> dict[str, str]:
+    return {"component": "managed-ledger", "pulsar/managed-ledger": f"{topic.namespace}/persistent/{topic.encoded}"}
+
+
+class Appender:
+    def __init__(
+        self, cluster: Cluster, topic: TopicName, ledgers: LedgerList, cache: EntryCache, authority: Authority
+    ) -> None:
+        self._cluster = cluster
+        self._settings = cluster.settings
+        self._topic = topic
+        self._ledgers = ledgers
+        self._cache = cache
+        self._authority = authority
+        self._tasks = Tasks()
+        self._writer: LedgerWriter | None = None
+        self._ledger: Ledger
+        self._opened_at = 0.0
+        self._sent_entries = 0
+        self._in_flight: deque[tuple[list[bytes], Stored]] = deque()
+        self._unanswered = 0
+        """Appends that storage has not answered. After a failure, `_in_flight` keeps the failed ones too."""
+        self._held: deque[tuple[list[bytes], Stored]] = deque()
+        self._holding = True
+        self._quiet = asyncio.Event()
+        self._quiet.set()
+        self._flush_is_over = asyncio.Event()
+        self._rolling = asyncio.Lock()
+        self._background_roll: asyncio.Task[None] | None = None
+        self._closed = False
+        self.failure: StorageError | None = None
+        """Why appends are waiting, until one succeeds again."""
+        self._broken = False
+        self._retry_delays = backoff(0.001)
+        self.on_appended: Callable[[], None] = lambda: None
+        self.on_rolled: Callable[[], None] = lambda: None
+
+    @property
+    def pending_entries(self) -> int:
+        return sum(len(entries) for queue in (self._in_flight, self._held) for entries, _ in queue)
+
+    def append(self, entries: list[bytes], stored: Stored) -> None:
+        """With no entries, `stored` is called once all earlier appends are durable."""
+        if self._holding or self._writer is None:
+            self._held.append((entries, stored))
+            return
+        room = self._settings.max_entries_per_ledger - self._sent_entries
+        if len(entries) >= room > 0 and self._age_minutes() >= self._settings.min_rollover_minutes:
+            self._holding = True
+            if entries[room:]:
+                self._held.appendleft((entries[room:], stored))
+            entries = entries[:room]
+            self._roll_soon()
+        self._in_flight.append((entries, stored))
+        self._sent_entries += len(entries)
+        self._unanswered += 1
+        self._quiet.clear()
+        self._writer.append(entries, self._confirm)
+
+    async def roll(self, unless: Callable[[], bool] = lambda: False) -> None:
+        """Continues on a new ledger. Appends flow while it is created, and wait only for the CAS that lists it."""
+        await self._tasks.finish(self._roll(unless))
+
+    def roll_if_due(self) -> None:
+        if self._is_due():
+            self._roll_soon()
+
+    async def flush(self) -> None:
+        """Waits until all that was appended is stored, unless storage is failing."""
+        self._authority.check()
+        if (self._in_flight or self._held) and not self.failure:
+            self._flush_is_over.clear()
+            self.append([], lambda *_: self._flush_is_over.set())
+            await self._flush_is_over.wait()
+
+    async def close(self) -> None:
+        await self.flush()
+        async with self._rolling:
+            self._closed = self._holding = True
+            await self._quiet.wait()
+            async with self._ledgers.changing:
+                await asyncio.gather(self._ledgers.end(), self._seal(self._writer))
+        await self._tasks.join()
+
+    def abandon(self) -> None:
+        self._closed = self._holding = True
+        self._held.clear()
+        self._flush_is_over.set()
+        if self._writer:
+            self._writer.abandon()
+
+    async def join(self) -> None:
+        """After `abandon`, waits until nothing of this appender runs."""
+        await self._quiet.wait()
+        await self._tasks.join()
+
+    def _confirm(self, error: StorageError | None) -> None:
+        self._unanswered -= 1
+        if not self._unanswered:
+            self._quiet.set()
+        if error:
+            if not self._broken:
+                self._note_failure(error)
+                self._broken = self._holding = True
+                self._roll_soon()
+            return
+        entries, stored = self._in_flight.popleft()
+        ledger, size = self._ledger, sum(map(len, entries))
+        run = Run(ledger.end, ledger.id, ledger.entries, entries)
+        if entries:
+            ledger.entries += len(entries)
+            ledger.size_bytes += size
+            if not self._closed:
+                self._cache.add(run, size)
+            if self.failure:
+                log.info("%s is being written again", self._topic)
+                self.failure, self._retry_delays = None, backoff(0.001)
+        stored(run, size)
+        if entries:
+            self.on_appended()
+            self.roll_if_due()
+
+    def _note_failure(self, error: TurnoutError) -> None:
+        self._flush_is_over.set()
+        if not self.failure:
+            log.error("sends to %s are waiting: %s", self._topic, error)
+        self.failure = error if isinstance(error, StorageError) else StorageError(str(error))
+
+    def _age_minutes(self) -> float:
+        return (time.monotonic() - self._opened_at) / 60
+
+    def _is_due(self) -> bool:
+        settings, age = self._settings, self._age_minutes()
+        full = (
+            self._sent_entries >= settings.max_entries_per_ledger
+            or self._ledger.size_bytes >= settings.max_ledger_mb << 20
+        )
+        old = age >= settings.max_rollover_minutes and self._sent_entries > 0
+        return old or (full and age >= settings.min_rollover_minutes)
+
+    def _roll_soon(self) -> None:
+        if not self._background_roll and not self._closed:
+            self._background_roll = self._tasks.spawn(self._roll_while_needed())
+
+    async def _roll_while_needed(self) -> None:
+        try:
+            while (self._broken or self._is_due()) and not (self._closed or self._authority.revoked):
+                if self._broken:
+                    await asyncio.sleep(next(self._retry_delays))
+                try:
+                    await self._roll(unless=lambda: not (self._broken or self._is_due()))
+                except TurnoutError as error:
+                    if self._broken:
+                        self._note_failure(error)
+                    elif not self._authority.revoked:
+                        log.warning("%s stays on its full ledger for now: %s", self._topic, error)
+                        await asyncio.sleep(1)
+        finally:
+            self._background_roll = None
+
+    async def _roll(self, unless: Callable[[], bool]) -> None:
+        async with self._rolling:
+            try:
+                while not (self._closed or unless()):
+                    self._authority.check()
+                    new = await self._cluster.ledgers.create(labels(self._topic), visible_above=self._ledgers.last_id)
+                    try:
+                        await self._continue_on(new)
+                        return
+                    except VersionConflict:  # A switch began after the ledger was created.
+                        await new.discard()
+                    except MetadataError:
+                        await new.discard()
+                        raise
+            finally:
+                self._release_held()
+
+    async def _continue_on(self, new: NewLedger) -> None:
+        async with self._ledgers.changing:
+            self._holding = True
+            await self._quiet.wait()
+            self._ledger = await self._ledgers.extend(new)
+        old, self._writer = self._writer, new.writer
+        self._opened_at, self._sent_entries, self._broken = time.monotonic(), 0, False
+        self._held.extendleft(reversed(self._in_flight))
+        self._in_flight.clear()
+        # The list now says where the old ledger ends, so sealing it in storage need not hold up any send.
+        self._tasks.spawn(self._seal(old))
+        self.on_rolled()
+
+    def _release_held(self) -> None:
+        if not (self._broken or self._closed or self._authority.revoked or self._writer is None):
+            self._holding = False
+            while self._held and not self._holding:
+                self.append(*self._held.popleft())
+
+    async def _seal(self, writer: LedgerWriter | None) -> None:
+        try:
+            if writer:
+                await writer.seal()
+        except NoSuchLedger:
+            pass  # It was empty or consumed, and is gone already.
+        except StorageError as error:
+            if not self.failure:
+                log.warning("a ledger of %s will be sealed when it is next read: %s", self._topic, error)

@@ -1,0 +1,305 @@
+"""A cursor: what one subscription has acked, and how that is kept.
+
+While acks come in, whole snapshots go to a ledger of the cursor's own, where they share the group commit with
+messages. At rest, a cursor that is small enough lives in its metadata record alone.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Final, Self
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.deletions import doom
+from turnout.cluster.new_ledgers import NewLedger, append_and_wait
+from turnout.log import cursor_format
+from turnout.log.acks import Acks
+from turnout.log.appender import labels
+from turnout.log.index import LedgerIndex
+from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.metadata.store import ABSENT, Delete, Operation, VersionConflict
+from turnout.model import protos
+from turnout.model.addresses import RESERVED_PREFIX, Copies, erase_stamp, user_properties
+from turnout.model.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
+from turnout.model.tasks import Tasks, backoff, wait_for_event
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
+from turnout.storage.ledgers import Damaged, LedgerWriter
+
+log = logging.getLogger(__name__)
+
+SAVE_DELAY_S: Final = 0.1
+"""How long an ack that asked for no receipt may stay unsaved."""
+_MAX_LEDGER_BYTES: Final = 4 * 2**20
+_NO_LEDGER: Final = -1
+
+Saved = Callable[[TurnoutError | None], None]
+
+
+def cursor_copies(record: CursorRecord, first_cluster: str) -> Copies | None:
+    return None if record.ledger == _NO_LEDGER else Copies.read(record.ledger, record.properties, first_cluster)
+
+
+class Cursor:
+    """A reader's cursor, which is not kept."""
+
+    durable = False
+
+    def __init__(self, name: str, acks: Acks) -> None:
+        self.name = name
+        self.acks = acks
+        self.numbers: dict[str, int] = {}
+        """Saved together with the acks."""
+
+    @property
+    def saved_floor(self) -> int:
+        """The log keeps everything from here on."""
+        return self.acks.floor
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return {}
+
+    @property
+    def is_unsaved(self) -> bool:
+        return False
+
+    def changed(self) -> None:
+        """Call after changing `acks` or `numbers`."""
+
+    def when_saved(self, saved: Saved) -> None:
+        saved(None)
+
+    async def save(self) -> None:
+        outcome: asyncio.Future[TurnoutError | None] = asyncio.get_running_loop().create_future()
+        self.when_saved(outcome.set_result)
+        if error := await asyncio.shield(outcome):
+            raise error
+
+
+class DurableCursor(Cursor):
+    durable = True
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic: TopicName,
+        name: str,
+        index: LedgerIndex,
+        authority: Authority,
+        version: int = ABSENT,
+    ) -> None:
+        super().__init__(name, Acks(index.start))
+        self._cluster = cluster
+        self._topic = topic
+        self._index = index
+        self._authority = authority
+        self._record = OwnedRecord(cluster.store, paths.cursor(topic, name), version, authority)
+        self._content = CursorRecord(ledger=_NO_LEDGER)
+        self._writer: LedgerWriter | None = None
+        self._written_bytes = 0
+        self._saved_floor = index.start
+        self._dirty = False
+        self._waiting: list[Saved] = []
+        self._hurry = asyncio.Event()
+        self._delay_s = SAVE_DELAY_S
+        self._saver: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
+        self._tasks = Tasks()
+        self._closed = False
+        self._is_final = False
+        """Whether `close` has saved the last state."""
+        self.on_saved: Callable[[], None] = lambda: None
+
+    @classmethod
+    async def load(
+        cls, cluster: Cluster, topic: TopicName, name: str, index: LedgerIndex, authority: Authority
+    ) -> Self:
+        """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence."""
+        found = await cluster.store.get(path := paths.cursor(topic, name))
+        cursor = cls(cluster, topic, name, index, authority, found.version)
+        state: CursorRecord | CursorSnapshot = protos.parse(CursorRecord, found.value, path)
+        cursor._content.CopyFrom(state)
+        if copies := cursor.copies:
+            storage = await cluster.storage.router.get(copies.live.cluster)
+            last = (await storage.recover(copies.live.stored_id)).entries - 1
+            if last < 0:
+                raise Damaged(f"ledger {copies.live} of subscription {name!r} on {topic} is empty")
+            (entry,) = await storage.read(copies.live.stored_id, last, last, 1)
+            state = protos.parse(CursorSnapshot, entry, f"ledger {copies.live}")
+        cursor.acks, cursor.numbers = cursor_format.decode(state, index)
+        cursor._saved_floor = cursor.acks.floor
+        return cursor
+
+    @property
+    def copies(self) -> Copies | None:
+        return cursor_copies(self._content, self._cluster.storage.first)
+
+    @property
+    def saved_floor(self) -> int:
+        return min(self._saved_floor, self.acks.floor)
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return user_properties(self._content.properties)
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self._saver is not None
+
+    def changed(self) -> None:
+        self._dirty = True
+        if not self._saver:
+            self._saver = self._tasks.spawn(self._keep_saving())
+
+    def when_saved(self, saved: Saved) -> None:
+        self._waiting.append(saved)
+        self._hurry.set()
+        self.changed()
+
+    async def set_properties(self, properties: Mapping[str, str]) -> None:
+        """Replaces the user's properties. The first call creates the record."""
+        if reserved := [key for key in properties if key.startswith(RESERVED_PREFIX)]:
+            raise PreconditionFailed(f"cannot set property {reserved[0]!r}: the prefix {RESERVED_PREFIX} is reserved")
+
+        def edit(content: CursorRecord) -> None:
+            for item in [item for item in content.properties if not item.key.startswith(RESERVED_PREFIX)]:
+                content.properties.remove(item)
+            for key, value in properties.items():
+                content.properties.add(key=key, value=value)
+
+        await self._tasks.finish(self._rewrite(edit))
+
+    async def leave_ledger_unless_on(self, cluster: str) -> None:
+        """For a switch: afterwards the cursor has no ledger on any other storage cluster."""
+        async with self._writing:  # A ledger that is just being recorded counts too.
+            stays = not self.copies or self.copies.live.cluster == cluster
+        if not stays:
+            await self._tasks.finish(self._rewrite())
+
+    async def close(self) -> None:
+        """Saves every ack received so far."""
+        try:
+            if self.is_unsaved or self._writer:
+                await self._tasks.finish(self._rewrite(final=True))
+        finally:
+            await self.abandon()
+
+    async def abandon(self) -> None:
+        self._closed = True
+        self._hurry.set()
+        await self._tasks.join()
+        self._use(None)
+
+    def deletion(self) -> list[Operation]:
+        return [Delete(self._record.path, self._record.version), *doom(self.copies.all if self.copies else ())]
+
+    async def delete(self) -> None:
+        async with self._writing:
+            self._authority.check()
+            await self._cluster.store.commit(*self.deletion())
+            self._closed = True
+        await self.abandon()
+
+    async def _keep_saving(self) -> None:
+        delays = backoff(0.05, 5)
+        try:
+            while self._dirty and not (self._closed or self._authority.revoked):
+                await wait_for_event(self._hurry, self._delay_s)
+                waiting, self._waiting, self._dirty = self._waiting, [], False
+                try:
+                    await self._append_snapshot()
+                except TurnoutError as error:
+                    self._dirty, self._waiting = True, waiting + self._waiting
+                    if not (self._closed or self._authority.revoked):
+                        log.warning("cannot save subscription %r on %s yet: %s", self.name, self._topic, error)
+                        self._answer(error)
+                        await wait_for_event(self._hurry, next(delays))
+                else:
+                    for saved in waiting:
+                        saved(None)
+                    self.on_saved()
+            if self._closed or self._authority.revoked:
+                async with self._writing:
+                    self._answer(None if self._is_final else Unavailable(f"{self._topic} is being unloaded"))
+        finally:
+            self._saver = None
+
+    def _answer(self, error: TurnoutError | None) -> None:
+        waiting, self._waiting = self._waiting, []
+        for saved in waiting:
+            saved(error)
+
+    def _snapshot(self) -> tuple[CursorSnapshot, int]:
+        if self._closed:
+            raise Unavailable(f"subscription {self.name!r} on {self._topic} is closed")
+        started = time.perf_counter()
+        snapshot = cursor_format.encode(self.acks, self.numbers, self._index)
+        # A cursor with very many holes is saved less often, so that saving takes at most a twentieth of the loop.
+        self._delay_s = max(SAVE_DELAY_S, 20 * (time.perf_counter() - started))
+        return snapshot, self.acks.floor
+
+    async def _append_snapshot(self) -> None:
+        async with self._writing:
+            snapshot, floor = self._snapshot()
+            data = snapshot.SerializeToString()
+            try:
+                if self._writer and self._written_bytes < _MAX_LEDGER_BYTES:
+                    self._written_bytes += len(data)
+                    await append_and_wait(self._writer, data)
+                else:
+                    await self._save_in_new_ledger(protos.clone(self._content), snapshot)
+            except StorageError:
+                self._use(None)
+                if not cursor_format.fits_a_record(snapshot):
+                    raise
+                await self._save_record(protos.clone(self._content), snapshot, None)
+            self._saved_floor = floor
+
+    async def _rewrite(self, edit: Callable[[CursorRecord], None] | None = None, final: bool = False) -> None:
+        """Saves the whole state afresh: in the record if it fits, else in a new ledger."""
+        async with self._writing:
+            snapshot, floor = self._snapshot()
+            content = protos.clone(self._content)
+            if edit:
+                edit(content)
+            self._closed = final
+            if cursor_format.fits_a_record(snapshot):
+                await self._save_record(content, snapshot, None)
+            else:
+                await self._save_in_new_ledger(content, snapshot)
+                if final and self._writer:
+                    await self._writer.seal()
+            self._saved_floor, self._is_final = floor, final
+
+    async def _save_in_new_ledger(self, content: CursorRecord, snapshot: CursorSnapshot) -> None:
+        described = labels(self._topic) | {"pulsar/cursor": self.name}
+        while True:
+            new = await self._cluster.ledgers.create_holding(described, snapshot.SerializeToString())
+            try:
+                await self._save_record(content, snapshot, new)
+                return
+            except VersionConflict:  # A switch began after the ledger was created.
+                await new.discard()
+            except MetadataError:
+                await new.discard()
+                raise
+
+    async def _save_record(self, content: CursorRecord, snapshot: CursorSnapshot, new: NewLedger | None) -> None:
+        also: list[Operation] = [*doom(self.copies.all if self.copies else ())]
+        cursor_format.write_into(content, snapshot)
+        content.ledger = new.id if new else _NO_LEDGER
+        erase_stamp(content.properties)
+        if new:
+            new.copies.stamp(new.id, content.properties)
+            also.append(new.epoch_unchanged)
+        await self._record.save(content.SerializeToString(), also)
+        self._content = content
+        self._use(new.writer if new else None)
+
+    def _use(self, writer: LedgerWriter | None) -> None:
+        if self._writer:
+            self._writer.abandon()
+        self._writer, self._written_bytes = writer, 0

@@ -1,0 +1,74 @@
+"""A cursor's acks as they are stored: by position, in Pulsar's two encodings. No I/O."""
+
+from itertools import islice
+from typing import Final
+
+from turnout.log.acks import Acks
+from turnout.log.index import LedgerIndex
+from turnout.protocol import bits
+from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, Position
+
+MAX_RANGES: Final = 1000
+"""With more runs than this, a bitmap for each ledger is smaller, and too much for a metadata record."""
+
+
+def encode(acks: Acks, numbers: dict[str, int], index: LedgerIndex) -> CursorSnapshot:
+    def position(offset: int, shift: int = 0) -> Position:
+        ledger, entry = index.position(offset)
+        return Position(ledger=ledger, entry=entry + shift)
+
+    mark = index.position(acks.floor - 1)
+    snapshot = CursorSnapshot(mark_ledger=mark.ledger, mark_entry=mark.entry)
+    ranges = list(islice(acks.ranges(), MAX_RANGES + 1))
+    if len(ranges) <= MAX_RANGES:
+        for start, stop in ranges:
+            snapshot.ranges.add(after=position(start, -1), through=position(stop - 1))
+    else:
+        for ledger in index.ledgers:
+            if ledger.entries and acks.above.range_cardinality(ledger.base, ledger.end):
+                snapshot.bits.add(ledger=ledger.id, words=bits.to_words(_bitmap(acks, ledger.base, ledger.end)))
+    for offset, unacked in acks.partial.items():
+        snapshot.batches.add(position=position(offset), words=bits.to_words(unacked))
+    for key, value in numbers.items():
+        snapshot.numbers.add(key=key, value=value)
+    return snapshot
+
+
+def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[Acks, dict[str, int]]:
+    acks = Acks(index.offset_from(state.mark_ledger, state.mark_entry + 1))
+    for run in state.ranges:
+        start = index.offset_from(run.after.ledger, run.after.entry + 1)
+        acks.add_range(start, index.offset_from(run.through.ledger, run.through.entry + 1))
+    for bitmap in state.bits if isinstance(state, CursorSnapshot) and not state.ranges else ():
+        if ledger := index.by_id.get(bitmap.ledger):
+            digits = f"{bits.from_words(bitmap.words):b}"[::-1][: ledger.entries]
+            for offset, digit in enumerate(digits, ledger.base):
+                if digit == "1":
+                    acks.add(offset)
+    for batch in state.batches:
+        if (found := index.offset(batch.position.ledger, batch.position.entry)) is not None:
+            acks.add_part(found, bits.from_words(batch.words))
+    return acks, {number.key: number.value for number in state.numbers}
+
+
+def fits_a_record(snapshot: CursorSnapshot) -> bool:
+    return not snapshot.bits and len(snapshot.batches) <= MAX_RANGES and snapshot.ByteSize() <= 512 * 1024
+
+
+def write_into(record: CursorRecord, snapshot: CursorSnapshot) -> None:
+    """If it does not all fit, the record gets the mark alone: less than was acked, and never more."""
+    record.mark_ledger, record.mark_entry = snapshot.mark_ledger, snapshot.mark_entry
+    del record.ranges[:], record.numbers[:], record.batches[:]
+    if fits_a_record(snapshot):
+        record.ranges.extend(snapshot.ranges)
+        record.numbers.extend(snapshot.numbers)
+        record.batches.extend(snapshot.batches)
+
+
+def _bitmap(acks: Acks, start: int, stop: int) -> int:
+    digits = bytearray(b"0") * (stop - start)
+    for offset in acks.above.iter_equal_or_larger(start):
+        if offset >= stop:
+            break
+        digits[offset - start] = 49
+    return int(digits[::-1], 2)

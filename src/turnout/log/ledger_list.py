@@ -1,0 +1,117 @@
+"""A topic's list of ledgers: the record in metadata, and the index that mirrors it in memory.
+
+Every change is one CAS, and reaches the index only after that has succeeded.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.deletions import doom
+from turnout.cluster.new_ledgers import NewLedger
+from turnout.log.index import Ledger, LedgerIndex
+from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.metadata.store import ABSENT, Delete, Operation
+from turnout.model import protos
+from turnout.model.addresses import Address, Copies
+from turnout.model.errors import NotFound
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import stored_pb2 as stored
+
+
+def now_ms() -> int:
+    return int(time.time() * 1000)
+
+
+def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> list[Ledger]:
+    """A `sealed_at_ms` of 0 marks the one ledger whose end only storage knows."""
+    return [
+        Ledger(
+            item.id,
+            Copies.read(item.id, item.properties, first_cluster),
+            item.entries,
+            item.size,
+            item.sealed_at_ms or (now_ms() if number < len(record.ledgers) else 0),
+        )
+        for number, item in enumerate(record.ledgers, 1)
+    ]
+
+
+class LedgerList:
+    def __init__(self, record: OwnedRecord, content: stored.LedgerList, ledgers: list[Ledger]) -> None:
+        self._record = record
+        self._content = content
+        self.changing = asyncio.Lock()
+        """Held around each change, and around whatever decided on it."""
+        self.index = LedgerIndex()
+        for ledger in ledgers:
+            self.index.append(ledger)
+
+    @classmethod
+    async def load(cls, cluster: Cluster, topic: TopicName, authority: Authority) -> Self:
+        """Fences the former writer. Nothing may be served until `extend` has confirmed the end that this finds."""
+        found = await cluster.store.get(path := paths.log(topic))
+        if found.version == ABSENT:
+            raise NotFound(f"topic {topic} does not exist")
+        content = protos.parse(stored.LedgerList, found.value, path)
+        ledgers = listed_ledgers(content, cluster.storage.first)
+        if ledgers and not (last := ledgers[-1]).sealed_at_ms:
+            storage = await cluster.storage.router.get(last.copies.live.cluster)
+            recovered = await storage.recover(last.copies.live.stored_id)
+            last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, last.copies.live
+        return cls(OwnedRecord(cluster.store, path, found.version, authority), content, ledgers)
+
+    @property
+    def last_id(self) -> int:
+        return self.index.ledgers[-1].id if self.index.ledgers else -1
+
+    async def extend(self, new: NewLedger) -> Ledger:
+        """Ends the last ledger at its confirmed entries, or drops it if it has none, and lists the new one."""
+        content, doomed = protos.clone(self._content), tuple[Address, ...]()
+        if content.ledgers:
+            self._end_last(content)
+            if not content.ledgers[-1].entries:
+                del content.ledgers[-1]
+                doomed = self.index.ledgers[-1].copies.all
+        new.copies.stamp(new.id, content.ledgers.add(id=new.id, sealed_at_ms=0).properties)
+        await self._save(content, [new.epoch_unchanged, *doom(doomed)])
+        if self.index.ledgers:
+            self.index.ledgers[-1].sealed_at_ms = self.index.ledgers[-1].sealed_at_ms or now_ms()
+        self.index.append(ledger := Ledger(new.id, new.copies, readable_at=new.copies.live))
+        return ledger
+
+    async def end(self) -> None:
+        """Records where the last ledger ends, so that the next owner need not ask storage."""
+        self._end_last(content := protos.clone(self._content))
+        await self._save(content, [])
+
+    async def drop_first(self, count: int) -> None:
+        dropped = self.index.ledgers[:count]
+        content = protos.clone(self._content)
+        del content.ledgers[: [item.id for item in content.ledgers].index(dropped[-1].id) + 1]
+        await self._save(content, doom(copy for ledger in dropped for copy in ledger.copies.all))
+        self.index.drop_first(count)
+
+    async def restamp(self, changes: dict[int, Copies], also: Sequence[Operation]) -> None:
+        content = protos.clone(self._content)
+        for item in content.ledgers:
+            if item.id in changes:
+                changes[item.id].stamp(item.id, item.properties)
+        await self._save(content, also)
+        for ledger_id, copies in changes.items():
+            self.index.by_id[ledger_id].copies = copies
+
+    def deletion(self) -> list[Operation]:
+        copies = (copy for ledger in self.index.ledgers for copy in ledger.copies.all)
+        return [Delete(self._record.path, self._record.version), *doom(copies)]
+
+    def _end_last(self, content: stored.LedgerList) -> None:
+        item, last = content.ledgers[-1], self.index.ledgers[-1]
+        item.entries, item.size, item.sealed_at_ms = last.entries, last.size_bytes, last.sealed_at_ms or now_ms()
+
+    async def _save(self, content: stored.LedgerList, also: Sequence[Operation]) -> None:
+        await self._record.save(content.SerializeToString(), also)
+        self._content = content

@@ -1,0 +1,44 @@
+"""A metadata record that only a topic's owner writes."""
+
+from collections.abc import Callable, Sequence
+
+from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, VersionConflict
+from turnout.model.errors import MetadataError, Unavailable
+
+
+class Authority:
+    """One load of one topic. Once it is revoked, that load writes nothing more to metadata."""
+
+    def __init__(self) -> None:
+        self.revoked: str | None = None
+        self.on_lost: Callable[[str], None] = lambda _: None
+
+    def check(self) -> None:
+        if self.revoked:
+            raise Unavailable(self.revoked)
+
+    def lose(self, reason: str) -> Unavailable:
+        if not self.revoked:
+            self.revoked = reason
+            self.on_lost(reason)
+        return Unavailable(reason)
+
+
+class OwnedRecord:
+    def __init__(self, store: MetadataStore, path: str, version: int, authority: Authority) -> None:
+        self._store = store
+        self._authority = authority
+        self.path = path
+        self.version = version
+
+    async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
+        """`Unavailable` means that the authority is gone and the outcome unknown; `MetadataError`, that
+        nothing was written. The caller keeps saves apart, and does not cancel them."""
+        self._authority.check()
+        try:
+            self.version = await self._store.put(self.path, value, self.version, also)
+        except MetadataError as error:
+            ours = isinstance(error, VersionConflict) and error.path == self.path
+            if ours or isinstance(error, LeaseLost | OutcomeUnknown):
+                raise self._authority.lose(f"the topic is being unloaded: {error}") from None
+            raise

@@ -1,0 +1,210 @@
+"""One loaded topic's log: its ledgers, cursors and cache."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Final, Self
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.restamping import Restamp
+from turnout.log.acks import Acks
+from turnout.log.appender import Appender
+from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.cursor import Cursor, DurableCursor
+from turnout.log.ledger_list import LedgerList, now_ms
+from turnout.log.owned_record import Authority
+from turnout.log.retention import droppable
+from turnout.model.errors import StorageError
+from turnout.model.policies import Retention
+from turnout.model.tasks import Tasks, for_each
+from turnout.protocol.entries import header_of
+from turnout.protocol.names import TopicName, decode_segment
+
+READ_BYTES: Final = 512 * 1024
+
+
+class TopicLog:
+    def __init__(
+        self, cluster: Cluster, topic: TopicName, ledgers: LedgerList, budget: CacheBudget, authority: Authority
+    ) -> None:
+        self.topic = topic
+        self.authority = authority
+        self.index = ledgers.index
+        self.cache = EntryCache(budget)
+        self.appender = Appender(cluster, topic, ledgers, self.cache, authority)
+        self.cursors: dict[str, Cursor] = {}
+        self.retention: Retention | None = None
+        """Nothing is trimmed until this is known."""
+        self.on_trimmed: Callable[[], None] = lambda: None
+        self._cluster = cluster
+        self._ledgers = ledgers
+        self._tasks = Tasks()
+        self._trimming: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, cluster: Cluster, topic: TopicName, budget: CacheBudget, authority: Authority) -> Self:
+        """Fences any former writer, and continues on a new ledger."""
+        log = cls(cluster, topic, await LedgerList.load(cluster, topic, authority), budget, authority)
+        await log.appender.roll()
+        names = map(decode_segment, await cluster.store.children(paths.log(topic)))
+        for cursor in await for_each(names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority)):
+            log._adopt(cursor)
+        log.appender.on_rolled = log.trim_soon
+        return log
+
+    @property
+    def durable_cursors(self) -> list[DurableCursor]:
+        return [cursor for cursor in self.cursors.values() if isinstance(cursor, DurableCursor)]
+
+    async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
+        cursor = DurableCursor(self._cluster, self.topic, name, self.index, self.authority)
+        cursor.acks = Acks(max(start, self.index.start))
+        self._adopt(cursor)  # From now on it holds back trimming.
+        try:
+            await cursor.set_properties(properties)
+        except BaseException:
+            del self.cursors[name]
+            raise
+        return cursor
+
+    def add_reader(self, name: str, start: int) -> Cursor:
+        cursor = self.cursors[name] = Cursor(name, Acks(max(start, self.index.start)))
+        return cursor
+
+    async def delete_cursor(self, cursor: Cursor) -> None:
+        if isinstance(cursor, DurableCursor):
+            await self._tasks.finish(cursor.delete())
+        self.forget_cursor(cursor)
+
+    def forget_cursor(self, cursor: Cursor) -> None:
+        if self.cursors.get(cursor.name) is cursor:
+            del self.cursors[cursor.name]
+            self.trim_soon()
+
+    async def read(self, offset: int, max_bytes: int = READ_BYTES) -> Run:
+        """Returns a run that holds the entry at `offset`."""
+        if run := self.cache.find(offset):
+            return run
+        ledger = self.index.ledger_at(offset)
+        if not ledger.base <= offset < ledger.end:
+            raise StorageError(f"an entry of {self.topic} was dropped while it was being read")
+        stop = min(ledger.end, self.cache.next_start(offset) or ledger.end)
+        address = ledger.copies.live
+        storage = await self._cluster.storage.router.get(address.cluster)
+        try:
+            if ledger.readable_at != address:
+                await storage.recover(address.stored_id)
+                ledger.readable_at = address
+            entries = await storage.read(address.stored_id, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
+        except StorageError:
+            if ledger.copies.live != address:  # It was promoted, and the old copy cleaned up, under this read.
+                return await self.read(offset, max_bytes)
+            if ledger.sealed_at_ms:
+                ledger.readable_at = None
+            raise
+        run = Run(offset, ledger.id, offset - ledger.base, entries)
+        if max_bytes >= READ_BYTES and not self.authority.revoked:
+            self.cache.add(run, sum(map(len, entries)))
+        return run
+
+    async def entry(self, offset: int) -> bytes:
+        run = await self.read(offset, max_bytes=1)
+        return run.entries[offset - run.start]
+
+    async def find_time(self, publish_time_ms: int) -> int:
+        """The first offset published at or after a time, taking producers' clocks to agree."""
+        low, high = self.index.start, self.index.end
+        while (low := max(low, self.index.start)) < high:
+            middle = (low + high) // 2
+            if header_of(await self.entry(middle)).publish_time_ms < publish_time_ms:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    async def find_unexpired(self, start: int, cutoff_ms: int) -> int:
+        """Like `find_time`, but passes no entry unseen: one producer's slow clock must not expire another's."""
+        offset = start
+        while (offset := max(offset, self.index.start)) < self.index.end:
+            ledger = self.index.ledger_at(offset)
+            if 0 < ledger.sealed_at_ms < cutoff_ms:
+                offset = ledger.end
+                continue
+            run = await self.read(offset)
+            for entry in run.entries[offset - run.start :]:
+                if header_of(entry).publish_time_ms >= cutoff_ms:
+                    return offset
+                offset += 1
+            await asyncio.sleep(0)
+        return offset
+
+    def trim_soon(self) -> None:
+        if not self._trimming and self._droppable():
+            self._trimming = self._tasks.spawn(self._trim())
+
+    async def trim(self) -> None:
+        await self._tasks.finish(self._trim())
+
+    async def move_to_active_storage(self) -> None:
+        """Afterwards no ledger that is still written to, data or cursor, is on another storage cluster."""
+        active = (await self._cluster.storage.epoch()).storage.active
+        await self.appender.roll(unless=lambda: self.index.ledgers[-1].copies.live.cluster == active)
+        await for_each(self.durable_cursors, lambda cursor: cursor.leave_ledger_unless_on(active))
+
+    async def restamp(self, restamp: Restamp) -> None:
+        async def apply() -> None:
+            async with self._ledgers.changing:
+                changes, also = restamp.apply({ledger.id: ledger.copies for ledger in self.index.ledgers[:-1]})
+                if changes:
+                    await self._ledgers.restamp(changes, also)
+
+        await self._tasks.finish(apply())
+
+    async def close(self) -> None:
+        """Stores every append and ack that has come in, and leaves the log ready for its next owner."""
+        self.retention = None
+        try:
+            await for_each([self.appender.close, *(cursor.close for cursor in self.durable_cursors)], lambda end: end())
+        finally:
+            self.abandon(f"{self.topic} is being unloaded")
+            await self._tasks.join()
+
+    def abandon(self, reason: str) -> None:
+        """Stops at once and writes nothing more. The next owner recovers, as after a crash."""
+        self.authority.revoked = self.authority.revoked or reason
+        self.retention = None
+        self.appender.abandon()
+        self.cache.drop_below(self.index.end)
+
+    async def delete(self) -> None:
+        """Removes the records and dooms the ledgers in one commit."""
+        self.authority.check()
+        self.abandon(f"{self.topic} is being deleted")
+        await asyncio.gather(self.appender.join(), self._tasks.join(), *(c.abandon() for c in self.durable_cursors))
+        cursors = [operation for cursor in self.durable_cursors for operation in cursor.deletion()]
+        await self._cluster.store.commit(*cursors, *self._ledgers.deletion())
+
+    def _adopt(self, cursor: DurableCursor) -> None:
+        self.cursors[cursor.name] = cursor
+        cursor.on_saved = self.trim_soon
+
+    def _droppable(self) -> int:
+        if not self.retention or len(self.index.ledgers) == 1:
+            return 0
+        needed_from = min((cursor.saved_floor for cursor in self.cursors.values()), default=self.index.end)
+        return droppable(self.index.ledgers, needed_from, self.retention, now_ms())
+
+    async def _trim(self) -> None:
+        try:
+            while True:
+                async with self._ledgers.changing:
+                    if not (count := self._droppable()):
+                        return
+                    await self._ledgers.drop_first(count)
+                # A cursor may have been created or rewound while the CAS was under way.
+                for cursor in self.cursors.values():
+                    cursor.acks.add_range(0, self.index.start)
+                self.cache.drop_below(self.index.start)
+                self.on_trimmed()
+        finally:
+            self._trimming = None

@@ -1,0 +1,1 @@
+"""The metadata store: versioned records with compare-and-set, leases and watches."""

@@ -1,0 +1,227 @@
+"""The embedded metadata store: one SQLite file that several processes on a machine share.
+
+One thread writes, and gathers every commit that waits into one transaction. Another reads, so that a read
+never waits for a sync or for another process.
+"""
+
+import asyncio
+import fcntl
+import logging
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, Self, TypeVar
+
+from turnout.metadata import sqlite_leases
+from turnout.metadata.lane import Lane
+from turnout.metadata.sqlite_leases import LeaseFiles
+from turnout.metadata.sqlite_tables import Tables
+from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, Record
+from turnout.model.errors import MetadataError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_REAP_INTERVAL_S: Final = 0.1
+
+
+class SqliteMetadataStore(MetadataStore):
+    def __init__(self, path: Path, lease_s: float | None) -> None:
+        self._path = path
+        self._lease_s = lease_s
+        self._lease_folder = path.with_name(f"{path.name}-leases")
+        self._lease: LeaseFiles | None = None
+        self.lease_lost = asyncio.Event()
+        self._writer, self._reader = Tables(path), Tables(path)
+        self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
+        self._writes, self._reads = Lane("metadata-write", self._write), Lane("metadata-read", self._read)
+        self._writes.before_replies = self._announce_own
+        self._watches: dict[str, list[Callable[[], None]]] = {}
+        self._seen_change = self._reader.last_change()
+        self._own_changes: list[tuple[int, str]] = []
+        self._rung = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @classmethod
+    async def open(cls, path: Path, lease_s: float | None = None) -> Self:
+        """With no `lease_s`, the session has no lease, and its watches see only its own commits."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            store = await asyncio.to_thread(cls, path, lease_s)
+        except (OSError, sqlite3.Error) as error:
+            raise MetadataError(f"cannot open {path}: {error}") from None
+        if lease_s is not None:
+            try:
+                await store.renew_lease()
+                await store._end_expired_leases()
+            except MetadataError:
+                await store.close()
+                raise
+            store._tasks = [asyncio.create_task(job) for job in (store._beat(lease_s), store._listen(), store._reap())]
+        return store
+
+    async def get(self, path: str) -> Record:
+        record: Record = await self._reads.submit(lambda: self._reader.get(path))
+        return record
+
+    async def children(self, path: str) -> list[str]:
+        names: list[str] = await self._reads.submit(lambda: self._reader.children(path))
+        return names
+
+    async def commit(self, *operations: Operation) -> list[int]:
+        if self.lease_lost.is_set():
+            raise LeaseLost
+        try:
+            versions: list[int] = await self._writes.submit((self._lease and self._lease.id, operations))
+        except LeaseLost:
+            self._rung.set()
+            raise
+        return versions
+
+    def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
+        self._watches.setdefault(path, []).append(changed)
+
+        def cancel() -> None:
+            self._watches[path].remove(changed)
+            if not self._watches[path]:
+                del self._watches[path]
+
+        return cancel
+
+    async def renew_lease(self) -> None:
+        if self._lease_s is None:
+            raise MetadataError("this session was opened without a lease")
+        try:
+            lease = LeaseFiles(self._lease_folder, self._lease_s)
+        except OSError as error:
+            raise MetadataError(f"cannot take a lease on {self._path}: {error.strerror}") from None
+        try:
+            await self._change_leases(self._writer.add_lease, lease.id)
+        except MetadataError:
+            lease.close()
+            raise
+        self._drop_lease_files()
+        self._lease = lease
+        self.lease_lost.clear()
+        asyncio.get_running_loop().add_reader(lease.bell, self._hear_bell, lease)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._writes.finish()
+        await self._reads.finish()
+        if self._lease:
+            with suppress(MetadataError):  # Without its files the lease has expired anyway.
+                await self._change_leases(self._writer.end_lease, self._lease.id)
+            self._drop_lease_files()
+        for lane, tables in ((self._reads, self._reader), (self._writes, self._writer)):
+            await lane.call(tables.close)
+            lane.thread.shutdown()
+        os.close(self._turn)
+
+    def _drop_lease_files(self) -> None:
+        if self._lease:
+            asyncio.get_running_loop().remove_reader(self._lease.bell)
+            self._lease.close()
+
+    def _read(self, reads: list[Callable[[], object]]) -> list[object]:
+        results: list[object] = []
+        for read in reads:
+            try:
+                results.append(read())
+            except sqlite3.Error as error:
+                results.append(MetadataError(f"cannot read {self._path}: {error}"))
+            except ValueError as error:
+                results.append(error)
+        return results
+
+    def _write(self, commits: list[tuple[str | None, Sequence[Operation]]]) -> Sequence[object]:
+        return self._in_turn(lambda: self._writer.commit(commits))
+
+    async def _change_leases(self, change: Callable[[str], None], lease: str) -> None:
+        await self._writes.call(self._in_turn, lambda: change(lease))
+        self._announce_own()
+
+    def _in_turn(self, write: Callable[[], T]) -> T:
+        # SQLite's own lock is polled, with sleeps that grow to 100 ms. This one is handed over at once.
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        try:
+            result = write()
+        except sqlite3.Error as error:
+            certain = error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR_WRITE)
+            raise (MetadataError if certain else OutcomeUnknown)(f"cannot write to {self._path}: {error}") from None
+        finally:
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+        with suppress(sqlite3.Error):
+            self._own_changes = self._writer.changes_after(self._seen_change)
+            for lease in self._writer.leases():
+                if not self._lease or lease != self._lease.id:
+                    sqlite_leases.ring(self._lease_folder, lease)
+        return result
+
+    def _announce_own(self) -> None:
+        self._announce(self._own_changes)
+
+    def _announce(self, changes: list[tuple[int, str]]) -> None:
+        if not changes or changes[-1][0] <= self._seen_change:
+            return
+        missed_some = changes[0][0] > self._seen_change + 1
+        paths = list(self._watches) if missed_some else {path for n, path in changes if n > self._seen_change}
+        self._seen_change = changes[-1][0]
+        for path in paths:
+            for changed in list(self._watches.get(path, ())):
+                changed()
+
+    def _hear_bell(self, lease: LeaseFiles) -> None:
+        lease.silence_bell()
+        self._rung.set()
+
+    async def _beat(self, lease_s: float) -> None:
+        """Runs on the loop, and waits for nothing else: a lease says that the loop turns."""
+        while True:
+            await asyncio.sleep(min(1.0, lease_s / 5))
+            if self._lease:
+                with suppress(OSError):
+                    self._lease.beat()
+            self._rung.set()
+
+    async def _listen(self) -> None:
+        while True:
+            await self._rung.wait()
+            self._rung.clear()
+            lease = self._lease
+            try:
+                changes, leases = await self._reads.submit(
+                    lambda: (self._reader.changes_after(self._seen_change), self._reader.leases())
+                )
+            except MetadataError as error:
+                log.warning("%s", error)
+                continue
+            if lease and lease is self._lease and lease.id not in leases:
+                self.lease_lost.set()
+            self._announce(changes)
+
+    async def _reap(self) -> None:
+        while True:
+            await asyncio.sleep(_REAP_INTERVAL_S)
+            try:
+                await self._end_expired_leases()
+            except MetadataError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(5)
+
+    async def _end_expired_leases(self) -> None:
+        def expired() -> list[str]:
+            others = [lease for lease in self._reader.leases() if not self._lease or lease != self._lease.id]
+            try:
+                return [lease for lease in others if sqlite_leases.has_expired(self._lease_folder, lease)]
+            except OSError as error:
+                raise sqlite3.OperationalError(error) from None
+
+        for lease in await self._reads.submit(expired):
+            await self._change_leases(self._writer.end_lease, lease)
+            sqlite_leases.ring(self._lease_folder, lease)
+            sqlite_leases.remove(self._lease_folder, lease)

@@ -1,0 +1,79 @@
+"""The files by which processes that share a SQLite store see each other.
+
+Each lease has a file that its holder locks and stamps with a deadline. So a death shows at once, a stall
+shows at the deadline, and a heartbeat needs neither a sync nor free space. Each also has a pipe, which
+others write to after a commit so that watches fire without polling.
+"""
+
+import fcntl
+import os
+import struct
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+_DEADLINE: Final = struct.Struct("<d")
+
+
+class LeaseFiles:
+    def __init__(self, folder: Path, timeout_s: float) -> None:
+        folder.mkdir(exist_ok=True)
+        self.id = uuid.uuid4().hex
+        self._folder = folder
+        self._timeout_s = timeout_s
+        self._lock = os.open(folder / self.id, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            self.beat()
+            os.mkfifo(folder / f"{self.id}.bell")
+            self.bell = os.open(folder / f"{self.id}.bell", os.O_RDWR | os.O_NONBLOCK)
+        except OSError:
+            os.close(self._lock)
+            remove(folder, self.id)
+            raise
+
+    def beat(self) -> None:
+        # The monotonic clock is shared by a machine's processes, and no one can set it.
+        os.pwrite(self._lock, _DEADLINE.pack(time.monotonic() + self._timeout_s), 0)
+
+    def silence_bell(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self.bell, 65536)
+
+    def close(self) -> None:
+        os.close(self.bell)
+        os.close(self._lock)
+        remove(self._folder, self.id)
+
+
+def has_expired(folder: Path, lease: str) -> bool:
+    try:
+        file = os.open(folder / lease, os.O_RDONLY)
+    except FileNotFoundError:
+        return True
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        deadline: float = _DEADLINE.unpack(os.pread(file, _DEADLINE.size, 0))[0]
+        return time.monotonic() > deadline
+    else:
+        return True
+    finally:
+        os.close(file)
+
+
+def ring(folder: Path, lease: str) -> None:
+    # A bell that cannot be rung costs only time: every process also looks for changes with each heartbeat.
+    with suppress(OSError):
+        bell = os.open(folder / f"{lease}.bell", os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(bell, b"\0")
+        finally:
+            os.close(bell)
+
+
+def remove(folder: Path, lease: str) -> None:
+    (folder / lease).unlink(missing_ok=True)
+    (folder / f"{lease}.bell").unlink(missing_ok=True)

@@ -1,0 +1,139 @@
+"""The interface of a metadata store. It promises no more than ZooKeeper can give.
+
+Records form a tree. Writing a record creates its missing parents as empty records, and a record with
+children cannot be deleted. A version starts at 0 and rises by one with each write.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from turnout.model.errors import MetadataError
+
+ABSENT: Final = -1
+"""The version of a record that does not exist. Expecting it makes a write a create-if-absent."""
+
+
+class Record(NamedTuple):
+    value: bytes
+    version: int
+
+
+NOTHING: Final = Record(b"", ABSENT)
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    path: str
+    value: bytes
+    expect: int | None = None
+    """The version that the record must have; None for any, or none."""
+    leased: bool = False
+    """Whether a record that this creates vanishes with the writer's lease."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    path: str
+    expect: int | None = None
+    """With None, a missing record is no error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    path: str
+    expect: int
+
+
+Operation = Put | Delete | Check
+
+
+class VersionConflict(MetadataError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} was changed by someone else")
+        self.path = path
+
+
+class NotEmpty(MetadataError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} still has records below it")
+
+
+class OutcomeUnknown(MetadataError):
+    """The write may or may not have happened. Any other error means that it did not."""
+
+
+class LeaseLost(MetadataError):
+    def __init__(self) -> None:
+        super().__init__("this process's lease on the metadata store has expired")
+
+
+class MetadataStore(ABC):
+    """One process's session. Once its lease has expired, no write succeeds until `renew_lease`."""
+
+    lease_lost: asyncio.Event
+
+    @abstractmethod
+    async def get(self, path: str) -> Record:
+        """Returns `NOTHING` for a missing record. Sees every commit that had returned, in any process."""
+
+    @abstractmethod
+    async def children(self, path: str) -> list[str]:
+        """Returns the sorted names directly below a path; none if the path is missing."""
+
+    @abstractmethod
+    async def commit(self, *operations: Operation) -> list[int]:
+        """Does all of the operations, durably, or none. Returns each record's version afterwards."""
+
+    @abstractmethod
+    def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
+        """Calls `changed` after the record or its list of children changes; returns what cancels that.
+
+        Calls may be merged or needless. For this session's own commit, the call comes before it returns.
+        """
+
+    @abstractmethod
+    async def renew_lease(self) -> None:
+        """Takes a new lease after `lease_lost`. The old one's records are gone."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Gives up the lease at once."""
+
+    async def put(self, path: str, value: bytes, expect: int | None = None, also: Sequence[Operation] = ()) -> int:
+        """Writes a record, along with other operations. If the reply to a CAS is lost, finds out what happened."""
+        while True:
+            try:
+                return (await self.commit(Put(path, value, expect), *also))[0]
+            except OutcomeUnknown:
+                if expect is None:
+                    raise
+                if await self._settled(path) == Record(value, expect + 1):
+                    return expect + 1
+
+    async def _settled(self, path: str) -> Record:
+        while True:
+            await asyncio.sleep(0.05)
+            try:
+                return await self.get(path)
+            except MetadataError:
+                if self.lease_lost.is_set():
+                    raise OutcomeUnknown(f"the lease expired during a write to {path}") from None
+
+    async def update(self, path: str, change: Callable[[Record], bytes | None]) -> Record:
+        """Reads, changes and writes back until no one else comes in between. None from `change` writes nothing."""
+        while True:
+            record = await self.get(path)
+            if (value := change(record)) is None:
+                return record
+            try:
+                return Record(value, await self.put(path, value, record.version))
+            except VersionConflict:
+                continue
+
+    async def delete_tree(self, path: str) -> None:
+        for child in await self.children(path):
+            await self.delete_tree(f"{path}/{child}")
+        await self.commit(Delete(path))

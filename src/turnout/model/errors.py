@@ -1,0 +1,95 @@
+"""Errors that reach a user. Each kind knows its HTTP status and its code in the binary protocol."""
+
+from typing import ClassVar
+
+from turnout.protocol.pb import wire_pb2 as wire
+
+
+class TurnoutError(Exception):
+    """Its text names the thing, the cause and, where there is one, the cure."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[wire.ErrorCode] = wire.UNKNOWN
+
+
+class BadRequest(TurnoutError):
+    status, code = 400, wire.NOT_ALLOWED
+
+
+class Unauthenticated(TurnoutError):
+    status, code = 401, wire.AUTHENTICATION
+
+
+class Forbidden(TurnoutError):
+    status, code = 403, wire.AUTHORIZATION
+
+
+class NotFound(TurnoutError):
+    status, code = 404, wire.TOPIC_NOT_FOUND
+
+
+class SubscriptionNotFound(NotFound):
+    code = wire.SUBSCRIPTION_NOT_FOUND
+
+
+class ConsumerNotFound(NotFound):
+    code = wire.CONSUMER_NOT_FOUND
+
+
+class NotAllowed(TurnoutError):
+    """The request does not apply to this thing, or asks for a feature that Turnout lacks."""
+
+    status, code = 405, wire.NOT_ALLOWED
+
+
+class Conflict(TurnoutError):
+    status, code = 409, wire.NOT_ALLOWED
+
+
+class IncompatibleSchema(Conflict):
+    code = wire.INCOMPATIBLE_SCHEMA
+
+
+class PreconditionFailed(TurnoutError):
+    status, code = 412, wire.NOT_ALLOWED
+
+
+class ConsumerBusy(PreconditionFailed):
+    code = wire.CONSUMER_BUSY
+
+
+class ProducerBusy(PreconditionFailed):
+    code = wire.PRODUCER_BUSY
+
+
+class BadHashRanges(PreconditionFailed):
+    code = wire.CONSUMER_ASSIGN
+
+
+class InvalidSchema(TurnoutError):
+    status, code = 422, wire.INCOMPATIBLE_SCHEMA
+
+
+class Unavailable(TurnoutError):
+    """Trying again, perhaps at another broker, may work."""
+
+    status, code = 503, wire.SERVICE_NOT_READY
+
+
+class MetadataError(TurnoutError):
+    status, code = 503, wire.METADATA
+
+
+class StorageError(TurnoutError):
+    status, code = 503, wire.PERSISTENCE
+
+
+class NewerFormat(TurnoutError):
+    def __init__(self, what: str, found: int, known: int) -> None:
+        super().__init__(
+            f"{what} was written by a newer Turnout (format {found}; this one reads up to {known}). Upgrade Turnout."
+        )
+
+
+class BadSettings(TurnoutError):
+    """The server cannot start as it was told to."""

@@ -1,0 +1,166 @@
+"""The policy table, which feeds the REST routes and the CLI, and the one resolver of what applies to a topic."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+import msgspec
+
+from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.model.settings import MAX_PARTITIONS, Settings, Strategy, TopicType
+
+
+class Retention(msgspec.Struct, frozen=True):
+    """How much of the acked data stays. -1 lifts a limit, and 0 in either keeps nothing."""
+
+    minutes: int = msgspec.field(default=0, name="retentionTimeInMinutes")
+    megabytes: int = msgspec.field(default=0, name="retentionSizeInMB")
+
+
+class AutoCreation(msgspec.Struct, frozen=True, omit_defaults=True):
+    allowed: bool = msgspec.field(name="allowAutoTopicCreation")
+    topic_type: TopicType | None = msgspec.field(default=None, name="topicType")
+    partitions: int | None = msgspec.field(default=None, name="defaultNumPartitions")
+
+
+@dataclass(frozen=True, slots=True)
+class Policies:
+    """What applies to one topic."""
+
+    retention: Retention
+    ttl_s: int
+    deduplication: bool
+    max_unacked_per_consumer: int
+    auto_creation: AutoCreation
+    schema_strategy: Strategy
+    auto_update_schema: bool
+    schema_required: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    field: str
+    """Its name in `Policies`."""
+    kind: Any
+    key: str
+    """Its name in a namespace's JSON, as Pulsar spells it, and in a topic's."""
+    route: str
+    default: Callable[[Settings], object]
+    fault: Callable[[Any], str | None] = lambda _: None
+    topic_route: str | None = None
+    """None if topics cannot override it."""
+    set_method: str = "POST"
+    unset: object = None
+    """A stored value that means "ask the next level"."""
+
+    def parse(self, raw: object) -> object:
+        """Checks a value that a user gave, and returns it as it is stored."""
+        try:
+            value = msgspec.convert(raw, self.kind)
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"invalid {self.route}: {error}") from None
+        if fault := self.fault(value):
+            raise PreconditionFailed(f"invalid {self.route}: {fault}")
+        return msgspec.to_builtins(value)
+
+
+def _count_fault(count: int) -> str | None:
+    return None if 0 <= count < 2**31 else f"it must be from 0 to {2**31 - 1}"
+
+
+def _retention_fault(retention: Retention) -> str | None:
+    if not all(-1 <= limit < 2**43 for limit in (retention.minutes, retention.megabytes)):
+        return "a limit must be -1 (none), 0 or a positive number"
+    if (retention.minutes == 0) != (retention.megabytes == 0):
+        return "one limit of 0 keeps nothing, whatever the other says. Use -1 to lift a limit, or set both to 0"
+    return None
+
+
+def _auto_creation_fault(creation: AutoCreation) -> str | None:
+    if creation.topic_type == "partitioned":
+        return None if 1 <= (creation.partitions or 0) <= MAX_PARTITIONS else f"give 1 to {MAX_PARTITIONS} partitions"
+    return "only the type 'partitioned' takes a number of partitions" if creation.partitions else None
+
+
+POLICIES: Final = (
+    Policy(
+        field="retention",
+        kind=Retention,
+        key="retention_policies",
+        route="retention",
+        topic_route="retention",
+        default=lambda s: Retention(s.retention_minutes, s.retention_mb),
+        fault=_retention_fault,
+    ),
+    Policy(
+        field="ttl_s",
+        kind=int,
+        key="message_ttl_in_seconds",
+        route="messageTTL",
+        topic_route="messageTTL",
+        default=lambda s: s.ttl_s,
+        fault=_count_fault,
+    ),
+    Policy(
+        field="deduplication",
+        kind=bool,
+        key="deduplicationEnabled",
+        route="deduplication",
+        topic_route="deduplicationEnabled",
+        default=lambda s: s.deduplication,
+    ),
+    Policy(
+        field="max_unacked_per_consumer",
+        kind=int,
+        key="max_unacked_messages_per_consumer",
+        route="maxUnackedMessagesPerConsumer",
+        topic_route="maxUnackedMessagesOnConsumer",
+        default=lambda s: s.max_unacked_per_consumer,
+        fault=_count_fault,
+    ),
+    Policy(
+        field="auto_creation",
+        kind=AutoCreation,
+        key="autoTopicCreationOverride",
+        route="autoTopicCreation",
+        default=lambda s: AutoCreation(s.auto_create_topics, s.auto_create_type, s.default_partitions),
+        fault=_auto_creation_fault,
+    ),
+    Policy(
+        field="schema_strategy",
+        kind=Strategy,
+        key="schema_compatibility_strategy",
+        route="schemaCompatibilityStrategy",
+        topic_route="schemaCompatibilityStrategy",
+        default=lambda s: "FULL" if s.schema_strategy == "UNDEFINED" else s.schema_strategy,
+        set_method="PUT",
+        unset="UNDEFINED",
+    ),
+    Policy(
+        field="auto_update_schema",
+        kind=bool,
+        key="is_allow_auto_update_schema",
+        route="isAllowAutoUpdateSchema",
+        default=lambda s: s.auto_update_schema,
+    ),
+    Policy(
+        field="schema_required",
+        kind=bool,
+        key="schema_validation_enforced",
+        route="schemaValidationEnforced",
+        default=lambda s: s.schema_required,
+        unset=False,
+    ),
+)
+
+
+def resolve(settings: Settings, *levels: Mapping[str, Any]) -> Policies:
+    """Takes each policy from the first level that sets it (a topic's, then its namespace's), else from settings."""
+
+    def value(policy: Policy) -> Any:
+        for level in levels:
+            if (raw := level.get(policy.key)) is not None and raw != policy.unset:
+                return msgspec.convert(raw, policy.kind)
+        return policy.default(settings)
+
+    return Policies(**{policy.field: value(policy) for policy in POLICIES})

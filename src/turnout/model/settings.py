@@ -1,0 +1,119 @@
+"""Every setting: its key in `broker.conf`, its type, its default and its bounds."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Final, Literal, TypeVar, cast
+
+from turnout.model.errors import BadSettings
+
+T = TypeVar("T")
+
+SPARK_CONF_PREFIX: Final = "pipeline.conf."
+
+Strategy = Literal[
+    "UNDEFINED",
+    "ALWAYS_INCOMPATIBLE",
+    "ALWAYS_COMPATIBLE",
+    "BACKWARD",
+    "FORWARD",
+    "FULL",
+    "BACKWARD_TRANSITIVE",
+    "FORWARD_TRANSITIVE",
+    "FULL_TRANSITIVE",
+]
+TopicType = Literal["non-partitioned", "partitioned"]
+
+MAX_PARTITIONS: Final = 10_000
+MAX_BUNDLES: Final = 4096
+
+
+def _key(key: str, default: T, about: str, low: float = 0, high: float = 2**62) -> T:
+    return cast(T, dataclasses.field(default=default, metadata={"key": key, "about": about, "bounds": (low, high)}))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    cluster_name: str = _key("clusterName", "", "This cluster's name. `standalone` in standalone mode.")
+    bind_address: str = _key("bindAddress", "127.0.0.1", "Where both ports listen.")
+    advertised_address: str = _key(
+        "advertisedAddress", "", "The host that clients are sent to. Default: the bind address, or the host name."
+    )
+    port: int = _key("brokerServicePort", 6650, "The binary protocol's port; 0 picks a free one.", high=65535)
+    web_port: int = _key("webServicePort", 8080, "The admin API's port; 0 picks a free one.", high=65535)
+    keep_alive_s: float = _key(
+        "keepAliveIntervalSeconds", 30.0, "A connection is pinged after this much silence, and closed after twice it."
+    )
+    max_message_bytes: int = _key("maxMessageSize", 5 * 2**20, "The largest message or chunk.", 1024, 2**28)
+    publish_buffer_mb: int = _key(
+        "maxMessagePublishBufferSizeInMB", 64, "Sends that wait for disk. Above it, producers are not read.", 1
+    )
+
+    metadata_url: str = _key("metadataStoreUrl", "", "`sqlite:///abs/path.db`.")
+    configuration_url: str = _key(
+        "configurationMetadataStoreUrl", "", "Where clusters, tenants and namespaces are. Default: the metadata store."
+    )
+    lease_ms: int = _key(
+        "metadataStoreSessionTimeoutMillis", 30_000, "A broker that stalls for this long loses its topics.", 100
+    )
+    storage_uri: str = _key(
+        "bookkeeperMetadataServiceUri", "", "The first storage cluster, `file:///abs/dir`. A switch outranks it."
+    )
+    ensemble_size: int = _key("managedLedgerDefaultEnsembleSize", 2, "Recorded with each ledger.", 1)
+    write_quorum: int = _key("managedLedgerDefaultWriteQuorum", 2, "Recorded with each ledger.", 1)
+    ack_quorum: int = _key("managedLedgerDefaultAckQuorum", 2, "Recorded with each ledger.", 1)
+
+    max_entries_per_ledger: int = _key("managedLedgerMaxEntriesPerLedger", 50_000, "A ledger is full at this many.", 1)
+    max_ledger_mb: int = _key("managedLedgerMaxSizePerLedgerMbytes", 2048, "A ledger is full at this size.", 1)
+    min_rollover_minutes: float = _key(
+        "managedLedgerMinLedgerRolloverTimeMinutes", 10.0, "A full ledger stays open until it is this old."
+    )
+    max_rollover_minutes: float = _key(
+        "managedLedgerMaxLedgerRolloverTimeMinutes", 240.0, "A ledger with entries is sealed at this age.", 0.001
+    )
+    cache_mb: int = _key("managedLedgerCacheSizeMB", 64, "Entries kept in memory, over all topics.")
+    retention_minutes: int = _key("defaultRetentionTimeInMinutes", 0, "How long acked data stays; -1 for ever.", -1)
+    retention_mb: int = _key("defaultRetentionSizeInMB", 0, "How much acked data stays; -1 for all.", -1)
+    retention_check_s: float = _key("retentionCheckIntervalInSeconds", 120.0, "How often ages are checked.", 0.01)
+    ttl_s: int = _key("ttlDurationDefaultInSeconds", 0, "Unacked messages expire at this age; 0 for never.")
+    expiry_check_minutes: float = _key("messageExpiryCheckIntervalInMinutes", 5.0, "How often TTL is applied.", 0.001)
+
+    auto_create_topics: bool = _key("allowAutoTopicCreation", True, "Whether a client's first use creates a topic.")
+    auto_create_type: TopicType = _key("allowAutoTopicCreationType", "non-partitioned", "Or `partitioned`.")
+    default_partitions: int = _key("defaultNumPartitions", 1, "For topics created as partitioned.", 1, MAX_PARTITIONS)
+    default_bundles: int = _key("defaultNumberOfNamespaceBundles", 4, "Bundles in a new namespace.", 1, MAX_BUNDLES)
+    max_unacked_per_consumer: int = _key(
+        "maxUnackedMessagesPerConsumer", 50_000, "A Shared or Key_Shared consumer waits at this many; 0 for no limit."
+    )
+    deduplication: bool = _key("brokerDeduplicationEnabled", False, "Whether a resent message is stored only once.")
+    deduplication_producers: int = _key(
+        "brokerDeduplicationMaxNumberOfProducers", 10_000, "Absent producers remembered for each topic.", 1
+    )
+    schema_strategy: Strategy = _key("schemaCompatibilityStrategy", "FULL", "The rule for a new Avro or JSON schema.")
+    auto_update_schema: bool = _key("isAllowAutoUpdateSchemaEnabled", True, "Whether clients may add schema versions.")
+    schema_required: bool = _key(
+        "isSchemaValidationEnforced", False, "Whether a topic with a schema refuses producers that have none."
+    )
+
+    first_storage_name: str = _key("bookieClusterSwitch.currentClusterName", "default", "The first storage's name.")
+    rollback_window_hours: float = _key(
+        "bookieClusterSwitch.rollbackWindowHours", 24.0, "How long old copies stay after a switch.", high=10**6
+    )
+    copy_concurrency: int = _key("bookieClusterSwitch.migrationConcurrency", 16, "The most copy tasks at once.", 1)
+    skip_id_precheck: bool = _key(
+        "bookieClusterSwitch.skipIdgenPrecheck", False, "Whether every switch acts as with `--remap-ids`."
+    )
+    spark_master: str = _key("pipeline.master", "local[*]", "A Spark master, or `sc://host:port` for Spark Connect.")
+    spark_conf: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
+    """From the keys that start with `pipeline.conf.`. They may hold credentials."""
+
+    def __post_init__(self) -> None:
+        if not self.ensemble_size >= self.write_quorum >= self.ack_quorum:
+            raise BadSettings(
+                "managedLedgerDefaultEnsembleSize, managedLedgerDefaultWriteQuorum and managedLedgerDefaultAckQuorum "
+                f"must not rise in that order, but are {self.ensemble_size}, {self.write_quorum} and {self.ack_quorum}"
+            )
+
+
+FIELDS_BY_KEY: Final[dict[str, dataclasses.Field[Any]]] = {
+    field.metadata["key"]: field for field in dataclasses.fields(Settings) if field.metadata
+}

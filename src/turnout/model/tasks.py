@@ -1,0 +1,87 @@
+"""Background tasks that are neither lost to the garbage collector nor allowed to fail in silence."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from turnout.model.errors import TurnoutError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=work.__qualname__)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs work to its end even if the caller is cancelled, which would leave a write's outcome unknown."""
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return await asyncio.shield(task)
+
+    async def join(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def stop(self) -> None:
+        self.cancel()
+        await self.join()
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            expected = isinstance(error, TurnoutError)
+            log.error("%s failed: %s", task.get_name(), error, exc_info=None if expected else error)
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 32) -> list[R]:
+    """Works on every item, a few at a time, and only then raises the first error."""
+    queue = list(enumerate(items))[::-1]
+    results: dict[int, R] = {}
+    errors: list[Exception] = []
+
+    async def worker() -> None:
+        while queue:
+            index, item = queue.pop()
+            try:
+                results[index] = await work(item)
+            except Exception as error:
+                errors.append(error)
+
+    await asyncio.gather(*(worker() for _ in range(min(at_once, len(queue)))))
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(results))]
+
+
+async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
+    """Returns when the event is set or the time is up, with the event cleared."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
+    event.clear()
+
+
+def backoff(first_s: float = 0.02, longest_s: float = 1.0) -> Iterator[float]:
+    while True:
+        yield first_s
+        first_s = min(longest_s, first_s * 2)

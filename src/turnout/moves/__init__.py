@@ -1,0 +1,1 @@
+"""Moving topics while they are in use."""

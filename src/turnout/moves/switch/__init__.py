@@ -1,0 +1,1 @@
+"""Replacing the storage cluster under live traffic (PIP-477)."""

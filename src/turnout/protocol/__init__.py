@@ -1,0 +1,1 @@
+"""Frames, commands, entries, names and stored formats. No I/O."""

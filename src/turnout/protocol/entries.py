@@ -1,0 +1,77 @@
+"""An entry: `[u16 0x0e01, u32 CRC32C of the rest], u32 header size, header, payload`.
+
+It is stored and dispatched as the producer sent it. One entry holds a message, a whole batch or one chunk.
+"""
+
+import base64
+import binascii
+import struct
+from typing import Final
+
+from google.protobuf.message import DecodeError
+from google_crc32c import value as _untyped_crc32c
+
+from turnout.protocol.frames import MalformedFrame
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+
+from collections.abc import Callable
+
+crc32c: Final[Callable[[bytes], int]] = _untyped_crc32c
+
+_CHECKSUM_MAGIC: Final = 0x0E01
+_CHECKED: Final = struct.Struct(">HII")
+_SIZE: Final = struct.Struct(">I")
+
+
+class ChecksumMismatch(Exception):
+    """The entry changed between the producer and here."""
+
+
+def check(entry: bytes) -> EntryHeader:
+    """Returns the header of an entry that came from outside, if the entry is fit to be stored."""
+    try:
+        magic, checksum, size = _CHECKED.unpack_from(entry)
+        if magic == _CHECKSUM_MAGIC:
+            if crc32c(entry[6:]) != checksum:
+                raise ChecksumMismatch
+            start = 10
+        else:
+            start, (size,) = 4, _SIZE.unpack_from(entry)
+        if start + size > len(entry):
+            raise MalformedFrame("a message's header is longer than the message")
+        header = EntryHeader.FromString(entry[start : start + size])
+    except (struct.error, DecodeError):
+        raise MalformedFrame("a message has no valid header") from None
+    # Clients drop their connection on such an entry, so storing it would block every subscription.
+    if not header.IsInitialized() or header.batch_size < 1:
+        raise MalformedFrame("a message's header lacks a required field")
+    return header
+
+
+def header_of(entry: bytes) -> EntryHeader:
+    """Returns the header of a stored entry."""
+    magic, _, size = _CHECKED.unpack_from(entry)
+    if magic == _CHECKSUM_MAGIC:
+        return EntryHeader.FromString(entry[10 : 10 + size])
+    return EntryHeader.FromString(entry[4 : 4 + _SIZE.unpack_from(entry)[0]])
+
+
+def build(header: EntryHeader, payload: bytes) -> bytes:
+    data = header.SerializeToString()
+    checked = _SIZE.pack(len(data)) + data + payload
+    return struct.pack(">HI", _CHECKSUM_MAGIC, crc32c(checked)) + checked
+
+
+def ordering_key(header: EntryHeader) -> bytes:
+    """The bytes by which a Key_Shared subscription picks the consumer."""
+    if header.HasField("ordering_key"):
+        return header.ordering_key
+    if not header.HasField("key"):
+        # Messages with no key have no order to keep, so they spread. A message's chunks stay together.
+        return f"{header.producer_name}-{header.sequence_id}".encode()
+    if header.key_is_base64:
+        try:
+            return base64.b64decode(header.key)
+        except binascii.Error:
+            return header.key
+    return header.key

@@ -1,0 +1,123 @@
+"""Frames of the binary protocol: `u32 size, u32 command size, command, entry`.
+
+Receipts and deliveries are encoded by hand because there is one for every message, and that is several
+times faster than building a protobuf object. Property tests hold them equal to protobuf's reading.
+"""
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from google.protobuf.message import DecodeError, Message
+
+from turnout.protocol.pb.wire_pb2 import Command
+
+PROTOCOL_VERSION: Final = 21
+FRAME_PADDING_BYTES: Final = 10 * 1024
+"""What a frame may hold beyond the largest message: the command and the entry's header."""
+
+_SIZES: Final = struct.Struct(">II")
+_SHORT_VARINTS: Final = [bytes((n,)) if n < 128 else bytes((n & 127 | 128, n >> 7)) for n in range(1 << 14)]
+_LOW_14_BITS: Final = [bytes((n & 127 | 128, n >> 7 | 128)) for n in range(1 << 14)]
+
+
+class MalformedFrame(Exception):
+    """The peer broke the framing, so nothing more that it sends can be trusted."""
+
+
+class FrameParser:
+    """Bytes in, commands out. Holds at most one frame that is not complete."""
+
+    def __init__(self, max_frame_bytes: int) -> None:
+        self._max_frame_bytes = max_frame_bytes
+        self._parts: list[bytes] = []
+        self.buffered_bytes = 0
+        self._needed_bytes = 0
+        self.error: MalformedFrame | None = None
+        """Set by the first bad frame. The frames before it have been returned."""
+
+    def feed(self, data: bytes) -> list[tuple[Command, bytes]]:
+        """Returns each complete frame's command and entry; the entry is empty for most commands."""
+        if self._parts:
+            self._parts.append(data)
+            self.buffered_bytes += len(data)
+            if self.buffered_bytes < self._needed_bytes:
+                return []
+            data = b"".join(self._parts)
+        frames: list[tuple[Command, bytes]] = []
+        at, end, needed = 0, len(data), 8
+        sizes, parse, limit = _SIZES.unpack_from, Command.FromString, self._max_frame_bytes
+        try:
+            while end - at >= 8:
+                size, command_size = sizes(data, at)
+                if size > limit:
+                    raise MalformedFrame(f"a frame of {size} bytes is over the limit of {limit}")
+                if command_size + 4 > size:
+                    raise MalformedFrame(f"a command of {command_size} bytes does not fit its frame of {size}")
+                frame_end = at + 4 + size
+                if frame_end > end:
+                    needed = 4 + size
+                    break
+                entry_at = at + 8 + command_size
+                frames.append((parse(data[at + 8 : entry_at]), data[entry_at:frame_end]))
+                at = frame_end
+        except DecodeError:
+            self.error = MalformedFrame("a command is not valid protobuf")
+        except MalformedFrame as error:
+            self.error = error
+        self._parts = [data[at:]] if at < end else []
+        self.buffered_bytes, self._needed_bytes = end - at, needed
+        return frames
+
+
+def encode(entry: bytes = b"", /, **body: Message) -> bytes:
+    """Frames one command, named by its field: `encode(success=Success(request_id=7))`."""
+    ((field, message),) = body.items()
+    command = Command(type=Command.DESCRIPTOR.fields_by_name[field].number)
+    getattr(command, field).CopyFrom(message)
+    data = command.SerializeToString()
+    return _SIZES.pack(4 + len(data) + len(entry), len(data)) + data + entry
+
+
+def varint(number: int) -> bytes:
+    if 0 <= number < 16384:
+        return _SHORT_VARINTS[number]
+    number &= 0xFFFF_FFFF_FFFF_FFFF
+    return _LOW_14_BITS[number & 16383] + varint(number >> 14)
+
+
+def encode_receipts(producer_id: int, ledger: int, first_entry: int, sequence_ids: Iterable[tuple[int, int]]) -> bytes:
+    """Receipts for consecutive entries, given each one's sequence id and highest sequence id.
+
+    Ledger and entry -1 tell a producer that its send was a duplicate.
+    """
+    producer = b"\x08" + varint(producer_id) + b"\x10"
+    in_ledger = b"\x08" + varint(ledger) + b"\x10"
+    frames = []
+    for entry, (sequence_id, highest) in enumerate(sequence_ids, first_entry):
+        message_id = in_ledger + varint(entry)
+        body = b"%b%b\x1a%c%b\x20%b" % (producer, varint(sequence_id), len(message_id), message_id, varint(highest))
+        size = len(body)  # At most 57, so each length fits one byte.
+        frames.append(b"\0\0\0%c\0\0\0%c\x08\x07\x3a%c%b" % (size + 8, size + 4, size, body))
+    return b"".join(frames)
+
+
+class DeliveryEncoder:
+    """Makes the bytes that go in front of each entry sent to one consumer."""
+
+    def __init__(self, consumer_id: int, partition: int, epoch: int | None) -> None:
+        self._consumer = b"\x08" + varint(consumer_id) + b"\x12"
+        self._partition = b"\x18" + varint(partition) if partition >= 0 else b""
+        self._epoch = b"" if epoch is None else b"\x28" + varint(epoch)
+
+    def prefix(
+        self, ledger: int, entry: int, entry_bytes: int, redeliveries: int = 0, unacked_words: Sequence[int] = ()
+    ) -> bytes:
+        message_id = b"\x08%b\x10%b%b" % (varint(ledger), varint(entry), self._partition)
+        body = b"%b%c%b%b" % (self._consumer, len(message_id), message_id, self._epoch)
+        if redeliveries:
+            body += b"\x18" + varint(redeliveries)
+        if unacked_words:
+            body += b"".join(b"\x20" + varint(word) for word in unacked_words)
+        command = b"\x08\x09\x4a%b%b" % (varint(len(body)), body)
+        return _SIZES.pack(4 + len(command) + entry_bytes, len(command)) + command

@@ -1,0 +1,695 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    UNKNOWN: _ClassVar[ErrorCode]
+    METADATA: _ClassVar[ErrorCode]
+    PERSISTENCE: _ClassVar[ErrorCode]
+    AUTHENTICATION: _ClassVar[ErrorCode]
+    AUTHORIZATION: _ClassVar[ErrorCode]
+    CONSUMER_BUSY: _ClassVar[ErrorCode]
+    SERVICE_NOT_READY: _ClassVar[ErrorCode]
+    CHECKSUM: _ClassVar[ErrorCode]
+    UNSUPPORTED_VERSION: _ClassVar[ErrorCode]
+    TOPIC_NOT_FOUND: _ClassVar[ErrorCode]
+    SUBSCRIPTION_NOT_FOUND: _ClassVar[ErrorCode]
+    CONSUMER_NOT_FOUND: _ClassVar[ErrorCode]
+    TOO_MANY_REQUESTS: _ClassVar[ErrorCode]
+    PRODUCER_BUSY: _ClassVar[ErrorCode]
+    INVALID_TOPIC_NAME: _ClassVar[ErrorCode]
+    INCOMPATIBLE_SCHEMA: _ClassVar[ErrorCode]
+    CONSUMER_ASSIGN: _ClassVar[ErrorCode]
+    NOT_ALLOWED: _ClassVar[ErrorCode]
+UNKNOWN: ErrorCode
+METADATA: ErrorCode
+PERSISTENCE: ErrorCode
+AUTHENTICATION: ErrorCode
+AUTHORIZATION: ErrorCode
+CONSUMER_BUSY: ErrorCode
+SERVICE_NOT_READY: ErrorCode
+CHECKSUM: ErrorCode
+UNSUPPORTED_VERSION: ErrorCode
+TOPIC_NOT_FOUND: ErrorCode
+SUBSCRIPTION_NOT_FOUND: ErrorCode
+CONSUMER_NOT_FOUND: ErrorCode
+TOO_MANY_REQUESTS: ErrorCode
+PRODUCER_BUSY: ErrorCode
+INVALID_TOPIC_NAME: ErrorCode
+INCOMPATIBLE_SCHEMA: ErrorCode
+CONSUMER_ASSIGN: ErrorCode
+NOT_ALLOWED: ErrorCode
+
+class Pair(_message.Message):
+    __slots__ = ("key", "value")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    value: str
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
+class MessageId(_message.Message):
+    __slots__ = ("ledger", "entry", "partition", "batch_index", "unacked_bits")
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    BATCH_INDEX_FIELD_NUMBER: _ClassVar[int]
+    UNACKED_BITS_FIELD_NUMBER: _ClassVar[int]
+    ledger: int
+    entry: int
+    partition: int
+    batch_index: int
+    unacked_bits: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ledger: _Optional[int] = ..., entry: _Optional[int] = ..., partition: _Optional[int] = ..., batch_index: _Optional[int] = ..., unacked_bits: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Schema(_message.Message):
+    __slots__ = ("name", "data", "type", "properties")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    type: int
+    properties: _containers.RepeatedCompositeFieldContainer[Pair]
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., type: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
+
+class EntryHeader(_message.Message):
+    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "highest_sequence_id", "chunk_uuid", "chunk_count", "chunk_id")
+    PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    REPLICATED_FROM_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REPLICATE_TO_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    UNCOMPRESSED_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    EVENT_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    KEY_IS_BASE64_FIELD_NUMBER: _ClassVar[int]
+    ORDERING_KEY_FIELD_NUMBER: _ClassVar[int]
+    DELIVER_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    MARKER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_UUID_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_COUNT_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
+    producer_name: str
+    sequence_id: int
+    publish_time_ms: int
+    properties: _containers.RepeatedCompositeFieldContainer[Pair]
+    replicated_from: str
+    key: bytes
+    replicate_to: _containers.RepeatedScalarFieldContainer[str]
+    compression: int
+    uncompressed_size: int
+    batch_size: int
+    event_time_ms: int
+    schema_version: bytes
+    key_is_base64: bool
+    ordering_key: bytes
+    deliver_at_ms: int
+    marker_type: int
+    highest_sequence_id: int
+    chunk_uuid: str
+    chunk_count: int
+    chunk_id: int
+    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ...) -> None: ...
+
+class Features(_message.Message):
+    __slots__ = ("metadata_without_creation",)
+    METADATA_WITHOUT_CREATION_FIELD_NUMBER: _ClassVar[int]
+    metadata_without_creation: bool
+    def __init__(self, metadata_without_creation: _Optional[bool] = ...) -> None: ...
+
+class Connect(_message.Message):
+    __slots__ = ("client_version", "protocol_version", "proxy_to_broker_url")
+    CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROXY_TO_BROKER_URL_FIELD_NUMBER: _ClassVar[int]
+    client_version: str
+    protocol_version: int
+    proxy_to_broker_url: str
+    def __init__(self, client_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., proxy_to_broker_url: _Optional[str] = ...) -> None: ...
+
+class Connected(_message.Message):
+    __slots__ = ("server_version", "protocol_version", "max_message_size", "features")
+    SERVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    server_version: str
+    protocol_version: int
+    max_message_size: int
+    features: Features
+    def __init__(self, server_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., max_message_size: _Optional[int] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
+
+class HashRange(_message.Message):
+    __slots__ = ("first", "last")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ...) -> None: ...
+
+class KeyShared(_message.Message):
+    __slots__ = ("sticky", "ranges", "allow_out_of_order")
+    STICKY_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_OUT_OF_ORDER_FIELD_NUMBER: _ClassVar[int]
+    sticky: bool
+    ranges: _containers.RepeatedCompositeFieldContainer[HashRange]
+    allow_out_of_order: bool
+    def __init__(self, sticky: _Optional[bool] = ..., ranges: _Optional[_Iterable[_Union[HashRange, _Mapping]]] = ..., allow_out_of_order: _Optional[bool] = ...) -> None: ...
+
+class Subscribe(_message.Message):
+    __slots__ = ("topic", "subscription", "type", "consumer_id", "request_id", "consumer_name", "priority", "durable", "start_at", "metadata", "read_compacted", "schema", "from_earliest", "replicated", "may_create_topic", "start_seconds_ago", "key_shared", "properties", "consumer_epoch")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_NAME_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    START_AT_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    READ_COMPACTED_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    FROM_EARLIEST_FIELD_NUMBER: _ClassVar[int]
+    REPLICATED_FIELD_NUMBER: _ClassVar[int]
+    MAY_CREATE_TOPIC_FIELD_NUMBER: _ClassVar[int]
+    START_SECONDS_AGO_FIELD_NUMBER: _ClassVar[int]
+    KEY_SHARED_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    subscription: str
+    type: int
+    consumer_id: int
+    request_id: int
+    consumer_name: str
+    priority: int
+    durable: bool
+    start_at: MessageId
+    metadata: _containers.RepeatedCompositeFieldContainer[Pair]
+    read_compacted: bool
+    schema: Schema
+    from_earliest: bool
+    replicated: bool
+    may_create_topic: bool
+    start_seconds_ago: int
+    key_shared: KeyShared
+    properties: _containers.RepeatedCompositeFieldContainer[Pair]
+    consumer_epoch: int
+    def __init__(self, topic: _Optional[str] = ..., subscription: _Optional[str] = ..., type: _Optional[int] = ..., consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., consumer_name: _Optional[str] = ..., priority: _Optional[int] = ..., durable: _Optional[bool] = ..., start_at: _Optional[_Union[MessageId, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., read_compacted: _Optional[bool] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., from_earliest: _Optional[bool] = ..., replicated: _Optional[bool] = ..., may_create_topic: _Optional[bool] = ..., start_seconds_ago: _Optional[int] = ..., key_shared: _Optional[_Union[KeyShared, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
+
+class Producer(_message.Message):
+    __slots__ = ("topic", "producer_id", "request_id", "name", "metadata", "schema", "attempt", "named_by_user", "access_mode", "initial_subscription")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    NAMED_BY_USER_FIELD_NUMBER: _ClassVar[int]
+    ACCESS_MODE_FIELD_NUMBER: _ClassVar[int]
+    INITIAL_SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    producer_id: int
+    request_id: int
+    name: str
+    metadata: _containers.RepeatedCompositeFieldContainer[Pair]
+    schema: Schema
+    attempt: int
+    named_by_user: bool
+    access_mode: int
+    initial_subscription: str
+    def __init__(self, topic: _Optional[str] = ..., producer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., name: _Optional[str] = ..., metadata: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., attempt: _Optional[int] = ..., named_by_user: _Optional[bool] = ..., access_mode: _Optional[int] = ..., initial_subscription: _Optional[str] = ...) -> None: ...
+
+class ProducerSuccess(_message.Message):
+    __slots__ = ("request_id", "name", "last_sequence_id", "schema_version", "ready")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    name: str
+    last_sequence_id: int
+    schema_version: bytes
+    ready: bool
+    def __init__(self, request_id: _Optional[int] = ..., name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., ready: _Optional[bool] = ...) -> None: ...
+
+class Send(_message.Message):
+    __slots__ = ("producer_id", "sequence_id", "message_count", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk")
+    PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_LOW_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_HIGH_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    IS_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    producer_id: int
+    sequence_id: int
+    message_count: int
+    transaction_low: int
+    transaction_high: int
+    highest_sequence_id: int
+    is_chunk: bool
+    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., message_count: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., is_chunk: _Optional[bool] = ...) -> None: ...
+
+class SendReceipt(_message.Message):
+    __slots__ = ("producer_id", "sequence_id", "id", "highest_sequence_id")
+    PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    producer_id: int
+    sequence_id: int
+    id: MessageId
+    highest_sequence_id: int
+    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., id: _Optional[_Union[MessageId, _Mapping]] = ..., highest_sequence_id: _Optional[int] = ...) -> None: ...
+
+class SendError(_message.Message):
+    __slots__ = ("producer_id", "sequence_id", "code", "reason")
+    PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    producer_id: int
+    sequence_id: int
+    code: ErrorCode
+    reason: str
+    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Delivery(_message.Message):
+    __slots__ = ("consumer_id", "id", "redelivery_count", "unacked_bits", "consumer_epoch")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REDELIVERY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    UNACKED_BITS_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    id: MessageId
+    redelivery_count: int
+    unacked_bits: _containers.RepeatedScalarFieldContainer[int]
+    consumer_epoch: int
+    def __init__(self, consumer_id: _Optional[int] = ..., id: _Optional[_Union[MessageId, _Mapping]] = ..., redelivery_count: _Optional[int] = ..., unacked_bits: _Optional[_Iterable[int]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
+
+class Ack(_message.Message):
+    __slots__ = ("consumer_id", "cumulative", "ids", "transaction_low", "transaction_high", "request_id")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    CUMULATIVE_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_LOW_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_HIGH_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    cumulative: bool
+    ids: _containers.RepeatedCompositeFieldContainer[MessageId]
+    transaction_low: int
+    transaction_high: int
+    request_id: int
+    def __init__(self, consumer_id: _Optional[int] = ..., cumulative: _Optional[bool] = ..., ids: _Optional[_Iterable[_Union[MessageId, _Mapping]]] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., request_id: _Optional[int] = ...) -> None: ...
+
+class AckResponse(_message.Message):
+    __slots__ = ("consumer_id", "code", "reason", "request_id")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    code: ErrorCode
+    reason: str
+    request_id: int
+    def __init__(self, consumer_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., request_id: _Optional[int] = ...) -> None: ...
+
+class Flow(_message.Message):
+    __slots__ = ("consumer_id", "permits")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    PERMITS_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    permits: int
+    def __init__(self, consumer_id: _Optional[int] = ..., permits: _Optional[int] = ...) -> None: ...
+
+class Unsubscribe(_message.Message):
+    __slots__ = ("consumer_id", "request_id", "force")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    request_id: int
+    force: bool
+    def __init__(self, consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., force: _Optional[bool] = ...) -> None: ...
+
+class Success(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    def __init__(self, request_id: _Optional[int] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("request_id", "code", "reason")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    code: ErrorCode
+    reason: str
+    def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Close(_message.Message):
+    __slots__ = ("id", "request_id", "assigned_url", "assigned_url_tls")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNED_URL_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNED_URL_TLS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    request_id: int
+    assigned_url: str
+    assigned_url_tls: str
+    def __init__(self, id: _Optional[int] = ..., request_id: _Optional[int] = ..., assigned_url: _Optional[str] = ..., assigned_url_tls: _Optional[str] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Redeliver(_message.Message):
+    __slots__ = ("consumer_id", "ids", "consumer_epoch")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    ids: _containers.RepeatedCompositeFieldContainer[MessageId]
+    consumer_epoch: int
+    def __init__(self, consumer_id: _Optional[int] = ..., ids: _Optional[_Iterable[_Union[MessageId, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
+
+class Partitions(_message.Message):
+    __slots__ = ("topic", "request_id", "may_create_topic")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MAY_CREATE_TOPIC_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    request_id: int
+    may_create_topic: bool
+    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., may_create_topic: _Optional[bool] = ...) -> None: ...
+
+class PartitionsResponse(_message.Message):
+    __slots__ = ("partitions", "request_id", "failed", "code", "reason")
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    partitions: int
+    request_id: int
+    failed: bool
+    code: ErrorCode
+    reason: str
+    def __init__(self, partitions: _Optional[int] = ..., request_id: _Optional[int] = ..., failed: _Optional[bool] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Lookup(_message.Message):
+    __slots__ = ("topic", "request_id", "authoritative", "listener")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITATIVE_FIELD_NUMBER: _ClassVar[int]
+    LISTENER_FIELD_NUMBER: _ClassVar[int]
+    topic: str
+    request_id: int
+    authoritative: bool
+    listener: str
+    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., authoritative: _Optional[bool] = ..., listener: _Optional[str] = ...) -> None: ...
+
+class LookupResponse(_message.Message):
+    __slots__ = ("url", "url_tls", "answer", "request_id", "authoritative", "code", "reason", "through_service_url")
+    class Answer(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        REDIRECT: _ClassVar[LookupResponse.Answer]
+        CONNECT: _ClassVar[LookupResponse.Answer]
+        FAILED: _ClassVar[LookupResponse.Answer]
+    REDIRECT: LookupResponse.Answer
+    CONNECT: LookupResponse.Answer
+    FAILED: LookupResponse.Answer
+    URL_FIELD_NUMBER: _ClassVar[int]
+    URL_TLS_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    AUTHORITATIVE_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_SERVICE_URL_FIELD_NUMBER: _ClassVar[int]
+    url: str
+    url_tls: str
+    answer: LookupResponse.Answer
+    request_id: int
+    authoritative: bool
+    code: ErrorCode
+    reason: str
+    through_service_url: bool
+    def __init__(self, url: _Optional[str] = ..., url_tls: _Optional[str] = ..., answer: _Optional[_Union[LookupResponse.Answer, str]] = ..., request_id: _Optional[int] = ..., authoritative: _Optional[bool] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., through_service_url: _Optional[bool] = ...) -> None: ...
+
+class ConsumerStats(_message.Message):
+    __slots__ = ("request_id", "consumer_id")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    consumer_id: int
+    def __init__(self, request_id: _Optional[int] = ..., consumer_id: _Optional[int] = ...) -> None: ...
+
+class ConsumerStatsResponse(_message.Message):
+    __slots__ = ("request_id", "code", "reason", "message_rate", "byte_rate", "redelivery_rate", "consumer_name", "permits", "unacked", "blocked", "address", "connected_since", "type", "expiry_rate", "backlog")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_RATE_FIELD_NUMBER: _ClassVar[int]
+    BYTE_RATE_FIELD_NUMBER: _ClassVar[int]
+    REDELIVERY_RATE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_NAME_FIELD_NUMBER: _ClassVar[int]
+    PERMITS_FIELD_NUMBER: _ClassVar[int]
+    UNACKED_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRY_RATE_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    code: ErrorCode
+    reason: str
+    message_rate: float
+    byte_rate: float
+    redelivery_rate: float
+    consumer_name: str
+    permits: int
+    unacked: int
+    blocked: bool
+    address: str
+    connected_since: str
+    type: str
+    expiry_rate: float
+    backlog: int
+    def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., message_rate: _Optional[float] = ..., byte_rate: _Optional[float] = ..., redelivery_rate: _Optional[float] = ..., consumer_name: _Optional[str] = ..., permits: _Optional[int] = ..., unacked: _Optional[int] = ..., blocked: _Optional[bool] = ..., address: _Optional[str] = ..., connected_since: _Optional[str] = ..., type: _Optional[str] = ..., expiry_rate: _Optional[float] = ..., backlog: _Optional[int] = ...) -> None: ...
+
+class Seek(_message.Message):
+    __slots__ = ("consumer_id", "request_id", "id", "publish_time_ms")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PUBLISH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    request_id: int
+    id: MessageId
+    publish_time_ms: int
+    def __init__(self, consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., id: _Optional[_Union[MessageId, _Mapping]] = ..., publish_time_ms: _Optional[int] = ...) -> None: ...
+
+class LastId(_message.Message):
+    __slots__ = ("consumer_id", "request_id")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    request_id: int
+    def __init__(self, consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ...) -> None: ...
+
+class LastIdResponse(_message.Message):
+    __slots__ = ("last", "request_id", "acked_through")
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ACKED_THROUGH_FIELD_NUMBER: _ClassVar[int]
+    last: MessageId
+    request_id: int
+    acked_through: MessageId
+    def __init__(self, last: _Optional[_Union[MessageId, _Mapping]] = ..., request_id: _Optional[int] = ..., acked_through: _Optional[_Union[MessageId, _Mapping]] = ...) -> None: ...
+
+class ActiveChange(_message.Message):
+    __slots__ = ("consumer_id", "active")
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    active: bool
+    def __init__(self, consumer_id: _Optional[int] = ..., active: _Optional[bool] = ...) -> None: ...
+
+class ListTopics(_message.Message):
+    __slots__ = ("request_id", "namespace", "mode")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    namespace: str
+    mode: int
+    def __init__(self, request_id: _Optional[int] = ..., namespace: _Optional[str] = ..., mode: _Optional[int] = ...) -> None: ...
+
+class ListTopicsResponse(_message.Message):
+    __slots__ = ("request_id", "topics")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    TOPICS_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    topics: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, request_id: _Optional[int] = ..., topics: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetSchema(_message.Message):
+    __slots__ = ("request_id", "topic", "version")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    topic: str
+    version: bytes
+    def __init__(self, request_id: _Optional[int] = ..., topic: _Optional[str] = ..., version: _Optional[bytes] = ...) -> None: ...
+
+class GetSchemaResponse(_message.Message):
+    __slots__ = ("request_id", "code", "reason", "schema", "version")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    code: ErrorCode
+    reason: str
+    schema: Schema
+    version: bytes
+    def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., version: _Optional[bytes] = ...) -> None: ...
+
+class AddSchema(_message.Message):
+    __slots__ = ("request_id", "topic", "schema")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    topic: str
+    schema: Schema
+    def __init__(self, request_id: _Optional[int] = ..., topic: _Optional[str] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ...) -> None: ...
+
+class AddSchemaResponse(_message.Message):
+    __slots__ = ("request_id", "code", "reason", "version")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    code: ErrorCode
+    reason: str
+    version: bytes
+    def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., version: _Optional[bytes] = ...) -> None: ...
+
+class Request(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    def __init__(self, request_id: _Optional[int] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "coordinator_connect", "coordinator_connect_response", "watch_topics")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    CONNECT_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    SEND_FIELD_NUMBER: _ClassVar[int]
+    SEND_RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    SEND_ERROR_FIELD_NUMBER: _ClassVar[int]
+    DELIVERY_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIELD_NUMBER: _ClassVar[int]
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    UNSUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
+    PONG_FIELD_NUMBER: _ClassVar[int]
+    REDELIVER_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_FIELD_NUMBER: _ClassVar[int]
+    LOOKUP_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_STATS_FIELD_NUMBER: _ClassVar[int]
+    CONSUMER_STATS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    SEEK_FIELD_NUMBER: _ClassVar[int]
+    LAST_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_ID_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_CHANGE_FIELD_NUMBER: _ClassVar[int]
+    LIST_TOPICS_FIELD_NUMBER: _ClassVar[int]
+    LIST_TOPICS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    GET_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    GET_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    ACK_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    ADD_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    ADD_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    NEW_TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_CONNECT_FIELD_NUMBER: _ClassVar[int]
+    COORDINATOR_CONNECT_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    WATCH_TOPICS_FIELD_NUMBER: _ClassVar[int]
+    type: int
+    connect: Connect
+    connected: Connected
+    subscribe: Subscribe
+    producer: Producer
+    send: Send
+    send_receipt: SendReceipt
+    send_error: SendError
+    delivery: Delivery
+    ack: Ack
+    flow: Flow
+    unsubscribe: Unsubscribe
+    success: Success
+    error: Error
+    close_producer: Close
+    close_consumer: Close
+    producer_success: ProducerSuccess
+    ping: Empty
+    pong: Empty
+    redeliver: Redeliver
+    partitions: Partitions
+    partitions_response: PartitionsResponse
+    lookup: Lookup
+    lookup_response: LookupResponse
+    consumer_stats: ConsumerStats
+    consumer_stats_response: ConsumerStatsResponse
+    seek: Seek
+    last_id: LastId
+    last_id_response: LastIdResponse
+    active_change: ActiveChange
+    list_topics: ListTopics
+    list_topics_response: ListTopicsResponse
+    get_schema: GetSchema
+    get_schema_response: GetSchemaResponse
+    ack_response: AckResponse
+    add_schema: AddSchema
+    add_schema_response: AddSchemaResponse
+    new_transaction: Request
+    coordinator_connect: Request
+    coordinator_connect_response: Error
+    watch_topics: Request
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ...) -> None: ...

@@ -1,0 +1,204 @@
+"""Schema versions: each is a ledger of one entry, listed in the topic's schema record.
+
+Any broker may add one. The record's CAS decides between them.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.deletions import doom
+from turnout.cluster.restamping import Restamp
+from turnout.metadata.store import ABSENT, Delete, VersionConflict
+from turnout.model import protos
+from turnout.model.addresses import Copies, LedgerKind, LedgerReference
+from turnout.model.errors import IncompatibleSchema, NotFound, StorageError
+from turnout.model.policies import Policies
+from turnout.model.settings import Strategy
+from turnout.model.tasks import for_each
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import stored_pb2 as stored
+from turnout.schemas.definition import Schema, SchemaType, check_evolution
+
+_CACHE_BYTES: Final = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    schema: Schema
+    created_at_ms: int
+    is_tombstone: bool
+    """Marks that the schema was deleted. Versions before it still decode old messages, and bind no new one."""
+
+
+class SchemaRegistry:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._store = cluster.store
+        self._cache: dict[tuple[str, bytes], Version] = {}
+        self._cached_bytes = 0
+
+    async def versions(self, topic: TopicName) -> list[Version]:
+        """Those since the last deletion, oldest first."""
+        return (await self._current(topic))[2]
+
+    async def get(self, topic: TopicName, number: int | None = None) -> Version:
+        listed, _ = await self._load(topic)
+        for item in listed.versions[::-1]:
+            if number in (None, item.version):
+                if not (version := await self._read(topic, item)).is_tombstone:
+                    return version
+                break
+        raise NotFound(f"{topic.base} has no schema" + ("" if number is None else f" version {number}"))
+
+    async def add(self, topic: TopicName, schema: Schema, strategy: Strategy, may_evolve: bool = True) -> int:
+        """Returns the version that equals the schema, adding one if there is none."""
+        await asyncio.to_thread(schema.validate)
+        while True:
+            listed, record_version, versions = await self._current(topic)
+            for version in versions:
+                if version.schema.is_same(schema):
+                    return version.number
+            if not may_evolve:
+                raise IncompatibleSchema(f"{topic.base} lacks this schema, and its namespace lets no client add one")
+            await asyncio.to_thread(check_evolution, schema, [version.schema for version in versions], strategy)
+            if (number := await self._append(topic, listed, record_version, schema)) is not None:
+                return number
+
+    async def admit_producer(self, topic: TopicName, schema: Schema | None, policies: Policies) -> int | None:
+        if schema:
+            return await self.add(topic, schema, policies.schema_strategy, policies.auto_update_schema)
+        if policies.schema_required and await self.versions(topic):
+            raise IncompatibleSchema(f"{topic.base} has a schema, and its namespace refuses producers without one")
+        return None
+
+    async def admit_consumer(self, topic: TopicName, schema: Schema, policies: Policies, topic_is_idle: bool) -> None:
+        versions = [version.schema for version in await self.versions(topic)]
+        if not versions and topic_is_idle:
+            await self.admit_producer(topic, schema, policies)
+        elif policies.schema_strategy == "ALWAYS_COMPATIBLE" or any(known.is_same(schema) for known in versions):
+            return
+        elif not versions:
+            raise IncompatibleSchema(f"{topic.base} is in use without a schema, so a consumer cannot bring one")
+        else:
+            await asyncio.to_thread(check_evolution, schema, versions, policies.schema_strategy)
+
+    async def retire(self, topic: TopicName) -> int:
+        """Deletes the schema as far as new clients can tell. Returns the tombstone's version."""
+        while True:
+            listed, record_version, versions = await self._current(topic)
+            if not versions:
+                raise NotFound(f"{topic.base} has no schema")
+            if (number := await self._append(topic, listed, record_version, None)) is not None:
+                return number
+
+    async def erase(self, topic: TopicName) -> None:
+        """Deletes every version, with its ledger."""
+        while True:
+            listed, record_version = await self._load(topic)
+            if record_version == ABSENT:
+                return
+            copies = [copy for item in listed.versions for copy in self._copies(item).all]
+            try:
+                await self._store.commit(Delete(paths.schema(topic), record_version), *doom(copies))
+                return
+            except VersionConflict:
+                continue
+
+    async def references(self, topic: TopicName) -> list[LedgerReference]:
+        listed, _ = await self._load(topic)
+        return [
+            LedgerReference(LedgerKind.SCHEMA, str(topic.base), item.position.ledger, self._copies(item), 0, True)
+            for item in listed.versions
+        ]
+
+    async def restamp(self, topic: TopicName, restamp: Restamp) -> None:
+        while True:
+            listed, record_version = await self._load(topic)
+            changes, also = restamp.apply({item.version: self._copies(item) for item in listed.versions})
+            if not changes:
+                return
+            for item in (listed.latest, *listed.versions):
+                if item.version in changes:
+                    changes[item.version].stamp(item.position.ledger, item.position.properties)
+            try:
+                await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, also)
+                return
+            except VersionConflict as conflict:
+                if conflict.path != paths.schema(topic):
+                    raise
+
+    def _copies(self, item: stored.SchemaVersion) -> Copies:
+        return Copies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
+
+    async def _load(self, topic: TopicName) -> tuple[stored.SchemaList, int]:
+        found = await self._store.get(path := paths.schema(topic))
+        listed = protos.parse(stored.SchemaList, found.value, path) if found.value else stored.SchemaList()
+        return listed, found.version
+
+    async def _current(self, topic: TopicName) -> tuple[stored.SchemaList, int, list[Version]]:
+        listed, record_version = await self._load(topic)
+        versions = await for_each(listed.versions, lambda item: self._read(topic, item))
+        last_tombstone = max((at for at, version in enumerate(versions) if version.is_tombstone), default=-1)
+        return listed, record_version, versions[last_tombstone + 1 :]
+
+    async def _read(self, topic: TopicName, item: stored.SchemaVersion) -> Version:
+        key = (paths.schema(topic), item.SerializeToString())
+        if version := self._cache.get(key):
+            return version
+        address = self._copies(item).live
+        try:
+            storage = await self._cluster.storage.router.get(address.cluster)
+            await storage.recover(address.stored_id)
+            (entry,) = await storage.read(address.stored_id, item.position.entry, item.position.entry, 1)
+        except StorageError:
+            for now in (await self._load(topic))[0].versions:
+                if now.version == item.version and self._copies(now).live != address:  # It moved under this read.
+                    return await self._read(topic, now)
+            raise
+        what = f"schema ledger {address}"
+        found = protos.parse(stored.StoredSchema, protos.parse(stored.SchemaEntry, entry, what).schema, what)
+        schema = Schema(SchemaType(found.type).name, found.data, {pair.key: pair.value for pair in found.properties})
+        self._cached_bytes += len(entry) + 1024
+        if self._cached_bytes > _CACHE_BYTES:
+            self._cache, self._cached_bytes = {}, 0
+        version = self._cache[key] = Version(item.version, schema, found.created_at_ms, found.deleted)
+        return version
+
+    async def _append(
+        self, topic: TopicName, listed: stored.SchemaList, record_version: int, schema: Schema | None
+    ) -> int | None:
+        """Adds a version, or a tombstone. Returns None if someone else changed the record first."""
+        schema_id, content = f"{topic.namespace}/{topic.base.encoded}", schema or Schema("NONE", b"")
+        body = stored.StoredSchema(
+            id=schema_id,
+            user="",
+            type=SchemaType[content.type],
+            data=content.data,
+            created_at_ms=int(time.time() * 1000),
+            deleted=schema is None,
+            properties=[stored.Property(key=key, value=value) for key, value in content.properties.items()],
+        )
+        entry = stored.SchemaEntry(schema=body.SerializeToString(), earlier=listed.versions).SerializeToString()
+        new = await self._cluster.ledgers.create_holding({"component": "schema", "pulsar/schemaId": schema_id}, entry)
+        item = stored.SchemaVersion(
+            version=listed.latest.version + 1 if listed.versions else 0,
+            position=stored.SchemaPosition(ledger=new.id, entry=0),
+            hash=content.hash,
+        )
+        new.copies.stamp(new.id, item.position.properties)
+        listed.latest.CopyFrom(item)
+        listed.versions.append(item)
+        try:
+            await new.writer.seal()
+            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged])
+        except (VersionConflict, StorageError) as error:
+            await new.discard()
+            if isinstance(error, StorageError):
+                raise
+            return None
+        return item.version

@@ -1,0 +1,1 @@
+"""Ledger storage, and routing to it by address."""

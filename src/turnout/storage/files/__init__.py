@@ -1,0 +1,1 @@
+"""Ledger storage in a folder: a journal per process, a file per ledger and a catalog."""

@@ -1,0 +1,92 @@
+"""What a file store knows about its ledgers, kept in a metadata store of its own, as bookies keep it in ZooKeeper."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final, Self
+
+import msgspec
+
+from turnout.metadata.counter import Counter
+from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record, VersionConflict
+from turnout.model import records
+from turnout.model.errors import NewerFormat
+from turnout.storage.files.blocks import Extent
+from turnout.storage.ledgers import LedgerDescription, LedgerExists, NoSuchLedger, Quorum
+
+FILE_NAME: Final = "catalog.db"
+_STORE: Final = "/store"
+
+
+class _Store(records.Versioned, frozen=True):
+    """Its format covers the whole folder."""
+
+    identity: str
+
+
+class Listing(msgspec.Struct, frozen=True):
+    token: bytes
+    journal: str | None
+    """None for a ledger that is claimed for a copy."""
+    metadata: Mapping[str, bytes]
+    quorum: Quorum
+    sealed: Extent | None = None
+
+    def describe(self) -> LedgerDescription:
+        extent = self.sealed or Extent()
+        return LedgerDescription(self.sealed is not None, extent.entries, extent.size_bytes, self.metadata, self.quorum)
+
+
+class Catalog:
+    def __init__(self, folder: Path, store: MetadataStore, identity: str) -> None:
+        self._folder = folder
+        self._store = store
+        self.identity = identity
+        self.ids = Counter(store, "/next-id")
+
+    @classmethod
+    async def open(cls, folder: Path) -> Self:
+        store = await SqliteMetadataStore.open(folder / FILE_NAME)
+        try:
+            new = records.encode(_Store(uuid.uuid4().hex))
+            record = await store.update(_STORE, lambda found: new if found.version == ABSENT else None)
+            if (found := records.format_of(record.value, _STORE)) > records.FORMAT:
+                raise NewerFormat(str(folder), found, records.FORMAT)
+            return cls(folder, store, records.decode(record.value, _Store, _STORE).identity)
+        except BaseException:
+            await store.close()
+            raise
+
+    async def add(self, ledger_id: int, listing: Listing) -> None:
+        try:
+            await self._store.put(_path(ledger_id), records.encode(listing), ABSENT)
+        except VersionConflict:
+            raise LedgerExists(f"{self._folder} already has a ledger {ledger_id}") from None
+
+    async def get(self, ledger_id: int) -> Listing:
+        return self._decode(ledger_id, await self._store.get(_path(ledger_id)))
+
+    async def seal(self, ledger_id: int, extent: Extent) -> Listing:
+        """The first to seal a ledger decides where it ends."""
+
+        def change(record: Record) -> bytes | None:
+            listing = self._decode(ledger_id, record)
+            return None if listing.sealed else records.encode(msgspec.structs.replace(listing, sealed=extent))
+
+        return self._decode(ledger_id, await self._store.update(_path(ledger_id), change))
+
+    async def remove(self, ledger_id: int) -> None:
+        await self._store.commit(Delete(_path(ledger_id)))
+
+    async def close(self) -> None:
+        await self._store.close()
+
+    def _decode(self, ledger_id: int, record: Record) -> Listing:
+        if record.version == ABSENT:
+            raise NoSuchLedger(f"{self._folder} has no ledger {ledger_id}")
+        return records.decode(record.value, Listing, _path(ledger_id))
+
+
+def _path(ledger_id: int) -> str:
+    return f"/ledgers/{ledger_id}"

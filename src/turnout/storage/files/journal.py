@@ -1,0 +1,229 @@
+"""Group commit: every ledger that this process writes shares one journal, and one sync a round.
+
+Confirmed blocks are copied to their ledgers' files later and unsynced. A checkpoint syncs those files, and
+only then drops the segment that they came from.
+"""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from turnout.model.errors import StorageError
+from turnout.storage.files import blocks, journal_folder, ledger_file
+from turnout.storage.files.blocks import Extent
+from turnout.storage.files.journal_folder import JournalFiles
+from turnout.storage.files.rounds import Placed
+from turnout.storage.ledgers import Confirm, Fenced
+
+log = logging.getLogger(__name__)
+
+SEGMENT_BYTES: Final = 32 * 2**20
+_STALL_BYTES: Final = 4 * SEGMENT_BYTES
+"""While a checkpoint runs the next segment may grow to this. Then appends wait, which bounds memory."""
+_COPY_BYTES: Final = 512 * 1024
+_SEGMENT_AGE_S: Final = 30.0
+_IDLE_S: Final = 1.0
+_IDLE_SEGMENT_BYTES: Final = 64 * 1024
+
+
+class OpenLedger:
+    """A ledger that this process is writing."""
+
+    def __init__(self, ledger_id: int, path: Path, token: bytes) -> None:
+        self.id = ledger_id
+        self.path = path
+        self.token = token
+        self.extent = Extent()
+        """Covers confirmed entries only."""
+        self.error: StorageError | None = None
+        self.next_entry = self.next_offset = 0
+        self.uncopied: list[bytes] = []
+        self.copied_bytes = self.synced_bytes = 0
+        self.copying = asyncio.Lock()
+        self.copy_is_due = False
+        self.deleted = False
+
+
+class Journal:
+    def __init__(self, folder: Path, files: JournalFiles) -> None:
+        self.id = folder.name
+        self.error: StorageError | None = None
+        """Once set, the journal is abandoned: after a failed write or sync, what its files hold is unknown."""
+        self._failed = False
+        self._folder = folder
+        self._files = files
+        self._loop = asyncio.get_running_loop()
+        self._fenced: set[int] = set()
+        self._placed: list[Placed] = []
+        self._waiting: list[tuple[OpenLedger, int, Confirm]] = []
+        self._busy = False
+        self._in_segment: set[OpenLedger] = set()
+        self._segment_started = self._last_round = time.monotonic()
+        self._checkpoint_is_due = False
+        self._checkpoint: asyncio.Task[None] | None = None
+        self._copies: set[asyncio.Task[None]] = set()
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
+        self._thread.start()
+
+    def append(self, ledger: OpenLedger, entries: list[bytes], confirm: Confirm) -> None:
+        """With no entries, only waits for the appends before it."""
+        if entries and not ledger.error:
+            block = blocks.encode(ledger.token, ledger.next_entry, entries)
+            self._placed.append(Placed(ledger.id, ledger.next_offset, block))
+            ledger.next_entry += len(entries)
+            ledger.next_offset += len(block)
+            self._waiting.append((ledger, len(entries), confirm))
+        else:
+            self._waiting.append((ledger, 0, confirm))
+        self._request_round()
+
+    async def drain(self, ledger: OpenLedger) -> None:
+        drained = asyncio.Event()
+        self.append(ledger, [], lambda _: drained.set())
+        await drained.wait()
+
+    async def copy(self, ledger: OpenLedger, sync: bool = False) -> None:
+        """Puts every confirmed block in the ledger's own file."""
+        async with ledger.copying:
+            data, end = ledger.uncopied[:], ledger.extent.file_bytes
+            if (data or (sync and ledger.synced_bytes < end)) and not ledger.deleted:
+                try:
+                    await asyncio.to_thread(ledger_file.write, ledger.path, ledger.copied_bytes, data, sync)
+                except FileNotFoundError:
+                    ledger.deleted = True
+                    ledger.error = ledger.error or Fenced(f"{ledger.path} has been deleted")
+                except OSError as error:
+                    raise self._abandon(error) from None
+            del ledger.uncopied[: len(data)]
+            ledger.copied_bytes = end
+            if sync:
+                ledger.synced_bytes = end
+
+    def tick(self) -> None:
+        """Call now and then, so that a quiet journal also gives its space back."""
+        now, size = time.monotonic(), self._files.segment_bytes
+        is_idle = size >= _IDLE_SEGMENT_BYTES and now - self._last_round >= _IDLE_S
+        if is_idle or (size and now - self._segment_started >= _SEGMENT_AGE_S):
+            self._checkpoint_is_due = True
+            self._request_round()
+
+    async def close(self) -> None:
+        await self.drain(OpenLedger(-1, self._folder, b""))
+        self.error = self.error or StorageError("the storage is closed")
+        await asyncio.gather(*self._copies, *filter(None, [self._checkpoint]))
+        try:
+            if not self._failed:
+                for ledger in self._in_segment:
+                    await self.copy(ledger, sync=True)
+                await asyncio.to_thread(journal_folder.remove, self._folder)
+        except StorageError:
+            pass  # The folder stays, and whoever opens the store next replays it.
+        finally:
+            self._jobs.put(None)
+            await asyncio.to_thread(self._thread.join)
+
+    def _request_round(self) -> None:
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._start_round)  # Lets every socket that is ready join the round.
+
+    def _start_round(self) -> None:
+        size = self._files.segment_bytes
+        if self._checkpoint and size >= _STALL_BYTES and not self.error:
+            self._checkpoint.add_done_callback(lambda _: self._start_round())
+            return
+        placed, waiting = self._placed, self._waiting
+        self._placed, self._waiting = [], []
+        ends_segment = not self._checkpoint and (self._checkpoint_is_due or size >= SEGMENT_BYTES)
+        if self.error or not (placed or ends_segment):
+            self._end_round(placed, waiting, [], None)
+            return
+
+        def write() -> None:
+            ended, outcome = None, list[int]()
+            try:
+                ended = self._files.start_segment() if ends_segment else None
+                outcome = self._files.commit(placed) if placed else []
+            except OSError as error:
+                self._loop.call_soon_threadsafe(self._abandon, error)
+            self._loop.call_soon_threadsafe(self._end_round, placed, waiting, outcome, ended)
+
+        self._jobs.put(write)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+        self._files.close()
+
+    def _end_round(
+        self,
+        placed: list[Placed],
+        waiting: list[tuple[OpenLedger, int, Confirm]],
+        fenced: list[int],
+        ended: Path | None,
+    ) -> None:
+        self._last_round = time.monotonic()
+        self._fenced.update(fenced)
+        if ended and not self._failed:
+            self._checkpoint = asyncio.create_task(self._drop_segment(ended, self._in_segment))
+            self._in_segment, self._segment_started, self._checkpoint_is_due = set(), self._last_round, False
+        written = iter(placed)
+        for ledger, count, confirm in waiting:
+            if self.error or ledger.id in self._fenced:
+                ledger.error = ledger.error or self.error or Fenced(f"ledger {ledger.id} has been fenced")
+            if count:
+                _, offset, block = next(written)
+                if not ledger.error:
+                    self._keep(ledger, count, offset, block)
+            try:
+                confirm(ledger.error)
+            except Exception:  # One topic's fault must not hold up every other topic's receipts.
+                log.exception("a confirmation for ledger %d failed", ledger.id)
+        self._busy = False
+        if self._waiting:
+            self._request_round()
+
+    def _keep(self, ledger: OpenLedger, count: int, offset: int, block: bytes) -> None:
+        ledger.extent.add(ledger.extent.entries, count, offset, offset + len(block))
+        ledger.uncopied.append(block)
+        self._in_segment.add(ledger)
+        if ledger.extent.file_bytes - ledger.copied_bytes >= _COPY_BYTES and not ledger.copy_is_due:
+            ledger.copy_is_due = True
+            task = asyncio.create_task(self._copy_in_background(ledger))
+            self._copies.add(task)
+            task.add_done_callback(self._copies.discard)
+
+    async def _copy_in_background(self, ledger: OpenLedger) -> None:
+        try:
+            await self.copy(ledger)
+        except StorageError:
+            return  # The journal is abandoned, which the next append reports.
+        ledger.copy_is_due = False
+
+    async def _drop_segment(self, segment: Path, ledgers: set[OpenLedger]) -> None:
+        """Leaves `_checkpoint` set if it fails, so that no later segment is dropped either."""
+        try:
+            for ledger in ledgers:
+                await self.copy(ledger, sync=True)
+            if self._failed:  # After a failed sync, a second one may report success and have done nothing.
+                return
+            await asyncio.to_thread(segment.unlink)
+        except OSError as error:
+            self._abandon(error)
+        except StorageError:
+            pass
+        else:
+            self._checkpoint = None
+
+    def _abandon(self, error: OSError) -> StorageError:
+        self._failed = True
+        if not self.error:
+            self.error = StorageError(f"cannot write to {self._folder.parent.parent}: {error.strerror}")
+            log.error("%s", self.error)
+        return self.error

@@ -1,0 +1,66 @@
+"""One ledger's file. Everything here blocks.
+
+A block's place in the file is fixed when it is appended to the journal. So the writer, a recoverer and a
+repeated copy all write the same bytes to the same offsets, and need no lock between them.
+"""
+
+import mmap
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from turnout.storage.files import blocks, disk
+from turnout.storage.files.blocks import Extent
+from turnout.storage.files.rounds import Placed
+from turnout.storage.ledgers import Damaged
+
+
+def write(path: Path, offset: int, data: list[bytes], sync: bool) -> None:
+    with disk.opened(path, os.O_WRONLY) as file:
+        if data:
+            disk.write_at(file, b"".join(data), offset)
+        if sync:
+            disk.sync(file)
+
+
+def replay(path: Path, placed: Iterable[Placed]) -> None:
+    """Brings the file up to date with a journal's blocks, and syncs it."""
+    with disk.opened(path, os.O_RDWR) as file:
+        for _, offset, block in placed:
+            # A damaged block is written too, unless the file has it whole: a read must find the damage
+            # there, not a ledger that ends early.
+            if blocks.is_sound(block) or not blocks.is_sound(os.pread(file, len(block), offset)):
+                disk.write_at(file, block, offset)
+        disk.sync(file)
+
+
+def measure(path: Path, token: bytes) -> Extent:
+    """Finds how far the file reaches, and syncs it to there."""
+    extent = Extent()
+    with disk.opened(path, os.O_RDWR) as file:
+        size = os.fstat(file).st_size
+        disk.sync(file)
+        if size:
+            with mmap.mmap(file, size, access=mmap.ACCESS_READ) as data:
+                for block in blocks.find_all(data, token):
+                    extent.add(block.first, block.entries, block.start, block.end)
+    if extent.file_bytes != size:
+        raise Damaged(f"{path} is damaged from byte {extent.file_bytes} to its end, so its last entry is unknown")
+    return extent
+
+
+def read(path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
+    """Stops before damage, and raises only if that leaves nothing."""
+    with disk.opened(path, os.O_RDONLY) as file:
+        data = os.pread(file, span[1] - span[0], span[0])
+    entries: list[bytes] = []
+    for block in blocks.find_all(data, token):
+        wanted = first + len(entries)
+        if block.first + block.entries <= wanted:
+            continue
+        if block.first > wanted or wanted > last or (decoded := blocks.decode(data, block)) is None:
+            break
+        entries += decoded[wanted - block.first : last + 1 - block.first]
+    if not entries:
+        raise Damaged(f"entry {first} in {path} is damaged or missing")
+    return entries

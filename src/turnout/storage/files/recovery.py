@@ -1,0 +1,70 @@
+"""Brings ledgers' files up to date with the journal of a writer that has died, stalled or failed."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from turnout.model.errors import TurnoutError
+from turnout.storage.files import journal_folder, ledger_file
+from turnout.storage.files.catalog import Catalog
+from turnout.storage.files.journal_folder import Contents
+from turnout.storage.ledgers import Damaged, NoSuchLedger
+
+log = logging.getLogger(__name__)
+
+
+class Replayer:
+    def __init__(self, journals: Path, catalog: Catalog, file_of: Callable[[int], Path]) -> None:
+        self._journals = journals
+        self._catalog = catalog
+        self._file_of = file_of
+        self._lock = asyncio.Lock()
+        self._gathering: dict[str, tuple[list[int], asyncio.Task[Contents]]] = {}
+        self._damaged: set[str] = set()
+
+    async def fence_and_replay(self, journal: str, ledger_id: int) -> None:
+        """Afterwards the ledger's file holds every entry that its writer has confirmed, or ever will."""
+        if journal not in self._gathering:
+            self._gathering[journal] = ([], asyncio.create_task(self._replay_gathered(journal)))
+        ledger_ids, task = self._gathering[journal]
+        ledger_ids.append(ledger_id)
+        contents = await asyncio.shield(task)
+        if contents.whole is not None and ledger_id not in contents.whole:
+            raise Damaged(f"{self._journals / journal} is damaged, and may have held the end of ledger {ledger_id}")
+
+    async def sweep(self) -> None:
+        """Replays and removes the journals of dead writers."""
+        try:
+            for folder in await asyncio.to_thread(self._dead_journals):
+                async with self._lock:
+                    await self._replay(folder, [])
+        except (OSError, TurnoutError) as error:
+            log.warning("cannot replay a journal in %s yet: %s", self._journals, error)
+
+    def _dead_journals(self) -> list[Path]:
+        folders = [path for path in self._journals.glob("[0-9a-f]" * 16) if path.name not in self._damaged]
+        return [folder for folder in folders if not journal_folder.is_live(folder)]
+
+    async def _replay_gathered(self, journal: str) -> Contents:
+        """A takeover recovers many ledgers at once, and they share one reading of the journal."""
+        async with self._lock:
+            ledger_ids, _ = self._gathering.pop(journal)
+            return await self._replay(self._journals / journal, ledger_ids)
+
+    async def _replay(self, folder: Path, ledger_ids: list[int]) -> Contents:
+        is_live = await asyncio.to_thread(journal_folder.is_live, folder)
+        if is_live:
+            await asyncio.to_thread(journal_folder.fence, folder, ledger_ids)
+        contents = await asyncio.to_thread(journal_folder.read, folder)
+        for ledger_id in ledger_ids if is_live else contents.blocks:
+            try:
+                if ledger_id in contents.blocks and not (await self._catalog.get(ledger_id)).sealed:
+                    await asyncio.to_thread(ledger_file.replay, self._file_of(ledger_id), contents.blocks[ledger_id])
+            except (NoSuchLedger, FileNotFoundError):
+                continue  # Deleted; or its file is lost, which its own recovery will report.
+        if contents.whole is not None:
+            self._damaged.add(folder.name)  # It stays on disk: it is the only sign that entries may be missing.
+        elif not is_live:
+            await asyncio.to_thread(journal_folder.remove, folder)
+        return contents

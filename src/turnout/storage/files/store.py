@@ -1,0 +1,266 @@
+"""`LedgerStorage` in a folder that the processes of one machine share."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final, Self
+
+from turnout.metadata.lane import Lane
+from turnout.model.errors import MetadataError, StorageError
+from turnout.storage.files import blocks, catalog, disk, journal_folder, ledger_file
+from turnout.storage.files.blocks import Extent
+from turnout.storage.files.catalog import Catalog, Listing
+from turnout.storage.files.journal import Journal, OpenLedger
+from turnout.storage.files.journal_folder import JournalFiles
+from turnout.storage.files.recovery import Replayer
+from turnout.storage.ledgers import Confirm, Damaged, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
+
+_LEDGERS: Final = "ledgers"
+_JOURNALS: Final = "journals"
+_SEALED_IN_MEMORY: Final = 1024
+_SWEEP_EVERY_TICKS: Final = 10
+_TICK_S: Final = 0.5
+
+
+class _Writer(LedgerWriter):
+    def __init__(self, storage: "FileStorage", journal: Journal, ledger: OpenLedger) -> None:
+        self.journal = journal
+        self.ledger = ledger
+        self._storage = storage
+
+    def append(self, entries: list[bytes], confirm: Confirm) -> None:
+        self.journal.append(self.ledger, entries, confirm)
+
+    async def seal(self) -> LedgerDescription:
+        await self.journal.drain(self.ledger)
+        return await self._storage._seal(self)
+
+    def abandon(self) -> None:
+        self._storage._writers.pop(self.ledger.id, None)
+
+
+class FileStorage(LedgerStorage):
+    def __init__(self, folder: Path, opened: Catalog) -> None:
+        self.identity = opened.identity
+        self._folder = folder
+        self._catalog = opened
+        self._replayer = Replayer(folder / _JOURNALS, opened, self._file_of)
+        self._new_files = Lane("ledger-create", self._create_files)
+        self._journal: Journal | None = None
+        self._starting_journal = asyncio.Lock()
+        self._writers: dict[int, _Writer] = {}
+        self._sealed: dict[int, Listing] = {}
+        self._upkeep: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, folder: Path, may_create: bool) -> Self:
+        with _reported(folder):
+            await asyncio.to_thread(_prepare, folder, may_create)
+            storage = cls(folder, await Catalog.open(folder))
+        storage._upkeep = asyncio.create_task(storage._keep_up())
+        return storage
+
+    async def allocate_id(self) -> int:
+        with _reported(self._folder):
+            return await self._catalog.ids.take()
+
+    async def next_id(self) -> int:
+        with _reported(self._folder):
+            return await self._catalog.ids.peek()
+
+    async def advance_ids(self, at_least: int) -> range:
+        with _reported(self._folder):
+            return await self._catalog.ids.advance(at_least)
+
+    async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
+        with _reported(self._folder):
+            journal = await self._working_journal()
+            token = await self._add(ledger_id, journal.id, metadata, quorum)
+        writer = _Writer(self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), token))
+        self._writers[ledger_id] = writer
+        return writer
+
+    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+        with _reported(self._folder):
+            await self._add(ledger_id, None, metadata, quorum)
+
+    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+        with _reported(self._folder):
+            listing, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), Extent()
+            if listing.sealed:
+                return listing.describe()
+            if listing.journal:
+                raise StorageError(f"ledger {ledger_id} in {self._folder} has a writer, so it cannot be filled")
+            async for groups in _regrouped(entries):
+                offset, data = extent.file_bytes, []
+                for group in groups:
+                    data.append(blocks.encode(listing.token, extent.entries, group))
+                    extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
+                await asyncio.to_thread(ledger_file.write, path, offset, data, sync=False)
+            await asyncio.to_thread(ledger_file.write, path, 0, [], sync=True)
+            return (await self._catalog.seal(ledger_id, extent)).describe()
+
+    async def describe(self, ledger_id: int) -> LedgerDescription:
+        with _reported(self._folder):
+            return (await self._catalog.get(ledger_id)).describe()
+
+    async def recover(self, ledger_id: int) -> LedgerDescription:
+        with _reported(self._folder):
+            listing = await self._catalog.get(ledger_id)
+            if not listing.sealed:
+                if listing.journal:
+                    await self._release_failed_journal()
+                    await self._replayer.fence_and_replay(listing.journal, ledger_id)
+                with _present(self._file_of(ledger_id)):
+                    extent = await asyncio.to_thread(ledger_file.measure, self._file_of(ledger_id), listing.token)
+                listing = await self._catalog.seal(ledger_id, extent)
+            self._writers.pop(ledger_id, None)
+            return listing.describe()
+
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+        path = self._file_of(ledger_id)
+        with _reported(self._folder):
+            writer = self._writers.get(ledger_id)
+            token, extent = (writer.ledger.token, writer.ledger.extent) if writer else await self._find(ledger_id)
+            if not 0 <= first <= last or first >= extent.entries:
+                raise StorageError(f"ledger {ledger_id} in {self._folder} has no entry {first}")
+            span = extent.span(first, last, max_bytes)
+            if writer and span[1] > writer.ledger.copied_bytes:
+                await writer.journal.copy(writer.ledger)
+            try:
+                return await asyncio.to_thread(ledger_file.read, path, token, span, first, last)
+            except FileNotFoundError:
+                await self._catalog.get(ledger_id)
+                raise Damaged(f"{path} is missing") from None
+
+    async def delete(self, ledger_id: int) -> None:
+        with _reported(self._folder):
+            self._sealed.pop(ledger_id, None)
+            if writer := self._writers.pop(ledger_id, None):
+                writer.ledger.deleted = True
+            # The file first: on a full disk, that makes the room which the catalog needs.
+            await asyncio.to_thread(self._file_of(ledger_id).unlink, missing_ok=True)
+            await self._catalog.remove(ledger_id)
+
+    async def close(self) -> None:
+        if self._upkeep:
+            self._upkeep.cancel()
+            await asyncio.gather(self._upkeep, return_exceptions=True)
+        if self._journal:
+            await self._journal.close()
+        await self._new_files.finish()
+        self._new_files.thread.shutdown()
+        await self._catalog.close()
+
+    def _file_of(self, ledger_id: int) -> Path:
+        return self._folder / _LEDGERS / str(ledger_id)
+
+    async def _add(self, ledger_id: int, journal: str | None, metadata: Mapping[str, bytes], quorum: Quorum) -> bytes:
+        # The file is durable before it is listed, so a listed ledger with no file is always damage.
+        await self._new_files.submit(ledger_id)
+        token = os.urandom(blocks.TOKEN_BYTES)
+        await self._catalog.add(ledger_id, Listing(token, journal, metadata, quorum))
+        return token
+
+    def _create_files(self, ledger_ids: list[int]) -> list[None]:
+        for ledger_id in ledger_ids:
+            os.close(os.open(self._file_of(ledger_id), os.O_RDONLY | os.O_CREAT, 0o666))
+        disk.sync_folder(self._folder / _LEDGERS)
+        return [None] * len(ledger_ids)
+
+    async def _working_journal(self) -> Journal:
+        await self._release_failed_journal()
+        async with self._starting_journal:
+            if not self._journal:
+                folder = self._folder / _JOURNALS / journal_folder.new_id()
+                self._journal = Journal(folder, await asyncio.to_thread(JournalFiles, folder))
+            return self._journal
+
+    async def _release_failed_journal(self) -> None:
+        async with self._starting_journal:
+            if self._journal and self._journal.error:
+                failed, self._journal = self._journal, None
+                await failed.close()
+
+    async def _seal(self, writer: _Writer) -> LedgerDescription:
+        ledger = writer.ledger
+        if ledger.error:
+            return await self.recover(ledger.id)
+        ledger.error = StorageError(f"ledger {ledger.id} is sealed")
+        with _reported(self._folder):
+            await writer.journal.copy(ledger, sync=True)
+            if writer.journal.error:  # After a failed sync, a second one may report success and have done nothing.
+                return await self.recover(ledger.id)
+            listing = await self._catalog.seal(ledger.id, ledger.extent)
+        self._writers.pop(ledger.id, None)
+        return listing.describe()
+
+    async def _find(self, ledger_id: int) -> tuple[bytes, Extent]:
+        listing = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
+        if not listing.sealed:
+            raise StorageError(f"ledger {ledger_id} in {self._folder} must be recovered before it is read")
+        self._sealed[ledger_id] = listing
+        if len(self._sealed) > _SEALED_IN_MEMORY:
+            del self._sealed[next(iter(self._sealed))]
+        return listing.token, listing.sealed
+
+    async def _keep_up(self) -> None:
+        while True:
+            await self._replayer.sweep()
+            for _ in range(_SWEEP_EVERY_TICKS):
+                await asyncio.sleep(_TICK_S)
+                if self._journal:
+                    self._journal.tick()
+
+
+def _prepare(folder: Path, may_create: bool) -> None:
+    if (folder / catalog.FILE_NAME).exists():
+        return
+    if not may_create:
+        raise StorageError(f"there is no ledger store in {folder}")
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(not name.startswith((catalog.FILE_NAME, _LEDGERS, _JOURNALS, "lost+found", ".")) for name in os.listdir(folder)):
+        raise StorageError(f"{folder} holds other files. Name an empty folder or a new one")
+    for name in (_LEDGERS, _JOURNALS):
+        (folder / name).mkdir(exist_ok=True)
+    if os.listdir(folder / _LEDGERS) and not (folder / catalog.FILE_NAME).exists():
+        raise Damaged(f"{folder} holds ledgers, but its {catalog.FILE_NAME} is missing")
+    disk.sync_folder(folder)
+    disk.sync_folder(folder.parent)
+
+
+async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[list[bytes]]]:
+    """Cuts blocks by the entries alone, so that every attempt at a copy writes the same bytes."""
+    group: list[bytes] = []
+    size = 0
+    async for batch in entries:
+        full = []
+        for entry in batch:
+            group.append(entry)
+            size += len(entry) + 4
+            if size >= blocks.INDEX_STRIDE_BYTES:
+                full.append(group)
+                group, size = [], 0
+        yield full
+    yield [group] if group else []
+
+
+@contextmanager
+def _present(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing") from None
+
+
+@contextmanager
+def _reported(folder: Path) -> Iterator[None]:
+    """To its callers, the catalog and the files are one storage cluster."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot use {folder}: {error.strerror}") from None
+    except MetadataError as error:
+        raise StorageError(str(error)) from None

@@ -1,0 +1,15 @@
+"""Opens the storage cluster that a URI names."""
+
+from turnout.model.errors import StorageError
+from turnout.model.locations import local_path
+from turnout.storage.files.store import FileStorage
+from turnout.storage.ledgers import LedgerStorage
+
+
+async def open_storage(uri: str, *, may_create: bool = False, identity: str | None = None) -> LedgerStorage:
+    """With `identity`, refuses whatever other cluster may now be at the URI."""
+    storage = await FileStorage.open(local_path(uri, "file", "file:///abs/dir"), may_create)
+    if identity is not None and storage.identity != identity:
+        await storage.close()
+        raise StorageError(f"{uri} holds storage cluster {storage.identity}, not the registered {identity}")
+    return storage

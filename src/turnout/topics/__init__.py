@@ -1,0 +1,1 @@
+"""Producers, subscriptions, dispatch and deduplication."""

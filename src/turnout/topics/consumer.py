@@ -1,0 +1,61 @@
+"""A connected consumer or reader, and what it may still be sent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from turnout.protocol.frames import DeliveryEncoder
+from turnout.topics.client import Client, timestamp
+from turnout.topics.meter import Meter
+
+
+class SubscriptionType(IntEnum):
+    """Named as in Pulsar's stats, numbered as on the wire."""
+
+    Exclusive = 0
+    Shared = 1
+    Failover = 2
+    Key_Shared = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsumerOptions:
+    id: int
+    name: str
+    type: SubscriptionType
+    priority: int = 0
+    """Lower comes first."""
+    epoch: int | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    sticky_ranges: tuple[tuple[int, int], ...] | None = None
+    """Key_Shared only. None lets the broker split the hash range."""
+    allow_out_of_order: bool = False
+
+
+class Consumer:
+    def __init__(self, client: Client, options: ConsumerOptions, partition: int, max_unacked: int) -> None:
+        self.client = client
+        self.options = options
+        self.connected_since = timestamp()
+        self.meter = Meter()
+        self.redeliveries = Meter()
+        self.permits = 0
+        """In messages. A batch is sent whole, so this can fall below 0."""
+        self.unacked: dict[int, int] = {}
+        """Shared and Key_Shared only: the number of messages in each entry that it holds, by offset."""
+        self.unacked_messages = 0
+        self.max_unacked = max_unacked
+        self._partition = partition
+        self.encoder = DeliveryEncoder(options.id, partition, options.epoch)
+
+    @property
+    def is_blocked(self) -> bool:
+        return 0 < self.max_unacked <= self.unacked_messages
+
+    @property
+    def is_ready(self) -> bool:
+        return self.permits > 0 and self.client.writable and not 0 < self.max_unacked <= self.unacked_messages
+
+    def set_epoch(self, epoch: int) -> None:
+        """The client drops deliveries from before it asked for redelivery, which it knows by their epoch."""
+        self.encoder = DeliveryEncoder(self.options.id, self._partition, epoch)

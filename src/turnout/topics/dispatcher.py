@@ -1,0 +1,113 @@
+"""What every kind of subscription shares: turns on the loop, and reading the log."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Final
+
+from turnout.log.cache import Run
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.model.errors import TurnoutError
+from turnout.model.tasks import Tasks, backoff
+from turnout.protocol import bits
+from turnout.topics.consumer import Consumer
+from turnout.topics.meter import Meter
+
+log = logging.getLogger(__name__)
+
+ENTRIES_PER_TURN: Final = 1000
+BYTES_PER_TURN: Final = 2**20
+"""One turn's limits. They keep a large backlog from holding up receipts."""
+NO_WORDS: Final[tuple[int, ...]] = ()
+
+
+class Dispatcher(ABC):
+    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter) -> None:
+        self.consumers: list[Consumer] = []
+        self.next_offset = cursor.acks.floor
+        """Everything before it is acked, with a consumer, or waiting to be sent again."""
+        self.read_failure: str | None = None
+        """Why the subscription waits at an entry that cannot be read. It is never skipped."""
+        self._log = topic_log
+        self._cursor = cursor
+        self._meter = meter
+        self._loop = asyncio.get_running_loop()
+        self._turn_is_due = False
+        self._reads = Tasks()
+        self._reading = False
+        self._just_read: Run | None = None
+        self._stopped = False
+
+    @abstractmethod
+    def add(self, consumer: Consumer) -> None: ...
+
+    @abstractmethod
+    def remove(self, consumer: Consumer) -> None: ...
+
+    @abstractmethod
+    def redeliver(self, consumer: Consumer, offsets: Iterable[int] | None) -> None:
+        """None means all that it has not acked."""
+
+    @abstractmethod
+    def acked(self, offsets: Iterable[int] | None) -> None:
+        """The cursor has changed at these offsets; with None, anywhere."""
+
+    @abstractmethod
+    def _dispatch(self) -> None: ...
+
+    def wake(self) -> None:
+        if not self._turn_is_due and self.consumers:
+            self._turn_is_due = True
+            self._loop.call_soon(self._turn)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._reads.cancel()
+
+    def _turn(self) -> None:
+        self._turn_is_due = False
+        if self.consumers and not self._stopped:
+            self._dispatch()
+
+    def _run_at(self, offset: int) -> Run | None:
+        """Returns None after starting a read, at whose end there is another turn."""
+        if run := self._log.cache.find(offset):
+            self._just_read = None
+            return run
+        # Held here as well as in the cache, which may be too small to keep it until this turn.
+        if self._just_read and self._just_read.start <= offset < self._just_read.end:
+            return self._just_read
+        if not self._reading:
+            self._reading = True
+            self._reads.spawn(self._read(offset))
+        return None
+
+    async def _read(self, offset: int) -> None:
+        try:
+            self._just_read = await self._log.read(offset)
+            self.read_failure = None
+        except TurnoutError as error:
+            if offset not in self._cursor.acks:
+                if not self.read_failure:
+                    log.error("subscription %r on %s is waiting: %s", self._cursor.name, self._log.topic, error)
+                    self._retry_delays = backoff(0.05, 2)
+                self.read_failure = str(error)
+                await asyncio.sleep(next(self._retry_delays))
+        self._reading = False
+        self.wake()
+
+    def _unacked_part(self, offset: int, batch_size: int) -> tuple[int, tuple[int, ...]]:
+        """For a batch that is acked in part: how many messages are left, and which."""
+        unacked = self._cursor.acks.partial[offset]
+        return max(1, min(batch_size, unacked.bit_count())), bits.to_words(unacked)
+
+    def _skip_marker(self, offset: int) -> None:
+        self._cursor.acks.add(offset)
+        self._cursor.changed()
+
+    def _send(self, consumer: Consumer, parts: list[bytes], messages: int, size_bytes: int) -> None:
+        consumer.client.write(b"".join(parts))
+        consumer.meter.add(messages, size_bytes)
+        self._meter.add(messages, size_bytes)

@@ -1,0 +1,32 @@
+"""Counts messages and bytes, and their rates."""
+
+import time
+from typing import Final
+
+_WINDOW_S: Final = 10.0
+
+
+class Meter:
+    __slots__ = ("_newer", "_older", "bytes", "messages")
+
+    def __init__(self) -> None:
+        self.messages = self.bytes = 0
+        self._older = self._newer = (time.monotonic(), 0, 0)
+
+    def add(self, messages: int, size_bytes: int) -> None:
+        now = time.monotonic()
+        if (age := now - self._newer[0]) >= _WINDOW_S:
+            # After a silence, the window opens just before now and not when the silence began.
+            self._older = self._newer if age < 2 * _WINDOW_S else (now - _WINDOW_S, self.messages, self.bytes)
+            self._newer = (now, self.messages, self.bytes)
+        self.messages += messages
+        self.bytes += size_bytes
+
+    def rates(self) -> tuple[float, float]:
+        """Messages and bytes a second, over the last 10 to 20 seconds."""
+        now = time.monotonic()
+        if now - self._newer[0] >= 2 * _WINDOW_S:
+            return 0.0, 0.0
+        since, messages, size_bytes = self._newer if now - self._newer[0] >= _WINDOW_S else self._older
+        span = max(1.0, now - since)
+        return (self.messages - messages) / span, (self.bytes - size_bytes) / span

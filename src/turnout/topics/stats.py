@@ -1,0 +1,164 @@
+"""A topic's stats and internal stats, with Pulsar's field names."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, Final
+
+from turnout.log.cursor import Cursor, DurableCursor
+from turnout.model.addresses import Copies, LedgerReference
+from turnout.topics.consumer import Consumer
+from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
+from turnout.topics.meter import Meter
+from turnout.topics.producer import Producer
+from turnout.topics.shared_dispatcher import SharedDispatcher
+from turnout.topics.single_dispatcher import SingleDispatcher
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+Json = dict[str, Any]
+_SHOWN_RANGES: Final = 1000
+
+
+def topic_stats(topic: Topic, owner: str) -> Json:
+    index, subscriptions = topic.log.index, topic.subscriptions.values()
+    slowest = min((each.cursor.acks.floor for each in subscriptions if each.cursor.durable), default=index.end)
+    return {
+        **_flow("In", [topic.intake.meter]),
+        **_flow("Out", [subscription.meter for subscription in subscriptions]),
+        "storageSize": index.size_bytes,
+        "backlogSize": index.bytes_from(slowest),
+        "publishers": [_producer_stats(producer) for producer in topic.producers.values()],
+        "subscriptions": {each.name: _subscription_stats(topic, each) for each in subscriptions},
+        "replication": {},
+        "deduplicationStatus": "Enabled" if topic.intake.deduplication else "Disabled",
+        "ownerBroker": owner,
+        "writeFailure": str(topic.log.appender.failure or "") or None,
+    }
+
+
+def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> Json:
+    log, current = topic.log, topic.log.index.ledgers[-1]
+    return {
+        "numberOfEntries": log.index.end - log.index.start,
+        "totalSize": log.index.size_bytes,
+        "currentLedgerEntries": current.entries,
+        "currentLedgerSize": current.size_bytes,
+        "pendingAddEntriesCount": log.appender.pending_entries,
+        "lastConfirmedEntry": str(log.index.position(log.index.end - 1)),
+        "state": "WriteFailed" if log.appender.failure else "LedgerOpened",
+        "ledgers": [_ledger(each.id, each.entries, each.size_bytes, each.copies) for each in log.index.ledgers],
+        "cursors": {name: _cursor_stats(topic, cursor) for name, cursor in log.cursors.items()},
+        "schemaLedgers": [_ledger(each.ledger_id, 1, each.size_bytes, each.copies) for each in schema_ledgers],
+        "compactedLedger": {"ledgerId": -1, "entries": -1, "size": -1, "offloaded": False, "underReplicated": False},
+    }
+
+
+def summed(stats: Sequence[Json]) -> Json:
+    """The stats of a partitioned topic: numbers add up, lists join, and anything else is the first partition's."""
+    total: Json = {}
+    for key in dict.fromkeys(key for each in stats for key in each):
+        values = [each[key] for each in stats if each.get(key) is not None]
+        match values[0] if values else None:
+            case bool():
+                total[key] = any(values)
+            case int() | float():
+                total[key] = sum(values)
+            case list():
+                total[key] = [item for value in values for item in value]
+            case dict():
+                total[key] = summed(values)
+            case first:
+                total[key] = first
+    return total
+
+
+def _flow(direction: str, meters: Iterable[Meter]) -> Json:
+    meters = list(meters)
+    rates = [meter.rates() for meter in meters]
+    return {
+        f"msgRate{direction}": sum((messages for messages, _ in rates), 0.0),
+        f"msgThroughput{direction}": sum((size for _, size in rates), 0.0),
+        f"msg{direction}Counter": sum(meter.messages for meter in meters),
+        f"bytes{direction}Counter": sum(meter.bytes for meter in meters),
+    }
+
+
+def _connection(end: Producer | Consumer) -> Json:
+    return {
+        "address": end.client.address,
+        "clientVersion": end.client.version,
+        "connectedSince": end.connected_since,
+        "metadata": dict(end.options.metadata),
+    }
+
+
+def _producer_stats(producer: Producer) -> Json:
+    identity = {"producerId": producer.options.id, "producerName": producer.name, "accessMode": "Shared"}
+    return identity | _flow("In", [producer.meter]) | _connection(producer)
+
+
+def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
+    dispatcher, consumers, cursor = subscription.dispatcher, subscription.consumers, subscription.cursor
+    active = dispatcher.active if isinstance(dispatcher, SingleDispatcher) else None
+    delayed = dispatcher.delayed_entries if isinstance(dispatcher, SharedDispatcher) else 0
+    return {
+        **_flow("Out", [subscription.meter]),
+        "msgRateRedeliver": sum((consumer.redeliveries.rates()[0] for consumer in consumers), 0.0),
+        "msgBacklog": subscription.backlog,
+        "msgBacklogNoDelayed": max(0, subscription.backlog - delayed),
+        "msgDelayed": delayed,
+        "backlogSize": topic.log.index.bytes_from(cursor.acks.floor),
+        "unackedMessages": sum(consumer.unacked_messages for consumer in consumers),
+        "totalMsgExpired": subscription.expired_entries,
+        "type": "None" if subscription.type is None else subscription.type.name,
+        "activeConsumerName": active.options.name if active else None,
+        "consumers": [_consumer_stats(subscription, consumer) for consumer in consumers],
+        "isDurable": cursor.durable,
+        "durable": cursor.durable,
+        "subscriptionProperties": dict(cursor.properties),
+        "readFailure": dispatcher.read_failure if dispatcher else None,
+    }
+
+
+def _consumer_stats(subscription: Subscription, consumer: Consumer) -> Json:
+    stats = {
+        "consumerName": consumer.options.name,
+        "availablePermits": consumer.permits,
+        "unackedMessages": consumer.unacked_messages,
+        "blockedConsumerOnUnackedMsgs": consumer.is_blocked,
+        "msgRateRedeliver": consumer.redeliveries.rates()[0],
+    }
+    if isinstance(subscription.dispatcher, KeySharedDispatcher):
+        stats["keyHashRangeArrays"] = subscription.dispatcher.ranges.ranges_of(consumer)
+    return stats | _flow("Out", [consumer.meter]) | _connection(consumer)
+
+
+def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: Copies) -> Json:
+    return {
+        "ledgerId": ledger_id,
+        "entries": entries,
+        "size": size_bytes,
+        "offloaded": False,
+        "underReplicated": False,
+        "bookieCluster": copies.live.cluster,
+        "storedLedgerId": copies.live.stored_id,
+    }
+
+
+def _cursor_stats(topic: Topic, cursor: Cursor) -> Json:
+    position, acks = topic.log.index.position, cursor.acks
+    subscription = topic.subscriptions.get(cursor.name)
+    dispatcher = subscription.dispatcher if subscription else None
+    ranges = [(position(start), position(stop - 1)) for start, stop in islice(acks.ranges(), _SHOWN_RANGES)]
+    copies = cursor.copies if isinstance(cursor, DurableCursor) else None
+    return {
+        "markDeletePosition": str(position(acks.floor - 1)),
+        "readPosition": str(position(max(acks.floor, dispatcher.next_offset if dispatcher else 0))),
+        "individuallyDeletedMessages": f"[{','.join(f'({a.ledger}:{a.entry - 1}..{b}]' for a, b in ranges)}]",
+        "totalNonContiguousDeletedMessagesRange": sum(1 for _ in acks.ranges()),
+        "cursorLedger": copies.live.stored_id if copies else -1,
+        "bookieCluster": copies.live.cluster if copies else None,
+        "active": dispatcher is not None,
+        "state": "Open" if copies else "NoLedger",
+        "properties": cursor.numbers,
+    }

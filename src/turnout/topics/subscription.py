@@ -1,0 +1,166 @@
+"""A subscription: a cursor, and the dispatcher that its present consumers call for."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Final
+
+from turnout.log.acks import Acks
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
+from turnout.protocol import bits
+from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.topics.consumer import Consumer, SubscriptionType
+from turnout.topics.dispatcher import Dispatcher
+from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
+from turnout.topics.meter import Meter
+from turnout.topics.shared_dispatcher import SharedDispatcher
+from turnout.topics.single_dispatcher import SingleDispatcher
+
+_DISPATCHERS: Final[dict[SubscriptionType, type[SingleDispatcher | SharedDispatcher]]] = {
+    SubscriptionType.Exclusive: SingleDispatcher,
+    SubscriptionType.Failover: SingleDispatcher,
+    SubscriptionType.Shared: SharedDispatcher,
+    SubscriptionType.Key_Shared: KeySharedDispatcher,
+}
+_READER_GRACE_S: Final = 120.0
+
+
+class Subscription:
+    def __init__(self, log: TopicLog, cursor: Cursor) -> None:
+        self.name = cursor.name
+        self.cursor = cursor
+        self.type: SubscriptionType | None = None
+        self.dispatcher: Dispatcher | None = None
+        """Only while it has consumers."""
+        self.meter = Meter()
+        self.expired_entries = 0
+        self._log = log
+        self._kept_until = 0.0
+        self._stopped = False
+
+    @property
+    def consumers(self) -> list[Consumer]:
+        return self.dispatcher.consumers if self.dispatcher else []
+
+    @property
+    def backlog(self) -> int:
+        """In entries."""
+        return self.cursor.acks.backlog(self._log.index.end)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """A reader's subscription goes with its reader, unless we sent the reader away and expect it back."""
+        return not self.cursor.durable and not self.dispatcher and time.monotonic() >= self._kept_until
+
+    def expect_reader(self) -> None:
+        self._kept_until = time.monotonic() + _READER_GRACE_S
+
+    def add(self, consumer: Consumer) -> None:
+        kind = consumer.options.type
+        if self.dispatcher and self.type is not None and self.type is not kind:
+            raise ConsumerBusy(f"subscription {self.name!r} is in use as {self.type.name}, not as {kind.name}")
+        dispatcher = self.dispatcher or _DISPATCHERS[kind](self._log, self.cursor, self.meter)
+        dispatcher.add(consumer)
+        self.dispatcher, self.type, self._kept_until = dispatcher, kind, 0.0
+
+    def remove(self, consumer: Consumer) -> None:
+        if self.dispatcher and consumer in self.dispatcher.consumers:
+            self.dispatcher.remove(consumer)
+            if not self.dispatcher.consumers:
+                self._end_dispatch()
+
+    def disconnect(self) -> None:
+        for consumer in self.consumers:
+            consumer.client.close_consumer(consumer.options.id)
+        self._end_dispatch()
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self.dispatcher:
+            self.dispatcher.stop()
+
+    def wake(self) -> None:
+        if self.dispatcher:
+            self.dispatcher.wake()
+
+    def ack(self, ids: Iterable[MessageId], cumulative: bool) -> None:
+        """Ids that the log does not hold are ignored: they were trimmed, or belong to another log."""
+        acks, offset_of, offsets = self.cursor.acks, self._log.index.offset, []
+        self._check_running()
+        if cumulative and isinstance(self.dispatcher, SharedDispatcher):
+            raise NotAllowed("a cumulative ack on a shared subscription would take what other consumers hold")
+        for message in ids:
+            if (offset := offset_of(message.ledger, message.entry)) is None:
+                continue
+            if cumulative:
+                acks.add_range(0, offset)
+            if message.unacked_bits:
+                acks.add_part(offset, bits.from_words(message.unacked_bits))
+            else:
+                acks.add(offset)
+            offsets.append(offset)
+        if offsets:
+            self._changed(offsets)
+
+    def ack_below(self, offset: int) -> None:
+        self._check_running()
+        self.cursor.acks.add_range(0, offset)
+        self._changed(None)
+
+    def skip(self, entries: int) -> None:
+        """Acks the oldest entries of the backlog."""
+        acks = self.cursor.acks
+        stop = acks.floor + entries
+        for start, end in acks.ranges():
+            if start >= stop:
+                break
+            stop += end - start
+        self.ack_below(min(stop, self._log.index.end))
+
+    def redeliver(self, consumer: Consumer, ids: Iterable[MessageId] | None) -> None:
+        if self.dispatcher:
+            found = None if ids is None else (self._log.index.offset(each.ledger, each.entry) for each in ids)
+            self.dispatcher.redeliver(consumer, None if found is None else [o for o in found if o is not None])
+
+    async def reset(self, offset: int, unacked_bits: int = 0) -> None:
+        """Makes `offset` the next entry. Consumers reconnect, which empties their queues."""
+        self._check_running()
+        self.expect_reader()
+        self.disconnect()
+        self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
+        if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
+            self.cursor.acks.add_part(offset, unacked_bits)
+        await self.cursor.save()
+
+    async def expire(self, cutoff_ms: int) -> bool:
+        """Acks what was published before the cutoff. Returns whether there was any."""
+        acks = self.cursor.acks
+        unexpired = await self._log.find_unexpired(acks.floor, cutoff_ms)
+        if self.cursor.acks is not acks or unexpired <= acks.floor:
+            return False
+        before = self.backlog
+        self.ack_below(unexpired)
+        self.expired_entries += before - self.backlog
+        return True
+
+    async def settle(self) -> None:
+        """Saves the acks so far, if it can: an application expects them kept once its consumer has closed."""
+        if self.cursor.is_unsaved and not self._stopped:
+            with suppress(TurnoutError):
+                await self.cursor.save()
+
+    def _check_running(self) -> None:
+        if self._stopped:
+            raise Unavailable(f"{self._log.topic} is being unloaded")
+
+    def _changed(self, offsets: list[int] | None) -> None:
+        self.cursor.changed()
+        if self.dispatcher:
+            self.dispatcher.acked(offsets)
+
+    def _end_dispatch(self) -> None:
+        if self.dispatcher:
+            self.dispatcher.stop()
+            self.dispatcher = None

@@ -1,0 +1,214 @@
+"""A loaded topic: its log, with the producers and subscriptions that use it."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from turnout.cluster.context import Cluster
+from turnout.log.cache import CacheBudget
+from turnout.log.owned_record import Authority
+from turnout.log.topic_log import TopicLog
+from turnout.model.errors import Conflict, ConsumerBusy, NotAllowed, ProducerBusy, StorageError, SubscriptionNotFound
+from turnout.model.policies import Policies
+from turnout.protocol.names import TopicName, check_free_name
+from turnout.topics import deduplication
+from turnout.topics.client import Client
+from turnout.topics.consumer import Consumer, ConsumerOptions
+from turnout.topics.deduplication import Deduplication
+from turnout.topics.producer import Intake, Producer, ProducerOptions
+from turnout.topics.subscription import Subscription
+
+
+class Topic:
+    def __init__(self, cluster: Cluster, log: TopicLog, policies: Policies) -> None:
+        self.name = log.topic
+        self.log = log
+        self.policies = policies
+        self.intake = Intake(log.appender)
+        self.producers: dict[str, Producer] = {}
+        self.subscriptions = {
+            name: Subscription(log, cursor) for name, cursor in log.cursors.items() if name != deduplication.CURSOR
+        }
+        self._cluster = cluster
+        self._changing = asyncio.Lock()
+        """Held while subscriptions or policies change."""
+        self._closing = Authority()
+        """Revoked before the log's own, so that clients are turned away while the log still saves."""
+        log.appender.on_appended = log.on_trimmed = self._wake_subscriptions
+
+    @classmethod
+    async def open(cls, cluster: Cluster, name: TopicName, budget: CacheBudget, authority: Authority) -> Self:
+        policies = await cluster.policies.resolve(name)
+        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority), policies)
+        try:
+            await topic.refresh_policies()
+        except BaseException:
+            topic.abandon(f"{name} could not be loaded")
+            raise
+        return topic
+
+    @property
+    def is_closing(self) -> bool:
+        return self._closing.revoked is not None
+
+    @property
+    def has_clients(self) -> bool:
+        return bool(self.producers) or any(subscription.consumers for subscription in self.subscriptions.values())
+
+    async def refresh_policies(self) -> None:
+        async with self._changing:
+            self._closing.check()
+            policies = await self._cluster.policies.resolve(self.name)
+            if policies.deduplication and not self.intake.deduplication:
+                capacity = self._cluster.settings.deduplication_producers
+                self.intake.deduplication = await Deduplication.load(self.log, self.producers, capacity)
+            elif not policies.deduplication and (cursor := self.log.cursors.get(deduplication.CURSOR)):
+                self.intake.deduplication = None
+                await self.log.delete_cursor(cursor)
+            self._closing.check()
+            self.policies, self.log.retention = policies, policies.retention
+            for subscription in self.subscriptions.values():
+                for consumer in subscription.consumers:
+                    consumer.max_unacked = policies.max_unacked_per_consumer
+                subscription.wake()
+            self.log.trim_soon()
+
+    def add_producer(self, client: Client, options: ProducerOptions) -> Producer:
+        self._closing.check()
+        if failure := self.log.appender.failure:
+            raise StorageError(f"{self.name} cannot be written to: {failure}")
+        if present := self.producers.get(check_free_name("producer", options.name)):
+            # Only a name that a broker made up proves that this is the same producer, on a new connection.
+            if options.named_by_user or options.attempt <= present.options.attempt:
+                raise ProducerBusy(f"a producer named {options.name!r} is already connected to {self.name}")
+            self.disconnect(present)
+        producer = self.producers[options.name] = Producer(client, options, self.intake)
+        return producer
+
+    def remove_producer(self, producer: Producer) -> None:
+        if self.producers.get(producer.name) is producer:
+            del self.producers[producer.name]
+
+    def disconnect(self, producer: Producer) -> None:
+        self.remove_producer(producer)
+        if producer.attached:
+            producer.client.close_producer(producer.options.id)
+
+    def subscription(self, name: str) -> Subscription:
+        self._closing.check()
+        if subscription := self.subscriptions.get(name):
+            return subscription
+        raise SubscriptionNotFound(f"{self.name} has no subscription {name!r}")
+
+    async def ensure_subscription(
+        self, name: str, start: int, properties: Mapping[str, str], *, must_be_new: bool = False
+    ) -> Subscription:
+        async with self._changing:
+            self._check_subscription_name(name)
+            if name not in self.subscriptions:
+                self.subscriptions[name] = Subscription(self.log, await self.log.add_cursor(name, start, properties))
+            elif must_be_new:
+                raise Conflict(f"{self.name} already has a subscription {name!r}")
+            elif not self.subscriptions[name].cursor.durable:
+                raise NotAllowed(f"a reader of {self.name} uses the subscription name {name!r}")
+            return self.subscriptions[name]
+
+    def ensure_reader(self, name: str, start: int) -> Subscription:
+        self._check_subscription_name(name)
+        if name not in self.log.cursors:
+            self.subscriptions[name] = Subscription(self.log, self.log.add_reader(name, start))
+        if self.log.cursors[name].durable:
+            raise NotAllowed(f"{self.name} has a durable subscription {name!r}, so a reader cannot use that name")
+        return self.subscriptions[name]
+
+    def add_consumer(self, subscription: Subscription, client: Client, options: ConsumerOptions) -> Consumer:
+        self._closing.check()
+        consumer = Consumer(client, options, self.name.partition_index, self.policies.max_unacked_per_consumer)
+        try:
+            subscription.add(consumer)
+        finally:
+            self._drop_if_abandoned(subscription)
+        return consumer
+
+    def remove_consumer(self, subscription: Subscription, consumer: Consumer) -> None:
+        subscription.remove(consumer)
+        self._drop_if_abandoned(subscription)
+
+    async def delete_subscription(self, name: str, *, force: bool, asked_by: Consumer | None = None) -> None:
+        async with self._changing:
+            subscription = self.subscription(name)
+            if not force and any(consumer is not asked_by for consumer in subscription.consumers):
+                raise ConsumerBusy(f"cannot delete subscription {name!r} on {self.name}: it has connected consumers")
+            await self.log.delete_cursor(subscription.cursor)
+            self.subscriptions.pop(name, None)
+            if asked_by:
+                subscription.remove(asked_by)
+            subscription.disconnect()
+
+    def tidy(self) -> None:
+        """Does what falls due with time and not with traffic."""
+        self.log.appender.roll_if_due()
+        if self.intake.deduplication:
+            self.intake.deduplication.snapshot()
+        for subscription in list(self.subscriptions.values()):
+            self._drop_if_abandoned(subscription)
+        self.log.trim_soon()
+
+    async def apply_ttl(self) -> None:
+        for subscription in list(self.subscriptions.values()):
+            if self.policies.ttl_s and subscription.backlog and not self._closing.revoked:
+                await subscription.expire(int((time.time() - self.policies.ttl_s) * 1000))
+
+    async def close(self) -> None:
+        """Gives every accepted send its receipt and saves every ack, then sends the clients away."""
+        try:
+            self._closing.revoked = f"{self.name} is being unloaded"
+            for producer in self.producers.values():
+                producer.stop()
+            for subscription in self.subscriptions.values():
+                subscription.stop()
+            async with self._changing:
+                await self.log.appender.flush()
+                if self.intake.deduplication:
+                    self.intake.deduplication.snapshot()
+                await self.log.close()
+        finally:
+            self.abandon(f"{self.name} is being unloaded")
+
+    async def delete(self) -> None:
+        async with self._changing:
+            self._closing.check()
+            self._closing.revoked = f"{self.name} is being deleted"
+            self._disconnect_all()
+            try:
+                await self.log.delete()
+            finally:
+                self.abandon(f"{self.name} is being deleted")
+
+    def abandon(self, reason: str) -> None:
+        self._closing.revoked = reason
+        self.log.abandon(reason)
+        self._disconnect_all()
+        for producer in list(self.intake.busy):
+            producer.forget_unstored()
+
+    def _check_subscription_name(self, name: str) -> None:
+        self._closing.check()
+        if check_free_name("subscription", name) == deduplication.CURSOR or name.startswith("pulsar.repl."):
+            raise NotAllowed(f"the subscription name {name!r} is reserved")
+
+    def _disconnect_all(self) -> None:
+        for producer in list(self.producers.values()):
+            self.disconnect(producer)
+        for subscription in self.subscriptions.values():
+            subscription.disconnect()
+
+    def _drop_if_abandoned(self, subscription: Subscription) -> None:
+        if subscription.is_abandoned and self.subscriptions.get(subscription.name) is subscription:
+            del self.subscriptions[subscription.name]
+            self.log.forget_cursor(subscription.cursor)
+
+    def _wake_subscriptions(self) -> None:
+        for subscription in self.subscriptions.values():
+            subscription.wake()

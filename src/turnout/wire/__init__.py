@@ -1,0 +1,1 @@
+"""Connections that speak Pulsar's binary protocol."""

@@ -1,0 +1,164 @@
+"""One socket: frames in, bytes out, and back-pressure both ways. It knows nothing of what commands mean."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from typing import Final, cast
+
+from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
+from turnout.protocol.pb.wire_pb2 import Command, Empty
+
+log = logging.getLogger(__name__)
+
+_PING: Final = encode(ping=Empty())
+_HANDSHAKE_BYTES: Final = 64 * 1024
+_FLUSH_BYTES: Final = 256 * 1024
+_WRITE_BUFFER_BYTES: Final = 2**20
+"""Above this, consumers on the connection are sent nothing more."""
+_UNSTORED_BYTES: Final = 8 * 2**20
+
+
+class PublishBuffer:
+    """Sends that wait for disk, over all connections."""
+
+    def __init__(self, capacity_bytes: int) -> None:
+        self.capacity_bytes = capacity_bytes
+        self.used_bytes = 0
+        self.paused: set[Connection] = set()
+
+
+class Connection(asyncio.Protocol, ABC):
+    def __init__(self, max_message_bytes: int, buffer: PublishBuffer, open_connections: set["Connection"]) -> None:
+        self.address = ""
+        self.writable = True
+        self.closed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._open_connections = open_connections
+        self._parser = FrameParser(max_message_bytes + FRAME_PADDING_BYTES)
+        self._max_backlog_bytes = 2 * max_message_bytes + 8 * _WRITE_BUFFER_BYTES
+        self._transport: asyncio.Transport
+        self._outgoing: list[bytes] = []
+        self._outgoing_bytes = 0
+        self._buffer = buffer
+        self._unstored_bytes = 0
+        self._pauses: set[str] = set()
+        self._greeted = False
+        self._silent_checks = 0
+        self._ending = False
+
+    @abstractmethod
+    def _handle(self, frames: list[tuple[Command, bytes]]) -> None: ...
+
+    @abstractmethod
+    def _became_writable(self) -> None: ...
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
+        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
+        self.address = f"/{host}:{port}"
+        self._open_connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._parser.buffered_bytes and not self._ending:
+            log.warning("%s closed its connection in the middle of a frame", self.address)
+        self._ending, self.writable = True, False
+        self._open_connections.discard(self)
+        self._buffer.paused.discard(self)
+        self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        if self._ending:
+            return
+        try:
+            self._handle(self._parser.feed(data))
+            if self._parser.error:
+                raise self._parser.error
+            if self._greeted:
+                self._silent_checks = 0
+            elif self._parser.buffered_bytes > _HANDSHAKE_BYTES:
+                raise MalformedFrame("its first frame is too large to be a CONNECT")
+        except MalformedFrame as error:
+            self.refuse(str(error))
+
+    def pause_writing(self) -> None:
+        self.writable = False
+
+    def resume_writing(self) -> None:
+        self.writable = not self._ending
+        self._resume("replies")
+        self._became_writable()
+
+    def write(self, data: bytes) -> None:
+        """All that is written in one turn of the loop goes out in one call."""
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing.append(data)
+        self._outgoing_bytes += len(data)
+        if self._outgoing_bytes >= _FLUSH_BYTES:
+            self._flush()
+
+    def count_unstored(self, change_bytes: int) -> None:
+        buffer = self._buffer
+        self._unstored_bytes += change_bytes
+        buffer.used_bytes += change_bytes
+        if change_bytes > 0:
+            if self._unstored_bytes > _UNSTORED_BYTES or buffer.used_bytes > buffer.capacity_bytes:
+                buffer.paused.add(self)
+                self._pause("sends")
+        elif buffer.paused:
+            has_room = buffer.used_bytes <= buffer.capacity_bytes // 2
+            for connection in list(buffer.paused) if has_room else (self,):
+                # One with nothing waiting always goes on, so a topic that is stuck cannot stop the others.
+                if connection._unstored_bytes <= (_UNSTORED_BYTES // 2 if has_room else 0):
+                    buffer.paused.discard(connection)
+                    connection._resume("sends")
+
+    def check_alive(self) -> None:
+        """Called once each keep-alive interval."""
+        if "sends" in self._pauses or "requests" in self._pauses:  # Its pong may be among what we do not read.
+            return
+        self._silent_checks += 1
+        if self._silent_checks > 2:
+            log.warning("closing the connection of %s: it has been silent for too long", self.address)
+            self.abort()
+        elif self._silent_checks == 2 and self._greeted:
+            self.write(_PING)
+
+    def refuse(self, reason: str) -> None:
+        if not self._ending:
+            log.warning("closing the connection of %s: %s", self.address, reason)
+            self._flush()
+            self.abort()
+
+    def finish(self) -> None:
+        """Sends what is left, and then the end of the stream. What the peer still sends is read and dropped."""
+        self._flush()
+        if not self._ending:
+            self._ending = True
+            for reason in list(self._pauses):
+                self._resume(reason)
+            self._transport.write_eof()
+
+    def abort(self) -> None:
+        self._ending = True
+        self._transport.abort()
+
+    def _flush(self) -> None:
+        outgoing, self._outgoing, self._outgoing_bytes = self._outgoing, [], 0
+        if outgoing and not self._ending and not self._transport.is_closing():
+            self._transport.write(outgoing[0] if len(outgoing) == 1 else b"".join(outgoing))
+            # Deliveries stop long before this. Only a peer that asks and never reads gets here.
+            if not self.writable and self._transport.get_write_buffer_size() > self._max_backlog_bytes:
+                self._pause("replies")
+
+    def _pause(self, reason: str) -> None:
+        if not self._pauses and not self._ending and not self._transport.is_closing():
+            self._transport.pause_reading()
+        self._pauses.add(reason)
+
+    def _resume(self, reason: str) -> None:
+        if reason in self._pauses:
+            self._pauses.remove(reason)
+            if not self._pauses and not self._transport.is_closing():
+                self._transport.resume_reading()

@@ -1,0 +1,194 @@
+"""The consumers and readers of one connection."""
+
+import time
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from turnout.broker.gate import Broker
+from turnout.model.errors import ConsumerNotFound, NotAllowed, TurnoutError
+from turnout.protocol import bits
+from turnout.protocol.entries import header_of
+from turnout.protocol.frames import encode
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.client import Client
+from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+from turnout.wire.openings import Openings
+from turnout.wire.queries import pairs, schema_of, text
+from turnout.wire.replies import success
+
+_MAX_PERMITS: Final = 2**31
+
+
+class _Attached(NamedTuple):
+    topic: Topic
+    subscription: Subscription
+    consumer: Consumer
+
+
+class Consumers:
+    def __init__(self, broker: Broker, client: Client) -> None:
+        self._broker = broker
+        self._client = client
+        self._attached: dict[int, _Attached] = {}
+        self._openings = Openings()
+
+    async def open(self, request: wire.Subscribe) -> bytes:
+        name, options = TopicName.parse(request.topic), _options(request)
+        async with self._openings.begin(request.consumer_id) as still_wanted:
+            if attached := self._attached.get(request.consumer_id):  # The client asked again before our answer.
+                if (attached.topic.name, attached.subscription.name) != (name, request.subscription):
+                    raise NotAllowed(f"consumer id {request.consumer_id} is in use for {attached.topic.name}")
+            else:
+                await self._broker.with_topic(
+                    name, request.may_create_topic, lambda topic: self._attach(topic, request, options, still_wanted)
+                )
+        return success(request.request_id)
+
+    def flow(self, flow: wire.Flow) -> None:
+        if attached := self._attached.get(flow.consumer_id):
+            attached.consumer.permits = min(_MAX_PERMITS, attached.consumer.permits + flow.permits)
+            attached.subscription.wake()
+
+    def ack(self, ack: wire.Ack) -> None:
+        def answer(error: TurnoutError | None) -> None:
+            response = wire.AckResponse(consumer_id=consumer_id, request_id=request_id)
+            if error:
+                response.code, response.reason = error.code, str(error)
+            self._client.write(encode(ack_response=response))
+
+        consumer_id, request_id, wants_receipt = ack.consumer_id, ack.request_id, ack.HasField("request_id")
+        try:
+            if ack.transaction_low or ack.transaction_high:
+                raise NotAllowed("Turnout does not support transactions")
+            subscription = self._get(consumer_id).subscription
+            subscription.ack(ack.ids, ack.cumulative)
+        except TurnoutError as error:
+            if wants_receipt:
+                answer(error)
+        else:
+            if wants_receipt:
+                subscription.cursor.when_saved(answer)
+
+    def redeliver(self, request: wire.Redeliver) -> None:
+        if attached := self._attached.get(request.consumer_id):
+            if request.HasField("consumer_epoch"):
+                attached.consumer.set_epoch(request.consumer_epoch)
+            attached.subscription.redeliver(attached.consumer, request.ids or None)
+
+    async def seek(self, request: wire.Seek) -> bytes:
+        topic, subscription, _ = self._get(request.consumer_id)
+        if request.HasField("id"):
+            offset = topic.log.index.offset_from(request.id.ledger, request.id.entry)
+            await subscription.reset(offset, bits.from_words(request.id.unacked_bits))
+        elif request.HasField("publish_time_ms"):
+            await subscription.reset(await topic.log.find_time(request.publish_time_ms))
+        else:
+            raise NotAllowed("a seek needs a message id or a time")
+        return success(request.request_id)
+
+    async def last_id(self, request: wire.LastId) -> bytes:
+        topic, subscription, _ = self._get(request.consumer_id)
+        index, partition = topic.log.index, topic.name.partition_index
+        (ledger, entry), mark = index.position(index.end - 1), index.position(subscription.cursor.acks.floor - 1)
+        last = wire.MessageId(ledger=ledger, entry=entry, partition=partition)
+        if entry < 0:
+            last.ledger = -1
+        elif (header := header_of(await topic.log.entry(index.end - 1))).HasField("batch_size"):
+            last.batch_index = header.batch_size - 1
+        acked = wire.MessageId(ledger=mark.ledger, entry=mark.entry)
+        return encode(last_id_response=wire.LastIdResponse(request_id=request.request_id, last=last, acked_through=acked))
+
+    async def stats(self, request: wire.ConsumerStats) -> bytes:
+        _, subscription, consumer = self._get(request.consumer_id)
+        message_rate, byte_rate = consumer.meter.rates()
+        answer = wire.ConsumerStatsResponse(
+            request_id=request.request_id,
+            message_rate=message_rate,
+            byte_rate=byte_rate,
+            redelivery_rate=consumer.redeliveries.rates()[0],
+            consumer_name=consumer.options.name,
+            permits=max(0, consumer.permits),
+            unacked=consumer.unacked_messages,
+            blocked=consumer.is_blocked,
+            address=self._client.address,
+            connected_since=consumer.connected_since,
+            type=consumer.options.type.name,
+            backlog=subscription.backlog,
+        )
+        return encode(consumer_stats_response=answer)
+
+    async def unsubscribe(self, request: wire.Unsubscribe) -> bytes:
+        topic, subscription, consumer = self._get(request.consumer_id)
+        await topic.delete_subscription(subscription.name, force=request.force, asked_by=consumer)
+        self._attached.pop(request.consumer_id, None)
+        return success(request.request_id)
+
+    async def close(self, request: wire.Close) -> bytes:
+        self._openings.cancel(request.id)
+        if attached := self._attached.pop(request.id, None):
+            attached.topic.remove_consumer(attached.subscription, attached.consumer)
+            await attached.subscription.settle()
+        return success(request.request_id)
+
+    def wake_all(self) -> None:
+        for attached in self._attached.values():
+            attached.subscription.wake()
+
+    def forget(self, consumer_id: int) -> bool:
+        """The broker has closed the consumer. Returns whether the client has yet to hear of that."""
+        return self._attached.pop(consumer_id, None) is not None
+
+    def close_all(self) -> None:
+        self._openings.cancel_all()
+        for topic, subscription, consumer in self._attached.values():
+            topic.remove_consumer(subscription, consumer)
+        self._attached.clear()
+
+    def _get(self, consumer_id: int) -> _Attached:
+        if attached := self._attached.get(consumer_id):
+            return attached
+        raise ConsumerNotFound(f"this connection has no consumer {consumer_id}")
+
+    async def _attach(
+        self, topic: Topic, request: wire.Subscribe, options: ConsumerOptions, still_wanted: Callable[[], None]
+    ) -> None:
+        index = topic.log.index
+        if schema := schema_of(request):
+            is_idle = not topic.has_clients and index.start == index.end
+            await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
+        if request.start_seconds_ago:
+            start = await topic.log.find_time(int((time.time() - request.start_seconds_ago) * 1000))
+        elif request.HasField("start_at") and not request.durable:
+            # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
+            start = index.offset_from(request.start_at.ledger, request.start_at.entry)
+        else:
+            start = index.start if request.from_earliest else index.end
+        if request.durable:
+            subscription = await topic.ensure_subscription(request.subscription, start, pairs(request.properties))
+            still_wanted()
+        else:
+            still_wanted()
+            subscription = topic.ensure_reader(request.subscription, start)
+        consumer = topic.add_consumer(subscription, self._client, options)
+        self._attached[options.id] = _Attached(topic, subscription, consumer)
+
+
+def _options(request: wire.Subscribe) -> ConsumerOptions:
+    try:
+        kind = SubscriptionType(request.type)
+    except ValueError:
+        raise NotAllowed(f"there is no subscription type {request.type}") from None
+    shared = request.key_shared
+    return ConsumerOptions(
+        id=request.consumer_id,
+        name=text(request.consumer_name),
+        type=kind,
+        priority=request.priority,
+        epoch=request.consumer_epoch if request.HasField("consumer_epoch") else None,
+        metadata=pairs(request.metadata),
+        sticky_ranges=tuple((each.first, each.last) for each in shared.ranges) if shared.sticky else None,
+        allow_out_of_order=shared.allow_out_of_order,
+    )

@@ -1,0 +1,121 @@
+"""The producers of one connection."""
+
+import uuid
+from collections.abc import Callable
+from typing import NamedTuple
+
+from turnout.broker.gate import Broker
+from turnout.model.errors import NotAllowed
+from turnout.protocol import entries
+from turnout.protocol.frames import MalformedFrame, encode
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.client import Client
+from turnout.topics.producer import Producer, ProducerOptions
+from turnout.topics.topic import Topic
+from turnout.wire.openings import Openings
+from turnout.wire.queries import pairs, schema_of, version_bytes
+from turnout.wire.replies import success
+
+
+class _Attached(NamedTuple):
+    topic: Topic
+    producer: Producer
+    schema_version: int | None
+
+
+class Producers:
+    def __init__(self, broker: Broker, client: Client) -> None:
+        self._broker = broker
+        self._client = client
+        self._attached: dict[int, _Attached] = {}
+        self._openings = Openings()
+        self._gathering: Producer | None = None
+        self._has_had_one = False
+
+    async def open(self, request: wire.Producer) -> bytes:
+        if request.access_mode:
+            raise NotAllowed("Turnout supports only the Shared producer access mode")
+        name = TopicName.parse(request.topic)
+        async with self._openings.begin(request.producer_id) as still_wanted:
+            if attached := self._attached.get(request.producer_id):  # The client asked again before our answer.
+                if attached.topic.name != name:
+                    raise NotAllowed(f"producer id {request.producer_id} is in use for {attached.topic.name}")
+            else:
+                attached = await self._broker.with_topic(name, True, lambda t: self._attach(t, request, still_wanted))
+        deduplication = attached.topic.intake.deduplication
+        answer = wire.ProducerSuccess(
+            request_id=request.request_id,
+            name=attached.producer.name,
+            last_sequence_id=deduplication.last_sequence_id(attached.producer.name) if deduplication else -1,
+            schema_version=version_bytes(attached.schema_version),
+        )
+        return encode(producer_success=answer)
+
+    def send(self, send: wire.Send, entry: bytes) -> None:
+        attached = self._attached.get(send.producer_id)
+        if not attached:
+            if self._has_had_one:  # It was closed while this was on its way, and the client will send it again.
+                return
+            raise MalformedFrame("it sent a message without opening a producer")
+        producer = attached.producer
+        if producer is not self._gathering:
+            self.flush()
+            self._gathering = producer
+        if send.transaction_low or send.transaction_high:
+            raise MalformedFrame("it sent a message in a transaction, which Turnout does not support")
+        try:
+            producer.offer(send, entries.check(entry), entry)
+        except entries.ChecksumMismatch:
+            reason = "the message does not match its checksum"
+            error = wire.SendError(
+                producer_id=send.producer_id, sequence_id=send.sequence_id, code=wire.CHECKSUM, reason=reason
+            )
+            producer.reply_in_turn(encode(send_error=error))
+            # Later sends must not be stored ahead of this one, so the client is made to send them all again.
+            producer.stop()
+            producer.when_drained(lambda: attached.topic.disconnect(producer))
+
+    def flush(self) -> None:
+        if self._gathering:
+            self._gathering.flush()
+            self._gathering = None
+
+    async def close(self, request: wire.Close) -> bytes:
+        self._openings.cancel(request.id)
+        if attached := self._attached.pop(request.id, None):
+            attached.topic.remove_producer(attached.producer)
+            await attached.producer.drain()
+            attached.producer.attached = False
+        return success(request.request_id)
+
+    def forget(self, producer_id: int) -> bool:
+        """The broker has closed the producer. Returns whether the client has yet to hear of that."""
+        if attached := self._attached.pop(producer_id, None):
+            attached.producer.attached = False
+        return attached is not None
+
+    def close_all(self) -> None:
+        self._openings.cancel_all()
+        for topic, producer, _ in self._attached.values():
+            topic.remove_producer(producer)
+            producer.attached = False
+        self._attached.clear()
+
+    async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _Attached:
+        await topic.refresh_policies()
+        version = await self._broker.schemas.admit_producer(topic.name, schema_of(request), topic.policies)
+        if request.initial_subscription:
+            await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
+        still_wanted()
+        options = ProducerOptions(
+            id=request.producer_id,
+            # Random, so that a name which a client brings from another broker or cluster is never made again.
+            name=request.name or f"{self._broker.cluster.settings.cluster_name}-{uuid.uuid4().hex[:16]}",
+            named_by_user=request.named_by_user,
+            attempt=request.attempt,
+            metadata=pairs(request.metadata),
+        )
+        attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
+        self._has_had_one = True
+        return attached

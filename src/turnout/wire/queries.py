@@ -1,0 +1,94 @@
+"""Requests that belong to no producer or consumer: lookups, topic lists and schemas."""
+
+import struct
+from collections.abc import Iterable
+from typing import Final
+
+from turnout.broker.gate import Broker
+from turnout.model.errors import BadRequest, InvalidSchema, NotAllowed, NotFound
+from turnout.protocol.frames import encode
+from turnout.protocol.names import NamespaceName, TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.schemas.definition import Schema, SchemaType
+
+_VERSION: Final = struct.Struct(">q")
+_NO_SCHEMA: Final = (0, 21)
+"""The wire's types for raw bytes, and for a consumer that takes whatever the topic has."""
+_NON_PERSISTENT_ONLY: Final = 1
+
+
+def text(value: str) -> str:
+    """Protobuf hands over bytes when a string is not UTF-8."""
+    return value if isinstance(value, str) else bytes(value).decode(errors="replace")  # type: ignore[unreachable, unused-ignore]
+
+
+def pairs(given: Iterable[wire.Pair]) -> dict[str, str]:
+    return {text(pair.key): text(pair.value) for pair in given}
+
+
+def schema_of(request: wire.Producer | wire.Subscribe | wire.AddSchema) -> Schema | None:
+    if not request.HasField("schema") or request.schema.type in _NO_SCHEMA:
+        return None
+    try:
+        return Schema(SchemaType(request.schema.type + 1).name, request.schema.data, pairs(request.schema.properties))
+    except ValueError:
+        raise InvalidSchema(f"schema type {request.schema.type} is not supported") from None
+
+
+def version_bytes(number: int | None) -> bytes:
+    return b"" if number is None else _VERSION.pack(number)
+
+
+async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
+    if request.listener:
+        raise NotAllowed(f"this broker has no advertised listener named {request.listener!r}")
+    owner = await broker.lookup(TopicName.parse(request.topic))
+    answer = wire.LookupResponse(
+        request_id=request.request_id, answer=wire.LookupResponse.CONNECT, url=owner.service_url, authoritative=True
+    )
+    return encode(lookup_response=answer)
+
+
+async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
+    topic = TopicName.parse(request.topic)
+    count = await broker.cluster.catalog.describe(topic, may_create=request.may_create_topic)
+    answer = wire.PartitionsResponse(request_id=request.request_id, partitions=count, failed=False)
+    return encode(partitions_response=answer)
+
+
+async def list_topics(broker: Broker, request: wire.ListTopics) -> bytes:
+    topics = await broker.cluster.catalog.topics(NamespaceName.parse(request.namespace))
+    names = [] if request.mode == _NON_PERSISTENT_ONLY else map(str, topics)
+    return encode(list_topics_response=wire.ListTopicsResponse(request_id=request.request_id, topics=names))
+
+
+async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
+    if len(request.version) not in (0, _VERSION.size):
+        raise BadRequest(f"a schema version has {_VERSION.size} bytes, not {len(request.version)}")
+    number = _VERSION.unpack(request.version)[0] if request.version else None
+    topic = TopicName.parse(request.topic)
+    version = await broker.schemas.get(topic, number)
+    schema = wire.Schema(
+        name=f"{topic.namespace}/{topic.base.local}",
+        type=SchemaType[version.schema.type] - 1,
+        data=version.schema.data,
+        properties=[wire.Pair(key=key, value=value) for key, value in version.schema.properties.items()],
+    )
+    answer = wire.GetSchemaResponse(request_id=request.request_id, schema=schema, version=version_bytes(version.number))
+    return encode(get_schema_response=answer)
+
+
+async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
+    topic = TopicName.parse(request.topic)
+    if not await broker.cluster.catalog.exists(topic):
+        raise NotFound(f"topic {topic} does not exist")
+    number = await broker.schemas.admit_producer(topic, schema_of(request), await broker.cluster.policies.resolve(topic))
+    return encode(add_schema_response=wire.AddSchemaResponse(request_id=request.request_id, version=version_bytes(number)))
+
+
+async def refuse_transactions(broker: Broker, request: wire.Request) -> bytes:
+    raise NotAllowed("Turnout does not support transactions")
+
+
+async def refuse_watchers(broker: Broker, request: wire.Request) -> bytes:
+    raise NotAllowed("Turnout does not support topic watchers; poll the namespace's topics instead")

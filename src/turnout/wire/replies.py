@@ -1,0 +1,55 @@
+"""Turns what a request handler raises into the reply that its client expects."""
+
+import logging
+from collections.abc import Callable
+from typing import Final
+
+from turnout.model.errors import TurnoutError
+from turnout.protocol.frames import encode
+from turnout.protocol.names import InvalidName
+from turnout.protocol.pb import wire_pb2 as wire
+
+log = logging.getLogger(__name__)
+
+Refusal = Callable[[int, wire.ErrorCode, str], bytes]
+
+
+def success(request_id: int) -> bytes:
+    return encode(success=wire.Success(request_id=request_id))
+
+
+def _plain(request_id: int, code: wire.ErrorCode, reason: str) -> bytes:
+    return encode(error=wire.Error(request_id=request_id, code=code, reason=reason))
+
+
+_REFUSALS: Final[dict[str, Refusal]] = {
+    "lookup": lambda r, code, why: encode(
+        lookup_response=wire.LookupResponse(request_id=r, answer=wire.LookupResponse.FAILED, code=code, reason=why)
+    ),
+    "partitions": lambda r, code, why: encode(
+        partitions_response=wire.PartitionsResponse(request_id=r, failed=True, code=code, reason=why)
+    ),
+    "get_schema": lambda r, code, why: encode(
+        get_schema_response=wire.GetSchemaResponse(request_id=r, code=code, reason=why)
+    ),
+    "add_schema": lambda r, code, why: encode(
+        add_schema_response=wire.AddSchemaResponse(request_id=r, code=code, reason=why)
+    ),
+    "consumer_stats": lambda r, code, why: encode(
+        consumer_stats_response=wire.ConsumerStatsResponse(request_id=r, code=code, reason=why)
+    ),
+    "coordinator_connect": lambda r, code, why: encode(
+        coordinator_connect_response=wire.Error(request_id=r, code=code, reason=why)
+    ),
+}
+
+
+def refusal(command: str, request_id: int, error: Exception) -> bytes:
+    if isinstance(error, TurnoutError):
+        code, reason = error.code, str(error)
+    elif isinstance(error, InvalidName):
+        code, reason = wire.INVALID_TOPIC_NAME if command in ("lookup", "partitions") else wire.NOT_ALLOWED, str(error)
+    else:
+        log.error("a %s request failed", command, exc_info=error)
+        code, reason = wire.UNKNOWN, "the broker failed; its log says why"
+    return _REFUSALS.get(command, _plain)(request_id, code, reason)
