@@ -122,7 +122,11 @@ class Directory:
     async def delete_namespace(self, name: NamespaceName) -> None:
         await self.namespace(name)
         local = [Delete(paths.logs_of(name)), Delete(f"{paths.LOGS}/{name}"), Delete(f"{paths.LOCAL_POLICIES}/{name}")]
-        shared = [Delete(paths.partitioned_in(name)), Delete(f"{paths.PARTITIONED}/{name}"), Delete(paths.namespace(name))]
+        shared = [
+            Delete(paths.partitioned_in(name)),
+            Delete(f"{paths.PARTITIONED}/{name}"),
+            Delete(paths.namespace(name)),
+        ]
         try:
             await self._stores.commit((self._stores.local, local), (self._store, shared))
         except NotEmpty:

@@ -6,9 +6,9 @@ from turnout.cluster import paths
 from turnout.cluster.directory import Directory, Document, Json, change_document, decode_document
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.stores import Stores
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
 from turnout.model import records
-from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.errors import Conflict, NotFound, PreconditionFailed, TurnoutError
 from turnout.model.settings import MAX_PARTITIONS
 from turnout.model.tasks import for_each
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
@@ -103,7 +103,7 @@ class TopicCatalog:
             raise PreconditionFailed(f"cannot create {topic}: a partitioned topic's name may not hold '-partition-'")
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
         namespace = await self._directory.namespace(topic.namespace)
-        creation = [
+        creation: list[Operation] = [
             Check(paths.namespace(topic.namespace), namespace.version),
             Put(paths.partitioned(topic), records.encode({"partitions": count}), ABSENT),
         ]

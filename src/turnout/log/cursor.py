@@ -120,8 +120,8 @@ class DurableCursor(Cursor):
         """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence."""
         found = await cluster.store.get(path := paths.cursor(topic, name))
         cursor = cls(cluster, topic, name, index, authority, found.version)
-        state: CursorRecord | CursorSnapshot = protos.parse(CursorRecord, found.value, path)
-        cursor._content.CopyFrom(state)
+        cursor._content = protos.parse(CursorRecord, found.value, path)
+        state: CursorRecord | CursorSnapshot = cursor._content
         if copies := cursor.copies:
             storage = await cluster.storage.router.get(copies.live.cluster)
             last = (await storage.recover(copies.live.stored_id)).entries - 1

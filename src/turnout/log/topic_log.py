@@ -47,7 +47,9 @@ class TopicLog:
         log = cls(cluster, topic, await LedgerList.load(cluster, topic, authority), budget, authority)
         await log.appender.roll()
         names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-        for cursor in await for_each(names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority)):
+        for cursor in await for_each(
+            names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority)
+        ):
             log._adopt(cursor)
         log.appender.on_rolled = log.trim_soon
         return log

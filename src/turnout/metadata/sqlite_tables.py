@@ -116,7 +116,9 @@ class Tables:
     def end_lease(self, lease: str) -> None:
         with self.transaction():
             self._db.execute("DELETE FROM leases WHERE id = ?", (lease,))
-            for parent, name in self._db.execute("SELECT parent, name FROM records WHERE lease = ?", (lease,)).fetchall():
+            for parent, name in self._db.execute(
+                "SELECT parent, name FROM records WHERE lease = ?", (lease,)
+            ).fetchall():
                 self._delete(f"{parent}/{name}")
 
     def commit(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Final, Literal, TypeVar, cast
+from typing import Any, Final, Literal, TypeVar
 
 from turnout.model.errors import BadSettings
 
@@ -28,7 +28,7 @@ MAX_BUNDLES: Final = 4096
 
 
 def _key(key: str, default: T, about: str, low: float = 0, high: float = 2**62) -> T:
-    return cast(T, dataclasses.field(default=default, metadata={"key": key, "about": about, "bounds": (low, high)}))
+    return dataclasses.field(default=default, metadata={"key": key, "about": about, "bounds": (low, high)})
 
 
 @dataclass(frozen=True, kw_only=True)

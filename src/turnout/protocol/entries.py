@@ -6,6 +6,7 @@ It is stored and dispatched as the producer sent it. One entry holds a message, 
 import base64
 import binascii
 import struct
+from collections.abc import Callable
 from typing import Final
 
 from google.protobuf.message import DecodeError
@@ -13,8 +14,6 @@ from google_crc32c import value as _untyped_crc32c
 
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-
-from collections.abc import Callable
 
 crc32c: Final[Callable[[bytes], int]] = _untyped_crc32c
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_SCHEMA_BYTES: Final = 2**20
 
-SchemaType = IntEnum(  # type: ignore[misc]
+SchemaType = IntEnum(
     "SchemaType",
     "NONE STRING JSON PROTOBUF AVRO BOOLEAN INT8 INT16 INT32 INT64 FLOAT DOUBLE DATE TIME TIMESTAMP KEY_VALUE "
     "INSTANT LOCAL_DATE LOCAL_TIME LOCAL_DATE_TIME PROTOBUF_NATIVE",
@@ -103,7 +103,8 @@ def _why_unreadable(reader: Schema, writer: Schema) -> str | None:
         return None
     from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
-    result = ReaderWriterCompatibilityChecker().get_compatibility(_parse_avro(reader), _parse_avro(writer))
+    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    result = checker.get_compatibility(_parse_avro(reader), _parse_avro(writer))
     if result.compatibility is SchemaCompatibilityType.compatible:
         return None
     kinds = ", ".join(sorted({kind.name.replace("_", " ") for kind in result.incompatibilities}))

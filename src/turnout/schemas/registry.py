@@ -195,7 +195,9 @@ class SchemaRegistry:
         listed.versions.append(item)
         try:
             await new.writer.seal()
-            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged])
+            await self._store.put(
+                paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged]
+            )
         except (VersionConflict, StorageError) as error:
             await new.discard()
             if isinstance(error, StorageError):

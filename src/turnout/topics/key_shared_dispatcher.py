@@ -4,7 +4,6 @@ When a key moves to another consumer, its next messages wait until the former on
 all that it holds of that key. Other keys flow on.
 """
 
-
 from pyroaring import BitMap64
 
 from turnout.log.cursor import Cursor
@@ -37,7 +36,9 @@ class KeySharedDispatcher(SharedDispatcher):
             if (first.sticky_ranges is None) != (options.sticky_ranges is None):
                 raise ConsumerBusy(f"subscription {self._cursor.name!r} cannot mix sticky and auto-split consumers")
             if first.allow_out_of_order != options.allow_out_of_order:
-                raise ConsumerBusy(f"consumers of subscription {self._cursor.name!r} must agree on out-of-order delivery")
+                raise ConsumerBusy(
+                    f"consumers of subscription {self._cursor.name!r} must agree on out-of-order delivery"
+                )
         if options.sticky_ranges is None:
             self.ranges.rebalance([*self.consumers, consumer])
         else:

@@ -99,7 +99,9 @@ class Consumers:
         elif (header := header_of(await topic.log.entry(index.end - 1))).HasField("batch_size"):
             last.batch_index = header.batch_size - 1
         acked = wire.MessageId(ledger=mark.ledger, entry=mark.entry)
-        return encode(last_id_response=wire.LastIdResponse(request_id=request.request_id, last=last, acked_through=acked))
+        return encode(
+            last_id_response=wire.LastIdResponse(request_id=request.request_id, last=last, acked_through=acked)
+        )
 
     async def stats(self, request: wire.ConsumerStats) -> bytes:
         _, subscription, consumer = self._get(request.consumer_id)

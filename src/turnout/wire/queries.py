@@ -82,8 +82,12 @@ async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
     topic = TopicName.parse(request.topic)
     if not await broker.cluster.catalog.exists(topic):
         raise NotFound(f"topic {topic} does not exist")
-    number = await broker.schemas.admit_producer(topic, schema_of(request), await broker.cluster.policies.resolve(topic))
-    return encode(add_schema_response=wire.AddSchemaResponse(request_id=request.request_id, version=version_bytes(number)))
+    number = await broker.schemas.admit_producer(
+        topic, schema_of(request), await broker.cluster.policies.resolve(topic)
+    )
+    return encode(
+        add_schema_response=wire.AddSchemaResponse(request_id=request.request_id, version=version_bytes(number))
+    )
 
 
 async def refuse_transactions(broker: Broker, request: wire.Request) -> bytes:

@@ -221,7 +221,9 @@ def _prepare(folder: Path, may_create: bool) -> None:
     if not may_create:
         raise StorageError(f"there is no ledger store in {folder}")
     folder.mkdir(parents=True, exist_ok=True)
-    if any(not name.startswith((catalog.FILE_NAME, _LEDGERS, _JOURNALS, "lost+found", ".")) for name in os.listdir(folder)):
+    if any(
+        not name.startswith((catalog.FILE_NAME, _LEDGERS, _JOURNALS, "lost+found", ".")) for name in os.listdir(folder)
+    ):
         raise StorageError(f"{folder} holds other files. Name an empty folder or a new one")
     for name in (_LEDGERS, _JOURNALS):
         (folder / name).mkdir(exist_ok=True)
