@@ -1,0 +1,147 @@
+"""A blocking client of the admin API, for the command line, the test harness and Spark drivers."""
+
+import ipaddress
+import json
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from typing import Any, Final
+from urllib.parse import quote, urlencode, urljoin, urlsplit
+
+from turnout.model.errors import BadRequest, TurnoutError
+
+_ROOT_PATHS: Final = ("/lookup", "/metrics", "/status")
+_MAX_REDIRECTS: Final = 10
+_MAX_REASON_CHARS: Final = 2000
+
+
+class AdminError(TurnoutError):
+    """A refusal, or the lack of an answer, in which case `http_status` is None."""
+
+    def __init__(self, reason: str, http_status: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.http_status = http_status
+
+
+class AdminClient:
+    """Paths are relative to `/admin/v2`, except those under `/lookup`, `/metrics` and `/status`.
+
+    A body is sent as JSON. An answer is parsed JSON, or text if it is not JSON, or None if it is empty. A query
+    parameter of None is left out. The caller percent-encodes a name that holds `/`, `?`, `#` or `%`.
+    """
+
+    def __init__(self, admin_url: str, *, token: str | None = None, timeout_s: float = 120) -> None:
+        self.admin_url = _checked(admin_url).rstrip("/")
+        self._headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._timeout_s = timeout_s
+
+    def get(self, path: str, /, body: object = None, **query: object) -> Any:
+        return self.request("GET", path, body, **query)
+
+    def put(self, path: str, /, body: object = None, **query: object) -> Any:
+        return self.request("PUT", path, body, **query)
+
+    def post(self, path: str, /, body: object = None, **query: object) -> Any:
+        return self.request("POST", path, body, **query)
+
+    def delete(self, path: str, /, body: object = None, **query: object) -> Any:
+        return self.request("DELETE", path, body, **query)
+
+    def request(self, method: str, path: str, /, body: object = None, **query: object) -> Any:
+        headers, data = self.exchange(method, path, body, **query)
+        if not data:
+            return None
+        text = data.decode(errors="replace")
+        if "json" not in headers.get("content-type", ""):
+            return text
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+    def exchange(self, method: str, path: str, /, body: object = None, **query: object) -> tuple[dict[str, str], bytes]:
+        """Returns the answer's headers, with names in lower case, and its bytes."""
+        url = self._url(path, query)
+        sent = None if body is None else json.dumps(body).encode()
+        for _ in range(_MAX_REDIRECTS + 1):
+            status, headers, data = self._send(method, url, sent)
+            if status in (307, 308) and "location" in headers:
+                url = _redirected(url, headers["location"], status)
+            elif status >= 300:
+                raise AdminError(_reason(status, data), status)
+            else:
+                return headers, data
+        raise AdminError(f"{method} {path} was redirected more than {_MAX_REDIRECTS} times", status)
+
+    def _url(self, path: str, query: dict[str, object]) -> str:
+        path = "/" + path.removeprefix("/")
+        if not path.startswith(_ROOT_PATHS):
+            path = "/admin/v2" + path
+        url = self.admin_url + quote(path, safe="/%:?=&+@,", errors="surrogateescape")
+        given = {key: str(v).lower() if isinstance(v, bool) else v for key, v in query.items() if v is not None}
+        return url + ("&" if "?" in path else "?") + urlencode(given, errors="surrogateescape") if given else url
+
+    def _send(self, method: str, url: str, data: bytes | None) -> tuple[int, dict[str, str], bytes]:
+        parts = urlsplit(url)
+        # With only these handlers, every status comes back as an answer and no other scheme can be opened.
+        opener = urllib.request.OpenerDirector()
+        opener.add_handler(urllib.request.HTTPSHandler() if parts.scheme == "https" else urllib.request.HTTPHandler())
+        if not _is_loopback(parts.hostname or ""):
+            opener.add_handler(urllib.request.ProxyHandler())
+        request = urllib.request.Request(url, data, self._headers, method=method)
+        try:
+            with opener.open(request, timeout=self._timeout_s) as answer:
+                return answer.status, {name.lower(): value for name, value in answer.headers.items()}, answer.read()
+        except (OSError, HTTPException, UnicodeError) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            raise AdminError(self._no_answer(f"{parts.scheme}://{parts.netloc}", cause)) from None
+
+    def _no_answer(self, origin: str, cause: object) -> str:
+        if isinstance(cause, ConnectionRefusedError):
+            return f"nothing listens at {origin}. Start a broker there, or give the admin URL of one that runs."
+        if isinstance(cause, TimeoutError):
+            return f"{origin} gave no answer in {self._timeout_s:g} s"
+        if isinstance(cause, HTTPException | ConnectionError):
+            return f"{origin} gave no whole HTTP answer: the broker stopped, or this is not its web port"
+        return f"cannot reach {origin}: {getattr(cause, 'strerror', None) or cause}"
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.username is None
+    except ValueError:
+        usable = False
+    if not usable:
+        # The URL is left out of the message, as it may hold a password.
+        raise BadRequest("invalid admin URL: write it as http://host:port")
+    return url
+
+
+def _redirected(url: str, location: str, status: int) -> str:
+    try:
+        target = _checked(urljoin(url, location))
+    except (BadRequest, ValueError):
+        raise AdminError("the broker redirected to something that is not an HTTP URL", status) from None
+    if urlsplit(url).scheme == "https" and urlsplit(target).scheme != "https":
+        raise AdminError("the broker redirected from HTTPS to HTTP, which would expose the request", status)
+    return target
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def _reason(status: int, data: bytes) -> str:
+    text = data.decode(errors="replace")
+    try:
+        return str(json.loads(text)["reason"])
+    except (ValueError, TypeError, KeyError):
+        return f"HTTP {status} {' '.join(text.split())[:_MAX_REASON_CHARS]}".rstrip()

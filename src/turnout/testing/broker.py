@@ -1,0 +1,120 @@
+"""One broker in a process of its own, and the faults that can be dealt to it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final
+
+from turnout.client.admin import AdminClient
+from turnout.model.errors import TurnoutError
+from turnout.testing.process_group import ProcessGroup
+from turnout.testing.waiting import wait_until
+
+_READY: Final = re.compile(r"^Turnout is ready: (pulsar://\S+:(\d+)) (http://(\S+:(\d+)))\n", re.MULTILINE)
+_PATIENCE_S: Final = 90
+
+
+class BrokerFailed(TurnoutError):
+    """A broker did not start or stop as it was told to."""
+
+
+class Broker:
+    id: str
+    """`host:webPort`."""
+    service_url: str
+    admin_url: str
+    admin: AdminClient
+    _process: subprocess.Popen[bytes]
+
+    def __init__(self, group: ProcessGroup, folder: Path, settings: Mapping[str, object]) -> None:
+        self.settings = {"brokerServicePort": 0, "webServicePort": 0, **settings}
+        """A change takes effect at the next start."""
+        self.config_path = folder / "broker.conf"
+        self.log_path = folder / "broker.log"
+        self._stdout_path = folder / "stdout"
+        self._group = group
+        self._launched = False
+        self.paused = False
+        folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def running(self) -> bool:
+        """Whether its process exists, paused or not."""
+        return self._launched and self._process.poll() is None
+
+    def start(self) -> None:
+        """Returns when clients can connect. After the first time it keeps its ports."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self) -> None:
+        if self.running:
+            raise BrokerFailed(f"the broker with pid {self.pid} is already running")
+        self.config_path.touch(mode=0o600)
+        self.config_path.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()), "utf-8")
+        # These variables outrank the file, so they could point a throwaway broker at real stores.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PULSAR_PREFIX_")}
+        command = [sys.executable, "-m", "turnout", "broker", "--config", str(self.config_path)]
+        with self._stdout_path.open("wb") as stdout, self.log_path.open("ab") as log:
+            self._process = self._group.spawn(command, stdout=stdout, stderr=log, env=environment)
+        self._launched, self.paused = True, False
+
+    def wait_until_ready(self) -> None:
+        try:
+            ready = wait_until(self._ready_line, _PATIENCE_S)
+        except TimeoutError:
+            self.kill()
+            raise self._failure(f"was not ready in {_PATIENCE_S} s") from None
+        self.service_url, self.admin_url, self.id = ready[1], ready[3], ready[4]
+        self.settings |= {"brokerServicePort": int(ready[2]), "webServicePort": int(ready[5])}
+        self.admin = AdminClient(self.admin_url)
+
+    def kill(self) -> None:
+        """As `kill -9`."""
+        self._process.kill()
+        self._process.wait()
+
+    def stop(self) -> int:
+        """Sends SIGTERM, and returns the exit status."""
+        self.terminate()
+        return self.wait_for_exit()
+
+    def terminate(self) -> None:
+        self._process.terminate()
+        self.resume()
+
+    def wait_for_exit(self) -> int:
+        try:
+            return self._process.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise self._failure(f"did not exit in {_PATIENCE_S} s") from None
+
+    def pause(self) -> None:
+        """Freezes it, with its sockets open."""
+        self._process.send_signal(signal.SIGSTOP)
+        self.paused = True
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+        self.paused = False
+
+    def log(self) -> str:
+        """All that it has logged, over every start."""
+        return self.log_path.read_text("utf-8", errors="replace")
+
+    def _ready_line(self) -> re.Match[str] | None:
+        if not self.running:
+            raise self._failure(f"exited with status {self._process.returncode} before it was ready")
+        return _READY.search(self._stdout_path.read_text("utf-8", errors="replace"))
+
+    def _failure(self, what: str) -> BrokerFailed:
+        return BrokerFailed("\n".join([f"the broker {what}. Its log ends:", *self.log().splitlines()[-20:]]))
