@@ -38,11 +38,12 @@ class SqliteMetadataStore(MetadataStore):
         self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
         self._writes, self._reads = Lane("metadata-write", self._write), Lane("metadata-read", self._read)
         self._writes.before_replies = self._announce_own
-        self._watches: dict[str, list[Callable[[], None]]] = {}
+        self._watches: dict[str, dict[object, Callable[[], None]]] = {}
         self._seen_change = self._reader.last_change()
         self._own_changes: list[tuple[int, str]] = []
         self._rung = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._closing: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, path: Path, lease_s: float | None = None) -> Self:
@@ -81,13 +82,13 @@ class SqliteMetadataStore(MetadataStore):
         return versions
 
     def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
-        self._watches.setdefault(path, []).append(changed)
+        watchers = self._watches.setdefault(path, {})
 
         def cancel() -> None:
-            self._watches[path].remove(changed)
-            if not self._watches[path]:
+            if watchers.pop(cancel, None) and not watchers:
                 del self._watches[path]
 
+        watchers[cancel] = changed
         return cancel
 
     async def renew_lease(self) -> None:
@@ -108,6 +109,10 @@ class SqliteMetadataStore(MetadataStore):
         asyncio.get_running_loop().add_reader(lease.bell, self._hear_bell, lease)
 
     async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -172,8 +177,11 @@ class SqliteMetadataStore(MetadataStore):
         paths = list(self._watches) if missed_some else {path for n, path in changes if n > self._seen_change}
         self._seen_change = changes[-1][0]
         for path in paths:
-            for changed in list(self._watches.get(path, ())):
-                changed()
+            for changed in list(self._watches.get(path, {}).values()):
+                try:
+                    changed()
+                except Exception:  # One watcher's fault must not hold up the others, or the replies to commits.
+                    log.exception("a watcher of %s failed", path)
 
     def _hear_bell(self, lease: LeaseFiles) -> None:
         lease.silence_bell()

@@ -179,4 +179,4 @@ class Tables:
         self._note(path, parent)
 
     def _note(self, *paths: str) -> None:
-        self._db.executemany("INSERT INTO changes (path) VALUES (?)", [(path,) for path in paths])
+        self._db.executemany("INSERT INTO changes (path) VALUES (?)", [(path or "/",) for path in paths])

@@ -15,6 +15,10 @@ from turnout.model.errors import MetadataError
 ABSENT: Final = -1
 """The version of a record that does not exist. Expecting it makes a write a create-if-absent."""
 
+_PUT_ATTEMPTS: Final = 10
+_SETTLE_POLL_S: Final = 0.05
+_SETTLE_POLLS: Final = 1200
+
 
 class Record(NamedTuple):
     value: bytes
@@ -100,27 +104,32 @@ class MetadataStore(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Gives up the lease at once."""
+        """Gives up the lease at once. Safe to repeat."""
 
     async def put(self, path: str, value: bytes, expect: int | None = None, also: Sequence[Operation] = ()) -> int:
         """Writes a record, along with other operations. If the reply to a CAS is lost, finds out what happened."""
-        while True:
+        for _ in range(_PUT_ATTEMPTS):
             try:
                 return (await self.commit(Put(path, value, expect), *also))[0]
             except OutcomeUnknown:
                 if expect is None:
                     raise
-                if await self._settled(path) == Record(value, expect + 1):
+                found = await self._settled(path)
+                if found == Record(value, expect + 1):
                     return expect + 1
+                if found.version not in (expect, expect + 1):
+                    raise  # Later writes have covered the evidence, and a conflict would claim that ours failed.
+        raise OutcomeUnknown(f"the metadata store keeps failing in the middle of a write to {path}")
 
     async def _settled(self, path: str) -> Record:
-        while True:
-            await asyncio.sleep(0.05)
+        for _ in range(_SETTLE_POLLS):
+            await asyncio.sleep(_SETTLE_POLL_S)
             try:
                 return await self.get(path)
             except MetadataError:
                 if self.lease_lost.is_set():
                     raise OutcomeUnknown(f"the lease expired during a write to {path}") from None
+        raise OutcomeUnknown(f"the metadata store went out of reach during a write to {path}")
 
     async def update(self, path: str, change: Callable[[Record], bytes | None]) -> Record:
         """Reads, changes and writes back until no one else comes in between. None from `change` writes nothing."""

@@ -53,6 +53,7 @@ class FileStorage(LedgerStorage):
         self._writers: dict[int, _Writer] = {}
         self._sealed: dict[int, Listing] = {}
         self._upkeep: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, folder: Path, may_create: bool) -> Self:
@@ -123,6 +124,8 @@ class FileStorage(LedgerStorage):
         path = self._file_of(ledger_id)
         with _reported(self._folder):
             writer = self._writers.get(ledger_id)
+            if writer and first >= writer.ledger.extent.entries:
+                writer = None  # A recovery may have kept entries that were never confirmed here.
             token, extent = (writer.ledger.token, writer.ledger.extent) if writer else await self._find(ledger_id)
             if not 0 <= first <= last or first >= extent.entries:
                 raise StorageError(f"ledger {ledger_id} in {self._folder} has no entry {first}")
@@ -145,6 +148,10 @@ class FileStorage(LedgerStorage):
             await self._catalog.remove(ledger_id)
 
     async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
         if self._upkeep:
             self._upkeep.cancel()
             await asyncio.gather(self._upkeep, return_exceptions=True)

@@ -1,0 +1,38 @@
+"""The storage clusters that the contract suite runs against.
+
+A backend is one cluster, which tests may share as long as they run one at a time. It has:
+
+- `quorum`: one that the cluster can serve.
+- `await open()`: a new client.
+- `await close()`: closes every client, including those that a test has closed already.
+"""
+
+import pytest
+
+from tests.storage.files_backend import FilesBackend
+
+
+@pytest.fixture
+def files_backend(tmp_path):
+    return FilesBackend(tmp_path)
+
+
+@pytest.fixture(params=["files"])
+def unopened_backend(request):
+    return request.getfixturevalue(f"{request.param}_backend")
+
+
+@pytest.fixture
+async def backend(unopened_backend):
+    yield unopened_backend
+    await unopened_backend.close()
+
+
+@pytest.fixture
+async def storage(backend):
+    return await backend.open()
+
+
+@pytest.fixture
+async def other(backend):
+    return await backend.open()
