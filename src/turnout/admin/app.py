@@ -1,0 +1,137 @@
+"""The HTTP server: it finds a request's route, checks the caller, and turns the outcome into an answer."""
+
+import logging
+import socket
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from turnout.admin.routing import Call, Raw, Route, Status
+from turnout.admin.table import ROUTES
+from turnout.auth.access import admit
+from turnout.broker.gate import Broker, NotOwner
+from turnout.client.peers import PeerRefused
+from turnout.model.errors import Forbidden, NotAllowed, NotFound, PreconditionFailed, TurnoutError
+from turnout.moves.mover import Mover
+from turnout.protocol.names import InvalidName
+
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES: Final = 16 * 2**20
+_CLOSE_S: Final = 2.0
+
+
+class TooLarge(TurnoutError):
+    status = 413
+
+
+class Router:
+    """Matches whole segments before decoding them, so that an encoded slash stays inside its name."""
+
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self._by_length: dict[int, list[tuple[list[str], Route]]] = {}
+        for route in routes:
+            pattern = route.path.split("/")
+            self._by_length.setdefault(len(pattern), []).append((pattern, route))
+        for candidates in self._by_length.values():  # A fixed word outranks a name.
+            candidates.sort(key=lambda candidate: [part.startswith("{") for part in candidate[0]])
+
+    def find(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
+        parts, other_methods = path.removesuffix("/").split("/"), set()
+        for pattern, route in self._by_length.get(len(parts), ()):
+            pairs = list(zip(pattern, parts, strict=True))
+            if all(wanted == part or wanted.startswith("{") for wanted, part in pairs):
+                if route.method == method:
+                    return route, {wanted[1:-1]: part for wanted, part in pairs if wanted.startswith("{")}
+                other_methods.add(route.method)
+        if other_methods:
+            raise NotAllowed(f"{path[:200]} takes {', '.join(sorted(other_methods))}, not {method}")
+        raise NotFound(f"Turnout has no route {path[:200]}")
+
+
+class _OneLine(logging.Filter):
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+            record.msg, record.args, record.exc_info = (
+                "refused a malformed HTTP request (%s)",
+                (type(error).__name__,),
+                None,
+            )
+        return True
+
+
+log.addFilter(_OneLine())
+
+
+class AdminServer:
+    def __init__(self, broker: Broker, mover: Mover) -> None:
+        self._broker = broker
+        self._mover = mover
+        self._router = Router(ROUTES)
+        self._runner = web.ServerRunner(
+            web.Server(self._answer, access_log=None, logger=log), shutdown_timeout=_CLOSE_S
+        )
+
+    async def start(self, bound: socket.socket) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, bound, backlog=1024).start()
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        try:
+            return _response(await self._handle(request))
+        except NotOwner as error:
+            return _refusal(307, error, {"Location": error.owner.web_url + request.rel_url.raw_path_qs})
+        except PeerRefused as error:
+            return _refusal(error.http_status, error)
+        except TurnoutError as error:
+            return _refusal(error.status, error)
+        except InvalidName as error:
+            return _refusal(PreconditionFailed.status, error)
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+            return _refusal(400, "the request's body is malformed or cut short")
+        except Exception:
+            log.exception("%s %r failed", request.method, request.rel_url.raw_path)
+            return _refusal(500, "the broker failed; its log says why")
+
+    async def _handle(self, request: web.BaseRequest) -> object:
+        route, segments = self._router.find(request.method, request.rel_url.raw_path)
+        # A browser lets any page post to a server on loopback, and says so only in this header.
+        if (origin := request.headers.get("Origin")) and origin.partition("://")[2] != request.host:
+            raise Forbidden("requests from other sites' pages are refused")
+        admit(route.access, request.headers.get("Authorization", ""), self._broker.cluster.stores.broker_secret)
+        data = await _read(request)
+        return await route.handler(
+            Call(self._broker, self._mover, route, segments, request.query, request.headers, data)
+        )
+
+
+async def _read(request: web.BaseRequest) -> bytes:
+    if request.headers.get("Expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    data = bytearray()
+    async for part in request.content.iter_any():
+        data += part
+        if len(data) > MAX_BODY_BYTES:
+            raise TooLarge(f"a request's body may have at most {MAX_BODY_BYTES} bytes")
+    return bytes(data)
+
+
+def _response(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:
+    if isinstance(answer, Status):
+        return web.Response(status=answer.code) if answer.json is None else _response(answer.json, answer.code)
+    if answer is None:
+        return web.Response(status=204)
+    raw = answer if isinstance(answer, Raw) else Raw(msgspec.json.encode(answer), "application/json", headers)
+    fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff"}
+    return web.Response(status=status, body=raw.body, headers={**fixed, **(raw.headers or {})})
+
+
+def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> web.Response:
+    return _response({"reason": str(reason).encode(errors="replace").decode()}, status, headers)

@@ -1,0 +1,54 @@
+"""The brokers of this cluster."""
+
+from turnout import __version__
+from turnout.admin.routing import ADMIN, Call, Raw, Routes
+from turnout.auth.access import Access
+from turnout.cluster.membership import BrokerInfo
+from turnout.model.errors import NotFound, Unavailable
+
+routes = Routes(f"{ADMIN}/brokers")
+
+
+@routes.add("GET", "", Access.SUPERUSER)
+@routes.add("GET", "/{cluster}", Access.SUPERUSER)
+async def list_brokers(call: Call) -> object:
+    _check_cluster(call)
+    return [broker.ref.id for broker in await call.broker.membership.live()]
+
+
+@routes.add("GET", "/leaderBroker", Access.SUPERUSER)
+async def leader(call: Call) -> object:
+    if not (found := await call.broker.membership.leader()):
+        raise NotFound("the cluster has no leader just now")
+    return {"serviceUrl": found.web_url, "brokerId": found.ref.id}
+
+
+@routes.add("GET", "/{cluster}/{broker}/ownedNamespaces", Access.SUPERUSER)
+async def owned_bundles(call: Call) -> object:
+    _check_cluster(call)
+    bundles = await call.broker.ownership.owned_by((await _named_broker(call)).ref)
+    return {str(each): {"broker_assignment": "shared", "is_controlled": False, "is_active": True} for each in bundles}
+
+
+@routes.add("GET", "/version", Access.ANYONE)
+async def version(call: Call) -> object:
+    return Raw(__version__.encode())
+
+
+@routes.add("GET", "/ready", Access.ANYONE)
+async def ready(call: Call) -> object:
+    if call.broker.refusal:
+        raise Unavailable(call.broker.refusal)
+    return Raw(b"ok")
+
+
+async def _named_broker(call: Call) -> BrokerInfo:
+    for broker in await call.broker.membership.live():
+        if broker.ref.id == call["broker"]:
+            return broker
+    raise NotFound(f"there is no live broker {call['broker']!r}")
+
+
+def _check_cluster(call: Call) -> None:
+    if "cluster" in call.segments and call["cluster"] != (own := call.cluster.settings.cluster_name):
+        raise NotFound(f"this broker belongs to cluster {own!r}. Ask a broker of {call['cluster']!r}")

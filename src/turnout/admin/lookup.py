@@ -1,0 +1,34 @@
+"""Lookup over HTTP, and the calls that brokers make to each other."""
+
+from turnout.admin.routing import Call, Raw, Routes
+from turnout.auth.access import Access
+from turnout.model.errors import NotAllowed
+from turnout.moves import owner_calls
+
+routes = Routes("")
+_TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
+
+
+@routes.add("GET", _TOPIC, Access.CLIENT)
+async def lookup(call: Call) -> object:
+    if listener := call.query.get("listenerName"):
+        raise NotAllowed(f"this broker has no advertised listener named {listener!r}")
+    owner = await call.broker.lookup(call.topic)
+    return {
+        "brokerUrl": owner.service_url,
+        "nativeUrl": owner.service_url,
+        "httpUrl": owner.web_url,
+        "brokerUrlTls": "",
+        "brokerUrlSsl": "",
+    }
+
+
+@routes.add("GET", f"{_TOPIC}/bundle", Access.CLIENT)
+async def bundle_range(call: Call) -> object:
+    boundaries = await call.broker.ownership.boundaries(call.namespace)
+    return Raw(boundaries.bundle_of(call.topic).span.encode())
+
+
+@routes.add("POST", f"{owner_calls.ROUTE}/{{name}}", Access.BROKER)
+async def owner_call(call: Call) -> object:
+    return Raw(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")

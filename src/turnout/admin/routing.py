@@ -1,0 +1,116 @@
+"""What a route is, and what its handler is given."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Final, NamedTuple, TypeVar
+from urllib.parse import unquote, unquote_plus
+
+import msgspec
+
+from turnout.auth.access import Access
+from turnout.broker.gate import Broker
+from turnout.cluster.context import Cluster
+from turnout.model.errors import BadRequest
+from turnout.moves.mover import Mover
+from turnout.protocol.names import InvalidName, NamespaceName, TopicName
+
+T = TypeVar("T")
+ADMIN: Final = "/admin/v2"
+_INTEGER: Final = re.compile(r"-?[0-9]{1,19}")
+
+
+class Raw(NamedTuple):
+    """An answer that is not JSON."""
+
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+    headers: Mapping[str, str] | None = None
+
+
+class Status(NamedTuple):
+    """An answer whose status is not its route's usual one."""
+
+    code: int
+    json: object = None
+
+
+@dataclass(frozen=True)
+class Call:
+    broker: Broker
+    mover: Mover
+    route: "Route"
+    segments: Mapping[str, str]
+    """The variable parts of the path, still encoded."""
+    query: Mapping[str, str]
+    headers: Mapping[str, str]
+    data: bytes
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.broker.cluster
+
+    def __getitem__(self, name: str) -> str:
+        """As in Pulsar, the names of topics and subscriptions are form-encoded, so that `+` is a space."""
+        try:
+            return (unquote_plus if name in ("topic", "subscription") else unquote)(
+                self.segments[name], errors="strict"
+            )
+        except UnicodeError:
+            raise InvalidName(f"invalid {name} name: it is not UTF-8") from None
+
+    @property
+    def namespace(self) -> NamespaceName:
+        return NamespaceName(self["tenant"], self["namespace"])
+
+    @property
+    def topic(self) -> TopicName:
+        return TopicName(self.namespace, self["topic"])
+
+    def number(self, name: str, low: int = 0) -> int:
+        """From the path, or else from the query."""
+        text = self[name] if name in self.segments else self.query.get(name, "")
+        if not _INTEGER.fullmatch(text) or not low <= int(text) < 2**63:
+            raise BadRequest(f"{name} must be a whole number of at least {low}, not {text[:40]!r}")
+        return int(text)
+
+    def flag(self, name: str) -> bool:
+        text = self.query.get(name, "false").lower()
+        if text not in ("true", "false"):
+            raise BadRequest(f"{name} must be true or false, not {text[:40]!r}")
+        return text == "true"
+
+    def body(self, kind: type[T], if_empty: bytes = b"") -> T:
+        if not (data := self.data.strip() or if_empty):
+            raise BadRequest("the request needs a JSON body")
+        try:
+            return msgspec.json.decode(if_empty if data == b"null" and if_empty else data, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise BadRequest(f"invalid request body: {error}") from None
+
+
+Handler = Callable[[Call], Awaitable[object]]
+"""Returns JSON, `Raw`, `Status`, or None for no content."""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    access: Access
+    handler: Handler
+
+
+class Routes(list[Route]):
+    """A group's routes, collected by decorator. No route can be added without saying who may call it."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self._prefix = prefix
+
+    def add(self, method: str, path: str, access: Access) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.append(Route(method, self._prefix + path, access, handler))
+            return handler
+
+        return register

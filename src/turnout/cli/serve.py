@@ -1,0 +1,63 @@
+"""`turnout standalone` and `turnout broker`."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+
+import click
+
+from turnout.model.errors import BadSettings
+from turnout.model.locations import local_url
+from turnout.model.settings import Settings
+from turnout.model.settings_file import load_settings
+from turnout.server.process import configure_logging, serve
+
+log = logging.getLogger(__name__)
+
+_PORT = click.IntRange(0, 65535)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), default="data", show_default=True)
+@click.option("--port", type=_PORT, help="The binary protocol's port; 0 picks a free one.  [default: 6650]")
+@click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
+@click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
+def standalone(data_dir: Path, port: int | None, web_port: int | None, config: Path | None) -> None:
+    """Run the cluster `standalone` on embedded stores."""
+    defaults = Settings(
+        cluster_name="standalone",
+        metadata_url=local_url(data_dir / "metadata.db", "sqlite"),
+        storage_uri=local_url(data_dir / "ledgers", "file"),
+    )
+    settings = _read(defaults, config)
+    settings = dataclasses.replace(
+        settings,
+        port=settings.port if port is None else port,
+        web_port=settings.web_port if web_port is None else web_port,
+    )
+    serve(settings, update_urls=True)
+
+
+@click.command()
+@click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form.")
+def broker(config: Path) -> None:
+    """Run one broker of a cluster."""
+    settings = _read(Settings(), config)
+    for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
+        if not value:
+            raise BadSettings(f"{config} does not set {key}")
+    serve(settings)
+
+
+def _read(defaults: Settings, config: Path | None) -> Settings:
+    configure_logging()
+    try:
+        data = config.read_bytes() if config else b""
+    except OSError as error:
+        raise BadSettings(f"cannot read {config}: {error.strerror}") from None
+    settings, without_effect = load_settings(defaults, data, str(config), os.environ)
+    if without_effect:
+        log.warning("these settings have no effect in Turnout: %s", ", ".join(without_effect))
+    return settings

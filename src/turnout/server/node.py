@@ -1,0 +1,96 @@
+"""One broker process, wired together: its start, its life under a lease, and its end."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from typing import Final
+
+from turnout.admin.app import AdminServer
+from turnout.broker import housekeeping
+from turnout.broker.gate import Broker
+from turnout.cluster.context import Cluster
+from turnout.cluster.membership import Membership
+from turnout.cluster.stores import Stores
+from turnout.metadata.store import MetadataStore
+from turnout.model.errors import TurnoutError
+from turnout.model.settings import Settings
+from turnout.model.tasks import Tasks, backoff
+from turnout.moves.mover import Mover
+from turnout.server.sockets import Sockets
+from turnout.wire.listener import Listener
+
+log = logging.getLogger(__name__)
+
+_GOODBYE_S: Final = 1.0
+"""How long a client has to close its end, once the broker has closed its own."""
+
+
+class Node:
+    def __init__(self, cluster: Cluster, sockets: Sockets) -> None:
+        self._cluster = cluster
+        self._sockets = sockets
+        self._membership = Membership(cluster.store, sockets.broker_id, sockets.service_url, sockets.web_url)
+        self._broker = Broker(cluster, self._membership)
+        self._mover = Mover(self._broker)
+        self._listener = Listener(self._broker)
+        self._admin = AdminServer(self._broker, self._mover)
+        self._chores = Tasks()
+        self._term = Tasks()
+        """What may run only under the present lease."""
+
+    @classmethod
+    async def start(cls, settings: Settings, sockets: Sockets, exits: AsyncExitStack, *, update_urls: bool) -> None:
+        """Returns when clients can connect. Closing `exits` stops the broker."""
+        cluster = Cluster(await Stores.open(settings), settings)
+        exits.push_async_callback(cluster.close)
+        await cluster.storage.bootstrap(settings)
+        await cluster.directory.bootstrap(sockets.service_url, sockets.web_url, update_urls=update_urls)
+        node = cls(cluster, sockets)
+        exits.push_async_callback(node._stop)
+        await node._start()
+
+    async def _start(self) -> None:
+        await self._join()
+        await self._admin.start(self._sockets.web)
+        await self._listener.start(self._sockets.wire)
+        self._chores.spawn(self._listener.keep_alive())
+        self._chores.spawn(housekeeping.tidy_topics(self._broker))
+        self._chores.spawn(housekeeping.expire_messages(self._broker))
+        for store in self._cluster.stores.distinct:
+            self._chores.spawn(self._keep_lease(store))
+
+    async def _stop(self) -> None:
+        await self._chores.stop()
+        await self._term.stop()
+        await self._broker.close()
+        await self._listener.close(_GOODBYE_S)
+        await self._admin.close()
+        await self._mover.close()
+
+    async def _join(self) -> None:
+        await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
+        self._broker.refusal = None
+        self._term.spawn(self._mover.follow())
+        self._term.spawn(self._membership.lead(self._lead))
+
+    async def _lead(self) -> None:
+        await asyncio.gather(self._cluster.deletions.run(), self._mover.lead())
+
+    async def _keep_lease(self, store: MetadataStore) -> None:
+        holds_topics = store is self._cluster.store
+        while True:
+            await store.lease_lost.wait()
+            log.warning("the lease on the metadata store has expired; taking a new one")
+            if holds_topics:
+                self._broker.abandon_all("the broker has lost its lease, and its topics are being unloaded")
+                await self._term.stop()
+            for delay_s in backoff(0.05, 5):
+                try:
+                    if store.lease_lost.is_set():
+                        await store.renew_lease()
+                    if holds_topics:
+                        await self._join()
+                    break
+                except TurnoutError as error:
+                    log.warning("cannot rejoin the cluster yet: %s", error)
+                    await asyncio.sleep(delay_s)
