@@ -16,9 +16,9 @@ from turnout.cluster.new_ledgers import NewLedger
 from turnout.log.cache import EntryCache, Run
 from turnout.log.index import Ledger
 from turnout.log.ledger_list import LedgerList
-from turnout.log.owned_record import Authority
+from turnout.log.owned_record import Authority, Revoked
 from turnout.metadata.store import VersionConflict
-from turnout.model.errors import MetadataError, StorageError, TurnoutError
+from turnout.model.errors import MetadataError, StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff
 from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import LedgerWriter, NoSuchLedger
@@ -55,7 +55,7 @@ class Appender:
         self._holding = True
         self._quiet = asyncio.Event()
         self._quiet.set()
-        self._flush_is_over = asyncio.Event()
+        self._flushes: set[asyncio.Event] = set()
         self._rolling = asyncio.Lock()
         self._background_roll: asyncio.Task[None] | None = None
         self._closed = False
@@ -100,9 +100,12 @@ class Appender:
         """Waits until all that was appended is stored, unless storage is failing."""
         self._authority.check()
         if (self._in_flight or self._held) and not self.failure:
-            self._flush_is_over.clear()
-            self.append([], lambda *_: self._flush_is_over.set())
-            await self._flush_is_over.wait()
+            self._flushes.add(over := asyncio.Event())
+            self.append([], lambda *_: over.set())
+            try:
+                await over.wait()
+            finally:
+                self._flushes.remove(over)
 
     async def close(self) -> None:
         await self.flush()
@@ -116,7 +119,7 @@ class Appender:
     def abandon(self) -> None:
         self._closed = self._holding = True
         self._held.clear()
-        self._flush_is_over.set()
+        self._end_flushes()
         if self._writer:
             self._writer.abandon()
 
@@ -143,16 +146,20 @@ class Appender:
             ledger.size_bytes += size
             if not self._closed:
                 self._cache.add(run, size)
-            if self.failure:
-                log.info("%s is being written again", self._topic)
-                self.failure, self._retry_delays = None, backoff(0.001)
+        if self.failure and (entries or not self.pending_entries):
+            log.info("%s is being written again", self._topic)
+            self.failure, self._retry_delays = None, backoff(0.001)
         stored(run, size)
         if entries:
             self.on_appended()
             self.roll_if_due()
 
+    def _end_flushes(self) -> None:
+        for over in self._flushes:
+            over.set()
+
     def _note_failure(self, error: TurnoutError) -> None:
-        self._flush_is_over.set()
+        self._end_flushes()
         if not self.failure:
             log.error("sends to %s are waiting: %s", self._topic, error)
         self.failure = error if isinstance(error, StorageError) else StorageError(str(error))
@@ -200,8 +207,11 @@ class Appender:
                         return
                     except VersionConflict:  # A switch began after the ledger was created.
                         await new.discard()
-                    except MetadataError:
+                    except (MetadataError, Revoked):
                         await new.discard()
+                        raise
+                    except Unavailable:
+                        new.writer.abandon()
                         raise
             finally:
                 self._release_held()

@@ -18,7 +18,7 @@ from turnout.log import cursor_format
 from turnout.log.acks import Acks
 from turnout.log.appender import labels
 from turnout.log.index import LedgerIndex
-from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.log.owned_record import Authority, OwnedRecord, Revoked
 from turnout.metadata.store import ABSENT, Delete, Operation, VersionConflict
 from turnout.model import protos
 from turnout.model.addresses import RESERVED_PREFIX, Copies, erase_stamp, user_properties
@@ -193,6 +193,10 @@ class DurableCursor(Cursor):
         await self._tasks.join()
         self._use(None)
 
+    def release_ledger(self) -> None:
+        """Lets go of the cursor's ledger without sealing it. A later save would start another."""
+        self._use(None)
+
     def deletion(self) -> list[Operation]:
         return [Delete(self._record.path, self._record.version), *doom(self.copies.all if self.copies else ())]
 
@@ -283,8 +287,11 @@ class DurableCursor(Cursor):
                 return
             except VersionConflict:  # A switch began after the ledger was created.
                 await new.discard()
-            except MetadataError:
+            except (MetadataError, Revoked):
                 await new.discard()
+                raise
+            except Unavailable:
+                new.writer.abandon()
                 raise
 
     async def _save_record(self, content: CursorRecord, snapshot: CursorSnapshot, new: NewLedger | None) -> None:

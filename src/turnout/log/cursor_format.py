@@ -1,7 +1,10 @@
 """A cursor's acks as they are stored: by position, in Pulsar's two encodings. No I/O."""
 
+import re
 from itertools import islice
 from typing import Final
+
+from pyroaring import BitMap64
 
 from turnout.log.acks import Acks
 from turnout.log.index import LedgerIndex
@@ -42,9 +45,8 @@ def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[Ac
     for bitmap in state.bits if isinstance(state, CursorSnapshot) and not state.ranges else ():
         if ledger := index.by_id.get(bitmap.ledger):
             digits = f"{bits.from_words(bitmap.words):b}"[::-1][: ledger.entries]
-            for offset, digit in enumerate(digits, ledger.base):
-                if digit == "1":
-                    acks.add(offset)
+            for ones in re.finditer("1+", digits):
+                acks.add_range(ledger.base + ones.start(), ledger.base + ones.end())
     for batch in state.batches:
         if (found := index.offset(batch.position.ledger, batch.position.entry)) is not None:
             acks.add_part(found, bits.from_words(batch.words))
@@ -66,9 +68,13 @@ def write_into(record: CursorRecord, snapshot: CursorSnapshot) -> None:
 
 
 def _bitmap(acks: Acks, start: int, stop: int) -> int:
-    digits = bytearray(b"0") * (stop - start)
-    for offset in acks.above.iter_equal_or_larger(start):
-        if offset >= stop:
-            break
-        digits[offset - start] = 49
-    return int(digits[::-1], 2)
+    """Visits the acks or the holes, whichever are fewer: a few stuck messages can have millions of acks above."""
+    first, stop = max(start, acks.floor), min(stop, acks.above.max() + 1)
+    span = BitMap64()
+    span.add_range(first, stop)
+    acked, holes = span & acks.above, span - acks.above
+    flipped = bytearray((stop - start + 7) // 8)
+    for offset in min(acked, holes, key=len):
+        flipped[(offset - start) >> 3] |= 1 << ((offset - start) & 7)
+    all_acked = (1 << (stop - start)) - (1 << (first - start))
+    return int.from_bytes(flipped, "little") ^ (0 if len(acked) <= len(holes) else all_acked)

@@ -6,6 +6,10 @@ from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeU
 from turnout.model.errors import MetadataError, Unavailable
 
 
+class Revoked(Unavailable):
+    """The authority was gone beforehand, so nothing was attempted."""
+
+
 class Authority:
     """One load of one topic. Once it is revoked, that load writes nothing more to metadata."""
 
@@ -15,7 +19,7 @@ class Authority:
 
     def check(self) -> None:
         if self.revoked:
-            raise Unavailable(self.revoked)
+            raise Revoked(self.revoked)
 
     def lose(self, reason: str) -> Unavailable:
         if not self.revoked:
@@ -32,8 +36,8 @@ class OwnedRecord:
         self.version = version
 
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
-        """`Unavailable` means that the authority is gone and the outcome unknown; `MetadataError`, that
-        nothing was written. The caller keeps saves apart, and does not cancel them."""
+        """After `Revoked` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
+        authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
         self._authority.check()
         try:
             self.version = await self._store.put(self.path, value, self.version, also)

@@ -46,10 +46,13 @@ class TopicLog:
         """Fences any former writer, and continues on a new ledger."""
         log = cls(cluster, topic, await LedgerList.load(cluster, topic, authority), budget, authority)
         await log.appender.roll()
-        names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-        for cursor in await for_each(
-            names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority)
-        ):
+        try:
+            names = map(decode_segment, await cluster.store.children(paths.log(topic)))
+            cursors = await for_each(names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority))
+        except BaseException:
+            log.abandon(f"{topic} could not be loaded")
+            raise
+        for cursor in cursors:
             log._adopt(cursor)
         log.appender.on_rolled = log.trim_soon
         return log
@@ -176,6 +179,8 @@ class TopicLog:
         self.authority.revoked = self.authority.revoked or reason
         self.retention = None
         self.appender.abandon()
+        for cursor in self.durable_cursors:
+            cursor.release_ledger()
         self.cache.drop_below(self.index.end)
 
     async def delete(self) -> None:
@@ -204,9 +209,9 @@ class TopicLog:
                         return
                     await self._ledgers.drop_first(count)
                 # A cursor may have been created or rewound while the CAS was under way.
+                self.on_trimmed()
                 for cursor in self.cursors.values():
                     cursor.acks.add_range(0, self.index.start)
                 self.cache.drop_below(self.index.start)
-                self.on_trimmed()
         finally:
             self._trimming = None

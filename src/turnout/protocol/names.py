@@ -76,6 +76,8 @@ class TopicName:
     def __post_init__(self) -> None:
         if "/" in check_free_name("topic", self.local):
             raise InvalidName(f"invalid topic name {self.local[:80]!r}: it holds a slash")
+        if partition := _PARTITION.fullmatch(self.local):
+            check_free_name("topic", partition[1])
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -7,6 +7,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 from typing import Final
+from weakref import WeakValueDictionary
 
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
@@ -41,6 +42,7 @@ class SchemaRegistry:
         self._store = cluster.store
         self._cache: dict[tuple[str, bytes], Version] = {}
         self._cached_bytes = 0
+        self._adding: WeakValueDictionary[TopicName, asyncio.Lock] = WeakValueDictionary()
 
     async def versions(self, topic: TopicName) -> list[Version]:
         """Those since the last deletion, oldest first."""
@@ -58,16 +60,18 @@ class SchemaRegistry:
     async def add(self, topic: TopicName, schema: Schema, strategy: Strategy, may_evolve: bool = True) -> int:
         """Returns the version that equals the schema, adding one if there is none."""
         await asyncio.to_thread(schema.validate)
-        while True:
-            listed, record_version, versions = await self._current(topic)
-            for version in versions:
-                if version.schema.is_same(schema):
-                    return version.number
-            if not may_evolve:
-                raise IncompatibleSchema(f"{topic.base} lacks this schema, and its namespace lets no client add one")
-            await asyncio.to_thread(check_evolution, schema, [version.schema for version in versions], strategy)
-            if (number := await self._append(topic, listed, record_version, schema)) is not None:
-                return number
+        # A producer opens all of a topic's partitions at once, and each would write a ledger only to lose the CAS.
+        async with self._adding.setdefault(topic.base, asyncio.Lock()):
+            while True:
+                listed, record_version, versions = await self._current(topic)
+                for version in versions:
+                    if version.schema.is_same(schema):
+                        return version.number
+                if not may_evolve:
+                    raise IncompatibleSchema(f"{topic.base} lacks this schema, and its namespace lets no client add it")
+                await asyncio.to_thread(check_evolution, schema, [version.schema for version in versions], strategy)
+                if (number := await self._append(topic, listed, record_version, schema)) is not None:
+                    return number
 
     async def admit_producer(self, topic: TopicName, schema: Schema | None, policies: Policies) -> int | None:
         if schema:
@@ -77,6 +81,7 @@ class SchemaRegistry:
         return None
 
     async def admit_consumer(self, topic: TopicName, schema: Schema, policies: Policies, topic_is_idle: bool) -> None:
+        await asyncio.to_thread(schema.validate)
         versions = [version.schema for version in await self.versions(topic)]
         if not versions and topic_is_idle:
             await self.admit_producer(topic, schema, policies)

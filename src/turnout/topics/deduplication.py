@@ -3,8 +3,8 @@
 The marks are saved with the cursor `pulsar.dedup`. Whatever the log holds after that cursor is read again on load.
 """
 
-from collections.abc import Container
-from typing import Final, Self
+from collections.abc import Container, Iterator, Mapping
+from typing import Final, NamedTuple, Self
 
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
@@ -15,9 +15,46 @@ CURSOR: Final = "pulsar.dedup"
 _SNAPSHOT_ENTRIES: Final = 1000
 
 
-def _completes_message(header: EntryHeader) -> bool:
-    """A message's chunks share one sequence id, which counts as stored only with the last."""
-    return header.chunk_id + 1 >= header.chunk_count
+class _Mark(NamedTuple):
+    """How far one producer has got."""
+
+    sequence_id: int = -1
+    """Of its last whole message. A message's chunks share one, which counts only with the last of them."""
+    begun: str = ""
+    """Names a message of which only some chunks have come."""
+    chunk_id: int = -1
+
+    def after(self, header: EntryHeader) -> "_Mark | None":
+        """None for a duplicate. A batch with any new message in it is not one, so that none is lost."""
+        highest = max(header.sequence_id, header.highest_sequence_id)
+        if highest <= self.sequence_id:
+            return None
+        if header.chunk_id + 1 >= header.chunk_count:
+            return _Mark(highest)
+        # A producer that restarts may give the id to another message. Only a resend has the same time as well.
+        message = f"{highest}@{header.publish_time_ms}"
+        if message == self.begun and header.chunk_id <= self.chunk_id:
+            return None
+        return _Mark(self.sequence_id, message, header.chunk_id)
+
+
+_UNSEEN: Final = _Mark()
+
+
+def _to_numbers(marks: Mapping[str, _Mark]) -> Iterator[tuple[str, int]]:
+    """Pulsar's form. A begun message goes under a key that no producer can have as its name."""
+    for producer, mark in marks.items():
+        yield producer, mark.sequence_id
+        if mark.begun:
+            yield f"{producer}\n{mark.begun}", mark.chunk_id
+
+
+def _from_numbers(numbers: Mapping[str, int]) -> dict[str, _Mark]:
+    marks: dict[str, _Mark] = {}
+    for key, number in numbers.items():
+        producer, _, begun = key.partition("\n")
+        marks[producer] = _Mark(numbers.get(producer, -1), begun, number) if begun else _Mark(number)
+    return marks
 
 
 class Deduplication:
@@ -26,10 +63,10 @@ class Deduplication:
         self._log = log
         self._connected = connected
         self._capacity = capacity
-        self._stored = dict(cursor.numbers)
-        """In the order of last use."""
-        self._accepted = dict(cursor.numbers)
-        """Stored or on the way. An accepted send never fails alone, so this needs no rolling back."""
+        self._stored = _from_numbers(cursor.numbers)
+        """In the order of last use. Only these are saved, so a snapshot is never ahead of the log."""
+        self._unstored: dict[str, _Mark] = {}
+        """Accepted and on the way. An accepted send never fails alone, so this needs no rolling back."""
 
     @classmethod
     async def load(cls, log: TopicLog, connected: Container[str], capacity: int) -> Self:
@@ -40,26 +77,32 @@ class Deduplication:
             run = await log.read(offset)
             for entry in run.entries[offset - run.start :]:
                 header = header_of(entry)
-                loaded._note(header.producer_name, header)
+                if isinstance(header.producer_name, str):  # Protobuf hands over bytes when a string is not UTF-8.
+                    loaded._note(header.producer_name, header)
             offset = run.end
         return loaded
 
     def last_sequence_id(self, producer: str) -> int:
-        return self._accepted.get(producer, -1)
+        """Of what is stored. An application resumes after this, so it must hold even if the broker dies now."""
+        return self._stored.get(producer, _UNSEEN).sequence_id
+
+    def is_storing(self, producer: str) -> bool:
+        return producer in self._unstored
 
     def accept(self, producer: str, header: EntryHeader) -> bool:
-        """False for a duplicate. A batch with any new message in it is accepted, so that none is lost."""
-        highest = max(header.sequence_id, header.highest_sequence_id)
-        if highest <= self._accepted.get(producer, -1):
-            return False
-        if _completes_message(header):
-            self._accepted[producer] = highest
-        return True
+        """False for a duplicate."""
+        if mark := (self._unstored.get(producer) or self._stored.get(producer, _UNSEEN)).after(header):
+            self._unstored[producer] = mark
+        return mark is not None
 
     def note_stored(self, producer: str, entries: list[bytes]) -> None:
-        for entry in reversed(entries):
-            if self._note(producer, header_of(entry)):
+        headers = []
+        for entry in reversed(entries):  # Nothing before the last whole message bears on the mark.
+            headers.append(header := header_of(entry))
+            if header.chunk_id + 1 >= header.chunk_count:
                 break
+        for header in reversed(headers):
+            self._note(producer, header)
         if self._log.index.end - self.cursor.acks.floor >= _SNAPSHOT_ENTRIES:
             self.snapshot()
 
@@ -68,15 +111,13 @@ class Deduplication:
             return
         if (excess := len(self._stored) - self._capacity) > 0:
             for producer in [name for name in self._stored if name not in self._connected][:excess]:
-                del self._stored[producer], self._accepted[producer]
-        self.cursor.numbers = dict(self._stored)
+                del self._stored[producer]
+        self.cursor.numbers = dict(_to_numbers(self._stored))
         self.cursor.acks.add_range(0, self._log.index.end)
         self.cursor.changed()
 
-    def _note(self, producer: str, header: EntryHeader) -> bool:
-        if not _completes_message(header):
-            return False
-        highest = max(header.sequence_id, header.highest_sequence_id, self._stored.pop(producer, -1))
-        self._stored[producer] = highest
-        self._accepted[producer] = max(highest, self._accepted.get(producer, -1))
-        return True
+    def _note(self, producer: str, header: EntryHeader) -> None:
+        before = self._stored.pop(producer, _UNSEEN)
+        mark = self._stored[producer] = before.after(header) or before
+        if (accepted := self._unstored.get(producer)) and (accepted == mark or accepted.sequence_id < mark.sequence_id):
+            del self._unstored[producer]

@@ -24,7 +24,7 @@ NO_WORDS: Final[tuple[int, ...]] = ()
 
 
 class Dispatcher(ABC):
-    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter) -> None:
+    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
         self.consumers: list[Consumer] = []
         self.next_offset = cursor.acks.floor
         """Everything before it is acked, with a consumer, or waiting to be sent again."""
@@ -33,10 +33,12 @@ class Dispatcher(ABC):
         self._log = topic_log
         self._cursor = cursor
         self._meter = meter
+        self._redeliveries = redeliveries
         self._loop = asyncio.get_running_loop()
         self._turn_is_due = False
         self._reads = Tasks()
         self._reading = False
+        self._retry_delays = backoff(0.05, 2)
         self._just_read: Run | None = None
         self._stopped = False
 

@@ -18,8 +18,8 @@ from turnout.topics.shared_dispatcher import SharedDispatcher
 
 
 class KeySharedDispatcher(SharedDispatcher):
-    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter) -> None:
-        super().__init__(topic_log, cursor, meter)
+    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
+        super().__init__(topic_log, cursor, meter, redeliveries)
         self.ranges: HashRanges[Consumer] = HashRanges()
         self._slots: dict[int, int] = {}
         """The slot of each entry that a consumer holds."""

@@ -49,13 +49,13 @@ class Producer:
         self._unstored_bytes = 0
         self._drained = asyncio.Event()
         self._drained.set()
-        self._stopped = False
+        self.stopped = False
         self.attached = True
         """False once the client knows the producer as closed. A receipt could then be taken for another's."""
 
     def offer(self, send: Send, header: EntryHeader, entry: bytes) -> None:
         """Gathers a send. Nothing reaches the log until `flush`."""
-        if self._stopped:
+        if self.stopped:
             return
         ids = (send.sequence_id, send.highest_sequence_id)
         deduplication = self._intake.deduplication
@@ -99,7 +99,7 @@ class Producer:
 
     def stop(self) -> None:
         """Ignores later sends. The client keeps them, and sends them again once it has reconnected."""
-        self._stopped = True
+        self.stopped = True
 
     def forget_unstored(self) -> None:
         """The log was closed with some sends still waiting."""

@@ -25,11 +25,10 @@ _MAX_CHUNKED_MESSAGES: Final = 10_000
 class SharedDispatcher(Dispatcher):
     """Always takes the lowest offset that can be sent, which is what keeps a key's messages in order."""
 
-    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter) -> None:
-        super().__init__(topic_log, cursor, meter)
+    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
+        super().__init__(topic_log, cursor, meter, redeliveries)
         self._holders: dict[int, Consumer] = {}
         self._again = BitMap64()
-        self._redeliveries: dict[int, int] = {}
         self._parked: dict[Consumer, BitMap64] = {}
         """Entries that must go to a consumer which cannot take them yet."""
         self._set_aside = 0
@@ -62,12 +61,12 @@ class SharedDispatcher(Dispatcher):
 
     def acked(self, offsets: Iterable[int] | None) -> None:
         acks = self._cursor.acks
-        for offset in [*self._holders, *self._redeliveries] if offsets is None else offsets:
-            if offset in acks:
-                self._redeliveries.pop(offset, None)
-                if holder := self._holders.get(offset):
-                    self._release(holder, offset)
+        for offset in list(self._holders) if offsets is None else offsets:
+            if (holder := self._holders.get(offset)) and offset in acks:
+                self._release(holder, offset)
         if offsets is None:
+            self._delayed = [delayed for delayed in self._delayed if delayed[1] not in acks]
+            heapq.heapify(self._delayed)
             self._reconsider()
         self.wake()
 

@@ -37,6 +37,8 @@ class Subscription:
         self.meter = Meter()
         self.expired_entries = 0
         self._log = log
+        self._redeliveries: dict[int, int] = {}
+        """How often each unacked entry was given back. It outlives the consumers, whose dead letters go by it."""
         self._kept_until = 0.0
         self._stopped = False
 
@@ -61,7 +63,7 @@ class Subscription:
         kind = consumer.options.type
         if self.dispatcher and self.type is not None and self.type is not kind:
             raise ConsumerBusy(f"subscription {self.name!r} is in use as {self.type.name}, not as {kind.name}")
-        dispatcher = self.dispatcher or _DISPATCHERS[kind](self._log, self.cursor, self.meter)
+        dispatcher = self.dispatcher or _DISPATCHERS[kind](self._log, self.cursor, self.meter, self._redeliveries)
         dispatcher.add(consumer)
         self.dispatcher, self.type, self._kept_until = dispatcher, kind, 0.0
 
@@ -109,6 +111,12 @@ class Subscription:
         self.cursor.acks.add_range(0, offset)
         self._changed(None)
 
+    def pass_trimmed(self) -> None:
+        """For a cursor that was created or rewound into ledgers just as they were dropped."""
+        if self.cursor.acks.floor < self._log.index.start:
+            self.cursor.acks.add_range(0, self._log.index.start)
+            self._changed(None)
+
     def skip(self, entries: int) -> None:
         """Acks the oldest entries of the backlog."""
         acks = self.cursor.acks
@@ -129,6 +137,7 @@ class Subscription:
         self._check_running()
         self.expect_reader()
         self.disconnect()
+        self._redeliveries.clear()
         self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
             self.cursor.acks.add_part(offset, unacked_bits)
@@ -157,6 +166,10 @@ class Subscription:
 
     def _changed(self, offsets: list[int] | None) -> None:
         self.cursor.changed()
+        if self._redeliveries:
+            for offset in list(self._redeliveries) if offsets is None else offsets:
+                if offset in self.cursor.acks:
+                    self._redeliveries.pop(offset, None)
         if self.dispatcher:
             self.dispatcher.acked(offsets)
 

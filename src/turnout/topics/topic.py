@@ -35,7 +35,8 @@ class Topic:
         """Held while subscriptions or policies change."""
         self._closing = Authority()
         """Revoked before the log's own, so that clients are turned away while the log still saves."""
-        log.appender.on_appended = log.on_trimmed = self._wake_subscriptions
+        log.appender.on_appended = self._wake_subscriptions
+        log.on_trimmed = self._pass_trimmed
 
     @classmethod
     async def open(cls, cluster: Cluster, name: TopicName, budget: CacheBudget, authority: Authority) -> Self:
@@ -208,6 +209,10 @@ class Topic:
         if subscription.is_abandoned and self.subscriptions.get(subscription.name) is subscription:
             del self.subscriptions[subscription.name]
             self.log.forget_cursor(subscription.cursor)
+
+    def _pass_trimmed(self) -> None:
+        for subscription in self.subscriptions.values():
+            subscription.pass_trimmed()
 
     def _wake_subscriptions(self) -> None:
         for subscription in self.subscriptions.values():

@@ -116,7 +116,9 @@ class Connection(asyncio.Protocol, ABC):
 
     def check_alive(self) -> None:
         """Called once each keep-alive interval."""
-        if "sends" in self._pauses or "requests" in self._pauses:  # Its pong may be among what we do not read.
+        if "sends" in self._pauses or "requests" in self._pauses:
+            # Its pings and pongs are among what we do not read. Ours show it that we live, and fail if it has gone.
+            self.write(_PING)
             return
         self._silent_checks += 1
         if self._silent_checks > 2:

@@ -16,7 +16,7 @@ from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
-from turnout.wire.queries import pairs, schema_of, text
+from turnout.wire.queries import NO_TRANSACTIONS, pairs, schema_of, text
 from turnout.wire.replies import success
 
 _MAX_PERMITS: Final = 2**31
@@ -62,7 +62,7 @@ class Consumers:
         consumer_id, request_id, wants_receipt = ack.consumer_id, ack.request_id, ack.HasField("request_id")
         try:
             if ack.transaction_low or ack.transaction_high:
-                raise NotAllowed("Turnout does not support transactions")
+                raise NotAllowed(NO_TRANSACTIONS)
             subscription = self._get(consumer_id).subscription
             subscription.ack(ack.ids, ack.cumulative)
         except TurnoutError as error:
@@ -79,14 +79,16 @@ class Consumers:
             attached.subscription.redeliver(attached.consumer, request.ids or None)
 
     async def seek(self, request: wire.Seek) -> bytes:
-        topic, subscription, _ = self._get(request.consumer_id)
-        if request.HasField("id"):
-            offset = topic.log.index.offset_from(request.id.ledger, request.id.entry)
-            await subscription.reset(offset, bits.from_words(request.id.unacked_bits))
-        elif request.HasField("publish_time_ms"):
-            await subscription.reset(await topic.log.find_time(request.publish_time_ms))
-        else:
-            raise NotAllowed("a seek needs a message id or a time")
+        # Clients empty their queue on this answer, so the consumer must not be back and receiving before it.
+        async with self._openings.begin(request.consumer_id):
+            topic, subscription, _ = self._get(request.consumer_id)
+            if request.HasField("id"):
+                offset = topic.log.index.offset_from(request.id.ledger, request.id.entry)
+                await subscription.reset(offset, bits.from_words(request.id.unacked_bits))
+            elif request.HasField("publish_time_ms"):
+                await subscription.reset(await topic.log.find_time(request.publish_time_ms))
+            else:
+                raise NotAllowed("a seek needs a message id or a time")
         return success(request.request_id)
 
     async def last_id(self, request: wire.LastId) -> bytes:

@@ -3,37 +3,46 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 from turnout.model.errors import NotAllowed
 
 
+@dataclass(eq=False)
+class _Request:
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+    cancelled: bool = False
+
+
 class Openings:
     def __init__(self) -> None:
-        self._under_way: dict[int, asyncio.Event] = {}
-        self._cancelled: set[int] = set()
+        self._requests: dict[int, list[_Request]] = {}
+        """By the client's id for the producer or consumer. The first is under way, and the rest wait."""
         self._all_cancelled = False
 
     @asynccontextmanager
     async def begin(self, handle: int) -> AsyncIterator[Callable[[], None]]:
-        """Waits for an earlier request for the same id. Yields a check that the client still wants this one."""
+        """Waits for earlier requests for the same id. Yields a check that the client still wants this one."""
 
         def still_wanted() -> None:
-            if self._all_cancelled or handle in self._cancelled:
+            if self._all_cancelled or request.cancelled:
                 raise NotAllowed("the client closed it before it was ready")
 
-        while earlier := self._under_way.get(handle):
-            await earlier.wait()
-        done = self._under_way[handle] = asyncio.Event()
+        queue = self._requests.setdefault(handle, [])
+        queue.append(request := _Request())
         try:
+            while queue[0] is not request:
+                await queue[queue.index(request) - 1].done.wait()
             yield still_wanted
         finally:
-            del self._under_way[handle]
-            self._cancelled.discard(handle)
-            done.set()
+            queue.remove(request)
+            request.done.set()
+            if not queue:
+                del self._requests[handle]
 
     def cancel(self, handle: int) -> None:
-        if handle in self._under_way:
-            self._cancelled.add(handle)
+        for request in self._requests.get(handle, ()):
+            request.cancelled = True
 
     def cancel_all(self) -> None:
         self._all_cancelled = True

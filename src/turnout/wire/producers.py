@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from turnout.broker.gate import Broker
 from turnout.model.errors import NotAllowed
@@ -16,6 +16,9 @@ from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
 from turnout.wire.queries import pairs, schema_of, version_bytes
 from turnout.wire.replies import success
+
+_SEQUENCE_GAP: Final = 2**32
+"""More sends than a client can have pending."""
 
 
 class _Attached(NamedTuple):
@@ -43,11 +46,10 @@ class Producers:
                     raise NotAllowed(f"producer id {request.producer_id} is in use for {attached.topic.name}")
             else:
                 attached = await self._broker.with_topic(name, True, lambda t: self._attach(t, request, still_wanted))
-        deduplication = attached.topic.intake.deduplication
         answer = wire.ProducerSuccess(
             request_id=request.request_id,
             name=attached.producer.name,
-            last_sequence_id=deduplication.last_sequence_id(attached.producer.name) if deduplication else -1,
+            last_sequence_id=_last_sequence_id(attached, request),
             schema_version=version_bytes(attached.schema_version),
         )
         return encode(producer_success=answer)
@@ -67,6 +69,8 @@ class Producers:
         try:
             producer.offer(send, entries.check(entry), entry)
         except entries.ChecksumMismatch:
+            if producer.stopped:  # The client sends this one again, and takes an error out of turn for a fault.
+                return
             reason = "the message does not match its checksum"
             error = wire.SendError(
                 producer_id=send.producer_id, sequence_id=send.sequence_id, code=wire.CHECKSUM, reason=reason
@@ -107,6 +111,8 @@ class Producers:
         version = await self._broker.schemas.admit_producer(topic.name, schema_of(request), topic.policies)
         if request.initial_subscription:
             await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
+        if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
+            await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
         still_wanted()
         options = ProducerOptions(
             id=request.producer_id,
@@ -119,3 +125,14 @@ class Producers:
         attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
         self._has_had_one = True
         return attached
+
+
+def _last_sequence_id(attached: _Attached, request: wire.Producer) -> int:
+    if not (deduplication := attached.topic.intake.deduplication):
+        return -1
+    last = deduplication.last_sequence_id(attached.producer.name)
+    # A C++ or Python producer that reconnects before its first receipt numbers its next messages from this answer,
+    # and ids that its pending sends already have would be dropped as duplicates. An application cannot resume by
+    # a name that a broker made up, so for such a name the answer is free to jump past them.
+    is_returning = bool(request.name) and not request.named_by_user
+    return min(last + _SEQUENCE_GAP, max(last, 2**62)) if is_returning else last

@@ -15,6 +15,9 @@ _VERSION: Final = struct.Struct(">q")
 _NO_SCHEMA: Final = (0, 21)
 """The wire's types for raw bytes, and for a consumer that takes whatever the topic has."""
 _NON_PERSISTENT_ONLY: Final = 1
+_COORDINATORS: Final = TopicName.parse("pulsar/system/transaction_coordinator_assign")
+"""The first thing that a client with transactions asks about."""
+NO_TRANSACTIONS: Final = "Turnout does not support transactions"
 
 
 def text(value: str) -> str:
@@ -50,7 +53,8 @@ async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
 
 
 async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
-    topic = TopicName.parse(request.topic)
+    if (topic := TopicName.parse(request.topic)) == _COORDINATORS:
+        raise NotAllowed(NO_TRANSACTIONS)
     count = await broker.cluster.catalog.describe(topic, may_create=request.may_create_topic)
     answer = wire.PartitionsResponse(request_id=request.request_id, partitions=count, failed=False)
     return encode(partitions_response=answer)
@@ -91,7 +95,7 @@ async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
 
 
 async def refuse_transactions(broker: Broker, request: wire.Request) -> bytes:
-    raise NotAllowed("Turnout does not support transactions")
+    raise NotAllowed(NO_TRANSACTIONS)
 
 
 async def refuse_watchers(broker: Broker, request: wire.Request) -> bytes:

@@ -38,6 +38,9 @@ _REFUSALS: Final[dict[str, Refusal]] = {
     "consumer_stats": lambda r, code, why: encode(
         consumer_stats_response=wire.ConsumerStatsResponse(request_id=r, code=code, reason=why)
     ),
+    "new_transaction": lambda r, code, why: encode(
+        new_transaction_response=wire.TransactionResponse(request_id=r, code=code, reason=why)
+    ),
     "coordinator_connect": lambda r, code, why: encode(
         coordinator_connect_response=wire.Error(request_id=r, code=code, reason=why)
     ),
