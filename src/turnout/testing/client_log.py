@@ -27,8 +27,15 @@ class ClientLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._start = path.stat().st_size
+        self._frozen: list[str] | None = None
+
+    def freeze(self) -> None:
+        """Keeps the lines so far, and needs the file no longer."""
+        self._frozen = self.lines()
 
     def lines(self) -> list[str]:
+        if self._frozen is not None:
+            return self._frozen
         with self.path.open("rb") as file:
             file.seek(self._start)
             return file.read().decode(errors="replace").splitlines()

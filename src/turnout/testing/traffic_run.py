@@ -1,0 +1,270 @@
+"""Checked traffic on a topic, in the background of a test."""
+
+import contextlib
+import itertools
+import math
+import secrets
+import tempfile
+import time
+import typing
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Final, Protocol
+
+import msgspec
+
+from turnout.testing import pauses
+from turnout.testing.checker import Anomaly, find_anomalies
+from turnout.testing.client_log import ClientLog
+from turnout.testing.cursor_watch import CursorWatch
+from turnout.testing.history import History, Message, MessageId, Receive, Send, SubscriptionType
+from turnout.testing.traffic_link import TrafficFailed, TrafficLink
+from turnout.testing.waiting import wait_until
+from turnout.testing.workload import SchemaName, Workload
+
+HOLDER: Final = "turnout-hold"
+_DEFAULT_BATCH: Final = 10
+_ORDER_TIMEOUT_S: Final = 120
+
+
+class Target(Protocol):
+    @property
+    def service_url(self) -> str: ...
+
+    @property
+    def admin_url(self) -> str: ...
+
+
+class Traffic:
+    """A run and its history. Times are those of `time.monotonic`."""
+
+    def __init__(self, cluster: Target, workload: Workload, history: History, link: TrafficLink, watch: bool) -> None:
+        self.cluster = cluster
+        """Where cursors are looked at and the topic is read again. Set it when the topic has migrated."""
+        self._work = workload
+        self._history = history
+        self._link: TrafficLink | None = link
+        self.client_log = ClientLog(Path(workload.log_path))
+        self._receipts: Counter[int] = Counter()
+        self._received: dict[str, set[tuple[Message, MessageId | None]]] = {n: set() for n in history.subscriptions}
+        self._arrivals: Counter[str] = Counter()
+        self._watched = [name for name, kind in history.subscriptions.items() if kind != "Reader" and watch]
+        partitions = link.order("start", _ORDER_TIMEOUT_S)
+        self._cursors = CursorWatch(history, lambda: self.cluster.admin_url, partitions, self._watched)
+        self._cursors.start()
+
+    @property
+    def events(self) -> History:
+        """All that has been recorded so far."""
+        self._catch_up()
+        return self._history
+
+    @property
+    def receipts(self) -> int:
+        return sum(send.outcome == "ok" for send in self.events.sends)
+
+    @property
+    def client_errors(self) -> list[str]:
+        """Calls that failed, and the errors that the client only logged."""
+        return self.events.errors + self.client_log.errors
+
+    @property
+    def reconnects(self) -> int:
+        return self.client_log.reconnects
+
+    @property
+    def longest_pause_s(self) -> float:
+        """The longest that a producer waited for any receipt, or a subscription for any message that it was due."""
+        return pauses.longest_s(itertools.chain(pauses.send_pauses(self.events), pauses.receive_pauses(self.events)))
+
+    def longest_send_pause_s(self, since_s: float = -math.inf, until_s: float = math.inf) -> float:
+        """Of the pauses that touch the window. One is known when it is over, so wait for progress first."""
+        return pauses.longest_s(pauses.send_pauses(self.events), since_s, until_s)
+
+    def anomalies(self) -> list[Anomaly]:
+        """Loss can be judged only after the run has ended."""
+        return find_anomalies(self.events)
+
+    def wait_for_progress(self, count: int = 10, timeout_s: float = 60) -> None:
+        """Waits for `count` messages sent from now on to have receipts at each producer and reach each subscription."""
+        history, since_s = self.events, time.monotonic()
+        fresh: dict[int, list[Message]] = {producer: [] for producer in range(self._work.producers)}
+        seen = len(history.sends)
+
+        def has_progressed() -> bool:
+            nonlocal seen
+            self._check_alive()
+            for send in self.events.sends[seen:]:
+                if send.outcome == "ok" and send.started_s >= since_s and len(fresh[send.message.producer]) < count:
+                    fresh[send.message.producer].append(send.message)
+            seen = len(history.sends)
+            return all(len(messages) == count for messages in fresh.values()) and all(
+                (message, None) in received
+                for received in self._received.values()
+                for message in itertools.chain(*fresh.values())
+            )
+
+        try:
+            wait_until(has_progressed, timeout_s)
+        except TimeoutError:
+            raise TimeoutError(
+                f"no progress in {timeout_s:g} s. Receipts by producer: {dict(self._receipts)}; messages by "
+                f"subscription: {dict(self._arrivals)}; last errors: {self.client_errors[-3:]}"
+            ) from None
+
+    def reread(self) -> int:
+        """Reads the topic from the earliest with a new client, and looks at the cursors, for `anomalies` to judge.
+
+        Returns how many of this run's messages the topic holds. It works during the run and after it.
+        """
+        history = self.events
+        with _workspace() as paths:
+            workload = msgspec.structs.replace(self._work, service_url=self.cluster.service_url, **paths)
+            with contextlib.closing(TrafficLink(workload)) as link:
+                link.order("scan", _ORDER_TIMEOUT_S + len(history.sends) / 1000)
+                history.add(*link.new_events())
+        if not self._link:
+            self._look_at_cursors(saved=False)
+        return len(history.scans[-1].stored)
+
+    def finish(self, patience_s: float) -> None:
+        link = typing.cast(TrafficLink, self._link)
+        link.order("stop_sending", _ORDER_TIMEOUT_S + self._work.send_timeout_s)
+        self._drain(patience_s)
+        self._cursors.stop()
+        errors = len(self.events.errors)
+        link.order("close", _ORDER_TIMEOUT_S)
+        # The broker answers a consumer's close when its cursor is saved.
+        self._look_at_cursors(saved=len(self.events.errors) == errors)
+        self._history.drained = True
+
+    def detach(self) -> None:
+        self._cursors.stop()
+        self.client_log.freeze()
+        self._catch_up()
+        self._link = None
+
+    def _catch_up(self) -> None:
+        for event in self._link.new_events() if self._link else ():
+            self._history.add(event)
+            if isinstance(event, Send) and event.outcome == "ok":
+                self._receipts[event.message.producer] += 1
+            elif isinstance(event, Receive):
+                received = self._received[event.subscription]
+                self._arrivals[event.subscription] += (event.message, None) not in received
+                received |= {(event.message, event.id), (event.message, None)}
+
+    def _drain(self, patience_s: float) -> None:
+        """Ends when all that has a receipt is received and acked, or when nothing has moved for a while."""
+        due = {(send.message, send.id) for send in self.events.sends if send.outcome == "ok"}
+        last = {id.partition: id for id in sorted(id for _, id in due if id is not None)}
+        unreceived = {name: set(due) for name in self._received}
+
+        def remaining() -> tuple[int, list[tuple[str, MessageId | None]]]:
+            self._check_alive()
+            self._catch_up()
+            for name, received in self._received.items():
+                unreceived[name] = unreceived[name] - received
+            marks = (
+                (name, id, self._cursors.latest.get((name, p))) for name in self._watched for p, id in last.items()
+            )
+            behind = [(name, mark) for name, id, mark in marks if mark is None or mark[:3] < id[:3]]
+            return sum(map(len, unreceived.values())), behind
+
+        with contextlib.suppress(TimeoutError):
+            while any(state := remaining()):
+                wait_until(lambda: remaining() != state, patience_s)
+
+    def _look_at_cursors(self, saved: bool) -> None:
+        try:
+            if self._watched:
+                wait_until(lambda: self._cursors.look(saved=saved))
+        except TimeoutError:
+            raise TrafficFailed(f"cannot see the cursors: {self._cursors.failure}") from None
+
+    def _check_alive(self) -> None:
+        if not self._link:
+            raise TrafficFailed("the traffic has ended")
+        self._link.check_alive()
+
+
+@contextlib.contextmanager
+def traffic(
+    cluster: Target,
+    topic: str,
+    *,
+    producers: int = 2,
+    subscriptions: Mapping[str, object] | None = None,
+    readers: int = 0,
+    batching: bool | int = False,
+    schema: SchemaName | bool | None = None,
+    rate: float | None = 200,
+    size_bytes: int = 100,
+    keys: int = 16,
+    crashes: bool = False,
+    deduplication: bool = False,
+    hold: bool = True,
+    watch_cursors: bool = True,
+    send_timeout_s: float = 30,
+    patience_s: float = 30,
+) -> Iterator[Traffic]:
+    """Runs producers and consumers of the official client, from their first messages until all are consumed and acked.
+
+    `subscriptions` maps names to `Exclusive`, `Failover`, `Shared` or `Key_Shared`; all but the first get two
+    consumers. The default is one, `Exclusive`. `batching` may be a batch size. `schema=True` means Avro. `rate` is in
+    messages a second over all producers; None is as fast as they can.
+
+    `crashes` says that processes or connections will die, and `deduplication` that the caller has turned it on for the
+    topic. Duplicates are allowed only with the first and without the second. `hold` adds the subscription
+    `turnout-hold`, which never acks, so that readers and `reread` find everything. At the end, what is still missing
+    after `patience_s` without progress is lost.
+
+    The Python client cannot ask for ack receipts. So an ack counts as confirmed when `internalStats`, polled unless
+    `watch_cursors` is off, has shown the cursor past it. With `crashes`, only a cursor known to be saved counts:
+    the one seen after the consumers have closed, which `reread` checks later.
+    """
+    kinds = {
+        name: _type(kind) for name, kind in ({"sub": "Exclusive"} if subscriptions is None else subscriptions).items()
+    }
+    kinds |= {f"reader-{number}": "Reader" for number in range(readers)}
+    with _workspace() as paths:
+        workload = Workload(
+            run=secrets.token_hex(4),
+            service_url=cluster.service_url,
+            topic=topic,
+            producers=producers,
+            subscriptions=kinds,
+            batch_size=_DEFAULT_BATCH if batching is True else batching if batching > 1 else 0,
+            schema="avro" if schema is True else schema or None,
+            rate=rate,
+            size_bytes=size_bytes,
+            keys=keys,
+            send_timeout_s=send_timeout_s,
+            holder=HOLDER if hold else None,
+            **paths,
+        )
+        with contextlib.closing(TrafficLink(workload)) as link:
+            run = Traffic(cluster, workload, History(kinds, crashes, deduplication), link, watch_cursors)
+            try:
+                run.wait_for_progress(1)
+                yield run
+                run.finish(patience_s)
+            finally:
+                run.detach()
+
+
+def _type(kind: object) -> SubscriptionType:
+    """Takes a name, or a `pulsar.ConsumerType`."""
+    types: tuple[SubscriptionType, ...] = typing.get_args(SubscriptionType)
+    for each in types:
+        if each.replace("_", "").lower() == str(getattr(kind, "name", kind)).replace("_", "").lower():
+            return each
+    raise ValueError(f"there is no subscription type {kind!r}")
+
+
+@contextlib.contextmanager
+def _workspace() -> Iterator[dict[str, str]]:
+    with tempfile.TemporaryDirectory(prefix="turnout-traffic-") as folder:
+        Path(folder, "client.log").touch()
+        yield {"events_path": f"{folder}/events.jsonl", "log_path": f"{folder}/client.log"}

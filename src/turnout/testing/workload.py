@@ -1,0 +1,29 @@
+"""What the traffic process is told to do."""
+
+from typing import Literal
+
+import msgspec
+
+from turnout.testing.history import SubscriptionType
+
+SchemaName = Literal["avro", "json", "string"]
+
+
+class Workload(msgspec.Struct, frozen=True, kw_only=True):
+    run: str
+    """Marks this run's messages, so that others on the topic are passed over."""
+    service_url: str
+    topic: str
+    producers: int
+    subscriptions: dict[str, SubscriptionType]
+    batch_size: int
+    """0 for no batching."""
+    schema: SchemaName | None
+    rate: float | None
+    size_bytes: int
+    keys: int
+    send_timeout_s: float
+    holder: str | None
+    """A subscription that never acks, so that the topic keeps everything."""
+    events_path: str
+    log_path: str
