@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test quick lint bench protos java
+.PHONY: run test quick lint bench protos java jars bookies
 
 run: .venv/.runtime
 	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
 	@exec $(BIN)/turnout standalone $(ARGS)
 
-test: lint java
+test: lint java jars
 	$(BIN)/pytest
 
 quick: lint
@@ -28,6 +28,12 @@ protos: .venv/.dev
 
 java:
 	@sh scripts/ensure-java.sh
+
+jars: .venv/.runtime java
+	@$(BIN)/python -m tests.jvm.jars
+
+bookies: .venv/.runtime java
+	@exec $(BIN)/python -m tests.jvm $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Turnout needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'

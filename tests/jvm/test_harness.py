@@ -1,0 +1,14 @@
+import pulsar
+import pytest
+
+pytestmark = pytest.mark.jvm
+
+
+def test_apache_pulsar_stores_a_message_on_the_shared_bookies(apache_pulsar):
+    client = pulsar.Client(apache_pulsar.start().service_url)
+    try:
+        consumer = client.subscribe("orders", "billing")
+        client.create_producer("orders").send(b"first")
+        assert consumer.receive(60_000).data() == b"first"
+    finally:
+        client.close()
