@@ -5,6 +5,7 @@ from turnout.admin.routing import ADMIN, Call, Raw, Routes
 from turnout.auth.access import Access
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import NotFound, Unavailable
+from turnout.storage.probe import probe
 
 routes = Routes(f"{ADMIN}/brokers")
 
@@ -40,6 +41,14 @@ async def ready(call: Call) -> object:
     if call.broker.refusal:
         raise Unavailable(call.broker.refusal)
     return Raw(b"ok")
+
+
+@routes.add("GET", "/health", Access.SUPERUSER)
+async def health(call: Call) -> object:
+    """Reads metadata, and writes to and reads from the active storage."""
+    registry = call.cluster.storage
+    await probe(await registry.router.get((await registry.epoch()).storage.active), call.cluster.ledgers.quorum)
+    return await ready(call)
 
 
 async def _named_broker(call: Call) -> BrokerInfo:

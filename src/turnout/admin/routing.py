@@ -114,3 +114,6 @@ class Routes(list[Route]):
             return handler
 
         return register
+
+    def of(self, handler: Handler) -> Route:
+        return next(route for route in self if route.handler is handler)

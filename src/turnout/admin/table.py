@@ -2,6 +2,7 @@
 
 from typing import Final
 
-from turnout.admin import brokers, lookup
+from turnout.admin import brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics
 
-ROUTES: Final = [route for group in (brokers, lookup) for route in group.routes]
+_GROUPS: Final = (brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics)
+ROUTES: Final = [route for group in _GROUPS for route in group.routes]

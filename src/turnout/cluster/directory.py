@@ -99,8 +99,11 @@ class Directory:
         document = await self.namespace_cache.get(paths.namespace(name))
         if document.version == ABSENT:  # Another broker may have made it a moment ago.
             self.namespace_cache.forget(paths.namespace(name))
-            return await self._read(paths.namespace(name), f"namespace {name}")
+            return await self.fresh_namespace(name)
         return document
+
+    async def fresh_namespace(self, name: NamespaceName) -> Document:
+        return await self._read(paths.namespace(name), f"namespace {name}")
 
     async def create_namespace(self, name: NamespaceName, policies: Json, boundaries: Boundaries) -> None:
         tenant = await self._read(_tenant_path(name.tenant), f"tenant {name.tenant!r}")

@@ -1,6 +1,5 @@
 """Creates every kind of ledger, on the active storage cluster."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from turnout.metadata.store import Check, MetadataStore
 from turnout.model.addresses import Address, Copies
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.model.settings import Settings
-from turnout.storage.ledgers import LedgerStorage, LedgerWriter, Quorum
+from turnout.storage.ledgers import LedgerStorage, LedgerWriter, Quorum, append_and_wait
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +33,6 @@ class NewLedger:
             await self.storage.delete(self.copies.live.stored_id)
         except StorageError as error:
             log.warning("the unused ledger %s stays behind: %s", self.copies.live, error)
-
-
-async def append_and_wait(writer: LedgerWriter, entry: bytes) -> None:
-    outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
-    writer.append([entry], outcome.set_result)
-    if error := await asyncio.shield(outcome):
-        raise error
 
 
 class LedgerSource:

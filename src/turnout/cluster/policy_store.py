@@ -37,10 +37,10 @@ class PolicyStore:
 
     async def resolve(self, topic: TopicName) -> Policies:
         namespace = await self._directory.namespace(topic.namespace)
-        return resolve(self._settings, await self.of_topic(topic), namespace.json)
+        return resolve(self._settings, await self._topics.get(paths.topic_policies(topic)), namespace.json)
 
-    async def of_topic(self, topic: TopicName) -> Json:
-        return await self._topics.get(paths.topic_policies(topic))
+    async def fresh_of_topic(self, topic: TopicName) -> Json:
+        return _decode(path := paths.topic_policies(topic), await self._store.get(path))
 
     async def change_topic(self, topic: TopicName, key: str, value: object) -> None:
         """None removes the policy."""

@@ -13,7 +13,7 @@ from typing import Final, Self
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
-from turnout.cluster.new_ledgers import NewLedger, append_and_wait
+from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import cursor_format
 from turnout.log.acks import Acks
 from turnout.log.appender import labels
@@ -26,7 +26,7 @@ from turnout.model.errors import MetadataError, PreconditionFailed, StorageError
 from turnout.model.tasks import Tasks, backoff, wait_for_event
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
-from turnout.storage.ledgers import Damaged, LedgerWriter
+from turnout.storage.ledgers import Damaged, LedgerWriter, append_and_wait
 
 log = logging.getLogger(__name__)
 

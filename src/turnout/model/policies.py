@@ -52,6 +52,8 @@ class Policy:
     set_method: str = "POST"
     unset: object = None
     """A stored value that means "ask the next level"."""
+    shows_default: bool = False
+    """Whether Pulsar answers with the broker's setting where a namespace has none."""
 
     def parse(self, raw: object) -> object:
         """Checks a value that a user gave, and returns it as it is stored."""
@@ -142,6 +144,7 @@ POLICIES: Final = (
         key="is_allow_auto_update_schema",
         route="isAllowAutoUpdateSchema",
         default=lambda s: s.auto_update_schema,
+        shows_default=True,
     ),
     Policy(
         field="schema_required",
@@ -152,6 +155,26 @@ POLICIES: Final = (
         unset=False,
     ),
 )
+
+
+# What Pulsar's tools write for a policy that nobody has set, where that is not empty, 0 or false.
+_UNSET_IN_PULSAR: Final = {
+    "subscription_auth_mode": "None",
+    "offload_threshold": -1,
+    "offload_threshold_in_seconds": -1,
+    "schema_auto_update_compatibility_strategy": "Full",
+}
+
+
+def unenforced(stored: Mapping[str, Any], cluster: str) -> list[str]:
+    """The keys of a namespace's JSON that ask for something which Turnout does not do."""
+
+    def is_set(value: object) -> bool:
+        return any(map(is_set, value.values())) if isinstance(value, dict) else bool(value)
+
+    neutral = _UNSET_IN_PULSAR | {"replication_clusters": [cluster], "allowed_clusters": [cluster]}
+    known = {"bundles", "properties", *(policy.key for policy in POLICIES)}
+    return [key for key, value in stored.items() if key not in known and is_set(value) and value != neutral.get(key)]
 
 
 def resolve(settings: Settings, *levels: Mapping[str, Any]) -> Policies:

@@ -20,7 +20,7 @@ from turnout.model.errors import IncompatibleSchema, NotFound, StorageError
 from turnout.model.policies import Policies
 from turnout.model.settings import Strategy
 from turnout.model.tasks import for_each
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.schemas.definition import Schema, SchemaType, check_evolution
 
@@ -113,6 +113,11 @@ class SchemaRegistry:
                 return
             except VersionConflict:
                 continue
+
+    async def erase_namespace(self, namespace: NamespaceName) -> None:
+        """For schemas that were uploaded and never got a topic."""
+        for name in await self._store.children(f"{paths.SCHEMAS}/{namespace}"):
+            await self.erase(TopicName(namespace, decode_segment(name)))
 
     async def references(self, topic: TopicName) -> list[LedgerReference]:
         listed, _ = await self._load(topic)

@@ -4,6 +4,7 @@ A ledger is a run of entries numbered from 0. It has one writer until it is seal
 An id must never be created twice in one cluster, not even after a delete; callers see to that.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
@@ -68,6 +69,13 @@ class LedgerWriter(ABC):
     @abstractmethod
     def abandon(self) -> None:
         """Lets go of the ledger without sealing it. It must be recovered before it is read."""
+
+
+async def append_and_wait(writer: LedgerWriter, entry: bytes) -> None:
+    outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
+    writer.append([entry], outcome.set_result)
+    if error := await asyncio.shield(outcome):
+        raise error
 
 
 class LedgerStorage(ABC):

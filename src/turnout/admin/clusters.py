@@ -1,0 +1,94 @@
+"""Clusters and tenants."""
+
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+import msgspec
+
+from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.auth.access import Access
+from turnout.model.errors import BadRequest
+
+routes = Routes(ADMIN)
+
+_URL_SCHEMES: Final = {
+    "serviceUrl": "http",
+    "serviceUrlTls": "https",
+    "brokerServiceUrl": "pulsar",
+    "brokerServiceUrlTls": "pulsar+ssl",
+}
+
+
+class _Tenant(msgspec.Struct, rename="camel"):
+    admin_roles: list[str] | None = None
+    allowed_clusters: list[str] | None = None
+
+
+@routes.add("GET", "/clusters", Access.CLIENT)
+async def list_clusters(call: Call) -> object:
+    return await call.cluster.directory.clusters()
+
+
+@routes.add("GET", "/clusters/{cluster}", Access.SUPERUSER)
+async def get_cluster(call: Call) -> object:
+    return await call.cluster.directory.cluster(call["cluster"])
+
+
+@routes.add("PUT", "/clusters/{cluster}", Access.SUPERUSER)
+async def create_cluster(call: Call) -> object:
+    await call.cluster.directory.create_cluster(call["cluster"], _cluster_data(call))
+    return Status(200)
+
+
+@routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
+async def update_cluster(call: Call) -> object:
+    await call.cluster.directory.update_cluster(call["cluster"], dict.fromkeys(_URL_SCHEMES) | _cluster_data(call))
+    return Status(200)
+
+
+@routes.add("DELETE", "/clusters/{cluster}", Access.SUPERUSER)
+async def delete_cluster(call: Call) -> None:
+    await call.cluster.directory.delete_cluster(call["cluster"])
+
+
+@routes.add("GET", "/tenants", Access.SUPERUSER)
+async def list_tenants(call: Call) -> object:
+    return await call.cluster.directory.tenants()
+
+
+@routes.add("GET", "/tenants/{tenant}", Access.SUPERUSER)
+async def get_tenant(call: Call) -> object:
+    return await call.cluster.directory.tenant(call["tenant"])
+
+
+@routes.add("PUT", "/tenants/{tenant}", Access.SUPERUSER)
+async def create_tenant(call: Call) -> None:
+    tenant = call.body(_Tenant, b"{}")
+    await call.cluster.directory.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+
+
+@routes.add("POST", "/tenants/{tenant}", Access.SUPERUSER)
+async def update_tenant(call: Call) -> None:
+    tenant = call.body(_Tenant, b"{}")
+    await call.cluster.directory.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+
+
+@routes.add("DELETE", "/tenants/{tenant}", Access.SUPERUSER)
+async def delete_tenant(call: Call) -> None:
+    await call.cluster.directory.delete_tenant(call["tenant"])
+
+
+def _cluster_data(call: Call) -> dict[str, Any]:
+    data = call.body(dict[str, Any], b"{}")
+    for key, scheme in _URL_SCHEMES.items():
+        if (url := data.get(key)) not in (None, "") and not _is_url(url, scheme):
+            raise BadRequest(f"invalid {key}: write it as {scheme}://host:port")
+    return data
+
+
+def _is_url(url: object, scheme: str) -> bool:
+    try:
+        parts = urlsplit(url) if isinstance(url, str) and url.isprintable() and " " not in url else None
+    except ValueError:
+        return False
+    return bool(parts and parts.scheme == scheme and parts.netloc)

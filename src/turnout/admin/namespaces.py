@@ -1,0 +1,108 @@
+"""Namespaces."""
+
+from typing import Any, Final
+
+import msgspec
+
+from turnout.admin import subscriptions
+from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.spreading import on_topics
+from turnout.auth.access import Access
+from turnout.cluster.bundles import Boundaries
+from turnout.model.errors import BadRequest, Conflict, NotAllowed, NotFound
+from turnout.model.policies import POLICIES, unenforced
+from turnout.protocol.names import encode_segment
+
+routes = Routes(f"{ADMIN}/namespaces/{{tenant}}")
+
+_ALWAYS_SHOWN: Final = {
+    "auth_policies": {"namespace_auth": {}, "destination_auth": {}, "subscription_auth_roles": {}},
+    "allowed_clusters": [],
+}
+
+
+class _Bundles(msgspec.Struct, rename="camel"):
+    boundaries: list[str] | None = None
+    num_bundles: int = 0
+
+
+class _Layout(msgspec.Struct):
+    bundles: _Bundles | None = None
+    properties: dict[str, str] | None = None
+
+
+@routes.add("GET", "", Access.TENANT_ADMIN)
+async def list_namespaces(call: Call) -> object:
+    return list(map(str, await call.cluster.directory.namespaces(call["tenant"])))
+
+
+@routes.add("GET", "/{namespace}", Access.TENANT_ADMIN)
+async def get(call: Call) -> object:
+    stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
+    return _ALWAYS_SHOWN | stored | {"bundles": await get_bundles(call)}
+
+
+@routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
+async def create(call: Call) -> None:
+    given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
+    if keys := unenforced(given, settings.cluster_name):
+        raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(keys)}")
+    policies = {each.key: each.parse(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
+    if layout.properties:
+        policies["properties"] = layout.properties
+    bundles = layout.bundles or _Bundles()
+    if bundles.boundaries:
+        boundaries = Boundaries.parse(bundles.boundaries)
+    else:
+        boundaries = Boundaries.even(bundles.num_bundles or settings.default_bundles)
+    await call.cluster.directory.create_namespace(call.namespace, policies, boundaries)
+
+
+@routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)
+async def delete(call: Call) -> None:
+    try:
+        await call.cluster.directory.delete_namespace(call.namespace)
+    except Conflict as error:
+        if call.flag("force"):
+            raise NotAllowed(f"{error}, and force does not delete them. Delete each topic first") from None
+        raise
+    await call.broker.schemas.erase_namespace(call.namespace)
+
+
+@routes.add("GET", "/{namespace}/topics", Access.CLIENT)
+async def list_topics(call: Call) -> object:
+    topics = await call.cluster.catalog.topics(call.namespace)
+    return [] if call.query.get("mode") == "NON_PERSISTENT" else list(map(str, topics))
+
+
+@routes.add("GET", "/{namespace}/replication", Access.TENANT_ADMIN)
+async def get_clusters(call: Call) -> object:
+    return (await call.cluster.directory.fresh_namespace(call.namespace)).json.get("replication_clusters", [])
+
+
+@routes.add("GET", "/{namespace}/bundles", Access.TENANT_ADMIN)
+async def get_bundles(call: Call) -> object:
+    return (await call.broker.ownership.boundaries(call.namespace)).to_json()
+
+
+@routes.add("POST", "/{namespace}/clearBacklog/{subscription}", Access.TENANT_ADMIN)
+async def clear_backlog(call: Call) -> None:
+    topics = await call.cluster.catalog.topics(call.namespace)
+    await on_topics(call, subscriptions.routes.of(subscriptions.clear_backlog), topics, NotFound.status)
+
+
+@routes.add("POST", "/{namespace}/clearBacklog", Access.TENANT_ADMIN)
+async def clear_every_backlog(call: Call) -> None:
+    topics, route = await call.cluster.catalog.topics(call.namespace), subscriptions.routes.of
+    listed = await on_topics(call, route(subscriptions.list_subscriptions), topics, NotFound.status)
+    for name in {name for names in listed.values() for name in names}:
+        having = [topic for topic, names in listed.items() if name in names]
+        await on_topics(
+            call, route(subscriptions.clear_backlog), having, NotFound.status, subscription=encode_segment(name)
+        )
+
+
+@routes.add("POST", "/{namespace}/unsubscribe/{subscription}", Access.TENANT_ADMIN)
+async def unsubscribe(call: Call) -> None:
+    topics = await call.cluster.catalog.topics(call.namespace)
+    await on_topics(call, subscriptions.routes.of(subscriptions.delete), topics, NotFound.status)

@@ -1,0 +1,68 @@
+"""Runs one topic's route for many topics, each on the broker that owns it."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, Final
+from urllib.parse import urlencode
+
+import msgspec
+
+from turnout.admin.routing import ADMIN, Call, Handler, Route
+from turnout.broker.gate import NotOwner
+from turnout.model.errors import TurnoutError
+from turnout.model.tasks import for_each
+from turnout.protocol.names import TopicName
+
+TOPIC: Final = f"{ADMIN}/persistent/{{tenant}}/{{namespace}}/{{topic}}"
+
+
+async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -> Any:
+    call = dataclasses.replace(call, route=route, segments={**call.segments, "topic": name.encoded, **segments})
+    try:
+        return await route.handler(call)
+    except NotOwner as error:
+        url = f"{error.owner.web_url}{route.path.format_map(call.segments)}?{urlencode(call.query)}"
+    headers = {key: call.headers[key] for key in ("Authorization", "Content-Type") if key in call.headers}
+    answer = await call.mover.peers.request(route.method, url, call.data, headers)
+    return msgspec.json.decode(answer) if answer else None
+
+
+async def on_topics(
+    call: Call, route: Route, names: Iterable[TopicName], tolerate: int = 0, **segments: str
+) -> dict[TopicName, Any]:
+    """Leaves out each topic that answers with the status `tolerate`."""
+    answers: dict[TopicName, Any] = {}
+
+    async def ask(name: TopicName) -> None:
+        try:
+            answers[name] = await on_topic(call, route, name, **segments)
+        except TurnoutError as error:
+            if getattr(error, "http_status", error.status) != tolerate:
+                raise
+
+    await for_each(names := list(names), ask)
+    return {name: answers[name] for name in names if name in answers}
+
+
+async def partitions_of(call: Call) -> list[TopicName]:
+    """None unless the call's topic is partitioned."""
+    return list(map(call.topic.partition, range(await call.cluster.catalog.partitions(call.topic))))
+
+
+def over_partitions(
+    combine: Callable[[list[Any]], object] = lambda _: None, tolerate: int = 0
+) -> Callable[[Handler], Handler]:
+    """Lets a route take a partitioned topic. `tolerate` is a status that some partitions may answer, but not all."""
+
+    def decorate(handler: Handler) -> Handler:
+        @wraps(handler)
+        async def spread(call: Call) -> object:
+            if not (partitions := await partitions_of(call)):
+                return await handler(call)
+            answers = await on_topics(call, call.route, partitions, tolerate)
+            return combine(list(answers.values()) or [await on_topic(call, call.route, partitions[0])])
+
+        return spread
+
+    return decorate

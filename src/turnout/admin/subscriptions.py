@@ -1,0 +1,162 @@
+"""A topic's subscriptions."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from turnout.admin.routing import Call, Routes
+from turnout.admin.spreading import TOPIC, over_partitions, partitions_of
+from turnout.auth.access import Access
+from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
+from turnout.protocol.entries import header_of
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+routes = Routes(TOPIC)
+_ONE = "/subscription/{subscription}"
+_LATEST = 2**63 - 1
+
+
+class _Position(msgspec.Struct, rename="camel"):
+    ledger_id: int = _LATEST
+    entry_id: int = _LATEST
+    batch_index: int = -1
+    excluded: bool = False
+    properties: dict[str, str] | None = None
+
+
+async def _with_subscription(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
+    return await call.broker.with_topic(
+        call.topic, False, lambda topic: use(topic, topic.subscription(call["subscription"]))
+    )
+
+
+async def _check_position_fits(call: Call, position: _Position) -> None:
+    if position.ledger_id not in (-1, _LATEST) and await partitions_of(call):
+        raise NotAllowed(f"a message id belongs to one partition. Name a partition of {call.topic}")
+
+
+@routes.add("GET", "/subscriptions", Access.CLIENT)
+@over_partitions(lambda lists: sorted({name for names in lists for name in names}))
+async def list_subscriptions(call: Call) -> object:
+    return sorted((await call.broker.acquire(call.topic)).subscriptions)
+
+
+@routes.add("PUT", _ONE, Access.CLIENT)
+async def create(call: Call) -> object:
+    if call.flag("replicated"):
+        raise NotAllowed("Turnout does not support replicated subscriptions")
+    await _check_position_fits(call, call.body(_Position, b"{}"))
+    await call.cluster.catalog.describe(call.topic, may_create=True)
+    return await _create(call)
+
+
+@over_partitions(tolerate=Conflict.status)
+async def _create(call: Call) -> None:
+    position = call.body(_Position, b"{}")
+
+    async def add(topic: Topic) -> None:
+        start = topic.log.index.offset_from(position.ledger_id, position.entry_id)
+        await topic.ensure_subscription(call["subscription"], start, position.properties or {}, must_be_new=True)
+
+    await call.broker.with_topic(call.topic, True, add)
+
+
+@routes.add("DELETE", _ONE, Access.CLIENT)
+@over_partitions(tolerate=NotFound.status)
+async def delete(call: Call) -> None:
+    force = call.flag("force")
+    await _with_subscription(call, lambda topic, found: topic.delete_subscription(found.name, force=force))
+
+
+@routes.add("POST", f"{_ONE}/skip_all", Access.CLIENT)
+@over_partitions()
+async def clear_backlog(call: Call) -> None:
+    async def clear(topic: Topic, subscription: Subscription) -> None:
+        subscription.ack_below(topic.log.index.end)
+        await subscription.cursor.save()
+
+    await _with_subscription(call, clear)
+
+
+@routes.add("POST", f"{_ONE}/skip/{{count}}", Access.CLIENT)
+async def skip(call: Call) -> None:
+    async def skip_some(_: Topic, subscription: Subscription) -> None:
+        subscription.skip(count)
+        await subscription.cursor.save()
+
+    count = call.number("count")
+    if await partitions_of(call):
+        raise NotAllowed(f"a partitioned topic has no one order to skip in. Name a partition of {call.topic}")
+    await _with_subscription(call, skip_some)
+
+
+@routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
+@routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.CLIENT)
+@over_partitions()
+async def expire(call: Call) -> None:
+    cutoff_ms = int(time.time() * 1000) - call.number("seconds") * 1000
+
+    async def expire_older(topic: Topic) -> None:
+        for name in [call["subscription"]] if "subscription" in call.segments else list(topic.subscriptions):
+            if await (subscription := topic.subscription(name)).expire(cutoff_ms):
+                await subscription.cursor.save()
+
+    await call.broker.with_topic(call.topic, False, expire_older)
+
+
+@routes.add("POST", f"{_ONE}/resetcursor/{{timestamp}}", Access.CLIENT)
+@over_partitions()
+async def reset_to_time(call: Call) -> None:
+    async def reset(topic: Topic, subscription: Subscription) -> None:
+        await subscription.reset(await topic.log.find_time(time_ms))
+
+    time_ms = call.number("timestamp", low=-1)
+    await _with_subscription(call, reset)
+
+
+@routes.add("POST", f"{_ONE}/resetcursor", Access.CLIENT)
+async def reset_to_position(call: Call) -> object:
+    await _check_position_fits(call, call.body(_Position))
+    return await _reset_to_position(call)
+
+
+@over_partitions()
+async def _reset_to_position(call: Call) -> None:
+    position = call.body(_Position)
+
+    async def reset(topic: Topic, subscription: Subscription) -> None:
+        offset, unacked = topic.log.index.offset(position.ledger_id, position.entry_id), 0
+        if offset is None:
+            offset = topic.log.index.offset_from(position.ledger_id, position.entry_id)
+        elif position.batch_index < 0:
+            offset += position.excluded
+        else:
+            size, first = header_of(await topic.log.entry(offset)).batch_size, position.batch_index + position.excluded
+            if first >= size:
+                offset += 1
+            elif first:
+                unacked = (1 << size) - (1 << first)
+        await subscription.reset(offset, unacked)
+
+    await _with_subscription(call, reset)
+
+
+@routes.add("GET", f"{_ONE}/properties", Access.CLIENT)
+@over_partitions(lambda maps: {key: value for each in maps for key, value in each.items()})
+async def get_properties(call: Call) -> object:
+    return dict((await call.broker.acquire(call.topic)).subscription(call["subscription"]).cursor.properties)
+
+
+@routes.add("PUT", f"{_ONE}/properties", Access.CLIENT)
+@over_partitions()
+async def set_properties(call: Call) -> None:
+    async def replace(topic: Topic, subscription: Subscription) -> None:
+        for cursor in topic.log.durable_cursors:
+            if cursor is subscription.cursor:
+                return await cursor.set_properties(properties)
+        raise PreconditionFailed(f"{subscription.name!r} is a reader's subscription, which keeps no properties")
+
+    properties = call.body(dict[str, str], b"{}")
+    await _with_subscription(call, replace)

@@ -1,0 +1,158 @@
+"""Topics and partitioned topics."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+
+from turnout.admin import subscriptions
+from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.spreading import on_topic, on_topics, over_partitions, partitions_of
+from turnout.auth.access import Access
+from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
+from turnout.protocol.entries import header_of
+from turnout.protocol.names import TopicName, encode_segment
+from turnout.topics import stats
+
+routes = Routes(f"{ADMIN}/persistent/{{tenant}}/{{namespace}}")
+
+
+class _Partitions(msgspec.Struct):
+    partitions: int
+    properties: dict[str, str] | None = None
+
+
+@routes.add("GET", "", Access.TENANT_ADMIN)
+async def list_topics(call: Call) -> object:
+    return list(map(str, await call.cluster.catalog.topics(call.namespace)))
+
+
+@routes.add("GET", "/partitioned", Access.TENANT_ADMIN)
+async def list_partitioned(call: Call) -> object:
+    return list(map(str, await call.cluster.catalog.partitioned_topics(call.namespace)))
+
+
+@routes.add("PUT", "/{topic}", Access.TENANT_ADMIN)
+async def create(call: Call) -> None:
+    _refuse_properties(call.body(dict[str, str], b"{}"))
+    await call.cluster.catalog.create(call.topic)
+
+
+@routes.add("DELETE", "/{topic}", Access.TENANT_ADMIN)
+async def delete(call: Call) -> None:
+    if await partitions_of(call):
+        raise Conflict(f"{call.topic} is partitioned. Use delete-partitioned-topic")
+    if not await call.cluster.catalog.exists(call.topic):
+        raise NotFound(f"topic {call.topic} does not exist")
+    await call.broker.delete(call.topic, force=call.flag("force"))
+
+
+@routes.add("GET", "/{topic}/partitions", Access.CLIENT)
+async def count_partitions(call: Call) -> object:
+    count = await call.cluster.catalog.describe(call.topic, may_create=call.flag("checkAllowAutoCreation"))
+    return {"partitions": count, "deleted": False}
+
+
+@routes.add("PUT", "/{topic}/partitions", Access.TENANT_ADMIN)
+async def create_partitioned(call: Call) -> None:
+    given = call.body(_Partitions) if call.data.lstrip().startswith(b"{") else _Partitions(call.body(int))
+    _refuse_properties(given.properties)
+    await call.cluster.catalog.create_partitioned(call.topic, given.partitions)
+
+
+@routes.add("POST", "/{topic}/partitions", Access.TENANT_ADMIN)
+async def add_partitions(call: Call) -> None:
+    """Each subscription goes onto the new partitions from their start, so that none of their messages is missed."""
+    await call.cluster.catalog.grow(call.topic, call.body(int))
+    first, *others = await partitions_of(call)
+    cursors = (await on_topic(call, routes.of(get_stats), first))["subscriptions"]
+    at_earliest = dataclasses.replace(call, data=b'{"ledgerId": -1, "entryId": -1}', query={})
+    for name in (name for name, cursor in cursors.items() if cursor["durable"]):
+        route = subscriptions.routes.of(subscriptions.create)
+        await on_topics(at_earliest, route, others, Conflict.status, subscription=encode_segment(name))
+
+
+@routes.add("POST", "/{topic}/createMissedPartitions", Access.TENANT_ADMIN)
+async def create_missed_partitions(call: Call) -> None:
+    await _partitions(call)
+    await call.cluster.catalog.create_partitions(call.topic)
+
+
+@routes.add("DELETE", "/{topic}/partitions", Access.TENANT_ADMIN)
+async def delete_partitioned(call: Call) -> None:
+    catalog, partitions = call.cluster.catalog, await _partitions(call)
+    if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
+        total = stats.summed(list((await on_topics(call, routes.of(get_stats), partitions, NotFound.status)).values()))
+        if total.get("publishers") or any(each["consumers"] for each in total.get("subscriptions", {}).values()):
+            raise PreconditionFailed(f"cannot delete {call.topic}: it has producers or consumers. Add --force")
+    await catalog.mark_deleted(call.topic, True)
+    await on_topics(dataclasses.replace(call, query={"force": "true"}), routes.of(delete), partitions, NotFound.status)
+    await call.broker.forget_topic_data(call.topic)
+    await catalog.delete_partitioned(call.topic)
+
+
+@routes.add("GET", "/{topic}/stats", Access.CLIENT)
+async def get_stats(call: Call) -> object:
+    return stats.topic_stats(await call.broker.acquire(call.topic), call.broker.membership.me.ref.id)
+
+
+@routes.add("GET", "/{topic}/internalStats", Access.CLIENT)
+async def get_internal_stats(call: Call) -> object:
+    schema_ledgers = await call.broker.schemas.references(call.topic)
+    return stats.internal_stats(await call.broker.acquire(call.topic), schema_ledgers)
+
+
+@routes.add("GET", "/{topic}/partitioned-stats", Access.CLIENT)
+async def get_partitioned_stats(call: Call) -> object:
+    each = await on_topics(call, routes.of(get_stats), await _partitions(call))
+    shown = each if "perPartition" not in call.query or call.flag("perPartition") else {}
+    return stats.summed(list(each.values())) | _by_partition(len(each), shown)
+
+
+@routes.add("GET", "/{topic}/partitioned-internalStats", Access.CLIENT)
+async def get_partitioned_internal_stats(call: Call) -> object:
+    each = await on_topics(call, routes.of(get_internal_stats), await _partitions(call))
+    return _by_partition(len(each), each)
+
+
+@routes.add("GET", "/{topic}/lastMessageId", Access.CLIENT)
+async def last_message_id(call: Call) -> object:
+    if await partitions_of(call):
+        raise NotAllowed(f"each partition has its own last message. Name a partition of {call.topic}")
+    log = (await call.broker.acquire(call.topic)).log
+    ledger, entry = log.index.position(last := log.index.end - 1)
+    answer = {"ledgerId": ledger, "entryId": entry, "partitionIndex": call.topic.partition_index}
+    if entry >= 0 and (header := header_of(await log.entry(last))).HasField("batch_size"):
+        answer |= {"batchIndex": header.batch_size - 1, "batchSize": header.batch_size}
+    return answer
+
+
+@routes.add("PUT", "/{topic}/unload", Access.SUPERUSER)
+@over_partitions()
+async def unload(call: Call) -> None:
+    await call.broker.unload((await call.broker.acquire(call.topic)).name)
+
+
+@routes.add("POST", "/{topic}/trim", Access.TENANT_ADMIN)
+@over_partitions(lambda _: Status(200))
+async def trim(call: Call) -> object:
+    await call.broker.with_topic(call.topic, False, lambda topic: topic.log.trim())
+    return Status(200)
+
+
+def _refuse_properties(properties: dict[str, str] | None) -> None:
+    if properties:
+        raise NotAllowed("Turnout does not keep properties on topics")
+
+
+async def _partitions(call: Call) -> list[TopicName]:
+    if partitions := await partitions_of(call):
+        return partitions
+    raise NotFound(f"there is no partitioned topic {call.topic}")
+
+
+def _by_partition(count: int, answers: dict[TopicName, Any]) -> dict[str, Any]:
+    return {
+        "metadata": {"partitions": count, "deleted": False},
+        "partitions": {str(name): answer for name, answer in answers.items()},
+    }
