@@ -2,7 +2,17 @@
 
 from typing import Final
 
-from turnout.admin import brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics
+from turnout.admin import (
+    bookie_clusters,
+    brokers,
+    clusters,
+    lookup,
+    namespaces,
+    policies,
+    schemas,
+    subscriptions,
+    topics,
+)
 
-_GROUPS: Final = (brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics)
+_GROUPS: Final = (bookie_clusters, brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics)
 ROUTES: Final = [route for group in _GROUPS for route in group.routes]

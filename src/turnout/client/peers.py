@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from turnout.model.errors import TurnoutError, Unavailable
+from turnout.model.errors import NotFound, TurnoutError, Unavailable
 
 _CONNECT_S: Final = 5.0
 
@@ -41,7 +41,10 @@ class Peers:
             reason = str(msgspec.json.decode(answer)["reason"])
         except (msgspec.DecodeError, KeyError, TypeError):
             reason = f"the broker at {target.origin()} answered {response.status}"
-        raise Unavailable(reason) if response.status == Unavailable.status else PeerRefused(response.status, reason)
+        for kind in (Unavailable, NotFound):
+            if response.status == kind.status:
+                raise kind(reason)
+        raise PeerRefused(response.status, reason)
 
     async def close(self) -> None:
         if self._session:

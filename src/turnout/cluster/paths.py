@@ -16,6 +16,7 @@ ACTIVE_STORAGE: Final = "/admin/bookie-clusters/active"
 VISIBLE_IDS: Final = "/admin/bookie-clusters/next-visible-id"
 DOOMED: Final = "/admin/bookie-clusters/doomed"
 SWITCH: Final = "/admin/bookie-clusters/switch"
+SWITCH_PROGRESS: Final = "/admin/bookie-clusters/progress"
 COPIES: Final = "/admin/bookie-clusters/copies"
 RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
 

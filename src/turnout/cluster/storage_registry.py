@@ -118,6 +118,12 @@ class StorageRegistry:
 
         await self._store.update(cluster_path(name), change)
 
+    async def reinstatement(self, name: str) -> Put:
+        """Part of the commit that makes a cluster active, which so fails if it has been unregistered."""
+        found = await self._store.get(path := cluster_path(name))
+        cluster = _decode(path, found) or await self.get(name)
+        return Put(path, records.encode(msgspec.structs.replace(cluster, deprecated=False)), found.version)
+
     async def release_unregistered(self) -> None:
         for name in self.router.open_names:
             if not await self._find(name):

@@ -16,7 +16,9 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
     path, first = paths.log(topic), cluster.storage.first
     ledgers = listed_ledgers(protos.parse(LedgerList, (await cluster.store.get(path)).value, path), first)
     references = [
-        LedgerReference(LedgerKind.DATA, str(topic), item.id, item.copies, item.size_bytes, item is not ledgers[-1])
+        LedgerReference(
+            LedgerKind.DATA, str(topic), item.id, item.copies, item.entries, item.size_bytes, item is not ledgers[-1]
+        )
         for item in ledgers
     ]
     for name in await cluster.store.children(path):
@@ -24,5 +26,5 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
         if found.version != ABSENT:
             record = protos.parse(CursorRecord, found.value, f"{path}/{name}")
             if copies := cursor_copies(record, first):
-                references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, False))
+                references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
     return references

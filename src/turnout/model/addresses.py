@@ -85,5 +85,6 @@ class LedgerReference(msgspec.Struct, frozen=True):
     topic: str
     ledger_id: int
     copies: Copies
+    entries: int
     size_bytes: int
     sealed: bool

@@ -3,18 +3,26 @@
 from turnout.broker.gate import Broker
 from turnout.client.peers import Peers
 from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.switch.follower import Follower
+from turnout.moves.switch.requests import Switch
+from turnout.moves.switch.steps import Steps
 
 
 class Mover:
     def __init__(self, broker: Broker) -> None:
         self.peers = Peers()
         self.calls = OwnerCalls(broker, self.peers)
+        self.switch = Switch(broker, self.calls)
+        self._broker = broker
+        self._switch_follower = Follower(broker, self.calls)
 
     async def follow(self) -> None:
         """What every broker does while it holds its lease."""
+        await self._switch_follower.run()
 
     async def lead(self) -> None:
         """What the leader does besides."""
+        await Steps(self._broker, self.calls).run(self.switch.driver)
 
     async def close(self) -> None:
         await self.peers.close()

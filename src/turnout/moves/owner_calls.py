@@ -7,10 +7,10 @@ from typing import Any, Final, Generic, TypeVar
 import msgspec
 
 from turnout.auth.access import bearer
-from turnout.broker.gate import Broker
+from turnout.broker.gate import Broker, NotOwner
 from turnout.client.peers import Peers
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.errors import BadRequest, NotFound
+from turnout.model.errors import BadRequest, NotAllowed, Unavailable
 from turnout.protocol.names import TopicName
 
 ROUTE: Final = "/internal/v1"
@@ -52,10 +52,13 @@ class OwnerCalls:
 
     async def answer(self, name: str, body: bytes) -> bytes:
         if name not in self._served:
-            raise NotFound(f"this broker knows no call {name!r}. Finish upgrading the cluster first")
+            raise NotAllowed(f"this broker knows no call {name!r}. Finish upgrading the cluster first")
         kind, handler = self._served[name]
         try:
             request: object = msgspec.msgpack.decode(body, type=kind)
         except msgspec.DecodeError as error:
             raise BadRequest(f"invalid {name} call: {error}") from None
-        return msgspec.msgpack.encode(await handler(request))
+        try:
+            return msgspec.msgpack.encode(await handler(request))
+        except NotOwner as error:  # A redirect would drop the caller's credentials.
+            raise Unavailable(str(error)) from None

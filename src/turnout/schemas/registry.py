@@ -122,7 +122,7 @@ class SchemaRegistry:
     async def references(self, topic: TopicName) -> list[LedgerReference]:
         listed, _ = await self._load(topic)
         return [
-            LedgerReference(LedgerKind.SCHEMA, str(topic.base), item.position.ledger, self._copies(item), 0, True)
+            LedgerReference(LedgerKind.SCHEMA, str(topic.base), item.position.ledger, self._copies(item), 1, 0, True)
             for item in listed.versions
         ]
 

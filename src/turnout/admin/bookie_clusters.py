@@ -1,0 +1,196 @@
+"""Storage clusters, and the switch between them (PIP-477)."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.auth.access import Access
+from turnout.broker.references import all_references
+from turnout.cluster.storage_registry import StorageCluster
+from turnout.model.errors import BadRequest, NotAllowed
+from turnout.moves.switch.progress import read_progress
+
+routes = Routes(f"{ADMIN}/bookie-clusters")
+
+
+class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """A misspelt `dryRun` must not delete anything."""
+
+
+class _Registration(_Strict):
+    metadata_service_uri: str
+    status: Literal["STANDBY", "DEPRECATED"] = "STANDBY"
+    name: str | None = None
+
+
+class _Switch(_Strict):
+    target: str
+    advance_ids: bool = False
+    remap_ids: bool = False
+    force: bool = False
+
+
+class _Evacuation(_Strict):
+    source: str
+    max_bytes_per_second: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
+
+
+class _Cleanup(_Strict):
+    dry_run: bool = False
+    force: bool = False
+
+
+@routes.add("GET", "", Access.SUPERUSER)
+async def list_clusters(call: Call) -> object:
+    return await _described(call, await call.cluster.storage.clusters())
+
+
+@routes.add("GET", "/{name}", Access.SUPERUSER)
+async def get(call: Call) -> object:
+    return (await _described(call, [await call.cluster.storage.get(call["name"])]))[0]
+
+
+@routes.add("POST", "/{name}", Access.SUPERUSER)
+async def register(call: Call) -> None:
+    given = call.body(_Registration)
+    if given.name not in (None, call["name"]):
+        raise BadRequest(f"the body names {given.name!r}, but the path {call['name']!r}")
+    await call.cluster.storage.register(call["name"], given.metadata_service_uri, given.status == "DEPRECATED")
+
+
+@routes.add("DELETE", "/{name}", Access.SUPERUSER)
+async def unregister(call: Call) -> None:
+    await call.mover.switch.unregister(call["name"])
+
+
+@routes.add("GET", "/precheck/{name}", Access.SUPERUSER)
+async def precheck(call: Call) -> object:
+    problems, ids = await call.mover.switch.precheck(call["name"])
+    if ids and ids.problem and not call.cluster.settings.skip_id_precheck:
+        problems.append(ids.problem)
+    return {
+        "name": call["name"],
+        "ok": not problems,
+        "problems": problems,
+        "nextLedgerId": ids and ids.next_on_target,
+        "requiredLedgerId": ids and ids.above_all_shown,
+    }
+
+
+@routes.add("POST", "/switch", Access.SUPERUSER)
+async def switch(call: Call) -> object:
+    given = call.body(_Switch)
+    if given.force:
+        raise NotAllowed("Turnout cannot yet leave a storage cluster that does not answer, so it refuses force")
+    if given.advance_ids and given.remap_ids:
+        raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
+    await call.mover.switch.start(given.target, advance_ids=given.advance_ids, remap_ids=given.remap_ids)
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/evacuate", Access.SUPERUSER)
+async def evacuate(call: Call) -> object:
+    given = call.body(_Evacuation)
+    await call.mover.switch.evacuate(given.source, given.max_bytes_per_second or None)
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/rollback", Access.SUPERUSER)
+async def rollback(call: Call) -> object:
+    await call.mover.switch.roll_back()
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/retry", Access.SUPERUSER)
+async def retry(call: Call) -> object:
+    await call.mover.switch.retry()
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/cancel", Access.SUPERUSER)
+async def cancel(call: Call) -> object:
+    await call.mover.switch.cancel()
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/skip", Access.SUPERUSER)
+async def skip(call: Call) -> object:
+    raise NotAllowed("Turnout cannot yet give up a ledger. Move the subscription past it with reset-cursor")
+
+
+@routes.add("GET", "/cleanup-targets", Access.SUPERUSER)
+async def cleanup_targets(call: Call) -> object:
+    return [
+        {
+            "topic": each.topic,
+            "kind": each.kind,
+            "ledgerId": each.ledger_id,
+            "bookieCluster": copy.cluster,
+            "storedLedgerId": copy.stored_id,
+            "bytes": each.size_bytes,
+        }
+        for each in await all_references(call.broker)
+        for copy in each.copies.retired
+    ]
+
+
+@routes.add("POST", "/cleanup", Access.SUPERUSER)
+async def cleanup(call: Call) -> object:
+    given, targets = call.body(_Cleanup, b"{}"), await cleanup_targets(call)
+    if not given.dry_run:
+        await call.mover.switch.clean_up(force=given.force)
+    return await _status(call) | {"dryRun": given.dry_run, "targets": targets}
+
+
+@routes.add("GET", "/status", Access.SUPERUSER)
+async def status(call: Call) -> object:
+    return await _status(call)
+
+
+async def _status(call: Call) -> dict[str, Any]:
+    record = (await call.mover.switch.driver.read()).record
+    storage, progress = (
+        (await call.cluster.storage.epoch()).storage,
+        await read_progress(call.cluster.store, record.run),
+    )
+    window_end = record.window_ends_ms and datetime.fromtimestamp(record.window_ends_ms // 1000, UTC)
+    return {
+        "activeCluster": storage.active,
+        "epoch": storage.epoch,
+        "phase": record.phase,
+        "operation": record.operation,
+        "source": record.source,
+        "target": record.target,
+        "failedLedgers": record.failed,
+        "failedLedgerCount": record.failed_count,
+        "progress": {
+            "ledgersDone": progress.ledgers_done,
+            "ledgersTotal": progress.ledgers_total,
+            "bytesDone": progress.bytes_done,
+            "bytesTotal": progress.bytes_total,
+        },
+        "waitingFor": progress.waiting_for,
+        "windowEndsAt": window_end,
+    }
+
+
+async def _described(call: Call, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
+    active, references = (await call.cluster.storage.epoch()).storage.active, await all_references(call.broker)
+
+    def describe(cluster: StorageCluster) -> dict[str, Any]:
+        live = [each for each in references if each.copies.live.cluster == cluster.name]
+        retired = [each for each in references for copy in each.copies.retired if copy.cluster == cluster.name]
+        return {
+            "name": cluster.name,
+            "metadataServiceUri": cluster.metadata_service_uri,
+            "id": cluster.identity,
+            "status": "ACTIVE" if cluster.name == active else "DEPRECATED" if cluster.deprecated else "STANDBY",
+            "ledgers": len(live),
+            "bytes": sum(each.size_bytes for each in live),
+            "retiredLedgers": len(retired),
+            "retiredBytes": sum(each.size_bytes for each in retired),
+        }
+
+    return list(map(describe, clusters))

@@ -1,0 +1,99 @@
+"""What drives a long move: a durable record, a table of transitions, and a step for each phase.
+
+The leader runs the step of the present phase, and then moves the record on by CAS. An operator's request
+competes on the same record, and the step that it overtakes is cancelled. A step may be cut off anywhere and run
+again from its start, by this leader or the next, so it finds out from the stores what is left to do.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, Final, Generic, Protocol, TypeVar
+
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, VersionConflict
+from turnout.model import records
+from turnout.model.errors import Conflict, TurnoutError
+from turnout.model.tasks import backoff, wait_for_event
+
+log = logging.getLogger(__name__)
+
+_POLL_S: Final = 5.0
+
+
+class Phased(Protocol):
+    @property
+    def phase(self) -> str: ...
+
+
+R = TypeVar("R", bound=Phased)
+
+
+@dataclass(frozen=True)
+class Standing(Generic[R]):
+    record: R
+    unchanged: Check
+
+
+Step = Callable[[Standing[R]], Coroutine[Any, Any, R]]
+
+
+class Driver(Generic[R]):
+    def __init__(self, store: MetadataStore, path: str, initial: R, transitions: Mapping[Any, Set[Any]]) -> None:
+        self._store = store
+        self._path = path
+        self._initial = initial
+        self._transitions = transitions
+
+    async def read(self) -> Standing[R]:
+        found = await self._store.get(self._path)
+        absent = found.version == ABSENT
+        record = self._initial if absent else records.decode(found.value, type(self._initial), self._path)
+        return Standing(record, Check(self._path, found.version))
+
+    def allows(self, standing: Standing[R], phase: str) -> bool:
+        return phase in self._transitions[standing.record.phase]
+
+    async def advance(self, standing: Standing[R], to: R, also: Sequence[Operation] = ()) -> None:
+        if not self.allows(standing, to.phase):
+            raise Conflict(f"{to.phase} cannot follow {standing.record.phase}")
+        await self._store.put(self._path, records.encode(to), standing.unchanged.expect, also)
+
+    async def wait_until_changed(self, standing: Standing[R]) -> None:
+        changed = asyncio.Event()
+        unwatch = self._store.watch(self._path, changed.set)
+        try:
+            while (await self._store.get(self._path)).version == standing.unchanged.expect:
+                await wait_for_event(changed, _POLL_S)
+        finally:
+            unwatch()
+
+    async def run(self, steps: Mapping[Any, Step[R]], stuck: Callable[[str], None]) -> None:
+        """A duty of the leader. `stuck` hears why a step failed, which is then tried again."""
+        delays = backoff(0.05, 5)
+        while True:
+            try:
+                standing = await self.read()
+                if step := steps.get(standing.record.phase):
+                    await self._take(step, standing)
+                else:
+                    await self.wait_until_changed(standing)
+                delays = backoff(0.05, 5)
+            except Exception as error:
+                if not (isinstance(error, VersionConflict) and error.path == self._path):
+                    log.warning("a move waits: %s", error, exc_info=not isinstance(error, TurnoutError))
+                    stuck(str(error))
+                await asyncio.sleep(next(delays))
+
+    async def _take(self, step: Step[R], standing: Standing[R]) -> None:
+        work, overtaken = asyncio.create_task(step(standing)), asyncio.create_task(self.wait_until_changed(standing))
+        try:
+            done, _ = await asyncio.wait((work, overtaken), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            work.cancel()
+            overtaken.cancel()
+            await asyncio.gather(work, overtaken, return_exceptions=True)
+        if overtaken in done:
+            overtaken.result()
+        else:
+            await self.advance(standing, work.result())

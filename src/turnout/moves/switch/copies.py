@@ -1,0 +1,114 @@
+"""Copies that are being built. Each is listed before it is created, so that none is ever lost track of."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, NamedTuple
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.deletions import doom
+from turnout.cluster.restamping import copy_path
+from turnout.metadata.store import ABSENT, Check, Delete, Put
+from turnout.model import records
+from turnout.model.addresses import Address, LedgerReference
+from turnout.model.errors import StorageError
+from turnout.model.tasks import for_each
+from turnout.moves.switch.reserved_ids import ReservedIds
+from turnout.storage.ledgers import Damaged, LedgerExists, NoSuchLedger
+
+MARKER: Final = "turnout/copy-of"
+"""In a copy's own metadata. It tells our half-made copy from a stranger's ledger with the same id."""
+_PER_COMMIT: Final = 200
+
+
+class Copy(records.Versioned, frozen=True):
+    target: Address
+    marker: str | None
+    """None for a retired copy that is to be revived, which its ledger's own record still lists."""
+    verified: bool = False
+
+
+class Listed(NamedTuple):
+    source: Address
+    copy: Copy
+    version: int
+
+
+class CopyList:
+    """Every write is guarded by the switch's record, so a leader that was overtaken changes nothing."""
+
+    def __init__(self, cluster: Cluster, guard: Check) -> None:
+        self._cluster = cluster
+        self._store = cluster.store
+        self._router = cluster.storage.router
+        self._guard = guard
+
+    async def read(self) -> dict[Address, Listed]:
+        async def read_one(source: Address) -> Listed | None:
+            found = await self._store.get(path := copy_path(source))
+            if found.version == ABSENT:
+                return None
+            return Listed(source, records.decode(found.value, Copy, path), found.version)
+
+        found = await for_each(map(Address.parse, await self._store.children(paths.COPIES)), read_one)
+        return {listed.source: listed for listed in found if listed}
+
+    async def add(self, references: Sequence[LedgerReference], target: str, *, may_revive: bool) -> list[Listed]:
+        """Chooses each copy's id."""
+        storage, added = await self._router.get(target), []
+
+        async def choose(reserved: ReservedIds, reference: LedgerReference) -> Listed:
+            source = reference.copies.live
+            for retired in reference.copies.retired if may_revive else ():
+                if retired.cluster == target:
+                    return Listed(source, Copy(retired, None), 0)
+            stored_id = reference.ledger_id if reserved.take(reference.ledger_id) else await storage.allocate_id()
+            marker = f"{identities[source.cluster]}:{source.stored_id}"
+            return Listed(source, Copy(Address(target, stored_id), marker), 0)
+
+        identities = {cluster.name: cluster.identity for cluster in await self._cluster.storage.clusters()}
+        for start in range(0, len(references), _PER_COMMIT):
+            ids = await ReservedIds.read(self._store, storage.identity)
+            group = await for_each(references[start : start + _PER_COMMIT], partial(choose, ids))
+            puts = (Put(copy_path(each.source), records.encode(each.copy), ABSENT) for each in group)
+            await self._store.commit(self._guard, ids.write(), *puts)
+            added += group
+        return added
+
+    async def create(self, listed: Listed, entries: int) -> int:
+        """Seals the source and creates the empty copy, unless it is there. Returns the source's size."""
+        source = await (await self._router.get(listed.source.cluster)).recover(listed.source.stored_id)
+        if source.entries < entries:
+            raise Damaged(f"ledger {listed.source} has {source.entries} entries, but its topic lists {entries}")
+        if marker := listed.copy.marker:
+            storage = await self._router.get(listed.copy.target.cluster)
+            try:
+                await storage.claim(
+                    listed.copy.target.stored_id, {**source.metadata, MARKER: marker.encode()}, source.quorum
+                )
+            except LedgerExists:
+                if await self._is_a_strangers(listed.copy):
+                    raise StorageError(f"{listed.copy.target} is someone else's ledger") from None
+        return source.size_bytes
+
+    async def mark_verified(self, listed: Listed) -> None:
+        verified = records.encode(msgspec.structs.replace(listed.copy, verified=True))
+        await self._store.put(copy_path(listed.source), verified, listed.version, [self._guard])
+
+    async def discard(self, listed: Listed) -> None:
+        """Gives up a copy that was not promoted."""
+        try:
+            is_ours = listed.copy.marker is not None and not await self._is_a_strangers(listed.copy)
+        except StorageError:
+            is_ours = listed.copy.verified  # If in doubt, waste space rather than delete what may not be ours.
+        doomed = doom([listed.copy.target] if is_ours and listed.copy.marker else [])
+        await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *doomed)
+
+    async def _is_a_strangers(self, copy: Copy) -> bool:
+        try:
+            found = await (await self._router.get(copy.target.cluster)).describe(copy.target.stored_id)
+        except NoSuchLedger:
+            return False
+        return found.metadata.get(MARKER, b"").decode(errors="replace") != copy.marker

@@ -1,0 +1,94 @@
+"""The Spark job that copies ledgers. A `CopyJob` comes in on standard input, and a `CopyOutcome` goes out for each."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Final
+
+import msgspec
+
+from turnout.model.jobs import CopyJob, CopyOutcome, LedgerCopy
+
+if TYPE_CHECKING:
+    import pyarrow
+    from pyspark.sql import SparkSession
+
+_TASK_BYTES: Final = 128 * 2**20
+_TASK_LEDGERS: Final = 256
+_PACED_TASK_S: Final = 2
+
+
+def plan_tasks(ledgers: Sequence[LedgerCopy], slots: int, bytes_per_second: float | None) -> list[list[LedgerCopy]]:
+    """Tasks are large enough to be worth starting, yet small enough to fill the slots and to show progress."""
+    share_bytes = sum(ledger.size_bytes for ledger in ledgers) / slots
+    limit_bytes = min(_TASK_BYTES, max(share_bytes, 2**20), (bytes_per_second or _TASK_BYTES) * _PACED_TASK_S / slots)
+    tasks: list[list[LedgerCopy]] = []
+    size_bytes = 0
+    for ledger in sorted(ledgers, key=lambda each: -each.size_bytes):
+        if not tasks or size_bytes >= limit_bytes or len(tasks[-1]) == _TASK_LEDGERS:
+            tasks.append([])
+            size_bytes = 0
+        tasks[-1].append(ledger)
+        size_bytes += ledger.size_bytes
+    return tasks
+
+
+def run(spark: "SparkSession", job: CopyJob, report: Callable[[CopyOutcome], None]) -> None:
+    slots = job.concurrency
+    if job.master.startswith("local"):
+        slots = min(slots, spark.sparkContext.defaultParallelism)
+    tasks = plan_tasks(job.ledgers, slots, job.max_bytes_per_second)
+    slots = max(1, min(slots, len(tasks)))
+    rate = job.max_bytes_per_second and job.max_bytes_per_second / slots
+
+    def submit(ledgers: list[LedgerCopy]) -> list[CopyOutcome]:
+        task = msgspec.structs.replace(job, conf={}, ledgers=ledgers)
+        frame = spark.range(1, numPartitions=1).mapInArrow(partial(_execute, task, rate), "source long, error string")
+        return [CopyOutcome(row.source, row.error) for row in frame.collect()]
+
+    # One Spark job for each task, so that outcomes are reported as they come and the slots bound the work.
+    with ThreadPoolExecutor(slots) as pool:
+        for done in as_completed([pool.submit(submit, ledgers) for ledgers in tasks]):
+            for outcome in done.result():
+                report(outcome)
+
+
+def _execute(task: CopyJob, rate: float | None, _: Iterable["pyarrow.RecordBatch"]) -> Iterator["pyarrow.RecordBatch"]:
+    import pyarrow
+
+    from turnout.pipeline.copying import copy_ledgers
+
+    outcomes = asyncio.run(copy_ledgers(task.source, task.target, task.ledgers, rate))
+    columns = {"source": [each.source_id for each in outcomes], "error": [each.error for each in outcomes]}
+    yield pyarrow.record_batch(columns, pyarrow.schema({"source": pyarrow.int64(), "error": pyarrow.string()}))
+
+
+def _exit_with_the_broker() -> None:
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    os._exit(1)  # The JVM follows, as its own input then ends.
+
+
+def main() -> None:
+    os.nice(19)  # Clients come first.
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=CopyJob)
+    threading.Thread(target=_exit_with_the_broker, daemon=True).start()
+    outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Spark may print.
+    from turnout.pipeline.session import spark_session
+
+    try:
+        with spark_session("turnout ledger copy", job.master, job.conf) as spark:
+            run(spark, job, lambda outcome: outcomes.writelines([msgspec.json.encode(outcome) + b"\n"]))
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+
+
+if __name__ == "__main__":
+    # By its real name, so that executors import what they run instead of being sent it.
+    import_module("turnout.pipeline.copy_job").main()
