@@ -2,7 +2,8 @@
 
 import asyncio
 
-from turnout.metadata.store import ABSENT, MetadataStore, Put, VersionConflict
+from turnout.metadata.store import ABSENT, MetadataStore, Put, Record, VersionConflict
+from turnout.model.errors import MetadataError
 
 
 class Counter:
@@ -14,23 +15,24 @@ class Counter:
         self._lock = asyncio.Lock()
         self._waiting = 0
         self._taken = range(0)
+        self._writes = 0
 
     async def peek(self) -> int:
-        record = await self._store.get(self._path)
-        return 0 if record.version == ABSENT else int(record.value)
+        return self._number(await self._store.get(self._path))
 
     async def take(self, at_least: int = 0) -> int:
         self._waiting += 1
+        writes_before = self._writes
         try:
             async with self._lock:
-                if not self._taken or self._taken.start < at_least:
+                # Numbers taken before this call began may be below one that another process has since handed out.
+                if self._writes == writes_before or not self._taken or self._taken.start < at_least:
+                    self._writes, self._taken = self._writes + 1, range(0)
                     _, self._taken = await self._move(at_least, self._waiting)
                 number, self._taken = self._taken.start, self._taken[1:]
                 return number
         finally:
             self._waiting -= 1
-            if not self._waiting:
-                self._taken = range(0)  # Kept for later, these would come after higher numbers from other processes.
 
     async def advance(self, to: int) -> range:
         """Makes the next number at least `to`. Returns the numbers that this call skipped."""
@@ -40,7 +42,7 @@ class Counter:
     async def _move(self, at_least: int, count: int) -> tuple[int, range]:
         while True:
             record = await self._store.get(self._path)
-            before = 0 if record.version == ABSENT else int(record.value)
+            before = self._number(record)
             start = max(before, at_least)
             try:
                 # A lost reply stays an error: another process may have written the very same value.
@@ -48,3 +50,8 @@ class Counter:
             except VersionConflict:
                 continue
             return before, range(start, start + count)
+
+    def _number(self, record: Record) -> int:
+        if record.version != ABSENT and not record.value.isdigit():
+            raise MetadataError(f"the record {self._path} is damaged: it does not hold a number")
+        return int(record.value or 0)

@@ -9,16 +9,19 @@ import fcntl
 import logging
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Final, Self, TypeVar
 
-from turnout.metadata import sqlite_leases
+import msgspec
+
+from turnout.metadata import folders, sqlite_leases
 from turnout.metadata.lane import Lane
 from turnout.metadata.sqlite_leases import LeaseFiles
-from turnout.metadata.sqlite_tables import Tables
-from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, Record
+from turnout.metadata.sqlite_tables import Change, Tables
+from turnout.metadata.store import LeaseLost, MetadataStore, Operation, Record
 from turnout.model.errors import MetadataError
 
 log = logging.getLogger(__name__)
@@ -34,13 +37,21 @@ class SqliteMetadataStore(MetadataStore):
         self._lease_folder = path.with_name(f"{path.name}-leases")
         self._lease: LeaseFiles | None = None
         self.lease_lost = asyncio.Event()
-        self._writer, self._reader = Tables(path), Tables(path)
-        self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
+        folders.make(path.parent)
+        with ExitStack() as on_failure:
+            self._writer = on_failure.enter_context(closing(Tables(path)))
+            self._reader = on_failure.enter_context(closing(Tables(path)))
+            self._seen_change = self._reader.last_change()
+            self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
+            on_failure.pop_all()
+        self._writer.on_change = self._publish
         self._writes, self._reads = Lane("metadata-write", self._write), Lane("metadata-read", self._read)
         self._writes.before_replies = self._announce_own
         self._watches: dict[str, dict[object, Callable[[], None]]] = {}
-        self._seen_change = self._reader.last_change()
-        self._own_changes: list[tuple[int, str]] = []
+        self._own_changes: deque[Change] = deque()
+        self._company: list[str] = []
+        """The other sessions' leases."""
+        self._has_company = asyncio.Event()
         self._rung = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
@@ -49,15 +60,15 @@ class SqliteMetadataStore(MetadataStore):
     async def open(cls, path: Path, lease_s: float | None = None) -> Self:
         """With no `lease_s`, the session has no lease, and its watches see only its own commits."""
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             store = await asyncio.to_thread(cls, path, lease_s)
         except (OSError, sqlite3.Error) as error:
             raise MetadataError(f"cannot open {path}: {error}") from None
         if lease_s is not None:
             try:
                 await store.renew_lease()
+                store._keep_company(await store._reads.submit(store._reader.leases))
                 await store._end_expired_leases()
-            except MetadataError:
+            except BaseException:
                 await store.close()
                 raise
             store._tasks = [asyncio.create_task(job) for job in (store._beat(lease_s), store._listen(), store._reap())]
@@ -92,6 +103,8 @@ class SqliteMetadataStore(MetadataStore):
         return cancel
 
     async def renew_lease(self) -> None:
+        if self._closing:
+            raise MetadataError("the store is closed")
         if self._lease_s is None:
             raise MetadataError("this session was opened without a lease")
         try:
@@ -100,12 +113,13 @@ class SqliteMetadataStore(MetadataStore):
             raise MetadataError(f"cannot take a lease on {self._path}: {error.strerror}") from None
         try:
             await self._change_leases(self._writer.add_lease, lease.id)
-        except MetadataError:
+        except BaseException:
             lease.close()
             raise
         self._drop_lease_files()
         self._lease = lease
         self.lease_lost.clear()
+        self._rung.set()
         asyncio.get_running_loop().add_reader(lease.bell, self._hear_bell, lease)
 
     async def close(self) -> None:
@@ -137,9 +151,9 @@ class SqliteMetadataStore(MetadataStore):
         for read in reads:
             try:
                 results.append(read())
-            except sqlite3.Error as error:
+            except (sqlite3.Error, msgspec.DecodeError) as error:
                 results.append(MetadataError(f"cannot read {self._path}: {error}"))
-            except ValueError as error:
+            except Exception as error:
                 results.append(error)
         return results
 
@@ -154,28 +168,33 @@ class SqliteMetadataStore(MetadataStore):
         # SQLite's own lock is polled, with sleeps that grow to 100 ms. This one is handed over at once.
         fcntl.flock(self._turn, fcntl.LOCK_EX)
         try:
-            result = write()
-        except sqlite3.Error as error:
-            certain = error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR_WRITE)
-            raise (MetadataError if certain else OutcomeUnknown)(f"cannot write to {self._path}: {error}") from None
+            return write()
         finally:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
-        with suppress(sqlite3.Error):
-            self._own_changes = self._writer.changes_after(self._seen_change)
-            for lease in self._writer.leases():
-                if not self._lease or lease != self._lease.id:
-                    sqlite_leases.ring(self._lease_folder, lease)
-        return result
+
+    def _publish(self, change: Change, leases: list[str]) -> None:
+        self._own_changes.append(change)
+        for lease in self._others(leases):
+            sqlite_leases.ring(self._lease_folder, lease)
+
+    def _others(self, leases: list[str]) -> list[str]:
+        own = self._lease and self._lease.id
+        return [lease for lease in leases if lease != own]
 
     def _announce_own(self) -> None:
-        self._announce(self._own_changes)
+        while self._own_changes:
+            change = self._own_changes.popleft()
+            if change.number == self._seen_change + 1:
+                self._seen_change = change.number
+            self._tell_watchers(change.paths)
 
-    def _announce(self, changes: list[tuple[int, str]]) -> None:
-        if not changes or changes[-1][0] <= self._seen_change:
-            return
-        missed_some = changes[0][0] > self._seen_change + 1
-        paths = list(self._watches) if missed_some else {path for n, path in changes if n > self._seen_change}
-        self._seen_change = changes[-1][0]
+    def _announce(self, changes: list[Change]) -> None:
+        if changes := [change for change in changes if change.number > self._seen_change]:
+            missed_some = changes[0].number > self._seen_change + 1
+            self._seen_change = changes[-1].number
+            self._tell_watchers(list(self._watches) if missed_some else {path for c in changes for path in c.paths})
+
+    def _tell_watchers(self, paths: Iterable[str]) -> None:
         for path in paths:
             for changed in list(self._watches.get(path, {}).values()):
                 try:
@@ -210,26 +229,33 @@ class SqliteMetadataStore(MetadataStore):
                 continue
             if lease and lease is self._lease and lease.id not in leases:
                 self.lease_lost.set()
+            self._keep_company(leases)
             self._announce(changes)
 
     async def _reap(self) -> None:
         while True:
+            await self._has_company.wait()
             await asyncio.sleep(_REAP_INTERVAL_S)
             try:
                 await self._end_expired_leases()
             except MetadataError as error:
                 log.warning("%s", error)
-                await asyncio.sleep(5)
+                await asyncio.sleep(1)
+
+    def _keep_company(self, leases: list[str]) -> None:
+        self._company = self._others(leases)
+        if self._company:
+            self._has_company.set()
+        else:
+            self._has_company.clear()
 
     async def _end_expired_leases(self) -> None:
-        def expired() -> list[str]:
-            others = [lease for lease in self._reader.leases() if not self._lease or lease != self._lease.id]
-            try:
-                return [lease for lease in others if sqlite_leases.has_expired(self._lease_folder, lease)]
-            except OSError as error:
-                raise sqlite3.OperationalError(error) from None
-
-        for lease in await self._reads.submit(expired):
-            await self._change_leases(self._writer.end_lease, lease)
-            sqlite_leases.ring(self._lease_folder, lease)
-            sqlite_leases.remove(self._lease_folder, lease)
+        try:
+            for lease in self._company:
+                # On the loop, as the heartbeat is: waking a thread costs several times more than this probe.
+                if sqlite_leases.has_expired(self._lease_folder, lease):
+                    await self._change_leases(self._writer.end_lease, lease)
+                    sqlite_leases.remove(self._lease_folder, lease)
+                    self._rung.set()
+        except OSError as error:
+            raise MetadataError(f"cannot check the leases in {self._lease_folder}: {error.strerror}") from None

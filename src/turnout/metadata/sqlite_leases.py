@@ -50,14 +50,15 @@ class LeaseFiles:
 
 def has_expired(folder: Path, lease: str) -> bool:
     try:
-        file = os.open(folder / lease, os.O_RDONLY)
+        file = os.open(_file_of(folder, lease), os.O_RDONLY)
     except FileNotFoundError:
         return True
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
+        now = time.monotonic()  # Taken first, so that a stall of this process never counts against the holder.
         deadline: float = _DEADLINE.unpack(os.pread(file, _DEADLINE.size, 0))[0]
-        return time.monotonic() > deadline
+        return now > deadline
     else:
         return True
     finally:
@@ -67,7 +68,7 @@ def has_expired(folder: Path, lease: str) -> bool:
 def ring(folder: Path, lease: str) -> None:
     # A bell that cannot be rung costs only time: every process also looks for changes with each heartbeat.
     with suppress(OSError):
-        bell = os.open(folder / f"{lease}.bell", os.O_WRONLY | os.O_NONBLOCK)
+        bell = os.open(f"{_file_of(folder, lease)}.bell", os.O_WRONLY | os.O_NONBLOCK)
         try:
             os.write(bell, b"\0")
         finally:
@@ -75,5 +76,11 @@ def ring(folder: Path, lease: str) -> None:
 
 
 def remove(folder: Path, lease: str) -> None:
-    (folder / lease).unlink(missing_ok=True)
-    (folder / f"{lease}.bell").unlink(missing_ok=True)
+    for suffix in ("", ".bell"):
+        with suppress(FileNotFoundError):
+            os.unlink(_file_of(folder, lease) + suffix)
+
+
+def _file_of(folder: Path, lease: str) -> str:
+    """The id comes from the database, which may be damaged, and must not lead out of the folder."""
+    return f"{folder}/{lease if lease.isalnum() else 'unnamed'}"

@@ -41,5 +41,5 @@ class StorageRouter:
                 await self._open.pop(name)[1].close()
 
     async def close(self) -> None:
-        for name in self.open_names:
+        for name in list(self._locks):  # Includes any cluster that is still being opened.
             await self.release(name)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Final, Self
+from typing import Annotated, Final, Self
 
 import msgspec
 
@@ -13,7 +13,8 @@ from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record, Versio
 from turnout.model import records
 from turnout.model.errors import NewerFormat
 from turnout.storage.files.blocks import Extent
-from turnout.storage.ledgers import LedgerDescription, LedgerExists, NoSuchLedger, Quorum
+from turnout.storage.files.journal_folder import ID_PATTERN
+from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
 
 FILE_NAME: Final = "catalog.db"
 _STORE: Final = "/store"
@@ -27,7 +28,7 @@ class _Store(records.Versioned, frozen=True):
 
 class Listing(msgspec.Struct, frozen=True):
     token: bytes
-    journal: str | None
+    journal: Annotated[str, msgspec.Meta(pattern=ID_PATTERN)] | None
     """None for a ledger that is claimed for a copy."""
     metadata: Mapping[str, bytes]
     quorum: Quorum
@@ -46,11 +47,13 @@ class Catalog:
         self.ids = Counter(store, "/next-id")
 
     @classmethod
-    async def open(cls, folder: Path) -> Self:
+    async def open(cls, folder: Path, has_ledgers: bool) -> Self:
         store = await SqliteMetadataStore.open(folder / FILE_NAME)
         try:
             new = records.encode(_Store(uuid.uuid4().hex))
-            record = await store.update(_STORE, lambda found: new if found.version == ABSENT else None)
+            record = await store.update(_STORE, lambda old: new if old.version == ABSENT and not has_ledgers else None)
+            if record.version == ABSENT:
+                raise Damaged(f"{folder} holds ledgers, but its {FILE_NAME} is empty. Restore it from a backup")
             if (found := records.format_of(record.value, _STORE)) > records.FORMAT:
                 raise NewerFormat(str(folder), found, records.FORMAT)
             return cls(folder, store, records.decode(record.value, _Store, _STORE).identity)
@@ -67,14 +70,14 @@ class Catalog:
     async def get(self, ledger_id: int) -> Listing:
         return self._decode(ledger_id, await self._store.get(_path(ledger_id)))
 
-    async def seal(self, ledger_id: int, extent: Extent) -> Listing:
-        """The first to seal a ledger decides where it ends."""
-
-        def change(record: Record) -> bytes | None:
-            listing = self._decode(ledger_id, record)
-            return None if listing.sealed else records.encode(msgspec.structs.replace(listing, sealed=extent))
-
-        return self._decode(ledger_id, await self._store.update(_path(ledger_id), change))
+    async def seal(self, ledger_id: int, listing: Listing, extent: Extent) -> Listing:
+        """The first to seal a ledger decides where it ends. A seal is the only change that a listing ever has."""
+        sealed = msgspec.structs.replace(listing, sealed=extent)
+        try:
+            await self._store.put(_path(ledger_id), records.encode(sealed), 0)
+        except VersionConflict:
+            return await self.get(ledger_id)
+        return sealed
 
     async def remove(self, ledger_id: int) -> None:
         await self._store.commit(Delete(_path(ledger_id)))

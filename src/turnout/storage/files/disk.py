@@ -15,11 +15,6 @@ def sync(file: int) -> None:
         os.fdatasync(file)
 
 
-def sync_folder(folder: Path) -> None:
-    with opened(folder, os.O_RDONLY) as file:
-        os.fsync(file)
-
-
 def write_at(file: int, data: bytes, offset: int) -> None:
     written = os.pwrite(file, data, offset)
     while written < len(data):

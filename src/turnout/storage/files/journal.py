@@ -10,10 +10,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
 from turnout.model.errors import StorageError
+from turnout.model.tasks import for_each
 from turnout.storage.files import blocks, journal_folder, ledger_file
 from turnout.storage.files.blocks import Extent
 from turnout.storage.files.journal_folder import JournalFiles
@@ -28,7 +30,10 @@ _STALL_BYTES: Final = 4 * SEGMENT_BYTES
 _COPY_BYTES: Final = 512 * 1024
 _SEGMENT_AGE_S: Final = 30.0
 _IDLE_S: Final = 1.0
-_IDLE_SEGMENT_BYTES: Final = 64 * 1024
+_IDLE_BYTES_PER_SYNC: Final = 64 * 1024
+"""A pause starts a checkpoint only if it frees this much for each file that it syncs."""
+SYNCS_AT_ONCE: Final = 3
+"""Lets the file system merge syncs, and leaves some of the loop's threads for reads."""
 
 
 class OpenLedger:
@@ -42,11 +47,22 @@ class OpenLedger:
         """Covers confirmed entries only."""
         self.error: StorageError | None = None
         self.next_entry = self.next_offset = 0
+        self.unanswered = 0
         self.uncopied: list[bytes] = []
-        self.copied_bytes = self.synced_bytes = 0
+        """The confirmed blocks from `copied_bytes` and `copied_entries` on."""
+        self.copied_entries = self.copied_bytes = self.synced_bytes = 0
         self.copying = asyncio.Lock()
         self.copy_is_due = False
         self.deleted = False
+
+    def uncopied_part(self, start: int, end: int) -> bytes:
+        """Both offsets are edges of blocks."""
+        part, offset = [], self.copied_bytes
+        for block in self.uncopied:
+            if start <= offset < end:
+                part.append(block)
+            offset += len(block)
+        return b"".join(part)
 
 
 class Journal:
@@ -81,6 +97,7 @@ class Journal:
             self._waiting.append((ledger, len(entries), confirm))
         else:
             self._waiting.append((ledger, 0, confirm))
+        ledger.unanswered += 1
         self._request_round()
 
     async def drain(self, ledger: OpenLedger) -> None:
@@ -91,38 +108,49 @@ class Journal:
     async def copy(self, ledger: OpenLedger, sync: bool = False) -> None:
         """Puts every confirmed block in the ledger's own file."""
         async with ledger.copying:
-            data, end = ledger.uncopied[:], ledger.extent.file_bytes
+            data, entries, end = ledger.uncopied[:], ledger.extent.entries, ledger.extent.file_bytes
             if (data or (sync and ledger.synced_bytes < end)) and not ledger.deleted:
                 try:
-                    await asyncio.to_thread(ledger_file.write, ledger.path, ledger.copied_bytes, data, sync)
+                    await asyncio.to_thread(self._write_copy, ledger.path, ledger.copied_bytes, data, sync)
                 except FileNotFoundError:
                     ledger.deleted = True
                     ledger.error = ledger.error or Fenced(f"{ledger.path} has been deleted")
                 except OSError as error:
                     raise self._abandon(error) from None
             del ledger.uncopied[: len(data)]
-            ledger.copied_bytes = end
+            ledger.copied_entries, ledger.copied_bytes = entries, end
             if sync:
                 ledger.synced_bytes = end
+
+    def _write_copy(self, path: Path, offset: int, data: list[bytes], sync: bool) -> None:
+        try:
+            ledger_file.write(path, offset, data, sync)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            # The caller may have been cancelled, and the system reports a failed sync only once.
+            self._loop.call_soon_threadsafe(self._abandon, error)
+            raise
 
     def tick(self) -> None:
         """Call now and then, so that a quiet journal also gives its space back."""
         now, size = time.monotonic(), self._files.segment_bytes
-        is_idle = size >= _IDLE_SEGMENT_BYTES and now - self._last_round >= _IDLE_S
+        syncs = sum(not ledger.deleted and ledger.synced_bytes < ledger.next_offset for ledger in self._in_segment)
+        is_idle = size >= _IDLE_BYTES_PER_SYNC * max(1, syncs) and now - self._last_round >= _IDLE_S
         if is_idle or (size and now - self._segment_started >= _SEGMENT_AGE_S):
             self._checkpoint_is_due = True
             self._request_round()
 
     async def close(self) -> None:
-        await self.drain(OpenLedger(-1, self._folder, b""))
+        nothing = OpenLedger(-1, self._folder, b"")
+        await self.drain(nothing)
         self.error = self.error or StorageError("the storage is closed")
+        await self.drain(nothing)  # A round that began meanwhile may still start a checkpoint.
         await asyncio.gather(*self._copies, *filter(None, [self._checkpoint]))
         try:
-            if not self._failed:
-                for ledger in self._in_segment:
-                    await self.copy(ledger, sync=True)
+            if not self._failed and await self._sync_all(self._in_segment):
                 await asyncio.to_thread(journal_folder.remove, self._folder)
-        except StorageError:
+        except OSError:
             pass  # The folder stays, and whoever opens the store next replays it.
         finally:
             self._jobs.put(None)
@@ -150,7 +178,7 @@ class Journal:
             try:
                 ended = self._files.start_segment() if ends_segment else None
                 outcome = self._files.commit(placed) if placed else []
-            except OSError as error:
+            except Exception as error:  # Whatever it is, the round must be answered.
                 self._loop.call_soon_threadsafe(self._abandon, error)
             self._loop.call_soon_threadsafe(self._end_round, placed, waiting, outcome, ended)
 
@@ -181,6 +209,7 @@ class Journal:
                 _, offset, block = next(written)
                 if not ledger.error:
                     self._keep(ledger, count, offset, block)
+            ledger.unanswered -= 1
             try:
                 confirm(ledger.error)
             except Exception:  # One topic's fault must not hold up every other topic's receipts.
@@ -208,22 +237,23 @@ class Journal:
 
     async def _drop_segment(self, segment: Path, ledgers: set[OpenLedger]) -> None:
         """Leaves `_checkpoint` set if it fails, so that no later segment is dropped either."""
-        try:
-            for ledger in ledgers:
-                await self.copy(ledger, sync=True)
-            if self._failed:  # After a failed sync, a second one may report success and have done nothing.
-                return
-            await asyncio.to_thread(segment.unlink)
-        except OSError as error:
-            self._abandon(error)
-        except StorageError:
-            pass
-        else:
-            self._checkpoint = None
+        if await self._sync_all(ledgers):
+            try:
+                await asyncio.to_thread(segment.unlink)
+            except OSError as error:
+                self._abandon(error)
+            else:
+                self._checkpoint = None
 
-    def _abandon(self, error: OSError) -> StorageError:
+    async def _sync_all(self, ledgers: set[OpenLedger]) -> bool:
+        with suppress(StorageError):
+            await for_each(ledgers, lambda ledger: self.copy(ledger, sync=True), SYNCS_AT_ONCE)
+        return not self._failed  # After a failed sync, a second one may report success and have done nothing.
+
+    def _abandon(self, error: Exception) -> StorageError:
         self._failed = True
         if not self.error:
-            self.error = StorageError(f"cannot write to {self._folder.parent.parent}: {error.strerror}")
+            cause = error.strerror if isinstance(error, OSError) else repr(error)
+            self.error = StorageError(f"cannot write to {self._folder.parent.parent}: {cause}")
             log.error("%s", self.error)
         return self.error

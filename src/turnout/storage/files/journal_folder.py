@@ -11,15 +11,18 @@ import os
 import shutil
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from turnout.metadata import folders
 from turnout.storage.files import disk, rounds
 from turnout.storage.files.rounds import Placed
 
 log = logging.getLogger(__name__)
 
+ID_PATTERN: Final = rf"\A[0-9a-f]{{{2 * rounds.SALT_BYTES}}}\Z"
 _FENCES: Final = "fences"
 _FENCE: Final = struct.Struct("<Q")
 
@@ -46,11 +49,12 @@ class JournalFiles:
             self._fences = os.open(unborn / _FENCES, os.O_RDONLY | os.O_CREAT, 0o666)
             fcntl.flock(self._fences, fcntl.LOCK_EX)
             unborn.rename(folder)
-            disk.sync_folder(folder.parent)
+            folders.sync(folder.parent)
             self.start_segment()
         except OSError:
             self.close()
-            shutil.rmtree(unborn, ignore_errors=True)
+            for name in (unborn, folder):
+                shutil.rmtree(name, ignore_errors=True)
             raise
 
     def start_segment(self) -> Path:
@@ -60,7 +64,7 @@ class JournalFiles:
         if self._segment >= 0:
             os.close(self._segment)
         self._segment, self._number, self.segment_bytes = segment, self._number + 1, 0
-        disk.sync_folder(self._folder)
+        folders.sync(self._folder)
         return ended
 
     def commit(self, placed: Sequence[Placed]) -> list[int]:
@@ -99,8 +103,9 @@ def fence(folder: Path, ledger_ids: Sequence[int]) -> None:
     """Needs no sync: a power cut that lost the fence would take the writer with it."""
     try:
         with disk.opened(folder / _FENCES, os.O_WRONLY | os.O_APPEND) as file:
-            for ledger_id in ledger_ids:
-                os.write(file, _FENCE.pack(ledger_id))
+            data = b"".join(map(_FENCE.pack, ledger_ids))
+            while data:
+                data = data[os.write(file, data) :]
     except FileNotFoundError:
         pass
 
@@ -121,6 +126,10 @@ def read(folder: Path) -> Contents:
             data = path.read_bytes()
         except FileNotFoundError:
             continue
+        if path == segments[-1]:
+            # Its last round may be unsynced, and a power cut must not leave half a copy of a round that is gone.
+            with suppress(OSError), disk.opened(path, os.O_RDONLY) as file:
+                disk.sync(file)
         segment = rounds.decode(data, bytes.fromhex(folder.name), is_last=path == segments[-1])
         if segment.torn:
             log.info("%s ends in a write that never finished; it had no receipt and is left out", path)

@@ -50,9 +50,12 @@ def measure(path: Path, token: bytes) -> Extent:
 
 
 def read(path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
-    """Stops before damage, and raises only if that leaves nothing."""
     with disk.opened(path, os.O_RDONLY) as file:
-        data = os.pread(file, span[1] - span[0], span[0])
+        return pick(os.pread(file, span[1] - span[0], span[0]), path, token, first, last)
+
+
+def pick(data: bytes, path: Path, token: bytes, first: int, last: int) -> list[bytes]:
+    """Takes entries from a part of the file. Stops before damage, and raises only if that leaves nothing."""
     entries: list[bytes] = []
     for block in blocks.find_all(data, token):
         wanted = first + len(entries)

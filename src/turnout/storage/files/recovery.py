@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from turnout.model.errors import TurnoutError
+from turnout.model.tasks import for_each
 from turnout.storage.files import journal_folder, ledger_file
 from turnout.storage.files.catalog import Catalog
+from turnout.storage.files.journal import SYNCS_AT_ONCE
 from turnout.storage.files.journal_folder import Contents
 from turnout.storage.ledgers import Damaged, NoSuchLedger
 
@@ -31,16 +34,18 @@ class Replayer:
         ledger_ids.append(ledger_id)
         contents = await asyncio.shield(task)
         if contents.whole is not None and ledger_id not in contents.whole:
-            raise Damaged(f"{self._journals / journal} is damaged, and may have held the end of ledger {ledger_id}")
+            raise Damaged(
+                f"{self._journals / journal} is damaged, and may have held the end of ledger {ledger_id}. "
+                "Restore it from a backup, or move it away to accept the loss"
+            )
 
     async def sweep(self) -> None:
         """Replays and removes the journals of dead writers."""
-        try:
+        with _postponed(self._journals):
             for folder in await asyncio.to_thread(self._dead_journals):
-                async with self._lock:
-                    await self._replay(folder, [])
-        except (OSError, TurnoutError) as error:
-            log.warning("cannot replay a journal in %s yet: %s", self._journals, error)
+                with _postponed(folder):
+                    async with self._lock:
+                        await self._replay(folder, [])
 
     def _dead_journals(self) -> list[Path]:
         folders = [path for path in self._journals.glob("[0-9a-f]" * 16) if path.name not in self._damaged]
@@ -57,14 +62,24 @@ class Replayer:
         if is_live:
             await asyncio.to_thread(journal_folder.fence, folder, ledger_ids)
         contents = await asyncio.to_thread(journal_folder.read, folder)
-        for ledger_id in ledger_ids if is_live else contents.blocks:
-            try:
+
+        async def replay(ledger_id: int) -> None:
+            # Deleted; or its file is lost, which its own recovery will report.
+            with suppress(NoSuchLedger, FileNotFoundError):
                 if ledger_id in contents.blocks and not (await self._catalog.get(ledger_id)).sealed:
                     await asyncio.to_thread(ledger_file.replay, self._file_of(ledger_id), contents.blocks[ledger_id])
-            except (NoSuchLedger, FileNotFoundError):
-                continue  # Deleted; or its file is lost, which its own recovery will report.
+
+        await for_each(ledger_ids if is_live else contents.blocks, replay, SYNCS_AT_ONCE)
         if contents.whole is not None:
             self._damaged.add(folder.name)  # It stays on disk: it is the only sign that entries may be missing.
         elif not is_live:
             await asyncio.to_thread(journal_folder.remove, folder)
         return contents
+
+
+@contextmanager
+def _postponed(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, TurnoutError) as error:
+        log.warning("cannot replay %s yet: %s", folder, error)

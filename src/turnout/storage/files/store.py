@@ -3,29 +3,30 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Final, Self
 
+from turnout.metadata import folders
 from turnout.metadata.lane import Lane
 from turnout.model.errors import MetadataError, StorageError
-from turnout.storage.files import blocks, catalog, disk, journal_folder, ledger_file
+from turnout.storage.files import blocks, journal_folder, layout, ledger_file
 from turnout.storage.files.blocks import Extent
 from turnout.storage.files.catalog import Catalog, Listing
 from turnout.storage.files.journal import Journal, OpenLedger
 from turnout.storage.files.journal_folder import JournalFiles
 from turnout.storage.files.recovery import Replayer
-from turnout.storage.ledgers import Confirm, Damaged, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
+from turnout.storage.ledgers import Confirm, Damaged, Fenced, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
-_LEDGERS: Final = "ledgers"
-_JOURNALS: Final = "journals"
+_RECOVERY_ATTEMPTS: Final = 4
 _SEALED_IN_MEMORY: Final = 1024
 _SWEEP_EVERY_TICKS: Final = 10
 _TICK_S: Final = 0.5
 
 
 class _Writer(LedgerWriter):
-    def __init__(self, storage: "FileStorage", journal: Journal, ledger: OpenLedger) -> None:
+    def __init__(self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, listing: Listing) -> None:
+        self.listing = listing
         self.journal = journal
         self.ledger = ledger
         self._storage = storage
@@ -34,7 +35,8 @@ class _Writer(LedgerWriter):
         self.journal.append(self.ledger, entries, confirm)
 
     async def seal(self) -> LedgerDescription:
-        await self.journal.drain(self.ledger)
+        if self.ledger.unanswered:
+            await self.journal.drain(self.ledger)
         return await self._storage._seal(self)
 
     def abandon(self) -> None:
@@ -46,7 +48,7 @@ class FileStorage(LedgerStorage):
         self.identity = opened.identity
         self._folder = folder
         self._catalog = opened
-        self._replayer = Replayer(folder / _JOURNALS, opened, self._file_of)
+        self._replayer = Replayer(folder / layout.JOURNALS, opened, self._file_of)
         self._new_files = Lane("ledger-create", self._create_files)
         self._journal: Journal | None = None
         self._starting_journal = asyncio.Lock()
@@ -58,8 +60,8 @@ class FileStorage(LedgerStorage):
     @classmethod
     async def open(cls, folder: Path, may_create: bool) -> Self:
         with _reported(folder):
-            await asyncio.to_thread(_prepare, folder, may_create)
-            storage = cls(folder, await Catalog.open(folder))
+            has_ledgers = await asyncio.to_thread(layout.prepare, folder, may_create)
+            storage = cls(folder, await Catalog.open(folder, has_ledgers))
         storage._upkeep = asyncio.create_task(storage._keep_up())
         return storage
 
@@ -78,8 +80,8 @@ class FileStorage(LedgerStorage):
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
         with _reported(self._folder):
             journal = await self._working_journal()
-            token = await self._add(ledger_id, journal.id, metadata, quorum)
-        writer = _Writer(self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), token))
+            listing = await self._add(ledger_id, journal.id, metadata, quorum)
+        writer = _Writer(self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), listing.token), listing)
         self._writers[ledger_id] = writer
         return writer
 
@@ -99,9 +101,11 @@ class FileStorage(LedgerStorage):
                 for group in groups:
                     data.append(blocks.encode(listing.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
-                await asyncio.to_thread(ledger_file.write, path, offset, data, sync=False)
-            await asyncio.to_thread(ledger_file.write, path, 0, [], sync=True)
-            return (await self._catalog.seal(ledger_id, extent)).describe()
+                async with self._present(ledger_id):
+                    await asyncio.to_thread(ledger_file.write, path, offset, data, sync=False)
+            async with self._present(ledger_id):
+                await asyncio.to_thread(ledger_file.write, path, 0, [], sync=True)
+            return (await self._catalog.seal(ledger_id, listing, extent)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
         with _reported(self._folder):
@@ -111,12 +115,7 @@ class FileStorage(LedgerStorage):
         with _reported(self._folder):
             listing = await self._catalog.get(ledger_id)
             if not listing.sealed:
-                if listing.journal:
-                    await self._release_failed_journal()
-                    await self._replayer.fence_and_replay(listing.journal, ledger_id)
-                with _present(self._file_of(ledger_id)):
-                    extent = await asyncio.to_thread(ledger_file.measure, self._file_of(ledger_id), listing.token)
-                listing = await self._catalog.seal(ledger_id, extent)
+                listing = await self._catalog.seal(ledger_id, listing, await self._find_end(ledger_id, listing))
             self._writers.pop(ledger_id, None)
             return listing.describe()
 
@@ -130,19 +129,20 @@ class FileStorage(LedgerStorage):
             if not 0 <= first <= last or first >= extent.entries:
                 raise StorageError(f"ledger {ledger_id} in {self._folder} has no entry {first}")
             span = extent.span(first, last, max_bytes)
-            if writer and span[1] > writer.ledger.copied_bytes:
-                await writer.journal.copy(writer.ledger)
-            try:
+            # A read writes nothing, so consumers can work off a backlog that has filled the disk.
+            if writer and first >= writer.ledger.copied_entries:
+                return ledger_file.pick(writer.ledger.uncopied_part(*span), path, token, first, last)
+            if writer:
+                span = span[0], min(span[1], writer.ledger.copied_bytes)
+            async with self._present(ledger_id):
                 return await asyncio.to_thread(ledger_file.read, path, token, span, first, last)
-            except FileNotFoundError:
-                await self._catalog.get(ledger_id)
-                raise Damaged(f"{path} is missing") from None
 
     async def delete(self, ledger_id: int) -> None:
         with _reported(self._folder):
             self._sealed.pop(ledger_id, None)
             if writer := self._writers.pop(ledger_id, None):
                 writer.ledger.deleted = True
+                writer.ledger.error = writer.ledger.error or Fenced(f"ledger {ledger_id} has been deleted")
             # The file first: on a full disk, that makes the room which the catalog needs.
             await asyncio.to_thread(self._file_of(ledger_id).unlink, missing_ok=True)
             await self._catalog.remove(ledger_id)
@@ -155,33 +155,61 @@ class FileStorage(LedgerStorage):
         if self._upkeep:
             self._upkeep.cancel()
             await asyncio.gather(self._upkeep, return_exceptions=True)
-        if self._journal:
-            await self._journal.close()
+        async with self._starting_journal:
+            if journal := self._journal:
+                self._journal = None
+                await journal.close()
         await self._new_files.finish()
         self._new_files.thread.shutdown()
         await self._catalog.close()
 
     def _file_of(self, ledger_id: int) -> Path:
-        return self._folder / _LEDGERS / str(ledger_id)
+        return layout.file_of(self._folder, ledger_id)
 
-    async def _add(self, ledger_id: int, journal: str | None, metadata: Mapping[str, bytes], quorum: Quorum) -> bytes:
+    @asynccontextmanager
+    async def _present(self, ledger_id: int) -> AsyncIterator[None]:
+        """Tells a file that is gone because its ledger was deleted from one that is lost."""
+        try:
+            yield
+        except FileNotFoundError:
+            await self._catalog.get(ledger_id)
+            raise Damaged(f"{self._file_of(ledger_id)} is missing") from None
+
+    async def _add(self, ledger_id: int, journal: str | None, metadata: Mapping[str, bytes], quorum: Quorum) -> Listing:
         # The file is durable before it is listed, so a listed ledger with no file is always damage.
-        await self._new_files.submit(ledger_id)
-        token = os.urandom(blocks.TOKEN_BYTES)
-        await self._catalog.add(ledger_id, Listing(token, journal, metadata, quorum))
-        return token
+        await self._new_files.submit(self._file_of(ledger_id))
+        listing = Listing(os.urandom(blocks.TOKEN_BYTES), journal, dict(metadata), quorum)
+        await self._catalog.add(ledger_id, listing)
+        return listing
 
-    def _create_files(self, ledger_ids: list[int]) -> list[None]:
-        for ledger_id in ledger_ids:
-            os.close(os.open(self._file_of(ledger_id), os.O_RDONLY | os.O_CREAT, 0o666))
-        disk.sync_folder(self._folder / _LEDGERS)
-        return [None] * len(ledger_ids)
+    def _create_files(self, paths: list[Path]) -> list[None]:
+        for path in paths:
+            os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666))
+        folders.sync(self._folder / layout.LEDGERS)
+        return [None] * len(paths)
+
+    async def _find_end(self, ledger_id: int, listing: Listing) -> Extent:
+        async def measure() -> Extent:
+            async with self._present(ledger_id):
+                return await asyncio.to_thread(ledger_file.measure, self._file_of(ledger_id), listing.token)
+
+        await self._release_failed_journal()
+        for _ in range(_RECOVERY_ATTEMPTS):
+            if listing.journal:
+                await self._replayer.fence_and_replay(listing.journal, ledger_id)
+            # A rival recoverer may be halfway through a block that reached the journal after this reading of it.
+            # A fenced writer adds at most two rounds, so only real damage outlasts the attempts.
+            with suppress(Damaged):
+                return await measure()
+        return await measure()
 
     async def _working_journal(self) -> Journal:
         await self._release_failed_journal()
         async with self._starting_journal:
+            if self._closing:
+                raise StorageError("the storage is closed")
             if not self._journal:
-                folder = self._folder / _JOURNALS / journal_folder.new_id()
+                folder = self._folder / layout.JOURNALS / journal_folder.new_id()
                 self._journal = Journal(folder, await asyncio.to_thread(JournalFiles, folder))
             return self._journal
 
@@ -189,7 +217,7 @@ class FileStorage(LedgerStorage):
         async with self._starting_journal:
             if self._journal and self._journal.error:
                 failed, self._journal = self._journal, None
-                await failed.close()
+                await asyncio.shield(failed.close())
 
     async def _seal(self, writer: _Writer) -> LedgerDescription:
         ledger = writer.ledger
@@ -200,7 +228,7 @@ class FileStorage(LedgerStorage):
             await writer.journal.copy(ledger, sync=True)
             if writer.journal.error:  # After a failed sync, a second one may report success and have done nothing.
                 return await self.recover(ledger.id)
-            listing = await self._catalog.seal(ledger.id, ledger.extent)
+            listing = await self._catalog.seal(ledger.id, writer.listing, ledger.extent)
         self._writers.pop(ledger.id, None)
         return listing.describe()
 
@@ -222,24 +250,6 @@ class FileStorage(LedgerStorage):
                     self._journal.tick()
 
 
-def _prepare(folder: Path, may_create: bool) -> None:
-    if (folder / catalog.FILE_NAME).exists():
-        return
-    if not may_create:
-        raise StorageError(f"there is no ledger store in {folder}")
-    folder.mkdir(parents=True, exist_ok=True)
-    if any(
-        not name.startswith((catalog.FILE_NAME, _LEDGERS, _JOURNALS, "lost+found", ".")) for name in os.listdir(folder)
-    ):
-        raise StorageError(f"{folder} holds other files. Name an empty folder or a new one")
-    for name in (_LEDGERS, _JOURNALS):
-        (folder / name).mkdir(exist_ok=True)
-    if os.listdir(folder / _LEDGERS) and not (folder / catalog.FILE_NAME).exists():
-        raise Damaged(f"{folder} holds ledgers, but its {catalog.FILE_NAME} is missing")
-    disk.sync_folder(folder)
-    disk.sync_folder(folder.parent)
-
-
 async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[list[bytes]]]:
     """Cuts blocks by the entries alone, so that every attempt at a copy writes the same bytes."""
     group: list[bytes] = []
@@ -254,14 +264,6 @@ async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[
                 group, size = [], 0
         yield full
     yield [group] if group else []
-
-
-@contextmanager
-def _present(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise Damaged(f"{path} is missing") from None
 
 
 @contextmanager

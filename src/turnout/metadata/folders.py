@@ -1,0 +1,20 @@
+"""Folders whose entries survive a power cut. Everything here blocks."""
+
+import os
+from pathlib import Path
+
+
+def sync(folder: Path) -> None:
+    file = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
+def make(folder: Path) -> None:
+    """Creates the folder and its missing parents. A synced file is lost with any of them that was not synced."""
+    if not folder.is_dir():
+        make(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
