@@ -69,6 +69,7 @@ class Broker:
         self._loading: set[Authority] = set()
         self._tasks = Tasks()
         self._changed_policies: set[str] = set()
+        self._refreshing = asyncio.Lock()
         cluster.policies.listen(self._note_policy_change)
 
     async def lookup(self, name: TopicName) -> BrokerInfo:
@@ -138,7 +139,6 @@ class Broker:
 
     async def refresh_policies(self) -> None:
         """Applies to loaded topics every policy change that this broker has heard of."""
-        changed, self._changed_policies = self._changed_policies, set()
 
         async def refresh(topic: Topic) -> None:
             try:
@@ -152,7 +152,9 @@ class Broker:
         def is_touched(topic: Topic) -> bool:
             return paths.namespace(topic.name.namespace) in changed or paths.topic_policies(topic.name) in changed
 
-        await for_each(filter(is_touched, await self.settled_topics()), refresh)
+        async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
+            changed, self._changed_policies = self._changed_policies, set()
+            await for_each(filter(is_touched, await self.settled_topics()), refresh)
 
     def abandon_all(self, reason: str) -> None:
         """For when the lease is lost: other brokers may own these topics already."""
