@@ -50,8 +50,11 @@ _REFUSALS: Final[dict[str, Refusal]] = {
 def refusal(command: str, request_id: int, error: Exception) -> bytes:
     if isinstance(error, TurnoutError):
         code, reason = error.code, str(error)
+        if code == wire.SERVICE_NOT_READY:
+            # Without these words, C++ and Python close the socket under every other producer and consumer on it.
+            reason = f"Failed to acquire ownership: {reason}"
     elif isinstance(error, InvalidName):
-        code, reason = wire.INVALID_TOPIC_NAME if command in ("lookup", "partitions") else wire.NOT_ALLOWED, str(error)
+        code, reason = wire.NOT_ALLOWED, str(error)  # C++ and Python retry INVALID_TOPIC_NAME until they time out.
     else:
         log.error("a %s request failed", command, exc_info=error)
         code, reason = wire.UNKNOWN, "the broker failed; its log says why"
