@@ -10,6 +10,7 @@ A backend starts as an empty tree, and has:
 import pytest
 
 from tests.metadata.sqlite_backend import SqliteBackend
+from tests.metadata.zookeeper_backend import ZooKeeperBackend
 
 
 @pytest.fixture
@@ -17,7 +18,12 @@ def sqlite_backend(tmp_path):
     return SqliteBackend(tmp_path)
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture
+def zookeeper_backend(zookeeper):
+    return ZooKeeperBackend(zookeeper)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("zookeeper", marks=pytest.mark.jvm)])
 def unopened_backend(request):
     return request.getfixturevalue(f"{request.param}_backend")
 

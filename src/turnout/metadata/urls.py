@@ -1,9 +1,20 @@
 """Opens the metadata store that a URL names."""
 
+from typing import Final
+
 from turnout.metadata.sqlite import SqliteMetadataStore
 from turnout.metadata.store import MetadataStore
+from turnout.metadata.zookeeper.address import Address
 from turnout.model.locations import local_path
+
+_ZOOKEEPER: Final = "zk:host:port[,host:port][/chroot]"
 
 
 async def open_metadata(url: str, lease_s: float | None) -> MetadataStore:
-    return await SqliteMetadataStore.open(local_path(url, "sqlite", "sqlite:///abs/path.db"), lease_s)
+    if url.startswith("zk:"):
+        # Imported here, so that the embedded store starts without kazoo.
+        from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+
+        address = Address.parse(url.removeprefix("zk:").removeprefix("//"), _ZOOKEEPER)
+        return await ZooKeeperMetadataStore.open(address, lease_s)
+    return await SqliteMetadataStore.open(local_path(url, "sqlite", f"sqlite:///abs/path.db or {_ZOOKEEPER}"), lease_s)

@@ -1,0 +1,360 @@
+"""A connection to ZooKeeper as coroutines, over kazoo and its thread. Paths are whole: there is no chroot here.
+
+Reads are repeated until they are answered or patience runs out. A write is sent once. kazoo replaces an expired
+session by itself, which suits reads; a session with a lease refuses writes from then on, until `renew`.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Final, NamedTuple, Protocol, Self
+
+from kazoo import exceptions as zk
+from kazoo.client import KazooClient
+from kazoo.handlers.threading import SequentialThreadingHandler
+from kazoo.protocol.states import KazooState
+
+from turnout.metadata.store import LeaseLost, OutcomeUnknown
+from turnout.metadata.zookeeper.address import Address
+from turnout.metadata.zookeeper.transactions import MAX_REQUEST_BYTES, Step, Verb, request_bytes
+from turnout.model.errors import MetadataError
+
+log = logging.getLogger(__name__)
+
+# At lower levels kazoo logs every value that it writes, and the session's password.
+_kazoo_log: Final = logging.getLogger(f"{__name__}.kazoo")
+_kazoo_log.setLevel(logging.ERROR)
+
+_LEAST_PATIENCE_S: Final = 10.0
+_PROBE_AFTER_S: Final = 0.5
+_UNLEASED_TIMEOUT_S: Final = 15.0
+_MAX_IN_FLIGHT: Final = 64
+"""kazoo wakes its thread through a blocking socket, with a byte for each request. A few hundred would fill it."""
+
+_UNANSWERED: Final = (zk.ConnectionLoss, zk.SessionMovedError, zk.OperationTimeoutError, TimeoutError)
+
+
+class Stat(Protocol):
+    version: int
+    cversion: int
+    numChildren: int
+    mzxid: int
+    pzxid: int
+
+
+class Refusal(NamedTuple):
+    """A step found the tree other than it expected, so the transaction did nothing."""
+
+    step: Step
+    error: Exception
+
+
+class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
+    """Starts no workers, so results and events come straight from the connection's thread, in their order."""
+
+    def start(self) -> None:
+        pass
+
+    def dispatch_callback(self, callback: Any) -> None:
+        callback.func(*callback.args)
+
+
+class Session:
+    def __init__(self, address: Address, lease_s: float | None) -> None:
+        self.name = f"ZooKeeper at {address.hosts}"
+        self._address = address
+        self._lease_s = lease_s
+        self._patience_s = max(_LEAST_PATIENCE_S, lease_s or 0)
+        self._loop = asyncio.get_running_loop()
+        self._client: Any = None
+        self._room = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._connected = asyncio.Event()
+        self._down_since = self._loop.time()
+        self._lease_timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        self._expired = False
+        self._sending = threading.Lock()
+        """Held to set `_expired`, and to test it and queue a write, so no write slips into the next session."""
+        self.lease_lost = asyncio.Event()
+        self.on_event: Callable[[str], None] = lambda _: None
+        """Told the path of a watch that has fired, and so is gone."""
+        self.on_connected: Callable[[], None] = lambda: None
+        """Every watch is gone by then."""
+
+    @classmethod
+    async def open(cls, address: Address, lease_s: float | None) -> Self:
+        session = cls(address, lease_s)
+        await session.renew()
+        return session
+
+    @property
+    def connected(self) -> bool:
+        return self._connected.is_set()
+
+    @property
+    def last_zxid(self) -> int:
+        """Any read from now on sees at least this transaction."""
+        return int(self._client.last_zxid)
+
+    @property
+    def credentials(self) -> tuple[int, bytes] | None:
+        """The session's id and password, while it is connected."""
+        return self._client.client_id  # type: ignore[no-any-return]
+
+    async def renew(self) -> None:
+        """Moves to a new session, and ends the former one."""
+        fresh = await self._connect()
+        former = self._client
+        if former is not None:
+            # A lease that was given up during an outage may have survived it. Only its owner can end it early.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._connected.wait(), 2)
+        with self._sending:
+            self._client, self._expired = fresh, False
+            state = fresh.state
+        self._connected.clear()
+        self._down_since = self._loop.time()
+        self._state_changed(fresh, state)
+        if former is not None:
+            await _dispose(former)
+        if not self._expired:
+            self.lease_lost.clear()
+
+    async def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            if self._lease_timer:
+                self._lease_timer.cancel()
+            self._connected.set()
+            await _dispose(self._client)
+
+    async def get(self, path: str) -> tuple[bytes, Stat] | None:
+        found = await self._read(path, lambda client: _after_sync(client).get_async(path))
+        return found and (found[0] or b"", found[1])
+
+    async def children(self, path: str) -> list[str]:
+        return await self._read(path, lambda client: _after_sync(client).get_children_async(path or "/")) or []
+
+    async def stat(self, path: str) -> Stat | None:
+        stat: Stat | None = await self._read(path, lambda client: _after_sync(client).exists_async(path or "/"))
+        return stat
+
+    async def watch(self, path: str) -> Stat | None:
+        """Asks for one event when the node or its list of children next changes. Returns how it stands now."""
+        if not await self._read(path, lambda client: client.exists_async(path or "/", self._hear_event)):
+            return None
+        found = await self._read(path, lambda client: client.get_children_async(path or "/", self._hear_event, True))
+        return found[1] if found else None
+
+    async def transact(self, steps: Sequence[Step]) -> list[Any] | Refusal:
+        """Returns the path that each step created or the `Stat` that it set."""
+        if (size := request_bytes(steps)) > MAX_REQUEST_BYTES:
+            largest = max(steps, key=lambda step: len(step.value)).path
+            raise MetadataError(
+                f"cannot write {largest}: the request has {size} bytes, and ZooKeeper takes {MAX_REQUEST_BYTES} (1 MB)"
+            )
+
+        def send(client: Any) -> Any:
+            with self._sending:
+                self.check_lease()
+                return _transaction(client, steps).commit_async()
+
+        self.check_lease()
+        try:
+            results: list[Any] = await self._ask(send)
+            for step, result in zip(steps, results, strict=True):
+                if isinstance(result, zk.NoNodeError | zk.NodeExistsError | zk.BadVersionError | zk.NotEmptyError):
+                    return Refusal(step, result)
+                if isinstance(result, Exception) and not isinstance(result, zk.RolledBackError):
+                    raise result
+        except (*_UNANSWERED, zk.ConnectionClosedError):
+            raise OutcomeUnknown(f"{self.name} did not answer a write to {steps[-1].path}") from None
+        except zk.SessionExpiredError:
+            if self._lease_s is None:
+                raise MetadataError(f"the session with {self.name} expired before a write") from None
+            self._lose_lease()
+            raise LeaseLost from None
+        except zk.KazooException as error:
+            raise MetadataError(f"{self.name} refused a write to {steps[-1].path}: {_cause(error)}") from None
+        return results
+
+    def check_lease(self) -> None:
+        if self._expired or self.lease_lost.is_set():
+            raise LeaseLost
+
+    async def _read(self, path: str, send: Callable[[Any], Any]) -> Any:
+        """Returns None for a missing node."""
+        deadline = self._loop.time() + self._patience_s
+        while True:
+            try:
+                return await self._ask(send)
+            except zk.NoNodeError:
+                return None
+            except (*_UNANSWERED, zk.SessionExpiredError):
+                if self._loop.time() >= deadline:
+                    raise MetadataError(f"{self.name} did not answer a read of {path}") from None
+                await asyncio.sleep(0.01)
+            except zk.KazooException as error:
+                raise MetadataError(f"{self.name} refused a read of {path}: {_cause(error)}") from None
+
+    async def _ask(self, send: Callable[[Any], Any]) -> Any:
+        """Raises `MetadataError` only when nothing was sent."""
+        try:
+            async with asyncio.timeout(self._patience_s):
+                await self._room.acquire()
+        except TimeoutError:
+            raise MetadataError(f"{self.name} is not answering") from None
+        try:
+            await self._until_connected()
+            request = send(self._client)
+        except BaseException:
+            self._room.release()
+            raise
+        reply = self._loop.create_future()
+        request.rawlink(lambda _: self._post(self._answered, request, reply))
+        async with asyncio.timeout(self._patience_s):
+            return await reply
+
+    def _answered(self, request: Any, reply: asyncio.Future[Any]) -> None:
+        self._room.release()
+        if reply.done():
+            return
+        if request.successful():
+            reply.set_result(request.value)
+        else:
+            reply.set_exception(request.exception)
+
+    async def _until_connected(self) -> None:
+        try:
+            while not self._connected.is_set():
+                async with asyncio.timeout_at(self._down_since + self._patience_s):
+                    await self._connected.wait()
+        except TimeoutError:
+            down_s = self._loop.time() - self._down_since
+            raise MetadataError(f"{self.name} has been out of reach for {down_s:.0f} s") from None
+        if self._closed:
+            raise MetadataError(f"the session with {self.name} is closed")
+
+    async def _connect(self) -> Any:
+        client = KazooClient(
+            self._address.hosts,
+            timeout=self._lease_s or _UNLEASED_TIMEOUT_S,
+            handler=_Handler(),
+            connection_retry={"max_tries": -1, "delay": 0.05, "max_delay": 0.5},
+            logger=_kazoo_log,
+        )
+        up = asyncio.Event()
+
+        def hear_state(state: str) -> None:
+            with self._sending:
+                if state == KazooState.LOST and client is self._client and self._lease_s is not None:
+                    self._expired = True
+            self._post(up.set)
+            self._post(self._state_changed, client, state)
+
+        client.add_listener(hear_state)
+        client.start_async()
+        try:
+            async with asyncio.timeout(_LEAST_PATIENCE_S):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(up.wait(), _PROBE_AFTER_S)
+                if not up.is_set():
+                    await self._explain_if_unreachable()
+                await up.wait()
+        except BaseException as error:
+            await _dispose(client)
+            if isinstance(error, TimeoutError):
+                raise MetadataError(f"{self.name} did not answer within {_LEAST_PATIENCE_S:.0f} s") from None
+            raise
+        return client
+
+    async def _explain_if_unreachable(self) -> None:
+        """kazoo tries for ever and keeps the cause to itself."""
+
+        async def fault(host: str, port: int) -> str | None:
+            try:
+                async with asyncio.timeout(1):
+                    transport, _ = await self._loop.create_connection(asyncio.Protocol, host, port)
+            except TimeoutError:
+                return None
+            except OSError as error:
+                return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror or error)
+            transport.close()
+            return None
+
+        faults = await asyncio.gather(*(fault(*server) for server in self._address.servers))
+        if all(faults):
+            raise MetadataError(f"cannot reach {self.name}: {faults[0]}")
+
+    def _post(self, call: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed, so no one is waiting.
+            self._loop.call_soon_threadsafe(call, *arguments)
+
+    def _hear_event(self, event: Any) -> None:
+        if event.path is not None:
+            self._post(self.on_event, event.path.rstrip("/"))
+
+    def _state_changed(self, client: Any, state: str) -> None:
+        if client is not self._client or self._closed:
+            return
+        if self._lease_timer:
+            self._lease_timer.cancel()
+        if state == KazooState.CONNECTED:
+            self._connected.set()
+            self.on_connected()
+            return
+        if self._connected.is_set():
+            log.warning("lost the connection to %s; trying again", self.name)
+            self._connected.clear()
+            self._down_since = self._loop.time()
+        if self._expired:
+            self._lose_lease()
+        elif self._lease_s is not None:
+            # Only a server can say that a session has expired, and none may be in reach to say it.
+            self._lease_timer = self._loop.call_later(self._lease_s, self._lose_lease)
+
+    def _lose_lease(self) -> None:
+        self.lease_lost.set()
+
+
+def _after_sync(client: Any) -> Any:
+    """A server may trail the leader. It holds a session's later requests until it has caught up with this."""
+    client.sync_async("/")
+    return client
+
+
+def _transaction(client: Any, steps: Sequence[Step]) -> Any:
+    transaction = client.transaction()
+    for verb, path, value, version, _ in steps:
+        if verb is Verb.SET:
+            transaction.set_data(path, value, version)
+        elif verb is Verb.DELETE:
+            transaction.delete(path, version)
+        elif verb is Verb.CHECK:
+            transaction.check(path, version)
+        else:
+            transaction.create(path, value, ephemeral=verb is not Verb.CREATE, sequence=verb is Verb.CREATE_NUMBERED)
+    return transaction
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, zk.NoAuthError | zk.AuthFailedError):
+        return "it asks for credentials, and Turnout has none for ZooKeeper"
+    if isinstance(error, zk.NoChildrenForEphemeralsError):
+        return "a leased record cannot have records below it"
+    return type(error).__name__
+
+
+async def _dispose(client: Any) -> None:
+    """Waits for the goodbye, which frees the session's records, but not for a server that is out of reach."""
+
+    def stop() -> None:
+        client.stop()
+        client.close()
+
+    thread = threading.Thread(target=stop, name="zookeeper-close", daemon=True)
+    thread.start()
+    await asyncio.to_thread(thread.join, 5)

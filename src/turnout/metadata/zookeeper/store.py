@@ -1,0 +1,112 @@
+"""Records as znodes. The lease is the ZooKeeper session, and a leased record is an ephemeral node."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Final, Self
+
+from kazoo.exceptions import NoNodeError, NotEmptyError
+
+from turnout.metadata.store import (
+    ABSENT,
+    NOTHING,
+    Delete,
+    MetadataStore,
+    NotEmpty,
+    Operation,
+    Record,
+    VersionConflict,
+)
+from turnout.metadata.zookeeper.address import Address, is_path, lineage, parent_of
+from turnout.metadata.zookeeper.session import Refusal, Session
+from turnout.metadata.zookeeper.transactions import Step, Verb, plan
+from turnout.metadata.zookeeper.watches import Watches
+from turnout.model.errors import MetadataError
+from turnout.model.tasks import for_each
+
+_CREATES: Final = (Verb.CREATE, Verb.CREATE_LEASED)
+_MAX_PLANS: Final = 100
+
+
+class ZooKeeperMetadataStore(MetadataStore):
+    def __init__(self, session: Session, root: str) -> None:
+        self.session = session
+        self.lease_lost = session.lease_lost
+        self._root = root
+        self._watches = Watches(session)
+
+    @classmethod
+    async def open(cls, address: Address, lease_s: float | None = None) -> Self:
+        """With no `lease_s`, writes go on after the session has expired. The root appears with the first write."""
+        return cls(await Session.open(address, lease_s), address.root)
+
+    async def get(self, path: str) -> Record:
+        found = await self.session.get(self._whole(path))
+        return Record(found[0], found[1].version) if found else NOTHING
+
+    async def children(self, path: str) -> list[str]:
+        whole = self._folder(path)
+        return sorted(name for name in await self.session.children(whole) if whole or name != "zookeeper")
+
+    async def commit(self, *operations: Operation) -> list[int]:
+        self.session.check_lease()
+        if not operations:
+            return []
+        whole = [dataclasses.replace(operation, path=self._whole(operation.path)) for operation in operations]
+        missing: set[str] = set()
+        for _ in range(_MAX_PLANS):
+            steps, last_steps = plan(whole, missing)
+            results = await self.session.transact(steps)
+            if not isinstance(results, Refusal):
+                self._announce(steps)
+                return [_version_after(steps[index], results[index]) for index in last_steps]
+            step, error = results
+            if isinstance(error, NotEmptyError):
+                raise NotEmpty(step.path.removeprefix(self._root))
+            lacks_parent = step.verb in _CREATES and isinstance(error, NoNodeError)
+            if step.tests is not None and not lacks_parent:
+                raise VersionConflict(operations[step.tests].path)
+            if list(operations) == [Delete(operations[0].path)]:
+                return [ABSENT]
+            missing = await self._find_missing(whole)
+        raise MetadataError(f"cannot write {operations[0].path}: others keep creating and deleting it or its parents")
+
+    def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
+        return self._watches.add(self._folder(path), changed)
+
+    async def renew_lease(self) -> None:
+        await self.session.renew()
+
+    async def close(self) -> None:
+        await self._watches.close()
+        await self.session.close()
+
+    def _whole(self, path: str) -> str:
+        if not is_path(path):
+            raise ValueError(f"{path!r} is not a path of a record")
+        return self._root + path
+
+    def _folder(self, path: str) -> str:
+        return self._whole(path.rstrip("/")) if path.rstrip("/") else self._root
+
+    async def _find_missing(self, operations: Sequence[Operation]) -> set[str]:
+        paths = list({path for operation in operations for path in lineage(operation.path)})
+        stats = await for_each(paths, self.session.stat)
+        return {path for path, stat in zip(paths, stats, strict=True) if not stat}
+
+    def _announce(self, steps: Sequence[Step]) -> None:
+        changed = {step.path for step in steps if step.verb is not Verb.CHECK}
+        changed |= {parent_of(step.path) for step in steps if step.verb not in (Verb.CHECK, Verb.SET)}
+        for path in changed:
+            self._watches.announce(path)
+
+
+def _version_after(step: Step, result: object) -> int:
+    match step.verb:
+        case Verb.SET:
+            return int(result.version)  # type: ignore[attr-defined]
+        case Verb.CHECK:
+            return step.version
+        case Verb.DELETE:
+            return ABSENT
+        case _:
+            return 0
