@@ -27,7 +27,9 @@ from turnout.protocol.entries import crc32c
 
 FORMAT: Final = 1
 BUSY_TIMEOUT_S: Final = 60.0
-_LOG_BYTES: Final = 8 * 2**20
+_LOG_PAGES: Final = 256
+"""A short log is soon written over, and a sync costs half as much in a file that has stopped growing."""
+_LOG_LIMIT_BYTES: Final = 4 * 2**20
 KEPT_CHANGES: Final = 1024
 _LEASES: Final = ""
 """Stands for the list of leases among changed paths."""
@@ -77,7 +79,8 @@ class Tables:
             self._use_wal()
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA fullfsync = ON")
-            self._db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+            self._db.execute(f"PRAGMA journal_size_limit = {_LOG_LIMIT_BYTES}")
             if found == 0:
                 with self._transaction():
                     for statement in _SCHEMA if self._format() == 0 else ():
