@@ -9,7 +9,9 @@ A backend is one cluster, which tests may share as long as they run one at a tim
 
 import pytest
 
+from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.files_backend import FilesBackend
+from turnout.storage.ledgers import Quorum
 
 
 @pytest.fixture
@@ -17,7 +19,17 @@ def files_backend(tmp_path):
     return FilesBackend(tmp_path)
 
 
-@pytest.fixture(params=["files"])
+@pytest.fixture
+def bookkeeper_backend(bookies):
+    return BookKeeperBackend(bookies, Quorum(2, 2, 2))
+
+
+@pytest.fixture
+def striped_backend(bookies):
+    return BookKeeperBackend(bookies, Quorum(3, 2, 1))
+
+
+@pytest.fixture(params=["files", *(pytest.param(name, marks=pytest.mark.jvm) for name in ("bookkeeper", "striped"))])
 def unopened_backend(request):
     return request.getfixturevalue(f"{request.param}_backend")
 

@@ -7,8 +7,16 @@ from turnout.storage.ledgers import LedgerStorage
 
 
 async def open_storage(uri: str, *, may_create: bool = False, identity: str | None = None) -> LedgerStorage:
-    """With `identity`, refuses whatever other cluster may now be at the URI."""
-    storage = await FileStorage.open(local_path(uri, "file", "file:///abs/dir"), may_create)
+    """With `identity`, refuses whatever other cluster may now be at the URI. Only a folder can be created."""
+    storage: LedgerStorage
+    if uri.startswith(("zk+", "zk:")):
+        # Imported here, so that the embedded store starts without kazoo.
+        from turnout.storage.bookies.store import BookieStorage
+
+        storage = await BookieStorage.open(uri)
+    else:
+        folder = local_path(uri, "file", "file:///abs/dir or zk+hierarchical://host:port/ledgers")
+        storage = await FileStorage.open(folder, may_create)
     if identity is not None and storage.identity != identity:
         await storage.close()
         raise StorageError(f"{uri} holds storage cluster {storage.identity}, not the registered {identity}")

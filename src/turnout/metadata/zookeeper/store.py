@@ -47,6 +47,11 @@ class ZooKeeperMetadataStore(MetadataStore):
         whole = self._folder(path)
         return sorted(name for name in await self.session.children(whole) if whole or name != "zookeeper")
 
+    async def is_leaf(self, path: str) -> bool:
+        """Whether a record exists and has no children, without the cost of listing them."""
+        stat = await self.session.stat(self._whole(path))
+        return stat is not None and not stat.numChildren
+
     async def commit(self, *operations: Operation) -> list[int]:
         self.session.check_lease()
         if not operations:

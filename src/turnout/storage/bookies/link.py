@@ -1,0 +1,244 @@
+"""One connection to one bookie. Every request is answered once, and later: by the bookie, or by the link's end."""
+
+import asyncio
+import itertools
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Final, Generic, NamedTuple, Protocol, TypeVar, cast
+
+from turnout.storage.bookies import wire
+from turnout.storage.bookies.entries import Entry, EntryCodec, Frames
+from turnout.storage.bookies.wire import Garbled, Status
+
+T = TypeVar("T")
+Key = tuple[int, int]
+
+_BUFFER_BYTES: Final = 2**17
+_JOIN_BELOW_BYTES: Final = 2**11
+_TICKS: Final = 10
+
+
+class Failure(NamedTuple):
+    bookie: str
+    cause: str
+    status: int | None = None
+    """None unless the bookie said so itself."""
+    garbled: bool = False
+    hung_up: bool = False
+
+    @property
+    def absent(self) -> bool:
+        """Only the bookie's own word counts. Silence says nothing about what it holds."""
+        return self.status in (Status.NO_LEDGER, Status.NO_ENTRY)
+
+    def __str__(self) -> str:
+        return f"bookie {self.bookie} {self.cause}"
+
+
+Answer = Callable[[list[Entry] | Failure], None]
+
+
+class Adder(Protocol):
+    def stored(self, entry_id: int) -> None: ...
+
+    def failed(self, failure: Failure) -> None: ...
+
+
+class _Read(NamedTuple):
+    codec: EntryCodec
+    count_limit: int
+    answer: Answer
+
+
+class _Waiting(Generic[T]):
+    """Replies name only a ledger and an entry, so requests that look alike take them in turn."""
+
+    def __init__(self) -> None:
+        self.first: dict[Key, T] = {}
+        self._others: dict[Key, deque[T]] = {}
+        self._oldest: Key | None = None
+        self._ticks = 0
+
+    def add(self, key: Key, request: T) -> None:
+        if key in self.first:
+            self._others.setdefault(key, deque()).append(request)
+        else:
+            self.first[key] = request
+
+    def take(self, key: Key) -> T:
+        try:
+            request = self.first.pop(key)
+        except KeyError:
+            raise Garbled("a reply to nothing that was asked") from None
+        if self._others and key in self._others:
+            self.first[key] = self._others[key].popleft()
+            if not self._others[key]:
+                del self._others[key]
+        return request
+
+    def take_all(self) -> list[T]:
+        requests = [*self.first.values(), *itertools.chain(*self._others.values())]
+        self.first, self._others = {}, {}
+        return requests
+
+    def tick(self) -> int:
+        """Returns for how many ticks one request has been the oldest."""
+        oldest = next(iter(self.first), None)
+        self._ticks = self._ticks + 1 if oldest is not None and oldest is self._oldest else 0
+        self._oldest = oldest
+        return self._ticks
+
+
+class Link(asyncio.BufferedProtocol):
+    def __init__(self, bookie: str, timeout_s: float, ended: Callable[["Link", Failure, bool], None]) -> None:
+        """`ended` is also told whether any request was waiting."""
+        self.bookie = bookie
+        self._timeout_s = timeout_s
+        self._ended = ended
+        self._loop = asyncio.get_running_loop()
+        self._transport: asyncio.Transport | None = None
+        self._is_over = False
+        self._unsent: list[bytes] = []
+        self._adds: _Waiting[Adder] = _Waiting()
+        self._reads: _Waiting[_Read] = _Waiting()
+        self._batches: _Waiting[_Read] = _Waiting()
+        self._request_ids = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._filled = 0
+        self.has_read_a_batch = False
+
+    async def connect(self, locate: Callable[[str], Awaitable[tuple[str, int] | None]]) -> None:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                if address := await locate(self.bookie):
+                    await self._loop.create_connection(lambda: self, *address)
+                else:
+                    self.end("is not registered, so its address is unknown")
+        except TimeoutError:
+            self.end(f"did not take a connection within {self._timeout_s:g} s")
+        except OSError as error:
+            known = error.errno is not None and error.errno > 0
+            self.end(f"cannot be reached: {os.strerror(error.errno or 0) if known else error}")
+
+    def add(self, adder: Adder, ledger_id: int, entry_ids: Iterable[int], frames: Frames) -> None:
+        for entry_id in entry_ids:
+            self._adds.add((ledger_id, entry_id), adder)
+        self._send(frames)
+
+    def read(self, ledger_id: int, entry_id: int, codec: EntryCodec, answer: Answer, fence: bool = False) -> None:
+        self._reads.add((ledger_id, entry_id), _Read(codec, 1, answer))
+        self._send([wire.read(ledger_id, entry_id, codec.master_key if fence else b"")])
+
+    def read_batch(
+        self, ledger_id: int, first: int, count: int, max_bytes: int, codec: EntryCodec, answer: Answer
+    ) -> None:
+        request_id = next(self._request_ids)
+        self._batches.add((request_id, first), _Read(codec, count, answer))
+        self._send([wire.batch_read(ledger_id, first, request_id, count, max_bytes)])
+
+    def end(self, cause: str, hung_up: bool = False) -> None:
+        """A reply that came after this could be taken for another request's, so the link is never used again."""
+        if self._is_over:
+            return
+        self._is_over = True
+        self._unsent.clear()
+        if self._timer:
+            self._timer.cancel()
+        if self._transport:
+            self._transport.abort()
+        failure = Failure(self.bookie, cause, hung_up=hung_up)
+        adders, reads = dict.fromkeys(self._adds.take_all()), self._reads.take_all() + self._batches.take_all()
+        self._ended(self, failure, bool(adders or reads))
+        for adder in adders:
+            adder.failed(failure)
+        for read in reads:
+            read.answer(failure)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        if self._is_over:
+            self._transport.abort()
+        self._flush()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.end("closed the connection", hung_up=True)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled += nbytes
+        try:
+            self._take_replies()
+        except Garbled as error:
+            self.end(f"sent {error}")
+
+    def _take_replies(self) -> None:
+        buffer, start, size = self._buffer, 0, 0
+        while self._filled - start >= wire.REPLY.size and not self._is_over:
+            size, version, operation, status, ledger_id, entry_id = wire.REPLY.unpack_from(buffer, start)
+            size += wire.SIZE.size
+            if version != wire.VERSION or not wire.REPLY.size <= size <= wire.MAX_REPLY_BYTES:
+                raise Garbled("bytes that are not the bookie protocol")
+            if start + size > self._filled:
+                break
+            if operation != wire.ADD:
+                self._take_read(operation, status, ledger_id, entry_id, buffer[start + wire.REPLY.size : start + size])
+            elif status:
+                self._adds.take((ledger_id, entry_id)).failed(Failure(self.bookie, wire.meaning(status), status))
+            else:
+                self._adds.take((ledger_id, entry_id)).stored(entry_id)
+            start += size
+        if size > len(buffer):
+            self._buffer = memoryview(bytearray(size + _BUFFER_BYTES))
+        if start or self._buffer is not buffer:
+            self._buffer[: self._filled - start] = buffer[start : self._filled]
+            self._filled -= start
+
+    def _take_read(self, operation: int, status: int, ledger_id: int, entry_id: int, body: memoryview) -> None:
+        parts: Iterable[memoryview]
+        if operation == wire.READ:
+            read, parts = self._reads.take((ledger_id, entry_id)), [body]
+        elif operation == wire.BATCH_READ and len(body) >= wire.REQUEST_ID.size:
+            read = self._batches.take((wire.REQUEST_ID.unpack_from(body)[0], entry_id))
+            parts = itertools.islice(wire.split_batch(body[wire.REQUEST_ID.size :]), read.count_limit)
+            self.has_read_a_batch = True
+        else:
+            raise Garbled(f"a reply of the unknown kind {operation}")
+        if status:
+            read.answer(Failure(self.bookie, wire.meaning(status), status))
+            return
+        entries: list[Entry] = []
+        fault = "an empty batch"
+        try:
+            for number, part in enumerate(parts, entry_id):
+                entries.append(read.codec.decode(part, number))
+        except Garbled as error:
+            fault = str(error)
+        read.answer(entries or Failure(self.bookie, f"sent {fault}", garbled=True))
+
+    def _send(self, parts: list[bytes]) -> None:
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent += parts
+        if not self._timer:
+            self._timer = self._loop.call_later(self._timeout_s / _TICKS, self._tick)
+
+    def _flush(self) -> None:
+        if self._transport and self._unsent and not self._transport.is_closing():
+            parts, self._unsent = self._unsent, []
+            if sum(map(len, parts)) < _JOIN_BELOW_BYTES * len(parts):
+                self._transport.write(b"".join(parts))
+            else:
+                self._transport.writelines(filter(None, parts))
+
+    def _tick(self) -> None:
+        """Counts ticks and not seconds, so a process that was itself paused does not blame the bookie."""
+        self._timer = None
+        kinds = (self._adds, self._reads, self._batches)
+        if max(waiting.tick() for waiting in kinds) >= _TICKS:
+            self.end(f"did not answer within {self._timeout_s:g} s")
+        elif any(waiting.first for waiting in kinds):
+            self._timer = self._loop.call_later(self._timeout_s / _TICKS, self._tick)

@@ -1,0 +1,120 @@
+"""Finds the end of a ledger whose writer is gone, or only seems to be.
+
+1. Mark the record, so that the writer can no longer move to other bookies.
+2. Fence enough bookies that no entry can reach its ack quorum. Their last entries tell how much was confirmed.
+3. Read on from there until enough bookies say that they lack an entry. These reads fence too: else a bookie that
+   missed step 2 could deny having an entry, and store it a moment later.
+4. Write back each entry found, unchanged, since it may be on one bookie only.
+5. Close the record. Changes of bookies in step 4 appear only now, or a rival recoverer would read from a bookie
+   that has not got everything yet, and end the ledger short.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Final
+
+from turnout.model.errors import StorageError
+from turnout.storage.bookies import wire
+from turnout.storage.bookies.appends import Appends, End
+from turnout.storage.bookies.context import Context
+from turnout.storage.bookies.entries import Entry
+from turnout.storage.bookies.link import Failure
+from turnout.storage.bookies.links import Lane
+from turnout.storage.bookies.listing import Listing
+from turnout.storage.bookies.quorums import is_fenced, veto
+from turnout.storage.bookies.reading import Reader
+
+_MAX_READ_AHEAD: Final = 256
+_MAX_READ_AHEAD_BYTES: Final = 8 * 2**20
+
+
+async def recover(context: Context, reader: Reader, ledger_id: int) -> Listing:
+    listing = await context.catalog.change(ledger_id, Listing.in_recovery)
+    if listing.closed:
+        return listing
+    # An empty last segment tells nothing, but it began right after a confirmed entry.
+    confirmed = max(await _fence(context, listing), listing.segments[-1].first - 1)
+    appends = Appends(context, listing, Lane.RECOVERY, End(confirmed, 0), listing.quorum.ack)
+    try:
+        async for entry in _entries_from(context, listing, confirmed + 1):
+            if entry.id == confirmed + 1:
+                await appends.leave_suspects()
+            await appends.room()
+            before = entry.ledger_bytes - len(entry.payload)
+            frames = listing.codec.frames(
+                entry.id, entry.confirmed, before, [entry.payload], wire.PAST_FENCE | wire.URGENT
+            )
+            appends.send(frames, entry.ledger_bytes)
+        await appends.drain()
+    finally:
+        appends.fail(StorageError("the recovery is over"))
+    end = appends.confirmed
+    if end.last_entry == confirmed >= 0:
+        end = End(confirmed, (await reader.read(listing, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+    # AutoRecovery may have mended earlier segments meanwhile, so those stay as they are found.
+    segments = appends.listing.segments[len(listing.segments) - 1 :]
+    return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
+
+
+async def _fence(context: Context, listing: Listing) -> int:
+    """Returns the last entry that is known to have been confirmed."""
+    bookies = listing.segments[-1].bookies
+    replies: asyncio.Queue[tuple[int, list[Entry] | Failure]] = asyncio.Queue(len(bookies))
+
+    def hear(slot: int, reply: list[Entry] | Failure) -> None:
+        replies.put_nowait((slot, reply))
+
+    for slot, bookie in enumerate(bookies):
+        link = context.links.to(bookie, Lane.RECOVERY)
+        link.read(listing.id, wire.LAST_ENTRY, listing.codec, partial(hear, slot), fence=True)
+    confirmed, fenced, failures = -1, set(), []
+    for _ in bookies:
+        slot, reply = await replies.get()
+        if not isinstance(reply, Failure):
+            confirmed = max(confirmed, reply[0].confirmed)
+        elif not (reply.absent or reply.garbled):
+            failures.append(reply)
+            continue
+        fenced.add(slot)
+        if is_fenced(fenced, listing.quorum):
+            return confirmed
+    raise StorageError(f"cannot fence {context.title(listing.id)}: {'; '.join(map(str, failures))}")
+
+
+async def _entries_from(context: Context, listing: Listing, entry_id: int) -> AsyncIterator[Entry]:
+    ahead = 2
+    while True:
+        largest = 1
+        for verdict in [_ask(context, listing, n) for n in range(entry_id, entry_id + ahead)]:
+            found = await verdict
+            if found is None:
+                return
+            if not isinstance(found, Entry):
+                causes = "; ".join(map(str, found))
+                raise StorageError(f"cannot tell whether {context.title(listing.id)} has entry {entry_id}: {causes}")
+            yield found
+            entry_id, largest = entry_id + 1, max(largest, len(found.payload))
+        ahead = max(1, min(2 * ahead, _MAX_READ_AHEAD, _MAX_READ_AHEAD_BYTES // largest))
+
+
+def _ask(context: Context, listing: Listing, entry_id: int) -> asyncio.Future[Entry | list[Failure] | None]:
+    """Gives the entry, or None if it cannot have been confirmed, or why neither is known."""
+    verdict: asyncio.Future[Entry | list[Failure] | None] = asyncio.get_running_loop().create_future()
+    failures: list[Failure] = []
+
+    def hear(reply: list[Entry] | Failure) -> None:
+        if verdict.done():
+            return
+        if not isinstance(reply, Failure):
+            verdict.set_result(reply[0])
+            return
+        failures.append(reply)
+        if sum(failure.absent for failure in failures) >= veto(listing.quorum):
+            verdict.set_result(None)
+        elif len(failures) == listing.quorum.write:
+            verdict.set_result(failures)
+
+    for bookie in listing.holders(entry_id):
+        context.links.to(bookie, Lane.RECOVERY).read(listing.id, entry_id, listing.codec, hear, fence=True)
+    return verdict

@@ -1,0 +1,161 @@
+"""`LedgerStorage` on a BookKeeper cluster."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Final, Self
+from weakref import WeakSet
+
+from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.model.errors import StorageError
+from turnout.model.tasks import Tasks
+from turnout.storage.bookies import filling, layout, recovery
+from turnout.storage.bookies.appends import Appends, End
+from turnout.storage.bookies.catalog import Catalog
+from turnout.storage.bookies.context import Context, as_storage_errors
+from turnout.storage.bookies.ids import IdGenerator
+from turnout.storage.bookies.links import Links
+from turnout.storage.bookies.listing import CLAIMED, Listing
+from turnout.storage.bookies.reading import Reader
+from turnout.storage.bookies.roster import Roster
+from turnout.storage.bookies.writer import BookieWriter
+from turnout.storage.ledgers import LedgerDescription, LedgerStorage, LedgerWriter, NoSuchLedger, Quorum
+
+BOOKIE_TIMEOUT_S: Final = 10.0
+"""Well inside a client's send timeout of 30 s, so that a stalled bookie is replaced before any send fails."""
+
+
+class BookieStorage(LedgerStorage):
+    def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
+        self.identity = identity
+        self.metadata = store
+        roster = Roster(store, root, name)
+        self._context = Context(name, Catalog(store, name), roster, Links(roster, timeout_s), Tasks())
+        self._catalog = self._context.catalog
+        self._ids = IdGenerator(store, root, self._context.tasks)
+        self._reader = Reader(self._context)
+        self._open: dict[int, Appends] = {}
+        self._writing: WeakSet[Appends] = WeakSet()
+        """Also those that were let go of with appends in flight."""
+
+    @classmethod
+    async def open(cls, uri: str, timeout_s: float = BOOKIE_TIMEOUT_S) -> Self:
+        address = layout.parse_uri(uri)
+        name = f"BookKeeper at {address.hosts}{address.root}"
+        with as_storage_errors():
+            store = await ZooKeeperMetadataStore.open(address)
+            try:
+                layout.check_layout((await store.get(layout.LAYOUT)).value, name)
+                if not (identity := (await store.get(layout.IDENTITY)).value.decode(errors="replace").strip()):
+                    raise StorageError(
+                        f"there is no {name}: that path has no INSTANCEID. "
+                        "Check the path, or run `bookkeeper shell initnewcluster` and start the bookies"
+                    )
+            except BaseException:
+                await store.close()
+                raise
+        return cls(store, address.root, name, identity, timeout_s)
+
+    async def allocate_id(self) -> int:
+        with as_storage_errors():
+            return await self._ids.allocate()
+
+    async def next_id(self) -> int:
+        with as_storage_errors():
+            return await self._ids.peek()
+
+    async def advance_ids(self, at_least: int) -> range:
+        with as_storage_errors():
+            return await self._ids.advance(at_least)
+
+    async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
+        listing = await self._add(ledger_id, metadata, quorum)
+        writer = BookieWriter(self._context, listing, released=lambda: self._open.pop(ledger_id, None))
+        self._open[ledger_id] = writer.appends
+        self._writing.add(writer.appends)
+        return writer
+
+    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+        await self._add(ledger_id, {**metadata, CLAIMED: b""}, quorum)
+
+    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+        return (await filling.fill(self._context, ledger_id, entries)).describe()
+
+    async def describe(self, ledger_id: int) -> LedgerDescription:
+        with as_storage_errors():
+            return (await self._catalog.get(ledger_id)).describe()
+
+    async def recover(self, ledger_id: int) -> LedgerDescription:
+        with as_storage_errors():
+            listing = await recovery.recover(self._context, self._reader, ledger_id)
+        self._open.pop(ledger_id, None)
+        return listing.describe()
+
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+        with as_storage_errors():
+            listing, end = await self._readable(ledger_id)
+            if not 0 <= first <= min(last, end.last_entry):
+                raise StorageError(f"{self._context.title(ledger_id)} has no entry {first}")
+            span = (first, min(last, end.last_entry), max_bytes, end.size_bytes // (end.last_entry + 1))
+            try:
+                entries = await self._reader.read(listing, *span)
+            except StorageError:
+                if not (moved := await self._if_moved(listing, first)):
+                    raise
+                entries = await self._reader.read(moved, *span)
+        limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
+        return [entries[0].payload, *(entry.payload for entry in entries[1:] if entry.ledger_bytes <= limit)]
+
+    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[list[bytes]]:
+        """A bookie fetches the next group while the caller works on this one."""
+
+        def read_from(first: int) -> asyncio.Task[list[bytes]] | None:
+            return asyncio.create_task(self.read(ledger_id, first, entries - 1, max_bytes)) if first < entries else None
+
+        first, reading = 0, read_from(0)
+        try:
+            while reading:
+                group = await reading
+                reading = read_from(first := first + len(group))
+                yield group
+        finally:
+            if reading and not reading.cancel() and not reading.cancelled():
+                reading.exception()
+
+    async def delete(self, ledger_id: int) -> None:
+        with as_storage_errors():
+            await self._catalog.remove(ledger_id)
+        if appends := self._open.pop(ledger_id, None):
+            appends.refuse_more(NoSuchLedger(f"{self._context.title(ledger_id)} was deleted"))
+
+    async def close(self) -> None:
+        for appends in self._writing:
+            appends.fail(StorageError(f"the client of {self._context.name} is closed"))
+        await self._context.tasks.stop()
+        await self._context.links.close()
+        await self.metadata.close()
+        await self._context.tasks.join()
+
+    async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> Listing:
+        if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:
+            raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
+        with as_storage_errors():
+            bookies = await self._context.roster.place([None] * quorum.ensemble, quorum)
+            listing = Listing.new(ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63))
+            await self._catalog.add(listing)
+        return listing
+
+    async def _readable(self, ledger_id: int) -> tuple[Listing, End]:
+        listing = self._catalog.remembered(ledger_id)
+        if not listing and (appends := self._open.get(ledger_id)):
+            return appends.listing, appends.confirmed
+        listing = listing or await self._catalog.get(ledger_id)
+        if not listing.closed:
+            raise StorageError(f"{self._context.title(ledger_id)} must be recovered before it is read")
+        return listing, End(listing.last_entry, listing.size_bytes)
+
+    async def _if_moved(self, listing: Listing, entry_id: int) -> Listing | None:
+        """AutoRecovery moves entries to other bookies. Raises `NoSuchLedger` if the ledger is gone altogether."""
+        fresh = await self._catalog.get(listing.id)
+        return fresh if fresh.holders(entry_id) != listing.holders(entry_id) else None

@@ -1,0 +1,92 @@
+"""Version 2 of the bookie protocol. A frame is `i32 size, u8 version, u8 operation, u16 flags`, then its body."""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Final
+
+VERSION: Final = 2
+ADD: Final = 1
+READ: Final = 2
+BATCH_READ: Final = 7
+
+FENCE: Final = 1
+PAST_FENCE: Final = 2
+"""An add that a fenced ledger takes too."""
+URGENT: Final = 4
+
+LAST_ENTRY: Final = -1
+"""Reading it returns the highest entry that the bookie holds."""
+
+USUAL_FRAME_LIMIT_BYTES: Final = 5 * 2**20
+MAX_REPLY_BYTES: Final = 2**28 + 2**20
+
+SIZE: Final = struct.Struct(">i")
+ADD_PREFIX: Final = struct.Struct(">iBBH20s")
+"""Ends with the master key. The entry follows."""
+REPLY: Final = struct.Struct(">iBBxxiqq")
+"""Size, version, operation, status, ledger, entry. The entry follows, or a batch's request id and entries."""
+REQUEST_ID: Final = struct.Struct(">q")
+
+_READ: Final = struct.Struct(">iBBHqq")
+_BATCH_READ: Final = struct.Struct(">iBBHqqqiq")
+
+
+class Status(IntEnum):
+    OK = 0
+    NO_LEDGER = 1
+    NO_ENTRY = 2
+    BAD_REQUEST = 100
+    IO_ERROR = 101
+    UNAUTHORIZED = 102
+    BAD_VERSION = 103
+    FENCED = 104
+    READ_ONLY = 105
+    TOO_MANY_REQUESTS = 106
+    UNKNOWN_LEDGER_STATE = 107
+
+
+_MEANINGS: Final[dict[int, str]] = {
+    Status.NO_LEDGER: "has nothing of the ledger",
+    Status.NO_ENTRY: "lacks the entry",
+    Status.BAD_REQUEST: "did not understand the request",
+    Status.IO_ERROR: "had an I/O error",
+    Status.UNAUTHORIZED: "wants another ledger password, or credentials",
+    Status.BAD_VERSION: "does not speak version 2 of the protocol",
+    Status.FENCED: "has fenced the ledger",
+    Status.READ_ONLY: "is read-only",
+    Status.TOO_MANY_REQUESTS: "is overloaded",
+    Status.UNKNOWN_LEDGER_STATE: "may have lost part of the ledger",
+}
+
+
+class Garbled(Exception):
+    """Its text says what was wrong with the bytes."""
+
+
+def meaning(status: int) -> str:
+    return _MEANINGS.get(status, f"answered with status {status}")
+
+
+def read(ledger_id: int, entry_id: int, fence_with: bytes = b"") -> bytes:
+    """Given the master key, it fences the ledger too."""
+    flags = FENCE | URGENT if fence_with else 0
+    return _READ.pack(_READ.size - SIZE.size + len(fence_with), VERSION, READ, flags, ledger_id, entry_id) + fence_with
+
+
+def batch_read(ledger_id: int, first: int, request_id: int, count: int, max_bytes: int) -> bytes:
+    size = _BATCH_READ.size - SIZE.size
+    return _BATCH_READ.pack(size, VERSION, BATCH_READ, 0, ledger_id, first, request_id, count, max_bytes)
+
+
+def split_batch(body: memoryview) -> Iterator[memoryview]:
+    start = 0
+    while start < len(body):
+        if start + SIZE.size > len(body):
+            raise Garbled("a batch that is cut short")
+        (size,) = SIZE.unpack_from(body, start)
+        start += SIZE.size
+        if not 0 <= size <= len(body) - start:
+            raise Garbled("a batch that is cut short")
+        yield body[start : start + size]
+        start += size
