@@ -1,15 +1,31 @@
 """The `turnout` command. Each subcommand is imported only when it is used, so that a broker starts quickly."""
 
+import contextlib
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Final
 
 import click
 
 from turnout import __version__
+from turnout.cli.text import one_line
 from turnout.model.errors import TurnoutError
 from turnout.protocol.names import InvalidName
 
-_MODULES: Final = {"standalone": "serve", "broker": "serve"}
+_MODULES: Final = {"standalone": "serve", "broker": "serve", "admin": "admin", "client": "client"}
+
+
+@contextlib.contextmanager
+def _errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        hint = f" (see '{error.ctx.command_path} --help')" if error.ctx else ""
+        raise click.UsageError(one_line(error.format_message()) + hint) from None
+    except (TurnoutError, InvalidName) as error:
+        raise click.ClickException(one_line(str(error))) from None
 
 
 class _LazyGroup(click.Group):
@@ -22,11 +38,13 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _errors_in_one_line():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        try:
+        with _errors_in_one_line():
             return super().invoke(ctx)
-        except (TurnoutError, InvalidName) as error:
-            raise click.ClickException(str(error)) from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,0 +1,31 @@
+"""`turnout admin`."""
+
+import click
+
+from turnout.cli import credentials
+from turnout.cli.groups import GROUPS
+from turnout.cli.verbs import Session
+from turnout.client.admin import AdminClient
+from turnout.model.errors import BadRequest
+
+
+@click.group(commands=GROUPS)
+@click.option(
+    "--admin-url",
+    metavar="URL",
+    default="http://localhost:8080",
+    envvar="TURNOUT_ADMIN_URL",
+    show_default=True,
+    show_envvar=True,
+    help="Any broker's web address.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the answer as one line of JSON.")
+@credentials.plugin_option
+@credentials.params_option
+@click.pass_context
+def admin(ctx: click.Context, admin_url: str, as_json: bool, auth_plugin: str | None, auth_params: str | None) -> None:
+    """Administer a cluster, with pulsar-admin's groups, verbs and flags."""
+    try:
+        ctx.obj = Session(AdminClient(admin_url, token=credentials.read_token(auth_plugin, auth_params)), as_json)
+    except BadRequest as error:
+        raise click.UsageError(str(error)) from None

@@ -1,0 +1,209 @@
+"""`turnout client`: a producer and a consumer for the shell, with pulsar-client's flags."""
+
+import contextlib
+import itertools
+import math
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+import click
+
+from turnout.cli import credentials, text, values
+from turnout.cli.service import Service, parse_service_url
+from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
+from turnout.model.errors import TurnoutError
+from turnout.protocol.names import TopicName
+
+T = TypeVar("T")
+
+_POLL_MS: Final = 200
+"""The client library does not return to Python for a signal, so Ctrl-C is noticed between waits."""
+
+
+def _rate(value: str) -> float:
+    if not 0 <= (rate := float(value)) < math.inf:
+        raise ValueError(f"{value!r} is not a number of messages a second")
+    return rate
+
+
+_rate_option: Final = click.option(
+    "-r", "--rate", type=values.Value("number", _rate), default=0, help="Messages a second; 0 for no limit."
+)
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+@click.group(context_settings={"show_default": True})
+@click.option(
+    "--url",
+    type=values.Value("url", parse_service_url),
+    default="pulsar://localhost:6650",
+    envvar="TURNOUT_SERVICE_URL",
+    show_envvar=True,
+    help="The service URL.",
+)
+@credentials.plugin_option
+@credentials.params_option
+@click.pass_context
+def client(ctx: click.Context, url: Sequence[str], auth_plugin: str | None, auth_params: str | None) -> None:
+    """Produce and consume messages, with pulsar-client's flags."""
+    ctx.obj = Service(url, credentials.read_token(auth_plugin, auth_params))
+
+
+@client.command()
+@click.argument("topic", type=values.TOPIC)
+@click.option("-m", "--messages", multiple=True, help="Messages, parted by the separator.")
+@click.option("-f", "--files", type=values.FILES, multiple=True, help="Files, parted by commas. Each is one message.")
+@click.option("-n", "--num-produce", type=click.IntRange(1), default=1, help="How many times to send them.")
+@click.option("-s", "--separator", default=",", help="Empty for none.")
+@click.option("-k", "--key", type=values.TEXT, help="Every message's key.")
+@click.option("-p", "--properties", type=values.PAIRS, multiple=True, help="Such as a=1,b=2.")
+@click.option("-vs", "--value-schema", type=VALUE_SCHEMA, default="bytes", help="bytes, string, json:DEF or avro:DEF.")
+@click.option("-db", "--disable-batching", is_flag=True, help="Send each message as an entry of its own.")
+@click.option("-c", "--chunking", is_flag=True, help="Split a message that is too large into chunks.")
+@_rate_option
+@click.pass_obj
+def produce(
+    service: Service,
+    topic: TopicName,
+    messages: Sequence[str],
+    files: Sequence[Sequence[bytes]],
+    num_produce: int,
+    separator: str,
+    key: str | None,
+    properties: Sequence[Mapping[str, str]],
+    value_schema: ValueSchema,
+    disable_batching: bool,
+    chunking: bool,
+    rate: float,
+) -> None:
+    """Send messages, and wait for their receipts."""
+    import pulsar
+
+    given = [os.fsencode(each) for flag in messages for each in (flag.split(separator) if separator else [flag])]
+    if not (bodies := [value_schema.encode(body) for body in itertools.chain(given, *files)]):
+        raise click.UsageError("give --messages or --files")
+    results: list[Any] = []
+    with service.connect(f"produce to {topic}") as connection:
+        producer = connection.create_producer(
+            str(topic),
+            schema=value_schema.for_client(),
+            batching_enabled=not (disable_batching or chunking),
+            chunking_enabled=chunking,
+            block_if_queue_full=True,
+        )
+        sent, details = 0, {"partition_key": key, "properties": values.merged(properties)}
+        for body in _paced(itertools.chain.from_iterable(itertools.repeat(bodies, num_produce)), rate):
+            producer.send_async(body, lambda result, _: results.append(result), **details)
+            sent += 1
+            if results and results[-1] != pulsar.Result.Ok:
+                break
+        # The receipts say which sends failed, and why.
+        with contextlib.suppress(pulsar.PulsarException):
+            producer.flush()
+        while len(results) < sent:
+            time.sleep(0.001)
+    if failures := [result.name for result in results if result != pulsar.Result.Ok]:
+        cure = ". Add --chunking" if failures[0] == "MessageTooBig" else ""
+        stored = f"{sent - len(failures)} of {len(bodies) * num_produce} messages have a receipt"
+        raise TurnoutError(f"cannot produce to {topic}: {failures[0]}; {stored}{cure}")
+    click.echo(f"{sent} messages successfully produced")
+
+
+@client.command()
+@click.argument("topic", type=values.TEXT)
+@click.option("-s", "--subscription-name", "name", type=values.SUBSCRIPTION, required=True)
+@click.option(
+    "-t",
+    "--subscription-type",
+    "kind",
+    type=_choice("Exclusive", "Shared", "Failover", "Key_Shared"),
+    default="Exclusive",
+)
+@click.option(
+    "-p",
+    "--subscription-position",
+    "position",
+    type=_choice("Latest", "Earliest"),
+    default="Latest",
+    help="Where a new subscription starts.",
+)
+@click.option("-n", "--num-messages", type=click.IntRange(0), default=1, help="0 for no end.")
+@click.option("-q", "--queue-size", type=click.IntRange(0, 2**31 - 1), default=0, help="0 for the client's default.")
+@click.option("--regex", is_flag=True, help="TOPIC is a pattern within one namespace.")
+@click.option("--hex", "as_hex", is_flag=True, help="Show content as a hex dump.")
+@click.option("--hide-content", is_flag=True, help="Only count the messages.")
+@_rate_option
+@click.pass_obj
+def consume(
+    service: Service,
+    topic: str,
+    name: str,
+    kind: str,
+    position: str,
+    num_messages: int,
+    queue_size: int,
+    regex: bool,
+    as_hex: bool,
+    hide_content: bool,
+    rate: float,
+) -> None:
+    """Print messages, and ack each one that was printed."""
+    import pulsar
+
+    try:
+        source = re.compile(topic) if regex else str(TopicName.parse(topic))
+    except (ValueError, re.error) as error:
+        raise click.BadParameter(str(error), param_hint="TOPIC") from None
+    count = 0
+    with service.connect(f"consume from {topic}") as connection:
+        consumer = connection.subscribe(
+            source,
+            name,
+            getattr(pulsar.ConsumerType, kind.replace("_", "")),
+            initial_position=getattr(pulsar.InitialPosition, position),
+            # Without it, stopping inside a batch would bring the whole batch again.
+            batch_index_ack_enabled=True,
+            **({"receiver_queue_size": queue_size} if queue_size else {}),
+        )
+        try:
+            for message in _paced(itertools.islice(_deliveries(consumer), num_messages or None), rate):
+                if not hide_content:
+                    click.echo(f"----- got message -----\n{_described(message, as_hex)}")
+                consumer.acknowledge(message)
+                count += 1
+        except KeyboardInterrupt:
+            if num_messages:
+                raise
+    click.echo(f"{count} messages successfully consumed", err=True)
+
+
+def _deliveries(consumer: Any) -> Iterator[Any]:
+    import pulsar
+
+    while True:
+        with contextlib.suppress(pulsar.Timeout):
+            yield consumer.receive(_POLL_MS)
+
+
+def _described(message: Any, as_hex: bool) -> str:
+    try:
+        properties = ", ".join(f"{key}={value}" for key, value in message.properties().items())
+        heading = f"key:[{message.partition_key() or 'null'}], properties:[{properties}]"
+    except UnicodeError:
+        heading = "key and properties:[not UTF-8]"
+    return f"{text.plain(heading)}, content:{text.content(message.data(), as_hex)}"
+
+
+def _paced(items: Iterable[T], rate: float) -> Iterator[T]:
+    due_s = time.monotonic()
+    for item in items:
+        if rate:
+            time.sleep(max(0, due_s - time.monotonic()))
+            due_s = max(due_s + 1 / rate, time.monotonic())
+        yield item

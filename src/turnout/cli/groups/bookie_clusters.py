@@ -1,0 +1,182 @@
+"""`bookie-clusters`: storage clusters, and the switch between them."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+import click
+
+from turnout.cli import switch_progress, text, values
+from turnout.cli.verbs import Args, Session, Verb, option, switch
+from turnout.client.admin import AdminClient
+from turnout.model.errors import TurnoutError
+
+_STORAGE: Final = values.name("storage cluster")
+_NAME: Final = option("--name", _STORAGE, "The storage cluster.", required=True)
+_WAIT: Final = switch("--wait", "Show progress, and return when the move is over.")
+
+
+def _status_lines(status: dict[str, Any]) -> Iterator[str]:
+    facts = {
+        "Phase": status["phase"],
+        "Active": f"{status['activeCluster']} (epoch {status['epoch']})",
+        "Move": status.get("source") and status.get("target") and f"{status['source']} -> {status['target']}",
+        "Progress": switch_progress.amounts(status),
+        "Waiting for": status.get("waitingFor"),
+        "Window ends": status.get("windowEndsAt"),
+    }
+    yield from (f"{label + ':':13}{fact}" for label, fact in facts.items() if fact)
+    if failed := status["failedLedgers"]:
+        yield "Failed ledgers:"
+        rows = [[each["topic"], each["ledgerId"], each["kind"], each["reason"]] for each in failed]
+        yield from text.table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
+        if (unlisted := status.get("failedLedgerCount", 0) - len(failed)) > 0:
+            yield f"and {unlisted} more"
+
+
+def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [
+        [c["name"], c["status"], c["ledgers"], text.size(c["bytes"]), c["retiredLedgers"], c["metadataServiceUri"]]
+        for c in clusters
+    ]
+    return text.table(("NAME", "STATUS", "LEDGERS", "SIZE", "OLD COPIES", "URI"), rows)
+
+
+def _target_lines(targets: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [[t["bookieCluster"], t["ledgerId"], t["kind"], text.size(t["bytes"]), t["topic"]] for t in targets]
+    if rows:
+        yield from text.table(("CLUSTER", "LEDGER", "KIND", "SIZE", "TOPIC"), rows)
+    yield _total(targets)
+
+
+def _cleanup_lines(answer: dict[str, Any]) -> Iterator[str]:
+    yield from _target_lines(answer["targets"]) if answer["dryRun"] else [f"Deleting {_total(answer['targets'])}"]
+
+
+def _total(targets: list[dict[str, Any]]) -> str:
+    return f"{len(targets)} old copies, {text.size(sum(target['bytes'] for target in targets))}"
+
+
+def _follow(session: Session) -> None:
+    status = switch_progress.follow(session.admin)
+    session.show(status, _status_lines)
+    if status["failedLedgers"] or status["phase"] == "DONE_WITH_FAILURES":
+        raise TurnoutError("some ledgers were not moved. Mend the cause, then run `bookie-clusters retry`.")
+
+
+def _start(verb: Verb, session: Session, args: Args) -> None:
+    status = verb.send(session.admin, args)
+    if getattr(args, "wait", False):
+        _follow(session)
+    else:
+        session.show(status, _status_lines)
+
+
+def _status(verb: Verb, session: Session, args: Args) -> None:
+    if args.watch:
+        _follow(session)
+    else:
+        session.show(verb.send(session.admin, args), _status_lines)
+
+
+def _precheck(verb: Verb, session: Session, args: Args) -> None:
+    report = verb.send(session.admin, args)
+    session.show(report, lambda _: [f"{args.name} is ready for a switch"] if report["ok"] else report["problems"])
+    if not report["ok"]:
+        raise TurnoutError(f"{args.name} failed the precheck")
+
+
+def _check_ids(_: AdminClient, args: Args) -> None:
+    if args.advance_ids and args.remap_ids:
+        raise click.UsageError("give --advance-ids or --remap-ids, not both")
+
+
+def _check_rate(_: AdminClient, args: Args) -> None:
+    if args.max_rate == 0:
+        raise click.UsageError("a --max-rate of 0 would never finish. Leave it out for no limit")
+
+
+VERBS: Final = (
+    Verb("list", "List the storage clusters, with what each holds.", "GET /bookie-clusters", show=_cluster_lines),
+    Verb("get", "Show one storage cluster.", "GET /bookie-clusters/{name}", [_NAME]),
+    Verb(
+        "register",
+        "Add a storage cluster.",
+        "POST /bookie-clusters/{name}",
+        [
+            _NAME,
+            option("--metadata-service-uri --uri uri", values.TEXT, "As bookkeeperMetadataServiceUri.", required=True),
+            option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
+        ],
+        body=lambda a: {"metadataServiceUri": a.uri, "status": a.status},
+    ),
+    Verb("unregister", "Remove a storage cluster that nothing refers to.", "DELETE /bookie-clusters/{name}", [_NAME]),
+    Verb(
+        "precheck",
+        "Check that a switch could start.",
+        "GET /bookie-clusters/precheck/{name}",
+        [_NAME],
+        run=_precheck,
+    ),
+    Verb(
+        "switch",
+        "Write all new ledgers to another storage cluster.",
+        "POST /bookie-clusters/switch",
+        [
+            option("--target", _STORAGE, "The storage cluster to write to.", required=True),
+            switch("--advance-ids", "Lift the target's id generator above the ids in use, for good."),
+            switch("--remap-ids", "Leave the target's generator alone, and store ledgers under other ids."),
+            switch("--force", "Go on although the active cluster does not answer."),
+            _WAIT,
+        ],
+        before=_check_ids,
+        body=lambda a: {"target": a.target, "advanceIds": a.advance_ids, "remapIds": a.remap_ids, "force": a.force},
+        run=_start,
+    ),
+    Verb(
+        "evacuate",
+        "Move a storage cluster's data ledgers to the active one.",
+        "POST /bookie-clusters/evacuate",
+        [
+            option("--source", _STORAGE, "The storage cluster to empty.", required=True),
+            option("--max-rate", values.BYTES, "The most bytes to copy in a second, such as 50M."),
+            _WAIT,
+        ],
+        before=_check_rate,
+        body=lambda a: {"source": a.source} | ({"maxBytesPerSecond": a.max_rate} if a.max_rate else {}),
+        run=_start,
+    ),
+    Verb("rollback", "Switch back to the former cluster.", "POST /bookie-clusters/rollback", [_WAIT], run=_start),
+    Verb("retry", "Try the failed ledgers again.", "POST /bookie-clusters/retry", [_WAIT], run=_start),
+    Verb("cancel", "Stop an evacuation.", "POST /bookie-clusters/cancel", run=_start),
+    Verb(
+        "skip",
+        "Give up on an unreadable ledger.",
+        "POST /bookie-clusters/skip",
+        [
+            option("--topic", values.TOPIC, "Its topic.", required=True),
+            option("--ledger", click.IntRange(0), "Its id.", required=True),
+        ],
+        body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},
+    ),
+    Verb(
+        "list-cleanup-targets",
+        "List the old copies that a cleanup deletes.",
+        "GET /bookie-clusters/cleanup-targets",
+        show=_target_lines,
+    ),
+    Verb(
+        "cleanup",
+        "Delete the old copies.",
+        "POST /bookie-clusters/cleanup",
+        [switch("--dry-run", "Only say what would be deleted."), switch("--force", "End the rollback window early.")],
+        body=lambda a: {"dryRun": a.dry_run, "force": a.force},
+        show=_cleanup_lines,
+    ),
+    Verb(
+        "status",
+        "Show the active cluster, and how far a move is.",
+        "GET /bookie-clusters/status",
+        [switch("--watch", "Show progress, and return when the move is over.")],
+        run=_status,
+    ),
+)

@@ -1,0 +1,41 @@
+"""`brokers`."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from turnout.cli import text, values
+from turnout.cli.verbs import Verb, argument, option
+
+_BROKER: Final = argument("broker", values.BROKER)
+
+
+def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    if rows := [[each["bundle"], each["source"], each["destination"], each["reason"]] for each in plan["transfers"]]:
+        yield from text.table(("BUNDLE", "FROM", "TO", "REASON"), rows)
+    if plan["reason"]:
+        yield plan["reason"]
+
+
+VERBS: Final = (
+    Verb(
+        "list",
+        "List the live brokers.",
+        lambda a: "GET /brokers/{cluster}" if a.cluster else "GET /brokers",
+        [argument("cluster", values.name("cluster"), required=False)],
+    ),
+    Verb("leader-broker", "Show the broker that leads.", "GET /brokers/leaderBroker"),
+    Verb(
+        "namespaces",
+        "Show the bundles that a broker owns.",
+        "GET /brokers/{cluster}/{broker}/ownedNamespaces",
+        [
+            argument("cluster", values.name("cluster")),
+            option("-u --url broker", values.BROKER, "The broker.", required=True),
+        ],
+    ),
+    Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),
+    Verb("version", "Show the broker's version.", "GET /brokers/version"),
+    Verb("drain", "Move every bundle off a broker, and keep them off.", "POST /brokers/{broker}/drain", [_BROKER]),
+    Verb("undrain", "Let a drained broker take bundles again.", "POST /brokers/{broker}/undrain", [_BROKER]),
+    Verb("balance-plan", "Show what the balancer would move, and why.", "GET /brokers/balance-plan", show=_plan_lines),
+)

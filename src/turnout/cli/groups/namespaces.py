@@ -1,0 +1,98 @@
+"""`namespaces`, but for the policy verbs."""
+
+from typing import Final
+
+import click
+
+from turnout.cli import values
+from turnout.cli.verbs import Args, Verb, argument, option, switch
+from turnout.client.admin import AdminClient
+from turnout.model.settings import MAX_BUNDLES
+
+_PATH: Final = "/namespaces/{namespace}"
+_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
+
+
+def _layout(args: Args) -> object:
+    bundles = {"bundles": {"numBundles": args.bundles}} if args.bundles else {}
+    return bundles | ({"replication_clusters": args.clusters} if args.clusters else {})
+
+
+def _confirm_clearing(_: AdminClient, args: Args) -> None:
+    if not args.force:
+        click.confirm(f"Drop the unacked messages in {args.namespace}?", abort=True, err=True)
+
+
+def _check_destination(_: AdminClient, args: Args) -> None:
+    if args.destination and not args.bundle:
+        raise click.UsageError("--destinationBroker needs --bundle")
+
+
+VERBS: Final = (
+    Verb(
+        "list", "List a tenant's namespaces.", "GET /namespaces/{tenant}", [argument("tenant", values.name("tenant"))]
+    ),
+    Verb(
+        "create",
+        "Add a namespace.",
+        f"PUT {_PATH}",
+        [
+            _NAMESPACE,
+            option("-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default."),
+            option("-c --clusters", values.NAMES, "The clusters that serve it."),
+        ],
+        body=_layout,
+    ),
+    Verb(
+        "delete",
+        "Remove a namespace that has no topics.",
+        f"DELETE {_PATH}",
+        [_NAMESPACE, switch("-f --force", "Ask for its topics to be deleted too.")],
+        query={"force": "force"},
+    ),
+    Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [_NAMESPACE]),
+    Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [_NAMESPACE]),
+    Verb("get-clusters", "List the clusters that serve a namespace.", f"GET {_PATH}/replication", [_NAMESPACE]),
+    Verb("bundles", "Show the boundaries of a namespace's bundles.", f"GET {_PATH}/bundles", [_NAMESPACE]),
+    Verb(
+        "unload",
+        "Release a namespace's bundles, or move one to another broker.",
+        lambda a: f"PUT {_PATH}/{{bundle}}/unload" if a.bundle else f"PUT {_PATH}/unload",
+        [
+            _NAMESPACE,
+            option("-b --bundle", values.BUNDLE, "Only this one, such as 0x00000000_0x40000000."),
+            option("-d --destinationBroker destination", values.BROKER, "The broker that takes the bundle."),
+        ],
+        before=_check_destination,
+        query={"destinationBroker": "destination"},
+    ),
+    Verb(
+        "split-bundle",
+        "Split a bundle in two.",
+        f"PUT {_PATH}/{{bundle}}/split",
+        [
+            _NAMESPACE,
+            option("-b --bundle", values.BUNDLE, "Such as 0x00000000_0x40000000.", required=True),
+            switch("-u --unload", "Release the halves afterwards."),
+            option("-san --split-algorithm-name algorithm", values.TEXT, "Such as range_equally_divide."),
+        ],
+        query={"unload": "unload", "splitAlgorithmName": "algorithm"},
+    ),
+    Verb(
+        "clear-backlog",
+        "Ack everything on every topic.",
+        lambda a: f"POST {_PATH}/clearBacklog" + ("/{sub}" if a.sub else ""),
+        [
+            _NAMESPACE,
+            option("-s --sub", values.SUBSCRIPTION, "Only for this subscription."),
+            switch("-force --force", "Do not ask first."),
+        ],
+        before=_confirm_clearing,
+    ),
+    Verb(
+        "unsubscribe",
+        "Delete a subscription from every topic.",
+        f"POST {_PATH}/unsubscribe/{{sub}}",
+        [_NAMESPACE, option("-s --sub", values.SUBSCRIPTION, "The subscription.", required=True)],
+    ),
+)

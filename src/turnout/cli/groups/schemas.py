@@ -1,0 +1,59 @@
+"""`schemas`."""
+
+from typing import Final
+
+import click
+
+from turnout.cli import values
+from turnout.cli.verbs import Args, Session, Verb, argument, option, switch
+from turnout.model.errors import IncompatibleSchema
+
+_TOPIC: Final = argument("topic", values.TOPIC)
+_FILE: Final = option(
+    "-f --filename schema", values.JSON_FILE, 'A file like {"type": "AVRO", "schema": "..."}.', required=True
+)
+
+
+def _get_route(args: Args) -> str:
+    if args.all and args.version is not None:
+        raise click.UsageError("give --version or --all-version, not both")
+    return "GET /schemas/{topic}/" + (
+        "schemas" if args.all else "schema" if args.version is None else "schema/{version}"
+    )
+
+
+def _test(verb: Verb, session: Session, args: Args) -> None:
+    session.show(verdict := verb.send(session.admin, args))
+    if not verdict["compatibility"]:
+        raise IncompatibleSchema(f"{args.topic} would refuse this schema")
+
+
+VERBS: Final = (
+    Verb(
+        "get",
+        "Show a topic's latest schema.",
+        _get_route,
+        [
+            _TOPIC,
+            option("-v --version", click.IntRange(0), "This version instead."),
+            switch("-a --all-version all", "Every version instead."),
+        ],
+        answer=lambda answer: answer.get("getSchemaResponses", answer),
+    ),
+    Verb("upload", "Add a schema version.", "POST /schemas/{topic}/schema", [_TOPIC, _FILE], body=lambda a: a.schema),
+    Verb(
+        "compatibility",
+        "Check whether a schema could be added.",
+        "POST /schemas/{topic}/compatibility",
+        [_TOPIC, _FILE],
+        body=lambda a: a.schema,
+        run=_test,
+    ),
+    Verb(
+        "delete",
+        "Take a topic's schema away.",
+        "DELETE /schemas/{topic}/schema",
+        [_TOPIC, switch("-f --force", "Also erase the versions that stored messages refer to.")],
+        query={"force": "force"},
+    ),
+)

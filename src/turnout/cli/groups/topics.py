@@ -1,0 +1,163 @@
+"""`topics`."""
+
+import time
+from typing import Final
+
+import click
+
+from turnout.cli import values
+from turnout.cli.verbs import Args, Session, Verb, argument, exactly_one, option, path, switch
+from turnout.client.admin import AdminClient
+from turnout.model.errors import NotFound
+from turnout.model.settings import MAX_PARTITIONS
+
+_PATH: Final = "/persistent/{topic}"
+_SUB_PATH: Final = f"{_PATH}/subscription/{{subscription}}"
+_LOOKUP: Final = "/lookup/v2/topic/persistent/{topic}"
+
+_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
+_TOPIC: Final = argument("topic", values.TOPIC)
+_SUB: Final = (_TOPIC, option("-s --subscription", values.SUBSCRIPTION, "The subscription.", required=True))
+_PARTITIONS: Final = option("-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", required=True)
+_FORCE: Final = switch("-f --force", "Disconnect its clients.")
+_AGE: Final = option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", required=True)
+_PROPERTIES: Final = option("-p --property properties", values.PAIRS, "May be repeated.", multiple=True)
+_POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
+_PRECISE: Final = switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact.")
+
+
+def _look_up_partitions(verb: Verb, session: Session, args: Args) -> None:
+    if not (count := session.admin.get(path(f"{_PATH}/partitions", args))["partitions"]):
+        raise NotFound(f"{args.topic} is not partitioned. Use lookup")
+    partitions = map(args.topic.partition, range(count))
+    owners = {str(each): verb.send(session.admin, Args(topic=each))["brokerUrl"] for each in partitions}
+    if args.sort_by_broker:
+        session.show({url: [name for name in owners if owners[name] == url] for url in sorted(set(owners.values()))})
+    else:
+        session.show(owners, lambda _: [f"{name}    {url}" for name, url in owners.items()])
+
+
+def _prepare_reset(admin: AdminClient, args: Args) -> None:
+    exactly_one(age="--time", position="--messageId")(admin, args)
+    if args.age is not None:
+        if args.exclude:
+            raise click.UsageError("--exclude-reset-position needs --messageId")
+        args.timestamp = max(0, int(time.time() * 1000) - args.age * 1000)
+
+
+VERBS: Final = (
+    Verb("list", "List a namespace's topics and partitions.", "GET /persistent/{namespace}", [_NAMESPACE]),
+    Verb(
+        "list-partitioned-topics", "List the partitioned ones.", "GET /persistent/{namespace}/partitioned", [_NAMESPACE]
+    ),
+    Verb("create", "Add a topic.", f"PUT {_PATH}", [_TOPIC]),
+    Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [_TOPIC, _FORCE], query={"force": "force"}),
+    Verb(
+        "create-partitioned-topic",
+        "Add a partitioned topic.",
+        f"PUT {_PATH}/partitions",
+        [_TOPIC, _PARTITIONS],
+        body=lambda a: a.partitions,
+    ),
+    Verb(
+        "update-partitioned-topic",
+        "Add partitions.",
+        f"POST {_PATH}/partitions",
+        [_TOPIC, _PARTITIONS],
+        body=lambda a: a.partitions,
+    ),
+    Verb(
+        "create-missed-partitions",
+        "Create partitions that are missing.",
+        f"POST {_PATH}/createMissedPartitions",
+        [_TOPIC],
+    ),
+    Verb("get-partitioned-topic-metadata", "Show the number of partitions.", f"GET {_PATH}/partitions", [_TOPIC]),
+    Verb(
+        "delete-partitioned-topic",
+        "Delete every partition and its data.",
+        f"DELETE {_PATH}/partitions",
+        [_TOPIC, _FORCE],
+        query={"force": "force"},
+    ),
+    Verb(
+        "stats",
+        "Show rates, backlogs and clients.",
+        f"GET {_PATH}/stats",
+        [_TOPIC, _PRECISE],
+        query={"getPreciseBacklog": "precise"},
+    ),
+    Verb("stats-internal", "Show ledgers and cursors.", f"GET {_PATH}/internalStats", [_TOPIC]),
+    Verb(
+        "partitioned-stats",
+        "Show stats summed over the partitions.",
+        lambda a: f"GET {_PATH}/partitioned-stats?perPartition={str(a.per_partition).lower()}",
+        [_TOPIC, _PRECISE, switch("--per-partition", "Show each partition's as well.")],
+        query={"getPreciseBacklog": "precise"},
+    ),
+    Verb(
+        "partitioned-stats-internal",
+        "Show each partition's ledgers and cursors.",
+        f"GET {_PATH}/partitioned-internalStats",
+        [_TOPIC],
+    ),
+    Verb("lookup", "Show the broker that serves a topic.", f"GET {_LOOKUP}", [_TOPIC], answer=lambda a: a["brokerUrl"]),
+    Verb(
+        "partitioned-lookup",
+        "Show the broker that serves each partition.",
+        f"GET {_LOOKUP}",
+        [_TOPIC, switch("-s --sort-by-broker", "Group the partitions by broker.")],
+        run=_look_up_partitions,
+    ),
+    Verb("bundle-range", "Show the bundle that holds a topic.", f"GET {_LOOKUP}/bundle", [_TOPIC]),
+    Verb("unload", "Close a topic, so that its clients reconnect.", f"PUT {_PATH}/unload", [_TOPIC]),
+    Verb("last-message-id", "Show the id of the last message.", f"GET {_PATH}/lastMessageId", [_TOPIC]),
+    Verb("trim-topic", "Drop the ledgers that nothing needs, now.", f"POST {_PATH}/trim", [_TOPIC]),
+    Verb("subscriptions", "List a topic's subscriptions.", f"GET {_PATH}/subscriptions", [_TOPIC]),
+    Verb(
+        "create-subscription",
+        "Add a subscription.",
+        f"PUT {_SUB_PATH}",
+        [*_SUB, option("-m --messageId position", values.POSITION, _POSITION_HELP, default="latest"), _PROPERTIES],
+        body=lambda a: a.position | {"properties": values.merged(a.properties)},
+    ),
+    Verb("unsubscribe", "Delete a subscription.", f"DELETE {_SUB_PATH}", [*_SUB, _FORCE], query={"force": "force"}),
+    Verb("get-subscription-properties", "Show a subscription's properties.", f"GET {_SUB_PATH}/properties", _SUB),
+    Verb(
+        "update-subscription-properties",
+        "Replace a subscription's properties.",
+        f"PUT {_SUB_PATH}/properties",
+        [*_SUB, _PROPERTIES, switch("-c --clear", "Remove them all.")],
+        before=exactly_one(properties="--property", clear="--clear"),
+        body=lambda a: values.merged(a.properties),
+    ),
+    Verb(
+        "reset-cursor",
+        "Move a subscription to a time or a message.",
+        lambda a: f"POST {_SUB_PATH}/resetcursor" + ("" if a.position else "/{timestamp}"),
+        [
+            *_SUB,
+            option("-t --time age", values.SECONDS, "How far back, such as 100m, 3h or 2d."),
+            option("-m --messageId position", values.POSITION, _POSITION_HELP),
+            switch("-e --exclude-reset-position exclude", "Start after that message."),
+        ],
+        before=_prepare_reset,
+        body=lambda a: a.position and a.position | {"excluded": a.exclude},
+    ),
+    Verb(
+        "skip",
+        "Ack a subscription's next entries.",
+        f"POST {_SUB_PATH}/skip/{{count}}",
+        [*_SUB, option("-n --count", click.IntRange(0), "How many.", required=True)],
+    ),
+    Verb("clear-backlog", "Ack all of a subscription's backlog.", f"POST {_SUB_PATH}/skip_all", _SUB),
+    Verb(
+        "expire-messages", "Ack what is older than an age.", f"POST {_SUB_PATH}/expireMessages/{{age}}", [*_SUB, _AGE]
+    ),
+    Verb(
+        "expire-messages-all-subscriptions",
+        "Ack what is older than an age, for every subscription.",
+        f"POST {_PATH}/all_subscription/expireMessages/{{age}}",
+        [_TOPIC, _AGE],
+    ),
+)

@@ -1,0 +1,63 @@
+"""A connection of the official client, whose failures come out as one line."""
+
+import contextlib
+import re
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+from urllib.parse import urlsplit
+
+from turnout.model.errors import Unavailable
+
+_PROBE_TIMEOUT_S: Final = 10
+_REFUSAL: Final = re.compile(r"(?:error response from server|error): \w+ \((.+)\) -- req_id|error: \w+ msg: (.+)")
+
+
+def parse_service_url(url: str) -> list[str]:
+    """Returns a URL for each host."""
+    scheme, _, hosts = url.rstrip("/").partition("://")
+    port = {"pulsar": 6650, "pulsar+ssl": 6651}.get(scheme)
+    matches = [re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\])(?::([0-9]{1,5}))?", host) for host in hosts.split(",")]
+    urls = [f"{scheme}://{match[1]}:{match[2] or port}" for match in matches if match and int(match[2] or 0) < 2**16]
+    if not port or len(urls) < len(matches):
+        raise ValueError("write it as pulsar://host:port")
+    return urls
+
+
+@dataclass(frozen=True)
+class Service:
+    urls: Sequence[str]
+    token: str | None = field(repr=False)
+
+    @contextlib.contextmanager
+    def connect(self, purpose: str) -> Iterator[Any]:
+        import pulsar
+
+        self._probe()
+        url = ",".join([self.urls[0], *(each.partition("://")[2] for each in self.urls[1:])])
+        authentication = pulsar.AuthenticationToken(self.token) if self.token else None
+        # The library's exceptions carry only a code. The broker's reason goes to its log.
+        with tempfile.NamedTemporaryFile("r", prefix="turnout-client-", errors="replace") as log:
+            logger = pulsar.FileLogger(pulsar.LoggerLevel.Warn, log.name)
+            try:
+                with contextlib.closing(pulsar.Client(url, authentication, logger=logger)) as client:
+                    yield client
+            except pulsar.PulsarException as error:
+                reasons = [match[1] or match[2] for match in _REFUSAL.finditer(log.read())]
+                raise Unavailable(f"cannot {purpose}: {reasons[-1] if reasons else error}") from None
+
+    def _probe(self) -> None:
+        """The library would try a closed port for half a minute, and then report a timeout."""
+        for url in self.urls:
+            parts = urlsplit(url)
+            try:
+                socket.create_connection((parts.hostname, parts.port or 0), _PROBE_TIMEOUT_S).close()
+            except ConnectionRefusedError:
+                failure = f"nothing listens at {url}. Start a broker there, or give --url."
+            except (OSError, UnicodeError) as error:
+                failure = f"cannot reach {url}: {getattr(error, 'strerror', None) or error}"
+            else:
+                return
+        raise Unavailable(failure)

@@ -1,0 +1,50 @@
+"""Text for a terminal. Names, reasons and payloads come from other people, and must not be able to steer it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+_UNSAFE: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNITS: Final = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def plain(text: str, keep: str = "") -> str:
+    """Spells each unsafe character as JSON does, so that JSON stays JSON."""
+    return _UNSAFE.sub(lambda match: match[0] if match[0] in keep else f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return plain(re.sub(r"\s*\n\s*", " ", text.strip()))
+
+
+def lines_of(answer: object) -> list[str]:
+    """As pulsar-admin prints: text as it is, a list of names one to a line, and all else as JSON."""
+    if isinstance(answer, str):
+        return [answer]
+    if isinstance(answer, list) and all(isinstance(item, str) for item in answer):
+        return answer
+    return json.dumps(answer, indent=2, ensure_ascii=False).split("\n")
+
+
+def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    cells = [[plain(str(cell)) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def size(count: int) -> str:
+    power = min(max(0, count.bit_length() - 1) // 10, len(_UNITS) - 1)
+    return f"{count / 1024**power:.1f} {_UNITS[power]}" if power else f"{count} B"
+
+
+def content(data: bytes, as_hex: bool = False) -> str:
+    if not as_hex:
+        return plain(data.decode(errors="backslashreplace"), keep="\n\t")
+    rows = ((start, data[start : start + 16]) for start in range(0, len(data), 16))
+    return "".join(
+        f"\n{start:08X} {row.hex(' ').upper():47} {''.join(chr(b) if 32 <= b < 127 else '.' for b in row)}"
+        for start, row in rows
+    )

@@ -1,0 +1,109 @@
+"""A verb of `turnout admin` is a row in a table: its flags, the request that they make, and how to show the answer."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from turnout.cli import text
+from turnout.client.admin import AdminClient
+from turnout.protocol.names import NamespaceName, TopicName
+
+Args = SimpleNamespace
+Show = Callable[[Any], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Session:
+    admin: AdminClient
+    as_json: bool
+
+    def show(self, answer: object, show: Show = text.lines_of) -> None:
+        for line in [json.dumps(answer)] if self.as_json else show(answer):
+            click.echo(text.plain(line))
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    help: str
+    route: str | Callable[[Args], str]
+    """A method and a path, in which `{name}` stands for the value of a flag or argument."""
+    params: Sequence[click.Parameter] = ()
+    _: KW_ONLY
+    query: Mapping[str, str] = field(default_factory=dict)
+    """Maps each query parameter to the flag that gives its value."""
+    body: Callable[[Args], object] = lambda _: None
+    before: Callable[[AdminClient, Args], None] | None = None
+    """Checks flags against each other, or fills in defaults that only the broker knows."""
+    answer: Callable[[Any], object] = lambda answer: answer
+    """Picks what to show."""
+    show: Show = text.lines_of
+    run: Callable[["Verb", Session, Args], None] | None = None
+    """For a verb that is more than one request and its answer."""
+
+    def send(self, admin: AdminClient, args: Args) -> Any:
+        method, template = self._route(args)
+        query = {parameter: getattr(args, flag) for parameter, flag in self.query.items()}
+        # A switch that is off is left out, so that the server's default holds.
+        given = {parameter: value for parameter, value in query.items() if value is not False}
+        return admin.request(method, path(template, args), self.body(args), **given)
+
+    def invoke(self, session: Session, args: Args) -> None:
+        if self.before:
+            self.before(session.admin, args)
+        if self.run:
+            self.run(self, session, args)
+            return
+        answer = self.answer(self.send(session.admin, args))
+        if answer is not None or session.as_json or self._route(args)[0] == "GET":
+            session.show(answer, self.show)
+
+    def command(self) -> click.Command:
+        @click.pass_obj
+        def callback(session: Session, /, **values: object) -> None:
+            self.invoke(session, Args(**values))
+
+        return click.Command(self.name, params=list(self.params), help=self.help, callback=callback)
+
+    def _route(self, args: Args) -> list[str]:
+        return (self.route if isinstance(self.route, str) else self.route(args)).split()
+
+
+def group(name: str, help: str, verbs: Iterable[Verb]) -> click.Group:
+    return click.Group(name, [verb.command() for verb in verbs], help=help)
+
+
+def argument(name: str, kind: "click.ParamType[Any]", **settings: Any) -> click.Argument:
+    return click.Argument([name], type=kind, **settings)
+
+
+def option(names: str, kind: "click.ParamType[Any]", help: str, **settings: Any) -> click.Option:
+    return click.Option(names.split(), type=kind, help=help, show_default=True, **settings)
+
+
+def switch(names: str, help: str) -> click.Option:
+    return click.Option(names.split(), is_flag=True, help=help)
+
+
+def exactly_one(**flags: str) -> Callable[[AdminClient, Args], None]:
+    def check(_: AdminClient, args: Args) -> None:
+        values = (getattr(args, name) for name in flags)
+        if sum(value is not None and value is not False and value != () for value in values) != 1:
+            raise click.UsageError(f"give either {' or '.join(flags.values())}")
+
+    return check
+
+
+def path(template: str, args: Args) -> str:
+    return template.format_map({name: _segments(value) for name, value in vars(args).items()})
+
+
+def _segments(value: object) -> str:
+    if isinstance(value, TopicName):
+        return f"{value.namespace}/{_segments(value.local)}"
+    return str(value) if isinstance(value, NamespaceName) else quote(str(value), safe=":", errors="surrogateescape")
