@@ -1,0 +1,125 @@
+"""An operator's steps in a storage switch."""
+
+import asyncio
+
+import pytest
+
+from turnout.client.admin import AdminError
+from turnout.storage.ledgers import NoSuchLedger, Quorum, append_and_wait
+from turnout.storage.uris import open_storage
+from turnout.testing import wait_until
+
+SMALL_LEDGERS = {"managedLedgerMaxEntriesPerLedger": 20, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
+ROOT = "/bookie-clusters"
+
+
+def register(cluster, name, uri):
+    cluster.admin.post(f"{ROOT}/{name}", {"metadataServiceUri": uri, "status": "STANDBY"})
+
+
+def status(cluster):
+    return cluster.admin.get(f"{ROOT}/status")
+
+
+def settle(cluster, phase="ROLLBACK_WINDOW"):
+    try:
+        return wait_until(lambda: (now := status(cluster))["phase"] == phase and now, 170)
+    except TimeoutError:
+        pytest.fail(f"never reached {phase}: {status(cluster)}")
+
+
+def run(cluster, verb, **body):
+    """Starts a switch, an evacuation, a retry or a rollback, and waits for it to end with nothing failed."""
+    cluster.admin.post(f"{ROOT}/{verb}", body)
+    assert (ended := settle(cluster))["failedLedgers"] == []
+    return ended
+
+
+def retire(cluster, name):
+    assert cluster.admin.post(f"{ROOT}/cleanup", {"force": True})["phase"] == "DONE"
+    cluster.admin.delete(f"{ROOT}/{name}")
+
+
+def refusal(call, *arguments):
+    with pytest.raises(AdminError) as refused:
+        call(*arguments)
+    return refused.value.http_status, refused.value.reason
+
+
+def internals(cluster, topic):
+    return cluster.admin.get(f"/persistent/public/default/{topic}/internalStats")
+
+
+def homes(cluster, topic):
+    """The storage clusters that hold the topic's data, cursor and schema ledgers."""
+    stats = internals(cluster, topic)
+    return {
+        each["bookieCluster"] for each in (*stats["ledgers"], *stats["schemaLedgers"], *stats["cursors"].values())
+    } - {None}
+
+
+def produce(cluster, topic, payloads, **options):
+    """Returns each message's id and payload, which a subscription keeps."""
+    client = cluster.client()
+    client.subscribe(topic, "keep", **options).close()
+    producer = client.create_producer(topic, **options)
+    sent = [(str(producer.send(payload)), payload) for payload in payloads]
+    producer.close()
+    return sent
+
+
+def read_all(cluster, topic, **options):
+    import pulsar
+
+    reader, found = cluster.client().create_reader(topic, pulsar.MessageId.earliest, **options), []
+    while reader.has_message_available():
+        message = reader.read_next(30_000)
+        found.append((str(message.message_id()), message.value()))
+    reader.close()
+    return found
+
+
+def on_storage(uri, work):
+    async def opened():
+        storage = await open_storage(uri, may_create=True)
+        try:
+            return await work(storage)
+        finally:
+            await storage.close()
+
+    return asyncio.run(opened())
+
+
+def write_strangers(uri, count):
+    """Fills a storage cluster's first ids, as another cluster of brokers would."""
+
+    async def write(storage):
+        for _ in range(count):
+            writer = await storage.create(ledger_id := await storage.allocate_id(), {}, Quorum(1, 1, 1))
+            await append_and_wait(writer, b"stranger %d" % ledger_id)
+            await writer.seal()
+            yield ledger_id
+
+    async def write_all(storage):
+        return [ledger_id async for ledger_id in write(storage)]
+
+    return on_storage(uri, write_all)
+
+
+def stored_ledgers(uri, ids):
+    """The description and entries of those that exist."""
+
+    async def read(storage):
+        found = {}
+        for ledger_id in ids:
+            try:
+                described = await storage.describe(ledger_id)
+            except NoSuchLedger:
+                continue
+            found[ledger_id] = (
+                described,
+                [e async for group in storage.scan(ledger_id, described.entries) for e in group],
+            )
+        return found
+
+    return on_storage(uri, read)
