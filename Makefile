@@ -2,17 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test quick lint bench protos java jars bookies
+.PHONY: run test quick soak compat lint bench protos java jars bookies
 
 run: .venv/.runtime
 	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
 	@exec $(BIN)/turnout standalone $(ARGS)
 
 test: lint java jars
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not soak and not compat"
 
 quick: lint
-	$(BIN)/pytest -m "not jvm and not slow"
+	$(BIN)/pytest -m "not jvm and not slow and not soak and not compat"
+
+soak compat: .venv/.dev java jars
+	$(BIN)/pytest -m $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
