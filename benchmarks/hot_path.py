@@ -1,0 +1,104 @@
+"""The broker's CPU time for each message, with the official client, beside a server that only sends receipts."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import psutil
+import pulsar
+
+from turnout.testing import standalone, wait_until
+
+PAYLOAD: Final = bytes(100)
+ROUNDS: Final = 3
+
+
+class Workload(NamedTuple):
+    name: str
+    messages: int
+    batch: int
+    target_us: float
+
+
+WORKLOADS: Final = (Workload("unbatched", 100_000, 1, 25), Workload("batches of 100", 400_000, 100, 3))
+
+
+class Cost(NamedTuple):
+    cpu_us: float
+    rate: float
+
+
+def produce(client: pulsar.Client, topic: str, workload: Workload) -> None:
+    producer = client.create_producer(
+        topic,
+        batching_enabled=workload.batch > 1,
+        batching_max_messages=max(2, workload.batch),
+        max_pending_messages=1000 * workload.batch,
+        block_if_queue_full=True,
+    )
+    results: list[pulsar.Result] = []
+    for _ in range(workload.messages):
+        producer.send_async(PAYLOAD, lambda result, _: results.append(result))
+    producer.flush()
+    wait_until(lambda: len(results) == workload.messages)
+    producer.close()
+    if set(results) != {pulsar.Result.Ok}:
+        raise RuntimeError(f"some sends failed: {Counter(results)}")
+
+
+def consume(client: pulsar.Client, topic: str, workload: Workload) -> None:
+    consumer = client.subscribe(topic, "bench", pulsar.ConsumerType.Shared)
+    for _ in range(workload.messages):
+        consumer.acknowledge(consumer.receive(30_000))
+    consumer.close()
+
+
+def measure(pid: int, messages: int, work: Callable[[], None]) -> Cost:
+    """Counts user and system time of all the process's threads."""
+    process = psutil.Process(pid)
+    cpu_s, started = sum(process.cpu_times()[:2]), time.perf_counter()
+    work()
+    return Cost((sum(process.cpu_times()[:2]) - cpu_s) / messages * 1e6, messages / (time.perf_counter() - started))
+
+
+def median(costs: list[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+@contextmanager
+def receipt_server() -> Iterator[tuple[int, str]]:
+    command = [sys.executable, str(Path(__file__).with_name("receipt_server.py"))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.pid, next(iter(process.stdout or ())).strip()
+        finally:
+            process.kill()
+
+
+def main() -> None:
+    print(f"CPU µs for each {len(PAYLOAD)}-byte message, median of {ROUNDS} rounds")
+    print(f"{'':26}{'Turnout':>9}{'target':>8}{'receipts only':>15}{'ratio':>7}{'messages/s':>12}")
+    with receipt_server() as (peer_pid, peer_url), standalone() as cluster:
+        client, peer_client, pid = cluster.client(), cluster.client(peer_url), cluster.brokers[0].pid
+        topics = (f"bench-{number}" for number in itertools.count())
+        for load in WORKLOADS:
+            produced, bare, consumed = [], [], []
+            for topic in itertools.islice(topics, ROUNDS):
+                client.subscribe(topic, "bench").close()
+                produced.append(measure(pid, load.messages, partial(produce, client, topic, load)))
+                bare.append(measure(peer_pid, load.messages, partial(produce, peer_client, topic, load)))
+                consumed.append(measure(pid, load.messages, partial(consume, client, topic, load)))
+            ours, peer_us, out = median(produced), median(bare).cpu_us, median(consumed)
+            print(
+                f"{'produce, ' + load.name:26}{ours.cpu_us:9.2f}{load.target_us:8g}"
+                f"{peer_us:15.2f}{ours.cpu_us / peer_us:7.1f}{ours.rate:12,.0f}"
+            )
+            print(f"{'consume, ' + load.name:26}{out.cpu_us:9.2f}{'':30}{out.rate:12,.0f}")
