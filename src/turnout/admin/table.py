@@ -7,6 +7,7 @@ from turnout.admin import (
     brokers,
     clusters,
     lookup,
+    metrics,
     namespaces,
     policies,
     schemas,
@@ -14,5 +15,16 @@ from turnout.admin import (
     topics,
 )
 
-_GROUPS: Final = (bookie_clusters, brokers, clusters, lookup, namespaces, policies, schemas, subscriptions, topics)
+_GROUPS: Final = (
+    bookie_clusters,
+    brokers,
+    clusters,
+    lookup,
+    metrics,
+    namespaces,
+    policies,
+    schemas,
+    subscriptions,
+    topics,
+)
 ROUTES: Final = [route for group in _GROUPS for route in group.routes]

@@ -1,0 +1,45 @@
+"""`/metrics`, in Prometheus's text format.
+
+Counters of events are declared where the events happen. What can be read off the broker's state is gathered at
+each scrape, by the functions in `GAUGES`.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
+from typing import Final
+
+import prometheus_client
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from turnout.admin.routing import Call, Raw, Routes
+from turnout.auth.access import Access
+
+routes = Routes("")
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call, unused-ignore]
+
+
+async def _of_broker(call: Call) -> AsyncIterator[Metric]:
+    yield GaugeMetricFamily("pulsar_broker_topics_count", "Topics that are loaded.", len(call.broker.topics))
+
+
+GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (_of_broker,)
+
+
+@dataclass
+class _Scrape(Collector):
+    families: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+@routes.add("GET", "/metrics", Access.SUPERUSER)
+async def metrics(call: Call) -> object:
+    families = list(prometheus_client.REGISTRY.collect())
+    for gather in GAUGES:
+        families += [family async for family in gather(call)]
+    cluster = {"cluster": call.cluster.settings.cluster_name}
+    for family in families:
+        family.samples = [sample._replace(labels=cluster | sample.labels) for sample in family.samples]
+    return Raw(prometheus_client.generate_latest(_Scrape(families)), "text/plain; version=0.0.4; charset=utf-8")
