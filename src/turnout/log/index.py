@@ -48,6 +48,7 @@ class LedgerIndex:
     def __init__(self) -> None:
         self.ledgers: list[Ledger] = []
         self.by_id: dict[int, Ledger] = {}
+        self.trimmed_through: Position | None = None
 
     @property
     def start(self) -> int:
@@ -72,6 +73,7 @@ class LedgerIndex:
     def drop_first(self, count: int) -> None:
         for ledger in self.ledgers[:count]:
             del self.by_id[ledger.id]
+            self.trimmed_through = Position(ledger.id, ledger.entries - 1)
         del self.ledgers[:count]
 
     def ledger_at(self, offset: int) -> Ledger:

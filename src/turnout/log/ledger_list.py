@@ -12,7 +12,7 @@ from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
 from turnout.cluster.new_ledgers import NewLedger
-from turnout.log.index import Ledger, LedgerIndex
+from turnout.log.index import Ledger, LedgerIndex, Position
 from turnout.log.owned_record import Authority, OwnedRecord
 from turnout.metadata.store import ABSENT, Delete, Operation
 from turnout.model import protos
@@ -47,6 +47,8 @@ class LedgerList:
         self.changing = asyncio.Lock()
         """Held around each change, and around whatever decided on it."""
         self.index = LedgerIndex()
+        if content.HasField("trimmed_through"):
+            self.index.trimmed_through = Position(content.trimmed_through.ledger, content.trimmed_through.entry)
         for ledger in ledgers:
             self.index.append(ledger)
 
@@ -92,6 +94,7 @@ class LedgerList:
         dropped = self.index.ledgers[:count]
         content = protos.clone(self._content)
         del content.ledgers[: [item.id for item in content.ledgers].index(dropped[-1].id) + 1]
+        content.trimmed_through.ledger, content.trimmed_through.entry = dropped[-1].id, dropped[-1].entries - 1
         await self._save(content, doom(copy for ledger in dropped for copy in ledger.copies.all))
         self.index.drop_first(count)
 

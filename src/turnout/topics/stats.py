@@ -45,6 +45,7 @@ def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> J
         "currentLedgerSize": current.size_bytes,
         "pendingAddEntriesCount": log.appender.pending_entries,
         "lastConfirmedEntry": str(log.index.position(log.index.end - 1)),
+        "lastTrimmedEntry": str(log.index.trimmed_through or "-1:-1"),
         "state": "WriteFailed" if log.appender.failure else "LedgerOpened",
         "ledgers": [_ledger(each.id, each.entries, each.size_bytes, each.copies) for each in log.index.ledgers],
         "cursors": {name: _cursor_stats(topic, cursor) for name, cursor in log.cursors.items()},

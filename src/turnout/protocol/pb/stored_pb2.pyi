@@ -31,7 +31,7 @@ class Position(_message.Message):
     def __init__(self, ledger: _Optional[int] = ..., entry: _Optional[int] = ...) -> None: ...
 
 class LedgerList(_message.Message):
-    __slots__ = ("ledgers", "properties")
+    __slots__ = ("ledgers", "properties", "trimmed_through")
     class Ledger(_message.Message):
         __slots__ = ("id", "entries", "size", "sealed_at_ms", "properties")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -47,9 +47,11 @@ class LedgerList(_message.Message):
         def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
     LEDGERS_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    TRIMMED_THROUGH_FIELD_NUMBER: _ClassVar[int]
     ledgers: _containers.RepeatedCompositeFieldContainer[LedgerList.Ledger]
     properties: _containers.RepeatedCompositeFieldContainer[Property]
-    def __init__(self, ledgers: _Optional[_Iterable[_Union[LedgerList.Ledger, _Mapping]]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
+    trimmed_through: Position
+    def __init__(self, ledgers: _Optional[_Iterable[_Union[LedgerList.Ledger, _Mapping]]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., trimmed_through: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class AckedRange(_message.Message):
     __slots__ = ("after", "through")

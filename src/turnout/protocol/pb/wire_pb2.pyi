@@ -81,7 +81,7 @@ class Schema(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., type: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
 
 class EntryHeader(_message.Message):
-    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "highest_sequence_id", "chunk_uuid", "chunk_count", "chunk_id")
+    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "encryption_keys", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "transaction_low", "transaction_high", "highest_sequence_id", "value_is_null", "chunk_uuid", "chunk_count", "chunk_id", "key_is_null", "mirrored")
     PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
@@ -93,15 +93,21 @@ class EntryHeader(_message.Message):
     UNCOMPRESSED_SIZE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     EVENT_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTION_KEYS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
     KEY_IS_BASE64_FIELD_NUMBER: _ClassVar[int]
     ORDERING_KEY_FIELD_NUMBER: _ClassVar[int]
     DELIVER_AT_MS_FIELD_NUMBER: _ClassVar[int]
     MARKER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_LOW_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_HIGH_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    VALUE_IS_NULL_FIELD_NUMBER: _ClassVar[int]
     CHUNK_UUID_FIELD_NUMBER: _ClassVar[int]
     CHUNK_COUNT_FIELD_NUMBER: _ClassVar[int]
     CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_IS_NULL_FIELD_NUMBER: _ClassVar[int]
+    MIRRORED_FIELD_NUMBER: _ClassVar[int]
     producer_name: str
     sequence_id: int
     publish_time_ms: int
@@ -113,16 +119,58 @@ class EntryHeader(_message.Message):
     uncompressed_size: int
     batch_size: int
     event_time_ms: int
+    encryption_keys: _containers.RepeatedScalarFieldContainer[bytes]
     schema_version: bytes
     key_is_base64: bool
     ordering_key: bytes
     deliver_at_ms: int
     marker_type: int
+    transaction_low: int
+    transaction_high: int
     highest_sequence_id: int
+    value_is_null: bool
     chunk_uuid: str
     chunk_count: int
     chunk_id: int
-    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ...) -> None: ...
+    key_is_null: bool
+    mirrored: MirrorStamp
+    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ..., key_is_null: _Optional[bool] = ..., mirrored: _Optional[_Union[MirrorStamp, _Mapping]] = ...) -> None: ...
+
+class MirrorStamp(_message.Message):
+    __slots__ = ("producer_name", "sequence_id", "ledger", "entry")
+    PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    LEDGER_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    producer_name: str
+    sequence_id: int
+    ledger: int
+    entry: int
+    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., ledger: _Optional[int] = ..., entry: _Optional[int] = ...) -> None: ...
+
+class BatchItem(_message.Message):
+    __slots__ = ("properties", "key", "value_size", "compacted_out", "event_time_ms", "key_is_base64", "ordering_key", "sequence_id", "value_is_null", "key_is_null")
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    COMPACTED_OUT_FIELD_NUMBER: _ClassVar[int]
+    EVENT_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    KEY_IS_BASE64_FIELD_NUMBER: _ClassVar[int]
+    ORDERING_KEY_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
+    VALUE_IS_NULL_FIELD_NUMBER: _ClassVar[int]
+    KEY_IS_NULL_FIELD_NUMBER: _ClassVar[int]
+    properties: _containers.RepeatedCompositeFieldContainer[Pair]
+    key: bytes
+    value_size: int
+    compacted_out: bool
+    event_time_ms: int
+    key_is_base64: bool
+    ordering_key: bytes
+    sequence_id: int
+    value_is_null: bool
+    key_is_null: bool
+    def __init__(self, properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., key: _Optional[bytes] = ..., value_size: _Optional[int] = ..., compacted_out: _Optional[bool] = ..., event_time_ms: _Optional[int] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., key_is_null: _Optional[bool] = ...) -> None: ...
 
 class Features(_message.Message):
     __slots__ = ("metadata_without_creation",)
@@ -131,26 +179,32 @@ class Features(_message.Message):
     def __init__(self, metadata_without_creation: _Optional[bool] = ...) -> None: ...
 
 class Connect(_message.Message):
-    __slots__ = ("client_version", "protocol_version", "proxy_to_broker_url")
+    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url")
     CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    AUTH_DATA_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    AUTH_METHOD_FIELD_NUMBER: _ClassVar[int]
     PROXY_TO_BROKER_URL_FIELD_NUMBER: _ClassVar[int]
     client_version: str
+    auth_data: bytes
     protocol_version: int
+    auth_method: str
     proxy_to_broker_url: str
-    def __init__(self, client_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., proxy_to_broker_url: _Optional[str] = ...) -> None: ...
+    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ...) -> None: ...
 
 class Connected(_message.Message):
-    __slots__ = ("server_version", "protocol_version", "max_message_size", "features")
+    __slots__ = ("server_version", "protocol_version", "max_message_size", "features", "admin_url")
     SERVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    ADMIN_URL_FIELD_NUMBER: _ClassVar[int]
     server_version: str
     protocol_version: int
     max_message_size: int
     features: Features
-    def __init__(self, server_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., max_message_size: _Optional[int] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
+    admin_url: str
+    def __init__(self, server_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., max_message_size: _Optional[int] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., admin_url: _Optional[str] = ...) -> None: ...
 
 class HashRange(_message.Message):
     __slots__ = ("first", "last")
@@ -602,6 +656,18 @@ class AddSchemaResponse(_message.Message):
     version: bytes
     def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ..., version: _Optional[bytes] = ...) -> None: ...
 
+class TopicMigrated(_message.Message):
+    __slots__ = ("id", "is_consumer", "url", "url_tls")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    IS_CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    URL_TLS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    is_consumer: bool
+    url: str
+    url_tls: str
+    def __init__(self, id: _Optional[int] = ..., is_consumer: _Optional[bool] = ..., url: _Optional[str] = ..., url_tls: _Optional[str] = ...) -> None: ...
+
 class Request(_message.Message):
     __slots__ = ("request_id",)
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -619,7 +685,7 @@ class TransactionResponse(_message.Message):
     def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics")
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics", "topic_migrated")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     CONNECT_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
@@ -662,6 +728,7 @@ class Command(_message.Message):
     COORDINATOR_CONNECT_FIELD_NUMBER: _ClassVar[int]
     COORDINATOR_CONNECT_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     WATCH_TOPICS_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_MIGRATED_FIELD_NUMBER: _ClassVar[int]
     type: int
     connect: Connect
     connected: Connected
@@ -704,4 +771,5 @@ class Command(_message.Message):
     coordinator_connect: Request
     coordinator_connect_response: Error
     watch_topics: Request
-    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ...) -> None: ...
+    topic_migrated: TopicMigrated
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...
