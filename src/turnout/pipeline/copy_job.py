@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _TASK_BYTES: Final = 128 * 2**20
 _TASK_LEDGERS: Final = 256
 _PACED_TASK_S: Final = 2
+_NICENESS: Final = 5
+"""Clients come first, but on a busy machine the copy must still get on."""
+_LIGHT_JVM: Final = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+"""No byte passes through the JVM, which only schedules. These halve the CPU that its start takes."""
 
 
 def plan_tasks(ledgers: Sequence[LedgerCopy], slots: int, bytes_per_second: float | None) -> list[list[LedgerCopy]]:
@@ -48,8 +52,10 @@ def run(spark: "SparkSession", job: CopyJob, report: Callable[[CopyOutcome], Non
 
     def submit(ledgers: list[LedgerCopy]) -> list[CopyOutcome]:
         task = msgspec.structs.replace(job, conf={}, ledgers=ledgers)
-        frame = spark.range(1, numPartitions=1).mapInArrow(partial(_execute, task, rate), "source long, error string")
-        return [CopyOutcome(row.source, row.error) for row in frame.collect()]
+        if not job.master.startswith("sc://"):  # Starting the SQL engine would cost seconds, for no query.
+            return spark.sparkContext.parallelize([task], 1).flatMap(partial(_execute, rate)).collect()
+        frame = spark.range(1, numPartitions=1).mapInArrow(partial(_execute_as_frame, rate, task), "outcome binary")
+        return [msgspec.json.decode(row.outcome, type=CopyOutcome) for row in frame.collect()]
 
     # One Spark job for each task, so that outcomes are reported as they come and the slots bound the work.
     with ThreadPoolExecutor(slots) as pool:
@@ -58,14 +64,17 @@ def run(spark: "SparkSession", job: CopyJob, report: Callable[[CopyOutcome], Non
                 report(outcome)
 
 
-def _execute(task: CopyJob, rate: float | None, _: Iterable["pyarrow.RecordBatch"]) -> Iterator["pyarrow.RecordBatch"]:
-    import pyarrow
-
+def _execute(rate: float | None, task: CopyJob) -> list[CopyOutcome]:
     from turnout.pipeline.copying import copy_ledgers
 
-    outcomes = asyncio.run(copy_ledgers(task.source, task.target, task.ledgers, rate))
-    columns = {"source": [each.source_id for each in outcomes], "error": [each.error for each in outcomes]}
-    yield pyarrow.record_batch(columns, pyarrow.schema({"source": pyarrow.int64(), "error": pyarrow.string()}))
+    return asyncio.run(copy_ledgers(task.source, task.target, task.ledgers, rate))
+
+
+def _execute_as_frame(rate: float | None, task: CopyJob, _: Iterable[object]) -> Iterator["pyarrow.RecordBatch"]:
+    """Spark Connect has no RDDs."""
+    import pyarrow
+
+    yield pyarrow.record_batch({"outcome": list(map(msgspec.json.encode, _execute(rate, task)))})
 
 
 def _exit_with_the_broker() -> None:
@@ -75,7 +84,7 @@ def _exit_with_the_broker() -> None:
 
 
 def main() -> None:
-    os.nice(19)  # Clients come first.
+    os.nice(_NICENESS)
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=CopyJob)
     threading.Thread(target=_exit_with_the_broker, daemon=True).start()
     outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
@@ -83,7 +92,7 @@ def main() -> None:
     from turnout.pipeline.session import spark_session
 
     try:
-        with spark_session("turnout ledger copy", job.master, job.conf) as spark:
+        with spark_session("turnout ledger copy", job.master, _LIGHT_JVM | job.conf) as spark:
             run(spark, job, lambda outcome: outcomes.writelines([msgspec.json.encode(outcome) + b"\n"]))
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.moves.switching import (
+from tests.moves.switch.switching import (
     SMALL_LEDGERS,
     homes,
     internals,
@@ -39,14 +39,17 @@ def ack_with_holes(cluster):
 
 def replace_storage(cluster, site, **flags):
     """The main job. Returns the ledgers that the old storage held, as the new one holds them."""
-    with traffic(cluster, "orders", subscriptions=SUBSCRIPTIONS, schema=True, rate=300) as history:
+    with traffic(cluster, "orders", subscriptions=SUBSCRIPTIONS, schema=True, rate=600) as earlier:
         wait_until(lambda: len(internals(cluster, "orders")["ledgers"]) > 50, 120)
+    # Slower, so that tiny ledgers do not pile up while Spark starts.
+    with traffic(cluster, "orders", producers=2, subscriptions=SUBSCRIPTIONS, schema=True, rate=30) as history:
         ack_with_holes(cluster)
         holes, backlog = cursors(cluster)["holes"], internals(cluster, "orders")["ledgers"][:50]
         register(cluster, "ssd", site.uri("ssd"))
         run(cluster, "switch", target="ssd", **flags)
         history.wait_for_progress()
         assert homes(cluster, "orders") == {"default", "ssd"}
+        assert {each["bookieCluster"] for each in internals(cluster, "orders")["schemaLedgers"]} == {"ssd"}
         progress = run(cluster, "evacuate", source="default")["progress"]
         assert progress["ledgersDone"] == progress["ledgersTotal"] >= 50
         assert progress["bytesDone"] == progress["bytesTotal"] > 0
@@ -61,8 +64,9 @@ def replace_storage(cluster, site, **flags):
     cluster.restart()
 
     assert cursors(cluster) == before
-    assert history.reread() == history.receipts
-    assert history.anomalies() == []
+    for each in (earlier, history):
+        assert each.reread() == each.receipts
+        assert each.anomalies() == []
     assert homes(cluster, "orders") == {"ssd"}
     assert [each["name"] for each in cluster.admin.get("/bookie-clusters")] == ["ssd"]
     moved = internals(cluster, "orders")["ledgers"][:50]
@@ -78,7 +82,7 @@ def test_storage_is_replaced_by_a_fresh_one_and_every_copy_keeps_its_id(folders)
         assert "Traceback" not in cluster.brokers[0].log()
 
 
-@pytest.mark.parametrize("flag", ["remapIds", "advanceIds"])
+@pytest.mark.parametrize("flag", ["remapIds", pytest.param("advanceIds", marks=pytest.mark.soak)])
 def test_storage_is_replaced_by_one_that_already_holds_the_same_ids(folders, flag):
     ids = write_strangers(folders.uri("ssd"), 30)
     strangers = stored_ledgers(folders.uri("ssd"), ids)

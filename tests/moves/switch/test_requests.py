@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.moves.switching import (
+from tests.moves.switch.switching import (
     ROOT,
     SMALL_LEDGERS,
     homes,
