@@ -1,7 +1,7 @@
 """The brokers of this cluster."""
 
 from turnout import __version__
-from turnout.admin.routing import ADMIN, Call, Raw, Routes
+from turnout.admin.routing import ADMIN, Call, Raw, Route, Routes
 from turnout.auth.access import Access
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import NotFound, Unavailable
@@ -31,6 +31,21 @@ async def owned_bundles(call: Call) -> object:
     return {str(each): {"broker_assignment": "shared", "is_controlled": False, "is_active": True} for each in bundles}
 
 
+@routes.add("POST", "/{broker}/drain", Access.SUPERUSER)
+async def drain(call: Call) -> None:
+    await call.mover.transfers.drain(await _named_broker(call))
+
+
+@routes.add("POST", "/{broker}/undrain", Access.SUPERUSER)
+async def undrain(call: Call) -> None:
+    await call.mover.transfers.undrain(call["broker"])
+
+
+@routes.add("GET", "/balance-plan", Access.SUPERUSER)
+async def balance_plan(call: Call) -> object:
+    return await call.mover.balancer.plan()
+
+
 @routes.add("GET", "/version", Access.ANYONE)
 async def version(call: Call) -> object:
     return Raw(__version__.encode())
@@ -38,9 +53,12 @@ async def version(call: Call) -> object:
 
 @routes.add("GET", "/ready", Access.ANYONE)
 async def ready(call: Call) -> object:
-    if call.broker.refusal:
-        raise Unavailable(call.broker.refusal)
+    if call.broker.refusal or call.broker.membership.me.leaving:
+        raise Unavailable(call.broker.refusal or "the broker is shutting down")
     return Raw(b"ok")
+
+
+routes.append(Route("GET", "/status.html", Access.ANYONE, ready))
 
 
 @routes.add("GET", "/health", Access.SUPERUSER)
@@ -52,9 +70,8 @@ async def health(call: Call) -> object:
 
 
 async def _named_broker(call: Call) -> BrokerInfo:
-    for broker in await call.broker.membership.live():
-        if broker.ref.id == call["broker"]:
-            return broker
+    if broker := await call.broker.membership.find(call["broker"]):
+        return broker
     raise NotFound(f"there is no live broker {call['broker']!r}")
 
 

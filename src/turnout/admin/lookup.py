@@ -2,6 +2,7 @@
 
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
+from turnout.broker.gate import LOOKUPS
 from turnout.model.errors import NotAllowed
 from turnout.moves import owner_calls
 
@@ -14,11 +15,12 @@ async def lookup(call: Call) -> object:
     if listener := call.query.get("listenerName"):
         raise NotAllowed(f"this broker has no advertised listener named {listener!r}")
     owner = await call.broker.lookup(call.topic)
+    LOOKUPS.inc()
     return {
         "brokerUrl": owner.service_url,
         "nativeUrl": owner.service_url,
         "httpUrl": owner.web_url,
-        "brokerUrlTls": "",
+        "brokerUrlTls": owner.service_url_tls or "",
         "brokerUrlSsl": "",
     }
 

@@ -5,6 +5,7 @@ from typing import Final
 from turnout.admin import (
     bookie_clusters,
     brokers,
+    bundles,
     clusters,
     lookup,
     metrics,
@@ -18,6 +19,7 @@ from turnout.admin import (
 _GROUPS: Final = (
     bookie_clusters,
     brokers,
+    bundles,
     clusters,
     lookup,
     metrics,

@@ -3,16 +3,21 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from typing import TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import Final, TypeVar
 
+from prometheus_client import Counter
+
+from turnout.broker.arrivals import Arrivals
 from turnout.cluster import paths
+from turnout.cluster.bundles import Bundle
 from turnout.cluster.context import Cluster
 from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.ownership import Ownership
 from turnout.log.cache import CacheBudget
 from turnout.log.owned_record import Authority
 from turnout.model.errors import PreconditionFailed, TurnoutError, Unavailable
+from turnout.model.locks import Locks
 from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.names import TopicName
 from turnout.schemas.registry import SchemaRegistry
@@ -21,6 +26,8 @@ from turnout.topics.topic import Topic
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_LAST_WRITES_S: Final = 10.0
+LOOKUPS: Final = Counter("pulsar_broker_lookup_answers", "Lookups that clients asked for and got.")
 
 
 class NotOwner(Unavailable):
@@ -29,61 +36,48 @@ class NotOwner(Unavailable):
         self.owner = owner
 
 
-class _TopicLocks:
-    """A lock for each topic that someone is loading, unloading or deleting."""
-
-    def __init__(self) -> None:
-        self._locks: dict[TopicName, tuple[asyncio.Lock, list[None]]] = {}
-
-    def __contains__(self, name: TopicName) -> bool:
-        return name in self._locks
-
-    @property
-    def names(self) -> list[TopicName]:
-        return list(self._locks)
-
-    @asynccontextmanager
-    async def hold(self, name: TopicName) -> AsyncIterator[None]:
-        lock, users = self._locks.setdefault(name, (asyncio.Lock(), []))
-        users.append(None)
-        try:
-            async with lock:
-                yield
-        finally:
-            users.pop()
-            if not users:
-                del self._locks[name]
-
-
 class Broker:
     def __init__(self, cluster: Cluster, membership: Membership) -> None:
         self.cluster = cluster
         self.membership = membership
-        self.ownership = Ownership(cluster.store, cluster.directory, membership)
+        self.ownership = Ownership(cluster.store, cluster.directory, membership, cluster.settings)
+        self.arrivals = Arrivals(cluster)
         self.schemas = SchemaRegistry(cluster)
         self.topics: dict[TopicName, Topic] = {}
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
         self.refusal: str | None = "the broker is starting"
         """Why no topic can be acquired just now."""
-        self._locks = _TopicLocks()
+        self._refusal_changed = asyncio.Event()
+        self._closed = False
+        self._locks = Locks[TopicName]()
+        """Held while a topic is loaded, sealed or deleted."""
         self._loading: set[Authority] = set()
         self._tasks = Tasks()
         self._changed_policies: set[str] = set()
         self._refreshing = asyncio.Lock()
         cluster.policies.listen(self._note_policy_change)
 
+    def open(self) -> None:
+        self.refusal = None
+        self._refusal_changed.set()
+
     async def lookup(self, name: TopicName) -> BrokerInfo:
+        """Waits, for a limited time, while this broker has no lease or the topic is on its way to another."""
+        if self.refusal and not self._closed:
+            self._refusal_changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._refusal_changed.wait(), self.cluster.settings.hold_ms / 1000)
         self._check_serving()
         return await self.ownership.owner_of(name)
 
     async def acquire(self, name: TopicName, *, may_create: bool = False) -> Topic:
-        """Returns the topic, loaded, or raises `NotOwner`. A caller that comes during an unload waits for it."""
+        """Returns the topic, loaded, or raises `NotOwner`. A caller that comes during a move waits for it."""
         if (topic := self.topics.get(name)) and name not in self._locks:
             return topic
 
         async def load() -> Topic:
-            async with self._locks.hold(name):
-                return await self._load(name, may_create)
+            async with self._holding(name, may_create) as topic:
+                return topic
 
         return await self._tasks.finish(load())
 
@@ -103,17 +97,27 @@ class Broker:
         async def close() -> None:
             async with self._locks.hold(name):
                 if topic := self.topics.get(name):
-                    try:
-                        await topic.close()
-                    finally:
-                        self._forget(topic)
+                    await self._seal(topic)
+                    self.arrivals.expect(topic.handover())
+                    topic.release(None)
 
         await self._tasks.finish(close())
 
+    async def seal(self, bundle: Bundle, at_once: int) -> list[Topic]:
+        """For a bundle that is no longer owned. The caller must release the topics, whose clients still wait."""
+
+        async def seal_one(name: TopicName) -> Topic | None:
+            async with self._locks.hold(name):
+                if topic := self.topics.get(name):
+                    await self._seal(topic)
+                return topic
+
+        names = [name for name in {*self.topics, *self._locks.names} if name in bundle]
+        return list(filter(None, await for_each(names, seal_one, at_once)))
+
     async def delete(self, name: TopicName, *, force: bool) -> None:
         async def remove() -> None:
-            async with self._locks.hold(name):
-                topic = await self._load(name, may_create=False)
+            async with self._holding(name, may_create=False) as topic:
                 if topic.has_clients and not force:
                     raise PreconditionFailed(f"cannot delete {name}: it has producers or consumers. Add --force")
                 try:
@@ -165,31 +169,48 @@ class Broker:
             topic.log.authority.lose(reason)
 
     async def close(self) -> None:
-        self.refusal = "the broker is shutting down"
-
-        async def unload(topic: Topic) -> None:
-            try:
-                await self.unload(topic.name)
-            except TurnoutError as error:
-                log.warning("%s was not closed cleanly, and will be recovered: %s", topic.name, error)
-
-        await for_each(await self.settled_topics(), unload, at_once=256)
-        await self._tasks.join()
+        self.refusal, self._closed = "the broker is shutting down", True
+        self._refusal_changed.set()
+        await for_each([topic.name for topic in await self.settled_topics()], self.unload, at_once=256)
+        await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
+        await self.arrivals.close()
 
     def _check_serving(self) -> None:
         if self.refusal:
             raise Unavailable(self.refusal)
 
-    async def _load(self, name: TopicName, may_create: bool) -> Topic:
-        if topic := self.topics.get(name):
-            return topic
-        self._check_serving()
+    @asynccontextmanager
+    async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
+        while True:
+            # Not under the lock, which the transfer that this may wait for needs.
+            if (owner := await self.lookup(name)).ref != self.membership.me.ref:
+                raise NotOwner(name, owner)
+            async with self._locks.hold(name):
+                if topic := self.topics.get(name) or await self._load(name, may_create):
+                    yield topic
+                    return
+
+    async def _seal(self, topic: Topic) -> None:
+        """Never fails: a topic that cannot be sealed is left as after a crash, for the next load to recover."""
+        sealing = self._tasks.spawn(topic.seal())
+        try:
+            if not (await asyncio.wait([sealing], timeout=self.cluster.settings.seal_ms / 1000))[0]:
+                log.error("%s was not sealed in time, and will be recovered", topic.name)
+                topic.halt(f"{topic.name} is being unloaded")
+        finally:
+            self._forget(topic)
+        self._tasks.spawn(topic.log.appender.join())
+
+    async def _load(self, name: TopicName, may_create: bool) -> Topic | None:
+        """None if the topic's bundle is no longer ours."""
         self._loading.add(authority := Authority())
         try:
-            if (owner := await self.ownership.owner_of(name)).ref != self.membership.me.ref:
-                raise NotOwner(name, owner)
-            await self.cluster.catalog.ensure(name, may_create=may_create)
-            topic = await Topic.open(self.cluster, name, self.cache, authority)
+            if self.refusal or not await self.ownership.is_mine(name):
+                return None
+            prepared, handover = self.arrivals.take(name)
+            if not handover:
+                await self.cluster.catalog.ensure(name, may_create=may_create)
+            topic = await Topic.open(self.cluster, name, self.cache, authority, prepared, handover)
         finally:
             self._loading.discard(authority)
         if authority.revoked:

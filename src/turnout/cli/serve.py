@@ -3,10 +3,12 @@
 import dataclasses
 import logging
 import os
+from functools import partial
 from pathlib import Path
 
 import click
 
+from turnout.cli.companions import start_companions, stop_with_parent
 from turnout.model.errors import BadSettings
 from turnout.model.locations import local_url
 from turnout.model.settings import Settings
@@ -24,7 +26,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--port", type=_PORT, help="The binary protocol's port; 0 picks a free one.  [default: 6650]")
 @click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
 @click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
-def standalone(data_dir: Path, port: int | None, web_port: int | None, config: Path | None) -> None:
+@click.option("--brokers", type=click.IntRange(1, 64), default=1, help="How many; the further ones take free ports.")
+@click.option("--companion", is_flag=True, hidden=True)
+def standalone(
+    data_dir: Path, port: int | None, web_port: int | None, config: Path | None, brokers: int, companion: bool
+) -> None:
     """Run the cluster `standalone` on embedded stores."""
     defaults = Settings(
         cluster_name="standalone",
@@ -37,7 +43,9 @@ def standalone(data_dir: Path, port: int | None, web_port: int | None, config: P
         port=settings.port if port is None else port,
         web_port=settings.web_port if web_port is None else web_port,
     )
-    serve(settings, update_urls=True)
+    arguments = [f"--data-dir={data_dir}", *([f"--config={config}"] if config else [])]
+    others = stop_with_parent if companion else partial(start_companions, brokers - 1, arguments)
+    serve(settings, update_urls=not companion, companions=others)
 
 
 @click.command()

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from turnout.cluster import paths
-from turnout.metadata.store import ABSENT, MetadataStore, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.errors import BadSettings, MetadataError
+from turnout.model.errors import BadSettings, MetadataError, NotFound
 from turnout.model.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,23 @@ class BrokerInfo(records.Versioned, frozen=True):
     web_url: str
     storage_epoch: int = -1
     """The broker has no open ledger from an earlier epoch."""
+    service_url_tls: str | None = None
+    load: float = 0
+    drained: bool = False
+    leaving: bool = False
+    """It is shutting down."""
+
+    @property
+    def takes_bundles(self) -> bool:
+        return not (self.drained or self.leaving)
 
 
 class _Leader(records.Versioned, frozen=True):
     ref: BrokerRef
+
+
+def _drained_path(broker_id: str) -> str:
+    return f"{paths.DRAINED}/{broker_id}"
 
 
 class Membership:
@@ -43,7 +56,9 @@ class Membership:
 
     async def join(self, wait_s: float) -> None:
         """Registers under the current lease, waiting for that of a former broker at this address to end."""
-        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.me.ref.id, uuid.uuid4().hex[:12]))
+        drained = (await self._store.get(_drained_path(self.me.ref.id))).version != ABSENT
+        ref = BrokerRef(self.me.ref.id, uuid.uuid4().hex[:12])
+        self.me = msgspec.structs.replace(self.me, ref=ref, drained=drained)
         path = f"{paths.BROKERS}/{self.me.ref.id}"
         try:
             async with asyncio.timeout(wait_s):
@@ -56,6 +71,21 @@ class Membership:
             me = msgspec.structs.replace(self.me, **changes)
             await self._store.commit(Put(f"{paths.BROKERS}/{me.ref.id}", records.encode(me), leased=True))
             self.me = me
+
+    async def set_drained(self, drained: bool) -> None:
+        path = _drained_path(self.me.ref.id)
+        await self._store.commit(Put(path, records.encode(records.Versioned())) if drained else Delete(path))
+        await self.publish(drained=drained)
+
+    async def forget_drained(self, broker_id: str) -> None:
+        """For a broker that is not running."""
+        if broker_id not in await self._store.children(paths.DRAINED):
+            raise NotFound(f"there is no broker {broker_id[:100]!r}, live or drained")
+        await self._store.commit(Delete(_drained_path(broker_id)))
+
+    async def find(self, name: str) -> BrokerInfo | None:
+        """As `get`, for a name that a user typed."""
+        return await self.get(name) if name in await self._store.children(paths.BROKERS) else None
 
     async def get(self, broker_id: str) -> BrokerInfo | None:
         record = await self._store.get(path := f"{paths.BROKERS}/{broker_id}")

@@ -23,6 +23,7 @@ RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
 STORE: Final = "/turnout/store"
 BROKERS: Final = "/turnout/brokers"
 LEADER: Final = "/turnout/leader"
+DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
 

@@ -33,6 +33,10 @@ def labels(topic: TopicName) -> dict[str, str]:
     return {"component": "managed-ledger", "pulsar/managed-ledger": f"{topic.namespace}/persistent/{topic.encoded}"}
 
 
+async def new_ledger(cluster: Cluster, topic: TopicName, last_id: int) -> NewLedger:
+    return await cluster.ledgers.create(labels(topic), visible_above=last_id)
+
+
 class Appender:
     def __init__(
         self, cluster: Cluster, topic: TopicName, ledgers: LedgerList, cache: EntryCache, authority: Authority
@@ -88,9 +92,9 @@ class Appender:
         self._quiet.clear()
         self._writer.append(entries, self._confirm)
 
-    async def roll(self, unless: Callable[[], bool] = lambda: False) -> None:
+    async def roll(self, unless: Callable[[], bool] = lambda: False, prepared: NewLedger | None = None) -> None:
         """Continues on a new ledger. Appends flow while it is created, and wait only for the CAS that lists it."""
-        await self._tasks.finish(self._roll(unless))
+        await self._tasks.finish(self._roll(unless, prepared))
 
     def roll_if_due(self) -> None:
         if self._is_due():
@@ -108,13 +112,15 @@ class Appender:
                 self._flushes.remove(over)
 
     async def close(self) -> None:
+        """The list then says where the last ledger ends, so its next owner need not wait for storage to seal it."""
         await self.flush()
         async with self._rolling:
             self._closed = self._holding = True
             await self._quiet.wait()
+            writer, self._writer = self._writer, None
+            self._tasks.spawn(self._seal(writer))
             async with self._ledgers.changing:
-                await asyncio.gather(self._ledgers.end(), self._seal(self._writer))
-        await self._tasks.join()
+                await self._ledgers.end()
 
     def abandon(self) -> None:
         self._closed = self._holding = True
@@ -124,7 +130,7 @@ class Appender:
             self._writer.abandon()
 
     async def join(self) -> None:
-        """After `abandon`, waits until nothing of this appender runs."""
+        """After `close` or `abandon`, waits until nothing of this appender runs."""
         await self._quiet.wait()
         await self._tasks.join()
 
@@ -196,12 +202,16 @@ class Appender:
         finally:
             self._background_roll = None
 
-    async def _roll(self, unless: Callable[[], bool]) -> None:
+    async def _roll(self, unless: Callable[[], bool], prepared: NewLedger | None = None) -> None:
         async with self._rolling:
             try:
+                if prepared and prepared.id <= self._ledgers.last_id:  # The former owner has rolled over since.
+                    self._tasks.spawn(prepared.discard())
+                    prepared = None
                 while not (self._closed or unless()):
                     self._authority.check()
-                    new = await self._cluster.ledgers.create(labels(self._topic), visible_above=self._ledgers.last_id)
+                    new = prepared or await new_ledger(self._cluster, self._topic, self._ledgers.last_id)
+                    prepared = None
                     try:
                         await self._continue_on(new)
                         return

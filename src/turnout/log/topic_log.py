@@ -6,6 +6,7 @@ from typing import Final, Self
 
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
+from turnout.cluster.new_ledgers import NewLedger
 from turnout.cluster.restamping import Restamp
 from turnout.log.acks import Acks
 from turnout.log.appender import Appender
@@ -30,6 +31,8 @@ class TopicLog:
         self.topic = topic
         self.authority = authority
         self.index = ledgers.index
+        self.opened_after = ledgers.last_id
+        """The last ledger of the load before this one."""
         self.cache = EntryCache(budget)
         self.appender = Appender(cluster, topic, ledgers, self.cache, authority)
         self.cursors: dict[str, Cursor] = {}
@@ -42,10 +45,17 @@ class TopicLog:
         self._trimming: asyncio.Task[None] | None = None
 
     @classmethod
-    async def open(cls, cluster: Cluster, topic: TopicName, budget: CacheBudget, authority: Authority) -> Self:
+    async def open(
+        cls,
+        cluster: Cluster,
+        topic: TopicName,
+        budget: CacheBudget,
+        authority: Authority,
+        prepared: NewLedger | None = None,
+    ) -> Self:
         """Fences any former writer, and continues on a new ledger."""
         log = cls(cluster, topic, await LedgerList.load(cluster, topic, authority), budget, authority)
-        await log.appender.roll()
+        await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
             cursors = await for_each(names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority))
@@ -56,6 +66,10 @@ class TopicLog:
             log._adopt(cursor)
         log.appender.on_rolled = log.trim_soon
         return log
+
+    @property
+    def last_ledger_id(self) -> int:
+        return self._ledgers.last_id
 
     @property
     def durable_cursors(self) -> list[DurableCursor]:

@@ -94,6 +94,51 @@ class Settings:
         "isSchemaValidationEnforced", False, "Whether a topic with a schema refuses producers that have none."
     )
 
+    hold_ms: int = _key(
+        "loadBalancerInFlightServiceUnitStateWaitingTimeInMillis", 30_000, "How long a request waits for a move.", 1
+    )
+    seal_ms: int = _key(
+        "namespaceBundleUnloadingTimeoutMs", 60_000, "A topic that takes longer to seal is moved as after a crash.", 1
+    )
+    shutdown_ms: int = _key("brokerShutdownTimeoutMs", 60_000, "How long a stopping broker may hand over bundles.")
+    balancer: bool = _key("loadBalancerEnabled", True, "Whether the leader moves and splits bundles by itself.")
+    shedding: bool = _key("loadBalancerSheddingEnabled", True, "Whether the balancer moves bundles.")
+    shedding_interval_minutes: float = _key("loadBalancerSheddingIntervalMinutes", 1.0, "The balancer's cycle.", 0.001)
+    shedding_hits: int = _key(
+        "loadBalancerSheddingConditionHitCountThreshold", 3, "Uneven cycles that pass before the balancer acts."
+    )
+    shedding_delay_s: float = _key("loadBalanceSheddingDelayInSeconds", 180.0, "The balancer's rest after a transfer.")
+    shedding_grace_minutes: float = _key(
+        "loadBalancerSheddingGracePeriodMinutes", 30.0, "How long the balancer leaves a moved bundle alone."
+    )
+    max_shedding_brokers: int = _key(
+        "loadBalancerMaxNumberOfBrokerSheddingPerCycle", 3, "Brokers that may give up bundles in one cycle."
+    )
+    bundles_considered: int = _key(
+        "loadBalancerMaxNumberOfBundlesInBundleLoadReport", 10, "How many of a broker's busiest bundles may move.", 1
+    )
+    target_std: float = _key("loadBalancerBrokerLoadTargetStd", 0.25, "The standard deviation of load that is even.")
+    overload_percent: float = _key(
+        "loadBalancerBrokerOverloadedThresholdPercentage", 85.0, "The load that is too much."
+    )
+    load_report_ms: int = _key("loadBalancerReportUpdateMinIntervalMillis", 5000, "How often load is measured.", 10)
+    load_history: float = _key("loadBalancerHistoryResourcePercentage", 0.9, "The past's weight in load.", high=0.999)
+    cpu_weight: float = _key("loadBalancerCPUResourceWeight", 1.0, "The load of a broker that uses a whole core.")
+    nic_gbps: float = _key(
+        "loadBalancerOverrideBrokerNicSpeedGbps", 0.0, "The traffic, in and out, that is a full load; 0 to go by CPU."
+    )
+    auto_split: bool = _key("loadBalancerAutoBundleSplitEnabled", True, "Whether the balancer splits large bundles.")
+    split_hits: int = _key(
+        "loadBalancerNamespaceBundleSplitConditionHitCountThreshold", 3, "Cycles that pass before a bundle is split."
+    )
+    split_topics: int = _key("loadBalancerNamespaceBundleMaxTopics", 1000, "A bundle with more loaded topics is large.")
+    split_clients: int = _key("loadBalancerNamespaceBundleMaxSessions", 1000, "Or with more producers and consumers.")
+    split_messages_per_s: int = _key("loadBalancerNamespaceBundleMaxMsgRate", 30_000, "Or more messages a second.")
+    split_mb_per_s: int = _key("loadBalancerNamespaceBundleMaxBandwidthMbytes", 100, "Or more MB a second.")
+    split_max_bundles: int = _key(
+        "loadBalancerNamespaceMaximumBundles", 128, "The balancer splits no namespace past this.", 1, MAX_BUNDLES
+    )
+
     first_storage_name: str = _key("bookieClusterSwitch.currentClusterName", "default", "The first storage's name.")
     rollback_window_hours: float = _key(
         "bookieClusterSwitch.rollbackWindowHours", 24.0, "How long old copies stay after a switch.", high=10**6

@@ -1,11 +1,15 @@
 """One broker's part in every kind of move."""
 
+import asyncio
+
 from turnout.broker.gate import Broker
 from turnout.client.peers import Peers
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.moves.switch.follower import Follower
 from turnout.moves.switch.requests import Switch
 from turnout.moves.switch.steps import Steps
+from turnout.moves.transfer.balancer import Balancer
+from turnout.moves.transfer.requests import Transfers
 
 
 class Mover:
@@ -13,16 +17,18 @@ class Mover:
         self.peers = Peers()
         self.calls = OwnerCalls(broker, self.peers)
         self.switch = Switch(broker, self.calls)
+        self.transfers = Transfers(broker, self.calls)
+        self.balancer = Balancer(broker, self.calls)
         self._broker = broker
         self._switch_follower = Follower(broker, self.calls)
 
     async def follow(self) -> None:
         """What every broker does while it holds its lease."""
-        await self._switch_follower.run()
+        await asyncio.gather(self._switch_follower.run(), self.transfers.meter.run())
 
     async def lead(self) -> None:
         """What the leader does besides."""
-        await Steps(self._broker, self.calls).run(self.switch.driver)
+        await asyncio.gather(Steps(self._broker, self.calls).run(self.switch.driver), self.balancer.lead())
 
     async def close(self) -> None:
         await self.peers.close()

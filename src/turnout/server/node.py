@@ -32,7 +32,7 @@ class Node:
         self._membership = Membership(cluster.store, sockets.broker_id, sockets.service_url, sockets.web_url)
         self._broker = Broker(cluster, self._membership)
         self._mover = Mover(self._broker)
-        self._listener = Listener(self._broker)
+        self._listener = Listener(self._broker, self._mover.calls)
         self._admin = AdminServer(self._broker, self._mover)
         self._chores = Tasks()
         self._term = Tasks()
@@ -60,6 +60,9 @@ class Node:
             self._chores.spawn(self._keep_lease(store))
 
     async def _stop(self) -> None:
+        await self._term.stop()
+        if not self._broker.refusal:
+            await self._mover.transfers.leave()
         await self._chores.stop()
         await self._term.stop()
         await self._broker.close()
@@ -69,7 +72,7 @@ class Node:
 
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
-        self._broker.refusal = None
+        self._broker.open()
         self._term.spawn(self._mover.follow())
         self._term.spawn(self._membership.lead(self._lead))
 

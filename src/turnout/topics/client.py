@@ -1,7 +1,22 @@
 """What a topic needs from the connection that a producer or consumer came by."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import Protocol, Self
+
+from turnout.cluster.membership import BrokerInfo
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """Where a client that is closed should go, so that it needs no lookup."""
+
+    url: str
+    url_tls: str | None = None
+
+    @classmethod
+    def to(cls, broker: BrokerInfo) -> Self:
+        return cls(broker.service_url, broker.service_url_tls)
 
 
 class Client(Protocol):
@@ -15,10 +30,10 @@ class Client(Protocol):
     def count_unstored(self, change_bytes: int) -> None:
         """Tracks how much of what it sent waits in memory. With too much, it stops reading."""
 
-    def close_producer(self, producer_id: int) -> None:
-        """Tells the peer, which then looks the topic up again."""
+    def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
+        """Tells the peer, which then follows the redirect or looks the topic up again."""
 
-    def close_consumer(self, consumer_id: int) -> None: ...
+    def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None: ...
 
 
 def timestamp() -> str:

@@ -65,8 +65,8 @@ class Deduplication:
         self._capacity = capacity
         self._stored = _from_numbers(cursor.numbers)
         """In the order of last use. Only these are saved, so a snapshot is never ahead of the log."""
-        self._unstored: dict[str, _Mark] = {}
-        """Accepted and on the way. An accepted send never fails alone, so this needs no rolling back."""
+        self._unstored: dict[str, tuple[_Mark, int]] = {}
+        """The mark and count of entries on the way. None fails alone, so this needs no rolling back."""
 
     @classmethod
     async def load(cls, log: TopicLog, connected: Container[str], capacity: int) -> Self:
@@ -91,9 +91,14 @@ class Deduplication:
 
     def accept(self, producer: str, header: EntryHeader) -> bool:
         """False for a duplicate."""
-        if mark := (self._unstored.get(producer) or self._stored.get(producer, _UNSEEN)).after(header):
-            self._unstored[producer] = mark
+        before, count = self._unstored.get(producer) or (self._stored.get(producer, _UNSEEN), 0)
+        if mark := before.after(header):
+            self._unstored[producer] = (mark, count + 1)
         return mark is not None
+
+    def restart(self, producer: str) -> None:
+        """Its next send is new, whatever its sequence id."""
+        self._unstored[producer] = (_UNSEEN, self._unstored.get(producer, (_UNSEEN, 0))[1])
 
     def note_stored(self, producer: str, entries: list[bytes]) -> None:
         headers = []
@@ -103,6 +108,9 @@ class Deduplication:
                 break
         for header in reversed(headers):
             self._note(producer, header)
+        mark, count = self._unstored.pop(producer, (_UNSEEN, 0))
+        if count > len(entries):
+            self._unstored[producer] = (mark, count - len(entries))
         if self._log.index.end - self.cursor.acks.floor >= _SNAPSHOT_ENTRIES:
             self.snapshot()
 
@@ -118,6 +126,5 @@ class Deduplication:
 
     def _note(self, producer: str, header: EntryHeader) -> None:
         before = self._stored.pop(producer, _UNSEEN)
-        mark = self._stored[producer] = before.after(header) or before
-        if (accepted := self._unstored.get(producer)) and (accepted == mark or accepted.sequence_id < mark.sequence_id):
-            del self._unstored[producer]
+        # What is stored was accepted. So an id that does not rise is a restart, and the mark falls with it.
+        self._stored[producer] = before.after(header) or _UNSEEN.after(header) or before

@@ -40,7 +40,13 @@ class Dispatcher(ABC):
         self._reading = False
         self._retry_delays = backoff(0.05, 2)
         self._just_read: Run | None = None
+        self._finishing = False
         self._stopped = False
+
+    @property
+    @abstractmethod
+    def is_mid_message(self) -> bool:
+        """Whether a consumer has some chunks of a message, and the log may hold the rest."""
 
     @abstractmethod
     def add(self, consumer: Consumer) -> None: ...
@@ -64,13 +70,17 @@ class Dispatcher(ABC):
             self._turn_is_due = True
             self._loop.call_soon(self._turn)
 
+    def stop_after_message(self) -> None:
+        """Clients that reconnect with half a message may drop it when its first chunk comes again."""
+        self._finishing = True
+
     def stop(self) -> None:
         self._stopped = True
         self._reads.cancel()
 
     def _turn(self) -> None:
         self._turn_is_due = False
-        if self.consumers and not self._stopped:
+        if self.consumers and not self._stopped and (self.is_mid_message or not self._finishing):
             self._dispatch()
 
     def _run_at(self, offset: int) -> Run | None:

@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Final
+
+from prometheus_client import Counter
 
 from turnout.log.appender import Appender
 from turnout.log.cache import Run
@@ -11,6 +14,9 @@ from turnout.protocol.pb.wire_pb2 import EntryHeader, Send
 from turnout.topics.client import Client, timestamp
 from turnout.topics.deduplication import Deduplication
 from turnout.topics.meter import Meter
+from turnout.topics.restarts import Restarts
+
+IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
 
 
 @dataclass
@@ -49,6 +55,10 @@ class Producer:
         self._unstored_bytes = 0
         self._drained = asyncio.Event()
         self._drained.set()
+        self.restarts: Restarts | None = None
+        self.is_mid_message = False
+        """Some chunks of a message have come, and its last has not."""
+        self._finishing = False
         self.stopped = False
         self.attached = True
         """False once the client knows the producer as closed. A receipt could then be taken for another's."""
@@ -56,9 +66,15 @@ class Producer:
     def offer(self, send: Send, header: EntryHeader, entry: bytes) -> None:
         """Gathers a send. Nothing reaches the log until `flush`."""
         if self.stopped:
+            IGNORED_SENDS.inc()
             return
+        if header.chunk_count > 1 or self.is_mid_message:
+            self.is_mid_message = header.chunk_id + 1 < header.chunk_count
+            self.stopped = self._finishing and not self.is_mid_message
         ids = (send.sequence_id, send.highest_sequence_id)
         deduplication = self._intake.deduplication
+        if deduplication and self.restarts and self.restarts.is_restart(header):
+            deduplication.restart(self.name)
         if deduplication and not deduplication.accept(self.name, header):
             # The first copy may still be on its way to disk, so this receipt waits its turn too.
             self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))
@@ -96,6 +112,10 @@ class Producer:
         """Waits until every send so far has its receipt, or never will."""
         self.flush()
         await self._drained.wait()
+
+    def stop_after_message(self) -> None:
+        self._finishing = True
+        self.stopped = self.stopped or not self.is_mid_message
 
     def stop(self) -> None:
         """Ignores later sends. The client keeps them, and sends them again once it has reconnected."""

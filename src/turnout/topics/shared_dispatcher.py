@@ -41,6 +41,12 @@ class SharedDispatcher(Dispatcher):
     def delayed_entries(self) -> int:
         return len(self._delayed)
 
+    @property
+    def is_mid_message(self) -> bool:
+        return bool(self._chunk_takers) and bool(
+            self.next_offset < self._log.index.end or self._set_aside or self._again
+        )
+
     def add(self, consumer: Consumer) -> None:
         self.consumers.append(consumer)
         self.consumers.sort(key=lambda each: each.options.priority)
@@ -128,7 +134,7 @@ class SharedDispatcher(Dispatcher):
         outgoing: dict[Consumer, tuple[list[bytes], list[int]]] = {}
         now_ms, size = time.time() * 1000, 0
         for _ in range(ENTRIES_PER_TURN):
-            if not ready:
+            if not ready or (self._finishing and not self._chunk_takers):
                 break
             if size >= BYTES_PER_TURN:
                 self.wake()

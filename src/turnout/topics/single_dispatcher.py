@@ -6,13 +6,19 @@ from itertools import islice
 from turnout.model.errors import ConsumerBusy
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
-from turnout.protocol.pb.wire_pb2 import ActiveChange
+from turnout.protocol.pb.wire_pb2 import ActiveChange, EntryHeader
 from turnout.topics.consumer import Consumer, SubscriptionType
 from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN, NO_WORDS, Dispatcher
 
 
 class SingleDispatcher(Dispatcher):
     active: Consumer | None = None
+    _begun: frozenset[str] = frozenset()
+    """The producers of messages that the consumer has some chunks of."""
+
+    @property
+    def is_mid_message(self) -> bool:
+        return bool(self._begun) and self.next_offset < self._log.index.end
 
     def add(self, consumer: Consumer) -> None:
         if self.consumers and consumer.options.type is SubscriptionType.Exclusive:
@@ -54,8 +60,13 @@ class SingleDispatcher(Dispatcher):
             consumer.client.write(encode(active_change=change))
 
     def _rewind(self) -> None:
-        self.next_offset = self._cursor.acks.floor
+        self.next_offset, self._begun = self._cursor.acks.floor, frozenset()
         self.wake()
+
+    def _ends_dispatch(self, chunk: EntryHeader) -> bool:
+        producer = {chunk.producer_name}
+        self._begun = self._begun | producer if chunk.chunk_id + 1 < chunk.chunk_count else self._begun - producer
+        return self._finishing and not self._begun
 
     def _dispatch(self) -> None:
         consumer, acks = self.active, self._cursor.acks
@@ -80,6 +91,8 @@ class SingleDispatcher(Dispatcher):
                     parts += (prefix(ledger, offset + shift, len(entry), 0, words), entry)
                     messages += count
                     size += len(entry)
+                    if header.chunk_count > 1 and self._ends_dispatch(header):
+                        permits = 0
             offset += 1
             if messages >= permits or size >= BYTES_PER_TURN:
                 break

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Final
 
 from turnout.log.acks import Acks
@@ -11,8 +12,10 @@ from turnout.log.topic_log import TopicLog
 from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
 from turnout.protocol import bits
 from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, SubscriptionType
 from turnout.topics.dispatcher import Dispatcher
+from turnout.topics.handover import MAX_REDELIVERY_COUNTS, SubscriptionState
 from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
 from turnout.topics.meter import Meter
 from turnout.topics.shared_dispatcher import SharedDispatcher
@@ -40,7 +43,11 @@ class Subscription:
         self._redeliveries: dict[int, int] = {}
         """How often each unacked entry was given back. It outlives the consumers, whose dead letters go by it."""
         self._kept_until = 0.0
-        self._stopped = False
+        self.was_reset = False
+        """Since the topic was loaded."""
+        self.awaits_seeker = False
+        """It was reset, and no consumer has asked for messages since."""
+        self.is_stopped = False
 
     @property
     def consumers(self) -> list[Consumer]:
@@ -59,6 +66,23 @@ class Subscription:
     def expect_reader(self) -> None:
         self._kept_until = time.monotonic() + _READER_GRACE_S
 
+    def forget_reader(self) -> None:
+        self._kept_until = 0.0
+
+    def hand_over(self) -> SubscriptionState:
+        index, acks = self._log.index, self.cursor.acks
+        counts = islice(((o, count) for o, count in self._redeliveries.items() if o not in acks), MAX_REDELIVERY_COUNTS)
+        reader_at = None if self.cursor.durable else index.position(acks.floor)
+        redeliveries = [(*index.position(offset), count) for offset, count in counts]
+        return SubscriptionState(self.name, self.type, reader_at, self.awaits_seeker, redeliveries)
+
+    def take_over(self, state: SubscriptionState) -> None:
+        self.type, self.awaits_seeker = state.type, state.awaits_seeker
+        self.expect_reader()
+        for ledger, entry, count in state.redeliveries:
+            if (offset := self._log.index.offset(ledger, entry)) is not None:
+                self._redeliveries[offset] = count
+
     def add(self, consumer: Consumer) -> None:
         kind = consumer.options.type
         if self.dispatcher and self.type is not None and self.type is not kind:
@@ -73,13 +97,13 @@ class Subscription:
             if not self.dispatcher.consumers:
                 self._end_dispatch()
 
-    def disconnect(self) -> None:
+    def disconnect(self, to: Redirect | None = None) -> None:
         for consumer in self.consumers:
-            consumer.client.close_consumer(consumer.options.id)
+            consumer.client.close_consumer(consumer.options.id, to)
         self._end_dispatch()
 
     def stop(self) -> None:
-        self._stopped = True
+        self.is_stopped = True
         if self.dispatcher:
             self.dispatcher.stop()
 
@@ -91,7 +115,7 @@ class Subscription:
         """Ids that the log does not hold are ignored: they were trimmed, or belong to another log."""
         acks, offset_of, offsets = self.cursor.acks, self._log.index.offset, []
         self._check_running()
-        if cumulative and isinstance(self.dispatcher, SharedDispatcher):
+        if cumulative and self.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared):
             raise NotAllowed("a cumulative ack on a shared subscription would take what other consumers hold")
         for message in ids:
             if (offset := offset_of(message.ledger, message.entry)) is None:
@@ -137,6 +161,7 @@ class Subscription:
         self._check_running()
         self.expect_reader()
         self.disconnect()
+        self.was_reset = self.awaits_seeker = True
         self._redeliveries.clear()
         self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
@@ -156,12 +181,12 @@ class Subscription:
 
     async def settle(self) -> None:
         """Saves the acks so far, if it can: an application expects them kept once its consumer has closed."""
-        if self.cursor.is_unsaved and not self._stopped:
+        if self.cursor.is_unsaved and not self.is_stopped:
             with suppress(TurnoutError):
                 await self.cursor.save()
 
     def _check_running(self) -> None:
-        if self._stopped:
+        if self.is_stopped:
             raise Unavailable(f"{self._log.topic} is being unloaded")
 
     def _changed(self, offsets: list[int] | None) -> None:

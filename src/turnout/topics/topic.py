@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from turnout.cluster.context import Cluster
+from turnout.cluster.new_ledgers import NewLedger
 from turnout.log.cache import CacheBudget
 from turnout.log.owned_record import Authority
 from turnout.log.topic_log import TopicLog
@@ -13,10 +14,12 @@ from turnout.model.errors import Conflict, ConsumerBusy, NotAllowed, ProducerBus
 from turnout.model.policies import Policies
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.topics import deduplication
-from turnout.topics.client import Client
+from turnout.topics.client import Client, Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions
 from turnout.topics.deduplication import Deduplication
+from turnout.topics.handover import Handover
 from turnout.topics.producer import Intake, Producer, ProducerOptions
+from turnout.topics.stopping import stop_between_messages
 from turnout.topics.subscription import Subscription
 
 
@@ -30,6 +33,7 @@ class Topic:
         self.subscriptions = {
             name: Subscription(log, cursor) for name, cursor in log.cursors.items() if name != deduplication.CURSOR
         }
+        self.released = asyncio.Event()
         self._cluster = cluster
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""
@@ -39,10 +43,20 @@ class Topic:
         log.on_trimmed = self._pass_trimmed
 
     @classmethod
-    async def open(cls, cluster: Cluster, name: TopicName, budget: CacheBudget, authority: Authority) -> Self:
+    async def open(
+        cls,
+        cluster: Cluster,
+        name: TopicName,
+        budget: CacheBudget,
+        authority: Authority,
+        prepared: NewLedger | None = None,
+        handover: Handover | None = None,
+    ) -> Self:
         policies = await cluster.policies.resolve(name)
-        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority), policies)
+        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies)
         try:
+            if handover and handover.last_ledger == topic.log.opened_after:
+                topic._take_over(handover)
             await topic.refresh_policies()
         except BaseException:
             topic.abandon(f"{name} could not be loaded")
@@ -91,10 +105,10 @@ class Topic:
         if self.producers.get(producer.name) is producer:
             del self.producers[producer.name]
 
-    def disconnect(self, producer: Producer) -> None:
+    def disconnect(self, producer: Producer, to: Redirect | None = None) -> None:
         self.remove_producer(producer)
         if producer.attached:
-            producer.client.close_producer(producer.options.id)
+            producer.client.close_producer(producer.options.id, to)
 
     def subscription(self, name: str) -> Subscription:
         self._closing.check()
@@ -161,21 +175,38 @@ class Topic:
             if self.policies.ttl_s and subscription.backlog and not self._closing.revoked:
                 await subscription.expire(int((time.time() - self.policies.ttl_s) * 1000))
 
-    async def close(self) -> None:
-        """Gives every accepted send its receipt and saves every ack, then sends the clients away."""
+    async def seal(self) -> None:
+        """Gives every accepted send its receipt and saves every ack. The clients stay connected until `release`."""
         try:
             self._closing.revoked = f"{self.name} is being unloaded"
-            for producer in self.producers.values():
-                producer.stop()
-            for subscription in self.subscriptions.values():
-                subscription.stop()
+            await stop_between_messages(self.log, list(self.producers.values()), list(self.subscriptions.values()))
             async with self._changing:
                 await self.log.appender.flush()
                 if self.intake.deduplication:
                     self.intake.deduplication.snapshot()
                 await self.log.close()
         finally:
-            self.abandon(f"{self.name} is being unloaded")
+            self.halt(f"{self.name} is being unloaded")
+
+    def halt(self, reason: str) -> None:
+        """Stops at once, and stores nothing more."""
+        self._closing.revoked = reason
+        for producer in self.producers.values():
+            producer.stop()
+        for subscription in self.subscriptions.values():
+            subscription.stop()
+        self.log.abandon(reason)
+
+    def handover(self) -> Handover:
+        states = [each.hand_over() for each in self.subscriptions.values() if not each.is_abandoned]
+        return Handover(str(self.name), self.log.last_ledger_id, states)
+
+    def release(self, to: Redirect | None) -> None:
+        """Sends a sealed or halted topic's clients away."""
+        self._disconnect_all(to)
+        self.released.set()
+        for producer in list(self.intake.busy):
+            producer.forget_unstored()
 
     async def delete(self) -> None:
         async with self._changing:
@@ -188,22 +219,26 @@ class Topic:
                 self.abandon(f"{self.name} is being deleted")
 
     def abandon(self, reason: str) -> None:
-        self._closing.revoked = reason
-        self.log.abandon(reason)
-        self._disconnect_all()
-        for producer in list(self.intake.busy):
-            producer.forget_unstored()
+        self.halt(reason)
+        self.release(None)
+
+    def _take_over(self, handover: Handover) -> None:
+        for state in handover.subscriptions:
+            if state.reader_at and state.name not in self.log.cursors:
+                self.ensure_reader(state.name, self.log.index.offset_from(*state.reader_at))
+            if subscription := self.subscriptions.get(state.name):
+                subscription.take_over(state)
 
     def _check_subscription_name(self, name: str) -> None:
         self._closing.check()
         if check_free_name("subscription", name) == deduplication.CURSOR or name.startswith("pulsar.repl."):
             raise NotAllowed(f"the subscription name {name!r} is reserved")
 
-    def _disconnect_all(self) -> None:
+    def _disconnect_all(self, to: Redirect | None = None) -> None:
         for producer in list(self.producers.values()):
-            self.disconnect(producer)
+            self.disconnect(producer, to)
         for subscription in self.subscriptions.values():
-            subscription.disconnect()
+            subscription.disconnect(to)
 
     def _drop_if_abandoned(self, subscription: Subscription) -> None:
         if subscription.is_abandoned and self.subscriptions.get(subscription.name) is subscription:

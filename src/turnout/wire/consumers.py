@@ -1,8 +1,8 @@
 """The consumers and readers of one connection."""
 
 import time
-from collections.abc import Callable
-from typing import Final, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import Any, Final, NamedTuple
 
 from turnout.broker.gate import Broker
 from turnout.model.errors import ConsumerNotFound, NotAllowed, TurnoutError
@@ -17,12 +17,13 @@ from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
 from turnout.wire.queries import NO_TRANSACTIONS, pairs, schema_of, text
-from turnout.wire.replies import success
+from turnout.wire.replies import ack_response, success
 
 _MAX_PERMITS: Final = 2**31
+_LATEST: Final = 2**63 - 1
 
 
-class _Attached(NamedTuple):
+class Attached(NamedTuple):
     topic: Topic
     subscription: Subscription
     consumer: Consumer
@@ -32,13 +33,21 @@ class Consumers:
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
-        self._attached: dict[int, _Attached] = {}
+        self.attached: dict[int, Attached] = {}
         self._openings = Openings()
+        self.requests: dict[str, Callable[[Any], Awaitable[bytes]]] = {
+            "subscribe": self.open,
+            "close_consumer": self.close,
+            "unsubscribe": self.unsubscribe,
+            "seek": self.seek,
+            "last_id": self.last_id,
+            "consumer_stats": self.stats,
+        }
 
     async def open(self, request: wire.Subscribe) -> bytes:
         name, options = TopicName.parse(request.topic), _options(request)
         async with self._openings.begin(request.consumer_id) as still_wanted:
-            if attached := self._attached.get(request.consumer_id):  # The client asked again before our answer.
+            if attached := self.attached.get(request.consumer_id):  # The client asked again before our answer.
                 if (attached.topic.name, attached.subscription.name) != (name, request.subscription):
                     raise NotAllowed(f"consumer id {request.consumer_id} is in use for {attached.topic.name}")
             else:
@@ -48,32 +57,31 @@ class Consumers:
         return success(request.request_id)
 
     def flow(self, flow: wire.Flow) -> None:
-        if attached := self._attached.get(flow.consumer_id):
+        if attached := self.attached.get(flow.consumer_id):
             attached.consumer.permits = min(_MAX_PERMITS, attached.consumer.permits + flow.permits)
+            attached.subscription.awaits_seeker = False
             attached.subscription.wake()
 
     def ack(self, ack: wire.Ack) -> None:
-        def answer(error: TurnoutError | None) -> None:
-            response = wire.AckResponse(consumer_id=consumer_id, request_id=request_id)
-            if error:
-                response.code, response.reason = error.code, str(error)
-            self._client.write(encode(ack_response=response))
-
-        consumer_id, request_id, wants_receipt = ack.consumer_id, ack.request_id, ack.HasField("request_id")
         try:
-            if ack.transaction_low or ack.transaction_high:
-                raise NotAllowed(NO_TRANSACTIONS)
-            subscription = self._get(consumer_id).subscription
-            subscription.ack(ack.ids, ack.cumulative)
+            subscription = self.apply_ack(ack)
         except TurnoutError as error:
-            if wants_receipt:
-                answer(error)
+            if ack.HasField("request_id"):
+                self._client.write(ack_response(ack, error))
         else:
-            if wants_receipt:
-                subscription.cursor.when_saved(answer)
+            if ack.HasField("request_id"):
+                asked = wire.Ack(consumer_id=ack.consumer_id, request_id=ack.request_id)
+                subscription.cursor.when_saved(lambda error: self._client.write(ack_response(asked, error)))
+
+    def apply_ack(self, ack: wire.Ack) -> Subscription:
+        if ack.transaction_low or ack.transaction_high:
+            raise NotAllowed(NO_TRANSACTIONS)
+        subscription = self._get(ack.consumer_id).subscription
+        subscription.ack(ack.ids, ack.cumulative)
+        return subscription
 
     def redeliver(self, request: wire.Redeliver) -> None:
-        if attached := self._attached.get(request.consumer_id):
+        if attached := self.attached.get(request.consumer_id):
             if request.HasField("consumer_epoch"):
                 attached.consumer.set_epoch(request.consumer_epoch)
             attached.subscription.redeliver(attached.consumer, request.ids or None)
@@ -127,32 +135,36 @@ class Consumers:
     async def unsubscribe(self, request: wire.Unsubscribe) -> bytes:
         topic, subscription, consumer = self._get(request.consumer_id)
         await topic.delete_subscription(subscription.name, force=request.force, asked_by=consumer)
-        self._attached.pop(request.consumer_id, None)
+        self.attached.pop(request.consumer_id, None)
         return success(request.request_id)
 
     async def close(self, request: wire.Close) -> bytes:
-        self._openings.cancel(request.id)
-        if attached := self._attached.pop(request.id, None):
-            attached.topic.remove_consumer(attached.subscription, attached.consumer)
+        if attached := self.cancel(request.id):
             await attached.subscription.settle()
         return success(request.request_id)
 
+    def cancel(self, consumer_id: int) -> Attached | None:
+        self._openings.cancel(consumer_id)
+        if attached := self.attached.pop(consumer_id, None):
+            attached.topic.remove_consumer(attached.subscription, attached.consumer)
+        return attached
+
     def wake_all(self) -> None:
-        for attached in self._attached.values():
+        for attached in self.attached.values():
             attached.subscription.wake()
 
     def forget(self, consumer_id: int) -> bool:
         """The broker has closed the consumer. Returns whether the client has yet to hear of that."""
-        return self._attached.pop(consumer_id, None) is not None
+        return self.attached.pop(consumer_id, None) is not None
 
     def close_all(self) -> None:
         self._openings.cancel_all()
-        for topic, subscription, consumer in self._attached.values():
+        for topic, subscription, consumer in self.attached.values():
             topic.remove_consumer(subscription, consumer)
-        self._attached.clear()
+        self.attached.clear()
 
-    def _get(self, consumer_id: int) -> _Attached:
-        if attached := self._attached.get(consumer_id):
+    def _get(self, consumer_id: int) -> Attached:
+        if attached := self.attached.get(consumer_id):
             return attached
         raise ConsumerNotFound(f"this connection has no consumer {consumer_id}")
 
@@ -176,8 +188,14 @@ class Consumers:
         else:
             still_wanted()
             subscription = topic.ensure_reader(request.subscription, start)
+            # A reader that comes back after a move may have read further than it had acked.
+            knows_its_place = request.HasField("start_at") and request.start_at.ledger != _LATEST
+            if knows_its_place and not (
+                request.start_seconds_ago or subscription.awaits_seeker or subscription.consumers
+            ):
+                subscription.ack_below(start)
         consumer = topic.add_consumer(subscription, self._client, options)
-        self._attached[options.id] = _Attached(topic, subscription, consumer)
+        self.attached[options.id] = Attached(topic, subscription, consumer)
 
 
 def _options(request: wire.Subscribe) -> ConsumerOptions:

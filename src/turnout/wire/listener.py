@@ -4,13 +4,18 @@ import asyncio
 import socket
 
 from turnout.broker.gate import Broker
+from turnout.moves.owner_calls import OwnerCalls
 from turnout.wire.connection import Connection, PublishBuffer
+from turnout.wire.forwarding import FORWARD
 from turnout.wire.session import Session
+from turnout.wire.stand_in import answer_forwarded
 
 
 class Listener:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
         self._broker = broker
+        self._calls = calls
+        calls.serve(FORWARD, lambda request: answer_forwarded(broker, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: set[Connection] = set()
         self.accepted = 0
@@ -38,4 +43,4 @@ class Listener:
 
     def _accept(self) -> Connection:
         self.accepted += 1
-        return Session(self._broker, self._buffer, self.connections)
+        return Session(self._broker, self._calls, self._buffer, self.connections)

@@ -11,7 +11,8 @@ from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Client
-from turnout.topics.producer import Producer, ProducerOptions
+from turnout.topics.producer import IGNORED_SENDS, Producer, ProducerOptions
+from turnout.topics.restarts import Restarts
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
 from turnout.wire.queries import pairs, schema_of, version_bytes
@@ -19,6 +20,8 @@ from turnout.wire.replies import success
 
 _SEQUENCE_GAP: Final = 2**32
 """More sends than a client can have pending."""
+_RESTARTING_CLIENTS: Final = "Pulsar-CPP"
+"""Python and Node.js name themselves so too."""
 
 
 class _Attached(NamedTuple):
@@ -34,7 +37,7 @@ class Producers:
         self._attached: dict[int, _Attached] = {}
         self._openings = Openings()
         self._gathering: Producer | None = None
-        self._has_had_one = False
+        self.has_had_one = False
 
     async def open(self, request: wire.Producer) -> bytes:
         if request.access_mode:
@@ -57,7 +60,8 @@ class Producers:
     def send(self, send: wire.Send, entry: bytes) -> None:
         attached = self._attached.get(send.producer_id)
         if not attached:
-            if self._has_had_one:  # It was closed while this was on its way, and the client will send it again.
+            if self.has_had_one:  # It was closed while this was on its way, and the client will send it again.
+                IGNORED_SENDS.inc()
                 return
             raise MalformedFrame("it sent a message without opening a producer")
         producer = attached.producer
@@ -123,7 +127,9 @@ class Producers:
             metadata=pairs(request.metadata),
         )
         attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
-        self._has_had_one = True
+        if request.attempt and self._client.version.startswith(_RESTARTING_CLIENTS):
+            attached.producer.restarts = Restarts(request.attempt, _last_sequence_id(attached, request))
+        self.has_had_one = True
         return attached
 
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from typing import Final
 
-from turnout.broker.gate import Broker
+from turnout.broker.gate import LOOKUPS, Broker
 from turnout.model.errors import BadRequest, InvalidSchema, NotAllowed, NotFound
 from turnout.protocol.frames import encode
 from turnout.protocol.names import NamespaceName, TopicName
@@ -46,8 +46,13 @@ async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
     if request.listener:
         raise NotAllowed(f"this broker has no advertised listener named {request.listener!r}")
     owner = await broker.lookup(TopicName.parse(request.topic))
+    LOOKUPS.inc()
     answer = wire.LookupResponse(
-        request_id=request.request_id, answer=wire.LookupResponse.CONNECT, url=owner.service_url, authoritative=True
+        request_id=request.request_id,
+        answer=wire.LookupResponse.CONNECT,
+        url=owner.service_url,
+        url_tls=owner.service_url_tls,
+        authoritative=True,
     )
     return encode(lookup_response=answer)
 

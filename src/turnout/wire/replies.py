@@ -8,14 +8,32 @@ from turnout.model.errors import TurnoutError
 from turnout.protocol.frames import encode
 from turnout.protocol.names import InvalidName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.client import Redirect
 
 log = logging.getLogger(__name__)
+
+_NO_REQUEST: Final = 2**64 - 1
 
 Refusal = Callable[[int, wire.ErrorCode, str], bytes]
 
 
 def success(request_id: int) -> bytes:
     return encode(success=wire.Success(request_id=request_id))
+
+
+def close(handle: int, to: Redirect | None) -> wire.Close:
+    """The body of the broker's notice to a producer or consumer."""
+    notice = wire.Close(id=handle, request_id=_NO_REQUEST)
+    if to:
+        notice.MergeFrom(wire.Close(assigned_url=to.url, assigned_url_tls=to.url_tls))
+    return notice
+
+
+def ack_response(ack: wire.Ack, error: TurnoutError | None) -> bytes:
+    response = wire.AckResponse(consumer_id=ack.consumer_id, request_id=ack.request_id)
+    if error:
+        response.code, response.reason = error.code, str(error)
+    return encode(ack_response=response)
 
 
 def _plain(request_id: int, code: wire.ErrorCode, reason: str) -> bytes:

@@ -5,32 +5,39 @@ from functools import partial
 from typing import Any, Final
 
 from turnout import __version__
-from turnout.broker.gate import Broker
+from turnout.broker.gate import Broker, NotOwner
+from turnout.model.errors import Unavailable
 from turnout.model.tasks import Tasks
+from turnout.moves.owner_calls import OwnerCalls
 from turnout.protocol.frames import PROTOCOL_VERSION, MalformedFrame, encode
+from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.client import Redirect
 from turnout.wire import queries
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.consumers import Consumers
+from turnout.wire.forwarding import FORWARDED, Forwarder, consumer_of
 from turnout.wire.producers import Producers
-from turnout.wire.replies import refusal
+from turnout.wire.replies import close, refusal
 
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}
 _SEND: Final = wire.Command.SEND_FIELD_NUMBER
 _PONG: Final = encode(pong=wire.Empty())
-_NO_REQUEST: Final = 2**64 - 1
 _MAX_REQUESTS: Final = 1000
 """With this many under way, the connection is not read."""
 
 
 class Session(Connection):
-    def __init__(self, broker: Broker, buffer: PublishBuffer, open_connections: set[Connection]) -> None:
+    def __init__(
+        self, broker: Broker, calls: OwnerCalls, buffer: PublishBuffer, open_connections: set[Connection]
+    ) -> None:
         super().__init__(broker.cluster.settings.max_message_bytes, buffer, open_connections)
         self.version = ""
         self._broker = broker
         self._producers = Producers(broker, self)
         self._consumers = Consumers(broker, self)
         self._under_way = Tasks()
+        self._forwarder = Forwarder(calls, self.write, self._under_way)
         self._notices: dict[str, Callable[[Any], None]] = {
             "ack": self._consumers.ack,
             "flow": self._consumers.flow,
@@ -41,12 +48,7 @@ class Session(Connection):
         self._requests: dict[str, Callable[[Any], Awaitable[bytes]]] = {
             "producer": self._producers.open,
             "close_producer": self._producers.close,
-            "subscribe": self._consumers.open,
-            "close_consumer": self._consumers.close,
-            "unsubscribe": self._consumers.unsubscribe,
-            "seek": self._consumers.seek,
-            "last_id": self._consumers.last_id,
-            "consumer_stats": self._consumers.stats,
+            **self._consumers.requests,
             "lookup": partial(queries.lookup, broker),
             "partitions": partial(queries.partitions, broker),
             "list_topics": partial(queries.list_topics, broker),
@@ -57,13 +59,14 @@ class Session(Connection):
             "watch_topics": partial(queries.refuse_watchers, broker),
         }
 
-    def close_producer(self, producer_id: int) -> None:
+    def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
         if self._producers.forget(producer_id):
-            self.write(encode(close_producer=wire.Close(id=producer_id, request_id=_NO_REQUEST)))
+            self.write(encode(close_producer=close(producer_id, to)))
 
-    def close_consumer(self, consumer_id: int) -> None:
+    def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None:
+        self._is_absent(consumer_id)
         if self._consumers.forget(consumer_id):
-            self.write(encode(close_consumer=wire.Close(id=consumer_id, request_id=_NO_REQUEST)))
+            self._forwarder.dismiss(consumer_id, encode(close_consumer=close(consumer_id, to)))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -97,7 +100,8 @@ class Session(Connection):
         if name == "connect":
             self._greet(body)
         elif name in self._notices:
-            self._notices[name](body)
+            if not self._forward(name, body):
+                self._notices[name](body)
         else:
             self._under_way.spawn(self._answer(name, body))
             if len(self._under_way) >= _MAX_REQUESTS:
@@ -115,8 +119,55 @@ class Session(Connection):
 
     async def _answer(self, name: str, request: Any) -> None:
         try:
-            self.write(await self._requests[name](request))
+            self.write(await self._serve(name, request))
         except Exception as error:
             self.write(refusal(name, request.request_id, error))
         if len(self._under_way) <= _MAX_REQUESTS // 2:
             self._resume("requests")
+
+    async def _serve(self, name: str, request: Any) -> bytes:
+        if self._forward(name, request):
+            return b""
+        try:
+            return await self._requests[name](request)
+        except NotOwner:
+            if name not in ("producer", "subscribe"):
+                raise
+        except Unavailable:
+            if name in FORWARDED and await self._is_sealed(request) and self._forward(name, request):
+                return b""
+            raise
+        topic = TopicName.parse(request.topic)
+        answer = await self._forwarder.introduce(topic, name, request)
+        if name == "producer":
+            self._producers.has_had_one = True
+        else:
+            self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
+            self._forwarder.dismiss(request.consumer_id, b"")
+        return answer
+
+    async def _is_sealed(self, request: Any) -> bool:
+        """For a request that a closing topic turned away: waits until the topic has gone."""
+        attached = self._consumers.attached.get(consumer_of(request))
+        if attached and attached.topic.is_closing:
+            await attached.topic.released.wait()
+        return self._is_absent(consumer_of(request))
+
+    def _forward(self, name: str, body: Any) -> bool:
+        if name not in FORWARDED or not self._is_absent(consumer_id := consumer_of(body)):
+            return False
+        if name == "close_consumer":
+            self._consumers.cancel(consumer_id)
+            self._forwarder.dismiss(consumer_id, b"")
+        self._forwarder.forward(consumer_id, name, body)
+        return True
+
+    def _is_absent(self, consumer_id: int) -> bool:
+        """Whether the consumer's topic is sealed, or was when we last saw the consumer."""
+        if attached := self._consumers.attached.get(consumer_id):
+            topic, subscription, _ = attached
+            if subscription.is_stopped:
+                self._forwarder.note_absence(consumer_id, topic.name, subscription.name, topic)
+            elif self._forwarder.absences:
+                self._forwarder.absences.pop(consumer_id, None)
+        return consumer_id in self._forwarder.absences

@@ -1,0 +1,62 @@
+"""The states of a bundle, after PIP-192, and what to do with one whose broker has died. No I/O.
+
+A claim names one life of each broker in it, and a life ends with its lease. That a former owner can do no harm does
+not rest on the claim, but on fenced ledgers and on each topic's own CAS.
+"""
+
+from collections.abc import Container
+from enum import StrEnum
+from typing import Final
+
+from turnout.cluster.membership import BrokerRef
+from turnout.model import records
+
+
+class BundleState(StrEnum):
+    FREE = "Free"
+    """Also the state of a bundle with no record, which PIP-192 calls Init."""
+    OWNED = "Owned"
+    RELEASING = "Releasing"
+    """The owner is sealing the topics. Its clients stay connected."""
+    ASSIGNING = "Assigning"
+    """The topics are sealed, and the destination is being asked to take them."""
+    SPLITTING = "Splitting"
+    DELETED = "Deleted"
+    """A bundle that was split. Its record goes in the commit that creates those of its parts."""
+
+
+NEXT: Final = {
+    BundleState.FREE: {BundleState.OWNED},
+    BundleState.OWNED: {BundleState.RELEASING, BundleState.SPLITTING},
+    BundleState.RELEASING: {BundleState.ASSIGNING, BundleState.FREE, BundleState.OWNED},
+    BundleState.ASSIGNING: {BundleState.OWNED},
+    BundleState.SPLITTING: {BundleState.DELETED, BundleState.OWNED},
+    BundleState.DELETED: set(),
+}
+"""What live brokers do. A repair takes any state to Owned."""
+
+
+class Claim(records.Versioned, frozen=True):
+    state: BundleState
+    owner: BrokerRef | None = None
+    """During a transfer, the source."""
+    destination: BrokerRef | None = None
+
+    @property
+    def brokers(self) -> list[BrokerRef]:
+        return [broker for broker in (self.owner, self.destination) if broker]
+
+
+FREE: Final = Claim(BundleState.FREE)
+
+
+def owned_by(broker: BrokerRef) -> Claim:
+    return Claim(BundleState.OWNED, broker)
+
+
+def repaired(claim: Claim, alive: Container[BrokerRef]) -> Claim:
+    """The claim itself, if the brokers that must act on it are alive."""
+    if claim.owner in alive:
+        lacks_destination = claim.state is BundleState.ASSIGNING and claim.destination not in alive
+        return owned_by(claim.owner) if lacks_destination and claim.owner else claim
+    return owned_by(claim.destination) if claim.destination and claim.destination in alive else FREE

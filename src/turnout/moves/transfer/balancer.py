@@ -1,0 +1,106 @@
+"""The leader's duties towards bundles: it repairs transfers that a death cut short, and evens out load."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import suppress
+from typing import Final
+
+from turnout.broker.gate import Broker
+from turnout.cluster import paths
+from turnout.cluster.bundles import Bundle
+from turnout.cluster.claims import BundleState
+from turnout.cluster.membership import BrokerInfo
+from turnout.metadata.store import VersionConflict
+from turnout.model.errors import TurnoutError
+from turnout.model.tasks import wait_for_event
+from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.transfer.requests import LOAD, SPLIT, UNLOAD, Unload
+from turnout.moves.transfer.shedding import BrokerLoad, Plan, plan_transfers
+from turnout.moves.transfer.splitting import why_split
+
+log = logging.getLogger(__name__)
+
+_REPAIR_EVERY_S: Final = 60.0
+
+
+class Balancer:
+    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+        self._broker = broker
+        self._settings = broker.cluster.settings
+        self._calls = calls
+
+    async def plan(self) -> Plan:
+        """What a cycle would decide now. It changes nothing."""
+        plan = plan_transfers(list((await self._loads()).values()), self._settings)
+        if plan.transfers and not (self._settings.balancer and self._settings.shedding):
+            return Plan(plan.transfers, f"{plan.reason}. The balancer is turned off, and will not act")
+        return plan
+
+    async def lead(self) -> None:
+        await asyncio.gather(self._keep_repairing(), self._keep_balancing())
+
+    async def _keep_repairing(self) -> None:
+        """A bundle that was at rest when its owner died gets a new one from the first client that asks."""
+        changed = asyncio.Event()
+        unwatch = self._broker.cluster.store.watch(paths.BROKERS, changed.set)
+        try:
+            while True:
+                try:
+                    for standing in await self._broker.ownership.claims(fresh=True):
+                        if standing.claim.state not in (BundleState.OWNED, BundleState.FREE):
+                            with suppress(VersionConflict):
+                                await self._broker.ownership.repair(standing)
+                    await wait_for_event(changed, _REPAIR_EVERY_S)
+                except TurnoutError as error:
+                    log.warning("cannot repair the ownership of bundles yet: %s", error)
+                    await asyncio.sleep(1)
+        finally:
+            unwatch()
+
+    async def _keep_balancing(self) -> None:
+        uneven_cycles, large_cycles = 0, Counter[str]()
+        while self._settings.balancer:
+            await asyncio.sleep(self._settings.shedding_interval_minutes * 60)
+            try:
+                loads = await self._loads()
+                large_cycles, has_split = await self._split(loads, large_cycles)
+                plan = plan_transfers(list(loads.values()), self._settings)
+                uneven_cycles = uneven_cycles + 1 if plan.transfers else 0
+                if uneven_cycles > self._settings.shedding_hits and self._settings.shedding and not has_split:
+                    uneven_cycles = 0
+                    await self._shed(plan, {broker.ref.id: broker for broker in loads})
+            except TurnoutError as error:
+                log.warning("the balancer skips a cycle: %s", error)
+
+    async def _shed(self, plan: Plan, brokers: dict[str, BrokerInfo]) -> None:
+        for each in plan.transfers:
+            log.info("moving %s from %s to %s: %s", each.bundle, each.source, each.destination, each.reason)
+            await self._calls.to(brokers[each.source], UNLOAD, Unload(each.bundle, each.destination, "balance"))
+
+    async def _split(self, loads: dict[BrokerInfo, BrokerLoad], before: Counter[str]) -> tuple[Counter[str], bool]:
+        """Returns for how many cycles in a row each bundle has been too large, and whether any was split."""
+        cycles, has_split = Counter[str](), False
+        for broker, load in loads.items() if self._settings.auto_split and len(loads) > 1 else ():
+            for each in load.bundles:
+                if not (reason := why_split(each, self._settings)):
+                    continue
+                cycles[each.bundle] = before[each.bundle] + 1
+                boundaries = await self._broker.ownership.boundaries(Bundle.parse(each.bundle).namespace, fresh=True)
+                has_room = len(boundaries.values) <= self._settings.split_max_bundles
+                if has_room and cycles[each.bundle] > self._settings.split_hits:
+                    log.info("splitting %s: %s", each.bundle, reason)
+                    await self._calls.to(broker, SPLIT, each.bundle)
+                    del cycles[each.bundle]
+                    has_split = True
+        return cycles, has_split
+
+    async def _loads(self) -> dict[BrokerInfo, BrokerLoad]:
+        async def ask(broker: BrokerInfo) -> BrokerLoad:
+            try:
+                return await self._calls.to(broker, LOAD, None)
+            except TurnoutError:
+                return BrokerLoad(broker.ref.id, None, [])
+
+        brokers = [broker for broker in await self._broker.membership.live() if broker.takes_bundles]
+        return dict(zip(brokers, await asyncio.gather(*map(ask, brokers)), strict=True))

@@ -1,0 +1,93 @@
+"""The destination's part in a transfer."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+
+from turnout.broker.gate import Broker, NotOwner
+from turnout.cluster.bundles import Bundle
+from turnout.cluster.claims import BundleState, Claim, owned_by
+from turnout.cluster.membership import BrokerRef
+from turnout.cluster.ownership import Standing
+from turnout.model.errors import Conflict, NotFound
+from turnout.model.tasks import Tasks, for_each
+from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.transfer.loads import LoadMeter
+from turnout.protocol.names import TopicName
+from turnout.topics.handover import Handover
+
+log = logging.getLogger(__name__)
+
+AT_ONCE: Final = 256
+"""Topics that move side by side. Their writes to metadata and storage share commits."""
+
+
+class Prepare(msgspec.Struct, frozen=True):
+    last_ledger_ids: dict[str, int]
+    """By topic."""
+
+
+class Adopt(msgspec.Struct, frozen=True):
+    bundle: str
+    source: BrokerRef
+    destination: BrokerRef
+    claim_version: int
+    topics: list[Handover]
+
+
+PREPARE: Final = OwnerCall("prepare-transfer", Prepare, type(None), timeout_s=30)
+ADOPT: Final = OwnerCall("adopt-bundle", Adopt, type(None), timeout_s=5)
+"""Clients wait during this one, so the source soon takes the bundle back."""
+FORGET: Final = OwnerCall("forget-transfer", list[str], type(None), timeout_s=5)
+
+
+class Destination:
+    def __init__(self, broker: Broker, calls: OwnerCalls, meter: LoadMeter) -> None:
+        self._broker = broker
+        self._meter = meter
+        self.adoptions = Tasks()
+        self._loads = Tasks()
+        calls.serve(PREPARE, self._prepare)
+        calls.serve(ADOPT, lambda request: self.adoptions.finish(self._adopt(request)))
+        calls.serve(FORGET, self._forget)
+
+    async def close(self) -> None:
+        await self.adoptions.join()
+        await self._loads.stop()
+
+    async def _prepare(self, request: Prepare) -> None:
+        self._check_willing()
+        ledgers = {TopicName.parse(name): last_id for name, last_id in request.last_ledger_ids.items()}
+        await for_each(ledgers, lambda name: self._broker.arrivals.prepare(name, ledgers[name]), AT_ONCE)
+
+    async def _forget(self, topics: list[str]) -> None:
+        for name in topics:
+            self._broker.arrivals.forget(TopicName.parse(name))
+
+    async def _adopt(self, request: Adopt) -> None:
+        """Answers once the bundle is ours. The topics load while their clients are on the way."""
+        me = self._broker.membership.me.ref
+        if request.source != me:
+            self._check_willing()
+        if request.destination != me:
+            raise Conflict(f"broker {me.id} has lost its lease since the transfer began")
+        for handover in request.topics:
+            self._broker.arrivals.expect(handover)
+        bundle = Bundle.parse(request.bundle)
+        assigning = Standing(bundle, Claim(BundleState.ASSIGNING, request.source, me), request.claim_version)
+        await self._broker.ownership.advance(assigning, owned_by(me))
+        self._meter.note_move(bundle, time.monotonic())
+        self._loads.spawn(for_each(request.topics, self._load, AT_ONCE))
+
+    async def _load(self, handover: Handover) -> None:
+        with suppress(NotOwner, NotFound):  # It has moved on, or was deleted.
+            await self._broker.acquire(TopicName.parse(handover.topic))
+
+    def _check_willing(self) -> None:
+        me = self._broker.membership.me
+        if not me.takes_bundles or self._broker.refusal:
+            why = self._broker.refusal or ("it is shutting down" if me.leaving else "it is drained. Undrain it first")
+            raise Conflict(f"broker {me.ref.id} takes no bundles: {why}")

@@ -1,0 +1,152 @@
+"""The owner's part in a transfer, an unload or a split. It drives each from start to end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Final
+
+from prometheus_client import Counter, Histogram
+
+from turnout.broker.gate import Broker, NotOwner
+from turnout.cluster.bundles import Bundle
+from turnout.cluster.claims import FREE, BundleState, Claim, owned_by
+from turnout.cluster.membership import BrokerInfo, BrokerRef
+from turnout.cluster.ownership import Standing
+from turnout.metadata.store import VersionConflict
+from turnout.model.errors import Conflict, MetadataError, TurnoutError
+from turnout.model.locks import Locks
+from turnout.model.tasks import Tasks, backoff
+from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, Adopt, Prepare
+from turnout.moves.transfer.loads import LoadMeter
+from turnout.topics.client import Redirect
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+_TRANSFERS: Final = Counter("turnout_lb_transfers", "Bundles that left this broker.", ["reason", "result"])
+_UNLOADS: Final = Counter("pulsar_lb_unload_bundle", "Bundles that this broker has unloaded or transferred.")
+_SPLITS: Final = Counter("pulsar_lb_bundles_split", "Bundles that this broker has split.")
+_PAUSE: Final = Histogram(
+    "turnout_lb_transfer_pause_seconds",
+    "From sealing a bundle's topics until their clients were told where to go.",
+    buckets=(0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30),
+)
+
+
+class Source:
+    def __init__(self, broker: Broker, calls: OwnerCalls, meter: LoadMeter) -> None:
+        self._broker = broker
+        self._ownership = broker.ownership
+        self._calls = calls
+        self._meter = meter
+        self._busy = Locks[Bundle]()
+        self._tasks = Tasks()
+
+    async def transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
+        """With no destination, the bundle is left free. If this fails, the bundle stays here and is served on."""
+        await self._tasks.finish(self._transfer(bundle, destination, reason))
+
+    async def split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
+        return await self._tasks.finish(self._split(bundle, cuts))
+
+    async def close(self) -> None:
+        await self._tasks.join()
+
+    def topics_in(self, bundle: Bundle) -> list[Topic]:
+        return [topic for name, topic in self._broker.topics.items() if name in bundle]
+
+    async def _split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
+        async with self._busy.hold(bundle):
+            me, standing = await self._mine(bundle)
+            try:
+                splitting = await self._ownership.advance(standing, Claim(BundleState.SPLITTING, me))
+                parts = await self._ownership.divide(splitting, cuts)
+            except TurnoutError:
+                await self._take_back(bundle, me)
+                raise
+        _SPLITS.inc()
+        log.info("split %s into %s", bundle, ", ".join(part.span for part in parts))
+        return parts
+
+    async def _transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
+        async with self._busy.hold(bundle):
+            me, standing = await self._mine(bundle)
+            prepare = Prepare({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
+            try:
+                if destination:
+                    await self._calls.to(destination, PREPARE, prepare)
+                await self._hand_over(me, standing, destination)
+            except TurnoutError as error:
+                _TRANSFERS.labels(reason, "failed").inc()
+                log.warning("%s was not moved: %s", bundle, error)
+                if destination:
+                    self._tasks.spawn(self._forget(destination, list(prepare.last_ledger_ids)))
+                raise
+        _TRANSFERS.labels(reason, "done").inc()
+        _UNLOADS.inc()
+        self._meter.note_move(bundle, time.monotonic())
+        log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
+
+    async def _hand_over(self, me: BrokerRef, standing: Standing, destination: BrokerInfo | None) -> None:
+        bundle, to = standing.bundle, destination.ref if destination else None
+        sealed: list[Topic] = []
+        owner, started_s = None, time.monotonic()
+        try:
+            standing = await self._ownership.advance(standing, Claim(BundleState.RELEASING, me, to))
+            started_s = time.monotonic()
+            sealed = await self._broker.seal(bundle, AT_ONCE)
+            if not destination:
+                await self._ownership.advance(standing, FREE)
+                return
+            standing = await self._ownership.advance(standing, Claim(BundleState.ASSIGNING, me, to))
+            adopt = Adopt(str(bundle), me, destination.ref, standing.version, [topic.handover() for topic in sealed])
+            await self._calls.to(destination, ADOPT, adopt)
+            owner = destination
+        except TurnoutError as error:
+            for topic in sealed:
+                self._broker.arrivals.expect(topic.handover())
+            owner = await self._take_back(bundle, me)
+            if not (owner and owner.ref == to):  # Else only the answer was lost.
+                raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
+        finally:
+            for topic in sealed:
+                topic.release(Redirect.to(owner) if owner else None)
+            if sealed:
+                _PAUSE.observe(time.monotonic() - started_s)
+
+    async def _take_back(self, bundle: Bundle, me: BrokerRef) -> BrokerInfo | None:
+        """Competes with the destination for the claim, and returns the winner.
+
+        No one else repairs the claim of a live broker, so this keeps trying for as long as the lease lasts.
+        """
+        membership, delays = self._broker.membership, backoff()
+        while membership.me.ref == me and not self._broker.cluster.store.lease_lost.is_set():
+            try:
+                standing = await self._ownership.read(bundle)
+                if standing.claim.owner != me:
+                    return await membership.if_alive(standing.claim.brokers[-1]) if standing.claim.brokers else None
+                if standing.claim.state is not BundleState.OWNED:
+                    await self._ownership.advance(standing, owned_by(me))
+                return membership.me
+            except VersionConflict:
+                continue
+            except MetadataError as error:
+                log.warning("cannot take %s back yet: %s", bundle, error)
+                await asyncio.sleep(next(delays))
+        return None
+
+    async def _forget(self, destination: BrokerInfo, topics: list[str]) -> None:
+        with suppress(TurnoutError):  # What it has prepared expires anyway.
+            await self._calls.to(destination, FORGET, topics)
+
+    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, Standing]:
+        while True:
+            await self._ownership.check_exists(bundle)
+            me, standing = self._broker.membership.me.ref, await self._ownership.read(bundle)
+            if standing.claim == owned_by(me):
+                return me, standing
+            if (owner := await self._ownership.settle(bundle)) and owner.ref != me:
+                raise NotOwner(bundle, owner)

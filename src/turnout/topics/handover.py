@@ -1,0 +1,26 @@
+"""What a sealed topic's next owner needs beyond the stored records: the state that lived only in memory."""
+
+from typing import Final
+
+import msgspec
+
+from turnout.topics.consumer import SubscriptionType
+
+MAX_REDELIVERY_COUNTS: Final = 10_000
+
+
+class SubscriptionState(msgspec.Struct, frozen=True):
+    name: str
+    type: SubscriptionType | None
+    reader_at: tuple[int, int] | None
+    """A reader's next entry. One that started at the latest message and has read none cannot say where it was."""
+    awaits_seeker: bool
+    redeliveries: list[tuple[int, int, int]]
+    """Ledger, entry and count, by which clients decide on dead letters."""
+
+
+class Handover(msgspec.Struct, frozen=True):
+    topic: str
+    last_ledger: int
+    """Names the load that was sealed. To any but the very next load, this record is stale."""
+    subscriptions: list[SubscriptionState]
