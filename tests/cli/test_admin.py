@@ -67,8 +67,15 @@ def test_namespaces(admin, cluster):
 
 RETENTION = {"retentionTimeInMinutes": 180, "retentionSizeInMB": -1}
 CREATION = {"allowAutoTopicCreation": True, "topicType": "partitioned", "defaultNumPartitions": 3}
+PERSISTENCE = {
+    "bookkeeperEnsemble": 3,
+    "bookkeeperWriteQuorum": 3,
+    "bookkeeperAckQuorum": 2,
+    "managedLedgerMaxMarkDeleteRate": 0,
+}
 EXAMPLES = {
     "retention": ("-t 3h -s -1", "--time 10800 --size -1", RETENTION),
+    "persistence": ("-e 3 -w 3 -a 2 -r 0", "-e 3 -w 3", PERSISTENCE),
     "ttl_s": ("-ttl 6m", "-t 360", 360),
     "deduplication": ("--enable", "-e", True),
     "max_unacked_per_consumer": ("-c 7", "-m 7", 7),

@@ -19,7 +19,7 @@ class Cluster:
         self.policies = PolicyStore(stores.local, self.directory, settings)
         self.catalog = TopicCatalog(stores, self.directory, self.policies)
         self.storage = StorageRegistry(stores.local)
-        self.ledgers = LedgerSource(stores.local, self.storage, settings)
+        self.ledgers = LedgerSource(stores.local, self.storage, self.policies, settings)
         self.deletions = Deletions(stores.local, self.storage.router)
 
     async def close(self) -> None:

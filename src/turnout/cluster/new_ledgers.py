@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from turnout.cluster import paths
+from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.storage_registry import StorageRegistry
 from turnout.metadata.counter import Counter
 from turnout.metadata.store import Check, MetadataStore
 from turnout.model.addresses import Address, Copies
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.model.settings import Settings
+from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import LedgerStorage, LedgerWriter, Quorum, append_and_wait
 
 log = logging.getLogger(__name__)
@@ -36,14 +38,23 @@ class NewLedger:
 
 
 class LedgerSource:
-    def __init__(self, store: MetadataStore, registry: StorageRegistry, settings: Settings) -> None:
+    def __init__(
+        self, store: MetadataStore, registry: StorageRegistry, policies: PolicyStore, settings: Settings
+    ) -> None:
         self._registry = registry
+        self._policies = policies
         self.quorum = Quorum(settings.ensemble_size, settings.write_quorum, settings.ack_quorum)
         self.visible_ids = Counter(store, paths.VISIBLE_IDS)
         """Above every id that clients have seen, except those which the active cluster's generator issued."""
 
-    async def create(self, labels: Mapping[str, str], visible_above: int | None = None) -> NewLedger:
-        """With `visible_above`, clients will see the id, so it exceeds that one and all shown before."""
+    async def create(
+        self, labels: Mapping[str, str], visible_above: int | None = None, topic: TopicName | None = None
+    ) -> NewLedger:
+        """With `visible_above`, clients will see the id, so it exceeds that one and all shown before.
+
+        With `topic`, its `persistence` policy sets the quorums.
+        """
+        quorum = await self._quorum_of(topic) if topic else self.quorum
         epoch = await self._registry.epoch()
         storage = await self._registry.router.get(epoch.storage.active)
         ledger_id = stored_id = await storage.allocate_id()
@@ -51,14 +62,20 @@ class LedgerSource:
         if visible_above is not None and (stored_id <= visible_above or stored_id < await self.visible_ids.peek()):
             ledger_id = await self.visible_ids.take(at_least=visible_above + 1)
         metadata = {key: value.encode() for key, value in {"application": "pulsar", **labels}.items()}
-        writer = await storage.create(stored_id, metadata, self.quorum)
+        writer = await storage.create(stored_id, metadata, quorum)
         return NewLedger(ledger_id, Copies(Address(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage)
 
-    async def create_holding(self, labels: Mapping[str, str], entry: bytes) -> NewLedger:
-        new = await self.create(labels)
+    async def create_holding(
+        self, labels: Mapping[str, str], entry: bytes, topic: TopicName | None = None
+    ) -> NewLedger:
+        new = await self.create(labels, topic=topic)
         try:
             await append_and_wait(new.writer, entry)
         except TurnoutError:
             await new.discard()
             raise
         return new
+
+    async def _quorum_of(self, topic: TopicName) -> Quorum:
+        given = (await self._policies.resolve(topic)).persistence
+        return Quorum(given.ensemble, given.write, given.ack) if given.ack else self.quorum

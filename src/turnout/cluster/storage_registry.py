@@ -15,9 +15,11 @@ from turnout.model.errors import BadRequest, BadSettings, NotFound, StorageError
 from turnout.model.settings import Settings
 from turnout.protocol.names import check_name
 from turnout.storage.router import Location, StorageRouter
-from turnout.storage.uris import open_storage
+from turnout.storage.uris import configured_uri, open_storage
 
 log = logging.getLogger(__name__)
+
+RACKS: Final = "/bookies"
 
 RESERVED_NAMES: Final = frozenset(
     {"switch", "evacuate", "rollback", "retry", "cancel", "skip", "cleanup", "cleanup-targets", "status", "precheck"}
@@ -58,17 +60,18 @@ class StorageRegistry:
     def __init__(self, store: MetadataStore) -> None:
         self._store = store
         self._clusters = RecordCache(store, _decode)
-        self.router = StorageRouter(self._locate)
+        self.router = StorageRouter(self._locate, self._racks)
         self.first = ""
 
     async def bootstrap(self, settings: Settings) -> None:
         """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
+        uri = configured_uri(settings)
         if (await self._store.get(paths.ACTIVE_STORAGE)).version != ABSENT:
-            await self._follow_moved(settings.storage_uri)
-        elif not settings.storage_uri:
+            await self._follow_moved(uri)
+        elif not uri:
             raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
         else:
-            first = await _identify(settings.first_storage_name, settings.storage_uri, may_create=True)
+            first = await _identify(settings.first_storage_name, uri, may_create=True)
             with suppress(VersionConflict):
                 await self._store.commit(
                     Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
@@ -131,6 +134,9 @@ class StorageRegistry:
 
     async def _find(self, name: str) -> StorageCluster | None:
         return _decode(name, await self._store.get(cluster_path(name)))
+
+    async def _racks(self) -> bytes:
+        return (await self._store.get(RACKS)).value
 
     async def _locate(self, name: str) -> Location:
         cluster = await self._clusters.get(cluster_path(name)) or await self._find(name)

@@ -281,7 +281,7 @@ class DurableCursor(Cursor):
     async def _save_in_new_ledger(self, content: CursorRecord, snapshot: CursorSnapshot) -> None:
         described = labels(self._topic) | {"pulsar/cursor": self.name}
         while True:
-            new = await self._cluster.ledgers.create_holding(described, snapshot.SerializeToString())
+            new = await self._cluster.ledgers.create_holding(described, snapshot.SerializeToString(), self._topic)
             try:
                 await self._save_record(content, snapshot, new)
                 return

@@ -9,6 +9,8 @@ import msgspec
 from turnout.model.errors import BadRequest, PreconditionFailed
 from turnout.model.settings import MAX_PARTITIONS, Settings, Strategy, TopicType
 
+MAX_ENSEMBLE: Final = 64
+
 
 class Retention(msgspec.Struct, frozen=True):
     """How much of the acked data stays. -1 lifts a limit, and 0 in either keeps nothing."""
@@ -23,11 +25,21 @@ class AutoCreation(msgspec.Struct, frozen=True, omit_defaults=True):
     partitions: int | None = msgspec.field(default=None, name="defaultNumPartitions")
 
 
+class Persistence(msgspec.Struct, frozen=True):
+    """The quorums of new ledgers. Pulsar may have stored 0 for all three, which takes the broker's settings."""
+
+    ensemble: int = msgspec.field(default=0, name="bookkeeperEnsemble")
+    write: int = msgspec.field(default=0, name="bookkeeperWriteQuorum")
+    ack: int = msgspec.field(default=0, name="bookkeeperAckQuorum")
+    max_mark_delete_rate: float = msgspec.field(default=0.0, name="managedLedgerMaxMarkDeleteRate")
+
+
 @dataclass(frozen=True, slots=True)
 class Policies:
     """What applies to one topic."""
 
     retention: Retention
+    persistence: Persistence
     ttl_s: int
     deduplication: bool
     max_unacked_per_consumer: int
@@ -78,6 +90,14 @@ def _retention_fault(retention: Retention) -> str | None:
     return None
 
 
+def _persistence_fault(persistence: Persistence) -> str | None:
+    if persistence.max_mark_delete_rate > 0:
+        return "Turnout paces the saving of acks by itself, so managedLedgerMaxMarkDeleteRate must be 0"
+    if not MAX_ENSEMBLE >= persistence.ensemble >= persistence.write >= persistence.ack >= 1:
+        return f"the ensemble, write quorum and ack quorum must be from 1 to {MAX_ENSEMBLE}, and not rise in that order"
+    return None
+
+
 def _auto_creation_fault(creation: AutoCreation) -> str | None:
     if creation.topic_type == "partitioned":
         return None if 1 <= (creation.partitions or 0) <= MAX_PARTITIONS else f"give 1 to {MAX_PARTITIONS} partitions"
@@ -93,6 +113,15 @@ POLICIES: Final = (
         topic_route="retention",
         default=lambda s: Retention(s.retention_minutes, s.retention_mb),
         fault=_retention_fault,
+    ),
+    Policy(
+        field="persistence",
+        kind=Persistence,
+        key="persistence",
+        route="persistence",
+        topic_route="persistence",
+        default=lambda s: Persistence(s.ensemble_size, s.write_quorum, s.ack_quorum),
+        fault=_persistence_fault,
     ),
     Policy(
         field="ttl_s",

@@ -6,7 +6,7 @@ An id must never be created twice in one cluster, not even after a delete; calle
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Final
 
@@ -50,6 +50,9 @@ class Damaged(StorageError):
     """Stored bytes are missing or do not match their checksum."""
 
 
+Racks = Callable[[], Awaitable[bytes]]
+"""Gives the record in which Pulsar keeps the bookies' racks."""
+
 Confirm = Callable[[StorageError | None], None]
 
 
@@ -81,6 +84,9 @@ async def append_and_wait(writer: LedgerWriter, entry: bytes) -> None:
 class LedgerStorage(ABC):
     identity: str
     """Stored in the cluster itself, so it tells when two URIs are one cluster, or one URI has become another."""
+
+    racks: Racks | None = None
+    """For storage that chooses between machines."""
 
     @abstractmethod
     async def allocate_id(self) -> int:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from turnout.storage.ledgers import LedgerStorage
+from turnout.storage.ledgers import LedgerStorage, Racks
 from turnout.storage.uris import open_storage
 
 
@@ -17,8 +17,9 @@ class Location(NamedTuple):
 class StorageRouter:
     """Opens a cluster on first use, so one that nothing refers to may be gone."""
 
-    def __init__(self, locate: Callable[[str], Awaitable[Location]]) -> None:
+    def __init__(self, locate: Callable[[str], Awaitable[Location]], racks: Racks | None = None) -> None:
         self._locate = locate
+        self._racks = racks
         self._open: dict[str, tuple[Location, LedgerStorage]] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -33,6 +34,7 @@ class StorageRouter:
                 await self._open.pop(name)[1].close()
             if name not in self._open:
                 self._open[name] = (location, await open_storage(location.uri, identity=location.identity))
+                self._open[name][1].racks = self._racks
             return self._open[name][1]
 
     async def release(self, name: str) -> None:

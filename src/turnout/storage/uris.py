@@ -1,15 +1,26 @@
 """Opens the storage cluster that a URI names."""
 
+from typing import Final
+
 from turnout.model.errors import StorageError
 from turnout.model.locations import local_path
+from turnout.model.settings import Settings
 from turnout.storage.files.store import FileStorage
 from turnout.storage.ledgers import LedgerStorage
+
+_PULSARS_DRIVER: Final = "metadata-store:"
+
+
+def configured_uri(settings: Settings) -> str:
+    """As in Pulsar, bookies that the settings do not name are in the broker's own ZooKeeper."""
+    on_zookeeper = settings.metadata_url.startswith("zk:")
+    return settings.storage_uri or (_PULSARS_DRIVER + settings.metadata_url if on_zookeeper else "")
 
 
 async def open_storage(uri: str, *, may_create: bool = False, identity: str | None = None) -> LedgerStorage:
     """With `identity`, refuses whatever other cluster may now be at the URI. Only a folder can be created."""
     storage: LedgerStorage
-    if uri.startswith(("zk+", "zk:")):
+    if uri.startswith(("zk+", "zk:", _PULSARS_DRIVER)):
         # Imported here, so that the embedded store starts without kazoo.
         from turnout.storage.bookies.store import BookieStorage
 

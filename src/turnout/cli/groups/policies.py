@@ -45,6 +45,22 @@ SPELLINGS: Final = {
         ],
         lambda a: {"retentionTimeInMinutes": a.time, "retentionSizeInMB": a.size},
     ),
+    "persistence": Spelling(
+        "persistence",
+        "the quorums of new ledgers",
+        [
+            option("-e --bookkeeper-ensemble e", click.IntRange(1), "Bookies that a ledger spreads over.", default=2),
+            option("-w --bookkeeper-write-quorum w", click.IntRange(1), "Copies of each entry.", default=2),
+            option("-a --bookkeeper-ack-quorum a", click.IntRange(1), "Copies that a receipt waits for.", default=2),
+            option("-r --ml-mark-delete-max-rate r", click.FloatRange(0), "Only 0, for no limit.", default=0.0),
+        ],
+        lambda a: {
+            "bookkeeperEnsemble": a.e,
+            "bookkeeperWriteQuorum": a.w,
+            "bookkeeperAckQuorum": a.a,
+            "managedLedgerMaxMarkDeleteRate": a.r,
+        },
+    ),
     "ttl_s": Spelling(
         "message-ttl",
         "the age at which unacked messages expire",

@@ -7,6 +7,7 @@ from turnout.model.errors import BadRequest, StorageError
 
 EXAMPLE_URI: Final = "zk+hierarchical://host:port/ledgers"
 _SCHEMES: Final = ("zk+hierarchical", "zk+null", "zk")
+_PULSARS_DRIVER: Final = "metadata-store:zk:"
 
 LAYOUT: Final = "/LAYOUT"
 IDENTITY: Final = "/INSTANCEID"
@@ -22,6 +23,9 @@ _KNOWN_MANAGERS: Final = ("HierarchicalLedgerManagerFactory", "PulsarLedgerManag
 
 
 def parse_uri(uri: str) -> Address:
+    if uri.startswith(_PULSARS_DRIVER):
+        address = Address.parse(uri.removeprefix(_PULSARS_DRIVER).removeprefix("//"), EXAMPLE_URI)
+        return address._replace(root=f"{address.root}/ledgers")
     scheme, _, rest = uri.partition("://")
     if scheme not in _SCHEMES:
         raise BadRequest(f"cannot use a URI that starts with {uri.partition(':')[0][:40]!r}: expected {EXAMPLE_URI}")

@@ -22,6 +22,11 @@ def parse_racks(record: bytes) -> dict[str, str]:
     return {bookie: (info.rack or "").strip("/ ") for group in groups.values() for bookie, info in group.items()}
 
 
+def racks_of(bookies: Collection[str], listed: Mapping[str, str]) -> dict[str, str]:
+    """Pulsar lets a rack be given for a bookie or for its whole host."""
+    return {bookie: listed.get(bookie) or listed.get(bookie.rpartition(":")[0], "") for bookie in bookies}
+
+
 def place(
     slots: Sequence[str | None],
     quorum: Quorum,

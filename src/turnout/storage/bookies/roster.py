@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -41,10 +41,13 @@ class Marks:
 
 
 class Roster:
-    def __init__(self, store: ZooKeeperMetadataStore, root: str, cluster: str) -> None:
+    def __init__(
+        self, store: ZooKeeperMetadataStore, root: str, cluster: str, given_racks: Callable[[], Awaitable[bytes | None]]
+    ) -> None:
         self._store = store
         self._cluster = cluster
-        # Pulsar keeps racks at the top of its own chroot, which is most often the parent of the ledgers' root.
+        self._given_racks = given_racks
+        # Racks are at the top of the brokers' chroot. Spark is not told where that is, but it is most often here.
         self._rack_paths = [f"{folder}/bookies" for folder in ("", *lineage(parent_of(root)))]
         self._rack_paths = [path for path in self._rack_paths if path != root]
         self._addresses: dict[str, tuple[str, int]] = {}
@@ -57,6 +60,7 @@ class Roster:
         """Fills an ensemble's empty slots."""
         names, racks = await asyncio.gather(self._store.children(layout.WRITABLE), self._racks())
         writable = set(names) - {"readonly"}
+        racks = placement.racks_of(writable.union(filter(None, slots)), racks)
         if chosen := placement.place(slots, quorum, writable - {*avoid}, self.suspects.current(), racks, self._chance):
             return chosen
         if any(slots) or avoid:
@@ -91,10 +95,14 @@ class Roster:
 
     async def _racks(self) -> dict[str, str]:
         racks: dict[str, str] = {}
-        records = await asyncio.gather(*map(self._store.session.get, self._rack_paths))
-        for path, record in zip(self._rack_paths, records, strict=True):
+        if (given := await self._given_racks()) is not None:
+            records = {"/bookies": given}
+        else:
+            found = await asyncio.gather(*map(self._store.session.get, self._rack_paths))
+            records = {path: node[0] for path, node in zip(self._rack_paths, found, strict=True) if node}
+        for path, record in records.items():
             try:
-                racks |= placement.parse_racks(record[0] if record else b"")
+                racks |= placement.parse_racks(record)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 if path not in self._complaints.current():
                     self._complaints.add(path)

@@ -30,7 +30,7 @@ class BookieStorage(LedgerStorage):
     def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
         self.identity = identity
         self.metadata = store
-        roster = Roster(store, root, name)
+        roster = Roster(store, root, name, self._given_racks)
         self._context = Context(name, Catalog(store, name), roster, Links(roster, timeout_s), Tasks())
         self._catalog = self._context.catalog
         self._ids = IdGenerator(store, root, self._context.tasks)
@@ -136,6 +136,9 @@ class BookieStorage(LedgerStorage):
         await self._context.links.close()
         await self.metadata.close()
         await self._context.tasks.join()
+
+    async def _given_racks(self) -> bytes | None:
+        return await self.racks() if self.racks else None
 
     async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> Listing:
         if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:

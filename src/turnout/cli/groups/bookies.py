@@ -1,0 +1,28 @@
+"""`bookies`."""
+
+from typing import Final
+
+from turnout.cli import values
+from turnout.cli.verbs import Verb, option
+
+_BOOKIE: Final = option("-b --bookie", values.name("bookie"), "Its id, most often host:port.", required=True)
+_PATH: Final = "/bookies/racks-info/{bookie}"
+
+VERBS: Final = (
+    Verb("racks-placement", "Show every bookie that has a rack.", "GET /bookies/racks-info"),
+    Verb("get-bookie-rack", "Show a bookie's rack.", f"GET {_PATH}", [_BOOKIE]),
+    Verb(
+        "set-bookie-rack",
+        "Put a bookie in a rack. New ledgers keep an entry's copies in different racks.",
+        f"POST {_PATH}",
+        [
+            _BOOKIE,
+            option("-r --rack", values.TEXT, "The rack's name.", required=True),
+            option("-g --group", values.name("group"), "Listed with the bookie.", default="default"),
+            option("--hostname", values.TEXT, "Listed with the bookie."),
+        ],
+        query={"group": "group"},
+        body=lambda a: {"rack": a.rack, "hostname": a.hostname},
+    ),
+    Verb("delete-bookie-rack", "Forget a bookie's rack.", f"DELETE {_PATH}", [_BOOKIE]),
+)

@@ -1,0 +1,39 @@
+"""What tests of the bookie client look at, and the faults that a relay deals to it."""
+
+import struct
+
+from turnout.storage.bookies import wire
+from turnout.storage.bookies.layout import ledger_path
+from turnout.storage.bookies.listing import Listing
+
+
+async def listing_of(storage, ledger_id):
+    return Listing.decode(ledger_id, (await storage.metadata.get(ledger_path(ledger_id))).value)
+
+
+async def ensemble_of(storage, ledger_id):
+    return (await listing_of(storage, ledger_id)).segments[-1].bookies
+
+
+def operation(frame):
+    return frame[1]
+
+
+def lose(frame):
+    return None
+
+
+def with_status(status, only=None):
+    """Makes replies say `status`, and hold no entry."""
+
+    def change(reply):
+        if only not in (None, operation(reply)):
+            return reply
+        return reply[:4] + struct.pack(">i", status) + reply[8 : 32 if operation(reply) == wire.BATCH_READ else 24]
+
+    return change
+
+
+def flip_a_bit(reply):
+    """Of the last entry in a reply to a read."""
+    return reply[:-1] + bytes([reply[-1] ^ 1]) if len(reply) > 32 else reply
