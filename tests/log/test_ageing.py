@@ -30,7 +30,8 @@ def test_full_ledgers_roll_over_and_go_with_their_files_once_everyone_has_acked_
     fast, slow = (subscribe(client, topic, name=name) for name in ("fast", "slow"))
     first_ledger = publish(client, topic, numbers(35))[0][0]
     assert ledger_sizes(cluster, topic) == [10, 10, 10, 5]
-    assert (file := cluster.data_dir / "ledgers" / "ledgers" / str(first_ledger)).exists()
+    file = cluster.data_dir / "ledgers" / "ledgers" / str(first_ledger)
+    assert file.exists()
     fast.acknowledge_cumulative(receive(fast, 35)[-1])
     slow.acknowledge_cumulative(receive(slow, 29)[-1])
     cluster.wait_until(lambda: ledger_sizes(cluster, topic) == [10, 5] and not file.exists())

@@ -60,7 +60,7 @@ def test_a_full_disk_gives_no_receipt_and_the_broker_recovers_when_there_is_spac
 def test_a_damaged_entry_is_reported_and_neither_served_nor_skipped(cluster, client, connect, topic):
     subscribe(client, topic).close()
     producer = client.create_producer(topic)
-    ledger = [producer.send(f"message-{number}".encode()) for number in range(15)][0].ledger_id()
+    ledger = min(producer.send(f"message-{number}".encode()).ledger_id() for number in range(15))
     producer.close()
     cluster.restart()
     file = cluster.data_dir / "ledgers" / "ledgers" / str(ledger)

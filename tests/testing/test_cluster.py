@@ -7,8 +7,10 @@ import pulsar
 import pytest
 
 from turnout.client.admin import AdminClient, AdminError
+from turnout.model.errors import TurnoutError
 from turnout.testing import clusters, standalone, wait_until
 from turnout.testing.broker import BrokerFailed
+from turnout.testing.client_log import ClientLog
 
 
 def is_gone(pid):
@@ -96,3 +98,23 @@ def test_another_project_gets_the_fixtures_by_installing_turnout(tmp_path):
 def test_a_wait_that_runs_out_says_what_it_waited_for():
     with pytest.raises(TimeoutError, match=r"test_cluster\.py:\d+"):
         wait_until(lambda: False, 0)
+
+
+def test_a_client_s_reconnects_are_counted():
+    script = """if True:
+        from turnout.testing import standalone
+        with standalone() as cluster:
+            producer = cluster.client().create_producer("t")
+            print(cluster.client_log.reconnects)
+            cluster.admin.put("/persistent/public/default/t/unload")
+            producer.send(b"x")
+            print(cluster.client_log.reconnects, cluster.client_log.errors)
+    """
+    # In a process of its own, since the first logger that a process gives to the client library stays.
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0\n1 []\n"
+
+
+def test_an_empty_client_log_is_not_taken_for_a_clean_one(tmp_path):
+    (tmp_path / "log").touch()
+    with pytest.raises(TurnoutError, match="another logger"):
+        assert ClientLog(tmp_path / "log").reconnects == 0

@@ -22,7 +22,8 @@ def test_traffic_is_stored_once_and_in_order_without_deduplication(cluster, clie
     (thread := threading.Thread(target=produce)).start()
     try:
         for _ in range(5 if how == "unload" else 1):
-            cluster.wait_until(lambda before=len(receipts): len(receipts) > before + 200)
+            enough = len(receipts) + 200
+            cluster.wait_until(lambda enough=enough: len(receipts) > enough)
             interrupt(cluster, topic, how)
     finally:
         done.set()

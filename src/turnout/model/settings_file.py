@@ -91,9 +91,9 @@ def _unquoted(value: str) -> str:
 
 
 def _convert(field: dataclasses.Field[Any], text: str, what: str) -> object:
+    text = _unquoted(re.split(r"\s+#", text)[0])  # Kept in a path, a comment would name a new, empty store.
     if field.type is str:
         return text
-    text = re.split(r"\s+#", text)[0]  # Only a free text could mean the "#" itself.
     if field.type is bool:
         if text.lower() not in _BOOLEANS:
             raise BadSettings(f"{what} must be true or false, not {text!r}")

@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
+from turnout.model.errors import TurnoutError
+
 _ERROR: Final = re.compile(r"^\S+ \S+ ERROR ")
 _RECONNECT: Final = re.compile(r"Schedule reconnection")
 
@@ -42,9 +44,15 @@ class ClientLog:
 
     @property
     def errors(self) -> list[str]:
-        return list(filter(_ERROR.search, self.lines()))
+        return list(filter(_ERROR.search, self._evidence()))
 
     @property
     def reconnects(self) -> int:
         """Attempts by a producer, consumer or reader to attach again."""
-        return sum(1 for line in self.lines() if _RECONNECT.search(line))
+        return sum(1 for line in self._evidence() if _RECONNECT.search(line))
+
+    def _evidence(self) -> list[str]:
+        """Every connection is logged, so an empty log would pass for a clean run while proving nothing."""
+        if not (lines := self.lines()):
+            raise TurnoutError("no client has connected, or one made earlier in this process set another logger")
+        return lines

@@ -1,9 +1,11 @@
 """The power goes before each sync and after each promise. Whatever was promised must be there."""
 
 import asyncio
+import os
 
 import pytest
 
+from tests.metadata.waiting import until
 from tests.storage.files.power import Power
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, start
 from turnout.storage.files import journal
@@ -54,3 +56,17 @@ async def test_no_power_cut_loses_a_confirmed_entry(backend, storage, other, quo
                 assert await read_all(survivor, ledger_id) in (numbered(count, 700), numbered(count + 1, 700)), folder
         finally:
             await survivor.close()
+
+
+async def test_a_power_cut_after_a_dead_journal_is_swept_loses_nothing(backend, storage, quorum, tmp_path, monkeypatch):
+    power = Power(backend.folder, monkeypatch, before_sync=lambda: None)
+    ledger_id, _ = await start(storage, quorum, numbered(3))
+    storage._journal._abandon(OSError(0, "as if killed"))
+    await storage.close()
+    assert os.listdir(backend.folder / "journals")
+    await backend.open()
+    await until(lambda: not os.listdir(backend.folder / "journals"))
+    power.cut(tmp_path / "cut", keep_some=False)
+    monkeypatch.undo()
+    backend.folder = tmp_path / "cut"
+    assert await read_all(await backend.open(), ledger_id) == numbered(3)

@@ -1,0 +1,82 @@
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.seeded import seeded
+from turnout.model.errors import IncompatibleSchema, InvalidSchema
+from turnout.schemas.definition import Schema, SchemaType, check_evolution
+
+FIELDS = st.dictionaries(st.sampled_from("abc"), st.booleans())
+"""Each field's name, and whether it has a default."""
+
+
+def record(fields, **dumping):
+    listed = [{"name": name, "type": "int", **({"default": 0} if default else {})} for name, default in fields.items()]
+    return Schema("AVRO", json.dumps({"type": "record", "name": "R", "fields": listed}, **dumping).encode())
+
+
+def may_follow(new, earlier, strategy):
+    try:
+        check_evolution(new, earlier, strategy)
+    except IncompatibleSchema:
+        return False
+    return True
+
+
+def can_read(reader, writer):
+    return all(has_default or name in writer for name, has_default in reader.items())
+
+
+@seeded
+@given(FIELDS, st.lists(FIELDS, min_size=1, max_size=3))
+def test_each_strategy_allows_exactly_what_its_readers_can_read(new, earlier):
+    backward, forward = [can_read(new, old) for old in earlier], [can_read(old, new) for old in earlier]
+    expected = {
+        "ALWAYS_COMPATIBLE": True,
+        "ALWAYS_INCOMPATIBLE": False,
+        "BACKWARD": backward[-1],
+        "FORWARD": forward[-1],
+        "FULL": backward[-1] and forward[-1],
+        "BACKWARD_TRANSITIVE": all(backward),
+        "FORWARD_TRANSITIVE": all(forward),
+        "FULL_TRANSITIVE": all(backward + forward),
+    }
+    assert {rule: may_follow(record(new), list(map(record, earlier)), rule) for rule in expected} == expected
+
+
+@seeded
+@given(FIELDS, FIELDS)
+def test_spacing_and_the_order_of_keys_make_no_new_version(one, other):
+    assert record(one).is_same(record(other, indent=2, sort_keys=True)) == (list(one.items()) == list(other.items()))
+
+
+def test_both_halves_of_a_key_value_schema_must_fit():
+    def pair(key, value):
+        return Schema.key_value(
+            record(key).data, record(value).data, {"key.schema.type": "AVRO", "value.schema.type": "AVRO"}
+        )
+
+    assert may_follow(pair({"a": True}, {"b": True}), [pair({}, {})], "FULL")
+    assert not may_follow(pair({"a": False}, {}), [pair({}, {})], "FULL")
+    assert not may_follow(pair({}, {"b": False}), [pair({}, {})], "FULL")
+
+
+def test_a_schema_cannot_change_its_type():
+    with pytest.raises(IncompatibleSchema, match="one is STRING and the other AVRO"):
+        check_evolution(Schema("STRING", b""), [record({})], "BACKWARD")
+
+
+WORDS = st.sampled_from(["type", "name", "fields", "record", "int", "enum", "symbols", "items", "array", "R"])
+JSON = st.recursive(WORDS | st.none() | st.integers(), lambda part: st.lists(part) | st.dictionaries(WORDS, part))
+
+
+@seeded
+@given(st.sampled_from([*SchemaType.__members__, "NEW"]), st.binary() | JSON.map(json.dumps).map(str.encode))
+def test_a_definition_is_refused_as_invalid_or_else_can_be_compared(kind, data):
+    with suppress(InvalidSchema):
+        (schema := Schema(kind, data)).validate()
+        assert schema.is_same(schema)
+        assert may_follow(schema, [schema], "FULL")

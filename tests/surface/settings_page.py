@@ -1,0 +1,24 @@
+"""The table in docs/settings.md, which is drawn from the settings themselves."""
+
+from pathlib import Path
+
+from turnout.model.settings import FIELDS_BY_KEY
+
+PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+_HEAD = "| Key | Default | Meaning |\n|---|---|---|\n"
+
+
+def _shown(default: object) -> str:
+    text = (
+        str(default).lower()
+        if isinstance(default, bool)
+        else str(default).removesuffix(".0" * (type(default) is float))
+    )
+    return f"`{text}`" if text else ""
+
+
+def fresh_page() -> str:
+    rows = (
+        f"| `{key}` | {_shown(field.default)} | {field.metadata['about']} |\n" for key, field in FIELDS_BY_KEY.items()
+    )
+    return PAGE.read_text().partition(_HEAD)[0] + _HEAD + "".join(rows)
