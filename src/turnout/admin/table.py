@@ -4,6 +4,7 @@ from typing import Final
 
 from turnout.admin import (
     bookie_clusters,
+    bookies,
     brokers,
     bundles,
     clusters,
@@ -18,6 +19,7 @@ from turnout.admin import (
 
 _GROUPS: Final = (
     bookie_clusters,
+    bookies,
     brokers,
     bundles,
     clusters,
