@@ -34,7 +34,7 @@ def labels(topic: TopicName) -> dict[str, str]:
 
 
 async def new_ledger(cluster: Cluster, topic: TopicName, last_id: int) -> NewLedger:
-    return await cluster.ledgers.create(labels(topic), visible_above=last_id)
+    return await cluster.ledgers.create(labels(topic), visible_above=last_id, topic=topic)
 
 
 class Appender:
