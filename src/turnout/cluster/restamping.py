@@ -18,15 +18,16 @@ def copy_path(source: Address) -> str:
 class Promotion(msgspec.Struct, frozen=True):
     source: Address
     target: Address
-    copy_version: int
-    """Of the record at `copy_path`, which vouches that the target was verified."""
+    copy_version: int | None
+    """Of the record at `copy_path`, which vouches that the target was verified. A retired copy may have none."""
 
 
 class Restamp(msgspec.Struct, frozen=True):
     switch_version: int
     """The driver's record as it stood when this was decided. A call that arrives after it changed does nothing."""
     promotions: tuple[Promotion, ...] = ()
-    doom_retired: bool = False
+    doom_retired_of: frozenset[Address] = frozenset()
+    """Live copies that were just found readable, and so need no other."""
 
     def apply(self, listed: Mapping[int, Copies]) -> tuple[dict[int, Copies], list[Operation]]:
         """Returns the stamps to change, and what must be committed with them. Applied again, changes nothing."""
@@ -37,7 +38,7 @@ class Restamp(msgspec.Struct, frozen=True):
             if promotion := promotions.get(copies.live):
                 changes[key] = copies.promote(promotion.target)
                 also.append(Delete(copy_path(promotion.source), promotion.copy_version))
-            elif self.doom_retired and copies.retired:
+            elif copies.retired and copies.live in self.doom_retired_of:
                 changes[key] = Copies(copies.live)
                 also += doom(copies.retired)
         return changes, also

@@ -13,6 +13,8 @@ class LedgerCopy(msgspec.Struct, frozen=True):
     target_id: int
     entries: int
     size_bytes: int
+    digest: bytes | None = None
+    """What the target must read back as, in a job that only checks."""
 
 
 class CopyJob(msgspec.Struct, frozen=True):
@@ -20,12 +22,16 @@ class CopyJob(msgspec.Struct, frozen=True):
     conf: dict[str, str]
     concurrency: int
     max_bytes_per_second: int | None
-    source: StorageLocation
+    source: StorageLocation | None
+    """With None, the job writes nothing. It checks that each target reads to its end."""
     target: StorageLocation
     ledgers: list[LedgerCopy]
 
 
 class CopyOutcome(msgspec.Struct, frozen=True):
-    source_id: int
-    error: str | None
-    """None if the copy was read back and has the digest of its source."""
+    target_id: int
+    error: str | None = None
+    digest: bytes | None = None
+    """Without an error: of what the copy read back as."""
+    is_spoiled: bool = False
+    """With an error: the copy is sealed and wrong, so writing it again cannot help."""

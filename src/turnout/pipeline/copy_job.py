@@ -1,13 +1,19 @@
-"""The Spark job that copies ledgers. A `CopyJob` comes in on standard input, and a `CopyOutcome` goes out for each."""
+"""The Spark application that copies and checks ledgers, for the broker that started it.
+
+Each line of standard input is a `CopyJob`, and an empty one ends the application. Each line of standard output is the
+list of one task's outcomes, and an empty list ends the job.
+"""
 
 import asyncio
 import os
+import queue
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from typing import TYPE_CHECKING, Final
 
 import msgspec
@@ -42,7 +48,7 @@ def plan_tasks(ledgers: Sequence[LedgerCopy], slots: int, bytes_per_second: floa
     return tasks
 
 
-def run(spark: "SparkSession", job: CopyJob, report: Callable[[CopyOutcome], None]) -> None:
+def run(spark: "SparkSession", job: CopyJob, report: Callable[[list[CopyOutcome]], object]) -> None:
     slots = job.concurrency
     if job.master.startswith("local"):
         slots = min(slots, spark.sparkContext.defaultParallelism)
@@ -60,8 +66,7 @@ def run(spark: "SparkSession", job: CopyJob, report: Callable[[CopyOutcome], Non
     # One Spark job for each task, so that outcomes are reported as they come and the slots bound the work.
     with ThreadPoolExecutor(slots) as pool:
         for done in as_completed([pool.submit(submit, ledgers) for ledgers in tasks]):
-            for outcome in done.result():
-                report(outcome)
+            report(done.result())
 
 
 def _execute(rate: float | None, task: CopyJob) -> list[CopyOutcome]:
@@ -77,23 +82,31 @@ def _execute_as_frame(rate: float | None, task: CopyJob, _: Iterable[object]) ->
     yield pyarrow.record_batch({"outcome": list(map(msgspec.json.encode, _execute(rate, task)))})
 
 
-def _exit_with_the_broker() -> None:
-    while os.read(sys.stdin.fileno(), 4096):
-        pass
+def _listen_to_the_broker(orders: queue.SimpleQueue[bytes]) -> None:
+    with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as lines:
+        for line in lines:
+            orders.put(line.strip())
     os._exit(1)  # The JVM follows, as its own input then ends.
 
 
 def main() -> None:
     os.nice(_NICENESS)
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=CopyJob)
-    threading.Thread(target=_exit_with_the_broker, daemon=True).start()
-    outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
+    orders = queue.SimpleQueue[bytes]()
+    threading.Thread(target=_listen_to_the_broker, args=[orders], daemon=True).start()
+    jobs = (msgspec.json.decode(line, type=CopyJob) for line in iter(orders.get, b""))
+    first, answers = next(jobs), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Spark may print.
     from turnout.pipeline.session import spark_session
 
+    def report(outcomes: list[CopyOutcome]) -> None:
+        answers.write(msgspec.json.encode(outcomes) + b"\n")
+        answers.flush()
+
     try:
-        with spark_session("turnout ledger copy", job.master, _LIGHT_JVM | job.conf) as spark:
-            run(spark, job, lambda outcome: outcomes.writelines([msgspec.json.encode(outcome) + b"\n"]))
+        with spark_session("turnout ledger copy", first.master, _LIGHT_JVM | first.conf) as spark:
+            for job in chain([first], jobs):
+                run(spark, job, report)
+                report([])
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
 

@@ -11,7 +11,7 @@ from typing import Final
 from turnout.model.errors import TurnoutError
 from turnout.model.jobs import CopyOutcome, LedgerCopy, StorageLocation
 from turnout.model.tasks import for_each
-from turnout.storage.ledgers import Damaged, LedgerStorage
+from turnout.storage.ledgers import Damaged, LedgerStorage, NoSuchLedger
 from turnout.storage.uris import open_storage
 
 _READ_BYTES: Final = 4 * 2**20
@@ -46,36 +46,41 @@ class Pace:
 
 
 async def copy_ledgers(
-    source_at: StorageLocation,
+    source_at: StorageLocation | None,
     target_at: StorageLocation,
     ledgers: Sequence[LedgerCopy],
     bytes_per_second: float | None,
 ) -> list[CopyOutcome]:
-    """Safe to repeat, or to run twice at once, as Spark may."""
-    pace = Pace(bytes_per_second)
+    """With no source, only reads the copies back. Safe to repeat, or to run twice at once, as Spark may."""
+    # A copy moves each byte three times: it reads, writes and reads back. A check may make the same traffic.
+    pace = Pace(bytes_per_second and bytes_per_second * (1 if source_at else 3))
 
     async def attempt(ledger: LedgerCopy) -> CopyOutcome:
         try:
-            await _copy(source, target, ledger, pace)
+            if not source:
+                return await _read_back(target, ledger, ledger.digest, pace)
+            return await _read_back(target, ledger, await _copy(source, target, ledger, pace), Pace(None))
         except TurnoutError as error:
-            return CopyOutcome(ledger.source_id, str(error))
-        return CopyOutcome(ledger.source_id, None)
+            return CopyOutcome(ledger.target_id, str(error))
+
+    async def opened(location: StorageLocation) -> LedgerStorage:
+        storage = await open_storage(location.uri, identity=location.identity)
+        exits.push_async_callback(storage.close)
+        return storage
 
     async with AsyncExitStack() as exits:
         try:
-            source = await open_storage(source_at.uri, identity=source_at.identity)
-            exits.push_async_callback(source.close)
-            target = await open_storage(target_at.uri, identity=target_at.identity)
-            exits.push_async_callback(target.close)
+            source, target = await opened(source_at) if source_at else None, await opened(target_at)
         except TurnoutError as error:
             return [
-                CopyOutcome(each.source_id, f"a Spark executor cannot reach the storage: {error}") for each in ledgers
+                CopyOutcome(each.target_id, f"a Spark executor cannot reach the storage: {error}") for each in ledgers
             ]
         return await for_each(ledgers, attempt, _LEDGERS_AT_ONCE)
 
 
-async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: Pace) -> None:
-    original, copy = Digest(), Digest()
+async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: Pace) -> bytes:
+    """Returns the source's digest."""
+    original = Digest()
 
     async def read_source() -> AsyncIterator[list[bytes]]:
         async for entries in source.scan(ledger.source_id, ledger.entries, pace.read_bytes):
@@ -86,7 +91,17 @@ async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy
     await target.fill(ledger.target_id, unread := read_source())
     async for _ in unread:  # A target that was sealed already took none of it.
         pass
-    async for entries in target.scan(ledger.target_id, ledger.entries):
-        copy.add(entries)
-    if copy.value != original.value:
-        raise Damaged(f"the copy of ledger {ledger.source_id} reads back differently from its source")
+    return original.value
+
+
+async def _read_back(target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, pace: Pace) -> CopyOutcome:
+    found = Digest()
+    try:
+        async for entries in target.scan(ledger.target_id, ledger.entries, pace.read_bytes):
+            found.add(entries)
+            await pace.wait_after(entries)
+    except (Damaged, NoSuchLedger) as error:
+        return CopyOutcome(ledger.target_id, f"its copy is damaged: {error}", is_spoiled=True)
+    if expected not in (None, found.value):
+        return CopyOutcome(ledger.target_id, "its copy reads back differently from its source", is_spoiled=True)
+    return CopyOutcome(ledger.target_id, digest=found.value)

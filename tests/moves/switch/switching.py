@@ -31,7 +31,8 @@ def settle(cluster, phase="ROLLBACK_WINDOW"):
 def run(cluster, verb, **body):
     """Starts a switch, an evacuation, a retry or a rollback, and waits for it to end with nothing failed."""
     cluster.admin.post(f"{ROOT}/{verb}", body)
-    assert (ended := settle(cluster))["failedLedgers"] == []
+    ended = settle(cluster)
+    assert ended["failedLedgers"] == []
     return ended
 
 

@@ -1,119 +1,144 @@
 """BUILD: has Spark copy sealed ledgers to the active cluster and read them back."""
 
-import asyncio
 import logging
 from contextlib import aclosing
 from typing import Final
 
-from turnout.broker.gate import Broker
+import msgspec
+
 from turnout.broker.references import all_references
 from turnout.model.addresses import Address, LedgerReference
 from turnout.model.errors import StorageError
-from turnout.model.java import why_spark_cannot_start
-from turnout.model.jobs import CopyJob, LedgerCopy, StorageLocation
+from turnout.model.jobs import CopyOutcome, LedgerCopy
 from turnout.model.tasks import for_each
 from turnout.moves.driver import Standing
 from turnout.moves.switch.copies import CopyList, Listed
-from turnout.moves.switch.progress import Reporter
-from turnout.moves.switch.record import MAX_LISTED_FAILURES, FailedLedger, Phase, SwitchRecord
-from turnout.moves.switch.spark_job import JobFailed, run_copy_job
+from turnout.moves.switch.crew import Crew
+from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord
+from turnout.moves.switch.spark_job import JobFailed
+from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists
 
 log = logging.getLogger(__name__)
 
-_ATTEMPTS: Final = 3
-_MAX_REASON_CHARS: Final = 400
+ATTEMPTS: Final = 3
 
 
 class Build:
-    def __init__(self, broker: Broker, reporter: Reporter, standing: Standing[SwitchRecord]) -> None:
-        self._broker = broker
-        self._cluster = broker.cluster
-        self._reporter = reporter
+    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+        self._crew = crew
+        self._reporter = crew.reporter
         self._record = standing.record
-        self._source, self._target = standing.record.source or "", standing.record.target or ""
-        self._list = CopyList(broker.cluster, standing.unchanged)
+        self._target = standing.record.target or ""
+        self._list = CopyList(crew.cluster, standing.unchanged)
+        self._left: dict[Address, LedgerReference] = {}
+        """The ledgers that have no verified copy yet."""
+        self._listed: dict[Address, Listed] = {}
+        self._spoiled: set[Address] = set()
+        """Ledgers of which a copy has failed its check, which therefore get a new one."""
         self._errors: dict[Address, str] = {}
 
     async def run(self) -> SwitchRecord:
-        for attempt in range(_ATTEMPTS):
-            if not (left := await self._survey()):
-                return self._record.to(Phase.PROMOTE)
-            await self._copy(left, may_revive=attempt == 0)
-        failed = [
-            FailedLedger(each.topic, each.ledger_id, each.kind, self._errors.get(source, "")[:_MAX_REASON_CHARS])
-            for source, each in (await self._survey()).items()
-        ]
-        return self._record.to(Phase.PROMOTE, failed=tuple(failed[:MAX_LISTED_FAILURES]), failed_count=len(failed))
+        await self._survey()
+        for _ in range(ATTEMPTS):
+            if self._left:
+                await self._revive()
+                await self._copy()
+                await self._survey()
+        failed = [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._left.items()]
+        return self._record.to(Phase.PROMOTE).with_failures(failed)
 
-    async def _survey(self) -> dict[Address, LedgerReference]:
-        """Returns the ledgers that have no verified copy yet. Some may have been trimmed since the last look."""
-        wanted = {each.copies.live: each for each in await all_references(self._broker) if self._record.copies(each)}
-        left = dict(wanted)
+    async def _survey(self) -> None:
+        """Ledgers may have been trimmed, and topics deleted, since the last look."""
+        references = await all_references(self._crew.broker)
+        wanted = {each.copies.live: each for each in references if self._record.copies(each)}
+        self._left, self._listed = dict(wanted), {}
         for source, listed in (await self._list.read()).items():
-            if listed.copy.target.cluster != self._target:  # It is from a run that a rollback cut short.
+            if listed.copy.target.cluster != self._target:  # It is from a run that another cut short.
                 await self._list.discard(listed)
-            elif listed.copy.verified:
-                left.pop(source, None)
-        total_bytes, left_bytes = (sum(each.size_bytes for each in some.values()) for some in (wanted, left))
+            elif listed.copy.digest:
+                self._left.pop(source, None)
+            elif source in wanted:
+                self._listed[source] = listed
+        total_bytes, left_bytes = (sum(each.size_bytes for each in some.values()) for some in (wanted, self._left))
         self._reporter.note(
             ledgers_total=len(wanted),
-            ledgers_done=len(wanted) - len(left),
+            ledgers_done=len(wanted) - len(self._left),
             bytes_total=total_bytes,
             bytes_done=total_bytes - left_bytes,
         )
-        return left
 
-    async def _copy(self, left: dict[Address, LedgerReference], may_revive: bool) -> None:
-        listed = {source: each for source, each in (await self._list.read()).items() if source in left}
-        unlisted = [reference for source, reference in left.items() if source not in listed]
-        listed |= {each.source: each for each in await self._list.add(unlisted, self._target, may_revive=may_revive)}
-        prepared = await for_each(listed.values(), lambda each: self._prepare(each, left[each.source]))
-        if not (ledgers := [ledger for ledger in prepared if ledger]):
-            return
-        self._reporter.note(waiting_for="Spark to start")
+    async def _revive(self) -> None:
+        """A retired copy was once the ledger itself, or verified against it. So its source need not be readable."""
+        found = [
+            each
+            for source, each in self._left.items()
+            if self._record.can_revive(each) and source not in self._listed and source not in self._spoiled
+        ]
+        self._listed |= {each.source: each for each in await self._list.add_retired(found, self._target)}
+        revivals = [each for each in self._listed.values() if not each.copy.marker]
+        await self._run_job({each: each.task(self._left[each.source]) for each in revivals}, only_check=True)
+
+    async def _copy(self) -> None:
+        # Sources first: a ledger that cannot be read must not spend the one chance to keep its id.
+        wanted = [source for source in self._left if source not in self._listed or self._listed[source].copy.marker]
+        sources = dict(zip(wanted, await for_each(wanted, self._seal), strict=True))
+        unlisted = [self._left[source] for source, found in sources.items() if found and source not in self._listed]
+        self._listed |= {each.source: each for each in await self._list.add(unlisted, self._target)}
+        tasks: dict[Listed, LedgerCopy] = {}
+
+        async def create(source: Address) -> None:
+            if description := sources[source]:
+                listed = self._listed[source]
+                try:
+                    await self._list.create(listed, description)
+                except StorageError as error:
+                    await self._fail(listed, str(error), is_spoiled=isinstance(error, LedgerExists))
+                else:
+                    task = listed.task(self._left[source])
+                    tasks[listed] = msgspec.structs.replace(task, size_bytes=description.size_bytes)
+
+        await for_each(sources, create)
+        await self._run_job(tasks, only_check=False)
+
+    async def _seal(self, source: Address) -> LedgerDescription | None:
+        entries = self._left[source].entries
         try:
-            async with aclosing(run_copy_job(await self._job(ledgers))) as outcomes:
-                async for outcome in outcomes:
-                    source = Address(self._source, outcome.source_id)
-                    if outcome.error:
-                        await self._fail(listed[source], outcome.error)
-                    else:
-                        await self._succeed(listed[source], left[source])
+            storage = await self._crew.cluster.storage.router.get(source.cluster)
+            found = await storage.recover(source.stored_id)
+            if found.entries < entries:
+                raise Damaged(f"ledger {source} has {found.entries} entries, but its topic lists {entries}")
+            if entries:  # So that Spark is not started for a cluster that only lists its ledgers.
+                await storage.read(source.stored_id, 0, 0, 1)
+        except StorageError as error:
+            self._errors[source] = str(error)
+            return None
+        return found
+
+    async def _run_job(self, tasks: dict[Listed, LedgerCopy], *, only_check: bool) -> None:
+        if not tasks:
+            return
+        by_target = {task.target_id: listed for listed, task in tasks.items()}
+        self._reporter.note(waiting_for=None if self._crew.spark.is_running else "Spark to start")
+        try:
+            async with aclosing(self._crew.spark.run(self._record, [*tasks.values()], only_check=only_check)) as job:
+                async for outcomes in job:
+                    await for_each(outcomes, lambda outcome: self._note(by_target[outcome.target_id], outcome))
         except JobFailed as error:
             log.warning("%s", error)
-            self._errors |= {Address(self._source, ledger.source_id): str(error) for ledger in ledgers}
+            self._errors |= {listed.source: str(error) for listed in tasks}
 
-    async def _prepare(self, listed: Listed, reference: LedgerReference) -> LedgerCopy | None:
-        try:
-            size_bytes = await self._list.create(listed, reference.entries)
-        except StorageError as error:
-            await self._fail(listed, str(error))
-            return None
-        return LedgerCopy(listed.source.stored_id, listed.copy.target.stored_id, reference.entries, size_bytes)
+    async def _note(self, listed: Listed, outcome: CopyOutcome) -> None:
+        if not outcome.digest:
+            # A retired copy that does not read is not worth a second try while the live one may.
+            await self._fail(listed, outcome.error or "", is_spoiled=outcome.is_spoiled or not listed.copy.marker)
+            return
+        await self._list.mark_verified(listed, outcome.digest)
+        del self._listed[listed.source]
+        size_bytes, now = self._left.pop(listed.source).size_bytes, self._reporter.now
+        self._reporter.note(ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + size_bytes, waiting_for=None)
 
-    async def _job(self, ledgers: list[LedgerCopy]) -> CopyJob:
-        settings = self._cluster.settings
-        if problem := await asyncio.to_thread(why_spark_cannot_start, settings.spark_master):
-            raise JobFailed(problem)
-        source, target = [await self._cluster.storage.get(name) for name in (self._source, self._target)]
-        return CopyJob(
-            master=settings.spark_master,
-            conf=dict(settings.spark_conf),
-            concurrency=settings.copy_concurrency,
-            max_bytes_per_second=self._record.max_bytes_per_second,
-            source=StorageLocation(source.metadata_service_uri, source.identity),
-            target=StorageLocation(target.metadata_service_uri, target.identity),
-            ledgers=ledgers,
-        )
-
-    async def _succeed(self, listed: Listed, reference: LedgerReference) -> None:
-        await self._list.mark_verified(listed)
-        now = self._reporter.now
-        self._reporter.note(
-            ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + reference.size_bytes, waiting_for=None
-        )
-
-    async def _fail(self, listed: Listed, reason: str) -> None:
-        """The next attempt starts afresh under another id: a sealed copy that is wrong cannot be mended."""
+    async def _fail(self, listed: Listed, reason: str, *, is_spoiled: bool) -> None:
         self._errors[listed.source] = reason
-        await self._list.discard(listed)
+        if is_spoiled:  # A sealed ledger cannot be mended, so the next attempt takes another id.
+            self._spoiled.add(listed.source)
+            await self._list.discard(self._listed.pop(listed.source))

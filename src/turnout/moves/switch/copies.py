@@ -14,9 +14,10 @@ from turnout.metadata.store import ABSENT, Check, Delete, Put
 from turnout.model import records
 from turnout.model.addresses import Address, LedgerReference
 from turnout.model.errors import StorageError
+from turnout.model.jobs import LedgerCopy
 from turnout.model.tasks import for_each
 from turnout.moves.switch.reserved_ids import ReservedIds
-from turnout.storage.ledgers import Damaged, LedgerExists, NoSuchLedger
+from turnout.storage.ledgers import LedgerDescription, LedgerExists, NoSuchLedger
 
 MARKER: Final = "turnout/copy-of"
 """In a copy's own metadata. It tells our half-made copy from a stranger's ledger with the same id."""
@@ -27,13 +28,18 @@ class Copy(records.Versioned, frozen=True):
     target: Address
     marker: str | None
     """None for a retired copy that is to be revived, which its ledger's own record still lists."""
-    verified: bool = False
+    digest: bytes | None = None
+    """Of its content, once it has been read back and found right."""
 
 
 class Listed(NamedTuple):
     source: Address
     copy: Copy
     version: int
+
+    def task(self, reference: LedgerReference) -> LedgerCopy:
+        target_id = self.copy.target.stored_id
+        return LedgerCopy(self.source.stored_id, target_id, reference.entries, reference.size_bytes, self.copy.digest)
 
 
 class CopyList:
@@ -55,15 +61,22 @@ class CopyList:
         found = await for_each(map(Address.parse, await self._store.children(paths.COPIES)), read_one)
         return {listed.source: listed for listed in found if listed}
 
-    async def add(self, references: Sequence[LedgerReference], target: str, *, may_revive: bool) -> list[Listed]:
+    async def add_retired(self, references: Sequence[LedgerReference], target: str) -> list[Listed]:
+        """Lists, to be revived, the copy that each of these has on the target."""
+
+        async def add(reference: LedgerReference) -> Listed:
+            copy = Copy([each for each in reference.copies.retired if each.cluster == target][-1], None)
+            path = copy_path(source := reference.copies.live)
+            return Listed(source, copy, await self._store.put(path, records.encode(copy), ABSENT, [self._guard]))
+
+        return await for_each(references, add)
+
+    async def add(self, references: Sequence[LedgerReference], target: str) -> list[Listed]:
         """Chooses each copy's id."""
         storage, added = await self._router.get(target), []
 
         async def choose(reserved: ReservedIds, reference: LedgerReference) -> Listed:
             source = reference.copies.live
-            for retired in reference.copies.retired if may_revive else ():
-                if retired.cluster == target:
-                    return Listed(source, Copy(retired, None), 0)
             stored_id = reference.ledger_id if reserved.take(reference.ledger_id) else await storage.allocate_id()
             marker = f"{identities[source.cluster]}:{source.stored_id}"
             return Listed(source, Copy(Address(target, stored_id), marker), 0)
@@ -77,24 +90,17 @@ class CopyList:
             added += group
         return added
 
-    async def create(self, listed: Listed, entries: int) -> int:
-        """Seals the source and creates the empty copy, unless it is there. Returns the source's size."""
-        source = await (await self._router.get(listed.source.cluster)).recover(listed.source.stored_id)
-        if source.entries < entries:
-            raise Damaged(f"ledger {listed.source} has {source.entries} entries, but its topic lists {entries}")
-        if marker := listed.copy.marker:
-            storage = await self._router.get(listed.copy.target.cluster)
-            try:
-                await storage.claim(
-                    listed.copy.target.stored_id, {**source.metadata, MARKER: marker.encode()}, source.quorum
-                )
-            except LedgerExists:
-                if await self._is_a_strangers(listed.copy):
-                    raise StorageError(f"{listed.copy.target} is someone else's ledger") from None
-        return source.size_bytes
+    async def create(self, listed: Listed, like: LedgerDescription) -> None:
+        """Creates the empty copy, unless it is there."""
+        target, marked = listed.copy.target, {**like.metadata, MARKER: (listed.copy.marker or "").encode()}
+        try:
+            await (await self._router.get(target.cluster)).claim(target.stored_id, marked, like.quorum)
+        except LedgerExists:
+            if await self._is_a_strangers(listed.copy):
+                raise LedgerExists(f"{target} is someone else's ledger") from None
 
-    async def mark_verified(self, listed: Listed) -> None:
-        verified = records.encode(msgspec.structs.replace(listed.copy, verified=True))
+    async def mark_verified(self, listed: Listed, digest: bytes) -> None:
+        verified = records.encode(msgspec.structs.replace(listed.copy, digest=digest))
         await self._store.put(copy_path(listed.source), verified, listed.version, [self._guard])
 
     async def discard(self, listed: Listed) -> None:
@@ -102,7 +108,7 @@ class CopyList:
         try:
             is_ours = listed.copy.marker is not None and not await self._is_a_strangers(listed.copy)
         except StorageError:
-            is_ours = listed.copy.verified  # If in doubt, waste space rather than delete what may not be ours.
+            is_ours = bool(listed.copy.digest)  # If in doubt, waste space rather than delete what may not be ours.
         doomed = doom([listed.copy.target] if is_ours and listed.copy.marker else [])
         await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *doomed)
 

@@ -4,6 +4,7 @@ A switch, an evacuation and a rollback are one run through the same phases. They
 in which ledgers BUILD takes. Each ends in the rollback window.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import Final, Self
 
@@ -33,7 +34,7 @@ class Phase(StrEnum):
     DONE_WITH_FAILURES = auto()
 
 
-NEXT: Final = {
+_UNFORCED: Final[dict[Phase, set[Phase]]] = {
     Phase.IDLE: {Phase.SWITCH_TRIGGERED},
     Phase.SWITCH_TRIGGERED: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
     Phase.ROLLBACK: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
@@ -43,10 +44,13 @@ NEXT: Final = {
     Phase.ROLLBACK_WINDOW: {Phase.CLEANUP, Phase.BUILD, Phase.ROLLBACK, Phase.SWITCH_TRIGGERED},
     Phase.CLEANUP: {Phase.DONE, Phase.DONE_WITH_FAILURES},
     Phase.DONE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},
-    Phase.DONE_WITH_FAILURES: {Phase.SWITCH_TRIGGERED, Phase.BUILD},
+    Phase.DONE_WITH_FAILURES: {Phase.SWITCH_TRIGGERED, Phase.BUILD, Phase.CLEANUP, Phase.DONE},
 }
+NEXT: Final = {phase: after | {phase, Phase.SWITCH_TRIGGERED} for phase, after in _UNFORCED.items()}
+"""Storage can die in any phase, so a forced switch may follow any. A record may also change within its phase."""
 AT_REST: Final = {Phase.IDLE, Phase.ROLLBACK_WINDOW, Phase.DONE, Phase.DONE_WITH_FAILURES}
 MAX_LISTED_FAILURES: Final = 500
+_MAX_REASON_CHARS: Final = 400
 
 
 class Operation(StrEnum):
@@ -63,6 +67,14 @@ class FailedLedger(msgspec.Struct, frozen=True, rename="camel"):
     kind: LedgerKind
     reason: str
 
+    @classmethod
+    def of(cls, reference: LedgerReference, reason: str) -> Self:
+        return cls(reference.topic, reference.ledger_id, reference.kind, reason[:_MAX_REASON_CHARS])
+
+
+def name_of(ledger: FailedLedger | LedgerReference) -> tuple[str, int, LedgerKind]:
+    return ledger.topic, ledger.ledger_id, ledger.kind
+
 
 class SwitchRecord(records.Versioned, frozen=True):
     phase: Phase = Phase.IDLE
@@ -74,6 +86,13 @@ class SwitchRecord(records.Versioned, frozen=True):
     """Always the active cluster."""
     previous: str | None = None
     """The cluster that was active before, until cleanup gives up the way back to it."""
+    replaced: frozenset[str] = frozenset()
+    """The clusters that have been active or evacuated since the last cleanup."""
+    forced: bool = False
+    cancelled: bool = False
+    """The evacuation copies no more. What it has verified is still promoted."""
+    drops_copies: bool = False
+    """It was cancelled in PROMOTE, and promotes no more either."""
     max_bytes_per_second: int | None = None
     window_ends_ms: int | None = None
     failed: tuple[FailedLedger, ...] = ()
@@ -83,15 +102,21 @@ class SwitchRecord(records.Versioned, frozen=True):
         return msgspec.structs.replace(self, phase=phase, **changes)
 
     def restarted(self, phase: Phase, **changes: object) -> Self:
-        return self.to(phase, run=self.run + 1, window_ends_ms=None, failed=(), failed_count=0, **changes)
+        fresh = {"run": self.run + 1, "window_ends_ms": None, "cancelled": False, "drops_copies": False}
+        return self.to(phase, **fresh, **changes).with_failures([])
+
+    def with_failures(self, failed: Sequence[FailedLedger]) -> Self:
+        return self.to(self.phase, failed=tuple(failed[:MAX_LISTED_FAILURES]), failed_count=len(failed))
+
+    def can_revive(self, reference: LedgerReference) -> bool:
+        return any(copy.cluster == self.target for copy in reference.copies.retired)
 
     def copies(self, reference: LedgerReference) -> bool:
         """Whether BUILD takes a ledger. Schemas never age out, so they always go; data goes when asked for."""
         if not reference.sealed or reference.copies.live.cluster != self.source:
             return False
-        came_from_target = any(copy.cluster == self.target for copy in reference.copies.retired)
         return (
             reference.kind is LedgerKind.SCHEMA
             or self.operation is Operation.EVACUATION
-            or (self.operation is Operation.ROLLBACK and came_from_target)
+            or ((self.operation is Operation.ROLLBACK or self.forced) and self.can_revive(reference))
         )

@@ -87,7 +87,8 @@ class Switch:
         if problems := await probe_from_every_broker(self._broker, self._calls, Probe(active, needs_spark)):
             raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
         changes = {"operation": Operation.EVACUATION, "source": source, "max_bytes_per_second": max_bytes_per_second}
-        await self._advance(standing, standing.record.restarted(Phase.BUILD, **changes))
+        replaced = standing.record.replaced | {source}
+        await self._advance(standing, standing.record.restarted(Phase.BUILD, replaced=replaced, **changes))
 
     async def retry(self) -> None:
         standing = await self._standing_for(Phase.BUILD, "retry")
@@ -96,17 +97,19 @@ class Switch:
         await self._advance(standing, standing.record.restarted(Phase.BUILD))
 
     async def cancel(self) -> None:
-        """The copies that are verified by now are still promoted."""
+        """In BUILD, the copies that are verified by now are still promoted. In PROMOTE, no more are."""
         standing = await self.driver.read()
-        if standing.record.operation is not Operation.EVACUATION or standing.record.phase is not Phase.BUILD:
+        phase = standing.record.phase
+        if standing.record.operation is not Operation.EVACUATION or phase not in (Phase.BUILD, Phase.PROMOTE):
             raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
-        await self._advance(standing, standing.record.to(Phase.PROMOTE))
+        after = standing.record.to(Phase.PROMOTE, cancelled=True, drops_copies=phase is Phase.PROMOTE)
+        await self._advance(standing, after)
 
     async def clean_up(self, *, force: bool) -> None:
         """Waits a while for the end of it, so that `unregister` can follow at once."""
         standing = await self.driver.read()
         record = standing.record
-        if record.phase is Phase.ROLLBACK_WINDOW:
+        if record.phase in (Phase.ROLLBACK_WINDOW, Phase.DONE_WITH_FAILURES):
             if not force and (left_s := (record.window_ends_ms or 0) / 1000 - time.time()) > 0:
                 raise Conflict(
                     f"cannot clean up: the rollback window is open for {left_s / 3600:.1f} more hours. "
@@ -167,7 +170,7 @@ class Switch:
         after = msgspec.structs.replace(epoch.storage, active=target, epoch=epoch.storage.epoch + 1)
         record = standing.record.restarted(
             phase, operation=operation, source=source, target=target, previous=source, max_bytes_per_second=None
-        )
+        ).to(phase, replaced=standing.record.replaced | {source})
         flip = metadata.Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.unchanged.expect)
         await self._advance(standing, record, [flip, await self._registry.reinstatement(target)])
 

@@ -1,4 +1,4 @@
-"""Runs the copy job as a process of its own. A broker never holds a JVM."""
+"""Runs copy jobs in a process of their own. A broker never holds a JVM."""
 
 import asyncio
 import sys
@@ -6,14 +6,17 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from subprocess import PIPE
-from typing import Final
+from typing import Final, Self
 
 import msgspec
 
+from turnout.cluster.context import Cluster
 from turnout.model.errors import TurnoutError
-from turnout.model.jobs import CopyJob, CopyOutcome
+from turnout.model.java import why_spark_cannot_start
+from turnout.model.jobs import CopyJob, CopyOutcome, LedgerCopy, StorageLocation
+from turnout.moves.switch.record import SwitchRecord
 
-_LONGEST_LINE_BYTES: Final = 2**20
+_LONGEST_LINE_BYTES: Final = 4 * 2**20
 _EXIT_S: Final = 10.0
 
 
@@ -21,34 +24,101 @@ class JobFailed(TurnoutError):
     pass
 
 
-async def run_copy_job(job: CopyJob) -> AsyncGenerator[CopyOutcome]:
-    """The job goes in on standard input, since it may hold credentials. It exits when that input ends, so it
-    cannot outlive this broker."""
-    command = (sys.executable, "-m", "turnout.pipeline.copy_job")
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, limit=_LONGEST_LINE_BYTES
-    )
-    if not (process.stdin and process.stdout and process.stderr):
-        raise JobFailed("the Spark job has no pipes")
-    last_words: deque[bytes] = deque(maxlen=2)
-    listening = asyncio.create_task(_keep_tail(process.stderr, last_words))
-    try:
-        process.stdin.write(msgspec.json.encode(job) + b"\n")
-        async for line in process.stdout:
-            yield msgspec.json.decode(line, type=CopyOutcome)
-        if status := await process.wait():
-            await asyncio.wait([listening], timeout=1)
-            said = b"".join(last_words).decode(errors="replace").strip().rpartition("\n")[2][:300]
-            raise JobFailed(f"the Spark job was killed by signal {-status}" if status < 0 else f"Spark failed: {said}")
-    finally:
-        listening.cancel()
-        process.stdin.close()
-        with suppress(ProcessLookupError):
-            process.kill()
+class _Application:
+    """Jobs go in on standard input, since they may hold credentials. It exits when that input ends, so it cannot
+    outlive this broker."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        if not (process.stdin and process.stdout and process.stderr):
+            raise JobFailed("the Spark job has no pipes")
+        self._process, self._orders, self._answers = process, process.stdin, process.stdout
+        self._last_words: deque[bytes] = deque(maxlen=2)
+        self._listening = asyncio.create_task(self._keep_tail(process.stderr))
+
+    @classmethod
+    async def start(cls) -> Self:
+        command = (sys.executable, "-m", "turnout.pipeline.copy_job")
+        pipes = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, limit=_LONGEST_LINE_BYTES
+        )
+        return cls(pipes)
+
+    def order(self, line: bytes) -> None:
+        if not self._orders.is_closing():
+            self._orders.write(line + b"\n")
+
+    async def next_outcomes(self) -> list[CopyOutcome]:
+        if (line := await self._answers.readline()).endswith(b"\n"):
+            return msgspec.json.decode(line, type=list[CopyOutcome])
+        status = await self._process.wait()
+        await asyncio.wait([self._listening], timeout=1)
+        said = b"".join(self._last_words).decode(errors="replace").strip().rpartition("\n")[2][:300]
+        raise JobFailed(f"the Spark job was killed by signal {-status}" if status < 0 else f"Spark failed: {said}")
+
+    async def end(self, *, is_idle: bool) -> None:
+        try:
+            if is_idle:  # It can say goodbye to its master.
+                self.order(b"")
+                await self._wait_for_exit()
+        finally:
+            self._listening.cancel()
+            self._orders.close()
+            with suppress(ProcessLookupError):
+                self._process.kill()
+        await self._wait_for_exit()
+
+    async def _wait_for_exit(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _EXIT_S)
+            await asyncio.wait_for(self._process.wait(), _EXIT_S)
+
+    async def _keep_tail(self, stream: asyncio.StreamReader) -> None:
+        while data := await stream.read(4096):
+            self._last_words.append(data)
 
 
-async def _keep_tail(stream: asyncio.StreamReader, tail: deque[bytes]) -> None:
-    while data := await stream.read(4096):
-        tail.append(data)
+class Spark:
+    """Starting it takes seconds, so one application does the jobs of BUILD and of PROMOTE."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._application: _Application | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._application is not None
+
+    async def run(
+        self, record: SwitchRecord, ledgers: list[LedgerCopy], *, only_check: bool
+    ) -> AsyncGenerator[list[CopyOutcome]]:
+        """Yields each task's outcomes. Closing the generator early kills the job."""
+        settings, is_over = self._cluster.settings, False
+        job = CopyJob(
+            master=settings.spark_master,
+            conf=dict(settings.spark_conf),
+            concurrency=settings.copy_concurrency,
+            max_bytes_per_second=record.max_bytes_per_second,
+            source=None if only_check else await self._locate(record.source),
+            target=await self._locate(record.target),
+            ledgers=ledgers,
+        )
+        if not self._application:
+            if problem := await asyncio.to_thread(why_spark_cannot_start, settings.spark_master):
+                raise JobFailed(problem)
+            self._application = await _Application.start()
+        try:
+            self._application.order(msgspec.json.encode(job))
+            while outcomes := await self._application.next_outcomes():
+                yield outcomes
+            is_over = True
+        finally:
+            if not is_over:
+                await self.stop(is_idle=False)
+
+    async def stop(self, *, is_idle: bool) -> None:
+        if application := self._application:
+            self._application = None
+            await application.end(is_idle=is_idle)
+
+    async def _locate(self, name: str | None) -> StorageLocation:
+        found = await self._cluster.storage.get(name or "")
+        return StorageLocation(found.metadata_service_uri, found.identity)

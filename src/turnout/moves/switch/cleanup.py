@@ -1,0 +1,76 @@
+"""CLEANUP: dooms the retired copies of every ledger whose live copy is there to be read."""
+
+import logging
+
+from turnout.broker.references import all_references
+from turnout.cluster.restamping import Promotion, Restamp
+from turnout.model.addresses import Address, LedgerReference
+from turnout.model.errors import StorageError
+from turnout.model.tasks import for_each
+from turnout.moves.driver import Standing
+from turnout.moves.switch.crew import Crew
+from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord, name_of
+from turnout.storage.ledgers import Damaged, NoSuchLedger
+
+log = logging.getLogger(__name__)
+
+
+class Cleanup:
+    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+        self._crew = crew
+        self._cluster = crew.cluster
+        self._record = standing.record
+        self._switch_version = standing.unchanged.expect
+        self._reasons = {name_of(each): each.reason for each in standing.record.failed}
+        self._kept: set[Address] = set()
+        """Live copies that cannot be read just now."""
+
+    async def run(self) -> SwitchRecord:
+        while True:
+            references = await all_references(self._crew.broker)
+            if not (due := [each for each in references if each.copies.retired and each.copies.live not in self._kept]):
+                break
+            verdicts = zip(due, await for_each(due, self._may_lose_retired), strict=True)
+            await self._crew.restamp([each for each, may in verdicts if may], self._doom)
+        try:
+            await self._cluster.deletions.delete_pending()
+        except StorageError as error:
+            log.warning("some old copies stay queued for deletion: %s", error)
+        active = self._record.target
+        for name in self._record.replaced - {active}:
+            await self._cluster.storage.change(name, deprecated=True)
+        failed = [
+            FailedLedger.of(each, self._reasons[name_of(each)])
+            for each in references
+            if name_of(each) in self._reasons
+            and (each.copies.retired or each.copies.live.cluster != self._record.target)
+        ]
+        end = Phase.DONE_WITH_FAILURES if failed else Phase.DONE
+        return self._record.to(end, previous=None, replaced=frozenset(), window_ends_ms=None).with_failures(failed)
+
+    async def _may_lose_retired(self, reference: LedgerReference) -> bool:
+        live, old = reference.copies.live, reference.copies.retired[-1]
+        if not (fault := await self._fault(live, reference.entries)):
+            return True
+        if isinstance(fault, Damaged | NoSuchLedger) and not await self._fault(old, reference.entries):
+            self._reasons[name_of(reference)] = f"its copy was damaged, so {old} is in use again: {fault}"
+            back = Restamp(self._switch_version, (Promotion(live, old, None),))
+            await self._crew.restamp([reference], lambda _: back)
+        else:
+            self._reasons[name_of(reference)] = f"its old copy is kept, because {live} cannot be read: {fault}"
+            self._kept.add(live)
+        return False
+
+    async def _fault(self, copy: Address, entries: int) -> StorageError | None:
+        """Reads only the last entry, which finds a ledger that is lost or cut short, and a cluster that is down."""
+        try:
+            storage = await self._cluster.storage.router.get(copy.cluster)
+            await storage.recover(copy.stored_id)
+            if entries:
+                await storage.read(copy.stored_id, entries - 1, entries - 1, 1)
+        except StorageError as error:
+            return error
+        return None
+
+    def _doom(self, references: list[LedgerReference]) -> Restamp:
+        return Restamp(self._switch_version, doom_retired_of=frozenset(each.copies.live for each in references))

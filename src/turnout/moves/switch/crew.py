@@ -1,0 +1,59 @@
+"""What the leader's steps have to work with."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Final
+
+from turnout.broker.gate import Broker
+from turnout.cluster.restamping import Restamp
+from turnout.model.addresses import LedgerKind, LedgerReference
+from turnout.model.errors import NotFound, Unavailable
+from turnout.model.tasks import backoff, for_each
+from turnout.moves.owner_calls import OwnerCall, OwnerCalls, Request
+from turnout.moves.switch.follower import RESTAMP, TopicRestamp
+from turnout.moves.switch.progress import Reporter
+from turnout.moves.switch.spark_job import Spark
+from turnout.protocol.names import TopicName
+
+_LEDGERS_PER_COMMIT: Final = 500
+_OWNER_RETRIES: Final = 8
+
+
+class Crew:
+    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+        self.broker = broker
+        self.cluster = broker.cluster
+        self.calls = calls
+        self.reporter = Reporter(broker.cluster.store)
+        self.spark = Spark(broker.cluster)
+
+    async def restamp(
+        self, references: Iterable[LedgerReference], change: Callable[[list[LedgerReference]], Restamp]
+    ) -> None:
+        """Changes the records that list these ledgers: through the owner for a topic's, directly for a schema's."""
+        by_record = defaultdict(list)
+        for reference in references:
+            by_record[reference.kind, reference.topic].append(reference)
+
+        async def restamp_record(group: list[LedgerReference]) -> None:
+            topic = TopicName.parse(group[0].topic)
+            for start in range(0, len(group), _LEDGERS_PER_COMMIT):
+                restamp = change(group[start : start + _LEDGERS_PER_COMMIT])
+                if group[0].kind is LedgerKind.SCHEMA:
+                    await self.broker.schemas.restamp(topic, restamp)
+                else:
+                    await self.ask_owner(topic, RESTAMP, TopicRestamp(group[0].topic, restamp))
+
+        await for_each(by_record.values(), restamp_record)
+
+    async def ask_owner(self, topic: TopicName, call: OwnerCall[Request, None], request: Request) -> None:
+        """Outlasts a change of owner, since a step that fails takes its Spark job with it. A topic may be gone."""
+        with suppress(NotFound):
+            for delay_s in islice(backoff(0.05, 2), _OWNER_RETRIES):
+                with suppress(Unavailable):
+                    return await self.calls.to_owner(topic, call, request)
+                await asyncio.sleep(delay_s)
+            await self.calls.to_owner(topic, call, request)

@@ -1,0 +1,83 @@
+"""PROMOTE: has Spark read each copy once more, and makes it the live one if it still has its digest.
+
+BUILD can take hours. The copies of one task are promoted as soon as it ends, so a check is never older than that.
+"""
+
+import time
+from contextlib import aclosing
+
+from turnout.broker.references import all_references
+from turnout.cluster.restamping import Promotion, Restamp
+from turnout.model.addresses import Address, LedgerReference
+from turnout.model.jobs import CopyOutcome
+from turnout.model.tasks import for_each
+from turnout.moves.driver import Standing
+from turnout.moves.switch.build import ATTEMPTS
+from turnout.moves.switch.copies import CopyList, Listed
+from turnout.moves.switch.crew import Crew
+from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord, name_of
+
+
+class Promote:
+    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+        self._crew = crew
+        self._record = standing.record
+        self._switch_version = standing.unchanged.expect
+        self._list = CopyList(crew.cluster, standing.unchanged)
+        self._listed: dict[Address, Listed] = {}
+        self._errors: dict[Address, str] = {}
+
+    async def run(self) -> SwitchRecord:
+        """Raises if Spark fails, which leaves the copies for the next try."""
+        references = await self._survey()
+        for _ in range(0 if self._record.drops_copies else ATTEMPTS):
+            if ready := [each for each in references if self._is_ready(each)]:
+                await self._check_and_promote(ready)
+                references = await self._survey()
+        # What is left failed or was cancelled, or its source has been trimmed.
+        await for_each(self._listed.values(), self._list.discard)
+        window_ms = int(self._crew.cluster.settings.rollback_window_hours * 3_600_000)
+        after = self._record.to(Phase.ROLLBACK_WINDOW, window_ends_ms=int(time.time() * 1000) + window_ms)
+        return after.with_failures(self._failures(references))
+
+    async def _survey(self) -> list[LedgerReference]:
+        self._listed = await self._list.read()
+        return await all_references(self._crew.broker)
+
+    def _is_ready(self, reference: LedgerReference) -> bool:
+        listed = self._listed.get(reference.copies.live)
+        return bool(listed and listed.copy.digest and listed.copy.target.cluster == self._record.target)
+
+    async def _check_and_promote(self, ready: list[LedgerReference]) -> None:
+        tasks = [self._listed[each.copies.live].task(each) for each in ready]
+        by_target, waiting = {task.target_id: each for task, each in zip(tasks, ready, strict=True)}, len(ready)
+
+        async def is_sound(outcome: CopyOutcome) -> bool:
+            source = by_target[outcome.target_id].copies.live
+            if outcome.error:
+                self._errors[source] = outcome.error
+            if outcome.is_spoiled:
+                await self._list.discard(self._listed[source])
+            return not outcome.error
+
+        self._crew.reporter.note(waiting_for=f"{waiting} copies to be checked again")
+        async with aclosing(self._crew.spark.run(self._record, tasks, only_check=True)) as job:
+            async for outcomes in job:
+                sound = [by_target[outcome.target_id] for outcome in outcomes if await is_sound(outcome)]
+                await self._crew.restamp(sound, self._promotion)
+                self._crew.reporter.note(
+                    waiting_for=f"{(waiting := waiting - len(outcomes))} copies to be checked again"
+                )
+
+    def _promotion(self, references: list[LedgerReference]) -> Restamp:
+        listed = (self._listed[each.copies.live] for each in references)
+        return Restamp(self._switch_version, tuple(Promotion(it.source, it.copy.target, it.version) for it in listed))
+
+    def _failures(self, references: list[LedgerReference]) -> list[FailedLedger]:
+        """Goes by what is still on the source, so a failure that a former leader saw is not forgotten."""
+        from_build, failed = {name_of(each): each.reason for each in self._record.failed}, []
+        for each in filter(self._record.copies, references):
+            reason = self._errors.get(each.copies.live) or from_build.get(name_of(each))
+            if reason or not self._record.cancelled:
+                failed.append(FailedLedger.of(each, reason or "it has no verified copy"))
+        return failed
