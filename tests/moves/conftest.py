@@ -27,6 +27,10 @@ class Breakpoints:
 
 @pytest.fixture
 def breakpoints(tmp_path_factory, monkeypatch):
+    return plant_breakpoints(tmp_path_factory, monkeypatch)
+
+
+def plant_breakpoints(tmp_path_factory, monkeypatch):
     """For brokers that are started afterwards."""
     folder = tmp_path_factory.mktemp("breakpoints")
     monkeypatch.setenv("BREAKPOINTS", str(folder))
