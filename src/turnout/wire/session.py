@@ -114,6 +114,7 @@ class Session(Connection):
             protocol_version=max(0, min(connect.protocol_version, PROTOCOL_VERSION)),
             max_message_size=self._broker.cluster.settings.max_message_bytes,
             features=wire.Features(metadata_without_creation=True),
+            admin_url=self._broker.membership.me.web_url,
         )
         self.write(encode(connected=answer))
 

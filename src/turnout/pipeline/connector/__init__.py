@@ -1,0 +1,1 @@
+"""`format("turnout")`: topics as DataFrames, to read and to write."""

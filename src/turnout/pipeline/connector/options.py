@@ -1,0 +1,111 @@
+"""The options of `format("turnout")`, named as in StreamNative's connector. None is ignored in silence."""
+
+import difflib
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Final
+
+from turnout.model.errors import BadRequest
+from turnout.pipeline.remote.endpoint import DEFAULT_TIMEOUT_S, Endpoint
+from turnout.pipeline.remote.link import dial
+
+_OF_BOTH: Final = (
+    "service.url",
+    "admin.url",
+    "topic",
+    "pollTimeoutMs",
+    *(f"pulsar.{side}.{name}" for side in ("client", "admin") for name in ("authPluginClassName", "authParams")),
+)
+_OF_SOURCES: Final = (
+    *_OF_BOTH,
+    *("topics", "topicsPattern", "startingOffsets", "startingTime", "failOnDataLoss", "allowDifferentTopicSchemas"),
+    *("waitingForNonExistedTopic", "minPartitions", "columns", "mode"),
+)
+_OF_BATCH_READS: Final = ("endingOffsets", "endingTime")
+_OF_STREAM_READS: Final = ("maxRowsPerTrigger", "maxBytesPerTrigger", "predefinedSubscription", "subscriptionPrefix")
+_OF_SINKS: Final = (
+    *_OF_BOTH,
+    "requireDeduplication",
+    *(f"pulsar.producer.{name}" for name in ("compressionType", "hashingScheme", "batchingEnabled")),
+)
+KNOWN: Final = {
+    "a read": (*_OF_SOURCES, *_OF_BATCH_READS, *_OF_STREAM_READS),
+    "a batch read": (*_OF_SOURCES, *_OF_BATCH_READS),
+    "a streaming read": (*_OF_SOURCES, *_OF_STREAM_READS),
+    "a batch write": (*_OF_SINKS, "writeId"),
+    "a streaming write": _OF_SINKS,
+}
+_SPARKS_OWN: Final = ("checkpointlocation", "queryname")
+
+
+class Options:
+    def __init__(self, given: Mapping[str, str], use: str) -> None:
+        self._given = {key.lower(): str(value) for key, value in given.items()}
+        known = {name.lower(): name for name in KNOWN[use]}
+        for key in self._given.keys() - known.keys() - set(_SPARKS_OWN):
+            close = difflib.get_close_matches(key, known, 1, 0.85)
+            hint = f"Did you mean {known[close[0]]}?" if close else f"It takes: {', '.join(known.values())}"
+            raise BadRequest(f"{use} of format turnout has no option {key!r}. {hint}")
+
+    def text(self, name: str) -> str | None:
+        return self._given.get(name.lower())
+
+    def choice(self, name: str, choices: Collection[str], default: str) -> str:
+        given = self.text(name) or default
+        for choice in choices:
+            if choice.lower() == given.strip().lower():
+                return choice
+        raise BadRequest(f"{name} must be one of {', '.join(choices)}, not {given!r}")
+
+    def flag(self, name: str, default: bool) -> bool:
+        return self.choice(name, ("true", "false"), str(default)) == "true"
+
+    def number(self, name: str, least: int = 1) -> int | None:
+        if (given := self.text(name)) is None:
+            return None
+        if not (given.strip().isdecimal() and least <= int(given) < 2**63):
+            raise BadRequest(f"{name} must be a whole number of at least {least}, not {given!r}")
+        return int(given)
+
+    def at_most_one(self, *names: str) -> str | None:
+        if len(given := [name for name in names if self.text(name) is not None]) > 1:
+            raise BadRequest(f"give only one of {' and '.join(given)}")
+        return given[0] if given else None
+
+    def endpoint(self, *, check: bool = True) -> Endpoint:
+        """With `check`, a wrong URL fails now. Without, a cluster that is restarting is waited for."""
+        admin_url, service_url, token = self.text("admin.url"), self.text("service.url"), self._token()
+        timeout_s = (self.number("pollTimeoutMs") or DEFAULT_TIMEOUT_S * 1000) / 1000
+        if service_url and (check or not admin_url):
+            with dial(service_url, token, timeout_s) as link:
+                if not (admin_url := admin_url or link.connected.admin_url):
+                    raise BadRequest(f"give admin.url as well: the broker at {link.url} does not say what it is")
+        if not admin_url:
+            raise BadRequest("give service.url (pulsar://host:6650), admin.url (http://host:8080), or both")
+        endpoint = Endpoint(admin_url, service_url, token, timeout_s)
+        if check:
+            endpoint.check()
+        return endpoint
+
+    def _token(self) -> str | None:
+        plugins = {self.text(f"pulsar.{side}.authPluginClassName") for side in ("client", "admin")} - {None}
+        params = {given for side in ("client", "admin") if (given := self.text(f"pulsar.{side}.authParams"))}
+        if any(str(plugin).rpartition(".")[2] not in ("AuthenticationToken", "token") for plugin in plugins):
+            raise BadRequest("authPluginClassName: only AuthenticationToken is supported")
+        if len(params) > 1 or (plugins and not params):
+            raise BadRequest("give one token for both the client and the admin API, as pulsar.client.authParams")
+        if not params:
+            return None
+        given = params.pop()
+        try:
+            if given.startswith("file:"):
+                given = Path(given.removeprefix("file:").removeprefix("//")).read_text()
+            token = str(json.loads(given)["token"] if given.startswith("{") else given.removeprefix("token:")).strip()
+        except OSError as error:
+            raise BadRequest(f"cannot read the token in {error.filename}: {error.strerror}") from None
+        except (ValueError, KeyError):
+            token = ""
+        if not (token.isascii() and token.isprintable() and token):
+            raise BadRequest("authParams must be file:PATH or token:TOKEN")
+        return token

@@ -1,0 +1,234 @@
+"""The batch writer and the stream writer.
+
+A row's sequence id is its place in its task, and its producer is named after the task. A replay therefore sends
+the same ids under the same names, which a broker with deduplication stores once.
+"""
+
+import base64
+import struct
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, lru_cache
+from typing import Any, Final
+
+import mmh3
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowWriter, WriterCommitMessage
+
+from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.pipeline.connector.encoding import ValueEncoder
+from turnout.pipeline.connector.options import Options
+from turnout.pipeline.connector.rows import METADATA
+from turnout.pipeline.decoding.avro_types import TIMESTAMP
+from turnout.pipeline.decoding.compression import CODECS, compress
+from turnout.pipeline.remote.cursors import STREAM_PREFIX
+from turnout.pipeline.remote.endpoint import topic_path
+from turnout.pipeline.remote.layout import history_of
+from turnout.pipeline.remote.link import Link, failure
+from turnout.pipeline.remote.requests import on_owner, on_the_wire
+from turnout.pipeline.remote.writing import Writer
+from turnout.protocol.names import TopicName, check_free_name
+from turnout.protocol.pb import wire_pb2 as wire
+
+_BATCH_BYTES: Final = 128 * 2**10
+_BATCH_MESSAGES: Final = 1000
+_ROW_BITS: Final = 32
+_ROWS_PER_TURN: Final = 1000
+"""Rows without a key go to one partition for this many, and then to the next."""
+_SIZE: Final = struct.Struct(">I")
+_ACCEPTED: Final = {
+    "__key": (pa.binary(), pa.string()),
+    "__topic": (pa.string(),),
+    "__eventTime": (TIMESTAMP, pa.int64()),
+    "__messageProperties": (pa.map_(pa.string(), pa.string()),),
+}
+
+
+@lru_cache(2**16)
+def _java_hash(key: bytes) -> int:
+    value = 0
+    for unit in memoryview(key.decode().encode("utf-16")[2:]).cast("H"):
+        value = (31 * value + unit) & 0xFFFF_FFFF
+    return value
+
+
+_HASHES: Final[dict[str, Callable[[bytes], int]]] = {"JavaStringHash": _java_hash, "Murmur3_32Hash": mmh3.hash}
+
+
+class _Outlet:
+    """One task's producer on one partition."""
+
+    def __init__(self, writer: Writer, codec: int, batches: bool) -> None:
+        self._writer, self._codec, self._batches = writer, codec, batches
+        self._parts: list[bytes] = []
+        self._size_bytes = self._first = self._last = 0
+
+    def add(self, sequence_id: int, value: bytes | None, **fields: Any) -> None:
+        if sequence_id <= self._writer.last_sequence_id:
+            return
+        fields["value_is_null"], value = value is None or None, value or b""
+        if not self._batches:
+            self._send(wire.EntryHeader(sequence_id=sequence_id, **fields), value)
+            return
+        item = wire.BatchItem(sequence_id=sequence_id, value_size=len(value), **fields).SerializeToString()
+        size_bytes = len(item) + len(value) + 4
+        if len(self._parts) == _BATCH_MESSAGES or self._size_bytes + size_bytes > self._limit_bytes:
+            self.flush()
+        if not self._parts:
+            self._first = sequence_id
+        self._parts.append(_SIZE.pack(len(item)) + item + value)
+        self._size_bytes, self._last = self._size_bytes + size_bytes, sequence_id
+
+    def flush(self) -> None:
+        if self._parts:
+            header = wire.EntryHeader(
+                sequence_id=self._first, highest_sequence_id=self._last, batch_size=len(self._parts)
+            )
+            self._send(header, b"".join(self._parts))
+            self._parts, self._size_bytes = [], 0
+
+    @property
+    def _limit_bytes(self) -> int:
+        return min(_BATCH_BYTES, self._writer.max_message_bytes)
+
+    def _send(self, header: wire.EntryHeader, payload: bytes) -> None:
+        header.producer_name, header.publish_time_ms = self._writer.name, int(time.time() * 1000)
+        header.uncompressed_size = len(payload)
+        if self._codec:
+            header.compression = self._codec
+        if self._writer.schema_version:
+            header.schema_version = self._writer.schema_version
+        self._writer.send(header, compress(self._codec, payload))
+
+
+class _Sink:
+    def __init__(self, options: Options, columns: pa.Schema, overwrite: bool, *, check: bool) -> None:
+        if overwrite:
+            raise BadRequest("a topic can only be appended to. Use mode append, or output mode append or update")
+        for name, kinds in _ACCEPTED.items():
+            if name in columns.names and columns.field(name).type not in (*kinds, pa.null()):
+                raise BadRequest(f"{name} must be {' or '.join(map(str, kinds))}, not {columns.field(name).type}")
+        if not (given := options.text("topic")) and "__topic" not in columns.names:
+            raise BadRequest("give the option topic, or a column __topic")
+        self._topic = str(TopicName.parse(given)) if given else None
+        self._encoder = ValueEncoder([field for field in columns if field.name not in METADATA.names])
+        self._codec = CODECS[options.choice("pulsar.producer.compressionType", CODECS, "NONE")]
+        self._hashing = options.choice("pulsar.producer.hashingScheme", _HASHES, "JavaStringHash")
+        self._batches = options.flag("pulsar.producer.batchingEnabled", True)
+        self._needs_deduplication = options.flag("requireDeduplication", False)
+        self._endpoint = options.endpoint(check=check)
+
+    def _write(self, batches: Iterator[pa.RecordBatch], run: str, first_id: int) -> WriterCommitMessage:
+        task = context.partitionId() if (context := TaskContext.get()) else 0
+        hash_of, row = _HASHES[self._hashing], 0
+        with ExitStack() as writers:
+            outlets: dict[TopicName, _Outlet] = {}
+            partitions_of = cache(self._partitions)
+            for batch in batches:
+                columns = (self._topics(batch), _keys(batch), _event_times(batch), _properties(batch))
+                for value, name, (key, is_base64), event_ms, pairs in zip(
+                    self._encoder.encode(batch), *columns, strict=True
+                ):
+                    partitions = partitions_of(name)
+                    turn = 0 if len(partitions) == 1 else task + row // _ROWS_PER_TURN if key is None else hash_of(key)
+                    if not (outlet := outlets.get(log := partitions[(turn & 0x7FFF_FFFF) % len(partitions)])):
+                        writer = writers.enter_context(self._open(log, f"{STREAM_PREFIX}-{run}-{task}"))
+                        outlet = outlets[log] = _Outlet(writer, self._codec, self._batches)
+                    outlet.add(
+                        first_id + row,
+                        value,
+                        key=key,
+                        key_is_base64=is_base64,
+                        event_time_ms=event_ms,
+                        properties=pairs,
+                    )
+                    row += 1
+                if row >> _ROW_BITS:
+                    raise BadRequest(f"a task may write {2**_ROW_BITS - 1} rows. Repartition")
+            for outlet in outlets.values():
+                outlet.flush()
+        return WriterCommitMessage()
+
+    def _topics(self, batch: pa.RecordBatch) -> list[str | None]:
+        return [self._topic] * len(batch) if self._topic else _column(batch, "__topic")
+
+    def _partitions(self, name: str | None) -> list[TopicName]:
+        """Asked as any producer asks, so that a missing topic is created as its namespace says."""
+        if name is None:
+            raise BadRequest("a row's __topic is null")
+        topic = TopicName.parse(name)
+
+        def ask(link: Link) -> int:
+            if (answer := link.ask("partitions_response", partitions=wire.Partitions(topic=str(topic)))).failed:
+                raise failure(answer.code, answer.reason)
+            return int(answer.partitions)
+
+        return [*map(topic.partition, range(on_owner(self._endpoint, topic, f"write to {topic}", ask)))] or [topic]
+
+    def _open(self, log: TopicName, name: str) -> Writer:
+        schema = self._encoder.schema
+        writer = Writer(self._endpoint, log, name, on_the_wire(log, schema) if schema else None)
+        if self._needs_deduplication:
+            home = history_of(self._endpoint, log).layouts[-1].home
+            if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":
+                with writer:
+                    raise PreconditionFailed(
+                        f"requireDeduplication is set, and {log.base} has it off. "
+                        f"Run: turnout admin namespaces set-deduplication --enable {log.namespace}"
+                    )
+        return writer
+
+
+class BatchWriter(_Sink, DataSourceArrowWriter):
+    def __init__(self, options: Options, columns: pa.Schema, overwrite: bool) -> None:
+        super().__init__(options, columns, overwrite, check=True)
+        self._run = check_free_name("producer", options.text("writeId") or uuid.uuid4().hex)
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
+        return self._write(iterator, self._run, 0)
+
+
+class StreamWriter(_Sink, DataSourceStreamArrowWriter):
+    def __init__(self, options: Options, columns: pa.Schema, overwrite: bool) -> None:
+        # It is built anew for each microbatch, when a broker may well be restarting.
+        super().__init__(options, columns, overwrite, check=False)
+
+    def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
+        context = TaskContext.get()
+        query, batch = (
+            context and context.getLocalProperty(k) for k in ("sql.streaming.queryId", "streaming.sql.batchId")
+        )
+        if not query or not batch:  # Without them no replay can be recognised, and no other rows may be taken for one.
+            return self._write(iterator, uuid.uuid4().hex, 0)
+        return self._write(iterator, query, int(batch) << _ROW_BITS)
+
+
+def _column(batch: pa.RecordBatch, name: str) -> list[Any]:
+    return batch[name].to_pylist() if name in batch.schema.names else [None] * len(batch)
+
+
+def _keys(batch: pa.RecordBatch) -> Iterator[tuple[bytes | None, bool | None]]:
+    """Clients hold a key as text, so other bytes travel as Base64."""
+    for key in _column(batch, "__key"):
+        try:
+            yield None if key is None else (key if isinstance(key, str) else key.decode()).encode(), None
+        except UnicodeDecodeError:
+            yield base64.b64encode(key), True
+
+
+def _event_times(batch: pa.RecordBatch) -> list[int | None]:
+    if "__eventTime" not in batch.schema.names:
+        return [None] * len(batch)
+    per_ms = 1000 if pa.types.is_timestamp(batch["__eventTime"].type) else 1
+    times = [None if time is None else time // per_ms for time in batch["__eventTime"].cast(pa.int64()).to_pylist()]
+    if any(time is not None and time < 0 for time in times):
+        raise BadRequest("__eventTime is before 1970, which a message cannot hold")
+    return times
+
+
+def _properties(batch: pa.RecordBatch) -> Iterator[list[dict[str, str]] | None]:
+    for pairs in _column(batch, "__messageProperties"):
+        yield pairs and [{"key": key, "value": value} for key, value in pairs if value is not None]

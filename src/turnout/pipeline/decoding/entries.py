@@ -1,0 +1,89 @@
+"""Entries of one topic, in order, in one buffer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Final, Self
+
+import numpy as np
+
+from turnout.model.errors import TurnoutError
+from turnout.pipeline.decoding.fields import Fields, Ints, Malformed, Spans, big_endian
+from turnout.protocol.entries import crc32c
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+
+_CHECKSUM_MAGIC: Final = 0x0E01
+
+
+class Unreadable(TurnoutError):
+    """An entry that is damaged, or that is not what its header says."""
+
+
+class Entries:
+    def __init__(self, topic: str, data: bytes, ledger: Ints, entry: Ints, spans: Spans) -> None:
+        self.topic = topic
+        self.data = data
+        self.ledger = ledger
+        self.entry = entry
+        self.spans = spans
+        self._is_checked = big_endian(data, spans.start, 2) == _CHECKSUM_MAGIC
+        header_at = spans.start + 4 + 6 * self._is_checked
+        self.header_spans = Spans(header_at, header_at + big_endian(data, header_at - 4, 4))
+        self.payloads = Spans(self.header_spans.stop, spans.stop)
+
+    @classmethod
+    def of(cls, topic: str, positions: Sequence[tuple[int, int]], entries: Sequence[bytes]) -> Self:
+        sizes = np.array([len(entry) for entry in entries], np.int64)
+        ledger, entry = np.array(positions, np.int64).reshape(-1, 2).T
+        return cls(topic, b"".join(entries), ledger, entry, Spans(sizes.cumsum() - sizes, sizes.cumsum()))
+
+    def __len__(self) -> int:
+        return len(self.entry)
+
+    @cached_property
+    def headers(self) -> Fields:
+        if (overlong := self.payloads.start > self.payloads.stop).any():
+            raise self.unreadable(int(overlong.argmax()), "its header is longer than the entry")
+        with self.blaming():
+            return Fields(self.data, self.header_spans)
+
+    @property
+    def message_counts(self) -> Ints:
+        """A chunked message counts at its last chunk."""
+        is_unfinished = self.headers.number(EntryHeader.CHUNK_ID_FIELD_NUMBER) + 1 < self.chunk_counts
+        return self.headers.number(EntryHeader.BATCH_SIZE_FIELD_NUMBER, 1) * ~is_unfinished
+
+    @property
+    def chunk_counts(self) -> Ints:
+        return self.headers.number(EntryHeader.CHUNK_COUNT_FIELD_NUMBER)
+
+    def header(self, row: int) -> EntryHeader:
+        return EntryHeader.FromString(self.data[self.header_spans.start[row] : self.header_spans.stop[row]])
+
+    def payload(self, row: int) -> bytes:
+        return self.data[self.payloads.start[row] : self.payloads.stop[row]]
+
+    def position(self, row: int) -> tuple[int, int]:
+        return int(self.ledger[row]), int(self.entry[row])
+
+    def pick(self, rows: Any) -> "Entries":
+        return Entries(self.topic, self.data, self.ledger[rows], self.entry[rows], self.spans.pick(rows))
+
+    def verify(self) -> None:
+        """The producer's checksum covers the whole way through the broker and its storage."""
+        rows, data = np.flatnonzero(self._is_checked), self.data
+        start, stop = self.spans.pick(rows)
+        found = [crc32c(data[first:last]) for first, last in zip((start + 6).tolist(), stop.tolist(), strict=True)]
+        if (wrong := np.array(found, np.int64) != big_endian(data, start + 2, 4)).any():
+            raise self.unreadable(int(rows[wrong.argmax()]), "it does not match its checksum")
+
+    def unreadable(self, row: int, reason: str) -> Unreadable:
+        return Unreadable(f"cannot read entry {self.ledger[row]}:{self.entry[row]} of {self.topic}: {reason}")
+
+    @contextmanager
+    def blaming(self, owners: Ints | None = None) -> Iterator[None]:
+        """Names the entry behind a `Malformed`. `owners` maps the rows that it counts in to entries."""
+        try:
+            yield
+        except Malformed as error:
+            raise self.unreadable(error.row if owners is None else int(owners[error.row]), str(error)) from None

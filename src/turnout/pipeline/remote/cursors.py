@@ -1,0 +1,92 @@
+"""A topic's durable subscriptions, and what each has acked."""
+
+import re
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from turnout.pipeline.decoding.fields import Flags, Ints
+from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.pipeline.remote.layout import Layout, Position
+from turnout.protocol.names import TopicName, encode_segment
+
+STREAM_PREFIX: Final = "turnout-spark"
+MIRROR_PREFIX: Final = "turnout-mirror"
+EXPORT_PREFIX: Final = "turnout-export"
+REPLICATOR_PREFIX: Final = "pulsar.repl."
+_NOT_A_USERS: Final = (STREAM_PREFIX, MIRROR_PREFIX, EXPORT_PREFIX, REPLICATOR_PREFIX, "pulsar.dedup", "__compaction")
+_RANGE: Final = re.compile(r"([(\[])(-?\d+):(-?\d+)(?:\.\.|\u2025)(-?\d+):(-?\d+)\]")
+
+
+class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A batch that is acked in part counts as not acked: the admin API does not show it."""
+
+    acked_through: Position
+    ranges: tuple[tuple[Position, Position], ...] = ()
+    """Further acks: after the first position, through the second."""
+    is_complete: bool = True
+    """False if the broker listed only the first ranges."""
+    is_replicated: bool = False
+    has_consumers: bool = False
+    properties: dict[str, str] = {}
+
+    @property
+    def last_acked(self) -> Position:
+        return self.ranges[-1][1] if self.ranges else self.acked_through
+
+    def has_acked(self, ledger: Ints, entry: Ints) -> Flags:
+        return self._bounds_before(ledger, entry) % 2 == 0  # type: ignore[no-any-return]
+
+    def is_known(self, ledger: Ints, entry: Ints) -> Flags:
+        return (self._bounds_before(ledger, entry) <= 2 * len(self.ranges)) | self.is_complete
+
+    def _bounds_before(self, ledger: Ints, entry: Ints) -> Ints:
+        bounds = np.array([self.acked_through, *(bound for pair in self.ranges for bound in pair)], np.int64)
+        # A ledger's rank stands for its id, so that a position fits one number.
+        known = np.unique(bounds[:, 0])
+
+        def key(ledgers: Ints, entries: Ints) -> Ints:
+            rank = np.searchsorted(known, ledgers, "left") + np.searchsorted(known, ledgers, "right")
+            return (rank << 40) + entries.clip(max=2**39) + 1  # type: ignore[no-any-return]
+
+        return np.searchsorted(key(bounds[:, 0], bounds[:, 1]), key(ledger, entry), "left")
+
+
+def cursors_of(layout: Layout) -> dict[str, Cursor]:
+    """Those of users."""
+    subscriptions = (layout.home.find(topic_path(layout.held.topic, "stats")) or {}).get("subscriptions", {})
+    cursors = {}
+    for name, stats in sorted(subscriptions.items()):
+        is_durable = stats.get("isDurable", stats.get("durable"))
+        if is_durable and not name.startswith(_NOT_A_USERS) and (shown := _shown(layout, name)):
+            ranges = tuple(
+                (Position(int(a), int(b) - (bracket == "[")), Position(int(c), int(d)))
+                for bracket, a, b, c, d in _RANGE.findall(str(shown["individuallyDeletedMessages"]))
+            )
+            acked_through = Position.parse(str(shown["markDeletePosition"]))
+            cursors[name] = Cursor(
+                acked_through,
+                tuple((max(after, acked_through), through) for after, through in ranges if through > acked_through),
+                is_complete=len(ranges) >= int(str(shown.get("totalNonContiguousDeletedMessagesRange", 0))),
+                is_replicated=bool(stats.get("isReplicated", stats.get("replicated"))),
+                has_consumers=bool(stats.get("consumers")),
+                properties=stats.get("subscriptionProperties") or {},
+            )
+    return cursors
+
+
+def acked_through(layout: Layout, name: str) -> Position | None:
+    """Of any cursor, also one that is not a user's."""
+    shown = _shown(layout, name)
+    return Position.parse(str(shown["markDeletePosition"])) if shown else None
+
+
+def delete_subscription(endpoint: Endpoint, topic: TopicName, name: str) -> None:
+    endpoint.request("DELETE", topic_path(topic, "subscription", name), unless=404, force=True)
+
+
+def _shown(layout: Layout, name: str) -> dict[str, object] | None:
+    cursors: dict[str, dict[str, object]] = layout.stats["cursors"]
+    # Apache Pulsar shows the name as it is stored, and it is the one that does not say what it has trimmed.
+    return cursors.get(encode_segment(name) if layout.trimmed_through is None else name) or cursors.get(name)

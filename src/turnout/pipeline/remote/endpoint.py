@@ -1,0 +1,92 @@
+"""Where a cluster is, and its admin API."""
+
+import time
+from dataclasses import dataclass, field
+from itertools import cycle
+from typing import Any, Final
+from urllib.parse import quote
+
+from turnout.client.admin import AdminClient, AdminError
+from turnout.model.errors import Unavailable
+from turnout.model.tasks import backoff
+from turnout.protocol.names import TopicName
+
+DEFAULT_TIMEOUT_S: Final = 120.0
+_PASSING: Final = (None, 429, 500, 502, 503, 504)
+
+
+class Patience:
+    """Rides out a move or a restart, and gives up when nothing has worked for a while."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self.progressed()
+
+    def progressed(self) -> None:
+        self._since: float | None = None
+        self._delays = backoff(0.01, 1)
+
+    def wait_after(self, error: Exception, doing: str) -> None:
+        self._since = self._since or time.monotonic()
+        if time.monotonic() - self._since >= self._timeout_s:
+            raise Unavailable(f"cannot {doing}, after trying for {self._timeout_s:g} s: {error}") from None
+        time.sleep(next(self._delays))
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Either URL may list several hosts, as in `http://a:8080,b:8080`."""
+
+    admin_url: str
+    service_url: str | None = None
+    """None to ask the admin API."""
+    token: str | None = field(default=None, repr=False)
+    timeout_s: float = DEFAULT_TIMEOUT_S
+
+    def check(self) -> None:
+        """Fails at once, where every other call would wait for the cluster to come back."""
+        clients = [AdminClient(url, token=self.token, timeout_s=10) for url in each_url(self.admin_url)]
+        for client in clients:
+            try:
+                if not isinstance(client.get("/clusters"), list):
+                    raise AdminError(f"{client.admin_url} is not the admin API of a Pulsar cluster")
+                return
+            except AdminError as error:
+                if error.http_status == 404:
+                    error = AdminError(f"{client.admin_url} is not the admin API of a Pulsar cluster")
+                elif error.http_status not in (None, 401):
+                    return  # It is there. A role need not be allowed to list clusters.
+                if client is clients[-1]:
+                    raise error from None
+
+    def get(self, path: str, /, **query: Any) -> Any:
+        return self.request("GET", path, **query)
+
+    def find(self, path: str, /, **query: object) -> Any:
+        """None for what does not exist."""
+        return self.request("GET", path, unless=404, **query)
+
+    def request(self, method: str, path: str, /, body: object = None, *, unless: int = 0, **query: object) -> Any:
+        """Repeats the call as needed, so it must be safe to repeat. The status `unless` answers None."""
+        patience, urls = Patience(self.timeout_s), cycle(each_url(self.admin_url))
+        while True:
+            client = AdminClient(next(urls), token=self.token, timeout_s=self.timeout_s)
+            try:
+                return client.request(method, path, body, **query)
+            except AdminError as error:
+                if error.http_status == unless:
+                    return None
+                if error.http_status not in _PASSING:
+                    raise AdminError(
+                        f"{client.admin_url} refuses {method} {path}: {error}", error.http_status
+                    ) from None
+                patience.wait_after(error, f"{method} {path} at {self.admin_url}")
+
+
+def each_url(url: str) -> list[str]:
+    scheme, separator, hosts = url.rstrip("/").partition("://")
+    return [scheme + separator + host.strip().removeprefix(f"{scheme}://") for host in hosts.split(",")]
+
+
+def topic_path(topic: TopicName, *segments: str) -> str:
+    return "/".join([f"/persistent/{topic.namespace}", *(quote(each, safe="") for each in (topic.local, *segments))])

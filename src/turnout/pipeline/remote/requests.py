@@ -1,0 +1,98 @@
+"""Short errands over the binary protocol: schemas and acks."""
+
+import struct
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Final, TypeVar
+from urllib.parse import quote
+
+from turnout.model.errors import NotFound
+from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner, failure
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.schemas.definition import Schema, SchemaType
+
+T = TypeVar("T")
+_VERSION: Final = struct.Struct(">q")
+_IDS_PER_ACK: Final = 10_000
+_EXCLUSIVE: Final = 0
+
+
+def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[[Link], T]) -> T:
+    """Repeats the errand as needed."""
+    patience, moved_to = Patience(endpoint.timeout_s), None
+    while True:
+        try:
+            with dial_owner(endpoint, topic, moved_to) as link:
+                return errand(link)
+        except Refused as error:
+            raise Refused(f"cannot {doing}: {error}", error.error_code) from None
+        except Interrupted as error:
+            moved_to = error.moved_to or moved_to
+            patience.wait_after(error, doing)
+
+
+def schema_versions(endpoint: Endpoint, topic: TopicName) -> dict[int, Schema]:
+    """Oldest first. The admin API lists them, but only the binary protocol gives each byte for byte."""
+    listed = endpoint.find(f"/schemas/{topic.namespace}/{quote(topic.base.local, safe='')}/schemas") or {}
+    numbers = sorted(each["version"] for each in listed.get("getSchemaResponses") or ())
+    if not numbers:
+        return {}
+    doing = f"get the schemas of {topic.base}"
+    return on_owner(endpoint, topic, doing, lambda link: {n: _get_schema(link, topic, n) for n in numbers})
+
+
+def schema_version(endpoint: Endpoint, topic: TopicName, number: int) -> Schema:
+    try:
+        doing = f"get version {number} of the schema of {topic.base}"
+        return on_owner(endpoint, topic, doing, lambda link: _get_schema(link, topic, number))
+    except Refused as error:
+        raise NotFound(str(error)) if error.error_code == wire.TOPIC_NOT_FOUND else error from None
+
+
+def _get_schema(link: Link, topic: TopicName, number: int) -> Schema:
+    answer = link.ask("get_schema_response", get_schema=wire.GetSchema(topic=str(topic), version=_VERSION.pack(number)))
+    if not answer.HasField("schema"):
+        raise failure(answer.code, answer.reason)
+    properties = {pair.key: pair.value for pair in answer.schema.properties}
+    kind = SchemaType(answer.schema.type + 1).name if 0 <= answer.schema.type < len(SchemaType) else "NONE"
+    return Schema(kind, answer.schema.data, properties)
+
+
+def on_the_wire(topic: TopicName, schema: Schema) -> wire.Schema:
+    pairs = [wire.Pair(key=key, value=value) for key, value in schema.properties.items()]
+    return wire.Schema(name=topic.base.local, data=schema.data, type=SchemaType[schema.type] - 1, properties=pairs)
+
+
+def acknowledge(
+    endpoint: Endpoint,
+    topic: TopicName,
+    subscription: str,
+    through: tuple[int, int] | None,
+    singly: Iterable[tuple[int, int]] = (),
+) -> None:
+    """Creates the subscription, at the earliest entry, if it is missing. Never moves it back."""
+    ids = [wire.MessageId(ledger=ledger, entry=entry) for ledger, entry in singly]
+    acks = [wire.Ack(cumulative=False, ids=ids[at : at + _IDS_PER_ACK]) for at in range(0, len(ids), _IDS_PER_ACK)]
+    if through:
+        acks.insert(0, wire.Ack(cumulative=True, ids=[wire.MessageId(ledger=through[0], entry=through[1])]))
+
+    def errand(link: Link) -> None:
+        request = wire.Subscribe(
+            topic=str(topic),
+            subscription=subscription,
+            type=_EXCLUSIVE,
+            consumer_id=1,
+            consumer_name=f"turnout-{uuid.uuid4().hex[:8]}",
+            from_earliest=True,
+            may_create_topic=False,
+        )
+        link.ask("success", subscribe=request)
+        for ack in acks:
+            ack.consumer_id = 1
+            if (answer := link.ask("ack_response", ack=ack)).HasField("code"):
+                raise failure(answer.code, answer.reason)
+        link.ask("success", close_consumer=wire.Close(id=1))
+
+    on_owner(endpoint, topic, f"move subscription {subscription!r} on {topic}", errand)

@@ -1,0 +1,66 @@
+"""One Spark and two clusters serve all of these tests. Each test works in a namespace of its own."""
+
+import os
+import uuid
+from unittest import mock
+
+import pytest
+
+from tests.jvm.process import free_port
+from tests.pipeline.sites import Site
+from turnout.testing import clusters
+
+SPARK_CONF = {
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.sql.shuffle.partitions": "2",
+    "spark.sql.session.timeZone": "UTC",
+}
+
+
+@pytest.fixture(scope="session")
+def connect_port():
+    return free_port()
+
+
+@pytest.fixture(scope="package")
+def spark(connect_port):
+    """It serves Spark Connect too, so that a command can run a job without starting a JVM."""
+    from turnout.pipeline.session import spark_session
+
+    conf = SPARK_CONF | {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(connect_port),
+    }
+    with mock.patch.dict(os.environ), spark_session("tests", "local[2]", conf) as session:
+        yield session
+
+
+@pytest.fixture
+def connect_url(spark, connect_port):
+    return f"sc://127.0.0.1:{connect_port}"
+
+
+@pytest.fixture(scope="package")
+def shared_clusters():
+    settings = {"managedLedgerMaxEntriesPerLedger": 20, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
+    with clusters(names=("left", "right"), settings=settings) as pair:
+        yield pair
+
+
+@pytest.fixture
+def namespace():
+    return f"public/n{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def site(shared_clusters, namespace):
+    with Site(shared_clusters[0], namespace) as made:
+        yield made
+
+
+@pytest.fixture
+def other_site(shared_clusters, namespace):
+    """The same namespace on another cluster."""
+    with Site(shared_clusters[1], namespace) as made:
+        yield made
