@@ -128,9 +128,9 @@ def _response(answer: object, status: int = 200, headers: Mapping[str, str] | No
         return web.Response(status=answer.code) if answer.json is None else _response(answer.json, answer.code)
     if answer is None:
         return web.Response(status=204)
-    raw = answer if isinstance(answer, Raw) else Raw(msgspec.json.encode(answer), "application/json", headers)
+    raw = answer if isinstance(answer, Raw) else Raw(msgspec.json.encode(answer), "application/json", headers, status)
     fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff"}
-    return web.Response(status=status, body=raw.body, headers={**fixed, **(raw.headers or {})})
+    return web.Response(status=raw.status, body=raw.body, headers={**fixed, **(raw.headers or {})})
 
 
 def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> web.Response:

@@ -7,7 +7,7 @@ import msgspec
 
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
-from turnout.model.errors import BadRequest
+from turnout.model.errors import BadRequest, PreconditionFailed
 
 routes = Routes(ADMIN)
 
@@ -17,6 +17,10 @@ _URL_SCHEMES: Final = {
     "brokerServiceUrl": "pulsar",
     "brokerServiceUrlTls": "pulsar+ssl",
 }
+
+
+class _Peers(msgspec.Struct, rename="camel"):
+    peer_cluster_names: list[str] | None = None
 
 
 class _Tenant(msgspec.Struct, rename="camel"):
@@ -42,7 +46,8 @@ async def create_cluster(call: Call) -> object:
 
 @routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
 async def update_cluster(call: Call) -> object:
-    await call.cluster.directory.update_cluster(call["cluster"], dict.fromkeys(_URL_SCHEMES) | _cluster_data(call))
+    changes = dict.fromkeys(_URL_SCHEMES) | _cluster_data(call)
+    await call.cluster.directory.update_cluster(call["cluster"], changes)
     return Status(200)
 
 
@@ -83,6 +88,8 @@ def _cluster_data(call: Call) -> dict[str, Any]:
     for key, scheme in _URL_SCHEMES.items():
         if (url := data.get(key)) not in (None, "") and not _is_url(url, scheme):
             raise BadRequest(f"invalid {key}: write it as {scheme}://host:port")
+    if call["cluster"] in (call.body(_Peers, b"{}").peer_cluster_names or ()):
+        raise PreconditionFailed(f"cluster {call['cluster']!r} cannot be its own peer")
     return data
 
 

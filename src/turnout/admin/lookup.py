@@ -2,6 +2,7 @@
 
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
+from turnout.broker import peers
 from turnout.broker.gate import LOOKUPS
 from turnout.model.errors import NotAllowed
 from turnout.moves import owner_calls
@@ -14,6 +15,10 @@ _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
 async def lookup(call: Call) -> object:
     if listener := call.query.get("listenerName"):
         raise NotAllowed(f"this broker has no advertised listener named {listener!r}")
+    if url := await peers.peer_url(call.broker, call.topic, "serviceUrl"):
+        return Raw(
+            b"", headers={"Location": url.split(",")[0].rstrip("/") + _TOPIC.format_map(call.segments)}, status=307
+        )
     owner = await call.broker.lookup(call.topic)
     LOOKUPS.inc()
     return {

@@ -29,6 +29,8 @@ class _Bundles(msgspec.Struct, rename="camel"):
 class _Layout(msgspec.Struct):
     bundles: _Bundles | None = None
     properties: dict[str, str] | None = None
+    replication_clusters: list[str] | None = None
+    allowed_clusters: list[str] | None = None
 
 
 @routes.add("GET", "", Access.TENANT_ADMIN)
@@ -45,9 +47,11 @@ async def get(call: Call) -> object:
 @routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
 async def create(call: Call) -> None:
     given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
-    if keys := unenforced(given, settings.cluster_name):
+    if keys := unenforced(given):
         raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(keys)}")
     policies = {each.key: each.parse(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
+    replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()
+    policies |= await call.cluster.lists.for_new_namespace(call.namespace, replication, allowed)
     if layout.properties:
         policies["properties"] = layout.properties
     bundles = layout.bundles or _Bundles()
@@ -73,11 +77,6 @@ async def delete(call: Call) -> None:
 async def list_topics(call: Call) -> object:
     topics = await call.cluster.catalog.topics(call.namespace)
     return [] if call.query.get("mode") == "NON_PERSISTENT" else list(map(str, topics))
-
-
-@routes.add("GET", "/{namespace}/replication", Access.TENANT_ADMIN)
-async def get_clusters(call: Call) -> object:
-    return (await call.cluster.directory.fresh_namespace(call.namespace)).json.get("replication_clusters", [])
 
 
 @routes.add("GET", "/{namespace}/bundles", Access.TENANT_ADMIN)

@@ -26,6 +26,7 @@ class Raw(NamedTuple):
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     headers: Mapping[str, str] | None = None
+    status: int = 200
 
 
 class Status(NamedTuple):

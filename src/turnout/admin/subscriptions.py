@@ -32,6 +32,12 @@ async def _with_subscription(call: Call, use: Callable[[Topic, Subscription], Aw
     )
 
 
+async def _with_backlog(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
+    return await call.broker.with_topic(
+        call.topic, False, lambda topic: use(topic, topic.backlog_of(call["subscription"]))
+    )
+
+
 async def _check_position_fits(call: Call, position: _Position) -> None:
     if position.ledger_id not in (-1, _LATEST) and await partitions_of(call):
         raise NotAllowed(f"a message id belongs to one partition. Name a partition of {call.topic}")
@@ -45,8 +51,6 @@ async def list_subscriptions(call: Call) -> object:
 
 @routes.add("PUT", _ONE, Access.CLIENT)
 async def create(call: Call) -> object:
-    if call.flag("replicated"):
-        raise NotAllowed("Turnout does not support replicated subscriptions")
     await _check_position_fits(call, call.body(_Position, b"{}"))
     await call.cluster.catalog.describe(call.topic, may_create=True)
     return await _create(call)
@@ -54,11 +58,13 @@ async def create(call: Call) -> object:
 
 @over_partitions(tolerate=Conflict.status)
 async def _create(call: Call) -> None:
-    position = call.body(_Position, b"{}")
+    position, replicated = call.body(_Position, b"{}"), call.flag("replicated")
 
     async def add(topic: Topic) -> None:
         start = topic.log.index.offset_from(position.ledger_id, position.entry_id)
-        await topic.ensure_subscription(call["subscription"], start, position.properties or {}, must_be_new=True)
+        made = await topic.ensure_subscription(call["subscription"], start, position.properties or {}, must_be_new=True)
+        if replicated:
+            await topic.replication.set_replicated(made, True)
 
     await call.broker.with_topic(call.topic, True, add)
 
@@ -77,7 +83,7 @@ async def clear_backlog(call: Call) -> None:
         subscription.ack_below(topic.log.index.end)
         await subscription.cursor.save()
 
-    await _with_subscription(call, clear)
+    await _with_backlog(call, clear)
 
 
 @routes.add("POST", f"{_ONE}/skip/{{count}}", Access.CLIENT)
@@ -89,7 +95,7 @@ async def skip(call: Call) -> None:
     count = call.number("count")
     if await partitions_of(call):
         raise NotAllowed(f"a partitioned topic has no one order to skip in. Name a partition of {call.topic}")
-    await _with_subscription(call, skip_some)
+    await _with_backlog(call, skip_some)
 
 
 @routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
@@ -100,7 +106,7 @@ async def expire(call: Call) -> None:
 
     async def expire_older(topic: Topic) -> None:
         for name in [call["subscription"]] if "subscription" in call.segments else list(topic.subscriptions):
-            if await (subscription := topic.subscription(name)).expire(cutoff_ms):
+            if await (subscription := topic.backlog_of(name)).expire(cutoff_ms):
                 await subscription.cursor.save()
 
     await call.broker.with_topic(call.topic, False, expire_older)

@@ -9,9 +9,11 @@ from turnout.admin import subscriptions
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.admin.spreading import on_topic, on_topics, over_partitions, partitions_of
 from turnout.auth.access import Access
+from turnout.broker import peers
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, encode_segment
+from turnout.replication.stats import check_not_replicated
 from turnout.topics import stats
 
 routes = Routes(f"{ADMIN}/persistent/{{tenant}}/{{namespace}}")
@@ -36,6 +38,7 @@ async def list_partitioned(call: Call) -> object:
 async def create(call: Call) -> None:
     _refuse_properties(call.body(dict[str, str], b"{}"))
     await call.cluster.catalog.create(call.topic)
+    call.broker.remotes.topics_changed.set()
 
 
 @routes.add("DELETE", "/{topic}", Access.TENANT_ADMIN)
@@ -49,7 +52,7 @@ async def delete(call: Call) -> None:
 
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
 async def count_partitions(call: Call) -> object:
-    count = await call.cluster.catalog.describe(call.topic, may_create=call.flag("checkAllowAutoCreation"))
+    count = await peers.describe(call.broker, call.topic, may_create=call.flag("checkAllowAutoCreation"))
     return {"partitions": count, "deleted": False}
 
 
@@ -58,18 +61,21 @@ async def create_partitioned(call: Call) -> None:
     given = call.body(_Partitions) if call.data.lstrip().startswith(b"{") else _Partitions(call.body(int))
     _refuse_properties(given.properties)
     await call.cluster.catalog.create_partitioned(call.topic, given.partitions)
+    call.broker.remotes.topics_changed.set()
 
 
 @routes.add("POST", "/{topic}/partitions", Access.TENANT_ADMIN)
 async def add_partitions(call: Call) -> None:
     """Each subscription goes onto the new partitions from their start, so that none of their messages is missed."""
-    await call.cluster.catalog.grow(call.topic, call.body(int))
+    await call.cluster.catalog.grow(call.topic, call.body(int), everywhere=not call.flag("updateLocalTopicOnly"))
+    call.broker.remotes.topics_changed.set()
     first, *others = await partitions_of(call)
     cursors = (await on_topic(call, routes.of(get_stats), first))["subscriptions"]
     at_earliest = dataclasses.replace(call, data=b'{"ledgerId": -1, "entryId": -1}', query={})
     for name in (name for name, cursor in cursors.items() if cursor["durable"]):
         route = subscriptions.routes.of(subscriptions.create)
-        await on_topics(at_earliest, route, others, Conflict.status, subscription=encode_segment(name))
+        asked = dataclasses.replace(at_earliest, query={"replicated": str(cursors[name]["replicated"])})
+        await on_topics(asked, route, others, Conflict.status, subscription=encode_segment(name))
 
 
 @routes.add("POST", "/{topic}/createMissedPartitions", Access.TENANT_ADMIN)
@@ -83,6 +89,7 @@ async def delete_partitioned(call: Call) -> None:
     catalog, partitions = call.cluster.catalog, await _partitions(call)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
         total = stats.summed(list((await on_topics(call, routes.of(get_stats), partitions, NotFound.status)).values()))
+        check_not_replicated(call.topic, total.get("replication", {}))
         if total.get("publishers") or any(each["consumers"] for each in total.get("subscriptions", {}).values()):
             raise PreconditionFailed(f"cannot delete {call.topic}: it has producers or consumers. Add --force")
     await catalog.mark_deleted(call.topic, True)
@@ -93,7 +100,7 @@ async def delete_partitioned(call: Call) -> None:
 
 @routes.add("GET", "/{topic}/stats", Access.CLIENT)
 async def get_stats(call: Call) -> object:
-    return stats.topic_stats(await call.broker.acquire(call.topic), call.broker.membership.me.ref.id)
+    return await stats.topic_stats(await call.broker.acquire(call.topic), call.broker.membership.me.ref.id)
 
 
 @routes.add("GET", "/{topic}/internalStats", Access.CLIENT)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Final, TypeVar
 
 from prometheus_client import Counter
@@ -20,6 +21,9 @@ from turnout.model.errors import PreconditionFailed, TurnoutError, Unavailable
 from turnout.model.locks import Locks
 from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.names import TopicName
+from turnout.replication.remotes import Remotes
+from turnout.replication.stats import check_not_replicated
+from turnout.replication.topic_replication import TopicReplication
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics.topic import Topic
 
@@ -43,6 +47,7 @@ class Broker:
         self.ownership = Ownership(cluster.store, cluster.directory, membership, cluster.settings)
         self.arrivals = Arrivals(cluster)
         self.schemas = SchemaRegistry(cluster)
+        self.remotes = Remotes(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
         self.refusal: str | None = "the broker is starting"
@@ -100,6 +105,7 @@ class Broker:
                     await self._seal(topic)
                     self.arrivals.expect(topic.handover())
                     topic.release(None)
+                    self.remotes.topics_changed.set()
 
         await self._tasks.finish(close())
 
@@ -118,6 +124,8 @@ class Broker:
     async def delete(self, name: TopicName, *, force: bool) -> None:
         async def remove() -> None:
             async with self._holding(name, may_create=False) as topic:
+                if not force:
+                    check_not_replicated(name, await topic.replication.stats())
                 if topic.has_clients and not force:
                     raise PreconditionFailed(f"cannot delete {name}: it has producers or consumers. Add --force")
                 try:
@@ -174,6 +182,7 @@ class Broker:
         await for_each([topic.name for topic in await self.settled_topics()], self.unload, at_once=256)
         await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
         await self.arrivals.close()
+        await self.remotes.close()
 
     def _check_serving(self) -> None:
         if self.refusal:
@@ -210,7 +219,8 @@ class Broker:
             prepared, handover = self.arrivals.take(name)
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
-            topic = await Topic.open(self.cluster, name, self.cache, authority, prepared, handover)
+            replicate = partial(TopicReplication, self.remotes)
+            topic = await Topic.open(self.cluster, name, self.cache, authority, replicate, prepared, handover)
         finally:
             self._loading.discard(authority)
         if authority.revoked:

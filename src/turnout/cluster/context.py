@@ -1,5 +1,6 @@
 """One broker's handles on everything that the cluster shares."""
 
+from turnout.cluster.cluster_lists import ClusterLists
 from turnout.cluster.deletions import Deletions
 from turnout.cluster.directory import Directory
 from turnout.cluster.new_ledgers import LedgerSource
@@ -18,6 +19,7 @@ class Cluster:
         self.directory = Directory(stores, settings)
         self.policies = PolicyStore(stores.local, self.directory, settings)
         self.catalog = TopicCatalog(stores, self.directory, self.policies)
+        self.lists = ClusterLists(stores, self.directory, self.policies, settings.cluster_name)
         self.storage = StorageRegistry(stores.local)
         self.ledgers = LedgerSource(stores.local, self.storage, self.policies, settings)
         self.deletions = Deletions(stores.local, self.storage.router)

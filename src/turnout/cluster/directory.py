@@ -10,8 +10,9 @@ from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, NotEmpty, Put, Record, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict, Forbidden, NotFound, PreconditionFailed
+from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.model.settings import Settings
-from turnout.protocol.names import NamespaceName, check_name
+from turnout.protocol.names import NamespaceName, TopicName, check_name, decode_segment
 
 Json = dict[str, Any]
 
@@ -42,6 +43,8 @@ class Directory:
             with suppress(Conflict):
                 default = self._new_namespace({}, Boundaries.even(self._settings.default_bundles))
                 await self._create(paths.namespace(NamespaceName("public", "default")), default, "")
+            await self._join(_tenant_path("public"), "allowedClusters")
+            await self._join(paths.namespace(NamespaceName("public", "default")), ALLOWED, REPLICATION)
             with suppress(Conflict):  # Last, so that a start that died half-way is finished by the next.
                 await self.create_cluster(cluster, urls)
         elif update_urls and not urls.items() <= (await self.cluster(cluster)).items():
@@ -107,7 +110,8 @@ class Directory:
 
     async def create_namespace(self, name: NamespaceName, policies: Json, boundaries: Boundaries) -> None:
         tenant = await self._read(_tenant_path(name.tenant), f"tenant {name.tenant!r}")
-        if (cluster := self._settings.cluster_name) not in tenant.json.get("allowedClusters", ()):
+        cluster = self._settings.cluster_name
+        if REPLICATION not in policies and cluster not in tenant.json.get("allowedClusters", ()):
             raise Forbidden(f"cannot create {name}: tenant {name.tenant!r} is not allowed on cluster {cluster!r}")
         value = records.encode(self._new_namespace(policies, boundaries))
         try:
@@ -138,7 +142,17 @@ class Directory:
             await self._stores.local.delete_tree(f"{root}/{name}")
 
     def _new_namespace(self, policies: Json, boundaries: Boundaries) -> Json:
-        return policies | {"replication_clusters": [self._settings.cluster_name], "bundles": boundaries.to_json()}
+        return {REPLICATION: [self._settings.cluster_name]} | policies | {"bundles": boundaries.to_json()}
+
+    async def _join(self, path: str, *keys: str) -> None:
+        """As in Pulsar, a new cluster on a shared store adds itself to the lists that another has made."""
+
+        def change(record: Record) -> bytes | None:
+            stored, cluster = decode_document(path, record).json, self._settings.cluster_name
+            lacking = [key for key in keys if stored.get(key) and cluster not in stored[key]]
+            return records.merge(record.value, {k: sorted([*stored[k], cluster]) for k in lacking}) if lacking else None
+
+        await self._store.update(path, change)
 
     async def _tenant_json(self, admin_roles: list[str], allowed_clusters: list[str]) -> Json:
         if not allowed_clusters:
@@ -149,8 +163,13 @@ class Directory:
 
     async def _check_unused(self, cluster: str, tenant: str, refusal: type[Exception]) -> None:
         for name in await self.namespaces(tenant):
-            if cluster in (await self.namespace(name)).json.get("replication_clusters", ()):
+            stored = (await self.fresh_namespace(name)).json
+            if any(cluster in (stored.get(key) or ()) for key in (REPLICATION, ALLOWED)):
                 raise refusal(f"cluster {cluster!r} is still used by namespace {name}")
+            for topic in await self._stores.local.children(folder := f"{paths.TOPIC_POLICIES}/{name}"):
+                own = decode_document(folder, await self._stores.local.get(f"{folder}/{topic}")).json
+                if cluster in own.get("policies", {}).get(REPLICATION, ()):
+                    raise refusal(f"cluster {cluster!r} is still used by {TopicName(name, decode_segment(topic))}")
 
     async def _read(self, path: str, what: str) -> Document:
         document = decode_document(path, await self._store.get(path))

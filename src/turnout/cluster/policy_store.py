@@ -9,8 +9,9 @@ from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
 from turnout.model import records
 from turnout.model.policies import Policies, resolve
+from turnout.model.reach import Reach
 from turnout.model.settings import Settings
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 
 class _TopicPolicies(records.Versioned, frozen=True):
@@ -38,6 +39,25 @@ class PolicyStore:
     async def resolve(self, topic: TopicName) -> Policies:
         namespace = await self._directory.namespace(topic.namespace)
         return resolve(self._settings, await self._topics.get(paths.topic_policies(topic)), namespace.json)
+
+    async def reach(self, topic: TopicName) -> Reach:
+        namespace = await self._directory.namespace(topic.namespace)
+        return Reach.of(
+            self._settings.cluster_name, namespace.json, await self._topics.get(paths.topic_policies(topic))
+        )
+
+    async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> Reach:
+        """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
+        cached = await self._directory.namespace(name)
+        reach = Reach.of(self._settings.cluster_name, cached.json)
+        if fresh and not reach.is_served and await self._directory.fresh_namespace(name) != cached:
+            self._directory.namespace_cache.forget(paths.namespace(name))
+            return await self.namespace_reach(name, fresh=False)
+        return reach
+
+    async def topics_with_own(self, namespace: NamespaceName) -> list[TopicName]:
+        names = await self._store.children(f"{paths.TOPIC_POLICIES}/{namespace}")
+        return [TopicName(namespace, decode_segment(name)) for name in names]
 
     async def fresh_of_topic(self, topic: TopicName) -> Json:
         return _decode(path := paths.topic_policies(topic), await self._store.get(path))

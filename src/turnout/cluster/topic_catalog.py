@@ -1,6 +1,7 @@
 """Which topics exist, and how many partitions each has."""
 
 from contextlib import suppress
+from typing import Final
 
 from turnout.cluster import paths
 from turnout.cluster.directory import Directory, Document, Json, change_document, decode_document
@@ -9,9 +10,12 @@ from turnout.cluster.stores import Stores
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.reach import NotServed
 from turnout.model.settings import MAX_PARTITIONS
 from turnout.model.tasks import for_each
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
+
+_GROWN: Final = "turnoutGrownTo"
 
 
 class BadPartitionCount(TurnoutError):
@@ -43,6 +47,11 @@ class TopicCatalog:
     async def partitions(self, topic: TopicName) -> int:
         """0 unless the topic is partitioned."""
         return int((await self._partitioned(topic)).json.get("partitions", 0))
+
+    async def growth(self, topic: TopicName) -> tuple[int, int]:
+        """Its partitions, and the number that its replicators are to raise other clusters' to."""
+        stored = (await self._partitioned(topic)).json
+        return int(stored.get("partitions", 0)), int(stored.get(_GROWN, 0))
 
     async def describe(self, topic: TopicName, *, may_create: bool) -> int:
         """Answers a client's first question: the number of partitions, or that there is no such topic."""
@@ -76,6 +85,7 @@ class TopicCatalog:
                 raise
 
     async def create(self, topic: TopicName) -> None:
+        await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
         parent = await self._partitioned(topic.base)
         if topic.partition_index < 0:
@@ -102,6 +112,7 @@ class TopicCatalog:
         if "-partition-" in topic.local:
             raise PreconditionFailed(f"cannot create {topic}: a partitioned topic's name may not hold '-partition-'")
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
+        await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
         creation: list[Operation] = [
             Check(paths.namespace(topic.namespace), namespace.version),
@@ -118,15 +129,16 @@ class TopicCatalog:
             await self.create_partitioned(topic, count)
         await self.create_partitions(topic)
 
-    async def grow(self, topic: TopicName, count: int) -> None:
+    async def grow(self, topic: TopicName, count: int, *, everywhere: bool = True) -> None:
         _check_count(count)
+        await self._check_served(topic)
 
         def change(record: Record) -> bytes:
             if record.version == ABSENT:
                 raise Conflict(f"{topic} is not a partitioned topic")
             if count < (present := decode_document(paths.partitioned(topic), record).json["partitions"]):
                 raise FewerPartitions(f"{topic} has {present} partitions, and their number cannot fall")
-            return records.merge(record.value, {"partitions": count})
+            return records.merge(record.value, {"partitions": count} | ({_GROWN: count} if everywhere else {}))
 
         await self._stores.configuration.update(paths.partitioned(topic), change)
         await self.create_partitions(topic)
@@ -143,6 +155,10 @@ class TopicCatalog:
 
     async def delete_partitioned(self, topic: TopicName) -> None:
         await self._stores.configuration.commit(Delete(paths.partitioned(topic)))
+
+    async def _check_served(self, topic: TopicName) -> None:
+        if not (reach := await self._policies.namespace_reach(topic.namespace)).is_served:
+            raise NotServed(topic.namespace, reach)
 
     async def _partitioned(self, topic: TopicName) -> Document:
         path = paths.partitioned(topic)

@@ -4,9 +4,10 @@ Every change is one CAS, and reaches the index only after that has succeeded.
 """
 
 import asyncio
+import secrets
 import time
 from collections.abc import Sequence
-from typing import Self
+from typing import Final, Self
 
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
@@ -20,6 +21,8 @@ from turnout.model.addresses import Address, Copies
 from turnout.model.errors import NotFound
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
+
+_IDENTITY: Final = "turnout.logId"
 
 
 def now_ms() -> int:
@@ -67,6 +70,11 @@ class LedgerList:
         return cls(OwnedRecord(cluster.store, path, found.version, authority), content, ledgers)
 
     @property
+    def identity(self) -> str:
+        """Given with the first ledger. It goes wherever this record goes, and a topic that is made anew has another."""
+        return next((item.value for item in self._content.properties if item.key == _IDENTITY), "")
+
+    @property
     def last_id(self) -> int:
         return self.index.ledgers[-1].id if self.index.ledgers else -1
 
@@ -78,6 +86,8 @@ class LedgerList:
             if not content.ledgers[-1].entries:
                 del content.ledgers[-1]
                 doomed = self.index.ledgers[-1].copies.all
+        if not self.identity:
+            content.properties.add(key=_IDENTITY, value=secrets.token_urlsafe(12))
         new.copies.stamp(new.id, content.ledgers.add(id=new.id, sealed_at_ms=0).properties)
         await self._save(content, [new.epoch_unchanged, *doom(doomed)])
         if self.index.ledgers:

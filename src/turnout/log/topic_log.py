@@ -68,6 +68,10 @@ class TopicLog:
         return log
 
     @property
+    def identity(self) -> str:
+        return self._ledgers.identity
+
+    @property
     def last_ledger_id(self) -> int:
         return self._ledgers.last_id
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 import msgspec
 
 from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.model.settings import MAX_PARTITIONS, Settings, Strategy, TopicType
 
 MAX_ENSEMBLE: Final = 64
@@ -195,14 +196,14 @@ _UNSET_IN_PULSAR: Final = {
 }
 
 
-def unenforced(stored: Mapping[str, Any], cluster: str) -> list[str]:
+def unenforced(stored: Mapping[str, Any]) -> list[str]:
     """The keys of a namespace's JSON that ask for something which Turnout does not do."""
 
     def is_set(value: object) -> bool:
         return any(map(is_set, value.values())) if isinstance(value, dict) else bool(value)
 
-    neutral = _UNSET_IN_PULSAR | {"replication_clusters": [cluster], "allowed_clusters": [cluster]}
-    known = {"bundles", "properties", *(policy.key for policy in POLICIES)}
+    neutral = _UNSET_IN_PULSAR
+    known = {"bundles", "properties", ALLOWED, REPLICATION, *(policy.key for policy in POLICIES)}
     return [key for key, value in stored.items() if key not in known and is_set(value) and value != neutral.get(key)]
 
 

@@ -139,6 +139,21 @@ class Settings:
         "loadBalancerNamespaceMaximumBundles", 128, "The balancer splits no namespace past this.", 1, MAX_BUNDLES
     )
 
+    create_remote_topics: bool = _key(
+        "createTopicToRemoteClusterForReplication",
+        True,
+        "Whether replicators create and grow topics on other clusters.",
+    )
+    replication_start: Literal["latest", "earliest"] = _key(
+        "replicationStartAt", "latest", "Or `earliest`: where in a topic a new replicator starts."
+    )
+    replicated_subscriptions_ms: int = _key(
+        "replicatedSubscriptionsSnapshotFrequencyMillis",
+        500,
+        "How often a replicated subscription's position is sent.",
+        10,
+    )
+
     first_storage_name: str = _key("bookieClusterSwitch.currentClusterName", "default", "The first storage's name.")
     rollback_window_hours: float = _key(
         "bookieClusterSwitch.rollbackWindowHours", 24.0, "How long old copies stay after a switch.", high=10**6

@@ -61,6 +61,11 @@ def build(header: EntryHeader, payload: bytes) -> bytes:
     return struct.pack(">HI", _CHECKSUM_MAGIC, crc32c(checked)) + checked
 
 
+def payload_of(entry: bytes) -> bytes:
+    magic, _, size = _CHECKED.unpack_from(entry)
+    return entry[10 + size :] if magic == _CHECKSUM_MAGIC else entry[4 + _SIZE.unpack_from(entry)[0] :]
+
+
 def ordering_key(header: EntryHeader) -> bytes:
     """The bytes by which a Key_Shared subscription picks the consumer."""
     if header.HasField("ordering_key"):

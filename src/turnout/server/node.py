@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import Final
 
 from turnout.admin.app import AdminServer
-from turnout.broker import housekeeping
+from turnout.broker import housekeeping, replicated_topics
 from turnout.broker.gate import Broker
 from turnout.cluster.context import Cluster
 from turnout.cluster.membership import Membership
@@ -73,6 +73,7 @@ class Node:
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
         self._broker.open()
+        self._term.spawn(replicated_topics.keep_loaded(self._broker))
         self._term.spawn(self._mover.follow())
         self._term.spawn(self._membership.lead(self._lead))
 

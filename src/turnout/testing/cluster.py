@@ -12,6 +12,7 @@ from turnout.model.locations import local_url
 from turnout.protocol.names import check_name
 from turnout.testing.broker import Broker, BrokerFailed
 from turnout.testing.client_log import ClientLog, process_log_path
+from turnout.testing.links import Link
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.waiting import wait_until
 
@@ -38,6 +39,8 @@ class Cluster:
         self.name = str(self.settings["clusterName"])
         self._group = ProcessGroup()
         self._clients: list[pulsar.Client] = []
+        self.links: dict[str, Link] = {}
+        """The way to each cluster that it is linked with."""
         self.brokers: list[Broker] = []
         for _ in range(brokers):
             self._new_broker()
@@ -68,6 +71,13 @@ class Cluster:
         options.setdefault("logger", pulsar.FileLogger(pulsar.LoggerLevel.Info, str(self.client_log.path)))
         self._clients.append(client := pulsar.Client(service_url or self.service_url, **options))
         return client
+
+    def link_to(self, name: str, link: Link) -> None:
+        """Makes another cluster known under a name, behind a link, and lets the tenant `public` use it."""
+        self.links[name] = link
+        self.admin.request("POST" if name in self.admin.get("/clusters") else "PUT", f"/clusters/{name}", link.urls)
+        tenant = self.admin.get("/tenants/public")
+        self.admin.post("/tenants/public", tenant | {"allowedClusters": [*tenant["allowedClusters"], name]})
 
     def add_broker(self) -> Broker:
         broker = self._new_broker()
@@ -117,6 +127,21 @@ class Cluster:
 class Clusters(tuple[Cluster, ...]):
     """Unpacks in the order of the names, and can be indexed by name."""
 
+    def link(self, source: str, destination: str) -> Link:
+        """Only between linked clusters. With a shared store, every source has the same link to a destination."""
+        return self[source].links[destination]  # type: ignore[no-any-return]
+
+    def replicate(self, namespace: str, among: Sequence[str] | None = None) -> None:
+        """Has linked clusters replicate a namespace in a full mesh, creating it and its tenant if need be."""
+        names, tenant = sorted(among or [cluster.name for cluster in self]), namespace.partition("/")[0]
+        for admin in (self[name].admin for name in names):
+            if tenant not in admin.get("/tenants"):
+                admin.put(f"/tenants/{tenant}", {"allowedClusters": [cluster.name for cluster in self]})
+            if namespace not in admin.get(f"/namespaces/{tenant}"):
+                admin.put(f"/namespaces/{namespace}")
+        for name in names:
+            self[name].admin.post(f"/namespaces/{namespace}/replication", names)
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             return {cluster.name: cluster for cluster in self}[key]
@@ -146,8 +171,12 @@ def clusters(
     brokers: int = 1,
     settings: Mapping[str, object] | None = None,
     shared_configuration_store: bool = False,
+    linked: bool = False,
 ) -> Iterator[Clusters]:
-    """Runs a cluster of `brokers` brokers for each name. In a setting's value, `{cluster}` stands for that name."""
+    """Runs a cluster of `brokers` brokers for each name. In a setting's value, `{cluster}` stands for that name.
+
+    With `linked`, each knows all the others, ready to replicate.
+    """
     if isinstance(names, str) or not names or len(set(names)) != len(names):
         raise ValueError(f"names must list one or more different cluster names, not {names!r}")
     with contextlib.ExitStack() as stack:
@@ -159,6 +188,12 @@ def clusters(
             started.append(Cluster(name, data_dir, brokers, shared | own if shared_configuration_store else own))
             stack.callback(started[-1].close, keep_data=_has_outside_stores(settings))
         _start([broker for cluster in started for broker in cluster.brokers])
+        for destination in started if linked else ():
+            link = None
+            for source in (cluster for cluster in started if cluster is not destination):
+                if not (link and shared_configuration_store):
+                    link = stack.enter_context(contextlib.closing(Link(destination)))
+                source.link_to(destination.name, link)
         yield Clusters(started)
 
 

@@ -77,7 +77,8 @@ class Deduplication:
             run = await log.read(offset)
             for entry in run.entries[offset - run.start :]:
                 header = header_of(entry)
-                if isinstance(header.producer_name, str):  # Protobuf hands over bytes when a string is not UTF-8.
+                # Protobuf hands over bytes when a string is not UTF-8. Another cluster's producers are not ours.
+                if isinstance(header.producer_name, str) and not header.replicated_from:
                     loaded._note(header.producer_name, header)
             offset = run.end
         return loaded

@@ -19,17 +19,19 @@ Json = dict[str, Any]
 _SHOWN_RANGES: Final = 1000
 
 
-def topic_stats(topic: Topic, owner: str) -> Json:
+async def topic_stats(topic: Topic, owner: str) -> Json:
+    replication = await topic.replication.stats()
     index, subscriptions = topic.log.index, topic.subscriptions.values()
-    slowest = min((each.cursor.acks.floor for each in subscriptions if each.cursor.durable), default=index.end)
+    holders = (*subscriptions, *topic.replication.positions.values())
+    slowest = min((each.cursor.acks.floor for each in holders if each.cursor.durable), default=index.end)
     return {
         **_flow("In", [topic.intake.meter]),
         **_flow("Out", [subscription.meter for subscription in subscriptions]),
         "storageSize": index.size_bytes,
         "backlogSize": index.bytes_from(slowest),
-        "publishers": [_producer_stats(producer) for producer in topic.producers.values()],
+        "publishers": [_producer_stats(producer) for producer in topic.publishers],
         "subscriptions": {each.name: _subscription_stats(topic, each) for each in subscriptions},
-        "replication": {},
+        "replication": replication,
         "deduplicationStatus": "Enabled" if topic.intake.deduplication else "Disabled",
         "ownerBroker": owner,
         "writeFailure": str(topic.log.appender.failure or "") or None,
@@ -61,7 +63,9 @@ def summed(stats: Sequence[Json]) -> Json:
         values = [each[key] for each in stats if each.get(key) is not None]
         match values[0] if values else None:
             case bool():
-                total[key] = any(values)
+                total[key] = all(values) if key == "connected" else any(values)
+            case int() if key == "replicationDelayInSeconds":
+                total[key] = max(values)
             case int() | float():
                 total[key] = sum(values)
             case list():
@@ -116,6 +120,8 @@ def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
         "consumers": [_consumer_stats(subscription, consumer) for consumer in consumers],
         "isDurable": cursor.durable,
         "durable": cursor.durable,
+        "isReplicated": topic.replication.is_replicated(subscription),
+        "replicated": topic.replication.is_replicated(subscription),
         "subscriptionProperties": dict(cursor.properties),
         "readFailure": dispatcher.read_failure if dispatcher else None,
     }

@@ -1,7 +1,7 @@
 """A subscription: a cursor, and the dispatcher that its present consumers call for."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Final
@@ -48,6 +48,7 @@ class Subscription:
         self.awaits_seeker = False
         """It was reset, and no consumer has asked for messages since."""
         self.is_stopped = False
+        self.on_reset: Callable[[], None] = lambda: None
 
     @property
     def consumers(self) -> list[Consumer]:
@@ -130,6 +131,13 @@ class Subscription:
         if offsets:
             self._changed(offsets)
 
+    def ack_offsets(self, offsets: list[int]) -> None:
+        self._check_running()
+        for offset in offsets:
+            self.cursor.acks.add(offset)
+        if offsets:
+            self._changed(offsets)
+
     def ack_below(self, offset: int) -> None:
         self._check_running()
         self.cursor.acks.add_range(0, offset)
@@ -166,6 +174,7 @@ class Subscription:
         self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
             self.cursor.acks.add_part(offset, unacked_bits)
+        self.on_reset()
         await self.cursor.save()
 
     async def expire(self, cutoff_ms: int) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 from turnout.cluster.context import Cluster
@@ -12,6 +12,7 @@ from turnout.log.owned_record import Authority
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import Conflict, ConsumerBusy, NotAllowed, ProducerBusy, StorageError, SubscriptionNotFound
 from turnout.model.policies import Policies
+from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.topics import deduplication
 from turnout.topics.client import Client, Redirect
@@ -19,19 +20,22 @@ from turnout.topics.consumer import Consumer, ConsumerOptions
 from turnout.topics.deduplication import Deduplication
 from turnout.topics.handover import Handover
 from turnout.topics.producer import Intake, Producer, ProducerOptions
+from turnout.topics.replication import Replication
 from turnout.topics.stopping import stop_between_messages
 from turnout.topics.subscription import Subscription
 
 
 class Topic:
-    def __init__(self, cluster: Cluster, log: TopicLog, policies: Policies) -> None:
+    def __init__(
+        self, cluster: Cluster, log: TopicLog, policies: Policies, replicate: Callable[["Topic"], Replication]
+    ) -> None:
         self.name = log.topic
         self.log = log
         self.policies = policies
         self.intake = Intake(log.appender)
         self.producers: dict[str, Producer] = {}
         self.subscriptions = {
-            name: Subscription(log, cursor) for name, cursor in log.cursors.items() if name != deduplication.CURSOR
+            name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not _is_reserved(name)
         }
         self.released = asyncio.Event()
         self._cluster = cluster
@@ -41,6 +45,7 @@ class Topic:
         """Revoked before the log's own, so that clients are turned away while the log still saves."""
         log.appender.on_appended = self._wake_subscriptions
         log.on_trimmed = self._pass_trimmed
+        self.replication = replicate(self)
 
     @classmethod
     async def open(
@@ -49,11 +54,12 @@ class Topic:
         name: TopicName,
         budget: CacheBudget,
         authority: Authority,
+        replicate: Callable[["Topic"], Replication],
         prepared: NewLedger | None = None,
         handover: Handover | None = None,
     ) -> Self:
         policies = await cluster.policies.resolve(name)
-        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies)
+        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies, replicate)
         try:
             if handover and handover.last_ledger == topic.log.opened_after:
                 topic._take_over(handover)
@@ -68,8 +74,13 @@ class Topic:
         return self._closing.revoked is not None
 
     @property
+    def publishers(self) -> list[Producer]:
+        """The producers, but for other clusters' replicators."""
+        return [producer for name, producer in self.producers.items() if not name.startswith(REPLICATOR_PREFIX)]
+
+    @property
     def has_clients(self) -> bool:
-        return bool(self.producers) or any(subscription.consumers for subscription in self.subscriptions.values())
+        return bool(self.publishers) or any(subscription.consumers for subscription in self.subscriptions.values())
 
     async def refresh_policies(self) -> None:
         async with self._changing:
@@ -81,6 +92,7 @@ class Topic:
             elif not policies.deduplication and (cursor := self.log.cursors.get(deduplication.CURSOR)):
                 self.intake.deduplication = None
                 await self.log.delete_cursor(cursor)
+            await self.replication.refresh()
             self._closing.check()
             self.policies, self.log.retention = policies, policies.retention
             for subscription in self.subscriptions.values():
@@ -93,7 +105,12 @@ class Topic:
         self._closing.check()
         if failure := self.log.appender.failure:
             raise StorageError(f"{self.name} cannot be written to: {failure}")
-        if present := self.producers.get(check_free_name("producer", options.name)):
+        self.replication.check_served()
+        if check_free_name("producer", options.name).startswith(REPLICATOR_PREFIX):
+            inlet = self.replication.inlet(client, options)
+            self.producers[inlet.name] = inlet
+            return inlet
+        if present := self.producers.get(options.name):
             # Only a name that a broker made up proves that this is the same producer, on a new connection.
             if options.named_by_user or options.attempt <= present.options.attempt:
                 raise ProducerBusy(f"a producer named {options.name!r} is already connected to {self.name}")
@@ -115,6 +132,11 @@ class Topic:
         if subscription := self.subscriptions.get(name):
             return subscription
         raise SubscriptionNotFound(f"{self.name} has no subscription {name!r}")
+
+    def backlog_of(self, name: str) -> Subscription:
+        """A subscription, or a replicator's position."""
+        self._closing.check()
+        return self.replication.positions.get(name) or self.subscription(name)
 
     async def ensure_subscription(
         self, name: str, start: int, properties: Mapping[str, str], *, must_be_new: bool = False
@@ -166,12 +188,13 @@ class Topic:
         self.log.appender.roll_if_due()
         if self.intake.deduplication:
             self.intake.deduplication.snapshot()
+        self.replication.snapshot()
         for subscription in list(self.subscriptions.values()):
             self._drop_if_abandoned(subscription)
         self.log.trim_soon()
 
     async def apply_ttl(self) -> None:
-        for subscription in list(self.subscriptions.values()):
+        for subscription in (*self.subscriptions.values(), *self.replication.positions.values()):
             if self.policies.ttl_s and subscription.backlog and not self._closing.revoked:
                 await subscription.expire(int((time.time() - self.policies.ttl_s) * 1000))
 
@@ -184,6 +207,8 @@ class Topic:
                 await self.log.appender.flush()
                 if self.intake.deduplication:
                     self.intake.deduplication.snapshot()
+                await self.replication.settle()
+                self.replication.snapshot()
                 await self.log.close()
         finally:
             self.halt(f"{self.name} is being unloaded")
@@ -195,6 +220,7 @@ class Topic:
             producer.stop()
         for subscription in self.subscriptions.values():
             subscription.stop()
+        self.replication.stop()
         self.log.abandon(reason)
 
     def handover(self) -> Handover:
@@ -212,6 +238,7 @@ class Topic:
         async with self._changing:
             self._closing.check()
             self._closing.revoked = f"{self.name} is being deleted"
+            self.replication.stop()
             self._disconnect_all()
             try:
                 await self.log.delete()
@@ -231,7 +258,7 @@ class Topic:
 
     def _check_subscription_name(self, name: str) -> None:
         self._closing.check()
-        if check_free_name("subscription", name) == deduplication.CURSOR or name.startswith("pulsar.repl."):
+        if _is_reserved(check_free_name("subscription", name)):
             raise NotAllowed(f"the subscription name {name!r} is reserved")
 
     def _disconnect_all(self, to: Redirect | None = None) -> None:
@@ -250,5 +277,10 @@ class Topic:
             subscription.pass_trimmed()
 
     def _wake_subscriptions(self) -> None:
+        self.replication.wake()
         for subscription in self.subscriptions.values():
             subscription.wake()
+
+
+def _is_reserved(cursor_name: str) -> bool:
+    return cursor_name == deduplication.CURSOR or cursor_name.startswith(REPLICATOR_PREFIX)

@@ -172,6 +172,7 @@ class Consumers:
         self, topic: Topic, request: wire.Subscribe, options: ConsumerOptions, still_wanted: Callable[[], None]
     ) -> None:
         index = topic.log.index
+        topic.replication.check_served()
         if schema := schema_of(request):
             is_idle = not topic.has_clients and index.start == index.end
             await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
@@ -184,6 +185,8 @@ class Consumers:
             start = index.start if request.from_earliest else index.end
         if request.durable:
             subscription = await topic.ensure_subscription(request.subscription, start, pairs(request.properties))
+            if request.replicated:
+                await topic.replication.set_replicated(subscription, True)
             still_wanted()
         else:
             still_wanted()

@@ -6,22 +6,26 @@ from typing import Final, NamedTuple
 
 from turnout.broker.gate import Broker
 from turnout.model.errors import NotAllowed
+from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.replication.outlet import LOG_KEY
 from turnout.topics.client import Client
 from turnout.topics.producer import IGNORED_SENDS, Producer, ProducerOptions
 from turnout.topics.restarts import Restarts
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
-from turnout.wire.queries import pairs, schema_of, version_bytes
+from turnout.wire.queries import pairs, schema_of, text, version_bytes
 from turnout.wire.replies import success
 
 _SEQUENCE_GAP: Final = 2**32
 """More sends than a client can have pending."""
 _RESTARTING_CLIENTS: Final = "Pulsar-CPP"
 """Python and Node.js name themselves so too."""
+_REFUSABLE_CLIENTS: Final = "Pulsar-Java"
+"""They fail just the message that is refused. The others drop their connection and send it again, without end."""
 
 
 class _Attached(NamedTuple):
@@ -48,7 +52,10 @@ class Producers:
                 if attached.topic.name != name:
                     raise NotAllowed(f"producer id {request.producer_id} is in use for {attached.topic.name}")
             else:
-                attached = await self._broker.with_topic(name, True, lambda t: self._attach(t, request, still_wanted))
+                may_create = LOG_KEY not in pairs(request.metadata)  # Our replicators see to that by themselves.
+                attached = await self._broker.with_topic(
+                    name, may_create, lambda t: self._attach(t, request, still_wanted)
+                )
         answer = wire.ProducerSuccess(
             request_id=request.request_id,
             name=attached.producer.name,
@@ -71,7 +78,9 @@ class Producers:
         if send.transaction_low or send.transaction_high:
             raise MalformedFrame("it sent a message in a transaction, which Turnout does not support")
         try:
-            producer.offer(send, entries.check(entry), entry)
+            header = entries.check(entry)
+            if not (header.replicate_to and self._refuse_clusters(attached, send, header)):
+                producer.offer(send, header, entry)
         except entries.ChecksumMismatch:
             if producer.stopped:  # The client sends this one again, and takes an error out of turn for a fault.
                 return
@@ -110,9 +119,23 @@ class Producers:
             producer.attached = False
         self._attached.clear()
 
+    def _refuse_clusters(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader) -> bool:
+        may_refuse = self._client.version.startswith(_REFUSABLE_CLIENTS)
+        if attached.producer.stopped or not (reason := attached.topic.replication.unreachable(header, may_refuse)):
+            return False
+        last_id = max(send.sequence_id, send.highest_sequence_id)
+        error = wire.SendError(producer_id=send.producer_id, sequence_id=last_id, code=wire.NOT_ALLOWED, reason=reason)
+        attached.producer.reply_in_turn(encode(send_error=error))
+        return True
+
     async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _Attached:
         await topic.refresh_policies()
-        version = await self._broker.schemas.admit_producer(topic.name, schema_of(request), topic.policies)
+        topic.replication.check_served()
+        schema, version = schema_of(request), None
+        if is_replicator := text(request.name).startswith(REPLICATOR_PREFIX):
+            await topic.replication.expect_replicator()
+        if schema or not is_replicator:  # A replicator brings each schema with the first entry that needs it.
+            version = await self._broker.schemas.admit_producer(topic.name, schema, topic.policies)
         if request.initial_subscription:
             await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
         if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):

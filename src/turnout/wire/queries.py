@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable
 from typing import Final
 
+from turnout.broker import peers
 from turnout.broker.gate import LOOKUPS, Broker
 from turnout.model.errors import BadRequest, InvalidSchema, NotAllowed, NotFound
 from turnout.protocol.frames import encode
@@ -45,7 +46,12 @@ def version_bytes(number: int | None) -> bytes:
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
     if request.listener:
         raise NotAllowed(f"this broker has no advertised listener named {request.listener!r}")
-    owner = await broker.lookup(TopicName.parse(request.topic))
+    if url := await peers.peer_url(broker, topic := TopicName.parse(request.topic)):
+        redirect = wire.LookupResponse(
+            request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url.split(",")[0]
+        )
+        return encode(lookup_response=redirect)
+    owner = await broker.lookup(topic)
     LOOKUPS.inc()
     answer = wire.LookupResponse(
         request_id=request.request_id,
@@ -60,7 +66,7 @@ async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
 async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
     if (topic := TopicName.parse(request.topic)) == _COORDINATORS:
         raise NotAllowed(NO_TRANSACTIONS)
-    count = await broker.cluster.catalog.describe(topic, may_create=request.may_create_topic)
+    count = await peers.describe(broker, topic, may_create=request.may_create_topic, may_ask=not request.from_broker)
     answer = wire.PartitionsResponse(request_id=request.request_id, partitions=count, failed=False)
     return encode(partitions_response=answer)
 

@@ -2,18 +2,34 @@
 
 from typing import Final
 
-from turnout.cli.groups import bookie_clusters, brokers, clusters, namespaces, policies, schemas, tenants, topics
+from turnout.cli.groups import (
+    bookie_clusters,
+    brokers,
+    clusters,
+    namespaces,
+    policies,
+    replication,
+    schemas,
+    tenants,
+    topics,
+)
 from turnout.cli.verbs import group
 
 GROUPS: Final = (
     group("bookie-clusters", "Storage clusters, and the switch between them.", bookie_clusters.VERBS),
     group("brokers", "The brokers of this cluster.", brokers.VERBS),
-    group("clusters", "The clusters that this one knows.", clusters.VERBS),
+    group("clusters", "The clusters that this one knows.", [*clusters.VERBS, *replication.CLUSTER_VERBS]),
     group(
-        "namespaces", "Namespaces, their bundles and their policies.", [*namespaces.VERBS, *policies.namespace_verbs()]
+        "namespaces",
+        "Namespaces, their bundles and their policies.",
+        [*namespaces.VERBS, *policies.namespace_verbs(), *replication.NAMESPACE_VERBS],
     ),
     group("schemas", "Topics' schemas.", schemas.VERBS),
     group("tenants", "Tenants.", tenants.VERBS),
-    group("topicPolicies", "Policies of one topic, which outrank its namespace's.", policies.topic_verbs()),
-    group("topics", "Topics and their subscriptions.", topics.VERBS),
+    group(
+        "topicPolicies",
+        "Policies of one topic, which outrank its namespace's.",
+        [*policies.topic_verbs(), *replication.TOPIC_POLICY_VERBS],
+    ),
+    group("topics", "Topics and their subscriptions.", [*topics.VERBS, *replication.TOPIC_VERBS]),
 )

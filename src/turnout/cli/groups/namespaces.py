@@ -15,7 +15,8 @@ _NAMESPACE: Final = argument("namespace", values.NAMESPACE)
 
 def _layout(args: Args) -> object:
     bundles = {"bundles": {"numBundles": args.bundles}} if args.bundles else {}
-    return bundles | ({"replication_clusters": args.clusters} if args.clusters else {})
+    lists = {"replication_clusters": args.clusters, "allowed_clusters": args.allowed}
+    return bundles | {key: clusters for key, clusters in lists.items() if clusters}
 
 
 def _confirm_clearing(_: AdminClient, args: Args) -> None:
@@ -39,7 +40,8 @@ VERBS: Final = (
         [
             _NAMESPACE,
             option("-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default."),
-            option("-c --clusters", values.NAMES, "The clusters that serve it."),
+            option("-c --clusters", values.NAMES, "The clusters that it replicates to."),
+            option("-a --allowed-clusters allowed", values.NAMES, "Those that may serve it; by default, the same."),
         ],
         body=_layout,
     ),
@@ -52,7 +54,6 @@ VERBS: Final = (
     ),
     Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [_NAMESPACE]),
     Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [_NAMESPACE]),
-    Verb("get-clusters", "List the clusters that serve a namespace.", f"GET {_PATH}/replication", [_NAMESPACE]),
     Verb("bundles", "Show the boundaries of a namespace's bundles.", f"GET {_PATH}/bundles", [_NAMESPACE]),
     Verb(
         "unload",

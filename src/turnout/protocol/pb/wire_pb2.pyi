@@ -81,7 +81,7 @@ class Schema(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., type: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
 
 class EntryHeader(_message.Message):
-    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "encryption_keys", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "transaction_low", "transaction_high", "highest_sequence_id", "value_is_null", "chunk_uuid", "chunk_count", "chunk_id", "key_is_null", "mirrored")
+    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "encryption_keys", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "transaction_low", "transaction_high", "highest_sequence_id", "value_is_null", "chunk_uuid", "chunk_count", "chunk_id", "key_is_null", "origin_log", "origin_ledger", "origin_entry", "mirrored")
     PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +107,9 @@ class EntryHeader(_message.Message):
     CHUNK_COUNT_FIELD_NUMBER: _ClassVar[int]
     CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
     KEY_IS_NULL_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_LOG_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_LEDGER_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_ENTRY_FIELD_NUMBER: _ClassVar[int]
     MIRRORED_FIELD_NUMBER: _ClassVar[int]
     producer_name: str
     sequence_id: int
@@ -133,8 +136,11 @@ class EntryHeader(_message.Message):
     chunk_count: int
     chunk_id: int
     key_is_null: bool
+    origin_log: str
+    origin_ledger: int
+    origin_entry: int
     mirrored: MirrorStamp
-    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ..., key_is_null: _Optional[bool] = ..., mirrored: _Optional[_Union[MirrorStamp, _Mapping]] = ...) -> None: ...
+    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ..., key_is_null: _Optional[bool] = ..., origin_log: _Optional[str] = ..., origin_ledger: _Optional[int] = ..., origin_entry: _Optional[int] = ..., mirrored: _Optional[_Union[MirrorStamp, _Mapping]] = ...) -> None: ...
 
 class MirrorStamp(_message.Message):
     __slots__ = ("producer_name", "sequence_id", "ledger", "entry")
@@ -173,24 +179,28 @@ class BatchItem(_message.Message):
     def __init__(self, properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., key: _Optional[bytes] = ..., value_size: _Optional[int] = ..., compacted_out: _Optional[bool] = ..., event_time_ms: _Optional[int] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., key_is_null: _Optional[bool] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("metadata_without_creation",)
+    __slots__ = ("metadata_without_creation", "replication_by_position")
     METADATA_WITHOUT_CREATION_FIELD_NUMBER: _ClassVar[int]
+    REPLICATION_BY_POSITION_FIELD_NUMBER: _ClassVar[int]
     metadata_without_creation: bool
-    def __init__(self, metadata_without_creation: _Optional[bool] = ...) -> None: ...
+    replication_by_position: bool
+    def __init__(self, metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
 
 class Connect(_message.Message):
-    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url")
+    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "features")
     CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_DATA_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_METHOD_FIELD_NUMBER: _ClassVar[int]
     PROXY_TO_BROKER_URL_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
     client_version: str
     auth_data: bytes
     protocol_version: int
     auth_method: str
     proxy_to_broker_url: str
-    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ...) -> None: ...
+    features: Features
+    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
 
 class Connected(_message.Message):
     __slots__ = ("server_version", "protocol_version", "max_message_size", "features", "admin_url")
@@ -305,7 +315,7 @@ class ProducerSuccess(_message.Message):
     def __init__(self, request_id: _Optional[int] = ..., name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., ready: _Optional[bool] = ...) -> None: ...
 
 class Send(_message.Message):
-    __slots__ = ("producer_id", "sequence_id", "message_count", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk")
+    __slots__ = ("producer_id", "sequence_id", "message_count", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk", "is_marker")
     PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -313,6 +323,7 @@ class Send(_message.Message):
     TRANSACTION_HIGH_FIELD_NUMBER: _ClassVar[int]
     HIGHEST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     IS_CHUNK_FIELD_NUMBER: _ClassVar[int]
+    IS_MARKER_FIELD_NUMBER: _ClassVar[int]
     producer_id: int
     sequence_id: int
     message_count: int
@@ -320,7 +331,8 @@ class Send(_message.Message):
     transaction_high: int
     highest_sequence_id: int
     is_chunk: bool
-    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., message_count: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., is_chunk: _Optional[bool] = ...) -> None: ...
+    is_marker: bool
+    def __init__(self, producer_id: _Optional[int] = ..., sequence_id: _Optional[int] = ..., message_count: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., is_chunk: _Optional[bool] = ..., is_marker: _Optional[bool] = ...) -> None: ...
 
 class SendReceipt(_message.Message):
     __slots__ = ("producer_id", "sequence_id", "id", "highest_sequence_id")
@@ -449,14 +461,16 @@ class Redeliver(_message.Message):
     def __init__(self, consumer_id: _Optional[int] = ..., ids: _Optional[_Iterable[_Union[MessageId, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
 
 class Partitions(_message.Message):
-    __slots__ = ("topic", "request_id", "may_create_topic")
+    __slots__ = ("topic", "request_id", "may_create_topic", "from_broker")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MAY_CREATE_TOPIC_FIELD_NUMBER: _ClassVar[int]
+    FROM_BROKER_FIELD_NUMBER: _ClassVar[int]
     topic: str
     request_id: int
     may_create_topic: bool
-    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., may_create_topic: _Optional[bool] = ...) -> None: ...
+    from_broker: bool
+    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., may_create_topic: _Optional[bool] = ..., from_broker: _Optional[bool] = ...) -> None: ...
 
 class PartitionsResponse(_message.Message):
     __slots__ = ("partitions", "request_id", "failed", "code", "reason")

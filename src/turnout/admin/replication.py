@@ -1,0 +1,120 @@
+"""Replication, allowed and peer clusters."""
+
+import msgspec
+
+from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.spreading import over_partitions
+from turnout.auth.access import Access
+from turnout.cluster.cluster_lists import PEERS
+from turnout.model.errors import PreconditionFailed
+from turnout.model.reach import ALLOWED, REPLICATION, Reach
+from turnout.model.settings import FIELDS_BY_KEY
+
+routes = Routes(ADMIN)
+_NAMESPACE = "/namespaces/{tenant}/{namespace}"
+_TOPIC = "/persistent/{tenant}/{namespace}/{topic}"
+_STATUS = f"{_TOPIC}/subscription/{{subscription}}/replicatedSubscriptionStatus"
+
+
+class _ClusterIds(msgspec.Struct, rename="camel"):
+    cluster_ids: list[str]
+
+
+def _clusters(call: Call) -> list[str]:
+    """Pulsar takes a bare list, and PIP-321 an object."""
+    if call.data.lstrip().startswith(b"{"):
+        return call.body(_ClusterIds).cluster_ids
+    return call.body(list[str])
+
+
+async def _reach(call: Call) -> Reach:
+    stored = await call.cluster.directory.fresh_namespace(call.namespace)
+    return Reach.of(call.cluster.settings.cluster_name, stored.json)
+
+
+@routes.add("GET", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+async def get_allowed(call: Call) -> object:
+    return sorted((await _reach(call)).serving)
+
+
+@routes.add("POST", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+async def set_allowed(call: Call) -> object:
+    await call.cluster.lists.set_allowed(call.namespace, _clusters(call))
+    await call.broker.refresh_policies()
+    return Status(200)
+
+
+@routes.add("DELETE", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+async def remove_allowed(call: Call) -> None:
+    await call.cluster.directory.change_namespace(call.namespace, {ALLOWED: None})
+    await call.broker.refresh_policies()
+
+
+@routes.add("GET", f"{_NAMESPACE}/replication", Access.TENANT_ADMIN)
+async def get_for_namespace(call: Call) -> object:
+    return sorted((await _reach(call)).by_default)
+
+
+@routes.add("POST", f"{_NAMESPACE}/replication", Access.TENANT_ADMIN)
+async def set_for_namespace(call: Call) -> object:
+    await call.cluster.lists.set_replication(call.namespace, _clusters(call))
+    await call.broker.refresh_policies()
+    return Status(200)
+
+
+@routes.add("GET", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
+async def get_for_topic(call: Call) -> object:
+    await call.cluster.catalog.describe(call.topic, may_create=False)
+    own = (await call.cluster.policies.fresh_of_topic(call.topic)).get(REPLICATION)
+    return Status(200, own or (await get_for_namespace(call) if call.flag("applied") else None))
+
+
+@routes.add("POST", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
+@routes.add("DELETE", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
+async def change_for_topic(call: Call) -> None:
+    if call.topic.partition_index >= 0:
+        raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
+    if call.flag("isGlobal"):
+        raise PreconditionFailed("Turnout keeps a topic's policies in each cluster separately, so none is global")
+    await call.cluster.catalog.describe(call.topic, may_create=False)
+    if call.route.method == "DELETE":
+        await call.cluster.policies.change_topic(call.topic, REPLICATION, None)
+    else:
+        await call.cluster.lists.set_topic_replication(call.topic, _clusters(call))
+    await call.broker.refresh_policies()
+
+
+@routes.add("GET", "/clusters/{cluster}/peers", Access.SUPERUSER)
+async def get_peers(call: Call) -> object:
+    return (await call.cluster.directory.cluster(call["cluster"])).get(PEERS) or []
+
+
+@routes.add("POST", "/clusters/{cluster}/peers", Access.SUPERUSER)
+async def set_peers(call: Call) -> None:
+    peers = list(dict.fromkeys(call.body(list[str], b"[]")))
+    await call.cluster.lists.check_peers(call["cluster"], peers)
+    await call.cluster.directory.update_cluster(call["cluster"], {PEERS: peers or None})
+
+
+@routes.add("GET", _STATUS, Access.CLIENT)
+@over_partitions(lambda maps: {name: status for each in maps for name, status in each.items()})
+async def get_subscription_status(call: Call) -> object:
+    topic = await call.broker.acquire(call.topic)
+    return {str(topic.name): topic.replication.is_replicated(topic.subscription(call["subscription"]))}
+
+
+@routes.add("POST", _STATUS, Access.CLIENT)
+@over_partitions()
+async def set_subscription_status(call: Call) -> None:
+    replicated, name = call.body(bool), call["subscription"]
+    await call.broker.with_topic(
+        call.topic, False, lambda topic: topic.replication.set_replicated(topic.subscription(name), replicated)
+    )
+
+
+@routes.add("GET", "/brokers/configuration/runtime", Access.SUPERUSER)
+async def runtime_settings(call: Call) -> object:
+    """Where a tool that joins clusters learns this one's name. Other text is left out, as it may hold secrets."""
+    values = {key: getattr(call.cluster.settings, field.name) for key, field in FIELDS_BY_KEY.items() if field.repr}
+    shown = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
+    return {key: value for key, value in shown.items() if key == "clusterName" or not isinstance(values[key], str)}

@@ -1,0 +1,99 @@
+"""`namespaces join`: makes two clusters replicate a namespace both ways.
+
+Each step adds only what is missing, so a join that stopped half-way is finished by running it again.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Final, Self
+
+import click
+
+from turnout.cli import credentials, values
+from turnout.cli.verbs import Args, Session, Verb, argument, option
+from turnout.client.admin import AdminClient, AdminError
+from turnout.model.errors import BadRequest, Conflict
+from turnout.model.reach import ALLOWED, REPLICATION
+from turnout.protocol.names import NamespaceName, check_name
+
+_URLS: Final = ("serviceUrl", "brokerServiceUrl")
+
+
+@dataclass(frozen=True)
+class _End:
+    admin: AdminClient
+    name: str
+    urls: dict[str, str]
+
+    @classmethod
+    def of(cls, admin: AdminClient) -> Self:
+        name = check_name("cluster", admin.get("/brokers/configuration/runtime")["clusterName"])
+        record = admin.get(f"/clusters/{name}")
+        if not all(map(record.get, _URLS)):
+            raise Conflict(f"cluster {name!r} does not know its own URLs. Set them with `clusters update`")
+        return cls(admin, name, {key: record[key] for key in _URLS})
+
+    def find(self, path: str) -> Any:
+        try:
+            return self.admin.get(path)
+        except AdminError as error:
+            if error.http_status != 404:
+                raise
+            return None
+
+    def prepare(self, other: "_End", namespace: NamespaceName) -> list[str]:
+        """Afterwards this cluster takes what the other sends. Returns what it changed."""
+        changes, both = [], {self.name, other.name}
+        if self.find(f"/clusters/{other.name}") is None:
+            self.admin.put(f"/clusters/{other.name}", other.urls)
+            changes.append(f"added cluster {other.name}")
+        if (tenant := self.find(path := f"/tenants/{namespace.tenant}")) is None:
+            self.admin.put(path, {"adminRoles": [], "allowedClusters": sorted(both)})
+            changes.append(f"created tenant {namespace.tenant}")
+        elif not both <= set(tenant["allowedClusters"]):
+            self.admin.post(path, tenant | {"allowedClusters": sorted({*tenant["allowedClusters"], *both})})
+            changes.append(f"allowed tenant {namespace.tenant} on both clusters")
+        if (policies := self.find(path := f"/namespaces/{namespace}")) is None:
+            self.admin.put(path, {REPLICATION: [self.name]})
+            changes.append(f"created namespace {namespace}")
+        elif policies.get(ALLOWED) and not both <= set(policies[ALLOWED]):
+            self.admin.post(f"{path}/allowedClusters", sorted({*policies[ALLOWED], *both}))
+            changes.append(f"allowed namespace {namespace} on both clusters")
+        return changes
+
+    def replicate(self, other: "_End", namespace: NamespaceName) -> list[str]:
+        before = set(self.admin.get(path := f"/namespaces/{namespace}/replication"))
+        if (after := before | {self.name, other.name}) == before:
+            return []
+        self.admin.post(path, sorted(after))
+        return [f"set the clusters of {namespace} to {','.join(sorted(after))}"]
+
+
+def _join(_: Verb, session: Session, args: Args) -> None:
+    try:
+        target = AdminClient(args.to, token=credentials.read_token(args.target_auth_plugin, args.target_auth_params))
+    except BadRequest as error:
+        raise click.UsageError(str(error)) from None
+    here, there = _End.of(session.admin), _End.of(target)
+    if here.name == there.name:
+        raise Conflict(f"both ends are named {here.name!r}. Give each cluster its own clusterName")
+    changes: dict[str, list[str]] = {here.name: [], there.name: []}
+    for step in (_End.prepare, _End.replicate):
+        for end, other in ((here, there), (there, here)):
+            changes[end.name] += step(end, other, args.namespace)
+    lines = [f"{name}: {change}" for name, made in changes.items() for change in made]
+    lines.append(f"{args.namespace} is replicated both ways between {here.name} and {there.name}")
+    session.show(changes, lambda _: lines)
+
+
+JOIN: Final = Verb(
+    "join",
+    "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
+    "POST /namespaces/{namespace}/replication",
+    [
+        argument("namespace", values.NAMESPACE),
+        option("--to", values.TEXT, "The other cluster's admin URL.", required=True),
+        option("--target-auth-plugin", values.TEXT, "As --auth-plugin, for the other cluster."),
+        option("--target-auth-params", values.TEXT, "As --auth-params, for the other cluster."),
+    ],
+    run=_join,
+)

@@ -1,0 +1,105 @@
+"""A broker's outbound connections, one to each address, and lookups over them."""
+
+import asyncio
+from typing import Final, NamedTuple
+from urllib.parse import urlsplit
+
+from turnout.client.link import Link, Refused
+from turnout.model.errors import Unavailable
+from turnout.model.tasks import Tasks
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+
+_CONNECT_S: Final = 10.0
+_MAX_REDIRECTS: Final = 20
+
+
+class Route(NamedTuple):
+    url: str
+    proxy_url: str | None = None
+
+
+class Links:
+    def __init__(self, keep_alive_s: float) -> None:
+        self._keep_alive_s = keep_alive_s
+        self._links: dict[Route, Link] = {}
+        self._tasks = Tasks()
+
+    async def to(self, route: Route) -> tuple[Link, wire.Connected]:
+        link = self._links.get(route)
+        if not link or link.failure:
+            host, port = _endpoint(route.proxy_url or route.url)
+            behind = "{}:{}".format(*_endpoint(route.url)) if route.proxy_url else None
+            self._links = {known: each for known, each in self._links.items() if not each.failure}
+            link = self._links[route] = Link(route.url, behind, self._keep_alive_s)
+            self._tasks.spawn(_connect(link, host, port))
+        if not (greeting := await asyncio.shield(link.greeting)):
+            raise Unavailable(link.failure)
+        return link, greeting
+
+    async def to_any(self, service_url: str) -> tuple[Link, wire.Connected]:
+        """A service URL may list several hosts. One that is connected already comes first."""
+        scheme, _, hosts = service_url.rstrip("/").partition("://")
+        routes = [Route(f"{scheme}://{host.strip()}") for host in hosts.split(",")]
+        *others, last = sorted(routes, key=lambda route: route not in self._links or bool(self._links[route].failure))
+        for route in others:
+            try:
+                return await self.to(route)
+            except Unavailable:
+                continue
+        return await self.to(last)
+
+    async def partitions(self, service_url: str, topic: TopicName, *, may_create: bool = False) -> int | None:
+        """None if there is no such topic."""
+        link, greeting = await self.to_any(service_url)
+        if not (may_create or greeting.features.metadata_without_creation):
+            raise Unavailable(f"{link.url} is too old to say whether a topic exists. It needs Pulsar 3.0.6 or 3.3.1")
+        try:
+            answer = await link.ask(
+                partitions=wire.Partitions(topic=str(topic), may_create_topic=may_create, from_broker=True)
+            )
+        except Refused as error:
+            if error.remote_code == wire.TOPIC_NOT_FOUND:
+                return None
+            raise
+        return int(answer.partitions)
+
+    async def look_up(self, service_url: str, topic: TopicName) -> Route:
+        (link, _), authoritative = await self.to_any(service_url), False
+        first_url = link.url
+        for _attempt in range(_MAX_REDIRECTS):
+            answer = await link.ask(lookup=wire.Lookup(topic=str(topic), authoritative=authoritative))
+            route = Route(answer.url, first_url if answer.through_service_url else None)
+            if answer.answer == wire.LookupResponse.CONNECT:
+                return route
+            (link, _), authoritative = (
+                await (self.to(route) if route.proxy_url else self.to_any(route.url)),
+                answer.authoritative,
+            )
+        raise Unavailable(f"the lookup of {topic} at {first_url} was redirected more than {_MAX_REDIRECTS} times")
+
+    async def close(self) -> None:
+        for link in self._links.values():
+            link.fail("the broker is shutting down")
+        await self._tasks.stop()
+
+
+async def _connect(link: Link, host: str, port: int) -> None:
+    try:
+        async with asyncio.timeout(_CONNECT_S):
+            await asyncio.get_running_loop().create_connection(lambda: link, host, port)
+            await asyncio.shield(link.greeting)
+    except TimeoutError:
+        link.fail(f"{host}:{port} gave no answer in {_CONNECT_S:g} s")
+    except (OSError, ValueError) as error:
+        link.fail(f"cannot reach {host}:{port}: {getattr(error, 'strerror', None) or error}")
+
+
+def _endpoint(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "pulsar" and parts.hostname:
+            return parts.hostname, parts.port or 6650
+    except (ValueError, TypeError):
+        pass
+    raise Unavailable("a broker's URL is not of the form pulsar://host:port")

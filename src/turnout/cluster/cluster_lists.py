@@ -1,0 +1,105 @@
+"""The lists of allowed, replication and peer clusters, and the rules that hold between them (PIP-321)."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Final
+
+from turnout.cluster import paths
+from turnout.cluster.directory import Directory, Json, decode_document
+from turnout.cluster.policy_store import PolicyStore
+from turnout.cluster.stores import Stores
+from turnout.metadata.store import ABSENT, Record
+from turnout.model import records
+from turnout.model.errors import BadRequest, Conflict, Forbidden, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.reach import ALLOWED, REPLICATION, NotServed, listed
+from turnout.protocol.names import NamespaceName, TopicName, check_name
+
+PEERS: Final = "peerClusterNames"
+
+
+class ClusterLists:
+    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore, local: str) -> None:
+        self._stores = stores
+        self._directory = directory
+        self._policies = policies
+        self._local = local
+
+    async def for_new_namespace(
+        self, name: NamespaceName, replication: Collection[str], allowed: Collection[str]
+    ) -> Json:
+        """With only allowed clusters, it starts at this cluster alone, or at none if this one is not among them."""
+        lists: Json = {}
+        if allowed:
+            await self._check(name, allowed, NotFound)
+            lists = {ALLOWED: sorted(set(allowed)), REPLICATION: sorted({self._local} & set(allowed))}
+        if replication:
+            await self._check(name, replication, Forbidden)
+            _check_subset(name, replication, allowed)
+            lists[REPLICATION] = sorted(set(replication))
+        return lists
+
+    async def set_allowed(self, name: NamespaceName, clusters: Collection[str]) -> None:
+        await self._directory.fresh_namespace(name)
+        if not clusters:
+            raise BadRequest(f"the allowed clusters of {name} must include its replication clusters, but are empty")
+        await self._check(name, clusters, NotFound)
+        for topic in await self._policies.topics_with_own(name):
+            _check_subset(topic, (await self._policies.fresh_of_topic(topic)).get(REPLICATION, ()), clusters)
+        await self._change(name, ALLOWED, clusters)
+
+    async def set_replication(self, name: NamespaceName, clusters: Collection[str]) -> None:
+        await self._directory.fresh_namespace(name)
+        await self._check(name, clusters, Forbidden)
+        await self._change(name, REPLICATION, clusters)
+
+    async def set_topic_replication(self, topic: TopicName, clusters: Collection[str]) -> None:
+        await self._check(topic.namespace, clusters, Forbidden)
+        _check_subset(topic, clusters, (await self._directory.fresh_namespace(topic.namespace)).json.get(ALLOWED))
+        await self._policies.change_topic(topic, REPLICATION, sorted(set(clusters)))
+
+    async def check_peers(self, cluster: str, peers: Collection[str]) -> None:
+        if cluster in peers:
+            raise PreconditionFailed(f"cluster {cluster!r} cannot be its own peer")
+        if unknown := set(peers) - set(await self._directory.clusters()):
+            raise PreconditionFailed(f"these clusters do not exist: {listed(unknown)}")
+
+    async def serving_peer(self, name: NamespaceName) -> Json | None:
+        """None if this cluster serves the namespace; else the record of a peer that does, or `NotServed`."""
+        if (reach := await self._policies.namespace_reach(name)).is_served:
+            return None
+        for peer in (await self._directory.cluster(self._local)).get(PEERS) or ():
+            if peer in reach.serving:
+                with suppress(NotFound):
+                    return await self._directory.cluster(peer)
+        raise NotServed(name, reach)
+
+    async def _check(self, name: NamespaceName, clusters: Collection[str], if_unknown: type[TurnoutError]) -> None:
+        if not clusters:
+            raise PreconditionFailed("give at least one cluster")
+        if "global" in {check_name("cluster", cluster) for cluster in clusters}:
+            raise PreconditionFailed("'global' is not a cluster")
+        if unknown := set(clusters) - set(await self._directory.clusters()):
+            raise if_unknown(f"these clusters do not exist: {listed(unknown)}. Add them with `clusters create`")
+        if barred := set(clusters) - set((await self._directory.tenant(name.tenant)).get("allowedClusters", ())):
+            raise Forbidden(f"tenant {name.tenant!r} may not use {listed(barred)}. Allow it with `tenants update`")
+        for cluster in clusters:
+            if peers := set((await self._directory.cluster(cluster)).get(PEERS) or ()) & set(clusters):
+                raise Conflict(f"cluster {cluster!r} has {listed(peers)} as a peer, and peers share no namespace")
+
+    async def _change(self, name: NamespaceName, key: str, clusters: Collection[str]) -> None:
+        def change(record: Record) -> bytes:
+            if record.version == ABSENT:
+                raise NotFound(f"namespace {name} does not exist")
+            lists = decode_document(paths.namespace(name), record).json | {key: clusters}
+            _check_subset(name, lists.get(REPLICATION) or (), lists.get(ALLOWED))
+            return records.merge(record.value, {key: sorted(set(clusters))})
+
+        await self._stores.configuration.update(paths.namespace(name), change)
+
+
+def _check_subset(subject: object, replication: Collection[str], allowed: Collection[str] | None) -> None:
+    if allowed and (beyond := set(replication) - set(allowed)):
+        raise BadRequest(
+            f"the allowed clusters must include all replication clusters, but {subject} would replicate to "
+            f"{listed(beyond)} with only {listed(set(allowed))} allowed"
+        )

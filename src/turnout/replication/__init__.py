@@ -1,0 +1,1 @@
+"""Geo-replication: replicators, the marks of what they brought, and replicated subscriptions."""

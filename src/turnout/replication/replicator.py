@@ -1,0 +1,260 @@
+"""A replicator: a cursor, and a producer on one other cluster.
+
+The cursor passes an entry when the remote has confirmed it and all before it. After any fault the replicator starts
+again from the cursor, and the remote's marks drop what it has already.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import Final
+
+from turnout.log.cache import Run
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.model.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
+from turnout.model.reach import REPLICATOR_PREFIX
+from turnout.model.tasks import Tasks, backoff, wait_for_event
+from turnout.protocol.entries import build, header_of, payload_of
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.replication.dialer import Dialer
+from turnout.replication.origins import tell_pulsar
+from turnout.replication.outlet import Outlet
+from turnout.replication.remotes import Remotes
+from turnout.replication.schema_map import SchemaMap
+from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN
+from turnout.topics.meter import Meter
+from turnout.topics.subscription import Subscription
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY_S: Final = 1.0
+_SETTLE_S: Final = 1.0
+
+
+class Replicator:
+    def __init__(self, remotes: Remotes, topic_log: TopicLog, cursor: Cursor) -> None:
+        self.remote = cursor.name.removeprefix(REPLICATOR_PREFIX)
+        self.by_default = False
+        """Whether it sends entries that name no cluster. If not, it connects only once an entry names the remote."""
+        self.position = Subscription(topic_log, cursor)
+        """Has no consumers. Through it, an operator or the TTL can drop the backlog."""
+        self.meter = Meter()
+        self.outlet: Outlet | None = None
+        """Only while the remote has admitted the producer."""
+        self.failure: str | None = None
+        self.on_connected: Callable[[], None] = lambda: None
+        self.next_offset = cursor.acks.floor
+        self._remotes = remotes
+        self._local = remotes.cluster.settings.cluster_name
+        self._log = topic_log
+        self._cursor = cursor
+        self._dialer = Dialer(remotes, topic_log.topic, self.remote)
+        self._tasks = Tasks()
+        self._running: asyncio.Task[None] | None = None
+        self._news = asyncio.Event()
+        self._progress = asyncio.Event()
+        self._record_changed = asyncio.Event()
+        self._is_settling = False
+
+    @property
+    def backlog(self) -> int:
+        """In entries."""
+        return self.position.backlog
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.by_default or bool(self.outlet or self.failure or self.meter.messages)
+
+    def start(self) -> None:
+        self._is_settling = False
+        if not self._running:
+            self._remotes.watchers.setdefault(self.remote, set()).add(self._note_record_change)
+            self._running = self._tasks.spawn(self._run())
+        self.wake()
+
+    def stop(self) -> None:
+        """Waits for nothing, so that no remote can hold up an unload."""
+        self._remotes.watchers.get(self.remote, set()).discard(self._note_record_change)
+        self._tasks.cancel()
+        if outlet := self.outlet:
+            self._pass_confirmed(outlet)
+            outlet.ended(None)
+        self._running = self.outlet = None
+        self._progress.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    async def settle(self) -> None:
+        """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
+        self._is_settling, deadline = True, time.monotonic() + _SETTLE_S
+        while self.outlet and not self.outlet.is_turnout and self.outlet.unconfirmed:
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            await wait_for_event(self._progress, left_s)
+
+    async def delay_s(self) -> int:
+        """The age of the oldest entry that the remote has not confirmed."""
+        try:
+            oldest_ms = header_of(await self._log.entry(self._cursor.acks.floor)).publish_time_ms if self.backlog else 0
+        except StorageError:
+            return 0
+        return max(0, int(time.time() - oldest_ms / 1000)) if oldest_ms else 0
+
+    def _note_record_change(self) -> None:
+        self._record_changed.set()
+        self.wake()
+
+    async def _run(self) -> None:
+        delays = backoff(0.01, _LONGEST_RETRY_S)
+        while True:
+            outlet, started = None, time.monotonic()
+            try:
+                await self._wait_for_work()
+                outlet = await self._dialer.dial(self.wake)
+                try:
+                    await self._use(outlet)
+                finally:
+                    outlet.ended(None)
+                    self._dialer.follow(outlet)
+                    if self.outlet is outlet:
+                        self.outlet = None
+                        self._progress.set()
+            except TurnoutError as error:
+                self._report(str(error))
+            except Exception:
+                log.exception("the replicator of %s to %r failed", self._log.topic, self.remote)
+                self.failure = "the replicator failed; the broker's log says why"
+            if outlet and (outlet.has_receipts or time.monotonic() - started > 10 * _LONGEST_RETRY_S):
+                delays = backoff(0.01, _LONGEST_RETRY_S)
+            # A first redirect is followed at once, and two brokers that point at each other are not.
+            if (delay_s := next(delays)) > 0.01 or not (outlet and outlet.assigned_url):
+                await wait_for_event(self._record_changed, delay_s)
+
+    def _report(self, failure: str | None) -> None:
+        if failure and failure != self.failure:
+            log.warning("%s is not being replicated to %r: %s", self._log.topic, self.remote, failure)
+        elif self.failure and not failure:
+            log.info("%s is being replicated to %r again", self._log.topic, self.remote)
+        self.failure = failure
+
+    def _is_wanted(self, header: EntryHeader) -> bool:
+        if header.replicated_from or header.marker_type:  # One hop only.
+            return False
+        return self.remote in header.replicate_to if header.replicate_to else self.by_default
+
+    async def _wait_for_work(self) -> None:
+        """Passes what is not for the remote, so that one which is down has only its own entries as a backlog."""
+        while True:
+            self._news.clear()
+            while (offset := self._cursor.acks.floor) < self._log.index.end:
+                run = await self._log.read(offset)
+                for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+                    if self._is_wanted(header_of(entry)):
+                        self._pass(offset)
+                        return
+                    offset += 1
+                self._pass(offset)
+                await asyncio.sleep(0)
+            if self.by_default:
+                return
+            self.failure = None
+            await self._news.wait()
+
+    async def _use(self, outlet: Outlet) -> None:
+        name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
+        await outlet.open(self._log.topic, name, self._log.identity)
+        schemas = SchemaMap(self._remotes.schemas, self._log.topic, outlet.link)
+        self.next_offset = self._cursor.acks.floor
+        if not outlet.is_over:
+            self.outlet = outlet
+            self.on_connected()
+        while True:
+            self._news.clear()
+            self._pass_confirmed(outlet)
+            if outlet.is_over:
+                break
+            if self._record_changed.is_set():
+                self._record_changed.clear()
+                if await self._dialer.is_outdated():
+                    return
+            offset = self.next_offset = max(self.next_offset, self._cursor.acks.floor)
+            if self.failure and (outlet.has_receipts or not self.backlog):
+                self._report(None)
+            if offset >= self._log.index.end or not outlet.has_room or self._is_settling:
+                await self._news.wait()
+                continue
+            try:
+                await self._send_from(offset, outlet, schemas)
+            except TurnoutError:
+                # What is on its way is confirmed first. Else the cursor would never reach the entry that is at fault.
+                while outlet.unconfirmed and not outlet.is_over:
+                    await wait_for_event(self._news, _LONGEST_RETRY_S)
+                self._pass_confirmed(outlet)
+                raise
+        if outlet.failure:
+            raise Unavailable(outlet.failure)
+
+    async def _send_from(self, offset: int, outlet: Outlet, schemas: SchemaMap) -> None:
+        run = await self._log.read(offset)
+        if outlet.is_over or self._is_settling:
+            return
+        if unknown_version := self._send(run, outlet, schemas.known):
+            await schemas.learn(unknown_version)
+        elif self.next_offset < self._log.index.end:
+            await asyncio.sleep(0)
+
+    def _send(self, run: Run, outlet: Outlet, versions: dict[bytes, bytes]) -> bytes | None:
+        """Takes one turn's worth. Stops at a schema version that the remote has not been given, and returns it."""
+        offset, unknown, oversize = self.next_offset, None, 0
+        offsets: list[int] = []
+        frames: list[bytes] = []
+        messages = size = 0
+        log_id, ledger, shift = self._log.identity, run.ledger_id, run.first_entry - run.start
+        for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+            if self._is_wanted(header := header_of(entry)):
+                if version := header.schema_version:
+                    if (theirs := versions.get(version)) is None:
+                        unknown = version
+                        break
+                    if theirs:
+                        header.schema_version = theirs
+                    else:
+                        header.ClearField("schema_version")
+                header.replicated_from = self._local
+                header.origin_log, header.origin_ledger, header.origin_entry = log_id, ledger, offset + shift
+                if not outlet.is_turnout:
+                    tell_pulsar(header, ledger, offset + shift)
+                frame = outlet.frame(offset, header, build(header, payload_of(entry)))
+                if len(frame) > outlet.max_frame_bytes:
+                    oversize = len(frame)
+                    break
+                frames.append(frame)
+                offsets.append(offset)
+                messages += header.batch_size
+                size += len(frame)
+            offset += 1
+            if size >= BYTES_PER_TURN:
+                break
+        self.next_offset = offset
+        if frames:
+            outlet.send(offsets, b"".join(frames))
+            self.meter.add(messages, size)
+        if oversize:
+            raise PreconditionFailed(
+                f"entry {ledger}:{offset + shift} has {oversize} bytes, more than the remote takes. Raise "
+                f"maxMessageSize there, or drop it with `topics skip -s {self._cursor.name} -n 1`"
+            )
+        return unknown
+
+    def _pass_confirmed(self, outlet: Outlet) -> None:
+        self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self.next_offset))
+        self._progress.set()
+
+    def _pass(self, offset: int) -> None:
+        if offset > self._cursor.acks.floor:
+            self._cursor.acks.add_range(0, offset)
+            self._cursor.changed()

@@ -1,0 +1,61 @@
+"""The `replication` part of a topic's stats, with Pulsar's field names."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from turnout.model.errors import PreconditionFailed
+from turnout.model.reach import REPLICATOR_PREFIX, listed
+from turnout.replication.inlet import Inlet
+from turnout.replication.replicator import Replicator
+from turnout.topics.meter import Meter
+
+Json = dict[str, Any]
+
+
+async def replication_stats(replicators: Sequence[Replicator], inlets: Sequence[Inlet]) -> dict[str, Json]:
+    """A cluster that only sends to this one is listed too. It has no `cursor`."""
+    outgoing = {replicator.remote: replicator for replicator in replicators}
+    incoming = {inlet.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: inlet for inlet in inlets}
+    return {
+        remote: _inbound(incoming.get(remote)) | await _outbound(outgoing.get(remote))
+        for remote in sorted({*outgoing, *incoming})
+    }
+
+
+def check_not_replicated(topic: object, stats: Mapping[str, Json]) -> None:
+    if stats:
+        raise PreconditionFailed(
+            f"cannot delete {topic}: it is replicated with {listed(set(stats))}, which may create it again. First run "
+            "`topics set-replication-clusters` on each cluster with that cluster alone, or add --force"
+        )
+
+
+def _inbound(inlet: Inlet | None) -> Json:
+    return _flow("In", inlet.meter if inlet else Meter()) | {
+        "inboundConnection": inlet and inlet.client.address,
+        "inboundConnectedSince": inlet and inlet.connected_since,
+    }
+
+
+async def _outbound(replicator: Replicator | None) -> Json:
+    outlet = replicator.outlet if replicator and not replicator.failure else None
+    return _flow("Out", replicator.meter if replicator else Meter()) | {
+        "connected": outlet is not None,
+        "outboundConnection": outlet and outlet.link.address,
+        "outboundConnectedSince": outlet and outlet.since,
+        "replicationBacklog": replicator.backlog if replicator else 0,
+        "replicationDelayInSeconds": await replicator.delay_s() if replicator else 0,
+        "totalMsgExpired": replicator.position.expired_entries if replicator else 0,
+        "cursor": replicator and replicator.position.name,
+        "failure": replicator and replicator.failure,
+    }
+
+
+def _flow(direction: str, meter: Meter) -> Json:
+    messages, size_bytes = meter.rates()
+    return {
+        f"msgRate{direction}": messages,
+        f"msgThroughput{direction}": size_bytes,
+        f"msg{direction}Count": meter.messages,
+        f"bytes{direction}Count": meter.bytes,
+    }

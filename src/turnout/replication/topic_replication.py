@@ -1,0 +1,206 @@
+"""One loaded topic's replication, out and in."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Final
+
+from prometheus_client import Counter
+
+from turnout.model.errors import Unavailable
+from turnout.model.reach import REPLICATOR_PREFIX, NotServed, Reach, listed
+from turnout.protocol.frames import MalformedFrame
+from turnout.protocol.names import InvalidName, check_name
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.replication import marks, progress, since, subscriptions
+from turnout.replication.inlet import Inlet
+from turnout.replication.marks import Marks, Span
+from turnout.replication.outlet import LOG_KEY, Outlet
+from turnout.replication.remotes import Remotes
+from turnout.replication.replicator import Replicator
+from turnout.replication.stats import replication_stats
+from turnout.topics.client import Client
+from turnout.topics.producer import Producer, ProducerOptions
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+_WARN_EVERY_S: Final = 60.0
+_MISADDRESSED: Final = Counter(
+    "turnout_replication_disallowed_messages", "Messages that named a cluster they may not go to.", ["outcome"]
+)
+
+
+class TopicReplication:
+    def __init__(self, remotes: Remotes, topic: Topic) -> None:
+        self._remotes = remotes
+        self._settings = remotes.cluster.settings
+        self._topic = topic
+        self._log = topic.log
+        self._reach = Reach.of(self._settings.cluster_name, {})
+        self._is_applied = False
+        self._replicators: dict[str, Replicator] = {}
+        self._retired: set[str | None] = set()
+        self._marks: Marks | None = None
+        self._changing = asyncio.Lock()
+        self._warned_at = -_WARN_EVERY_S
+        self._subscriptions = subscriptions.ReplicatedSubscriptions(
+            topic, self._settings, self._spans, self._outlets, self._shared_from
+        )
+        for name, cursor in self._log.cursors.items():
+            if name.startswith(REPLICATOR_PREFIX) and name != marks.CURSOR:
+                self._adopt(Replicator(remotes, self._log, cursor))
+
+    @property
+    def positions(self) -> Mapping[str, Subscription]:
+        return {each.position.name: each.position for each in self._replicators.values()}
+
+    @property
+    def backlogs(self) -> dict[str, int]:
+        return {remote: each.backlog for remote, each in self._replicators.items() if each.backlog}
+
+    async def refresh(self) -> None:
+        reach = await self._remotes.cluster.policies.reach(self._topic.name)
+        if self._is_applied and reach == self._reach:
+            return
+        if marks.CURSOR in self._log.cursors:
+            await self.expect_replicator()
+        async with self._changing:
+            self._reach, self._is_applied = reach, False
+            if reach.is_served:
+                await self._match(reach)
+            else:
+                self._rest()
+            self._subscriptions.start()
+            self._is_applied = True
+
+    async def retire(self, cluster: str | None = None) -> None:
+        async with self._changing:
+            self._retired.add(cluster)
+            for remote in [remote for remote in self._replicators if cluster in (None, remote)]:
+                await self._delete(remote)
+
+    def check_served(self) -> None:
+        if not self._reach.is_served:
+            raise NotServed(self._topic.name.namespace, self._reach)
+
+    def unreachable(self, header: EntryHeader, may_refuse: bool) -> str | None:
+        if header.replicated_from or all(map(self._reach.reaches, header.replicate_to)):
+            return None
+        beyond = {str(cluster) for cluster in header.replicate_to if not self._reach.reaches(cluster)}
+        reason = f"a message names {listed(beyond)}, which {self._topic.name.namespace} is not allowed on"
+        if may_refuse and self._reach.is_limited:
+            _MISADDRESSED.labels("refused").inc(header.batch_size)
+            return reason
+        _MISADDRESSED.labels("withheld").inc(header.batch_size)
+        if time.monotonic() - self._warned_at >= _WARN_EVERY_S:
+            self._warned_at = time.monotonic()
+            log.warning("on %s, %s. It is stored, and not sent there", self._topic.name, reason)
+        return None
+
+    async def expect_replicator(self) -> None:
+        async with self._changing:
+            self._marks = self._marks or await Marks.load(self._log)
+
+    def inlet(self, client: Client, options: ProducerOptions) -> Producer:
+        if not self._marks:
+            raise Unavailable(f"{self._topic.name} is not ready for a replicator")
+        present, source = self._topic.producers.get(options.name), options.metadata.get(LOG_KEY, "")
+        if present and present.options.metadata.get(LOG_KEY, "") != source:
+            # Two logs under one cluster's name, as while blue drains and green has begun.
+            options = replace(options, name=f"{options.name}#{source[:32]}")
+        # The source topic has moved, and its former broker's connection may linger. The marks make both safe.
+        if present := self._topic.producers.get(options.name):
+            self._topic.disconnect(present)
+        return Inlet(client, options, self._topic.intake, self._marks, self._on_marker)
+
+    def is_replicated(self, subscription: Subscription) -> bool:
+        return subscriptions.is_replicated(subscription)
+
+    async def set_replicated(self, subscription: Subscription, replicated: bool) -> None:
+        await self._subscriptions.set(subscription, replicated)
+
+    async def stats(self) -> dict[str, dict[str, Any]]:
+        inlets = [producer for producer in self._topic.producers.values() if isinstance(producer, Inlet)]
+        return await replication_stats([each for each in self._replicators.values() if each.is_in_use], inlets)
+
+    def wake(self) -> None:
+        for replicator in self._replicators.values():
+            replicator.wake()
+
+    def snapshot(self) -> None:
+        if self._marks:
+            self._marks.snapshot()
+
+    async def settle(self) -> None:
+        if self._replicators:
+            await asyncio.gather(*(replicator.settle() for replicator in self._replicators.values()))
+        self.stop()
+
+    def stop(self) -> None:
+        self._subscriptions.stop()
+        for replicator in self._replicators.values():
+            replicator.stop()
+            replicator.position.stop()
+
+    async def _match(self, reach: Reach) -> None:
+        wanted = set() if None in self._retired else reach.remotes - self._retired
+        leaving = self._replicators.keys() - wanted
+        # A cluster that takes another's place in one change takes its backlog too, as when a region is renamed.
+        starts = [self._replicators[remote].position.cursor.acks.floor for remote in leaving]
+        starts.append(self._log.index.start if self._settings.replication_start == "earliest" else self._log.index.end)
+        for remote in sorted(wanted - self._replicators.keys()):
+            cursor = await since.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
+            self._adopt(Replicator(self._remotes, self._log, cursor))
+        for remote in wanted:
+            self._replicators[remote].by_default = remote in reach.by_default
+            if not self._topic.is_closing:
+                self._replicators[remote].start()
+        for remote in leaving:
+            await self._delete(remote)
+
+    def _rest(self) -> None:
+        """The cursors stay, so that what was not sent is still here if this cluster is added again."""
+        for replicator in self._replicators.values():
+            replicator.stop()
+            replicator.failure = str(NotServed(self._topic.name.namespace, self._reach))
+        for producer in list(self._topic.producers.values()):
+            producer.stop()
+            producer.when_drained(partial(self._topic.disconnect, producer))
+        for subscription in self._topic.subscriptions.values():
+            subscription.disconnect()
+
+    def _adopt(self, replicator: Replicator) -> None:
+        self._replicators[replicator.remote] = replicator
+        replicator.on_connected = self._subscriptions.hurry
+
+    async def _delete(self, remote: str) -> None:
+        (replicator := self._replicators[remote]).stop()
+        if replicator.backlog:
+            log.warning(
+                "%s stops replicating to %r with %d entries unsent", self._topic.name, remote, replicator.backlog
+            )
+        await self._log.delete_cursor(replicator.position.cursor)
+        del self._replicators[remote]
+
+    def _on_marker(self, cluster: str, kind: int, payload: bytes) -> None:
+        try:
+            check_name("cluster", cluster)
+        except InvalidName as error:
+            raise MalformedFrame(f"its marker has an {error}") from None
+        if kind == progress.MARKER:
+            self._subscriptions.hear(cluster, payload)
+
+    def _spans(self) -> dict[str, Span]:
+        return self._marks.stored if self._marks else {}
+
+    def _outlets(self) -> Iterator[Outlet]:
+        return (each.outlet for each in self._replicators.values() if each.outlet and each.by_default)
+
+    def _shared_from(self, cluster: str) -> int:
+        cursors = (self._log.cursors.get(name) for name in (marks.CURSOR, REPLICATOR_PREFIX + cluster))
+        return min((since.began_at(self._log, cursor) for cursor in cursors if cursor), default=self._log.index.start)
