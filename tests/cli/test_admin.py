@@ -217,7 +217,7 @@ def test_brokers(admin, cluster):
         ("namespaces unload a/b -d host:1", "needs --bundle"),
         ("schemas upload t -f missing.json", "cannot read missing.json"),
         ("bookie-clusters evacuate --source old --max-rate fast", "50M"),
-        ("--auth-plugin AuthenticationTls --auth-params file:x tenants list", "only tokens"),
+        ("--auth-plugin AuthenticationSasl --auth-params file:x tenants list", "use token, tls or basic"),
         ("--auth-plugin token --auth-params token:s3cret tenants list", "must be file:PATH"),
         ("--admin-url pulsar://user:s3cret@host:1 tenants list", "http://host:port"),
     ],

@@ -6,6 +6,7 @@ from turnout.cli import credentials
 from turnout.cli.groups import GROUPS
 from turnout.cli.verbs import Session
 from turnout.client.admin import AdminClient
+from turnout.client.credentials import Credentials
 from turnout.model.errors import BadRequest
 
 
@@ -20,12 +21,11 @@ from turnout.model.errors import BadRequest
     help="Any broker's web address.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as one line of JSON.")
-@credentials.plugin_option
-@credentials.params_option
+@credentials.options()
 @click.pass_context
-def admin(ctx: click.Context, admin_url: str, as_json: bool, auth_plugin: str | None, auth_params: str | None) -> None:
+def admin(ctx: click.Context, admin_url: str, as_json: bool, credentials: Credentials) -> None:
     """Administer a cluster, with pulsar-admin's groups, verbs and flags."""
     try:
-        ctx.obj = Session(AdminClient(admin_url, token=credentials.read_token(auth_plugin, auth_params)), as_json)
+        ctx.obj = Session(AdminClient(admin_url, credentials=credentials), as_json)
     except BadRequest as error:
         raise click.UsageError(str(error)) from None

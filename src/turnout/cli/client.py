@@ -14,6 +14,7 @@ import click
 from turnout.cli import credentials, text, values
 from turnout.cli.service import Service, parse_service_url
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
+from turnout.client.credentials import Credentials
 from turnout.model.errors import TurnoutError
 from turnout.protocol.names import TopicName
 
@@ -47,12 +48,11 @@ def _choice(*names: str) -> click.Choice[str]:
     show_envvar=True,
     help="The service URL.",
 )
-@credentials.plugin_option
-@credentials.params_option
+@credentials.options()
 @click.pass_context
-def client(ctx: click.Context, url: Sequence[str], auth_plugin: str | None, auth_params: str | None) -> None:
+def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> None:
     """Produce and consume messages, with pulsar-client's flags."""
-    ctx.obj = Service(url, credentials.read_token(auth_plugin, auth_params))
+    ctx.obj = Service(url, credentials)
 
 
 @client.command()

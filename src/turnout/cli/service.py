@@ -5,10 +5,11 @@ import re
 import socket
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Final
 from urllib.parse import urlsplit
 
+from turnout.client.credentials import Credentials, tls_failure
 from turnout.model.errors import Unavailable
 
 _PROBE_TIMEOUT_S: Final = 10
@@ -29,7 +30,7 @@ def parse_service_url(url: str) -> list[str]:
 @dataclass(frozen=True)
 class Service:
     urls: Sequence[str]
-    token: str | None = field(repr=False)
+    credentials: Credentials
 
     @contextlib.contextmanager
     def connect(self, purpose: str) -> Iterator[Any]:
@@ -37,12 +38,12 @@ class Service:
 
         self._probe()
         url = ",".join([self.urls[0], *(each.partition("://")[2] for each in self.urls[1:])])
-        authentication = pulsar.AuthenticationToken(self.token) if self.token else None
+        options = self.credentials.for_official_client()
         # The library's exceptions carry only a code. The broker's reason goes to its log.
         with tempfile.NamedTemporaryFile("r", prefix="turnout-client-", errors="replace") as log:
             logger = pulsar.FileLogger(pulsar.LoggerLevel.Warn, log.name)
             try:
-                with contextlib.closing(pulsar.Client(url, authentication, logger=logger)) as client:
+                with contextlib.closing(pulsar.Client(url, logger=logger, **options)) as client:
                     yield client
             except pulsar.PulsarException as error:
                 reasons = [match[1] or match[2] for match in _REFUSAL.finditer(log.read())]
@@ -53,11 +54,13 @@ class Service:
         for url in self.urls:
             parts = urlsplit(url)
             try:
-                socket.create_connection((parts.hostname, parts.port or 0), _PROBE_TIMEOUT_S).close()
+                with socket.create_connection((parts.hostname, parts.port or 0), _PROBE_TIMEOUT_S) as plain:
+                    if parts.scheme == "pulsar+ssl":
+                        self.credentials.context().wrap_socket(plain, server_hostname=parts.hostname).close()
             except ConnectionRefusedError:
                 failure = f"nothing listens at {url}. Start a broker there, or give --url."
             except (OSError, UnicodeError) as error:
-                failure = f"cannot reach {url}: {getattr(error, 'strerror', None) or error}"
+                failure = f"cannot reach {url}: {tls_failure(error) or getattr(error, 'strerror', None) or error}"
             else:
                 return
         raise Unavailable(failure)

@@ -8,9 +8,11 @@ from http.client import HTTPException
 from typing import Any, Final
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
+from turnout.client.credentials import NO_CREDENTIALS, Credentials, tls_failure
 from turnout.model.errors import BadRequest, TurnoutError
 
 _ROOT_PATHS: Final = ("/lookup", "/metrics", "/status")
+_HEADERS: Final = {"Accept": "application/json, */*", "Content-Type": "application/json"}
 _MAX_REDIRECTS: Final = 10
 _MAX_REASON_CHARS: Final = 2000
 
@@ -31,11 +33,16 @@ class AdminClient:
     parameter of None is left out. The caller percent-encodes a name that holds `/`, `?`, `#` or `%`.
     """
 
-    def __init__(self, admin_url: str, *, token: str | None = None, timeout_s: float = 120) -> None:
+    def __init__(
+        self,
+        admin_url: str,
+        *,
+        credentials: Credentials = NO_CREDENTIALS,
+        token: str | None = None,
+        timeout_s: float = 120,
+    ) -> None:
         self.admin_url = _checked(admin_url).rstrip("/")
-        self._headers = {"Accept": "application/json, */*", "Content-Type": "application/json"}
-        if token:
-            self._headers["Authorization"] = f"Bearer {token}"
+        self.credentials = credentials.logging_in("token", token) if token else credentials
         self._timeout_s = timeout_s
 
     def get(self, path: str, /, body: object = None, **query: object) -> Any:
@@ -88,10 +95,13 @@ class AdminClient:
         parts = urlsplit(url)
         # With only these handlers, every status comes back as an answer and no other scheme can be opened.
         opener = urllib.request.OpenerDirector()
-        opener.add_handler(urllib.request.HTTPSHandler() if parts.scheme == "https" else urllib.request.HTTPHandler())
+        if parts.scheme == "https":
+            opener.add_handler(urllib.request.HTTPSHandler(context=self.credentials.context()))
+        else:
+            opener.add_handler(urllib.request.HTTPHandler())
         if not _is_loopback(parts.hostname or ""):
             opener.add_handler(urllib.request.ProxyHandler())
-        request = urllib.request.Request(url, data, self._headers, method=method)
+        request = urllib.request.Request(url, data, _HEADERS | self.credentials.headers(), method=method)
         try:
             with opener.open(request, timeout=self._timeout_s) as answer:
                 return answer.status, {name.lower(): value for name, value in answer.headers.items()}, answer.read()
@@ -102,6 +112,8 @@ class AdminClient:
     def _no_answer(self, origin: str, cause: object) -> str:
         if isinstance(cause, ConnectionRefusedError):
             return f"nothing listens at {origin}. Start a broker there, or give the admin URL of one that runs."
+        if failure := tls_failure(cause):
+            return f"cannot reach {origin}: {failure}"
         if isinstance(cause, TimeoutError):
             return f"{origin} gave no answer in {self._timeout_s:g} s"
         if isinstance(cause, HTTPException | ConnectionError):
