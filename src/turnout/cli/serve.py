@@ -50,12 +50,17 @@ def standalone(
 
 @click.command()
 @click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form.")
-def broker(config: Path) -> None:
+@click.option("--check", is_flag=True, help="Say what it would and could not serve, and change nothing.")
+def broker(config: Path, check: bool) -> None:
     """Run one broker of a cluster."""
     settings = _read(Settings(), config)
     for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
         if not value:
             raise BadSettings(f"{config} does not set {key}")
+    if check:
+        from turnout.cli.check import print_check  # A broker on embedded stores starts without what this imports.
+
+        raise SystemExit(0 if print_check(settings) else 1)
     serve(settings)
 
 

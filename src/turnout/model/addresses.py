@@ -62,6 +62,10 @@ class Copies(msgspec.Struct, frozen=True):
         return (self.live, *self.retired)
 
 
+def is_stamped(properties: Properties) -> bool:
+    return any(item.key == _CLUSTER for item in properties)
+
+
 def erase_stamp(properties: Properties) -> None:
     for item in list(properties):
         if item.key in (_CLUSTER, _STORED_ID, _RETIRED):

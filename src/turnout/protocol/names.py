@@ -11,6 +11,7 @@ MAX_TOPIC_BYTES: Final = 1024
 _PLAIN_NAME: Final = re.compile(r"[-=:.\w]+", re.ASCII)
 _CONTROL: Final = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _PARTITION: Final = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})")
+_SYSTEM: Final = re.compile(r"__change_events|__transaction_(buffer_snapshot|log_).*|.*__transaction_pending_ack")
 
 
 class InvalidName(ValueError):
@@ -105,6 +106,11 @@ class TopicName:
         """The partitioned topic, for a partition; else this name."""
         match = _PARTITION.fullmatch(self.local)
         return TopicName(self.namespace, match[1]) if match else self
+
+    @property
+    def is_system(self) -> bool:
+        """Whether Apache Pulsar keeps it for itself. Turnout stores such a topic like any other, and lists none."""
+        return bool(_SYSTEM.fullmatch(self.base.local))
 
     def partition(self, index: int) -> "TopicName":
         return TopicName(self.namespace, f"{self.local}-partition-{index}")

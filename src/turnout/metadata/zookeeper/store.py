@@ -52,6 +52,11 @@ class ZooKeeperMetadataStore(MetadataStore):
         stat = await self.session.stat(self._whole(path))
         return stat is not None and not stat.numChildren
 
+    async def child_changes(self, path: str) -> int:
+        """How often a record has been created or deleted directly below this one."""
+        stat = await self.session.stat(self._whole(path))
+        return stat.cversion if stat else 0
+
     async def commit(self, *operations: Operation) -> list[int]:
         self.session.check_lease()
         if not operations:

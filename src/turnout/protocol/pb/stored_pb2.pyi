@@ -30,21 +30,37 @@ class Position(_message.Message):
     entry: int
     def __init__(self, ledger: _Optional[int] = ..., entry: _Optional[int] = ...) -> None: ...
 
+class Packing(_message.Message):
+    __slots__ = ("codec", "plain_bytes")
+    CODEC_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    codec: int
+    plain_bytes: int
+    def __init__(self, codec: _Optional[int] = ..., plain_bytes: _Optional[int] = ...) -> None: ...
+
+class Offload(_message.Message):
+    __slots__ = ("left_bookies",)
+    LEFT_BOOKIES_FIELD_NUMBER: _ClassVar[int]
+    left_bookies: bool
+    def __init__(self, left_bookies: _Optional[bool] = ...) -> None: ...
+
 class LedgerList(_message.Message):
     __slots__ = ("ledgers", "properties", "trimmed_through")
     class Ledger(_message.Message):
-        __slots__ = ("id", "entries", "size", "sealed_at_ms", "properties")
+        __slots__ = ("id", "entries", "size", "sealed_at_ms", "offload", "properties")
         ID_FIELD_NUMBER: _ClassVar[int]
         ENTRIES_FIELD_NUMBER: _ClassVar[int]
         SIZE_FIELD_NUMBER: _ClassVar[int]
         SEALED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+        OFFLOAD_FIELD_NUMBER: _ClassVar[int]
         PROPERTIES_FIELD_NUMBER: _ClassVar[int]
         id: int
         entries: int
         size: int
         sealed_at_ms: int
+        offload: Offload
         properties: _containers.RepeatedCompositeFieldContainer[Property]
-        def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
+        def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., offload: _Optional[_Union[Offload, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
     LEDGERS_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     TRIMMED_THROUGH_FIELD_NUMBER: _ClassVar[int]

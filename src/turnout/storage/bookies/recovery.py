@@ -34,7 +34,8 @@ async def recover(context: Context, reader: Reader, ledger_id: int) -> Listing:
     if listing.closed:
         return listing
     # An empty last segment tells nothing, but it began right after a confirmed entry.
-    confirmed = max(await _fence(context, listing), listing.segments[-1].first - 1)
+    tips = await _tips(context, listing, fence=True)
+    confirmed = max([listing.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
     appends = Appends(context, listing, Lane.RECOVERY, End(confirmed, 0), listing.quorum.ack)
     try:
         async for entry in _entries_from(context, listing, confirmed + 1):
@@ -57,8 +58,13 @@ async def recover(context: Context, reader: Reader, ledger_id: int) -> Listing:
     return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
 
 
-async def _fence(context: Context, listing: Listing) -> int:
-    """Returns the last entry that is known to have been confirmed."""
+async def last_stored(context: Context, listing: Listing) -> int:
+    """At or above the last confirmed entry. Fences nothing."""
+    return max([listing.segments[-1].first - 1, *(tip.id for tip in await _tips(context, listing, fence=False))])
+
+
+async def _tips(context: Context, listing: Listing, *, fence: bool) -> list[Entry]:
+    """The last entries of so many bookies that no ack quorum lies among the rest."""
     bookies = listing.segments[-1].bookies
     replies: asyncio.Queue[tuple[int, list[Entry] | Failure]] = asyncio.Queue(len(bookies))
 
@@ -66,20 +72,21 @@ async def _fence(context: Context, listing: Listing) -> int:
         replies.put_nowait((slot, reply))
 
     for slot, bookie in enumerate(bookies):
-        link = context.links.to(bookie, Lane.RECOVERY)
-        link.read(listing.id, wire.LAST_ENTRY, listing.codec, partial(hear, slot), fence=True)
-    confirmed, fenced, failures = -1, set(), []
+        link = context.links.to(bookie, Lane.RECOVERY if fence else Lane.READ)
+        link.read(listing.id, wire.LAST_ENTRY, listing.codec, partial(hear, slot), fence)
+    tips, heard, failures = [], set(), []
     for _ in bookies:
         slot, reply = await replies.get()
         if not isinstance(reply, Failure):
-            confirmed = max(confirmed, reply[0].confirmed)
+            tips.append(reply[0])
         elif not (reply.absent or reply.garbled):
             failures.append(reply)
             continue
-        fenced.add(slot)
-        if is_fenced(fenced, listing.quorum):
-            return confirmed
-    raise StorageError(f"cannot fence {context.title(listing.id)}: {'; '.join(map(str, failures))}")
+        heard.add(slot)
+        if is_fenced(heard, listing.quorum):
+            return tips
+    verb = "fence" if fence else "find the end of"
+    raise StorageError(f"cannot {verb} {context.title(listing.id)}: {'; '.join(map(str, failures))}")
 
 
 async def _entries_from(context: Context, listing: Listing, entry_id: int) -> AsyncIterator[Entry]:

@@ -123,6 +123,17 @@ class BookieStorage(LedgerStorage):
             if reading and not reading.cancel() and not reading.cancelled():
                 reading.exception()
 
+    async def glimpse(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
+        """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
+        with as_storage_errors():
+            listing = await self._catalog.get(ledger_id)
+        last = await recovery.last_stored(self._context, listing)
+        first = max(0, last) if only_last else 0
+        while first <= last:
+            for entry in await self._reader.read(listing, first, last, 2**20, 2**10):
+                first += 1
+                yield entry.payload
+
     async def delete(self, ledger_id: int) -> None:
         with as_storage_errors():
             await self._catalog.remove(ledger_id)

@@ -1,0 +1,163 @@
+"""What a broker would serve from a store, and what it could not. Changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from turnout.cluster import paths
+from turnout.cluster.directory import decode_document
+from turnout.cluster.stores import check_store_record
+from turnout.metadata.store import ABSENT
+from turnout.model.errors import TurnoutError
+from turnout.model.policies import unenforced
+from turnout.model.tasks import for_each
+from turnout.moves.takeover import homes
+from turnout.moves.takeover.inventory import Mention, StoredTopic, list_names, read_topic
+from turnout.moves.takeover.obstacles import is_health_check, live_pulsar, wrong_cluster_name
+from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.system_topics import read_table
+from turnout.moves.takeover.topic_policies import EVENTS, read_policies
+from turnout.protocol.names import InvalidName, NamespaceName, TopicName
+
+_DYNAMIC_SETTINGS: Final = "/admin/configuration"
+_TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
+_PENDING_ACKS: Final = "__transaction_pending_ack"
+_OWN_CURSORS: Final = ("pulsar.dedup", "__compaction", "pulsar.repl.")
+
+
+class Finding(NamedTuple):
+    subject: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem}"
+
+
+@dataclass
+class Report:
+    counts: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+    homes: Counter[str] = field(default_factory=Counter)
+    """How many ledgers each storage cluster holds. This and the next are known only if ledgers were looked at."""
+    remapped: int = 0
+    """Ledgers that are stored under another id than their own."""
+
+    def add(self, subject: object, problem: str) -> None:
+        self.findings.append(Finding(str(subject), problem))
+
+    @contextmanager
+    def noting_errors(self, subject: object) -> Iterator[None]:
+        try:
+            yield
+        except (TurnoutError, InvalidName) as error:
+            self.add(subject, str(error))
+
+
+async def survey(site: Site, *, look_at_ledgers: bool) -> Report:
+    report = Report()
+    await _survey_cluster(site, report)
+    if look_at_ledgers:
+        with report.noting_errors("storage"):
+            look_at_ledgers = False
+            await site.storage(site.active)
+            look_at_ledgers = True
+    namespaces = await _survey_namespaces(site, report)
+    names = await list_names(site)
+    for path, why in names.unusable.items():
+        report.add(path, f"cannot be served: {why}")
+
+    async def visit(name: TopicName) -> None:
+        with report.noting_errors(name):
+            if await is_health_check(site, name):
+                return
+            topic = await read_topic(site, name)
+            _survey_topic(topic, name.namespace in namespaces, report)
+            if look_at_ledgers:
+                await _survey_ledgers(site, topic, report)
+            if topic.data:
+                await _survey_table(site, name, report)
+
+    await for_each(names.topics, visit)
+    report.findings = sorted(set(report.findings))
+    return report
+
+
+async def _survey_cluster(site: Site, report: Report) -> None:
+    if obstacle := await live_pulsar(site):
+        report.add("cluster", obstacle)
+    if (found := await site.store.get(paths.STORE)).version != ABSENT:
+        with report.noting_errors("cluster"):
+            check_store_record(found.value, site.settings)
+    elif await site.pulsar_runs() and (obstacle := await wrong_cluster_name(site)):
+        report.add("cluster", obstacle)
+    with report.noting_errors("cluster"):
+        if keys := decode_document(_DYNAMIC_SETTINGS, await site.store.get(_DYNAMIC_SETTINGS)).json:
+            report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
+
+
+async def _survey_namespaces(site: Site, report: Report) -> set[NamespaceName]:
+    directory, found = site.cluster.directory, set()
+
+    async def visit(tenant: str, local: str) -> None:
+        with report.noting_errors(f"{tenant}/{local}"):
+            found.add(name := NamespaceName(tenant, local))
+            policies = (await directory.fresh_namespace(name)).json
+            path = f"{paths.LOCAL_POLICIES}/{name}"
+            if keys := unenforced(policies | decode_document(path, await site.store.get(path)).json):
+                report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
+            partitioned = await site.cluster.stores.configuration.children(paths.partitioned_in(name))
+            report.counts["partitioned topics"] += len(partitioned)
+
+    tenants = await directory.tenants()
+    for tenant in tenants:
+        locals_ = await site.cluster.stores.configuration.children(f"{paths.TENANTS}/{tenant}")
+        await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
+    report.counts.update(tenants=len(tenants), namespaces=len(found))
+    return found
+
+
+def _survey_topic(topic: StoredTopic, has_namespace: bool, report: Report) -> None:
+    name = topic.name
+    if topic.data and not has_namespace:
+        report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
+    if name.local.endswith(_PENDING_ACKS):
+        report.add(name, "holds acks made in transactions. Those of an open transaction are dropped")
+    if offloaded := [item.id for item in topic.ledgers.ledgers if item.offload.left_bookies]:
+        report.add(name, f"offloaded ledgers cannot be read, and subscriptions wait at them: {_some(offloaded)}")
+    report.counts["schema versions"] += len(topic.schemas)
+    if not name.is_system and any(record.path == paths.log(name) for record in topic.records):
+        report.counts["topics"] += 1
+        report.counts["subscriptions"] += sum(not cursor.startswith(_OWN_CURSORS) for cursor in topic.cursors)
+
+
+async def _survey_ledgers(site: Site, topic: StoredTopic, report: Report) -> None:
+    offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
+
+    async def is_missing(mention: Mention) -> bool:
+        home = await homes.home_of(site, mention)
+        report.homes[home.cluster] += 1
+        report.remapped += home.stored_id != mention.ledger_id
+        return not await homes.is_at(site, mention, home)
+
+    mentions = [each for each in topic.mentions if each.role != "data" or each.ledger_id not in offloaded]
+    missing = [each for each, gone in zip(mentions, await for_each(mentions, is_missing, 4), strict=True) if gone]
+    if missing:  # A broker that is live may have dropped them meanwhile.
+        listed = {(each.role, each.address) for each in (await read_topic(site, topic.name)).mentions}
+        if names := [f"{each.address} ({each.role})" for each in missing if (each.role, each.address) in listed]:
+            report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
+
+
+async def _survey_table(site: Site, name: TopicName, report: Report) -> None:
+    if name.base.local == EVENTS:
+        for topic, found in (await read_policies(site, name)).items():
+            if found.unenforced:
+                report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
+    elif name.base.local in _TRANSACTION_TABLES:
+        for written in await read_table(site, name):
+            report.add(written, "was written in transactions. Messages of aborted and open ones would be delivered")
+
+
+def _some(items: list[int] | list[str]) -> str:
+    return ", ".join(map(str, items[:5])) + (f" and {len(items) - 5} more" if len(items) > 5 else "")

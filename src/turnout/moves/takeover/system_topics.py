@@ -1,0 +1,81 @@
+"""Pulsar keeps tables in topics of its own: the last message with a key holds that key's value."""
+
+import io
+import json
+import struct
+from collections.abc import AsyncIterator
+from typing import Any, Final
+
+import fastavro
+
+from turnout.model import protos
+from turnout.model.addresses import Address
+from turnout.model.errors import StorageError
+from turnout.moves.takeover.inventory import StoredTopic, read_topic
+from turnout.moves.takeover.site import Site
+from turnout.protocol.broker_prefix import without_prefix
+from turnout.protocol.entries import header_of
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import stored_pb2 as stored
+
+_COMPACTION: Final = "__compaction"
+_COMPACTED_LEDGER: Final = "CompactedTopicLedger"
+
+
+async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
+    """Returns each key's Avro value. Pulsar writes these topics with no batching and no compression."""
+    rows: dict[str, tuple[bytes, bytes]] = {}
+    async for entry in _history(site, await read_topic(site, name)):
+        header = header_of(entry := without_prefix(entry))
+        if header.marker_type or not header.HasField("key"):
+            continue
+        if header.compression or header.HasField("batch_size"):
+            raise StorageError(f"{name} holds a batch or a compressed message, which Pulsar does not write there")
+        rows[header.key.decode(errors="replace")] = (header.schema_version, _payload(entry))
+    rows = {key: row for key, row in rows.items() if row[1]}
+    if not rows:
+        return {}
+    try:
+        schemas = await _schemas(site, name.base)
+        return {
+            key: fastavro.schemaless_reader(io.BytesIO(payload), schemas[int.from_bytes(version)], None)
+            for key, (version, payload) in rows.items()
+        }
+    except (LookupError, ValueError, EOFError, fastavro.schema.SchemaParseException) as error:
+        raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
+
+
+def _payload(entry: bytes) -> bytes:
+    start = 6 if entry.startswith(b"\x0e\x01") else 0
+    return entry[start + 4 + int.from_bytes(entry[start : start + 4]) :]
+
+
+async def _history(site: Site, topic: StoredTopic) -> AsyncIterator[bytes]:
+    """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
+    if compacted := await compacted_ledger(site, topic):
+        async for kept in site.entries(compacted):
+            (id_bytes,) = struct.unpack_from(">i", kept)
+            yield kept[8 + id_bytes :]
+    for ledger in topic.data:
+        async for entry in site.entries(ledger.address):
+            yield entry
+
+
+async def compacted_ledger(site: Site, topic: StoredTopic) -> Address | None:
+    state: stored.CursorRecord | stored.CursorSnapshot | None = topic.cursors.get(_COMPACTION)
+    if ledger := topic.cursor_ledgers.get(_COMPACTION):
+        async for entry in site.entries(ledger.address, only_last=True):
+            state = protos.parse(stored.CursorSnapshot, entry, f"ledger {ledger.address}")
+    numbers = {number.key: number.value for number in state.numbers} if state else {}
+    return Address(site.first, numbers[_COMPACTED_LEDGER]) if _COMPACTED_LEDGER in numbers else None
+
+
+async def _schemas(site: Site, name: TopicName) -> list[Any]:
+    """In the order of their versions."""
+    schemas = []
+    for ledger in (await read_topic(site, name)).schemas:
+        async for entry in site.entries(ledger.address, only_last=True):
+            what = f"schema ledger {ledger.address}"
+            found = protos.parse(stored.StoredSchema, protos.parse(stored.SchemaEntry, entry, what).schema, what)
+            schemas.append(fastavro.parse_schema(json.loads(found.data or b'"null"')))
+    return schemas

@@ -1,0 +1,91 @@
+"""Topic policies, which Pulsar keeps in each namespace's `__change_events` and Turnout keeps in metadata."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, NamedTuple
+
+import msgspec
+
+from turnout.cluster.topic_catalog import all_topics
+from turnout.metadata.store import ABSENT, Delete
+from turnout.model import records
+from turnout.model.policies import POLICIES
+from turnout.model.tasks import for_each
+from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.system_topics import read_table
+from turnout.protocol.names import InvalidName, TopicName
+
+EVENTS: Final = "__change_events"
+_IMPORTED: Final = "/turnout/takeover/policies"
+
+_KEYS: Final = {
+    "retentionPolicies": "retention_policies",
+    "messageTTLInSeconds": "message_ttl_in_seconds",
+    "maxUnackedMessagesOnConsumer": "max_unacked_messages_per_consumer",
+    "schemaCompatibilityStrategy": "schema_compatibility_strategy",
+    "schemaValidationEnforced": "schema_validation_enforced",
+    "replicationClusters": "replication_clusters",
+}
+"""A topic's policy has the name that a namespace's has, except for these."""
+
+
+class Translated(NamedTuple):
+    policies: dict[str, Any]
+    unenforced: list[str]
+    """By Pulsar's names."""
+
+
+class _Imported(records.Versioned, frozen=True):
+    policies: dict[str, Any]
+
+
+def translate(given: Mapping[str, Any]) -> Translated:
+    enforced = {policy.key: policy.kind for policy in POLICIES if policy.topic_route} | {"replication_clusters": list}
+    translated = Translated({}, [])
+    for name, value in given.items():
+        if name == "isGlobal" or value in (None, [], {}):
+            continue
+        try:
+            key = _KEYS.get(name, name)
+            translated.policies[key] = msgspec.to_builtins(msgspec.convert(value, enforced[key]))
+        except (KeyError, msgspec.ValidationError):
+            translated.unenforced.append(name)
+    return translated
+
+
+async def read_policies(site: Site, events: TopicName) -> dict[TopicName, Translated]:
+    """A topic may have policies for every cluster, and others for this one, which outrank them."""
+    found: dict[TopicName, dict[str, Any]] = {}
+    changes = (row.get("topicPoliciesEvent") or {} for row in (await read_table(site, events)).values() if _sets(row))
+    for change in sorted(changes, key=lambda change: not change["policies"].get("isGlobal")):
+        try:
+            topic = TopicName.parse(f"{change['domain']}://{change['tenant']}/{change['namespace']}/{change['topic']}")
+        except InvalidName:
+            continue  # No such topic is served.
+        given = {name: value for name, value in change["policies"].items() if value not in (None, [], {})}
+        found.setdefault(topic.base, {}).update(given)
+    return {topic: translate(given) for topic, given in found.items()}
+
+
+def _sets(event: Mapping[str, Any]) -> bool:
+    return event.get("actionType") != "DELETE" and bool((event.get("topicPoliciesEvent") or {}).get("policies"))
+
+
+async def import_policies(site: Site, topics: Iterable[TopicName]) -> int:
+    """Applies what has changed in Pulsar since the last import, so what was set in Turnout meanwhile stays."""
+    tables = await for_each((each for each in topics if each.base.local == EVENTS), lambda t: read_policies(site, t))
+    wanted = {topic: found.policies for table in tables for topic, found in table.items()}
+
+    async def apply(topic: TopicName) -> None:
+        found = await site.store.get(path := f"{_IMPORTED}/{topic.namespace}/{topic.encoded}")
+        before = {} if found.version == ABSENT else records.decode(found.value, _Imported, path).policies
+        after = wanted.get(topic, {})
+        for key in before.keys() | after.keys():
+            if before.get(key) != after.get(key):
+                await site.cluster.policies.change_topic(topic, key, after.get(key))
+        if after:
+            await site.store.put(path, records.encode(_Imported(after)))
+        else:
+            await site.store.commit(Delete(path))
+
+    await for_each({*wanted, *await all_topics(site.store, _IMPORTED)}, apply)
+    return sum(map(bool, wanted.values()))

@@ -1,0 +1,34 @@
+"""Pulsar's four codecs, by the numbers that an entry's header gives them."""
+
+import zlib
+from typing import Final
+
+import cramjam
+
+NONE, LZ4, ZLIB, ZSTD, SNAPPY = range(5)
+MAX_PLAIN_BYTES: Final = 2**28
+
+
+def decompress(codec: int, data: bytes, size_bytes: int) -> bytes:
+    """Raises ValueError. It never takes more memory than `size_bytes`, whatever the data claims."""
+    if not 0 <= size_bytes <= MAX_PLAIN_BYTES:
+        raise ValueError(f"it unpacks to {size_bytes} bytes, and the limit is {MAX_PLAIN_BYTES}")
+    if codec == NONE:
+        return data
+    room = bytearray(size_bytes)
+    try:
+        if codec == ZLIB:  # Java flushes its stream and does not finish it.
+            plain = zlib.decompressobj().decompress(data, size_bytes + 1)
+        elif codec == LZ4:
+            plain = bytes(room[: cramjam.lz4.decompress_block_into(data, room, size_bytes)])
+        elif codec == ZSTD:
+            plain = bytes(room[: cramjam.zstd.decompress_into(data, room)])
+        elif codec == SNAPPY:
+            plain = bytes(room[: cramjam.snappy.decompress_raw_into(data, room)])
+        else:
+            raise ValueError(f"its codec, number {codec}, is unknown")
+    except (zlib.error, cramjam.DecompressionError) as error:
+        raise ValueError(f"it does not decompress: {error}") from None
+    if len(plain) != size_bytes:
+        raise ValueError(f"it does not decompress to the {size_bytes} bytes that its header gives")
+    return plain

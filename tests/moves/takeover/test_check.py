@@ -1,0 +1,124 @@
+"""`turnout broker --check`, and the refusals at the start, on stores that are made to look like Pulsar's."""
+
+import struct
+import zlib
+
+import pytest
+
+from tests.moves.switch.switching import internals, on_storage, produce, read_all
+from tests.moves.takeover.checking import run_broker, tree
+from turnout.model.locations import local_url
+from turnout.moves.takeover.topic_policies import translate
+from turnout.protocol.pb import stored_pb2 as stored
+from turnout.testing import standalone, wait_until
+
+LOGS = "/managed-ledgers/public/default/persistent"
+
+
+class LikePulsars:
+    """What Turnout wrote, less its own records, and with the traces of a Pulsar broker."""
+
+    def __init__(self, zookeeper, settings):
+        self.settings = settings | {"clusterName": "standalone"}
+        self.root = settings["metadataStoreUrl"].partition(zookeeper.address)[2]
+        self._zookeeper = zookeeper
+        with standalone(settings=settings) as cluster:
+            self.sent = produce(cluster, "orders", [b"one", b"two"])
+            self.ledger_id = internals(cluster, "orders")["ledgers"][0]["ledgerId"]
+        with zookeeper.client() as client:
+            for path in ("/turnout", "/admin/bookie-clusters"):
+                client.delete(self.root + path, recursive=True)
+        self.put("/counters/producer-name/-0000000000")
+
+    def put(self, path, value=b""):
+        with self._zookeeper.client() as client:
+            client.ensure_path(self.root + path)
+            client.set(self.root + path, value)
+
+    def get(self, path):
+        with self._zookeeper.client() as client:
+            return client.get(self.root + path)[0]
+
+    def tree(self):
+        return tree(self._zookeeper, self.settings["metadataStoreUrl"])
+
+
+@pytest.fixture
+def site(zookeeper, bookkeeper_settings):
+    return LikePulsars(zookeeper, bookkeeper_settings)
+
+
+@pytest.mark.jvm
+def test_a_start_that_would_do_harm_is_refused_and_writes_nothing(site, bookies, tmp_path):
+    def refusal(**changes):
+        before = site.tree()
+        status, said = run_broker(tmp_path, site.settings | changes)
+        assert (status, site.tree()) == (1, before)
+        return said
+
+    assert "clusterName is 'west', but the store knows only standalone" in refusal(clusterName="west")
+    strangers = stored.LedgerList.FromString(site.get(f"{LOGS}/orders"))
+    site.put(f"{LOGS}/orders")
+    site.put(f"{LOGS}/invoices", strangers.SerializeToString())  # Its ids are there, and are another topic's.
+    assert "Set bookkeeperMetadataServiceUri to the bookies that Pulsar used" in refusal()
+    assert on_storage(bookies.uri, lambda storage: storage.describe(site.ledger_id)).entries == 2
+    site.put("/loadbalance/brokers/pulsar-1:8080")
+    assert "Apache Pulsar is live on this metadata store, as pulsar-1:8080" in refusal()
+
+
+@pytest.mark.jvm
+def test_the_check_and_the_first_start_name_what_cannot_be_served_and_the_rest_is_served(site, tmp_path):
+    plain = site.get(f"{LOGS}/orders")
+    heading = stored.Packing(codec=2, plain_bytes=len(plain)).SerializeToString()
+    site.put(f"{LOGS}/orders", struct.pack(">Hi", 0x4778, len(heading)) + heading + zlib.compress(plain))
+    assert run_broker(tmp_path, site.settings, "--check")[0] == 0
+    cold = stored.LedgerList(ledgers=[{"id": 2**61, "offload": {"left_bookies": True}}, {"id": 2**61 + 1}])
+    site.put(f"{LOGS}/cold", cold.SerializeToString())
+    site.put(f"{LOGS}/torn", b"\xff")
+    site.put(f"{LOGS}/a%2Fb")
+    site.put("/managed-ledgers/public/east/old/persistent/topic")
+    site.put(
+        "/admin/local-policies/public/default", b'{"bookieAffinityGroup": {"bookkeeperAffinityGroupPrimary": "a"}}'
+    )
+    before = site.tree()
+
+    status, report = run_broker(tmp_path, site.settings, "--check")
+
+    assert (status, site.tree()) == (1, before)
+    logged = [
+        f"cold: offloaded ledgers cannot be read, and subscriptions wait at them: {2**61}\n",
+        "torn is damaged",
+        "a%2Fb: cannot be served: invalid topic name",
+        "public/east/old: cannot be served: its namespace has the old form",
+        "public/default: these policies are not enforced: bookieAffinityGroup\n",
+    ]
+    missing = f"cold: ledgers are missing from storage, or are another topic's: default:{2**61 + 1} (data)\n"
+    assert [text for text in (*logged, missing, "  1  subscriptions") if text not in report] == []
+    with standalone(brokers=2, settings=site.settings) as cluster:
+        assert read_all(cluster, "orders") == site.sent
+        log = "".join(broker.log() for broker in cluster.brokers)
+        assert [text for text in logged if log.count(text) != 1] == []
+        site.put("/loadbalance/brokers/pulsar-1:8080")
+        wait_until(lambda: "Apache Pulsar has started on this cluster's store" in cluster.brokers[0].log())
+
+
+@pytest.mark.slow
+def test_the_check_creates_no_store_and_finds_a_running_standalone_sound(tmp_path):
+    absent = {"clusterName": "new", "metadataStoreUrl": local_url(tmp_path / "data" / "metadata.db", "sqlite")}
+    status, report = run_broker(tmp_path, absent, "--check")
+    assert (status, "would create it" in report, (tmp_path / "data").exists()) == (0, True, False)
+    with standalone() as cluster:
+        produce(cluster, "orders", [b"one"])
+        status, report = run_broker(tmp_path, cluster.settings, "--check")
+        assert (status, "  1  topics" in report) == (0, True)
+        assert (
+            "belongs to cluster 'standalone'"
+            in run_broker(tmp_path, cluster.settings | {"clusterName": "x"}, "--check")[1]
+        )
+
+
+def test_a_topics_policies_take_their_namespaces_names_and_none_is_dropped_in_silence():
+    given = {"messageTTLInSeconds": 0, "deduplicationEnabled": False, "isGlobal": True, "backLogQuotaMap": {}}
+    found = translate(given | {"shadowTopics": ["copy"], "retentionPolicies": "garbled", "persistence": None})
+    assert found.policies == {"message_ttl_in_seconds": 0, "deduplicationEnabled": False}
+    assert found.unenforced == ["shadowTopics", "retentionPolicies"]
