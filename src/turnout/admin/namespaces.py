@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin import subscriptions
+from turnout.admin import subscriptions, system_topics
 from turnout.admin.routing import ADMIN, Call, Routes
 from turnout.admin.spreading import on_topics
 from turnout.auth.access import Access
@@ -64,6 +64,7 @@ async def create(call: Call) -> None:
 
 @routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)
 async def delete(call: Call) -> None:
+    await system_topics.delete_if_alone(call)
     try:
         await call.cluster.directory.delete_namespace(call.namespace)
     except Conflict as error:

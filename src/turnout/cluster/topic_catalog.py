@@ -9,7 +9,7 @@ from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.stores import Stores
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
 from turnout.model import records
-from turnout.model.errors import Conflict, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
 from turnout.model.reach import NotServed
 from turnout.model.settings import MAX_PARTITIONS
 from turnout.model.tasks import for_each
@@ -32,14 +32,16 @@ class TopicCatalog:
         self._directory = directory
         self._policies = policies
 
-    async def topics(self, namespace: NamespaceName) -> list[TopicName]:
-        """Non-partitioned topics and partitions."""
+    async def topics(self, namespace: NamespaceName, *, system: bool = False) -> list[TopicName]:
+        """Non-partitioned topics and partitions. With `system`, those of Apache Pulsar's own instead."""
         await self._directory.namespace(namespace)
-        return await _names(self._stores.local, paths.logs_of(namespace), namespace)
+        names = await _names(self._stores.local, paths.logs_of(namespace), namespace)
+        return [name for name in names if name.is_system == system]
 
-    async def partitioned_topics(self, namespace: NamespaceName) -> list[TopicName]:
+    async def partitioned_topics(self, namespace: NamespaceName, *, system: bool = False) -> list[TopicName]:
         await self._directory.namespace(namespace)
-        return await _names(self._stores.configuration, paths.partitioned_in(namespace), namespace)
+        names = await _names(self._stores.configuration, paths.partitioned_in(namespace), namespace)
+        return [name for name in names if name.is_system == system]
 
     async def exists(self, topic: TopicName) -> bool:
         return (await self._stores.local.get(paths.log(topic))).version != ABSENT
@@ -85,6 +87,7 @@ class TopicCatalog:
                 raise
 
     async def create(self, topic: TopicName) -> None:
+        _check_not_system(topic)
         await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
         parent = await self._partitioned(topic.base)
@@ -109,6 +112,7 @@ class TopicCatalog:
 
     async def create_partitioned(self, topic: TopicName, count: int) -> None:
         _check_count(count)
+        _check_not_system(topic)
         if "-partition-" in topic.local:
             raise PreconditionFailed(f"cannot create {topic}: a partitioned topic's name may not hold '-partition-'")
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
@@ -180,6 +184,12 @@ async def _names(store: MetadataStore, path: str, namespace: NamespaceName) -> l
 
 def _missing(topic: TopicName) -> NotFound:
     return NotFound(f"topic {topic} does not exist")
+
+
+def _check_not_system(topic: TopicName) -> None:
+    """A topic with such a name would not be listed, and would go with its namespace unasked."""
+    if topic.is_system:
+        raise NotAllowed(f"cannot create {topic}: Apache Pulsar keeps that name for itself")
 
 
 def _check_count(count: int) -> None:

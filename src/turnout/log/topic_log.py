@@ -18,6 +18,7 @@ from turnout.log.retention import droppable
 from turnout.model.errors import StorageError
 from turnout.model.policies import Retention
 from turnout.model.tasks import Tasks, for_each
+from turnout.protocol.broker_prefix import without_prefixes
 from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, decode_segment
 
@@ -125,7 +126,7 @@ class TopicLog:
             if ledger.sealed_at_ms:
                 ledger.readable_at = None
             raise
-        run = Run(offset, ledger.id, offset - ledger.base, entries)
+        run = Run(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
         if max_bytes >= READ_BYTES and not self.authority.revoked:
             self.cache.add(run, sum(map(len, entries)))
         return run

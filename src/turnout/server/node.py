@@ -41,6 +41,11 @@ class Node:
     @classmethod
     async def start(cls, settings: Settings, sockets: Sockets, exits: AsyncExitStack, *, update_urls: bool) -> None:
         """Returns when clients can connect. Closing `exits` stops the broker."""
+        if on_zookeeper := settings.metadata_url.startswith("zk:"):
+            # Imported here, so that a broker on embedded stores starts without kazoo and fastavro.
+            from turnout.moves.takeover.start import take_over, watch_for_pulsar
+
+            await take_over(settings)
         cluster = Cluster(await Stores.open(settings), settings)
         exits.push_async_callback(cluster.close)
         await cluster.storage.bootstrap(settings)
@@ -48,6 +53,8 @@ class Node:
         node = cls(cluster, sockets)
         exits.push_async_callback(node._stop)
         await node._start()
+        if on_zookeeper:
+            node._chores.spawn(watch_for_pulsar(cluster.store))
 
     async def _start(self) -> None:
         await self._join()

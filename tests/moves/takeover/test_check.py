@@ -74,8 +74,10 @@ def test_the_check_and_the_first_start_name_what_cannot_be_served_and_the_rest_i
     assert run_broker(tmp_path, site.settings, "--check")[0] == 0
     cold = stored.LedgerList(ledgers=[{"id": 2**61, "offload": {"left_bookies": True}}, {"id": 2**61 + 1}])
     site.put(f"{LOGS}/cold", cold.SerializeToString())
+    site.put("/admin/policies/public/idle", b"{}")
+    site.put("/managed-ledgers/public/idle/persistent/__change_events")
     site.put(f"{LOGS}/torn", b"\xff")
-    site.put(f"{LOGS}/a%2Fb")
+    site.put("/managed-ledgers/public/odd/persistent/a%2Fb")
     site.put("/managed-ledgers/public/east/old/persistent/topic")
     site.put(
         "/admin/local-policies/public/default", b'{"bookieAffinityGroup": {"bookkeeperAffinityGroupPrimary": "a"}}'
@@ -98,6 +100,8 @@ def test_the_check_and_the_first_start_name_what_cannot_be_served_and_the_rest_i
         assert read_all(cluster, "orders") == site.sent
         log = "".join(broker.log() for broker in cluster.brokers)
         assert [text for text in logged if log.count(text) != 1] == []
+        assert cluster.admin.get("/persistent/public/idle") == []
+        cluster.admin.delete("/namespaces/public/idle")
         site.put("/loadbalance/brokers/pulsar-1:8080")
         wait_until(lambda: "Apache Pulsar has started on this cluster's store" in cluster.brokers[0].log())
 

@@ -1,9 +1,11 @@
 """Racks and `persistence`, from the admin API down to the ledger's record."""
 
 import pytest
+from click.testing import CliRunner
 
 from tests.moves.switch.switching import internals, on_storage, produce, refusal
 from tests.storage.bookies.steps import listing_of
+from turnout.cli import main
 from turnout.storage.ledgers import Quorum
 from turnout.testing import standalone
 
@@ -42,7 +44,8 @@ def test_every_ledger_spans_the_racks_that_were_set(bookkeeper_settings, bookies
         lone, *pair = (bookie.id for bookie in bookies.bookies)
         for bookie in (lone, *pair):
             cluster.admin.post(f"{RACKS}/{bookie}", {"rack": "east"}, group="default")
-        cluster.admin.post(f"{RACKS}/{lone}", {"rack": "west", "hostname": "lone"}, group="other")
+        flags = f"bookies set-bookie-rack -b {lone} -r west -g other --hostname lone".split()
+        assert CliRunner().invoke(main, ["admin", "--admin-url", cluster.admin_url, *flags]).exit_code == 0
         assert cluster.admin.get(RACKS) == {
             "default": {bookie: {"rack": "east"} for bookie in pair},
             "other": {lone: {"rack": "west", "hostname": "lone"}},

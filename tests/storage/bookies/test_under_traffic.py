@@ -96,6 +96,6 @@ def test_a_former_writer_that_wakes_with_sends_in_hand_gets_none_confirmed(bookk
         sleeper.resume()
 
         run.wait_for_progress(timeout_s=120)
-        ids = [send.id for send in run.events.sends if send.outcome == "ok"]
-        assert max(id_[2] for id_ in ids if id_[1] == ledger_id) < fenced.entries
+        ids = [send.id for send in run.events.sends if send.id and send.outcome == "ok"]
+        assert max(each.entry for each in ids if each.ledger == ledger_id) < fenced.entries
         assert on_storage(bookies.uri, lambda storage: storage.describe(ledger_id)) == fenced

@@ -4,6 +4,7 @@ from typing import Final
 
 from turnout.cli.groups import (
     bookie_clusters,
+    bookies,
     brokers,
     clusters,
     namespaces,
@@ -17,6 +18,7 @@ from turnout.cli.verbs import group
 
 GROUPS: Final = (
     group("bookie-clusters", "Storage clusters, and the switch between them.", bookie_clusters.VERBS),
+    group("bookies", "The racks of bookies.", bookies.VERBS),
     group("brokers", "The brokers of this cluster.", brokers.VERBS),
     group("clusters", "The clusters that this one knows.", [*clusters.VERBS, *replication.CLUSTER_VERBS]),
     group(
