@@ -3,7 +3,7 @@
 from turnout.model.addresses import Address, Copies
 from turnout.model.tasks import for_each
 from turnout.moves.switch.copies import MARKER
-from turnout.moves.takeover.inventory import Mention, read_topic
+from turnout.moves.takeover.inventory import DamagedRecord, Mention, read_topic
 from turnout.moves.takeover.site import Site
 from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import NoSuchLedger
@@ -32,7 +32,7 @@ async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
     """On another cluster's bookies, a broker would fence and then delete that cluster's ledgers."""
 
     async def has_last_ledger(name: TopicName) -> bool | None:
-        data = (await read_topic(site, name)).data
+        data = [mention for mention in await _mentions(site, name) if mention.role == "data"]
         return await is_at(site, data[-1], await home_of(site, data[-1])) if data else None
 
     found = [answer for answer in await for_each(sample, has_last_ledger) if answer is not None]
@@ -46,10 +46,17 @@ async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
 
 async def stamp_those_on_active(site: Site, name: TopicName) -> None:
     changed = {}
-    for mention in (await read_topic(site, name)).mentions:
+    for mention in await _mentions(site, name):
         if (home := await home_of(site, mention)) != mention.address:
             for properties in mention.stamps:
                 Copies(home).stamp(mention.ledger_id, properties)
             changed[mention.record.path] = mention.record
     for record in changed.values():
         await site.store.put(record.path, record.content.SerializeToString(), record.version)
+
+
+async def _mentions(site: Site, name: TopicName) -> list[Mention]:
+    try:
+        return (await read_topic(site, name)).mentions
+    except DamagedRecord:
+        return []  # The survey reports it.

@@ -9,10 +9,15 @@ from google.protobuf.message import Message
 from turnout.cluster import paths
 from turnout.model import protos
 from turnout.model.addresses import Address, Copies, Properties, is_stamped
+from turnout.model.errors import MetadataError
 from turnout.model.tasks import for_each
 from turnout.moves.takeover.site import Site
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
+
+
+class DamagedRecord(MetadataError):
+    """Its topic cannot be loaded. The others can."""
 
 
 class Held(NamedTuple):
@@ -89,7 +94,7 @@ async def list_names(site: Site) -> Names:
 
 async def read_topic(site: Site, name: TopicName) -> StoredTopic:
     found = await site.store.get(path := paths.log(name))
-    topic = StoredTopic(name, protos.parse(stored.LedgerList, found.value, path))
+    topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
     label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
 
     def mention(role: str, ledger_id: int, record: Held, *stamps: Properties) -> Mention:
@@ -98,7 +103,7 @@ async def read_topic(site: Site, name: TopicName) -> StoredTopic:
     async def read_cursor(child: str) -> None:
         record = await site.store.get(f"{path}/{child}")
         if record.value:
-            cursor = protos.parse(stored.CursorRecord, record.value, f"{path}/{child}")
+            cursor = _parse(stored.CursorRecord, record.value, f"{path}/{child}")
             topic.cursors[title := decode_segment(child)] = cursor
             topic.records.append(held := Held(f"{path}/{child}", record.version, cursor))
             if cursor.ledger >= 0:
@@ -109,13 +114,20 @@ async def read_topic(site: Site, name: TopicName) -> StoredTopic:
         topic.records.append(held := Held(path, found.version, topic.ledgers))
         topic.data = [mention("data", item.id, held, item.properties) for item in topic.ledgers.ledgers]
     if name == name.base and (found := await site.store.get(path := paths.schema(name))).value:
-        schemas = protos.parse(stored.SchemaList, found.value, path)
+        schemas = _parse(stored.SchemaList, found.value, path)
         topic.records.append(held := Held(path, found.version, schemas))
         label = ("pulsar/schemaId", path.removeprefix(f"{paths.SCHEMAS}/").encode())
         for item in schemas.versions:
             stamps = _stamps_of(item, schemas)
             topic.schemas.append(mention(f"schema version {item.version}", item.position.ledger, held, *stamps))
     return topic
+
+
+def _parse(kind: type[protos.M], data: bytes, path: str) -> protos.M:
+    try:
+        return protos.parse(kind, data, path)
+    except MetadataError as error:
+        raise DamagedRecord(str(error)) from None
 
 
 def _stamps_of(item: stored.SchemaVersion, schemas: stored.SchemaList) -> Iterator[Properties]:

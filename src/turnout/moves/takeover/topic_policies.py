@@ -8,6 +8,7 @@ import msgspec
 from turnout.cluster.topic_catalog import all_topics
 from turnout.metadata.store import ABSENT, Delete
 from turnout.model import records
+from turnout.model.errors import StorageError
 from turnout.model.policies import POLICIES
 from turnout.model.tasks import for_each
 from turnout.moves.takeover.site import Site
@@ -72,7 +73,17 @@ def _sets(event: Mapping[str, Any]) -> bool:
 
 async def import_policies(site: Site, topics: Iterable[TopicName]) -> int:
     """Applies what has changed in Pulsar since the last import, so what was set in Turnout meanwhile stays."""
-    tables = await for_each((each for each in topics if each.base.local == EVENTS), lambda t: read_policies(site, t))
+
+    async def read(events: TopicName) -> dict[TopicName, Translated]:
+        try:
+            return await read_policies(site, events)
+        except StorageError as error:  # Without a topic's retention, a broker would delete what it must keep.
+            raise StorageError(
+                f"cannot import the topic policies of {events.namespace}: {error}. "
+                f"Bring its bookies back, or give up those policies by deleting {events} in Pulsar"
+            ) from None
+
+    tables = await for_each((topic for topic in topics if topic.base.local == EVENTS), read)
     wanted = {topic: found.policies for table in tables for topic, found in table.items()}
 
     async def apply(topic: TopicName) -> None:
