@@ -54,7 +54,7 @@ class LedgerSource:
 
         With `topic`, its `persistence` policy sets the quorums.
         """
-        quorum = await self._quorum_of(topic) if topic else self.quorum
+        quorum = await self.quorum_of(topic) if topic else self.quorum
         epoch = await self._registry.epoch()
         storage = await self._registry.router.get(epoch.storage.active)
         ledger_id = stored_id = await storage.allocate_id()
@@ -76,6 +76,6 @@ class LedgerSource:
             raise
         return new
 
-    async def _quorum_of(self, topic: TopicName) -> Quorum:
+    async def quorum_of(self, topic: TopicName) -> Quorum:
         given = (await self._policies.resolve(topic)).persistence
         return Quorum(given.ensemble, given.write, given.ack) if given.ack else self.quorum

@@ -17,6 +17,8 @@ VISIBLE_IDS: Final = "/admin/bookie-clusters/next-visible-id"
 DOOMED: Final = "/admin/bookie-clusters/doomed"
 SWITCH: Final = "/admin/bookie-clusters/switch"
 SWITCH_PROGRESS: Final = "/admin/bookie-clusters/progress"
+OUTAGE: Final = "/admin/bookie-clusters/outage"
+UNREADABLE: Final = "/admin/bookie-clusters/unreadable"
 COPIES: Final = "/admin/bookie-clusters/copies"
 RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
 

@@ -40,6 +40,8 @@ class ActiveStorage(records.Versioned, frozen=True):
     """Rises by one with each switch."""
     first: str
     """Where a ledger with no stamp is. Never changes."""
+    left: frozenset[str] = frozenset()
+    """Clusters that a forced switch has left. No broker waits for one, until it is made active again."""
 
 
 class Epoch(NamedTuple):
@@ -62,10 +64,12 @@ class StorageRegistry:
         self._clusters = RecordCache(store, _decode)
         self.router = StorageRouter(self._locate, self._racks)
         self.first = ""
+        self._seen_epoch = -1
+        self._patience_s = 0.0
 
     async def bootstrap(self, settings: Settings) -> None:
         """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
-        uri = configured_uri(settings)
+        uri, self._patience_s = configured_uri(settings), settings.left_storage_timeout_ms / 1000
         if (await self._store.get(paths.ACTIVE_STORAGE)).version != ABSENT:
             await self._follow_moved(uri)
         elif not uri:
@@ -83,6 +87,9 @@ class StorageRegistry:
         """Never cached: a broker that missed a watch must still find the active cluster."""
         record = await self._store.get(paths.ACTIVE_STORAGE)
         storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
+        if storage.epoch > self._seen_epoch:
+            self._seen_epoch = storage.epoch
+            self.router.leave(storage.left, self._patience_s)
         return Epoch(storage, Check(paths.ACTIVE_STORAGE, record.version))
 
     async def clusters(self) -> list[StorageCluster]:

@@ -13,6 +13,8 @@ class Acks:
         """Acked offsets, all of them above the floor."""
         self.partial: dict[int, int] = {}
         """For a batch that is acked in part: a set bit for each of its messages that is not."""
+        self.mark_in_gap: tuple[int, int] | None = None
+        """The last acked position, if that is inside the gap at which the floor waits."""
 
     def __contains__(self, offset: int) -> bool:
         return offset < self.floor or offset in self.above

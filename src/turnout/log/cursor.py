@@ -1,7 +1,8 @@
 """A cursor: what one subscription has acked, and how that is kept.
 
 While acks come in, whole snapshots go to a ledger of the cursor's own, where they share the group commit with
-messages. At rest, a cursor that is small enough lives in its metadata record alone.
+messages. At rest, a cursor that is small enough lives in its metadata record alone. The record also gets a checkpoint
+now and then, for a topic that must load while that ledger's storage cluster is dead.
 """
 
 import asyncio
@@ -21,7 +22,7 @@ from turnout.log.index import LedgerIndex
 from turnout.log.owned_record import Authority, OwnedRecord, Revoked
 from turnout.metadata.store import ABSENT, Delete, Operation, VersionConflict
 from turnout.model import protos
-from turnout.model.addresses import RESERVED_PREFIX, Copies, erase_stamp, user_properties
+from turnout.model.addresses import RESERVED_PREFIX, Address, Copies, erase_stamp, user_properties
 from turnout.model.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff, wait_for_event
 from turnout.protocol.names import TopicName
@@ -34,6 +35,7 @@ SAVE_DELAY_S: Final = 0.1
 """How long an ack that asked for no receipt may stay unsaved."""
 _MAX_LEDGER_BYTES: Final = 4 * 2**20
 _NO_LEDGER: Final = -1
+_CHECKPOINT_S: Final = 10.0
 
 Saved = Callable[[TurnoutError | None], None]
 
@@ -100,6 +102,7 @@ class DurableCursor(Cursor):
         self._content = CursorRecord(ledger=_NO_LEDGER)
         self._writer: LedgerWriter | None = None
         self._written_bytes = 0
+        self._recorded_acks, self._recorded_at = self.acks, 0.0
         self._saved_floor = index.start
         self._dirty = False
         self._waiting: list[Saved] = []
@@ -117,18 +120,20 @@ class DurableCursor(Cursor):
     async def load(
         cls, cluster: Cluster, topic: TopicName, name: str, index: LedgerIndex, authority: Authority
     ) -> Self:
-        """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence."""
+        """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence.
+
+        Only a forced switch allows that, and then what was acked since the checkpoint is delivered again.
+        """
         found = await cluster.store.get(path := paths.cursor(topic, name))
         cursor = cls(cluster, topic, name, index, authority, found.version)
         cursor._content = protos.parse(CursorRecord, found.value, path)
         state: CursorRecord | CursorSnapshot = cursor._content
         if copies := cursor.copies:
-            storage = await cluster.storage.router.get(copies.live.cluster)
-            last = (await storage.recover(copies.live.stored_id)).entries - 1
-            if last < 0:
-                raise Damaged(f"ledger {copies.live} of subscription {name!r} on {topic} is empty")
-            (entry,) = await storage.read(copies.live.stored_id, last, last, 1)
-            state = protos.parse(CursorSnapshot, entry, f"ledger {copies.live}")
+            at = copies.live
+            if (entry := await cluster.storage.router.unless_left(at.cluster, lambda: cursor._last_of(at))) is None:
+                log.warning("subscription %r on %s goes back to its checkpoint: %s is out of reach", name, topic, at)
+            else:
+                state = protos.parse(CursorSnapshot, entry, f"ledger {at}")
         cursor.acks, cursor.numbers = cursor_format.decode(state, index)
         cursor._saved_floor = cursor.acks.floor
         return cursor
@@ -207,6 +212,13 @@ class DurableCursor(Cursor):
             self._closed = True
         await self.abandon()
 
+    async def _last_of(self, ledger: Address) -> bytes:
+        storage = await self._cluster.storage.router.get(ledger.cluster)
+        last = (await storage.recover(ledger.stored_id)).entries - 1
+        if last < 0:
+            raise Damaged(f"ledger {ledger} of subscription {self.name!r} on {self._topic} is empty")
+        return (await storage.read(ledger.stored_id, last, last, 1))[0]
+
     async def _keep_saving(self) -> None:
         delays = backoff(0.05, 5)
         try:
@@ -248,11 +260,12 @@ class DurableCursor(Cursor):
     async def _append_snapshot(self) -> None:
         async with self._writing:
             snapshot, floor = self._snapshot()
-            data = snapshot.SerializeToString()
+            data, acks = snapshot.SerializeToString(), self.acks
             try:
                 if self._writer and self._written_bytes < _MAX_LEDGER_BYTES:
                     self._written_bytes += len(data)
                     await append_and_wait(self._writer, data)
+                    await self._checkpoint(snapshot, acks)
                 else:
                     await self._save_in_new_ledger(protos.clone(self._content), snapshot)
             except StorageError:
@@ -260,7 +273,14 @@ class DurableCursor(Cursor):
                 if not cursor_format.fits_a_record(snapshot):
                     raise
                 await self._save_record(protos.clone(self._content), snapshot, None)
-            self._saved_floor = floor
+            self._saved_floor, self._recorded_acks = floor, acks
+
+    async def _checkpoint(self, snapshot: CursorSnapshot, acks: Acks) -> None:
+        """A checkpoint may be behind the ledger but never ahead, so a seek, which replaces the acks, needs one."""
+        if acks is not self._recorded_acks or time.monotonic() - self._recorded_at >= _CHECKPOINT_S:
+            cursor_format.write_into(content := protos.clone(self._content), snapshot)
+            await self._record.save(content.SerializeToString())
+            self._content, self._recorded_at = content, time.monotonic()
 
     async def _rewrite(self, edit: Callable[[CursorRecord], None] | None = None, final: bool = False) -> None:
         """Saves the whole state afresh: in the record if it fits, else in a new ledger."""
@@ -303,7 +323,7 @@ class DurableCursor(Cursor):
             new.copies.stamp(new.id, content.properties)
             also.append(new.epoch_unchanged)
         await self._record.save(content.SerializeToString(), also)
-        self._content = content
+        self._content, self._recorded_at = content, time.monotonic()
         self._use(new.writer if new else None)
 
     def _use(self, writer: LedgerWriter | None) -> None:

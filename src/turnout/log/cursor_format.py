@@ -20,8 +20,8 @@ def encode(acks: Acks, numbers: dict[str, int], index: LedgerIndex) -> CursorSna
         ledger, entry = index.position(offset)
         return Position(ledger=ledger, entry=entry + shift)
 
-    mark = index.position(acks.floor - 1)
-    snapshot = CursorSnapshot(mark_ledger=mark.ledger, mark_entry=mark.entry)
+    mark_ledger, mark_entry = _mark(acks, index)
+    snapshot = CursorSnapshot(mark_ledger=mark_ledger, mark_entry=mark_entry)
     ranges = list(islice(acks.ranges(), MAX_RANGES + 1))
     if len(ranges) <= MAX_RANGES:
         for start, stop in ranges:
@@ -39,6 +39,8 @@ def encode(acks: Acks, numbers: dict[str, int], index: LedgerIndex) -> CursorSna
 
 def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[Acks, dict[str, int]]:
     acks = Acks(index.offset_from(state.mark_ledger, state.mark_entry + 1))
+    if (marked := index.by_id.get(state.mark_ledger)) and marked.is_gap:
+        acks.mark_in_gap = (state.mark_ledger, state.mark_entry)
     for run in state.ranges:
         start = index.offset_from(run.after.ledger, run.after.entry + 1)
         acks.add_range(start, index.offset_from(run.through.ledger, run.through.entry + 1))
@@ -65,6 +67,15 @@ def write_into(record: CursorRecord, snapshot: CursorSnapshot) -> None:
         record.ranges.extend(snapshot.ranges)
         record.numbers.extend(snapshot.numbers)
         record.batches.extend(snapshot.batches)
+
+
+def _mark(acks: Acks, index: LedgerIndex) -> tuple[int, int]:
+    before, at = index.ledger_at(acks.floor - 1), index.ledger_at(acks.floor)
+    if at.is_gap and acks.mark_in_gap and acks.mark_in_gap[0] == at.id:
+        return acks.mark_in_gap
+    if before.is_gap and before is not at:  # It starts after the gap, however long that turns out to be.
+        return at.id, -1
+    return index.position(acks.floor - 1)
 
 
 def _bitmap(acks: Acks, start: int, stop: int) -> int:

@@ -36,6 +36,8 @@ class Ledger:
     """The offset of entry 0."""
     readable_at: Address | None = None
     """The copy that is known to be sealed, or to be written by this process."""
+    is_gap: bool = False
+    """See `gaps`."""
 
     @property
     def end(self) -> int:
@@ -87,7 +89,7 @@ class LedgerIndex:
     def offset(self, ledger_id: int, entry: int) -> int | None:
         """None if the log has no such entry."""
         ledger = self.by_id.get(ledger_id)
-        return ledger.base + entry if ledger and 0 <= entry < ledger.entries else None
+        return ledger.base + entry if ledger and 0 <= entry < ledger.entries and not ledger.is_gap else None
 
     def offset_from(self, ledger_id: int, entry: int) -> int:
         """The offset of the first entry at or after any position, real or not."""
@@ -95,7 +97,8 @@ class LedgerIndex:
         if at == len(self.ledgers):
             return self.end
         ledger = self.ledgers[at]
-        return ledger.base + (min(max(entry, 0), ledger.entries) if ledger.id == ledger_id else 0)
+        is_inside = ledger.id == ledger_id and not ledger.is_gap
+        return ledger.base + (min(max(entry, 0), ledger.entries) if is_inside else 0)
 
     def bytes_from(self, offset: int) -> int:
         """An estimate, which takes the entries of a ledger to be of one size."""

@@ -15,6 +15,6 @@ def droppable(ledgers: Sequence[Ledger], needed_from: int, retention: Retention,
         left_bytes -= ledger.size_bytes
         too_old = retention.minutes == 0 or 0 < retention.minutes * 60_000 <= now_ms - ledger.sealed_at_ms
         too_much = 0 <= retention.megabytes << 20 <= left_bytes
-        if ledger.end > needed_from or not (too_old or too_much):
+        if ledger.end > needed_from or ledger.is_gap or not (too_old or too_much):
             return count
     return len(ledgers) - 1

@@ -20,6 +20,7 @@ class LedgerCopy(msgspec.Struct, frozen=True):
 class CopyJob(msgspec.Struct, frozen=True):
     master: str
     conf: dict[str, str]
+    niceness: int
     concurrency: int
     max_bytes_per_second: int | None
     source: StorageLocation | None

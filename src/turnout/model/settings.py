@@ -159,6 +159,15 @@ class Settings:
         "bookieClusterSwitch.rollbackWindowHours", 24.0, "How long old copies stay after a switch.", high=10**6
     )
     copy_concurrency: int = _key("bookieClusterSwitch.migrationConcurrency", 16, "The most copy tasks at once.", 1)
+    copy_niceness: int = _key(
+        "bookieClusterSwitch.copyNiceness",
+        10,
+        "How far the copy yields the CPU to clients, as for `nice`.",
+        high=19,
+    )
+    left_storage_timeout_ms: int = _key(
+        "bookieClusterSwitch.oldLedgerReadTimeoutMs", 5000, "The limit on a call to storage that was left by force.", 1
+    )
     skip_id_precheck: bool = _key(
         "bookieClusterSwitch.skipIdgenPrecheck", False, "Whether every switch acts as with `--remap-ids`."
     )

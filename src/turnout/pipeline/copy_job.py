@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 _TASK_BYTES: Final = 128 * 2**20
 _TASK_LEDGERS: Final = 256
 _PACED_TASK_S: Final = 2
-_NICENESS: Final = 5
-"""Clients come first, but on a busy machine the copy must still get on."""
 _LIGHT_JVM: Final = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 """No byte passes through the JVM, which only schedules. These halve the CPU that its start takes."""
 
@@ -90,11 +88,11 @@ def _listen_to_the_broker(orders: queue.SimpleQueue[bytes]) -> None:
 
 
 def main() -> None:
-    os.nice(_NICENESS)
     orders = queue.SimpleQueue[bytes]()
     threading.Thread(target=_listen_to_the_broker, args=[orders], daemon=True).start()
     jobs = (msgspec.json.decode(line, type=CopyJob) for line in iter(orders.get, b""))
     first, answers = next(jobs), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.nice(first.niceness)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Spark may print.
     from turnout.pipeline.session import spark_session
 

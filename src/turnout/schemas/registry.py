@@ -15,13 +15,14 @@ from turnout.cluster.deletions import doom
 from turnout.cluster.restamping import Restamp
 from turnout.metadata.store import ABSENT, Delete, VersionConflict
 from turnout.model import protos
-from turnout.model.addresses import Copies, LedgerKind, LedgerReference
+from turnout.model.addresses import Address, Copies, LedgerKind, LedgerReference
 from turnout.model.errors import IncompatibleSchema, NotFound, StorageError
 from turnout.model.policies import Policies
 from turnout.model.settings import Strategy
 from turnout.model.tasks import for_each
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.schemas import matching
 from turnout.schemas.definition import Schema, SchemaType, check_evolution
 
 _CACHE_BYTES: Final = 8 * 2**20
@@ -63,6 +64,8 @@ class SchemaRegistry:
         # A producer opens all of a topic's partitions at once, and each would write a ledger only to lose the CAS.
         async with self._adding.setdefault(topic.base, asyncio.Lock()):
             while True:
+                if (number := await self._find_by_hash(topic, schema)) is not None:
+                    return number
                 listed, record_version, versions = await self._current(topic)
                 for version in versions:
                     if version.schema.is_same(schema):
@@ -82,6 +85,8 @@ class SchemaRegistry:
 
     async def admit_consumer(self, topic: TopicName, schema: Schema, policies: Policies, topic_is_idle: bool) -> None:
         await asyncio.to_thread(schema.validate)
+        if await self._find_by_hash(topic, schema) is not None:
+            return
         versions = [version.schema for version in await self.versions(topic)]
         if not versions and topic_is_idle:
             await self.admit_producer(topic, schema, policies)
@@ -142,6 +147,18 @@ class SchemaRegistry:
                 if conflict.path != paths.schema(topic):
                     raise
 
+    async def give_up(self, topic: TopicName, ledger: Address) -> None:
+        """Forgets the version that an unreadable ledger holds. Its number is not used again."""
+        listed, record_version = await self._load(topic)
+        if item := next((item for item in listed.versions if self._copies(item).live == ledger), None):
+            doomed = doom(self._copies(item).all)
+            listed.versions.remove(item)
+            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, doomed)
+
+    async def _find_by_hash(self, topic: TopicName, schema: Schema) -> int | None:
+        listed, is_left = (await self._load(topic))[0], self._cluster.storage.router.is_left
+        return matching.find_by_hash(listed.versions, schema, lambda item: is_left(self._copies(item).live.cluster))
+
     def _copies(self, item: stored.SchemaVersion) -> Copies:
         return Copies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
 
@@ -196,10 +213,11 @@ class SchemaRegistry:
         entry = stored.SchemaEntry(schema=body.SerializeToString(), earlier=listed.versions).SerializeToString()
         new = await self._cluster.ledgers.create_holding({"component": "schema", "pulsar/schemaId": schema_id}, entry)
         item = stored.SchemaVersion(
-            version=listed.latest.version + 1 if listed.versions else 0,
+            version=listed.latest.version + 1 if listed.HasField("latest") else 0,
             position=stored.SchemaPosition(ledger=new.id, entry=0),
             hash=content.hash,
         )
+        matching.note_type(item, schema)
         new.copies.stamp(new.id, item.position.properties)
         listed.latest.CopyFrom(item)
         listed.versions.append(item)

@@ -1,17 +1,26 @@
 """The one way from a storage cluster's name to a client of it."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Collection
+from typing import Final, NamedTuple, TypeVar
 
+from turnout.model.errors import StorageError
 from turnout.storage.ledgers import LedgerStorage, Racks
+from turnout.storage.tether import Tether, TetheredStorage
 from turnout.storage.uris import open_storage
+
+T = TypeVar("T")
+_HASTY_S: Final = 1.0
 
 
 class Location(NamedTuple):
     uri: str
     identity: str
+
+
+class _Opened(NamedTuple):
+    location: Location
+    storage: LedgerStorage
 
 
 class StorageRouter:
@@ -20,28 +29,70 @@ class StorageRouter:
     def __init__(self, locate: Callable[[str], Awaitable[Location]], racks: Racks | None = None) -> None:
         self._locate = locate
         self._racks = racks
-        self._open: dict[str, tuple[Location, LedgerStorage]] = {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._open: dict[str, _Opened] = {}
+        self._opening: dict[str, asyncio.Task[_Opened]] = {}
+        """One at a time, and never cancelled, so that a cluster which hangs does not gather them."""
+        self.tethers: dict[str, Tether] = {}
 
     @property
     def open_names(self) -> list[str]:
         return list(self._open)
 
     async def get(self, name: str) -> LedgerStorage:
-        location = await self._locate(name)
-        async with self._locks[name]:
-            if name in self._open and self._open[name][0] != location:
-                await self._open.pop(name)[1].close()
-            if name not in self._open:
-                self._open[name] = (location, await open_storage(location.uri, identity=location.identity))
-                self._open[name][1].racks = self._racks
-            return self._open[name][1]
+        location, opened = await self._locate(name), self._open.get(name)
+        while not opened or opened.location != location:
+            opened = await self._tether(name).call(lambda: asyncio.shield(self._start_opening(name, location)))
+        return opened.storage
+
+    def leave(self, names: Collection[str], patience_s: float) -> None:
+        """Stops waiting for these clusters. Any other is waited for again."""
+        for name in {*names, *self.tethers}:
+            if name in names:
+                self._tether(name).cut(patience_s)
+            else:
+                self._tether(name).mend()
+
+    def is_left(self, name: str) -> bool:
+        return self._tether(name).is_cut
+
+    async def unless_left(self, name: str, work: Callable[[], Awaitable[T]]) -> T | None:
+        """For what a topic can be loaded without. None if the cluster was left by force, and is not quick to do it."""
+        try:
+            return await self._tether(name).call(work, _HASTY_S)
+        except StorageError:
+            if self.is_left(name):
+                return None
+            raise
 
     async def release(self, name: str) -> None:
-        async with self._locks[name]:
-            if name in self._open:
-                await self._open.pop(name)[1].close()
+        if opening := self._opening.get(name):
+            await asyncio.wait([opening], timeout=self._tether(name).patience_s)
+        if opened := self._open.pop(name, None):
+            await opened.storage.close()
 
     async def close(self) -> None:
-        for name in list(self._locks):  # Includes any cluster that is still being opened.
+        for name in {*self._open, *self._opening}:
             await self.release(name)
+
+    def _tether(self, name: str) -> Tether:
+        if name not in self.tethers:
+            self.tethers[name] = Tether(name)
+        return self.tethers[name]
+
+    def _start_opening(self, name: str, location: Location) -> asyncio.Task[_Opened]:
+        async def open_it() -> _Opened:
+            try:
+                if former := self._open.pop(name, None):
+                    await former.storage.close()
+                storage = await open_storage(location.uri, identity=location.identity)
+                storage.racks = self._racks
+                self._open[name] = _Opened(location, TetheredStorage(storage, self._tether(name)))
+                return self._open[name]
+            finally:
+                del self._opening[name]
+
+        if name not in self._opening:
+            self._opening[name] = asyncio.create_task(open_it())
+            # Whoever waited may have given up by the time it fails.
+            self._opening[name].add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._opening[name]

@@ -54,6 +54,7 @@ class Crew:
         with suppress(NotFound):
             for delay_s in islice(backoff(0.05, 2), _OWNER_RETRIES):
                 with suppress(Unavailable):
-                    return await self.calls.to_owner(topic, call, request)
+                    await self.calls.to_owner(topic, call, request)
+                    return
                 await asyncio.sleep(delay_s)
             await self.calls.to_owner(topic, call, request)

@@ -95,6 +95,7 @@ class Spark:
         job = CopyJob(
             master=settings.spark_master,
             conf=dict(settings.spark_conf),
+            niceness=settings.copy_niceness,
             concurrency=settings.copy_concurrency,
             max_bytes_per_second=record.max_bytes_per_second,
             source=None if only_check else await self._locate(record.source),

@@ -20,6 +20,7 @@ from turnout.storage.files import blocks, journal_folder, ledger_file
 from turnout.storage.files.blocks import Extent
 from turnout.storage.files.journal_folder import JournalFiles
 from turnout.storage.files.rounds import Placed
+from turnout.storage.files.threads import Threads
 from turnout.storage.ledgers import Confirm, Fenced
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ _IDLE_S: Final = 1.0
 _IDLE_BYTES_PER_SYNC: Final = 64 * 1024
 """A pause starts a checkpoint only if it frees this much for each file that it syncs."""
 SYNCS_AT_ONCE: Final = 3
-"""Lets the file system merge syncs, and leaves some of the loop's threads for reads."""
+"""Lets the file system merge syncs, and leaves some of the store's threads for reads."""
 
 
 class OpenLedger:
@@ -66,13 +67,14 @@ class OpenLedger:
 
 
 class Journal:
-    def __init__(self, folder: Path, files: JournalFiles) -> None:
+    def __init__(self, folder: Path, files: JournalFiles, threads: Threads) -> None:
         self.id = folder.name
         self.error: StorageError | None = None
         """Once set, the journal is abandoned: after a failed write or sync, what its files hold is unknown."""
         self._failed = False
         self._folder = folder
         self._files = files
+        self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._fenced: set[int] = set()
         self._placed: list[Placed] = []
@@ -111,7 +113,7 @@ class Journal:
             data, entries, end = ledger.uncopied[:], ledger.extent.entries, ledger.extent.file_bytes
             if (data or (sync and ledger.synced_bytes < end)) and not ledger.deleted:
                 try:
-                    await asyncio.to_thread(self._write_copy, ledger.path, ledger.copied_bytes, data, sync)
+                    await self._threads.run(self._write_copy, ledger.path, ledger.copied_bytes, data, sync)
                 except FileNotFoundError:
                     ledger.deleted = True
                     ledger.error = ledger.error or Fenced(f"{ledger.path} has been deleted")
@@ -149,12 +151,12 @@ class Journal:
         await asyncio.gather(*self._copies, *filter(None, [self._checkpoint]))
         try:
             if not self._failed and await self._sync_all(self._in_segment):
-                await asyncio.to_thread(journal_folder.remove, self._folder)
+                await self._threads.run(journal_folder.remove, self._folder)
         except OSError:
             pass  # The folder stays, and whoever opens the store next replays it.
         finally:
             self._jobs.put(None)
-            await asyncio.to_thread(self._thread.join)
+            await self._threads.run(self._thread.join)
 
     def _request_round(self) -> None:
         if not self._busy:
@@ -239,7 +241,7 @@ class Journal:
         """Leaves `_checkpoint` set if it fails, so that no later segment is dropped either."""
         if await self._sync_all(ledgers):
             try:
-                await asyncio.to_thread(segment.unlink)
+                await self._threads.run(segment.unlink)
             except OSError as error:
                 self._abandon(error)
             else:

@@ -12,13 +12,15 @@ from turnout.storage.files import journal_folder, ledger_file
 from turnout.storage.files.catalog import Catalog
 from turnout.storage.files.journal import SYNCS_AT_ONCE
 from turnout.storage.files.journal_folder import Contents
+from turnout.storage.files.threads import Threads
 from turnout.storage.ledgers import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
 
 class Replayer:
-    def __init__(self, journals: Path, catalog: Catalog, file_of: Callable[[int], Path]) -> None:
+    def __init__(self, journals: Path, catalog: Catalog, file_of: Callable[[int], Path], threads: Threads) -> None:
+        self._threads = threads
         self._journals = journals
         self._catalog = catalog
         self._file_of = file_of
@@ -42,7 +44,7 @@ class Replayer:
     async def sweep(self) -> None:
         """Replays and removes the journals of dead writers."""
         with _postponed(self._journals):
-            for folder in await asyncio.to_thread(self._dead_journals):
+            for folder in await self._threads.run(self._dead_journals):
                 with _postponed(folder):
                     async with self._lock:
                         await self._replay(folder, [])
@@ -58,22 +60,22 @@ class Replayer:
             return await self._replay(self._journals / journal, ledger_ids)
 
     async def _replay(self, folder: Path, ledger_ids: list[int]) -> Contents:
-        is_live = await asyncio.to_thread(journal_folder.is_live, folder)
+        is_live = await self._threads.run(journal_folder.is_live, folder)
         if is_live:
-            await asyncio.to_thread(journal_folder.fence, folder, ledger_ids)
-        contents = await asyncio.to_thread(journal_folder.read, folder)
+            await self._threads.run(journal_folder.fence, folder, ledger_ids)
+        contents = await self._threads.run(journal_folder.read, folder)
 
         async def replay(ledger_id: int) -> None:
             # Deleted; or its file is lost, which its own recovery will report.
             with suppress(NoSuchLedger, FileNotFoundError):
                 if ledger_id in contents.blocks and not (await self._catalog.get(ledger_id)).sealed:
-                    await asyncio.to_thread(ledger_file.replay, self._file_of(ledger_id), contents.blocks[ledger_id])
+                    await self._threads.run(ledger_file.replay, self._file_of(ledger_id), contents.blocks[ledger_id])
 
         await for_each(ledger_ids if is_live else contents.blocks, replay, SYNCS_AT_ONCE)
         if contents.whole is not None:
             self._damaged.add(folder.name)  # It stays on disk: it is the only sign that entries may be missing.
         elif not is_live:
-            await asyncio.to_thread(journal_folder.remove, folder)
+            await self._threads.run(journal_folder.remove, folder)
         return contents
 
 

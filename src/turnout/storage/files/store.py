@@ -16,6 +16,7 @@ from turnout.storage.files.catalog import Catalog, Listing
 from turnout.storage.files.journal import Journal, OpenLedger
 from turnout.storage.files.journal_folder import JournalFiles
 from turnout.storage.files.recovery import Replayer
+from turnout.storage.files.threads import Threads
 from turnout.storage.ledgers import Confirm, Damaged, Fenced, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
 _RECOVERY_ATTEMPTS: Final = 4
@@ -48,7 +49,8 @@ class FileStorage(LedgerStorage):
         self.identity = opened.identity
         self._folder = folder
         self._catalog = opened
-        self._replayer = Replayer(folder / layout.JOURNALS, opened, self._file_of)
+        self._threads = Threads()
+        self._replayer = Replayer(folder / layout.JOURNALS, opened, self._file_of, self._threads)
         self._new_files = Lane("ledger-create", self._create_files)
         self._journal: Journal | None = None
         self._starting_journal = asyncio.Lock()
@@ -102,9 +104,9 @@ class FileStorage(LedgerStorage):
                     data.append(blocks.encode(listing.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
                 async with self._present(ledger_id):
-                    await asyncio.to_thread(ledger_file.write, path, offset, data, sync=False)
+                    await self._threads.run(ledger_file.write, path, offset, data, sync=False)
             async with self._present(ledger_id):
-                await asyncio.to_thread(ledger_file.write, path, 0, [], sync=True)
+                await self._threads.run(ledger_file.write, path, 0, [], sync=True)
             return (await self._catalog.seal(ledger_id, listing, extent)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
@@ -135,7 +137,7 @@ class FileStorage(LedgerStorage):
             if writer:
                 span = span[0], min(span[1], writer.ledger.copied_bytes)
             async with self._present(ledger_id):
-                return await asyncio.to_thread(ledger_file.read, path, token, span, first, last)
+                return await self._threads.run(ledger_file.read, path, token, span, first, last)
 
     async def delete(self, ledger_id: int) -> None:
         with _reported(self._folder):
@@ -144,7 +146,7 @@ class FileStorage(LedgerStorage):
                 writer.ledger.deleted = True
                 writer.ledger.error = writer.ledger.error or Fenced(f"ledger {ledger_id} has been deleted")
             # The file first: on a full disk, that makes the room which the catalog needs.
-            await asyncio.to_thread(self._file_of(ledger_id).unlink, missing_ok=True)
+            await self._threads.run(self._file_of(ledger_id).unlink, missing_ok=True)
             await self._catalog.remove(ledger_id)
 
     async def close(self) -> None:
@@ -161,6 +163,7 @@ class FileStorage(LedgerStorage):
                 await journal.close()
         await self._new_files.finish()
         self._new_files.thread.shutdown()
+        await self._threads.close()
         await self._catalog.close()
 
     def _file_of(self, ledger_id: int) -> Path:
@@ -191,7 +194,7 @@ class FileStorage(LedgerStorage):
     async def _find_end(self, ledger_id: int, listing: Listing) -> Extent:
         async def measure() -> Extent:
             async with self._present(ledger_id):
-                return await asyncio.to_thread(ledger_file.measure, self._file_of(ledger_id), listing.token)
+                return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), listing.token)
 
         await self._release_failed_journal()
         for _ in range(_RECOVERY_ATTEMPTS):
@@ -210,7 +213,7 @@ class FileStorage(LedgerStorage):
                 raise StorageError("the storage is closed")
             if not self._journal:
                 folder = self._folder / layout.JOURNALS / journal_folder.new_id()
-                self._journal = Journal(folder, await asyncio.to_thread(JournalFiles, folder))
+                self._journal = Journal(folder, await self._threads.run(JournalFiles, folder), self._threads)
             return self._journal
 
     async def _release_failed_journal(self) -> None:
