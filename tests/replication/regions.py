@@ -16,7 +16,11 @@ _NUMBERS = itertools.count()
 @pytest.fixture(scope="module")
 def shared_regions(request):
     options = {"names": ("us", "eu"), "linked": True} | getattr(request.module, "REGIONS", {})
+    own_settings = options.pop("settings_of", {})
     with clusters(**options) as running:
+        for name, settings in own_settings.items():
+            running[name].brokers[0].settings |= settings
+            running[name].restart()
         for cluster in running:
             cluster.shared_client = cluster.client()
         yield running
@@ -116,7 +120,7 @@ def refusal(call, *arguments, **query):
     return raised.value
 
 
-def metric(cluster, name, **labels):
+def metric(cluster, name, /, **labels):
     lines = [line for line in cluster.admin.get("/metrics").splitlines() if line.startswith(name + "{")]
     wanted = [line for line in lines if all(f'{key}="{value}"' in line for key, value in labels.items())]
     return sum(float(line.rpartition(" ")[2]) for line in wanted)

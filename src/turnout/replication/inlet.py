@@ -36,6 +36,7 @@ class Inlet(Producer):
         ids = (send.sequence_id, send.highest_sequence_id)
         if header.marker_type:
             # Markers stay out of the log, where readers would wait for them and backlogs would count them.
+            self.flush()
             self._on_marker(str(header.replicated_from), header.marker_type, payload_of(entry))
             if not self._is_turnout:
                 self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))

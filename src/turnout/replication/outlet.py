@@ -5,6 +5,7 @@ What was sent and has no receipt is not kept. The next life reads it from the lo
 
 import asyncio
 import struct
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -32,6 +33,7 @@ class Outlet:
         self.is_turnout = greeting.server_version.startswith("Turnout")
         self.max_frame_bytes = (greeting.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
         self.since = timestamp()
+        self.used_at = time.monotonic()
         self.unconfirmed: deque[int] = deque()
         """The offsets of the entries that have no receipt."""
         self.has_receipts = False
@@ -75,6 +77,7 @@ class Outlet:
         return b"%b\x08\x06\x32%c%b%b" % (_SIZES.pack(4 + size + len(entry), size), len(body), body, entry)
 
     def send(self, offsets: list[int], frames: bytes) -> None:
+        self.used_at = time.monotonic()
         self.unconfirmed += offsets
         self._writes.append((offsets[-1], len(frames)))
         self._unconfirmed_bytes += len(frames)

@@ -7,6 +7,7 @@ again from the cursor, and the remote's marks drop what it has already.
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from itertools import islice
 from typing import Final
@@ -32,6 +33,9 @@ log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S: Final = 1.0
 _SETTLE_S: Final = 1.0
+_IDLE_S: Final = 10.0
+"""After this, one that sends only on request gives up its producer."""
+_MAX_MARKERS: Final = 100
 
 
 class Replicator:
@@ -58,6 +62,7 @@ class Replicator:
         self._progress = asyncio.Event()
         self._record_changed = asyncio.Event()
         self._is_settling = False
+        self._markers: deque[tuple[int, int, bytes]] = deque(maxlen=_MAX_MARKERS)
 
     @property
     def backlog(self) -> int:
@@ -66,10 +71,12 @@ class Replicator:
 
     @property
     def is_in_use(self) -> bool:
-        return self.by_default or bool(self.outlet or self.failure or self.meter.messages)
+        return self.by_default or bool(self.outlet or self.failure)
 
-    def start(self) -> None:
-        self._is_settling = False
+    def start(self, by_default: bool) -> None:
+        if self.by_default and not by_default:
+            self.stop()
+        self.by_default = by_default
         if not self._running:
             self._remotes.watchers.setdefault(self.remote, set()).add(self._note_record_change)
             self._running = self._tasks.spawn(self._run())
@@ -87,6 +94,11 @@ class Replicator:
 
     def wake(self) -> None:
         self._news.set()
+
+    def send_marker(self, behind: int, kind: int, payload: bytes) -> None:
+        """Sends it after the entries below an offset. It may be lost."""
+        self._markers.append((behind, kind, payload))
+        self.wake()
 
     async def settle(self) -> None:
         """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
@@ -184,8 +196,15 @@ class Replicator:
             offset = self.next_offset = max(self.next_offset, self._cursor.acks.floor)
             if self.failure and (outlet.has_receipts or not self.backlog):
                 self._report(None)
+            while self._markers and self._markers[0][0] <= offset:
+                outlet.send_marker(*self._markers.popleft()[1:], self._local)
             if offset >= self._log.index.end or not outlet.has_room or self._is_settling:
-                await self._news.wait()
+                if self.by_default:
+                    await self._news.wait()
+                elif outlet.unconfirmed or time.monotonic() - outlet.used_at < _IDLE_S:
+                    await wait_for_event(self._news, _IDLE_S)
+                else:
+                    return
                 continue
             try:
                 await self._send_from(offset, outlet, schemas)

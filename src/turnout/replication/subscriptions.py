@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Final
 
 import msgspec
@@ -16,7 +16,9 @@ from turnout.replication.follower import Follower
 from turnout.replication.marks import Span
 from turnout.replication.outlet import Outlet
 from turnout.replication.progress import Report
+from turnout.replication.replicator import Replicator
 from turnout.replication.reporter import Reporter
+from turnout.replication.snapshots import Snapshots
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -40,7 +42,7 @@ class _Twin:
         self.subscription = subscription
         self.reporter = Reporter(topic.log, subscription.cursor)
         self.follower = Follower(topic.log, subscription)
-        self.told: dict[Outlet, Report] = {}
+        self.told: dict[Outlet, tuple[int, bytes] | None] = {}
         self._marks = marks
         self._acked = self._count_acked()
         subscription.on_reset = self._rewound
@@ -57,6 +59,13 @@ class _Twin:
         elif followed:
             _set(self.subscription, _LEADS, False)
 
+    def follow_to(self, offset: int) -> None:
+        before = self._count_acked()
+        self.subscription.ack_below(offset)
+        if followed := self._count_acked() - before:
+            self._acked += followed
+            _set(self.subscription, _LEADS, False)
+
     def _rewound(self) -> None:
         self.reporter.rewound()
         self.follower.rewound(self._marks())
@@ -71,17 +80,19 @@ class ReplicatedSubscriptions:
         topic: Topic,
         settings: Settings,
         marks: Callable[[], dict[str, Span]],
-        outlets: Callable[[], Iterable[Outlet]],
+        replicators: Mapping[str, Replicator],
         shared_from: Callable[[str], int],
     ) -> None:
         """`shared_from` gives the offset before which the log holds nothing that a cluster can have."""
         self._topic = topic
         self._settings = settings
         self._marks = marks
-        self._outlets = outlets
+        self._replicators = replicators
+        self._snapshots = Snapshots(topic.log, settings.cluster_name, self._note)
         self._shared_from = shared_from
         self._twins: dict[str, _Twin] = {}
-        self._reports: dict[tuple[str, str], Report] = {}
+        self._reports: dict[tuple[str, str], Report | int] = {}
+        """The latest by cluster and subscription. Pulsar's is the offset below which all is acked."""
         self._news = asyncio.Event()
         self._tasks = Tasks()
         self._failure = ""
@@ -107,9 +118,15 @@ class ReplicatedSubscriptions:
         if replicated != was_replicated:
             await subscription.cursor.save()
 
-    def hear(self, cluster: str, payload: bytes) -> None:
-        if (report := progress.decode(payload)) and len(self._reports) < _MAX_WAITING_REPORTS:
-            self._reports[cluster, report.subscription] = report
+    def hear(self, cluster: str, kind: int, payload: bytes) -> None:
+        if kind != progress.MARKER:
+            self._snapshots.hear(cluster, self._replicators.get(cluster), kind, payload)
+        elif report := progress.decode(payload):
+            self._note(cluster, report.subscription, report)
+
+    def _note(self, cluster: str, name: str, report: Report | int) -> None:
+        if len(self._reports) < _MAX_WAITING_REPORTS:
+            self._reports[cluster, name] = report
             self._keep_running()
 
     def _twin(self, subscription: Subscription) -> _Twin:
@@ -152,16 +169,31 @@ class ReplicatedSubscriptions:
             raise
         if _TURNED_OFF not in subscription.cursor.numbers:
             _set(subscription, _REPLICATED, True)
-            self._twin(subscription).follower.hear(cluster, report.spans)
+            if isinstance(report, Report):
+                self._twin(subscription).follower.hear(cluster, report.spans)
+            else:
+                self._twin(subscription).follow_to(report)
 
     async def _keep_up(self, twin: _Twin) -> None:
         await twin.follow()
-        if twin.leads and any(self._outlets()):
-            report = await twin.reporter.report(self._marks())
-            told, twin.told = twin.told, dict.fromkeys(self._outlets(), report)
-            for outlet in twin.told:
-                if outlet.is_turnout and told.get(outlet) != report:
-                    outlet.send_marker(progress.MARKER, msgspec.json.encode(report), self._settings.cluster_name)
+        if not (twin.leads and any(replicator.outlet for replicator in self._replicators.values())):
+            return
+        report = await twin.reporter.report(self._marks())
+        told, twin.told = twin.told, {}
+        for replicator in self._replicators.values():
+            if replicator.by_default and (outlet := replicator.outlet):
+                marker = twin.told[outlet] = self._marker(replicator, outlet, twin, report)
+                if marker and marker != told.get(outlet):
+                    outlet.send_marker(*marker, self._settings.cluster_name)
+
+    def _marker(self, replicator: Replicator, outlet: Outlet, twin: _Twin, report: Report) -> tuple[int, bytes] | None:
+        if outlet.is_turnout:
+            return progress.MARKER, msgspec.json.encode(report)
+        # With a third cluster, Pulsar's log could hold entries that this one has yet to get.
+        if len(self._replicators) > 1:
+            return None
+        self._snapshots.ask(replicator)
+        return self._snapshots.update(twin.subscription.name, twin.subscription.cursor.acks.floor)
 
 
 def _set(subscription: Subscription, key: str, is_set: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
@@ -15,10 +15,10 @@ from turnout.model.reach import REPLICATOR_PREFIX, NotServed, Reach, listed
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import InvalidName, check_name
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication import marks, progress, since, subscriptions
+from turnout.replication import marks, since, subscriptions
 from turnout.replication.inlet import Inlet
 from turnout.replication.marks import Marks, Span
-from turnout.replication.outlet import LOG_KEY, Outlet
+from turnout.replication.outlet import LOG_KEY
 from turnout.replication.remotes import Remotes
 from turnout.replication.replicator import Replicator
 from turnout.replication.stats import replication_stats
@@ -49,7 +49,7 @@ class TopicReplication:
         self._changing = asyncio.Lock()
         self._warned_at = -_WARN_EVERY_S
         self._subscriptions = subscriptions.ReplicatedSubscriptions(
-            topic, self._settings, self._spans, self._outlets, self._shared_from
+            topic, self._settings, self._spans, self._replicators, self._shared_from
         )
         for name, cursor in self._log.cursors.items():
             if name.startswith(REPLICATOR_PREFIX) and name != marks.CURSOR:
@@ -157,9 +157,8 @@ class TopicReplication:
             cursor = await since.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
             self._adopt(Replicator(self._remotes, self._log, cursor))
         for remote in wanted:
-            self._replicators[remote].by_default = remote in reach.by_default
             if not self._topic.is_closing:
-                self._replicators[remote].start()
+                self._replicators[remote].start(by_default=remote in reach.by_default)
         for remote in leaving:
             await self._delete(remote)
 
@@ -192,14 +191,10 @@ class TopicReplication:
             check_name("cluster", cluster)
         except InvalidName as error:
             raise MalformedFrame(f"its marker has an {error}") from None
-        if kind == progress.MARKER:
-            self._subscriptions.hear(cluster, payload)
+        self._subscriptions.hear(cluster, kind, payload)
 
     def _spans(self) -> dict[str, Span]:
         return self._marks.stored if self._marks else {}
-
-    def _outlets(self) -> Iterator[Outlet]:
-        return (each.outlet for each in self._replicators.values() if each.outlet and each.by_default)
 
     def _shared_from(self, cluster: str) -> int:
         cursors = (self._log.cursors.get(name) for name in (marks.CURSOR, REPLICATOR_PREFIX + cluster))
