@@ -1,7 +1,9 @@
 """The HTTP server: it finds a request's route, checks the caller, and turns the outcome into an answer."""
 
+import dataclasses
 import logging
 import socket
+import ssl
 from collections.abc import Iterable, Mapping
 from typing import Final
 
@@ -9,12 +11,12 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from turnout.admin.guard import Guard
 from turnout.admin.routing import Call, Raw, Route, Status
 from turnout.admin.table import ROUTES
-from turnout.auth.access import admit
 from turnout.broker.gate import Broker, NotOwner
 from turnout.client.peers import PeerRefused
-from turnout.model.errors import Forbidden, NotAllowed, NotFound, PreconditionFailed, TurnoutError
+from turnout.model.errors import NotAllowed, NotFound, PreconditionFailed, TurnoutError, Unauthenticated
 from turnout.moves.mover import Mover
 from turnout.protocol.names import InvalidName
 
@@ -67,7 +69,8 @@ log.addFilter(_OneLine())
 
 
 class AdminServer:
-    def __init__(self, broker: Broker, mover: Mover) -> None:
+    def __init__(self, broker: Broker, mover: Mover, guard: Guard) -> None:
+        self._guard = guard
         self._broker = broker
         self._mover = mover
         self._router = Router(ROUTES)
@@ -75,18 +78,19 @@ class AdminServer:
             web.Server(self._answer, access_log=None, logger=log), shutdown_timeout=_CLOSE_S
         )
 
-    async def start(self, bound: socket.socket) -> None:
-        await self._runner.setup()
-        await web.SockSite(self._runner, bound, backlog=1024).start()
+    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
+        if not self._runner.server:
+            await self._runner.setup()
+        await web.SockSite(self._runner, bound, ssl_context=tls, backlog=1024).start()
 
     async def close(self) -> None:
         await self._runner.cleanup()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         try:
-            return _response(await self._handle(request))
-        except NotOwner as error:
-            return _refusal(307, error, {"Location": error.owner.web_url + request.rel_url.raw_path_qs})
+            return await self._handle(request)
+        except Unauthenticated as error:
+            return _refusal(error.status, error, self._guard.challenge)
         except PeerRefused as error:
             return _refusal(error.http_status, error)
         except TurnoutError as error:
@@ -99,16 +103,17 @@ class AdminServer:
             log.exception("%s %r failed", request.method, request.rel_url.raw_path)
             return _refusal(500, "the broker failed; its log says why")
 
-    async def _handle(self, request: web.BaseRequest) -> object:
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
         route, segments = self._router.find(request.method, request.rel_url.raw_path)
-        # A browser lets any page post to a server on loopback, and says so only in this header.
-        if (origin := request.headers.get("Origin")) and origin.partition("://")[2] != request.host:
-            raise Forbidden("requests from other sites' pages are refused")
-        admit(route.access, request.headers.get("Authorization", ""), self._broker.cluster.stores.broker_secret)
-        data = await _read(request)
-        return await route.handler(
-            Call(self._broker, self._mover, route, segments, request.query, request.headers, data)
-        )
+        call = Call(self._broker, self._mover, route, segments, request.query, request.headers, b"", request.secure)
+        await self._guard.admit(request, call)
+        try:
+            answer = await route.handler(dataclasses.replace(call, data=await _read(request)))
+        except NotOwner as error:
+            owner_url = error.owner.web(secure=request.secure)
+            return _refusal(307, error, {"Location": owner_url + request.rel_url.raw_path_qs})
+        self._guard.note_done(call)
+        return _response(answer)
 
 
 async def _read(request: web.BaseRequest) -> bytes:
@@ -129,7 +134,7 @@ def _response(answer: object, status: int = 200, headers: Mapping[str, str] | No
     if answer is None:
         return web.Response(status=204)
     raw = answer if isinstance(answer, Raw) else Raw(msgspec.json.encode(answer), "application/json", headers, status)
-    fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff"}
+    fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
     return web.Response(status=raw.status, body=raw.body, headers={**fixed, **(raw.headers or {})})
 
 

@@ -26,7 +26,8 @@ async def lookup(call: Call) -> object:
         "nativeUrl": owner.service_url,
         "httpUrl": owner.web_url,
         "brokerUrlTls": owner.service_url_tls or "",
-        "brokerUrlSsl": "",
+        "httpUrlTls": owner.web_url_tls or "",
+        "brokerUrlSsl": owner.service_url_tls or "",
     }
 
 

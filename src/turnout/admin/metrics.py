@@ -35,7 +35,7 @@ class _Scrape(Collector):
         return self.families
 
 
-@routes.add("GET", "/metrics", Access.SUPERUSER)
+@routes.add("GET", "/metrics", Access.METRICS)
 async def metrics(call: Call) -> object:
     families = list(prometheus_client.REGISTRY.collect())
     for gather in GAUGES:

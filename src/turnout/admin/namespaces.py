@@ -7,6 +7,7 @@ import msgspec
 from turnout.admin import subscriptions, system_topics
 from turnout.admin.routing import ADMIN, Call, Routes
 from turnout.admin.spreading import on_topics
+from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.cluster.bundles import Boundaries
 from turnout.model.errors import BadRequest, Conflict, NotAllowed, NotFound
@@ -47,6 +48,8 @@ async def get(call: Call) -> object:
 @routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
 async def create(call: Call) -> None:
     given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
+    rules = {key: given.pop(key) for key in grants.KEYS if settings.authorization and key in given}
+    grants.Rules.parse(rules)
     if keys := unenforced(given):
         raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(keys)}")
     policies = {each.key: each.parse(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
@@ -59,7 +62,7 @@ async def create(call: Call) -> None:
         boundaries = Boundaries.parse(bundles.boundaries)
     else:
         boundaries = Boundaries.even(bundles.num_bundles or settings.default_bundles)
-    await call.cluster.directory.create_namespace(call.namespace, policies, boundaries)
+    await call.cluster.directory.create_namespace(call.namespace, policies | rules, boundaries)
 
 
 @routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)

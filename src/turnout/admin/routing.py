@@ -46,6 +46,8 @@ class Call:
     query: Mapping[str, str]
     headers: Mapping[str, str]
     data: bytes
+    is_secure: bool
+    """Whether it came by TLS."""
 
     @property
     def cluster(self) -> Cluster:

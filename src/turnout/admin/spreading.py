@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from turnout.admin.routing import ADMIN, Call, Handler, Route
+from turnout.auth.access import bearer
 from turnout.broker.gate import NotOwner
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import for_each
@@ -22,8 +23,10 @@ async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -
     try:
         return await route.handler(call)
     except NotOwner as error:
-        url = f"{error.owner.web_url}{route.path.format_map(call.segments)}?{urlencode(call.query)}"
-    headers = {key: call.headers[key] for key in ("Authorization", "Content-Type") if key in call.headers}
+        owner_url = error.owner.web(secure=call.cluster.settings.client_tls)
+    url = f"{owner_url}{route.path.format_map(call.segments)}?{urlencode(call.query)}"
+    # The caller was authorized for the whole of this, and a certificate could not be passed on.
+    headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     answer = await call.mover.peers.request(route.method, url, call.data, headers)
     return msgspec.json.decode(answer) if answer else None
 

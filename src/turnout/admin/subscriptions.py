@@ -43,7 +43,7 @@ async def _check_position_fits(call: Call, position: _Position) -> None:
         raise NotAllowed(f"a message id belongs to one partition. Name a partition of {call.topic}")
 
 
-@routes.add("GET", "/subscriptions", Access.CLIENT)
+@routes.add("GET", "/subscriptions", Access.CONSUMER)
 @over_partitions(lambda lists: sorted({name for names in lists for name in names}))
 async def list_subscriptions(call: Call) -> object:
     return sorted((await call.broker.acquire(call.topic)).subscriptions)
@@ -99,7 +99,7 @@ async def skip(call: Call) -> None:
 
 
 @routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
-@routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.CLIENT)
+@routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.TENANT_ADMIN)
 @over_partitions()
 async def expire(call: Call) -> None:
     cutoff_ms = int(time.time() * 1000) - call.number("seconds") * 1000

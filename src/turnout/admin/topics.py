@@ -48,6 +48,7 @@ async def delete(call: Call) -> None:
     if not await call.cluster.catalog.exists(call.topic):
         raise NotFound(f"topic {call.topic} does not exist")
     await call.broker.delete(call.topic, force=call.flag("force"))
+    await call.cluster.permissions.forget_topic(call.topic)
 
 
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
@@ -95,6 +96,7 @@ async def delete_partitioned(call: Call) -> None:
     await catalog.mark_deleted(call.topic, True)
     await on_topics(dataclasses.replace(call, query={"force": "true"}), routes.of(delete), partitions, NotFound.status)
     await call.broker.forget_topic_data(call.topic)
+    await call.cluster.permissions.forget_topic(call.topic)
     await catalog.delete_partitioned(call.topic)
 
 

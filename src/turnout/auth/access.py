@@ -1,27 +1,49 @@
-"""Who may call a route."""
+"""Who may call a route or send a request."""
 
 import hmac
 from enum import Enum, auto
+from typing import NamedTuple, Self
 
-from turnout.model.errors import Unauthenticated
+from turnout.protocol.names import NamespaceName, TopicName
 
 
 class Access(Enum):
+    """A superuser has all but `BROKER`, and a tenant's admin all from `CLIENT` to `TENANT_ADMIN` in that tenant."""
+
     ANYONE = auto()
     CLIENT = auto()
-    """Whoever may produce to or consume from the topic."""
+    """Whoever may produce to or consume from the topic or namespace; where none is named, whoever is admitted.
+
+    On a route that names a subscription, it means `CONSUMER`.
+    """
+    PRODUCER = auto()
+    CONSUMER = auto()
+    """For whatever shows messages or moves a subscription."""
     TENANT_ADMIN = auto()
+    METRICS = auto()
+    """Superusers, or anyone if the settings say so."""
     SUPERUSER = auto()
     BROKER = auto()
-    """Only the brokers of this cluster."""
+    """Only the brokers of this cluster, which prove themselves even while users need not."""
+
+
+class Need(NamedTuple):
+    access: Access
+    tenant: str | None = None
+    namespace: NamespaceName | None = None
+    topic: TopicName | None = None
+    subscription: str | None = None
+
+    @classmethod
+    def on(cls, access: Access, name: NamespaceName | TopicName, subscription: str | None = None) -> Self:
+        if isinstance(name, TopicName):
+            return cls(access, name.namespace.tenant, name.namespace, name, subscription)
+        return cls(access, name.tenant, name, None, subscription)
 
 
 def bearer(secret: str) -> str:
     return f"Bearer {secret}"
 
 
-def admit(access: Access, authorization: str, broker_secret: str) -> None:
-    """Users are not authenticated, so each counts as a superuser. Brokers must always prove themselves."""
-    given = authorization.encode(errors="replace")
-    if access is Access.BROKER and not hmac.compare_digest(given, bearer(broker_secret).encode()):
-        raise Unauthenticated("this route is for the brokers of this cluster")
+def is_bearer_of(secret: str, authorization: str) -> bool:
+    return hmac.compare_digest(authorization.encode(errors="replace"), bearer(secret).encode())

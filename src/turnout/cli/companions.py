@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 async def start_companions(count: int, arguments: list[str], exits: AsyncExitStack) -> None:
-    command = [sys.executable, "-m", "turnout", "standalone", *arguments, "--port=0", "--web-port=0", "--companion"]
+    command = [sys.executable, "-m", "turnout", "standalone", *arguments, "--companion"]
     pipe, processes = asyncio.subprocess.PIPE, list[asyncio.subprocess.Process]()
     exits.push_async_callback(_stop, processes)
     for _ in range(count):

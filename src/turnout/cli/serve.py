@@ -5,6 +5,7 @@ import logging
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -43,6 +44,10 @@ def standalone(
         port=settings.port if port is None else port,
         web_port=settings.web_port if web_port is None else web_port,
     )
+    if companion:  # A free port for each that is open.
+        names = ("port", "web_port", "tls_port", "web_tls_port")
+        ports: dict[str, Any] = {name: min(0, getattr(settings, name)) for name in names}
+        settings = dataclasses.replace(settings, **ports)
     arguments = [f"--data-dir={data_dir}", *([f"--config={config}"] if config else [])]
     others = stop_with_parent if companion else partial(start_companions, brokers - 1, arguments)
     serve(settings, update_urls=not companion, companions=others)

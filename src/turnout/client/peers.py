@@ -7,9 +7,11 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from turnout.client.credentials import Credentials, tls_failure
 from turnout.model.errors import NotFound, TurnoutError, Unavailable
 
 _CONNECT_S: Final = 5.0
+_MAX_REDIRECTS: Final = 10
 
 
 class PeerRefused(TurnoutError):
@@ -21,20 +23,44 @@ class PeerRefused(TurnoutError):
 
 
 class Peers:
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._session: aiohttp.ClientSession | None = None
 
     async def request(
-        self, method: str, url: str, body: bytes, headers: Mapping[str, str], timeout_s: float = 120
+        self,
+        method: str,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        timeout_s: float = 120,
+        *,
+        credentials: Credentials | None = None,
     ) -> bytes:
-        """`url` is encoded already. `Unavailable` leaves open whether the other broker acted."""
+        """`url` is encoded already. `Unavailable` leaves open whether the other broker acted.
+
+        It logs in with `credentials`, by default the broker's own, unless `headers` has an `Authorization`.
+        """
+        credentials = credentials or self._credentials
+        headers = headers if "Authorization" in headers else {**credentials.headers(), **headers}
         self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         timeout, target = aiohttp.ClientTimeout(total=timeout_s, connect=_CONNECT_S), URL(url, encoded=True)
         try:
-            async with self._session.request(method, target, data=body, headers=headers, timeout=timeout) as response:
-                answer = await response.read()
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unavailable(f"the broker at {target.origin()} does not answer: {error or 'timed out'}") from None
+            for _ in range(_MAX_REDIRECTS):  # aiohttp would follow them without the credentials.
+                tls = credentials.context() if target.scheme == "https" else True
+                async with self._session.request(
+                    method, target, data=body, headers=headers, timeout=timeout, ssl=tls, allow_redirects=False
+                ) as response:
+                    answer = await response.read()
+                if response.status not in (307, 308):
+                    break
+                onward = target.join(URL(response.headers.get("Location", ""), encoded=True))
+                if onward.scheme not in ("https", target.scheme):
+                    raise Unavailable(f"the broker at {target.origin()} redirected away from TLS")
+                target = onward
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            cause = tls_failure(error.__cause__) or str(error) or "timed out"
+            raise Unavailable(f"the broker at {target.origin()} does not answer: {cause}") from None
         if response.status < 300:
             return answer
         try:

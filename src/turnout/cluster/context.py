@@ -1,9 +1,11 @@
 """One broker's handles on everything that the cluster shares."""
 
+from turnout.client.credentials import Credentials
 from turnout.cluster.cluster_lists import ClusterLists
 from turnout.cluster.deletions import Deletions
 from turnout.cluster.directory import Directory
 from turnout.cluster.new_ledgers import LedgerSource
+from turnout.cluster.permissions import Permissions
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.storage_registry import StorageRegistry
 from turnout.cluster.stores import Stores
@@ -17,6 +19,8 @@ class Cluster:
         self.stores = stores
         self.store = stores.local
         self.directory = Directory(stores, settings)
+        self.permissions = Permissions(stores.configuration, settings)
+        self.credentials = Credentials.of_broker(settings)
         self.policies = PolicyStore(stores.local, self.directory, settings)
         self.catalog = TopicCatalog(stores, self.directory, self.policies)
         self.lists = ClusterLists(stores, self.directory, self.policies, settings.cluster_name)

@@ -33,10 +33,9 @@ class Directory:
         self._settings = settings
         self.namespace_cache = RecordCache(self._store, decode_document)
 
-    async def bootstrap(self, service_url: str, web_url: str, *, update_urls: bool) -> None:
+    async def bootstrap(self, urls: dict[str, str | None], *, update_urls: bool) -> None:
         """Creates this cluster's record, and with it `public/default`, unless the record is there."""
         cluster = self._settings.cluster_name
-        urls = {"serviceUrl": web_url, "brokerServiceUrl": service_url}
         if (await self._store.get(_cluster_path(cluster))).version == ABSENT:
             with suppress(Conflict):
                 await self._create(_tenant_path("public"), {"adminRoles": [], "allowedClusters": [cluster]}, "")
@@ -47,7 +46,7 @@ class Directory:
             await self._join(paths.namespace(NamespaceName("public", "default")), ALLOWED, REPLICATION)
             with suppress(Conflict):  # Last, so that a start that died half-way is finished by the next.
                 await self.create_cluster(cluster, urls)
-        elif update_urls and not urls.items() <= (await self.cluster(cluster)).items():
+        elif update_urls and not urls.items() <= (dict.fromkeys(urls) | await self.cluster(cluster)).items():
             await self._change(_cluster_path(cluster), urls, f"cluster {cluster!r}")
 
     async def clusters(self) -> list[str]:

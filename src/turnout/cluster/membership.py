@@ -10,7 +10,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.errors import BadSettings, MetadataError, NotFound
+from turnout.model.errors import BadSettings, MetadataError, NotFound, Unavailable
 from turnout.model.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,21 @@ class BrokerInfo(records.Versioned, frozen=True):
     ref: BrokerRef
     service_url: str
     web_url: str
+    """Both are the TLS ones, if it has no plain port."""
     storage_epoch: int = -1
     """The broker has no open ledger from an earlier epoch."""
     service_url_tls: str | None = None
+    web_url_tls: str | None = None
     load: float = 0
     drained: bool = False
     leaving: bool = False
     """It is shutting down."""
+
+    def web(self, *, secure: bool) -> str:
+        """One who came by TLS is never sent to a plain port."""
+        if secure and not self.web_url_tls:
+            raise Unavailable(f"the broker {self.ref.id} has no TLS port. Set webServicePortTls there")
+        return self.web_url_tls if secure and self.web_url_tls else self.web_url
 
     @property
     def takes_bundles(self) -> bool:
@@ -49,10 +57,10 @@ def _drained_path(broker_id: str) -> str:
 
 
 class Membership:
-    def __init__(self, store: MetadataStore, broker_id: str, service_url: str, web_url: str) -> None:
+    def __init__(self, store: MetadataStore, me: BrokerInfo) -> None:
         self._store = store
         self._publishing = asyncio.Lock()
-        self.me = BrokerInfo(BrokerRef(broker_id, ""), service_url, web_url)
+        self.me = me
 
     async def join(self, wait_s: float) -> None:
         """Registers under the current lease, waiting for that of a former broker at this address to end."""

@@ -22,12 +22,12 @@ UNSUPPORTED: Final = {
     ),
     "bookkeeperClientAuthenticationPlugin": ("", "Turnout cannot authenticate to bookies"),
     "bookkeeperTLSClientAuthentication": ("false", "Turnout cannot speak TLS to bookies"),
-    "brokerClientSslFactoryPlugin": ("org.apache.pulsar.common.util.DefaultPulsarSslFactory", "use PEM files"),
+    "brokerClientSslFactoryPlugin": ("org.apache.pulsar.common.util.DefaultPulsarSslFactory", "Turnout reads only PEM"),
     "brokerClientTlsEnabledWithKeyStore": ("false", "Turnout reads no Java key store. Convert it to PEM files"),
     "encryptionRequireOnProducer": ("false", "Turnout does not enforce it"),
     "proxyRoles": ("", "Turnout does not serve clients through Pulsar's proxy"),
     "replicationTlsEnabled": ("false", "it has been replaced by brokerClientTlsEnabled"),
-    "sslFactoryPlugin": ("org.apache.pulsar.common.util.DefaultPulsarSslFactory", "use PEM files"),
+    "sslFactoryPlugin": ("org.apache.pulsar.common.util.DefaultPulsarSslFactory", "Turnout reads only PEM"),
     "strictAuthMethod": ("false", "Turnout tells the method from the credentials themselves"),
     "tlsEnabledWithKeyStore": ("false", "Turnout reads no Java key store. Convert it to PEM files"),
     "tokenSettingPrefix": ("", "Turnout reads the token settings only under their plain names"),
@@ -61,7 +61,7 @@ class SecuritySettings:
     )
     token_secret_key: str = key("tokenSecretKey", "", "`file:PATH`, `env:NAME`, `data:;base64,...`.", secret=True)
     token_public_key: str = key("tokenPublicKey", "", "In the same forms; DER or PEM.")
-    token_public_algorithm: PublicAlgorithm = key("tokenPublicAlg", "RS256", "Its kind: RSA or EC.")  # noqa: RUF009
+    token_public_algorithm: PublicAlgorithm = key("tokenPublicAlg", "RS256", "Its kind: RSA or EC.")
     token_role_claim: str = key("tokenAuthClaim", "sub", "The claim that holds the role.")
     token_audience_claim: str = key("tokenAudienceClaim", "", "The claim that must hold `tokenAudience`.")
     token_audience: str = key("tokenAudience", "", "This cluster's name among a token's audiences.")

@@ -2,11 +2,12 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final, Literal
 
 from turnout.model.errors import BadSettings
-
-T = TypeVar("T")
+from turnout.model.security_settings import SecuritySettings
+from turnout.model.setting_keys import CLOSED
+from turnout.model.setting_keys import key as _key
 
 SPARK_CONF_PREFIX: Final = "pipeline.conf."
 
@@ -27,19 +28,17 @@ MAX_PARTITIONS: Final = 10_000
 MAX_BUNDLES: Final = 4096
 
 
-def _key(key: str, default: T, about: str, low: float = 0, high: float = 2**62) -> T:
-    return dataclasses.field(default=default, metadata={"key": key, "about": about, "bounds": (low, high)})
-
-
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(SecuritySettings):
     cluster_name: str = _key("clusterName", "", "This cluster's name. `standalone` in standalone mode.")
     bind_address: str = _key("bindAddress", "127.0.0.1", "Where both ports listen.")
     advertised_address: str = _key(
         "advertisedAddress", "", "The host that clients are sent to. Default: the bind address, or the host name."
     )
-    port: int = _key("brokerServicePort", 6650, "The binary protocol's port; 0 picks a free one.", high=65535)
-    web_port: int = _key("webServicePort", 8080, "The admin API's port; 0 picks a free one.", high=65535)
+    port: int = _key(
+        "brokerServicePort", 6650, "The binary protocol's port; 0 for a free one, -1 for none.", CLOSED, 65535
+    )
+    web_port: int = _key("webServicePort", 8080, "The admin API's port; 0 for a free one, -1 for none.", CLOSED, 65535)
     keep_alive_s: float = _key(
         "keepAliveIntervalSeconds", 30.0, "A connection is pinged after this much silence, and closed after twice it."
     )
@@ -176,6 +175,9 @@ class Settings:
     """From the keys that start with `pipeline.conf.`. They may hold credentials."""
 
     def __post_init__(self) -> None:
+        self.check_security()
+        if CLOSED in (max(self.port, self.tls_port), max(self.web_port, self.web_tls_port)):
+            raise BadSettings("brokerServicePort and webServicePort can each be -1 only beside their TLS twins")
         if not self.ensemble_size >= self.write_quorum >= self.ack_quorum:
             raise BadSettings(
                 "managedLedgerDefaultEnsembleSize, managedLedgerDefaultWriteQuorum and managedLedgerDefaultAckQuorum "
@@ -184,5 +186,7 @@ class Settings:
 
 
 FIELDS_BY_KEY: Final[dict[str, dataclasses.Field[Any]]] = {
-    field.metadata["key"]: field for field in dataclasses.fields(Settings) if field.metadata
+    field.metadata["key"]: field
+    for field in sorted(dataclasses.fields(Settings), key=lambda field: hasattr(SecuritySettings, field.name))
+    if field.metadata
 }

@@ -9,28 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from turnout.model.errors import BadSettings
+from turnout.model.security_settings import UNSUPPORTED
+from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import FIELDS_BY_KEY, SPARK_CONF_PREFIX, Settings
 
 _ENVIRONMENT_PREFIX: Final = "PULSAR_PREFIX_"
 _LINE: Final = re.compile(r"([\w.\-]+)\s*[=:]\s*(.*)")
 _BOOLEANS: Final = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-# Starting without what these ask for would leave open a broker that its operator believes closed.
-_SECURITY_KEYS: Final = frozenset(
-    {
-        "authenticationEnabled",
-        "authorizationEnabled",
-        "tlsEnabled",
-        "brokerServicePortTls",
-        "webServicePortTls",
-        "brokerClientTlsEnabled",
-        "tlsRequireTrustedClientCertOnConnect",
-        "encryptionRequireOnProducer",
-        "bookkeeperTLSClientAuthentication",
-        "bookkeeperClientAuthenticationPlugin",
-    }
-)
-_KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *_SECURITY_KEYS)}
+_TLS_TWINS: Final = {"brokerServicePort": "tls_port", "webServicePort": "web_tls_port"}
+_KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *UNSUPPORTED)}
 
 
 def load_settings(
@@ -51,10 +39,13 @@ def load_settings(
             values[FIELDS_BY_KEY[key].name] = _convert(FIELDS_BY_KEY[key], value, f"{place}: {key}")
         elif key.startswith(SPARK_CONF_PREFIX):
             spark_conf[key.removeprefix(SPARK_CONF_PREFIX)] = value
-        elif key not in _SECURITY_KEYS:
+        elif key not in UNSUPPORTED:
             without_effect.append(key)
-        elif _BOOLEANS.get(value.lower(), True):
-            raise BadSettings(f"{place}: {key} is set, but this Turnout has no TLS, authentication or authorization")
+        elif _BOOLEANS.get(value.lower(), True) and value != UNSUPPORTED[key][0]:
+            raise BadSettings(f"{place}: {key} is set, but {UNSUPPORTED[key][1]}")
+    for key, twin in _TLS_TWINS.items():  # Pulsar's way to serve only TLS is to leave the plain port empty.
+        if key in given and not given[key][0] and values.get(twin, CLOSED) != CLOSED:
+            values[FIELDS_BY_KEY[key].name] = CLOSED
     return dataclasses.replace(defaults, spark_conf=tuple(spark_conf.items()), **values), without_effect
 
 

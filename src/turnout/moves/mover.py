@@ -14,7 +14,7 @@ from turnout.moves.transfer.requests import Transfers
 
 class Mover:
     def __init__(self, broker: Broker) -> None:
-        self.peers = Peers()
+        self.peers = Peers(broker.cluster.credentials)
         self.calls = OwnerCalls(broker, self.peers)
         self.switch = Switch(broker, self.calls)
         self.transfers = Transfers(broker, self.calls)

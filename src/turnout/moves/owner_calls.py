@@ -42,7 +42,8 @@ class OwnerCalls:
         if broker.ref == self._broker.membership.me.ref:
             answer: Answer = await self._served[call.name][1](request)
             return answer
-        url, body = f"{broker.web_url}{ROUTE}/{call.name}", msgspec.msgpack.encode(request)
+        url = f"{broker.web(secure=self._broker.cluster.settings.client_tls)}{ROUTE}/{call.name}"
+        body = msgspec.msgpack.encode(request)
         data = await self._peers.request("POST", url, body, self._headers, call.timeout_s)
         return msgspec.msgpack.decode(data, type=call.answer)
 

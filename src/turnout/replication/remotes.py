@@ -25,7 +25,7 @@ class Remotes:
         self.cluster = cluster
         self.schemas = schemas
         self.links = Links(cluster.settings.keep_alive_s)
-        self.http = Peers()
+        self.http = Peers(cluster.credentials)
         self.watchers: dict[str, set[Callable[[], None]]] = {}
         """By cluster. Told when its record may have changed."""
         self.topics_changed = asyncio.Event()

@@ -6,8 +6,12 @@ from contextlib import AsyncExitStack
 from typing import Final
 
 from turnout.admin.app import AdminServer
+from turnout.admin.guard import Guard
+from turnout.auth import exposure
+from turnout.auth.authenticator import Authenticator
 from turnout.broker import housekeeping, replicated_topics
 from turnout.broker.gate import Broker
+from turnout.client.credentials import Credentials
 from turnout.cluster.context import Cluster
 from turnout.cluster.membership import Membership
 from turnout.cluster.stores import Stores
@@ -26,14 +30,14 @@ _GOODBYE_S: Final = 1.0
 
 
 class Node:
-    def __init__(self, cluster: Cluster, sockets: Sockets) -> None:
+    def __init__(self, cluster: Cluster, sockets: Sockets, authenticator: Authenticator) -> None:
         self._cluster = cluster
         self._sockets = sockets
-        self._membership = Membership(cluster.store, sockets.broker_id, sockets.service_url, sockets.web_url)
+        self._membership = Membership(cluster.store, sockets.broker)
         self._broker = Broker(cluster, self._membership)
         self._mover = Mover(self._broker)
-        self._listener = Listener(self._broker, self._mover.calls)
-        self._admin = AdminServer(self._broker, self._mover)
+        self._listener = Listener(self._broker, self._mover.calls, authenticator)
+        self._admin = AdminServer(self._broker, self._mover, Guard(cluster, authenticator, sockets.host))
         self._chores = Tasks()
         self._term = Tasks()
         """What may run only under the present lease."""
@@ -46,11 +50,15 @@ class Node:
             from turnout.moves.takeover.start import take_over, watch_for_pulsar
 
             await take_over(settings)
+        authenticator = Authenticator(settings)
+        Credentials.of_broker(settings).checked()
+        for warning in exposure.warnings(settings):
+            log.warning("%s", warning)
         cluster = Cluster(await Stores.open(settings), settings)
         exits.push_async_callback(cluster.close)
         await cluster.storage.bootstrap(settings)
-        await cluster.directory.bootstrap(sockets.service_url, sockets.web_url, update_urls=update_urls)
-        node = cls(cluster, sockets)
+        await cluster.directory.bootstrap(sockets.urls, update_urls=update_urls)
+        node = cls(cluster, sockets, authenticator)
         exits.push_async_callback(node._stop)
         await node._start()
         if on_zookeeper:
@@ -58,8 +66,13 @@ class Node:
 
     async def _start(self) -> None:
         await self._join()
-        await self._admin.start(self._sockets.web)
-        await self._listener.start(self._sockets.wire)
+        for server, ports in ((self._admin, self._sockets.web), (self._listener, self._sockets.wire)):
+            for port in ports:
+                await server.start(port.bound, port.context)
+                if port.tls:
+                    log.info("serving TLS at %s", port.url)
+                    self._chores.spawn(port.tls.keep_fresh())
+        self._chores.spawn(self._listener.enforce_permissions())
         self._chores.spawn(self._listener.keep_alive())
         self._chores.spawn(housekeeping.tidy_topics(self._broker))
         self._chores.spawn(housekeeping.expire_messages(self._broker))

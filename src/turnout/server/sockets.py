@@ -1,46 +1,86 @@
-"""The two listening sockets. They are bound before any store is opened, so that a busy port changes nothing."""
+"""The listening sockets. They are bound before any store is opened, so that a busy port changes nothing."""
 
 import errno
 import socket
+import ssl
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Final, NamedTuple, Self
 
+from turnout.auth.certificates import ServerTls
+from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.model.errors import BadSettings
+from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import Settings
 
 _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 
 
+class Port(NamedTuple):
+    bound: socket.socket
+    url: str
+    tls: ServerTls | None
+
+    @property
+    def context(self) -> ssl.SSLContext | None:
+        return self.tls.context if self.tls else None
+
+
 @dataclass(frozen=True)
 class Sockets:
-    wire: socket.socket
-    web: socket.socket
+    wire: list[Port]
+    web: list[Port]
+    """Each has a plain port, a TLS port, or both in that order."""
     host: str
-    """As clients write it in a URL."""
 
     @classmethod
     def bind(cls, settings: Settings) -> Self:
         address = settings.bind_address
         host = settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
-        wire = _listen(address, settings.port, "--port or brokerServicePort")
-        try:
-            web = _listen(address, settings.web_port, "--web-port or webServicePort")
-        except BadSettings:
-            wire.close()
-            raise
-        return cls(wire, web, f"[{host}]" if ":" in host else host)
 
-    @property
-    def broker_id(self) -> str:
-        return f"{self.host}:{self.web.getsockname()[1]}"
+        def ports(scheme: str, number: int, option: str, tls_limits: tuple[str, str] | None = None) -> list[Port]:
+            if number == CLOSED:
+                return []
+            tls = ServerTls(settings, *tls_limits) if tls_limits else None
+            bound = on_failure.enter_context(_listen(address, number, option))
+            return [Port(bound, f"{scheme}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}", tls)]
+
+        limits = settings.tls_protocols, settings.tls_ciphers
+        web_limits = settings.web_tls_protocols or limits[0], settings.web_tls_ciphers or limits[1]
+        with ExitStack() as on_failure:
+            wire = ports("pulsar", settings.port, "--port or brokerServicePort")
+            wire += ports("pulsar+ssl", settings.tls_port, "brokerServicePortTls", limits)
+            web = ports("http", settings.web_port, "--web-port or webServicePort")
+            web += ports("https", settings.web_tls_port, "webServicePortTls", web_limits)
+            on_failure.pop_all()
+        return cls(wire, web, host)
 
     @property
     def service_url(self) -> str:
-        return f"pulsar://{self.host}:{self.wire.getsockname()[1]}"
+        return self.wire[0].url
 
     @property
     def web_url(self) -> str:
-        return f"http://{self.broker_id}"
+        return self.web[0].url
+
+    @property
+    def urls(self) -> dict[str, str | None]:
+        """As in a cluster's record."""
+        return {
+            key + suffix: next((port.url for port in ports if bool(port.tls) == bool(suffix)), None)
+            for key, ports in (("serviceUrl", self.web), ("brokerServiceUrl", self.wire))
+            for suffix in ("", "Tls")
+        }
+
+    @property
+    def broker(self) -> BrokerInfo:
+        return BrokerInfo(
+            BrokerRef(self.web_url.partition("://")[2], ""),
+            self.service_url,
+            self.web_url,
+            service_url_tls=self.urls["brokerServiceUrlTls"],
+            web_url_tls=self.urls["serviceUrlTls"],
+        )
 
 
 def _listen(address: str, port: int, option: str) -> socket.socket:

@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from typing import Final, cast
 
+from turnout.auth.authenticator import Certificate
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
 from turnout.protocol.pb.wire_pb2 import Command, Empty
 
@@ -16,6 +17,7 @@ _FLUSH_BYTES: Final = 256 * 1024
 _WRITE_BUFFER_BYTES: Final = 2**20
 """Above this, consumers on the connection are sent nothing more."""
 _UNSTORED_BYTES: Final = 8 * 2**20
+_LINGER_S: Final = 1.0
 
 
 class PublishBuffer:
@@ -51,6 +53,14 @@ class Connection(asyncio.Protocol, ABC):
 
     @abstractmethod
     def _became_writable(self) -> None: ...
+
+    @property
+    def is_secure(self) -> bool:
+        return self._transport.get_extra_info("sslcontext") is not None
+
+    @property
+    def certificate(self) -> Certificate:
+        return cast(Certificate, self._transport.get_extra_info("peercert"))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -133,6 +143,14 @@ class Connection(asyncio.Protocol, ABC):
             self._flush()
             self.abort()
 
+    def dismiss(self, last_frame: bytes, reason: str) -> None:
+        """As `refuse`, for a peer that should get to read why."""
+        if not self._ending:
+            log.warning("closing the connection of %s: %s", self.address, reason)
+            self.write(last_frame)
+            self.finish()
+            self._loop.call_later(_LINGER_S, self.abort)
+
     def finish(self) -> None:
         """Sends what is left, and then the end of the stream. What the peer still sends is read and dropped."""
         self._flush()
@@ -140,7 +158,10 @@ class Connection(asyncio.Protocol, ABC):
             self._ending = True
             for reason in list(self._pauses):
                 self._resume(reason)
-            self._transport.write_eof()
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
+            else:
+                self._transport.close()
 
     def abort(self) -> None:
         self._ending = True

@@ -2,8 +2,11 @@
 
 import asyncio
 import socket
+import ssl
 
+from turnout.auth.authenticator import Authenticator
 from turnout.broker.gate import Broker
+from turnout.model.tasks import wait_for_event
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.forwarding import FORWARD
@@ -12,17 +15,29 @@ from turnout.wire.stand_in import answer_forwarded
 
 
 class Listener:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+    def __init__(self, broker: Broker, calls: OwnerCalls, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
         self._broker = broker
         self._calls = calls
         calls.serve(FORWARD, lambda request: answer_forwarded(broker, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: set[Connection] = set()
         self.accepted = 0
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
 
-    async def start(self, bound: socket.socket) -> None:
-        self._server = await asyncio.get_running_loop().create_server(self._accept, sock=bound, backlog=1024)
+    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
+        loop = asyncio.get_running_loop()
+        self._servers.append(await loop.create_server(self._accept, sock=bound, ssl=tls, backlog=1024))
+
+    async def enforce_permissions(self) -> None:
+        """A revocation also ends what is open."""
+        cluster, changed = self._broker.cluster, asyncio.Event()
+        cluster.permissions.listen(lambda _: changed.set())
+        while cluster.settings.authorization:
+            await wait_for_event(changed, cluster.settings.refresh_s)
+            for connection in list(self.connections):
+                if isinstance(connection, Session):
+                    await connection.review()
 
     async def keep_alive(self) -> None:
         while interval_s := self._broker.cluster.settings.keep_alive_s:
@@ -32,8 +47,8 @@ class Listener:
 
     async def close(self, timeout_s: float) -> None:
         """Ends each connection after its last replies, reading it to its end so that none of them is reset away."""
-        if self._server:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         for connection in list(self.connections):
             connection.finish()
         if closing := [asyncio.ensure_future(connection.closed.wait()) for connection in self.connections]:
@@ -43,4 +58,4 @@ class Listener:
 
     def _accept(self) -> Connection:
         self.accepted += 1
-        return Session(self._broker, self._calls, self._buffer, self.connections)
+        return Session(self._broker, self._calls, self._authenticator, self._buffer, self.connections)

@@ -106,6 +106,9 @@ class Producers:
             attached.producer.attached = False
         return success(request.request_id)
 
+    def topics(self) -> list[tuple[int, TopicName]]:
+        return [(producer_id, attached.topic.name) for producer_id, attached in self._attached.items()]
+
     def forget(self, producer_id: int) -> bool:
         """The broker has closed the producer. Returns whether the client has yet to hear of that."""
         if attached := self._attached.pop(producer_id, None):

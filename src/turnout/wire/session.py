@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any, Final
 
 from turnout import __version__
+from turnout.auth.access import Access, Need
+from turnout.auth.authenticator import Authenticator
 from turnout.broker.gate import Broker, NotOwner
 from turnout.model.errors import Unavailable
 from turnout.model.tasks import Tasks
@@ -14,6 +16,7 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect
 from turnout.wire import queries
+from turnout.wire.admission import Admission
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.consumers import Consumers
 from turnout.wire.forwarding import FORWARDED, Forwarder, consumer_of
@@ -29,7 +32,12 @@ _MAX_REQUESTS: Final = 1000
 
 class Session(Connection):
     def __init__(
-        self, broker: Broker, calls: OwnerCalls, buffer: PublishBuffer, open_connections: set[Connection]
+        self,
+        broker: Broker,
+        calls: OwnerCalls,
+        authenticator: Authenticator,
+        buffer: PublishBuffer,
+        open_connections: set[Connection],
     ) -> None:
         super().__init__(broker.cluster.settings.max_message_bytes, buffer, open_connections)
         self.version = ""
@@ -38,7 +46,9 @@ class Session(Connection):
         self._consumers = Consumers(broker, self)
         self._under_way = Tasks()
         self._forwarder = Forwarder(calls, self.write, self._under_way)
+        self._admission = Admission(broker.cluster, authenticator, self, self._under_way)
         self._notices: dict[str, Callable[[Any], None]] = {
+            "auth_response": self._admission.renew,
             "ack": self._consumers.ack,
             "flow": self._consumers.flow,
             "redeliver": self._consumers.redeliver,
@@ -68,8 +78,28 @@ class Session(Connection):
         if self._consumers.forget(consumer_id):
             self._forwarder.dismiss(consumer_id, encode(close_consumer=close(consumer_id, to)))
 
+    async def review(self) -> None:
+        """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
+        if not self._admission.is_limited:
+            return
+        for producer_id, name in self._producers.topics():
+            if await self._admission.has_lost(Need.on(Access.PRODUCER, name)):
+                self._under_way.spawn(self._evict_producer(producer_id))
+        held = [(key, each.topic.name, each.subscription.name) for key, each in self._consumers.attached.items()]
+        held += [(key, each.topic, each.subscription) for key, each in self._forwarder.absences.items()]
+        for consumer_id, name, subscription in held:
+            if await self._admission.has_lost(Need.on(Access.CONSUMER, name, subscription)):
+                self._forwarder.absences.pop(consumer_id, None)
+                if self._consumers.cancel(consumer_id):
+                    self.write(encode(close_consumer=close(consumer_id, None)))
+
+    async def _evict_producer(self, producer_id: int) -> None:
+        await self._producers.close(wire.Close(id=producer_id))
+        self.write(encode(close_producer=close(producer_id, None)))
+
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._admission.end()
         self._producers.close_all()
         self._consumers.close_all()
 
@@ -98,7 +128,7 @@ class Session(Connection):
             raise MalformedFrame("it sent a second CONNECT" if self._greeted else "it did not begin with CONNECT")
         body = getattr(command, name)
         if name == "connect":
-            self._greet(body)
+            self._admission.begin(body, partial(self._greet, body))
         elif name in self._notices:
             if not self._forward(name, body):
                 self._notices[name](body)
@@ -109,18 +139,24 @@ class Session(Connection):
 
     def _greet(self, connect: wire.Connect) -> None:
         self._greeted, self.version = True, queries.text(connect.client_version)[:200]
+        me = self._broker.membership.me
         answer = wire.Connected(
             server_version=f"Turnout {__version__}",
             protocol_version=max(0, min(connect.protocol_version, PROTOCOL_VERSION)),
             max_message_size=self._broker.cluster.settings.max_message_bytes,
             features=wire.Features(metadata_without_creation=True),
-            admin_url=self._broker.membership.me.web_url,
+            admin_url=me.web_url_tls if self.is_secure else me.web_url,
         )
         self.write(encode(connected=answer))
 
     async def _answer(self, name: str, request: Any) -> None:
+        permissions = self._broker.cluster.permissions
         try:
+            changes = permissions.changes
+            await self._admission.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))
+            if permissions.changes != changes and name in ("producer", "subscribe"):
+                self._under_way.spawn(self.review())
         except Exception as error:
             self.write(refusal(name, request.request_id, error))
         if len(self._under_way) <= _MAX_REQUESTS // 2:

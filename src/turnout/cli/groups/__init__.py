@@ -8,6 +8,7 @@ from turnout.cli.groups import (
     brokers,
     clusters,
     namespaces,
+    permissions,
     policies,
     replication,
     schemas,
@@ -24,7 +25,7 @@ GROUPS: Final = (
     group(
         "namespaces",
         "Namespaces, their bundles and their policies.",
-        [*namespaces.VERBS, *policies.namespace_verbs(), *replication.NAMESPACE_VERBS],
+        [*namespaces.VERBS, *policies.namespace_verbs(), *replication.NAMESPACE_VERBS, *permissions.NAMESPACE_VERBS],
     ),
     group("schemas", "Topics' schemas.", schemas.VERBS),
     group("tenants", "Tenants.", tenants.VERBS),
@@ -33,5 +34,7 @@ GROUPS: Final = (
         "Policies of one topic, which outrank its namespace's.",
         [*policies.topic_verbs(), *replication.TOPIC_POLICY_VERBS],
     ),
-    group("topics", "Topics and their subscriptions.", [*topics.VERBS, *replication.TOPIC_VERBS]),
+    group(
+        "topics", "Topics and their subscriptions.", [*topics.VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS]
+    ),
 )

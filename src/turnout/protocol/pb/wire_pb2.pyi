@@ -179,28 +179,32 @@ class BatchItem(_message.Message):
     def __init__(self, properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., key: _Optional[bytes] = ..., value_size: _Optional[int] = ..., compacted_out: _Optional[bool] = ..., event_time_ms: _Optional[int] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., key_is_null: _Optional[bool] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("metadata_without_creation", "replication_by_position")
+    __slots__ = ("auth_refresh", "metadata_without_creation", "replication_by_position")
+    AUTH_REFRESH_FIELD_NUMBER: _ClassVar[int]
     METADATA_WITHOUT_CREATION_FIELD_NUMBER: _ClassVar[int]
     REPLICATION_BY_POSITION_FIELD_NUMBER: _ClassVar[int]
+    auth_refresh: bool
     metadata_without_creation: bool
     replication_by_position: bool
-    def __init__(self, metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
+    def __init__(self, auth_refresh: _Optional[bool] = ..., metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
 
 class Connect(_message.Message):
-    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "features")
+    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "original_principal", "features")
     CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_DATA_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_METHOD_FIELD_NUMBER: _ClassVar[int]
     PROXY_TO_BROKER_URL_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     client_version: str
     auth_data: bytes
     protocol_version: int
     auth_method: str
     proxy_to_broker_url: str
+    original_principal: str
     features: Features
-    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
+    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ..., original_principal: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
 
 class Connected(_message.Message):
     __slots__ = ("server_version", "protocol_version", "max_message_size", "features", "admin_url")
@@ -215,6 +219,26 @@ class Connected(_message.Message):
     features: Features
     admin_url: str
     def __init__(self, server_version: _Optional[str] = ..., protocol_version: _Optional[int] = ..., max_message_size: _Optional[int] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., admin_url: _Optional[str] = ...) -> None: ...
+
+class AuthProof(_message.Message):
+    __slots__ = ("method", "data")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    data: bytes
+    def __init__(self, method: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class AuthChallenge(_message.Message):
+    __slots__ = ("challenge",)
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    challenge: AuthProof
+    def __init__(self, challenge: _Optional[_Union[AuthProof, _Mapping]] = ...) -> None: ...
+
+class AuthResponse(_message.Message):
+    __slots__ = ("proof",)
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    proof: AuthProof
+    def __init__(self, proof: _Optional[_Union[AuthProof, _Mapping]] = ...) -> None: ...
 
 class HashRange(_message.Message):
     __slots__ = ("first", "last")
@@ -699,7 +723,7 @@ class TransactionResponse(_message.Message):
     def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics", "topic_migrated")
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics", "topic_migrated")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     CONNECT_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
@@ -734,6 +758,8 @@ class Command(_message.Message):
     LIST_TOPICS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     GET_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     GET_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    AUTH_CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    AUTH_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     ACK_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     ADD_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     ADD_SCHEMA_RESPONSE_FIELD_NUMBER: _ClassVar[int]
@@ -777,6 +803,8 @@ class Command(_message.Message):
     list_topics_response: ListTopicsResponse
     get_schema: GetSchema
     get_schema_response: GetSchemaResponse
+    auth_challenge: AuthChallenge
+    auth_response: AuthResponse
     ack_response: AckResponse
     add_schema: AddSchema
     add_schema_response: AddSchemaResponse
@@ -786,4 +814,4 @@ class Command(_message.Message):
     coordinator_connect_response: Error
     watch_topics: Request
     topic_migrated: TopicMigrated
-    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[AuthChallenge, _Mapping]] = ..., auth_response: _Optional[_Union[AuthResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...

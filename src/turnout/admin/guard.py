@@ -1,0 +1,62 @@
+"""Stands before every route: it turns away browsers' strays, finds out who calls, and checks that they may."""
+
+import socket
+from collections.abc import Mapping
+from typing import Final
+
+from aiohttp import web
+
+from turnout.admin.routing import Call
+from turnout.auth.access import Access, Need, is_bearer_of
+from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.auth.browser import BrowserGuard, is_loopback
+from turnout.cluster.context import Cluster
+from turnout.model.errors import Unauthenticated
+from turnout.model.setting_keys import listed
+from turnout.protocol.names import check_name
+
+_CHALLENGES: Final = {"token": "Bearer", "basic": 'Basic realm="Turnout"'}
+
+
+class Guard:
+    def __init__(self, cluster: Cluster, authenticator: Authenticator, own_host: str) -> None:
+        self._cluster = cluster
+        self._authenticator = authenticator
+        settings = cluster.settings
+        names = [own_host, settings.bind_address, socket.gethostname(), *listed(settings.web_hosts)]
+        self._browsers = BrowserGuard(names, on_loopback=is_loopback(settings.bind_address))
+        self._open = {Access.ANYONE} if settings.closed_metrics else {Access.ANYONE, Access.METRICS}
+        challenges = [text for method, text in _CHALLENGES.items() if method in authenticator.methods]
+        self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
+        """The headers of a 401."""
+
+    async def admit(self, request: web.BaseRequest, call: Call) -> None:
+        """The call's body has not been read yet, so a stranger cannot make the broker hold one."""
+        access, authorization = call.route.access, request.headers.get("Authorization", "")
+        if is_bearer_of(self._cluster.stores.broker_secret, authorization):
+            return
+        caller = None
+        if access not in self._open:
+            if self._authenticator.methods and "X-Original-Principal" in request.headers:
+                raise Unauthenticated(NO_PROXY)
+            caller = await self._authenticator.identify_request(authorization, request.get_extra_info("peercert"))
+        is_proven = request.secure or bool(caller and caller.method != "none")
+        self._browsers.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
+        if caller:
+            permissions = self._cluster.permissions
+            await permissions.check(caller, Need(access) if permissions.is_superuser(caller) else _need_of(call))
+
+    def note_done(self, call: Call) -> None:
+        """Any change to a tenant or namespace may be one to its permissions."""
+        if call.route.method != "GET" and "tenant" in call.segments and "topic" not in call.segments:
+            self._cluster.permissions.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
+
+
+def _need_of(call: Call) -> Need:
+    access, named = call.route.access, call.segments
+    subscription = call["subscription"] if "subscription" in named else None
+    if access is Access.CLIENT and subscription is not None:
+        access = Access.CONSUMER
+    if "namespace" in named:
+        return Need.on(access, call.topic if "topic" in named else call.namespace, subscription)
+    return Need(access, check_name("tenant", call["tenant"]) if "tenant" in named else None)

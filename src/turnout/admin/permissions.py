@@ -1,0 +1,113 @@
+"""Grants on namespaces, topics and subscriptions."""
+
+from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.spreading import TOPIC
+from turnout.auth import grants
+from turnout.auth.access import Access
+from turnout.auth.grants import Action, Grants, SubscriptionMode
+from turnout.model.errors import PreconditionFailed, TurnoutError
+from turnout.protocol.names import check_free_name
+
+routes = Routes("")
+_NAMESPACE = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
+
+
+class AuthorizationOff(TurnoutError):
+    status = 501
+
+
+@routes.add("GET", f"{_NAMESPACE}/permissions", Access.TENANT_ADMIN)
+async def of_namespace(call: Call) -> object:
+    return (await _grants(call)).namespace_auth
+
+
+@routes.add("POST", f"{_NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
+async def grant_on_namespace(call: Call) -> None:
+    granted = _granted(call)
+    await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.update(granted))
+
+
+@routes.add("DELETE", f"{_NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
+async def revoke_on_namespace(call: Call) -> None:
+    await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
+
+
+@routes.add("GET", f"{TOPIC}/permissions", Access.TENANT_ADMIN)
+async def of_topic(call: Call) -> object:
+    """With what the topic inherits."""
+    merged: dict[str, set[str]] = {}
+    for level in grants.levels(await _grants(call), call.topic):
+        for role, actions in level.items():
+            merged.setdefault(role, set()).update(actions)
+    return {role: sorted(actions) for role, actions in merged.items()}
+
+
+@routes.add("POST", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
+async def grant_on_topic(call: Call) -> None:
+    granted, topic = _granted(call), str(call.topic)
+    await call.cluster.permissions.change(
+        call.namespace, lambda given: given.destination_auth.setdefault(topic, {}).update(granted)
+    )
+
+
+@routes.add("DELETE", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
+async def revoke_on_topic(call: Call) -> None:
+    def revoke(given: Grants) -> None:
+        roles = given.destination_auth.get(str(call.topic), {})
+        if roles.pop(call["role"], None) is None:
+            raise PreconditionFailed(f"role {call['role']!r} has no grant on {call.topic} itself. See its namespace's")
+        if not roles:
+            del given.destination_auth[str(call.topic)]
+
+    await call.cluster.permissions.change(call.namespace, revoke)
+
+
+@routes.add("GET", f"{_NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
+async def of_subscriptions(call: Call) -> object:
+    return (await _grants(call)).subscription_auth_roles
+
+
+@routes.add("POST", f"{_NAMESPACE}/permissions/subscription/{{subscription}}", Access.TENANT_ADMIN)
+async def grant_on_subscription(call: Call) -> None:
+    roles = sorted({check_free_name("role", role) for role in call.body(list[str])})
+    granted = {check_free_name("subscription", call["subscription"]): roles}
+    _check_enforced(call)
+    await call.cluster.permissions.change(call.namespace, lambda given: given.subscription_auth_roles.update(granted))
+
+
+@routes.add("DELETE", f"{_NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
+async def revoke_on_subscription(call: Call) -> None:
+    def revoke(given: Grants) -> None:
+        roles = given.subscription_auth_roles.pop(call["subscription"], [])
+        if others := [role for role in roles if role != call["role"]]:
+            given.subscription_auth_roles[call["subscription"]] = others
+
+    await call.cluster.permissions.change(call.namespace, revoke)
+
+
+@routes.add("GET", f"{_NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
+async def get_subscription_mode(call: Call) -> object:
+    return (await call.cluster.permissions.rules(call.namespace)).mode or "None"
+
+
+@routes.add("POST", f"{_NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
+async def set_subscription_mode(call: Call) -> None:
+    mode: SubscriptionMode = grants.Rules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
+    if mode != "None":
+        _check_enforced(call)
+    await call.cluster.directory.change_namespace(call.namespace, {grants.MODE_KEY: mode})
+
+
+async def _grants(call: Call) -> Grants:
+    return (await call.cluster.permissions.rules(call.namespace)).grants or Grants()
+
+
+def _granted(call: Call) -> dict[str, list[str]]:
+    granted: dict[str, list[str]] = {check_free_name("role", call["role"]): sorted(call.body(set[Action]))}
+    _check_enforced(call)
+    return granted
+
+
+def _check_enforced(call: Call) -> None:
+    if not call.cluster.settings.authorization:
+        raise AuthorizationOff("authorization is not enabled, so this would do nothing. Set authorizationEnabled=true")

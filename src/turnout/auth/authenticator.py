@@ -1,0 +1,75 @@
+"""Turns what a connection or a request shows into a caller."""
+
+import base64
+import ssl
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Final
+
+from turnout.auth.caller import UNCHECKED, Caller
+from turnout.model.errors import Unauthenticated
+from turnout.model.security_settings import SecuritySettings
+
+if TYPE_CHECKING:
+    from turnout.auth.passwords import Passwords
+    from turnout.auth.tokens import Tokens
+
+Certificate = Mapping[str, Any] | None
+"""A client's, as `ssl` gives it once it has verified the chain."""
+
+NO_PROXY: Final = "Turnout does not serve clients through Pulsar's proxy, whose role they would all share"
+_WANTED: Final = {"token": "a token", "tls": "a client certificate", "basic": "a user and password"}
+
+
+class Authenticator:
+    def __init__(self, settings: SecuritySettings) -> None:
+        self.methods = settings.methods
+        """Empty while authentication is off."""
+        self._anonymous_role = settings.anonymous_role
+        self._tokens: Tokens | None = None
+        self._passwords: Passwords | None = None
+        # Their libraries take longer to import than the rest of a broker takes to start.
+        if "token" in self.methods:
+            from turnout.auth import tokens
+
+            self._tokens = tokens.Tokens(settings)
+        if "basic" in self.methods:
+            from turnout.auth import passwords
+
+            self._passwords = passwords.Passwords(settings.passwords)
+
+    async def identify(self, method: str, proof: bytes, certificate: Certificate) -> Caller:
+        """As in Pulsar, a method that is not on counts as none. Wrong credentials never fall back to anonymous."""
+        if not self.methods:
+            return UNCHECKED
+        if method == "token" and self._tokens:
+            return self._tokens.identify(proof)
+        if method == "basic" and self._passwords:
+            return await self._passwords.identify(proof)
+        if method == "tls" and method in self.methods:
+            return _named_by(certificate)
+        if self._anonymous_role:
+            return Caller(self._anonymous_role)
+        raise Unauthenticated(f"this broker needs {' or '.join(_WANTED[each] for each in sorted(self.methods))}")
+
+    async def identify_request(self, authorization: str, certificate: Certificate) -> Caller:
+        """The header outranks the certificate, which may only have opened the connection."""
+        scheme, _, text = authorization.partition(" ")
+        proof = text.strip().encode(errors="replace")
+        if scheme.lower() == "bearer":
+            return await self.identify("token", proof, None)
+        if scheme.lower() == "basic":
+            try:
+                proof = base64.b64decode(proof)
+            except ValueError:
+                proof = b""
+            return await self.identify("basic", proof, None)
+        return await self.identify("tls" if certificate else "none", b"", certificate)
+
+
+def _named_by(certificate: Certificate) -> Caller:
+    if not certificate:
+        raise Unauthenticated("the client showed no certificate. It must use a TLS port")
+    names = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
+    if not (names and names[-1]):
+        raise Unauthenticated("the client's certificate has no common name, which would be its role")
+    return Caller(names[-1], "tls", ssl.cert_time_to_seconds(certificate["notAfter"]))

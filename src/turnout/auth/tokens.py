@@ -1,0 +1,138 @@
+"""JSON Web Tokens. Keys are as Pulsar's tools write them: raw bytes, or DER. Imported only where tokens are in use."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, Self
+
+import jwt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from turnout.auth.caller import Caller
+from turnout.auth.keys import read_secret
+from turnout.model.errors import BadSettings, Unauthenticated
+from turnout.model.security_settings import SecuritySettings
+
+SECRET_BYTES: Final = {"HS256": 32, "HS384": 48, "HS512": 64}
+_RSA_BITS: Final = {f"{kind}{size}": size * 8 for kind in ("RS", "PS") for size in (256, 384, 512)}
+_CURVES: Final[dict[str, ec.EllipticCurve]] = {
+    "ES256": ec.SECP256R1(),
+    "ES384": ec.SECP384R1(),
+    "ES512": ec.SECP521R1(),
+}
+PAIR_ALGORITHMS: Final = (*_RSA_BITS, *_CURVES)
+
+
+@dataclass(frozen=True)
+class Key:
+    material: Any = field(repr=False)
+    algorithms: tuple[str, ...]
+    """Only those that fit the key, so that a token cannot choose how it is checked. The first signs by default."""
+
+    @classmethod
+    def secret(cls, place: str, what: str) -> Self:
+        data = read_secret(place, what)
+        if not (algorithms := tuple(name for name, size in SECRET_BYTES.items() if len(data) >= size)):
+            raise BadSettings(f"{what} has only {len(data)} bytes. Make one with 'turnout tokens create-secret-key'")
+        try:
+            jwt.get_algorithm_by_name(algorithms[0]).prepare_key(data)
+        except jwt.InvalidKeyError:
+            raise BadSettings(f"{what} holds half of a key pair, not a secret key") from None
+        return cls(data, algorithms)
+
+    @classmethod
+    def of_pair(cls, place: str, what: str, *, private: bool) -> Self:
+        data, key = read_secret(place, what), object()
+        is_pem = b"-----BEGIN" in data
+        try:
+            if private:
+                key = (serialization.load_pem_private_key if is_pem else serialization.load_der_private_key)(data, None)
+            else:
+                key = (serialization.load_pem_public_key if is_pem else serialization.load_der_public_key)(data)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            pass
+        if isinstance(key, rsa.RSAPublicKey | rsa.RSAPrivateKey) and key.key_size >= 2048:
+            return cls(key, tuple(_RSA_BITS))
+        if isinstance(key, ec.EllipticCurvePublicKey | ec.EllipticCurvePrivateKey) and (
+            fitting := tuple(name for name, curve in _CURVES.items() if curve.name == key.curve.name)
+        ):
+            return cls(key, fitting)
+        half = "private" if private else "public"
+        raise BadSettings(f"{what} is not the {half} half of an EC key or of an RSA key of 2048 bits or more")
+
+    def sign(self, claims: Mapping[str, object], algorithm: str | None, headers: Mapping[str, str]) -> str:
+        if algorithm not in (None, *self.algorithms):
+            raise BadSettings(f"this key cannot sign with {algorithm}, only with {', '.join(self.algorithms)}")
+        return jwt.encode(dict(claims), self.material, algorithm or self.algorithms[0], dict(headers))
+
+    def verify(self, token: bytes, leeway_s: float = 0) -> dict[str, Any]:
+        """Returns the claims. A refusal's words are ours, as the library's may quote the token."""
+        try:
+            return jwt.decode(
+                token, self.material, self.algorithms, {"verify_aud": False, "verify_iat": False}, leeway=leeway_s
+            )
+        except jwt.ExpiredSignatureError:
+            raise Unauthenticated("the token has expired") from None
+        except jwt.ImmatureSignatureError:
+            raise Unauthenticated("the token is not valid yet") from None
+        except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+            raise Unauthenticated("the token was not signed with this cluster's key") from None
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
+            raise Unauthenticated("the token is malformed") from None
+
+
+class Tokens:
+    def __init__(self, settings: SecuritySettings) -> None:
+        self._settings = settings
+        if settings.token_secret_key:
+            self._key = Key.secret(settings.token_secret_key, "tokenSecretKey")
+        else:
+            self._key = Key.of_pair(settings.token_public_key, "tokenPublicKey", private=False)
+            if (self._key.algorithms[0] in _CURVES) != (settings.token_public_algorithm in _CURVES):
+                raise BadSettings(f"tokenPublicKey needs tokenPublicAlg={self._key.algorithms[0]}")
+
+    def identify(self, token: bytes) -> Caller:
+        settings = self._settings
+        claims = self._key.verify(token, settings.token_skew_s)
+        if settings.token_audience and settings.token_audience not in _as_list(
+            claims.get(settings.token_audience_claim)
+        ):
+            raise Unauthenticated(f"the token is not meant for the audience {settings.token_audience!r}")
+        role, *_ = _as_list(claims.get(settings.token_role_claim)) or [None]
+        if not (role and isinstance(role, str)):
+            raise Unauthenticated(f"the token names no role in its claim {settings.token_role_claim!r}")
+        expires_at_s = min(int(claims["exp"]), 2**40) + settings.token_skew_s if "exp" in claims else None
+        return Caller(role, "token", expires_at_s)
+
+
+def _as_list(claim: object) -> list[object]:
+    return claim if isinstance(claim, list) else [claim]
+
+
+def new_secret(algorithm: str) -> bytes:
+    return secrets.token_bytes(SECRET_BYTES[algorithm])
+
+
+def new_pair(algorithm: str) -> tuple[bytes, bytes]:
+    """The private half, then the public one."""
+    key: rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey
+    if algorithm in _CURVES:
+        key = ec.generate_private_key(_CURVES[algorithm])
+    else:
+        key = rsa.generate_private_key(65537, _RSA_BITS[algorithm])
+    der = serialization.Encoding.DER
+    return (
+        key.private_bytes(der, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
+        key.public_key().public_bytes(der, serialization.PublicFormat.SubjectPublicKeyInfo),
+    )
+
+
+def unverified(token: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The header and the claims, whoever signed them."""
+    try:
+        parts = jwt.decode_complete(token, options={"verify_signature": False})
+    except (jwt.PyJWTError, ValueError, RecursionError):
+        raise Unauthenticated("the token is malformed") from None
+    return parts["header"], parts["payload"]
