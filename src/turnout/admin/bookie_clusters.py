@@ -9,8 +9,10 @@ from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
 from turnout.broker.references import all_references
 from turnout.cluster.storage_registry import StorageCluster
-from turnout.model.errors import BadRequest, NotAllowed
+from turnout.model.errors import BadRequest
+from turnout.moves.switch.outage import read_outage
 from turnout.moves.switch.progress import read_progress
+from turnout.protocol.names import TopicName
 
 routes = Routes(f"{ADMIN}/bookie-clusters")
 
@@ -35,6 +37,11 @@ class _Switch(_Strict):
 class _Evacuation(_Strict):
     source: str
     max_bytes_per_second: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
+
+
+class _Skip(_Strict):
+    topic: str
+    ledger_id: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Cleanup(_Strict):
@@ -67,7 +74,7 @@ async def unregister(call: Call) -> None:
 
 @routes.add("GET", "/precheck/{name}", Access.SUPERUSER)
 async def precheck(call: Call) -> object:
-    problems, ids = await call.mover.switch.precheck(call["name"])
+    problems, ids = await call.mover.switch.activation.precheck(call["name"])
     if ids and ids.problem and not call.cluster.settings.skip_id_precheck:
         problems.append(ids.problem)
     return {
@@ -82,11 +89,13 @@ async def precheck(call: Call) -> object:
 @routes.add("POST", "/switch", Access.SUPERUSER)
 async def switch(call: Call) -> object:
     given = call.body(_Switch)
-    if given.force:
-        raise NotAllowed("Turnout cannot yet leave a storage cluster that does not answer, so it refuses force")
     if given.advance_ids and given.remap_ids:
         raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
-    await call.mover.switch.start(given.target, advance_ids=given.advance_ids, remap_ids=given.remap_ids)
+    activation = call.mover.switch.activation
+    if given.force:
+        await activation.force(given.target, advance_ids=given.advance_ids)
+    else:
+        await activation.switch(given.target, advance_ids=given.advance_ids, remap_ids=given.remap_ids)
     return Status(202, await status(call))
 
 
@@ -99,7 +108,7 @@ async def evacuate(call: Call) -> object:
 
 @routes.add("POST", "/rollback", Access.SUPERUSER)
 async def rollback(call: Call) -> object:
-    await call.mover.switch.roll_back()
+    await call.mover.switch.activation.roll_back()
     return Status(202, await status(call))
 
 
@@ -116,8 +125,9 @@ async def cancel(call: Call) -> object:
 
 
 @routes.add("POST", "/skip", Access.SUPERUSER)
-async def skip(call: Call) -> object:
-    raise NotAllowed("Turnout cannot yet give up a ledger. Move the subscription past it with reset-cursor")
+async def skip(call: Call) -> None:
+    given = call.body(_Skip)
+    await call.mover.switch.skip(TopicName.parse(given.topic), given.ledger_id)
 
 
 @routes.add("GET", "/cleanup-targets", Access.SUPERUSER)
@@ -155,6 +165,7 @@ async def _status(call: Call) -> dict[str, Any]:
         (await call.cluster.storage.epoch()).storage,
         await read_progress(call.cluster.store, record.run),
     )
+    outage = await read_outage(call.cluster.store)
     window_end = record.window_ends_ms and datetime.fromtimestamp(record.window_ends_ms // 1000, UTC)
     return {
         "activeCluster": storage.active,
@@ -165,6 +176,8 @@ async def _status(call: Call) -> dict[str, Any]:
         "target": record.target,
         "failedLedgers": record.failed,
         "failedLedgerCount": record.failed_count,
+        "unreachableClusters": outage.clusters,
+        "unreadableLedgers": outage.ledgers,
         "progress": {
             "ledgersDone": progress.ledgers_done,
             "ledgersTotal": progress.ledgers_total,
@@ -177,20 +190,19 @@ async def _status(call: Call) -> dict[str, Any]:
 
 
 async def _described(call: Call, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
-    active, references = (await call.cluster.storage.epoch()).storage.active, await all_references(call.broker)
+    active, holdings = (await call.cluster.storage.epoch()).storage.active, await call.mover.switch.census.now()
 
     def describe(cluster: StorageCluster) -> dict[str, Any]:
-        live = [each for each in references if each.copies.live.cluster == cluster.name]
-        retired = [each for each in references for copy in each.copies.retired if copy.cluster == cluster.name]
+        held = holdings[cluster.name]
         return {
             "name": cluster.name,
             "metadataServiceUri": cluster.metadata_service_uri,
             "id": cluster.identity,
             "status": "ACTIVE" if cluster.name == active else "DEPRECATED" if cluster.deprecated else "STANDBY",
-            "ledgers": len(live),
-            "bytes": sum(each.size_bytes for each in live),
-            "retiredLedgers": len(retired),
-            "retiredBytes": sum(each.size_bytes for each in retired),
+            "ledgers": held.ledgers,
+            "bytes": held.bytes,
+            "retiredLedgers": held.retired_ledgers,
+            "retiredBytes": held.retired_bytes,
         }
 
     return list(map(describe, clusters))

@@ -12,7 +12,7 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from turnout.admin import replication_metrics
+from turnout.admin import replication_metrics, storage_metrics
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
 
@@ -24,7 +24,11 @@ async def _of_broker(call: Call) -> AsyncIterator[Metric]:
     yield GaugeMetricFamily("pulsar_broker_topics_count", "Topics that are loaded.", len(call.broker.topics))
 
 
-GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (_of_broker, replication_metrics.gauges)
+GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (
+    _of_broker,
+    replication_metrics.gauges,
+    storage_metrics.gauges,
+)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
 from turnout.cluster.new_ledgers import NewLedger
+from turnout.log import gaps
 from turnout.log.index import Ledger, LedgerIndex, Position
 from turnout.log.owned_record import Authority, OwnedRecord
 from turnout.metadata.store import ABSENT, Delete, Operation
@@ -21,6 +22,7 @@ from turnout.model.addresses import Address, Copies
 from turnout.model.errors import NotFound
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.storage.ledgers import LedgerDescription
 
 _IDENTITY: Final = "turnout.logId"
 
@@ -35,9 +37,10 @@ def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> list[Ledger
         Ledger(
             item.id,
             Copies.read(item.id, item.properties, first_cluster),
-            item.entries,
+            1 if gaps.is_gap(item) else item.entries,
             item.size,
             item.sealed_at_ms or (now_ms() if number < len(record.ledgers) else 0),
+            is_gap=gaps.is_gap(item),
         )
         for number, item in enumerate(record.ledgers, 1)
     ]
@@ -64,9 +67,15 @@ class LedgerList:
         content = protos.parse(stored.LedgerList, found.value, path)
         ledgers = listed_ledgers(content, cluster.storage.first)
         if ledgers and not (last := ledgers[-1]).sealed_at_ms:
-            storage = await cluster.storage.router.get(last.copies.live.cluster)
-            recovered = await storage.recover(last.copies.live.stored_id)
-            last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, last.copies.live
+            router, at = cluster.storage.router, last.copies.live
+
+            async def recover() -> LedgerDescription:
+                return await (await router.get(at.cluster)).recover(at.stored_id)
+
+            if recovered := await router.unless_left(at.cluster, recover):
+                last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, at
+            else:
+                last.entries, last.is_gap = 1, True
         return cls(OwnedRecord(cluster.store, path, found.version, authority), content, ledgers)
 
     @property
@@ -83,7 +92,7 @@ class LedgerList:
         content, doomed = protos.clone(self._content), tuple[Address, ...]()
         if content.ledgers:
             self._end_last(content)
-            if not content.ledgers[-1].entries:
+            if not self.index.ledgers[-1].entries:
                 del content.ledgers[-1]
                 doomed = self.index.ledgers[-1].copies.all
         if not self.identity:
@@ -117,6 +126,15 @@ class LedgerList:
         for ledger_id, copies in changes.items():
             self.index.by_id[ledger_id].copies = copies
 
+    async def amend(self, ledger: Ledger, entries: int, size_bytes: int) -> None:
+        """Ends a gap; with no entries, drops the ledger. The index cannot follow, so the topic must be reloaded."""
+        content = protos.clone(self._content)
+        if item := next((item for item in content.ledgers if item.id == ledger.id), None):
+            gaps.close_gap(item, entries, size_bytes)
+            if not entries:
+                content.ledgers.remove(item)
+            await self._save(content, doom(() if entries else ledger.copies.all))
+
     def deletion(self) -> list[Operation]:
         copies = (copy for ledger in self.index.ledgers for copy in ledger.copies.all)
         return [Delete(self._record.path, self._record.version), *doom(copies)]
@@ -124,6 +142,8 @@ class LedgerList:
     def _end_last(self, content: stored.LedgerList) -> None:
         item, last = content.ledgers[-1], self.index.ledgers[-1]
         item.entries, item.size, item.sealed_at_ms = last.entries, last.size_bytes, last.sealed_at_ms or now_ms()
+        if last.is_gap:
+            gaps.open_gap(item)
 
     async def _save(self, content: stored.LedgerList, also: Sequence[Operation]) -> None:
         await self._record.save(content.SerializeToString(), also)

@@ -17,7 +17,14 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
     ledgers = listed_ledgers(protos.parse(LedgerList, (await cluster.store.get(path)).value, path), first)
     references = [
         LedgerReference(
-            LedgerKind.DATA, str(topic), item.id, item.copies, item.entries, item.size_bytes, item is not ledgers[-1]
+            LedgerKind.DATA,
+            str(topic),
+            item.id,
+            item.copies,
+            item.entries,
+            item.size_bytes,
+            item is not ledgers[-1],
+            item.is_gap,
         )
         for item in ledgers
     ]

@@ -14,6 +14,7 @@ from turnout.log.cache import CacheBudget, EntryCache, Run
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.log.ledger_list import LedgerList, now_ms
 from turnout.log.owned_record import Authority
+from turnout.log.reading import LedgerReader
 from turnout.log.retention import droppable
 from turnout.model.errors import StorageError
 from turnout.model.policies import Retention
@@ -36,6 +37,7 @@ class TopicLog:
         """The last ledger of the load before this one."""
         self.cache = EntryCache(budget)
         self.appender = Appender(cluster, topic, ledgers, self.cache, authority)
+        self.reader = LedgerReader(cluster.storage.router)
         self.cursors: dict[str, Cursor] = {}
         self.retention: Retention | None = None
         """Nothing is trimmed until this is known."""
@@ -113,23 +115,17 @@ class TopicLog:
         if not ledger.base <= offset < ledger.end:
             raise StorageError(f"an entry of {self.topic} was dropped while it was being read")
         stop = min(ledger.end, self.cache.next_start(offset) or ledger.end)
-        address = ledger.copies.live
-        storage = await self._cluster.storage.router.get(address.cluster)
-        try:
-            if ledger.readable_at != address:
-                await storage.recover(address.stored_id)
-                ledger.readable_at = address
-            entries = await storage.read(address.stored_id, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
-        except StorageError:
-            if ledger.copies.live != address:  # It was promoted, and the old copy cleaned up, under this read.
-                return await self.read(offset, max_bytes)
-            if ledger.sealed_at_ms:
-                ledger.readable_at = None
-            raise
+        entries = await self.reader.read(ledger, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
         run = Run(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
         if max_bytes >= READ_BYTES and not self.authority.revoked:
             self.cache.add(run, sum(map(len, entries)))
         return run
+
+    async def read_unless_left(self, offset: int) -> Run | None:
+        """For loading, which must not wait for storage that was left by force. None if the entry is out of reach."""
+        if (ledger := self.index.ledger_at(offset)).is_gap:
+            return None
+        return await self._cluster.storage.router.unless_left(ledger.copies.live.cluster, lambda: self.read(offset))
 
     async def entry(self, offset: int) -> bytes:
         run = await self.read(offset, max_bytes=1)
@@ -151,6 +147,8 @@ class TopicLog:
         offset = start
         while (offset := max(offset, self.index.start)) < self.index.end:
             ledger = self.index.ledger_at(offset)
+            if ledger.is_gap:
+                break
             if 0 < ledger.sealed_at_ms < cutoff_ms:
                 offset = ledger.end
                 continue
@@ -183,6 +181,20 @@ class TopicLog:
                     await self._ledgers.restamp(changes, also)
 
         await self._tasks.finish(apply())
+
+    async def amend(self, ledger_id: int, entries: int, size_bytes: int) -> bool:
+        """Ends a gap; with no entries, gives up any sealed ledger. True if the topic must now be reloaded."""
+
+        async def apply() -> bool:
+            async with self._ledgers.changing:
+                ledger = self.index.by_id.get(ledger_id)
+                if not ledger or ledger is self.index.ledgers[-1] or (entries and not ledger.is_gap):
+                    return False
+                await self._ledgers.amend(ledger, entries, size_bytes)
+                self.retention = None
+                return True
+
+        return await self._tasks.finish(apply())
 
     async def close(self) -> None:
         """Stores every append and ack that has come in, and leaves the log ready for its next owner."""

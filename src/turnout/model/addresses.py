@@ -92,3 +92,5 @@ class LedgerReference(msgspec.Struct, frozen=True):
     entries: int
     size_bytes: int
     sealed: bool
+    is_gap: bool = False
+    """Its end is unknown, since its cluster was left by force."""

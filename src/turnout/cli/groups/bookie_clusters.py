@@ -31,6 +31,13 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield from text.table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
         if (unlisted := status.get("failedLedgerCount", 0) - len(failed)) > 0:
             yield f"and {unlisted} more"
+    for each in status.get("unreachableClusters", ()):
+        held = f"{each['ledgers']} ledgers, {text.size(each['bytes'])}"
+        yield f"Out of reach: {each['name']} ({held}): {each['reason']}"
+    if unreadable := status.get("unreadableLedgers"):
+        yield "Unreadable ledgers:"
+        rows = [[each["topic"], each["ledgerId"], each["bookieCluster"], each["reason"]] for each in unreadable]
+        yield from text.table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
 
 
 def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
@@ -125,7 +132,7 @@ VERBS: Final = (
             option("--target", _STORAGE, "The storage cluster to write to.", required=True),
             switch("--advance-ids", "Lift the target's id generator above the ids in use, for good."),
             switch("--remap-ids", "Leave the target's generator alone, and store ledgers under other ids."),
-            switch("--force", "Go on although the active cluster does not answer."),
+            switch("--force", "Wait for no other storage cluster, and overtake any move that is under way."),
             _WAIT,
         ],
         before=_check_ids,
@@ -150,7 +157,7 @@ VERBS: Final = (
     Verb("cancel", "Stop an evacuation.", "POST /bookie-clusters/cancel", run=_start),
     Verb(
         "skip",
-        "Give up on an unreadable ledger.",
+        "Give up on an unreadable ledger. Its messages are lost for good.",
         "POST /bookie-clusters/skip",
         [
             option("--topic", values.TOPIC, "Its topic.", required=True),

@@ -16,6 +16,7 @@ from turnout.moves.switch.copies import CopyList, Listed
 from turnout.moves.switch.crew import Crew
 from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord
 from turnout.moves.switch.spark_job import JobFailed
+from turnout.moves.switch.vigil import end_gaps
 from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ class Build:
 
     async def run(self) -> SwitchRecord:
         await self._survey()
+        if any(each.is_gap for each in self._left.values()):
+            await end_gaps(self._crew, self._left.values())
+            await self._survey()
         for _ in range(ATTEMPTS):
             if self._left:
                 await self._revive()
@@ -103,6 +107,8 @@ class Build:
     async def _seal(self, source: Address) -> LedgerDescription | None:
         entries = self._left[source].entries
         try:
+            if self._left[source].is_gap:
+                raise StorageError(f"its end is unknown until {source.cluster!r} answers again")
             storage = await self._crew.cluster.storage.router.get(source.cluster)
             found = await storage.recover(source.stored_id)
             if found.entries < entries:

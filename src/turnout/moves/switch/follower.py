@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -9,22 +11,28 @@ import msgspec
 from turnout.broker.gate import Broker
 from turnout.cluster import paths
 from turnout.cluster.restamping import Restamp
-from turnout.model.errors import TurnoutError, Unavailable
+from turnout.metadata.store import Put
+from turnout.model import records
+from turnout.model.errors import MetadataError, TurnoutError, Unavailable
 from turnout.model.java import why_spark_cannot_start
-from turnout.model.tasks import for_each, wait_for_event
+from turnout.model.tasks import Tasks, for_each, wait_for_event
 from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.switch.outage import MAX_REASON_CHARS, Outage, UnreadableLedger
 from turnout.protocol.names import TopicName
+from turnout.storage.ledgers import Quorum
 from turnout.storage.probe import probe
 from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
 
-_POLL_S: Final = 2.0
+_POLL_S: Final = 1.0
+_TOPICS_AT_ONCE: Final = 64
 
 
 class Probe(msgspec.Struct, frozen=True):
     cluster: str
     needs_spark: bool
+    quorum: Quorum
 
 
 class TopicRestamp(msgspec.Struct, frozen=True):
@@ -32,10 +40,20 @@ class TopicRestamp(msgspec.Struct, frozen=True):
     restamp: Restamp
 
 
+class Amendment(msgspec.Struct, frozen=True):
+    """Where a gap ends. With no entries, the ledger is dropped, gap or not."""
+
+    topic: str
+    ledger_id: int
+    entries: int
+    size_bytes: int
+
+
 NOTHING: Final = type(None)
 PROBE: Final = OwnerCall("probe", Probe, list[str])
 ROLL: Final = OwnerCall("roll", str, NOTHING)
 RESTAMP: Final = OwnerCall("restamp", TopicRestamp, NOTHING)
+AMEND: Final = OwnerCall("amend", Amendment, NOTHING)
 RELEASE_STORAGE: Final = OwnerCall("release-storage", NOTHING, NOTHING)
 
 
@@ -43,19 +61,25 @@ class Follower:
     def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
         self._broker = broker
         self._registry = broker.cluster.storage
+        self._tasks = Tasks()
         calls.serve(PROBE, self._probe)
         calls.serve(ROLL, self._roll)
         calls.serve(RESTAMP, self._restamp)
+        calls.serve(AMEND, self._amend)
         calls.serve(RELEASE_STORAGE, lambda _: self._registry.release_unregistered())
 
     async def run(self) -> None:
+        # Apart, since moving topics can hang on the very storage that the next epoch gives up.
+        await asyncio.gather(self._repeat(self._registry.epoch), self._repeat(self._follow), self._tell_unreadable())
+
+    async def _repeat(self, step: Callable[[], Awaitable[object]]) -> None:
         """Polls as well as watches, so that a missed watch costs only time."""
         changed = asyncio.Event()
         unwatch = self._broker.cluster.store.watch(paths.ACTIVE_STORAGE, changed.set)
         try:
             while True:
                 try:
-                    await self._follow()
+                    await step()
                 except TurnoutError as error:
                     log.warning("cannot move to the active storage cluster yet: %s", error)
                 await wait_for_event(changed, _POLL_S)
@@ -65,14 +89,31 @@ class Follower:
     async def _follow(self) -> None:
         epoch, membership = (await self._registry.epoch()).storage.epoch, self._broker.membership
         if membership.me.storage_epoch != epoch:
-            await for_each(await self._broker.settled_topics(), _move_unless_closing)
+            await for_each(await self._broker.settled_topics(), _move_unless_closing, _TOPICS_AT_ONCE)
             await membership.publish(storage_epoch=epoch)
         await self._registry.release_unregistered()
+
+    async def _tell_unreadable(self) -> None:
+        path, told = f"{paths.UNREADABLE}/{self._broker.membership.me.ref.id}", Outage()
+        while True:
+            await asyncio.sleep(_POLL_S)
+            outage = Outage.of(
+                UnreadableLedger(
+                    str(name), ledger.id, ledger.copies.live.cluster, ledger.is_gap, why[:MAX_REASON_CHARS]
+                )
+                for name, topic in self._broker.topics.items()
+                for ledger_id, why in topic.log.reader.failures().items()
+                if (ledger := topic.log.index.by_id.get(ledger_id))
+            )
+            if outage != told:
+                with suppress(MetadataError):
+                    await self._broker.cluster.store.commit(Put(path, records.encode(outage), leased=True))
+                    told = outage
 
     async def _probe(self, request: Probe) -> list[str]:
         problems, cluster = [], self._broker.cluster
         try:
-            await probe(await self._registry.router.get(request.cluster), cluster.ledgers.quorum)
+            await probe(await self._registry.router.get(request.cluster), request.quorum)
         except TurnoutError as error:
             problems.append(f"broker {self._broker.membership.me.ref.id} cannot use it: {error}")
         if request.needs_spark and (
@@ -87,6 +128,14 @@ class Follower:
     async def _restamp(self, request: TopicRestamp) -> None:
         name = TopicName.parse(request.topic)
         await self._broker.with_topic(name, False, lambda topic: topic.log.restamp(request.restamp))
+
+    async def _amend(self, request: Amendment) -> None:
+        async def amend(topic: Topic) -> None:
+            if await topic.log.amend(request.ledger_id, request.entries, request.size_bytes):
+                await self._broker.unload(topic.name)
+
+        # To its end: were the caller to go away, the topic would stay loaded with a list that has changed.
+        await self._tasks.finish(self._broker.with_topic(TopicName.parse(request.topic), False, amend))
 
 
 async def _move_unless_closing(topic: Topic) -> None:

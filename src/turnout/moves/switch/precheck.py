@@ -1,13 +1,24 @@
 """Whether a storage cluster can take over: every broker can write to it, and its ids are high enough."""
 
+import asyncio
 from dataclasses import dataclass
+from typing import Final
 
 from turnout.broker.gate import Broker
+from turnout.broker.references import all_references
+from turnout.cluster import paths
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.errors import TurnoutError
+from turnout.cluster.topic_catalog import all_topics
+from turnout.model.errors import StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import for_each
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.moves.switch.follower import PROBE, Probe
+from turnout.protocol.names import NamespaceName, TopicName
+from turnout.storage.ledgers import Quorum
+from turnout.storage.tether import Unanswered
+
+_GENERATOR_S: Final = 10.0
+_HASTY_S: Final = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,16 +36,58 @@ class Ids:
         )
 
 
+async def next_id_on(broker: Broker, name: str) -> int:
+    try:
+        async with asyncio.timeout(_GENERATOR_S):
+            return await (await broker.cluster.storage.router.get(name)).next_id()
+    except TimeoutError:
+        raise Unanswered(name) from None
+
+
+async def above_listed_ids(broker: Broker) -> int:
+    """Stands in for the generator of a cluster that does not answer. A topic always lists its highest id."""
+    return max((each.ledger_id for each in await all_references(broker)), default=-1) + 1
+
+
 async def compare_ids(broker: Broker, active: str, target: str) -> Ids:
-    router = broker.cluster.storage.router
-    shown = max(await broker.cluster.ledgers.visible_ids.peek(), await (await router.get(active)).next_id())
-    return Ids(await (await router.get(target)).next_id(), shown)
+    next_on_target = await next_id_on(broker, target)
+    try:
+        issued = await next_id_on(broker, active)
+    except StorageError as error:
+        raise StorageError(f"{error}. To leave {active!r} all the same: switch --target {target} --force") from None
+    return Ids(next_on_target, max(issued, await broker.cluster.ledgers.visible_ids.peek()))
 
 
-async def probe_from_every_broker(broker: Broker, calls: OwnerCalls, probe: Probe) -> list[str]:
-    async def ask(peer: BrokerInfo) -> list[str]:
+async def largest_quorum(broker: Broker) -> Quorum:
+    """Of the brokers' settings, and of every namespace's and topic's policy."""
+    store, ledgers = broker.cluster.store, broker.cluster.ledgers
+    topics = await all_topics(store, paths.TOPIC_POLICIES)
+    for tenant in await store.children(paths.LOGS):
+        names = await store.children(f"{paths.LOGS}/{tenant}")
+        topics += [TopicName(NamespaceName(tenant, name), "with-no-policy-of-its-own") for name in names]
+
+    async def quorum_of(topic: TopicName) -> Quorum:
         try:
-            return await calls.to(peer, PROBE, probe)
+            return await ledgers.quorum_of(topic)
+        except TurnoutError:  # Its namespace has been deleted.
+            return ledgers.quorum
+
+    return max([ledgers.quorum, *await for_each(topics, quorum_of)], key=lambda it: (it.ensemble, it.write, it.ack))
+
+
+async def probe_from_every_broker(
+    broker: Broker, calls: OwnerCalls, target: str, *, needs_spark: bool, is_forced: bool = False
+) -> list[str]:
+    """A forced switch is not held up by another broker that is silent, which may be stuck on the dead storage."""
+    probe = Probe(target, needs_spark, await largest_quorum(broker))
+
+    async def ask(peer: BrokerInfo) -> list[str]:
+        may_be_silent = is_forced and peer.ref != broker.membership.me.ref
+        try:
+            async with asyncio.timeout(_HASTY_S if may_be_silent else None):
+                return await calls.to(peer, PROBE, probe)
+        except (TimeoutError, Unavailable) as error:
+            return [] if may_be_silent else [str(error)]
         except TurnoutError as error:
             return [str(error)]
 

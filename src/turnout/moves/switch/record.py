@@ -12,6 +12,7 @@ import msgspec
 
 from turnout.model import records
 from turnout.model.addresses import LedgerKind, LedgerReference
+from turnout.moves.switch.outage import MAX_LISTED, MAX_REASON_CHARS
 
 
 class Phase(StrEnum):
@@ -49,8 +50,6 @@ _UNFORCED: Final[dict[Phase, set[Phase]]] = {
 NEXT: Final = {phase: after | {phase, Phase.SWITCH_TRIGGERED} for phase, after in _UNFORCED.items()}
 """Storage can die in any phase, so a forced switch may follow any. A record may also change within its phase."""
 AT_REST: Final = {Phase.IDLE, Phase.ROLLBACK_WINDOW, Phase.DONE, Phase.DONE_WITH_FAILURES}
-MAX_LISTED_FAILURES: Final = 500
-_MAX_REASON_CHARS: Final = 400
 
 
 class Operation(StrEnum):
@@ -69,7 +68,7 @@ class FailedLedger(msgspec.Struct, frozen=True, rename="camel"):
 
     @classmethod
     def of(cls, reference: LedgerReference, reason: str) -> Self:
-        return cls(reference.topic, reference.ledger_id, reference.kind, reason[:_MAX_REASON_CHARS])
+        return cls(reference.topic, reference.ledger_id, reference.kind, reason[:MAX_REASON_CHARS])
 
 
 def name_of(ledger: FailedLedger | LedgerReference) -> tuple[str, int, LedgerKind]:
@@ -106,7 +105,7 @@ class SwitchRecord(records.Versioned, frozen=True):
         return self.to(phase, **fresh, **changes).with_failures([])
 
     def with_failures(self, failed: Sequence[FailedLedger]) -> Self:
-        return self.to(self.phase, failed=tuple(failed[:MAX_LISTED_FAILURES]), failed_count=len(failed))
+        return self.to(self.phase, failed=tuple(failed[:MAX_LISTED]), failed_count=len(failed))
 
     def can_revive(self, reference: LedgerReference) -> bool:
         return any(copy.cluster == self.target for copy in reference.copies.retired)

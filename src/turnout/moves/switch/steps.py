@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 
 from turnout.broker.gate import Broker
 from turnout.broker.references import all_references
 from turnout.model.errors import StorageError
 from turnout.model.tasks import backoff, for_each
-from turnout.moves.driver import Driver, Standing, Step
+from turnout.moves.driver import Standing, Step
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.moves.switch.build import Build
 from turnout.moves.switch.cleanup import Cleanup
 from turnout.moves.switch.crew import Crew
 from turnout.moves.switch.follower import ROLL
+from turnout.moves.switch.precheck import above_listed_ids, next_id_on
 from turnout.moves.switch.promote import Promote
 from turnout.moves.switch.record import Phase, SwitchRecord
+from turnout.moves.switch.turns import SwitchDriver
+from turnout.moves.switch.vigil import Vigil
 from turnout.protocol.names import TopicName
 
 log = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ class Steps:
         self._crew = Crew(broker, calls)
         self._reporter = self._crew.reporter
 
-    async def run(self, driver: Driver[SwitchRecord]) -> None:
+    async def run(self, driver: SwitchDriver) -> None:
         steps: dict[Phase, Step[SwitchRecord]] = {
             Phase.SWITCH_TRIGGERED: self._confirm_epoch,
             Phase.ROLLBACK: self._confirm_epoch,
@@ -42,7 +44,9 @@ class Steps:
         reported = {phase: self._reported(step) for phase, step in steps.items()}
         try:
             await asyncio.gather(
-                driver.run(reported, lambda why: self._reporter.note(waiting_for=why)), self._reporter.publish()
+                driver.run(reported, lambda why: self._reporter.note(waiting_for=why)),
+                self._reporter.publish(),
+                Vigil(self._crew, driver).run(),
             )
         finally:
             await self._crew.spark.stop(is_idle=False)
@@ -68,9 +72,11 @@ class Steps:
                 break
             self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
             await asyncio.sleep(delay_s)
-        with suppress(StorageError):  # Ids that it issued after the switch began. Each topic also guards its own.
-            left = await self._cluster.storage.router.get(standing.record.source or "")
-            await self._cluster.ledgers.visible_ids.advance(await left.next_id())
+        try:  # Ids that it issued after the switch began. Each topic also guards its own.
+            shown = await next_id_on(self._broker, standing.record.source or "")
+        except StorageError:
+            shown = await above_listed_ids(self._broker)
+        await self._cluster.ledgers.visible_ids.advance(shown)
         return standing.record.to(Phase.LIVE_DUAL_READ)
 
     async def _roll_the_rest(self, standing: Standing[SwitchRecord]) -> SwitchRecord:

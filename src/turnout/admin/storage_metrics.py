@@ -1,0 +1,88 @@
+"""Metrics of the storage switch, and of each storage cluster.
+
+What holds for the whole cluster comes from the leader alone, so that a sum over brokers counts it once.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from turnout.admin.routing import Call
+from turnout.moves.switch.outage import read_outage
+from turnout.moves.switch.progress import read_progress
+from turnout.moves.switch.record import Phase
+
+_LABEL = "bookie_cluster"
+
+
+async def gauges(call: Call) -> AsyncIterator[Metric]:
+    for family in _of_this_broker(call):
+        yield family
+    if (leader := await call.broker.membership.leader()) and leader.ref == call.broker.membership.me.ref:
+        for family in (*await _of_switch(call), *await _of_clusters(call)):
+            yield family
+
+
+def _of_this_broker(call: Call) -> Iterable[Metric]:
+    epoch = call.broker.membership.me.storage_epoch
+    yield GaugeMetricFamily("turnout_storage_broker_epoch", "The last switch that this broker has followed.", epoch)
+    for name, about in (
+        ("appended_entries", "Entries that this broker has sent to the storage cluster."),
+        ("read_entries", "Entries that this broker has read from the storage cluster."),
+        ("failures", "Calls and appends to the storage cluster that failed."),
+    ):
+        counter = CounterMetricFamily(f"turnout_storage_{name}", about, labels=[_LABEL])
+        for cluster, tether in call.cluster.storage.router.tethers.items():
+            counter.add_metric([cluster], getattr(tether, name))
+        yield counter
+
+
+async def _of_switch(call: Call) -> Iterable[Metric]:
+    record, store = (await call.mover.switch.driver.read()).record, call.cluster.store
+    progress, epoch = await read_progress(store, record.run), (await call.cluster.storage.epoch()).storage.epoch
+    plain = (
+        ("epoch", "Rises with each switch and rollback.", epoch),
+        ("ledgers", "Ledgers that the present run copies.", progress.ledgers_total),
+        ("copied_ledgers", "Those that it has copied.", progress.ledgers_done),
+        ("bytes", "Bytes that the present run copies.", progress.bytes_total),
+        ("copied_bytes", "Those that it has copied.", progress.bytes_done),
+        ("failed_ledgers", "Ledgers that it could not move.", record.failed_count),
+        ("window_end_seconds", "When the rollback window ends, or 0.", (record.window_ends_ms or 0) / 1000),
+    )
+    return [
+        _by("phase", "switch_phase", "1 for the present phase.", {each.value: each is record.phase for each in Phase}),
+        *(GaugeMetricFamily(f"turnout_storage_switch_{name}", about, value) for name, about, value in plain),
+    ]
+
+
+async def _of_clusters(call: Call) -> Iterable[Metric]:
+    names = [each.name for each in await call.cluster.storage.clusters()]
+    active, outage = (await call.cluster.storage.epoch()).storage.active, await read_outage(call.cluster.store)
+    holdings, doomed = await call.mover.switch.census.recent(), await call.cluster.deletions.pending()
+    columns = (
+        ("active", "1 if it takes new ledgers.", lambda name: name == active),
+        ("ledgers", "Ledgers whose live copy it holds.", lambda name: holdings[name].ledgers),
+        ("bytes", "The size of those that are sealed.", lambda name: holdings[name].bytes),
+        ("retired_ledgers", "Old copies that it keeps for a rollback.", lambda name: holdings[name].retired_ledgers),
+        ("retired_bytes", "Their size.", lambda name: holdings[name].retired_bytes),
+        ("doomed_ledgers", "Copies that wait to be deleted.", lambda name: sum(it.cluster == name for it in doomed)),
+        ("gaps", "Ledgers whose end is unknown.", lambda name: holdings[name].gaps),
+        (
+            "unreadable_ledgers",
+            "Gaps, and ledgers that someone waits for.",
+            lambda name: sum(it.bookie_cluster == name for it in outage.ledgers),
+        ),
+        (
+            "unreachable",
+            "1 if it was left by force and does not answer.",
+            lambda name: any(it.name == name for it in outage.clusters),
+        ),
+    )
+    return [_by(_LABEL, f"cluster_{key}", about, {name: of(name) for name in names}) for key, about, of in columns]
+
+
+def _by(label: str, name: str, about: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"turnout_storage_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], float(value))
+    return family
