@@ -75,7 +75,6 @@ class Shop:
         names = ["events", ODD_NAME, "payments", "prices", "typed", *(f"orders-partition-{n}" for n in range(3))]
         assert sorted(admin.get("/persistent/acme/shop")) == sorted(map(topic, names))
         assert admin.get(f"{route('events')}/retention") == RETENTION
-        assert admin.get(f"{route('events')}/maxUnackedMessagesOnConsumer", applied=True) == 70_000
         assert admin.get(f"{route('orders')}/persistence").items() >= QUORUMS.items()
         assert not admin.get(f"{route('payments')}/retention")
         with closing(_client(broker)) as self._client:
@@ -116,6 +115,8 @@ class Shop:
     def _set_prices(self):
         producer = self._client.create_producer(topic("prices"))
         if not self.visits:
+            self._admin.post(f"{route('prices')}/deduplicationEnabled", False)  # Its cursor would keep the log.
+            wait_until(lambda: not self._admin.get(f"{route('prices')}/internalStats")["cursors"])
             self._admin.put(f"{route('prices')}/subscription/__compaction", {"ledgerId": -1, "entryId": -1})
             for number in range(30):
                 self.prices[key := f"item-{number % 10}"] = b"%d" % number

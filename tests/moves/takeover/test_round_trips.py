@@ -32,6 +32,7 @@ UNUSUAL_FORMATS = {
 def visit(shop, cluster):
     shop.verify(cluster)
     assert shop.topic_ttl_s(cluster) == shop.ttl_s
+    assert cluster.admin.get(f"{route('events')}/maxUnackedMessagesOnConsumer") == 70_000, "a global policy"
     shop.add(cluster)
     assert "Traceback" not in cluster.brokers[0].log()
 
