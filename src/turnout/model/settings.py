@@ -47,7 +47,7 @@ class Settings(SecuritySettings):
         "maxMessagePublishBufferSizeInMB", 64, "Sends that wait for disk. Above it, producers are not read.", 1
     )
 
-    metadata_url: str = _key("metadataStoreUrl", "", "`sqlite:///abs/path.db`.")
+    metadata_url: str = _key("metadataStoreUrl", "", "`sqlite:///abs/path.db` or `zk:host:port[/chroot]`.")
     configuration_url: str = _key(
         "configurationMetadataStoreUrl", "", "Where clusters, tenants and namespaces are. Default: the metadata store."
     )
@@ -55,11 +55,13 @@ class Settings(SecuritySettings):
         "metadataStoreSessionTimeoutMillis", 30_000, "A broker that stalls for this long loses its topics.", 100
     )
     storage_uri: str = _key(
-        "bookkeeperMetadataServiceUri", "", "The first storage cluster, `file:///abs/dir`. A switch outranks it."
+        "bookkeeperMetadataServiceUri",
+        "",
+        "The first storage cluster: `file:///abs/dir` or `zk+hierarchical://host:port/ledgers`. A switch outranks it.",
     )
-    ensemble_size: int = _key("managedLedgerDefaultEnsembleSize", 2, "Recorded with each ledger.", 1)
-    write_quorum: int = _key("managedLedgerDefaultWriteQuorum", 2, "Recorded with each ledger.", 1)
-    ack_quorum: int = _key("managedLedgerDefaultAckQuorum", 2, "Recorded with each ledger.", 1)
+    ensemble_size: int = _key("managedLedgerDefaultEnsembleSize", 2, "The bookies that a ledger spreads over.", 1)
+    write_quorum: int = _key("managedLedgerDefaultWriteQuorum", 2, "The bookies that get each entry.", 1)
+    ack_quorum: int = _key("managedLedgerDefaultAckQuorum", 2, "The bookies that a receipt waits for.", 1)
 
     max_entries_per_ledger: int = _key("managedLedgerMaxEntriesPerLedger", 50_000, "A ledger is full at this many.", 1)
     max_ledger_mb: int = _key("managedLedgerMaxSizePerLedgerMbytes", 2048, "A ledger is full at this size.", 1)
