@@ -12,7 +12,14 @@ from turnout.cli.text import one_line
 from turnout.model.errors import TurnoutError
 from turnout.protocol.names import InvalidName
 
-_MODULES: Final = {"standalone": "serve", "broker": "serve", "admin": "admin", "client": "client", "tokens": "tokens"}
+_MODULES: Final = {
+    "standalone": "serve",
+    "broker": "serve",
+    "admin": "admin",
+    "client": "client",
+    "pipeline": "pipeline",
+    "tokens": "tokens",
+}
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Starts Spark for a job."""
 
 import os
+import re
 import shlex
 import sys
 import tempfile
@@ -30,6 +31,18 @@ def spark_session(name: str, master: str, conf: Mapping[str, str]) -> Iterator[S
         yield session
     finally:
         session.stop()
+
+
+def reason_for(error: Exception) -> str:
+    """The one line that matters out of Spark's Java and Python stack traces."""
+    text = str(error)
+    if ours := re.findall(r"^turnout\.[\w.]+: (.+)", text, re.MULTILINE):
+        return str(ours[-1])
+    if "No module named" in text:
+        missing = re.findall(r"No module named '[^']*'", text)[-1:]
+        return f"{''.join(missing)} on an executor. Install Turnout on every node, in the Python that Spark runs"
+    causes = re.findall(r"^(?:: |Caused by: )?[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
+    return (causes[-1] if causes else " ".join(text.split()))[:600]
 
 
 def _launch(conf: Mapping[str, str], is_local: bool) -> SparkSession:

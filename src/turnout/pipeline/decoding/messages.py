@@ -71,15 +71,6 @@ class Messages:
         """False for what compaction has taken out of a batch."""
         return self._merged(np.ones(len(self.entries), np.bool_), self._items.number(_ITEM["compacted_out"]) == 0)  # type: ignore[no-any-return]
 
-    @property
-    def sequence_ids(self) -> Ints:
-        """Old clients number only the batch."""
-        return np.where(
-            self.has("sequence_id"),
-            self.number("sequence_id"),
-            self.entries.headers.number(_HEADER["sequence_id"])[self.owner] + self.batch_index,
-        )
-
     def keys(self) -> pa.Array:
         keys = self.span("key").gather(self.data, self.has("key") & (self.number("key_is_null") == 0))
         if (is_encoded := self.number("key_is_base64")).any():

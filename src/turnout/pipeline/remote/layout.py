@@ -117,6 +117,11 @@ class Extent:
         return Extent(self.topic, tuple(spans))
 
 
+class Migration(NamedTuple):
+    to: Endpoint
+    mode: str
+
+
 @dataclass(frozen=True)
 class Layout:
     """A topic in one cluster, at one moment."""
@@ -128,6 +133,13 @@ class Layout:
     trimmed_through: Position | None
     """The last entry that was trimmed, or EARLIEST. Apache Pulsar does not say."""
     stats: dict[str, Any] = dataclasses.field(repr=False)
+
+    @property
+    def migration(self) -> Migration | None:
+        if not (moved := self.stats.get("migratedTo")):
+            return None
+        to = dataclasses.replace(self.home, admin_url=moved["adminUrl"], service_url=moved.get("serviceUrl"))
+        return Migration(to, moved["mode"])
 
     @property
     def end(self) -> Position:

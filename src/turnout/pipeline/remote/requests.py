@@ -60,6 +60,20 @@ def _get_schema(link: Link, topic: TopicName, number: int) -> Schema:
     return Schema(kind, answer.schema.data, properties)
 
 
+def add_schema(endpoint: Endpoint, topic: TopicName, schema: Schema) -> bytes:
+    """Returns its version there, as a header holds it."""
+
+    def errand(link: Link) -> bytes:
+        answer = link.ask(
+            "add_schema_response", add_schema=wire.AddSchema(topic=str(topic), schema=on_the_wire(topic, schema))
+        )
+        if answer.HasField("code"):
+            raise failure(answer.code, answer.reason)
+        return bytes(answer.version)
+
+    return on_owner(endpoint, topic, f"add a schema to {topic.base} at {endpoint.admin_url}", errand)
+
+
 def on_the_wire(topic: TopicName, schema: Schema) -> wire.Schema:
     pairs = [wire.Pair(key=key, value=value) for key, value in schema.properties.items()]
     return wire.Schema(name=topic.base.local, data=schema.data, type=SchemaType[schema.type] - 1, properties=pairs)

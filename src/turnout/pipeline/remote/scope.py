@@ -21,6 +21,10 @@ def parse_scope(scope: str) -> TopicName | NamespaceName | str:
     return NamespaceName.parse(scope) if "/" in scope else check_name("tenant", scope)
 
 
+def is_in_scope(topic: TopicName, scope: str | None) -> bool:
+    return scope is None or parse_scope(scope) in (topic, topic.namespace, topic.namespace.tenant)
+
+
 def topics_in(endpoint: Endpoint, scope: str | None) -> Topics:
     """A topic, a namespace, a tenant or, for None, the cluster."""
     match parse_scope(scope) if scope is not None else None:

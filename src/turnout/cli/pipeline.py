@@ -1,0 +1,254 @@
+"""`turnout pipeline`. Each command checks what it can before it starts Spark."""
+
+import contextlib
+import functools
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import click
+import msgspec
+
+from turnout.cli import credentials
+from turnout.cli.text import plain
+from turnout.model.errors import BadRequest, TurnoutError
+from turnout.protocol.names import InvalidName
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from turnout.pipeline.remote.endpoint import Endpoint
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+_MASTER: Final = re.compile(r"local(\[(\*|[1-9]\d*)(, *\d+)?\])?|local-cluster\[.+\]|yarn|(spark|k8s|sc)://\S+")
+_FILE: Final = click.Path(dir_okay=False, path_type=Path)
+_FOLDER: Final = click.Path(file_okay=False, path_type=Path)
+
+
+def _options(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
+
+
+_COMMON: Final = _options(
+    click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to read."),
+    click.option("--scope", help="A full topic name, tenant/namespace, or a tenant.  [default: the whole cluster]"),
+    click.option("--service-url", metavar="URL", help="Where the source's own answer is out of reach."),
+    credentials.plugin_option,
+    credentials.params_option,
+    click.option(
+        "--master", default="local[*]", show_default=True, help="Any Spark master, or sc:// for Spark Connect."
+    ),
+    click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeat it for more."),
+    click.option(
+        "--timeout",
+        type=click.IntRange(1, 86_400),
+        default=120,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long a cluster may fail to answer.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one line of JSON."),
+)
+_TARGET: Final = _options(
+    click.option("--target-service-url", metavar="URL", help="As --service-url, for the target."),
+    click.option("--target-auth-plugin", metavar="NAME", help="As --auth-plugin, for the target."),
+    click.option("--target-auth-params", metavar="file:PATH", help="As --auth-params, for the target."),
+)
+_RESUMING: Final = _options(
+    click.option("--checkpoint", required=True, type=_FOLDER, metavar="DIR", help="Where it keeps its progress."),
+    click.option("--accept-loss", is_flag=True, help="Go on past messages that were deleted before they were read."),
+    click.option("--release", is_flag=True, help="At the end, delete the subscription that keeps unread messages."),
+)
+
+
+def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
+    from turnout.pipeline.remote.endpoint import Endpoint
+    from turnout.pipeline.remote.link import dial
+    from turnout.pipeline.remote.scope import parse_scope
+
+    token = credentials.read_token(given[f"{prefix}auth_plugin"], given[f"{prefix}auth_params"])
+    endpoint = Endpoint(given["target" if prefix else "source"], given[f"{prefix}service_url"], token, given["timeout"])
+    try:
+        if given["scope"] is not None:
+            parse_scope(given["scope"])
+        endpoint.check()
+        if endpoint.service_url:
+            dial(endpoint.service_url, token, endpoint.timeout_s).close()
+    except (BadRequest, InvalidName) as error:
+        raise click.UsageError(str(error)) from None
+    return endpoint
+
+
+@contextlib.contextmanager
+def _spark(name: str, master: str, conf: Sequence[str]) -> Iterator[Callable[[], "SparkSession"]]:
+    """Starts Spark at the first call. Standard output is ours alone meanwhile, since a JVM may print."""
+    if not _MASTER.fullmatch(master):
+        raise click.UsageError("--master must be local[N], spark://host:port, yarn, k8s://... or sc://host:port")
+    if not all(key and equals for key, equals, _ in (each.partition("=") for each in conf)):
+        raise click.UsageError("write --conf as KEY=VALUE")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def start() -> "SparkSession":
+            from turnout.pipeline.session import spark_session
+
+            settings = {key: value for key, _, value in (each.partition("=") for each in conf)}
+            with _standard_output_to_errors():
+                return stack.enter_context(spark_session(f"turnout {name}", master, settings))
+
+        try:
+            yield start
+        except Exception as error:
+            if not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
+                raise
+            from turnout.pipeline.session import reason_for
+
+            raise TurnoutError(f"Spark failed: {reason_for(error)}") from None
+
+
+@contextlib.contextmanager
+def _standard_output_to_errors() -> Iterator[None]:
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _say(result: msgspec.Struct, lines: Sequence[str], as_json: bool) -> None:
+    for line in [msgspec.json.encode(result).decode()] if as_json else lines:
+        click.echo(plain(line))
+
+
+def _holding(subscription: str, is_released: bool) -> list[str]:
+    kept = f"The subscription {subscription} keeps newer messages at the source for the next run. --release deletes it."
+    return [] if is_released else [kept]
+
+
+@click.group()
+def pipeline() -> None:
+    """Spark jobs over whole topics: audit, mirror and export."""
+
+
+@pipeline.command()
+@_COMMON
+@click.option("--target", metavar="ADMIN_URL", help="Compare the source with this cluster.")
+@click.option("--save", type=_FILE, help="Record a fingerprint of the source.")
+@click.option("--against", type=_FILE, help="Compare the source with a fingerprint.")
+@click.option("--html", type=_FILE, help="Also write the report as a web page.")
+@click.option(
+    "--wait",
+    type=click.IntRange(0, 86_400),
+    default=30,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long replication or a running mirror may take to catch up.",
+)
+@_TARGET
+def audit(save: Path | None, against: Path | None, html: Path | None, wait: int, **given: Any) -> None:
+    """Prove that every message, cursor and schema was kept. Exits with 1 on any difference."""
+    if [given["target"], save, against].count(None) != 2:
+        raise click.UsageError("give one of --target, --save and --against")
+    if given["target"] is None and any(value for name, value in given.items() if name.startswith("target_")):
+        raise click.UsageError("the --target-... options go with --target")
+    if html and not os.access(html.absolute().parent, os.W_OK):
+        raise click.UsageError(f"cannot write {html}: its folder is missing or read-only")
+    with _spark("audit", given["master"], given["conf"]) as spark:
+        source = _endpoint(given)
+        target = _endpoint(given, "target_") if given["target"] is not None else source
+        from turnout.pipeline.audit import job, presentation
+
+        if save:
+            report = job.save_fingerprint(spark, save, source, given["scope"])
+        elif against:
+            report = job.check_fingerprint(spark, against, source, given["scope"])
+        else:
+            report = job.compare_clusters(spark, source, target, given["scope"], wait)
+    _say(report, list(presentation.summary(report)), given["as_json"])
+    if html:
+        try:
+            html.write_text(presentation.page(report), "utf-8")
+        except OSError as error:
+            raise TurnoutError(f"cannot write {html}: {error.strerror}") from None
+    sys.exit(0 if report.passed else 1)
+
+
+@pipeline.command()
+@_COMMON
+@click.option("--target", required=True, metavar="ADMIN_URL", help="The cluster to write.")
+@_RESUMING
+@click.option("--continuous", is_flag=True, help="Keep copying until Ctrl-C or SIGTERM.")
+@_TARGET
+def mirror(checkpoint: Path, accept_loss: bool, release: bool, continuous: bool, **given: Any) -> None:
+    """Copy topics, with their history, schemas and subscriptions, to another cluster."""
+    stop = threading.Event()
+
+    def finish(number: int, _: object) -> None:
+        click.echo("Copying what has come so far, then stopping. A second signal stops at once.", err=True)
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    with _spark("mirror", given["master"], given["conf"]) as start:
+        source, target = _endpoint(given), _endpoint(given, "target_")
+        from turnout.pipeline.mirror.job import Mirror
+
+        def spark() -> "SparkSession":
+            session = start()
+            listen()  # PySpark puts in a handler of its own.
+            return session
+
+        def listen() -> None:
+            for number in (signal.SIGINT, signal.SIGTERM) if continuous and not stop.is_set() else ():
+                signal.signal(number, finish)
+
+        listen()
+        job = Mirror(
+            source=source,
+            target=target,
+            scope=given["scope"],
+            checkpoint=checkpoint,
+            continuous=continuous,
+            accept_loss=accept_loss,
+            release=release,
+            stop=stop,
+        )
+        done = job.run(spark, lambda so_far: click.echo(f"{so_far.entries:,} entries copied", err=True))
+    line = f"Mirrored {done.entries:,} new entries of {done.topics:,} topics, and {done.subscriptions:,} subscriptions."
+    _say(done, [line, *_holding(done.subscription, release)], given["as_json"])
+
+
+@pipeline.command()
+@_COMMON
+@click.option("--output", required=True, metavar="PATH", help="A folder, or a URL that Spark can write to.")
+@_RESUMING
+@click.option("--raw", is_flag=True, help="Write values as bytes, whatever their schema.")
+def export(output: str, checkpoint: Path, accept_loss: bool, release: bool, raw: bool, **given: Any) -> None:
+    """Write what is new in topics to Parquet, in folders by topic and day."""
+    if not output or ("://" not in output and Path(output).is_file()):
+        raise click.UsageError("--output must be a folder")
+    with _spark("export", given["master"], given["conf"]) as spark:
+        source = _endpoint(given)
+        from turnout.pipeline.export import Export
+
+        job = Export(
+            source=source,
+            scope=given["scope"],
+            output=output,
+            checkpoint=checkpoint,
+            raw=raw,
+            accept_loss=accept_loss,
+            release=release,
+        )
+        done = job.run(spark)
+    line = f"Exported {done.entries:,} new entries of {done.topics:,} topics to {output}."
+    _say(done, [line, *_holding(done.subscription, release)], given["as_json"])

@@ -1,0 +1,83 @@
+"""A saved fingerprint: a ZIP file of packed records, with a manifest of topics, cursors and schemas."""
+
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from turnout.model.errors import BadRequest, NewerFormat
+from turnout.pipeline.audit.survey import Side
+from turnout.pipeline.remote.layout import Position
+
+FORMAT: Final = 1
+_MANIFEST: Final = "manifest.json"
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    source: str
+    scope: str | None
+    saved_at: str
+    partitions: dict[str, int]
+    logs: list[tuple[str, Side]]
+    """A log's place here is the first part of its members' names."""
+
+
+class Fingerprint:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.members: dict[tuple[int, str], dict[str, Position]] = defaultdict(dict)
+        self.sizes_bytes: dict[str, int] = {}
+        try:
+            with zipfile.ZipFile(path) as archive:
+                text, listed = archive.read(_MANIFEST), archive.infolist()
+            if (found := msgspec.json.decode(text)["format"]) > FORMAT:
+                raise NewerFormat(str(path), found, FORMAT)
+            self.manifest = msgspec.json.decode(text, type=Manifest)
+            for member in listed:
+                if member.filename != _MANIFEST:
+                    number, level, ledger, entry = member.filename.split("/")
+                    self.members[int(number), level][member.filename] = Position(int(ledger), int(entry))
+                    self.sizes_bytes[member.filename] = member.file_size
+        except OSError as error:
+            raise BadRequest(f"cannot read the fingerprint {path}: {error.strerror}") from None
+        except (zipfile.BadZipFile, KeyError, TypeError, ValueError, msgspec.DecodeError):
+            raise BadRequest(f"{path} is not a whole fingerprint. Make one with --save") from None
+
+
+class FingerprintWriter:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.is_finished = False
+
+    def add(self, number: int, level: str, position: Position, packed: bytes) -> None:
+        self._archive.writestr(f"{number}/{level}/{position.ledger}/{position.entry}", packed)
+
+    def finish(self, manifest: Manifest) -> None:
+        self._archive.writestr(_MANIFEST, msgspec.json.encode(manifest), zipfile.ZIP_DEFLATED)
+        self.is_finished = True
+
+
+@contextmanager
+def new_fingerprint(path: Path) -> Iterator[FingerprintWriter]:
+    """What is at `path` is replaced only by a finished one."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                yield (writer := FingerprintWriter(archive))
+            file.flush()
+            os.fsync(file.fileno())
+        if writer.is_finished:
+            draft.replace(path)
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        raise BadRequest(f"cannot write the fingerprint {path}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)

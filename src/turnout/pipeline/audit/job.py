@@ -1,0 +1,183 @@
+"""The audit's driver.
+
+It first compares whole entries, which takes no decompression. Only a topic that shows a difference is read again,
+message by message: that names the exact messages, and forgives a copy that was merely batched otherwise.
+"""
+
+import dataclasses
+import tempfile
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+import msgspec
+
+from turnout.model.errors import NotFound
+from turnout.pipeline.audit import stages
+from turnout.pipeline.audit.findings import CONTINUING, Difference, Kind, Report, TopicResult
+from turnout.pipeline.audit.fingerprint import Fingerprint, Manifest, new_fingerprint
+from turnout.pipeline.audit.records import unpack
+from turnout.pipeline.audit.stages import Level, LivePart, SavedPart
+from turnout.pipeline.audit.state import check_names
+from turnout.pipeline.audit.survey import Case, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
+from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.layout import Extent, Position, in_parallel
+from turnout.pipeline.remote.scope import is_in_scope, logs_of
+from turnout.pipeline.tasks import count_slots, pack, run_tasks, split
+from turnout.protocol.names import TopicName
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+Spark = Callable[[], "SparkSession"]
+"""Called only once there is something to read, so that a mistake is reported without the wait for Spark."""
+_BYTES_PER_FETCH: Final = 128 * 2**20
+"""Of messages. Their records, about a tenth of that at most, are on the driver at one time."""
+
+
+def compare_clusters(spark: Spark, source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> Report:
+    began = time.time()
+    cases = survey_pair(source, target, scope, wait_s)
+    return _report(_Audit(spark, cases).run(), source.admin_url, target.admin_url, scope, began)
+
+
+def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> Report:
+    began, saved = time.time(), Fingerprint(path)
+    scope = scope or saved.manifest.scope
+    listed = ((TopicName.parse(name), count) for name, count in saved.manifest.partitions.items())
+    if not (then := {topic: count for topic, count in listed if is_in_scope(topic, scope)}):
+        raise NotFound(f"{path} holds no topic of {scope}. It was saved for {saved.manifest.scope or 'a cluster'}")
+    now = topics_or_none(endpoint, scope)
+    wanted = set(logs_of({topic: count for topic, count in then.items() if topic in now}))
+    numbers = [number for number, (name, _) in enumerate(saved.manifest.logs) if TopicName.parse(name) in wanted]
+
+    def case(number: int) -> Case:
+        name, source = saved.manifest.logs[number]
+        target, held, _ = look(endpoint, TopicName.parse(name), follow=True)
+        return Case(TopicResult(name, "fingerprint"), source, target, (None, held))
+
+    cases = [*in_parallel(case, numbers), *unlike_topics(then, now, may_grow=True)]
+    results = _Audit(spark, cases, saved, numbers).run()
+    return _report(results, f"{path} (saved {saved.manifest.saved_at})", endpoint.admin_url, scope, began)
+
+
+def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> Report:
+    began, topics = time.time(), topics_to_audit(endpoint, scope)
+    with new_fingerprint(path) as writer:
+        looks = in_parallel(lambda log: look(endpoint, log, follow=True), logs_of(topics))
+        sides, extents = [side for side, _, _ in looks], [held for _, held, _ in looks]
+        results = [TopicResult(str(extent.topic), "fingerprint", "id") for extent in extents]
+        if any(extents):
+            numbers, session = {extent.topic: number for number, extent in enumerate(extents)}, spark()
+            tasks = split(extents, count_slots(session))
+            parts = [[LivePart(numbers[e.topic], 0, e, ("entries", "messages")) for e in task] for task in tasks]
+            # The shuffle lets all tasks run at once, while the driver fetches a piece at a time.
+            fetches = sum(extent.size_bytes for extent in extents) // _BYTES_PER_FETCH + 1
+            for row in run_tasks(session, parts, stages.rows_of, stages.COLUMNS).repartition(fetches).toLocalIterator():
+                result, position = results[row.number], Position(row.ledger, row.entry)
+                if row.kind == "unreadable":
+                    result.add(Difference("unreadable", result.topic, bytes(row.data).decode()))
+                elif row.kind == "trimmed":
+                    sides[row.number] = stages.after_trimming(sides[row.number], position)
+                else:
+                    writer.add(row.number, row.kind, position, bytes(row.data))
+                    if row.kind == "entries":
+                        result.source_messages += int(unpack(bytes(row.data))[0]["count"].sum())
+        report = _report(results, endpoint.admin_url, None, scope, began)
+        if report.passed:
+            logs = [(result.topic, side) for result, side in zip(results, sides, strict=True)]
+            partitions = {str(topic): count for topic, count in topics.items()}
+            writer.finish(
+                Manifest(
+                    source=report.source, scope=scope, saved_at=report.started_at, partitions=partitions, logs=logs
+                )
+            )
+    return report
+
+
+class _Audit:
+    def __init__(
+        self, spark: Spark, cases: list[Case], saved: Fingerprint | None = None, saved_as: Sequence[int] = ()
+    ) -> None:
+        self._spark, self._cases, self._saved, self._saved_as = spark, cases, saved, saved_as
+        self._shipped: str | None = None
+
+    def run(self) -> list[TopicResult]:
+        # A batch's header does not say which sequence ids it holds, and a continuation is judged by those.
+        levels: dict[int, Level] = {
+            number: "messages"
+            if case.result.relation in CONTINUING and case.target.end > case.source.end
+            else "entries"
+            for number, case in enumerate(self._cases)
+            if not case.result.counts
+        }
+        with tempfile.TemporaryDirectory(prefix="turnout-audit-") as self._folder:
+            results = self._compare(levels)
+            doubtful = [
+                number for number, result in results.items() if levels[number] == "entries" and _is_doubtful(result)
+            ]
+            results |= self._compare(dict.fromkeys(doubtful, "messages"))
+        for number, case in enumerate(self._cases):
+            case.result = results.get(number, case.result)
+            check_names(case)
+        return sorted((case.result for case in self._cases), key=lambda result: result.topic)
+
+    def _compare(self, levels: Mapping[int, Level]) -> dict[int, TopicResult]:
+        cases = {number: self._cases[number] for number in levels}
+        members = {number: self._members(number, level) for number, level in levels.items()}
+        if not (cases := {number: case for number, case in cases.items() if any(case.extents) or members[number]}):
+            return {}
+        slots = count_slots(session := self._spark())
+        tasks: list[Sequence[LivePart | SavedPart]] = []
+        for side in (0, 1):
+            extents: dict[TopicName, tuple[int, Extent]] = {
+                extent.topic: (number, extent) for number, case in cases.items() if (extent := case.extents[side])
+            }
+            for task in split([extent for _, extent in extents.values()], slots):
+                numbered = [(extents[extent.topic][0], extent) for extent in task]
+                tasks.append(
+                    [LivePart(n, side, extent, (levels[n],), cases[n].clusters[1 - side]) for n, extent in numbered]
+                )
+        if self._saved:
+            parts = [SavedPart(n, levels[n], self._ship(session), members[n]) for n in cases if members[n]]
+            tasks += pack(parts, [sum(self._saved.sizes_bytes[name] for name in part.members) for part in parts], slots)
+        described = run_tasks(session, tasks, stages.rows_of, stages.COLUMNS)
+        by_topic = described.repartition(min(len(cases), slots), "number").sortWithinPartitions(*stages.ORDER)
+        light = {number: dataclasses.replace(case, extents=(None, None)) for number, case in cases.items()}
+        judged = by_topic.mapInArrow(partial(stages.compare, light), "number int, result binary").collect()
+        return {row.number: msgspec.json.decode(bytes(row.result), type=TopicResult) for row in judged}
+
+    def _members(self, number: int, level: Level) -> dict[str, Position]:
+        return self._saved.members[self._saved_as[number], level] if self._saved else {}
+
+    def _ship(self, session: "SparkSession") -> str:
+        if self._saved and not self._shipped:
+            self._shipped = str(self._saved.path)
+            if not (hasattr(session, "_sc") and str(session.sparkContext.master).startswith("local[")):
+                (link := Path(self._folder, f"fingerprint-{uuid.uuid4().hex}")).symlink_to(self._saved.path)
+                session.addArtifacts(str(link), file=True)
+                self._shipped = link.name
+        return self._shipped or ""
+
+
+def _is_doubtful(result: TopicResult) -> bool:
+    return bool(result.counts.keys() - {"unreadable", "cursor"})
+
+
+def _report(results: list[TopicResult], source: str, target: str | None, scope: str | None, began: float) -> Report:
+    counts: Counter[Kind] = sum((Counter(result.counts) for result in results), Counter())
+    return Report(
+        passed=not counts,
+        source=source,
+        target=target,
+        scope=scope,
+        started_at=datetime.fromtimestamp(began, UTC).isoformat(timespec="seconds"),
+        seconds=round(time.time() - began, 3),
+        counts=dict(counts),
+        topics=results,
+    )
