@@ -165,7 +165,7 @@ def test_no_partition_appears_on_a_cluster_that_may_not_serve_the_topic(regions)
 
 def test_a_removed_cluster_keeps_its_data_turns_clients_away_and_can_be_cleaned_up(regions, admin):
     one, two, _ = regions
-    topic = f"{(namespace := new_namespace(one, replication_clusters=['one', 'two']))}/__change_events"
+    topic = f"{(namespace := new_namespace(one, replication_clusters=['one', 'two']))}/orders"
     send(two, topic, ["shared"])
     settle(two, topic)
     regions.link("two", "one").cut()

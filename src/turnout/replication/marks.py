@@ -63,7 +63,9 @@ class Marks:
         cursor = log.cursors.get(CURSOR) or await since.add_cursor(log, CURSOR, log.index.end)
         marks, offset = cls(log, cursor), cursor.acks.floor
         while offset < log.index.end:
-            run = await log.read(offset)
+            if not (run := await log.read_unless_left(offset)):  # A resend of what it holds is then stored again.
+                offset = log.index.ledger_at(offset).end
+                continue
             marks._note(run.entries[offset - run.start :])
             offset = run.end
         marks._accepted = {source: span.last for source, span in marks.stored.items()}

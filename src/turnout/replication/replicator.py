@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Final
 
+from turnout.log.acks import Acks
 from turnout.log.cache import Run
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
@@ -32,10 +33,12 @@ from turnout.topics.subscription import Subscription
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S: Final = 1.0
-_SETTLE_S: Final = 1.0
+_SETTLE_S: Final = 5.0
 _IDLE_S: Final = 10.0
 """After this, one that sends only on request gives up its producer."""
 _MAX_MARKERS: Final = 100
+_ON_REQUEST: Final = "turnout.onRequest"
+"""The cursor has been passing over entries that name no cluster."""
 
 
 class Replicator:
@@ -77,6 +80,12 @@ class Replicator:
         if self.by_default and not by_default:
             self.stop()
         self.by_default = by_default
+        if by_default == (_ON_REQUEST in self._cursor.numbers):
+            self._cursor.numbers = {} if by_default else {_ON_REQUEST: 1}
+            if by_default and self._remotes.cluster.settings.replication_start == "earliest":
+                self.stop()
+                self._cursor.acks = Acks(self._log.index.start)
+            self._cursor.changed()
         if not self._running:
             self._remotes.watchers.setdefault(self.remote, set()).add(self._note_record_change)
             self._running = self._tasks.spawn(self._run())
@@ -232,9 +241,10 @@ class Replicator:
         offsets: list[int] = []
         frames: list[bytes] = []
         messages = size = 0
+        confirmed = self._cursor.acks.above  # Only a cursor that Apache Pulsar wrote has any.
         log_id, ledger, shift = self._log.identity, run.ledger_id, run.first_entry - run.start
         for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
-            if self._is_wanted(header := header_of(entry)):
+            if self._is_wanted(header := header_of(entry)) and not (confirmed and offset in confirmed):
                 if version := header.schema_version:
                     if (theirs := versions.get(version)) is None:
                         unknown = version

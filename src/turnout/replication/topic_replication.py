@@ -65,7 +65,8 @@ class TopicReplication:
 
     async def refresh(self) -> None:
         reach = await self._remotes.cluster.policies.reach(self._topic.name)
-        if self._is_applied and reach == self._reach:
+        # What Apache Pulsar left in a system topic is its own, and means nothing to another cluster.
+        if (self._is_applied and reach == self._reach) or self._topic.name.is_system:
             return
         if marks.CURSOR in self._log.cursors:
             await self.expect_replicator()
