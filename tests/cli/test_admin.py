@@ -137,6 +137,10 @@ def test_topics(admin, cluster):
     admin("topics expire-messages-all-subscriptions plain -t 0")
     assert backlogs(admin, "plain") == {"early": 0, "late": 0}
 
+    assert "authorizationEnabled" in admin.fails("topics grant-permission plain -r ann -a consume")
+    assert "no grant" in admin.fails("topics revoke-permission plain -r ann")
+    assert admin("topics permissions plain") == []
+
     admin("topics unload plain")
     admin("topics trim-topic plain")
     assert admin.json("topics stats-internal plain")["numberOfEntries"] == 0

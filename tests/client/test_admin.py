@@ -4,6 +4,7 @@ import pytest
 
 from tests.scripted_http import HANG_UP, scripted_http
 from turnout.client.admin import AdminClient, AdminError
+from turnout.client.credentials import Credentials
 from turnout.model.errors import BadRequest
 
 
@@ -22,7 +23,10 @@ def test_paths_queries_and_answers():
 
 def test_a_redirect_keeps_method_body_and_token():
     with scripted_http((200, 7)) as owner, scripted_http((307, b"", {"Location": f"{owner.url}/x?y=1"})) as other:
-        assert AdminClient(other.url, token="t0k").post("/topic", {"n": 1}) == 7
+        assert (
+            AdminClient(other.url, credentials=Credentials(method="token", parameters="t0k")).post("/topic", {"n": 1})
+            == 7
+        )
     [sent] = owner.requests
     assert (sent.method, sent.path, sent.body) == ("POST", "/x?y=1", b'{"n": 1}')
     assert sent.headers["Authorization"] == "Bearer t0k"

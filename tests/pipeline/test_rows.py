@@ -159,8 +159,8 @@ def test_either_url_is_enough(site, kept):
         ({"minPartitions": 0}, "at least 1"),
         ({"columns": "valu"}, "The topic has: value, __key"),
         ({"service.url": "http://localhost"}, "write it as pulsar://host:port"),
-        ({"pulsar.client.authPluginClassName": "AuthenticationTls"}, "only AuthenticationToken"),
-        ({"pulsar.client.authParams": "file:/no/such/file"}, "cannot read the token"),
+        ({"pulsar.client.authPluginClassName": "AuthenticationSasl"}, "use token, tls or basic"),
+        ({"pulsar.client.authParams": "file:/no/such/file"}, "cannot read /no/such/file"),
     ],
 )
 def test_a_wrong_option_is_refused_with_its_cure(site, options, message):

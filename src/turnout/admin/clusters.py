@@ -7,7 +7,8 @@ import msgspec
 
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
-from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.client.credentials import CLUSTER_KEYS
+from turnout.model.errors import BadRequest, BadSettings, PreconditionFailed
 
 routes = Routes(ADMIN)
 
@@ -46,7 +47,7 @@ async def create_cluster(call: Call) -> object:
 
 @routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
 async def update_cluster(call: Call) -> object:
-    changes = dict.fromkeys(_URL_SCHEMES) | _cluster_data(call)
+    changes = dict.fromkeys((*_URL_SCHEMES, *CLUSTER_KEYS)) | _cluster_data(call)
     await call.cluster.directory.update_cluster(call["cluster"], changes)
     return Status(200)
 
@@ -90,6 +91,12 @@ def _cluster_data(call: Call) -> dict[str, Any]:
             raise BadRequest(f"invalid {key}: write it as {scheme}://host:port")
     if call["cluster"] in (call.body(_Peers, b"{}").peer_cluster_names or ()):
         raise PreconditionFailed(f"cluster {call['cluster']!r} cannot be its own peer")
+    try:
+        call.cluster.credentials.toward(data)
+    except BadSettings as error:
+        raise BadRequest(str(error)) from None
+    if data.get("brokerClientTlsEnabledWithKeyStore"):
+        raise BadRequest("Turnout reads no Java key store. Give brokerClientTrustCertsFilePath, as PEM")
     return data
 
 

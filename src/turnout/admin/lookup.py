@@ -15,7 +15,9 @@ _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
 async def lookup(call: Call) -> object:
     if listener := call.query.get("listenerName"):
         raise NotAllowed(f"this broker has no advertised listener named {listener!r}")
-    if url := await peers.peer_url(call.broker, call.topic, "serviceUrl"):
+    if urls := await peers.peer_urls(call.broker, call.topic, "serviceUrl"):
+        if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
+            raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
         return Raw(
             b"", headers={"Location": url.split(",")[0].rstrip("/") + _TOPIC.format_map(call.segments)}, status=307
         )

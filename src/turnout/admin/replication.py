@@ -96,14 +96,14 @@ async def set_peers(call: Call) -> None:
     await call.cluster.directory.update_cluster(call["cluster"], {PEERS: peers or None})
 
 
-@routes.add("GET", _STATUS, Access.CLIENT)
+@routes.add("GET", _STATUS, Access.CONSUMER)
 @over_partitions(lambda maps: {name: status for each in maps for name, status in each.items()})
 async def get_subscription_status(call: Call) -> object:
     topic = await call.broker.acquire(call.topic)
     return {str(topic.name): topic.replication.is_replicated(topic.subscription(call["subscription"]))}
 
 
-@routes.add("POST", _STATUS, Access.CLIENT)
+@routes.add("POST", _STATUS, Access.CONSUMER)
 @over_partitions()
 async def set_subscription_status(call: Call) -> None:
     replicated, name = call.body(bool), call["subscription"]

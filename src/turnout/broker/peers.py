@@ -1,28 +1,39 @@
 """Sends the clients of a namespace that this cluster does not serve to a peer that does."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from turnout.broker.gate import Broker
 from turnout.model.errors import NotFound, PreconditionFailed
 from turnout.model.reach import NotServed
 from turnout.protocol.names import TopicName
 
 
-async def peer_url(broker: Broker, topic: TopicName, key: str = "brokerServiceUrl") -> str | None:
-    """None if the topic is served here. Raises if no peer serves it either."""
-    if (peer := await broker.cluster.lists.serving_peer(topic.namespace)) is None:
-        return None
-    if not (url := peer.get(key)):
+async def peer_urls(broker: Broker, topic: TopicName, key: str = "brokerServiceUrl") -> tuple[str, str] | None:
+    """The plain URL and the TLS one, of which one may be empty. None if the topic is served here.
+
+    Raises if no peer serves it either.
+    """
+    peer = await broker.cluster.lists.serving_peer(topic.namespace)
+    return None if peer is None else _urls(peer, key, topic)
+
+
+def _urls(peer: Mapping[str, Any], key: str, topic: TopicName) -> tuple[str, str]:
+    if not (peer.get(key) or peer.get(f"{key}Tls")):
         raise PreconditionFailed(
             f"the peer cluster that serves {topic.namespace} has no {key}. Set it with `clusters update`"
         )
-    return str(url)
+    return peer.get(key) or "", peer.get(f"{key}Tls") or ""
 
 
 async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_ask: bool = True) -> int:
     """A client asks for the partitions before any lookup, and cannot be redirected then. So we ask for it."""
-    if not (url := await peer_url(broker, topic)):
+    if (peer := await broker.cluster.lists.serving_peer(topic.namespace)) is None:
         return await broker.cluster.catalog.describe(topic, may_create=may_create)
+    credentials = broker.cluster.credentials.toward(peer)
+    url = credentials.choose(*_urls(peer, "brokerServiceUrl", topic))
     if not may_ask:
         raise NotServed(topic.namespace, await broker.cluster.policies.namespace_reach(topic.namespace))
-    if (count := await broker.remotes.links.partitions(url, topic, may_create=may_create)) is None:
+    if (count := await broker.remotes.links.partitions(url, credentials, topic, may_create=may_create)) is None:
         raise NotFound(f"topic {topic} does not exist")
     return count

@@ -33,16 +33,9 @@ class AdminClient:
     parameter of None is left out. The caller percent-encodes a name that holds `/`, `?`, `#` or `%`.
     """
 
-    def __init__(
-        self,
-        admin_url: str,
-        *,
-        credentials: Credentials = NO_CREDENTIALS,
-        token: str | None = None,
-        timeout_s: float = 120,
-    ) -> None:
+    def __init__(self, admin_url: str, *, credentials: Credentials = NO_CREDENTIALS, timeout_s: float = 120) -> None:
         self.admin_url = _checked(admin_url).rstrip("/")
-        self.credentials = credentials.logging_in("token", token) if token else credentials
+        self.credentials = credentials
         self._timeout_s = timeout_s
 
     def get(self, path: str, /, body: object = None, **query: object) -> Any:

@@ -29,6 +29,11 @@ _METHODS: Final = {
 }
 _DISABLED: Final = ("", "org.apache.pulsar.client.impl.auth.AuthenticationDisabled")
 _MAX_FILE_BYTES: Final = 2**24
+CLUSTER_KEYS: Final = (
+    *("authenticationPlugin", "authenticationParameters", "brokerClientTlsEnabled", "tlsAllowInsecureConnection"),
+    *("brokerClientTrustCertsFilePath", "brokerClientCertificateFilePath", "brokerClientKeyFilePath"),
+)
+"""What a cluster's record may say about how to call it."""
 
 
 @dataclass(frozen=True, kw_only=True)

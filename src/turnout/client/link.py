@@ -5,6 +5,7 @@ import itertools
 from typing import Any, Final, Protocol, cast
 
 from turnout import __version__
+from turnout.client.credentials import Credentials
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.protocol.frames import PROTOCOL_VERSION, FrameParser, encode
 from turnout.protocol.pb import wire_pb2 as wire
@@ -38,8 +39,10 @@ class Listener(Protocol):
 
 
 class Link(asyncio.Protocol):
-    def __init__(self, url: str, proxied_broker: str | None, keep_alive_s: float) -> None:
+    def __init__(self, url: str, proxied_broker: str | None, keep_alive_s: float, credentials: Credentials) -> None:
         self.url = url
+        self.is_secure = url.startswith("pulsar+ssl:")
+        self.credentials = credentials
         self.address = ""
         self.greeting: asyncio.Future[wire.Connected | None] = asyncio.get_running_loop().create_future()
         """None if the link failed first."""
@@ -68,7 +71,9 @@ class Link(asyncio.Protocol):
             client_version=f"Turnout {__version__}",
             protocol_version=PROTOCOL_VERSION,
             proxy_to_broker_url=self._proxied_broker,
-            features=wire.Features(metadata_without_creation=True, replication_by_position=True),
+            auth_method=self.credentials.method,
+            auth_data=self._proof(),
+            features=wire.Features(auth_refresh=True, metadata_without_creation=True, replication_by_position=True),
         )
         self.write(encode(connect=connect))
         self._check_alive()
@@ -140,19 +145,30 @@ class Link(asyncio.Protocol):
                 listener.ended(f"{self.url} refused an entry: {body.reason[:1000]}")
         elif name == "close_producer":
             if listener := self.listeners.get(body.id):
-                listener.ended(None, body.assigned_url)
+                listener.ended(None, body.assigned_url_tls if self.is_secure else body.assigned_url)
         elif name == "topic_migrated":
-            if not body.is_consumer and body.url and (listener := self.listeners.get(body.id)):
-                listener.migrated(body.url)
+            url = body.url_tls if self.is_secure else body.url or body.url_tls
+            if not body.is_consumer and url and (listener := self.listeners.get(body.id)):
+                listener.migrated(url)
+        elif name == "auth_challenge":
+            proof = wire.AuthProof(method=self.credentials.method, data=self._proof())
+            self.write(encode(auth_response=wire.AuthResponse(proof=proof)))
         elif name == "ping":
             self.write(encode(pong=wire.Empty()))
+        elif name == "error" and (body.code == wire.AUTHENTICATION or not self.greeting.done()):
+            self.fail(f"{self.url} refused the connection: {body.reason[:1000]}")
         elif not self.greeting.done():
             if name == "connected":
                 self.greeting.set_result(body)
-            elif name == "error":
-                self.fail(f"{self.url} refused the connection: {body.reason[:1000]}")
         elif (answer := self._requests.get(getattr(body, "request_id", 0))) and not answer.done():
             answer.set_result(body)
+
+    def _proof(self) -> bytes:
+        try:
+            return self.credentials.proof()
+        except TurnoutError as error:
+            self.fail(f"cannot log in to {self.url}: {error}")
+            return b""
 
     def _check_alive(self) -> None:
         if not self._keep_alive_s:

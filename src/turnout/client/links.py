@@ -4,18 +4,21 @@ import asyncio
 from typing import Final, NamedTuple
 from urllib.parse import urlsplit
 
+from turnout.client.credentials import Credentials, tls_failure
 from turnout.client.link import Link, Refused
-from turnout.model.errors import Unavailable
+from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.tasks import Tasks
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 
 _CONNECT_S: Final = 10.0
 _MAX_REDIRECTS: Final = 20
+_PORTS: Final = {"pulsar": 6650, "pulsar+ssl": 6651}
 
 
 class Route(NamedTuple):
     url: str
+    credentials: Credentials
     proxy_url: str | None = None
 
 
@@ -31,16 +34,16 @@ class Links:
             host, port = _endpoint(route.proxy_url or route.url)
             behind = "{}:{}".format(*_endpoint(route.url)) if route.proxy_url else None
             self._links = {known: each for known, each in self._links.items() if not each.failure}
-            link = self._links[route] = Link(route.url, behind, self._keep_alive_s)
+            link = self._links[route] = Link(route.url, behind, self._keep_alive_s, route.credentials)
             self._tasks.spawn(_connect(link, host, port))
         if not (greeting := await asyncio.shield(link.greeting)):
             raise Unavailable(link.failure)
         return link, greeting
 
-    async def to_any(self, service_url: str) -> tuple[Link, wire.Connected]:
+    async def to_any(self, service_url: str, credentials: Credentials) -> tuple[Link, wire.Connected]:
         """A service URL may list several hosts. One that is connected already comes first."""
         scheme, _, hosts = service_url.rstrip("/").partition("://")
-        routes = [Route(f"{scheme}://{host.strip()}") for host in hosts.split(",")]
+        routes = [Route(f"{scheme}://{host.strip()}", credentials) for host in hosts.split(",")]
         *others, last = sorted(routes, key=lambda route: route not in self._links or bool(self._links[route].failure))
         for route in others:
             try:
@@ -49,9 +52,11 @@ class Links:
                 continue
         return await self.to(last)
 
-    async def partitions(self, service_url: str, topic: TopicName, *, may_create: bool = False) -> int | None:
+    async def partitions(
+        self, service_url: str, credentials: Credentials, topic: TopicName, *, may_create: bool = False
+    ) -> int | None:
         """None if there is no such topic."""
-        link, greeting = await self.to_any(service_url)
+        link, greeting = await self.to_any(service_url, credentials)
         if not (may_create or greeting.features.metadata_without_creation):
             raise Unavailable(f"{link.url} is too old to say whether a topic exists. It needs Pulsar 3.0.6 or 3.3.1")
         try:
@@ -64,16 +69,18 @@ class Links:
             raise
         return int(answer.partitions)
 
-    async def look_up(self, service_url: str, topic: TopicName) -> Route:
-        (link, _), authoritative = await self.to_any(service_url), False
+    async def look_up(self, service_url: str, credentials: Credentials, topic: TopicName) -> Route:
+        (link, _), authoritative = await self.to_any(service_url, credentials), False
         first_url = link.url
         for _attempt in range(_MAX_REDIRECTS):
             answer = await link.ask(lookup=wire.Lookup(topic=str(topic), authoritative=authoritative))
-            route = Route(answer.url, first_url if answer.through_service_url else None)
+            if not (url := answer.url_tls if link.is_secure else answer.url):
+                raise Unavailable(f"the broker that serves {topic} has no {link.url.partition(':')[0]} port")
+            route = Route(url, credentials, first_url if answer.through_service_url else None)
             if answer.answer == wire.LookupResponse.CONNECT:
                 return route
             (link, _), authoritative = (
-                await (self.to(route) if route.proxy_url else self.to_any(route.url)),
+                await (self.to(route) if route.proxy_url else self.to_any(route.url, credentials)),
                 answer.authoritative,
             )
         raise Unavailable(f"the lookup of {topic} at {first_url} was redirected more than {_MAX_REDIRECTS} times")
@@ -87,19 +94,20 @@ class Links:
 async def _connect(link: Link, host: str, port: int) -> None:
     try:
         async with asyncio.timeout(_CONNECT_S):
-            await asyncio.get_running_loop().create_connection(lambda: link, host, port)
+            tls = link.credentials.context() if link.is_secure else None
+            await asyncio.get_running_loop().create_connection(lambda: link, host, port, ssl=tls)
             await asyncio.shield(link.greeting)
     except TimeoutError:
         link.fail(f"{host}:{port} gave no answer in {_CONNECT_S:g} s")
-    except (OSError, ValueError) as error:
-        link.fail(f"cannot reach {host}:{port}: {getattr(error, 'strerror', None) or error}")
+    except (OSError, ValueError, TurnoutError) as error:
+        link.fail(f"cannot reach {host}:{port}: {tls_failure(error) or getattr(error, 'strerror', None) or error}")
 
 
 def _endpoint(url: str) -> tuple[str, int]:
     try:
         parts = urlsplit(url)
-        if parts.scheme == "pulsar" and parts.hostname:
-            return parts.hostname, parts.port or 6650
+        if parts.scheme in _PORTS and parts.hostname:
+            return parts.hostname, parts.port or _PORTS[parts.scheme]
     except (ValueError, TypeError):
         pass
     raise Unavailable("a broker's URL is not of the form pulsar://host:port")

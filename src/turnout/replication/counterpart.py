@@ -50,13 +50,13 @@ async def prepare(remotes: Remotes, topic: TopicName, remote: str, addresses: Ad
     if not here and topic.partition_index >= 0:
         raise PreconditionFailed(f"{topic.base} has been deleted, so this partition is left over. Delete it")
     for is_last_look in (False, True):
-        there = await remotes.links.partitions(addresses.service_url, topic.base)
+        there = await remotes.links.partitions(addresses.service_url, addresses.credentials, topic.base)
         if (step := decide(topic, remote, here, there, grown_to, may_create)) is Step.SEND:
             return
         if is_last_look:
             break
         try:
-            await _ask(remotes, step, topic.base, remote, addresses.admin_url, here)
+            await _ask(remotes, step, topic.base, remote, addresses, here)
         except PeerRefused as error:
             if error.http_status != Conflict.status and step is Step.CREATE:
                 raise Unavailable(f"{remote!r} refuses to create {topic.base}: {error}") from None
@@ -64,9 +64,13 @@ async def prepare(remotes: Remotes, topic: TopicName, remote: str, addresses: Ad
     raise Unavailable(f"{remote!r} has not made {topic.base} {_shape(here)}: {refusal or 'its two URLs disagree'}")
 
 
-async def _ask(remotes: Remotes, step: Step, topic: TopicName, remote: str, admin_url: str, partitions: int) -> None:
+async def _ask(
+    remotes: Remotes, step: Step, topic: TopicName, remote: str, addresses: Addresses, partitions: int
+) -> None:
+    _, admin_url, credentials = addresses
     if not admin_url:
-        raise PreconditionFailed(f"cannot create {topic} on {remote!r}. Give it a URL with `clusters update --url`")
+        flag = "--url-secure" if credentials.prefers_tls else "--url"
+        raise PreconditionFailed(f"cannot create {topic} on {remote!r}. Give it a URL with `clusters update {flag}`")
     path = f"/admin/v2/persistent/{topic.namespace}/{topic.encoded}"
     if partitions:
         path += "/partitions?" + ("createLocalTopicOnly" if step is Step.CREATE else "updateLocalTopicOnly") + "=true"
@@ -75,11 +79,11 @@ async def _ask(remotes: Remotes, step: Step, topic: TopicName, remote: str, admi
     *others, last = (f"{scheme}://{host.strip()}{path}" for host in hosts.split(","))
     for url in others:
         try:
-            await remotes.http.request(method, url, body, _JSON, _TIMEOUT_S)
+            await remotes.http.request(method, url, body, _JSON, _TIMEOUT_S, credentials=credentials)
             return
         except Unavailable:
             continue
-    await remotes.http.request(method, last, body, _JSON, _TIMEOUT_S)
+    await remotes.http.request(method, last, body, _JSON, _TIMEOUT_S, credentials=credentials)
 
 
 def _shape(partitions: int) -> str:

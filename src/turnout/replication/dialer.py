@@ -24,9 +24,9 @@ class Dialer:
         self._tries = 0
 
     async def is_outdated(self) -> bool:
-        """Whether the cluster's record has another broker URL than at the last call."""
+        """Whether the cluster's record has another broker URL or other credentials than at the last call."""
         before, self._addresses = self._addresses, await self._remotes.addresses(self._remote)
-        if changed := bool(before and before.service_url != self._addresses.service_url):
+        if changed := bool(before and before._replace(admin_url=self._addresses.admin_url) != self._addresses):
             self._assigned, self._migrated_url = None, ""
         return changed
 
@@ -40,7 +40,7 @@ class Dialer:
             if self._migrated_url and self._tries % (_TRIES_AFTER_MIGRATION + 1):
                 addresses = addresses._replace(service_url=self._migrated_url)
             await counterpart.prepare(self._remotes, self._topic, self._remote, addresses)
-            route = await self._remotes.links.look_up(addresses.service_url, self._topic)
+            route = await self._remotes.links.look_up(addresses.service_url, addresses.credentials, self._topic)
         self._route = route
         return Outlet(*await self._remotes.links.to(route), wake)
 
@@ -48,4 +48,6 @@ class Dialer:
         if ended.migrated_url or ended.has_receipts:
             self._migrated_url, self._tries = ended.migrated_url or self._migrated_url, 0
         if ended.assigned_url and self._route:
-            self._assigned = Route(ended.assigned_url, None if ended.migrated_url else self._route.proxy_url)
+            self._assigned = self._route._replace(
+                url=ended.assigned_url, proxy_url=None if ended.migrated_url else self._route.proxy_url
+            )

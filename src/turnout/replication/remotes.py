@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
+from turnout.client.credentials import Credentials
 from turnout.client.links import Links
 from turnout.client.peers import Peers
 from turnout.cluster import paths
@@ -18,6 +19,7 @@ from turnout.schemas.registry import SchemaRegistry
 class Addresses(NamedTuple):
     service_url: str
     admin_url: str
+    credentials: Credentials
 
 
 class Remotes:
@@ -38,11 +40,12 @@ class Remotes:
         record, version = await self._records.get(f"{paths.CLUSTERS}/{name}")
         if version == ABSENT:
             raise PreconditionFailed(f"cluster {name!r} does not exist. Add it with `clusters create`")
-        if record.get("brokerClientTlsEnabled") or record.get("authenticationPlugin"):
-            raise PreconditionFailed(f"cluster {name!r} asks for TLS or authentication, which replicators lack")
-        if not (service_url := record.get("brokerServiceUrl")):
-            raise PreconditionFailed(f"cluster {name!r} has no broker URL. Set it with `clusters update --broker-url`")
-        return Addresses(service_url, record.get("serviceUrl") or "")
+        credentials = self.cluster.credentials.toward(record)
+        if not (service_url := credentials.choose(record.get("brokerServiceUrl"), record.get("brokerServiceUrlTls"))):
+            flag = "--broker-url-secure" if credentials.prefers_tls else "--broker-url"
+            raise PreconditionFailed(f"cluster {name!r} has no broker URL. Set it with `clusters update {flag}`")
+        admin_url = credentials.choose(record.get("serviceUrl"), record.get("serviceUrlTls"))
+        return Addresses(service_url, admin_url, credentials)
 
     async def close(self) -> None:
         await self.links.close()

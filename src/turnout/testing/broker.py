@@ -10,11 +10,21 @@ from pathlib import Path
 from typing import Final
 
 from turnout.client.admin import AdminClient
+from turnout.client.credentials import Credentials
 from turnout.model.errors import TurnoutError
+from turnout.model.settings import Settings
+from turnout.model.settings_file import load_settings
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.waiting import wait_until
 
-_READY: Final = re.compile(r"^Turnout is ready: (pulsar://\S+:(\d+)) (http://(\S+:(\d+)))\n", re.MULTILINE)
+_READY: Final = re.compile(r"^Turnout is ready: (pulsar\S+) (http\S+)\n", re.MULTILINE)
+_TLS: Final = re.compile(r" serving TLS at (\S+)$", re.MULTILINE)
+_PORT_KEYS: Final = {
+    "pulsar": "brokerServicePort",
+    "pulsar+ssl": "brokerServicePortTls",
+    "http": "webServicePort",
+    "https": "webServicePortTls",
+}
 _PATIENCE_S: Final = 90
 
 
@@ -27,6 +37,11 @@ class Broker:
     """`host:webPort`."""
     service_url: str
     admin_url: str
+    """Both as the broker's own calls would choose."""
+    urls: dict[str, str]
+    """By scheme."""
+    credentials: Credentials
+    """The broker's own, for calls to others."""
     admin: AdminClient
     _process: subprocess.Popen[bytes]
 
@@ -73,9 +88,14 @@ class Broker:
         except TimeoutError:
             self.kill()
             raise self._failure(f"was not ready in {_PATIENCE_S} s") from None
-        self.service_url, self.admin_url, self.id = ready[1], ready[3], ready[4]
-        self.settings |= {"brokerServicePort": int(ready[2]), "webServicePort": int(ready[5])}
-        self.admin = AdminClient(self.admin_url)
+        settings, _ = load_settings(Settings(), self.config_path.read_bytes(), str(self.config_path), {})
+        secure = _TLS.findall(self.log()) if settings.has_tls else []
+        self.urls = {url.partition(":")[0]: url for url in (*secure, ready[1], ready[2])}
+        self.settings |= {_PORT_KEYS[scheme]: int(url.rpartition(":")[2]) for scheme, url in self.urls.items()}
+        self.id, self.credentials = ready[2].partition("://")[2], Credentials.of_broker(settings)
+        self.service_url = self.credentials.choose(ready[1], self.urls.get("pulsar+ssl")) or ready[1]
+        self.admin_url = self.credentials.choose(ready[2], self.urls.get("https")) or ready[2]
+        self.admin = AdminClient(self.admin_url, credentials=self.credentials)
 
     def kill(self) -> None:
         """As `kill -9`."""

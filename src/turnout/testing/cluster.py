@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnout.client.admin import AdminClient
+from turnout.client.credentials import Credentials
 from turnout.model.locations import local_url
 from turnout.protocol.names import check_name
 from turnout.testing.broker import Broker, BrokerFailed
@@ -48,7 +49,13 @@ class Cluster:
     @property
     def service_url(self) -> str:
         """`pulsar://host:port`, with a `host:port` for each broker."""
-        return "pulsar://" + ",".join(broker.service_url.removeprefix("pulsar://") for broker in self.brokers)
+        first, *others = (broker.service_url for broker in self.brokers)
+        return ",".join([first, *(url.partition("://")[2] for url in others)])
+
+    @property
+    def credentials(self) -> Credentials:
+        """Those that the brokers call others with, and that `admin` and `client` use."""
+        return self.brokers[0].credentials
 
     @property
     def admin_url(self) -> str:
@@ -64,10 +71,13 @@ class Cluster:
         """What the clients of this process have logged since the first call of `client`."""
         return ClientLog(process_log_path())
 
-    def client(self, service_url: str | None = None, **options: Any) -> "pulsar.Client":
+    def client(
+        self, service_url: str | None = None, credentials: Credentials | None = None, **options: Any
+    ) -> "pulsar.Client":
         """A client that logs to `client_log` and is closed with the cluster."""
         import pulsar
 
+        options = (credentials or self.credentials).for_official_client() | options
         options.setdefault("logger", pulsar.FileLogger(pulsar.LoggerLevel.Info, str(self.client_log.path)))
         self._clients.append(client := pulsar.Client(service_url or self.service_url, **options))
         return client

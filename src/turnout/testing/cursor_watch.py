@@ -17,10 +17,10 @@ _TIMEOUT_S: Final = 5
 
 class CursorWatch:
     def __init__(
-        self, history: History, admin_url: Callable[[], str], partitions: Sequence[str], names: Collection[str]
+        self, history: History, admin: Callable[[float], AdminClient], partitions: Sequence[str], names: Collection[str]
     ) -> None:
         self._history = history
-        self._admin_url = admin_url
+        self._admin = admin
         self._topics = [TopicName.parse(partition) for partition in partitions] if names else []
         self._names = names
         self._stopping = threading.Event()
@@ -39,7 +39,7 @@ class CursorWatch:
     def look(self, *, saved: bool = False) -> bool:
         """Returns whether every partition answered, as one need not while its broker is away."""
         try:
-            admin = AdminClient(self._admin_url(), timeout_s=_TIMEOUT_S)
+            admin = self._admin(_TIMEOUT_S)
             for partition, topic in enumerate(self._topics):
                 self._look_at(admin, partition, topic, saved)
         except TurnoutError as error:

@@ -82,7 +82,8 @@ class _Clients:
         self._recorder = recorder
         self._schema = _SCHEMAS[workload.schema]()
         logger = pulsar.FileLogger(pulsar.LoggerLevel.Info, workload.log_path)
-        self._client = pulsar.Client(workload.service_url, logger=logger, stats_interval_in_seconds=0)
+        login = workload.credentials.for_official_client()
+        self._client = pulsar.Client(workload.service_url, logger=logger, stats_interval_in_seconds=0, **login)
         self._partitions: list[str] = self._client.get_topic_partitions(workload.topic)
         self._stop_sending, self._stop_receiving = threading.Event(), threading.Event()
         self._senders: list[threading.Thread] = []

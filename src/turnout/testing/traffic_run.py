@@ -14,6 +14,8 @@ from typing import Final, Protocol
 
 import msgspec
 
+from turnout.client.admin import AdminClient
+from turnout.client.credentials import NO_CREDENTIALS, Credentials
 from turnout.testing import pauses
 from turnout.testing.checker import Anomaly, find_anomalies
 from turnout.testing.client_log import ClientLog
@@ -51,7 +53,7 @@ class Traffic:
         self._arrivals: Counter[str] = Counter()
         self._watched = [name for name, kind in history.subscriptions.items() if kind != "Reader" and watch]
         partitions = link.order("start", _ORDER_TIMEOUT_S)
-        self._cursors = CursorWatch(history, lambda: self.cluster.admin_url, partitions, self._watched)
+        self._cursors = CursorWatch(history, self._admin, partitions, self._watched)
         self._cursors.start()
 
     @property
@@ -183,6 +185,9 @@ class Traffic:
         except TimeoutError:
             raise TrafficFailed(f"cannot see the cursors: {self._cursors.failure}") from None
 
+    def _admin(self, timeout_s: float) -> AdminClient:
+        return AdminClient(self.cluster.admin_url, credentials=self._work.credentials, timeout_s=timeout_s)
+
     def _check_alive(self) -> None:
         if not self._link:
             raise TrafficFailed("the traffic has ended")
@@ -202,6 +207,7 @@ def traffic(
     rate: float | None = 200,
     size_bytes: int = 100,
     keys: int = 16,
+    credentials: Credentials | None = None,
     crashes: bool = False,
     deduplication: bool = False,
     hold: bool = True,
@@ -232,6 +238,7 @@ def traffic(
         workload = Workload(
             run=secrets.token_hex(4),
             service_url=cluster.service_url,
+            credentials=credentials or getattr(cluster, "credentials", NO_CREDENTIALS),
             topic=topic,
             producers=producers,
             subscriptions=kinds,

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from turnout.client.credentials import Credentials
 from turnout.testing.history import SubscriptionType
 
 SchemaName = Literal["avro", "json", "string"]
@@ -13,6 +14,7 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     run: str
     """Marks this run's messages, so that others on the topic are passed over."""
     service_url: str
+    credentials: Credentials
     topic: str
     producers: int
     subscriptions: dict[str, SubscriptionType]

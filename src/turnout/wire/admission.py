@@ -11,6 +11,7 @@ from turnout.auth.authenticator import NO_PROXY, Authenticator
 from turnout.auth.caller import UNCHECKED, Caller
 from turnout.cluster.context import Cluster
 from turnout.model.errors import Forbidden, TurnoutError, Unauthenticated
+from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import Tasks
 from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import NamespaceName, TopicName
@@ -30,8 +31,14 @@ def _on_topic(access: Access) -> Callable[[Any], Iterable[Need]]:
     return lambda request: [Need.on(access, TopicName.parse(request.topic))]
 
 
+def need_of_producer(topic: TopicName, name: str) -> Need:
+    """A replicator moves subscriptions, and decides what counts as a duplicate from its cluster."""
+    return Need.on(Access.TENANT_ADMIN if name.startswith(REPLICATOR_PREFIX) else Access.PRODUCER, topic)
+
+
 def _to_produce(request: wire.Producer) -> Iterable[Need]:
-    yield Need.on(Access.PRODUCER, topic := TopicName.parse(request.topic))
+    topic = TopicName.parse(request.topic)
+    yield need_of_producer(topic, text(request.name))
     if request.initial_subscription:
         yield Need.on(Access.CONSUMER, topic, text(request.initial_subscription))
 

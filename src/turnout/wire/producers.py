@@ -11,6 +11,7 @@ from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.replication.origins import origin_of
 from turnout.replication.outlet import LOG_KEY
 from turnout.topics.client import Client
 from turnout.topics.producer import IGNORED_SENDS, Producer, ProducerOptions
@@ -42,6 +43,8 @@ class Producers:
         self._openings = Openings()
         self._gathering: Producer | None = None
         self.has_had_one = False
+        self.is_trusted = True
+        """Whether any of its producers may say that an entry came from another cluster."""
 
     async def open(self, request: wire.Producer) -> bytes:
         if request.access_mode:
@@ -79,6 +82,9 @@ class Producers:
             raise MalformedFrame("it sent a message in a transaction, which Turnout does not support")
         try:
             header = entries.check(entry)
+            # Such an entry would make the real one, and all before it, count as duplicates.
+            if not self.is_trusted and origin_of(header) and not producer.name.startswith(REPLICATOR_PREFIX):
+                raise MalformedFrame("it is no replicator, but sent a message that is marked as replicated")
             if not (header.replicate_to and self._refuse_clusters(attached, send, header)):
                 producer.offer(send, header, entry)
         except entries.ChecksumMismatch:
@@ -106,8 +112,9 @@ class Producers:
             attached.producer.attached = False
         return success(request.request_id)
 
-    def topics(self) -> list[tuple[int, TopicName]]:
-        return [(producer_id, attached.topic.name) for producer_id, attached in self._attached.items()]
+    def listed(self) -> list[tuple[int, TopicName, str]]:
+        """Each one's id, topic and name."""
+        return [(key, each.topic.name, each.producer.name) for key, each in self._attached.items()]
 
     def forget(self, producer_id: int) -> bool:
         """The broker has closed the producer. Returns whether the client has yet to hear of that."""

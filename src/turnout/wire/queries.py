@@ -46,9 +46,10 @@ def version_bytes(number: int | None) -> bytes:
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
     if request.listener:
         raise NotAllowed(f"this broker has no advertised listener named {request.listener!r}")
-    if url := await peers.peer_url(broker, topic := TopicName.parse(request.topic)):
+    if urls := await peers.peer_urls(broker, topic := TopicName.parse(request.topic)):
+        url, url_tls = (each.split(",")[0] or None for each in urls)
         redirect = wire.LookupResponse(
-            request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url.split(",")[0]
+            request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url, url_tls=url_tls
         )
         return encode(lookup_response=redirect)
     owner = await broker.lookup(topic)

@@ -16,7 +16,7 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect
 from turnout.wire import queries
-from turnout.wire.admission import Admission
+from turnout.wire.admission import Admission, need_of_producer
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.consumers import Consumers
 from turnout.wire.forwarding import FORWARDED, Forwarder, consumer_of
@@ -82,8 +82,8 @@ class Session(Connection):
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
         if not self._admission.is_limited:
             return
-        for producer_id, name in self._producers.topics():
-            if await self._admission.has_lost(Need.on(Access.PRODUCER, name)):
+        for producer_id, topic, producer_name in self._producers.listed():
+            if await self._admission.has_lost(need_of_producer(topic, producer_name)):
                 self._under_way.spawn(self._evict_producer(producer_id))
         held = [(key, each.topic.name, each.subscription.name) for key, each in self._consumers.attached.items()]
         held += [(key, each.topic, each.subscription) for key, each in self._forwarder.absences.items()]
@@ -139,6 +139,7 @@ class Session(Connection):
 
     def _greet(self, connect: wire.Connect) -> None:
         self._greeted, self.version = True, queries.text(connect.client_version)[:200]
+        self._producers.is_trusted = not self._admission.is_limited
         me = self._broker.membership.me
         answer = wire.Connected(
             server_version=f"Turnout {__version__}",

@@ -5,7 +5,7 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option
+from turnout.cli.verbs import Args, Verb, argument, option, switch
 
 _CLUSTER: Final = argument("cluster", values.name("cluster"))
 _URLS: Final = (
@@ -16,17 +16,39 @@ _URLS: Final = (
 )
 
 
-def _urls(args: Args) -> dict[str, str]:
-    urls = {key: url for key, url in vars(args).items() if key != "cluster" and url is not None}
-    if not urls:
+def _parameters(text: str) -> str:
+    if not text.startswith(("file:", "tlsCertFile:", "tlsKeyFile:")):
+        raise ValueError("give file:PATH, because others can see a command line")
+    return text
+
+
+_LOGIN: Final = (
+    option("--auth-plugin authenticationPlugin", values.TEXT, "How brokers log in there. Default: as they are set to."),
+    option(
+        "--auth-parameters authenticationParameters",
+        values.Value("file:PATH", _parameters),
+        "With what. This and the other paths are on the brokers' machines.",
+    ),
+    switch("--tls-enable brokerClientTlsEnabled", "Have brokers use its secure URLs."),
+    switch("--tls-allow-insecure tlsAllowInsecureConnection", "Have them accept any certificate."),
+    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", values.TEXT, "The authorities to trust."),
+    option("--tls-certificate-filepath brokerClientCertificateFilePath", values.TEXT, "A certificate to show."),
+    option("--tls-key-filepath brokerClientKeyFilePath", values.TEXT, "That certificate's key."),
+)
+_DETAILS: Final = (_CLUSTER, *_URLS, *_LOGIN)
+
+
+def _record(args: Args) -> dict[str, object]:
+    given = {key: value for key, value in vars(args).items() if key != "cluster" and value not in (None, False)}
+    if not any(url.name in given for url in _URLS):
         raise click.UsageError("give --url, --broker-url or their secure twins")
-    return urls
+    return given
 
 
 VERBS: Final = (
     Verb("list", "List the clusters.", "GET /clusters"),
     Verb("get", "Show a cluster's URLs.", "GET /clusters/{cluster}", [_CLUSTER]),
-    Verb("create", "Add a cluster.", "PUT /clusters/{cluster}", [_CLUSTER, *_URLS], body=_urls),
-    Verb("update", "Replace all of a cluster's URLs.", "POST /clusters/{cluster}", [_CLUSTER, *_URLS], body=_urls),
+    Verb("create", "Add a cluster.", "PUT /clusters/{cluster}", _DETAILS, body=_record),
+    Verb("update", "Replace a cluster's URLs and login.", "POST /clusters/{cluster}", _DETAILS, body=_record),
     Verb("delete", "Remove a cluster that no namespace uses.", "DELETE /clusters/{cluster}", [_CLUSTER]),
 )

@@ -16,6 +16,7 @@ from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, check_name
 
 _URLS: Final = ("serviceUrl", "brokerServiceUrl")
+"""Each has a TLS twin."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,9 @@ class _End:
     def of(cls, admin: AdminClient) -> Self:
         name = check_name("cluster", admin.get("/brokers/configuration/runtime")["clusterName"])
         record = admin.get(f"/clusters/{name}")
-        if not all(map(record.get, _URLS)):
+        if not all(record.get(key) or record.get(f"{key}Tls") for key in _URLS):
             raise Conflict(f"cluster {name!r} does not know its own URLs. Set them with `clusters update`")
-        return cls(admin, name, {key: record[key] for key in _URLS})
+        return cls(admin, name, {key: url for key, url in record.items() if url and key.removesuffix("Tls") in _URLS})
 
     def find(self, path: str) -> Any:
         try:
@@ -70,7 +71,7 @@ class _End:
 
 def _join(_: Verb, session: Session, args: Args) -> None:
     try:
-        target = AdminClient(args.to, token=credentials.read_token(args.target_auth_plugin, args.target_auth_params))
+        target = AdminClient(args.to, credentials=credentials.taken_from(vars(args), "target"))
     except BadRequest as error:
         raise click.UsageError(str(error)) from None
     here, there = _End.of(session.admin), _End.of(target)
@@ -92,8 +93,7 @@ JOIN: Final = Verb(
     [
         argument("namespace", values.NAMESPACE),
         option("--to", values.TEXT, "The other cluster's admin URL.", required=True),
-        option("--target-auth-plugin", values.TEXT, "As --auth-plugin, for the other cluster."),
-        option("--target-auth-params", values.TEXT, "As --auth-params, for the other cluster."),
+        *credentials.flags("target"),
     ],
     run=_join,
 )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from turnout.auth import grants
 from turnout.cluster import paths
 from turnout.cluster.directory import decode_document
 from turnout.cluster.stores import check_store_record
@@ -105,6 +106,8 @@ async def _survey_namespaces(site: Site, report: Report) -> set[NamespaceName]:
             found.add(name := NamespaceName(tenant, local))
             policies = (await directory.fresh_namespace(name)).json
             path = f"{paths.LOCAL_POLICIES}/{name}"
+            if site.cluster.settings.authorization:
+                policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
             if keys := unenforced(policies | decode_document(path, await site.store.get(path)).json):
                 report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
             partitioned = await site.cluster.stores.configuration.children(paths.partitioned_in(name))

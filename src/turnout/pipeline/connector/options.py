@@ -1,21 +1,25 @@
 """The options of `format("turnout")`, named as in StreamNative's connector. None is ignored in silence."""
 
 import difflib
-import json
+import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Final
 
+from turnout.client.credentials import Credentials
 from turnout.model.errors import BadRequest
 from turnout.pipeline.remote.endpoint import DEFAULT_TIMEOUT_S, Endpoint
 from turnout.pipeline.remote.link import dial
 
+_OF_CONNECTIONS: Final = (
+    *("authPluginClassName", "authParams", "tlsTrustCertsFilePath", "tlsCertificateFilePath", "tlsKeyFilePath"),
+    *("tlsAllowInsecureConnection", "tlsHostnameVerificationEnable"),
+)
 _OF_BOTH: Final = (
     "service.url",
     "admin.url",
     "topic",
     "pollTimeoutMs",
-    *(f"pulsar.{side}.{name}" for side in ("client", "admin") for name in ("authPluginClassName", "authParams")),
+    *(f"pulsar.{side}.{name}" for side in ("client", "admin") for name in _OF_CONNECTIONS),
 )
 _OF_SOURCES: Final = (
     *_OF_BOTH,
@@ -75,37 +79,35 @@ class Options:
 
     def endpoint(self, *, check: bool = True) -> Endpoint:
         """With `check`, a wrong URL fails now. Without, a cluster that is restarting is waited for."""
-        admin_url, service_url, token = self.text("admin.url"), self.text("service.url"), self._token()
+        admin_url, service_url, credentials = self.text("admin.url"), self.text("service.url"), self._credentials()
         timeout_s = (self.number("pollTimeoutMs") or DEFAULT_TIMEOUT_S * 1000) / 1000
         if service_url and (check or not admin_url):
-            with dial(service_url, token, timeout_s) as link:
+            with dial(service_url, credentials, timeout_s) as link:
                 if not (admin_url := admin_url or link.connected.admin_url):
                     raise BadRequest(f"give admin.url as well: the broker at {link.url} does not say what it is")
         if not admin_url:
             raise BadRequest("give service.url (pulsar://host:6650), admin.url (http://host:8080), or both")
-        endpoint = Endpoint(admin_url, service_url, token, timeout_s)
+        endpoint = Endpoint(admin_url, service_url, credentials, timeout_s)
         if check:
             endpoint.check()
         return endpoint
 
-    def _token(self) -> str | None:
-        plugins = {self.text(f"pulsar.{side}.authPluginClassName") for side in ("client", "admin")} - {None}
-        params = {given for side in ("client", "admin") if (given := self.text(f"pulsar.{side}.authParams"))}
-        if any(str(plugin).rpartition(".")[2] not in ("AuthenticationToken", "token") for plugin in plugins):
-            raise BadRequest("authPluginClassName: only AuthenticationToken is supported")
-        if len(params) > 1 or (plugins and not params):
-            raise BadRequest("give one token for both the client and the admin API, as pulsar.client.authParams")
-        if not params:
-            return None
-        given = params.pop()
-        try:
-            if given.startswith("file:"):
-                given = Path(given.removeprefix("file:").removeprefix("//")).read_text()
-            token = str(json.loads(given)["token"] if given.startswith("{") else given.removeprefix("token:")).strip()
-        except OSError as error:
-            raise BadRequest(f"cannot read the token in {error.filename}: {error.strerror}") from None
-        except (ValueError, KeyError):
-            token = ""
-        if not (token.isascii() and token.isprintable() and token):
-            raise BadRequest("authParams must be file:PATH or token:TOKEN")
-        return token
+    def _credentials(self) -> Credentials:
+        def key(name: str) -> str:
+            client, admin = f"pulsar.client.{name}", f"pulsar.admin.{name}"
+            if len({self.text(client), self.text(admin)} - {None}) > 1:
+                raise BadRequest(f"{client} and {admin} differ. Give one value for both")
+            return admin if self.text(client) is None else client
+
+        plugin, parameters = self.text(key("authPluginClassName")), self.text(key("authParams")) or ""
+        credentials = Credentials(
+            trust_path=self.text(key("tlsTrustCertsFilePath")) or "",
+            certificate_path=self.text(key("tlsCertificateFilePath")) or "",
+            key_path=self.text(key("tlsKeyFilePath")) or "",
+            insecure=self.flag(key("tlsAllowInsecureConnection"), False),
+            verifies_hostnames=self.flag(key("tlsHostnameVerificationEnable"), True),
+        ).logging_in(plugin or ("token" if parameters else ""), parameters)
+        # Where Spark shows options, it hides only those that hold one of a few words.
+        if credentials.method in ("token", "basic") and not re.search("^file:|token|password", parameters):
+            raise BadRequest("authParams must be file:PATH, token:TOKEN or userId:USER,password:PASSWORD")
+        return credentials.checked()

@@ -1,12 +1,13 @@
 """Where a cluster is, and its admin API."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, Final
 from urllib.parse import quote
 
 from turnout.client.admin import AdminClient, AdminError
+from turnout.client.credentials import NO_CREDENTIALS, Credentials
 from turnout.model.errors import Unavailable
 from turnout.model.tasks import backoff
 from turnout.protocol.names import TopicName
@@ -40,12 +41,16 @@ class Endpoint:
     admin_url: str
     service_url: str | None = None
     """None to ask the admin API."""
-    token: str | None = field(default=None, repr=False)
+    credentials: Credentials = NO_CREDENTIALS
     timeout_s: float = DEFAULT_TIMEOUT_S
+
+    def __post_init__(self) -> None:
+        if not self.credentials.carried:  # An endpoint is sent to executors, which may lack the files.
+            object.__setattr__(self, "credentials", self.credentials.portable())
 
     def check(self) -> None:
         """Fails at once, where every other call would wait for the cluster to come back."""
-        clients = [AdminClient(url, token=self.token, timeout_s=10) for url in each_url(self.admin_url)]
+        clients = [AdminClient(url, credentials=self.credentials, timeout_s=10) for url in each_url(self.admin_url)]
         for client in clients:
             try:
                 if not isinstance(client.get("/clusters"), list):
@@ -70,7 +75,7 @@ class Endpoint:
         """Repeats the call as needed, so it must be safe to repeat. The status `unless` answers None."""
         patience, urls = Patience(self.timeout_s), cycle(each_url(self.admin_url))
         while True:
-            client = AdminClient(next(urls), token=self.token, timeout_s=self.timeout_s)
+            client = AdminClient(next(urls), credentials=self.credentials, timeout_s=self.timeout_s)
             try:
                 return client.request(method, path, body, **query)
             except AdminError as error:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from google.protobuf.message import DecodeError
 
 from turnout import __version__
+from turnout.client.credentials import Credentials, tls_failure
 from turnout.model.errors import BadRequest, TurnoutError, Unavailable
 from turnout.pipeline.remote.endpoint import Endpoint, each_url, topic_path
 from turnout.protocol.frames import PROTOCOL_VERSION, encode
@@ -53,19 +54,22 @@ def failure(code: int, reason: str) -> TurnoutError:
 
 
 class Link:
-    def __init__(self, url: str, token: str | None, timeout_s: float, behind_proxy: str | None = None) -> None:
+    def __init__(self, url: str, credentials: Credentials, timeout_s: float, behind_proxy: str | None = None) -> None:
         self.url = url
         self._timeout_s = timeout_s
         self._unread = b""
         self._at = 0
         self._request_ids = itertools.count(1)
-        self._socket = _connect(url)
+        self._credentials = credentials
+        proof = credentials.proof()
+        self._socket = _connect(url, credentials)
         greeting = wire.Connect(
             client_version=f"Turnout-Spark-{__version__}",
             protocol_version=PROTOCOL_VERSION,
             proxy_to_broker_url=behind_proxy,
-            auth_method="token" if token else None,
-            auth_data=token.encode() if token else None,
+            auth_method=credentials.method,
+            auth_data=proof,
+            features=wire.Features(auth_refresh=True),
         )
         try:
             self._socket.settimeout(timeout_s)
@@ -150,6 +154,10 @@ class Link:
             case wire.Command.PING_FIELD_NUMBER:
                 with suppress(Interrupted):  # What the broker sent before it hung up must still be read.
                     self.send(_PONG)
+            case wire.Command.AUTH_CHALLENGE_FIELD_NUMBER:
+                proof = wire.AuthProof(method=self._credentials.method, data=self._credentials.proof())
+                with suppress(Interrupted):
+                    self.send(encode(auth_response=wire.AuthResponse(proof=proof)))
             case wire.Command.ERROR_FIELD_NUMBER:
                 raise failure(command.error.code, command.error.reason)
             case wire.Command.SEND_ERROR_FIELD_NUMBER:
@@ -180,7 +188,7 @@ class Link:
         raise Interrupted(f"{self.url} closed the connection")
 
 
-def _connect(url: str) -> socket.socket:
+def _connect(url: str, credentials: Credentials) -> socket.socket:
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
@@ -191,24 +199,24 @@ def _connect(url: str) -> socket.socket:
     try:
         plain = socket.create_connection((host, port), _CONNECT_S)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return (
-            plain if parts.scheme == "pulsar" else ssl.create_default_context().wrap_socket(plain, server_hostname=host)
-        )
+        return plain if parts.scheme == "pulsar" else credentials.context().wrap_socket(plain, server_hostname=host)
     except ssl.SSLCertVerificationError as error:
-        raise Refused(f"cannot trust {url}: {error.verify_message}. Set SSL_CERT_FILE to its authority") from None
+        raise Refused(f"cannot trust {url}: {error.verify_message}. Name its authority's certificate") from None
     except ConnectionRefusedError:
         raise Interrupted(f"nothing listens at {url}") from None
     except (OSError, UnicodeError) as error:
-        raise Interrupted(f"cannot reach {url}: {getattr(error, 'strerror', None) or error}") from None
+        raise Interrupted(
+            f"cannot reach {url}: {tls_failure(error) or getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
-def dial(service_url: str, token: str | None, timeout_s: float) -> Link:
+def dial(service_url: str, credentials: Credentials, timeout_s: float) -> Link:
     """Any of the URL's hosts."""
     *others, last = each_url(service_url)
     for url in others:
         with suppress(Interrupted):
-            return Link(url, token, timeout_s)
-    return Link(last, token, timeout_s)
+            return Link(url, credentials, timeout_s)
+    return Link(last, credentials, timeout_s)
 
 
 def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = None) -> Link:
@@ -218,7 +226,7 @@ def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = N
         # A caller who chose TLS for the admin API must not have its token sent in the clear.
         if not (service_url := found.get("brokerUrlTls" if endpoint.admin_url.startswith("https") else "brokerUrl")):
             raise BadRequest(f"{endpoint.admin_url} names no service URL with the same security. Give one")
-    link, is_authoritative = dial(service_url, endpoint.token, endpoint.timeout_s), False
+    link, is_authoritative = dial(service_url, endpoint.credentials, endpoint.timeout_s), False
     entrance = link.url
     for _ in range(_MAX_REDIRECTS):
         try:
@@ -232,7 +240,7 @@ def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = N
         if answer.through_service_url or url != link.url:
             link.close()
             target = urlsplit(url).netloc if answer.through_service_url else None
-            link = Link(entrance if target else url, endpoint.token, endpoint.timeout_s, target)
+            link = Link(entrance if target else url, endpoint.credentials, endpoint.timeout_s, target)
         if is_owner:
             return link
         is_authoritative = answer.authoritative
