@@ -20,11 +20,10 @@ SETTINGS = {
     # Else a killed Pulsar forgets its last second of acks.
     "managedLedgerDefaultMarkDeleteRateLimit": 0,
 }
+# Not compressed cursors: Pulsar 4.2.4 cannot load its own when they have properties.
 UNUSUAL_FORMATS = {
     "managedLedgerInfoCompressionType": "ZSTD",
-    "managedCursorInfoCompressionType": "LZ4",
     "managedLedgerInfoCompressionThresholdInBytes": 0,
-    "managedCursorInfoCompressionThresholdInBytes": 0,
     "brokerEntryMetadataInterceptors": "org.apache.pulsar.common.intercept.AppendIndexMetadataInterceptor",
 }
 
@@ -103,7 +102,7 @@ def test_the_check_lists_what_a_live_pulsar_has_that_could_not_be_served_and_dis
     (shop := Shop(apache_pulsar.cluster_name)).add(apache_pulsar.start())
     admin = AdminClient(apache_pulsar.admin_url)
     admin.put("/namespaces/acme/shop/offloadThreshold", 2**30)
-    admin.post(f"{route('events')}/offloadPolicies", {"managedLedgerOffloadThresholdInBytes": 2**30})
+    admin.post(f"{route('events')}/dispatcherPauseOnAckStatePersistent")
     admin.post("/brokers/configuration/brokerShutdownTimeoutMs/50000")
     source = Path(__file__).with_name("Transaction.java")
     Jvm(tmp_path / "java", "pulsar", source, apache_pulsar.service_url, topic("ledger")).run()
@@ -117,7 +116,7 @@ def test_the_check_lists_what_a_live_pulsar_has_that_could_not_be_served_and_dis
         "acme/shop: these policies are not enforced: offload_",
         "cluster: Apache Pulsar is live",
         "cluster: Pulsar's dynamic settings have no effect: brokerShutdownTimeoutMs",
-        f"{topic('events')}: these policies are not enforced: offloadPolicies",
+        f"{topic('events')}: these policies are not enforced: dispatcherPauseOnAckStatePersistentEnabled",
         f"{topic('ledger')}: was written in transactions",
     ]
     assert [line.strip()[: len(start)] for line, start in zip(findings, expected, strict=True)] == expected
