@@ -17,6 +17,7 @@ from turnout.admin.table import ROUTES
 from turnout.broker.gate import Broker, NotOwner
 from turnout.client.peers import PeerRefused
 from turnout.model.errors import NotAllowed, NotFound, PreconditionFailed, TurnoutError, Unauthenticated
+from turnout.model.passage import Moved
 from turnout.moves.mover import Mover
 from turnout.protocol.names import InvalidName
 
@@ -91,6 +92,12 @@ class AdminServer:
             return await self._handle(request)
         except Unauthenticated as error:
             return _refusal(error.status, error, self._guard.challenge)
+        except Moved as error:
+            if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
+                return _refusal(
+                    307, error, {"Location": error.site.admin_url.split(",")[0] + request.rel_url.raw_path_qs}
+                )
+            return _refusal(error.status, error)
         except PeerRefused as error:
             return _refusal(error.http_status, error)
         except TurnoutError as error:

@@ -15,10 +15,12 @@ from turnout.cluster.bundles import Bundle
 from turnout.cluster.context import Cluster
 from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.ownership import Ownership
+from turnout.cluster.whereabouts import Stay
 from turnout.log.cache import CacheBudget
 from turnout.log.owned_record import Authority
-from turnout.model.errors import PreconditionFailed, TurnoutError, Unavailable
+from turnout.model.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
 from turnout.model.locks import Locks
+from turnout.model.passage import Moved
 from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.names import TopicName
 from turnout.replication.remotes import Remotes
@@ -49,11 +51,14 @@ class Broker:
         self.schemas = SchemaRegistry(cluster)
         self.remotes = Remotes(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
+        self.on_loaded: list[Callable[[Topic], None]] = []
+        self.count_abroad: Callable[[Moved, bool, int], Awaitable[int]]
+        """Asks the cluster that a topic has migrated to for its partitions."""
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
         self.refusal: str | None = "the broker is starting"
         """Why no topic can be acquired just now."""
         self._refusal_changed = asyncio.Event()
-        self._closed = False
+        self.is_closed = False
         self._locks = Locks[TopicName]()
         """Held while a topic is loaded, sealed or deleted."""
         self._loading: set[Authority] = set()
@@ -68,7 +73,7 @@ class Broker:
 
     async def lookup(self, name: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while this broker has no lease or the topic is on its way to another."""
-        if self.refusal and not self._closed:
+        if self.refusal and not self.is_closed:
             self._refusal_changed.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._refusal_changed.wait(), self.cluster.settings.hold_ms / 1000)
@@ -114,9 +119,7 @@ class Broker:
 
         async def seal_one(name: TopicName) -> Topic | None:
             async with self._locks.hold(name):
-                if topic := self.topics.get(name):
-                    await self._seal(topic)
-                return topic
+                return await self.take_out(name)
 
         names = [name for name in {*self.topics, *self._locks.names} if name in bundle]
         return list(filter(None, await for_each(names, seal_one, at_once)))
@@ -124,6 +127,11 @@ class Broker:
     async def delete(self, name: TopicName, *, force: bool) -> None:
         async def remove() -> None:
             async with self._holding(name, may_create=False) as topic:
+                residence = (await self.cluster.whereabouts.of(name)).residence
+                if residence and residence.stay is Stay.EXPECTED:
+                    raise PreconditionFailed(
+                        f"cannot delete {name}: migration {residence.migration} is bringing it here"
+                    )
                 if not force:
                     check_not_replicated(name, await topic.replication.stats())
                 if topic.has_clients and not force:
@@ -177,7 +185,7 @@ class Broker:
             topic.log.authority.lose(reason)
 
     async def close(self) -> None:
-        self.refusal, self._closed = "the broker is shutting down", True
+        self.refusal, self.is_closed = "the broker is shutting down", True
         self._refusal_changed.set()
         await for_each([topic.name for topic in await self.settled_topics()], self.unload, at_once=256)
         await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
@@ -189,15 +197,27 @@ class Broker:
             raise Unavailable(self.refusal)
 
     @asynccontextmanager
-    async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
+    async def exclusively(self, name: TopicName) -> AsyncIterator[None]:
+        """Inside, the topic is this broker's, and no one else loads, seals or deletes it. Raises `NotOwner`."""
         while True:
             # Not under the lock, which the transfer that this may wait for needs.
             if (owner := await self.lookup(name)).ref != self.membership.me.ref:
                 raise NotOwner(name, owner)
             async with self._locks.hold(name):
-                if topic := self.topics.get(name) or await self._load(name, may_create):
-                    yield topic
+                if not self.refusal and await self.ownership.is_mine(name):
+                    yield
                     return
+
+    async def take_out(self, name: TopicName) -> Topic | None:
+        """Seals the topic if it is loaded. The caller holds it `exclusively`, and must release it."""
+        if topic := self.topics.get(name):
+            await self._seal(topic)
+        return topic
+
+    @asynccontextmanager
+    async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
+        async with self.exclusively(name):
+            yield self.topics.get(name) or await self._load(name, may_create)
 
     async def _seal(self, topic: Topic) -> None:
         """Never fails: a topic that cannot be sealed is left as after a crash, for the next load to recover."""
@@ -210,23 +230,27 @@ class Broker:
             self._forget(topic)
         self._tasks.spawn(topic.log.appender.join())
 
-    async def _load(self, name: TopicName, may_create: bool) -> Topic | None:
-        """None if the topic's bundle is no longer ours."""
+    async def _load(self, name: TopicName, may_create: bool) -> Topic:
+        prepared, handover = self.arrivals.take(name)
         self._loading.add(authority := Authority())
         try:
-            if self.refusal or not await self.ownership.is_mine(name):
-                return None
-            prepared, handover = self.arrivals.take(name)
+            self._check_serving()
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
             replicate = partial(TopicReplication, self.remotes)
             topic = await Topic.open(self.cluster, name, self.cache, authority, replicate, prepared, handover)
+        except NotFound:
+            if prepared:
+                self._tasks.spawn(prepared.discard())
+            raise
         finally:
             self._loading.discard(authority)
         if authority.revoked:
             topic.abandon(authority.revoked)
             authority.check()
         authority.on_lost = lambda reason: self._abandon(topic, reason)
+        for hook in self.on_loaded:
+            hook(topic)
         self.topics[name] = topic
         return topic
 

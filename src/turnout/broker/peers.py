@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnout.broker.gate import Broker
-from turnout.model.errors import NotFound, PreconditionFailed
+from turnout.model.errors import NotFound, PreconditionFailed, Unavailable
+from turnout.model.passage import Moved
 from turnout.model.reach import NotServed
 from turnout.protocol.names import TopicName
 
@@ -26,10 +27,10 @@ def _urls(peer: Mapping[str, Any], key: str, topic: TopicName) -> tuple[str, str
     return peer.get(key) or "", peer.get(f"{key}Tls") or ""
 
 
-async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_ask: bool = True) -> int:
+async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_ask: bool = True, hops: int = 0) -> int:
     """A client asks for the partitions before any lookup, and cannot be redirected then. So we ask for it."""
     if (peer := await broker.cluster.lists.serving_peer(topic.namespace)) is None:
-        return await broker.cluster.catalog.describe(topic, may_create=may_create)
+        return await _describe_wherever(broker, topic, may_create, hops)
     credentials = broker.cluster.credentials.toward(peer)
     url = credentials.choose(*_urls(peer, "brokerServiceUrl", topic))
     if not may_ask:
@@ -37,3 +38,18 @@ async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_as
     if (count := await broker.remotes.links.partitions(url, credentials, topic, may_create=may_create)) is None:
         raise NotFound(f"topic {topic} does not exist")
     return count
+
+
+async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool, hops: int) -> int:
+    try:
+        await broker.cluster.whereabouts.guard_authority(topic)
+    except Moved as moved:
+        try:
+            return await broker.count_abroad(moved, may_create, hops)
+        except Unavailable:
+            # What is still draining here must not depend on the other cluster.
+            if hops or not (
+                await broker.cluster.catalog.exists(topic) or await broker.cluster.catalog.partitions(topic)
+            ):
+                raise
+    return await broker.cluster.catalog.describe(topic, may_create=may_create)

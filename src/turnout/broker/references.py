@@ -8,10 +8,13 @@ from turnout.model.addresses import LedgerReference
 from turnout.model.tasks import for_each
 
 
-async def all_references(broker: Broker) -> list[LedgerReference]:
-    """Not a snapshot. But nothing adds a reference to a storage cluster that is not active, so none is missed."""
+async def all_references(broker: Broker, *, frozen: bool = False) -> list[LedgerReference]:
+    """Not a snapshot. But nothing adds a reference to a storage cluster that is not active, so none is missed.
+
+    With `frozen`, it includes the ledgers of topics that were carried away and are not yet released.
+    """
     store = broker.cluster.store
     logs = await all_topics(store, paths.LOGS, "/persistent")
     found = await for_each(logs, lambda topic: log_references(broker.cluster, topic))
     found += await for_each(await all_topics(store, paths.SCHEMAS), broker.schemas.references)
-    return [reference for references in found for reference in references]
+    return [reference for references in found for reference in references if frozen or not reference.is_frozen]

@@ -10,6 +10,7 @@ from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.storage_registry import StorageRegistry
 from turnout.cluster.stores import Stores
 from turnout.cluster.topic_catalog import TopicCatalog
+from turnout.cluster.whereabouts import Whereabouts
 from turnout.model.settings import Settings
 
 
@@ -21,8 +22,9 @@ class Cluster:
         self.directory = Directory(stores, settings)
         self.permissions = Permissions(stores.configuration, settings)
         self.credentials = Credentials.of_broker(settings)
-        self.policies = PolicyStore(stores.local, self.directory, settings)
-        self.catalog = TopicCatalog(stores, self.directory, self.policies)
+        self.whereabouts = Whereabouts(stores.local)
+        self.policies = PolicyStore(stores.local, self.directory, self.whereabouts, settings)
+        self.catalog = TopicCatalog(stores, self.directory, self.policies, self.whereabouts)
         self.lists = ClusterLists(stores, self.directory, self.policies, settings.cluster_name)
         self.storage = StorageRegistry(stores.local)
         self.ledgers = LedgerSource(stores.local, self.storage, self.policies, settings)

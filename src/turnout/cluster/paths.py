@@ -25,6 +25,11 @@ RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
 STORE: Final = "/turnout/store"
 BROKERS: Final = "/turnout/brokers"
 LEADER: Final = "/turnout/leader"
+MIGRATIONS: Final = "/turnout/migrations"
+MIGRATION_PROGRESS: Final = "/turnout/migration-progress"
+RESIDENCES: Final = "/turnout/whereabouts/topics"
+SCOPES: Final = "/turnout/whereabouts/scopes"
+CONFIGURATION_ID: Final = "/turnout/configuration-id"
 DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
@@ -60,3 +65,11 @@ def schema(topic: TopicName) -> str:
 
 def topic_policies(topic: TopicName) -> str:
     return f"{TOPIC_POLICIES}/{topic.namespace}/{topic.base.encoded}"
+
+
+def residence(topic: TopicName) -> str:
+    return f"{RESIDENCES}/{topic.namespace}/{topic.base.encoded}"
+
+
+def cluster_migration(cluster: str) -> str:
+    return f"/turnout/cluster-migration/{cluster}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from turnout.cluster import paths
 from turnout.cluster.directory import Directory, Json
+from turnout.cluster.whereabouts import Whereabouts
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
 from turnout.model import records
@@ -25,7 +26,10 @@ def _decode(path: str, record: Record) -> Json:
 class PolicyStore:
     """A partitioned topic's policies apply to all of its partitions."""
 
-    def __init__(self, store: MetadataStore, directory: Directory, settings: Settings) -> None:
+    def __init__(
+        self, store: MetadataStore, directory: Directory, whereabouts: Whereabouts, settings: Settings
+    ) -> None:
+        self._whereabouts = whereabouts
         self._store = store
         self._directory = directory
         self._settings = settings
@@ -42,14 +46,12 @@ class PolicyStore:
 
     async def reach(self, topic: TopicName) -> Reach:
         namespace = await self._directory.namespace(topic.namespace)
-        return Reach.of(
-            self._settings.cluster_name, namespace.json, await self._topics.get(paths.topic_policies(topic))
-        )
+        return await self._reach(topic.namespace, namespace.json, await self._topics.get(paths.topic_policies(topic)))
 
     async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> Reach:
         """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
         cached = await self._directory.namespace(name)
-        reach = Reach.of(self._settings.cluster_name, cached.json)
+        reach = await self._reach(name, cached.json)
         if fresh and not reach.is_served and await self._directory.fresh_namespace(name) != cached:
             self._directory.namespace_cache.forget(paths.namespace(name))
             return await self.namespace_reach(name, fresh=False)
@@ -74,3 +76,7 @@ class PolicyStore:
 
     async def forget_topic(self, topic: TopicName) -> None:
         await self._store.commit(Delete(paths.topic_policies(topic)))
+
+    async def _reach(self, namespace: NamespaceName, *levels: Json) -> Reach:
+        local = self._settings.cluster_name
+        return Reach.of(local, *[await self._whereabouts.as_seen_here(namespace, level, local) for level in levels])

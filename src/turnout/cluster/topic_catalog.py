@@ -7,6 +7,7 @@ from turnout.cluster import paths
 from turnout.cluster.directory import Directory, Document, Json, change_document, decode_document
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.stores import Stores
+from turnout.cluster.whereabouts import Whereabouts
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
@@ -27,7 +28,8 @@ class FewerPartitions(TurnoutError):
 
 
 class TopicCatalog:
-    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore) -> None:
+    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore, whereabouts: Whereabouts) -> None:
+        self._whereabouts = whereabouts
         self._stores = stores
         self._directory = directory
         self._policies = policies
@@ -73,6 +75,7 @@ class TopicCatalog:
         """Makes sure that a topic can be loaded, creating it if policy and the caller allow."""
         if await self.exists(topic):
             return
+        await self._whereabouts.guard_creation(topic)
         if await self.partitions(topic):
             raise NotFound(f"{topic} is partitioned: name one of its partitions")
         allowed = (await self._policies.resolve(topic)).auto_creation.allowed
@@ -90,6 +93,7 @@ class TopicCatalog:
         _check_not_system(topic)
         await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
+        belongs_here = await self._whereabouts.guard_creation(topic)
         parent = await self._partitioned(topic.base)
         if topic.partition_index < 0:
             if parent.version != ABSENT:
@@ -102,7 +106,8 @@ class TopicCatalog:
         ]
         try:
             await self._stores.commit(
-                (self._stores.configuration, guards), (self._stores.local, [Put(paths.log(topic), b"", ABSENT)])
+                (self._stores.configuration, guards),
+                (self._stores.local, [Put(paths.log(topic), b"", ABSENT), *belongs_here]),
             )
         except VersionConflict as conflict:
             if conflict.path == paths.log(topic):
@@ -118,24 +123,27 @@ class TopicCatalog:
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
         await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
+        belongs_here = await self._whereabouts.guard_creation(topic)
         creation: list[Operation] = [
             Check(paths.namespace(topic.namespace), namespace.version),
             Put(paths.partitioned(topic), records.encode({"partitions": count}), ABSENT),
         ]
         try:
             await self._stores.commit(
-                (self._stores.local, [Check(paths.log(topic), ABSENT)]), (self._stores.configuration, creation)
+                (self._stores.local, [Check(paths.log(topic), ABSENT), *belongs_here]),
+                (self._stores.configuration, creation),
             )
         except VersionConflict as conflict:
-            if conflict.path != paths.namespace(topic.namespace):
+            if conflict.path in (paths.log(topic), paths.partitioned(topic)):
                 raise Conflict(f"{topic} already exists") from None
-            self._directory.namespace_cache.forget(conflict.path)
+            self._directory.namespace_cache.forget(paths.namespace(topic.namespace))
             await self.create_partitioned(topic, count)
         await self.create_partitions(topic)
 
     async def grow(self, topic: TopicName, count: int, *, everywhere: bool = True) -> None:
         _check_count(count)
         await self._check_served(topic)
+        await self._whereabouts.guard_authority(topic)
 
         def change(record: Record) -> bytes:
             if record.version == ABSENT:

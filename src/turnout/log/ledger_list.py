@@ -17,14 +17,16 @@ from turnout.log import gaps
 from turnout.log.index import Ledger, LedgerIndex, Position
 from turnout.log.owned_record import Authority, OwnedRecord
 from turnout.metadata.store import ABSENT, Delete, Operation
-from turnout.model import protos
+from turnout.model import protos, records
 from turnout.model.addresses import Address, Copies
 from turnout.model.errors import NotFound
+from turnout.model.passage import Moved, Passage, Stage
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.storage.ledgers import LedgerDescription
 
 _IDENTITY: Final = "turnout.logId"
+_PASSAGE: Final = "turnout.passage"
 
 
 def now_ms() -> int:
@@ -46,10 +48,21 @@ def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> list[Ledger
     ]
 
 
+def passage_of(record: stored.LedgerList, path: str) -> Passage | None:
+    texts = [item.value for item in record.properties if item.key == _PASSAGE]
+    return records.decode(texts[0].encode(), Passage, path) if texts else None
+
+
+def set_passage(record: stored.LedgerList, passage: Passage) -> None:
+    item = next((item for item in record.properties if item.key == _PASSAGE), None)
+    (item or record.properties.add(key=_PASSAGE)).value = records.encode(passage).decode()
+
+
 class LedgerList:
     def __init__(self, record: OwnedRecord, content: stored.LedgerList, ledgers: list[Ledger]) -> None:
         self._record = record
         self._content = content
+        self.passage = passage_of(content, record.path)
         self.changing = asyncio.Lock()
         """Held around each change, and around whatever decided on it."""
         self.index = LedgerIndex()
@@ -65,6 +78,8 @@ class LedgerList:
         if found.version == ABSENT:
             raise NotFound(f"topic {topic} does not exist")
         content = protos.parse(stored.LedgerList, found.value, path)
+        if (passage := passage_of(content, path)) and passage.stage in (Stage.FROZEN, Stage.ARRIVING):
+            raise Moved(topic, passage.site, passage.migration)
         ledgers = listed_ledgers(content, cluster.storage.first)
         if ledgers and not (last := ledgers[-1]).sealed_at_ms:
             router, at = cluster.storage.router, last.copies.live
@@ -85,7 +100,8 @@ class LedgerList:
 
     @property
     def last_id(self) -> int:
-        return self.index.ledgers[-1].id if self.index.ledgers else -1
+        listed = self.index.ledgers[-1].id if self.index.ledgers else -1
+        return max(listed, self.passage.last_ledger_id) if self.passage else listed
 
     async def extend(self, new: NewLedger) -> Ledger:
         """Ends the last ledger at its confirmed entries, or drops it if it has none, and lists the new one."""
@@ -108,6 +124,13 @@ class LedgerList:
         """Records where the last ledger ends, so that the next owner need not ask storage."""
         self._end_last(content := protos.clone(self._content))
         await self._save(content, [])
+
+    async def mark(self, passage: Passage) -> None:
+        """The commit of a drain. It also records where the last ledger ends, as nothing is appended after it."""
+        self._end_last(content := protos.clone(self._content))
+        set_passage(content, passage)
+        await self._save(content, [])
+        self.passage = passage
 
     async def drop_first(self, count: int) -> None:
         dropped = self.index.ledgers[:count]

@@ -1,12 +1,17 @@
 """The ledgers that a topic's records refer to, read without loading the topic."""
 
+from msgspec.structs import replace
+
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
+from turnout.log import cursor_format
 from turnout.log.cursor import cursor_copies
-from turnout.log.ledger_list import listed_ledgers
+from turnout.log.index import LedgerIndex
+from turnout.log.ledger_list import listed_ledgers, passage_of
 from turnout.metadata.store import ABSENT
 from turnout.model import protos
 from turnout.model.addresses import LedgerKind, LedgerReference
+from turnout.model.passage import Stage
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 
@@ -14,7 +19,8 @@ from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerReference]:
     """The last data ledger and every cursor ledger count as open: only their owner can replace them."""
     path, first = paths.log(topic), cluster.storage.first
-    ledgers = listed_ledgers(protos.parse(LedgerList, (await cluster.store.get(path)).value, path), first)
+    content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)
+    ledgers, passage = listed_ledgers(content, first), passage_of(content, path)
     references = [
         LedgerReference(
             LedgerKind.DATA,
@@ -34,4 +40,17 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
             record = protos.parse(CursorRecord, found.value, f"{path}/{name}")
             if copies := cursor_copies(record, first):
                 references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
-    return references
+    is_frozen = passage and passage.stage is Stage.FROZEN
+    return [replace(each, is_frozen=True) for each in references] if is_frozen else references
+
+
+async def stored_backlog(cluster: Cluster, topic: TopicName) -> int:
+    """In entries, over all subscriptions. An estimate, since a record may trail its cursor and its last ledger."""
+    path, index, backlog = paths.log(topic), LedgerIndex(), 0
+    content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)
+    for ledger in listed_ledgers(content, cluster.storage.first):
+        index.append(ledger)
+    for name in await cluster.store.children(path) if index.ledgers else ():
+        if not name.startswith(("pulsar.", "__")) and (data := (await cluster.store.get(f"{path}/{name}")).value):
+            backlog += cursor_format.decode(protos.parse(CursorRecord, data, path), index)[0].backlog(index.end)
+    return backlog

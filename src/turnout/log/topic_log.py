@@ -17,6 +17,7 @@ from turnout.log.owned_record import Authority
 from turnout.log.reading import LedgerReader
 from turnout.log.retention import droppable
 from turnout.model.errors import StorageError
+from turnout.model.passage import Passage
 from turnout.model.policies import Retention
 from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.broker_prefix import without_prefixes
@@ -73,6 +74,10 @@ class TopicLog:
     @property
     def identity(self) -> str:
         return self._ledgers.identity
+
+    @property
+    def passage(self) -> Passage | None:
+        return self._ledgers.passage
 
     @property
     def last_ledger_id(self) -> int:
@@ -195,6 +200,13 @@ class TopicLog:
                 return True
 
         return await self._tasks.finish(apply())
+
+    async def set_passage(self, passage: Passage) -> None:
+        async def mark() -> None:
+            async with self._ledgers.changing:
+                await self._ledgers.mark(passage)
+
+        await self._tasks.finish(mark())
 
     async def close(self) -> None:
         """Stores every append and ack that has come in, and leaves the log ready for its next owner."""

@@ -94,3 +94,5 @@ class LedgerReference(msgspec.Struct, frozen=True):
     sealed: bool
     is_gap: bool = False
     """Its end is unknown, since its cluster was left by force."""
+    is_frozen: bool = False
+    """Its topic was carried to another cluster, which may still read it, and alone may copy or delete it."""

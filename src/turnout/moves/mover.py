@@ -4,6 +4,7 @@ import asyncio
 
 from turnout.broker.gate import Broker
 from turnout.client.peers import Peers
+from turnout.moves.migration.requests import Migrations
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.moves.switch.follower import Follower
 from turnout.moves.switch.requests import Switch
@@ -19,6 +20,7 @@ class Mover:
         self.switch = Switch(broker, self.calls)
         self.transfers = Transfers(broker, self.calls)
         self.balancer = Balancer(broker, self.calls)
+        self.migrations = Migrations(broker, self.calls, self.peers, self.switch)
         self._broker = broker
         self._switch_follower = Follower(broker, self.calls)
 
@@ -28,7 +30,10 @@ class Mover:
 
     async def lead(self) -> None:
         """What the leader does besides."""
-        await asyncio.gather(Steps(self._broker, self.calls).run(self.switch.driver), self.balancer.lead())
+        await asyncio.gather(
+            Steps(self._broker, self.calls).run(self.switch.driver), self.balancer.lead(), self.migrations.lead()
+        )
 
     async def close(self) -> None:
+        await self.migrations.departures.close()
         await self.peers.close()

@@ -35,6 +35,10 @@ class OwnerCalls:
         self._headers = {"Authorization": bearer(broker.cluster.stores.broker_secret)}
         self._served: dict[str, tuple[type, Callable[[Any], Awaitable[Any]]]] = {}
 
+    @property
+    def is_closed(self) -> bool:
+        return self._broker.is_closed
+
     def serve(self, call: OwnerCall[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
         self._served[call.name] = (call.request, handler)
 

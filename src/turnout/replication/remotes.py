@@ -47,6 +47,10 @@ class Remotes:
         admin_url = credentials.choose(record.get("serviceUrl"), record.get("serviceUrlTls"))
         return Addresses(service_url, admin_url, credentials)
 
+    async def check_reachable(self, service_url: str, service_url_tls: str | None) -> None:
+        credentials = self.cluster.credentials
+        await self.links.to_any(credentials.choose(service_url, service_url_tls) or service_url, credentials)
+
     async def close(self) -> None:
         await self.links.close()
         await self.http.close()

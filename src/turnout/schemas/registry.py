@@ -5,6 +5,7 @@ Any broker may add one. The record's CAS decides between them.
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 from weakref import WeakValueDictionary
@@ -13,7 +14,7 @@ from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
 from turnout.cluster.restamping import Restamp
-from turnout.metadata.store import ABSENT, Delete, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, VersionConflict
 from turnout.model import protos
 from turnout.model.addresses import Address, Copies, LedgerKind, LedgerReference
 from turnout.model.errors import IncompatibleSchema, NotFound, StorageError
@@ -119,6 +120,22 @@ class SchemaRegistry:
             except VersionConflict:
                 continue
 
+    async def history(self, topic: TopicName) -> list[Version]:
+        """Every version, with the tombstones."""
+        return await for_each((await self._load(topic))[0].versions, lambda item: self._read(topic, item))
+
+    async def become(self, topic: TopicName, history: Sequence[Version], guard: Check) -> None:
+        """Takes on another cluster's versions under their numbers, which stored messages carry."""
+        while (present := await self.history(topic)) != list(history):
+            listed, record_version = await self._load(topic)
+            if present != list(history[: len(present)]):
+                await self.erase(topic)
+            elif len(listed.versions) == len(present):
+                await self._cluster.store.commit(guard)
+                wanted = history[len(present)]
+                schema = None if wanted.is_tombstone else wanted.schema
+                await self._append(topic, listed, record_version, schema, like=(wanted, guard))
+
     async def erase_namespace(self, namespace: NamespaceName) -> None:
         """For schemas that were uploaded and never got a topic."""
         for name in await self._store.children(f"{paths.SCHEMAS}/{namespace}"):
@@ -197,23 +214,30 @@ class SchemaRegistry:
         return version
 
     async def _append(
-        self, topic: TopicName, listed: stored.SchemaList, record_version: int, schema: Schema | None
+        self,
+        topic: TopicName,
+        listed: stored.SchemaList,
+        record_version: int,
+        schema: Schema | None,
+        like: tuple[Version, Check] | None = None,
     ) -> int | None:
         """Adds a version, or a tombstone. Returns None if someone else changed the record first."""
+        guard = like[1] if like else await self._cluster.whereabouts.guard_authority(topic)
+        number = like[0].number if like else listed.latest.version + 1 if listed.HasField("latest") else 0
         schema_id, content = f"{topic.namespace}/{topic.base.encoded}", schema or Schema("NONE", b"")
         body = stored.StoredSchema(
             id=schema_id,
             user="",
             type=SchemaType[content.type],
             data=content.data,
-            created_at_ms=int(time.time() * 1000),
+            created_at_ms=like[0].created_at_ms if like else int(time.time() * 1000),
             deleted=schema is None,
             properties=[stored.Property(key=key, value=value) for key, value in content.properties.items()],
         )
         entry = stored.SchemaEntry(schema=body.SerializeToString(), earlier=listed.versions).SerializeToString()
         new = await self._cluster.ledgers.create_holding({"component": "schema", "pulsar/schemaId": schema_id}, entry)
         item = stored.SchemaVersion(
-            version=listed.latest.version + 1 if listed.HasField("latest") else 0,
+            version=number,
             position=stored.SchemaPosition(ledger=new.id, entry=0),
             hash=content.hash,
         )
@@ -224,7 +248,7 @@ class SchemaRegistry:
         try:
             await new.writer.seal()
             await self._store.put(
-                paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged]
+                paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged, guard]
             )
         except (VersionConflict, StorageError) as error:
             await new.discard()

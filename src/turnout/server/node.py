@@ -36,7 +36,7 @@ class Node:
         self._membership = Membership(cluster.store, sockets.broker)
         self._broker = Broker(cluster, self._membership)
         self._mover = Mover(self._broker)
-        self._listener = Listener(self._broker, self._mover.calls, authenticator)
+        self._listener = Listener(self._broker, self._mover, authenticator)
         self._admin = AdminServer(self._broker, self._mover, Guard(cluster, authenticator, sockets.host))
         self._chores = Tasks()
         self._term = Tasks()

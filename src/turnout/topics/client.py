@@ -1,10 +1,17 @@
 """What a topic needs from the connection that a producer or consumer came by."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Protocol, Self
+from typing import Final, Protocol, Self
 
 from turnout.cluster.membership import BrokerInfo
+from turnout.model.passage import Site
+
+_MIGRATION_PROTOCOL: Final = 20
+_FIRST_TO_FOLLOW: Final = {"java": (3, 2), "cpp": (3, 5), "go": (0, 13), "": (3, 2)}
+"""Old releases of the Java client give nothing but their number."""
+_RELEASE: Final = re.compile(r"(?:pulsar[- ](java|cpp|go)[- ])?v?([0-9]{1,4})\.([0-9]{1,4})\.")
 
 
 @dataclass(frozen=True)
@@ -13,6 +20,21 @@ class Redirect:
 
     url: str
     url_tls: str | None = None
+    cluster_url: str | None = None
+    cluster_url_tls: str | None = None
+    """For a broker of another cluster: where the client must look the topic up from then on."""
+
+    @property
+    def is_abroad(self) -> bool:
+        return bool(self.cluster_url or self.cluster_url_tls)
+
+    def abroad(self, site: Site) -> Self:
+        """As an answer from that cluster reads here. One that already names a third cluster stays as it is."""
+        return (
+            self
+            if self.is_abroad
+            else replace(self, cluster_url=site.service_url, cluster_url_tls=site.service_url_tls)
+        )
 
     @classmethod
     def to(cls, broker: BrokerInfo) -> Self:
@@ -22,6 +44,7 @@ class Redirect:
 class Client(Protocol):
     address: str
     version: str
+    protocol_version: int
     writable: bool
     """False while the peer reads too slowly. Its consumers are woken when that ends."""
 
@@ -34,6 +57,14 @@ class Client(Protocol):
         """Tells the peer, which then follows the redirect or looks the topic up again."""
 
     def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None: ...
+
+
+def follows_migrations(client: Client) -> bool:
+    """No feature flag says so, and the protocol's version alone promises too much."""
+    release = _RELEASE.match(client.version.lower())
+    is_recent = not release or (int(release[2]), int(release[3])) >= _FIRST_TO_FOLLOW[release[1] or ""]
+    is_unreleased = release is not None and release[2] == release[3] == "0"
+    return client.protocol_version >= _MIGRATION_PROTOCOL and (is_recent or is_unreleased)
 
 
 def timestamp() -> str:

@@ -18,6 +18,7 @@ from turnout.topics import deduplication
 from turnout.topics.client import Client, Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions
 from turnout.topics.deduplication import Deduplication
+from turnout.topics.exit import Exit
 from turnout.topics.handover import Handover
 from turnout.topics.producer import Intake, Producer, ProducerOptions
 from turnout.topics.replication import Replication
@@ -38,6 +39,8 @@ class Topic:
             name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not _is_reserved(name)
         }
         self.released = asyncio.Event()
+        self.exit: Exit | None = None
+        """Set once it drains to another cluster."""
         self._cluster = cluster
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""

@@ -183,6 +183,8 @@ class Consumers:
             start = index.offset_from(request.start_at.ledger, request.start_at.entry)
         else:
             start = index.start if request.from_earliest else index.end
+        if topic.exit:
+            await topic.exit.admit(request, start)
         if request.durable:
             subscription = await topic.ensure_subscription(request.subscription, start, pairs(request.properties))
             if request.replicated:

@@ -5,6 +5,7 @@ producer or consumer may knock here just after the topic has left.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -17,13 +18,14 @@ from turnout.model.tasks import Tasks, backoff
 from turnout.moves.owner_calls import OwnerCall, OwnerCalls
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 from turnout.wire.replies import ack_response, refusal, success
 
 FORWARDED: Final = frozenset({"ack", "seek", "last_id", "consumer_stats", "unsubscribe", "close_consumer"})
+INTRODUCED: Final = frozenset({"producer", "subscribe", "get_schema", "add_schema"})
 _REMEMBER_S: Final = 60.0
 _MAX_WAITING_BYTES: Final = 2**20
-_ATTEMPTS: Final = 8
 
 _FORWARDED_ACKS: Final = Counter("turnout_lb_forwarded_ack", "Acks passed on to a topic's new owner.")
 IGNORED_ACKS: Final = Counter("brk_lb_ignored_ack", "Acks dropped during a move. Their messages come again.")
@@ -35,10 +37,17 @@ class Forwarded(msgspec.Struct, frozen=True):
     sealed_ledger: int | None
     """The last ledger of the load that delivered what is being acked."""
     commands: list[tuple[str, bytes]]
+    hops: int = 0
+    """How many times it has passed from one cluster to another."""
 
 
-FORWARD: Final = OwnerCall("forward", Forwarded, bytes)
-"""The answer is the frames to give the client."""
+class Answered(msgspec.Struct, frozen=True):
+    replies: bytes
+    redirect: Redirect | None = None
+    """Where a producer or consumer that was accepted must go."""
+
+
+FORWARD: Final = OwnerCall("forward", Forwarded, Answered)
 
 
 def consumer_of(command: Any) -> int:
@@ -63,7 +72,8 @@ class Absence:
 class Forwarder:
     """One connection's."""
 
-    def __init__(self, calls: OwnerCalls, write: Callable[[bytes], None], tasks: Tasks) -> None:
+    def __init__(self, calls: OwnerCalls, write: Callable[[bytes], None], tasks: Tasks, patience_s: float) -> None:
+        self._patience_s = patience_s
         self._calls = calls
         self._write = write
         self._tasks = tasks
@@ -74,7 +84,7 @@ class Forwarder:
         if not known or known.topic != topic or (sealed and known.sealed is not sealed):
             self.absences[consumer_id] = Absence(topic, subscription, sealed)
 
-    async def introduce(self, topic: TopicName, name: str, request: wire.Producer | wire.Subscribe) -> bytes:
+    async def introduce(self, topic: TopicName, name: str, request: Any) -> Answered:
         """Has the owner admit a producer or consumer, creating what it needs, and returns the owner's answer."""
         return await self._call(topic, Forwarded(str(topic), "", None, [(name, request.SerializeToString())]))
 
@@ -108,7 +118,7 @@ class Forwarder:
             encoded = [(name, body.SerializeToString()) for name, body in commands]
             request = Forwarded(str(absence.topic), absence.subscription, sealed_ledger, encoded)
             try:
-                replies = await self._call(absence.topic, request)
+                replies = (await self._call(absence.topic, request)).replies
             except TurnoutError as error:
                 self._fail(commands, error)
             else:
@@ -120,14 +130,15 @@ class Forwarder:
             absence.farewell = b""
         absence.is_sending = False
 
-    async def _call(self, topic: TopicName, request: Forwarded) -> bytes:
-        delays = backoff(0.002)
-        for _ in range(_ATTEMPTS - 1):
+    async def _call(self, topic: TopicName, request: Forwarded) -> Answered:
+        delays, deadline_s = backoff(0.002, 0.25), time.monotonic() + self._patience_s
+        while True:
             try:
                 return await self._calls.to_owner(topic, FORWARD, request)
             except Unavailable:
+                if time.monotonic() > deadline_s or self._calls.is_closed:
+                    raise
                 await asyncio.sleep(next(delays))
-        return await self._calls.to_owner(topic, FORWARD, request)
 
     def _fail(self, commands: list[tuple[str, Any]], error: TurnoutError) -> None:
         for name, body in commands:

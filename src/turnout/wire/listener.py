@@ -7,7 +7,7 @@ import ssl
 from turnout.auth.authenticator import Authenticator
 from turnout.broker.gate import Broker
 from turnout.model.tasks import wait_for_event
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.mover import Mover
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.forwarding import FORWARD
 from turnout.wire.session import Session
@@ -15,11 +15,11 @@ from turnout.wire.stand_in import answer_forwarded
 
 
 class Listener:
-    def __init__(self, broker: Broker, calls: OwnerCalls, authenticator: Authenticator) -> None:
+    def __init__(self, broker: Broker, mover: Mover, authenticator: Authenticator) -> None:
         self._authenticator = authenticator
         self._broker = broker
-        self._calls = calls
-        calls.serve(FORWARD, lambda request: answer_forwarded(broker, request))
+        self._calls = mover.calls
+        mover.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, mover.migrations, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: set[Connection] = set()
         self.accepted = 0

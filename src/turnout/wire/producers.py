@@ -139,6 +139,8 @@ class Producers:
         return True
 
     async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _Attached:
+        if topic.exit:
+            await topic.exit.turn_away(text(request.name))
         await topic.refresh_policies()
         topic.replication.check_served()
         schema, version = schema_of(request), None
@@ -150,6 +152,8 @@ class Producers:
             await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
         if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
             await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
+        if topic.exit:  # It began to drain meanwhile.
+            await topic.exit.turn_away(text(request.name))
         still_wanted()
         options = ProducerOptions(
             id=request.producer_id,

@@ -83,7 +83,13 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
         raise BadRequest(f"a schema version has {_VERSION.size} bytes, not {len(request.version)}")
     number = _VERSION.unpack(request.version)[0] if request.version else None
     topic = TopicName.parse(request.topic)
-    version = await broker.schemas.get(topic, number)
+    try:
+        if number is None:
+            await broker.cluster.whereabouts.guard_authority(topic)
+        version = await broker.schemas.get(topic, number)
+    except NotFound:
+        await broker.cluster.whereabouts.guard_authority(topic)  # It may have been added where the topic went.
+        raise
     schema = wire.Schema(
         name=f"{topic.namespace}/{topic.base.local}",
         type=SchemaType[version.schema.type] - 1,
@@ -97,6 +103,7 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
 async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
     topic = TopicName.parse(request.topic)
     if not await broker.cluster.catalog.exists(topic):
+        await broker.cluster.whereabouts.guard_creation(topic)
         raise NotFound(f"topic {topic} does not exist")
     number = await broker.schemas.admit_producer(
         topic, schema_of(request), await broker.cluster.policies.resolve(topic)

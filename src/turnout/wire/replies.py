@@ -21,12 +21,18 @@ def success(request_id: int) -> bytes:
     return encode(success=wire.Success(request_id=request_id))
 
 
-def close(handle: int, to: Redirect | None) -> wire.Close:
-    """The body of the broker's notice to a producer or consumer."""
-    notice = wire.Close(id=handle, request_id=_NO_REQUEST)
+def close(handle: int, to: Redirect | None, *, is_consumer: bool) -> bytes:
+    """The broker's notice to a producer or consumer. `TopicMigrated` alone moves no one: it only stores a URL."""
+    body = wire.Close(id=handle, request_id=_NO_REQUEST)
     if to:
-        notice.MergeFrom(wire.Close(assigned_url=to.url, assigned_url_tls=to.url_tls))
-    return notice
+        body.MergeFrom(wire.Close(assigned_url=to.url or None, assigned_url_tls=to.url_tls))
+    notice = encode(close_consumer=body) if is_consumer else encode(close_producer=body)
+    if not (to and to.is_abroad):
+        return notice
+    migrated = wire.TopicMigrated(
+        id=handle, is_consumer=is_consumer, url=to.cluster_url or None, url_tls=to.cluster_url_tls
+    )
+    return encode(topic_migrated=migrated) + notice
 
 
 def ack_response(ack: wire.Ack, error: TurnoutError | None) -> bytes:

@@ -8,18 +8,19 @@ from turnout import __version__
 from turnout.auth.access import Access, Need
 from turnout.auth.authenticator import Authenticator
 from turnout.broker.gate import Broker, NotOwner
-from turnout.model.errors import Unavailable
+from turnout.model.errors import NotAllowed, Unavailable
+from turnout.model.passage import Moved
 from turnout.model.tasks import Tasks
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.protocol.frames import PROTOCOL_VERSION, MalformedFrame, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.topics.client import Redirect
+from turnout.topics.client import Redirect, follows_migrations
 from turnout.wire import queries
 from turnout.wire.admission import Admission, need_of_producer
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.consumers import Consumers
-from turnout.wire.forwarding import FORWARDED, Forwarder, consumer_of
+from turnout.wire.forwarding import FORWARDED, INTRODUCED, Forwarder, consumer_of
 from turnout.wire.producers import Producers
 from turnout.wire.replies import close, refusal
 
@@ -41,11 +42,12 @@ class Session(Connection):
     ) -> None:
         super().__init__(broker.cluster.settings.max_message_bytes, buffer, open_connections)
         self.version = ""
+        self.protocol_version = 0
         self._broker = broker
         self._producers = Producers(broker, self)
         self._consumers = Consumers(broker, self)
         self._under_way = Tasks()
-        self._forwarder = Forwarder(calls, self.write, self._under_way)
+        self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
         self._admission = Admission(broker.cluster, authenticator, self, self._under_way)
         self._notices: dict[str, Callable[[Any], None]] = {
             "auth_response": self._admission.renew,
@@ -71,12 +73,13 @@ class Session(Connection):
 
     def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
         if self._producers.forget(producer_id):
-            self.write(encode(close_producer=close(producer_id, to)))
+            self.write(close(producer_id, self._followable(to), is_consumer=False))
 
     def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None:
-        self._is_absent(consumer_id)
+        if not self._is_absent(consumer_id) and to and (attached := self._consumers.attached.get(consumer_id)):
+            self._forwarder.note_absence(consumer_id, attached.topic.name, attached.subscription.name, None)
         if self._consumers.forget(consumer_id):
-            self._forwarder.dismiss(consumer_id, encode(close_consumer=close(consumer_id, to)))
+            self._forwarder.dismiss(consumer_id, close(consumer_id, self._followable(to), is_consumer=True))
 
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
@@ -91,11 +94,11 @@ class Session(Connection):
             if await self._admission.has_lost(Need.on(Access.CONSUMER, name, subscription)):
                 self._forwarder.absences.pop(consumer_id, None)
                 if self._consumers.cancel(consumer_id):
-                    self.write(encode(close_consumer=close(consumer_id, None)))
+                    self.write(close(consumer_id, None, is_consumer=True))
 
     async def _evict_producer(self, producer_id: int) -> None:
         await self._producers.close(wire.Close(id=producer_id))
-        self.write(encode(close_producer=close(producer_id, None)))
+        self.write(close(producer_id, None, is_consumer=False))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -140,7 +143,7 @@ class Session(Connection):
     def _greet(self, connect: wire.Connect) -> None:
         self._greeted, self.version = True, queries.text(connect.client_version)[:200]
         self._producers.is_trusted = not self._admission.is_limited
-        me = self._broker.membership.me
+        me, self.protocol_version = self._broker.membership.me, connect.protocol_version
         answer = wire.Connected(
             server_version=f"Turnout {__version__}",
             protocol_version=max(0, min(connect.protocol_version, PROTOCOL_VERSION)),
@@ -168,21 +171,34 @@ class Session(Connection):
             return b""
         try:
             return await self._requests[name](request)
-        except NotOwner:
-            if name not in ("producer", "subscribe"):
+        except (NotOwner, Moved):
+            if name not in INTRODUCED:
                 raise
         except Unavailable:
             if name in FORWARDED and await self._is_sealed(request) and self._forward(name, request):
                 return b""
             raise
+        return await self._introduce(name, request)
+
+    async def _introduce(self, name: str, request: Any) -> bytes:
+        """Accepts a producer or consumer and sends it on in one breath. Some never retry a refusal; all follow this."""
         topic = TopicName.parse(request.topic)
         answer = await self._forwarder.introduce(topic, name, request)
+        if not answer.redirect:
+            return answer.replies
+        if not self._followable(answer.redirect):
+            raise NotAllowed(
+                f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow"
+            )
         if name == "producer":
             self._producers.has_had_one = True
-        else:
-            self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
-            self._forwarder.dismiss(request.consumer_id, b"")
-        return answer
+            return answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
+        self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
+        self._forwarder.dismiss(request.consumer_id, b"")
+        return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)
+
+    def _followable(self, to: Redirect | None) -> Redirect | None:
+        return None if to and to.is_abroad and not follows_migrations(self) else to
 
     async def _is_sealed(self, request: Any) -> bool:
         """For a request that a closing topic turned away: waits until the topic has gone."""

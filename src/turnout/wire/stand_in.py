@@ -1,27 +1,38 @@
 """The owner's end of forwarding: it runs a client's commands as if that client were connected here."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Final
+
+from msgspec.structs import replace
 
 from turnout.broker.gate import Broker
 from turnout.model.errors import Conflict, TurnoutError, Unavailable
-from turnout.protocol.frames import encode
+from turnout.model.passage import Moved
+from turnout.moves.migration.messages import MAX_HOPS
+from turnout.moves.migration.requests import Migrations
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
 from turnout.topics.topic import Topic
+from turnout.wire import queries
 from turnout.wire.consumers import Attached, Consumers
-from turnout.wire.forwarding import IGNORED_ACKS, Forwarded, consumer_of
+from turnout.wire.forwarding import FORWARD, IGNORED_ACKS, INTRODUCED, Answered, Forwarded, consumer_of
 from turnout.wire.producers import Producers
-from turnout.wire.replies import ack_response, close, refusal
+from turnout.wire.replies import ack_response, refusal
 
 _BODIES: Final = {
     field.name: getattr(wire, field.message_type.name) for field in wire.Command.DESCRIPTOR.fields if field.message_type
+}
+_QUERIES: Final[dict[str, Callable[[Broker, Any], Awaitable[bytes]]]] = {
+    "get_schema": queries.get_schema,
+    "add_schema": queries.add_schema,
 }
 
 
 class _FarClient:
     address = version = ""
+    protocol_version = 0
     writable = False
 
     def write(self, data: bytes) -> None:
@@ -37,27 +48,41 @@ class _FarClient:
         pass
 
 
-async def answer_forwarded(broker: Broker, request: Forwarded) -> bytes:
-    name = TopicName.parse(request.topic)
+async def answer_forwarded(broker: Broker, migrations: Migrations, request: Forwarded) -> Answered:
+    try:
+        return await _answer(broker, request)
+    except Moved as moved:
+        if request.hops >= MAX_HOPS:
+            raise Unavailable(f"{moved.topic} is between two clusters") from None
+        is_client = not request.hops and request.commands[0][0] in ("producer", "subscribe")
+        await migrations.departures.see_off(moved, is_client=is_client)
+        onward = replace(request, hops=request.hops + 1)
+        answer = await migrations.peers.ask(moved.site.admin_url, FORWARD, onward, moved.topic)
+        return replace(answer, redirect=answer.redirect and answer.redirect.abroad(moved.site))
+
+
+async def _answer(broker: Broker, request: Forwarded) -> Answered:
     commands = [(command, _BODIES[command].FromString(data)) for command, data in request.commands]
     command, body = commands[0]
-    if command not in ("producer", "subscribe"):
-        return await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands))
+    if command not in INTRODUCED:
+        name = TopicName.parse(request.topic)
+        return Answered(await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands)))
     try:
-        return await _admit(broker, body)
-    except Unavailable:
+        if command in _QUERIES:
+            return Answered(await _QUERIES[command](broker, body))
+        return Answered(await _admit(broker, body), Redirect.to(broker.membership.me))
+    except (Unavailable, Moved):
         raise
     except TurnoutError as error:
-        return refusal(command, body.request_id, error)
+        return Answered(refusal(command, body.request_id, error))
 
 
 async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> bytes:
-    """Accepts it and sends it here in one breath. Some clients never retry a refusal, but all follow a Close."""
-    here = Redirect.to(broker.membership.me)
+    """Does all that admitting it would, and then lets it go: it is about to come in person."""
     if isinstance(request, wire.Producer):
         producers = Producers(broker, _FarClient())
         try:
-            return await producers.open(request) + encode(close_producer=close(request.producer_id, here))
+            return await producers.open(request)
         finally:
             producers.close_all()
     consumers = Consumers(broker, _FarClient())
@@ -65,7 +90,7 @@ async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> byt
         answer = await consumers.open(request)
         if attached := consumers.attached.get(request.consumer_id):
             attached.subscription.expect_reader()
-        return answer + encode(close_consumer=close(request.consumer_id, here))
+        return answer
     finally:
         consumers.close_all()
 

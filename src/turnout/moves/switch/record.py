@@ -36,7 +36,7 @@ class Phase(StrEnum):
 
 
 _UNFORCED: Final[dict[Phase, set[Phase]]] = {
-    Phase.IDLE: {Phase.SWITCH_TRIGGERED},
+    Phase.IDLE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},  # A carried topic brings ledgers on another cluster's storage.
     Phase.SWITCH_TRIGGERED: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
     Phase.ROLLBACK: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
     Phase.LIVE_DUAL_READ: {Phase.BUILD, Phase.ROLLBACK},

@@ -42,10 +42,17 @@ class Switch:
         if source == active:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
         standing = await self.driver.at_rest_for(Phase.BUILD, f"evacuate {source!r}")
+        if standing.record.phase is Phase.IDLE and not (await self._registry.get(source)).deprecated:
+            raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
         if problems := await probe_from_every_broker(self._broker, self._calls, active, needs_spark=needs_spark):
             raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
-        changes = {"operation": Operation.EVACUATION, "source": source, "max_bytes_per_second": max_bytes_per_second}
+        changes = {
+            "operation": Operation.EVACUATION,
+            "source": source,
+            "target": active,
+            "max_bytes_per_second": max_bytes_per_second,
+        }
         replaced = standing.record.replaced | {source}
         await self.driver.request(standing, standing.record.restarted(Phase.BUILD, replaced=replaced, **changes))
 
@@ -91,7 +98,9 @@ class Switch:
             raise Conflict(f"{refused}: it is the active cluster")
         if standing.record.phase not in AT_REST:
             raise busy(f"unregister {name!r}", standing.record)
-        references = await all_references(self._broker)
+        references = await all_references(self._broker, frozen=True)
+        if any(each.is_frozen and each.copies.live.cluster == name for each in references):
+            raise Conflict(f"{refused}: another cluster still reads carried topics from it. See `migrations list`")
         if held := sum(each.copies.live.cluster == name for each in references):
             raise Conflict(f"{refused}: it holds the only copy of {held} ledgers. Run evacuate, or skip what is lost")
         retired = (copy.cluster for each in references for copy in each.copies.retired)

@@ -1,0 +1,177 @@
+"""Migrations to another cluster: Turnout's routes, and Pulsar's two, which start a drain."""
+
+from itertools import islice
+from typing import Any, Final
+
+import msgspec
+
+from turnout.admin.routing import ADMIN, Call, Raw, Routes, Status
+from turnout.auth.access import Access
+from turnout.cluster import paths
+from turnout.model import records
+from turnout.model.errors import BadRequest, NotFound, PreconditionFailed
+from turnout.model.passage import Mode, Scope, Site
+from turnout.moves.migration import peer_calls
+from turnout.moves.migration.plan import check_admin_url
+from turnout.moves.migration.record import Migration, Phase, all_migrations
+from turnout.protocol.names import TopicName, check_free_name, check_name
+
+routes = Routes(ADMIN)
+
+MAX_LISTED_TOPICS: Final = 1000
+_UNDONE: Final = (Phase.CANCEL, Phase.CANCELLED, Phase.ROLLBACK, Phase.ROLLED_BACK)
+
+
+class _Start(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    target_admin_url: str
+    mode: Mode = Mode.CARRY
+    scope: str | None = None
+    dry_run: bool = False
+
+
+class _Force(msgspec.Struct, forbid_unknown_fields=True):
+    cluster: str | None = None
+    subscription: str | None = None
+
+
+class _Urls(msgspec.Struct, rename="camel", omit_defaults=True):
+    service_url: str | None = None
+    service_url_tls: str | None = None
+    broker_service_url: str | None = None
+    broker_service_url_tls: str | None = None
+
+
+class _ClusterFlag(msgspec.Struct, rename="camel"):
+    migrated: bool
+    migrated_cluster_url: _Urls
+
+
+@routes.add("POST", "/migrations", Access.SUPERUSER)
+async def start(call: Call) -> object:
+    given = call.body(_Start)
+    target, scope = Site("", "", check_admin_url(given.target_admin_url), ""), Scope.parse(given.scope)
+    if given.dry_run:
+        return await call.mover.migrations.plan(target, given.mode, scope)
+    return Status(202, _summary(await call.mover.migrations.start(target, given.mode, scope)))
+
+
+@routes.add("GET", "/migrations", Access.SUPERUSER)
+async def list_migrations(call: Call) -> object:
+    return [await _status(call, each) for each in await all_migrations(call.cluster.store)]
+
+
+@routes.add("GET", "/migrations/{id}", Access.SUPERUSER)
+async def status(call: Call) -> object:
+    return await _status(call, await call.mover.migrations.get(call["id"]))
+
+
+@routes.add("POST", "/migrations/{id}/rollback", Access.SUPERUSER)
+async def roll_back(call: Call) -> object:
+    await call.mover.migrations.roll_back(call["id"])
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/migrations/{id}/cancel", Access.SUPERUSER)
+async def cancel(call: Call) -> object:
+    await call.mover.migrations.cancel(call["id"])
+    return Status(202, await status(call))
+
+
+@routes.add("POST", "/migrations/{id}/force", Access.SUPERUSER)
+async def force(call: Call) -> object:
+    given = call.body(_Force)
+    if (given.cluster is None) == (given.subscription is None):
+        raise BadRequest("name either a cluster or a subscription to stop waiting for")
+    if given.cluster is not None:
+        await call.cluster.directory.cluster(check_name("cluster", given.cluster))
+        await call.mover.migrations.force(call["id"], {given.cluster}, set())
+    else:
+        await call.mover.migrations.force(call["id"], set(), {check_free_name("subscription", given.subscription)})
+    return Status(202, await status(call))
+
+
+@routes.add("POST", f"{peer_calls.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
+async def peer_call(call: Call) -> object:
+    answer = await call.mover.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
+    return Raw(answer, "application/msgpack")
+
+
+@routes.add("GET", "/clusters/{cluster}/migrate", Access.SUPERUSER)
+async def get_cluster_flag(call: Call) -> _ClusterFlag:
+    _check_own(call)
+    found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
+    if not found.value:
+        raise NotFound(f"no migration has been set for cluster {call['cluster']!r}")
+    return records.decode(found.value, _ClusterFlag, path)
+
+
+@routes.add("POST", "/clusters/{cluster}/migrate", Access.SUPERUSER)
+async def set_cluster_flag(call: Call) -> object:
+    _check_own(call)
+    flag = _ClusterFlag(call.flag("migrated"), call.body(_Urls, b"{}"))
+    await _follow_flag(call, Scope(""), flag.migrated, flag.migrated_cluster_url)
+    await call.cluster.store.put(paths.cluster_migration(call.cluster.settings.cluster_name), records.encode(flag))
+    return Status(200)
+
+
+@routes.add("POST", "/namespaces/{tenant}/{namespace}/migration", Access.SUPERUSER)
+async def set_namespace_flag(call: Call) -> None:
+    await call.cluster.directory.fresh_namespace(call.namespace)
+    found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
+    if (migrated := call.body(bool)) and not found.value:
+        raise PreconditionFailed("no target is set. Run `clusters update-cluster-migration` without --migrated first")
+    urls = records.decode(found.value, _ClusterFlag, path).migrated_cluster_url if found.value else _Urls()
+    await _follow_flag(call, Scope(str(call.namespace)), migrated, urls)
+
+
+async def _follow_flag(call: Call, scope: Scope, migrated: bool, urls: _Urls) -> None:
+    """Clearing the flag cancels what has yet to move. As in Pulsar, it brings nothing back."""
+    drains = [each for each in await all_migrations(call.cluster.store) if each.mode is Mode.DRAIN]
+    latest = next((each for each in reversed(drains) if each.scope == scope.text), None)
+    if not migrated:
+        if latest and latest.phase in (Phase.PREPARE, Phase.MOVE):
+            await call.mover.migrations.cancel(latest.id)
+    elif not (admin_url := urls.service_url_tls or urls.service_url):
+        raise BadRequest("a migration needs the target's serviceUrl or serviceUrlTls, by which it prepares the target")
+    elif not latest or latest.phase in _UNDONE or latest.cancelled:
+        target = Site("", "", check_admin_url(admin_url), urls.broker_service_url or "", urls.broker_service_url_tls)
+        await call.mover.migrations.start(target, Mode.DRAIN, scope)
+
+
+def _check_own(call: Call) -> None:
+    if call["cluster"] != (own := call.cluster.settings.cluster_name):
+        raise NotFound(f"this broker belongs to cluster {own!r}. Ask a broker of {call['cluster'][:80]!r}")
+
+
+def _summary(migration: Migration) -> dict[str, Any]:
+    return {
+        "id": migration.id,
+        "phase": migration.phase,
+        "mode": migration.mode,
+        "scope": migration.scope or None,
+        "target": migration.target.name,
+        "targetAdminUrl": migration.target.admin_url,
+        "startedAt": migration.started_ms,
+        "forcedClusters": sorted(migration.forced_clusters),
+        "forcedSubscriptions": sorted(migration.forced_subscriptions),
+    }
+
+
+async def _status(call: Call, migration: Migration) -> dict[str, Any]:
+    migrations = call.mover.migrations
+    progress, states = await migrations.progress(migration), await migrations.topic_states(migration)
+    waits: dict[TopicName, list[str]] = {}
+    for text, reasons in progress.topics.items():
+        name = TopicName.parse(text)
+        prefix = f"partition {name.partition_index}: " if name.partition_index >= 0 else ""
+        waits.setdefault(name.base, []).extend(prefix + reason for reason in reasons)
+    listed = islice(sorted(states, key=lambda topic: topic not in waits), MAX_LISTED_TOPICS)
+    return _summary(migration) | {
+        "waitingFor": progress.waiting_for,
+        "topicCount": len(states),
+        "movedCount": sum(state == "moved" for state in states.values()),
+        "topics": [
+            {"topic": str(topic), "state": states[topic], "waitingFor": waits.get(topic, [])} for topic in listed
+        ],
+        "lateClients": await migrations.late_clients(migration),
+    }

@@ -1,0 +1,148 @@
+"""`migrations`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any, Final
+
+import click
+
+from turnout.cli import text, values
+from turnout.cli.verbs import Args, Session, Verb, argument, exactly_one, option, switch
+from turnout.client.admin import AdminError
+from turnout.model.errors import TurnoutError
+
+_ID: Final = argument("id", values.name("migration"))
+_WAIT: Final = switch("--wait", "Show the progress, and return at the end.")
+_ENDS: Final = ("DONE", "CANCELLED", "ROLLED_BACK")
+_POLL_S: Final = 0.25
+_PATIENCE_S: Final = 60.0
+"""A broker may restart while its migration goes on."""
+
+
+def _headline(status: dict[str, Any]) -> str:
+    waiting = f", waiting for {status['waitingFor']}" if status.get("waitingFor") else ""
+    what = f"{status['mode']} of {status['scope'] or 'the cluster'} to {status['target']}"
+    return f"{status['id']}: {what}: {status['phase']}{waiting}"
+
+
+def _status_lines(status: dict[str, Any]) -> Iterator[str]:
+    yield _headline(status)
+    if rows := [[each["topic"], each["state"], "; ".join(each["waitingFor"])] for each in status.get("topics", ())]:
+        yield from text.table(("TOPIC", "STATE", "WAITS FOR"), rows)
+    if "lateClients" in status:
+        yield f"{status['movedCount']} of {status['topicCount']} topics have moved"
+        yield f"{status['lateClients']} clients have come here for them since, and been sent on"
+
+
+def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
+    if rows := [[str(each[key]) for key in ("topic", "partitions", "bytes", "backlog")] for each in plan["topics"]]:
+        yield from text.table(("TOPIC", "PARTITIONS", "BYTES", "BACKLOG"), rows)
+    yield f"{len(rows)} topics, {plan['bytes']} bytes, {plan['backlog']} entries of backlog"
+    yield from (f"blocked: {blocker}" for blocker in plan["blockers"])
+
+
+def _request(verb: Verb, session: Session, args: Args) -> None:
+    answer = verb.send(session.admin, args)
+    if getattr(args, "dry_run", False):
+        session.show(answer, _plan_lines)
+        if answer["blockers"]:
+            raise TurnoutError("the migration could not start")
+    else:
+        session.show(_follow(session, answer) if args.wait else answer, _status_lines)
+
+
+def _follow(session: Session, status: dict[str, Any]) -> dict[str, Any]:
+    shown, heard_s = "", time.monotonic()
+    while status["phase"] not in _ENDS:
+        if shown != (shown := _headline(status)):
+            click.echo(text.plain(shown), err=True)
+        time.sleep(_POLL_S)
+        try:
+            status, heard_s = session.admin.get(f"/migrations/{status['id']}"), time.monotonic()
+        except AdminError as error:
+            if error.http_status not in (None, 503) or time.monotonic() - heard_s > _PATIENCE_S:
+                raise
+    return status
+
+
+VERBS: Final = (
+    Verb(
+        "start",
+        "Move a topic, a namespace, a tenant or the whole cluster to another cluster.",
+        "POST /migrations",
+        [
+            option("--to", values.TEXT, "The target's admin URL.", required=True, metavar="URL"),
+            option("--scope", values.TEXT, "A full topic name, tenant/namespace or a tenant.  [default: everything]"),
+            option("--mode", click.Choice(["carry", "drain"]), "Whether the history goes too.", default="carry"),
+            switch("--dry-run", "Print the plan and its blockers, and change nothing."),
+            _WAIT,
+        ],
+        body=lambda a: {"targetAdminUrl": a.to, "mode": a.mode, "scope": a.scope, "dryRun": a.dry_run},
+        run=_request,
+    ),
+    Verb("list", "List this cluster's migrations.", "GET /migrations", show=lambda found: map(_headline, found)),
+    Verb(
+        "status", "Show a migration, and what each topic waits for.", "GET /migrations/{id}", [_ID, _WAIT], run=_request
+    ),
+    Verb(
+        "rollback",
+        "Carry it all back, new writes included.",
+        "POST /migrations/{id}/rollback",
+        [_ID, _WAIT],
+        run=_request,
+    ),
+    Verb(
+        "cancel",
+        "Leave here the topics that have not begun to move.",
+        "POST /migrations/{id}/cancel",
+        [_ID, _WAIT],
+        run=_request,
+    ),
+    Verb(
+        "force",
+        "Stop waiting for a dead region or an abandoned subscription.",
+        "POST /migrations/{id}/force",
+        [
+            _ID,
+            option("--cluster", values.name("cluster"), "If it returns, it may get entries out of order."),
+            option("--subscription", values.SUBSCRIPTION, "Its backlog stays on this cluster."),
+        ],
+        before=exactly_one(cluster="--cluster", subscription="--subscription"),
+        body=lambda a: {"cluster": a.cluster} if a.cluster else {"subscription": a.subscription},
+        show=_status_lines,
+    ),
+)
+
+CLUSTER_VERBS: Final = (
+    Verb(
+        "get-cluster-migration",
+        "Show where the cluster is set to drain to.",
+        "GET /clusters/{cluster}/migrate",
+        [argument("cluster", values.name("cluster"))],
+    ),
+    Verb(
+        "update-cluster-migration",
+        "Set where the cluster drains to, and with --migrated begin.",
+        "POST /clusters/{cluster}/migrate",
+        [
+            argument("cluster", values.name("cluster")),
+            switch("--migrated", "Drain the whole cluster."),
+            option("--service-url serviceUrl", values.TEXT, "http://host:port"),
+            option("--service-url-secure serviceUrlTls", values.TEXT, "https://host:port"),
+            option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port"),
+            option("--broker-url-secure brokerServiceUrlTls", values.TEXT, "pulsar+ssl://host:port"),
+        ],
+        query={"migrated": "migrated"},
+        body=lambda a: {key: url for key, url in vars(a).items() if "Url" in key and url},
+    ),
+)
+
+NAMESPACE_VERBS: Final = (
+    Verb(
+        "update-migration-state",
+        "Drain a namespace to the cluster's migration target.",
+        "POST /namespaces/{namespace}/migration",
+        [argument("namespace", values.NAMESPACE), switch("--migrated", "Without it, what has not moved stays.")],
+        body=lambda a: a.migrated,
+    ),
+)

@@ -1,0 +1,134 @@
+"""Which topics have migrated away or are expected, and where new topics belong.
+
+A topic's record here covers all of its partitions, and outlives its log: it is the tombstone that redirects late
+clients. It also names the one cluster that may change the topic's schemas and its number of partitions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, VersionConflict
+from turnout.model import records
+from turnout.model.passage import Mode, Moved, Scope, Site
+from turnout.model.reach import ALLOWED, REPLICATION
+from turnout.protocol.names import NamespaceName, TopicName
+
+
+class Stay(StrEnum):
+    EXPECTED = "expected"
+    HERE = "here"
+    AWAY = "away"
+
+
+class Residence(records.Versioned, frozen=True):
+    stay: Stay
+    generation: int
+    """Rises with each migration of the topic, so that a late message of an earlier one changes nothing."""
+    migration: str
+    mode: Mode
+    site: Site
+    """The other end of that migration."""
+    is_settled: bool = False
+    """When away: every partition is adopted. When expected: the schemas are here, and may be added to."""
+    former: "Residence | None" = None
+    """What a reservation replaced, for when it is called off."""
+
+
+class Claimed(msgspec.Struct, frozen=True):
+    site: Site
+    migration: str
+
+
+class Scopes(records.Versioned, frozen=True):
+    homes: dict[str, Claimed | None] = msgspec.field(default_factory=dict)
+    """Where a scope's new topics belong; None for here. The narrowest decides."""
+    aliases: dict[str, str] = msgspec.field(default_factory=dict)
+    """By scope, the cluster that counts as this one in lists that the two share."""
+
+
+class Found(NamedTuple):
+    residence: Residence | None
+    unchanged: Check
+
+
+def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    """A namespace's or a topic's policies, with one cluster in another's place."""
+    lists = {key: document[key] for key in (REPLICATION, ALLOWED) if old in (document.get(key) or ())}
+    return {**document, **{key: sorted({*names} - {old} | {new}) for key, names in lists.items()}}
+
+
+def _decode_scopes(path: str, record: Record) -> Scopes:
+    return Scopes() if record.version == ABSENT else records.decode(record.value, Scopes, path)
+
+
+class Whereabouts:
+    def __init__(self, store: MetadataStore) -> None:
+        self._store = store
+        self._scopes = RecordCache(store, _decode_scopes)
+
+    async def of(self, topic: TopicName) -> Found:
+        record = await self._store.get(path := paths.residence(topic))
+        residence = None if record.version == ABSENT else records.decode(record.value, Residence, path)
+        return Found(residence, Check(path, record.version))
+
+    async def write(self, found: Found, residence: Residence | None, also: Sequence[Operation] = ()) -> None:
+        path, version = found.unchanged.path, found.unchanged.expect
+        if residence:
+            await self._store.put(path, records.encode(residence), version, also)
+        else:
+            await self._store.commit(Delete(path, version), *also)
+
+    async def guard_creation(self, topic: TopicName) -> list[Check]:
+        """Raises `Moved` if the topic may not be created here. Else returns the checks for its creation."""
+        residence, unchanged = await self.of(topic)
+        if residence and residence.stay is not Stay.HERE:
+            raise Moved(topic, residence.site, residence.migration)
+        record = await self._store.get(paths.SCOPES)
+        if not residence and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
+            raise Moved(topic, home.site, home.migration, is_new=True)
+        return [unchanged, Check(paths.SCOPES, record.version)]
+
+    async def guard_authority(self, topic: TopicName) -> Check:
+        """Raises `Moved` unless this cluster decides on the topic's schemas and partitions."""
+        residence, unchanged = await self.of(topic)
+        if residence and (
+            residence.stay is Stay.AWAY or (residence.stay is Stay.EXPECTED and not residence.is_settled)
+        ):
+            raise Moved(topic, residence.site, residence.migration)
+        if not residence and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
+            logs = (paths.log(each) for each in (topic, topic.base.partition(0)))
+            if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
+                raise Moved(topic, home.site, home.migration, is_new=True)
+        return unchanged
+
+    async def as_seen_here(
+        self, namespace: NamespaceName, document: Mapping[str, Any], local: str
+    ) -> Mapping[str, Any]:
+        if aliases := (await self._scopes.get(paths.SCOPES)).aliases:
+            for scope in Scope(str(namespace)).enclosing:
+                document = renamed(document, aliases[scope], local) if scope in aliases else document
+        return document
+
+    async def change_scopes(self, change: Callable[[Scopes], None], also: Sequence[Operation] = ()) -> None:
+        while True:
+            record = await self._store.get(paths.SCOPES)
+            change(scopes := _decode_scopes(paths.SCOPES, record))
+            try:
+                await self._store.put(paths.SCOPES, records.encode(scopes), record.version, also)
+                return
+            except VersionConflict as conflict:
+                if conflict.path != paths.SCOPES:
+                    raise
+
+
+def _home(scopes: Scopes, topic: TopicName) -> Claimed | None:
+    if scopes.homes and topic in Scope(""):
+        for scope in Scope(str(topic.base)).enclosing:
+            if scope in scopes.homes:
+                return scopes.homes[scope]
+    return None

@@ -1,0 +1,173 @@
+"""The part of a topic's owner on blue: it seals the topic, commits, hands it over and sends the clients after it."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter as Metric
+from prometheus_client import Histogram
+
+from turnout.broker.gate import Broker
+from turnout.log.carrying import StoredLog, storages_in
+from turnout.model.errors import Conflict, Unavailable
+from turnout.model.passage import Mode, Moved, Passage, Scope, Stage
+from turnout.model.tasks import Tasks
+from turnout.moves.migration import inventory, messages
+from turnout.moves.migration.draining import Draining
+from turnout.moves.migration.messages import Arrive, Ready
+from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.protocol.names import TopicName
+from turnout.topics.client import Redirect, follows_migrations
+from turnout.topics.handover import Handover
+from turnout.topics.stopping import stop_between_messages
+from turnout.topics.topic import Topic
+
+
+class Depart(Struct, frozen=True):
+    topic: str
+    mode: Mode
+    passage: Passage
+
+
+class Urge(Struct, frozen=True):
+    topic: str
+    forced_clusters: frozenset[str]
+    forced_subscriptions: frozenset[str]
+
+
+class Census(Struct, frozen=True):
+    old_clients: list[str]
+    late_clients: dict[str, int]
+    """By migration, since the broker started."""
+    backlogs: dict[str, int]
+    sizes: dict[str, int]
+
+
+DEPART: Final = OwnerCall("depart", Depart, type(None), timeout_s=180)
+URGE: Final = OwnerCall("urge-drain", Urge, list[str])
+"""Answers with what the topic waits for."""
+CENSUS: Final = OwnerCall("census", str, Census, timeout_s=10)
+
+_LATE: Final = Metric("turnout_migration_late_clients", "Clients that came here for a topic that has migrated.")
+_PAUSE: Final = Histogram(
+    "turnout_migration_pause_seconds",
+    "From sealing a carried topic until its clients were told where to go.",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
+)
+
+
+class Departures:
+    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._peers = peers
+        self._tasks = Tasks()
+        self._unsent: dict[TopicName, Handover] = {}
+        self._late: Counter[str] = Counter()
+        calls.serve(DEPART, lambda request: self._tasks.finish(self._depart(request)))
+        calls.serve(URGE, self._urge)
+        calls.serve(CENSUS, self._census)
+        broker.on_loaded.append(self._resume_drain)
+
+    async def see_off(self, moved: Moved, *, is_client: bool) -> None:
+        """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
+        if is_client:
+            self._late[moved.migration] += 1
+            _LATE.inc()
+        residence = (await self._cluster.whereabouts.of(moved.topic)).residence
+        if residence and not residence.is_settled and residence.migration == moved.migration:
+            await self._hand_over(moved.topic, await StoredLog.read(self._cluster, moved.topic))
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+
+    async def _depart(self, request: Depart) -> None:
+        name, site = TopicName.parse(request.topic), request.passage.site
+        try:
+            topic = await self._broker.acquire(name)
+        except Moved:
+            await self._hand_over(name, await StoredLog.read(self._cluster, name))
+            return
+        if not topic.exit:
+            held = {ledger.copies.live.cluster for ledger in topic.log.index.ledgers}
+            storages = await inventory.storages(self._cluster, held if request.mode is Mode.CARRY else set())
+            ready = Ready(request.topic, self._cluster.settings.cluster_name, topic.log.last_ledger_id, storages)
+            await self._peers.ask(site.admin_url, messages.READY, ready, name)
+            async with self._broker.exclusively(name):
+                if self._broker.topics.get(name) is not topic:
+                    raise Unavailable(f"{name} was unloaded just as it was to leave")
+                if request.mode is Mode.CARRY:
+                    await self._carry(topic, request.passage)
+                elif not topic.exit:
+                    await self._begin_drain(topic, request.passage)
+        if isinstance(topic.exit, Draining):
+            await topic.exit.step()
+
+    async def _carry(self, topic: Topic, passage: Passage) -> None:
+        name, started_s, to = topic.name, time.monotonic(), None
+        await self._broker.take_out(name)
+        try:
+            self._broker.arrivals.expect(handover := topic.handover())  # In case it stays.
+            stored = await StoredLog.read(self._cluster, name)
+            await stored.freeze(topic.log.last_ledger_id, passage)
+            self._broker.arrivals.forget(name)
+            self._unsent[name] = handover
+            to = await self._hand_over(name, stored)
+        finally:
+            topic.release(to)
+            _PAUSE.observe(time.monotonic() - started_s)
+
+    async def _hand_over(self, name: TopicName, stored: StoredLog) -> Redirect | None:
+        if not (passage := stored.passage) or passage.stage is not Stage.FROZEN:
+            return None
+        log = await stored.export()
+        storages = await inventory.storages(self._cluster, storages_in(log))
+        arrive = Arrive(str(name), passage.generation, -1, log, storages, self._unsent.get(name))
+        owner = await self._peers.ask(passage.site.admin_url, messages.ARRIVE, arrive, name)
+        self._unsent.pop(name, None)
+        return owner.abroad(passage.site)
+
+    async def _begin_drain(self, topic: Topic, passage: Passage) -> None:
+        draining = topic.exit = Draining(self._broker, self._peers, topic, passage)
+        try:
+            await stop_between_messages(topic.log, list(topic.producers.values()), [])
+            if failure := topic.log.appender.failure:
+                raise failure
+            await topic.log.set_passage(passage)
+        except BaseException:
+            await asyncio.shield(self._broker.take_out(topic.name))
+            topic.release(None)
+            raise
+        self._tasks.spawn(draining.run())
+
+    def _resume_drain(self, topic: Topic) -> None:
+        if (passage := topic.log.passage) and passage.stage is Stage.DRAINING:
+            topic.exit = draining = Draining(self._broker, self._peers, topic, passage)
+            self._tasks.spawn(draining.run())
+
+    async def _urge(self, request: Urge) -> list[str]:
+        async def urge(topic: Topic) -> list[str]:
+            if not isinstance(draining := topic.exit, Draining):
+                raise Conflict(f"{topic.name} is not draining")
+            forced = {"forced_clusters": request.forced_clusters, "forced_subscriptions": request.forced_subscriptions}
+            if (passage := replace(draining.passage, **forced)) != draining.passage:
+                await topic.log.set_passage(passage)
+                draining.passage = passage
+            await draining.step()
+            return draining.waits_for()
+
+        return await self._broker.with_topic(TopicName.parse(request.topic), False, urge)
+
+    async def _census(self, scope: str) -> Census:
+        topics, old = [topic for name, topic in self._broker.topics.items() if name in Scope(scope)], set()
+        for topic in topics:
+            consumers = (consumer for each in topic.subscriptions.values() for consumer in each.consumers)
+            for client in [each.client for each in topic.publishers] + [each.client for each in consumers]:
+                if not follows_migrations(client):
+                    old.add(f"{client.version or 'a client'} at {client.address.lstrip('/')} on {topic.name}")
+        backlogs = {str(topic.name): sum(each.backlog for each in topic.subscriptions.values()) for topic in topics}
+        return Census(sorted(old), self._late, backlogs, {str(each.name): each.log.index.size_bytes for each in topics})

@@ -1,0 +1,173 @@
+"""A topic on blue that takes no more entries: each client goes as soon as that can lose or reorder nothing."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from typing import Final, NoReturn
+
+from turnout.broker.gate import Broker
+from turnout.log.carrying import continuation
+from turnout.model.errors import TurnoutError, Unavailable
+from turnout.model.passage import Moved, Passage
+from turnout.model.reach import REPLICATOR_PREFIX
+from turnout.model.tasks import backoff
+from turnout.moves.migration import messages
+from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.protocol.entries import header_of
+from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
+from turnout.topics.client import Redirect
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+_REMIND_S: Final = 30.0
+"""Green forgets a reader that it has not heard of for two minutes."""
+_ASK_READER_S: Final = 0.5
+_LONGEST_LOOK_S: Final = 0.1
+_LOCAL_CURSORS: Final = ("__compaction",)
+
+
+class Draining:
+    def __init__(self, broker: Broker, peers: PeerCalls, topic: Topic, passage: Passage) -> None:
+        self.passage = passage
+        self._broker = broker
+        self._peers = peers
+        self._topic = topic
+        self._index = topic.log.index
+        self._to: Redirect | None = None
+        self._adopted = asyncio.Event()
+        self._producers_may_go = asyncio.Event()
+        self._knock = asyncio.Event()
+        self._stepping = asyncio.Lock()
+        self._told: set[str] = set()
+        self._told_at_s = 0.0
+        self._asked_at_s: dict[str, float] = {}
+
+    async def turn_away(self, producer_name: str) -> NoReturn:
+        """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
+        await self._go_when(self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go)
+
+    async def admit(self, request: Subscribe, start: int) -> None:
+        self._knock.set()
+        subscription = self._topic.subscriptions.get(request.subscription)
+        is_back = subscription and not (request.durable or subscription.consumers or subscription.awaits_seeker)
+        if subscription and is_back and await self._is_last_message(request.start_at):
+            subscription.ack_below(self._index.end)
+            subscription.forget_reader()
+        if not subscription.backlog if subscription else start >= self._index.end:
+            await self._go_when(self._adopted)
+
+    def waits_for(self) -> list[str]:
+        reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
+        for each in self._topic.subscriptions.values():
+            if each.backlog and self._is_awaited(each) and each.name not in self.passage.forced_subscriptions:
+                kind, absent = (
+                    "subscription" if each.cursor.durable else "reader",
+                    "" if each.consumers else ", with no consumer",
+                )
+                reasons.append(f"{kind} {each.name!r} to ack {each.backlog} entries{absent}")
+        return reasons
+
+    async def run(self) -> None:
+        delays, failure = backoff(0.002, _LONGEST_LOOK_S), ""
+        while not self._topic.is_closing:
+            readers = any(each.consumers or not each.cursor.durable for each in self._topic.subscriptions.values())
+            if not (readers or self._topic.producers or self._topic.replication.positions or self._knock.is_set()):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._knock.wait(), _REMIND_S)
+                delays = backoff(0.002, _LONGEST_LOOK_S)
+                continue
+            self._knock.clear()
+            try:
+                await self.step()
+            except TurnoutError as error:
+                if failure != (failure := str(error)) and not self._topic.is_closing:
+                    log.warning("%s cannot send its clients on yet: %s", self._topic.name, error)
+                await asyncio.sleep(_LONGEST_LOOK_S * 5)
+            await asyncio.sleep(next(delays))
+
+    async def step(self) -> None:
+        async with self._stepping:
+            topic = self._topic
+            awaited = {name: each for name, each in topic.subscriptions.items() if self._is_awaited(each)}
+            is_stale = awaited and time.monotonic() - self._told_at_s > _REMIND_S
+            if not self._to or awaited.keys() - self._told or is_stale:
+                await self._tell_green(awaited)
+            if not self._replicating():
+                self._producers_may_go.set()
+            for name, producer in list(topic.producers.items()):
+                if self._producers_may_go.is_set() or name.startswith(REPLICATOR_PREFIX):
+                    topic.disconnect(producer, self._to)
+            for subscription in awaited.values():
+                await self._let_go(subscription)
+            for name, position in topic.replication.positions.items():
+                if not position.backlog:
+                    await topic.replication.retire(name.removeprefix(REPLICATOR_PREFIX))
+
+    async def _tell_green(self, awaited: dict[str, Subscription]) -> None:
+        topic = self._topic
+        if topic.intake.deduplication:
+            topic.intake.deduplication.snapshot()
+        topic.replication.snapshot()
+        cursors = [cursor for cursor in topic.log.durable_cursors if cursor.name not in _LOCAL_CURSORS]
+        new = {name: each for name, each in awaited.items() if name not in self._told or not each.cursor.durable}
+        arrive = messages.Arrive(
+            str(topic.name),
+            self.passage.generation,
+            topic.log.last_ledger_id,
+            continuation(cursors, topic.log.last_ledger_id),
+            subscriptions={name: dict(each.cursor.properties) for name, each in new.items() if each.cursor.durable},
+            readers=[name for name, each in new.items() if not each.cursor.durable],
+        )
+        owner = await self._peers.ask(self.passage.site.admin_url, messages.ARRIVE, arrive, topic.name)
+        self._to, self._told, self._told_at_s = owner.abroad(self.passage.site), set(awaited), time.monotonic()
+        self._adopted.set()
+
+    async def _let_go(self, subscription: Subscription) -> None:
+        """A redirect empties the client's queue, so it waits for the acks, not for the deliveries."""
+        if not (dispatcher := subscription.dispatcher):
+            return
+        if not subscription.backlog:
+            await subscription.settle()
+            if not subscription.backlog:
+                subscription.disconnect(self._to)
+        elif (
+            not subscription.cursor.durable and subscription.backlog == 1 and dispatcher.next_offset >= self._index.end
+        ):
+            # C++ and Python readers never ack their last batch. But one that reconnects says how far it has read.
+            now_s = time.monotonic()
+            if now_s - self._asked_at_s.setdefault(subscription.name, now_s) > _ASK_READER_S:
+                del self._asked_at_s[subscription.name]
+                subscription.expect_reader()
+                subscription.disconnect(Redirect.to(self._broker.membership.me))
+
+    async def _is_last_message(self, message: MessageId) -> bool:
+        if self._index.offset(message.ledger, message.entry) != self._index.end - 1:
+            return False
+        header = header_of(await self._topic.log.entry(self._index.end - 1))
+        return not header.HasField("batch_size") or message.batch_index >= header.batch_size - 1
+
+    async def _go_when(self, allowed: asyncio.Event) -> NoReturn:
+        self._knock.set()
+        waits = [asyncio.create_task(event.wait()) for event in (allowed, self._topic.released)]
+        try:
+            await asyncio.wait(
+                waits, timeout=self._broker.cluster.settings.hold_ms / 1000, return_when="FIRST_COMPLETED"
+            )
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if not allowed.is_set():
+            cause = next(iter(self.waits_for()), f"cluster {self.passage.site.name!r} to answer")
+            raise Unavailable(f"{self._topic.name} is migrating, and waits for {cause}")
+        raise Moved(self._topic.name, self.passage.site, self.passage.migration)
+
+    def _replicating(self) -> dict[str, int]:
+        backlogs = self._topic.replication.backlogs
+        return {name: count for name, count in backlogs.items() if name not in self.passage.forced_clusters}
+
+    def _is_awaited(self, subscription: Subscription) -> bool:
+        is_own = subscription.name in _LOCAL_CURSORS
+        return not (is_own or subscription.is_abandoned) and bool(subscription.consumers or subscription.backlog)

@@ -1,0 +1,96 @@
+"""What a cluster has inside a scope, and how others reach it."""
+
+import hashlib
+import secrets
+from contextlib import suppress
+
+from turnout.broker.gate import Broker
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.topic_catalog import all_topics
+from turnout.cluster.whereabouts import Found, Stay
+from turnout.metadata.store import ABSENT
+from turnout.model.errors import NotFound
+from turnout.model.passage import Scope, Site
+from turnout.model.tasks import for_each
+from turnout.moves.migration.messages import Json, Storage
+from turnout.protocol.names import NamespaceName, TopicName
+
+
+async def namespaces_in(cluster: Cluster, scope: Scope) -> dict[NamespaceName, Json]:
+    """Of a topic's scope, the one that holds it."""
+    found, directory = {}, cluster.directory
+    for tenant in await directory.tenants():
+        if tenant != "pulsar" and (scope.covers(Scope(tenant)) or Scope(tenant).covers(scope)):
+            with suppress(NotFound):
+                for name in await directory.namespaces(tenant):
+                    if scope.outline.covers(Scope(str(name))):
+                        found[name] = (await directory.fresh_namespace(name)).json
+    return found
+
+
+async def topics_in(cluster: Cluster, scope: Scope) -> dict[TopicName, Found]:
+    """Each topic of which anything is recorded here: a log, a schema or its whereabouts. Partitions count as one."""
+    if scope.topic:
+        names = {scope.topic}
+        has_schema = (await cluster.store.get(paths.schema(scope.topic))).version != ABSENT
+        if not (
+            has_schema or await logs_of(cluster, scope.topic) or (await cluster.whereabouts.of(scope.topic)).residence
+        ):
+            return {}
+    else:
+        roots = ((paths.LOGS, "/persistent"), (paths.SCHEMAS, ""), (paths.RESIDENCES, ""))
+        names = {topic.base for root in roots for topic in await all_topics(cluster.store, *root) if topic in scope}
+    return dict(zip(listed := sorted(names), await for_each(listed, cluster.whereabouts.of), strict=True))
+
+
+def is_resident(found: Found) -> bool:
+    return not found.residence or found.residence.stay is Stay.HERE
+
+
+async def served_in(cluster: Cluster, scope: Scope) -> list[TopicName]:
+    residents = [topic for topic, found in (await topics_in(cluster, scope)).items() if is_resident(found)]
+    logs = await for_each(residents, lambda topic: logs_of(cluster, topic))
+    return [topic for topic, has_logs in zip(residents, logs, strict=True) if has_logs]
+
+
+async def logs_of(cluster: Cluster, topic: TopicName) -> list[TopicName]:
+    """Its partitions that exist, or itself."""
+    names = [topic, *map(topic.partition, range(await cluster.catalog.partitions(topic)))]
+    return [name for name, exists in zip(names, await for_each(names, cluster.catalog.exists), strict=True) if exists]
+
+
+async def storages(cluster: Cluster, names: set[str]) -> list[Storage]:
+    found = [await cluster.storage.get(name) for name in sorted(names)]
+    return [Storage(each.name, each.identity, each.metadata_service_uri) for each in found]
+
+
+async def configuration_id(cluster: Cluster) -> str:
+    """The same for clusters that share a configuration store."""
+    new, store = secrets.token_hex(8).encode(), cluster.stores.configuration
+    return (
+        await store.update(paths.CONFIGURATION_ID, lambda old: new if old.version == ABSENT else None)
+    ).value.decode()
+
+
+async def own_site(broker: Broker) -> Site:
+    """Goes by the cluster's record where an operator has put other URLs there than one broker's own."""
+    cluster, brokers = broker.cluster, await broker.membership.live()
+    record = await cluster.directory.cluster(name := cluster.settings.cluster_name)
+
+    def url(key: str, own: list[str | None]) -> str:
+        urls = [each for each in own if each]
+        if (given := record.get(key)) and given not in urls:
+            return str(given)
+        return ",".join([*urls[:1], *(each.partition("://")[2] for each in urls[1:])])
+
+    admin_url = url("serviceUrlTls", [each.web_url_tls for each in brokers]) or url(
+        "serviceUrl", [each.web_url for each in brokers]
+    )
+    return Site(
+        hashlib.sha256(f"site {cluster.stores.broker_secret}".encode()).hexdigest()[:16],
+        name,
+        admin_url,
+        url("brokerServiceUrl", [each.service_url for each in brokers]),
+        url("brokerServiceUrlTls", [each.service_url_tls for each in brokers]) or None,
+    )

@@ -1,0 +1,77 @@
+"""Blue's storage as green sees it: registered by its identity, read by address, and then evacuated."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from turnout.broker.gate import Broker
+from turnout.broker.references import all_references
+from turnout.model.errors import BadRequest, Conflict, StorageError, TurnoutError
+from turnout.model.passage import Scope
+from turnout.model.tasks import for_each
+from turnout.moves.migration.messages import Evacuate, Storage
+from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.switch.follower import ROLL
+from turnout.moves.switch.record import AT_REST
+from turnout.moves.switch.requests import Switch
+from turnout.protocol.names import TopicName
+from turnout.storage.uris import open_storage
+
+
+async def unreachable(storages: Sequence[Storage]) -> list[str]:
+    problems = []
+    for each in storages:
+        try:
+            await (await open_storage(each.uri, identity=each.identity)).close()
+        except TurnoutError as error:
+            problems.append(f"storage cluster {each.name!r} is out of reach: {error}")
+    return problems
+
+
+async def local_names(broker: Broker, source_name: str, storages: Sequence[Storage]) -> dict[str, str]:
+    """Maps blue's names for its storage clusters to ours, registering those that are new here."""
+    registry, names = broker.cluster.storage, {}
+    for storage in storages:
+        for _ in range(2):
+            known = {each.identity: each.name for each in await registry.clusters()}
+            if storage.identity in known:
+                names[storage.name] = known[storage.identity]
+                break
+            if problems := await unreachable([storage]):
+                raise StorageError(problems[0])
+            name = f"{source_name}-{storage.name}"[:200]
+            with suppress(BadRequest):  # Another topic's owner was quicker.
+                await registry.register(
+                    f"{name}-{storage.identity[:8]}" if name in known.values() else name, storage.uri, True
+                )
+        else:
+            raise StorageError(f"cannot register {source_name}'s storage cluster {storage.name!r}")
+    return names
+
+
+async def evacuate(broker: Broker, calls: OwnerCalls, switch: Switch, request: Evacuate) -> dict[str, str]:
+    """Takes the next step towards needing none of it, and says what each topic that still does waits for."""
+    registry, scope = broker.cluster.storage, Scope.parse(request.scope)
+    active = (await registry.epoch()).storage.active
+    lent = {each.name for each in await registry.clusters() if each.identity in request.identities} - {active}
+    before = (await switch.driver.read()).record
+    references = await all_references(broker, frozen=True)
+    needed = [each for each in references if each.copies.live.cluster in lent and TopicName.parse(each.topic) in scope]
+    ours = [each for each in needed if not each.is_frozen]
+    if unrolled := sorted({each.topic for each in ours if not each.sealed}):
+        await for_each(unrolled, lambda name: calls.to_owner(TopicName.parse(name), ROLL, name))
+    failed = {(each.topic, each.ledger_id): each.reason for each in before.failed}
+    why = "are being copied" if before.source in lent else f"wait for a storage {before.operation} to end"
+    if before.phase in AT_REST and (fresh := [each for each in ours if (each.topic, each.ledger_id) not in failed]):
+        try:
+            await switch.evacuate(fresh[0].copies.live.cluster, None)
+            why = "are being copied"
+        except Conflict as error:
+            why = f"cannot be copied yet: {error}"
+    waiting = {topic: f"{count} ledgers {why}" for topic, count in Counter(each.topic for each in ours).items()}
+    for each in needed:
+        if each.is_frozen:
+            waiting[each.topic] = "it has moved on, and that cluster still reads its history from here"
+        elif reason := failed.get((each.topic, each.ledger_id)):
+            waiting[each.topic] = f"ledger {each.ledger_id} failed: {reason}. Run `bookie-clusters retry` on green"
+    return waiting

@@ -1,0 +1,133 @@
+"""What blue and green say to each other, and to other regions. Every call is safe to repeat."""
+
+from typing import Any, Final
+
+from msgspec import Struct
+
+from turnout.log.carrying import CarriedLog
+from turnout.model.passage import Mode, Site
+from turnout.moves.migration.record import Phase
+from turnout.moves.owner_calls import OwnerCall
+from turnout.schemas.registry import Version
+from turnout.topics.client import Redirect
+from turnout.topics.handover import Handover
+
+Json = dict[str, Any]
+NOTHING: Final = type(None)
+
+
+class Origin(Struct, frozen=True):
+    migration: str
+    mode: Mode
+    scope: str
+    site: Site
+    shares_configuration: bool
+
+
+class Storage(Struct, frozen=True):
+    """One of blue's storage clusters. Green knows it by its identity, under a name of its own."""
+
+    name: str
+    identity: str
+    uri: str
+
+
+class Survey(Struct, frozen=True):
+    scope: str
+    storages: list[Storage]
+
+
+class Surveyed(Struct, frozen=True):
+    site: Site
+    configuration_id: str
+    topics: list[str]
+    """Those in the scope that it serves, or has reserved."""
+    defaults: Json
+    namespaces: dict[str, Json]
+    problems: list[str]
+
+
+class Provision(Struct, frozen=True):
+    origin: Origin
+    clusters: dict[str, Json]
+    tenants: dict[str, Json]
+    namespaces: dict[str, Json]
+
+
+class Reserve(Struct, frozen=True):
+    origin: Origin
+    generations: dict[str, int]
+    """By topic, the one that blue has. The answer is the one that this migration takes."""
+
+
+class Sync(Struct, frozen=True):
+    topic: str
+    generation: int
+    partitioned: Json | None
+    policies: Json
+    namespace: Json
+    schemas: list[Version]
+
+
+class Ready(Struct, frozen=True):
+    topic: str
+    source_name: str
+    last_ledger_id: int
+    storages: list[Storage]
+
+
+class Arrive(Struct, frozen=True):
+    topic: str
+    generation: int
+    last_ledger_id: int
+    log: CarriedLog
+    storages: list[Storage] = []
+    handover: Handover | None = None
+    subscriptions: dict[str, dict[str, str]] = {}
+    """In a drain, those still on blue, with their properties. Green keeps its entries for them."""
+    readers: list[str] = []
+
+
+class Evacuate(Struct, frozen=True):
+    scope: str
+    identities: list[str]
+
+
+class Rename(Struct, frozen=True):
+    scope: str
+    old: str
+    new: str
+    record: Json
+    hops: int = 0
+
+
+class CarryBack(Struct, frozen=True):
+    id: str
+    scope: str
+    to: Site
+    excepted: frozenset[str]
+
+
+class Count(Struct, frozen=True):
+    topic: str
+    may_create: bool
+    hops: int
+
+
+SURVEY: Final = OwnerCall("survey", Survey, Surveyed, timeout_s=30)
+PROVISION: Final = OwnerCall("provision", Provision, NOTHING)
+RESERVE: Final = OwnerCall("reserve", Reserve, dict[str, int | str])
+"""A text in place of a generation says why not."""
+CALL_OFF: Final = OwnerCall("call-off", Origin, list[str])
+"""Answers with the topics in the scope that green serves."""
+SYNC: Final = OwnerCall("sync-topic", Sync, NOTHING)
+READY: Final = OwnerCall("ready-topic", Ready, NOTHING, timeout_s=30)
+ARRIVE: Final = OwnerCall("arrive", Arrive, Redirect, timeout_s=20)
+SETTLE: Final = OwnerCall("settle", tuple[str, int], NOTHING)
+EVACUATE: Final = OwnerCall("evacuate-carried", Evacuate, dict[str, str], timeout_s=300)
+"""Answers with what each topic that still needs blue's storage waits for."""
+RENAME: Final = OwnerCall("rename-cluster", Rename, NOTHING, timeout_s=30)
+CARRY_BACK: Final = OwnerCall("carry-back", CarryBack, tuple[Phase, str])
+COUNT: Final = OwnerCall("count-partitions", Count, int, timeout_s=5)
+MAX_HOPS: Final = 6
+"""Between a commit and its adoption, each cluster points at the other."""

@@ -1,0 +1,63 @@
+"""Owner calls between clusters. They come in by a superuser's route, and only those named here are served."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+from urllib.parse import urlencode
+
+import msgspec
+
+from turnout.broker.gate import Broker
+from turnout.client.peers import Peers
+from turnout.model.errors import BadRequest, NotAllowed, Unavailable
+from turnout.moves.owner_calls import Answer, OwnerCall, OwnerCalls, Request
+from turnout.protocol.names import TopicName
+
+ROUTE: Final = "/admin/v2/migrations/internal/v1"
+
+
+class PeerCalls:
+    def __init__(self, broker: Broker, calls: OwnerCalls, peers: Peers) -> None:
+        self._broker = broker
+        self._calls = calls
+        self._peers = peers
+        self._allowed: dict[str, OwnerCall[Any, Any]] = {}
+        self._answering: dict[str, str] = {}
+        """For a URL with several hosts, the one that answered last."""
+
+    def serve(self, call: OwnerCall[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
+        self._calls.serve(call, handler)
+        self._allowed[call.name] = call
+
+    async def ask(
+        self, admin_url: str, call: OwnerCall[Request, Answer], request: Request, topic: TopicName | None = None
+    ) -> Answer:
+        """With a topic, its owner there answers. `admin_url` may list several hosts, with commas."""
+        scheme, _, listed = admin_url.rstrip("/").partition("://")
+        *others, last = sorted(listed.split(","), key=lambda host: host != self._answering.get(admin_url))
+        path = f"{ROUTE}/{call.name}" + (f"?{urlencode({'topic': topic})}" if topic else "")
+
+        async def ask_at(host: str) -> Answer:
+            url, body = f"{scheme}://{host}{path}", msgspec.msgpack.encode(request)
+            data = await self._peers.request("POST", url, body, {}, call.timeout_s)
+            self._answering[admin_url] = host
+            try:
+                return msgspec.msgpack.decode(data, type=call.answer)
+            except msgspec.DecodeError:
+                raise NotAllowed(f"the server at {scheme}://{host} is not a Turnout broker") from None
+
+        for host in others:
+            try:
+                return await ask_at(host)
+            except Unavailable:
+                continue
+        return await ask_at(last)
+
+    async def answer(self, name: str, topic: str | None, body: bytes) -> bytes:
+        if not (call := self._allowed.get(name)):
+            raise NotAllowed(f"this cluster knows no call {name[:80]!r}. Upgrade it first")
+        try:
+            request = msgspec.msgpack.decode(body, type=call.request)
+        except msgspec.DecodeError as error:
+            raise BadRequest(f"invalid {name} call: {error}") from None
+        broker = await self._broker.lookup(TopicName.parse(topic)) if topic else self._broker.membership.me
+        return msgspec.msgpack.encode(await self._calls.to(broker, call, request))

@@ -1,0 +1,180 @@
+"""What a migration would move, and all that stands in its way. It changes nothing."""
+
+from collections import defaultdict
+from typing import Final
+from urllib.parse import urlsplit
+
+import msgspec
+
+from turnout.broker.gate import Broker
+from turnout.log.references import log_references, stored_backlog
+from turnout.model.errors import BadRequest, NotFound, TurnoutError
+from turnout.model.passage import Mode, Scope
+from turnout.model.reach import REPLICATION
+from turnout.model.tasks import for_each
+from turnout.moves.migration import inventory, messages
+from turnout.moves.migration.departure import CENSUS
+from turnout.moves.migration.host import defaults_of
+from turnout.moves.migration.messages import Json, Surveyed
+from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.migration.record import AT_REST, Migration, all_migrations
+from turnout.moves.owner_calls import OwnerCalls
+from turnout.protocol.names import TopicName
+
+_MAX_LISTED: Final = 20
+_GUARDING_DATA: Final = {
+    "retention_policies": "retention",
+    "message_ttl_in_seconds": "TTL",
+    "deduplicationEnabled": "deduplication",
+}
+"""Policies whose change would delete history or store resends twice."""
+
+
+class PlannedTopic(msgspec.Struct, rename="camel"):
+    topic: str
+    partitions: int
+    bytes: int = 0
+    backlog: int = 0
+    """In entries, over all subscriptions."""
+
+
+class Plan(msgspec.Struct, rename="camel"):
+    mode: Mode
+    scope: str
+    target: str | None = None
+    topics: list[PlannedTopic] = []
+    bytes: int = 0
+    backlog: int = 0
+    blockers: list[str] = []
+
+
+def check_admin_url(url: str) -> str:
+    scheme, _, hosts = url.rstrip("/").partition("://")
+    try:
+        parts = [urlsplit(f"//{host}") for host in hosts.split(",")]
+        is_plain = all(each.hostname and each.port != 0 and each.netloc == each.geturl()[2:] for each in parts)
+    except ValueError:
+        is_plain = False
+    if scheme not in ("http", "https") or not is_plain or not url.isascii() or any(c in url for c in "@ \t\r\n"):
+        raise BadRequest("the target's admin URL must look like http://host:port, with commas between several hosts")
+    return url.rstrip("/")
+
+
+class Planner:
+    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._calls = calls
+        self._peers = peers
+
+    async def plan(self, draft: Migration) -> tuple[Plan, Migration]:
+        """`draft` names its target by admin URL alone. Returns it with all that green has said filled in."""
+        scope, plan = Scope(draft.scope), Plan(draft.mode, draft.scope)
+        if not (namespaces := await inventory.namespaces_in(self._cluster, scope)) and scope.text:
+            raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
+        topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
+        if scope.topic and not topics:
+            await self._cluster.whereabouts.guard_creation(scope.topic)
+            raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
+        held = await self._measure(plan, scope, topics)
+        for other in await all_migrations(self._cluster.store):
+            if other.phase not in AT_REST and (scope.covers(Scope(other.scope)) or Scope(other.scope).covers(scope)):
+                plan.blockers.append(f"migration {other.id} of {Scope(other.scope)} is in {other.phase}. Wait for it")
+        storages = await inventory.storages(self._cluster, held if draft.mode is Mode.CARRY else set())
+        try:
+            green = await self._peers.ask(
+                draft.target.admin_url, messages.SURVEY, messages.Survey(scope.text, storages)
+            )
+        except TurnoutError as error:
+            kind = "is not a Turnout cluster" if isinstance(error, NotFound) else "cannot be used"
+            plan.blockers.append(f"the target at {draft.target.admin_url} {kind}: {error}")
+            return plan, draft
+        given = {
+            key: url for key in ("admin_url", "service_url", "service_url_tls") if (url := getattr(draft.target, key))
+        }
+        migration = draft.to(
+            draft.phase,
+            source=await inventory.own_site(self._broker),
+            target=msgspec.structs.replace(green.site, **given),
+            shares_configuration=green.configuration_id == await inventory.configuration_id(self._cluster),
+            greens_own=frozenset(green.topics),
+        )
+        plan.target = green.site.name
+        if migration.source.id == migration.target.id:
+            plan.blockers.append(f"{draft.target.admin_url} is this very cluster")
+            return plan, migration
+        plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
+        plan.blockers += _few([f"{topic} is on the target already" for topic in topics if str(topic) in green.topics])
+        plan.blockers += await self._client_route(migration, topics)
+        for name, policies in namespaces.items():
+            own = [topic for topic in topics if topic.namespace == name]
+            plan.blockers += await self._policy_conflicts(migration, str(name), policies, own, green)
+        return plan, migration
+
+    async def _measure(self, plan: Plan, scope: Scope, topics: list[TopicName]) -> set[str]:
+        """Returns the storage clusters that hold them."""
+        censuses = await for_each(await self._broker.membership.live(), lambda b: self._calls.to(b, CENSUS, scope.text))
+        backlogs = {name: count for census in censuses for name, count in census.backlogs.items()}
+        sizes, held = {name: size for census in censuses for name, size in census.sizes.items()}, set[str]()
+
+        async def measure(topic: TopicName) -> PlannedTopic:
+            planned = PlannedTopic(str(topic), await self._cluster.catalog.partitions(topic))
+            for name in await inventory.logs_of(self._cluster, topic):
+                references = await log_references(self._cluster, name)
+                held.update(each.copies.live.cluster for each in references)
+                if plan.mode is Mode.CARRY and any(each.is_gap for each in references):
+                    plan.blockers.append(f"{name} has a ledger on a dead storage cluster. Bring that back, or skip it")
+                planned.bytes += sizes.get(str(name), sum(each.size_bytes for each in references))
+                planned.backlog += (
+                    backlogs[str(name)] if str(name) in backlogs else await stored_backlog(self._cluster, name)
+                )
+            return planned
+
+        plan.topics = await for_each(topics, measure)
+        plan.bytes, plan.backlog = sum(each.bytes for each in plan.topics), sum(each.backlog for each in plan.topics)
+        old = [client for census in censuses for client in census.old_clients]
+        plan.blockers += _few([f"{client} is too old to follow a migration. Upgrade it" for client in old])
+        return held
+
+    async def _client_route(self, migration: Migration, topics: list[TopicName]) -> list[str]:
+        source, target = migration.source, migration.target
+        cure = f"Set it with `clusters update {target.name} --broker-url` there"
+        if source.service_url_tls and not target.service_url_tls:
+            return [f"the target has no TLS port for the clients that use this cluster's. {cure}"]
+        if target.service_url and target.service_url == source.service_url:
+            return [f"the target's broker URL is this cluster's, {source.service_url}. {cure}"]
+        try:
+            await self._broker.remotes.check_reachable(target.service_url, target.service_url_tls)
+        except TurnoutError as error:
+            return [f"clients would be sent to {target.service_url or target.service_url_tls}, but {error}. {cure}"]
+        return []
+
+    async def _policy_conflicts(
+        self, migration: Migration, namespace: str, policies: Json, topics: list[TopicName], green: Surveyed
+    ) -> list[str]:
+        replicas, name = policies.get(REPLICATION) or (), migration.target.name
+        if topics and name != migration.source.name and {name, migration.source.name} <= {*replicas}:
+            return [f"{namespace} is replicated to {name!r}, which would then replicate to itself. Remove it first"]
+        keeps_own = Scope(migration.scope).topic or any(f"://{namespace}/" in topic for topic in green.topics)
+        inherited = {k: v for k, v in green.namespaces.get(namespace, {}).items() if v is not None} if keeps_own else {}
+        here, there, differing = (
+            defaults_of(self._broker),
+            green.defaults | inherited,
+            defaultdict[str, list[TopicName]](list),
+        )
+        keys = [key for key in _GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
+        for topic in topics if keys else ():
+            own = await self._cluster.policies.fresh_of_topic(topic)
+            for key in keys:
+                differing[key] += [] if key in own else [topic]
+        return [
+            f"{found[0]} would get another {_GUARDING_DATA[key]} on the target: {there.get(key)}, not {here[key]}. "
+            f"Set it on {namespace} first"
+            for key, found in differing.items()
+            if found
+        ]
+
+
+def _few(blockers: list[str]) -> list[str]:
+    more = [f"and {len(blockers) - _MAX_LISTED} more of that kind"] if len(blockers) > _MAX_LISTED else []
+    return blockers[:_MAX_LISTED] + more

@@ -1,0 +1,132 @@
+"""Green takes on blue's clusters, tenants, namespaces and policies, and other regions take on green's name."""
+
+from contextlib import suppress
+from typing import Any
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.cluster.directory import decode_document
+from turnout.cluster.whereabouts import Scopes, renamed
+from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.model.errors import Conflict
+from turnout.model.passage import Scope
+from turnout.model.policies import POLICIES
+from turnout.model.reach import REPLICATION
+from turnout.moves.migration import inventory
+from turnout.moves.migration.messages import Json, Provision, Rename, Sync
+from turnout.protocol.names import NamespaceName, TopicName, check_name
+
+_CLUSTERS = "allowedClusters"
+
+
+async def provision(cluster: Cluster, request: Provision) -> None:
+    origin, local = request.origin, cluster.settings.cluster_name
+    scope, blue = Scope.parse(origin.scope), origin.site.name
+
+    def claim(scopes: Scopes) -> None:
+        if not scope.topic:
+            for text, home in list(scopes.homes.items()):
+                if home and home.site.id == origin.site.id and scope.covers(Scope(text)):
+                    del scopes.homes[text]
+            scopes.homes[scope.text] = None
+        if origin.shares_configuration and blue != local:
+            scopes.aliases[scope.outline.text] = blue
+
+    await cluster.whereabouts.change_scopes(claim)
+    for name, record in request.clusters.items():
+        with suppress(Conflict):
+            await cluster.directory.create_cluster(name, record)
+    for tenant, record in request.tenants.items():
+        given = {*record.get(_CLUSTERS, ())} - ({blue} if not origin.shares_configuration else set()) | {local}
+        await _merge(cluster, f"{paths.TENANTS}/{check_name('tenant', tenant)}", record | {_CLUSTERS: sorted(given)})
+    if not origin.shares_configuration:
+        for name, record in request.namespaces.items():
+            await _take_namespace(cluster, NamespaceName.parse(name), renamed(record, blue, local), scope)
+
+
+async def take_policies(cluster: Cluster, request: Sync, blue: str) -> None:
+    """What the topic inherited on blue and would not inherit here becomes its own."""
+    topic, local = TopicName.parse(request.topic), cluster.settings.cluster_name
+    here = (await cluster.directory.fresh_namespace(topic.namespace)).json
+    here, there = renamed(here, blue, local), renamed(request.namespace, blue, local)
+    keys = [REPLICATION, *(policy.key for policy in POLICIES if policy.topic_route)]
+    pinned = {key: there[key] for key in keys if there.get(key) is not None and there[key] != here.get(key)}
+    await cluster.policies.forget_topic(topic)
+    for key, value in (pinned | renamed(request.policies, blue, local)).items():
+        await cluster.policies.change_topic(topic, key, value)
+
+
+async def rename(cluster: Cluster, request: Rename) -> None:
+    """In one commit for each namespace, by which its replicators hand their backlog to the new name."""
+    scope, old, new = Scope.parse(request.scope), request.old, check_name("cluster", request.new)
+    directory, store = cluster.directory, cluster.stores.configuration
+    namespaces = await inventory.namespaces_in(cluster, scope)
+    try:
+        await directory.create_cluster(new, request.record)
+    except Conflict:
+        if old == new and not scope.text:
+            await directory.update_cluster(new, request.record)
+    if old == new:
+        return
+    tenants = {name.tenant for name in namespaces}
+    for tenant in tenants:
+        if old in (await directory.tenant(tenant)).get(_CLUSTERS, ()):
+            await _merge(cluster, f"{paths.TENANTS}/{tenant}", {_CLUSTERS: [new]})
+    for name in namespaces:
+        while not await _rename_in(cluster, name, old, new):
+            pass
+
+    def drop(record: Record) -> bytes | None:
+        allowed = decode_document(paths.TENANTS, record).json.get(_CLUSTERS, ())
+        return records.merge(record.value, {_CLUSTERS: [n for n in allowed if n != old]}) if old in allowed else None
+
+    for tenant in tenants if "/" not in scope.text else ():
+        await store.update(f"{paths.TENANTS}/{tenant}", drop)
+
+
+async def _rename_in(cluster: Cluster, name: NamespaceName, old: str, new: str) -> bool:
+    stored, version = await cluster.directory.fresh_namespace(name)
+    shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), version)]
+    own: list[Operation] = []
+    for topic in await cluster.policies.topics_with_own(name):
+        document, own_version = decode_document(path := paths.topic_policies(topic), await cluster.store.get(path))
+        if (policies := renamed(document.get("policies", {}), old, new)) != document.get("policies", {}):
+            own.append(Put(path, records.encode(document | {"policies": policies}), own_version))
+    try:
+        await cluster.stores.commit((cluster.stores.configuration, shared), (cluster.store, own))
+    except VersionConflict:
+        return False
+    return True
+
+
+async def _take_namespace(cluster: Cluster, name: NamespaceName, record: Json, scope: Scope) -> None:
+    """Blue's policies replace green's only where they would govern no topic that green has already."""
+    path = paths.namespace(name)
+    keeps_own = bool(scope.topic or await inventory.served_in(cluster, Scope(str(name))))
+
+    def change(stored: Record) -> bytes:
+        if stored.version == ABSENT:
+            return records.encode(record)
+        present = decode_document(path, stored).json
+        if keeps_own:
+            return records.merge(stored.value, _united(present, {"auth_policies": record.get("auth_policies")}))
+        return records.merge(b"", record | {"bundles": present.get("bundles")})
+
+    await cluster.stores.configuration.update(path, change)
+
+
+async def _merge(cluster: Cluster, path: str, record: Json) -> None:
+    def change(stored: Record) -> bytes:
+        return records.encode(_united(decode_document(path, stored).json, record))
+
+    await cluster.stores.configuration.update(path, change)
+
+
+def _united(ours: Any, theirs: Any) -> Any:
+    """Lists of roles, actions and clusters are joined. Where two plain values differ, ours stays."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours | {key: _united(ours.get(key), value) for key, value in theirs.items()}
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return ours + [each for each in theirs if each not in ours]
+    return theirs if ours is None else ours

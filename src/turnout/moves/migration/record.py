@@ -1,0 +1,96 @@
+"""A migration's durable record, which blue keeps, and every transition that it can make."""
+
+from enum import StrEnum
+from typing import Final, Self
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.metadata.store import MetadataStore
+from turnout.model import records
+from turnout.model.passage import Mode, Scope, Site
+from turnout.moves.driver import Driver
+from turnout.protocol.names import TopicName
+
+
+class Phase(StrEnum):
+    NONE = "NONE"
+    PREPARE = "PREPARE"
+    """Green gets tenants and namespaces, and reserves the topics."""
+    MOVE = "MOVE"
+    """Each topic is sealed and committed here, and adopted there."""
+    CANCEL = "CANCEL"
+    """The topics that have begun to move finish. The rest are called off."""
+    EVACUATE = "EVACUATE"
+    """Green copies the history off blue's storage."""
+    DRAIN = "DRAIN"
+    """Replicators and subscriptions work off what is on blue."""
+    RENAME = "RENAME"
+    """Other regions' lists of clusters get green in blue's place."""
+    DONE = "DONE"
+    CANCELLED = "CANCELLED"
+    ROLLBACK = "ROLLBACK"
+    """Green carries the scope back, as a migration of its own."""
+    ROLLED_BACK = "ROLLED_BACK"
+
+
+_ONWARD: Final[dict[Phase, set[Phase]]] = {
+    Phase.NONE: {Phase.PREPARE},
+    Phase.PREPARE: {Phase.MOVE, Phase.CANCEL, Phase.ROLLBACK},
+    Phase.MOVE: {Phase.EVACUATE, Phase.DRAIN, Phase.CANCEL, Phase.ROLLBACK},
+    Phase.CANCEL: {Phase.EVACUATE, Phase.DRAIN, Phase.ROLLBACK},
+    Phase.EVACUATE: {Phase.RENAME, Phase.CANCELLED, Phase.ROLLBACK},
+    Phase.DRAIN: {Phase.RENAME, Phase.CANCELLED},
+    Phase.RENAME: {Phase.DONE, Phase.ROLLBACK},
+    Phase.DONE: {Phase.ROLLBACK},
+    Phase.CANCELLED: {Phase.ROLLBACK},
+    Phase.ROLLBACK: {Phase.ROLLED_BACK},
+    Phase.ROLLED_BACK: set(),
+}
+AT_REST: Final = {Phase.NONE, Phase.DONE, Phase.CANCELLED, Phase.ROLLED_BACK}
+NEXT: Final = {phase: after if phase in AT_REST else after | {phase} for phase, after in _ONWARD.items()}
+"""`force` changes a record within its phase."""
+
+
+class Migration(records.Versioned, frozen=True):
+    phase: Phase = Phase.NONE
+    id: str = ""
+    mode: Mode = Mode.CARRY
+    scope: str = ""
+    source: Site = Site("", "", "", "")
+    target: Site = Site("", "", "", "")
+    shares_configuration: bool = False
+    started_ms: int = 0
+    greens_own: frozenset[str] = frozenset()
+    """Topics in the scope that green had beforehand, which a rollback leaves there."""
+    excepted: frozenset[str] = frozenset()
+    """Topics in the scope that stay here."""
+    cancelled: bool = False
+    forced_clusters: frozenset[str] = frozenset()
+    forced_subscriptions: frozenset[str] = frozenset()
+
+    def to(self, phase: Phase, **changes: object) -> Self:
+        return msgspec.structs.replace(self, phase=phase, **changes)
+
+    def takes(self, topic: TopicName) -> bool:
+        return topic in Scope(self.scope) and str(topic.base) not in self.excepted
+
+    @property
+    def rollback_id(self) -> str:
+        return f"{self.id}-back"
+
+
+class Progress(records.Versioned, frozen=True):
+    """What the leader last saw. Nothing is decided by it."""
+
+    waiting_for: str | None = None
+    topics: dict[str, list[str]] = msgspec.field(default_factory=dict)
+
+
+def driver_of(store: MetadataStore, migration_id: str) -> Driver[Migration]:
+    return Driver(store, f"{paths.MIGRATIONS}/{migration_id}", Migration(), NEXT)
+
+
+async def all_migrations(store: MetadataStore) -> list[Migration]:
+    found = [(await driver_of(store, name).read()).record for name in await store.children(paths.MIGRATIONS)]
+    return sorted(found, key=lambda migration: migration.started_ms)

@@ -1,0 +1,159 @@
+"""How blue's leader takes one topic across, with all of its partitions.
+
+Its tombstone is written first, guarded by the migration's record, so a cancel either comes before or lets the whole
+topic go. From then on its schemas and partitions cannot change here, and green's copy of them is the one that counts.
+"""
+
+from itertools import islice
+from typing import Final
+
+from msgspec.structs import replace
+
+from turnout.broker.gate import Broker
+from turnout.cluster import paths
+from turnout.cluster.directory import decode_document
+from turnout.cluster.whereabouts import Found, Residence, Stay
+from turnout.model.errors import Conflict, NotFound, TurnoutError
+from turnout.model.passage import Mode, Passage, Scope, Stage
+from turnout.model.tasks import for_each
+from turnout.moves.driver import Standing
+from turnout.moves.migration import inventory, messages
+from turnout.moves.migration.departure import DEPART, Depart
+from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.migration.record import Migration
+from turnout.moves.owner_calls import OwnerCalls
+from turnout.protocol.names import TopicName
+
+_TOPICS_AT_ONCE: Final = 4
+_PARTITIONS_AT_ONCE: Final = 4
+"""Few, because the pause of each grows with the number that are sealed at one time."""
+_RESERVED_PER_CALL: Final = 500
+
+
+class TopicMover:
+    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls, standing: Standing[Migration]) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._whereabouts = broker.cluster.whereabouts
+        self._calls = calls
+        self._peers = peers
+        self._migration = migration = standing.record
+        self._guard = standing.unchanged
+        self._green = migration.target.admin_url
+        self.origin = messages.Origin(
+            migration.id, migration.mode, migration.scope, migration.source, migration.shares_configuration
+        )
+
+    async def provision(self) -> None:
+        directory, scope = self._cluster.directory, Scope(self._migration.scope)
+        namespaces = await inventory.namespaces_in(self._cluster, scope)
+        tenants = {name.tenant for name in namespaces}
+        tenants |= {each for each in await directory.tenants() if scope.covers(Scope(each)) and each != "pulsar"}
+        request = messages.Provision(
+            self.origin,
+            {name: await directory.cluster(name) for name in await directory.clusters()},
+            {name: await directory.tenant(name) for name in tenants},
+            {str(name): policies for name, policies in namespaces.items()},
+        )
+        await self._peers.ask(self._green, messages.PROVISION, request)
+
+    async def pending(self) -> dict[TopicName, Found]:
+        """The topics that have yet to begin, or to finish."""
+        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
+        return {
+            topic: found
+            for topic, found in known.items()
+            if self._migration.takes(topic)
+            and (self._is_begun(found) or not found.residence or found.residence.stay is not Stay.AWAY)
+        }
+
+    async def logs_left(self) -> list[TopicName]:
+        """What the topics that went have left here."""
+        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
+        gone = [
+            topic
+            for topic, (it, _) in known.items()
+            if it and (it.stay, it.migration) == (Stay.AWAY, self._migration.id)
+        ]
+        return [
+            name
+            for names in await for_each(gone, lambda topic: inventory.logs_of(self._cluster, topic))
+            for name in names
+        ]
+
+    async def reserve(self, topics: dict[TopicName, Found]) -> dict[str, int | str]:
+        residents = (
+            (str(topic), found.residence.generation if found.residence else 0)
+            for topic, found in topics.items()
+            if inventory.is_resident(found)
+        )
+        answers: dict[str, int | str] = {}
+        while some := dict(islice(residents, _RESERVED_PER_CALL)):
+            answers |= await self._peers.ask(self._green, messages.RESERVE, messages.Reserve(self.origin, some))
+        return answers
+
+    async def move_all(self) -> dict[str, list[str]]:
+        """Returns what each topic that could not be moved waits for. Empty once a fresh look finds none left."""
+        while topics := await self.pending():
+            if waiting := await self._move(topics, await self.reserve(topics)):
+                await self.provision()  # A namespace may have been made since.
+                return waiting
+        return {}
+
+    async def finish_begun(self) -> dict[str, list[str]]:
+        return await self._move({topic: it for topic, it in (await self.pending()).items() if self._is_begun(it)}, {})
+
+    async def _move(self, topics: dict[TopicName, Found], reserved: dict[str, int | str]) -> dict[str, list[str]]:
+        async def move(topic: TopicName) -> list[str]:
+            try:
+                found = topics[topic]
+                await self._finish(topic, found if self._is_begun(found) else await self._begin(topic, found, reserved))
+            except TurnoutError as error:
+                return [str(error)]
+            return []
+
+        outcomes = await for_each(topics, move, _TOPICS_AT_ONCE)
+        return {str(topic): reasons for topic, reasons in zip(topics, outcomes, strict=True) if reasons}
+
+    async def _begin(self, topic: TopicName, found: Found, reserved: dict[str, int | str]) -> Found:
+        migration, generation = self._migration, reserved.get(str(topic))
+        if not isinstance(generation, int):
+            raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
+        away = Residence(Stay.AWAY, generation, migration.id, migration.mode, migration.target)
+        await self._whereabouts.write(found, away, [self._guard])
+        return await self._whereabouts.of(topic)
+
+    async def _finish(self, topic: TopicName, found: Found) -> None:
+        if not (residence := found.residence):
+            raise Conflict(f"the tombstone of {topic} has vanished")
+        path = paths.partitioned(topic)
+        sync = messages.Sync(
+            str(topic),
+            residence.generation,
+            decode_document(path, await self._cluster.stores.configuration.get(path)).json or None,
+            await self._cluster.policies.fresh_of_topic(topic),
+            (await self._cluster.directory.fresh_namespace(topic.namespace)).json,
+            await self._broker.schemas.history(topic),
+        )
+        await self._peers.ask(self._green, messages.SYNC, sync)
+        stage = Stage.FROZEN if residence.mode is Mode.CARRY else Stage.DRAINING
+        passage = Passage(stage, residence.generation, residence.site, residence.migration)
+
+        async def depart(name: TopicName) -> None:
+            try:
+                await self._calls.to_owner(name, DEPART, Depart(str(name), residence.mode, passage))
+            except NotFound:
+                if await self._cluster.catalog.exists(name):
+                    raise
+
+        await for_each(await inventory.logs_of(self._cluster, topic), depart, _PARTITIONS_AT_ONCE)
+        await self._peers.ask(self._green, messages.SETTLE, (str(topic), residence.generation))
+        await self._whereabouts.write(found, replace(residence, is_settled=True))
+
+    def _is_begun(self, found: Found) -> bool:
+        residence = found.residence
+        return bool(
+            residence
+            and (residence.stay, residence.migration) == (Stay.AWAY, self._migration.id)
+            and not residence.is_settled
+        )
