@@ -7,14 +7,9 @@ from unittest import mock
 import pytest
 
 from tests.jvm.process import free_port
+from tests.pipeline.processes import SPARK_CONF
 from tests.pipeline.sites import Site
 from turnout.testing import clusters
-
-SPARK_CONF = {
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    "spark.sql.shuffle.partitions": "2",
-    "spark.sql.session.timeZone": "UTC",
-}
 
 
 @pytest.fixture(scope="session")

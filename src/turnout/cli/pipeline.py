@@ -39,8 +39,7 @@ _COMMON: Final = _options(
     click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to read."),
     click.option("--scope", help="A full topic name, tenant/namespace, or a tenant.  [default: the whole cluster]"),
     click.option("--service-url", metavar="URL", help="Where the source's own answer is out of reach."),
-    credentials.plugin_option,
-    credentials.params_option,
+    credentials.options(),
     click.option(
         "--master", default="local[*]", show_default=True, help="Any Spark master, or sc:// for Spark Connect."
     ),
@@ -57,8 +56,7 @@ _COMMON: Final = _options(
 )
 _TARGET: Final = _options(
     click.option("--target-service-url", metavar="URL", help="As --service-url, for the target."),
-    click.option("--target-auth-plugin", metavar="NAME", help="As --auth-plugin, for the target."),
-    click.option("--target-auth-params", metavar="file:PATH", help="As --auth-params, for the target."),
+    credentials.options("target"),
 )
 _RESUMING: Final = _options(
     click.option("--checkpoint", required=True, type=_FOLDER, metavar="DIR", help="Where it keeps its progress."),
@@ -72,14 +70,14 @@ def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
     from turnout.pipeline.remote.link import dial
     from turnout.pipeline.remote.scope import parse_scope
 
-    token = credentials.read_token(given[f"{prefix}auth_plugin"], given[f"{prefix}auth_params"])
-    endpoint = Endpoint(given["target" if prefix else "source"], given[f"{prefix}service_url"], token, given["timeout"])
+    login = given[f"{prefix}credentials"]
+    endpoint = Endpoint(given["target" if prefix else "source"], given[f"{prefix}service_url"], login, given["timeout"])
     try:
         if given["scope"] is not None:
             parse_scope(given["scope"])
         endpoint.check()
         if endpoint.service_url:
-            dial(endpoint.service_url, token, endpoint.timeout_s).close()
+            dial(endpoint.service_url, login, endpoint.timeout_s).close()
     except (BadRequest, InvalidName) as error:
         raise click.UsageError(str(error)) from None
     return endpoint
@@ -159,8 +157,8 @@ def audit(save: Path | None, against: Path | None, html: Path | None, wait: int,
     """Prove that every message, cursor and schema was kept. Exits with 1 on any difference."""
     if [given["target"], save, against].count(None) != 2:
         raise click.UsageError("give one of --target, --save and --against")
-    if given["target"] is None and any(value for name, value in given.items() if name.startswith("target_")):
-        raise click.UsageError("the --target-... options go with --target")
+    if given["target"] is None and given["target_service_url"]:
+        raise click.UsageError("--target-service-url goes with --target")
     if html and not os.access(html.absolute().parent, os.W_OK):
         raise click.UsageError(f"cannot write {html}: its folder is missing or read-only")
     with _spark("audit", given["master"], given["conf"]) as spark:

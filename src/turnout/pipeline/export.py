@@ -4,6 +4,7 @@ A step is recorded before it runs and has folders of its own, which a replay ove
 sees each row once, with no log of Spark's to consult.
 """
 
+import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -80,6 +81,8 @@ class Export:
                 checkpoint.save(_State(state.done, step, state.steps))
                 extents = follower.extents(state.done, step, {} if state.planned else histories)
                 follower.hold(step, histories)
+                if state.planned:
+                    self._sweep()
                 if extents := [extent for extent in extents if extent]:
                     self._write(spark(), extents, formats, f"{step.subscription[-12:]}-{state.steps:06}")
                     exported.steps += 1
@@ -88,6 +91,11 @@ class Export:
             if self.release:
                 follower.unsubscribe(checkpoint.state.done)
         return exported
+
+    def _sweep(self) -> None:
+        """A killed run's half-written files are hidden from Spark and Arrow, but not from a plain glob."""
+        for staging in () if "://" in self.output else Path(self.output).glob(".spark-staging-*"):
+            shutil.rmtree(staging, ignore_errors=True)
 
     def _formats(self, logs: list[TopicName]) -> dict[TopicName, RowFormat]:
         def row_format(log: TopicName) -> RowFormat:

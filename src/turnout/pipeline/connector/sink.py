@@ -1,16 +1,10 @@
-"""The batch writer and the stream writer.
-
-A row's sequence id is its place in its task, and its producer is named after the task. A replay therefore sends
-the same ids under the same names, which a broker with deduplication stores once.
-"""
+"""The batch writer and the stream writer. A producer is named after its task, so that a replay has the same."""
 
 import base64
-import struct
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, Final
 
 import mmh3
@@ -21,9 +15,10 @@ from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowW
 from turnout.model.errors import BadRequest, PreconditionFailed
 from turnout.pipeline.connector.encoding import ValueEncoder
 from turnout.pipeline.connector.options import Options
+from turnout.pipeline.connector.outlet import Outlet
 from turnout.pipeline.connector.rows import METADATA
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
-from turnout.pipeline.decoding.compression import CODECS, compress
+from turnout.pipeline.decoding.compression import CODECS
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.layout import history_of
@@ -33,17 +28,16 @@ from turnout.pipeline.remote.writing import Writer
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
 
-_BATCH_BYTES: Final = 128 * 2**10
-_BATCH_MESSAGES: Final = 1000
-_ROW_BITS: Final = 32
 _ROWS_PER_TURN: Final = 1000
 """Rows without a key go to one partition for this many, and then to the next."""
-_SIZE: Final = struct.Struct(">I")
 _ACCEPTED: Final = {
     "__key": (pa.binary(), pa.string()),
     "__topic": (pa.string(),),
     "__eventTime": (TIMESTAMP, pa.int64()),
-    "__messageProperties": (pa.map_(pa.string(), pa.string()),),
+    "__messageProperties": (
+        pa.map_(pa.string(), pa.string()),
+        pa.map_(pa.string(), pa.field("value", pa.string(), False)),
+    ),
 }
 
 
@@ -58,59 +52,15 @@ def _java_hash(key: bytes) -> int:
 _HASHES: Final[dict[str, Callable[[bytes], int]]] = {"JavaStringHash": _java_hash, "Murmur3_32Hash": mmh3.hash}
 
 
-class _Outlet:
-    """One task's producer on one partition."""
-
-    def __init__(self, writer: Writer, codec: int, batches: bool) -> None:
-        self._writer, self._codec, self._batches = writer, codec, batches
-        self._parts: list[bytes] = []
-        self._size_bytes = self._first = self._last = 0
-
-    def add(self, sequence_id: int, value: bytes | None, **fields: Any) -> None:
-        if sequence_id <= self._writer.last_sequence_id:
-            return
-        fields["value_is_null"], value = value is None or None, value or b""
-        if not self._batches:
-            self._send(wire.EntryHeader(sequence_id=sequence_id, **fields), value)
-            return
-        item = wire.BatchItem(sequence_id=sequence_id, value_size=len(value), **fields).SerializeToString()
-        size_bytes = len(item) + len(value) + 4
-        if len(self._parts) == _BATCH_MESSAGES or self._size_bytes + size_bytes > self._limit_bytes:
-            self.flush()
-        if not self._parts:
-            self._first = sequence_id
-        self._parts.append(_SIZE.pack(len(item)) + item + value)
-        self._size_bytes, self._last = self._size_bytes + size_bytes, sequence_id
-
-    def flush(self) -> None:
-        if self._parts:
-            header = wire.EntryHeader(
-                sequence_id=self._first, highest_sequence_id=self._last, batch_size=len(self._parts)
-            )
-            self._send(header, b"".join(self._parts))
-            self._parts, self._size_bytes = [], 0
-
-    @property
-    def _limit_bytes(self) -> int:
-        return min(_BATCH_BYTES, self._writer.max_message_bytes)
-
-    def _send(self, header: wire.EntryHeader, payload: bytes) -> None:
-        header.producer_name, header.publish_time_ms = self._writer.name, int(time.time() * 1000)
-        header.uncompressed_size = len(payload)
-        if self._codec:
-            header.compression = self._codec
-        if self._writer.schema_version:
-            header.schema_version = self._writer.schema_version
-        self._writer.send(header, compress(self._codec, payload))
-
-
 class _Sink:
     def __init__(self, options: Options, columns: pa.Schema, overwrite: bool, *, check: bool) -> None:
         if overwrite:
             raise BadRequest("a topic can only be appended to. Use mode append, or output mode append or update")
         for name, kinds in _ACCEPTED.items():
             if name in columns.names and columns.field(name).type not in (*kinds, pa.null()):
-                raise BadRequest(f"{name} must be {' or '.join(map(str, kinds))}, not {columns.field(name).type}")
+                raise BadRequest(
+                    f"{name} must be {' or '.join(dict.fromkeys(map(str, kinds)))}, not {columns.field(name).type}"
+                )
         if not (given := options.text("topic")) and "__topic" not in columns.names:
             raise BadRequest("give the option topic, or a column __topic")
         self._topic = str(TopicName.parse(given)) if given else None
@@ -121,41 +71,43 @@ class _Sink:
         self._needs_deduplication = options.flag("requireDeduplication", False)
         self._endpoint = options.endpoint(check=check)
 
-    def _write(self, batches: Iterator[pa.RecordBatch], run: str, first_id: int) -> WriterCommitMessage:
+    def _write(self, batches: Iterator[pa.RecordBatch], run: str, step: int) -> WriterCommitMessage:
         task = context.partitionId() if (context := TaskContext.get()) else 0
-        hash_of, row = _HASHES[self._hashing], 0
-        with ExitStack() as writers:
-            outlets: dict[TopicName, _Outlet] = {}
+        hash_of = _HASHES[self._hashing]
+        with ExitStack() as exits:
+            outlets: list[Outlet] = []
             partitions_of = cache(self._partitions)
-            for batch in batches:
-                columns = (self._topics(batch), _keys(batch), _event_times(batch), _properties(batch))
-                for value, name, (key, is_base64), event_ms, pairs in zip(
-                    self._encoder.encode(batch), *columns, strict=True
-                ):
-                    partitions = partitions_of(name)
-                    turn = 0 if len(partitions) == 1 else task + row // _ROWS_PER_TURN if key is None else hash_of(key)
-                    if not (outlet := outlets.get(log := partitions[(turn & 0x7FFF_FFFF) % len(partitions)])):
-                        writer = writers.enter_context(self._open(log, f"{STREAM_PREFIX}-{run}-{task}"))
-                        outlet = outlets[log] = _Outlet(writer, self._codec, self._batches)
-                    outlet.add(
-                        first_id + row,
-                        value,
-                        key=key,
-                        key_is_base64=is_base64,
-                        event_time_ms=event_ms,
-                        properties=pairs,
-                    )
-                    row += 1
-                if row >> _ROW_BITS:
-                    raise BadRequest(f"a task may write {2**_ROW_BITS - 1} rows. Repartition")
-            for outlet in outlets.values():
-                outlet.flush()
+
+            @cache
+            def outlet_to(log: str) -> Outlet:
+                opener = partial(self._open, TopicName.parse(log))
+                outlets.append(Outlet(opener, f"{STREAM_PREFIX}-{run}-{task}", step, self._codec, self._batches, exits))
+                return outlets[-1]
+
+            for row, (value, topic, (key, is_base64), event_ms, pairs) in enumerate(self._rows(batches)):
+                partitions, turn = partitions_of(topic), 0
+                if len(partitions) > 1:
+                    turn = task + row // _ROWS_PER_TURN if key is None else hash_of(key) & 0x7FFF_FFFF
+                item = wire.BatchItem(
+                    value_size=len(value or b""),
+                    value_is_null=value is None or None,
+                    key=key,
+                    key_is_base64=is_base64,
+                    event_time_ms=event_ms,
+                    properties=pairs,
+                )
+                outlet_to(partitions[turn % len(partitions)]).add(item.SerializeToString(), value or b"")
+            for outlet in outlets:
+                outlet.finish()
         return WriterCommitMessage()
 
-    def _topics(self, batch: pa.RecordBatch) -> list[str | None]:
-        return [self._topic] * len(batch) if self._topic else _column(batch, "__topic")
+    def _rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
+        for batch in batches:
+            topics = [self._topic] * len(batch) if self._topic else _column(batch, "__topic")
+            columns = self._encoder.encode(batch), topics, _keys(batch), _event_times(batch), _properties(batch)
+            yield from zip(*columns, strict=True)
 
-    def _partitions(self, name: str | None) -> list[TopicName]:
+    def _partitions(self, name: str | None) -> list[str]:
         """Asked as any producer asks, so that a missing topic is created as its namespace says."""
         if name is None:
             raise BadRequest("a row's __topic is null")
@@ -166,7 +118,8 @@ class _Sink:
                 raise failure(answer.code, answer.reason)
             return int(answer.partitions)
 
-        return [*map(topic.partition, range(on_owner(self._endpoint, topic, f"write to {topic}", ask)))] or [topic]
+        count = on_owner(self._endpoint, topic, f"write to {topic}", ask)
+        return [str(topic.partition(index)) for index in range(count)] or [str(topic)]
 
     def _open(self, log: TopicName, name: str) -> Writer:
         schema = self._encoder.schema
@@ -203,7 +156,7 @@ class StreamWriter(_Sink, DataSourceStreamArrowWriter):
         )
         if not query or not batch:  # Without them no replay can be recognised, and no other rows may be taken for one.
             return self._write(iterator, uuid.uuid4().hex, 0)
-        return self._write(iterator, query, int(batch) << _ROW_BITS)
+        return self._write(iterator, query, int(batch))
 
 
 def _column(batch: pa.RecordBatch, name: str) -> list[Any]:

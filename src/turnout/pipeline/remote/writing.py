@@ -33,12 +33,14 @@ class Writer:
         self._endpoint, self._topic, self._schema, self._resends = endpoint, topic, schema, resends
         self._moved_to: str | None = None
         self._patience = Patience(endpoint.timeout_s)
-        self._in_flight: deque[tuple[int, bytes]] = deque()
+        self._in_flight: deque[tuple[int, int, bytes]] = deque()
+        """The first and the highest sequence id of each frame."""
         self._in_flight_bytes = 0
         self._unsent = bytearray()
         self._link, opened = self._open()
         self.last_sequence_id: int = opened.last_sequence_id
         """When it was first opened; -1 where deduplication is off."""
+        self._confirmed = self.last_sequence_id
         self.schema_version: bytes | None = opened.schema_version or None
         self.max_message_bytes: int = self._link.connected.max_message_size or _DEFAULT_MESSAGE_BYTES
 
@@ -66,7 +68,7 @@ class Writer:
                 f"cannot write {len(frame)} bytes at once to {self._topic}: "
                 f"its broker's maxMessageSize is {self.max_message_bytes}"
             )
-        self._in_flight.append((header.sequence_id, frame))
+        self._in_flight.append((header.sequence_id, max(header.sequence_id, header.highest_sequence_id), frame))
         self._in_flight_bytes += len(frame)
         self._unsent += frame
         if len(self._unsent) >= _WRITE_BYTES or len(self._in_flight) >= _IN_FLIGHT_ENTRIES:
@@ -89,8 +91,15 @@ class Writer:
                     raise
                 self._link.close()
                 self._wait_after(error)
-                self._link, _ = self._open()
-                self._unsent = bytearray().join(frame for _, frame in self._in_flight)
+                self._reopen()
+
+    def _reopen(self) -> None:
+        self._link, opened = self._open()
+        stored = opened.last_sequence_id
+        # Deduplication would drop ours in favour of whatever that one sent.
+        if stored > self._confirmed and all(stored != highest for _, highest, _ in self._in_flight):
+            raise Refused(f"another producer named {self.name!r} has written to {self._topic} meanwhile")
+        self._unsent = bytearray().join(frame for _, _, frame in self._in_flight)
 
     def _push(self) -> None:
         data, self._unsent = bytes(self._unsent), bytearray()
@@ -106,7 +115,9 @@ class Writer:
     def _received(self, receipt: wire.SendReceipt) -> None:
         if not self._in_flight or receipt.sequence_id != self._in_flight[0][0]:
             raise Interrupted(f"the receipt for sequence id {receipt.sequence_id} came out of turn")
-        self._in_flight_bytes -= len(self._in_flight.popleft()[1])
+        _, highest, frame = self._in_flight.popleft()
+        self._in_flight_bytes -= len(frame)
+        self._confirmed = max(self._confirmed, highest)
         if receipt.id.ledger < 0:
             self.duplicates += 1
         else:
