@@ -18,6 +18,8 @@ from turnout.testing.links import Link
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]
 
+# Pulsar drops an entry that its own stamp takes over the remote's limit, as it does a full chunk under equal limits.
+REGIONS = {"settings": {"maxMessageSize": 5 * 2**20 + 1024}}
 KEEP = {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
 
 
