@@ -54,6 +54,20 @@ def rates(us: Cluster, eu: Cluster, topic: str, workload: Workload) -> tuple[flo
     return published, caught_up
 
 
+def repeated_s(us: Cluster, eu: Cluster, topic: str, run_s: float) -> float:
+    """How far back a consumer goes when it moves in the midst of traffic, by the messages' publish times."""
+    producer, options = us.client().create_producer(topic), {"replicate_subscription_state_enabled": True}
+    consumer, until = us.client().subscribe(topic, "bench", **options), time.monotonic() + run_s
+    while time.monotonic() < until:
+        producer.send_async(PAYLOAD, None)
+        consumer.acknowledge(last := consumer.receive(30_000))
+        time.sleep(0.005)
+    moved = eu.client().subscribe(topic, "bench", **options)
+    consumer.close()
+    producer.send(PAYLOAD)
+    return float(max(0, last.publish_timestamp() - moved.receive(30_000).publish_timestamp()) / 1000)
+
+
 def main() -> None:
     with clusters(names=("us", "eu"), linked=True) as regions:
         us, eu = regions
@@ -72,6 +86,9 @@ def main() -> None:
             found.append((percentiles[49], percentiles[98]))
             print(f"{name:16}{found[-1][0]:8.2f}{found[-1][1]:8.2f}")
         print(f"{'added':16}{found[1][0] - found[0][0]:8.2f}{found[1][1] - found[0][1]:8.2f}")
+
+        longest_s = max(repeated_s(us, eu, f"bench/global/failover-{step}", 1.5 + step / 10) for step in range(6))
+        print(f"\nA consumer that fails over sees again at most {longest_s:.2f} s of messages, in 6 runs. Target: 2 s")
 
         print(f"\nMessages a second, median of {ROUNDS}. Target: a ratio of at least 1")
         print(f"{'':16}{'publish':>10}{'catch-up':>10}{'ratio':>7}")

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pulsar
 import pytest
@@ -154,6 +155,26 @@ def test_a_topic_that_is_made_anew_is_not_taken_for_a_resend(regions, topic):
     send(us, topic, ["new"])
     settle(us, topic)
     assert held(eu, topic) == ["old", "new"]
+
+
+@pytest.mark.slow
+def test_a_region_that_was_restored_from_a_backup_is_not_taken_to_resend(regions, topic, tmp_path):
+    us, eu = regions
+    send(us, topic, ["backed up"])
+    us.stop()
+    shutil.copytree(us.data_dir, tmp_path / "backup")
+    us.restart()
+    for text in ("lost", "here"):
+        send(us, topic, [text])
+        us.admin.put(f"/persistent/{topic}/unload")
+    settle(us, topic)
+    us.stop()
+    shutil.rmtree(us.data_dir)
+    shutil.copytree(tmp_path / "backup", us.data_dir)
+    us.restart()
+    send(us, topic, ["new"])
+    settle(us, topic)
+    assert held(eu, topic) == ["backed up", "lost", "here", "new"]
 
 
 def test_a_topic_can_be_deleted_once_each_side_keeps_it_to_itself(regions, namespace, topic):

@@ -12,7 +12,7 @@ from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication import since
-from turnout.replication.origins import NOWHERE, PULSAR_LOG, Place, origin_of
+from turnout.replication.origins import NOWHERE, Place, origin_of
 
 CURSOR: Final = f"{REPLICATOR_PREFIX}@marks"
 """No cluster can have this name."""
@@ -55,7 +55,7 @@ class Marks:
         self._newest_ms = {
             key.removesuffix(_NEWEST): number for key, number in cursor.numbers.items() if key.endswith(_NEWEST)
         }
-        """The latest publish time from each Apache Pulsar."""
+        """The latest publish time from each source log."""
 
     @classmethod
     async def load(cls, log: TopicLog) -> Self:
@@ -77,7 +77,7 @@ class Marks:
             return True
         source, place = origin
         is_new = place > self._accepted.get(source, NOWHERE)
-        # A Pulsar that was rebuilt under its old name starts its ids again. But no resend is newer than all before it.
+        # A source that was rebuilt, or restored from a backup, repeats positions. But no resend is newer than all else.
         if self._is_newest(source, header) or is_new:
             self._accepted[source] = place
             return True
@@ -98,7 +98,7 @@ class Marks:
             self._cursor.changed()
 
     def _is_newest(self, source: str, header: EntryHeader) -> bool:
-        if not source.startswith(PULSAR_LOG) or header.publish_time_ms <= self._newest_ms.get(source, -1):
+        if header.publish_time_ms <= self._newest_ms.get(source, -1):
             return False
         self._newest_ms[source] = header.publish_time_ms
         return True

@@ -11,7 +11,7 @@ NOWHERE: Final[Place] = (-1, -1)
 
 PULSAR_POSITION: Final = "__MSG_PROP_REPL_SOURCE_POSITION"
 """The property in which Apache Pulsar sends the position."""
-PULSAR_LOG: Final = "cluster:"
+_PULSAR_LOG: Final = "cluster:"
 """Its logs have no identity, so its cluster's name stands in, after this."""
 _POSITION: Final = re.compile(r"([0-9]{1,18}):([0-9]{1,18})")
 
@@ -23,7 +23,7 @@ def origin_of(header: EntryHeader) -> tuple[str, Place] | None:
     if header.replicated_from:
         for pair in reversed(header.properties):
             if pair.key == PULSAR_POSITION and (found := _POSITION.fullmatch(str(pair.value))):
-                return f"{PULSAR_LOG}{header.replicated_from}", (int(found[1]), int(found[2]))
+                return f"{_PULSAR_LOG}{header.replicated_from}", (int(found[1]), int(found[2]))
     return None
 
 

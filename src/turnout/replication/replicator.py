@@ -13,20 +13,19 @@ from itertools import islice
 from typing import Final
 
 from turnout.log.acks import Acks
-from turnout.log.cache import Run
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import Tasks, backoff, wait_for_event
-from turnout.protocol.entries import build, header_of, payload_of
+from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication.dialer import Dialer
-from turnout.replication.origins import tell_pulsar
 from turnout.replication.outlet import Outlet
+from turnout.replication.packing import Packer
 from turnout.replication.remotes import Remotes
 from turnout.replication.schema_map import SchemaMap
-from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN
+from turnout.topics.dispatcher import ENTRIES_PER_TURN
 from turnout.topics.meter import Meter
 from turnout.topics.subscription import Subscription
 
@@ -53,7 +52,7 @@ class Replicator:
         """Only while the remote has admitted the producer."""
         self.failure: str | None = None
         self.on_connected: Callable[[], None] = lambda: None
-        self.next_offset = cursor.acks.floor
+        self._next_offset = cursor.acks.floor
         self._remotes = remotes
         self._local = remotes.cluster.settings.cluster_name
         self._log = topic_log
@@ -189,7 +188,7 @@ class Replicator:
         name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
         await outlet.open(self._log.topic, name, self._log.identity)
         schemas = SchemaMap(self._remotes.schemas, self._log.topic, outlet.link)
-        self.next_offset = self._cursor.acks.floor
+        self._next_offset = self._cursor.acks.floor
         if not outlet.is_over:
             self.outlet = outlet
             self.on_connected()
@@ -202,7 +201,7 @@ class Replicator:
                 self._record_changed.clear()
                 if await self._dialer.is_outdated():
                     return
-            offset = self.next_offset = max(self.next_offset, self._cursor.acks.floor)
+            offset = self._next_offset = max(self._next_offset, self._cursor.acks.floor)
             if self.failure and (outlet.has_receipts or not self.backlog):
                 self._report(None)
             while self._markers and self._markers[0][0] <= offset:
@@ -230,57 +229,25 @@ class Replicator:
         run = await self._log.read(offset)
         if outlet.is_over or self._is_settling:
             return
-        if unknown_version := self._send(run, outlet, schemas.known):
-            await schemas.learn(unknown_version)
-        elif self.next_offset < self._log.index.end:
+        packer = Packer(outlet, self._local, self._log.identity, schemas.known, self._is_wanted)
+        # Only a cursor that Apache Pulsar wrote has acks above its floor.
+        parcel = packer.pack(run, offset, confirmed=self._cursor.acks.above)
+        self._next_offset = parcel.next_offset
+        if parcel.frames:
+            outlet.send(parcel.offsets, b"".join(parcel.frames))
+            self.meter.add(parcel.messages, parcel.size_bytes)
+        if parcel.oversize_bytes:
+            raise PreconditionFailed(
+                f"entry {self._log.index.position(parcel.next_offset)} has {parcel.oversize_bytes} bytes, too many for "
+                f"the remote. Raise maxMessageSize there, or drop it with `topics skip -s {self._cursor.name} -n 1`"
+            )
+        if parcel.unknown_version:
+            await schemas.learn(parcel.unknown_version)
+        elif parcel.next_offset < self._log.index.end:
             await asyncio.sleep(0)
 
-    def _send(self, run: Run, outlet: Outlet, versions: dict[bytes, bytes]) -> bytes | None:
-        """Takes one turn's worth. Stops at a schema version that the remote has not been given, and returns it."""
-        offset, unknown, oversize = self.next_offset, None, 0
-        offsets: list[int] = []
-        frames: list[bytes] = []
-        messages = size = 0
-        confirmed = self._cursor.acks.above  # Only a cursor that Apache Pulsar wrote has any.
-        log_id, ledger, shift = self._log.identity, run.ledger_id, run.first_entry - run.start
-        for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
-            if self._is_wanted(header := header_of(entry)) and not (confirmed and offset in confirmed):
-                if version := header.schema_version:
-                    if (theirs := versions.get(version)) is None:
-                        unknown = version
-                        break
-                    if theirs:
-                        header.schema_version = theirs
-                    else:
-                        header.ClearField("schema_version")
-                header.replicated_from = self._local
-                header.origin_log, header.origin_ledger, header.origin_entry = log_id, ledger, offset + shift
-                if not outlet.is_turnout:
-                    tell_pulsar(header, ledger, offset + shift)
-                frame = outlet.frame(offset, header, build(header, payload_of(entry)))
-                if len(frame) > outlet.max_frame_bytes:
-                    oversize = len(frame)
-                    break
-                frames.append(frame)
-                offsets.append(offset)
-                messages += header.batch_size
-                size += len(frame)
-            offset += 1
-            if size >= BYTES_PER_TURN:
-                break
-        self.next_offset = offset
-        if frames:
-            outlet.send(offsets, b"".join(frames))
-            self.meter.add(messages, size)
-        if oversize:
-            raise PreconditionFailed(
-                f"entry {ledger}:{offset + shift} has {oversize} bytes, more than the remote takes. Raise "
-                f"maxMessageSize there, or drop it with `topics skip -s {self._cursor.name} -n 1`"
-            )
-        return unknown
-
     def _pass_confirmed(self, outlet: Outlet) -> None:
-        self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self.next_offset))
+        self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self._next_offset))
         self._progress.set()
 
     def _pass(self, offset: int) -> None:
