@@ -68,6 +68,9 @@ def test_after_a_kill_and_back_after_a_kill(apache_pulsar, zookeeper, tmp_path):
         cluster.brokers[0].kill()
 
     shop.verify(apache_pulsar.start())
+    for _ in range(2):  # Pulsar now loads records that it has rewritten, with Turnout's stamps in them.
+        AdminClient(apache_pulsar.admin_url).put("/namespaces/acme/shop/unload")
+        shop.verify(apache_pulsar)
 
 
 def test_with_a_switch_and_an_evacuation_in_between_and_then_once_more(zookeeper, bookies, other_bookies, tmp_path):
