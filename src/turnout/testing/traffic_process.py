@@ -205,7 +205,7 @@ class _Clients:
                 self._recorder.add(Receive(name, number, message, id, time.monotonic(), intact))
             if not is_reader:
                 with self._recorder.noting_errors(f"acking on {name!r}"):
-                    end.acknowledge(delivery)
+                    (end.acknowledge_cumulative if name in self._work.cumulative else end.acknowledge)(delivery)
                     if found:
                         self._recorder.add(Ack(name, id, time.monotonic()))
         with self._recorder.noting_errors(f"closing {name!r}"):

@@ -8,7 +8,7 @@ import tempfile
 import time
 import typing
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, Protocol
 
@@ -201,6 +201,7 @@ def traffic(
     *,
     producers: int = 2,
     subscriptions: Mapping[str, object] | None = None,
+    cumulative: Sequence[str] = (),
     readers: int = 0,
     batching: bool | int = False,
     schema: SchemaName | bool | None = None,
@@ -218,7 +219,8 @@ def traffic(
     """Runs producers and consumers of the official client, from their first messages until all are consumed and acked.
 
     `subscriptions` maps names to `Exclusive`, `Failover`, `Shared` or `Key_Shared`; all but the first get two
-    consumers. The default is one, `Exclusive`. `batching` may be a batch size. `schema=True` means Avro. `rate` is in
+    consumers. The default is one, `Exclusive`. Those named in `cumulative` ack that way.
+    `batching` may be a batch size. `schema=True` means Avro. `rate` is in
     messages a second over all producers; None is as fast as they can.
 
     `crashes` says that processes or connections will die, and `deduplication` that the caller has turned it on for the
@@ -242,6 +244,7 @@ def traffic(
             topic=topic,
             producers=producers,
             subscriptions=kinds,
+            cumulative=list(cumulative),
             batch_size=_DEFAULT_BATCH if batching is True else batching if batching > 1 else 0,
             schema="avro" if schema is True else schema or None,
             rate=rate,

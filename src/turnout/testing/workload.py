@@ -18,6 +18,8 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True):
     topic: str
     producers: int
     subscriptions: dict[str, SubscriptionType]
+    cumulative: list[str] = msgspec.field(default_factory=list)
+    """The subscriptions that ack cumulatively."""
     batch_size: int
     """0 for no batching."""
     schema: SchemaName | None

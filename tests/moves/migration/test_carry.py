@@ -1,0 +1,130 @@
+"""Carry: the history, the ids and every position go to green."""
+
+import shutil
+
+import pulsar
+import pytest
+
+from tests.moves.migration.conftest import assert_no_crash
+from tests.topics.stories import position, publish, receive, subscribe, texts
+from turnout.testing import clusters, migrating, traffic
+
+SMALL_LEDGERS = {"managedLedgerMaxEntriesPerLedger": 50, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
+KINDS = {"exclusive": "Exclusive", "keyed": "Key_Shared"}
+
+pytestmark = pytest.mark.slow
+
+
+def assert_clean(history):
+    assert history.reread() == history.receipts
+    assert history.anomalies() == []
+    assert history.client_errors == []
+
+
+def leave_holes(cluster, count):
+    """Acks every other message of a backlog. Returns the id and text of each that is left."""
+    client = cluster.client()
+    consumer = subscribe(client, "holes", "Shared")
+    publish(client, "holes", [str(number) for number in range(count)])
+    messages = receive(consumer, count)
+    for message in messages[1::2]:
+        consumer.acknowledge(message)
+    client.close()
+    return [(position(message.message_id()), message.data()) for message in messages[::2]]
+
+
+@pytest.mark.jvm
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("storage", ["files", "bookies"])
+def test_green_serves_the_whole_history_once_blue_is_gone(storage, request):
+    with clusters(brokers=2, settings=SMALL_LEDGERS) if storage == "files" else on_bookies(request) as (blue, green):
+        left = leave_holes(blue, 2400)  # So many holes that the cursor needs a ledger of its own.
+        blue.admin.put("/persistent/public/default/orders/partitions", 3)
+        options = {"subscriptions": KINDS, "cumulative": ["exclusive"], "readers": 1, "schema": True, "rate": 40}
+        with traffic(blue, "orders", **options) as history:
+            history.wait_for_progress(40)
+            migration = migrating.start(blue, green)
+            history.cluster = green
+            status = migrating.reach(blue, migration, timeout_s=300)
+            assert [(each["topic"].rpartition("/")[2], each["state"]) for each in status["topics"]] == [
+                ("holes", "moved"),
+                ("orders", "moved"),
+            ]
+            blue.stop()
+            shutil.rmtree(blue.data_dir)
+            if storage == "bookies":
+                request.getfixturevalue("other_bookies").kill()
+            history.wait_for_progress()
+        green.restart()
+        assert_clean(history)
+        consumer = subscribe(green.client(), "holes", "Shared")
+        publish(green.client(), "holes", ["end"])
+        *again, last = receive(consumer, len(left) + 1)
+        assert [(position(message.message_id()), message.data()) for message in again] == left
+        assert texts([last]) == ["end"]
+        assert_no_crash(green)
+
+
+def on_bookies(request):
+    zookeeper = request.getfixturevalue("zookeeper")
+    request.getfixturevalue("other_bookies")
+    settings = {"metadataStoreUrl": zookeeper.fresh_url() + "-{cluster}"}
+    uri = request.getfixturevalue("bookies").uri.replace("/a/", "/{cluster}/")
+    return clusters(
+        names=("b", "a"), brokers=2, settings=SMALL_LEDGERS | settings | {"bookkeeperMetadataServiceUri": uri}
+    )
+
+
+@pytest.mark.jvm
+@pytest.mark.timeout(500)
+def test_blue_to_green_to_blue_to_green_shows_no_anomaly():
+    with clusters() as (blue, green):
+        blue.admin.put("/persistent/public/default/orders/partitions", 2)
+        with traffic(blue, "orders", subscriptions=KINDS, cumulative=["exclusive"], readers=1, rate=40) as history:
+            first = migrating.start(blue, green, "public")
+            history.cluster = green
+            migrating.reach(blue, first, "EVACUATE")  # Undone while the history is still on its way.
+            history.wait_for_progress()
+            history.cluster = blue
+            migrating.roll_back(blue, first)
+            history.wait_for_progress()
+            history.cluster = green
+            migrating.migrate(blue, green, "public")
+            history.wait_for_progress()
+        blue.stop()
+        assert_no_crash(blue, green)
+        shutil.rmtree(blue.data_dir)
+        green.restart()
+        assert_clean(history)
+
+
+def test_ten_round_trips_with_deduplication_batches_and_a_schema(blue, green, topic, namespace):
+    blue.admin.post(f"/namespaces/{namespace}/deduplication", True)
+    with traffic(blue, topic, subscriptions=KINDS, readers=1, batching=4, schema=True, deduplication=True) as history:
+        for _ in range(10):
+            migration = migrating.migrate(blue, green, topic)
+            history.wait_for_progress(4)
+            migrating.roll_back(blue, migration)
+            history.wait_for_progress(4)
+    assert_clean(history)
+
+
+def test_a_client_that_comes_late_is_sent_on_and_finds_everything(blue, green, topic, namespace):
+    schema = pulsar.schema.StringSchema()
+    blue.admin.post(f"/namespaces/{namespace}/deduplication", True)
+    early = blue.client()
+    subscribe(early, topic, schema=schema).close()
+    sent = early.create_producer(topic, producer_name="till", schema=schema).send("before")
+    early.close()
+    migration = migrating.migrate(blue, green, topic)
+    assert blue.admin.get(f"/persistent/{namespace}") == []
+
+    late = blue.client()
+    producer = late.create_producer(topic, producer_name="till", schema=schema)
+    assert producer.last_sequence_id() == 0
+    assert position(producer.send("after")) > position(sent)
+    messages = receive(subscribe(late, topic, schema=schema), 2)
+    assert [message.value() for message in messages] == ["before", "after"]
+    assert position(messages[0].message_id()) == position(sent)
+    assert blue.admin.get(f"/migrations/{migration}")["lateClients"] == 2
+    assert blue.admin.get(f"/persistent/{namespace}") == []
