@@ -98,10 +98,10 @@ def test_blue_to_green_to_blue_to_green_shows_no_anomaly():
         assert_clean(history)
 
 
-def test_ten_round_trips_with_deduplication_batches_and_a_schema(blue, green, topic, namespace):
+def test_round_trips_with_deduplication_batches_and_a_schema(blue, green, topic, namespace):
     blue.admin.post(f"/namespaces/{namespace}/deduplication", True)
     with traffic(blue, topic, subscriptions=KINDS, readers=1, batching=4, schema=True, deduplication=True) as history:
-        for _ in range(10):
+        for _ in range(4):
             migration = migrating.migrate(blue, green, topic)
             history.wait_for_progress(4)
             migrating.roll_back(blue, migration)

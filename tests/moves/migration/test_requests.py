@@ -111,7 +111,8 @@ def test_new_topics_of_a_scope_that_has_gone_are_made_on_green(blue, green, topi
     assert blue.admin.get(f"/persistent/{namespace}") == []
     assert len(green.admin.get(f"/persistent/{namespace}")) == 4
     status, reason = refusal(blue.admin.delete, f"/persistent/{namespace}/orders", force=True)
-    assert (status, green.admin_url in reason) == (404, True)
+    assert status == 404
+    assert green.admin_url in reason
     assert "too old to follow" in old_client(blue, topic).ask("producer", "error", topic=topic, producer_id=0).reason
 
     migrating.roll_back(blue, migration)
@@ -170,7 +171,9 @@ def test_a_whole_cluster_drains_by_pulsar_s_flag_and_stays_healthy():
     with clusters() as (blue, green):
         blue.admin.put("/tenants/acme", {"adminRoles": ["boss"], "allowedClusters": ["blue"]})
         blue.admin.put("/namespaces/acme/shop")
-        for name in ("acme/shop/orders", "acme/shop/__change_events"):
+        blue.admin.put("/tenants/pulsar", {"allowedClusters": ["blue"]})
+        blue.admin.put("/namespaces/pulsar/system")
+        for name in ("acme/shop/orders", "pulsar/system/heartbeat"):
             blue.admin.put(f"/persistent/{name}")
         assert refusal(blue.admin.get, "/clusters/blue/migrate")[0] == 404
         assert refusal(blue.admin.post, "/clusters/blue/migrate", {}, migrated=True)[0] == 400
@@ -180,8 +183,9 @@ def test_a_whole_cluster_drains_by_pulsar_s_flag_and_stays_healthy():
         assert done.returncode == 0, done.stderr
         wait_until(lambda: [each["phase"] for each in blue.admin.get("/migrations")] == ["DONE"])
         assert green.admin.get("/tenants/acme") == {"adminRoles": ["boss"], "allowedClusters": ["green"]}
-        assert green.admin.get("/persistent/acme/shop", includeSystemTopic=True) == ["persistent://acme/shop/orders"]
-        blue.client().create_producer("acme/shop/__change_events").send(b"stays")
+        assert green.admin.get("/persistent/acme/shop") == ["persistent://acme/shop/orders"]
+        blue.client().create_producer("pulsar/system/heartbeat").send(b"stays")
+        assert green.admin.get("/tenants") == ["acme", "public"]
         assert blue.admin.exchange("GET", "/brokers/health")[1] == b"ok"
 
 
