@@ -17,9 +17,9 @@ from turnout.storage.bookies.store import BookieStorage
 from turnout.storage.ledgers import Quorum
 
 QUORUM = Quorum(2, 2, 2)
-ROUNDS = 5
+ROUNDS = 8
 READ_BYTES = 2**22
-LOADS = ((64 * 2**10, 2048, 128), (2**10, 30_000, 1000))
+LOADS = ((64 * 2**10, 1024, 128), (2**10, 20_000, 1000))
 """An entry's size, the entries in a ledger, and how many are in flight."""
 BOOKIE = {"dbStorage_writeCacheMaxSizeMb": 256, "dbStorage_readAheadCacheMaxSizeMb": 128, "gcWaitTime": 5000}
 
@@ -88,7 +88,8 @@ async def compare(storage, java, size, count, in_flight):
         order = 1 if turn % 2 else -1
         for client in (ours, batching)[::order]:
             ledger_id = await timed(client, client.write(size, count, in_flight), samples["write", client], megabytes)
-            for reader in (ours, batching, single)[::order]:
+            await batching.read(ledger_id, size, count)  # The first reader would meet bookies that are still flushing.
+            for reader in (*(ours, batching)[::order], single):
                 found = await timed(reader, reader.read(ledger_id, size, count), samples["read", reader], megabytes)
                 if found != size * count:
                     raise SystemExit(f"read {found} bytes of {size * count}")

@@ -7,6 +7,8 @@ from tests.moves.switch.test_under_traffic import replace_storage
 from turnout.testing import standalone
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(500)]
+# Spark would otherwise yield to everything else on a busy machine.
+SETTINGS = SMALL_LEDGERS | {"bookieClusterSwitch.copyNiceness": 0}
 
 
 class Site:
@@ -24,14 +26,14 @@ class Site:
 
 
 def test_one_bookie_cluster_is_replaced_by_another_and_stopped_for_good(bookkeeper_settings, bookies, other_bookies):
-    settings = bookkeeper_settings | SMALL_LEDGERS | {"bookkeeperMetadataServiceUri": other_bookies.uri}
+    settings = bookkeeper_settings | SETTINGS | {"bookkeeperMetadataServiceUri": other_bookies.uri}
     with standalone(settings=settings) as cluster:
         replace_storage(cluster, Site(other_bookies.uri, other_bookies.kill, bookies.uri), advanceIds=True)
         assert "Traceback" not in cluster.brokers[0].log()
 
 
 def test_a_standalone_grows_from_files_onto_bookies(folders, bookies):
-    with standalone(settings=folders.settings | SMALL_LEDGERS) as cluster:
+    with standalone(settings=folders.settings | SETTINGS) as cluster:
         site = Site(folders.uri("default"), lambda: folders.destroy("default"), bookies.uri)
         replace_storage(cluster, site, advanceIds=True)
         assert "Traceback" not in cluster.brokers[0].log()
