@@ -34,6 +34,8 @@ def test_clusters_and_tenants(admin):
     assert "acme" in admin("tenants list")
 
     admin("tenants delete acme")
+    admin("clusters update-peer-clusters east --peer-clusters standalone")
+    assert admin("clusters get-peer-clusters east") == ["standalone"]
     admin("clusters delete east")
     assert "acme" in admin.fails("tenants get acme")
     assert admin.json("clusters list") == ["standalone"]
@@ -140,6 +142,12 @@ def test_topics(admin, cluster):
     assert "authorizationEnabled" in admin.fails("topics grant-permission plain -r ann -a consume")
     assert "no grant" in admin.fails("topics revoke-permission plain -r ann")
     assert admin("topics permissions plain") == []
+
+    admin("topics set-replication-clusters plain -c standalone")
+    assert admin("topics get-replication-clusters plain") == ["standalone"]
+    admin("topics remove-replication-clusters plain")
+    admin("topics set-replicated-subscription-status plain -s late --enable")
+    assert list(admin.json("topics get-replicated-subscription-status plain -s late").values()) == [True]
 
     admin("topics unload plain")
     admin("topics trim-topic plain")

@@ -57,6 +57,11 @@ def _from_numbers(numbers: Mapping[str, int]) -> dict[str, _Mark]:
     return marks
 
 
+def _came_by_replicator(header: EntryHeader) -> bool:
+    """The mirror job keeps an entry's `replicated_from`, but sends it as an ordinary producer."""
+    return bool(header.origin_log or (header.replicated_from and not header.HasField("mirrored")))
+
+
 class Deduplication:
     def __init__(self, log: TopicLog, cursor: Cursor, connected: Container[str], capacity: int) -> None:
         self.cursor = cursor
@@ -80,7 +85,7 @@ class Deduplication:
             for entry in run.entries[offset - run.start :]:
                 header = header_of(entry)
                 # Protobuf hands over bytes when a string is not UTF-8. Another cluster's producers are not ours.
-                if isinstance(header.producer_name, str) and not header.replicated_from:
+                if isinstance(header.producer_name, str) and not _came_by_replicator(header):
                     loaded._note(header.producer_name, header)
             offset = run.end
         return loaded

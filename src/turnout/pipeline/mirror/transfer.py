@@ -146,6 +146,8 @@ class Transfer:
                 header.producer_name, header.sequence_id = self.name, sequence_id
                 for name in ("highest_sequence_id", "transaction_low", "transaction_high"):
                     header.ClearField(name)  # type: ignore[arg-type, unused-ignore]
+                for name in ("origin_log", "origin_ledger", "origin_entry"):  # The target's marks are its own.
+                    header.ClearField(name)  # type: ignore[arg-type, unused-ignore]
                 if header.replicate_to:  # The source's clusters mean nothing at the target.
                     header.replicate_to[:] = [_ONLY_HERE]
                 if header.schema_version:
