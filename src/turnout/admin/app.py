@@ -2,8 +2,6 @@
 
 import dataclasses
 import logging
-import socket
-import ssl
 from collections.abc import Iterable, Mapping
 from typing import Final
 
@@ -12,8 +10,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from turnout.admin.guard import Guard
+from turnout.admin.intake import Intake
 from turnout.admin.routing import Call, Raw, Route, Status
 from turnout.admin.table import ROUTES
+from turnout.auth.lobby import Port
 from turnout.broker.gate import Broker, NotOwner
 from turnout.client.peers import PeerRefused
 from turnout.model.errors import NotAllowed, NotFound, PreconditionFailed, TurnoutError, Unauthenticated
@@ -23,12 +23,7 @@ from turnout.protocol.names import InvalidName
 
 log = logging.getLogger(__name__)
 
-MAX_BODY_BYTES: Final = 16 * 2**20
 _CLOSE_S: Final = 2.0
-
-
-class TooLarge(TurnoutError):
-    status = 413
 
 
 class Router:
@@ -75,16 +70,16 @@ class AdminServer:
         self._broker = broker
         self._mover = mover
         self._router = Router(ROUTES)
-        self._runner = web.ServerRunner(
-            web.Server(self._answer, access_log=None, logger=log), shutdown_timeout=_CLOSE_S
-        )
+        self._intake = Intake(self._answer, broker.cluster.settings, access_log=None, logger=log)
+        self._runner = web.ServerRunner(self._intake, shutdown_timeout=_CLOSE_S)
 
-    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def start(self, port: Port) -> None:
         if not self._runner.server:
             await self._runner.setup()
-        await web.SockSite(self._runner, bound, ssl_context=tls, backlog=1024).start()
+        self._intake.lobby.listen(port, self._intake)
 
     async def close(self) -> None:
+        await self._intake.lobby.close()
         await self._runner.cleanup()
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
@@ -94,9 +89,9 @@ class AdminServer:
             return _refusal(error.status, error, self._guard.challenge)
         except Moved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
-                return _refusal(
-                    307, error, {"Location": error.site.admin_url.split(",")[0] + request.rel_url.raw_path_qs}
-                )
+                onward = error.site.admin_url.split(",")[0]
+                if onward.startswith("https:") or not request.secure:
+                    return _refusal(307, error, {"Location": onward + request.rel_url.raw_path_qs})
             return _refusal(error.status, error)
         except PeerRefused as error:
             return _refusal(error.http_status, error)
@@ -109,30 +104,20 @@ class AdminServer:
         except Exception:
             log.exception("%s %r failed", request.method, request.rel_url.raw_path)
             return _refusal(500, "the broker failed; its log says why")
+        finally:
+            self._intake.rest(request)
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         route, segments = self._router.find(request.method, request.rel_url.raw_path)
         call = Call(self._broker, self._mover, route, segments, request.query, request.headers, b"", request.secure)
         await self._guard.admit(request, call)
         try:
-            answer = await route.handler(dataclasses.replace(call, data=await _read(request)))
+            answer = await route.handler(dataclasses.replace(call, data=await self._intake.take(request)))
         except NotOwner as error:
             owner_url = error.owner.web(secure=request.secure)
             return _refusal(307, error, {"Location": owner_url + request.rel_url.raw_path_qs})
         self._guard.note_done(call)
         return _response(answer)
-
-
-async def _read(request: web.BaseRequest) -> bytes:
-    if request.headers.get("Expect", "").lower() == "100-continue":
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        request.writer.output_size = 0
-    data = bytearray()
-    async for part in request.content.iter_any():
-        data += part
-        if len(data) > MAX_BODY_BYTES:
-            raise TooLarge(f"a request's body may have at most {MAX_BODY_BYTES} bytes")
-    return bytes(data)
 
 
 def _response(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> web.Response:

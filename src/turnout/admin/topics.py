@@ -136,7 +136,7 @@ async def last_message_id(call: Call) -> object:
     return answer
 
 
-@routes.add("PUT", "/{topic}/unload", Access.SUPERUSER)
+@routes.add("PUT", "/{topic}/unload", Access.TENANT_ADMIN)
 @over_partitions()
 async def unload(call: Call) -> None:
     await call.broker.unload((await call.broker.acquire(call.topic)).name)

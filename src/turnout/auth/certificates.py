@@ -17,9 +17,7 @@ class ServerTls:
         self._limits = protocols, ciphers
         self._paths = settings.tls_certificate_path, settings.tls_key_path, settings.tls_trust_path
         self._stamps = tls.stamps(*self._paths)
-        self.context = self._latest = self._load()
-        # A listening socket keeps its context for good, so each handshake is handed over to the latest one.
-        self.context.sni_callback = self._hand_over
+        self.context = self._load()
 
     async def keep_fresh(self) -> None:
         while interval_s := self._settings.tls_refresh_s:
@@ -27,14 +25,11 @@ class ServerTls:
             if (stamps := tls.stamps(*self._paths)) != self._stamps:
                 self._stamps = stamps
                 try:
-                    self._latest = await asyncio.to_thread(self._load)
+                    self.context = await asyncio.to_thread(self._load)
                 except BadSettings as error:
                     log.warning("keeping the former certificates: %s", error)
                 else:
                     log.info("read the changed certificates")
-
-    def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, _name: str | None, _first: object) -> None:
-        connection.context = self._latest
 
     def _load(self) -> ssl.SSLContext:
         settings, context = self._settings, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -11,8 +11,11 @@ from urllib.parse import urlsplit
 
 from turnout.client.credentials import Credentials, tls_failure
 from turnout.model.errors import Unavailable
+from turnout.protocol.frames import PROTOCOL_VERSION, FrameParser, encode
+from turnout.protocol.pb.wire_pb2 import Connect
 
 _PROBE_TIMEOUT_S: Final = 10
+_MAX_GREETING_BYTES: Final = 2**16
 _REFUSAL: Final = re.compile(r"(?:error response from server|error): \w+ \((.+)\) -- req_id|error: \w+ msg: (.+)")
 
 
@@ -50,13 +53,14 @@ class Service:
                 raise Unavailable(f"cannot {purpose}: {reasons[-1] if reasons else error}") from None
 
     def _probe(self) -> None:
-        """The library would try a closed port for half a minute, and then report a timeout."""
+        """The library would try a closed port or a wrong login for half a minute, and then report a timeout."""
         for url in self.urls:
             parts = urlsplit(url)
             try:
                 with socket.create_connection((parts.hostname, parts.port or 0), _PROBE_TIMEOUT_S) as plain:
-                    if parts.scheme == "pulsar+ssl":
-                        self.credentials.context().wrap_socket(plain, server_hostname=parts.hostname).close()
+                    tls = self.credentials.context() if parts.scheme == "pulsar+ssl" else None
+                    with tls.wrap_socket(plain, server_hostname=parts.hostname) if tls else plain as link:
+                        self._log_in(link, url)
             except ConnectionRefusedError:
                 failure = f"nothing listens at {url}. Start a broker there, or give --url."
             except (OSError, UnicodeError) as error:
@@ -64,3 +68,15 @@ class Service:
             else:
                 return
         raise Unavailable(failure)
+
+    def _log_in(self, link: socket.socket, url: str) -> None:
+        greeting = Connect(client_version="Turnout", protocol_version=PROTOCOL_VERSION)
+        greeting.auth_method, greeting.auth_data = self.credentials.method, self.credentials.proof()
+        link.sendall(encode(connect=greeting))
+        parser = FrameParser(_MAX_GREETING_BYTES)
+        while not parser.error and (data := link.recv(_MAX_GREETING_BYTES)):
+            for command, _ in parser.feed(data):
+                if command.HasField("error"):
+                    raise Unavailable(f"{url} refuses the connection: {command.error.reason}")
+                return
+        raise ConnectionError("it does not answer in Pulsar's protocol. Is it a web port, or one for TLS?")

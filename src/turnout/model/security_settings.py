@@ -1,4 +1,4 @@
-"""The settings for TLS, authentication and authorization."""
+"""The settings for TLS, connections, authentication and authorization."""
 
 from dataclasses import dataclass
 from typing import Final, Literal
@@ -52,6 +52,16 @@ class SecuritySettings:
     web_tls_protocols: str = key("webServiceTlsProtocols", "", "For the web port. Default: `tlsProtocols`.")
     web_tls_ciphers: str = key("webServiceTlsCiphers", "", "For the web port. Default: `tlsCiphers`.")
     web_hosts: str = key("webServiceAllowedHosts", "", "Further host names by which the web port is called, or `*`.")
+
+    max_connections: int = key(
+        "brokerMaxConnections", 10_000, "Binary connections; 0 for no limit. Never above half of the open-file limit."
+    )
+    max_connections_per_host: int = key("brokerMaxConnectionsPerIp", 0, "The same, from one address; 0 for no limit.")
+    max_handshakes: int = key("maxPendingHandshakes", 1024, "Binary connections that have not logged in yet.", 1)
+    max_idle_web_connections: int = key(
+        "maxHttpServerConnections", 1024, "Web connections that are not being served.", 1
+    )
+    web_idle_ms: int = key("httpServerIdleTimeout", 30_000, "How long one may be idle, or take over a body, in ms.", 1)
 
     authentication: bool = key("authenticationEnabled", False, "Whether callers must prove who they are.")
     providers: str = key("authenticationProviders", "", "Any of `token`, `tls` and `basic`, or Pulsar's class names.")

@@ -32,7 +32,7 @@ class FrameParser:
         self._max_frame_bytes = max_frame_bytes
         self._parts: list[bytes] = []
         self.buffered_bytes = 0
-        self._needed_bytes = 0
+        self.needed_bytes = 0
         self.error: MalformedFrame | None = None
         """Set by the first bad frame. The frames before it have been returned."""
 
@@ -41,7 +41,7 @@ class FrameParser:
         if self._parts:
             self._parts.append(data)
             self.buffered_bytes += len(data)
-            if self.buffered_bytes < self._needed_bytes:
+            if self.buffered_bytes < self.needed_bytes:
                 return []
             data = b"".join(self._parts)
         frames: list[tuple[Command, bytes]] = []
@@ -66,7 +66,7 @@ class FrameParser:
         except MalformedFrame as error:
             self.error = error
         self._parts = [data[at:]] if at < end else []
-        self.buffered_bytes, self._needed_bytes = end - at, needed
+        self.buffered_bytes, self.needed_bytes = end - at, needed
         return frames
 
 

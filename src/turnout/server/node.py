@@ -68,7 +68,7 @@ class Node:
         await self._join()
         for server, ports in ((self._admin, self._sockets.web), (self._listener, self._sockets.wire)):
             for port in ports:
-                await server.start(port.bound, port.context)
+                await server.start(port)
                 if port.tls:
                     log.info("serving TLS at %s", port.url)
                     self._chores.spawn(port.tls.keep_fresh())

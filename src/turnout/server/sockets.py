@@ -2,28 +2,18 @@
 
 import errno
 import socket
-import ssl
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Final, NamedTuple, Self
+from typing import Final, Self
 
 from turnout.auth.certificates import ServerTls
+from turnout.auth.lobby import Port
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.model.errors import BadSettings
 from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import Settings
 
 _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
-
-
-class Port(NamedTuple):
-    bound: socket.socket
-    url: str
-    tls: ServerTls | None
-
-    @property
-    def context(self) -> ssl.SSLContext | None:
-        return self.tls.context if self.tls else None
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class Admission:
             self.caller = UNCHECKED
             admitted()
         elif connect.original_principal:
-            self._turn_away(Unauthenticated(NO_PROXY))
+            self.turn_away(Unauthenticated(NO_PROXY))
         else:
             self._can_renew = connect.features.auth_refresh
             self._identify(text(connect.auth_method), connect.auth_data, admitted)
@@ -142,7 +142,7 @@ class Admission:
                 if caller.expires_at_s is not None and caller.expires_at_s <= time.time():
                     raise Unauthenticated("the credentials have expired")
             except TurnoutError as error:
-                self._turn_away(error)
+                self.turn_away(error)
                 return
             self._is_checking = False
             if not self._has_ended:
@@ -162,20 +162,20 @@ class Admission:
         """Sends and acks flow on for the grace, since the answer may be queued behind them. Requests wait for it."""
         expired = Unauthenticated("the credentials have expired")
         if not self.caller or not self._can_renew:
-            self._turn_away(expired)
+            self.turn_away(expired)
         elif (left_s := (self.caller.expires_at_s or 0) - time.time()) > 0:  # A timer may be early, or the clock set.
             self._set_timer(left_s + 0.001, self._expire)
         else:
             self._valid.clear()
             challenge = wire.AuthProof(method=self.caller.method, data=_REFRESH)
             self._connection.write(encode(auth_challenge=wire.AuthChallenge(challenge=challenge)))
-            self._set_timer(self._grace_s, lambda: self._turn_away(expired))
+            self._set_timer(self._grace_s, lambda: self.turn_away(expired))
 
     def _set_timer(self, delay_s: float | None, action: Callable[[], None]) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None if delay_s is None else asyncio.get_running_loop().call_later(delay_s, action)
 
-    def _turn_away(self, error: TurnoutError) -> None:
+    def turn_away(self, error: TurnoutError) -> None:
         self.end()
         self._connection.dismiss(refusal("connect", _NO_REQUEST, error), str(error))

@@ -8,6 +8,7 @@ from typing import Final, cast
 from turnout.auth.authenticator import Certificate
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
 from turnout.protocol.pb.wire_pb2 import Command, Empty
+from turnout.wire.crowd import SMALL_FRAME_BYTES, Crowd
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,13 @@ class PublishBuffer:
 
 
 class Connection(asyncio.Protocol, ABC):
-    def __init__(self, max_message_bytes: int, buffer: PublishBuffer, open_connections: set["Connection"]) -> None:
-        self.address = ""
+    def __init__(
+        self, max_message_bytes: int, buffer: PublishBuffer, crowd: Crowd, open_connections: set["Connection"]
+    ) -> None:
+        self.address = self.host = ""
+        self._crowd = crowd
+        self._has_asked_for_room = False
+        self._reads = self._reads_at_last_look = 0
         self.writable = True
         self.closed = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -65,8 +71,9 @@ class Connection(asyncio.Protocol, ABC):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
-        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        self.address = f"/{host}:{port}"
+        self.host, port, *_ = transport.get_extra_info("peername") or ("", 0)
+        self.address = f"/{self.host}:{port}"
+        self._crowd.lobby.enter(self, self.abort)
         self._open_connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -75,21 +82,42 @@ class Connection(asyncio.Protocol, ABC):
         self._ending, self.writable = True, False
         self._open_connections.discard(self)
         self._buffer.paused.discard(self)
+        self._parser = FrameParser(0)  # Half a frame would stay until the garbage collector found this connection.
+        self._crowd.forget(self)
         self.closed.set()
 
     def data_received(self, data: bytes) -> None:
         if self._ending:
             return
         try:
-            self._handle(self._parser.feed(data))
+            self._reads += 1
+            self._handle(frames := self._parser.feed(data))
             if self._parser.error:
                 raise self._parser.error
-            if self._greeted:
+            if not self._greeted:
+                if self._parser.buffered_bytes > _HANDSHAKE_BYTES:
+                    raise MalformedFrame("its first frame is too large to be a CONNECT")
+                return
+            if frames:  # Only a whole frame is a sign of life, so that none can be drawn out for ever.
                 self._silent_checks = 0
-            elif self._parser.buffered_bytes > _HANDSHAKE_BYTES:
-                raise MalformedFrame("its first frame is too large to be a CONNECT")
+                if self._has_asked_for_room:
+                    self._has_asked_for_room = False
+                    self._crowd.release(self)
+                    self.read_on()
+            if self._parser.buffered_bytes > SMALL_FRAME_BYTES and not self._has_asked_for_room:
+                self._has_asked_for_room = True
+                if not self._crowd.reserve(self, self._parser.needed_bytes):
+                    self._pause("room")
         except MalformedFrame as error:
             self.refuse(str(error))
+
+    def read_on(self) -> None:
+        self._reads += 1
+        self._resume("room")
+
+    def has_stalled(self) -> bool:
+        before, self._reads_at_last_look = self._reads_at_last_look, self._reads
+        return before == self._reads and self._pauses <= {"replies"}
 
     def pause_writing(self) -> None:
         self.writable = False
@@ -126,7 +154,7 @@ class Connection(asyncio.Protocol, ABC):
 
     def check_alive(self) -> None:
         """Called once each keep-alive interval."""
-        if "sends" in self._pauses or "requests" in self._pauses:
+        if self._pauses - {"replies"}:
             # Its pings and pongs are among what we do not read. Ours show it that we live, and fail if it has gone.
             self.write(_PING)
             return

@@ -1,14 +1,14 @@
 """What all binary connections share: the socket they come by, and the bound on sends that wait for disk."""
 
 import asyncio
-import socket
-import ssl
 
 from turnout.auth.authenticator import Authenticator
+from turnout.auth.lobby import Port
 from turnout.broker.gate import Broker
 from turnout.model.tasks import wait_for_event
 from turnout.moves.mover import Mover
 from turnout.wire.connection import Connection, PublishBuffer
+from turnout.wire.crowd import Crowd
 from turnout.wire.forwarding import FORWARD
 from turnout.wire.session import Session
 from turnout.wire.stand_in import answer_forwarded
@@ -23,11 +23,10 @@ class Listener:
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: set[Connection] = set()
         self.accepted = 0
-        self._servers: list[asyncio.Server] = []
+        self._crowd = Crowd(broker.cluster.settings)
 
-    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None) -> None:
-        loop = asyncio.get_running_loop()
-        self._servers.append(await loop.create_server(self._accept, sock=bound, ssl=tls, backlog=1024))
+    async def start(self, port: Port) -> None:
+        self._crowd.lobby.listen(port, self._accept)
 
     async def enforce_permissions(self) -> None:
         """A revocation also ends what is open."""
@@ -47,8 +46,7 @@ class Listener:
 
     async def close(self, timeout_s: float) -> None:
         """Ends each connection after its last replies, reading it to its end so that none of them is reset away."""
-        for server in self._servers:
-            server.close()
+        await self._crowd.lobby.close()
         for connection in list(self.connections):
             connection.finish()
         if closing := [asyncio.ensure_future(connection.closed.wait()) for connection in self.connections]:
@@ -58,4 +56,4 @@ class Listener:
 
     def _accept(self) -> Connection:
         self.accepted += 1
-        return Session(self._broker, self._calls, self._authenticator, self._buffer, self.connections)
+        return Session(self._broker, self._calls, self._authenticator, self._buffer, self._crowd, self.connections)

@@ -20,6 +20,7 @@ from turnout.wire import queries
 from turnout.wire.admission import Admission, need_of_producer
 from turnout.wire.connection import Connection, PublishBuffer
 from turnout.wire.consumers import Consumers
+from turnout.wire.crowd import Crowd
 from turnout.wire.forwarding import FORWARDED, INTRODUCED, Forwarder, consumer_of
 from turnout.wire.producers import Producers
 from turnout.wire.replies import close, refusal
@@ -38,9 +39,10 @@ class Session(Connection):
         calls: OwnerCalls,
         authenticator: Authenticator,
         buffer: PublishBuffer,
+        crowd: Crowd,
         open_connections: set[Connection],
     ) -> None:
-        super().__init__(broker.cluster.settings.max_message_bytes, buffer, open_connections)
+        super().__init__(broker.cluster.settings.max_message_bytes, buffer, crowd, open_connections)
         self.version = ""
         self.protocol_version = 0
         self._broker = broker
@@ -141,6 +143,11 @@ class Session(Connection):
                 self._pause("requests")
 
     def _greet(self, connect: wire.Connect) -> None:
+        try:
+            self._crowd.admit(self)
+        except NotAllowed as error:
+            self._admission.turn_away(error)
+            return
         self._greeted, self.version = True, queries.text(connect.client_version)[:200]
         self._producers.is_trusted = not self._admission.is_limited
         me, self.protocol_version = self._broker.membership.me, connect.protocol_version
