@@ -108,7 +108,7 @@ def test_frames_that_are_never_finished_are_bounded_together_and_a_large_message
 def test_compression_bombs_are_never_opened(subject):
     bomb = zlib.compressobj(1)
     packed = b"".join(bomb.compress(bytes(MB)) for _ in range(500)) + bomb.flush()
-    claims = [{"uncompressed_size": 500 * MB}, {"uncompressed_size": 2**32 - 1}, {"batch_size": 2**31 - 1}]
+    claims = [{"uncompressed_size": 500 * MB}, {"uncompressed_size": 2**32 - 1}, {"batch_size": 2**20}, {"batch_size": 2**31 - 1}]
     topic, admin = "/persistent/public/default/bombs", subject.cluster.admin
     with closing(Peer(subject.cluster.service_url)) as peer:
         peer.produce("bombs")
@@ -117,7 +117,8 @@ def test_compression_bombs_are_never_opened(subject):
             header = wire.EntryHeader(producer_name="p", sequence_id=number, publish_time_ms=1, compression=2, **claim)
             peer.write(send_frame(entries.build(header, packed), number))
             name, receipt = peer.reply()
-            if name == "send_receipt":
+            assert (name == "send_receipt") == (claim is not claims[-1])
+            if name:
                 position = {"ledgerId": receipt.id.ledger, "entryId": receipt.id.entry, "batchIndex": 1}
                 admin.post(f"{topic}/subscription/sub/resetcursor", position)
     assert admin.get(f"{topic}/stats")["msgInCounter"] >= 2

@@ -17,6 +17,8 @@ from turnout.protocol.pb.wire_pb2 import EntryHeader
 
 crc32c: Final[Callable[[bytes], int]] = _untyped_crc32c
 
+MAX_BATCH_MESSAGES: Final = 2**20
+"""A batch that is partly acked takes a bit for each message that it claims to hold."""
 _CHECKSUM_MAGIC: Final = 0x0E01
 _CHECKED: Final = struct.Struct(">HII")
 _SIZE: Final = struct.Struct(">I")
@@ -44,6 +46,8 @@ def check(entry: bytes) -> EntryHeader:
     # Clients drop their connection on such an entry, so storing it would block every subscription.
     if not header.IsInitialized() or header.batch_size < 1:
         raise MalformedFrame("a message's header lacks a required field")
+    if header.batch_size > MAX_BATCH_MESSAGES:
+        raise MalformedFrame(f"a batch of {header.batch_size} messages is over the limit of {MAX_BATCH_MESSAGES}")
     return header
 
 
