@@ -32,6 +32,7 @@ def test_one_bookie_cluster_is_replaced_by_another_and_stopped_for_good(bookkeep
         assert "Traceback" not in cluster.brokers[0].log()
 
 
+@pytest.mark.soak
 def test_a_standalone_grows_from_files_onto_bookies(folders, bookies):
     with standalone(settings=folders.settings | SETTINGS) as cluster:
         site = Site(folders.uri("default"), lambda: folders.destroy("default"), bookies.uri)
