@@ -75,6 +75,17 @@ PERSISTENCE = {
     "bookkeeperAckQuorum": 2,
     "managedLedgerMaxMarkDeleteRate": 0,
 }
+RATE = {
+    "dispatchThrottlingRateInMsg": 7,
+    "dispatchThrottlingRateInByte": 8,
+    "ratePeriodInSecond": 9,
+    "relativeToPublishRate": True,
+}
+INACTIVITY = {
+    "deleteWhileInactive": True,
+    "maxInactiveDurationSeconds": 3600,
+    "inactiveTopicDeleteMode": "delete_when_subscriptions_caught_up",
+}
 EXAMPLES = {
     "retention": ("-t 3h -s -1", "--time 10800 --size -1", RETENTION),
     "persistence": ("-e 3 -w 3 -a 2 -r 0", "-e 3 -w 3", PERSISTENCE),
@@ -84,26 +95,55 @@ EXAMPLES = {
     "auto_creation": ("-e -t partitioned -n 3", None, CREATION),
     "schema_strategy": ("-c backward", "-s BACKWARD", "BACKWARD"),
     "auto_update_schema": ("--disable", None, False),
-    "schema_required": ("-e", None, True),
+    "schema_required": ("-e", "-e", True),
+    "max_topics": ("-t 7", None, 7),
+    "max_producers": ("-p 7", "-p 7", 7),
+    "max_consumers": ("-c 7", "-c 7", 7),
+    "max_subscriptions": ("-m 7", "-s 7", 7),
+    "max_consumers_per_subscription": ("-c 7", "-c 7", 7),
+    "max_unacked_per_subscription": ("-c 7", "-m 7", 7),
+    "max_message_bytes": ("-m 700", "-m 700", 700),
+    "publish_rate": ("-m 7", "-m 7", {"publishThrottlingRateInMsg": 7, "publishThrottlingRateInByte": -1}),
+    "dispatch_rate": ("-md 7 -bd 8 -dt 9 -rp", "-md 7 -bd 8 -dt 9 -rp", RATE),
+    "subscription_rate": ("-md 7 -bd 8 -dt 9 -rp", "-md 7 -bd 8 -dt 9 -rp", RATE),
+    "inactivity": (*["-e -t 1h -m delete_when_subscriptions_caught_up"] * 2, INACTIVITY),
+    "delays": ("-e -md 1m", "-e -md 1m", {"active": True, "tickTime": 1000, "maxDeliveryDelayInMillis": 60_000}),
+    "compaction_bytes": ("-t 1K", "-t 1K", 1024),
+    "auto_subscription": ("", "", {"allowAutoSubscriptionCreation": False}),
+    "subscription_types": ("-t Shared,Failover", "-t Shared,Failover", ["Shared", "Failover"]),
 }
 
 
-@pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: policy.field)
+@pytest.mark.parametrize("policy", [each for each in POLICIES if each.is_generic], ids=lambda policy: policy.field)
 def test_each_policy_can_be_set_shown_and_removed(admin, policy):
-    noun, (namespace_flags, topic_flags, value) = SPELLINGS[policy.field].noun, EXAMPLES[policy.field]
-    namespace = f"public/{noun}"
+    spelling, (namespace_flags, topic_flags, value) = SPELLINGS[policy.field], EXAMPLES[policy.field]
+    namespace = f"public/{spelling.noun}"
     admin(f"namespaces create {namespace}")
     admin(f"topics create {namespace}/t")
-    levels = [("namespaces", namespace, namespace_flags)]
+    levels = [("namespaces", namespace, spelling.noun, namespace_flags)]
     if policy.topic_route:
-        levels.append(("topicPolicies", f"{namespace}/t", topic_flags))
-    for group, subject, flags in levels:
+        levels.append(("topicPolicies", f"{namespace}/t", spelling.topic_noun or spelling.noun, topic_flags))
+    for group, subject, noun, flags in levels:
         default = admin.json(f"{group} get-{noun} {subject} -ap")
         assert default not in (value, None)
         admin(f"{group} set-{noun} {subject} {flags}")
         assert admin.json(f"{group} get-{noun} {subject}") == value
         admin(f"{group} remove-{noun} {subject}")
         assert admin.json(f"{group} get-{noun} {subject} --applied") == default
+
+
+@pytest.mark.parametrize(("group", "subject"), [("namespaces", "public/default"), ("topicPolicies", "limited")])
+def test_the_two_backlog_quotas_are_set_and_removed_apart(admin, cluster, group, subject):
+    cluster.client().create_producer("limited").close()
+    admin(f"{group} set-backlog-quota {subject} -l 1G -p producer_exception")
+    admin(f"{group} set-backlog-quota {subject} -lt 1h -p consumer_backlog_eviction -t message_age")
+    quotas = admin.json(f"{group} get-backlog-quotas {subject}")
+    assert (quotas["destination_storage"]["limitSize"], quotas["message_age"]["limitTime"]) == (2**30, 3600)
+    admin(f"{group} remove-backlog-quota {subject}")
+    assert list(admin.json(f"{group} get-backlog-quotas {subject}")) == ["message_age"]
+    assert admin.json(f"{group} get-backlog-quotas {subject} -ap")["destination_storage"]["limitSize"] == -1
+    admin(f"{group} remove-backlog-quota {subject} -t message_age")
+    assert "takes --limit" in admin.fails(f"{group} set-backlog-quota {subject} -lt 1h -p producer_exception", 2)
 
 
 def test_topics(admin, cluster):

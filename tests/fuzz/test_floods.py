@@ -108,7 +108,12 @@ def test_frames_that_are_never_finished_are_bounded_together_and_a_large_message
 def test_compression_bombs_are_never_opened(subject):
     bomb = zlib.compressobj(1)
     packed = b"".join(bomb.compress(bytes(MB)) for _ in range(500)) + bomb.flush()
-    claims = [{"uncompressed_size": 500 * MB}, {"uncompressed_size": 2**32 - 1}, {"batch_size": 2**20}, {"batch_size": 2**31 - 1}]
+    claims = [
+        {"uncompressed_size": 500 * MB},
+        {"uncompressed_size": 2**32 - 1},
+        {"batch_size": 2**20},
+        {"batch_size": 2**31 - 1},
+    ]
     topic, admin = "/persistent/public/default/bombs", subject.cluster.admin
     with closing(Peer(subject.cluster.service_url)) as peer:
         peer.produce("bombs")

@@ -96,10 +96,3 @@ def test_a_producer_name_is_used_by_one_at_a_time(client, topic):
 def test_a_missing_namespace_is_refused_at_once(client):
     with pytest.raises(pulsar.TopicNotFound):
         client.create_producer("persistent://public/nowhere/t")
-
-
-def test_unsupported_features_are_refused_at_once(client, topic):
-    with pytest.raises(pulsar.NotAllowedError):
-        client.create_producer(topic, access_mode=pulsar.ProducerAccessMode.Exclusive)
-    with pytest.raises(pulsar.NotAllowedError):
-        client.create_producer(f"non-persistent://public/default/{topic}")

@@ -13,23 +13,24 @@ _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
 
 @routes.add("GET", _TOPIC, Access.CLIENT)
 async def lookup(call: Call) -> object:
-    if listener := call.query.get("listenerName"):
-        raise NotAllowed(f"this broker has no advertised listener named {listener!r}")
     if urls := await peers.peer_urls(call.broker, call.topic, "serviceUrl"):
         if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
             raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
         return Raw(
-            b"", headers={"Location": url.split(",")[0].rstrip("/") + _TOPIC.format_map(call.segments)}, status=307
+            b"",
+            headers={"Location": url.split(",")[0].rstrip("/") + call.route.path.format_map(call.segments)},
+            status=307,
         )
     owner = await call.broker.lookup(call.topic)
+    listener = owner.listener(call.query.get("listenerName") or call.headers.get("X-Pulsar-ListenerName", ""))
     LOOKUPS.inc()
     return {
-        "brokerUrl": owner.service_url,
-        "nativeUrl": owner.service_url,
+        "brokerUrl": listener.url or listener.url_tls,
+        "nativeUrl": listener.url or listener.url_tls,
         "httpUrl": owner.web_url,
-        "brokerUrlTls": owner.service_url_tls or "",
+        "brokerUrlTls": listener.url_tls or "",
         "httpUrlTls": owner.web_url_tls or "",
-        "brokerUrlSsl": owner.service_url_tls or "",
+        "brokerUrlSsl": listener.url_tls or "",
     }
 
 

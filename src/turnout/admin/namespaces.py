@@ -16,6 +16,7 @@ from turnout.protocol.names import encode_segment
 
 routes = Routes(f"{ADMIN}/namespaces/{{tenant}}")
 
+_DOMAINS: Final = {"PERSISTENT": (True,), "NON_PERSISTENT": (False,), "ALL": (True, False)}
 _ALWAYS_SHOWN: Final = {
     "auth_policies": {"namespace_auth": {}, "destination_auth": {}, "subscription_auth_roles": {}},
     "allowed_clusters": [],
@@ -52,7 +53,7 @@ async def create(call: Call) -> None:
     grants.Rules.parse(rules)
     if keys := unenforced(given):
         raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(keys)}")
-    policies = {each.key: each.parse(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
+    policies = {each.key: each.parse_whole(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
     replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()
     policies |= await call.cluster.lists.for_new_namespace(call.namespace, replication, allowed)
     if layout.properties:
@@ -79,8 +80,10 @@ async def delete(call: Call) -> None:
 
 @routes.add("GET", "/{namespace}/topics", Access.CLIENT)
 async def list_topics(call: Call) -> object:
-    topics = await call.cluster.catalog.topics(call.namespace)
-    return [] if call.query.get("mode") == "NON_PERSISTENT" else list(map(str, topics))
+    if (mode := call.query.get("mode", "PERSISTENT")) not in _DOMAINS:
+        raise BadRequest(f"mode must be one of {', '.join(_DOMAINS)}")
+    topics = call.cluster.catalog.topics
+    return [str(name) for persistent in _DOMAINS[mode] for name in await topics(call.namespace, persistent=persistent)]
 
 
 @routes.add("GET", "/{namespace}/bundles", Access.TENANT_ADMIN)

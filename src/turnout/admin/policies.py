@@ -6,39 +6,45 @@ from turnout.admin.routing import ADMIN, Call, Route, Status
 from turnout.admin.spreading import TOPIC
 from turnout.auth.access import Access
 from turnout.model.errors import PreconditionFailed
-from turnout.model.policies import POLICIES, Policy, resolve
+from turnout.model.policies import POLICIES, resolve
+from turnout.model.policy import Policy
 
 _NAMESPACE = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
 
 
-async def _get_for_namespace(policy: Policy, call: Call) -> object:
+async def get_for_namespace(policy: Policy, call: Call) -> Status:
     stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
-    if (value := stored.get(policy.key, policy.unset)) is None and (policy.shows_default or call.flag("applied")):
+    value = policy.unset if (own := policy.stored_in(stored, call.cluster.settings)) is None else own
+    if value is None and (policy.shows_default or call.flag("applied")):
         value = getattr(resolve(call.cluster.settings, stored), policy.field)
     return Status(200, value)
 
 
-async def _change_for_namespace(policy: Policy, call: Call) -> None:
-    await call.cluster.directory.change_namespace(call.namespace, {policy.key: _given(policy, call)})
+async def change_for_namespace(policy: Policy, call: Call) -> None:
+    directory, value = call.cluster.directory, _given(policy, call)
+    if policy.slot:
+        await directory.change_entries(call.namespace, policy.key, {policy.slot(call.cluster.settings): value})
+    else:
+        await directory.change_namespace(call.namespace, {policy.key: value})
     await call.broker.refresh_policies()
 
 
-async def _get_for_topic(policy: Policy, call: Call) -> object:
+async def get_for_topic(policy: Policy, call: Call) -> Status:
     await call.cluster.catalog.describe(call.topic, may_create=False)
     own = await call.cluster.policies.fresh_of_topic(call.topic)
     if call.flag("applied"):
         inherited = (await call.cluster.directory.fresh_namespace(call.namespace)).json
         return Status(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
-    return Status(200, own.get(policy.key))
+    return Status(200, own.get(policy.topic_key))
 
 
-async def _change_for_topic(policy: Policy, call: Call) -> None:
+async def change_for_topic(policy: Policy, call: Call) -> None:
     if call.topic.partition_index >= 0:
         raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
     if call.flag("isGlobal"):
         raise PreconditionFailed("Turnout keeps a topic's policies in each cluster separately, so none is global")
     await call.cluster.catalog.describe(call.topic, may_create=False)
-    await call.cluster.policies.change_topic(call.topic, policy.key, _given(policy, call))
+    await call.cluster.policies.change_topic(call.topic, policy.topic_key, _given(policy, call))
     await call.broker.refresh_policies()
 
 
@@ -47,18 +53,34 @@ def _given(policy: Policy, call: Call) -> object:
         return None
     if policy.route in call.query:  # Pulsar takes a topic's TTL in the query.
         return policy.parse(call.number(policy.route, low=-(2**63)))
-    return None if (given := call.body(object)) is None else policy.parse(given)
+    value = None if (given := call.body(object)) is None else policy.parse(given)
+    if (
+        policy.field == "max_message_bytes"
+        and isinstance(value, int)
+        and value > call.cluster.settings.max_message_bytes
+    ):
+        raise PreconditionFailed(
+            f"the broker's own maxMessageSize is {call.cluster.settings.max_message_bytes}. Raise that"
+        )
+    return value
 
 
 def _routes_of(policy: Policy) -> list[Route]:
-    levels = [(f"{_NAMESPACE}/{policy.route}", _get_for_namespace, _change_for_namespace)]
+    levels = [(f"{_NAMESPACE}/{policy.route}", policy.set_method, get_for_namespace, change_for_namespace)]
     if policy.topic_route:
-        levels.append((f"{TOPIC}/{policy.topic_route}", _get_for_topic, _change_for_topic))
+        levels.append(
+            (
+                f"{TOPIC}/{policy.topic_route}",
+                policy.topic_set_method or policy.set_method,
+                get_for_topic,
+                change_for_topic,
+            )
+        )
     return [
         Route(method, path, Access.TENANT_ADMIN, partial(handler, policy))
-        for path, get, change in levels
-        for method, handler in (("GET", get), (policy.set_method, change), ("DELETE", change))
+        for path, set_method, get, change in levels
+        for method, handler in (("GET", get), (set_method, change), ("DELETE", change))
     ]
 
 
-routes = [route for policy in POLICIES for route in _routes_of(policy)]
+routes = [route for policy in POLICIES if policy.is_generic for route in _routes_of(policy)]

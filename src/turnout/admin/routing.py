@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, NamedTuple, TypeVar
 from urllib.parse import unquote, unquote_plus
 
@@ -68,7 +68,7 @@ class Call:
 
     @property
     def topic(self) -> TopicName:
-        return TopicName(self.namespace, self["topic"])
+        return TopicName(self.namespace, self["topic"], self.route.is_persistent)
 
     def number(self, name: str, low: int = 0) -> int:
         """From the path, or else from the query."""
@@ -102,6 +102,15 @@ class Route:
     path: str
     access: Access
     handler: Handler
+
+    @property
+    def is_persistent(self) -> bool:
+        return "/non-persistent/" not in self.path
+
+    def in_domain(self, *, persistent: bool) -> "Route":
+        """Its twin for persistent or for non-persistent topics."""
+        domain = "/persistent/" if persistent else "/non-persistent/"
+        return replace(self, path=re.sub("/(non-)?persistent/", domain, self.path, count=1))
 
 
 class Routes(list[Route]):

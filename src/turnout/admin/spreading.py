@@ -19,6 +19,7 @@ TOPIC: Final = f"{ADMIN}/persistent/{{tenant}}/{{namespace}}/{{topic}}"
 
 
 async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -> Any:
+    route = route if route.is_persistent == name.persistent else route.in_domain(persistent=name.persistent)
     call = dataclasses.replace(call, route=route, segments={**call.segments, "topic": name.encoded, **segments})
     try:
         return await route.handler(call)

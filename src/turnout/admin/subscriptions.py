@@ -8,8 +8,11 @@ import msgspec
 from turnout.admin.routing import Call, Routes
 from turnout.admin.spreading import TOPIC, over_partitions, partitions_of
 from turnout.auth.access import Access
+from turnout.log import compacted_format
+from turnout.log.index import Position
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
+from turnout.topics import places
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -61,8 +64,10 @@ async def _create(call: Call) -> None:
     position, replicated = call.body(_Position, b"{}"), call.flag("replicated")
 
     async def add(topic: Topic) -> None:
-        start = topic.log.index.offset_from(position.ledger_id, position.entry_id)
-        made = await topic.ensure_subscription(call["subscription"], start, position.properties or {}, must_be_new=True)
+        start, owed = places.at_position(topic.log, Position(position.ledger_id, position.entry_id))
+        made = await topic.ensure_subscription(
+            call["subscription"], start, position.properties or {}, must_be_new=True, owed=owed
+        )
         if replicated:
             await topic.replication.set_replicated(made, True)
 
@@ -72,6 +77,9 @@ async def _create(call: Call) -> None:
 @routes.add("DELETE", _ONE, Access.CLIENT)
 @over_partitions(tolerate=NotFound.status)
 async def delete(call: Call) -> None:
+    if call["subscription"] == compacted_format.CURSOR:
+        await call.broker.with_topic(call.topic, False, lambda topic: topic.compaction.forget())
+        return
     force = call.flag("force")
     await _with_subscription(call, lambda topic, found: topic.delete_subscription(found.name, force=force))
 
@@ -116,7 +124,7 @@ async def expire(call: Call) -> None:
 @over_partitions()
 async def reset_to_time(call: Call) -> None:
     async def reset(topic: Topic, subscription: Subscription) -> None:
-        await subscription.reset(await topic.log.find_time(time_ms))
+        await subscription.reset(*await places.at_time(topic.log, time_ms))
 
     time_ms = call.number("timestamp", low=-1)
     await _with_subscription(call, reset)
@@ -144,7 +152,8 @@ async def _reset_to_position(call: Call) -> None:
                 offset += 1
             elif first:
                 unacked = (1 << size) - (1 << first)
-        await subscription.reset(offset, unacked)
+        owed = places.at_position(topic.log, Position(position.ledger_id, position.entry_id + position.excluded)).owed
+        await subscription.reset(offset, owed, unacked)
 
     await _with_subscription(call, reset)
 

@@ -14,10 +14,12 @@ from turnout.admin import (
     namespaces,
     permissions,
     policies,
+    quotas,
     replication,
     schemas,
     subscriptions,
     topics,
+    transient,
 )
 
 _GROUPS: Final = (
@@ -36,5 +38,7 @@ _GROUPS: Final = (
     schemas,
     subscriptions,
     topics,
+    quotas,
+    transient,
 )
 ROUTES: Final = [route for group in _GROUPS for route in group.routes]

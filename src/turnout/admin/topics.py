@@ -14,9 +14,12 @@ from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFai
 from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.replication.stats import check_not_replicated
-from turnout.topics import stats
+from turnout.topics import stats, termination
+from turnout.topics.topic import Topic
 
 routes = Routes(f"{ADMIN}/persistent/{{tenant}}/{{namespace}}")
+_STATUSES = ("RUNNING", "ERROR", "NOT_RUN", "SUCCESS")
+"""A partitioned topic's compaction has the first of these that any partition's has."""
 
 
 class _Partitions(msgspec.Struct):
@@ -26,12 +29,14 @@ class _Partitions(msgspec.Struct):
 
 @routes.add("GET", "", Access.TENANT_ADMIN)
 async def list_topics(call: Call) -> object:
-    return list(map(str, await call.cluster.catalog.topics(call.namespace)))
+    return list(map(str, await call.cluster.catalog.topics(call.namespace, persistent=call.route.is_persistent)))
 
 
 @routes.add("GET", "/partitioned", Access.TENANT_ADMIN)
 async def list_partitioned(call: Call) -> object:
-    return list(map(str, await call.cluster.catalog.partitioned_topics(call.namespace)))
+    return list(
+        map(str, await call.cluster.catalog.partitioned_topics(call.namespace, persistent=call.route.is_persistent))
+    )
 
 
 @routes.add("PUT", "/{topic}", Access.TENANT_ADMIN)
@@ -140,6 +145,41 @@ async def last_message_id(call: Call) -> object:
 @over_partitions()
 async def unload(call: Call) -> None:
     await call.broker.unload((await call.broker.acquire(call.topic)).name)
+
+
+@routes.add("PUT", "/{topic}/compaction", Access.TENANT_ADMIN)
+@over_partitions(tolerate=Conflict.status)
+async def compact(call: Call) -> None:
+    async def start(topic: Topic) -> None:
+        await topic.compaction.cursor()
+        topic.compaction.start()
+
+    await call.broker.with_topic(call.topic, False, start)
+
+
+@routes.add("GET", "/{topic}/compaction", Access.TENANT_ADMIN)
+@over_partitions(lambda each: min(each, key=lambda one: _STATUSES.index(one["status"])))
+async def get_compaction(call: Call) -> object:
+    compaction = (await call.broker.acquire(call.topic)).compaction
+    return {"status": compaction.status, "lastError": compaction.error}
+
+
+@routes.add("POST", "/{topic}/terminate", Access.TENANT_ADMIN)
+async def terminate(call: Call) -> object:
+    if await partitions_of(call):
+        raise NotAllowed(f"{call.topic} is partitioned. Use partitioned-terminate")
+    ledger, entry = await call.broker.with_topic(call.topic, False, termination.terminate)
+    return {"ledgerId": ledger, "entryId": entry, "partitionIndex": -1}
+
+
+@routes.add("POST", "/{topic}/terminate/partitions", Access.TENANT_ADMIN)
+async def terminate_partitions(call: Call) -> object:
+    if not (partitions := await partitions_of(call)):
+        raise NotAllowed(f"{call.topic} is not partitioned. Use terminate")
+    return {
+        str(name.partition_index): last
+        for name, last in (await on_topics(call, routes.of(terminate), partitions)).items()
+    }
 
 
 @routes.add("POST", "/{topic}/trim", Access.TENANT_ADMIN)

@@ -18,6 +18,7 @@ from turnout.cluster.ownership import Ownership
 from turnout.cluster.whereabouts import Stay
 from turnout.log.cache import CacheBudget
 from turnout.log.owned_record import Authority
+from turnout.metadata.store import Delete, Operation, VersionConflict
 from turnout.model.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
 from turnout.model.locks import Locks
 from turnout.model.passage import Moved
@@ -28,6 +29,7 @@ from turnout.replication.stats import check_not_replicated
 from turnout.replication.topic_replication import TopicReplication
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics.topic import Topic
+from turnout.topics.transient_topic import TransientTopic
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ class Broker:
         self.schemas = SchemaRegistry(cluster)
         self.remotes = Remotes(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
+        self.transients: dict[TopicName, Topic] = {}
+        """The non-persistent topics. They are kept apart, since no move has anything of theirs to carry."""
         self.on_loaded: list[Callable[[Topic], None]] = []
         self.count_abroad: Callable[[Moved, bool, int], Awaitable[int]]
         """Asks the cluster that a topic has migrated to for its partitions."""
@@ -67,6 +71,10 @@ class Broker:
         self._refreshing = asyncio.Lock()
         cluster.policies.listen(self._note_policy_change)
 
+    @property
+    def loaded(self) -> list[Topic]:
+        return [*self.topics.values(), *self.transients.values()]
+
     def open(self) -> None:
         self.refusal = None
         self._refusal_changed.set()
@@ -82,7 +90,7 @@ class Broker:
 
     async def acquire(self, name: TopicName, *, may_create: bool = False) -> Topic:
         """Returns the topic, loaded, or raises `NotOwner`. A caller that comes during a move waits for it."""
-        if (topic := self.topics.get(name)) and name not in self._locks:
+        if (topic := self._shelf(name).get(name)) and name not in self._locks:
             return topic
 
         async def load() -> Topic:
@@ -106,9 +114,10 @@ class Broker:
 
         async def close() -> None:
             async with self._locks.hold(name):
-                if topic := self.topics.get(name):
+                if topic := self._shelf(name).get(name):
                     await self._seal(topic)
-                    self.arrivals.expect(topic.handover())
+                    if name.persistent:
+                        self.arrivals.expect(topic.handover())
                     topic.release(None)
                     self.remotes.topics_changed.set()
 
@@ -121,10 +130,18 @@ class Broker:
             async with self._locks.hold(name):
                 return await self.take_out(name)
 
-        names = [name for name in {*self.topics, *self._locks.names} if name in bundle]
+        names = [name for name in {*self.topics, *self.transients, *self._locks.names} if name in bundle]
+        await for_each((name for name in names if not name.persistent), self.unload)
         return list(filter(None, await for_each(names, seal_one, at_once)))
 
-    async def delete(self, name: TopicName, *, force: bool) -> None:
+    async def delete(self, name: TopicName, *, force: bool, check: Callable[[Topic], None] = lambda _: None) -> None:
+        """Its schema and policies go in the same commit, so that a crash leaves them to no successor."""
+
+        def check_unused(topic: Topic) -> None:
+            check(topic)
+            if topic.has_clients and not force:
+                raise PreconditionFailed(f"cannot delete {name}: it has producers or consumers. Add --force")
+
         async def remove() -> None:
             async with self._holding(name, may_create=False) as topic:
                 residence = (await self.cluster.whereabouts.of(name)).residence
@@ -134,21 +151,27 @@ class Broker:
                     )
                 if not force:
                     check_not_replicated(name, await topic.replication.stats())
-                if topic.has_clients and not force:
-                    raise PreconditionFailed(f"cannot delete {name}: it has producers or consumers. Add --force")
+                also: list[Operation] = []
+                if name.persistent and name.partition_index < 0:
+                    also = [*await self.schemas.erasure(name), Delete(paths.topic_policies(name))]
                 try:
-                    await topic.delete()
+                    await topic.delete(check_unused, also)
                 finally:
-                    self._forget(topic)
-                if name.partition_index < 0:
-                    await self.forget_topic_data(name)
+                    if topic.is_closing:
+                        self._forget(topic)
 
-        await self._tasks.finish(remove())
+        while True:
+            try:
+                return await self._tasks.finish(remove())
+            except VersionConflict as conflict:
+                if conflict.path != paths.schema(name):
+                    raise
 
     async def forget_topic_data(self, name: TopicName) -> None:
         """Deletes what a topic's partitions share."""
-        await self.schemas.erase(name)
-        await self.cluster.policies.forget_topic(name)
+        if name.persistent:
+            await self.schemas.erase(name)
+            await self.cluster.policies.forget_topic(name)
 
     async def settled_topics(self) -> list[Topic]:
         """The loaded topics, once every load that is under way has ended."""
@@ -174,23 +197,28 @@ class Broker:
 
         async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
             changed, self._changed_policies = self._changed_policies, set()
-            await for_each(filter(is_touched, await self.settled_topics()), refresh)
+            await for_each(filter(is_touched, [*await self.settled_topics(), *self.transients.values()]), refresh)
 
     def abandon_all(self, reason: str) -> None:
         """For when the lease is lost: other brokers may own these topics already."""
         self.refusal = reason
         for authority in self._loading:
             authority.lose(reason)
-        for topic in list(self.topics.values()):
+        for topic in self.loaded:
             topic.log.authority.lose(reason)
 
     async def close(self) -> None:
         self.refusal, self.is_closed = "the broker is shutting down", True
         self._refusal_changed.set()
-        await for_each([topic.name for topic in await self.settled_topics()], self.unload, at_once=256)
+        await for_each(
+            [*(topic.name for topic in await self.settled_topics()), *self.transients], self.unload, at_once=256
+        )
         await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
         await self.arrivals.close()
         await self.remotes.close()
+
+    def _shelf(self, name: TopicName) -> dict[TopicName, Topic]:
+        return self.topics if name.persistent else self.transients
 
     def _check_serving(self) -> None:
         if self.refusal:
@@ -217,7 +245,7 @@ class Broker:
     @asynccontextmanager
     async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
         async with self.exclusively(name):
-            yield self.topics.get(name) or await self._load(name, may_create)
+            yield self._shelf(name).get(name) or await self._load(name, may_create)
 
     async def _seal(self, topic: Topic) -> None:
         """Never fails: a topic that cannot be sealed is left as after a crash, for the next load to recover."""
@@ -238,7 +266,9 @@ class Broker:
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
             replicate = partial(TopicReplication, self.remotes)
-            topic = await Topic.open(self.cluster, name, self.cache, authority, replicate, prepared, handover)
+            topic = await (Topic if name.persistent else TransientTopic).open(
+                self.cluster, name, self.cache, authority, replicate, prepared, handover
+            )
         except NotFound:
             if prepared:
                 self._tasks.spawn(prepared.discard())
@@ -249,9 +279,9 @@ class Broker:
             topic.abandon(authority.revoked)
             authority.check()
         authority.on_lost = lambda reason: self._abandon(topic, reason)
-        for hook in self.on_loaded:
+        for hook in self.on_loaded if name.persistent else ():
             hook(topic)
-        self.topics[name] = topic
+        self._shelf(name)[name] = topic
         return topic
 
     def _abandon(self, topic: Topic, reason: str) -> None:
@@ -260,8 +290,8 @@ class Broker:
         topic.abandon(reason)
 
     def _forget(self, topic: Topic) -> None:
-        if self.topics.get(topic.name) is topic:
-            del self.topics[topic.name]
+        if self._shelf(topic.name).get(topic.name) is topic:
+            del self._shelf(topic.name)[topic.name]
 
     def _note_policy_change(self, path: str) -> None:
         if not self._changed_policies and not self.refusal:

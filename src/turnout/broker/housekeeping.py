@@ -17,8 +17,8 @@ async def tidy_topics(broker: Broker) -> None:
     settings = broker.cluster.settings
     while True:
         await asyncio.sleep(min(settings.retention_check_s, _LONGEST_TIDY_INTERVAL_S))
-        for count, name in enumerate(list(broker.topics), 1):
-            if topic := broker.topics.get(name):
+        for count, topic in enumerate(broker.loaded, 1):
+            if not topic.is_closing:
                 topic.tidy()
             if count % _TOPICS_PER_TURN == 0:
                 await asyncio.sleep(0)

@@ -125,11 +125,23 @@ class Directory:
     async def change_namespace(self, name: NamespaceName, changes: Json) -> None:
         await self._change(paths.namespace(name), changes, f"namespace {name}")
 
+    async def change_entries(self, name: NamespaceName, key: str, changes: Json) -> None:
+        """Changes some entries of a map in a namespace's JSON. None removes one."""
+
+        def change(record: Record) -> bytes:
+            if record.version == ABSENT:
+                raise NotFound(f"namespace {name} does not exist")
+            entries = (decode_document(paths.namespace(name), record).json.get(key) or {}) | changes
+            return records.merge(record.value, {key: {k: value for k, value in entries.items() if value is not None}})
+
+        await self._store.update(paths.namespace(name), change)
+
     async def delete_namespace(self, name: NamespaceName) -> None:
         await self.namespace(name)
         local = [Delete(paths.logs_of(name)), Delete(f"{paths.LOGS}/{name}"), Delete(f"{paths.LOCAL_POLICIES}/{name}")]
         shared = [
             Delete(paths.partitioned_in(name)),
+            Delete(paths.partitioned_in(name, persistent=False)),
             Delete(f"{paths.PARTITIONED}/{name}"),
             Delete(paths.namespace(name)),
         ]
@@ -137,7 +149,7 @@ class Directory:
             await self._stores.commit((self._stores.local, local), (self._store, shared))
         except NotEmpty:
             raise Conflict(f"cannot delete namespace {name}: it still has topics") from None
-        for root in (paths.TOPIC_POLICIES, paths.OWNERS):
+        for root in (paths.TOPIC_POLICIES, paths.TRANSIENT, paths.OWNERS):
             await self._stores.local.delete_tree(f"{root}/{name}")
 
     def _new_namespace(self, policies: Json, boundaries: Boundaries) -> Json:

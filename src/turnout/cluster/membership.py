@@ -10,7 +10,8 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.errors import BadSettings, MetadataError, NotFound, Unavailable
+from turnout.model.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
+from turnout.model.listeners import Listener
 from turnout.model.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,19 @@ class BrokerInfo(records.Versioned, frozen=True):
     """The broker has no open ledger from an earlier epoch."""
     service_url_tls: str | None = None
     web_url_tls: str | None = None
+    listeners: tuple[Listener, ...] = ()
     load: float = 0
     drained: bool = False
     leaving: bool = False
     """It is shutting down."""
+
+    def listener(self, name: str) -> Listener:
+        """Where a client reaches it that asks by this name, or by none."""
+        if not name:
+            return Listener("", self.service_url, self.service_url_tls)
+        if found := next((each for each in self.listeners if each.name == name), None):
+            return found
+        raise NotAllowed(f"the broker {self.ref.id} has no advertised listener named {name[:80]!r}")
 
     def web(self, *, secure: bool) -> str:
         """One who came by TLS is never sent to a plain port."""

@@ -48,7 +48,7 @@ class LedgerSource:
         """Above every id that clients have seen, except those which the active cluster's generator issued."""
 
     async def create(
-        self, labels: Mapping[str, str], visible_above: int | None = None, topic: TopicName | None = None
+        self, labels: Mapping[str, str | bytes], visible_above: int | None = None, topic: TopicName | None = None
     ) -> NewLedger:
         """With `visible_above`, clients will see the id, so it exceeds that one and all shown before.
 
@@ -61,7 +61,7 @@ class LedgerSource:
         # Clients drop any id at or below their last cumulative ack, so a lower id would be lost in silence.
         if visible_above is not None and (stored_id <= visible_above or stored_id < await self.visible_ids.peek()):
             ledger_id = await self.visible_ids.take(at_least=visible_above + 1)
-        metadata = {key: value.encode() for key, value in {"application": "pulsar", **labels}.items()}
+        metadata = {"application": b"pulsar"} | {k: v.encode() if isinstance(v, str) else v for k, v in labels.items()}
         writer = await storage.create(stored_id, metadata, quorum)
         return NewLedger(ledger_id, Copies(Address(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage)
 

@@ -32,6 +32,7 @@ SCOPES: Final = "/turnout/whereabouts/scopes"
 CONFIGURATION_ID: Final = "/turnout/configuration-id"
 DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
+TRANSIENT: Final = "/turnout/non-persistent"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
 
 
@@ -39,24 +40,25 @@ def namespace(name: NamespaceName) -> str:
     return f"{TENANTS}/{name}"
 
 
-def logs_of(name: NamespaceName) -> str:
-    return f"{LOGS}/{name}/persistent"
+def logs_of(name: NamespaceName, persistent: bool = True) -> str:
+    """A non-persistent topic's record is empty, and says only that it exists."""
+    return f"{LOGS}/{name}/persistent" if persistent else f"{TRANSIENT}/{name}"
 
 
 def log(topic: TopicName) -> str:
-    return f"{logs_of(topic.namespace)}/{topic.encoded}"
+    return f"{logs_of(topic.namespace, topic.persistent)}/{topic.encoded}"
 
 
 def cursor(topic: TopicName, name: str) -> str:
     return f"{log(topic)}/{encode_segment(name)}"
 
 
-def partitioned_in(name: NamespaceName) -> str:
-    return f"{PARTITIONED}/{name}/persistent"
+def partitioned_in(name: NamespaceName, persistent: bool = True) -> str:
+    return f"{PARTITIONED}/{name}/{'persistent' if persistent else 'non-persistent'}"
 
 
 def partitioned(topic: TopicName) -> str:
-    return f"{partitioned_in(topic.namespace)}/{topic.encoded}"
+    return f"{partitioned_in(topic.namespace, topic.persistent)}/{topic.encoded}"
 
 
 def schema(topic: TopicName) -> str:
@@ -68,7 +70,9 @@ def topic_policies(topic: TopicName) -> str:
 
 
 def residence(topic: TopicName) -> str:
-    return f"{RESIDENCES}/{topic.namespace}/{topic.base.encoded}"
+    """A non-persistent topic never has one, since it does not migrate."""
+    root = RESIDENCES if topic.persistent else f"{TRANSIENT}-residences"
+    return f"{root}/{topic.namespace}/{topic.base.encoded}"
 
 
 def cluster_migration(cluster: str) -> str:

@@ -42,10 +42,15 @@ class PolicyStore:
 
     async def resolve(self, topic: TopicName) -> Policies:
         namespace = await self._directory.namespace(topic.namespace)
+        if not topic.persistent:
+            return resolve(self._settings, namespace.json).without_storage()
         return resolve(self._settings, await self._topics.get(paths.topic_policies(topic)), namespace.json)
 
     async def reach(self, topic: TopicName) -> Reach:
         namespace = await self._directory.namespace(topic.namespace)
+        if not topic.persistent:  # It is served where its namespace is, and not replicated.
+            reach = await self._reach(topic.namespace, namespace.json)
+            return Reach.of(reach.local, {}) if reach.is_served else reach
         return await self._reach(topic.namespace, namespace.json, await self._topics.get(paths.topic_policies(topic)))
 
     async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> Reach:

@@ -27,6 +27,10 @@ class FewerPartitions(TurnoutError):
     status = 422
 
 
+class TooManyTopics(NotAllowed):
+    status = 412
+
+
 class TopicCatalog:
     def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore, whereabouts: Whereabouts) -> None:
         self._whereabouts = whereabouts
@@ -34,15 +38,21 @@ class TopicCatalog:
         self._directory = directory
         self._policies = policies
 
-    async def topics(self, namespace: NamespaceName, *, system: bool = False) -> list[TopicName]:
+    async def topics(
+        self, namespace: NamespaceName, *, system: bool = False, persistent: bool = True
+    ) -> list[TopicName]:
         """Non-partitioned topics and partitions. With `system`, those of Apache Pulsar's own instead."""
         await self._directory.namespace(namespace)
-        names = await _names(self._stores.local, paths.logs_of(namespace), namespace)
+        names = await _names(self._stores.local, paths.logs_of(namespace, persistent), namespace, persistent)
         return [name for name in names if name.is_system == system]
 
-    async def partitioned_topics(self, namespace: NamespaceName, *, system: bool = False) -> list[TopicName]:
+    async def partitioned_topics(
+        self, namespace: NamespaceName, *, system: bool = False, persistent: bool = True
+    ) -> list[TopicName]:
         await self._directory.namespace(namespace)
-        names = await _names(self._stores.configuration, paths.partitioned_in(namespace), namespace)
+        names = await _names(
+            self._stores.configuration, paths.partitioned_in(namespace, persistent), namespace, persistent
+        )
         return [name for name in names if name.is_system == system]
 
     async def exists(self, topic: TopicName) -> bool:
@@ -98,6 +108,7 @@ class TopicCatalog:
         if topic.partition_index < 0:
             if parent.version != ABSENT:
                 raise Conflict(f"{topic} already exists, as a partitioned topic")
+            await self._check_room(topic, 1)
         elif parent.json.get("deleted") or topic.partition_index >= parent.json.get("partitions", 0):
             raise PreconditionFailed(f"cannot create {topic}: {topic.base} has no partition {topic.partition_index}")
         guards = [
@@ -124,6 +135,7 @@ class TopicCatalog:
         await self._check_served(topic)
         namespace = await self._directory.namespace(topic.namespace)
         belongs_here = await self._whereabouts.guard_creation(topic)
+        await self._check_room(topic, count)
         creation: list[Operation] = [
             Check(paths.namespace(topic.namespace), namespace.version),
             Put(paths.partitioned(topic), records.encode({"partitions": count}), ABSENT),
@@ -144,6 +156,7 @@ class TopicCatalog:
         _check_count(count)
         await self._check_served(topic)
         await self._whereabouts.guard_authority(topic)
+        await self._check_room(topic, count)
 
         def change(record: Record) -> bytes:
             if record.version == ABSENT:
@@ -168,6 +181,14 @@ class TopicCatalog:
     async def delete_partitioned(self, topic: TopicName) -> None:
         await self._stores.configuration.commit(Delete(paths.partitioned(topic)))
 
+    async def _check_room(self, topic: TopicName, count: int) -> None:
+        if topic.persistent and (limit := (await self._policies.resolve(topic)).max_topics):
+            others = sum(name.base != topic for name in await self.topics(topic.namespace))
+            if others + count > limit:
+                raise TooManyTopics(
+                    f"{topic.namespace} may have {limit} topics and partitions, and has {others} others"
+                )
+
     async def _check_served(self, topic: TopicName) -> None:
         if not (reach := await self._policies.namespace_reach(topic.namespace)).is_served:
             raise NotServed(topic.namespace, reach)
@@ -186,8 +207,8 @@ async def all_topics(store: MetadataStore, root: str, suffix: str = "") -> list[
     return topics
 
 
-async def _names(store: MetadataStore, path: str, namespace: NamespaceName) -> list[TopicName]:
-    return [TopicName(namespace, decode_segment(name)) for name in await store.children(path)]
+async def _names(store: MetadataStore, path: str, namespace: NamespaceName, persistent: bool = True) -> list[TopicName]:
+    return [TopicName(namespace, decode_segment(name), persistent) for name in await store.children(path)]
 
 
 def _missing(topic: TopicName) -> NotFound:

@@ -14,6 +14,7 @@ from turnout.cluster import paths
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, VersionConflict
 from turnout.model import records
+from turnout.model.limits import BY_CLUSTER
 from turnout.model.passage import Mode, Moved, Scope, Site
 from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, TopicName
@@ -59,7 +60,8 @@ class Found(NamedTuple):
 def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
     """A namespace's or a topic's policies, with one cluster in another's place."""
     lists = {key: document[key] for key in (REPLICATION, ALLOWED) if old in (document.get(key) or ())}
-    return {**document, **{key: sorted({*names} - {old} | {new}) for key, names in lists.items()}}
+    rates = {key: {new: document[key][old], **document[key]} for key in BY_CLUSTER if old in (document.get(key) or ())}
+    return {**document, **rates, **{key: sorted({*names} - {old} | {new}) for key, names in lists.items()}}
 
 
 def _decode_scopes(path: str, record: Record) -> Scopes:
@@ -127,7 +129,7 @@ class Whereabouts:
 
 
 def _home(scopes: Scopes, topic: TopicName) -> Claimed | None:
-    if scopes.homes and topic in Scope(""):
+    if scopes.homes and topic.persistent and topic in Scope(""):
         for scope in Scope(str(topic.base)).enclosing:
             if scope in scopes.homes:
                 return scopes.homes[scope]

@@ -17,6 +17,7 @@ from turnout.log.cache import EntryCache, Run
 from turnout.log.index import Ledger
 from turnout.log.ledger_list import LedgerList
 from turnout.log.owned_record import Authority, Revoked
+from turnout.log.pacer import Pacer, Stored
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import MetadataError, StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff
@@ -24,9 +25,6 @@ from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import LedgerWriter, NoSuchLedger
 
 log = logging.getLogger(__name__)
-
-Stored = Callable[[Run, int], None]
-"""Told of entries that are durable, and their size. An append that spans ledgers is told in parts."""
 
 
 def labels(topic: TopicName) -> dict[str, str]:
@@ -67,6 +65,7 @@ class Appender:
         """Why appends are waiting, until one succeeds again."""
         self._broken = False
         self._retry_delays = backoff(0.001)
+        self.pacer = Pacer(self._write)
         self.on_appended: Callable[[], None] = lambda: None
         self.on_rolled: Callable[[], None] = lambda: None
 
@@ -76,6 +75,9 @@ class Appender:
 
     def append(self, entries: list[bytes], stored: Stored) -> None:
         """With no entries, `stored` is called once all earlier appends are durable."""
+        self.pacer.append(entries, stored)
+
+    def _write(self, entries: list[bytes], stored: Stored) -> None:
         if self._holding or self._writer is None:
             self._held.append((entries, stored))
             return
@@ -103,6 +105,7 @@ class Appender:
     async def flush(self) -> None:
         """Waits until all that was appended is stored, unless storage is failing."""
         self._authority.check()
+        self.pacer.release_all()
         if (self._in_flight or self._held) and not self.failure:
             self._flushes.add(over := asyncio.Event())
             self.append([], lambda *_: over.set())
@@ -124,6 +127,7 @@ class Appender:
 
     def abandon(self) -> None:
         self._closed = self._holding = True
+        self.pacer.clear()
         self._held.clear()
         self._end_flushes()
         if self._writer:
@@ -243,7 +247,7 @@ class Appender:
         if not (self._broken or self._closed or self._authority.revoked or self._writer is None):
             self._holding = False
             while self._held and not self._holding:
-                self.append(*self._held.popleft())
+                self._write(*self._held.popleft())
 
     async def _seal(self, writer: LedgerWriter | None) -> None:
         try:

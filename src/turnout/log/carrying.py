@@ -9,7 +9,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
-from turnout.log import gaps
+from turnout.log import compacted_format, gaps
 from turnout.log.cursor import DurableCursor, cursor_copies
 from turnout.log.ledger_list import passage_of, set_passage
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
@@ -62,7 +62,8 @@ class StoredLog:
             Copies(copies.live).stamp(item.id, item.properties)
             retired += copies.retired
         set_passage(self._content, passage)
-        await self._cluster.store.put(self._path, self._content.SerializeToString(), self._version, doom(retired))
+        also = [*doom(retired), *await self._drop_retired_compacted()]
+        await self._cluster.store.put(self._path, self._content.SerializeToString(), self._version, also)
 
     async def export(self) -> CarriedLog:
         cursors = await self._cursors()
@@ -86,12 +87,18 @@ class StoredLog:
         for ledger_id, properties in _stamps(content, cursors.values()):
             live = Copies.read(ledger_id, properties, "").live
             Copies(Address(storages[live.cluster], live.stored_id)).stamp(ledger_id, properties)
+        if compaction := cursors.get(compacted_format.CURSOR):
+            compacted_format.readdress(compaction, lambda at: Address(storages[at.cluster], at.stored_id))
         changes: list[Operation] = []
         present = {} if self._version == ABSENT else await self._cursors()
         for name, cursor in present.items():
             if before and name in before.forced_subscriptions:  # Its backlog is here, and was never acked.
                 cursors.pop(name, None)
                 continue
+            if name == compacted_format.CURSOR and before and before.stage is Stage.DRAINING:
+                if name not in cursors:  # It covers the history that stayed here.
+                    continue
+                changes += doom(compacted_format.addresses(cursor, self._cluster.storage.first))
             copies = cursor_copies(cursor, self._cluster.storage.first)
             changes += [] if name in cursors else [Delete(paths.cursor(self._topic, name))]
             changes += doom(copies.all) if copies and before and before.stage is Stage.DRAINING else []
@@ -122,6 +129,16 @@ class StoredLog:
                 await store.commit(Check(self._path, version), *group)
         await store.put(self._path, whole.SerializeToString(), version, [*also, *groups[-1]])
 
+    async def _drop_retired_compacted(self) -> list[Operation]:
+        found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
+        if found.version == ABSENT:
+            return []
+        record, first = protos.parse(CursorRecord, found.value, path), self._cluster.storage.first
+        before = set(compacted_format.addresses(record, first))
+        compacted_format.readdress(record, lambda at: at, first)
+        retired = before - set(compacted_format.addresses(record, first))
+        return [Put(path, record.SerializeToString(), found.version), *doom(retired)]
+
     async def _cursors(self) -> dict[str, CursorRecord]:
         store = self._cluster.store
         names = await store.children(self._path)
@@ -147,9 +164,10 @@ def continuation(cursors: Iterable[DurableCursor], last_ledger_id: int) -> Carri
 
 
 def storages_in(carried: CarriedLog) -> set[str]:
-    cursors = (CursorRecord.FromString(data) for data in carried.cursors.values())
+    cursors = [CursorRecord.FromString(data) for data in carried.cursors.values()]
+    compacted = {address.cluster for cursor in cursors for address in compacted_format.addresses(cursor, "")}
     stamps = _stamps(LedgerList.FromString(carried.ledgers), cursors)
-    return {Copies.read(ledger_id, properties, "").live.cluster for ledger_id, properties in stamps}
+    return compacted | {Copies.read(ledger_id, properties, "").live.cluster for ledger_id, properties in stamps}
 
 
 def _stamps(content: LedgerList, cursors: Iterable[CursorRecord]) -> Iterator[tuple[int, Properties]]:

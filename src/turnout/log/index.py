@@ -24,6 +24,9 @@ class Position(NamedTuple):
         return f"{self.ledger}:{self.entry}"
 
 
+EARLIEST: Final = Position(-1, -1)
+
+
 @dataclass(slots=True)
 class Ledger:
     id: int
@@ -55,6 +58,10 @@ class LedgerIndex:
     @property
     def start(self) -> int:
         return self.ledgers[0].base
+
+    @property
+    def first(self) -> Position:
+        return Position(self.ledgers[0].id, 0)
 
     @property
     def end(self) -> int:

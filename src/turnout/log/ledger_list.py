@@ -6,7 +6,7 @@ Every change is one CAS, and reaches the index only after that has succeeded.
 import asyncio
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, Self
 
 from turnout.cluster import paths
@@ -99,6 +99,10 @@ class LedgerList:
         return next((item.value for item in self._content.properties if item.key == _IDENTITY), "")
 
     @property
+    def content(self) -> stored.LedgerList:
+        return self._content
+
+    @property
     def last_id(self) -> int:
         listed = self.index.ledgers[-1].id if self.index.ledgers else -1
         return max(listed, self.passage.last_ledger_id) if self.passage else listed
@@ -157,6 +161,12 @@ class LedgerList:
             if not entries:
                 content.ledgers.remove(item)
             await self._save(content, doom(() if entries else ledger.copies.all))
+
+    async def edit(self, change: Callable[[stored.LedgerList], None]) -> None:
+        """For what the record holds beside its ledgers."""
+        async with self.changing:
+            change(content := protos.clone(self._content))
+            await self._save(content, [])
 
     def deletion(self) -> list[Operation]:
         copies = (copy for ledger in self.index.ledgers for copy in ledger.copies.all)

@@ -1,16 +1,18 @@
 """The ledgers that a topic's records refer to, read without loading the topic."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
-from turnout.log import cursor_format
+from turnout.log import compacted_format, cursor_format
 from turnout.log.cursor import cursor_copies
 from turnout.log.index import LedgerIndex
 from turnout.log.ledger_list import listed_ledgers, passage_of
 from turnout.metadata.store import ABSENT
 from turnout.model import protos
-from turnout.model.addresses import LedgerKind, LedgerReference
+from turnout.model.addresses import Copies, LedgerKind, LedgerReference
 from turnout.model.passage import Stage
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
@@ -40,8 +42,22 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
             record = protos.parse(CursorRecord, found.value, f"{path}/{name}")
             if copies := cursor_copies(record, first):
                 references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
+            elif name == compacted_format.CURSOR:  # While it has a ledger, that says which is the compacted one.
+                references += _compacted(record, topic, first)
     is_frozen = passage and passage.stage is Stage.FROZEN
     return [replace(each, is_frozen=True) for each in references] if is_frozen else references
+
+
+def _compacted(record: CursorRecord, topic: TopicName, first: str) -> Iterator[LedgerReference]:
+    """One whose length is not recorded counts as open, so that its owner is asked to record it."""
+    kind, numbers = LedgerKind.COMPACTED, {number.key: number.value for number in record.numbers}
+    if found := compacted_format.listed(record, numbers, first):
+        entries = found.entries or 0
+        yield LedgerReference(
+            kind, str(topic), found.id, found.copies, entries, found.size_bytes, found.entries is not None
+        )
+    if unfinished := compacted_format.building(record):
+        yield LedgerReference(kind, str(topic), unfinished.stored_id, Copies(unfinished), 0, 0, False)
 
 
 async def stored_backlog(cluster: Cluster, topic: TopicName) -> int:

@@ -1,21 +1,24 @@
 """One loaded topic's log: its ledgers, cursors and cache."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final, Self
 
 from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.cluster.restamping import Restamp
+from turnout.log import compacted_format
 from turnout.log.acks import Acks
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.compacted import CompactionCursor
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.log.ledger_list import LedgerList, now_ms
 from turnout.log.owned_record import Authority
 from turnout.log.reading import LedgerReader
 from turnout.log.retention import droppable
+from turnout.metadata.store import Operation
 from turnout.model.errors import StorageError
 from turnout.model.passage import Passage
 from turnout.model.policies import Retention
@@ -23,8 +26,13 @@ from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.broker_prefix import without_prefixes
 from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, decode_segment
+from turnout.protocol.pb import stored_pb2 as stored
 
 READ_BYTES: Final = 512 * 1024
+
+
+def _kind(cursor_name: str) -> type[DurableCursor]:
+    return CompactionCursor if cursor_name == compacted_format.CURSOR else DurableCursor
 
 
 class TopicLog:
@@ -39,6 +47,7 @@ class TopicLog:
         self.cache = EntryCache(budget)
         self.appender = Appender(cluster, topic, ledgers, self.cache, authority)
         self.reader = LedgerReader(cluster.storage.router)
+        self.is_terminated = ledgers.content.HasField("terminated_at")
         self.cursors: dict[str, Cursor] = {}
         self.retention: Retention | None = None
         """Nothing is trimmed until this is known."""
@@ -62,7 +71,7 @@ class TopicLog:
         await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-            cursors = await for_each(names, lambda name: DurableCursor.load(cluster, topic, name, log.index, authority))
+            cursors = await for_each(names, lambda name: _kind(name).load(cluster, topic, name, log.index, authority))
         except BaseException:
             log.abandon(f"{topic} could not be loaded")
             raise
@@ -87,8 +96,40 @@ class TopicLog:
     def durable_cursors(self) -> list[DurableCursor]:
         return [cursor for cursor in self.cursors.values() if isinstance(cursor, DurableCursor)]
 
+    @property
+    def compaction(self) -> CompactionCursor | None:
+        cursor = self.cursors.get(compacted_format.CURSOR)
+        return cursor if isinstance(cursor, CompactionCursor) else None
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return {item.key: item.value for item in self._ledgers.content.properties}
+
+    async def set_properties(self, changes: Mapping[str, str | None]) -> None:
+        """None removes one."""
+
+        def change(content: stored.LedgerList) -> None:
+            merged = {**self.properties, **changes}
+            del content.properties[:]
+            content.properties.extend(stored.Property(key=k, value=v) for k, v in merged.items() if v is not None)
+
+        await self._tasks.finish(self._ledgers.edit(change))
+
+    async def terminate(self) -> None:
+        """The caller has stopped every producer."""
+
+        def change(content: stored.LedgerList) -> None:
+            content.terminated_at.ledger, content.terminated_at.entry = self.index.position(self.index.end - 1)
+
+        async def record() -> None:
+            await self._ledgers.edit(change)
+            self.is_terminated = True
+
+        if not self.is_terminated:
+            await self._tasks.finish(record())
+
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
-        cursor = DurableCursor(self._cluster, self.topic, name, self.index, self.authority)
+        cursor = _kind(name)(self._cluster, self.topic, name, self.index, self.authority)
         cursor.acks = Acks(max(start, self.index.start))
         self._adopt(cursor)  # From now on it holds back trimming.
         try:
@@ -184,6 +225,8 @@ class TopicLog:
                 changes, also = restamp.apply({ledger.id: ledger.copies for ledger in self.index.ledgers[:-1]})
                 if changes:
                     await self._ledgers.restamp(changes, also)
+            if self.compaction:
+                await self.compaction.restamp(restamp)
 
         await self._tasks.finish(apply())
 
@@ -226,13 +269,13 @@ class TopicLog:
             cursor.release_ledger()
         self.cache.drop_below(self.index.end)
 
-    async def delete(self) -> None:
+    async def delete(self, also: Sequence[Operation] = ()) -> None:
         """Removes the records and dooms the ledgers in one commit."""
         self.authority.check()
         self.abandon(f"{self.topic} is being deleted")
         await asyncio.gather(self.appender.join(), self._tasks.join(), *(c.abandon() for c in self.durable_cursors))
         cursors = [operation for cursor in self.durable_cursors for operation in cursor.deletion()]
-        await self._cluster.store.commit(*cursors, *self._ledgers.deletion())
+        await self._cluster.store.commit(*cursors, *self._ledgers.deletion(), *also)
 
     def _adopt(self, cursor: DurableCursor) -> None:
         self.cursors[cursor.name] = cursor

@@ -80,6 +80,11 @@ class LedgerKind(StrEnum):
     DATA = "data"
     CURSOR = "cursor"
     SCHEMA = "schema"
+    COMPACTED = "compacted"
+
+    @property
+    def never_ages_out(self) -> bool:
+        return self in (LedgerKind.SCHEMA, LedgerKind.COMPACTED)
 
 
 class LedgerReference(msgspec.Struct, frozen=True):

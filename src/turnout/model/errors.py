@@ -62,6 +62,14 @@ class ProducerBusy(PreconditionFailed):
     code = wire.PRODUCER_BUSY
 
 
+class ProducerFenced(PreconditionFailed):
+    code = wire.PRODUCER_FENCED
+
+
+class TopicTerminated(PreconditionFailed):
+    code = wire.TOPIC_TERMINATED
+
+
 class BadHashRanges(PreconditionFailed):
     code = wire.CONSUMER_ASSIGN
 

@@ -1,12 +1,13 @@
 """The policy table, which feeds the REST routes and the CLI, and the one resolver of what applies to a topic."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import msgspec
 
-from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.model.limits import LIMITS, AutoSubscription, Delays, DispatchRate, Inactivity, PublishRate, Quota
+from turnout.model.policy import Policy, count_fault
 from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.model.settings import MAX_PARTITIONS, Settings, Strategy, TopicType
 
@@ -48,39 +49,28 @@ class Policies:
     schema_strategy: Strategy
     auto_update_schema: bool
     schema_required: bool
+    max_topics: int
+    max_producers: int
+    max_consumers: int
+    max_subscriptions: int
+    max_consumers_per_subscription: int
+    max_unacked_per_subscription: int
+    max_message_bytes: int
+    """0 leaves it at the broker's limit."""
+    publish_rate: PublishRate
+    dispatch_rate: DispatchRate
+    subscription_rate: DispatchRate
+    size_quota: Quota
+    age_quota: Quota
+    inactivity: Inactivity
+    delays: Delays
+    compaction_bytes: int
+    auto_subscription: AutoSubscription
+    subscription_types: list[str]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Policy:
-    field: str
-    """Its name in `Policies`."""
-    kind: Any
-    key: str
-    """Its name in a namespace's JSON, as Pulsar spells it, and in a topic's."""
-    route: str
-    default: Callable[[Settings], object]
-    fault: Callable[[Any], str | None] = lambda _: None
-    topic_route: str | None = None
-    """None if topics cannot override it."""
-    set_method: str = "POST"
-    unset: object = None
-    """A stored value that means "ask the next level"."""
-    shows_default: bool = False
-    """Whether Pulsar answers with the broker's setting where a namespace has none."""
-
-    def parse(self, raw: object) -> object:
-        """Checks a value that a user gave, and returns it as it is stored."""
-        try:
-            value = msgspec.convert(raw, self.kind)
-        except msgspec.ValidationError as error:
-            raise BadRequest(f"invalid {self.route}: {error}") from None
-        if fault := self.fault(value):
-            raise PreconditionFailed(f"invalid {self.route}: {fault}")
-        return msgspec.to_builtins(value)
-
-
-def _count_fault(count: int) -> str | None:
-    return None if 0 <= count < 2**31 else f"it must be from 0 to {2**31 - 1}"
+    def without_storage(self) -> "Policies":
+        """For a non-persistent topic."""
+        return replace(self, deduplication=False, delays=Delays(active=False), compaction_bytes=0)
 
 
 def _retention_fault(retention: Retention) -> str | None:
@@ -131,7 +121,7 @@ POLICIES: Final = (
         route="messageTTL",
         topic_route="messageTTL",
         default=lambda s: s.ttl_s,
-        fault=_count_fault,
+        fault=count_fault,
     ),
     Policy(
         field="deduplication",
@@ -148,7 +138,7 @@ POLICIES: Final = (
         route="maxUnackedMessagesPerConsumer",
         topic_route="maxUnackedMessagesOnConsumer",
         default=lambda s: s.max_unacked_per_consumer,
-        fault=_count_fault,
+        fault=count_fault,
     ),
     Policy(
         field="auto_creation",
@@ -181,9 +171,11 @@ POLICIES: Final = (
         kind=bool,
         key="schema_validation_enforced",
         route="schemaValidationEnforced",
+        topic_route="schemaValidationEnforced",
         default=lambda s: s.schema_required,
         unset=False,
     ),
+    *LIMITS,
 )
 
 
@@ -212,7 +204,7 @@ def resolve(settings: Settings, *levels: Mapping[str, Any]) -> Policies:
 
     def value(policy: Policy) -> Any:
         for level in levels:
-            if (raw := level.get(policy.key)) is not None and raw != policy.unset:
+            if (raw := policy.stored_in(level, settings)) is not None and raw != policy.unset:
                 return msgspec.convert(raw, policy.kind)
         return policy.default(settings)
 

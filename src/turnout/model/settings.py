@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 from turnout.model.errors import BadSettings
+from turnout.model.listeners import parse_listeners
+from turnout.model.policy_settings import PolicySettings
 from turnout.model.security_settings import SecuritySettings
 from turnout.model.setting_keys import CLOSED
 from turnout.model.setting_keys import key as _key
@@ -29,12 +31,16 @@ MAX_BUNDLES: Final = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(SecuritySettings):
+class Settings(PolicySettings, SecuritySettings):
     cluster_name: str = _key("clusterName", "", "This cluster's name. `standalone` in standalone mode.")
     bind_address: str = _key("bindAddress", "127.0.0.1", "Where both ports listen.")
     advertised_address: str = _key(
         "advertisedAddress", "", "The host that clients are sent to. Default: the bind address, or the host name."
     )
+    advertised_listeners: str = _key(
+        "advertisedListeners", "", "Addresses by network, as `name:pulsar://host:port,...`. A client asks by name."
+    )
+    internal_listener: str = _key("internalListenerName", "", "For a client that names none. Default: the first.")
     port: int = _key(
         "brokerServicePort", 6650, "The binary protocol's port; 0 for a free one, -1 for none.", CLOSED, 65535
     )
@@ -178,6 +184,7 @@ class Settings(SecuritySettings):
 
     def __post_init__(self) -> None:
         self.check_security()
+        parse_listeners(self.advertised_listeners, self.internal_listener)
         if CLOSED in (max(self.port, self.tls_port), max(self.web_port, self.web_tls_port)):
             raise BadSettings("brokerServicePort and webServicePort can each be -1 only beside their TLS twins")
         if not self.ensemble_size >= self.write_quorum >= self.ack_quorum:
@@ -189,6 +196,6 @@ class Settings(SecuritySettings):
 
 FIELDS_BY_KEY: Final[dict[str, dataclasses.Field[Any]]] = {
     field.metadata["key"]: field
-    for field in sorted(dataclasses.fields(Settings), key=lambda field: hasattr(SecuritySettings, field.name))
+    for field in sorted(dataclasses.fields(Settings), key=lambda field: field.name not in Settings.__annotations__)
     if field.metadata
 }

@@ -9,6 +9,14 @@ NONE, LZ4, ZLIB, ZSTD, SNAPPY = range(5)
 MAX_PLAIN_BYTES: Final = 2**28
 
 
+def compress(codec: int, data: bytes) -> bytes:
+    if codec == LZ4:
+        return bytes(cramjam.lz4.compress_block(data, store_size=False))
+    if codec in (ZSTD, SNAPPY):
+        return bytes(cramjam.zstd.compress(data) if codec == ZSTD else cramjam.snappy.compress_raw(data))
+    return zlib.compress(data) if codec == ZLIB else data
+
+
 def decompress(codec: int, data: bytes, size_bytes: int) -> bytes:
     """Raises ValueError. It never takes more memory than `size_bytes`, whatever the data claims."""
     if not 0 <= size_bytes <= MAX_PLAIN_BYTES:

@@ -69,10 +69,11 @@ class NamespaceName:
 
 @dataclass(frozen=True, order=True, slots=True)
 class TopicName:
-    """A persistent topic, a partitioned topic or one of its partitions."""
+    """A topic, a partitioned topic or one of its partitions."""
 
     namespace: NamespaceName
     local: str
+    persistent: bool = True
 
     def __post_init__(self) -> None:
         if "/" in check_free_name("topic", self.local):
@@ -82,18 +83,27 @@ class TopicName:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Accepts `topic`, `tenant/namespace/topic` and `persistent://tenant/namespace/topic`."""
+        """For what acts on stored messages, where a non-persistent topic must not be taken for its namesake."""
+        if not (name := cls.parse_any(text)).persistent:
+            raise InvalidName(f"cannot use {text[:80]!r} here: a non-persistent topic keeps no messages")
+        return name
+
+    @classmethod
+    def parse_any(cls, text: str) -> Self:
+        """Accepts `topic`, `tenant/namespace/topic` and `[non-]persistent://tenant/namespace/topic`."""
         if not isinstance(text, str):
             raise InvalidName("invalid topic name: it is not UTF-8")
         domain, separator, rest = text.partition("://")
         if not separator:
             domain, rest = "persistent", text if "/" in text else f"public/default/{text}"
-        if domain == "non-persistent":
-            raise InvalidName(f"cannot serve {text[:80]!r}: non-persistent topics are not supported")
         parts = rest.split("/")
-        if domain != "persistent" or len(parts) != 3:
+        if domain not in ("persistent", "non-persistent") or len(parts) != 3:
             raise InvalidName(f"invalid topic name {text[:80]!r}: write it as persistent://tenant/namespace/topic")
-        return cls(NamespaceName(parts[0], parts[1]), parts[2])
+        return cls(NamespaceName(parts[0], parts[1]), parts[2], domain == "persistent")
+
+    @property
+    def domain(self) -> str:
+        return "persistent" if self.persistent else "non-persistent"
 
     @property
     def partition_index(self) -> int:
@@ -105,7 +115,7 @@ class TopicName:
     def base(self) -> "TopicName":
         """The partitioned topic, for a partition; else this name."""
         match = _PARTITION.fullmatch(self.local)
-        return TopicName(self.namespace, match[1]) if match else self
+        return TopicName(self.namespace, match[1], self.persistent) if match else self
 
     @property
     def is_system(self) -> bool:
@@ -113,11 +123,11 @@ class TopicName:
         return bool(_SYSTEM.fullmatch(self.base.local))
 
     def partition(self, index: int) -> "TopicName":
-        return TopicName(self.namespace, f"{self.local}-partition-{index}")
+        return TopicName(self.namespace, f"{self.local}-partition-{index}", self.persistent)
 
     @property
     def encoded(self) -> str:
         return encode_segment(self.local)
 
     def __str__(self) -> str:
-        return f"persistent://{self.namespace}/{self.local}"
+        return f"{self.domain}://{self.namespace}/{self.local}"

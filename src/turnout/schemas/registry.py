@@ -6,6 +6,7 @@ Any broker may add one. The record's CAS decides between them.
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Final
 from weakref import WeakValueDictionary
@@ -14,7 +15,7 @@ from turnout.cluster import paths
 from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
 from turnout.cluster.restamping import Restamp
-from turnout.metadata.store import ABSENT, Check, Delete, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict
 from turnout.model import protos
 from turnout.model.addresses import Address, Copies, LedgerKind, LedgerReference
 from turnout.model.errors import IncompatibleSchema, NotFound, StorageError
@@ -110,15 +111,17 @@ class SchemaRegistry:
     async def erase(self, topic: TopicName) -> None:
         """Deletes every version, with its ledger."""
         while True:
-            listed, record_version = await self._load(topic)
-            if record_version == ABSENT:
+            with suppress(VersionConflict):
+                await self._store.commit(*await self.erasure(topic))
                 return
-            copies = [copy for item in listed.versions for copy in self._copies(item).all]
-            try:
-                await self._store.commit(Delete(paths.schema(topic), record_version), *doom(copies))
-                return
-            except VersionConflict:
-                continue
+
+    async def erasure(self, topic: TopicName) -> list[Operation]:
+        """What `erase` commits. It conflicts if a version is added meanwhile."""
+        listed, record_version = await self._load(topic)
+        if record_version == ABSENT:
+            return [Check(paths.schema(topic), ABSENT)]
+        copies = [copy for item in listed.versions for copy in self._copies(item).all]
+        return [Delete(paths.schema(topic), record_version), *doom(copies)]
 
     async def history(self, topic: TopicName) -> list[Version]:
         """Every version, with the tombstones."""

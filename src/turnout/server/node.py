@@ -9,7 +9,7 @@ from turnout.admin.app import AdminServer
 from turnout.admin.guard import Guard
 from turnout.auth import exposure
 from turnout.auth.authenticator import Authenticator
-from turnout.broker import housekeeping, replicated_topics
+from turnout.broker import housekeeping, replicated_topics, upkeep
 from turnout.broker.gate import Broker
 from turnout.client.credentials import Credentials
 from turnout.cluster.context import Cluster
@@ -76,6 +76,7 @@ class Node:
         self._chores.spawn(self._listener.keep_alive())
         self._chores.spawn(housekeeping.tidy_topics(self._broker))
         self._chores.spawn(housekeeping.expire_messages(self._broker))
+        self._chores.spawn(upkeep.run(self._broker))
         for store in self._cluster.stores.distinct:
             self._chores.spawn(self._keep_lease(store))
 

@@ -10,6 +10,7 @@ from turnout.auth.certificates import ServerTls
 from turnout.auth.lobby import Port
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.model.errors import BadSettings
+from turnout.model.listeners import Listener, parse_listeners
 from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import Settings
 
@@ -22,6 +23,7 @@ class Sockets:
     web: list[Port]
     """Each has a plain port, a TLS port, or both in that order."""
     host: str
+    listeners: tuple[Listener, ...]
 
     @classmethod
     def bind(cls, settings: Settings) -> Self:
@@ -43,7 +45,7 @@ class Sockets:
             web = ports("http", settings.web_port, "--web-port or webServicePort")
             web += ports("https", settings.web_tls_port, "webServicePortTls", web_limits)
             on_failure.pop_all()
-        return cls(wire, web, host)
+        return cls(wire, web, host, parse_listeners(settings.advertised_listeners, settings.internal_listener))
 
     @property
     def service_url(self) -> str:
@@ -64,12 +66,14 @@ class Sockets:
 
     @property
     def broker(self) -> BrokerInfo:
+        internal = self.listeners[0] if self.listeners else Listener("", None, None)
         return BrokerInfo(
             BrokerRef(self.web_url.partition("://")[2], ""),
-            self.service_url,
+            internal.url or self.service_url,
             self.web_url,
-            service_url_tls=self.urls["brokerServiceUrlTls"],
+            service_url_tls=internal.url_tls or self.urls["brokerServiceUrlTls"],
             web_url_tls=self.urls["serviceUrlTls"],
+            listeners=self.listeners,
         )
 
 

@@ -38,7 +38,8 @@ class Redirect:
 
     @classmethod
     def to(cls, broker: BrokerInfo) -> Self:
-        return cls(broker.service_url, broker.service_url_tls)
+        """With no URL if it has addresses on several networks: only a lookup says which of them a client is on."""
+        return cls("") if len(broker.listeners) > 1 else cls(broker.service_url, broker.service_url_tls)
 
 
 class Client(Protocol):

@@ -30,6 +30,7 @@ class ConsumerOptions:
     sticky_ranges: tuple[tuple[int, int], ...] | None = None
     """Key_Shared only. None lets the broker split the hash range."""
     allow_out_of_order: bool = False
+    read_compacted: bool = False
 
 
 class Consumer:
@@ -45,6 +46,9 @@ class Consumer:
         """Shared and Key_Shared only: the number of messages in each entry that it holds, by offset."""
         self.unacked_messages = 0
         self.max_unacked = max_unacked
+        # Other clients close their connection at that command.
+        self.awaits_end = client.version.startswith("Pulsar-Java")
+        """Whether it is yet to be told that it has reached the end of a terminated topic."""
         self._partition = partition
         self.encoder = DeliveryEncoder(options.id, partition, options.epoch)
 

@@ -8,11 +8,13 @@ from typing import Final
 
 from turnout.log.cache import Run
 from turnout.log.cursor import Cursor
+from turnout.log.index import Position
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import Tasks, backoff
 from turnout.protocol import bits
 from turnout.topics.consumer import Consumer
+from turnout.topics.dispatch_rules import DispatchRules
 from turnout.topics.meter import Meter
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 ENTRIES_PER_TURN: Final = 1000
 BYTES_PER_TURN: Final = 2**20
 """One turn's limits. They keep a large backlog from holding up receipts."""
+_ANY_NUMBER: Final = 2**31
 NO_WORDS: Final[tuple[int, ...]] = ()
 
 
@@ -30,6 +33,10 @@ class Dispatcher(ABC):
         """Everything before it is acked, with a consumer, or waiting to be sent again."""
         self.read_failure: str | None = None
         """Why the subscription waits at an entry that cannot be read. It is never skipped."""
+        self.rules = DispatchRules()
+        self._room_messages, self._room_bytes = _ANY_NUMBER, BYTES_PER_TURN
+        """What this turn may send."""
+        self._is_throttled = False
         self._log = topic_log
         self._cursor = cursor
         self._meter = meter
@@ -65,6 +72,22 @@ class Dispatcher(ABC):
     @abstractmethod
     def _dispatch(self) -> None: ...
 
+    @property
+    def owes_trimmed(self) -> bool:
+        """Whether compacted entries from before the log's start are yet to be sent or acked."""
+        return False
+
+    def acked_trimmed(self, position: Position, cumulative: bool) -> None:  # noqa: B027
+        pass
+
+    def send_now(self) -> int:
+        """Sends all that the consumers can take, and returns the offset that it got to."""
+        while True:
+            before = self.next_offset
+            self._turn()
+            if self.next_offset == before:
+                return before
+
     def wake(self) -> None:
         if not self._turn_is_due and self.consumers:
             self._turn_is_due = True
@@ -81,7 +104,21 @@ class Dispatcher(ABC):
     def _turn(self) -> None:
         self._turn_is_due = False
         if self.consumers and not self._stopped and (self.is_mid_message or not self._finishing):
-            self._dispatch()
+            self._room_messages, self._room_bytes = _ANY_NUMBER, BYTES_PER_TURN
+            if not self.rules.rates or self._finishing or self._fit_to_rates():
+                self._dispatch()
+
+    def _fit_to_rates(self) -> bool:
+        messages, size = self.rules.room()
+        self._room_messages, self._room_bytes = int(min(messages, _ANY_NUMBER)), int(min(size, BYTES_PER_TURN))
+        if min(messages, size) < 1 and not self._is_throttled:
+            self._is_throttled = True
+            self._loop.call_later(self.rules.wait_s(), self._end_throttling)
+        return min(messages, size) >= 1
+
+    def _end_throttling(self) -> None:
+        self._is_throttled = False
+        self.wake()
 
     def _run_at(self, offset: int) -> Run | None:
         """Returns None after starting a read, at whose end there is another turn."""
@@ -102,13 +139,17 @@ class Dispatcher(ABC):
             self.read_failure = None
         except TurnoutError as error:
             if offset not in self._cursor.acks:
-                if not self.read_failure:
-                    log.error("subscription %r on %s is waiting: %s", self._cursor.name, self._log.topic, error)
-                    self._retry_delays = backoff(0.05, 2)
-                self.read_failure = str(error)
-                await asyncio.sleep(next(self._retry_delays))
+                await asyncio.sleep(self._note_read_failure(error))
         self._reading = False
         self.wake()
+
+    def _note_read_failure(self, error: TurnoutError) -> float:
+        """Returns how long to wait before the next try."""
+        if not self.read_failure:
+            log.error("subscription %r on %s is waiting: %s", self._cursor.name, self._log.topic, error)
+            self._retry_delays = backoff(0.05, 2)
+        self.read_failure = str(error)
+        return next(self._retry_delays)
 
     def _unacked_part(self, offset: int, batch_size: int) -> tuple[int, tuple[int, ...]]:
         """For a batch that is acked in part: how many messages are left, and which."""
@@ -123,3 +164,5 @@ class Dispatcher(ABC):
         consumer.client.write(b"".join(parts))
         consumer.meter.add(messages, size_bytes)
         self._meter.add(messages, size_bytes)
+        if self.rules.rates:
+            self.rules.spend(messages, size_bytes)

@@ -17,6 +17,9 @@ class SubscriptionState(msgspec.Struct, frozen=True):
     awaits_seeker: bool
     redeliveries: list[tuple[int, int, int]]
     """Ledger, entry and count, by which clients decide on dead letters."""
+    reads_compacted: bool = False
+    owed_from: tuple[int, int] | None = None
+    """A reader's place in the compacted ledger."""
 
 
 class Handover(msgspec.Struct, frozen=True):
@@ -24,3 +27,7 @@ class Handover(msgspec.Struct, frozen=True):
     last_ledger: int
     """Names the load that was sealed. To any but the very next load, this record is stale."""
     subscriptions: list[SubscriptionState]
+    producers: list[str] = []
+    """Those for whom the topic is kept until they are back, if anyone has or wants it for itself."""
+    sole_producer: str | None = None
+    was_compacting: bool = False

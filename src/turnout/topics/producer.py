@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Final
 
 from prometheus_client import Counter
@@ -17,6 +18,15 @@ from turnout.topics.meter import Meter
 from turnout.topics.restarts import Restarts
 
 IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
+
+
+class AccessMode(IntEnum):
+    """Named as in Pulsar's stats, numbered as on the wire."""
+
+    Shared = 0
+    Exclusive = 1
+    WaitForExclusive = 2
+    ExclusiveWithFencing = 3
 
 
 @dataclass
@@ -38,6 +48,7 @@ class ProducerOptions:
     attempt: int
     """How many times the client has reconnected it."""
     metadata: Mapping[str, str]
+    access: AccessMode = AccessMode.Shared
 
 
 class Producer:

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import math
 import time
 from collections.abc import Iterable
 from typing import Final
@@ -13,7 +14,7 @@ from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.topics.consumer import Consumer
-from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatcher import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
 from turnout.topics.meter import Meter
 
 MAX_SET_ASIDE: Final = 50_000
@@ -40,6 +41,10 @@ class SharedDispatcher(Dispatcher):
     @property
     def delayed_entries(self) -> int:
         return len(self._delayed)
+
+    @property
+    def unacked_messages(self) -> int:
+        return sum(consumer.unacked_messages for consumer in self.consumers)
 
     @property
     def is_mid_message(self) -> bool:
@@ -75,6 +80,12 @@ class SharedDispatcher(Dispatcher):
             heapq.heapify(self._delayed)
             self._reconsider()
         self.wake()
+
+    def wake(self) -> None:
+        if self._delayed and not self.rules.honours_delays:
+            self._again.update(offset for _, offset in self._delayed)
+            self._delayed = []
+        super().wake()
 
     def stop(self) -> None:
         super().stop()
@@ -132,11 +143,13 @@ class SharedDispatcher(Dispatcher):
         acks, end, run = self._cursor.acks, self._log.index.end, None
         ready = [consumer for consumer in self.consumers if consumer.is_ready]
         outgoing: dict[Consumer, tuple[list[bytes], list[int]]] = {}
-        now_ms, size = time.time() * 1000, 0
+        now_ms, size, room = time.time() * 1000 if self.rules.honours_delays else math.inf, 0, self._room_messages
+        if self.rules.max_unacked and (room := min(room, self.rules.max_unacked - self.unacked_messages)) <= 0:
+            return
         for _ in range(ENTRIES_PER_TURN):
             if not ready or (self._finishing and not self._chunk_takers):
                 break
-            if size >= BYTES_PER_TURN:
+            if size >= self._room_bytes or room <= 0:
                 self.wake()
                 break
             if queue := self._lowest_waiting(ready):
@@ -176,6 +189,7 @@ class SharedDispatcher(Dispatcher):
                 totals[1] += len(entry)
                 size += len(entry)
                 consumer.permits -= count
+                room -= count
                 self._hold(consumer, offset, header, count)
                 if not consumer.is_ready:
                     ready.remove(consumer)

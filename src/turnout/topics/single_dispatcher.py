@@ -8,7 +8,7 @@ from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import ActiveChange, EntryHeader
 from turnout.topics.consumer import Consumer, SubscriptionType
-from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatcher import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
 
 
 class SingleDispatcher(Dispatcher):
@@ -78,7 +78,7 @@ class SingleDispatcher(Dispatcher):
         parts: list[bytes] = []
         messages = size = 0
         prefix, ledger, shift = consumer.encoder.prefix, run.ledger_id, run.first_entry - run.start
-        has_holes, partial, permits = bool(acks.above), acks.partial, consumer.permits
+        has_holes, partial, permits = bool(acks.above), acks.partial, min(consumer.permits, self._room_messages)
         for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
             if not (has_holes and offset in acks):
                 header = header_of(entry)
@@ -94,7 +94,7 @@ class SingleDispatcher(Dispatcher):
                     if header.chunk_count > 1 and self._ends_dispatch(header):
                         permits = 0
             offset += 1
-            if messages >= permits or size >= BYTES_PER_TURN:
+            if messages >= permits or size >= self._room_bytes:
                 break
         self.next_offset = offset
         consumer.permits -= messages

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Final
 
+from turnout.log.compacted_format import Compacted
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.model.addresses import Copies, LedgerReference
 from turnout.topics.consumer import Consumer
@@ -31,6 +32,8 @@ async def topic_stats(topic: Topic, owner: str) -> Json:
         "backlogSize": index.bytes_from(slowest),
         "publishers": [_producer_stats(producer) for producer in topic.publishers],
         "subscriptions": {each.name: _subscription_stats(topic, each) for each in subscriptions},
+        "waitingPublishers": topic.access.waiting,
+        "topicEpoch": None if topic.access.epoch < 0 else topic.access.epoch,
         "replication": replication,
         "deduplicationStatus": "Enabled" if topic.intake.deduplication else "Disabled",
         "ownerBroker": owner,
@@ -52,7 +55,7 @@ def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> J
         "ledgers": [_ledger(each.id, each.entries, each.size_bytes, each.copies) for each in log.index.ledgers],
         "cursors": {name: _cursor_stats(topic, cursor) for name, cursor in log.cursors.items()},
         "schemaLedgers": [_ledger(each.ledger_id, 1, each.size_bytes, each.copies) for each in schema_ledgers],
-        "compactedLedger": {"ledgerId": -1, "entries": -1, "size": -1, "offloaded": False, "underReplicated": False},
+        "compactedLedger": _compacted(log.compaction.ledger if log.compaction else None),
     }
 
 
@@ -98,7 +101,11 @@ def _connection(end: Producer | Consumer) -> Json:
 
 
 def _producer_stats(producer: Producer) -> Json:
-    identity = {"producerId": producer.options.id, "producerName": producer.name, "accessMode": "Shared"}
+    identity = {
+        "producerId": producer.options.id,
+        "producerName": producer.name,
+        "accessMode": producer.options.access.name,
+    }
     return identity | _flow("In", [producer.meter]) | _connection(producer)
 
 
@@ -109,6 +116,7 @@ def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
     return {
         **_flow("Out", [subscription.meter]),
         "msgRateRedeliver": sum((consumer.redeliveries.rates()[0] for consumer in consumers), 0.0),
+        "msgDropRate": subscription.drops.rates()[0],
         "msgBacklog": subscription.backlog,
         "msgBacklogNoDelayed": max(0, subscription.backlog - delayed),
         "msgDelayed": delayed,
@@ -150,6 +158,12 @@ def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: Copies) -> Js
         "bookieCluster": copies.live.cluster,
         "storedLedgerId": copies.live.stored_id,
     }
+
+
+def _compacted(ledger: Compacted | None) -> Json:
+    if not ledger:
+        return {"ledgerId": -1, "entries": -1, "size": -1, "offloaded": False, "underReplicated": False}
+    return _ledger(ledger.id, -1 if ledger.entries is None else ledger.entries, ledger.size_bytes, ledger.copies)
 
 
 def _cursor_stats(topic: Topic, cursor: Cursor) -> Json:

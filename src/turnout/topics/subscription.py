@@ -8,22 +8,26 @@ from typing import Final
 
 from turnout.log.acks import Acks
 from turnout.log.cursor import Cursor
+from turnout.log.index import Position
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
 from turnout.protocol import bits
-from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.protocol.frames import encode
+from turnout.protocol.pb.wire_pb2 import EndOfTopic, MessageId
 from turnout.topics.client import Redirect
+from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.consumer import Consumer, SubscriptionType
+from turnout.topics.dispatch_rules import DispatchRules
 from turnout.topics.dispatcher import Dispatcher
 from turnout.topics.handover import MAX_REDELIVERY_COUNTS, SubscriptionState
 from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
 from turnout.topics.meter import Meter
+from turnout.topics.owed import owed_from, set_owed
 from turnout.topics.shared_dispatcher import SharedDispatcher
-from turnout.topics.single_dispatcher import SingleDispatcher
 
-_DISPATCHERS: Final[dict[SubscriptionType, type[SingleDispatcher | SharedDispatcher]]] = {
-    SubscriptionType.Exclusive: SingleDispatcher,
-    SubscriptionType.Failover: SingleDispatcher,
+_DISPATCHERS: Final[dict[SubscriptionType, type[CompactedDispatcher | SharedDispatcher]]] = {
+    SubscriptionType.Exclusive: CompactedDispatcher,
+    SubscriptionType.Failover: CompactedDispatcher,
     SubscriptionType.Shared: SharedDispatcher,
     SubscriptionType.Key_Shared: KeySharedDispatcher,
 }
@@ -38,6 +42,10 @@ class Subscription:
         self.dispatcher: Dispatcher | None = None
         """Only while it has consumers."""
         self.meter = Meter()
+        self.drops = Meter()
+        """Of a non-persistent topic: entries that no consumer could take."""
+        self.rules = DispatchRules()
+        self.reads_compacted = False
         self.expired_entries = 0
         self._log = log
         self._redeliveries: dict[int, int] = {}
@@ -75,10 +83,21 @@ class Subscription:
         counts = islice(((o, count) for o, count in self._redeliveries.items() if o not in acks), MAX_REDELIVERY_COUNTS)
         reader_at = None if self.cursor.durable else index.position(acks.floor)
         redeliveries = [(*index.position(offset), count) for offset, count in counts]
-        return SubscriptionState(self.name, self.type, reader_at, self.awaits_seeker, redeliveries)
+        return SubscriptionState(
+            self.name,
+            self.type,
+            reader_at,
+            self.awaits_seeker,
+            redeliveries,
+            self.reads_compacted,
+            owed_from(self.cursor),
+        )
 
     def take_over(self, state: SubscriptionState) -> None:
         self.type, self.awaits_seeker = state.type, state.awaits_seeker
+        self.reads_compacted = state.reads_compacted
+        if state.reader_at and state.owed_from:
+            set_owed(self.cursor, Position(*state.owed_from))
         self.expect_reader()
         for ledger, entry, count in state.redeliveries:
             if (offset := self._log.index.offset(ledger, entry)) is not None:
@@ -89,7 +108,9 @@ class Subscription:
         if self.dispatcher and self.type is not None and self.type is not kind:
             raise ConsumerBusy(f"subscription {self.name!r} is in use as {self.type.name}, not as {kind.name}")
         dispatcher = self.dispatcher or _DISPATCHERS[kind](self._log, self.cursor, self.meter, self._redeliveries)
+        dispatcher.rules = self.rules
         dispatcher.add(consumer)
+        self.reads_compacted = any(each.options.read_compacted for each in dispatcher.consumers)
         self.dispatcher, self.type, self._kept_until = dispatcher, kind, 0.0
 
     def remove(self, consumer: Consumer) -> None:
@@ -111,6 +132,8 @@ class Subscription:
     def wake(self) -> None:
         if self.dispatcher:
             self.dispatcher.wake()
+            if self._log.is_terminated:
+                self._tell_of_end()
 
     def ack(self, ids: Iterable[MessageId], cumulative: bool) -> None:
         """Ids that the log does not hold are ignored: they were trimmed, or belong to another log."""
@@ -120,6 +143,7 @@ class Subscription:
             raise NotAllowed("a cumulative ack on a shared subscription would take what other consumers hold")
         for message in ids:
             if (offset := offset_of(message.ledger, message.entry)) is None:
+                self._ack_trimmed(message, cumulative)
                 continue
             if cumulative:
                 acks.add_range(0, offset)
@@ -129,6 +153,8 @@ class Subscription:
                 acks.add(offset)
             offsets.append(offset)
         if offsets:
+            if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.owes_trimmed)):
+                set_owed(self.cursor, None)
             self._changed(offsets)
 
     def ack_offsets(self, offsets: list[int]) -> None:
@@ -140,6 +166,7 @@ class Subscription:
 
     def ack_below(self, offset: int) -> None:
         self._check_running()
+        set_owed(self.cursor, None)
         self.cursor.acks.add_range(0, offset)
         self._changed(None)
 
@@ -164,13 +191,14 @@ class Subscription:
             found = None if ids is None else (self._log.index.offset(each.ledger, each.entry) for each in ids)
             self.dispatcher.redeliver(consumer, None if found is None else [o for o in found if o is not None])
 
-    async def reset(self, offset: int, unacked_bits: int = 0) -> None:
+    async def reset(self, offset: int, owed: Position | None = None, unacked_bits: int = 0) -> None:
         """Makes `offset` the next entry. Consumers reconnect, which empties their queues."""
         self._check_running()
         self.expect_reader()
         self.disconnect()
         self.was_reset = self.awaits_seeker = True
         self._redeliveries.clear()
+        set_owed(self.cursor, owed)
         self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
             self.cursor.acks.add_part(offset, unacked_bits)
@@ -194,6 +222,22 @@ class Subscription:
             with suppress(TurnoutError):
                 await self.cursor.save()
 
+    def _ack_trimmed(self, message: MessageId, cumulative: bool) -> None:
+        position = Position(message.ledger, message.entry)
+        if (owed := owed_from(self.cursor)) and position < self._log.index.first:
+            if cumulative:
+                set_owed(self.cursor, max(owed, Position(message.ledger, message.entry + (not message.unacked_bits))))
+            if self.dispatcher and not message.unacked_bits:
+                self.dispatcher.acked_trimmed(position, cumulative)
+                self.wake()
+
+    def _tell_of_end(self) -> None:
+        if self.dispatcher and not self.backlog and not self.dispatcher.owes_trimmed:
+            for consumer in self.consumers:
+                if consumer.awaits_end:
+                    consumer.awaits_end = False
+                    consumer.client.write(encode(end_of_topic=EndOfTopic(consumer_id=consumer.options.id)))
+
     def _check_running(self) -> None:
         if self.is_stopped:
             raise Unavailable(f"{self._log.topic} is being unloaded")
@@ -206,6 +250,8 @@ class Subscription:
                     self._redeliveries.pop(offset, None)
         if self.dispatcher:
             self.dispatcher.acked(offsets)
+            if self._log.is_terminated:
+                self._tell_of_end()
 
     def _end_dispatch(self) -> None:
         if self.dispatcher:

@@ -2,24 +2,40 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from turnout.cluster.context import Cluster
 from turnout.cluster.new_ledgers import NewLedger
+from turnout.log import compacted_format
 from turnout.log.cache import CacheBudget
+from turnout.log.index import Position
+from turnout.log.memory_log import MemoryLog
 from turnout.log.owned_record import Authority
 from turnout.log.topic_log import TopicLog
-from turnout.model.errors import Conflict, ConsumerBusy, NotAllowed, ProducerBusy, StorageError, SubscriptionNotFound
+from turnout.metadata.store import Operation
+from turnout.model.errors import (
+    Conflict,
+    ConsumerBusy,
+    NotAllowed,
+    ProducerBusy,
+    StorageError,
+    SubscriptionNotFound,
+    TopicTerminated,
+)
 from turnout.model.policies import Policies
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, check_free_name
-from turnout.topics import deduplication
+from turnout.topics import deduplication, limits
+from turnout.topics.access import Access
 from turnout.topics.client import Client, Redirect
+from turnout.topics.compaction import Compaction
 from turnout.topics.consumer import Consumer, ConsumerOptions
 from turnout.topics.deduplication import Deduplication
+from turnout.topics.dispatch_rules import Rate
 from turnout.topics.exit import Exit
 from turnout.topics.handover import Handover
+from turnout.topics.owed import set_owed
 from turnout.topics.producer import Intake, Producer, ProducerOptions
 from turnout.topics.replication import Replication
 from turnout.topics.stopping import stop_between_messages
@@ -41,6 +57,12 @@ class Topic:
         self.released = asyncio.Event()
         self.exit: Exit | None = None
         """Set once it drains to another cluster."""
+        self.access = Access(self)
+        self.compaction = Compaction(log, cluster.settings)
+        self.terminations = 0
+        """Those under way."""
+        self.used_at = time.monotonic()
+        self._dispatch_rate = Rate(self.intake.meter)
         self._cluster = cluster
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""
@@ -62,7 +84,10 @@ class Topic:
         handover: Handover | None = None,
     ) -> Self:
         policies = await cluster.policies.resolve(name)
-        topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies, replicate)
+        if name.persistent:
+            topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies, replicate)
+        else:
+            topic = cls(cluster, MemoryLog(cluster, name, budget, authority), policies, replicate)
         try:
             if handover and handover.last_ledger == topic.log.opened_after:
                 topic._take_over(handover)
@@ -95,17 +120,26 @@ class Topic:
             elif not policies.deduplication and (cursor := self.log.cursors.get(deduplication.CURSOR)):
                 self.intake.deduplication = None
                 await self.log.delete_cursor(cursor)
+            if policies.compaction_bytes:
+                await self.compaction.cursor()
             await self.replication.refresh()
             self._closing.check()
             self.policies, self.log.retention = policies, policies.retention
+            self.log.appender.pacer.set_rate(policies.publish_rate.messages, policies.publish_rate.size_bytes)
             for subscription in self.subscriptions.values():
+                subscription.rules.follow(policies, self._dispatch_rate, self.intake.meter)
                 for consumer in subscription.consumers:
                     consumer.max_unacked = policies.max_unacked_per_consumer
                 subscription.wake()
             self.log.trim_soon()
 
-    def add_producer(self, client: Client, options: ProducerOptions) -> Producer:
+    def check_writable(self) -> None:
         self._closing.check()
+        if self.log.is_terminated or self.terminations:
+            raise TopicTerminated(f"{self.name} was terminated, and takes no more messages")
+
+    def add_producer(self, client: Client, options: ProducerOptions) -> Producer:
+        self.check_writable()
         if failure := self.log.appender.failure:
             raise StorageError(f"{self.name} cannot be written to: {failure}")
         self.replication.check_served()
@@ -118,12 +152,16 @@ class Topic:
             if options.named_by_user or options.attempt <= present.options.attempt:
                 raise ProducerBusy(f"a producer named {options.name!r} is already connected to {self.name}")
             self.disconnect(present)
+        limits.check_new_producer(self)
+        self.access.check(options)
         producer = self.producers[options.name] = Producer(client, options, self.intake)
         return producer
 
     def remove_producer(self, producer: Producer) -> None:
         if self.producers.get(producer.name) is producer:
             del self.producers[producer.name]
+            self.used_at = time.monotonic()
+            self.access.left(producer.name)
 
     def disconnect(self, producer: Producer, to: Redirect | None = None) -> None:
         self.remove_producer(producer)
@@ -142,22 +180,34 @@ class Topic:
         return self.replication.positions.get(name) or self.subscription(name)
 
     async def ensure_subscription(
-        self, name: str, start: int, properties: Mapping[str, str], *, must_be_new: bool = False
+        self,
+        name: str,
+        start: int,
+        properties: Mapping[str, str],
+        *,
+        must_be_new: bool = False,
+        owed: Position | None = None,
     ) -> Subscription:
         async with self._changing:
             self._check_subscription_name(name)
             if name not in self.subscriptions:
-                self.subscriptions[name] = Subscription(self.log, await self.log.add_cursor(name, start, properties))
+                limits.check_new_subscription(self)
+                cursor = await self.log.add_cursor(name, start, properties)
+                self.subscriptions[name] = Subscription(self.log, cursor)
+                if owed:
+                    set_owed(cursor, owed)
+                    await cursor.save()
             elif must_be_new:
                 raise Conflict(f"{self.name} already has a subscription {name!r}")
             elif not self.subscriptions[name].cursor.durable:
                 raise NotAllowed(f"a reader of {self.name} uses the subscription name {name!r}")
             return self.subscriptions[name]
 
-    def ensure_reader(self, name: str, start: int) -> Subscription:
+    def ensure_reader(self, name: str, start: int, owed: Position | None = None) -> Subscription:
         self._check_subscription_name(name)
         if name not in self.log.cursors:
             self.subscriptions[name] = Subscription(self.log, self.log.add_reader(name, start))
+            set_owed(self.log.cursors[name], owed)
         if self.log.cursors[name].durable:
             raise NotAllowed(f"{self.name} has a durable subscription {name!r}, so a reader cannot use that name")
         return self.subscriptions[name]
@@ -166,6 +216,8 @@ class Topic:
         self._closing.check()
         consumer = Consumer(client, options, self.name.partition_index, self.policies.max_unacked_per_consumer)
         try:
+            limits.check_new_consumer(self, subscription)
+            subscription.rules.follow(self.policies, self._dispatch_rate, self.intake.meter)
             subscription.add(consumer)
         finally:
             self._drop_if_abandoned(subscription)
@@ -173,6 +225,7 @@ class Topic:
 
     def remove_consumer(self, subscription: Subscription, consumer: Consumer) -> None:
         subscription.remove(consumer)
+        self.used_at = time.monotonic()
         self._drop_if_abandoned(subscription)
 
     async def delete_subscription(self, name: str, *, force: bool, asked_by: Consumer | None = None) -> None:
@@ -223,28 +276,39 @@ class Topic:
             producer.stop()
         for subscription in self.subscriptions.values():
             subscription.stop()
+        self.compaction.stop()
         self.replication.stop()
         self.log.abandon(reason)
 
     def handover(self) -> Handover:
         states = [each.hand_over() for each in self.subscriptions.values() if not each.is_abandoned]
-        return Handover(str(self.name), self.log.last_ledger_id, states)
+        return Handover(
+            str(self.name),
+            self.log.last_ledger_id,
+            states,
+            self.access.to_hand_over(),
+            self.access.holder,
+            self.compaction.is_running,
+        )
 
     def release(self, to: Redirect | None) -> None:
         """Sends a sealed or halted topic's clients away."""
         self._disconnect_all(to)
         self.released.set()
+        self.access.wake_all()
         for producer in list(self.intake.busy):
             producer.forget_unstored()
 
-    async def delete(self) -> None:
+    async def delete(self, check: Callable[["Topic"], None], also: Sequence[Operation]) -> None:
+        """`check` may refuse, at the last moment at which a client could have come."""
         async with self._changing:
             self._closing.check()
+            check(self)
             self._closing.revoked = f"{self.name} is being deleted"
             self.replication.stop()
             self._disconnect_all()
             try:
-                await self.log.delete()
+                await self.log.delete(also)
             finally:
                 self.abandon(f"{self.name} is being deleted")
 
@@ -253,6 +317,9 @@ class Topic:
         self.release(None)
 
     def _take_over(self, handover: Handover) -> None:
+        self.access.expect(handover.producers, handover.sole_producer)
+        if handover.was_compacting:
+            self.compaction.start()
         for state in handover.subscriptions:
             if state.reader_at and state.name not in self.log.cursors:
                 self.ensure_reader(state.name, self.log.index.offset_from(*state.reader_at))
@@ -286,4 +353,4 @@ class Topic:
 
 
 def _is_reserved(cursor_name: str) -> bool:
-    return cursor_name == deduplication.CURSOR or cursor_name.startswith(REPLICATOR_PREFIX)
+    return cursor_name in (deduplication.CURSOR, compacted_format.CURSOR) or cursor_name.startswith(REPLICATOR_PREFIX)

@@ -28,7 +28,7 @@ _REFRESH: Final = b"PulsarAuthRefresh"
 
 
 def _on_topic(access: Access) -> Callable[[Any], Iterable[Need]]:
-    return lambda request: [Need.on(access, TopicName.parse(request.topic))]
+    return lambda request: [Need.on(access, TopicName.parse_any(request.topic))]
 
 
 def need_of_producer(topic: TopicName, name: str) -> Need:
@@ -37,14 +37,14 @@ def need_of_producer(topic: TopicName, name: str) -> Need:
 
 
 def _to_produce(request: wire.Producer) -> Iterable[Need]:
-    topic = TopicName.parse(request.topic)
+    topic = TopicName.parse_any(request.topic)
     yield need_of_producer(topic, text(request.name))
     if request.initial_subscription:
         yield Need.on(Access.CONSUMER, topic, text(request.initial_subscription))
 
 
 def _to_subscribe(request: wire.Subscribe) -> Iterable[Need]:
-    return [Need.on(Access.CONSUMER, TopicName.parse(request.topic), text(request.subscription))]
+    return [Need.on(Access.CONSUMER, TopicName.parse_any(request.topic), text(request.subscription))]
 
 
 def _to_list(request: Any) -> Iterable[Need]:
@@ -59,13 +59,13 @@ NEEDS: Final[dict[str, Callable[[Any], Iterable[Need]]]] = {
     "producer": _to_produce,
     "subscribe": _to_subscribe,
     "add_schema": _on_topic(Access.PRODUCER),
-    "list_topics": _to_list,
+    **dict.fromkeys(("list_topics", "watch_topics"), _to_list),
     **dict.fromkeys(("lookup", "partitions", "get_schema"), _on_topic(Access.CLIENT)),
     # These act on what the connection has opened, which it loses with the permission.
     **dict.fromkeys(("close_producer", "close_consumer", "unsubscribe", "seek", "last_id"), _nothing_more),
-    "consumer_stats": _nothing_more,
+    **dict.fromkeys(("consumer_stats", "close_watcher"), _nothing_more),
     # These are refused to everyone.
-    **dict.fromkeys(("new_transaction", "coordinator_connect", "watch_topics"), _nothing_more),
+    **dict.fromkeys(("new_transaction", "coordinator_connect"), _nothing_more),
 }
 """A request that is not listed is for superusers."""
 

@@ -5,14 +5,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final, NamedTuple
 
 from turnout.broker.gate import Broker
+from turnout.log.index import EARLIEST, Position
 from turnout.model.errors import ConsumerNotFound, NotAllowed, TurnoutError
 from turnout.protocol import bits
-from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics import limits, places
 from turnout.topics.client import Client
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
+from turnout.topics.owed import set_owed
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
@@ -45,7 +47,7 @@ class Consumers:
         }
 
     async def open(self, request: wire.Subscribe) -> bytes:
-        name, options = TopicName.parse(request.topic), _options(request)
+        name, options = TopicName.parse_any(request.topic), _options(request)
         async with self._openings.begin(request.consumer_id) as still_wanted:
             if attached := self.attached.get(request.consumer_id):  # The client asked again before our answer.
                 if (attached.topic.name, attached.subscription.name) != (name, request.subscription):
@@ -91,24 +93,18 @@ class Consumers:
         async with self._openings.begin(request.consumer_id):
             topic, subscription, _ = self._get(request.consumer_id)
             if request.HasField("id"):
-                offset = topic.log.index.offset_from(request.id.ledger, request.id.entry)
-                await subscription.reset(offset, bits.from_words(request.id.unacked_bits))
+                place = places.at_position(topic.log, Position(request.id.ledger, request.id.entry))
+                await subscription.reset(*place, bits.from_words(request.id.unacked_bits))
             elif request.HasField("publish_time_ms"):
-                await subscription.reset(await topic.log.find_time(request.publish_time_ms))
+                await subscription.reset(*await places.at_time(topic.log, request.publish_time_ms))
             else:
                 raise NotAllowed("a seek needs a message id or a time")
         return success(request.request_id)
 
     async def last_id(self, request: wire.LastId) -> bytes:
         topic, subscription, _ = self._get(request.consumer_id)
-        index, partition = topic.log.index, topic.name.partition_index
-        (ledger, entry), mark = index.position(index.end - 1), index.position(subscription.cursor.acks.floor - 1)
-        last = wire.MessageId(ledger=ledger, entry=entry, partition=partition)
-        if entry < 0:
-            last.ledger = -1
-        elif (header := header_of(await topic.log.entry(index.end - 1))).HasField("batch_size"):
-            last.batch_index = header.batch_size - 1
-        acked = wire.MessageId(ledger=mark.ledger, entry=mark.entry)
+        last = await places.last_id(topic.log, subscription)
+        acked = places.acked_through(topic.log, subscription, last)
         return encode(
             last_id_response=wire.LastIdResponse(request_id=request.request_id, last=last, acked_through=acked)
         )
@@ -171,34 +167,38 @@ class Consumers:
     async def _attach(
         self, topic: Topic, request: wire.Subscribe, options: ConsumerOptions, still_wanted: Callable[[], None]
     ) -> None:
-        index = topic.log.index
+        index, durable = topic.log.index, request.durable and topic.name.persistent
+        limits.check_subscribing(topic, request.subscription, options, durable)
         topic.replication.check_served()
         if schema := schema_of(request):
             is_idle = not topic.has_clients and index.start == index.end
             await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
         if request.start_seconds_ago:
-            start = await topic.log.find_time(int((time.time() - request.start_seconds_ago) * 1000))
+            start, owed = await places.at_time(topic.log, int((time.time() - request.start_seconds_ago) * 1000))
         elif request.HasField("start_at") and not request.durable:
             # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
-            start = index.offset_from(request.start_at.ledger, request.start_at.entry)
+            start, owed = places.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
         else:
-            start = index.start if request.from_earliest else index.end
+            start, owed = places.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
         if topic.exit:
             await topic.exit.admit(request, start)
-        if request.durable:
-            subscription = await topic.ensure_subscription(request.subscription, start, pairs(request.properties))
+        if durable:
+            subscription = await topic.ensure_subscription(
+                request.subscription, start, pairs(request.properties), owed=owed
+            )
             if request.replicated:
                 await topic.replication.set_replicated(subscription, True)
             still_wanted()
         else:
             still_wanted()
-            subscription = topic.ensure_reader(request.subscription, start)
+            subscription = topic.ensure_reader(request.subscription, start, owed)
             # A reader that comes back after a move may have read further than it had acked.
             knows_its_place = request.HasField("start_at") and request.start_at.ledger != _LATEST
             if knows_its_place and not (
                 request.start_seconds_ago or subscription.awaits_seeker or subscription.consumers
             ):
                 subscription.ack_below(start)
+                set_owed(subscription.cursor, owed)
         consumer = topic.add_consumer(subscription, self._client, options)
         self.attached[options.id] = Attached(topic, subscription, consumer)
 
@@ -218,4 +218,5 @@ def _options(request: wire.Subscribe) -> ConsumerOptions:
         metadata=pairs(request.metadata),
         sticky_ranges=tuple((each.first, each.last) for each in shared.ranges) if shared.sticky else None,
         allow_out_of_order=shared.allow_out_of_order,
+        read_compacted=request.read_compacted,
     )

@@ -9,12 +9,13 @@ from turnout.model.errors import NotAllowed
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame, encode
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.origins import origin_of
 from turnout.replication.outlet import LOG_KEY
+from turnout.topics import limits, quota
 from turnout.topics.client import Client
-from turnout.topics.producer import IGNORED_SENDS, Producer, ProducerOptions
+from turnout.topics.producer import IGNORED_SENDS, AccessMode, Producer, ProducerOptions
 from turnout.topics.restarts import Restarts
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
@@ -35,6 +36,11 @@ class _Attached(NamedTuple):
     schema_version: int | None
 
 
+class _Queued(Exception):
+    def __init__(self, notice: bytes) -> None:
+        self.notice = notice
+
+
 class Producers:
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
@@ -43,13 +49,14 @@ class Producers:
         self._openings = Openings()
         self._gathering: Producer | None = None
         self.has_had_one = False
+        self._may_wait = True
         self.is_trusted = True
         """Whether any of its producers may say that an entry came from another cluster."""
 
     async def open(self, request: wire.Producer) -> bytes:
-        if request.access_mode:
-            raise NotAllowed("Turnout supports only the Shared producer access mode")
-        name = TopicName.parse(request.topic)
+        if request.access_mode not in list(AccessMode):
+            raise NotAllowed(f"there is no producer access mode {request.access_mode}")
+        name = TopicName.parse_any(request.topic)
         async with self._openings.begin(request.producer_id) as still_wanted:
             if attached := self._attached.get(request.producer_id):  # The client asked again before our answer.
                 if attached.topic.name != name:
@@ -64,8 +71,22 @@ class Producers:
             name=attached.producer.name,
             last_sequence_id=_last_sequence_id(attached, request),
             schema_version=version_bytes(attached.schema_version),
+            topic_epoch=attached.topic.access.epoch if request.access_mode else None,
         )
         return encode(producer_success=answer)
+
+    async def introduce(self, request: wire.Producer) -> bytes:
+        """For one that is about to come in person. It is not made to wait, and a topic that it won is kept for it."""
+        self._may_wait = False
+        try:
+            return await self.open(request)
+        except _Queued as queued:
+            return queued.notice
+        finally:
+            winners = [each for each in self._attached.values() if each.producer.options.access]
+            self.close_all()
+            for topic, producer, _ in winners:
+                topic.access.expect([producer.name], producer.name)
 
     def send(self, send: wire.Send, entry: bytes) -> None:
         attached = self._attached.get(send.producer_id)
@@ -85,6 +106,11 @@ class Producers:
             # Such an entry would make the real one, and all before it, count as duplicates.
             if not self.is_trusted and origin_of(header) and not producer.name.startswith(REPLICATOR_PREFIX):
                 raise MalformedFrame("it is no replicator, but sent a message that is marked as replicated")
+            policies = attached.topic.policies
+            if (policies.max_message_bytes or policies.delays.longest_ms) and self._refuse(
+                attached, send, header, entry
+            ):
+                return
             if not (header.replicate_to and self._refuse_clusters(attached, send, header)):
                 producer.offer(send, header, entry)
         except entries.ChecksumMismatch:
@@ -129,6 +155,17 @@ class Producers:
             producer.attached = False
         self._attached.clear()
 
+    def _refuse(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader, entry: bytes) -> bool:
+        if attached.producer.stopped or not (reason := limits.why_refused(attached.topic.policies, header, entry)):
+            return False
+        error = wire.SendError(producer_id=send.producer_id, sequence_id=send.sequence_id, reason=reason)
+        if self._client.version.startswith(_RESTARTING_CLIENTS):
+            error.code = wire.CHECKSUM  # The one error at which they fail the message, and do not send it for ever.
+        else:
+            error.code, error.sequence_id = wire.NOT_ALLOWED, max(send.sequence_id, send.highest_sequence_id)
+        attached.producer.reply_in_turn(encode(send_error=error))
+        return True
+
     def _refuse_clusters(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader) -> bool:
         may_refuse = self._client.version.startswith(_REFUSABLE_CLIENTS)
         if attached.producer.stopped or not (reason := attached.topic.replication.unreachable(header, may_refuse)):
@@ -143,18 +180,16 @@ class Producers:
             await topic.exit.turn_away(text(request.name))
         await topic.refresh_policies()
         topic.replication.check_served()
+        topic.check_writable()
+        await quota.check_producing(topic)
         schema, version = schema_of(request), None
         if is_replicator := text(request.name).startswith(REPLICATOR_PREFIX):
             await topic.replication.expect_replicator()
         if schema or not is_replicator:  # A replicator brings each schema with the first entry that needs it.
             version = await self._broker.schemas.admit_producer(topic.name, schema, topic.policies)
         if request.initial_subscription:
+            limits.check_auto_creation(topic, request.initial_subscription, NotAllowed)
             await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
-        if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
-            await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
-        if topic.exit:  # It began to drain meanwhile.
-            await topic.exit.turn_away(text(request.name))
-        still_wanted()
         options = ProducerOptions(
             id=request.producer_id,
             # Random, so that a name which a client brings from another broker or cluster is never made again.
@@ -162,12 +197,41 @@ class Producers:
             named_by_user=request.named_by_user,
             attempt=request.attempt,
             metadata=pairs(request.metadata),
+            access=AccessMode.Shared if is_replicator else AccessMode(request.access_mode),
         )
-        attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
+        if options.access:
+            await self._claim(topic, request, options, still_wanted)
+        try:
+            if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
+                await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
+            if topic.exit:  # It began to drain meanwhile.
+                await topic.exit.turn_away(text(request.name))
+            still_wanted()
+            attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
+        except BaseException:
+            if options.access:
+                topic.access.left(options.name)
+            raise
         if request.attempt and self._client.version.startswith(_RESTARTING_CLIENTS):
             attached.producer.restarts = Restarts(request.attempt, _last_sequence_id(attached, request))
         self.has_had_one = True
         return attached
+
+    async def _claim(
+        self, topic: Topic, request: wire.Producer, options: ProducerOptions, still_wanted: Callable[[], None]
+    ) -> None:
+        def queued() -> None:
+            notice = wire.ProducerSuccess(
+                request_id=request.request_id, name=options.name, schema_version=b"", ready=False
+            )
+            if not self._may_wait:
+                raise _Queued(encode(producer_success=notice))
+            self._client.write(encode(producer_success=notice))
+
+        check_free_name("producer", options.name)
+        still_wanted()
+        epoch = request.topic_epoch if request.HasField("topic_epoch") else None
+        await topic.access.claim(options, epoch, still_wanted, queued)
 
 
 def _last_sequence_id(attached: _Attached, request: wire.Producer) -> int:

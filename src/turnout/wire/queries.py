@@ -15,7 +15,8 @@ from turnout.schemas.definition import Schema, SchemaType
 _VERSION: Final = struct.Struct(">q")
 _NO_SCHEMA: Final = (0, 21)
 """The wire's types for raw bytes, and for a consumer that takes whatever the topic has."""
-_NON_PERSISTENT_ONLY: Final = 1
+_DOMAINS: Final = {0: (True,), 1: (False,)}
+"""By a listing's mode: whether its topics are persistent. Any other mode has both."""
 _COORDINATORS: Final = TopicName.parse("pulsar/system/transaction_coordinator_assign")
 """The first thing that a client with transactions asks about."""
 NO_TRANSACTIONS: Final = "Turnout does not support transactions"
@@ -44,28 +45,26 @@ def version_bytes(number: int | None) -> bytes:
 
 
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
-    if request.listener:
-        raise NotAllowed(f"this broker has no advertised listener named {request.listener!r}")
-    if urls := await peers.peer_urls(broker, topic := TopicName.parse(request.topic)):
+    if urls := await peers.peer_urls(broker, topic := TopicName.parse_any(request.topic)):
         url, url_tls = (each.split(",")[0] or None for each in urls)
         redirect = wire.LookupResponse(
             request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url, url_tls=url_tls
         )
         return encode(lookup_response=redirect)
-    owner = await broker.lookup(topic)
+    owner = (await broker.lookup(topic)).listener(text(request.listener))
     LOOKUPS.inc()
     answer = wire.LookupResponse(
         request_id=request.request_id,
         answer=wire.LookupResponse.CONNECT,
-        url=owner.service_url,
-        url_tls=owner.service_url_tls,
+        url=owner.url or owner.url_tls,
+        url_tls=owner.url_tls,
         authoritative=True,
     )
     return encode(lookup_response=answer)
 
 
 async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
-    if (topic := TopicName.parse(request.topic)) == _COORDINATORS:
+    if (topic := TopicName.parse_any(request.topic)) == _COORDINATORS:
         raise NotAllowed(NO_TRANSACTIONS)
     count = await peers.describe(broker, topic, may_create=request.may_create_topic, may_ask=not request.from_broker)
     answer = wire.PartitionsResponse(request_id=request.request_id, partitions=count, failed=False)
@@ -73,8 +72,9 @@ async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
 
 
 async def list_topics(broker: Broker, request: wire.ListTopics) -> bytes:
-    topics = await broker.cluster.catalog.topics(NamespaceName.parse(request.namespace))
-    names = [] if request.mode == _NON_PERSISTENT_ONLY else map(str, topics)
+    namespace, names = NamespaceName.parse(request.namespace), list[str]()
+    for persistent in _DOMAINS.get(request.mode, (True, False)):
+        names += map(str, await broker.cluster.catalog.topics(namespace, persistent=persistent))
     return encode(list_topics_response=wire.ListTopicsResponse(request_id=request.request_id, topics=names))
 
 
@@ -82,7 +82,7 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
     if len(request.version) not in (0, _VERSION.size):
         raise BadRequest(f"a schema version has {_VERSION.size} bytes, not {len(request.version)}")
     number = _VERSION.unpack(request.version)[0] if request.version else None
-    topic = TopicName.parse(request.topic)
+    topic = TopicName.parse_any(request.topic)
     try:
         if number is None:
             await broker.cluster.whereabouts.guard_authority(topic)
@@ -101,7 +101,7 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
 
 
 async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
-    topic = TopicName.parse(request.topic)
+    topic = TopicName.parse_any(request.topic)
     if not await broker.cluster.catalog.exists(topic):
         await broker.cluster.whereabouts.guard_creation(topic)
         raise NotFound(f"topic {topic} does not exist")
@@ -115,7 +115,3 @@ async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
 
 async def refuse_transactions(broker: Broker, request: wire.Request) -> bytes:
     raise NotAllowed(NO_TRANSACTIONS)
-
-
-async def refuse_watchers(broker: Broker, request: wire.Request) -> bytes:
-    raise NotAllowed("Turnout does not support topic watchers; poll the namespace's topics instead")

@@ -24,6 +24,7 @@ from turnout.wire.crowd import Crowd
 from turnout.wire.forwarding import FORWARDED, INTRODUCED, Forwarder, consumer_of
 from turnout.wire.producers import Producers
 from turnout.wire.replies import close, refusal
+from turnout.wire.watchers import Watchers
 
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}
 _SEND: Final = wire.Command.SEND_FIELD_NUMBER
@@ -48,6 +49,7 @@ class Session(Connection):
         self._broker = broker
         self._producers = Producers(broker, self)
         self._consumers = Consumers(broker, self)
+        self._watchers = Watchers(broker.cluster, self)
         self._under_way = Tasks()
         self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
         self._admission = Admission(broker.cluster, authenticator, self, self._under_way)
@@ -70,7 +72,8 @@ class Session(Connection):
             "add_schema": partial(queries.add_schema, broker),
             "new_transaction": partial(queries.refuse_transactions, broker),
             "coordinator_connect": partial(queries.refuse_transactions, broker),
-            "watch_topics": partial(queries.refuse_watchers, broker),
+            "watch_topics": self._watchers.open,
+            "close_watcher": self._watchers.close,
         }
 
     def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
@@ -105,6 +108,7 @@ class Session(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._admission.end()
+        self._watchers.close_all()
         self._producers.close_all()
         self._consumers.close_all()
 
@@ -155,7 +159,7 @@ class Session(Connection):
             server_version=f"Turnout {__version__}",
             protocol_version=max(0, min(connect.protocol_version, PROTOCOL_VERSION)),
             max_message_size=self._broker.cluster.settings.max_message_bytes,
-            features=wire.Features(metadata_without_creation=True),
+            features=wire.Features(topic_watchers=True, metadata_without_creation=True),
             admin_url=me.web_url_tls if self.is_secure else me.web_url,
         )
         self.write(encode(connected=answer))
@@ -179,7 +183,7 @@ class Session(Connection):
         try:
             return await self._requests[name](request)
         except (NotOwner, Moved):
-            if name not in INTRODUCED:
+            if name not in INTRODUCED or not TopicName.parse_any(request.topic).persistent:
                 raise
         except Unavailable:
             if name in FORWARDED and await self._is_sealed(request) and self._forward(name, request):
@@ -189,7 +193,7 @@ class Session(Connection):
 
     async def _introduce(self, name: str, request: Any) -> bytes:
         """Accepts a producer or consumer and sends it on in one breath. Some never retry a refusal; all follow this."""
-        topic = TopicName.parse(request.topic)
+        topic = TopicName.parse_any(request.topic)
         answer = await self._forwarder.introduce(topic, name, request)
         if not answer.redirect:
             return answer.replies
@@ -227,7 +231,7 @@ class Session(Connection):
         """Whether the consumer's topic is sealed, or was when we last saw the consumer."""
         if attached := self._consumers.attached.get(consumer_id):
             topic, subscription, _ = attached
-            if subscription.is_stopped:
+            if subscription.is_stopped and topic.name.persistent:
                 self._forwarder.note_absence(consumer_id, topic.name, subscription.name, topic)
             elif self._forwarder.absences:
                 self._forwarder.absences.pop(consumer_id, None)

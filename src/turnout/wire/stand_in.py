@@ -80,11 +80,7 @@ async def _answer(broker: Broker, request: Forwarded) -> Answered:
 async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> bytes:
     """Does all that admitting it would, and then lets it go: it is about to come in person."""
     if isinstance(request, wire.Producer):
-        producers = Producers(broker, _FarClient())
-        try:
-            return await producers.open(request)
-        finally:
-            producers.close_all()
+        return await Producers(broker, _FarClient()).introduce(request)
     consumers = Consumers(broker, _FarClient())
     try:
         answer = await consumers.open(request)

@@ -1,41 +1,23 @@
 """The get, set and remove verbs of each policy, for namespaces and for topics."""
 
 import typing
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Final
 
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option, switch
-from turnout.model.policies import POLICIES, Policy
+from turnout.cli.groups import limits
+from turnout.cli.groups.spelling import ON_OFF, Spelling, is_on
+from turnout.cli.verbs import Verb, argument, option, switch
+from turnout.model.policies import POLICIES
 from turnout.model.settings import Strategy, TopicType
 
-
-@dataclass(frozen=True)
-class Spelling:
-    """What pulsar-admin calls a policy, and the flags that give its value."""
-
-    noun: str
-    about: str
-    params: Sequence[click.Parameter]
-    value: Callable[[Args], object] = lambda a: a.value
-    topic_params: Sequence[click.Parameter] | None = None
-    """Where they differ from a namespace's."""
-
-
-_ON_OFF: Final = (switch("-e --enable", "Turn it on."), switch("-d --disable", "Turn it off."))
 _STRATEGY: Final = click.Choice(typing.get_args(Strategy), case_sensitive=False)
 
 
-def _is_on(args: Args) -> bool:
-    if args.enable == args.disable:
-        raise click.UsageError("give either --enable or --disable")
-    return bool(args.enable)
-
-
-SPELLINGS: Final = {
+SPELLINGS: Final = limits.SPELLINGS | {
     "retention": Spelling(
         "retention",
         "how much acked data stays",
@@ -67,7 +49,7 @@ SPELLINGS: Final = {
         [option("-ttl --messageTTL value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", required=True)],
         topic_params=[option("-t --ttl value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", required=True)],
     ),
-    "deduplication": Spelling("deduplication", "whether a resent message is stored only once", _ON_OFF, _is_on),
+    "deduplication": Spelling("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
     "max_unacked_per_consumer": Spelling(
         "max-unacked-messages-per-consumer",
         "how many unacked messages a consumer may hold",
@@ -78,11 +60,11 @@ SPELLINGS: Final = {
         "auto-topic-creation",
         "whether a client's first use creates a topic",
         [
-            *_ON_OFF,
+            *ON_OFF,
             option("-t --type", click.Choice(typing.get_args(TopicType)), "Of new topics.", default="non-partitioned"),
             option("-n --num-partitions", click.IntRange(1), "For the type partitioned."),
         ],
-        lambda a: {"allowAutoTopicCreation": _is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
+        lambda a: {"allowAutoTopicCreation": is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
     ),
     "schema_strategy": Spelling(
         "schema-compatibility-strategy",
@@ -91,32 +73,38 @@ SPELLINGS: Final = {
         topic_params=[option("-s --strategy value", _STRATEGY, "The rule.", required=True)],
     ),
     "auto_update_schema": Spelling(
-        "is-allow-auto-update-schema", "whether clients may add schema versions", _ON_OFF, _is_on
+        "is-allow-auto-update-schema", "whether clients may add schema versions", ON_OFF, is_on
     ),
     "schema_required": Spelling(
-        "schema-validation-enforce", "whether producers without a schema are refused", _ON_OFF, _is_on
+        "schema-validation-enforce", "whether producers without a schema are refused", ON_OFF, is_on
     ),
 }
 """By the policy's name in `Policies`."""
 
 
 def namespace_verbs() -> Iterator[Verb]:
+    path, subject = "/namespaces/{namespace}", argument("namespace", values.NAMESPACE)
+    yield from limits.quota_verbs(path, subject)
     for policy in POLICIES:
-        path = f"/namespaces/{{namespace}}/{policy.route}"
-        yield from _verbs(policy, path, argument("namespace", values.NAMESPACE), SPELLINGS[policy.field].params)
+        if policy.is_generic:
+            yield from _verbs(SPELLINGS[policy.field], policy.set_method, f"{path}/{policy.route}", subject)
 
 
 def topic_verbs() -> Iterator[Verb]:
+    path, subject = "/persistent/{topic}", argument("topic", values.TOPIC)
+    yield from limits.quota_verbs(path, subject)
     for policy in POLICIES:
-        if policy.topic_route:
-            spelling, path = SPELLINGS[policy.field], f"/persistent/{{topic}}/{policy.topic_route}"
-            yield from _verbs(policy, path, argument("topic", values.TOPIC), spelling.topic_params or spelling.params)
+        if policy.is_generic and policy.topic_route:
+            usual = SPELLINGS[policy.field]
+            spelling = replace(usual, noun=usual.topic_noun or usual.noun, params=usual.topic_params or usual.params)
+            yield from _verbs(
+                spelling, policy.topic_set_method or policy.set_method, f"{path}/{policy.topic_route}", subject
+            )
 
 
-def _verbs(policy: Policy, path: str, subject: click.Argument, params: Sequence[click.Parameter]) -> Iterator[Verb]:
-    spelling = SPELLINGS[policy.field]
+def _verbs(spelling: Spelling, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
     noun, about = spelling.noun, spelling.about
     applied = switch("-ap --applied", "Show what applies, wherever it is set.")
     yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, applied], query={"applied": "applied"})
-    yield Verb(f"set-{noun}", f"Set {about}.", f"{policy.set_method} {path}", [subject, *params], body=spelling.value)
+    yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *spelling.params], body=spelling.value)
     yield Verb(f"remove-{noun}", f"Unset {about}.", f"DELETE {path}", [subject])

@@ -94,6 +94,9 @@ class Departures:
             return
         if not topic.exit:
             held = {ledger.copies.live.cluster for ledger in topic.log.index.ledgers}
+            if compaction := topic.log.compaction:
+                await compaction.leave_ledger_unless_on(topic.log.index.ledgers[-1].copies.live.cluster)
+                held |= {compaction.ledger.copies.live.cluster} if compaction.ledger else set()
             storages = await inventory.storages(self._cluster, held if request.mode is Mode.CARRY else set())
             ready = Ready(request.topic, self._cluster.settings.cluster_name, topic.log.last_ledger_id, storages)
             await self._peers.ask(site.admin_url, messages.READY, ready, name)

@@ -48,10 +48,16 @@ async def provision(cluster: Cluster, request: Provision) -> None:
 async def take_policies(cluster: Cluster, request: Sync, blue: str) -> None:
     """What the topic inherited on blue and would not inherit here becomes its own."""
     topic, local = TopicName.parse(request.topic), cluster.settings.cluster_name
-    here = (await cluster.directory.fresh_namespace(topic.namespace)).json
-    here, there = renamed(here, blue, local), renamed(request.namespace, blue, local)
-    keys = [REPLICATION, *(policy.key for policy in POLICIES if policy.topic_route)]
+    stored = (await cluster.directory.fresh_namespace(topic.namespace)).json
+    here, there = renamed(stored, blue, local), renamed(request.namespace, blue, local)
+    keys = [REPLICATION, *(policy.key for policy in POLICIES if policy.topic_route and not policy.slot)]
     pinned = {key: there[key] for key in keys if there.get(key) is not None and there[key] != here.get(key)}
+    for policy in (policy for policy in POLICIES if policy.slot):
+        if (value := policy.stored_in(there, cluster.settings)) not in (
+            None,
+            policy.stored_in(stored, cluster.settings),
+        ):
+            pinned[policy.topic_key] = value
     await cluster.policies.forget_topic(topic)
     for key, value in (pinned | renamed(request.policies, blue, local)).items():
         await cluster.policies.change_topic(topic, key, value)

@@ -115,7 +115,7 @@ class SwitchRecord(records.Versioned, frozen=True):
         if not reference.sealed or reference.copies.live.cluster != self.source:
             return False
         return (
-            reference.kind is LedgerKind.SCHEMA
+            reference.kind.never_ages_out
             or self.operation is Operation.EVACUATION
             or ((self.operation is Operation.ROLLBACK or self.forced) and self.can_revive(reference))
         )

@@ -15,11 +15,14 @@ from turnout.protocol.names import TopicName
 
 log = logging.getLogger(__name__)
 
+_SKIPPABLE = (LedgerKind.DATA, LedgerKind.SCHEMA)
+"""A compacted ledger is given up by deleting the subscription `__compaction`."""
+
 
 async def skip(broker: Broker, calls: OwnerCalls, driver: SwitchDriver, topic: TopicName, ledger_id: int) -> None:
     listed = [*await log_references(broker.cluster, topic), *await broker.schemas.references(topic)]
     # With remapped ids, a data ledger and a schema's can show the same one.
-    if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind is not LedgerKind.CURSOR]):
+    if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind in _SKIPPABLE]):
         raise NotFound(f"{topic} lists no ledger {ledger_id}. For a partitioned topic, name the partition")
     refused = f"cannot skip ledger {ledger_id} of {topic}"
     if not any(each.sealed for each in named):

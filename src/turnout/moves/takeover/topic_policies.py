@@ -9,6 +9,7 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.metadata.store import ABSENT, Delete
 from turnout.model import records
 from turnout.model.errors import StorageError
+from turnout.model.limits import QUOTAS, Delays
 from turnout.model.policies import POLICIES
 from turnout.model.tasks import for_each
 from turnout.moves.takeover.site import Site
@@ -24,6 +25,18 @@ _KEYS: Final = {
     "maxUnackedMessagesOnConsumer": "max_unacked_messages_per_consumer",
     "schemaCompatibilityStrategy": "schema_compatibility_strategy",
     "schemaValidationEnforced": "schema_validation_enforced",
+    "maxProducerPerTopic": "max_producers_per_topic",
+    "maxConsumerPerTopic": "max_consumers_per_topic",
+    "maxConsumersPerSubscription": "max_consumers_per_subscription",
+    "maxSubscriptionsPerTopic": "max_subscriptions_per_topic",
+    "maxUnackedMessagesOnSubscription": "max_unacked_messages_per_subscription",
+    "maxMessageSize": "max_message_size",
+    "publishRate": "publish_rate",
+    "dispatchRate": "dispatch_rate",
+    "subscriptionDispatchRate": "subscription_rate",
+    "inactiveTopicPolicies": "inactive_topic_policies",
+    "compactionThreshold": "compaction_threshold",
+    "subscriptionTypesEnabled": "subscription_types_enabled",
     "replicationClusters": "replication_clusters",
 }
 """A topic's policy has the name that a namespace's has, except for these."""
@@ -40,9 +53,11 @@ class _Imported(records.Versioned, frozen=True):
 
 
 def translate(given: Mapping[str, Any]) -> Translated:
-    enforced = {policy.key: policy.kind for policy in POLICIES if policy.topic_route} | {"replication_clusters": list}
+    enforced = {policy.topic_key: policy.kind for policy in POLICIES if policy.topic_route} | {
+        "replication_clusters": list
+    }
     translated = Translated({}, [])
-    for name, value in given.items():
+    for name, value in _regrouped(given).items():
         if name == "isGlobal" or value in (None, [], {}):
             continue
         try:
@@ -51,6 +66,17 @@ def translate(given: Mapping[str, Any]) -> Translated:
         except (KeyError, msgspec.ValidationError):
             translated.unenforced.append(name)
     return translated
+
+
+def _regrouped(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Pulsar keeps a topic's two quotas in one map, and the policy on delays in three fields."""
+    rest = dict(given)
+    for kind, quota in (rest.pop("backLogQuotaMap", None) or {}).items():
+        rest[QUOTAS[kind].topic_key if kind in QUOTAS else kind] = quota
+    tick_ms, longest_ms = (rest.pop(f"delayedDelivery{name}", None) for name in ("TickTimeMillis", "MaxDelayInMillis"))
+    if (active := rest.pop("delayedDeliveryEnabled", None)) is not None:
+        rest["delayed_delivery_policies"] = msgspec.to_builtins(Delays(active, tick_ms or 1000, longest_ms or 0))
+    return rest
 
 
 async def read_policies(site: Site, events: TopicName) -> dict[TopicName, Translated]:

@@ -45,7 +45,7 @@ class Offload(_message.Message):
     def __init__(self, left_bookies: _Optional[bool] = ...) -> None: ...
 
 class LedgerList(_message.Message):
-    __slots__ = ("ledgers", "properties", "trimmed_through")
+    __slots__ = ("ledgers", "terminated_at", "properties", "trimmed_through")
     class Ledger(_message.Message):
         __slots__ = ("id", "entries", "size", "sealed_at_ms", "offload", "properties")
         ID_FIELD_NUMBER: _ClassVar[int]
@@ -62,12 +62,14 @@ class LedgerList(_message.Message):
         properties: _containers.RepeatedCompositeFieldContainer[Property]
         def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., offload: _Optional[_Union[Offload, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
     LEDGERS_FIELD_NUMBER: _ClassVar[int]
+    TERMINATED_AT_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     TRIMMED_THROUGH_FIELD_NUMBER: _ClassVar[int]
     ledgers: _containers.RepeatedCompositeFieldContainer[LedgerList.Ledger]
+    terminated_at: Position
     properties: _containers.RepeatedCompositeFieldContainer[Property]
     trimmed_through: Position
-    def __init__(self, ledgers: _Optional[_Iterable[_Union[LedgerList.Ledger, _Mapping]]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., trimmed_through: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
+    def __init__(self, ledgers: _Optional[_Iterable[_Union[LedgerList.Ledger, _Mapping]]] = ..., terminated_at: _Optional[_Union[Position, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., trimmed_through: _Optional[_Union[Position, _Mapping]] = ...) -> None: ...
 
 class AckedRange(_message.Message):
     __slots__ = ("after", "through")

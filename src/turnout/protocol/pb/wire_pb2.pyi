@@ -16,17 +16,21 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     AUTHORIZATION: _ClassVar[ErrorCode]
     CONSUMER_BUSY: _ClassVar[ErrorCode]
     SERVICE_NOT_READY: _ClassVar[ErrorCode]
+    QUOTA_HOLD: _ClassVar[ErrorCode]
+    QUOTA_EXCEPTION: _ClassVar[ErrorCode]
     CHECKSUM: _ClassVar[ErrorCode]
     UNSUPPORTED_VERSION: _ClassVar[ErrorCode]
     TOPIC_NOT_FOUND: _ClassVar[ErrorCode]
     SUBSCRIPTION_NOT_FOUND: _ClassVar[ErrorCode]
     CONSUMER_NOT_FOUND: _ClassVar[ErrorCode]
     TOO_MANY_REQUESTS: _ClassVar[ErrorCode]
+    TOPIC_TERMINATED: _ClassVar[ErrorCode]
     PRODUCER_BUSY: _ClassVar[ErrorCode]
     INVALID_TOPIC_NAME: _ClassVar[ErrorCode]
     INCOMPATIBLE_SCHEMA: _ClassVar[ErrorCode]
     CONSUMER_ASSIGN: _ClassVar[ErrorCode]
     NOT_ALLOWED: _ClassVar[ErrorCode]
+    PRODUCER_FENCED: _ClassVar[ErrorCode]
 UNKNOWN: ErrorCode
 METADATA: ErrorCode
 PERSISTENCE: ErrorCode
@@ -34,17 +38,21 @@ AUTHENTICATION: ErrorCode
 AUTHORIZATION: ErrorCode
 CONSUMER_BUSY: ErrorCode
 SERVICE_NOT_READY: ErrorCode
+QUOTA_HOLD: ErrorCode
+QUOTA_EXCEPTION: ErrorCode
 CHECKSUM: ErrorCode
 UNSUPPORTED_VERSION: ErrorCode
 TOPIC_NOT_FOUND: ErrorCode
 SUBSCRIPTION_NOT_FOUND: ErrorCode
 CONSUMER_NOT_FOUND: ErrorCode
 TOO_MANY_REQUESTS: ErrorCode
+TOPIC_TERMINATED: ErrorCode
 PRODUCER_BUSY: ErrorCode
 INVALID_TOPIC_NAME: ErrorCode
 INCOMPATIBLE_SCHEMA: ErrorCode
 CONSUMER_ASSIGN: ErrorCode
 NOT_ALLOWED: ErrorCode
+PRODUCER_FENCED: ErrorCode
 
 class Pair(_message.Message):
     __slots__ = ("key", "value")
@@ -81,7 +89,7 @@ class Schema(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ..., type: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ...) -> None: ...
 
 class EntryHeader(_message.Message):
-    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "encryption_keys", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "transaction_low", "transaction_high", "highest_sequence_id", "value_is_null", "chunk_uuid", "chunk_count", "chunk_id", "key_is_null", "origin_log", "origin_ledger", "origin_entry", "mirrored")
+    __slots__ = ("producer_name", "sequence_id", "publish_time_ms", "properties", "replicated_from", "key", "replicate_to", "compression", "uncompressed_size", "batch_size", "event_time_ms", "encryption_keys", "encryption_algorithm", "encryption_parameter", "schema_version", "key_is_base64", "ordering_key", "deliver_at_ms", "marker_type", "transaction_low", "transaction_high", "highest_sequence_id", "value_is_null", "chunk_uuid", "chunk_count", "whole_size", "chunk_id", "key_is_null", "kept_indexes", "origin_log", "origin_ledger", "origin_entry", "mirrored")
     PRODUCER_NAME_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
@@ -94,6 +102,8 @@ class EntryHeader(_message.Message):
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     EVENT_TIME_MS_FIELD_NUMBER: _ClassVar[int]
     ENCRYPTION_KEYS_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTION_ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTION_PARAMETER_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
     KEY_IS_BASE64_FIELD_NUMBER: _ClassVar[int]
     ORDERING_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -105,8 +115,10 @@ class EntryHeader(_message.Message):
     VALUE_IS_NULL_FIELD_NUMBER: _ClassVar[int]
     CHUNK_UUID_FIELD_NUMBER: _ClassVar[int]
     CHUNK_COUNT_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_SIZE_FIELD_NUMBER: _ClassVar[int]
     CHUNK_ID_FIELD_NUMBER: _ClassVar[int]
     KEY_IS_NULL_FIELD_NUMBER: _ClassVar[int]
+    KEPT_INDEXES_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_LOG_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_LEDGER_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_ENTRY_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +135,8 @@ class EntryHeader(_message.Message):
     batch_size: int
     event_time_ms: int
     encryption_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    encryption_algorithm: str
+    encryption_parameter: bytes
     schema_version: bytes
     key_is_base64: bool
     ordering_key: bytes
@@ -134,13 +148,15 @@ class EntryHeader(_message.Message):
     value_is_null: bool
     chunk_uuid: str
     chunk_count: int
+    whole_size: int
     chunk_id: int
     key_is_null: bool
+    kept_indexes: _containers.RepeatedScalarFieldContainer[int]
     origin_log: str
     origin_ledger: int
     origin_entry: int
     mirrored: MirrorStamp
-    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., chunk_id: _Optional[int] = ..., key_is_null: _Optional[bool] = ..., origin_log: _Optional[str] = ..., origin_ledger: _Optional[int] = ..., origin_entry: _Optional[int] = ..., mirrored: _Optional[_Union[MirrorStamp, _Mapping]] = ...) -> None: ...
+    def __init__(self, producer_name: _Optional[str] = ..., sequence_id: _Optional[int] = ..., publish_time_ms: _Optional[int] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., replicated_from: _Optional[str] = ..., key: _Optional[bytes] = ..., replicate_to: _Optional[_Iterable[str]] = ..., compression: _Optional[int] = ..., uncompressed_size: _Optional[int] = ..., batch_size: _Optional[int] = ..., event_time_ms: _Optional[int] = ..., encryption_keys: _Optional[_Iterable[bytes]] = ..., encryption_algorithm: _Optional[str] = ..., encryption_parameter: _Optional[bytes] = ..., schema_version: _Optional[bytes] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., deliver_at_ms: _Optional[int] = ..., marker_type: _Optional[int] = ..., transaction_low: _Optional[int] = ..., transaction_high: _Optional[int] = ..., highest_sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., chunk_uuid: _Optional[str] = ..., chunk_count: _Optional[int] = ..., whole_size: _Optional[int] = ..., chunk_id: _Optional[int] = ..., key_is_null: _Optional[bool] = ..., kept_indexes: _Optional[_Iterable[int]] = ..., origin_log: _Optional[str] = ..., origin_ledger: _Optional[int] = ..., origin_entry: _Optional[int] = ..., mirrored: _Optional[_Union[MirrorStamp, _Mapping]] = ...) -> None: ...
 
 class MirrorStamp(_message.Message):
     __slots__ = ("producer_name", "sequence_id", "ledger", "entry")
@@ -179,14 +195,16 @@ class BatchItem(_message.Message):
     def __init__(self, properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., key: _Optional[bytes] = ..., value_size: _Optional[int] = ..., compacted_out: _Optional[bool] = ..., event_time_ms: _Optional[int] = ..., key_is_base64: _Optional[bool] = ..., ordering_key: _Optional[bytes] = ..., sequence_id: _Optional[int] = ..., value_is_null: _Optional[bool] = ..., key_is_null: _Optional[bool] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("auth_refresh", "metadata_without_creation", "replication_by_position")
+    __slots__ = ("auth_refresh", "topic_watchers", "metadata_without_creation", "replication_by_position")
     AUTH_REFRESH_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_WATCHERS_FIELD_NUMBER: _ClassVar[int]
     METADATA_WITHOUT_CREATION_FIELD_NUMBER: _ClassVar[int]
     REPLICATION_BY_POSITION_FIELD_NUMBER: _ClassVar[int]
     auth_refresh: bool
+    topic_watchers: bool
     metadata_without_creation: bool
     replication_by_position: bool
-    def __init__(self, auth_refresh: _Optional[bool] = ..., metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
+    def __init__(self, auth_refresh: _Optional[bool] = ..., topic_watchers: _Optional[bool] = ..., metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
 
 class Connect(_message.Message):
     __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "original_principal", "features")
@@ -301,7 +319,7 @@ class Subscribe(_message.Message):
     def __init__(self, topic: _Optional[str] = ..., subscription: _Optional[str] = ..., type: _Optional[int] = ..., consumer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., consumer_name: _Optional[str] = ..., priority: _Optional[int] = ..., durable: _Optional[bool] = ..., start_at: _Optional[_Union[MessageId, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., read_compacted: _Optional[bool] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., from_earliest: _Optional[bool] = ..., replicated: _Optional[bool] = ..., may_create_topic: _Optional[bool] = ..., start_seconds_ago: _Optional[int] = ..., key_shared: _Optional[_Union[KeyShared, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
 
 class Producer(_message.Message):
-    __slots__ = ("topic", "producer_id", "request_id", "name", "metadata", "schema", "attempt", "named_by_user", "access_mode", "initial_subscription")
+    __slots__ = ("topic", "producer_id", "request_id", "name", "metadata", "schema", "attempt", "named_by_user", "access_mode", "topic_epoch", "initial_subscription")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_ID_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -311,6 +329,7 @@ class Producer(_message.Message):
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     NAMED_BY_USER_FIELD_NUMBER: _ClassVar[int]
     ACCESS_MODE_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_EPOCH_FIELD_NUMBER: _ClassVar[int]
     INITIAL_SUBSCRIPTION_FIELD_NUMBER: _ClassVar[int]
     topic: str
     producer_id: int
@@ -321,22 +340,25 @@ class Producer(_message.Message):
     attempt: int
     named_by_user: bool
     access_mode: int
+    topic_epoch: int
     initial_subscription: str
-    def __init__(self, topic: _Optional[str] = ..., producer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., name: _Optional[str] = ..., metadata: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., attempt: _Optional[int] = ..., named_by_user: _Optional[bool] = ..., access_mode: _Optional[int] = ..., initial_subscription: _Optional[str] = ...) -> None: ...
+    def __init__(self, topic: _Optional[str] = ..., producer_id: _Optional[int] = ..., request_id: _Optional[int] = ..., name: _Optional[str] = ..., metadata: _Optional[_Iterable[_Union[Pair, _Mapping]]] = ..., schema: _Optional[_Union[Schema, _Mapping]] = ..., attempt: _Optional[int] = ..., named_by_user: _Optional[bool] = ..., access_mode: _Optional[int] = ..., topic_epoch: _Optional[int] = ..., initial_subscription: _Optional[str] = ...) -> None: ...
 
 class ProducerSuccess(_message.Message):
-    __slots__ = ("request_id", "name", "last_sequence_id", "schema_version", "ready")
+    __slots__ = ("request_id", "name", "last_sequence_id", "schema_version", "topic_epoch", "ready")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_ID_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_EPOCH_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     request_id: int
     name: str
     last_sequence_id: int
     schema_version: bytes
+    topic_epoch: int
     ready: bool
-    def __init__(self, request_id: _Optional[int] = ..., name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., ready: _Optional[bool] = ...) -> None: ...
+    def __init__(self, request_id: _Optional[int] = ..., name: _Optional[str] = ..., last_sequence_id: _Optional[int] = ..., schema_version: _Optional[bytes] = ..., topic_epoch: _Optional[int] = ..., ready: _Optional[bool] = ...) -> None: ...
 
 class Send(_message.Message):
     __slots__ = ("producer_id", "sequence_id", "message_count", "transaction_low", "transaction_high", "highest_sequence_id", "is_chunk", "is_marker")
@@ -630,6 +652,12 @@ class ActiveChange(_message.Message):
     active: bool
     def __init__(self, consumer_id: _Optional[int] = ..., active: _Optional[bool] = ...) -> None: ...
 
+class EndOfTopic(_message.Message):
+    __slots__ = ("consumer_id",)
+    CONSUMER_ID_FIELD_NUMBER: _ClassVar[int]
+    consumer_id: int
+    def __init__(self, consumer_id: _Optional[int] = ...) -> None: ...
+
 class ListTopics(_message.Message):
     __slots__ = ("request_id", "namespace", "mode")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -647,6 +675,52 @@ class ListTopicsResponse(_message.Message):
     request_id: int
     topics: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, request_id: _Optional[int] = ..., topics: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class WatchTopics(_message.Message):
+    __slots__ = ("request_id", "watcher_id", "namespace", "pattern", "hash")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WATCHER_ID_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    watcher_id: int
+    namespace: str
+    pattern: str
+    hash: str
+    def __init__(self, request_id: _Optional[int] = ..., watcher_id: _Optional[int] = ..., namespace: _Optional[str] = ..., pattern: _Optional[str] = ..., hash: _Optional[str] = ...) -> None: ...
+
+class WatchSuccess(_message.Message):
+    __slots__ = ("request_id", "watcher_id", "topics", "hash")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WATCHER_ID_FIELD_NUMBER: _ClassVar[int]
+    TOPICS_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    watcher_id: int
+    topics: _containers.RepeatedScalarFieldContainer[str]
+    hash: str
+    def __init__(self, request_id: _Optional[int] = ..., watcher_id: _Optional[int] = ..., topics: _Optional[_Iterable[str]] = ..., hash: _Optional[str] = ...) -> None: ...
+
+class WatchUpdate(_message.Message):
+    __slots__ = ("watcher_id", "added", "removed", "hash")
+    WATCHER_ID_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    watcher_id: int
+    added: _containers.RepeatedScalarFieldContainer[str]
+    removed: _containers.RepeatedScalarFieldContainer[str]
+    hash: str
+    def __init__(self, watcher_id: _Optional[int] = ..., added: _Optional[_Iterable[str]] = ..., removed: _Optional[_Iterable[str]] = ..., hash: _Optional[str] = ...) -> None: ...
+
+class CloseWatcher(_message.Message):
+    __slots__ = ("request_id", "watcher_id")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WATCHER_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: int
+    watcher_id: int
+    def __init__(self, request_id: _Optional[int] = ..., watcher_id: _Optional[int] = ...) -> None: ...
 
 class GetSchema(_message.Message):
     __slots__ = ("request_id", "topic", "version")
@@ -723,7 +797,7 @@ class TransactionResponse(_message.Message):
     def __init__(self, request_id: _Optional[int] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics", "topic_migrated")
+    __slots__ = ("type", "connect", "connected", "subscribe", "producer", "send", "send_receipt", "send_error", "delivery", "ack", "flow", "unsubscribe", "success", "error", "close_producer", "close_consumer", "producer_success", "ping", "pong", "redeliver", "partitions", "partitions_response", "lookup", "lookup_response", "consumer_stats", "consumer_stats_response", "end_of_topic", "seek", "last_id", "last_id_response", "active_change", "list_topics", "list_topics_response", "get_schema", "get_schema_response", "auth_challenge", "auth_response", "ack_response", "add_schema", "add_schema_response", "new_transaction", "new_transaction_response", "coordinator_connect", "coordinator_connect_response", "watch_topics", "watch_success", "watch_update", "close_watcher", "topic_migrated")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     CONNECT_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
@@ -750,6 +824,7 @@ class Command(_message.Message):
     LOOKUP_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     CONSUMER_STATS_FIELD_NUMBER: _ClassVar[int]
     CONSUMER_STATS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    END_OF_TOPIC_FIELD_NUMBER: _ClassVar[int]
     SEEK_FIELD_NUMBER: _ClassVar[int]
     LAST_ID_FIELD_NUMBER: _ClassVar[int]
     LAST_ID_RESPONSE_FIELD_NUMBER: _ClassVar[int]
@@ -768,6 +843,9 @@ class Command(_message.Message):
     COORDINATOR_CONNECT_FIELD_NUMBER: _ClassVar[int]
     COORDINATOR_CONNECT_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     WATCH_TOPICS_FIELD_NUMBER: _ClassVar[int]
+    WATCH_SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    WATCH_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    CLOSE_WATCHER_FIELD_NUMBER: _ClassVar[int]
     TOPIC_MIGRATED_FIELD_NUMBER: _ClassVar[int]
     type: int
     connect: Connect
@@ -795,6 +873,7 @@ class Command(_message.Message):
     lookup_response: LookupResponse
     consumer_stats: ConsumerStats
     consumer_stats_response: ConsumerStatsResponse
+    end_of_topic: EndOfTopic
     seek: Seek
     last_id: LastId
     last_id_response: LastIdResponse
@@ -812,6 +891,9 @@ class Command(_message.Message):
     new_transaction_response: TransactionResponse
     coordinator_connect: Request
     coordinator_connect_response: Error
-    watch_topics: Request
+    watch_topics: WatchTopics
+    watch_success: WatchSuccess
+    watch_update: WatchUpdate
+    close_watcher: CloseWatcher
     topic_migrated: TopicMigrated
-    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[AuthChallenge, _Mapping]] = ..., auth_response: _Optional[_Union[AuthResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[Request, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...
+    def __init__(self, type: _Optional[int] = ..., connect: _Optional[_Union[Connect, _Mapping]] = ..., connected: _Optional[_Union[Connected, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., producer: _Optional[_Union[Producer, _Mapping]] = ..., send: _Optional[_Union[Send, _Mapping]] = ..., send_receipt: _Optional[_Union[SendReceipt, _Mapping]] = ..., send_error: _Optional[_Union[SendError, _Mapping]] = ..., delivery: _Optional[_Union[Delivery, _Mapping]] = ..., ack: _Optional[_Union[Ack, _Mapping]] = ..., flow: _Optional[_Union[Flow, _Mapping]] = ..., unsubscribe: _Optional[_Union[Unsubscribe, _Mapping]] = ..., success: _Optional[_Union[Success, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., close_producer: _Optional[_Union[Close, _Mapping]] = ..., close_consumer: _Optional[_Union[Close, _Mapping]] = ..., producer_success: _Optional[_Union[ProducerSuccess, _Mapping]] = ..., ping: _Optional[_Union[Empty, _Mapping]] = ..., pong: _Optional[_Union[Empty, _Mapping]] = ..., redeliver: _Optional[_Union[Redeliver, _Mapping]] = ..., partitions: _Optional[_Union[Partitions, _Mapping]] = ..., partitions_response: _Optional[_Union[PartitionsResponse, _Mapping]] = ..., lookup: _Optional[_Union[Lookup, _Mapping]] = ..., lookup_response: _Optional[_Union[LookupResponse, _Mapping]] = ..., consumer_stats: _Optional[_Union[ConsumerStats, _Mapping]] = ..., consumer_stats_response: _Optional[_Union[ConsumerStatsResponse, _Mapping]] = ..., end_of_topic: _Optional[_Union[EndOfTopic, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., last_id: _Optional[_Union[LastId, _Mapping]] = ..., last_id_response: _Optional[_Union[LastIdResponse, _Mapping]] = ..., active_change: _Optional[_Union[ActiveChange, _Mapping]] = ..., list_topics: _Optional[_Union[ListTopics, _Mapping]] = ..., list_topics_response: _Optional[_Union[ListTopicsResponse, _Mapping]] = ..., get_schema: _Optional[_Union[GetSchema, _Mapping]] = ..., get_schema_response: _Optional[_Union[GetSchemaResponse, _Mapping]] = ..., auth_challenge: _Optional[_Union[AuthChallenge, _Mapping]] = ..., auth_response: _Optional[_Union[AuthResponse, _Mapping]] = ..., ack_response: _Optional[_Union[AckResponse, _Mapping]] = ..., add_schema: _Optional[_Union[AddSchema, _Mapping]] = ..., add_schema_response: _Optional[_Union[AddSchemaResponse, _Mapping]] = ..., new_transaction: _Optional[_Union[Request, _Mapping]] = ..., new_transaction_response: _Optional[_Union[TransactionResponse, _Mapping]] = ..., coordinator_connect: _Optional[_Union[Request, _Mapping]] = ..., coordinator_connect_response: _Optional[_Union[Error, _Mapping]] = ..., watch_topics: _Optional[_Union[WatchTopics, _Mapping]] = ..., watch_success: _Optional[_Union[WatchSuccess, _Mapping]] = ..., watch_update: _Optional[_Union[WatchUpdate, _Mapping]] = ..., close_watcher: _Optional[_Union[CloseWatcher, _Mapping]] = ..., topic_migrated: _Optional[_Union[TopicMigrated, _Mapping]] = ...) -> None: ...

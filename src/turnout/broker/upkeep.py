@@ -1,0 +1,111 @@
+"""The policies that are enforced by looking now and then: backlog quotas, compaction thresholds and inactive topics."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from turnout.broker.gate import Broker
+from turnout.model.errors import Conflict, TurnoutError, Unavailable
+from turnout.model.policies import resolve
+from turnout.protocol.names import NamespaceName
+from turnout.topics import quota
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+_TOPICS_PER_TURN: Final = 100
+_PATIENCE_S: Final = 10.0
+"""For one topic. Another's check does not wait longer for storage that is away."""
+
+
+async def run(broker: Broker) -> None:
+    settings = broker.cluster.settings
+    await asyncio.gather(
+        _every(settings.quota_check_s, partial(check_quotas, broker)),
+        _every(settings.compaction_check_s, partial(_visit, broker, "compaction threshold", _compact_if_due)),
+        _every(settings.inactive_check_s, partial(_delete_inactive, broker)),
+    )
+
+
+async def check_quotas(broker: Broker) -> None:
+    await _visit(broker, "backlog quota", quota.enforce)
+
+
+async def _every(interval_s: float, check: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(interval_s)
+        await check()
+
+
+async def _visit(broker: Broker, policy: str, apply: Callable[[Topic], Awaitable[None]]) -> None:
+    for count, topic in enumerate(broker.loaded, 1):
+        try:
+            if not topic.is_closing:
+                async with asyncio.timeout(_PATIENCE_S):
+                    await apply(topic)
+        except Unavailable:
+            pass  # It is moving, and its next owner will look.
+        except (TurnoutError, TimeoutError) as error:
+            log.warning("cannot apply the %s of %s: %s", policy, topic.name, str(error) or "storage does not answer")
+        if count % _TOPICS_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+async def _compact_if_due(topic: Topic) -> None:
+    topic.compaction.start_if_due(topic.policies.compaction_bytes)
+
+
+async def _delete_inactive(broker: Broker) -> None:
+    def check(topic: Topic) -> None:
+        if not _is_disposable(topic):
+            raise Conflict(f"{topic.name} is in use again")
+
+    async def delete(topic: Topic) -> None:
+        if _is_disposable(topic):
+            with suppress(Conflict):
+                await broker.delete(topic.name, force=True, check=check)
+                log.info("deleted %s, which was inactive", topic.name)
+
+    await _visit(broker, "inactive topic policy", delete)
+    try:
+        for tenant in await broker.cluster.directory.tenants():
+            for namespace in await broker.cluster.directory.namespaces(tenant):
+                await _load_candidates(broker, namespace)
+    except TurnoutError as error:
+        log.warning("cannot look for inactive topics: %s", error)
+
+
+async def _load_candidates(broker: Broker, namespace: NamespaceName) -> None:
+    """A topic that no client asks for is never loaded, and only a loaded one can be judged."""
+    cluster = broker.cluster
+    inherited = resolve(cluster.settings, (await cluster.directory.namespace(namespace)).json).inactivity.deletes
+    own = set(await cluster.policies.topics_with_own(namespace))
+    for name in await cluster.catalog.topics(namespace) if inherited or own else ():
+        if name not in broker.topics and (inherited or name.base in own):
+            with suppress(TurnoutError):
+                if (await cluster.policies.resolve(name)).inactivity.deletes:
+                    await broker.acquire(name)
+
+
+def _is_disposable(topic: Topic) -> bool:
+    """Also notes the time, if the topic is in use."""
+    policies, subscriptions = topic.policies, topic.subscriptions.values()
+    if policies.inactivity.mode == "delete_when_subscriptions_caught_up":
+        is_wanted = any(each.backlog for each in subscriptions)
+    else:
+        is_wanted = bool(subscriptions)
+    if is_wanted or topic.has_clients or topic.producers or topic.replication.positions or topic.access.holder:
+        topic.used_at = time.monotonic()
+        return False
+    idle_s, compaction = time.monotonic() - topic.used_at, topic.log.compaction
+    if topic.name.is_system or idle_s < policies.inactivity.after_s:
+        return False
+    if not topic.name.persistent:  # Nothing is lost with it, if the next client brings it back.
+        return policies.inactivity.deletes or policies.auto_creation.allowed
+    has_entries, minutes = topic.log.index.end > topic.log.index.start, policies.retention.minutes
+    is_retained = has_entries and (minutes < 0 or idle_s < minutes * 60)
+    return policies.inactivity.deletes and not is_retained and not (compaction and (compaction.ledger or has_entries))

@@ -1,0 +1,31 @@
+"""How a policy is written on the command line."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import click
+
+from turnout.cli.verbs import Args, switch
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What pulsar-admin calls a policy, and the flags that give its value."""
+
+    noun: str
+    about: str
+    params: Sequence[click.Parameter]
+    value: Callable[[Args], object] = lambda a: a.value
+    topic_params: Sequence[click.Parameter] | None = None
+    topic_noun: str | None = None
+    """Both where they differ from a namespace's."""
+
+
+ON_OFF: Final = (switch("-e --enable", "Turn it on."), switch("-d --disable", "Turn it off."))
+
+
+def is_on(args: Args) -> bool:
+    if args.enable == args.disable:
+        raise click.UsageError("give either --enable or --disable")
+    return bool(args.enable)

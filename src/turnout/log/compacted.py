@@ -1,0 +1,212 @@
+"""The cursor `__compaction`, and through it a topic's compacted ledger. Its state changes by one CAS at a time."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, NamedTuple, TypeVar
+
+from turnout.cluster.deletions import doom
+from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster.restamping import Restamp
+from turnout.log import compacted_format, cursor_format
+from turnout.log.acks import Acks
+from turnout.log.compacted_format import LEDGER, Compacted, Kept
+from turnout.log.cursor import DurableCursor
+from turnout.log.index import Position
+from turnout.metadata.store import Operation
+from turnout.model import protos
+from turnout.model.addresses import Address, erase_stamp
+from turnout.model.errors import Conflict, StorageError, Unavailable
+from turnout.protocol.broker_prefix import without_prefixes
+from turnout.protocol.entries import header_of
+from turnout.protocol.pb.wire_pb2 import MessageId
+
+T = TypeVar("T")
+_PAGE_BYTES: Final = 512 * 1024
+
+
+class Page(NamedTuple):
+    kept: list[Kept]
+    """Empty at the end of the ledger."""
+    ledger_id: int
+    next_index: int
+
+
+class Overtaken(Conflict):
+    """A storage switch began, so the ledger that was being built has been given up."""
+
+
+class CompactionCursor(DurableCursor):
+    _opened: tuple[Address, int] | None = None
+    """The copy that is known to be sealed, and its number of entries."""
+    _new: NewLedger | None = None
+
+    @property
+    def ledger(self) -> Compacted | None:
+        return compacted_format.listed(self._content, self.numbers, self._cluster.storage.first)
+
+    @property
+    def unfinished(self) -> Address | None:
+        return compacted_format.building(self._content)
+
+    async def page(self, start: Position, after: Page | None = None) -> Page:
+        """Entries from `start` on. The page before saves a search, unless a compaction has come between."""
+
+        async def read(ledger: Compacted, entries: int) -> Page:
+            if after and after.ledger_id == ledger.id:
+                first = after.next_index
+            else:
+                first = 0 if start.ledger < 0 else await self._search(ledger, entries, lambda k: k.position < start)
+            kept = await self._read(ledger, first, entries - 1) if first < entries else []
+            return Page(kept, ledger.id, first + len(kept))
+
+        return await self._reading(read) or Page([], -1, 0)
+
+    async def last_before(self, stop: Position) -> Kept | None:
+        async def read(ledger: Compacted, entries: int) -> Kept | None:
+            if entries and (last := await self._one(ledger, entries - 1)).position < stop:
+                return last
+            count = await self._search(ledger, entries, lambda kept: kept.position < stop)
+            return await self._one(ledger, count - 1) if count else None
+
+        return await self._reading(read)
+
+    async def find_time(self, time_ms: int) -> Position | None:
+        """Of the first entry that was published at or after a time."""
+
+        async def read(ledger: Compacted, entries: int) -> Position | None:
+            at = await self._search(ledger, entries, lambda kept: header_of(kept.entry).publish_time_ms < time_ms)
+            return (await self._one(ledger, at)).position if at < entries else None
+
+        return await self._reading(read)
+
+    async def begin(self, horizon: int) -> NewLedger:
+        """Creates the ledger that is to take the present one's place."""
+        ledger_id, entry = self._index.position(horizon - 1)
+        labels = {"component": "compacted-ledger", "pulsar/compactedTopic": str(self._topic)}
+        reached = {"pulsar/compactedTo": MessageId(ledger=ledger_id, entry=entry).SerializeToString()}
+
+        async def create() -> NewLedger:
+            new = await self._cluster.ledgers.create(labels | reached, topic=self._topic)
+            try:
+                async with self._writing:
+                    await self._commit(self.ledger, self.acks.floor, new.copies.live, [new.epoch_unchanged])
+            except BaseException as error:
+                new.writer.abandon()
+                if not isinstance(error, Unavailable):  # Else the outcome may be unknown.
+                    await new.discard()
+                raise
+            self._new = new
+            return new
+
+        return await self._tasks.finish(create())
+
+    def check_building(self, new: NewLedger) -> None:
+        if self.unfinished != new.copies.live:
+            raise Overtaken(f"storage was switched while {self._topic} was being compacted")
+
+    async def finish(self, new: NewLedger, horizon: int) -> None:
+        sealed = await new.writer.seal()
+
+        async def swap() -> None:
+            async with self._writing:
+                self.check_building(new)
+                old, ledger = self.ledger, Compacted(new.id, new.copies, sealed.entries, sealed.size_bytes)
+                await self._commit(ledger, horizon, None, [new.epoch_unchanged, *doom(old.copies.all if old else ())])
+            self.on_saved()
+
+        await self._tasks.finish(swap())
+
+    async def give_up(self) -> None:
+        async def drop() -> None:
+            async with self._writing:
+                if self.unfinished:
+                    await self._commit(self.ledger, self.acks.floor, None)
+
+        await self._tasks.finish(drop())
+
+    async def leave_ledger_unless_on(self, cluster: str) -> None:
+        """Also records the length of a ledger that Pulsar wrote, which a copy needs."""
+
+        async def settle() -> None:
+            async with self._writing:
+                ledger, unfinished = self.ledger, self.unfinished
+                if ledger and ledger.entries is None:
+                    storage = await self._cluster.storage.router.get(ledger.copies.live.cluster)
+                    found = await storage.recover(ledger.copies.live.stored_id)
+                    ledger = ledger._replace(entries=found.entries, size_bytes=found.size_bytes)
+                stays = unfinished if unfinished and unfinished.cluster == cluster else None
+                if self.copies or (ledger, stays) != (self.ledger, unfinished):
+                    await self._commit(ledger, self.acks.floor, stays)
+
+        await self._tasks.finish(settle())
+
+    async def restamp(self, restamp: Restamp) -> None:
+        async with self._writing:
+            if (ledger := self.ledger) and ledger.entries is not None:
+                changes, also = restamp.apply({ledger.id: ledger.copies})
+                if changes:
+                    await self._commit(
+                        ledger._replace(copies=changes[ledger.id]), self.acks.floor, self.unfinished, also
+                    )
+
+    def release_ledger(self) -> None:
+        super().release_ledger()
+        self._stop_building()
+
+    def deletion(self) -> list[Operation]:
+        ledger, unfinished = self.ledger, self.unfinished
+        return [*super().deletion(), *doom(ledger.copies.all if ledger else ()), *doom(filter(None, [unfinished]))]
+
+    def _stop_building(self) -> None:
+        if self._new:
+            self._new.writer.abandon()
+            self._new = None
+
+    async def _commit(
+        self, ledger: Compacted | None, floor: int, unfinished: Address | None, also: Sequence[Operation] = ()
+    ) -> None:
+        """Dooms the cursor's own ledger, if Pulsar left one, and an unfinished one that is no longer listed."""
+        if self._closed:
+            raise Unavailable(f"{self._topic} is being unloaded")
+        numbers, content = self.numbers | ({LEDGER: ledger.id} if ledger else {}), protos.clone(self._content)
+        cursor_format.write_into(content, cursor_format.encode(Acks(floor), numbers, self._index))
+        content.ledger = -1
+        erase_stamp(content.properties)
+        compacted_format.write_into(content, ledger, unfinished)
+        doomed = list(self.copies.all if self.copies else ())
+        if (before := self.unfinished) and before not in (unfinished, ledger and ledger.copies.live):
+            doomed.append(before)
+        await self._record.save(content.SerializeToString(), [*also, *doom(doomed)])
+        if before != unfinished:
+            self._stop_building()
+        self._content, self.numbers, self._saved_floor = content, numbers, floor
+        self.acks.add_range(0, floor)
+
+    async def _reading(self, read: Callable[[Compacted, int], Awaitable[T]]) -> T | None:
+        while ledger := self.ledger:
+            address = ledger.copies.live
+            try:
+                if not (opened := self._opened) or opened[0] != address:
+                    storage = await self._cluster.storage.router.get(address.cluster)
+                    opened = self._opened = (address, (await storage.recover(address.stored_id)).entries)
+                return await read(ledger, opened[1] if ledger.entries is None else ledger.entries)
+            except StorageError:
+                self._opened = None
+                if self.ledger == ledger:  # Else it was replaced, or copied and cleaned up, under this read.
+                    raise
+        return None
+
+    async def _read(self, ledger: Compacted, first: int, last: int) -> list[Kept]:
+        storage = await self._cluster.storage.router.get(ledger.copies.live.cluster)
+        stored = await storage.read(ledger.copies.live.stored_id, first, last, _PAGE_BYTES)
+        positions, entries = zip(*map(compacted_format.unpack, stored), strict=True)
+        return list(map(Kept, positions, without_prefixes(list(entries))))
+
+    async def _one(self, ledger: Compacted, index: int) -> Kept:
+        return (await self._read(ledger, index, index))[0]
+
+    async def _search(self, ledger: Compacted, entries: int, is_before: Callable[[Kept], bool]) -> int:
+        low, high = 0, entries
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if is_before(await self._one(ledger, middle)) else (low, middle)
+        return low

@@ -1,0 +1,85 @@
+"""The log of a non-persistent topic. It has an entry only while that is being dispatched, and stores nothing."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from turnout.cluster import paths
+from turnout.cluster.context import Cluster
+from turnout.log.appender import Appender
+from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.cursor import DurableCursor
+from turnout.log.index import Ledger, LedgerIndex, Position
+from turnout.log.ledger_list import LedgerList
+from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.log.pacer import Stored
+from turnout.log.topic_log import TopicLog
+from turnout.metadata.store import ABSENT, Delete, Operation
+from turnout.model.addresses import Address, Copies
+from turnout.model.errors import NotAllowed
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import stored_pb2 as stored
+
+
+class _EmptyIndex(LedgerIndex):
+    """Offsets and ids rise as in any log, but every position leads to the end."""
+
+    @property
+    def start(self) -> int:
+        return self.end
+
+    def position(self, offset: int) -> Position:
+        return Position(self.ledgers[0].id, -1)
+
+    def offset(self, ledger_id: int, entry: int) -> int | None:
+        return None
+
+    def offset_from(self, ledger_id: int, entry: int) -> int:
+        return self.end
+
+
+class _Unsaved(OwnedRecord):
+    async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
+        self._authority.check()
+
+
+class _InFlight(EntryCache):
+    run: Run | None = None
+
+    def find(self, offset: int) -> Run | None:
+        return self.run
+
+
+class _Relay(Appender):
+    _cache: _InFlight
+
+    def roll_if_due(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        await self.flush()
+
+    def _write(self, entries: list[bytes], stored: Stored) -> None:
+        ledger = self._ledgers.index.ledgers[0]
+        self._cache.run = run = Run(ledger.end, ledger.id, ledger.entries, entries)
+        ledger.entries += len(entries)
+        stored(run, sum(map(len, entries)))
+        self.on_appended()
+        self._cache.run = None
+
+
+class MemoryLog(TopicLog):
+    def __init__(self, cluster: Cluster, topic: TopicName, budget: CacheBudget, authority: Authority) -> None:
+        ledgers = LedgerList(_Unsaved(cluster.store, paths.log(topic), ABSENT, authority), stored.LedgerList(), [])
+        ledgers.index = _EmptyIndex()
+        # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
+        ledgers.index.append(Ledger(time.time_ns() // 1000, Copies(Address("", -1))))
+        super().__init__(cluster, topic, ledgers, budget, authority)
+        self.cache = _InFlight(budget)
+        self.appender = _Relay(cluster, topic, ledgers, self.cache, authority)
+
+    async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
+        raise NotAllowed(f"{self.topic} keeps no messages, so a subscription lasts only as long as its consumers")
+
+    async def delete(self, also: Sequence[Operation] = ()) -> None:
+        self.abandon(f"{self.topic} is being deleted")
+        await self._cluster.store.commit(Delete(paths.log(self.topic)))

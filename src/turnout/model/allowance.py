@@ -1,0 +1,42 @@
+"""A rate limit on messages and bytes: a token bucket that holds one period's worth. No I/O."""
+
+import math
+import time
+from typing import Final
+
+_SHORTEST_WAIT_S: Final = 0.01
+
+
+class Allowance:
+    """A batch is never split, so spending may overdraw it. The debt is then waited out."""
+
+    def __init__(self) -> None:
+        self._limits = self._left = (math.inf, math.inf)
+        self._period_s = 1.0
+        self._filled_at = 0.0
+        self.is_limited = False
+
+    def set(self, messages: int, size_bytes: int, period_s: float = 1) -> None:
+        """A limit of 0 or less is none."""
+        limits = (messages if messages > 0 else math.inf, size_bytes if size_bytes > 0 else math.inf)
+        if (limits, max(1, period_s)) != (self._limits, self._period_s):
+            self._limits = self._left = limits
+            self._period_s, self._filled_at = max(1, period_s), time.monotonic()
+            self.is_limited = min(limits) < math.inf
+
+    def room(self) -> tuple[float, float]:
+        """The messages and bytes that may go now. Nothing may unless both are at least 1."""
+        now = time.monotonic()
+        if (periods := (now - self._filled_at) / self._period_s) > 0:
+            pairs = zip(self._left, self._limits, strict=True)
+            messages, size = (max(left, min(limit, left + limit * periods)) for left, limit in pairs)
+            self._left, self._filled_at = (messages, size), now
+        return self._left
+
+    def spend(self, messages: int, size_bytes: int) -> None:
+        self._left = (self._left[0] - messages, self._left[1] - size_bytes)
+
+    def wait_s(self) -> float:
+        """How long until something may go; 0 if it may now."""
+        periods = [(1 - left) / limit for left, limit in zip(self.room(), self._limits, strict=True) if left < 1]
+        return max(_SHORTEST_WAIT_S, max(periods) * self._period_s) if periods else 0

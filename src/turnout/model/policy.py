@@ -1,0 +1,68 @@
+"""One row of the policy table: a policy's names in Pulsar's JSON and routes, its default and its bounds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.model.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    field: str
+    """Its name in `Policies`."""
+    kind: Any
+    key: str
+    """Its name in a namespace's JSON, as Pulsar spells it."""
+    route: str
+    default: Callable[[Settings], object]
+    fault: Callable[[Any], str | None] = lambda _: None
+    topic_route: str | None = None
+    """None if topics cannot override it."""
+    set_method: str = "POST"
+    topic_set_method: str | None = None
+    """Where it differs from a namespace's."""
+    unset: object = None
+    """A stored value that means "ask the next level"."""
+    shows_default: bool = False
+    """Whether Pulsar answers with the broker's setting where a namespace has none."""
+    slot: Callable[[Settings], str] | None = None
+    """Where a namespace keeps a map under `key`, by cluster or by kind: the entry that is this policy."""
+    is_generic: bool = True
+    """False if its routes and verbs are not a plain get, set and remove."""
+
+    @property
+    def topic_key(self) -> str:
+        """A topic keeps no maps, so that its policies hold under another cluster's name too."""
+        return self.field if self.slot else self.key
+
+    def stored_in(self, level: Mapping[str, Any], settings: Settings) -> Any:
+        """From a topic's or a namespace's JSON."""
+        if self.slot and self.topic_key not in level:
+            return (level.get(self.key) or {}).get(self.slot(settings))
+        return level.get(self.topic_key)
+
+    def parse(self, raw: object) -> object:
+        """Checks a value that a user gave, and returns it as it is stored."""
+        try:
+            value = msgspec.convert(raw, self.kind)
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"invalid {self.route}: {error}") from None
+        if fault := self.fault(value):
+            raise PreconditionFailed(f"invalid {self.route}: {fault}")
+        return msgspec.to_builtins(value)
+
+    def parse_whole(self, raw: object) -> object:
+        """As `parse`, for all that stands under its key in a namespace's JSON."""
+        if not self.slot:
+            return self.parse(raw)
+        if not isinstance(raw, dict):
+            raise BadRequest(f"invalid {self.key}: expected an object")
+        return {slot: self.parse(value) for slot, value in raw.items()}
+
+
+def count_fault(count: int) -> str | None:
+    return None if 0 <= count < 2**31 else f"it must be from 0 to {2**31 - 1}"

@@ -1,0 +1,58 @@
+"""The messages inside a batch. Only compaction and the admin API look there; dispatch never does."""
+
+import struct
+from collections.abc import Container, Sequence
+from typing import Final, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from turnout.protocol import entries
+from turnout.protocol.compression import compress, decompress
+from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
+
+_SIZE: Final = struct.Struct(">I")
+_LEFT_OUT: Final = BatchItem(value_size=0, compacted_out=True).SerializeToString()
+
+
+class Member(NamedTuple):
+    item: BatchItem
+    stored: bytes
+    """Its size, its item and its value, as they stand in the batch."""
+
+
+def members(header: EntryHeader, entry: bytes) -> list[Member]:
+    """Raises ValueError if the batch is encrypted or malformed."""
+    if header.encryption_keys:
+        raise ValueError("it is encrypted")
+    payload = decompress(header.compression, entries.payload_of(entry), header.uncompressed_size)
+    found, at = [], 0
+    try:
+        for _ in range(header.batch_size):
+            value_at = at + 4 + _SIZE.unpack_from(payload, at)[0]
+            item = BatchItem.FromString(payload[at + 4 : value_at])
+            if not item.IsInitialized() or not 0 <= item.value_size <= len(payload) - value_at:
+                raise ValueError("a message overruns its batch")
+            found.append(Member(item, payload[at : (at := value_at + item.value_size)]))
+    except (struct.error, DecodeError):
+        raise ValueError("its batch is malformed") from None
+    return found
+
+
+def keep_only(header: EntryHeader, batch: Sequence[Member], kept: Container[int]) -> bytes:
+    """The entry, with a blank in place of each other message, so that those which stay keep their ids."""
+    blank = _SIZE.pack(len(_LEFT_OUT)) + _LEFT_OUT
+    payload = b"".join(member.stored if index in kept else blank for index, member in enumerate(batch))
+    header.kept_indexes[:] = [index for index in range(len(batch)) if index in kept]
+    header.uncompressed_size = len(payload)
+    return entries.build(header, compress(header.compression, payload))
+
+
+def last_index(entry: bytes) -> int:
+    """Of the last message that compaction has left in an entry; -1 if it is no batch."""
+    header = entries.header_of(entry)
+    if header.kept_indexes or not header.HasField("batch_size"):
+        return max(header.kept_indexes, default=-1)
+    try:
+        return max(index for index, member in enumerate(members(header, entry)) if not member.item.compacted_out)
+    except ValueError:
+        return header.batch_size - 1

@@ -1,0 +1,138 @@
+"""Compacts a topic: the compacted ledger and the log after it become a new compacted ledger."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Final, Literal
+
+from turnout.cluster.new_ledgers import NewLedger
+from turnout.log import compacted_format
+from turnout.log.compacted import CompactionCursor, Overtaken
+from turnout.log.compacted_format import Kept
+from turnout.log.index import EARLIEST, Position
+from turnout.log.topic_log import TopicLog
+from turnout.metadata.store import VersionConflict
+from turnout.model.errors import Conflict, StorageError, SubscriptionNotFound, TurnoutError
+from turnout.model.settings import Settings
+from turnout.model.tasks import Tasks
+from turnout.topics.latest_values import LatestValues
+
+log = logging.getLogger(__name__)
+
+Status = Literal["NOT_RUN", "RUNNING", "SUCCESS", "ERROR"]
+_TURNS: Final = asyncio.Semaphore(2)
+"""Compactions that may run at once in this process. Each holds its topic's keys in memory."""
+
+
+class Compaction:
+    def __init__(self, topic_log: TopicLog, settings: Settings) -> None:
+        self._log = topic_log
+        self._settings = settings
+        self._tasks = Tasks()
+        self._changing = asyncio.Lock()
+        self.is_running = False
+        self.error = ""
+        self.succeeded_at_ms = self.failed_at_ms = self.took_ms = 0
+
+    @property
+    def status(self) -> Status:
+        if self.is_running or self.error:
+            return "RUNNING" if self.is_running else "ERROR"
+        cursor = self._log.compaction
+        return "SUCCESS" if self.succeeded_at_ms or (cursor and cursor.ledger) else "NOT_RUN"
+
+    @property
+    def backlog_bytes(self) -> int:
+        """What the log keeps for the next compaction."""
+        return self._log.index.bytes_from(cursor.acks.floor) if (cursor := self._log.compaction) else 0
+
+    async def cursor(self) -> CompactionCursor:
+        """From its creation on, the log keeps all that has not been compacted."""
+        async with self._changing:
+            while not (cursor := self._log.compaction):
+                await self._log.add_cursor(compacted_format.CURSOR, self._log.index.start, {})
+            return cursor
+
+    def start(self) -> None:
+        if self.is_running:
+            raise Conflict(f"{self._log.topic} is being compacted already")
+        self.is_running, self.error = True, ""
+        self._tasks.spawn(self._run())
+
+    def start_if_due(self, threshold_bytes: int) -> None:
+        cursor = self._log.compaction
+        if not self.is_running and (0 < threshold_bytes < self.backlog_bytes or (cursor and cursor.unfinished)):
+            self.start()
+
+    def stop(self) -> None:
+        self._tasks.cancel()
+
+    async def forget(self) -> None:
+        """Deletes the compacted ledger, and lets the log go by retention alone."""
+        async with self._changing:
+            if not (cursor := self._log.compaction):
+                raise SubscriptionNotFound(f"{self._log.topic} has never been compacted")
+            if self.is_running:
+                raise Conflict(f"{self._log.topic} is being compacted. Try again when that has ended")
+            await self._log.delete_cursor(cursor)
+            self.succeeded_at_ms, self.error = 0, ""
+
+    async def _run(self) -> None:
+        started = time.monotonic()
+        try:
+            cursor = await self.cursor()
+            async with _TURNS:
+                while True:
+                    with suppress(Overtaken, VersionConflict):  # A storage switch began. The next try goes by it.
+                        await self._compact(cursor)
+                        break
+            self.succeeded_at_ms, self.took_ms = int(time.time() * 1000), int((time.monotonic() - started) * 1000)
+        except Exception as error:
+            self.error, self.failed_at_ms = str(error) or repr(error), int(time.time() * 1000)
+            if not self._log.authority.revoked:
+                expected = isinstance(error, TurnoutError)
+                log.error("cannot compact %s: %s", self._log.topic, error, exc_info=not expected)
+                with suppress(TurnoutError):
+                    await (await self.cursor()).give_up()
+        self.is_running = False
+
+    async def _compact(self, cursor: CompactionCursor) -> None:
+        horizon, values = self._log.index.end, LatestValues(self._settings.compaction_keeps_keyless)
+        if horizon == cursor.acks.floor:
+            await cursor.give_up()
+            return
+        async for page in self._history(cursor, horizon):
+            await asyncio.to_thread(values.note, page)
+        new, partition = await cursor.begin(horizon), self._log.topic.partition_index
+        try:
+            async for page in self._history(cursor, horizon):
+                kept = await asyncio.to_thread(list, (each.pack(partition) for each in values.keep(page)))
+                cursor.check_building(new)
+                await _append(new, kept)
+            cursor.check_building(new)
+            await cursor.finish(new, horizon)
+        except StorageError:
+            cursor.check_building(new)
+            raise
+
+    async def _history(self, cursor: CompactionCursor, horizon: int) -> AsyncIterator[list[Kept]]:
+        offset, page = cursor.acks.floor, await cursor.page(EARLIEST)
+        while page.kept:
+            yield page.kept
+            page = await cursor.page(EARLIEST, page)
+        while (offset := max(offset, self._log.index.start)) < horizon:
+            run = await self._log.read(offset)
+            entries = enumerate(
+                run.entries[offset - run.start : horizon - run.start], offset - run.start + run.first_entry
+            )
+            yield (kept := [Kept(Position(run.ledger_id, number), entry) for number, entry in entries])
+            offset += len(kept)
+
+
+async def _append(new: NewLedger, entries: list[bytes]) -> None:
+    outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
+    new.writer.append(entries, outcome.set_result)
+    if error := await asyncio.shield(outcome):
+        raise error

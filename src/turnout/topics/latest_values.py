@@ -1,0 +1,94 @@
+"""What compaction keeps: each key's last message, unless that is empty. No I/O.
+
+The history is gone through twice, so that memory holds keys and never values.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from turnout.log.compacted_format import Kept
+from turnout.log.index import Position
+from turnout.model.errors import PreconditionFailed
+from turnout.protocol import batches, entries
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+
+MAX_KEY_BYTES: Final = 2**30
+_KEY_OVERHEAD_BYTES: Final = 250
+
+
+def _members(header: EntryHeader, entry: bytes) -> list[batches.Member] | None:
+    try:
+        return batches.members(header, entry)
+    except ValueError:
+        return None
+
+
+def _is_batch(header: EntryHeader) -> bool:
+    return header.HasField("batch_size") and header.chunk_count <= 1
+
+
+def _is_empty(header: EntryHeader, entry: bytes) -> bool:
+    if header.HasField("uncompressed_size"):
+        return header.value_is_null or not header.uncompressed_size
+    return header.value_is_null or not entries.payload_of(entry)
+
+
+class LatestValues:
+    def __init__(self, keep_keyless: bool) -> None:
+        self._keep_keyless = keep_keyless
+        self._latest: dict[bytes, tuple[Position, int] | str] = {}
+        """By key: a message's entry and its index there, or the name that its chunks share."""
+        self._key_bytes = 0
+        self._unfinished: dict[str, str] = {}
+        """By producer: the chunked message whose last chunk is yet to come."""
+
+    def note(self, page: Iterable[Kept]) -> None:
+        for position, entry in page:
+            header = entries.header_of(entry)
+            if header.marker_type:
+                continue
+            if header.chunk_id + 1 < header.chunk_count:
+                self._unfinished[header.producer_name] = header.chunk_uuid
+                continue
+            self._unfinished.pop(header.producer_name, None)
+            if _is_batch(header):
+                for index, (item, _) in enumerate(_members(header, entry) or ()):
+                    if item.HasField("key") and not item.compacted_out:
+                        self._set(item.key, (position, index) if item.value_size else None)
+            elif header.HasField("key"):
+                name = header.chunk_uuid if header.chunk_count > 1 else (position, -1)
+                self._set(header.key, None if _is_empty(header, entry) else name)
+
+    def keep(self, page: Iterable[Kept]) -> Iterator[Kept]:
+        for position, entry in page:
+            header = entries.header_of(entry)
+            if header.marker_type:
+                continue
+            if not _is_batch(header):
+                if self._keeps_single(position, header):
+                    yield Kept(position, entry)
+            elif (batch := _members(header, entry)) is None:
+                yield Kept(position, entry)  # Its keys cannot be seen, so any of them may be the last.
+            elif kept := {index for index, member in enumerate(batch) if self._keeps(position, index, member)}:
+                yield Kept(position, entry if len(kept) == len(batch) else batches.keep_only(header, batch, kept))
+
+    def _keeps(self, position: Position, index: int, member: batches.Member) -> bool:
+        if not member.item.HasField("key"):
+            return self._keep_keyless and not member.item.compacted_out
+        return self._latest.get(member.item.key) == (position, index)
+
+    def _keeps_single(self, position: Position, header: EntryHeader) -> bool:
+        if not header.HasField("key"):
+            return self._keep_keyless
+        if header.chunk_count > 1:
+            return header.chunk_uuid in (self._latest.get(header.key), self._unfinished.get(header.producer_name))
+        return self._latest.get(header.key) == (position, -1)
+
+    def _set(self, key: bytes, name: tuple[Position, int] | str | None) -> None:
+        self._key_bytes += ((name is not None) - (key in self._latest)) * (len(key) + _KEY_OVERHEAD_BYTES)
+        if name is None:
+            self._latest.pop(key, None)
+        else:
+            self._latest[key] = name
+        if self._key_bytes > MAX_KEY_BYTES:
+            raise PreconditionFailed(f"its {len(self._latest)} keys need over 1 GiB. Spread them over more partitions")

@@ -1,0 +1,63 @@
+"""The policies that refuse a producer, a consumer, a subscription or a message."""
+
+from typing import TYPE_CHECKING, Final
+
+from turnout.model.errors import ConsumerBusy, NotAllowed, ProducerBusy, SubscriptionNotFound
+from turnout.model.policies import Policies
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.topics.consumer import ConsumerOptions, SubscriptionType
+from turnout.topics.subscription import Subscription
+
+if TYPE_CHECKING:
+    from turnout.topics.topic import Topic
+
+_ORDERED: Final = (SubscriptionType.Exclusive, SubscriptionType.Failover)
+
+
+def check_new_producer(topic: "Topic") -> None:
+    if (limit := topic.policies.max_producers) and len(topic.publishers) >= limit:
+        raise ProducerBusy(f"{topic.name} has reached its max producers limit of {limit}")
+
+
+def check_new_subscription(topic: "Topic") -> None:
+    if (limit := topic.policies.max_subscriptions) and len(topic.subscriptions) >= limit:
+        raise NotAllowed(f"{topic.name} has reached its limit of {limit} subscriptions")
+
+
+def check_subscribing(topic: "Topic", name: str, options: ConsumerOptions, durable: bool) -> None:
+    """Before anything is created for a consumer, so that a refusal leaves no subscription behind."""
+    policies, kind = topic.policies, options.type
+    if options.read_compacted and not (topic.name.persistent and kind in _ORDERED):
+        raise NotAllowed("only an Exclusive or Failover subscription of a persistent topic can read it compacted")
+    if kind.name not in policies.subscription_types:
+        raise NotAllowed(
+            f"{topic.name} allows only these types of subscription: {', '.join(policies.subscription_types)}"
+        )
+    if durable:
+        check_auto_creation(topic, name, SubscriptionNotFound)
+    if name not in topic.subscriptions:
+        check_new_subscription(topic)
+    check_new_consumer(topic, topic.subscriptions.get(name))
+
+
+def check_auto_creation(topic: "Topic", name: str, refusal: type[Exception]) -> None:
+    if name not in topic.subscriptions and not topic.policies.auto_subscription.allowed:
+        raise refusal(f"{topic.name} has no subscription {name!r}. Add it with `topics create-subscription`")
+
+
+def check_new_consumer(topic: "Topic", subscription: Subscription | None) -> None:
+    if (limit := topic.policies.max_consumers) and sum(len(s.consumers) for s in topic.subscriptions.values()) >= limit:
+        raise ConsumerBusy(f"{topic.name} has reached its max consumers limit of {limit}")
+    if subscription and 0 < (limit := topic.policies.max_consumers_per_subscription) <= len(subscription.consumers):
+        raise ConsumerBusy(f"subscription {subscription.name!r} has reached its max consumers limit of {limit}")
+
+
+def why_refused(policies: Policies, header: EntryHeader, entry: bytes) -> str | None:
+    """What another cluster has accepted is never refused, since nothing could be replicated past it."""
+    if header.replicated_from:
+        return None
+    if 0 < policies.max_message_bytes < len(entry) and header.chunk_count <= 1:
+        return f"the message has {len(entry)} bytes, and the topic's maxMessageSize is {policies.max_message_bytes}"
+    if policies.delays.active and 0 < policies.delays.longest_ms < header.deliver_at_ms - header.publish_time_ms:
+        return f"the message is delayed by more than the topic's limit of {policies.delays.longest_ms} ms"
+    return None

@@ -1,0 +1,24 @@
+"""A cursor's place before the start of its log, where only the compacted ledger has entries. No I/O.
+
+Acks go by offsets, which trimmed entries do not have. So this one position is kept beside them, and saved with them.
+"""
+
+from typing import Final
+
+from turnout.log.cursor import Cursor
+from turnout.log.index import Position
+
+_LEDGER: Final = "turnout.owedLedger"
+_ENTRY: Final = "turnout.owedEntry"
+
+
+def owed_from(cursor: Cursor) -> Position | None:
+    """The first position from which compacted entries are still due to it."""
+    return Position(cursor.numbers[_LEDGER], cursor.numbers[_ENTRY]) if _LEDGER in cursor.numbers else None
+
+
+def set_owed(cursor: Cursor, position: Position | None) -> None:
+    if position != owed_from(cursor):
+        others = {key: number for key, number in cursor.numbers.items() if key not in (_LEDGER, _ENTRY)}
+        cursor.numbers = others | ({_LEDGER: position.ledger, _ENTRY: position.entry} if position else {})
+        cursor.changed()

@@ -1,0 +1,35 @@
+from turnout.wire.watchers import list_hash
+
+PREFIX = "persistent://public/default/"
+
+
+def test_a_watcher_hears_of_matching_topics_until_it_is_closed(cluster, connect):
+    peer, watch = connect(), {"watcher_id": 7, "namespace": "public/default", "pattern": f"{PREFIX}orders-[a-z]+"}
+    cluster.admin.put("/persistent/public/default/orders-eu")
+    first = peer.ask("watch_topics", "watch_success", **watch)
+    assert first.topics == [f"{PREFIX}orders-eu"]
+    assert connect().ask("watch_topics", "watch_success", hash=first.hash, **watch).topics == []
+
+    cluster.admin.put("/persistent/public/default/orders-2")
+    cluster.admin.put("/persistent/public/default/orders-us/partitions", 1)
+    assert peer.expect("watch_update").added == [f"{PREFIX}orders-us-partition-0"]
+    cluster.admin.delete("/persistent/public/default/orders-eu")
+    update = peer.expect("watch_update")
+    assert (update.watcher_id, update.added, update.removed) == (7, [], [f"{PREFIX}orders-eu"])
+    assert update.hash == list_hash([f"{PREFIX}orders-us-partition-0"])
+
+    peer.ask("close_watcher", "success", watcher_id=7)
+    (witness := connect()).ask("watch_topics", "watch_success", **watch)
+    cluster.admin.put("/persistent/public/default/orders-asia")
+    witness.expect("watch_update")
+    assert peer.take_all() == []
+
+
+def test_a_pattern_that_would_backtrack_for_ever_is_answered(cluster, connect):
+    cluster.admin.put(f"/persistent/public/default/{'a' * 200}")
+    assert (
+        connect()
+        .ask("watch_topics", "watch_success", watcher_id=0, namespace="public/default", pattern=".*(a*)*b")
+        .topics
+        == []
+    )
