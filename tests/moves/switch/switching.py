@@ -1,6 +1,8 @@
 """An operator's steps in a storage switch."""
 
 import asyncio
+import queue
+from contextlib import suppress
 
 import pytest
 
@@ -9,7 +11,14 @@ from turnout.storage.ledgers import NoSuchLedger, Quorum, append_and_wait
 from turnout.storage.uris import open_storage
 from turnout.testing import wait_until
 
-SMALL_LEDGERS = {"managedLedgerMaxEntriesPerLedger": 20, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
+SMALL_LEDGERS = {
+    "managedLedgerMaxEntriesPerLedger": 20,
+    "managedLedgerMinLedgerRolloverTimeMinutes": 0,
+    "bookieClusterSwitch.copyNiceness": 0,  # Other tests would starve it.
+}
+SUBSCRIPTIONS = {"billing": "Exclusive", "shipping": "Key_Shared"}
+SLOWLY = 30
+"""Messages a second, so that tiny ledgers do not pile up while Spark starts."""
 ROOT = "/bookie-clusters"
 
 
@@ -23,7 +32,7 @@ def status(cluster):
 
 def settle(cluster, phase="ROLLBACK_WINDOW"):
     try:
-        return wait_until(lambda: (now := status(cluster))["phase"] == phase and now, 170)
+        return wait_until(lambda: (now := status(cluster))["phase"] == phase and now, 300)
     except TimeoutError:
         pytest.fail(f"never reached {phase}: {status(cluster)}")
 
@@ -51,6 +60,29 @@ def internals(cluster, topic):
     return cluster.admin.get(f"/persistent/public/default/{topic}/internalStats")
 
 
+def ledgers(cluster, topic):
+    return internals(cluster, topic)["ledgers"]
+
+
+def addresses(cluster, topic):
+    return {each["ledgerId"]: (each["bookieCluster"], each["storedLedgerId"]) for each in ledgers(cluster, topic)}
+
+
+def leader_of(cluster):
+    def find():
+        with suppress(AdminError):
+            found = cluster.admin.get("/brokers/leaderBroker")
+            return next((each for each in cluster.brokers if each.running and each.id == found["brokerId"]), None)
+
+    return wait_until(find, 60)
+
+
+def assert_untroubled(history):
+    """For traffic that has ended, during which no process died."""
+    assert history.reread() == history.receipts
+    assert (history.anomalies(), history.client_errors, history.reconnects) == ([], [], 0)
+
+
 def homes(cluster, topic):
     """The storage clusters that hold the topic's data, cursor and schema ledgers."""
     stats = internals(cluster, topic)
@@ -63,8 +95,13 @@ def produce(cluster, topic, payloads, **options):
     """Returns each message's id and payload, which a subscription keeps."""
     client = cluster.client()
     client.subscribe(topic, "keep", **options).close()
-    producer = client.create_producer(topic, **options)
-    sent = [(str(producer.send(payload)), payload) for payload in payloads]
+    producer = client.create_producer(topic, block_if_queue_full=True, **options)
+    receipts = queue.SimpleQueue()
+    for payload in payloads:
+        producer.send_async(payload, lambda result, id_: receipts.put((result.name, str(id_))))
+    results, ids = zip(*(receipts.get(timeout=60) for _ in payloads), strict=True)
+    assert set(results) == {"Ok"}
+    sent = list(zip(ids, payloads, strict=True))
     producer.close()
     return sent
 
@@ -105,6 +142,27 @@ def write_strangers(uri, count):
         return [ledger_id async for ledger_id in write(storage)]
 
     return on_storage(uri, write_all)
+
+
+def level_ids(*uris):
+    """Lifts each cluster's generator to the highest of them, so that they go on to issue the same ids."""
+    highest = max(on_storage(uri, lambda storage: storage.next_id()) for uri in uris)
+    for uri in uris:
+        on_storage(uri, lambda storage: storage.advance_ids(highest))
+
+
+def wait_until_deleted(uri, ids):
+    async def is_gone(storage, ledger_id):
+        try:
+            await storage.describe(ledger_id)
+        except NoSuchLedger:
+            return True
+        return False
+
+    async def are_gone(storage):
+        return all([await is_gone(storage, each) for each in ids])
+
+    wait_until(lambda: on_storage(uri, are_gone), 60)
 
 
 def stored_ledgers(uri, ids):

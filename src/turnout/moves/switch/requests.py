@@ -84,6 +84,8 @@ class Switch:
             with suppress(metadata.VersionConflict):  # The leader may have seen the window end too.
                 await self.driver.advance(standing, record.to(Phase.CLEANUP))
             standing = await self.driver.read()
+            if standing.record.run != record.run or standing.record.phase is Phase.ROLLBACK_WINDOW:
+                raise Conflict("cannot clean up: a rollback or another request came first. See status")
         if standing.record.phase is Phase.CLEANUP:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.driver.wait_until_changed(standing), _CLEANUP_WAIT_S)

@@ -1,0 +1,105 @@
+"""Loaded into brokers by `faults`. A fault lasts while its file is in the folder that FAULTS names."""
+
+import asyncio
+import errno
+import os
+import runpy
+import sys
+import time
+from pathlib import Path
+
+
+async def held_at(folder, name):
+    if (folder / name).exists():
+        (folder / f"{name}.reached").touch()
+    while (folder / name).exists():
+        await asyncio.sleep(0.01)
+
+
+def plant_in_switch(folder):
+    from turnout.cluster.new_ledgers import LedgerSource
+    from turnout.moves.switch.follower import Follower
+    from turnout.moves.switch.steps import Steps
+    from turnout.moves.switch.turns import SwitchDriver
+
+    reported, advance, repeat = Steps._reported, SwitchDriver.advance, Follower._repeat
+
+    def held_step(steps, step):
+        async def take(standing):
+            await held_at(folder, f"in-{standing.record.phase}")
+            return await step(standing)
+
+        return reported(steps, take)
+
+    async def held_advance(driver, standing, to, also=()):
+        await held_at(folder, f"before-{to.phase}")
+        await advance(driver, standing, to, also)
+
+    async def deaf_repeat(follower, step):
+        async def take():
+            await held_at(folder, f"deaf-{os.getpid()}")
+            await step()
+
+        await repeat(follower, take)
+
+    async def held_create(*arguments, create=LedgerSource.create, **options):
+        new = await create(*arguments, **options)
+        await held_at(folder, "created")
+        return new
+
+    LedgerSource.create = held_create
+    Steps._reported, SwitchDriver.advance, Follower._repeat = held_step, held_advance, deaf_repeat
+
+
+def plant_in_disks(folder):
+    from turnout.model.errors import MetadataError, StorageError
+    from turnout.storage.files import disk, layout
+    from turnout.storage.files.catalog import Catalog
+    from turnout.storage.files.journal_folder import JournalFiles
+    from turnout.storage.files.store import FileStorage
+
+    def has(fault, path):
+        return any((folder / f"{fault}-{part}").exists() for part in Path(path).parts[-4:])
+
+    def touch(path):
+        while has("hang", path):
+            time.sleep(0.01)
+        if has("fail", path):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def blocking(owner, name, path_of):
+        work = getattr(owner, name)
+        setattr(owner, name, lambda first, *rest: touch(path_of(first)) or work(first, *rest))
+
+    def in_catalog(owner, name, error):
+        work = getattr(owner, name)
+
+        async def faulty(self, *rest):
+            while has("hang", self._folder):
+                await asyncio.sleep(0.01)
+            if has("fail", self._folder):
+                raise error(f"{self._folder}: disk I/O error")
+            return await work(self, *rest)
+
+        setattr(owner, name, faulty)
+
+    def commit_then_fault(files, placed, commit=JournalFiles.commit):
+        """The worst case: the entries are on the disk, and their writer does not learn it."""
+        fenced = commit(files, placed)
+        touch(files._folder)
+        return fenced
+
+    JournalFiles.commit = commit_then_fault
+    blocking(disk, "opened", Path)
+    blocking(layout, "prepare", Path)
+    blocking(FileStorage, "_create_files", lambda storage: storage._folder)
+    for name in ("add", "get", "seal", "remove"):
+        in_catalog(Catalog, name, MetadataError)
+    for name in ("allocate_id", "next_id"):
+        in_catalog(FileStorage, name, StorageError)
+
+
+if "broker" in sys.orig_argv:
+    runpy.run_path(Path(__file__).parents[2] / "planted" / "sitecustomize.py")
+    plant_in_switch(Path(os.environ["FAULTS"]))
+    plant_in_disks(Path(os.environ["FAULTS"]))

@@ -1,0 +1,68 @@
+import asyncio
+
+import pytest
+
+from turnout.storage.ledgers import LedgerWriter
+from turnout.storage.tether import Tether, Unanswered
+
+
+class SilentWriter(LedgerWriter):
+    def __init__(self):
+        self.confirms = []
+
+    def append(self, entries, confirm):
+        self.confirms.append(confirm)
+
+    async def seal(self):
+        await asyncio.Event().wait()
+
+    def abandon(self):
+        pass
+
+
+async def answer():
+    return 42
+
+
+async def test_cutting_fails_the_calls_that_wait_and_for_a_while_those_that_follow():
+    tether = Tether("hdd")
+    waiting = asyncio.create_task(tether.call(asyncio.Event().wait))
+    await asyncio.sleep(0)
+    tether.cut(patience_s=3600)
+    with pytest.raises(Unanswered, match="'hdd' does not answer"):
+        await waiting
+    with pytest.raises(Unanswered):
+        await tether.call(answer)
+    tether.mend()
+    assert await tether.call(answer) == 42
+
+
+async def test_a_cut_cluster_that_answers_is_still_used_and_one_that_does_not_is_not_waited_for():
+    tether = Tether("hdd")
+    tether.cut(patience_s=3600)
+    assert await tether.call(answer) == 42
+    with pytest.raises(Unanswered):
+        await tether.call(asyncio.Event().wait, patience_s=0.01)
+
+
+async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_later():
+    tether, storage, answers = Tether("hdd"), SilentWriter(), []
+    writer = tether.hold(storage)
+
+    def append(name):
+        writer.append([b"entry"], lambda error: answers.append((name, type(error))))
+
+    for name in "abc":
+        append(name)
+    storage.confirms[0](None)
+    tether.cut(patience_s=3600)
+    append("d")
+    for confirm in storage.confirms[1:]:
+        confirm(None)
+    await asyncio.sleep(0)
+
+    assert answers == [("a", type(None)), ("b", Unanswered), ("c", Unanswered), ("d", Unanswered)]
+    assert len(storage.confirms) == 3
+    tether.mend()
+    with pytest.raises(Unanswered):
+        await writer.seal()
