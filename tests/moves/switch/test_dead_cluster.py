@@ -202,13 +202,15 @@ def test_a_cluster_that_never_returns_is_given_up_ledger_by_ledger(site):
         assert {each["ledgerId"] for each in settle(cluster)["failedLedgers"]} == {sealed, gap, schema["ledgerId"]}
         assert "skip what is lost" in refusal(cluster.admin.delete, f"{ROOT}/default")[1]
 
-        for ledger_id in (sealed, gap, schema["ledgerId"]):
+        post(f"{ROOT}/skip", {"topic": "orders", "ledgerId": schema["ledgerId"]})
+        post(route := "/schemas/public/default/orders/schema", {"type": "STRING"})
+        assert cluster.admin.get(route)["version"] == 1
+        for ledger_id in (sealed, gap):
             post(f"{ROOT}/skip", {"topic": "orders", "ledgerId": ledger_id})
 
         assert consumer.receive(60_000).value() == "later"
         wait_until(lambda: not unreadable(cluster) and not status(cluster)["unreachableClusters"], 60)
         retire(cluster, "default")
-        assert post("/schemas/public/default/orders/schema", {"type": "STRING"})["version"] != 0
         cluster.restart()
         assert read_all(cluster, "orders", **string) == later
         assert homes(cluster, "orders") == {"ssd"}

@@ -7,10 +7,12 @@ import pytest
 from tests.moves.switch.switching import (
     ROOT,
     SLOWLY,
+    SMALL_LEDGERS,
     addresses,
     homes,
     leader_of,
     ledgers,
+    level_ids,
     produce,
     read_all,
     register,
@@ -22,7 +24,7 @@ from tests.moves.switch.switching import (
     wait_until_deleted,
 )
 from turnout.cluster import paths
-from turnout.testing import standalone, wait_until
+from turnout.testing import migrating, standalone, wait_until
 from turnout.testing.ownership import metric, owners_of, transfer
 from turnout.testing.traffic_run import traffic
 
@@ -102,6 +104,41 @@ def test_topics_are_transferred_created_deleted_and_unloaded_during_the_copy(sit
         assert (history.anomalies(), history.client_errors) == ([], [])
         assert {name: read_all(cluster, name) for name in sent} == sent
         assert all(homes(cluster, name) == {"nvme"} for name in sent)
+
+
+@pytest.mark.jvm
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_a_topic_is_carried_to_another_cluster_during_the_copy(site, breakpoints):
+    on_green = SMALL_LEDGERS | {"clusterName": "green", "bookkeeperMetadataServiceUri": site.uri("nvme")}
+    with standalone(settings=site.settings) as blue, standalone(settings=on_green) as green:
+        register(blue, "ssd", site.uri("ssd"))
+        level_ids(site.uri("default"), site.uri("ssd"))
+        stays = produce(blue, "stays", [b"%01000d" % n for n in range(45)])
+        with traffic(blue, "orders", rate=SLOWLY) as history:
+            history.wait_for_progress(30)
+            run(blue, "switch", target="ssd", advanceIds=True)
+            old = [id_ for id_, (at, _) in addresses(blue, "orders").items() if at == "default"]
+            breakpoints.hold_after(paths.COPIES, '"digest":"')
+            blue.admin.post(f"{ROOT}/evacuate", {"source": "default"})
+            breakpoints.wait_until_held()
+
+            migration = migrating.start(blue, green, "persistent://public/default/orders")
+            history.cluster = green
+            wait_until(lambda: "persistent://public/default/orders" in green.admin.get(TOPICS), 120)
+            history.wait_for_progress()
+            breakpoints.release()
+
+            assert settle(blue)["failedLedgers"] == []
+            wait_until_deleted(site.uri("ssd"), old)
+            migrating.reach(blue, migration, timeout_s=600)
+            retire(blue, "default")
+            site.destroy("default")
+            history.wait_for_progress()
+        assert history.reread() == history.receipts
+        assert (history.anomalies(), history.client_errors) == ([], [])
+        assert (homes(green, "orders"), homes(blue, "stays")) == ({"default"}, {"ssd"})
+        assert read_all(blue, "stays") == stays
 
 
 @pytest.mark.jvm
