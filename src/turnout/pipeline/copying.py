@@ -15,6 +15,8 @@ from turnout.storage.ledgers import Damaged, LedgerStorage, NoSuchLedger
 from turnout.storage.uris import open_storage
 
 _READ_BYTES: Final = 4 * 2**20
+_PACED_READ_BYTES: Final = 512 * 1024
+"""A limit is asked for to spare clients, who feel the size of each burst more than the mean."""
 _LEDGERS_AT_ONCE: Final = 4
 
 
@@ -37,7 +39,7 @@ class Pace:
     def __init__(self, bytes_per_second: float | None) -> None:
         self._bytes_per_second = bytes_per_second
         self._due = time.monotonic()
-        self.read_bytes = min(_READ_BYTES, int((bytes_per_second or 10 * _READ_BYTES) / 10) + 1)
+        self.read_bytes = min(_PACED_READ_BYTES, int(bytes_per_second / 10) + 1) if bytes_per_second else _READ_BYTES
 
     async def wait_after(self, entries: list[bytes]) -> None:
         if self._bytes_per_second:

@@ -19,6 +19,8 @@ from turnout.storage.files.recovery import Replayer
 from turnout.storage.files.threads import Threads
 from turnout.storage.ledgers import Confirm, Damaged, Fenced, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
+_FILL_SYNC_BYTES: Final = 512 * 1024
+"""Receipts wait behind a sync on the same disk, so a copy syncs as it goes and not a whole ledger at its end."""
 _RECOVERY_ATTEMPTS: Final = 4
 _SEALED_IN_MEMORY: Final = 1024
 _SWEEP_EVERY_TICKS: Final = 10
@@ -98,13 +100,16 @@ class FileStorage(LedgerStorage):
                 return listing.describe()
             if listing.journal:
                 raise StorageError(f"ledger {ledger_id} in {self._folder} has a writer, so it cannot be filled")
+            synced_bytes = 0
             async for groups in _regrouped(entries):
                 offset, data = extent.file_bytes, []
                 for group in groups:
                     data.append(blocks.encode(listing.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
                 async with self._present(ledger_id):
-                    await self._threads.run(ledger_file.write, path, offset, data, sync=False)
+                    sync = extent.file_bytes - synced_bytes >= _FILL_SYNC_BYTES
+                    await self._threads.run(ledger_file.write, path, offset, data, sync=sync)
+                    synced_bytes = extent.file_bytes if sync else synced_bytes
             async with self._present(ledger_id):
                 await self._threads.run(ledger_file.write, path, 0, [], sync=True)
             return (await self._catalog.seal(ledger_id, listing, extent)).describe()
