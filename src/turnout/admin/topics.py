@@ -51,6 +51,7 @@ async def delete(call: Call) -> None:
     if await partitions_of(call):
         raise Conflict(f"{call.topic} is partitioned. Use delete-partitioned-topic")
     if not await call.cluster.catalog.exists(call.topic):
+        await call.cluster.whereabouts.guard_creation(call.topic)  # Says where it went, if it did.
         raise NotFound(f"topic {call.topic} does not exist")
     await call.broker.delete(call.topic, force=call.flag("force"))
     await call.cluster.permissions.forget_topic(call.topic)

@@ -11,3 +11,6 @@ class Exit(Protocol):
 
     async def admit(self, request: Subscribe, start: int) -> None:
         """Raises `Moved` for a consumer that has nothing left to read here."""
+
+    def wake(self) -> None:
+        """A consumer has been attached."""

@@ -201,6 +201,8 @@ class Consumers:
                 set_owed(subscription.cursor, owed)
         consumer = topic.add_consumer(subscription, self._client, options)
         self.attached[options.id] = Attached(topic, subscription, consumer)
+        if topic.exit:
+            topic.exit.wake()
 
 
 def _options(request: wire.Subscribe) -> ConsumerOptions:

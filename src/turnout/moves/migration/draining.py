@@ -49,8 +49,10 @@ class Draining:
         """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
         await self._go_when(self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go)
 
-    async def admit(self, request: Subscribe, start: int) -> None:
+    def wake(self) -> None:
         self._knock.set()
+
+    async def admit(self, request: Subscribe, start: int) -> None:
         subscription = self._topic.subscriptions.get(request.subscription)
         is_back = subscription and not (request.durable or subscription.consumers or subscription.awaits_seeker)
         if subscription and is_back and await self._is_last_message(request.start_at):
