@@ -1,12 +1,16 @@
 """Moves and replication under the history checker, on brokers that speak only TLS and demand tokens."""
 
+import pulsar
 import pytest
 
+from tests.auth.test_start import load
 from tests.auth.test_tls import turnout
-from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant
+from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant, status_of
 from tests.moves.switch import switching
 from tests.replication.regions import held, send, settle, wait_for_failure
+from turnout.client.admin import AdminError
 from turnout.model.locations import local_url
+from turnout.moves.migration.protection import Protection, blockers
 from turnout.testing import clusters, standalone, traffic, wait_until
 from turnout.testing.ownership import metric, transfer
 
@@ -125,3 +129,48 @@ def test_a_replicator_says_what_it_lacks_and_catches_up_once_it_has_it(vault, tm
         settle(us, topic)
         assert held(eu, topic) == ["one", "two"]
         assert_quiet(us, eu)
+
+
+@pytest.mark.parametrize("mode", ["drain", "carry"])
+def test_a_migration_takes_clients_and_their_grants_along(vault, tmp_path, mode):
+    storage = {"bookkeeperMetadataServiceUri": local_url(tmp_path, "file")}
+    with clusters(settings=vault.settings | storage) as (blue, green):
+        topic = f"{found_tenant(blue, 'acme', 'boss', reader='consume')}/orders"
+        blue.admin.post(f"/persistent/{topic}/permissions/app", ["produce", "consume"])
+        start = ("/migrations", {"targetAdminUrl": green.admin_url, "mode": mode, "scope": "acme"})
+        assert status_of(vault.admin(blue, "boss").post, *start) == 403
+
+        with traffic(blue, topic, hold=mode == "carry", credentials=vault.login("app")) as history:
+            migration = blue.admin.post(*start)["id"]
+            history.cluster = green
+            wait_until(lambda: blue.admin.get(f"/migrations/{migration}")["phase"] == "DONE", 120)
+            history.wait_for_progress()
+            assert green.admin.get(f"/persistent/{topic}/stats")["publishers"]
+        assert history.anomalies() == []
+        assert history.client_errors == []
+
+        granted = vault.admin(green, "boss").get(f"/persistent/{topic}/permissions")
+        assert granted == {"app": ["consume", "produce"], "reader": ["consume"]}
+        blue.client(credentials=vault.login("app")).create_producer(topic).send(b"late")
+        with pytest.raises(pulsar.AuthorizationError):  # Green trusts what blue passes on.
+            blue.client(credentials=vault.login("reader")).create_producer(topic)
+        assert_quiet(blue, green)
+
+
+def test_no_migration_starts_to_a_target_that_is_more_open(cluster, vault, namespace):
+    with standalone(settings=vault.tls) as careless, pytest.raises(AdminError, match="authenticationEnabled=true"):
+        cluster.admin.post(
+            "/migrations", {"targetAdminUrl": careless.brokers[0].urls["https"], "scope": namespace, "mode": "drain"}
+        )
+
+
+def test_a_target_must_admit_the_same_clients_and_no_others(vault, tmp_path):
+    def objections(changes):
+        return " ".join(blockers(Protection.of(load(vault.settings)), Protection.of(load(vault.settings | changes))))
+
+    assert objections({"superUserRoles": "other", "tokenSecretKey": f"data:,{vault.key.decode()}"}) == ""
+    assert "same token key" in objections({"tokenSecretKey": Vault(tmp_path).key_path})
+    assert "providers token" in objections({"authenticationProviders": "tls"})
+    assert "authorizationEnabled=true" in objections({"authorizationEnabled": False})
+    assert "open to more" in objections({"anonymousUserRole": "guest"})
+    assert len(list(blockers(Protection.of(load({})), Protection.of(load(vault.settings))))) == 2

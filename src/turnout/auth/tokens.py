@@ -1,5 +1,6 @@
 """JSON Web Tokens. Keys are as Pulsar's tools write them: raw bytes, or DER. Imported only where tokens are in use."""
 
+import hmac
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -92,6 +93,13 @@ class Tokens:
             self._key = Key.of_pair(settings.token_public_key, "tokenPublicKey", private=False)
             if (self._key.algorithms[0] in _CURVES) != (settings.token_public_algorithm in _CURVES):
                 raise BadSettings(f"tokenPublicKey needs tokenPublicAlg={self._key.algorithms[0]}")
+
+    def fingerprint(self) -> str:
+        key = self._key.material
+        if not isinstance(key, bytes):
+            key = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+        # Whatever a secret key signs that has no dot in it is no token.
+        return hmac.digest(key, self._settings.token_role_claim.encode().hex().encode(), "sha256").hex()[:32]
 
     def identify(self, token: bytes) -> Caller:
         settings = self._settings

@@ -18,6 +18,7 @@ from turnout.model.tasks import Tasks, for_each
 from turnout.moves.migration import inventory, lent_storage, messages, provisioning
 from turnout.moves.migration.messages import Arrive, Origin, Ready, Reserve, Survey, Surveyed, Sync
 from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.migration.protection import Protection
 from turnout.moves.owner_calls import OwnerCall, OwnerCalls
 from turnout.protocol.names import TopicName
 from turnout.topics.client import Redirect
@@ -61,6 +62,7 @@ class Host:
             defaults_of(self._broker),
             {str(name): json for name, json in (await inventory.namespaces_in(self._cluster, scope)).items()},
             problems,
+            Protection.of(self._cluster.settings),
         )
 
     async def _reserve(self, request: Reserve) -> dict[str, int | str]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from turnout.log.carrying import CarriedLog
 from turnout.model.passage import Mode, Site
+from turnout.moves.migration.protection import Protection
 from turnout.moves.migration.record import Phase
 from turnout.moves.owner_calls import OwnerCall
 from turnout.schemas.registry import Version
@@ -45,6 +46,7 @@ class Surveyed(Struct, frozen=True):
     defaults: Json
     namespaces: dict[str, Json]
     problems: list[str]
+    protection: Protection
 
 
 class Provision(Struct, frozen=True):

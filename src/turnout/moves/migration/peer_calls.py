@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from turnout.broker.gate import Broker
+from turnout.client.credentials import Credentials
 from turnout.client.peers import Peers
 from turnout.model.errors import BadRequest, NotAllowed, Unavailable
 from turnout.moves.owner_calls import Answer, OwnerCall, OwnerCalls, Request
@@ -29,7 +30,13 @@ class PeerCalls:
         self._allowed[call.name] = call
 
     async def ask(
-        self, admin_url: str, call: OwnerCall[Request, Answer], request: Request, topic: TopicName | None = None
+        self,
+        admin_url: str,
+        call: OwnerCall[Request, Answer],
+        request: Request,
+        topic: TopicName | None = None,
+        *,
+        credentials: Credentials | None = None,
     ) -> Answer:
         """With a topic, its owner there answers. `admin_url` may list several hosts, with commas."""
         scheme, _, listed = admin_url.rstrip("/").partition("://")
@@ -38,7 +45,7 @@ class PeerCalls:
 
         async def ask_at(host: str) -> Answer:
             url, body = f"{scheme}://{host}{path}", msgspec.msgpack.encode(request)
-            data = await self._peers.request("POST", url, body, {}, call.timeout_s)
+            data = await self._peers.request("POST", url, body, {}, call.timeout_s, credentials=credentials)
             self._answering[admin_url] = host
             try:
                 return msgspec.msgpack.decode(data, type=call.answer)

@@ -12,7 +12,7 @@ from turnout.model.errors import BadRequest, NotFound, TurnoutError
 from turnout.model.passage import Mode, Scope
 from turnout.model.reach import REPLICATION
 from turnout.model.tasks import for_each
-from turnout.moves.migration import inventory, messages
+from turnout.moves.migration import inventory, messages, protection
 from turnout.moves.migration.departure import CENSUS
 from turnout.moves.migration.host import defaults_of
 from turnout.moves.migration.messages import Json, Surveyed
@@ -105,6 +105,7 @@ class Planner:
             return plan, migration
         plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
         plan.blockers += _few([f"{topic} is on the target already" for topic in topics if str(topic) in green.topics])
+        plan.blockers += protection.blockers(protection.Protection.of(self._cluster.settings), green.protection)
         plan.blockers += await self._client_route(migration, topics)
         for name, policies in namespaces.items():
             own = [topic for topic in topics if topic.namespace == name]

@@ -156,6 +156,8 @@ class Steps:
             return migration.to(Phase.DONE)
         secure = green.admin_url.startswith("https")
         urls = {"serviceUrlTls" if secure else "serviceUrl": green.admin_url, "brokerServiceUrl": green.service_url}
+        if green.service_url == green.service_url_tls:  # It has no plain port.
+            del urls["brokerServiceUrl"]
         record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
         request, regions = messages.Rename(scope.text, local, green.name, record), set[str]()
         for name, policies in (await inventory.namespaces_in(self._cluster, scope)).items():
@@ -167,9 +169,8 @@ class Steps:
             await self._peers.ask(green.admin_url, messages.RENAME, request)
         for region in sorted(regions - {green.name} - migration.forced_clusters):
             try:
-                await self._peers.ask(
-                    (await self._broker.remotes.addresses(region)).admin_url, messages.RENAME, request
-                )
+                _, admin_url, credentials = await self._broker.remotes.addresses(region)
+                await self._peers.ask(admin_url, messages.RENAME, request, credentials=credentials)
             except TurnoutError as error:
                 raise Unavailable(
                     f"cluster {region!r} has yet to put {green.name!r} in its lists: {error}. If you have done that "
