@@ -14,14 +14,16 @@ from turnout.pipeline.decoding.entries import Entries, Unreadable
 from turnout.pipeline.decoding.fields import encoded
 from turnout.pipeline.decoding.messages import Messages
 from turnout.pipeline.remote.cursors import Cursor
-from turnout.pipeline.remote.layout import EARLIEST, Position
+from turnout.pipeline.remote.extents import EARLIEST, Position
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, MessageId
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 UNKNOWN_FIELDS = st.sampled_from([b"", b"\x79" + b"\x18" * 8, b"\x7d\x18\x18\x18\x18", b"\xfa\x01\x02\x18\x01"])
+LOOK_ALIKES = st.integers(1, 30).map(lambda count: b"\0\0\0\2\x18\1v" * count)
+"""Values that are batches themselves."""
 MESSAGES = st.fixed_dictionaries(
-    {"value": st.binary(max_size=300), "before": UNKNOWN_FIELDS},
+    {"value": st.binary(max_size=300) | LOOK_ALIKES, "before": UNKNOWN_FIELDS},
     optional={
         "key": st.binary(max_size=200),
         "event_time_ms": st.integers(-(2**63), 2**63 - 1),

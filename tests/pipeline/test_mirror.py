@@ -71,6 +71,24 @@ def test_history_schemas_and_subscriptions_arrive_and_the_audit_agrees(spark, si
     assert site.subscriptions().keys() == {"billing", "untouched"}
 
 
+def mirror_a_compacted_topic(spark, source, mirror, trim):
+    """Its first keys are left only in the compacted ledger."""
+    source.produce([(b"%d" % n, {"partition_key": key}) for n, key in enumerate("abac")])
+    source.admin.put(f"{source.path()}/compaction")
+    wait_until(lambda: source.admin.get(f"{source.path()}/compaction")["status"] == "SUCCESS", 120)
+    trim()
+    source.produce([(b"4", {"partition_key": "b"})])
+    assert source.layout().held.entries == 1
+    for _ in range(2):
+        mirror.run(lambda: spark)
+    assert faults(spark, mirror) == []
+
+
+def test_what_only_compaction_has_kept_is_copied_too(spark, site, other_site, mirror):
+    mirror_a_compacted_topic(spark, site, mirror, lambda: (site.admin.put(f"{site.path()}/unload"), site.trim()))
+    assert other_site.values() == [b"1", b"2", b"3", b"4"]
+
+
 def test_steps_that_the_checkpoint_missed_are_not_copied_twice(spark, site, other_site, mirror):
     site.produce(numbered(5))
     site.subscribe("billing").close()

@@ -37,7 +37,7 @@ def assert_reads_as_the_client_does(site, topic="t", **options):
         assert dict(row["__messageProperties"]) == message.properties()
         assert times == [message.publish_timestamp(), message.event_timestamp() or None]
         assert row["__topic"] == site.name(topic)
-        assert str(pulsar.MessageId.deserialize(row["__messageId"])) == str(message.message_id())
+        assert str(pulsar.MessageId.deserialize(row["__messageId"])) == str(message.message_id()).split(";")[-1]
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -149,6 +149,7 @@ def test_either_url_is_enough(site, kept):
     [
         ({"topic": "missing"}, "has no topic"),
         ({"topic": None}, "give one of the options topic"),
+        ({"topic": None, "topics": "non-persistent://public/default/t"}, "stores nothing"),
         ({"topics": "a"}, "only one of topic and topics"),
         ({"topic": None, "topicsPattern": "a/b/("}, "topicsPattern must be"),
         ({"startingOfsets": "earliest"}, "Did you mean startingOffsets"),

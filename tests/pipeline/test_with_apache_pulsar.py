@@ -10,7 +10,7 @@ import pytest
 from tests.jvm.pulsar import PulsarBroker
 from tests.pipeline.sites import BATCHED, NOTHING, Site, numbered
 from tests.pipeline.test_dataframes import load, save
-from tests.pipeline.test_mirror import faults, seen
+from tests.pipeline.test_mirror import faults, mirror_a_compacted_topic, seen
 from tests.pipeline.test_rows import assert_reads_as_the_client_does, varied
 from tests.pipeline.test_stream_steps import Query
 from turnout.pipeline.audit import job as audit
@@ -73,8 +73,10 @@ def test_the_sink_writes_to_it_once(spark, apache):
     apache.deduplicate()
     apache.admin.put(f"{apache.path()}/partitions", 2)
     frame = spark.range(3000, numPartitions=2).selectExpr("id", "string(id) text", "string(id % 7) __key")
-    for _ in range(2):
-        save(frame, apache, writeId="once", requireDeduplication=True, **{"pulsar.producer.compressionType": "ZLIB"})
+    apache.urls, both = {"service.url": apache.cluster.service_url}, apache.urls
+    save(frame, apache, writeId="once", **{"pulsar.producer.compressionType": "ZLIB"})
+    apache.urls = both
+    save(frame, apache, writeId="once", requireDeduplication=True)
     assert sorted(load(spark, apache).select("id", "text").collect()) == [(n, str(n)) for n in range(3000)]
 
 
@@ -100,6 +102,12 @@ def test_a_mirror_passes_the_audit(spark, apache, site, tmp_path, is_inbound):
     assert seen(target) == seen(source)
     assert sorted(target.column("id", "orders")) == list(range(9))
     assert target.consume("billing/eu west", 4) == [source.values()[n] for n in (5, 6, 11, 20)]
+
+
+def test_its_compacted_topic_is_mirrored(spark, apache, site, tmp_path):
+    mirror = Mirror(source=apache.endpoint, target=site.endpoint, scope=apache.namespace, checkpoint=tmp_path)
+    mirror_a_compacted_topic(spark, apache, mirror, lambda: trim(apache))
+    assert site.values() == [b"1", b"2", b"3", b"4"]
 
 
 def test_a_fingerprint_of_it_allows_for_trimming(spark, apache, tmp_path):

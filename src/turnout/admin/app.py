@@ -131,4 +131,5 @@ def _response(answer: object, status: int = 200, headers: Mapping[str, str] | No
 
 
 def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> web.Response:
-    return _response({"reason": str(reason).encode(errors="replace").decode()}, status, headers)
+    onward = {"migratedTo": reason.site} if isinstance(reason, Moved) else {}
+    return _response({"reason": str(reason).encode(errors="replace").decode(), **onward}, status, headers)

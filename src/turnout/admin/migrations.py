@@ -114,6 +114,14 @@ async def set_cluster_flag(call: Call) -> object:
     return Status(200)
 
 
+@routes.add("GET", "/namespaces/{tenant}/{namespace}/migration", Access.TENANT_ADMIN)
+async def list_departures(call: Call) -> object:
+    """What the namespace's list of topics no longer shows. Spark jobs follow it."""
+    await call.cluster.directory.fresh_namespace(call.namespace)
+    topics, home = await call.cluster.whereabouts.departures(call.namespace)
+    return {"topics": list(map(str, topics)), "migratedTo": home}
+
+
 @routes.add("POST", "/namespaces/{tenant}/{namespace}/migration", Access.SUPERUSER)
 async def set_namespace_flag(call: Call) -> None:
     await call.cluster.directory.fresh_namespace(call.namespace)

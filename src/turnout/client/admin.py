@@ -20,10 +20,12 @@ _MAX_REASON_CHARS: Final = 2000
 class AdminError(TurnoutError):
     """A refusal, or the lack of an answer, in which case `http_status` is None."""
 
-    def __init__(self, reason: str, http_status: int | None = None) -> None:
+    def __init__(self, reason: str, http_status: int | None = None, details: dict[str, Any] | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
         self.http_status = http_status
+        self.details = details or {}
+        """The refusal's JSON."""
 
 
 class AdminClient:
@@ -71,7 +73,7 @@ class AdminClient:
             if status in (307, 308) and "location" in headers:
                 url = _redirected(url, headers["location"], status)
             elif status >= 300:
-                raise AdminError(_reason(status, data), status)
+                raise AdminError(_reason(status, data), status, _details(data))
             else:
                 return headers, data
         raise AdminError(f"{method} {path} was redirected more than {_MAX_REDIRECTS} times", status)
@@ -142,6 +144,13 @@ def _is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
+
+
+def _details(data: bytes) -> dict[str, Any] | None:
+    try:
+        return found if isinstance(found := json.loads(data), dict) else None
+    except ValueError:
+        return None
 
 
 def _reason(status: int, data: bytes) -> str:

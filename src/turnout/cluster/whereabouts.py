@@ -17,7 +17,8 @@ from turnout.model import records
 from turnout.model.limits import BY_CLUSTER
 from turnout.model.passage import Mode, Moved, Scope, Site
 from turnout.model.reach import ALLOWED, REPLICATION
-from turnout.protocol.names import NamespaceName, TopicName
+from turnout.model.tasks import for_each
+from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 
 class Stay(StrEnum):
@@ -107,6 +108,15 @@ class Whereabouts:
             if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
                 raise Moved(topic, home.site, home.migration, is_new=True)
         return unchanged
+
+    async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], Site | None]:
+        """The topics that have migrated away, and where the namespace's new ones belong if that is not here."""
+        names = await self._store.children(f"{paths.RESIDENCES}/{namespace}")
+        found = await for_each(topics := [TopicName(namespace, decode_segment(name)) for name in names], self.of)
+        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.stay is Stay.AWAY]
+        homes = (await self._scopes.get(paths.SCOPES)).homes
+        home = next((homes[scope] for scope in Scope(str(namespace)).enclosing if scope in homes), None)
+        return away, home.site if home else None
 
     async def as_seen_here(
         self, namespace: NamespaceName, document: Mapping[str, Any], local: str

@@ -24,7 +24,8 @@ from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.following import Follower, Limits, Offset
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import Extent, in_parallel
+from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.layout import in_parallel
 from turnout.pipeline.remote.scope import logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, run_tasks, split
 from turnout.protocol.names import TopicName
@@ -73,7 +74,7 @@ class Export:
             ends = {name: history.end for name, history in follower.look(logs).items()}
             while True:
                 state = checkpoint.state
-                histories = follower.look(sorted({*logs, *map(TopicName.parse, state.done.topics)}))
+                histories = follower.look(sorted({*logs, *map(TopicName.parse, state.done.topics)}), state.done)
                 follower.release(state.done, histories)
                 step = state.planned or follower.step(state.done, histories, Limits(size_bytes=self.step_bytes), ends)
                 if step is state.done:

@@ -14,10 +14,11 @@ from typing import Final
 import msgspec
 import numpy as np
 
-from turnout.model.errors import NewerFormat
+from turnout.model.errors import NewerFormat, Unavailable
 from turnout.pipeline.remote.cursors import acked_through, delete_subscription
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import EARLIEST, Extent, History, Position, history_of, in_parallel
+from turnout.pipeline.remote.extents import EARLIEST, LATEST, Extent, Position
+from turnout.pipeline.remote.layout import History, history_of, in_parallel
 from turnout.pipeline.remote.link import Refused
 from turnout.pipeline.remote.reading import Trimmed, read
 from turnout.pipeline.remote.requests import acknowledge
@@ -68,8 +69,19 @@ class Follower:
         self._acked: dict[tuple[str, str], Position] = {}
         self._turn = 0
 
-    def look(self, topics: Sequence[TopicName]) -> dict[str, History]:
-        return {str(each.topic): each for each in in_parallel(lambda topic: history_of(self._endpoint, topic), topics)}
+    def look(self, topics: Sequence[TopicName], done: Offset | None = None) -> dict[str, History]:
+        """With `done`, also at a cluster that the topic has been drained from before it was read to its end."""
+
+        def look(topic: TopicName) -> History:
+            mark = done.topics.get(str(topic)) if done else None
+            try:
+                return history_of(self._endpoint, topic, mark.through if mark else LATEST)
+            except Unavailable:
+                if self._fail_on_data_loss or not mark:
+                    raise
+                return history_of(self._endpoint, topic)
+
+        return {str(history.topic): history for history in in_parallel(look, topics)}
 
     def step(
         self,
@@ -109,7 +121,7 @@ class Follower:
             if (after := mark.after or start.topics[name].through) < mark.through
         }
         stale = [name for name, (_, through) in moved.items() if name not in known or known[name].end < through]
-        histories, extents = {**known, **self.look([TopicName.parse(name) for name in stale])}, []
+        histories, extents = {**known, **self.look([TopicName.parse(name) for name in stale], start)}, []
         for name, (after, through) in moved.items():
             extents.append(extent := histories[name].held.between(after, through))
             if name in stale:
@@ -162,6 +174,9 @@ class Follower:
         if _is_missing_some(history, mark, subscription):
             self._lost(f"entries of {history.topic} after {mark.through} were deleted before they were read")
             return Position(next(n for each in history.layouts for n in each.ledgers if n > mark.through.ledger), -1)
+        newest = Position(history.layouts[-1].ledgers[0], -1)
+        if len(history.layouts) > 1 and mark.through < newest and not history.held.between(mark.through, newest):
+            return newest  # Past a drain, so that the drained cluster may be turned off.
         return mark.through
 
     def _lost(self, what: str) -> None:
@@ -196,7 +211,7 @@ def _is_missing_some(history: History, mark: Mark, subscription: str) -> bool:
     if any((layout.trimmed_through or EARLIEST) > mark.through for layout in later):
         return True
     first = later[0]
-    if first.ledgers[0] <= mark.through.ledger or first.trimmed_through == mark.through:
+    if any(each.ledgers[0] <= mark.through.ledger or each.trimmed_through == mark.through for each in later):
         return False
     if first.trimmed_through is not None and mark.through.entry < 0:
         return False

@@ -3,11 +3,11 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Final, TypeVar
 
-from turnout.pipeline.remote.layout import Extent
+from turnout.pipeline.remote.extents import Extent
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,11 +56,12 @@ def _count_tasks(total_bytes: int, slots: int) -> int:
     return max(1, min(total_bytes // _SMALLEST_TASK_BYTES, slots * rounds))
 
 
+@lru_cache(1)
 def count_slots(spark: "SparkSession") -> int:
     """Spark Connect does not say, but any Spark cuts a range into as many parts."""
     if hasattr(spark, "_sc"):
         return max(2, spark.sparkContext.defaultParallelism)
-    return max(2, spark.range(10_000).selectExpr("max(spark_partition_id()) + 1").collect()[0][0])
+    return max(2, spark.range(10_000).selectExpr("spark_partition_id()").distinct().count())
 
 
 def run_tasks(

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Final
 
+import msgspec
+
 from turnout.log.compacted_format import Compacted
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.model.addresses import Copies, LedgerReference
+from turnout.model.passage import Passage, Stage
 from turnout.topics.consumer import Consumer
 from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
 from turnout.topics.meter import Meter
@@ -56,7 +59,17 @@ def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> J
         "cursors": {name: _cursor_stats(topic, cursor) for name, cursor in log.cursors.items()},
         "schemaLedgers": [_ledger(each.ledger_id, 1, each.size_bytes, each.copies) for each in schema_ledgers],
         "compactedLedger": _compacted(log.compaction.ledger if log.compaction else None),
+        **_drain(log.passage),
     }
+
+
+def _drain(passage: Passage | None) -> Json:
+    """A drain leaves a topic's entries in two clusters. Whoever reads by position needs to find the other."""
+    if passage and passage.stage is Stage.DRAINING:
+        return {"migratedTo": passage.site}
+    if passage and passage.last_ledger_id >= 0:
+        return {"drainedFrom": msgspec.to_builtins(passage.site) | {"lastLedgerId": passage.last_ledger_id}}
+    return {}
 
 
 def summed(stats: Sequence[Json]) -> Json:

@@ -5,8 +5,8 @@ from typing import Final, Literal
 import msgspec
 
 Kind = Literal["missing", "extra", "changed", "outOfOrder", "cursor", "schema", "topic", "unreadable"]
-Relation = Literal["copy", "replica", "carry", "drain", "fingerprint"]
-CONTINUING: Final = ("carry", "drain", "fingerprint")
+Relation = Literal["copy", "replica", "drain", "fingerprint"]
+CONTINUING: Final = ("drain", "fingerprint")
 """Where the target is the same topic at a later time, and so may hold more."""
 LISTED: Final = 200
 """Differences of one kind that are named for each topic. All are counted."""

@@ -26,7 +26,8 @@ from turnout.pipeline.audit.stages import Level, LivePart, SavedPart
 from turnout.pipeline.audit.state import check_names
 from turnout.pipeline.audit.survey import Case, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import Extent, Position, in_parallel
+from turnout.pipeline.remote.extents import Extent, Position
+from turnout.pipeline.remote.layout import in_parallel
 from turnout.pipeline.remote.scope import is_in_scope, logs_of
 from turnout.pipeline.tasks import count_slots, pack, run_tasks, split
 from turnout.protocol.names import TopicName
@@ -58,7 +59,7 @@ def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str |
 
     def case(number: int) -> Case:
         name, source = saved.manifest.logs[number]
-        target, held, _ = look(endpoint, TopicName.parse(name), follow=True)
+        target, held, _ = look(endpoint, TopicName.parse(name), follow=True, since=Position(source.first_ledger, -1))
         return Case(TopicResult(name, "fingerprint"), source, target, (None, held))
 
     cases = [*in_parallel(case, numbers), *unlike_topics(then, now, may_grow=True)]

@@ -20,7 +20,7 @@ from turnout.pipeline.audit.matching import Sheet
 from turnout.pipeline.audit.records import describe, schema_digest
 from turnout.pipeline.audit.survey import Case, Side
 from turnout.pipeline.decoding.messages import Messages, open_entries
-from turnout.pipeline.remote.layout import EARLIEST, Extent, Position, history_of
+from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
 from turnout.pipeline.remote.reading import chunk_joiner, read
 from turnout.pipeline.remote.requests import schema_version
 
@@ -55,11 +55,8 @@ class LivePart:
 
         @cache
         def schema_of(version: int) -> int:
-            layouts = history_of(extent.spans[0].home, extent.topic).layouts
             try:
-                return schema_digest(
-                    schema_version(layouts[-1].home if layouts else extent.spans[0].home, extent.topic, version)
-                )
+                return schema_digest(schema_version(extent.spans[0].home, extent.topic, version))
             except NotFound:  # Its schema was erased, which leaves it like a message that never had one.
                 return 0
 

@@ -13,20 +13,12 @@ import msgspec
 
 from turnout.client.admin import AdminError
 from turnout.model.errors import BadRequest, NotFound
-from turnout.pipeline.audit.findings import Difference, Relation, TopicResult
+from turnout.pipeline.audit.findings import Difference, Kind, Relation, TopicResult
 from turnout.pipeline.audit.records import schema_digest
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, REPLICATOR_PREFIX, Cursor, acked_through, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import (
-    EARLIEST,
-    LATEST,
-    Extent,
-    Layout,
-    Position,
-    history_of,
-    in_parallel,
-    layout_of,
-)
+from turnout.pipeline.remote.extents import EARLIEST, LATEST, Extent, Position
+from turnout.pipeline.remote.layout import Layout, history_of, in_parallel, layout_of, locate
 from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.protocol.names import TopicName
@@ -67,10 +59,12 @@ class Case:
     """The names of two regions."""
 
 
-def look(endpoint: Endpoint, topic: TopicName, *, follow: bool) -> tuple[Side, Extent, Layout | None]:
+def look(
+    endpoint: Endpoint, topic: TopicName, *, follow: bool, since: Position = LATEST
+) -> tuple[Side, Extent, Layout | None]:
     """With `follow`, a topic that has been migrated is seen as its clients see it."""
     if follow:
-        history = history_of(endpoint, topic)
+        history = history_of(endpoint, topic, since)
         layouts, held = history.layouts, history.held
     else:
         layouts = (found,) if (found := layout_of(endpoint, topic)) else ()
@@ -137,7 +131,7 @@ def survey_pair(source: Endpoint, target: Endpoint, scope: str | None, wait_s: f
     cases = in_parallel(_Pair.finish, pairs)
     for pair in waiting:
         cases[pairs.index(pair)].result.notes.append(f"the copy was still catching up after {wait_s:g} s (see --wait)")
-    may_grow = any(case.result.relation in ("carry", "drain") for case in cases)
+    may_grow = any(case.result.relation == "drain" for case in cases)
     return [*cases, *unlike_topics(ours, theirs, may_grow)]
 
 
@@ -155,9 +149,13 @@ def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[Case]:
             detail = f"only the {'target' if here is None else 'source'} has this topic"
         else:
             detail = f"it has {here or 'no'} partitions at the source and {there or 'none'} at the target"
-        cases.append(Case(TopicResult(str(topic)), Side(), Side(), (Extent(topic, ()), Extent(topic, ()))))
-        cases[-1].result.add(Difference("topic", str(topic), detail))
+        cases.append(_judged(topic, "topic", detail))
     return cases
+
+
+def _judged(topic: TopicName, kind: Kind, detail: str) -> Case:
+    (result := TopicResult(str(topic))).add(Difference(kind, str(topic), detail))
+    return Case(result, Side(), Side(), (Extent(topic, ()), Extent(topic, ())))
 
 
 def _cluster_name(endpoint: Endpoint) -> str | None:
@@ -170,7 +168,11 @@ def _cluster_name(endpoint: Endpoint) -> str | None:
 class _Pair:
     def __init__(self, source: Endpoint, target: Endpoint, log: TopicName, names: Sequence[str | None]) -> None:
         self._endpoints, self._log, self._names = (source, target), log, names
-        self._first = layout_of(source, log), layout_of(target, log)
+        found = locate(source, log), locate(target, log)
+        self._first = [each if isinstance(each, Layout) else None for each in found]
+        self._gone = [
+            (side, to) for side, to in zip(("source", "target"), found, strict=True) if isinstance(to, Endpoint)
+        ]
         self._earlier_cursors = cursors_of(self._first[0]) if self._first[0] else {}
         ours, theirs = (list(layout.stats["cursors"]) if layout else [] for layout in self._first)
         self._mirrors = [name for name in ours if name.startswith(MIRROR_PREFIX)]
@@ -187,12 +189,20 @@ class _Pair:
         return False
 
     def finish(self) -> Case:
-        migration = self._first[0] and self._first[0].migration
+        for side, to in self._gone:
+            detail = (
+                f"the {side} no longer holds it: it is at {to.admin_url}. To audit a carry, "
+                "--save a fingerprint before it and check --against that afterwards"
+            )
+            return _judged(self._log, "unreadable", detail)
+        migration = (
+            self._first[0] and self._first[0].drains_to and self._first[1] and self._first[1].drained_from(EARLIEST)
+        )
         target, target_held, target_layout = look(self._endpoints[1], self._log, follow=bool(migration))
         source, source_held, source_layout = look(self._endpoints[0], self._log, follow=False)
         relation: Relation = "replica" if any(self._replicators) else "copy"
         if migration:
-            relation = "carry" if migration.mode == "carry" else "drain"
+            relation = "drain"
         else:
             source = self._owing(source, self._first[0], source_layout, [*self._mirrors, *self._replicators[0]])
             target = self._owing(target, self._first[1], target_layout, self._replicators[1])

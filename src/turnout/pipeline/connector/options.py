@@ -77,10 +77,14 @@ class Options:
             raise BadRequest(f"give only one of {' and '.join(given)}")
         return given[0] if given else None
 
-    def endpoint(self, *, check: bool = True) -> Endpoint:
+    def endpoint(self, *, check: bool = True, needs_admin: bool = True) -> Endpoint:
         """With `check`, a wrong URL fails now. Without, a cluster that is restarting is waited for."""
         admin_url, service_url, credentials = self.text("admin.url"), self.text("service.url"), self._credentials()
         timeout_s = (self.number("pollTimeoutMs") or DEFAULT_TIMEOUT_S * 1000) / 1000
+        if service_url and not (admin_url or needs_admin):
+            if check:
+                dial(service_url, credentials, timeout_s).close()
+            return Endpoint("", service_url, credentials, timeout_s)
         if service_url and (check or not admin_url):
             with dial(service_url, credentials, timeout_s) as link:
                 if not (admin_url := admin_url or link.connected.admin_url):

@@ -14,7 +14,7 @@ from turnout.pipeline.decoding.avro_types import TIMESTAMP
 from turnout.pipeline.decoding.fields import Ints, Malformed, encoded
 from turnout.pipeline.decoding.messages import Messages, open_entries
 from turnout.pipeline.decoding.values import RAW, ValueDecoder
-from turnout.pipeline.remote.layout import Extent, history_of
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.reading import read_whole_messages
 from turnout.pipeline.remote.requests import schema_version
 from turnout.protocol.names import TopicName
@@ -70,9 +70,7 @@ class RowFormat:
         def decoder(version: int) -> ValueDecoder:
             if version < 0 or self.schema == RAW:
                 return ValueDecoder(self.schema, self.schema)
-            layouts = history_of(extent.spans[0].home, extent.topic).layouts
-            home = layouts[-1].home if layouts else extent.spans[0].home
-            return ValueDecoder(schema_version(home, extent.topic, version), self.schema)
+            return ValueDecoder(schema_version(extent.spans[0].home, extent.topic, version), self.schema)
 
         for entries in read_whole_messages(extent, None if self.fail_on_data_loss else lambda _: None):
             published, (first, stop) = _published_ms(entries.headers.number), self.times_ms

@@ -13,10 +13,11 @@ from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import EARLIEST, LATEST, History, Position, history_of, in_parallel
+from turnout.pipeline.remote.extents import EARLIEST, LATEST, Position
+from turnout.pipeline.remote.layout import History, in_parallel
 from turnout.pipeline.remote.reading import first_entry
 from turnout.pipeline.remote.requests import schema_versions
-from turnout.pipeline.remote.scope import Topics, count_partitions, logs_of, topics_of
+from turnout.pipeline.remote.scope import Topics, count_partitions, logs_of, partitions_if_any, topics_of
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.schemas.definition import Schema
@@ -26,8 +27,7 @@ _ENDS: Final = {"earliest": EARLIEST, "latest": LATEST}
 
 def latest_schema(endpoint: Endpoint, topic: TopicName) -> Schema:
     """`topic` is one that has a log: a partition, for a partitioned topic."""
-    layouts = history_of(endpoint, topic).layouts
-    versions = schema_versions(layouts[-1].home if layouts else endpoint, topic)
+    versions = schema_versions(endpoint, topic)
     latest = versions[max(versions)] if versions else RAW
     return RAW if latest.type == "NONE" else latest
 
@@ -94,12 +94,11 @@ class Selection:
             return logs_of({topic: count for topic, count in found if pattern.fullmatch(topic.local)})
 
         def count(topic: TopicName) -> Topics:
-            try:
-                return {topic: count_partitions(self.endpoint, topic)}
-            except NotFound:
-                if must_exist:
-                    raise
-                return {}
+            return (
+                {topic: count_partitions(self.endpoint, topic)}
+                if must_exist
+                else partitions_if_any(self.endpoint, topic)
+            )
 
         return sorted({log for topics in in_parallel(count, self._names) for log in logs_of(topics)})
 

@@ -21,7 +21,7 @@ from turnout.pipeline.decoding.avro_types import TIMESTAMP
 from turnout.pipeline.decoding.compression import CODECS
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
-from turnout.pipeline.remote.layout import history_of
+from turnout.pipeline.remote.layout import home_of
 from turnout.pipeline.remote.link import Link, failure
 from turnout.pipeline.remote.requests import on_owner, on_the_wire
 from turnout.pipeline.remote.writing import Writer
@@ -69,7 +69,7 @@ class _Sink:
         self._hashing = options.choice("pulsar.producer.hashingScheme", _HASHES, "JavaStringHash")
         self._batches = options.flag("pulsar.producer.batchingEnabled", True)
         self._needs_deduplication = options.flag("requireDeduplication", False)
-        self._endpoint = options.endpoint(check=check)
+        self._endpoint = options.endpoint(check=check, needs_admin=self._needs_deduplication)
 
     def _write(self, batches: Iterator[pa.RecordBatch], run: str, step: int) -> WriterCommitMessage:
         task = context.partitionId() if (context := TaskContext.get()) else 0
@@ -125,7 +125,7 @@ class _Sink:
         schema = self._encoder.schema
         writer = Writer(self._endpoint, log, name, on_the_wire(log, schema) if schema else None)
         if self._needs_deduplication:
-            home = history_of(self._endpoint, log).layouts[-1].home
+            home = home_of(self._endpoint, log)
             if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":
                 with writer:
                     raise PreconditionFailed(

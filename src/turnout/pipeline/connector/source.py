@@ -19,7 +19,8 @@ from turnout.pipeline.connector.rows import RowFormat
 from turnout.pipeline.connector.selection import Selection, last_before
 from turnout.pipeline.following import Follower, Limits, Offset
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
-from turnout.pipeline.remote.layout import EARLIEST, Extent, History, Position, history_of, in_parallel
+from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.layout import History, history_of, in_parallel
 from turnout.pipeline.tasks import split
 from turnout.protocol.names import TopicName, check_free_name
 
@@ -101,7 +102,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             self._logs, self._list_at = self._selection.logs(), began + _LIST_TOPICS_S
         # A topic that is no longer listed is looked at too, so that its deletion is noticed.
         gone = [topic for topic in map(TopicName.parse, done.topics) if self._selection.covers(topic)]
-        self._histories = self._follower.look(sorted({*self._logs, *gone}))
+        self._histories = self._follower.look(sorted({*self._logs, *gone}), done)
         base = done if done.subscription else Offset(subscription=self._subscription, slots=_slots())
         end = self._follower.step(base, self._histories, self._limits, self._ends, lambda h: self._begin(h, done))
         # Spark asks for a step only when the one before is committed. It calls `commit` a whole step later, and

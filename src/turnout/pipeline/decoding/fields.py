@@ -54,7 +54,7 @@ def big_endian(data: bytes, at: Ints, size_bytes: int) -> Ints:
     return value
 
 
-def _varints(octets: NDArray[np.uint8], at: Ints) -> tuple[Ints, Ints]:
+def varints(octets: NDArray[np.uint8], at: Ints) -> tuple[Ints, Ints]:
     octet = octets.take(at, mode="clip")
     value, after = (octet & 127).astype(np.int64), at + 1
     longer: Any = slice(None)
@@ -81,8 +81,8 @@ class Fields:
         rows = np.flatnonzero(spans.start < spans.stop)
         at, stop = spans.pick(rows)
         while len(rows):
-            tags, body = _varints(octets, at)
-            value, content = _varints(octets, body)
+            tags, body = varints(octets, at)
+            value, content = varints(octets, body)
             kind = tags & 7
             at = content + value * (kind == _SIZED)
             if (kind & 5).any():

@@ -2,24 +2,21 @@
 
 import base64
 import binascii
-import struct
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf.message import DecodeError
 
+from turnout.pipeline.decoding.batches import open_batches
 from turnout.pipeline.decoding.compression import decompress
 from turnout.pipeline.decoding.entries import Entries
-from turnout.pipeline.decoding.fields import Fields, Flags, Ints, Malformed, Spans, big_endian
+from turnout.pipeline.decoding.fields import Fields, Flags, Ints, Spans, big_endian
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, Pair
 
 _HEADER: Final = {field.name: field.number for field in EntryHeader.DESCRIPTOR.fields}
 _ITEM: Final = {field.name: field.number for field in BatchItem.DESCRIPTOR.fields}
 _UNPACKED_BYTES: Final = 32 * 2**20
-_VALUE_SIZE_TAG: Final = BatchItem.VALUE_SIZE_FIELD_NUMBER << 3
-_SIZE: Final = struct.Struct(">I")
 
 
 class Properties(NamedTuple):
@@ -50,7 +47,7 @@ class Messages:
         self._single_row: Ints = np.where(is_batch, -1, counts.cumsum() - 1)
         """Of each entry that is one message."""
         with entries.blaming(self.owner[self._batched]):
-            self._items, values = _open_batches(self.data, payloads.pick(is_batch), counts[is_batch])
+            self._items, values = open_batches(self.data, payloads.pick(is_batch), counts[is_batch])
         self.values = Spans(self._merged(payloads.start, values.start), self._merged(payloads.stop, values.stop))
 
     def __len__(self) -> int:
@@ -127,51 +124,3 @@ def _unpack(entries: Entries, codecs: Ints) -> tuple[bytes, Spans]:
             raise entries.unreadable(row, str(error)) from None
         start[row], stop[row] = at, (at := at + len(parts[-1]))
     return b"".join(parts), Spans(start, stop)
-
-
-def _open_batches(data: bytes, batches: Spans, counts: Ints) -> tuple[Fields, Spans]:
-    """The quick walk cuts corners, so its answer stands only if a full reading of each item agrees with it."""
-    for walk in (_walk_quickly, _walk_carefully):
-        found: list[int] = []
-        try:
-            for start, count in zip(batches.start.tolist(), counts.tolist(), strict=True):
-                walk(data, start, count, found)
-            at, limit = np.array(found, np.int64), np.repeat(batches.stop, counts)
-            value_at = at + 4 + big_endian(data, at, 4)
-            if not (bad := value_at > limit).any():
-                items = Fields(data, Spans(at + 4, value_at))
-                stop = value_at + items.number(_ITEM["value_size"])
-                bad = (stop > limit) | (stop < value_at)
-                bad[:-1] |= (stop[:-1] != at[1:]) & (limit[:-1] == limit[1:])
-                if not bad.any():
-                    return items, Spans(value_at, stop)
-            row = int(bad.argmax())
-        except Malformed as error:
-            row = error.row
-        except (IndexError, OverflowError, struct.error, DecodeError):
-            row = len(found) - 1
-    raise Malformed("its payload is not a batch of as many messages as its header says", row)
-
-
-def _walk_quickly(data: bytes, at: int, count: int, found: list[int]) -> None:
-    """The one step that is taken for each message. It expects only short properties and a key before the size."""
-    note, tag = found.append, _VALUE_SIZE_TAG
-    for _ in range(count):
-        note(at)
-        field = at + 4
-        while data[field] != tag:
-            size = data[field + 1]
-            field += size + 2 if size < 128 else size - 125 + (data[field + 2] << 7)
-        size = data[field + 1]
-        if size > 127:
-            size += (data[field + 2] << 7) - 128
-            if size > 16383:
-                size += (data[field + 3] << 14) - 16384
-        at += size + data[at + 3] + (data[at + 2] << 8) + 4
-
-
-def _walk_carefully(data: bytes, at: int, count: int, found: list[int]) -> None:
-    for _ in range(count):
-        found.append(at)
-        value_at = at + 4 + _SIZE.unpack_from(data, at)[0]
-        at = value_at + max(0, BatchItem.FromString(data[at + 4 : value_at]).value_size)

@@ -22,7 +22,8 @@ from turnout.pipeline.mirror import preparation, transfer
 from turnout.pipeline.mirror.transfer import Outcome, Transfer
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import EARLIEST, Extent, History, Position, in_parallel
+from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.layout import History, in_parallel
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName
@@ -149,7 +150,9 @@ class _Run:
     def _step(self, ends: dict[str, Position] | None) -> bool:
         """Returns whether there were entries to copy."""
         mirror, state = self._mirror, self._checkpoint.state
-        histories = self._source.look(sorted({*logs_of(self._topics), *map(TopicName.parse, state.done.topics)}))
+        histories = self._source.look(
+            sorted({*logs_of(self._topics), *map(TopicName.parse, state.done.topics)}), state.done
+        )
         self._source.release(state.done, histories)
         step = self._source.step(state.done, histories, Limits(size_bytes=mirror.step_bytes), ends)
         extents = (
@@ -157,21 +160,24 @@ class _Run:
         )
         self._source.hold(step, histories)
         cursors = self._prepare_subscriptions({name: histories[name] for name in step.topics})
+        firsts = {name: mark.after for name, mark in step.topics.items() if name not in state.done.topics}
+        compacted = {name: after for name, after in firsts.items() if _is_compacted(histories[name])}
         transfers = [
             Transfer(
                 name=self._name,
                 source=mirror.source,
                 target=mirror.target,
                 extent=extents.get(name) or Extent(histories[name].topic, ()),
+                compacted_through=compacted.get(name),
                 target_end=state.target_ends.get(name, EARLIEST),
                 schema=self._schemas.get(histories[name].topic.base),
                 cursors={sub: cursor for sub, cursor in own.items() if _has_passed(histories[name], cursor)},
                 accept_loss=mirror.accept_loss,
             )
             for name, own in cursors.items()
-            if extents.get(name) or own != self._translated.get(name, {})
+            if extents.get(name) or name in compacted or own != self._translated.get(name, {})
         ]
-        outcomes = self._transfer([each for each in transfers if each.extent or each.cursors])
+        outcomes = self._transfer([each for each in transfers if each.extent or each.compacted_through or each.cursors])
         target_ends = state.target_ends | {outcome.topic: outcome.target_end for outcome in outcomes}
         if step is not state.done:
             self._checkpoint.save(msgspec.structs.replace(self._checkpoint.state, done=step, target_ends=target_ends))
@@ -229,6 +235,10 @@ class _Run:
                     )
                     self._warned.add((outcome.topic, name))
         return outcomes
+
+
+def _is_compacted(history: History) -> bool:
+    return bool((history.layouts[-1].stats.get("compactedLedger") or {}).get("entries", 0) > 0)
 
 
 def _has_passed(history: History, cursor: Cursor) -> bool:

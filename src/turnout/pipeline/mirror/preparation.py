@@ -5,7 +5,7 @@ import logging
 from turnout.client.admin import AdminError
 from turnout.model.errors import Conflict, NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import history_of
+from turnout.pipeline.remote.layout import history_of, home_of
 from turnout.pipeline.remote.requests import add_schema, schema_versions
 from turnout.pipeline.remote.scope import count_partitions, logs_of
 from turnout.protocol.names import NamespaceName, TopicName
@@ -55,6 +55,7 @@ def create_topic(target: Endpoint, topic: TopicName, partitions: int) -> None:
 
 def copy_policies(source: Endpoint, target: Endpoint, topic: TopicName) -> None:
     """Only the two without which the copy would not stay whole: what is retained, and how a schema may change."""
+    source, target = (home_of(end, topic) for end in (source, target))
     for policy, method in (("retention", "POST"), ("schemaCompatibilityStrategy", "PUT")):
         try:
             wanted, found = (end.get(topic_path(topic.base, policy), applied=True) for end in (source, target))
@@ -70,8 +71,7 @@ def _keeps_as_much(found: dict[str, int], wanted: dict[str, int]) -> bool:
 
 def copy_schemas(source: Endpoint, target: Endpoint, first_log: TopicName) -> Schema | None:
     """In order, so that each is judged against the same forerunners. Returns the latest."""
-    layouts = history_of(source, first_log).layouts
-    versions = list(schema_versions(layouts[-1].home if layouts else source, first_log).values())
+    versions = list(schema_versions(source, first_log).values())
     known = list(schema_versions(target, first_log).values()) if versions else []
     for schema in versions:
         if not any(schema.is_same(each) for each in known):
@@ -81,6 +81,7 @@ def copy_schemas(source: Endpoint, target: Endpoint, first_log: TopicName) -> Sc
 
 def create_subscription(target: Endpoint, topic: TopicName, name: str, properties: dict[str, str]) -> None:
     """At the earliest entry."""
+    target = home_of(target, topic)
     target.request("PUT", topic_path(topic, "subscription", name), {"ledgerId": -1, "entryId": -1}, unless=409)
     if properties:
         target.request("PUT", topic_path(topic, "subscription", name, "properties"), properties)
@@ -88,4 +89,4 @@ def create_subscription(target: Endpoint, topic: TopicName, name: str, propertie
 
 def rewind_subscription(target: Endpoint, topic: TopicName, name: str) -> None:
     path = topic_path(topic, "subscription", name, "resetcursor")
-    target.request("POST", path, {"ledgerId": -1, "entryId": -1}, unless=404)
+    home_of(target, topic).request("POST", path, {"ledgerId": -1, "entryId": -1}, unless=404)

@@ -20,9 +20,10 @@ from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.decoding.fields import Fields, Flags, Ints
 from turnout.pipeline.remote.cursors import Cursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.layout import EARLIEST, Extent, Position, history_of
+from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.layout import history_of, home_of
 from turnout.pipeline.remote.link import Interrupted, Refused
-from turnout.pipeline.remote.reading import read, read_backwards
+from turnout.pipeline.remote.reading import read, read_backwards, read_compacted
 from turnout.pipeline.remote.requests import acknowledge, add_schema, on_the_wire, schema_version
 from turnout.pipeline.remote.writing import Writer
 from turnout.protocol.names import TopicName
@@ -50,6 +51,8 @@ class Transfer:
     source: Endpoint
     target: Endpoint
     extent: Extent
+    compacted_through: Position | None
+    """In a topic's first step: up to here, only what compaction has kept is left."""
     target_end: Position
     """As of the last step that the checkpoint has."""
     schema: Schema | None
@@ -63,7 +66,7 @@ class Transfer:
     def run(self) -> Iterator[pa.RecordBatch]:
         outcome = Outcome(str(self.topic), self.target_end)
         try:
-            if self.extent:
+            if self.extent or self.compacted_through:
                 self._copy_patiently(outcome)
             self._translate_cursors(outcome)
         except TurnoutError as error:
@@ -74,19 +77,19 @@ class Transfer:
         patience, reached = Patience(self.target.timeout_s), EARLIEST
         while True:
             try:
-                layouts = history_of(self.target, self.topic).layouts
                 schema = on_the_wire(self.topic, self.schema) if self.schema else None
-                home = layouts[-1].home if layouts else self.target
+                home = home_of(self.target, self.topic)
                 with Writer(home, self.topic, self.name, schema, resends=False) as writer:
                     held = self._settled_target().between(self.target_end)
                     after, sequence_id = self._last_copied(held)
                     if after > reached:
                         reached = after
                         patience.progressed()
-                    self._copy(writer, home, self.extent.between(after), max(sequence_id, writer.last_sequence_id))
+                    self._copy(writer, home, self._entries(after), max(sequence_id, writer.last_sequence_id))
                 if writer.duplicates:
                     raise Conflict(f"the target's deduplication dropped {writer.duplicates} entries of {self.topic}")
-                if after <= self.extent.last:  # Else a killed run got further, and the next step must see that too.
+                if after <= max(self.extent.last, self.compacted_through or EARLIEST):
+                    # Or else a killed run got further, and the next step must see that too.
                     outcome.target_end = max(self.target_end, held.last, writer.last_stored)
                 return
             except Interrupted as error:
@@ -118,21 +121,23 @@ class Transfer:
         is_ours &= stamps.has(MirrorStamp.LEDGER_FIELD_NUMBER)
         return is_ours, stamps.number(MirrorStamp.LEDGER_FIELD_NUMBER), stamps.number(MirrorStamp.ENTRY_FIELD_NUMBER)
 
-    def _copy(self, writer: Writer, home: Endpoint, extent: Extent, last_sequence_id: int) -> None:
+    def _entries(self, after: Position) -> Iterator[Entries]:
+        if self.compacted_through and after < self.compacted_through:
+            yield from read_compacted(home_of(self.source, self.topic), self.topic, after, self.compacted_through)
+        yield from read(self.extent.between(after), (lambda _: None) if self.accept_loss else None)
+
+    def _copy(self, writer: Writer, home: Endpoint, groups: Iterator[Entries], last_sequence_id: int) -> None:
         @cache
         def version_at_target(version: bytes) -> bytes:
             try:
-                layouts = history_of(self.source, self.topic).layouts
-                schema = schema_version(
-                    layouts[-1].home if layouts else self.source, self.topic, _VERSION.unpack(version)[0]
-                )
+                schema = schema_version(self.source, self.topic, _VERSION.unpack(version)[0])
             except (NotFound, struct.error):  # It was erased at the source.
                 return b""
             return add_schema(home, self.topic, schema)
 
         # From the clock, so that ids rise from step to step without being stored anywhere.
         sequence_id = max(last_sequence_id, time.time_ns() // 1000)
-        for entries in read(extent, (lambda _: None) if self.accept_loss else None):
+        for entries in groups:
             headers, payloads = entries.header_spans.slices(entries.data), entries.payloads.slices(entries.data)
             for data, payload, ledger, entry in zip(
                 headers, payloads, entries.ledger.tolist(), entries.entry.tolist(), strict=True

@@ -8,7 +8,8 @@ import numpy as np
 
 from turnout.pipeline.decoding.fields import Flags, Ints
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import Layout, Position
+from turnout.pipeline.remote.extents import Position
+from turnout.pipeline.remote.layout import Layout
 from turnout.protocol.names import TopicName, encode_segment
 
 STREAM_PREFIX: Final = "turnout-spark"

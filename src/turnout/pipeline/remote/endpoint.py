@@ -1,14 +1,15 @@
 """Where a cluster is, and its admin API."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any, Final
 from urllib.parse import quote
 
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
-from turnout.model.errors import Unavailable
+from turnout.model.errors import BadRequest, PreconditionFailed, Unavailable
 from turnout.model.tasks import backoff
 from turnout.protocol.names import TopicName
 
@@ -64,6 +65,14 @@ class Endpoint:
                 if client is clients[-1]:
                     raise error from None
 
+    def elsewhere(self, site: Mapping[str, Any]) -> "Endpoint":
+        """The cluster that this one names as the other end of a migration, reached in the same way."""
+        is_tls = (self.service_url or "").startswith("pulsar+ssl:")
+        service_url = self.service_url and site.get("serviceUrlTls" if is_tls else "serviceUrl")
+        if (is_tls and not service_url) or (self.admin_url.startswith("https:") and "http:" in site["adminUrl"]):
+            raise PreconditionFailed(f"cannot follow a migration to {site['adminUrl']}: it would mean leaving TLS")
+        return replace(self, admin_url=site["adminUrl"], service_url=service_url)
+
     def get(self, path: str, /, **query: Any) -> Any:
         return self.request("GET", path, **query)
 
@@ -82,9 +91,8 @@ class Endpoint:
                 if error.http_status == unless:
                     return None
                 if error.http_status not in _PASSING:
-                    raise AdminError(
-                        f"{client.admin_url} refuses {method} {path}: {error}", error.http_status
-                    ) from None
+                    reason = f"{client.admin_url} refuses {method} {path}: {error}"
+                    raise AdminError(reason, error.http_status, error.details) from None
                 patience.wait_after(error, f"{method} {path} at {self.admin_url}")
 
 
@@ -94,4 +102,6 @@ def each_url(url: str) -> list[str]:
 
 
 def topic_path(topic: TopicName, *segments: str) -> str:
+    if not topic.persistent:
+        raise BadRequest(f"{topic} stores nothing. Spark works on persistent topics")
     return "/".join([f"/persistent/{topic.namespace}", *(quote(each, safe="") for each in (topic.local, *segments))])

@@ -1,125 +1,21 @@
-"""Which entries a topic holds, and arithmetic on ranges of them."""
+"""Which entries a topic holds, and in which clusters."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Final, NamedTuple, Self, TypeVar
+from typing import Any, Final, TypeVar
 
+from turnout.client.admin import AdminError
 from turnout.model.errors import Unavailable
 from turnout.pipeline.remote.endpoint import Endpoint, Patience, topic_path
+from turnout.pipeline.remote.extents import LATEST, Extent, Position, Span
 from turnout.protocol.names import TopicName
 
 T = TypeVar("T")
 R = TypeVar("R")
 _CALLS_AT_ONCE: Final = 8
-
-
-class Position(NamedTuple):
-    ledger: int
-    entry: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        ledger, entry = text.split(":")[:2]
-        return cls(int(ledger), int(entry))
-
-    def __str__(self) -> str:
-        return f"{self.ledger}:{self.entry}"
-
-
-EARLIEST: Final = Position(-1, -1)
-LATEST: Final = Position(2**63 - 1, 2**63 - 1)
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    """Entries `first` to `stop`, exclusive, of one ledger."""
-
-    ledger: int
-    first: int
-    stop: int
-    entry_bytes: float
-    """The ledger's mean."""
-    home: Endpoint
-    """The cluster that serves it."""
-
-    @property
-    def entries(self) -> int:
-        return self.stop - self.first
-
-
-@dataclass(frozen=True, slots=True)
-class Extent:
-    """Consecutive entries of one topic. It lists no empty span."""
-
-    topic: TopicName
-    spans: tuple[Span, ...]
-
-    def __bool__(self) -> bool:
-        return bool(self.spans)
-
-    @property
-    def entries(self) -> int:
-        return sum(span.entries for span in self.spans)
-
-    @property
-    def size_bytes(self) -> int:
-        """An estimate."""
-        return round(sum(span.entries * span.entry_bytes for span in self.spans))
-
-    @property
-    def first(self) -> Position:
-        return Position(self.spans[0].ledger, self.spans[0].first)
-
-    @property
-    def last(self) -> Position:
-        return Position(self.spans[-1].ledger, self.spans[-1].stop - 1) if self.spans else EARLIEST
-
-    def between(self, after: tuple[int, int], through: tuple[int, int] = LATEST) -> "Extent":
-        return self._clipped(
-            (
-                span,
-                after[1] + 1 if span.ledger == after[0] else 0,
-                through[1] + 1 if span.ledger == through[0] else None,
-            )
-            for span in self.spans
-            if after[0] <= span.ledger <= through[0]
-        )
-
-    def before(self, position: tuple[int, int]) -> "Extent":
-        return self.between(EARLIEST, (position[0], position[1] - 1))
-
-    def part(self, start: int, stop: int | None = None) -> "Extent":
-        """As a slice of a list."""
-        start, stop, _ = slice(start, stop).indices(self.entries)
-        bounds = []
-        for span in self.spans:
-            bounds.append((span, span.first + start, span.first + stop))
-            start, stop = start - span.entries, stop - span.entries
-        return self._clipped(bounds)
-
-    def up_to_bytes(self, limit_bytes: float) -> "Extent":
-        count = 0
-        for span in self.spans:
-            count += (taken := min(span.entries, int(limit_bytes / max(1, span.entry_bytes))))
-            if taken < span.entries:
-                break
-            limit_bytes -= taken * span.entry_bytes
-        return self.part(0, count)
-
-    def _clipped(self, bounds: Iterable[tuple[Span, int, int | None]]) -> "Extent":
-        spans = []
-        for span, first, stop in bounds:
-            first, stop = max(first, span.first), span.stop if stop is None else min(stop, span.stop)
-            if first < stop:
-                spans.append(Span(span.ledger, first, stop, span.entry_bytes, span.home))
-        return Extent(self.topic, tuple(spans))
-
-
-class Migration(NamedTuple):
-    to: Endpoint
-    mode: str
+_MAX_HOPS: Final = 8
 
 
 @dataclass(frozen=True)
@@ -135,11 +31,13 @@ class Layout:
     stats: dict[str, Any] = dataclasses.field(repr=False)
 
     @property
-    def migration(self) -> Migration | None:
-        if not (moved := self.stats.get("migratedTo")):
-            return None
-        to = dataclasses.replace(self.home, admin_url=moved["adminUrl"], service_url=moved.get("serviceUrl"))
-        return Migration(to, moved["mode"])
+    def drains_to(self) -> Endpoint | None:
+        return self.home.elsewhere(site) if (site := self.stats.get("migratedTo")) else None
+
+    def drained_from(self, since: Position) -> Endpoint | None:
+        """The cluster that this topic came from by a drain, if that one may hold entries after `since`."""
+        site = self.stats.get("drainedFrom")
+        return self.home.elsewhere(site) if site and since.ledger <= site["lastLedgerId"] else None
 
     @property
     def end(self) -> Position:
@@ -148,9 +46,20 @@ class Layout:
 
 
 def layout_of(home: Endpoint, topic: TopicName) -> Layout | None:
-    """None if the topic does not exist, as a partition need not until it is used."""
+    """None if the topic is not there, as a partition need not be until it is used."""
+    return found if isinstance(found := locate(home, topic), Layout) else None
+
+
+def locate(home: Endpoint, topic: TopicName) -> Layout | Endpoint | None:
+    """The topic, or else the cluster that it has gone to."""
     patience = Patience(home.timeout_s)
-    while stats := home.find(topic_path(topic, "internalStats")):
+    while True:
+        try:
+            stats = home.get(topic_path(topic, "internalStats"))
+        except AdminError as error:
+            if error.http_status != 404:
+                raise
+            return home.elsewhere(site) if (site := error.details.get("migratedTo")) else None
         last, listed = Position.parse(stats["lastConfirmedEntry"]), stats["ledgers"]
         if not listed or last.ledger > listed[-1]["ledgerId"]:
             patience.wait_after(Unavailable("it is between two ledgers"), f"list the ledgers of {topic}")
@@ -164,7 +73,6 @@ def layout_of(home: Endpoint, topic: TopicName) -> Layout | None:
                 spans.append(Span(ledger["ledgerId"], 0, count, size_bytes / count, home))
         trimmed = Position.parse(stats["lastTrimmedEntry"]) if "lastTrimmedEntry" in stats else None
         return Layout(home, Extent(topic, tuple(spans)), tuple(each["ledgerId"] for each in listed), trimmed, stats)
-    return None
 
 
 @dataclass(frozen=True)
@@ -176,16 +84,47 @@ class History:
 
     @property
     def held(self) -> Extent:
-        return Extent(self.topic, tuple(span for layout in self.layouts for span in layout.held.spans))
+        spans = (span for layout in self.layouts for span in layout.held.spans)
+        return Extent(self.topic, tuple(sorted(spans, key=lambda span: span.ledger)))
 
     @property
     def end(self) -> Position:
         return self.held.last if self.held or not self.layouts else self.layouts[0].end
 
 
-def history_of(endpoint: Endpoint, topic: TopicName) -> History:
-    layout = layout_of(endpoint, topic)
-    return History(topic, (layout,) if layout else ())
+def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -> History:
+    """Follows migrations onward and, as far as `since` calls for, drains backward."""
+    patience = Patience(endpoint.timeout_s)
+    while (layouts := _onward(endpoint, topic)) is None:
+        patience.wait_after(Unavailable("it is between two clusters"), f"find {topic}")
+    while layouts and (former := layouts[0].drained_from(since)):
+        if not (earlier := layout_of(former, topic)) or any(earlier.ledgers[0] in each.ledgers for each in layouts):
+            break
+        layouts.insert(0, earlier)
+    return History(topic, tuple(layouts))
+
+
+def _onward(endpoint: Endpoint, topic: TopicName) -> list[Layout] | None:
+    """None while two clusters each name the other, as they do for a moment in a migration."""
+    layouts, next_one = list[Layout](), endpoint
+    for _ in range(_MAX_HOPS):
+        if not isinstance(found := locate(next_one, topic), Layout):
+            if not found:
+                return layouts
+            next_one = found
+        elif any(found.ledgers[0] in each.ledgers for each in layouts):
+            return layouts  # The cluster that it drains to has yet to take it.
+        elif onward := found.drains_to:
+            layouts, next_one = [*layouts, found], onward
+        else:
+            return [*layouts, found]
+    return None
+
+
+def home_of(endpoint: Endpoint, topic: TopicName) -> Endpoint:
+    """The cluster that now takes the topic's messages and keeps its schemas."""
+    layouts = history_of(endpoint, topic).layouts
+    return layouts[-1].home if layouts else endpoint
 
 
 def in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from turnout.model.errors import NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.layout import home_of
 from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner, failure
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
@@ -35,6 +36,7 @@ def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[
 
 def schema_versions(endpoint: Endpoint, topic: TopicName) -> dict[int, Schema]:
     """Oldest first. The admin API lists them, but only the binary protocol gives each byte for byte."""
+    endpoint = home_of(endpoint, topic)
     listed = endpoint.find(f"/schemas/{topic.namespace}/{quote(topic.base.local, safe='')}/schemas") or {}
     numbers = sorted(each["version"] for each in listed.get("getSchemaResponses") or ())
     if not numbers:
@@ -46,7 +48,7 @@ def schema_versions(endpoint: Endpoint, topic: TopicName) -> dict[int, Schema]:
 def schema_version(endpoint: Endpoint, topic: TopicName, number: int) -> Schema:
     try:
         doing = f"get version {number} of the schema of {topic.base}"
-        return on_owner(endpoint, topic, doing, lambda link: _get_schema(link, topic, number))
+        return on_owner(home_of(endpoint, topic), topic, doing, lambda link: _get_schema(link, topic, number))
     except Refused as error:
         raise NotFound(str(error)) if error.error_code == wire.TOPIC_NOT_FOUND else error from None
 
@@ -71,7 +73,7 @@ def add_schema(endpoint: Endpoint, topic: TopicName, schema: Schema) -> bytes:
             raise failure(answer.code, answer.reason)
         return bytes(answer.version)
 
-    return on_owner(endpoint, topic, f"add a schema to {topic.base} at {endpoint.admin_url}", errand)
+    return on_owner(home_of(endpoint, topic), topic, f"add a schema to {topic.base} at {endpoint.admin_url}", errand)
 
 
 def on_the_wire(topic: TopicName, schema: Schema) -> wire.Schema:

@@ -1,11 +1,13 @@
 """Which topics a job or a DataFrame covers."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Final
 
+from turnout.client.admin import AdminError
 from turnout.model.errors import NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import in_parallel
+from turnout.pipeline.remote.layout import history_of, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
 _SYSTEM_TOPICS: Final = ("__change_events", "__transaction_", "transaction_coordinator_")
@@ -46,6 +48,34 @@ def topics_in(endpoint: Endpoint, scope: str | None) -> Topics:
 
 
 def topics_of(endpoint: Endpoint, namespace: NamespaceName) -> Topics:
+    """With those that have migrated from here, and those that were made where the namespace has gone."""
+    topics, visited = _topics_here(endpoint, namespace), {endpoint.admin_url}
+    while True:
+        try:
+            moved = endpoint.get(f"/namespaces/{namespace}/migration")
+        except AdminError as error:
+            if error.http_status not in (401, 403, 404, 405):  # Apache Pulsar has no such route.
+                raise
+            break
+        away = _user_topics(moved["topics"])
+        for found in in_parallel(partial(partitions_if_any, endpoint), away):
+            topics = {topic: count for topic, count in topics.items() if topic.base not in found} | found
+        if not moved["migratedTo"] or (endpoint := endpoint.elsewhere(moved["migratedTo"])).admin_url in visited:
+            break
+        visited.add(endpoint.admin_url)
+        topics |= _topics_here(endpoint, namespace)
+    return dict(sorted(topics.items()))
+
+
+def partitions_if_any(endpoint: Endpoint, topic: TopicName) -> Topics:
+    """Empty for a topic that does not exist."""
+    try:
+        return {topic: count_partitions(endpoint, topic)}
+    except NotFound:
+        return {}
+
+
+def _topics_here(endpoint: Endpoint, namespace: NamespaceName) -> Topics:
     if (names := endpoint.find(f"/persistent/{namespace}")) is None:
         raise NotFound(f"{endpoint.admin_url} has no namespace {namespace}")
     partitioned = _user_topics(endpoint.get(f"/persistent/{namespace}/partitioned"))
@@ -61,7 +91,7 @@ def count_partitions(endpoint: Endpoint, topic: TopicName) -> int:
         count := (endpoint.find(topic_path(topic, "partitions")) or {}).get("partitions")
     ):
         return int(count)
-    if endpoint.find(topic_path(topic, "internalStats")) is None:
+    if not history_of(endpoint, topic).layouts:
         raise NotFound(f"{endpoint.admin_url} has no topic {topic}")
     return 0
 

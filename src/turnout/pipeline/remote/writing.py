@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Final, Self
 
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.layout import EARLIEST, Position
+from turnout.pipeline.remote.extents import EARLIEST, Position
 from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
