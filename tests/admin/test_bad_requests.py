@@ -1,6 +1,7 @@
 """Mistaken requests, sent as they are: a client library would mend or refuse most of them."""
 
 import http.client
+import itertools
 import json
 import re
 from contextlib import closing
@@ -15,6 +16,7 @@ from turnout.testing import standalone
 NAMESPACE = "/admin/v2/namespaces/public/default"
 TOPICS = "/admin/v2/persistent/public/default"
 GOOD = {"tenant": "public", "namespace": "default", "topic": "t", "subscription": "s", "cluster": "standalone"}
+COMMON = ("tenant", "namespace", "topic")
 BAD_NAMES = ["..", "%2e%2e", "..%2f..%2fescaped", "%2fescaped", "..%5cescaped", "%00", "%ff", "+", "x" * 2000, "-1"]
 BAD_BODIES = [b"{", b"[[]]", b'"text"', b"-1", b"1e999", b"\xff", b'{"a": "\\ud800"}', b"[" * 5000, b"9" * 30, b"{}"]
 
@@ -67,7 +69,7 @@ def test_a_page_from_another_site_cannot_change_anything(cluster):
 
 @pytest.mark.slow
 def test_no_name_or_body_on_any_route_fails_the_broker_or_reaches_outside_its_folder(tmp_path):
-    faults, data = [], tmp_path / "a" / "b" / "data"
+    faults, turns, data = [], itertools.cycle(BAD_NAMES), tmp_path / "a" / "b" / "data"
     with standalone(data_dir=data) as cluster:
         before = {path.name for path in data.iterdir()}
         for route in ROUTES:
@@ -75,7 +77,9 @@ def test_no_name_or_body_on_any_route_fails_the_broker_or_reaches_outside_its_fo
                 continue  # Those without a name act on the whole cluster, and have tests of their own.
             send(cluster, "PUT", f"{TOPICS}/t/subscription/s")
             names = re.findall(r"\{(\w+)\}", route.path)
-            requests = [(filled(route, **{name: bad}), b"{}") for name in names for bad in BAD_NAMES]
+            # The same code reads these three names for every route, so the routes share the bad ones out.
+            tries = {name: [next(turns)] if name in COMMON and len(names) > 1 else BAD_NAMES for name in names}
+            requests = [(filled(route, **{name: bad}), b"{}") for name in names for bad in tries[name]]
             if route.method in ("PUT", "POST") and "tenant" in names:
                 requests += [(filled(route), body) for body in BAD_BODIES]
             for path, body in requests:

@@ -18,6 +18,9 @@ class Breakpoints:
         (self._folder / "draft").write_text(json.dumps({"path": path, "text": text}))
         (self._folder / "draft").rename(self._folder / "set")
 
+    def hold_after_deleting(self, path):
+        self.hold_after(path, None)
+
     def wait_until_held(self):
         wait_until((self._folder / "hit").exists, 120)
 

@@ -5,6 +5,7 @@ from turnout.admin.routing import ADMIN, Call, Raw, Route, Routes
 from turnout.auth.access import Access
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import NotFound, Unavailable
+from turnout.model.settings import FIELDS_BY_KEY
 from turnout.storage.probe import probe
 
 routes = Routes(f"{ADMIN}/brokers")
@@ -44,6 +45,25 @@ async def undrain(call: Call) -> None:
 @routes.add("GET", "/balance-plan", Access.SUPERUSER)
 async def balance_plan(call: Call) -> object:
     return await call.mover.balancer.plan()
+
+
+@routes.add("GET", "/configuration/runtime", Access.SUPERUSER)
+async def settings_in_force(call: Call) -> object:
+    """Leaves out those that may hold a secret."""
+    values = {key: getattr(call.cluster.settings, field.name) for key, field in FIELDS_BY_KEY.items() if field.repr}
+    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
+
+
+@routes.add("GET", "/internal-configuration", Access.SUPERUSER)
+async def stores(call: Call) -> object:
+    settings, registry = call.cluster.settings, call.cluster.storage
+    return {
+        "metadataStoreUrl": settings.metadata_url,
+        "configurationMetadataStoreUrl": settings.configuration_url or settings.metadata_url,
+        "bookkeeperMetadataServiceUri": (
+            await registry.get((await registry.epoch()).storage.active)
+        ).metadata_service_uri,
+    }
 
 
 @routes.add("GET", "/version", Access.ANYONE)

@@ -1,14 +1,16 @@
 """Clusters and tenants."""
 
+import dataclasses
 from typing import Any, Final
 from urllib.parse import urlsplit
 
 import msgspec
 
+from turnout.admin import forcing, namespaces
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
 from turnout.client.credentials import CLUSTER_KEYS
-from turnout.model.errors import BadRequest, BadSettings, PreconditionFailed
+from turnout.model.errors import BadRequest, BadSettings, NotAllowed, PreconditionFailed
 
 routes = Routes(ADMIN)
 
@@ -81,6 +83,12 @@ async def update_tenant(call: Call) -> None:
 
 @routes.add("DELETE", "/tenants/{tenant}", Access.SUPERUSER)
 async def delete_tenant(call: Call) -> None:
+    for namespace in await call.cluster.directory.namespaces(call["tenant"]) if call.flag("force") else ():
+        if not call.cluster.settings.force_tenant_deletion:
+            raise NotAllowed(f"{namespace} still exists. Delete it, or set forceDeleteTenantAllowed")
+        inside = dataclasses.replace(call, segments={**call.segments, "namespace": namespace.local})
+        await forcing.empty_namespace(inside, is_allowed=True)
+        await namespaces.delete_empty(inside)
     await call.cluster.directory.delete_tenant(call["tenant"])
 
 

@@ -4,6 +4,7 @@ Counters of events are declared where the events happen. What can be read off th
 each scrape, by the functions in `GAUGES`.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from typing import Final
@@ -12,7 +13,7 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from turnout.admin import replication_metrics, storage_metrics
+from turnout.admin import replication_metrics, storage_metrics, topic_metrics
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
 
@@ -21,11 +22,12 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call, unu
 
 
 async def _of_broker(call: Call) -> AsyncIterator[Metric]:
-    yield GaugeMetricFamily("pulsar_broker_topics_count", "Topics that are loaded.", len(call.broker.topics))
+    yield GaugeMetricFamily("pulsar_broker_topics_count", "Topics that are loaded.", len(call.broker.loaded))
 
 
 GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (
     _of_broker,
+    topic_metrics.gauges,
     replication_metrics.gauges,
     storage_metrics.gauges,
 )
@@ -47,4 +49,7 @@ async def metrics(call: Call) -> object:
     cluster = {"cluster": call.cluster.settings.cluster_name}
     for family in families:
         family.samples = [sample._replace(labels=cluster | sample.labels) for sample in family.samples]
-    return Raw(prometheus_client.generate_latest(_Scrape(families)), "text/plain; version=0.0.4; charset=utf-8")
+    return Raw(
+        await asyncio.to_thread(prometheus_client.generate_latest, _Scrape(families)),
+        "text/plain; version=0.0.4; charset=utf-8",
+    )

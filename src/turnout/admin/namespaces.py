@@ -4,13 +4,14 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin import subscriptions, system_topics
+from turnout.admin import forcing, subscriptions, system_topics
 from turnout.admin.routing import ADMIN, Call, Routes
 from turnout.admin.spreading import on_topics
+from turnout.admin.topic_properties import checked
 from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.cluster.bundles import Boundaries
-from turnout.model.errors import BadRequest, Conflict, NotAllowed, NotFound
+from turnout.model.errors import BadRequest, NotFound
 from turnout.model.policies import POLICIES, unenforced
 from turnout.protocol.names import encode_segment
 
@@ -57,7 +58,7 @@ async def create(call: Call) -> None:
     replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()
     policies |= await call.cluster.lists.for_new_namespace(call.namespace, replication, allowed)
     if layout.properties:
-        policies["properties"] = layout.properties
+        policies["properties"] = checked(layout.properties)
     bundles = layout.bundles or _Bundles()
     if bundles.boundaries:
         boundaries = Boundaries.parse(bundles.boundaries)
@@ -68,13 +69,14 @@ async def create(call: Call) -> None:
 
 @routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)
 async def delete(call: Call) -> None:
+    if call.flag("force"):
+        await forcing.empty_namespace(call, is_allowed=call.cluster.settings.force_namespace_deletion)
+    await delete_empty(call)
+
+
+async def delete_empty(call: Call) -> None:
     await system_topics.delete_if_alone(call)
-    try:
-        await call.cluster.directory.delete_namespace(call.namespace)
-    except Conflict as error:
-        if call.flag("force"):
-            raise NotAllowed(f"{error}, and force does not delete them. Delete each topic first") from None
-        raise
+    await call.cluster.directory.delete_namespace(call.namespace)
     await call.broker.schemas.erase_namespace(call.namespace)
 
 

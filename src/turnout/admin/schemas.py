@@ -47,6 +47,14 @@ async def delete(call: Call) -> object:
     return {"version": number}
 
 
+@routes.add("POST", "/version", Access.CLIENT)
+async def find_version(call: Call) -> object:
+    """-1 if the topic has no such schema."""
+    (schema := _given(call)).validate()
+    versions = await call.broker.schemas.versions(call.topic)
+    return {"version": next((version.number for version in versions if version.schema.is_same(schema)), -1)}
+
+
 @routes.add("POST", "/compatibility", Access.CLIENT)
 async def test_compatibility(call: Call) -> object:
     strategy, schema = (await call.cluster.policies.resolve(call.topic)).schema_strategy, _given(call)

@@ -3,21 +3,25 @@
 from typing import Final
 
 from turnout.admin import (
+    backlogs,
     bookie_clusters,
     bookies,
     brokers,
     bundles,
     clusters,
     lookup,
+    messages,
     metrics,
     migrations,
     namespaces,
     permissions,
     policies,
+    properties,
     quotas,
     replication,
     schemas,
     subscriptions,
+    topic_properties,
     topics,
     transient,
 )
@@ -38,7 +42,11 @@ _GROUPS: Final = (
     schemas,
     subscriptions,
     topics,
+    backlogs,
+    messages,
+    properties,
     quotas,
+    topic_properties,
     transient,
 )
 ROUTES: Final = [route for group in _GROUPS for route in group.routes]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from turnout.admin import subscriptions
+from turnout.admin import subscriptions, topic_properties
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.admin.spreading import on_topic, on_topics, over_partitions, partitions_of
 from turnout.auth.access import Access
@@ -41,8 +41,9 @@ async def list_partitioned(call: Call) -> object:
 
 @routes.add("PUT", "/{topic}", Access.TENANT_ADMIN)
 async def create(call: Call) -> None:
-    _refuse_properties(call.body(dict[str, str], b"{}"))
+    topic_properties.check_settable(call, properties := call.body(dict[str, str], b"{}"))
     await call.cluster.catalog.create(call.topic)
+    await _label(call, properties)
     call.broker.remotes.topics_changed.set()
 
 
@@ -60,14 +61,16 @@ async def delete(call: Call) -> None:
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
 async def count_partitions(call: Call) -> object:
     count = await peers.describe(call.broker, call.topic, may_create=call.flag("checkAllowAutoCreation"))
-    return {"partitions": count, "deleted": False}
+    properties = await call.cluster.catalog.properties(call.topic)
+    return {"partitions": count, "deleted": False} | ({"properties": properties} if properties else {})
 
 
 @routes.add("PUT", "/{topic}/partitions", Access.TENANT_ADMIN)
 async def create_partitioned(call: Call) -> None:
     given = call.body(_Partitions) if call.data.lstrip().startswith(b"{") else _Partitions(call.body(int))
-    _refuse_properties(given.properties)
+    topic_properties.check_settable(call, given.properties or {})
     await call.cluster.catalog.create_partitioned(call.topic, given.partitions)
+    await _label(call, given.properties)
     call.broker.remotes.topics_changed.set()
 
 
@@ -95,7 +98,15 @@ async def create_missed_partitions(call: Call) -> None:
 async def delete_partitioned(call: Call) -> None:
     catalog, partitions = call.cluster.catalog, await _partitions(call)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
-        total = stats.summed(list((await on_topics(call, routes.of(get_stats), partitions, NotFound.status)).values()))
+        total = stats.summed(
+            list(
+                (
+                    await on_topics(
+                        dataclasses.replace(call, query={}), routes.of(get_stats), partitions, NotFound.status
+                    )
+                ).values()
+            )
+        )
         check_not_replicated(call.topic, total.get("replication", {}))
         if total.get("publishers") or any(each["consumers"] for each in total.get("subscriptions", {}).values()):
             raise PreconditionFailed(f"cannot delete {call.topic}: it has producers or consumers. Add --force")
@@ -108,7 +119,14 @@ async def delete_partitioned(call: Call) -> None:
 
 @routes.add("GET", "/{topic}/stats", Access.CLIENT)
 async def get_stats(call: Call) -> object:
-    return await stats.topic_stats(await call.broker.acquire(call.topic), call.broker.membership.me.ref.id)
+    found = await stats.topic_stats(topic := await call.broker.acquire(call.topic), call.broker.membership.me.ref.id)
+    if call.flag("getEarliestTimeInBacklog"):
+        await stats.add_ages(topic, found)
+    if call.flag("excludePublishers"):
+        found["publishers"] = []
+    for subscription in found["subscriptions"].values() if call.flag("excludeConsumers") else ():
+        subscription["consumers"] = []
+    return found
 
 
 @routes.add("GET", "/{topic}/internalStats", Access.CLIENT)
@@ -190,9 +208,10 @@ async def trim(call: Call) -> object:
     return Status(200)
 
 
-def _refuse_properties(properties: dict[str, str] | None) -> None:
+async def _label(call: Call, properties: dict[str, str] | None) -> None:
     if properties:
-        raise NotAllowed("Turnout does not keep properties on topics")
+        labelling = dataclasses.replace(call, data=msgspec.json.encode(properties))
+        await on_topic(labelling, topic_properties.routes.of(topic_properties.update), call.topic)
 
 
 async def _partitions(call: Call) -> list[TopicName]:

@@ -157,7 +157,7 @@ def consume(
     import pulsar
 
     try:
-        source = re.compile(topic) if regex else str(TopicName.parse(topic))
+        source = re.compile(topic) if regex else str(TopicName.parse_any(topic))
     except (ValueError, re.error) as error:
         raise click.BadParameter(str(error), param_hint="TOPIC") from None
     count = 0

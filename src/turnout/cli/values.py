@@ -114,7 +114,7 @@ def merged(pairs: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 TEXT: Final = Value("text", _text)
-TOPIC: Final = Value("topic", TopicName.parse)
+TOPIC: Final = Value("topic", TopicName.parse_any)
 NAMESPACE: Final = Value("tenant/namespace", NamespaceName.parse)
 SUBSCRIPTION: Final = Value("name", functools.partial(check_free_name, "subscription"))
 BUNDLE: Final = Value("bundle", _bundle)

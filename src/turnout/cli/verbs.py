@@ -100,6 +100,8 @@ def exactly_one(**flags: str) -> Callable[[AdminClient, Args], None]:
 
 
 def path(template: str, args: Args) -> str:
+    if isinstance(topic := getattr(args, "topic", None), TopicName):
+        template = template.replace("/persistent/", f"/{topic.domain}/")
     return template.format_map({name: _segments(value) for name, value in vars(args).items()})
 
 

@@ -1,5 +1,6 @@
 """Clusters, tenants and namespaces, in Pulsar's JSON. Keys that Turnout does not know are kept."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -126,15 +127,7 @@ class Directory:
         await self._change(paths.namespace(name), changes, f"namespace {name}")
 
     async def change_entries(self, name: NamespaceName, key: str, changes: Json) -> None:
-        """Changes some entries of a map in a namespace's JSON. None removes one."""
-
-        def change(record: Record) -> bytes:
-            if record.version == ABSENT:
-                raise NotFound(f"namespace {name} does not exist")
-            entries = (decode_document(paths.namespace(name), record).json.get(key) or {}) | changes
-            return records.merge(record.value, {key: {k: value for k, value in entries.items() if value is not None}})
-
-        await self._store.update(paths.namespace(name), change)
+        await change_map(self._store, paths.namespace(name), key, changes, f"namespace {name}")
 
     async def delete_namespace(self, name: NamespaceName) -> None:
         await self.namespace(name)
@@ -203,6 +196,18 @@ async def change_document(store: MetadataStore, path: str, changes: Json, what: 
         if record.version == ABSENT:
             raise NotFound(f"{what} does not exist")
         return records.merge(record.value, changes)
+
+    await store.update(path, change)
+
+
+async def change_map(store: MetadataStore, path: str, key: str, changes: Mapping[str, Any], what: str) -> None:
+    """Changes some entries of the map under one key of a document. None removes one."""
+
+    def change(record: Record) -> bytes:
+        if record.version == ABSENT:
+            raise NotFound(f"{what} does not exist")
+        entries = {**(decode_document(path, record).json.get(key) or {}), **changes}
+        return records.merge(record.value, {key: {name: value for name, value in entries.items() if value is not None}})
 
     await store.update(path, change)
 

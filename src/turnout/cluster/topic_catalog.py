@@ -1,10 +1,11 @@
 """Which topics exist, and how many partitions each has."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.directory import Directory, Document, Json, change_document, decode_document
+from turnout.cluster.directory import Directory, Document, Json, change_document, change_map, decode_document
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.stores import Stores
 from turnout.cluster.whereabouts import Whereabouts
@@ -61,6 +62,13 @@ class TopicCatalog:
     async def partitions(self, topic: TopicName) -> int:
         """0 unless the topic is partitioned."""
         return int((await self._partitioned(topic)).json.get("partitions", 0))
+
+    async def properties(self, topic: TopicName) -> dict[str, str]:
+        """Of a partitioned topic."""
+        return (await self._partitioned(topic)).json.get("properties") or {}
+
+    async def change_properties(self, topic: TopicName, changes: Mapping[str, str | None]) -> None:
+        await change_map(self._stores.configuration, paths.partitioned(topic), "properties", changes, str(topic))
 
     async def growth(self, topic: TopicName) -> tuple[int, int]:
         """Its partitions, and the number that its replicators are to raise other clusters' to."""

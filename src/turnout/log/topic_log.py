@@ -213,6 +213,17 @@ class TopicLog:
     async def trim(self) -> None:
         await self._tasks.finish(self._trim())
 
+    async def drop_below(self, offset: int) -> None:
+        """Drops the sealed ledgers that end by there, whatever cursors and retention would keep."""
+
+        async def drop() -> None:
+            async with self._ledgers.changing:
+                if count := sum(ledger.end <= offset for ledger in self.index.ledgers[:-1]):
+                    await self._ledgers.drop_first(count)
+            self._follow_trim()
+
+        await self._tasks.finish(drop())
+
     async def move_to_active_storage(self) -> None:
         """Afterwards no ledger that is still written to, data or cursor, is on another storage cluster."""
         active = (await self._cluster.storage.epoch()).storage.active
@@ -294,10 +305,13 @@ class TopicLog:
                     if not (count := self._droppable()):
                         return
                     await self._ledgers.drop_first(count)
-                # A cursor may have been created or rewound while the CAS was under way.
-                self.on_trimmed()
-                for cursor in self.cursors.values():
-                    cursor.acks.add_range(0, self.index.start)
-                self.cache.drop_below(self.index.start)
+                self._follow_trim()
         finally:
             self._trimming = None
+
+    def _follow_trim(self) -> None:
+        # A cursor may have been created or rewound while the CAS was under way.
+        self.on_trimmed()
+        for cursor in self.cursors.values():
+            cursor.acks.add_range(0, self.index.start)
+        self.cache.drop_below(self.index.start)

@@ -62,6 +62,9 @@ class PolicySettings:
         "topicCompactionRetainNullKey", False, "Whether compaction keeps messages that have no key."
     )
 
+    topic_metrics: bool = key(
+        "exposeTopicLevelMetricsInPrometheus", True, "If false, `/metrics` adds topics up by namespace."
+    )
     force_namespace_deletion: bool = key(
         "forceDeleteNamespaceAllowed", False, "Whether `namespaces delete --force` deletes its topics."
     )

@@ -45,7 +45,7 @@ async def _outbound(replicator: Replicator | None) -> Json:
         "outboundConnectedSince": outlet and outlet.since,
         "replicationBacklog": replicator.backlog if replicator else 0,
         "replicationDelayInSeconds": await replicator.delay_s() if replicator else 0,
-        "totalMsgExpired": replicator.position.expired_entries if replicator else 0,
+        "totalMsgExpired": replicator.position.expiries.messages if replicator else 0,
         "cursor": replicator and replicator.position.name,
         "failure": replicator and replicator.failure,
     }

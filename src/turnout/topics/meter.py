@@ -7,11 +7,21 @@ _WINDOW_S: Final = 10.0
 
 
 class Meter:
-    __slots__ = ("_newer", "_older", "bytes", "messages")
+    __slots__ = ("_last_s", "_newer", "_older", "bytes", "messages")
 
     def __init__(self) -> None:
         self.messages = self.bytes = 0
         self._older = self._newer = (time.monotonic(), 0, 0)
+        self._last_s = 0.0
+
+    @property
+    def last_ms(self) -> int:
+        """The time of the last message; 0 if there was none."""
+        return int((time.time() - (time.monotonic() - self._last_s)) * 1000) if self.messages else 0
+
+    @property
+    def average_bytes(self) -> float:
+        return self.bytes / max(1, self.messages)
 
     def add(self, messages: int, size_bytes: int) -> None:
         now = time.monotonic()
@@ -21,6 +31,8 @@ class Meter:
             self._newer = (now, self.messages, self.bytes)
         self.messages += messages
         self.bytes += size_bytes
+        if messages:
+            self._last_s = now
 
     def rates(self) -> tuple[float, float]:
         """Messages and bytes a second, over the last 10 to 20 seconds."""

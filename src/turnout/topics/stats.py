@@ -1,5 +1,6 @@
 """A topic's stats and internal stats, with Pulsar's field names."""
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Final
@@ -10,17 +11,19 @@ from turnout.log.compacted_format import Compacted
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.model.addresses import Copies, LedgerReference
 from turnout.model.passage import Passage, Stage
+from turnout.topics import quota
 from turnout.topics.consumer import Consumer
 from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
 from turnout.topics.meter import Meter
 from turnout.topics.producer import Producer
-from turnout.topics.shared_dispatcher import SharedDispatcher
 from turnout.topics.single_dispatcher import SingleDispatcher
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
 Json = dict[str, Any]
 _SHOWN_RANGES: Final = 1000
+_HIGHEST: Final = ("Timestamp", "TimeStamp", "InSeconds", "AgeSeconds", "LimitSize", "LimitTime", "Epoch", "MsgSize")
+"""How the names end of numbers that do not add up over partitions."""
 
 
 async def topic_stats(topic: Topic, owner: str) -> Json:
@@ -35,6 +38,19 @@ async def topic_stats(topic: Topic, owner: str) -> Json:
         "backlogSize": index.bytes_from(slowest),
         "publishers": [_producer_stats(producer) for producer in topic.publishers],
         "subscriptions": {each.name: _subscription_stats(topic, each) for each in subscriptions},
+        "averageMsgSize": topic.intake.meter.average_bytes,
+        "lastPublishTimeStamp": topic.intake.meter.last_ms,
+        "publishRateLimitedTimes": topic.log.appender.pacer.times_limited,
+        "backlogQuotaLimitSize": topic.policies.size_quota.size_bytes,
+        "backlogQuotaLimitTime": topic.policies.age_quota.limit_s,
+        "oldestBacklogMessageSubscriptionName": holder.name if (holder := quota.slowest(topic)) else None,
+        "oldestBacklogMessageAgeSeconds": -1,
+        "compaction": {
+            "lastCompactionSucceedTimestamp": topic.compaction.succeeded_at_ms,
+            "lastCompactionFailedTimestamp": topic.compaction.failed_at_ms,
+            "lastCompactionDurationTimeInMills": topic.compaction.took_ms,
+            "backlogSize": topic.compaction.backlog_bytes,
+        },
         "waitingPublishers": topic.access.waiting,
         "topicEpoch": None if topic.access.epoch < 0 else topic.access.epoch,
         "replication": replication,
@@ -44,9 +60,21 @@ async def topic_stats(topic: Topic, owner: str) -> Json:
     }
 
 
+async def add_ages(topic: Topic, stats: Json) -> None:
+    """Apart, since it reads an entry for each backlog."""
+    times_ms = []
+    for name, each in stats["subscriptions"].items():
+        if subscription := topic.subscriptions.get(name):
+            each["earliestMsgPublishTimeInBacklog"] = await quota.oldest_ms(topic, subscription)
+            times_ms += [each["earliestMsgPublishTimeInBacklog"]] * each["durable"]
+    if earliest_ms := stats.setdefault("earliestMsgPublishTimeInBacklogs", min(filter(None, times_ms), default=0)):
+        stats["oldestBacklogMessageAgeSeconds"] = max(0, int(time.time() - earliest_ms / 1000))
+
+
 def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> Json:
     log, current = topic.log, topic.log.index.ledgers[-1]
     return {
+        "entriesAddedCounter": sum(each.entries for each in log.index.ledgers if each.id > log.opened_after),
         "numberOfEntries": log.index.end - log.index.start,
         "totalSize": log.index.size_bytes,
         "currentLedgerEntries": current.entries,
@@ -54,7 +82,8 @@ def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> J
         "pendingAddEntriesCount": log.appender.pending_entries,
         "lastConfirmedEntry": str(log.index.position(log.index.end - 1)),
         "lastTrimmedEntry": str(log.index.trimmed_through or "-1:-1"),
-        "state": "WriteFailed" if log.appender.failure else "LedgerOpened",
+        "state": "Terminated" if log.is_terminated else "WriteFailed" if log.appender.failure else "LedgerOpened",
+        "properties": log.properties,
         "ledgers": [_ledger(each.id, each.entries, each.size_bytes, each.copies) for each in log.index.ledgers],
         "cursors": {name: _cursor_stats(topic, cursor) for name, cursor in log.cursors.items()},
         "schemaLedgers": [_ledger(each.ledger_id, 1, each.size_bytes, each.copies) for each in schema_ledgers],
@@ -80,8 +109,10 @@ def summed(stats: Sequence[Json]) -> Json:
         match values[0] if values else None:
             case bool():
                 total[key] = all(values) if key == "connected" else any(values)
-            case int() if key == "replicationDelayInSeconds":
+            case int() | float() if key.endswith(_HIGHEST):
                 total[key] = max(values)
+            case int() if key.startswith("earliest"):
+                total[key] = min(filter(None, values), default=0)
             case int() | float():
                 total[key] = sum(values)
             case list():
@@ -119,23 +150,36 @@ def _producer_stats(producer: Producer) -> Json:
         "producerName": producer.name,
         "accessMode": producer.options.access.name,
     }
-    return identity | _flow("In", [producer.meter]) | _connection(producer)
+    return (
+        identity
+        | {"averageMsgSize": producer.meter.average_bytes}
+        | _flow("In", [producer.meter])
+        | _connection(producer)
+    )
 
 
 def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
     dispatcher, consumers, cursor = subscription.dispatcher, subscription.consumers, subscription.cursor
     active = dispatcher.active if isinstance(dispatcher, SingleDispatcher) else None
-    delayed = dispatcher.delayed_entries if isinstance(dispatcher, SharedDispatcher) else 0
+    delayed, keyed = subscription.delayed, consumers[0].options if isinstance(dispatcher, KeySharedDispatcher) else None
     return {
         **_flow("Out", [subscription.meter]),
-        "msgRateRedeliver": sum((consumer.redeliveries.rates()[0] for consumer in consumers), 0.0),
+        "msgRateRedeliver": subscription.redelivery_rate,
+        "messageAckRate": subscription.acks.rates()[0],
         "msgDropRate": subscription.drops.rates()[0],
         "msgBacklog": subscription.backlog,
         "msgBacklogNoDelayed": max(0, subscription.backlog - delayed),
         "msgDelayed": delayed,
         "backlogSize": topic.log.index.bytes_from(cursor.acks.floor),
-        "unackedMessages": sum(consumer.unacked_messages for consumer in consumers),
-        "totalMsgExpired": subscription.expired_entries,
+        "unackedMessages": subscription.unacked_messages,
+        "blockedSubscriptionOnUnackedMsgs": subscription.is_blocked,
+        "totalMsgExpired": subscription.expiries.messages,
+        "msgRateExpired": subscription.expiries.rates()[0],
+        "lastExpireTimestamp": subscription.expiries.last_ms,
+        "lastConsumedTimestamp": subscription.meter.last_ms,
+        "lastAckedTimestamp": subscription.acks.last_ms,
+        "keySharedMode": keyed and ("AUTO_SPLIT" if keyed.sticky_ranges is None else "STICKY"),
+        "allowOutOfOrderDelivery": bool(keyed and keyed.allow_out_of_order),
         "type": "None" if subscription.type is None else subscription.type.name,
         "activeConsumerName": active.options.name if active else None,
         "consumers": [_consumer_stats(subscription, consumer) for consumer in consumers],
@@ -151,7 +195,8 @@ def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
 def _consumer_stats(subscription: Subscription, consumer: Consumer) -> Json:
     stats = {
         "consumerName": consumer.options.name,
-        "availablePermits": consumer.permits,
+        "availablePermits": min(consumer.permits, 2**31 - 1),
+        "lastConsumedTimestamp": consumer.meter.last_ms,
         "unackedMessages": consumer.unacked_messages,
         "blockedConsumerOnUnackedMsgs": consumer.is_blocked,
         "msgRateRedeliver": consumer.redeliveries.rates()[0],
@@ -190,6 +235,7 @@ def _cursor_stats(topic: Topic, cursor: Cursor) -> Json:
         "readPosition": str(position(max(acks.floor, dispatcher.next_offset if dispatcher else 0))),
         "individuallyDeletedMessages": f"[{','.join(f'({a.ledger}:{a.entry - 1}..{b}]' for a, b in ranges)}]",
         "totalNonContiguousDeletedMessagesRange": sum(1 for _ in acks.ranges()),
+        "numberOfEntriesSinceFirstNotAckedMessage": max(0, (dispatcher.next_offset if dispatcher else 0) - acks.floor),
         "cursorLedger": copies.live.stored_id if copies else -1,
         "bookieCluster": copies.live.cluster if copies else None,
         "active": dispatcher is not None,

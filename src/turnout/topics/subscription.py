@@ -46,7 +46,8 @@ class Subscription:
         """Of a non-persistent topic: entries that no consumer could take."""
         self.rules = DispatchRules()
         self.reads_compacted = False
-        self.expired_entries = 0
+        self.acks = Meter()
+        self.expiries = Meter()
         self._log = log
         self._redeliveries: dict[int, int] = {}
         """How often each unacked entry was given back. It outlives the consumers, whose dead letters go by it."""
@@ -66,6 +67,22 @@ class Subscription:
     def backlog(self) -> int:
         """In entries."""
         return self.cursor.acks.backlog(self._log.index.end)
+
+    @property
+    def delayed(self) -> int:
+        return self.dispatcher.delayed_entries if isinstance(self.dispatcher, SharedDispatcher) else 0
+
+    @property
+    def unacked_messages(self) -> int:
+        return sum(consumer.unacked_messages for consumer in self.consumers)
+
+    @property
+    def is_blocked(self) -> bool:
+        return 0 < self.rules.max_unacked <= self.unacked_messages
+
+    @property
+    def redelivery_rate(self) -> float:
+        return sum((consumer.redeliveries.rates()[0] for consumer in self.consumers), 0.0)
 
     @property
     def is_abandoned(self) -> bool:
@@ -153,6 +170,7 @@ class Subscription:
                 acks.add(offset)
             offsets.append(offset)
         if offsets:
+            self.acks.add(len(offsets), 0)
             if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.owes_trimmed)):
                 set_owed(self.cursor, None)
             self._changed(offsets)
@@ -178,13 +196,16 @@ class Subscription:
 
     def skip(self, entries: int) -> None:
         """Acks the oldest entries of the backlog."""
-        acks = self.cursor.acks
-        stop = acks.floor + entries
-        for start, end in acks.ranges():
-            if start >= stop:
+        self.ack_below(min(self.offset_after(entries), self._log.index.end))
+
+    def offset_after(self, entries: int) -> int:
+        """Of the unacked entry that has this many before it."""
+        offset = self.cursor.acks.floor + entries
+        for start, end in self.cursor.acks.ranges():
+            if start > offset:
                 break
-            stop += end - start
-        self.ack_below(min(stop, self._log.index.end))
+            offset += end - start
+        return offset
 
     def redeliver(self, consumer: Consumer, ids: Iterable[MessageId] | None) -> None:
         if self.dispatcher:
@@ -211,10 +232,13 @@ class Subscription:
         unexpired = await self._log.find_unexpired(acks.floor, cutoff_ms)
         if self.cursor.acks is not acks or unexpired <= acks.floor:
             return False
-        before = self.backlog
-        self.ack_below(unexpired)
-        self.expired_entries += before - self.backlog
+        self.expire_below(unexpired)
         return True
+
+    def expire_below(self, offset: int) -> None:
+        before = self.backlog
+        self.ack_below(offset)
+        self.expiries.add(before - self.backlog, 0)
 
     async def settle(self) -> None:
         """Saves the acks so far, if it can: an application expects them kept once its consumer has closed."""

@@ -8,24 +8,33 @@ from pathlib import Path
 
 
 def plant(folder):
-    from turnout.metadata.store import MetadataStore
+    from turnout.metadata.sqlite import SqliteMetadataStore
+    from turnout.metadata.store import Delete, MetadataStore
 
-    put = MetadataStore.put
+    put, commit = MetadataStore.put, SqliteMetadataStore.commit
 
-    async def put_and_hold(store, path, value, *arguments, **options):
-        version = await put(store, path, value, *arguments, **options)
+    async def hold_if(is_wanted):
         try:
-            wanted = json.loads((folder / "set").read_text())
-            if not (path.startswith(wanted["path"]) and wanted["text"].encode() in value):
-                return version
+            if not is_wanted(**json.loads((folder / "set").read_text())):
+                return
             (folder / "set").rename(folder / "hit")
         except FileNotFoundError:
-            return version
+            return
         while (folder / "hit").exists():
             await asyncio.sleep(0.01)
+
+    async def put_and_hold(store, written, value, *arguments, **options):
+        version = await put(store, written, value, *arguments, **options)
+        await hold_if(lambda path, text: text is not None and written.startswith(path) and text.encode() in value)
         return version
 
-    MetadataStore.put = put_and_hold
+    async def commit_and_hold(store, *operations):
+        versions = await commit(store, *operations)
+        if deleted := [each.path for each in operations if isinstance(each, Delete)]:
+            await hold_if(lambda path, text: text is None and path in deleted)
+        return versions
+
+    MetadataStore.put, SqliteMetadataStore.commit = put_and_hold, commit_and_hold
 
 
 if "broker" in sys.orig_argv:

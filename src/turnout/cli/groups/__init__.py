@@ -7,6 +7,7 @@ from turnout.cli.groups import (
     bookies,
     brokers,
     clusters,
+    contents,
     migrations,
     namespaces,
     permissions,
@@ -33,6 +34,7 @@ GROUPS: Final = (
         "Namespaces, their bundles and their policies.",
         [
             *namespaces.VERBS,
+            *contents.NAMESPACE_VERBS,
             *policies.namespace_verbs(),
             *replication.NAMESPACE_VERBS,
             *permissions.NAMESPACE_VERBS,
@@ -47,6 +49,8 @@ GROUPS: Final = (
         [*policies.topic_verbs(), *replication.TOPIC_POLICY_VERBS],
     ),
     group(
-        "topics", "Topics and their subscriptions.", [*topics.VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS]
+        "topics",
+        "Topics and their subscriptions.",
+        [*topics.VERBS, *contents.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
     ),
 )

@@ -49,7 +49,7 @@ VERBS: Final = (
         "delete",
         "Remove a namespace that has no topics.",
         f"DELETE {_PATH}",
-        [_NAMESPACE, switch("-f --force", "Ask for its topics to be deleted too.")],
+        [_NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.")],
         query={"force": "force"},
     ),
     Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [_NAMESPACE]),

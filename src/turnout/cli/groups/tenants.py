@@ -3,7 +3,7 @@
 from typing import Final
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option, path
+from turnout.cli.verbs import Args, Verb, argument, option, path, switch
 from turnout.client.admin import AdminClient
 
 _TENANT: Final = argument("tenant", values.name("tenant"))
@@ -40,5 +40,11 @@ VERBS: Final = (
         body=_details,
     ),
     Verb("update", "Change what is given.", "POST /tenants/{tenant}", _DETAILS, before=_keep_the_rest, body=_details),
-    Verb("delete", "Remove a tenant that has no namespaces.", "DELETE /tenants/{tenant}", [_TENANT]),
+    Verb(
+        "delete",
+        "Remove a tenant that has no namespaces.",
+        "DELETE /tenants/{tenant}",
+        [_TENANT, switch("-f --force", "Delete its namespaces too, if the broker allows that.")],
+        query={"force": "force"},
+    ),
 )

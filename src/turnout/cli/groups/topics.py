@@ -22,8 +22,22 @@ _PARTITIONS: Final = option("-p --partitions", click.IntRange(1, MAX_PARTITIONS)
 _FORCE: Final = switch("-f --force", "Disconnect its clients.")
 _AGE: Final = option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", required=True)
 _PROPERTIES: Final = option("-p --property properties", values.PAIRS, "May be repeated.", multiple=True)
+_METADATA: Final = option("-m --metadata properties", values.PAIRS, "A property; may be repeated.", multiple=True)
+_STATS_FLAGS: Final = (
+    switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact."),
+    switch("-sbs --get-subscription-backlog-size sizes", "Turnout always shows it."),
+    switch("-etb --get-earliest-time-in-backlog ages", "Also show how old each backlog is."),
+    switch("-ep --exclude-publishers no_publishers", "Leave out the producers."),
+    switch("-ec --exclude-consumers no_consumers", "Leave out the consumers."),
+)
+_STATS_QUERY: Final = {
+    "getPreciseBacklog": "precise",
+    "subscriptionBacklogSize": "sizes",
+    "getEarliestTimeInBacklog": "ages",
+    "excludePublishers": "no_publishers",
+    "excludeConsumers": "no_consumers",
+}
 _POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
-_PRECISE: Final = switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact.")
 
 
 def _look_up_partitions(verb: Verb, session: Session, args: Args) -> None:
@@ -50,14 +64,16 @@ VERBS: Final = (
     Verb(
         "list-partitioned-topics", "List the partitioned ones.", "GET /persistent/{namespace}/partitioned", [_NAMESPACE]
     ),
-    Verb("create", "Add a topic.", f"PUT {_PATH}", [_TOPIC]),
+    Verb("create", "Add a topic.", f"PUT {_PATH}", [_TOPIC, _METADATA], body=lambda a: values.merged(a.properties)),
     Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [_TOPIC, _FORCE], query={"force": "force"}),
     Verb(
         "create-partitioned-topic",
         "Add a partitioned topic.",
         f"PUT {_PATH}/partitions",
-        [_TOPIC, _PARTITIONS],
-        body=lambda a: a.partitions,
+        [_TOPIC, _PARTITIONS, _METADATA],
+        body=lambda a: (
+            {"partitions": a.partitions, "properties": values.merged(a.properties)} if a.properties else a.partitions
+        ),
     ),
     Verb(
         "update-partitioned-topic",
@@ -85,16 +101,16 @@ VERBS: Final = (
         "stats",
         "Show rates, backlogs and clients.",
         f"GET {_PATH}/stats",
-        [_TOPIC, _PRECISE],
-        query={"getPreciseBacklog": "precise"},
+        [_TOPIC, *_STATS_FLAGS],
+        query=_STATS_QUERY,
     ),
     Verb("stats-internal", "Show ledgers and cursors.", f"GET {_PATH}/internalStats", [_TOPIC]),
     Verb(
         "partitioned-stats",
         "Show stats summed over the partitions.",
         lambda a: f"GET {_PATH}/partitioned-stats?perPartition={str(a.per_partition).lower()}",
-        [_TOPIC, _PRECISE, switch("--per-partition", "Show each partition's as well.")],
-        query={"getPreciseBacklog": "precise"},
+        [_TOPIC, *_STATS_FLAGS, switch("--per-partition", "Show each partition's as well.")],
+        query=_STATS_QUERY,
     ),
     Verb(
         "partitioned-stats-internal",
@@ -159,7 +175,17 @@ VERBS: Final = (
     ),
     Verb("clear-backlog", "Ack all of a subscription's backlog.", f"POST {_SUB_PATH}/skip_all", _SUB),
     Verb(
-        "expire-messages", "Ack what is older than an age.", f"POST {_SUB_PATH}/expireMessages/{{age}}", [*_SUB, _AGE]
+        "expire-messages",
+        "Ack what is older than an age, or up to a message.",
+        lambda a: f"POST {_SUB_PATH}/expireMessages" + ("" if a.position else "/{age}"),
+        [
+            *_SUB,
+            option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h."),
+            option("-p --position", values.POSITION, "As ledgerId:entryId."),
+            switch("-e --exclude-reset-position exclude", "Keep that message."),
+        ],
+        before=exactly_one(age="--expireTime", position="--position"),
+        body=lambda a: a.position and a.position | {"excluded": a.exclude},
     ),
     Verb(
         "expire-messages-all-subscriptions",

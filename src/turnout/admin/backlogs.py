@@ -1,0 +1,124 @@
+"""Measures and drops backlogs."""
+
+import asyncio
+from typing import Any, Final
+
+import msgspec
+
+from turnout.admin.messages import in_one_log
+from turnout.admin.routing import Call, Routes
+from turnout.admin.spreading import TOPIC, over_partitions
+from turnout.auth.access import Access
+from turnout.model.errors import Conflict, NotFound, PreconditionFailed
+from turnout.protocol.entries import header_of
+from turnout.topics.topic import Topic
+
+routes = Routes(TOPIC)
+
+_MAX_ANALYZED: Final = 100_000
+_FILTERED: Final = [f"filter{how}{what}" for how in ("Rejected", "Rescheduled") for what in ("Entries", "Messages")]
+
+
+class _Position(msgspec.Struct, rename="camel"):
+    ledger_id: int
+    entry_id: int
+    partition_index: int = -1
+    batch_index: int = -1
+    excluded: bool = False
+
+
+@routes.add("POST", "/subscription/{subscription}/expireMessages", Access.CONSUMER)
+async def expire_through(call: Call) -> object:
+    """Acks up to a message, and that one too unless it is `excluded`."""
+
+    async def expire(topic: Topic) -> None:
+        subscription, index = topic.backlog_of(call["subscription"]), topic.log.index
+        if position.partition_index not in (-1, topic.name.partition_index):
+            raise PreconditionFailed(f"that message id is of partition {position.partition_index}, not of {topic.name}")
+        if (position.ledger_id, position.entry_id) > index.position(index.end - 1):
+            raise Conflict(f"{topic.name} has no message {position.ledger_id}:{position.entry_id} yet")
+        offset, stop = index.offset(position.ledger_id, position.entry_id), position.batch_index + 1 - position.excluded
+        if offset is None:
+            subscription.expire_below(index.offset_from(position.ledger_id, position.entry_id))
+        elif position.batch_index < 0:
+            subscription.expire_below(offset + 1 - position.excluded)
+        elif stop >= (size := header_of(await topic.log.entry(offset)).batch_size):
+            subscription.expire_below(offset + 1)
+        else:
+            subscription.expire_below(offset)
+            if stop:
+                subscription.cursor.acks.add_part(offset, (1 << size) - (1 << stop))
+        await subscription.cursor.save()
+
+    position = call.body(_Position)
+    return await in_one_log(call, expire)
+
+
+@routes.add("PUT", "/backlogSize", Access.CONSUMER)
+async def size_after(call: Call) -> object:
+    async def measure(topic: Topic) -> int:
+        index = topic.log.index
+        if position.ledger_id < 0:
+            return index.size_bytes
+        if position.ledger_id not in index.by_id:
+            raise NotFound(f"{topic.name} has no ledger {position.ledger_id}")
+        return index.bytes_from(index.offset_from(position.ledger_id, position.entry_id + 1))
+
+    position = call.body(_Position)
+    return await in_one_log(call, measure)
+
+
+@routes.add("POST", "/subscription/{subscription}/analyzeBacklog", Access.CONSUMER)
+async def analyze(call: Call) -> object:
+    """Counts a backlog's messages, where stats count its entries. A long one is counted in parts."""
+
+    async def count(topic: Topic) -> object:
+        acks, log = topic.backlog_of(call["subscription"]).cursor.acks, topic.log
+        offset, end = log.index.offset_from(start.ledger_id, start.entry_id), log.index.end
+        entries = messages = markers = 0
+        first = last = None
+        while (offset := acks.next_unacked(max(offset, log.index.start))) < end and entries < _MAX_ANALYZED:
+            run = await log.read(offset)
+            for at in range(offset, offset := min(run.end, end)):
+                if at not in acks:
+                    header, last = (
+                        header_of(run.entries[at - run.start]),
+                        f"{run.ledger_id}:{run.first_entry + at - run.start}",
+                    )
+                    left = acks.partial[at].bit_count() if at in acks.partial else header.batch_size
+                    entries, markers, first = entries + 1, markers + bool(header.marker_type), first or last
+                    messages += 0 if header.marker_type else left
+            await asyncio.sleep(0)
+        counts: dict[str, Any] = {"entries": entries, "messages": messages, "markerMessages": markers}
+        counts |= {"filterAcceptedEntries": entries - markers, "filterAcceptedMessages": messages}
+        return (
+            counts
+            | dict.fromkeys(_FILTERED, 0)
+            | {"aborted": offset < end, "firstMessageId": first, "lastMessageId": last}
+        )
+
+    start = call.body(_Position, b'{"ledgerId": -1, "entryId": -1}')
+    return await in_one_log(call, count)
+
+
+@routes.add("DELETE", "/truncate", Access.TENANT_ADMIN)
+@over_partitions()
+async def truncate(call: Call) -> None:
+    """Drops all that the topic holds, whatever its subscriptions, replicators, retention and compaction would keep."""
+
+    async def drop_all(topic: Topic) -> None:
+        if topic.log.compaction:
+            await topic.compaction.forget()
+        await topic.log.appender.roll()
+        end = topic.log.index.ledgers[-1].base
+        for each in (*topic.subscriptions.values(), *topic.replication.positions.values()):
+            each.ack_below(end)
+        if topic.intake.deduplication:
+            topic.intake.deduplication.snapshot()
+        topic.replication.snapshot()
+        for cursor in topic.log.durable_cursors:
+            await cursor.save()
+        await topic.log.drop_below(end)
+        await topic.refresh_policies()
+
+    await call.broker.with_topic(call.topic, False, drop_all)

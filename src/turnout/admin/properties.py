@@ -1,0 +1,43 @@
+"""The labels that users put on namespaces."""
+
+from turnout.admin.routing import ADMIN, Call, Raw, Routes
+from turnout.admin.topic_properties import checked
+from turnout.auth.access import Access
+
+routes = Routes(f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}")
+_KEY = "properties"
+
+
+@routes.add("GET", "/properties", Access.TENANT_ADMIN)
+async def get_all(call: Call) -> object:
+    return await _stored(call)
+
+
+async def _stored(call: Call) -> dict[str, str]:
+    return (await call.cluster.directory.fresh_namespace(call.namespace)).json.get(_KEY) or {}
+
+
+@routes.add("PUT", "/properties", Access.TENANT_ADMIN)
+@routes.add("PUT", "/property/{key}/{value}", Access.TENANT_ADMIN)
+async def change(call: Call) -> None:
+    given = {call["key"]: call["value"]} if "key" in call.segments else call.body(dict[str, str])
+    checked(await _stored(call) | given)
+    await call.cluster.directory.change_entries(call.namespace, _KEY, given)
+
+
+@routes.add("DELETE", "/properties", Access.TENANT_ADMIN)
+async def clear(call: Call) -> None:
+    await call.cluster.directory.change_namespace(call.namespace, {_KEY: {}})
+
+
+@routes.add("GET", "/property/{key}", Access.TENANT_ADMIN)
+async def get(call: Call) -> object:
+    value = (await _stored(call)).get(call["key"])
+    return None if value is None else Raw(value.encode())
+
+
+@routes.add("DELETE", "/property/{key}", Access.TENANT_ADMIN)
+async def remove(call: Call) -> object:
+    former = await get(call)
+    await call.cluster.directory.change_entries(call.namespace, _KEY, {call["key"]: None})
+    return former

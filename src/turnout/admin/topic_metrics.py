@@ -1,0 +1,112 @@
+"""Topics' and subscriptions' gauges, under the names and labels that Pulsar's dashboards ask for."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Final, TypeVar
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from turnout.admin.routing import Call
+from turnout.topics import quota
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+T = TypeVar("T")
+Table = Mapping[str, tuple[str, Callable[[T], float]]]
+_TOPICS_PER_TURN: Final = 50
+
+
+def _over_subscriptions(read: Callable[[Subscription], float]) -> Callable[[Topic], float]:
+    return lambda topic: sum(map(read, topic.subscriptions.values()))
+
+
+def _backlog_bytes(topic: Topic) -> int:
+    return topic.log.index.bytes_from(slowest.cursor.acks.floor) if (slowest := quota.slowest(topic)) else 0
+
+
+_ADDED_UP: Final[Table[Topic]] = {
+    "subscriptions_count": ("Subscriptions and readers.", lambda t: len(t.subscriptions)),
+    "producers_count": ("Connected producers.", lambda t: len(t.publishers)),
+    "consumers_count": ("Connected consumers and readers.", _over_subscriptions(lambda s: len(s.consumers))),
+    "rate_in": ("Messages published a second.", lambda t: t.intake.meter.rates()[0]),
+    "throughput_in": ("Bytes published a second.", lambda t: t.intake.meter.rates()[1]),
+    "rate_out": ("Messages delivered a second.", _over_subscriptions(lambda s: s.meter.rates()[0])),
+    "throughput_out": ("Bytes delivered a second.", _over_subscriptions(lambda s: s.meter.rates()[1])),
+    "in_messages_total": ("Messages published since it was loaded.", lambda t: t.intake.meter.messages),
+    "in_bytes_total": ("Bytes published since it was loaded.", lambda t: t.intake.meter.bytes),
+    "msg_backlog": ("Unacked entries, over all subscriptions.", _over_subscriptions(lambda s: s.backlog)),
+    "storage_size": ("Bytes in its ledgers, counted once.", lambda t: t.log.index.size_bytes),
+    "storage_logical_size": ("The same.", lambda t: t.log.index.size_bytes),
+    "storage_backlog_size": ("Bytes behind the slowest subscription.", _backlog_bytes),
+    "publish_rate_limit_times": (
+        "Times that its publish rate held sends back.",
+        lambda t: t.log.appender.pacer.times_limited,
+    ),
+}
+_OF_ONE_TOPIC: Final[Table[Topic]] = {
+    "average_msg_size": ("In bytes, since it was loaded.", lambda t: t.intake.meter.average_bytes),
+    "storage_backlog_quota_limit": ("In bytes; -1 for none.", lambda t: t.policies.size_quota.size_bytes),
+    "storage_backlog_quota_limit_time": ("In seconds; -1 for none.", lambda t: t.policies.age_quota.limit_s),
+}
+_OF_SUBSCRIPTION: Final[Table[Subscription]] = {
+    "subscription_back_log": ("Unacked entries.", lambda s: s.backlog),
+    "subscription_back_log_no_delayed": ("Unacked entries that are due.", lambda s: max(0, s.backlog - s.delayed)),
+    "subscription_delayed": ("Entries that are not due yet.", lambda s: s.delayed),
+    "subscription_consumers_count": ("Connected consumers.", lambda s: len(s.consumers)),
+    "subscription_unacked_messages": ("Messages that its consumers hold.", lambda s: s.unacked_messages),
+    "subscription_blocked_on_unacked_messages": ("1 if they hold too many.", lambda s: s.is_blocked),
+    "subscription_msg_rate_out": ("Messages delivered a second.", lambda s: s.meter.rates()[0]),
+    "subscription_msg_throughput_out": ("Bytes delivered a second.", lambda s: s.meter.rates()[1]),
+    "subscription_msg_ack_rate": ("Acks a second.", lambda s: s.acks.rates()[0]),
+    "subscription_msg_rate_redeliver": ("Messages given back a second.", lambda s: s.redelivery_rate),
+    "subscription_msg_rate_expired": ("Entries expired a second.", lambda s: s.expiries.rates()[0]),
+    "subscription_total_msg_expired": ("Entries expired since it was loaded.", lambda s: s.expiries.messages),
+    "subscription_msg_drop_rate": ("Non-persistent entries dropped a second.", lambda s: s.drops.rates()[0]),
+    "subscription_last_expire_timestamp": ("In ms; 0 for never.", lambda s: s.expiries.last_ms),
+    "subscription_last_acked_timestamp": ("In ms; 0 for never.", lambda s: s.acks.last_ms),
+    "subscription_last_consumed_timestamp": ("In ms; 0 for never.", lambda s: s.meter.last_ms),
+    "out_messages_total": ("Messages delivered since it was loaded.", lambda s: s.meter.messages),
+    "out_bytes_total": ("Bytes delivered since it was loaded.", lambda s: s.meter.bytes),
+}
+_OF_BROKER: Final = (
+    *("subscriptions_count", "producers_count", "consumers_count", "msg_backlog", "storage_size"),
+    *("rate_in", "rate_out", "throughput_in", "throughput_out", "storage_logical_size"),
+)
+
+
+def _family(name: str, about: str, labels: tuple[str, ...]) -> CounterMetricFamily | GaugeMetricFamily:
+    return (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(
+        f"pulsar_{name}", about, labels=labels
+    )
+
+
+async def gauges(call: Call) -> AsyncIterator[Metric]:
+    by_topic = call.cluster.settings.topic_metrics
+    labels = ("namespace", "topic") if by_topic else ("namespace",)
+    sums: defaultdict[str, defaultdict[tuple[str, ...], float]] = defaultdict(lambda: defaultdict(float))
+    detailed = {name: _family(name, about, labels) for name, (about, _) in _OF_ONE_TOPIC.items()}
+    detailed |= {name: _family(name, about, (*labels, "subscription")) for name, (about, _) in _OF_SUBSCRIPTION.items()}
+    for count, topic in enumerate(call.broker.loaded, 1):
+        key = (str(topic.name.namespace), str(topic.name))[: len(labels)]
+        sums["topics_count"][key[:1]] += 1
+        for name, (_, read) in _ADDED_UP.items():
+            sums[name][key] += read(topic)
+        if by_topic:
+            for name, (_, read) in _OF_ONE_TOPIC.items():
+                detailed[name].add_metric(key, read(topic))
+            for subscription in topic.subscriptions.values():
+                for name, (_, measure) in _OF_SUBSCRIPTION.items():
+                    detailed[name].add_metric((*key, subscription.name), measure(subscription))
+        if count % _TOPICS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    abouts = {name: about for name, (about, _) in _ADDED_UP.items()} | {"topics_count": "Topics that are loaded."}
+    for name, about in abouts.items():
+        family = _family(name, about, labels[:1] if name == "topics_count" else labels)
+        for key, value in sums[name].items():
+            family.add_metric(key, value)
+        yield family
+    for name in _OF_BROKER:
+        yield GaugeMetricFamily(f"pulsar_broker_{name}", abouts[name], sum(sums[name].values()))
+    for family in detailed.values() if by_topic else ():
+        yield family

@@ -1,0 +1,67 @@
+"""The labels that users put on topics. A partitioned topic's are in its own record, and another's in its log's."""
+
+from collections.abc import Mapping
+from typing import Final
+
+from turnout.admin.routing import Call, Routes
+from turnout.admin.spreading import TOPIC, partitions_of
+from turnout.auth.access import Access
+from turnout.model.addresses import RESERVED_PREFIX
+from turnout.model.errors import BadRequest, NotAllowed, PreconditionFailed
+from turnout.topics.access import EPOCH
+from turnout.topics.topic import Topic
+
+routes = Routes(TOPIC)
+
+MAX_CHARS: Final = 64 * 1024
+_BROKERS_OWN: Final = (RESERVED_PREFIX, "turnout.", EPOCH)
+
+
+def checked(properties: Mapping[str, str]) -> Mapping[str, str]:
+    if sum(len(key) + len(value) + 8 for key, value in properties.items()) > MAX_CHARS:
+        raise PreconditionFailed(f"properties may have at most {MAX_CHARS} characters in all")
+    return properties
+
+
+def check_settable(call: Call, properties: Mapping[str, str]) -> None:
+    if properties and not call.topic.persistent:
+        raise NotAllowed("a non-persistent topic keeps no properties")
+    if reserved := [key for key in checked(properties) if key.startswith(_BROKERS_OWN)]:
+        raise PreconditionFailed(f"the property {reserved[0]!r} is the broker's own")
+
+
+@routes.add("GET", "/properties", Access.CLIENT)
+async def get(call: Call) -> object:
+    return await _stored(call)
+
+
+async def _stored(call: Call) -> dict[str, str]:
+    if await partitions_of(call):
+        return await call.cluster.catalog.properties(call.topic)
+    return _users(await call.broker.acquire(call.topic))
+
+
+@routes.add("PUT", "/properties", Access.TENANT_ADMIN)
+async def update(call: Call) -> None:
+    given = call.body(dict[str, str], b"{}")
+    check_settable(call, await _stored(call) | given)
+    await _change(call, given)
+
+
+@routes.add("DELETE", "/properties", Access.TENANT_ADMIN)
+async def remove(call: Call) -> None:
+    if "key" not in call.query:
+        raise BadRequest("name the property with ?key=")
+    check_settable(call, {call.query["key"]: ""})
+    await _change(call, {call.query["key"]: None})
+
+
+def _users(topic: Topic) -> dict[str, str]:
+    return {key: value for key, value in topic.log.properties.items() if not key.startswith(_BROKERS_OWN)}
+
+
+async def _change(call: Call, changes: Mapping[str, str | None]) -> None:
+    if await partitions_of(call):
+        await call.cluster.catalog.change_properties(call.topic, changes)
+    else:
+        await call.broker.with_topic(call.topic, False, lambda topic: topic.log.set_properties(changes))
