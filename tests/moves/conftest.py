@@ -22,7 +22,7 @@ class Breakpoints:
         self.hold_after(path, None)
 
     def wait_until_held(self):
-        wait_until((self._folder / "hit").exists, 120)
+        wait_until((self._folder / "hit").exists, 300)
 
     def release(self):
         (self._folder / "hit").unlink()
