@@ -101,7 +101,7 @@ def test_markers_are_passed_over_even_at_the_end_of_a_task(site):
     ("payload", "fields", "reason"),
     [
         (b"junk" * 9, {"batch_size": 3}, "not a batch"),
-        (b"junk", {"batch_size": 2**31 - 1}, "too short"),
+        (b"junk", {"batch_size": 999_999}, "too short"),
         (b"junk", {"compression": 3, "uncompressed_size": 99}, "does not decompress"),
         (b"\x40junk", {"compression": 1, "uncompressed_size": 99}, "does not decompress to the 99 bytes"),
         (b"junk", {"compression": 9, "uncompressed_size": 4}, "number 9, is unknown"),
