@@ -45,6 +45,8 @@ class Answered(msgspec.Struct, frozen=True):
     replies: bytes
     redirect: Redirect | None = None
     """Where a producer or consumer that was accepted must go."""
+    is_queued: bool = False
+    """It is a producer that will have to wait there, so its request stays open."""
 
 
 FORWARD: Final = OwnerCall("forward", Forwarded, Answered)

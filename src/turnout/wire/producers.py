@@ -36,7 +36,9 @@ class _Attached(NamedTuple):
     schema_version: int | None
 
 
-class _Queued(Exception):
+class Queued(Exception):
+    """A producer that was being introduced would have to wait."""
+
     def __init__(self, notice: bytes) -> None:
         self.notice = notice
 
@@ -80,8 +82,6 @@ class Producers:
         self._may_wait = False
         try:
             return await self.open(request)
-        except _Queued as queued:
-            return queued.notice
         finally:
             winners = [each for each in self._attached.values() if each.producer.options.access]
             self.close_all()
@@ -225,7 +225,7 @@ class Producers:
                 request_id=request.request_id, name=options.name, schema_version=b"", ready=False
             )
             if not self._may_wait:
-                raise _Queued(encode(producer_success=notice))
+                raise Queued(encode(producer_success=notice))
             self._client.write(encode(producer_success=notice))
 
         check_free_name("producer", options.name)

@@ -203,7 +203,11 @@ class Session(Connection):
             )
         if name == "producer":
             self._producers.has_had_one = True
-            return answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
+            replies = answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
+            if answer.is_queued and not self.version.startswith("Pulsar-Java"):
+                # The others do not reconnect while their request is open.
+                replies += refusal(name, request.request_id, Unavailable(f"{topic} has moved"))
+            return replies
         self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
         self._forwarder.dismiss(request.consumer_id, b"")
         return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)

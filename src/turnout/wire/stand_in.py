@@ -18,7 +18,7 @@ from turnout.topics.topic import Topic
 from turnout.wire import queries
 from turnout.wire.consumers import Attached, Consumers
 from turnout.wire.forwarding import FORWARD, IGNORED_ACKS, INTRODUCED, Answered, Forwarded, consumer_of
-from turnout.wire.producers import Producers
+from turnout.wire.producers import Producers, Queued
 from turnout.wire.replies import ack_response, refusal
 
 _BODIES: Final = {
@@ -71,6 +71,8 @@ async def _answer(broker: Broker, request: Forwarded) -> Answered:
         if command in _QUERIES:
             return Answered(await _QUERIES[command](broker, body))
         return Answered(await _admit(broker, body), Redirect.to(broker.membership.me))
+    except Queued as queued:
+        return Answered(queued.notice, Redirect.to(broker.membership.me), is_queued=True)
     except (Unavailable, Moved):
         raise
     except TurnoutError as error:
