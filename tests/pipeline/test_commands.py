@@ -66,6 +66,7 @@ def test_the_audit_answers_with_its_status_json_and_a_page(connect_url, site, ot
         ("audit --source {url} --save {tmp}/f --master big", 2, "--master must be"),
         ("audit --source {url} --save {tmp}/f --conf fast", 2, "KEY=VALUE"),
         ("audit --source {url} --scope {scope} --save {tmp}/f", 1, "Spark needs Java"),
+        ("audit --source {url} --scope {scope} --save {tmp}/f --master sc://{nobody}", 1, "cannot reach Spark at"),
         ("mirror --source {url} --target {closed} --checkpoint {tmp}/c", 1, "nothing listens at"),
         ("export --source {url} --scope {scope} --output {tmp}/o --checkpoint s3://c", 1, "not a URL"),
         ("export --source {url} --scope typo --output {tmp}/o --checkpoint {tmp}/c", 1, "has no tenant 'typo'"),
@@ -73,7 +74,8 @@ def test_the_audit_answers_with_its_status_json_and_a_page(connect_url, site, ot
 )
 def test_a_mistake_gets_one_line_and_no_spark(site, tmp_path, arguments, status, message):
     site.produce([b"one"])
-    places = {"url": site.cluster.admin_url, "closed": f"http://127.0.0.1:{free_port()}", "scope": site.namespace}
+    nobody = f"127.0.0.1:{free_port()}"
+    places = {"url": site.cluster.admin_url, "nobody": nobody, "closed": f"http://{nobody}", "scope": site.namespace}
     words = arguments.format(**places, tmp=tmp_path).split()
     result = CliRunner().invoke(main, ["pipeline", *words], env={"JAVA_HOME": str(tmp_path)})
     assert (result.exit_code, len(result.output.splitlines())) == (status, 1), result.output

@@ -95,8 +95,9 @@ def _spark(name: str, master: str, conf: Sequence[str]) -> Iterator[Callable[[],
 
         @functools.cache
         def start() -> "SparkSession":
-            from turnout.pipeline.session import spark_session
+            from turnout.pipeline.session import check_master, spark_session
 
+            check_master(master)
             settings = {key: value for key, _, value in (each.partition("=") for each in conf)}
             with _standard_output_to_errors():
                 return stack.enter_context(spark_session(f"turnout {name}", master, settings))

@@ -21,7 +21,8 @@ from turnout.pipeline.checkpoint import open_checkpoint
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.connector.selection import latest_schema
 from turnout.pipeline.decoding.values import RAW
-from turnout.pipeline.following import Follower, Limits, Offset
+from turnout.pipeline.following import Follower, Offset
+from turnout.pipeline.limits import Limits
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent

@@ -7,18 +7,19 @@ topic trails the finished steps and keeps what is unread from being trimmed.
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from typing import Final
 
 import msgspec
 import numpy as np
 
-from turnout.model.errors import NewerFormat, Unavailable
+from turnout.model.errors import NewerFormat, TurnoutError, Unavailable
+from turnout.pipeline.limits import Limits, share_out
 from turnout.pipeline.remote.cursors import acked_through, delete_subscription
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.extents import EARLIEST, LATEST, Extent, Position
-from turnout.pipeline.remote.layout import History, history_of, in_parallel
+from turnout.pipeline.remote.layout import History, history_of, in_parallel, layout_of
 from turnout.pipeline.remote.link import Refused
 from turnout.pipeline.remote.reading import Trimmed, read
 from turnout.pipeline.remote.requests import acknowledge
@@ -28,6 +29,7 @@ from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY
 log = logging.getLogger(__name__)
 
 FORMAT: Final = 1
+_FORMER_S: Final = 3.0
 _CHUNK_SEARCH_ENTRIES: Final = 64
 _CHUNK_SEARCH_BYTES: Final = 8 * 2**20
 _CHUNK_LIFE_MS: Final = 600_000
@@ -55,18 +57,13 @@ class Offset(msgspec.Struct, frozen=True):
             raise NewerFormat("the checkpoint", self.format, FORMAT)
 
 
-@dataclass(frozen=True)
-class Limits:
-    rows: int | None = None
-    size_bytes: int | None = None
-
-
 class Follower:
     def __init__(self, endpoint: Endpoint, *, fail_on_data_loss: bool, cure: str) -> None:
         self._endpoint = endpoint
         self._fail_on_data_loss = fail_on_data_loss
         self._cure = cure
         self._acked: dict[tuple[str, str], Position] = {}
+        self._left_behind: set[tuple[str, str]] = set()
         self._turn = 0
 
     def look(self, topics: Sequence[TopicName], done: Offset | None = None) -> dict[str, History]:
@@ -107,7 +104,8 @@ class Follower:
             elif after != marks[name].through:
                 marks[name] = Mark(after, after)
             unread[name] = history.held.between(after, history.end if ends is None else ends.get(name, EARLIEST))
-        for name, taken in self._share({name: extent for name, extent in unread.items() if extent}, limits).items():
+        self._turn += 1
+        for name, taken in share_out({name: each for name, each in unread.items() if each}, limits, self._turn).items():
             marks[name] = Mark(taken.last, marks[name].after, taken.size_bytes, taken.last < unread[name].last)
         if {name: mark.through for name, mark in marks.items()} == {n: m.through for n, m in start.topics.items()}:
             return start
@@ -157,9 +155,25 @@ class Follower:
                             raise
                         log.warning("%s", error)  # It still keeps the data. The next step tries again.
                         return
+            self._release_former(history, subscription, positions[name])
             self._acked[subscription, name] = positions[name]
 
         in_parallel(move, [name for name, at in positions.items() if self._acked.get((subscription, name)) != at])
+
+    def _release_former(self, history: History, subscription: str, position: Position) -> None:
+        """A drain waits for our subscription at the cluster that we have read past, which may be off by now."""
+        former = history.layouts[0].drained_from(EARLIEST) if history.layouts else None
+        if not former or (key := (subscription, str(history.topic))) in self._left_behind:
+            return
+        with suppress(TurnoutError):
+            layout = layout_of(replace(former, timeout_s=_FORMER_S), history.topic)
+            if (
+                layout
+                and (before := acked_through(layout, subscription))
+                and (done := layout.held.between(before, position))
+            ):
+                acknowledge(former, history.topic, subscription, done.last)
+        self._left_behind.add(key)
 
     def _resume_after(self, history: History, mark: Mark, subscription: str) -> Position | None:
         """None if the topic is gone."""
@@ -184,27 +198,6 @@ class Follower:
             raise Trimmed(f"{what.removesuffix('.')}{'' if what.endswith('?') else '.'} {self._cure}")
         log.warning("%s", what)
 
-    def _share(self, unread: dict[str, Extent], limits: Limits) -> dict[str, Extent]:
-        """Evenly, with what a topic leaves going to the others. The first gets an entry even if that is too much."""
-        names, taken = sorted(unread, key=lambda name: unread[name].size_bytes), dict[str, Extent]()
-        self._turn += 1
-        rows, size_bytes = limits.rows, limits.size_bytes
-        if names and self._turn % 2:  # Every other step starts with each topic in turn, so that none starves.
-            names.insert(0, names.pop(names.index(sorted(names)[self._turn // 2 % len(names)])))
-        for number, name in enumerate(names):
-            extent, left = unread[name], len(names) - number
-            if size_bytes is not None:
-                extent = extent.up_to_bytes(max(size_bytes / left, min(size_bytes, extent.part(0, 1).size_bytes + 1)))
-            if not extent and not taken:
-                extent = unread[name].part(0, 1)
-            if rows is not None and extent:
-                extent, count = _up_to_rows(extent, rows // left, rows if taken else 2**63)
-                rows = max(0, rows - count)
-            if extent:
-                taken[name] = extent
-                size_bytes = size_bytes and max(0, size_bytes - extent.size_bytes)
-        return taken
-
 
 def _is_missing_some(history: History, mark: Mark, subscription: str) -> bool:
     later = [layout for layout in history.layouts if layout.ledgers[-1] >= mark.through.ledger]
@@ -222,22 +215,6 @@ def _is_missing_some(history: History, mark: Mark, subscription: str) -> bool:
         return True
     stats = first.home.get(topic_path(history.topic, "stats"))
     return bool(stats["subscriptions"].get(subscription, {}).get("totalMsgExpired"))
-
-
-def _up_to_rows(extent: Extent, share: int, most: int) -> tuple[Extent, int]:
-    """Only an entry's header says how many rows it holds. One entry may exceed the share, but not `most`."""
-    count = 0
-    if not most:
-        return extent.part(0, 0), 0
-    with closing(read(extent, lambda _: None, message_limit=share + 1)) as groups:
-        for entries in groups:
-            totals = count + entries.message_counts.cumsum()
-            if not count and totals[0] <= most:
-                share = max(share, int(totals[0]))
-            if (fitting := int(np.searchsorted(totals, share, "right"))) < len(entries):
-                return extent.before(entries.position(fitting)), int(totals[fitting - 1]) if fitting else count
-            count = int(totals[-1])
-    return extent, count
 
 
 def _before_open_chunks(done: Extent) -> Extent:

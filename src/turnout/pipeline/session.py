@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
+from urllib.parse import urlsplit
 
 from pyspark.sql import SparkSession
 
@@ -16,6 +18,7 @@ from turnout.model.errors import TurnoutError
 from turnout.model.java import why_spark_cannot_start
 
 _DEFAULTS: Final = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+_PROBE_S: Final = 10
 _ON_THIS_MACHINE: Final = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 
 
@@ -31,6 +34,21 @@ def spark_session(name: str, master: str, conf: Mapping[str, str]) -> Iterator[S
         yield session
     finally:
         session.stop()
+
+
+def check_master(master: str) -> None:
+    """Spark would try a closed port for minutes, and then report something else."""
+    scheme, _, rest = master.partition("://")
+    if not (default_port := {"spark": 7077, "sc": 15002}.get(scheme)):
+        return
+    for address in rest.partition("/")[0].split(","):
+        try:
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or default_port), _PROBE_S).close()
+            return
+        except (OSError, ValueError) as error:
+            failure = f"cannot reach Spark at {scheme}://{address}: {getattr(error, 'strerror', None) or error}"
+    raise TurnoutError(failure)
 
 
 def reason_for(error: Exception) -> str:

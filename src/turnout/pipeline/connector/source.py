@@ -17,7 +17,8 @@ from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, Suppor
 
 from turnout.pipeline.connector.rows import RowFormat
 from turnout.pipeline.connector.selection import Selection, last_before
-from turnout.pipeline.following import Follower, Limits, Offset
+from turnout.pipeline.following import Follower, Offset
+from turnout.pipeline.limits import Limits
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
 from turnout.pipeline.remote.layout import History, history_of, in_parallel

@@ -17,7 +17,8 @@ import numpy as np
 
 from turnout.model.errors import BadRequest, TurnoutError
 from turnout.pipeline.checkpoint import Checkpoint, open_checkpoint
-from turnout.pipeline.following import Follower, Limits, Mark, Offset
+from turnout.pipeline.following import Follower, Mark, Offset
+from turnout.pipeline.limits import Limits
 from turnout.pipeline.mirror import preparation, transfer
 from turnout.pipeline.mirror.transfer import Outcome, Transfer
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, cursors_of
