@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Final, NamedTuple
 import psutil
 import pulsar
 
-from turnout.testing import standalone, wait_until
+from turnout.testing import standalone
 
 PAYLOAD: Final = bytes(100)
 ROUNDS: Final = 3
@@ -28,7 +27,7 @@ class Workload(NamedTuple):
     target_us: float
 
 
-WORKLOADS: Final = (Workload("unbatched", 100_000, 1, 25), Workload("batches of 100", 400_000, 100, 3))
+WORKLOADS: Final = (Workload("unbatched", 40_000, 1, 25), Workload("batches of 100", 100_000, 100, 3))
 
 
 class Cost(NamedTuple):
@@ -43,18 +42,17 @@ def produce(client: pulsar.Client, topic: str, workload: Workload) -> None:
         batching_max_messages=max(2, workload.batch),
         max_pending_messages=1000 * workload.batch,
         block_if_queue_full=True,
+        send_timeout_millis=0,
     )
-    results: list[pulsar.Result] = []
+    # With a callback, the client's two threads fight for the interpreter, and it sends at a fraction of its speed.
     for _ in range(workload.messages):
-        producer.send_async(PAYLOAD, lambda result, _: results.append(result))
+        producer.send_async(PAYLOAD, None)
     producer.flush()
-    wait_until(lambda: len(results) == workload.messages)
     producer.close()
-    if set(results) != {pulsar.Result.Ok}:
-        raise RuntimeError(f"some sends failed: {Counter(results)}")
 
 
 def consume(client: pulsar.Client, topic: str, workload: Workload) -> None:
+    """Fails if any message was not stored."""
     consumer = client.subscribe(topic, "bench", pulsar.ConsumerType.Shared)
     for _ in range(workload.messages):
         consumer.acknowledge(consumer.receive(30_000))

@@ -102,7 +102,7 @@ def _is_disposable(topic: Topic) -> bool:
         topic.used_at = time.monotonic()
         return False
     idle_s, compaction = time.monotonic() - topic.used_at, topic.log.compaction
-    if topic.name.is_system or idle_s < policies.inactivity.after_s:
+    if topic.name.is_system or topic.exit or idle_s < policies.inactivity.after_s:
         return False
     if not topic.name.persistent:  # Nothing is lost with it, if the next client brings it back.
         return policies.inactivity.deletes or policies.auto_creation.allowed

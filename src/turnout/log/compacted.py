@@ -180,6 +180,7 @@ class CompactionCursor(DurableCursor):
             self._stop_building()
         self._content, self.numbers, self._saved_floor = content, numbers, floor
         self.acks.add_range(0, floor)
+        self._use(None)
 
     async def _reading(self, read: Callable[[Compacted, int], Awaitable[T]]) -> T | None:
         while ledger := self.ledger:

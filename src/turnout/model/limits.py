@@ -33,11 +33,15 @@ class DispatchRate(msgspec.Struct, frozen=True):
 
 
 class Quota(msgspec.Struct, frozen=True):
-    action: QuotaAction = msgspec.field(name="policy")
+    action: QuotaAction = msgspec.field(default="producer_request_hold", name="policy")
     limit_bytes: int | None = msgspec.field(default=None, name="limitSize")
     former_limit_bytes: int = msgspec.field(default=-1, name="limit")
     """The name before Pulsar 2.8."""
     limit_s: int = msgspec.field(default=-1, name="limitTime")
+
+    def __post_init__(self) -> None:
+        for name in ("former_limit_bytes", "limit_bytes"):  # Clients read one or the other.
+            msgspec.structs.force_setattr(self, name, self.size_bytes)
 
     @property
     def size_bytes(self) -> int:

@@ -14,7 +14,7 @@ from turnout.log.compacted_format import Kept
 from turnout.log.index import EARLIEST, Position
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import VersionConflict
-from turnout.model.errors import Conflict, StorageError, SubscriptionNotFound, TurnoutError
+from turnout.model.errors import Conflict, StorageError, SubscriptionNotFound, TurnoutError, Unavailable
 from turnout.model.settings import Settings
 from turnout.model.tasks import Tasks
 from turnout.topics.latest_values import LatestValues
@@ -89,6 +89,8 @@ class Compaction:
                         await self._compact(cursor)
                         break
             self.succeeded_at_ms, self.took_ms = int(time.time() * 1000), int((time.monotonic() - started) * 1000)
+        except Unavailable:
+            return  # The topic is moving. It still counts as running, so that the next owner starts it again.
         except Exception as error:
             self.error, self.failed_at_ms = str(error) or repr(error), int(time.time() * 1000)
             if not self._log.authority.revoked:

@@ -7,7 +7,7 @@ from typing import Final
 
 from prometheus_client import Counter
 
-from turnout.model.errors import PreconditionFailed
+from turnout.model.errors import PreconditionFailed, StorageError
 from turnout.model.limits import AGE_QUOTA, SIZE_QUOTA, Quota
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb import wire_pb2 as wire
@@ -93,7 +93,10 @@ def _is_too_large(topic: Topic, quota: Quota) -> bool:
 async def _is_too_old(topic: Topic, quota: Quota) -> bool:
     if quota.limit_s <= 0 or not (holder := slowest(topic)):
         return False
-    return 0 < await oldest_ms(topic, holder) < (time.time() - quota.limit_s) * 1000
+    try:
+        return 0 < await oldest_ms(topic, holder) < (time.time() - quota.limit_s) * 1000
+    except StorageError:  # Producers must be able to go on while an old ledger's storage is away.
+        return False
 
 
 def _evict_to_size(topic: Topic, size_bytes: int) -> None:
