@@ -15,7 +15,7 @@ from turnout.model.tasks import wait_for_event
 from turnout.topics.producer import AccessMode, ProducerOptions
 
 if TYPE_CHECKING:
-    from turnout.topics.topic import Topic
+    from turnout.topics.attendance import Attendance
 
 EPOCH: Final = "pulsar.topic.epoch"
 RETURN_S: Final = 10.0
@@ -24,7 +24,7 @@ _RECHECK_S: Final = 1.0
 
 
 class Access:
-    def __init__(self, topic: "Topic") -> None:
+    def __init__(self, topic: "Attendance") -> None:
         self._topic = topic
         stored = topic.log.properties.get(EPOCH, "")
         self.epoch = int(stored) if stored.isdecimal() else -1

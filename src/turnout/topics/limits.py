@@ -9,22 +9,22 @@ from turnout.topics.consumer import ConsumerOptions, SubscriptionType
 from turnout.topics.subscription import Subscription
 
 if TYPE_CHECKING:
-    from turnout.topics.topic import Topic
+    from turnout.topics.attendance import Attendance
 
 _ORDERED: Final = (SubscriptionType.Exclusive, SubscriptionType.Failover)
 
 
-def check_new_producer(topic: "Topic") -> None:
+def check_new_producer(topic: "Attendance") -> None:
     if (limit := topic.policies.max_producers) and len(topic.publishers) >= limit:
         raise ProducerBusy(f"{topic.name} has reached its max producers limit of {limit}")
 
 
-def check_new_subscription(topic: "Topic") -> None:
+def check_new_subscription(topic: "Attendance") -> None:
     if (limit := topic.policies.max_subscriptions) and len(topic.subscriptions) >= limit:
         raise NotAllowed(f"{topic.name} has reached its limit of {limit} subscriptions")
 
 
-def check_subscribing(topic: "Topic", name: str, options: ConsumerOptions, durable: bool) -> None:
+def check_subscribing(topic: "Attendance", name: str, options: ConsumerOptions, durable: bool) -> None:
     """Before anything is created for a consumer, so that a refusal leaves no subscription behind."""
     policies, kind = topic.policies, options.type
     if options.read_compacted and not (topic.name.persistent and kind in _ORDERED):
@@ -40,12 +40,12 @@ def check_subscribing(topic: "Topic", name: str, options: ConsumerOptions, durab
     check_new_consumer(topic, topic.subscriptions.get(name))
 
 
-def check_auto_creation(topic: "Topic", name: str, refusal: type[Exception]) -> None:
+def check_auto_creation(topic: "Attendance", name: str, refusal: type[Exception]) -> None:
     if name not in topic.subscriptions and not topic.policies.auto_subscription.allowed:
         raise refusal(f"{topic.name} has no subscription {name!r}. Add it with `topics create-subscription`")
 
 
-def check_new_consumer(topic: "Topic", subscription: Subscription | None) -> None:
+def check_new_consumer(topic: "Attendance", subscription: Subscription | None) -> None:
     if (limit := topic.policies.max_consumers) and sum(len(s.consumers) for s in topic.subscriptions.values()) >= limit:
         raise ConsumerBusy(f"{topic.name} has reached its max consumers limit of {limit}")
     if subscription and 0 < (limit := topic.policies.max_consumers_per_subscription) <= len(subscription.consumers):
