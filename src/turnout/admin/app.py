@@ -12,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 from turnout.admin.guard import Guard
 from turnout.admin.intake import Intake
 from turnout.admin.routing import Call, Raw, Route, Status
+from turnout.admin.spreading import read_from
 from turnout.admin.table import ROUTES
 from turnout.auth.lobby import Port
 from turnout.broker.gate import Broker, NotOwner
@@ -114,6 +115,8 @@ class AdminServer:
         try:
             answer = await route.handler(dataclasses.replace(call, data=await self._intake.take(request)))
         except NotOwner as error:
+            if request.method == "GET" and request.headers.get("Prefer") == "no-redirect":
+                return _response(await read_from(error.owner, call, request.rel_url.raw_path_qs))
             owner_url = error.owner.web(secure=request.secure)
             return _refusal(307, error, {"Location": owner_url + request.rel_url.raw_path_qs})
         self._guard.note_done(call)

@@ -22,7 +22,7 @@ async def list_brokers(call: Call) -> object:
 async def leader(call: Call) -> object:
     if not (found := await call.broker.membership.leader()):
         raise NotFound("the cluster has no leader just now")
-    return {"serviceUrl": found.web_url, "brokerId": found.ref.id}
+    return {"serviceUrl": found.web_url, "brokerId": found.ref.id, "clusterName": call.cluster.settings.cluster_name}
 
 
 @routes.add("GET", "/{cluster}/{broker}/ownedNamespaces", Access.SUPERUSER)

@@ -8,9 +8,10 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Handler, Route
+from turnout.admin.routing import ADMIN, Call, Handler, Raw, Route
 from turnout.auth.access import bearer
 from turnout.broker.gate import NotOwner
+from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName
@@ -30,6 +31,13 @@ async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     answer = await call.mover.peers.request(route.method, url, call.data, headers)
     return msgspec.json.decode(answer) if answer else None
+
+
+async def read_from(owner: BrokerInfo, call: Call, path: str) -> Raw:
+    """For a caller that has been authorized here, and cannot follow a redirect."""
+    url = owner.web(secure=call.cluster.settings.client_tls) + path
+    headers = {"Authorization": bearer(call.cluster.stores.broker_secret)}
+    return Raw(await call.mover.peers.request("GET", url, b"", headers), "application/json")
 
 
 async def on_topics(

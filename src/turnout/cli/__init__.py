@@ -18,6 +18,7 @@ _MODULES: Final = {
     "admin": "admin",
     "client": "client",
     "pipeline": "pipeline",
+    "rehearse": "rehearse",
     "tokens": "tokens",
 }
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 from turnout.client.credentials import NO_CREDENTIALS, Credentials, tls_failure
 from turnout.model.errors import BadRequest, TurnoutError
 
-_ROOT_PATHS: Final = ("/lookup", "/metrics", "/status")
+_ROOT_PATHS: Final = ("/console", "/lookup", "/metrics", "/status")
 _HEADERS: Final = {"Accept": "application/json, */*", "Content-Type": "application/json"}
 _MAX_REDIRECTS: Final = 10
 _MAX_REASON_CHARS: Final = 2000

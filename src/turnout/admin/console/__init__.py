@@ -1,0 +1,28 @@
+"""The console's three files. They hold no data: the page reads the admin API as whoever looks at it."""
+
+from importlib import resources
+from typing import Final
+
+from turnout.admin.routing import Call, Handler, Raw, Route, Routes
+from turnout.auth.access import Access
+
+_FILES: Final = {
+    "/console": ("index.html", "text/html"),
+    "/console/console.js": ("console.js", "text/javascript"),
+    "/console/console.css": ("console.css", "text/css"),
+}
+_POLICY: Final = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; "
+    "script-src 'self'; style-src 'self'; connect-src 'self'"
+}
+
+
+def _serving(name: str, kind: str) -> Handler:
+    async def serve(_: Call) -> object:
+        return Raw((resources.files(__name__) / name).read_bytes(), f"{kind}; charset=utf-8", _POLICY)
+
+    return serve
+
+
+routes = Routes("")
+routes.extend(Route("GET", path, Access.ANYONE, _serving(*file)) for path, file in _FILES.items())

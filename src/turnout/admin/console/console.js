@@ -1,0 +1,201 @@
+// Every name is put into the page as a text node, never as markup.
+
+const PAGE_SIZE = 20; // Asking for a topic's stats loads it, so only those on show are asked for.
+const REFRESH_MS = 2000;
+const STRIP_PARTS = 60;
+const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
+
+const byId = (id) => document.getElementById(id);
+const view = { page: 0, storages: [], round: 0, timer: 0 };
+
+async function get(path) {
+  const token = byId("token").value.trim();
+  // A page may not follow a redirect to another broker, so this one asks the owner for it.
+  const headers = { Prefer: "no-redirect", ...(token && { Authorization: `Bearer ${token}` }) };
+  const response = await fetch(`/admin/v2${path}`, { headers });
+  if (response.status === 401) byId("login").hidden = false;
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.reason);
+  return answer;
+}
+
+function make(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+const faint = (text) => make("span", { className: "faint" }, text);
+const bad = (text) => make("span", { className: "bad" }, text);
+const count = (value) => Math.round(value).toLocaleString("en");
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+function bytes(value) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, value)) / 3));
+  return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+// A heading that starts with # is over numbers.
+function table(headings, rows, ifEmpty) {
+  if (!rows.length) return faint(ifEmpty);
+  const cell = (tag, content, at) => make(tag, { className: headings[at][0] === "#" ? "number" : "" }, content);
+  const head = make("tr", {}, ...headings.map((text, at) => cell("th", text.replace("#", ""), at)));
+  return make("table", {}, head, ...rows.map((row) => make("tr", {}, ...row.map((it, at) => cell("td", it, at)))));
+}
+
+function painted(node, storage) {
+  if (!view.storages.includes(storage)) view.storages.push(storage);
+  node.style.background = COLOURS[view.storages.indexOf(storage) % COLOURS.length];
+  return node;
+}
+
+function progress(done, total, text) {
+  return make("span", {}, make("progress", { max: total || 1, value: total ? done : 1 }), text);
+}
+
+async function moves() {
+  const [change, migrations] = await Promise.all([get("/bookie-clusters/status"), get("/migrations")]);
+  const rows = migrations.reverse().map((it) => [
+    `${it.mode} of ${it.scope ?? "the cluster"} to ${it.target}`,
+    it.phase,
+    progress(it.movedCount, it.topicCount, `${count(it.movedCount)} of ${count(it.topicCount)} topics`),
+    it.waitingFor ?? "",
+  ]);
+  if (change.operation) {
+    const { bytesDone, bytesTotal } = change.progress;
+    rows.unshift([
+      `storage ${change.operation} from ${change.source} to ${change.target}`,
+      change.phase,
+      progress(bytesDone, bytesTotal, bytesTotal ? `${bytes(bytesDone)} of ${bytes(bytesTotal)}` : "nothing to copy"),
+      change.failedLedgerCount ? bad(`${change.failedLedgerCount} ledgers failed`) : (change.waitingFor ?? ""),
+    ]);
+  }
+  return table(["Move", "Phase", "Progress", "Waits for"], rows, "No storage switch or migration has been started.");
+}
+
+async function brokers() {
+  const [names, leader] = await Promise.all([get("/brokers"), get("/brokers/leaderBroker")]);
+  const rows = names.map(async (name) => {
+    const bundles = Object.keys(await get(`/brokers/${leader.clusterName}/${name}/ownedNamespaces`));
+    const spaces = [...new Set(bundles.map((bundle) => bundle.slice(0, bundle.lastIndexOf("/"))))];
+    const shown = spaces.slice(0, 3).join(", ") + (spaces.length > 3 ? ` and ${spaces.length - 3} more` : "");
+    const label = make("span", {}, name, faint(name === leader.brokerId ? " leader" : ""));
+    return [label, count(bundles.length), make("span", { title: bundles.slice(0, 40).join("\n") }, shown)];
+  });
+  document.title = `${leader.clusterName} - Turnout`;
+  return table(["Broker", "#Bundles", "Of"], await Promise.all(rows), "");
+}
+
+async function storage() {
+  const rows = (await get("/bookie-clusters")).map((it) => [
+    make("span", {}, painted(make("span", { className: "swatch" }), it.name), it.name),
+    it.status,
+    count(it.ledgers),
+    bytes(it.bytes),
+  ]);
+  return table(["Cluster", "Status", "#Ledgers", "#In sealed ledgers"], rows, "");
+}
+
+function strip(ledgers) {
+  const parts = [];
+  for (const ledger of ledgers) {
+    const last = parts.at(-1);
+    if (last && ledgers.length > STRIP_PARTS && last.bookieCluster === ledger.bookieCluster) last.entries += ledger.entries;
+    else parts.push({ ...ledger });
+  }
+  const spans = parts.map((part) => {
+    const span = make("span", { title: `${count(part.entries)} entries on ${part.bookieCluster}` });
+    span.style.flexGrow = part.entries + 1;
+    return painted(span, part.bookieCluster);
+  });
+  return make("div", { className: "strip" }, ...spans);
+}
+
+function links(stats) {
+  const regions = Map.groupBy(stats.flatMap((it) => Object.entries(it.replication)), ([name]) => name);
+  const rows = [...regions].map(([name, pairs]) => {
+    const all = pairs.map(([, link]) => link);
+    const down = all.filter((link) => !link.connected);
+    return [
+      name,
+      down.length ? bad(`${down.length} of ${all.length} down: ${down[0].failure ?? "connecting"}`) : "connected",
+      count(sum(all.map((link) => link.msgRateOut))),
+      count(sum(all.map((link) => link.replicationBacklog))),
+      `${Math.max(...all.map((link) => link.replicationDelayInSeconds))} s`,
+    ];
+  });
+  return table(["To", "Link", "#Sent/s", "#Backlog", "#Lag"], rows, "None of them is replicated.");
+}
+
+async function listNamespaces() {
+  const names = (await Promise.all((await get("/tenants")).map((tenant) => get(`/namespaces/${tenant}`)))).flat();
+  const select = byId("namespace");
+  if (names.join() === [...select.options].map((option) => option.value).join()) return;
+  const chosen = select.value || decodeURIComponent(location.hash.slice(1)) || "public/default";
+  select.replaceChildren(...names.map((name) => make("option", { value: name, selected: name === chosen }, name)));
+}
+
+async function topics(show) {
+  await listNamespaces();
+  const namespace = byId("namespace").value;
+  const all = (namespace ? await get(`/persistent/${namespace}`) : []).map((name) => name.split(`://${namespace}/`)[1]);
+  const names = all.filter((name) => name.includes(byId("filter").value));
+  view.page = Math.max(0, Math.min(view.page, Math.ceil(names.length / PAGE_SIZE) - 1));
+  const first = view.page * PAGE_SIZE;
+  const shown = names.slice(first, first + PAGE_SIZE);
+  const answered = [];
+  const rows = shown.map(async (name) => {
+    const path = `/persistent/${namespace}/${encodeURIComponent(name)}`;
+    try {
+      const [stats, inner] = await Promise.all([get(`${path}/stats`), get(`${path}/internalStats`)]);
+      answered.push(stats);
+      const backlog = sum(Object.values(stats.subscriptions).map((it) => it.msgBacklog));
+      const numbers = [count(stats.msgRateIn), count(stats.msgRateOut), count(backlog), bytes(stats.storageSize)];
+      return [name, stats.ownerBroker, ...numbers, strip(inner.ledgers)];
+    } catch (error) {
+      return [name, "", "", "", "", "", faint(error.message)];
+    }
+  });
+  const headings = ["Topic", "Broker", "#In/s", "#Out/s", "#Backlog", "#Size", "Ledgers, oldest first"];
+  const result = table(headings, await Promise.all(rows), "No topic matches.");
+  show("links", links(answered));
+  show("range", names.length ? `${count(first + 1)} to ${count(first + shown.length)} of ${count(names.length)}` : "");
+  byId("previous").disabled = first === 0;
+  byId("next").disabled = first + PAGE_SIZE >= names.length;
+  return result;
+}
+
+async function refresh() {
+  clearTimeout(view.timer);
+  const round = ++view.round;
+  const show = (id, content) => round === view.round && byId(id).replaceChildren(content);
+  let unreachable = false;
+  const panels = Object.entries({ storage, moves, brokers, topics }).map(async ([id, draw]) => {
+    try {
+      show(id, await draw(show));
+    } catch (error) {
+      // Each panel fails by itself, since a tenant's admin may read some and not others.
+      if (error instanceof TypeError) unreachable = true;
+      else show(id, bad(error.message));
+    }
+  });
+  await Promise.all(panels);
+  show("trouble", unreachable ? "The broker does not answer. What you see may be out of date." : "");
+  if (round === view.round) view.timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+}
+
+function turnTo(page) {
+  view.page = page;
+  refresh();
+}
+
+byId("previous").onclick = () => turnTo(view.page - 1);
+byId("next").onclick = () => turnTo(view.page + 1);
+byId("filter").oninput = () => turnTo(0);
+byId("namespace").onchange = (event) => {
+  location.hash = event.target.value;
+  turnTo(0);
+};
+byId("token").onchange = refresh;
+document.onvisibilitychange = refresh;
+refresh();
