@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# A test mostly waits for its processes, so there is one worker more than a small machine has cores.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+# Tests start hundreds of brokers, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test quick soak compat lint bench protos java jars bookies
 
@@ -9,10 +14,10 @@ run: .venv/.runtime
 	@exec $(BIN)/turnout standalone $(ARGS)
 
 test: lint java jars
-	$(BIN)/pytest -m "not soak and not compat"
+	$(PYTEST) -m "not soak and not compat"
 
 quick: lint
-	$(BIN)/pytest -m "not jvm and not slow and not soak and not compat"
+	$(PYTEST) -m "not jvm and not slow and not soak and not compat"
 
 soak compat: .venv/.dev java jars
 	$(BIN)/pytest -m $@

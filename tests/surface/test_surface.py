@@ -1,6 +1,7 @@
 import pytest
 
 from tests.surface import PARTS, recorded
+from tests.surface.drawn_pages import PAGES, redrawn
 from tests.surface.settings_page import PAGE, fresh_page
 
 
@@ -16,3 +17,8 @@ def test_what_is_new_has_been_recorded(part):
 
 def test_the_settings_page_is_current():
     assert PAGE.read_text() == fresh_page(), "run: python -m tests.surface"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manual_s_diagrams_and_routes_are_current(page):
+    assert page.read_text() == redrawn(page), "run `python -m tests.surface`"

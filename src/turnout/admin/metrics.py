@@ -13,7 +13,7 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from turnout.admin import replication_metrics, storage_metrics, topic_metrics
+from turnout.admin import migration_metrics, replication_metrics, storage_metrics, topic_metrics
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
 
@@ -30,6 +30,7 @@ GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (
     topic_metrics.gauges,
     replication_metrics.gauges,
     storage_metrics.gauges,
+    migration_metrics.gauges,
 )
 
 

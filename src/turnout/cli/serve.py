@@ -14,12 +14,14 @@ from turnout.model.errors import BadSettings
 from turnout.model.locations import local_url
 from turnout.model.settings import Settings
 from turnout.model.settings_file import load_settings
-from turnout.server.process import configure_logging, serve
+from turnout.server.logs import configure_logging
+from turnout.server.process import serve
 
 log = logging.getLogger(__name__)
 
 _PORT = click.IntRange(0, 65535)
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
 @click.command()
@@ -29,8 +31,15 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
 @click.option("--brokers", type=click.IntRange(1, 64), default=1, help="How many; the further ones take free ports.")
 @click.option("--companion", is_flag=True, hidden=True)
+@_LOG_FORMAT
 def standalone(
-    data_dir: Path, port: int | None, web_port: int | None, config: Path | None, brokers: int, companion: bool
+    data_dir: Path,
+    port: int | None,
+    web_port: int | None,
+    config: Path | None,
+    brokers: int,
+    companion: bool,
+    log_format: str,
 ) -> None:
     """Run the cluster `standalone` on embedded stores."""
     defaults = Settings(
@@ -38,7 +47,7 @@ def standalone(
         metadata_url=local_url(data_dir / "metadata.db", "sqlite"),
         storage_uri=local_url(data_dir / "ledgers", "file"),
     )
-    settings = _read(defaults, config)
+    settings = _read(defaults, config, log_format)
     settings = dataclasses.replace(
         settings,
         port=settings.port if port is None else port,
@@ -48,7 +57,7 @@ def standalone(
         names = ("port", "web_port", "tls_port", "web_tls_port")
         ports: dict[str, Any] = {name: min(0, getattr(settings, name)) for name in names}
         settings = dataclasses.replace(settings, **ports)
-    arguments = [f"--data-dir={data_dir}", *([f"--config={config}"] if config else [])]
+    arguments = [f"--data-dir={data_dir}", f"--log-format={log_format}", *([f"--config={config}"] if config else [])]
     others = stop_with_parent if companion else partial(start_companions, brokers - 1, arguments)
     serve(settings, update_urls=not companion, companions=others)
 
@@ -56,9 +65,10 @@ def standalone(
 @click.command()
 @click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form.")
 @click.option("--check", is_flag=True, help="Say what it would and could not serve, and change nothing.")
-def broker(config: Path, check: bool) -> None:
+@_LOG_FORMAT
+def broker(config: Path, check: bool, log_format: str) -> None:
     """Run one broker of a cluster."""
-    settings = _read(Settings(), config)
+    settings = _read(Settings(), config, log_format)
     for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
         if not value:
             raise BadSettings(f"{config} does not set {key}")
@@ -69,8 +79,8 @@ def broker(config: Path, check: bool) -> None:
     serve(settings)
 
 
-def _read(defaults: Settings, config: Path | None) -> Settings:
-    configure_logging()
+def _read(defaults: Settings, config: Path | None, log_format: str) -> Settings:
+    configure_logging(log_format)
     try:
         data = config.read_bytes() if config else b""
     except OSError as error:

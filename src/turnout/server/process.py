@@ -25,10 +25,6 @@ Companions = Callable[[AsyncExitStack], Awaitable[None]]
 """Starts what must also be up before the ready line."""
 
 
-def configure_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", stream=sys.stderr)
-
-
 def serve(settings: Settings, *, update_urls: bool = False, companions: Companions | None = None) -> None:
     """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which is as safe as any crash."""
     sockets = Sockets.bind(settings)

@@ -35,7 +35,7 @@ class Phase(StrEnum):
     DONE_WITH_FAILURES = auto()
 
 
-_UNFORCED: Final[dict[Phase, set[Phase]]] = {
+UNFORCED: Final[dict[Phase, set[Phase]]] = {
     Phase.IDLE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},  # A carried topic brings ledgers on another cluster's storage.
     Phase.SWITCH_TRIGGERED: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
     Phase.ROLLBACK: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
@@ -47,7 +47,7 @@ _UNFORCED: Final[dict[Phase, set[Phase]]] = {
     Phase.DONE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},
     Phase.DONE_WITH_FAILURES: {Phase.SWITCH_TRIGGERED, Phase.BUILD, Phase.CLEANUP, Phase.DONE},
 }
-NEXT: Final = {phase: after | {phase, Phase.SWITCH_TRIGGERED} for phase, after in _UNFORCED.items()}
+NEXT: Final = {phase: after | {phase, Phase.SWITCH_TRIGGERED} for phase, after in UNFORCED.items()}
 """Storage can die in any phase, so a forced switch may follow any. A record may also change within its phase."""
 AT_REST: Final = {Phase.IDLE, Phase.ROLLBACK_WINDOW, Phase.DONE, Phase.DONE_WITH_FAILURES}
 

@@ -1,0 +1,16 @@
+FROM python:3.12-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless procps \
+    && rm -rf /var/lib/apt/lists/*
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
+COPY src /source/src
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
+    && useradd --create-home turnout \
+    && install --directory --owner turnout /data
+USER turnout
+VOLUME /data
+# Inside a container, loopback is out of reach. Publish the ports on the host's loopback, or turn on authentication.
+ENV PULSAR_PREFIX_bindAddress=0.0.0.0 PULSAR_PREFIX_advertisedAddress=localhost
+EXPOSE 6650 8080
+ENTRYPOINT ["turnout"]
+CMD ["standalone", "--data-dir", "/data"]

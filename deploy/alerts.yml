@@ -1,0 +1,34 @@
+# Prometheus rules for Turnout. Scrape /metrics on every broker.
+groups:
+  - name: turnout
+    rules:
+      - alert: TurnoutReplicatorDisconnected
+        expr: pulsar_broker_replication_disconnected_count > 0
+        for: 5m
+        annotations:
+          summary: A replicator cannot send. `topics stats` says why, under replication.
+      - alert: TurnoutSwitchStuck
+        expr: turnout_storage_switch_phase{phase=~"SWITCH_TRIGGERED|LIVE_DUAL_READ|ROLLBACK|CLEANUP"} == 1
+        for: 15m
+        annotations:
+          summary: A storage switch is waiting. `bookie-clusters status` says for what.
+      - alert: TurnoutCopyStalled
+        expr: |
+          changes(turnout_storage_switch_copied_bytes[1h]) == 0
+          and on (instance) turnout_storage_switch_phase{phase="BUILD"} == 1
+        for: 1h
+        annotations:
+          summary: Spark has copied no ledger for an hour.
+      - alert: TurnoutLedgersFailed
+        expr: turnout_storage_switch_failed_ledgers > 0 or turnout_storage_cluster_unreadable_ledgers > 0
+        annotations:
+          summary: Some ledgers cannot be copied or read. `bookie-clusters status` lists them.
+      - alert: TurnoutMigrationStuck
+        expr: turnout_migration_running_seconds{phase=~"PREPARE|MOVE|CANCEL|RENAME"} > 0
+        for: 15m
+        annotations:
+          summary: A migration is waiting, and perhaps its clients. `migrations status` says for what.
+      - alert: TurnoutTransfersFailing
+        expr: increase(turnout_lb_transfers_total{result="failed"}[15m]) > 2
+        annotations:
+          summary: Bundles are not being taken by their destination. The source's log says why.

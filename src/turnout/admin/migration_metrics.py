@@ -1,0 +1,21 @@
+"""The migrations that this cluster has started. Only the leader reports them."""
+
+import time
+from collections.abc import AsyncIterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from turnout.admin.routing import Call
+from turnout.moves.migration.record import AT_REST, all_migrations
+
+
+async def gauges(call: Call) -> AsyncIterator[Metric]:
+    leader = await call.broker.membership.leader()
+    about = "The age of each migration that has not ended."
+    family = GaugeMetricFamily("turnout_migration_running_seconds", about, labels=["id", "phase"])
+    for each in (
+        await all_migrations(call.cluster.store) if leader and leader.ref == call.broker.membership.me.ref else ()
+    ):
+        if each.phase not in AT_REST:
+            family.add_metric([each.id, each.phase], time.time() - each.started_ms / 1000)
+    yield family
