@@ -6,13 +6,14 @@ from typing import Final
 
 import pulsar
 
-from benchmarks.hot_path import PAYLOAD, WORKLOADS, Workload, produce
+from benchmarks.hot_path import PAYLOAD, Workload, produce
 from turnout.testing import clusters, wait_until
 from turnout.testing.cluster import Cluster
 
 SAMPLES: Final = 1000
 ROUNDS: Final = 3
 TARGET_MS: Final = 10
+WORKLOADS: Final = (Workload("unbatched", 40_000, 1, 0), Workload("batches of 100", 100_000, 100, 0))
 
 
 def point(source: Cluster, destination: Cluster, *, reachable: bool) -> None:
