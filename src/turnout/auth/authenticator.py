@@ -42,7 +42,7 @@ class Authenticator:
         if not self.methods:
             return UNCHECKED
         if method == "token" and self._tokens:
-            return self._tokens.identify(proof)
+            return self._tokens.identify(proof.strip())  # Some clients send a file with its newline.
         if method == "basic" and self._passwords:
             return await self._passwords.identify(proof)
         if method == "tls" and method in self.methods:

@@ -155,7 +155,12 @@ class Credentials:
         if self.certificate_path:
             options |= {"tls_certificate_file_path": self.certificate_path, "tls_private_key_file_path": self.key_path}
         if self.method == "token":
-            options["authentication"] = pulsar.AuthenticationToken(lambda: self.proof().decode())
+            # The library reads the file again by itself. A Python callback would make its I/O thread wait for the GIL.
+            token, path = self.proof().decode(), _path_in(self.parameters)
+            is_bare = path and os.path.exists(path) and self._read(path).strip() == token
+            options["authentication"] = pulsar.Authentication(
+                "token", f"file://{path}" if is_bare else f"token:{token}"
+            )
         elif self.method == "basic":
             options["authentication"] = pulsar.AuthenticationBasic(*self.proof().decode().split(":", 1))
         return options
