@@ -110,6 +110,20 @@ def test_a_revocation_closes_that_roles_clients_and_no_others(cluster, boss, cli
     assert "admins of tenant" in boss.fails(f"namespaces permissions {namespace}")
 
 
+def test_a_revocation_ends_a_topic_watcher(cluster, vault, boss, namespace, topic):
+    owner, watch = owner_of(cluster, topic), {"namespace": namespace, "pattern": ".*", "watcher_id": 0}
+    with log_in(owner, vault.login("writer")) as revoked, log_in(owner, vault.login("reader")) as kept:
+        revoked.produce(topic)
+        for peer in (revoked, kept):
+            peer.ask("watch_topics", "watch_success", **watch)
+        boss(f"namespaces revoke-permission {namespace} --role writer")
+        revoked.expect("close_producer")
+        for name in ("first", "second"):
+            boss(f"topics create {namespace}/{name}")
+            assert kept.expect("watch_update").added == [f"persistent://{namespace}/{name}"]
+        assert revoked.take_all() == []
+
+
 def test_a_subscription_can_be_kept_for_some_roles(cluster, vault, boss, client_of, namespace, topic):
     boss(f"namespaces grant-permission {namespace} --role billing --actions consume")
     boss(f"namespaces grant-subscription-permission {namespace} --subscription invoices --roles billing")

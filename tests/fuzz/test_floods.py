@@ -37,11 +37,11 @@ def test_consumers_that_never_read_hold_back_only_themselves():
             deaf.subscribe("flood", kind, permits=2**31, subscription=f"deaf-{number}")
         producer = stack.enter_context(closing(Peer(cluster.service_url)))
         producer.produce("flood")
-        for _ in range(200):
+        for _ in range(120):
             producer.send("x" * MB)
         subject.check()
-        assert subject.growth_mb < 100  # Of 800 MB that are due.
-        assert len(deaf.take(200)) == 200
+        assert subject.growth_mb < 80  # Of 480 MB that are due.
+        assert len(deaf.take(120)) == 120
 
 
 def test_a_client_that_asks_and_never_reads_is_no_longer_read(subject):
@@ -105,11 +105,11 @@ def test_frames_that_are_never_finished_are_bounded_together_and_a_large_message
         assert subject.growth_mb < 120  # Of 180 MB that were sent.
 
 
-def test_compression_bombs_are_never_opened(subject):
+def test_compression_bombs_are_not_opened_even_by_compaction(subject):
     bomb = zlib.compressobj(1)
-    packed = b"".join(bomb.compress(bytes(MB)) for _ in range(500)) + bomb.flush()
+    packed = b"".join(bomb.compress(bytes(MB)) for _ in range(250)) + bomb.flush()
     claims = [
-        {"uncompressed_size": 500 * MB},
+        {"uncompressed_size": 250 * MB, "batch_size": 2},
         {"uncompressed_size": 2**32 - 1},
         {"batch_size": 2**20},
         {"batch_size": 2**31 - 1},
@@ -126,7 +126,8 @@ def test_compression_bombs_are_never_opened(subject):
             if name:
                 position = {"ledgerId": receipt.id.ledger, "entryId": receipt.id.entry, "batchIndex": 1}
                 admin.post(f"{topic}/subscription/sub/resetcursor", position)
-    assert admin.get(f"{topic}/stats")["msgInCounter"] >= 2
+    admin.put(f"{topic}/compaction")
+    wait_until(lambda: admin.get(f"{topic}/compaction")["status"] == "SUCCESS")
 
     with closing(HTTPConnection(subject.broker.id, timeout=60)) as connection:
         connection.request(

@@ -11,6 +11,8 @@ from turnout.protocol.compression import compress, decompress
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
 
 _SIZE: Final = struct.Struct(">I")
+_MAX_PLAIN_BYTES: Final = 2**24
+_MAX_MEMBERS: Final = 2**16
 _LEFT_OUT: Final = BatchItem(value_size=0, compacted_out=True).SerializeToString()
 
 
@@ -21,7 +23,9 @@ class Member(NamedTuple):
 
 
 def members(header: EntryHeader, entry: bytes) -> list[Member]:
-    """Raises ValueError if the batch is encrypted or malformed."""
+    """Raises ValueError if the batch is encrypted, malformed, or far larger than a client would make it."""
+    if header.uncompressed_size > max(_MAX_PLAIN_BYTES, 4 * len(entry)) or header.batch_size > _MAX_MEMBERS:
+        raise ValueError("it would take too much memory to open")
     if header.encryption_keys:
         raise ValueError("it is encrypted")
     payload = decompress(header.compression, entries.payload_of(entry), header.uncompressed_size)

@@ -129,7 +129,7 @@ class Admission:
                 await self._permissions.check(self.caller, need)
         except TurnoutError as error:
             if isinstance(error, Forbidden):
-                log.warning("closing a producer or consumer of %s: %s", self._connection.address, error)
+                log.warning("closing a producer, consumer or watcher of %s: %s", self._connection.address, error)
                 return True
         return False
 

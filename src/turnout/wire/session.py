@@ -93,6 +93,9 @@ class Session(Connection):
         for producer_id, topic, producer_name in self._producers.listed():
             if await self._admission.has_lost(need_of_producer(topic, producer_name)):
                 self._under_way.spawn(self._evict_producer(producer_id))
+        for watcher_id, namespace in list(self._watchers.namespaces.items()):
+            if await self._admission.has_lost(Need.on(Access.CLIENT, namespace)):
+                self._watchers.cancel(watcher_id)
         held = [(key, each.topic.name, each.subscription.name) for key, each in self._consumers.attached.items()]
         held += [(key, each.topic, each.subscription) for key, each in self._forwarder.absences.items()]
         for consumer_id, name, subscription in held:
@@ -170,7 +173,7 @@ class Session(Connection):
             changes = permissions.changes
             await self._admission.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))
-            if permissions.changes != changes and name in ("producer", "subscribe"):
+            if permissions.changes != changes and name in ("producer", "subscribe", "watch_topics"):
                 self._under_way.spawn(self.review())
         except Exception as error:
             self.write(refusal(name, request.request_id, error))

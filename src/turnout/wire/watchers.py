@@ -54,31 +54,35 @@ class Watchers:
         self._client = client
         self._tasks = Tasks()
         self._watching: dict[int, asyncio.Task[None]] = {}
+        self.namespaces: dict[int, NamespaceName] = {}
+        """By watcher."""
         self._closed = False
 
     async def open(self, request: wire.WatchTopics) -> bytes:
         namespace, matches = NamespaceName.parse(request.namespace), _matcher(text(request.pattern))
         known = await self._list(namespace, matches)
-        self._cancel(request.watcher_id)
+        self.cancel(request.watcher_id)
         if self._closed or len(self._watching) >= MAX_WATCHERS:
             raise NotAllowed(f"a connection may have at most {MAX_WATCHERS} topic watchers")
         self._watching[request.watcher_id] = self._tasks.spawn(
             self._watch(request.watcher_id, namespace, matches, known)
         )
+        self.namespaces[request.watcher_id] = namespace
         digest = list_hash(known)
         answer = wire.WatchSuccess(request_id=request.request_id, watcher_id=request.watcher_id, hash=digest)
         answer.topics.extend(() if digest == request.hash else sorted(known))
         return encode(watch_success=answer)
 
     async def close(self, request: wire.CloseWatcher) -> bytes:
-        self._cancel(request.watcher_id)
+        self.cancel(request.watcher_id)
         return success(request.request_id)
 
     def close_all(self) -> None:
         self._closed = True
         self._tasks.cancel()
 
-    def _cancel(self, watcher_id: int) -> None:
+    def cancel(self, watcher_id: int) -> None:
+        self.namespaces.pop(watcher_id, None)
         if task := self._watching.pop(watcher_id, None):
             task.cancel()
 
