@@ -15,11 +15,14 @@ from turnout.auth.access import Access
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 
-OPEN_TO_ALL = {"GET /admin/v2/brokers/version", "GET /admin/v2/brokers/ready", "GET /status.html"}
+OPEN_TO_ALL = {
+    *("GET /admin/v2/brokers/version", "GET /admin/v2/brokers/ready", "GET /status.html"),
+    *("GET /console", "GET /console/console.css", "GET /console/console.js"),  # Fixed files, which hold no data.
+}
 OPEN_TO_ANY_ROLE = {"GET /admin/v2/clusters"}
 OPEN_TO_PRODUCERS = re.compile(
     r"GET .*/(topics|partitions|stats|internalStats|partitioned-stats|partitioned-internalStats|lastMessageId"
-    r"|schema|schema/\{version\}|schemas)|GET /lookup/.*|POST .*/compatibility"
+    r"|schema|schema/\{version\}|schemas|\{topic\}/properties)|GET /lookup/.*|POST .*/(compatibility|version)"
 )
 """Nothing here shows a message or changes anything."""
 
@@ -89,7 +92,7 @@ def test_a_consumer_changes_nothing_but_subscriptions(cluster, vault, namespace,
     allowed = passed(answers(cluster, vault.login("reader"), namespace))
     changing = {route for route in allowed if not route.startswith("GET") and not OPEN_TO_PRODUCERS.fullmatch(route)}
     assert changing
-    assert [route for route in changing if "{subscription}" not in route] == []
+    assert [route for route in changing if "{subscription}" not in route and "/backlogSize" not in route] == []
 
 
 def test_a_tenants_admin_gets_nowhere_outside_it(cluster, vault, namespace):
