@@ -57,6 +57,14 @@ def test_a_message_id_is_the_clients_own_bytes(site):
     assert site.column("__messageId") == [each.message_id().serialize() for each in site.messages("t-partition-1")]
 
 
+def test_the_clients_usual_batches_take_the_quick_way(site, monkeypatch):
+    chance = random.Random(2)
+    values = [chance.randbytes(1000) for _ in range(9000)]
+    site.produce([(value, {"partition_key": "k"}) for value in values], **BATCHED | {"batching_max_messages": 1000})
+    monkeypatch.setattr("turnout.pipeline.decoding.batches._follow", pytest.fail)
+    assert site.column() == values
+
+
 def test_a_batch_with_very_large_parts_is_read(site):
     large = [(b"v" * 2_200_000, {}), (b"w", {"properties": {"long": "x" * 70_000}}), (b"", {"partition_key": "k"})]
     site.produce(large, **BATCHED, batching_max_allowed_size_in_bytes=4 * 2**20)
@@ -149,7 +157,6 @@ def test_either_url_is_enough(site, kept):
     [
         ({"topic": "missing"}, "has no topic"),
         ({"topic": None}, "give one of the options topic"),
-        ({"topic": None, "topics": "non-persistent://public/default/t"}, "stores nothing"),
         ({"topics": "a"}, "only one of topic and topics"),
         ({"topic": None, "topicsPattern": "a/b/("}, "topicsPattern must be"),
         ({"startingOfsets": "earliest"}, "Did you mean startingOffsets"),

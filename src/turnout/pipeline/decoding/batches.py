@@ -66,7 +66,8 @@ def _guess(data: bytes, batches: Spans, total: int) -> Ints | None:
     """A start looks like a size under 64 KiB, and then one of the three tags that clients write first."""
     if not total or len(data) > total * _BYTES_PER_MESSAGE or (np.diff(batches.start) < 0).any():
         return None
-    octets, base = np.frombuffer(data, np.uint8), int(batches.start[0])
+    # What follows the last batch may be the front of another, which looks just like it.
+    octets, base = np.frombuffer(data, np.uint8, int(batches.stop[-1])), int(batches.start[0])
     looks = (octets[base:-1] | octets[base + 1 :]) == 0
     if np.count_nonzero(looks) > total * _GUESSES_PER_MESSAGE:
         return None

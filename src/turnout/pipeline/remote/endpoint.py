@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
-from turnout.model.errors import BadRequest, PreconditionFailed, Unavailable
+from turnout.model.errors import PreconditionFailed, Unavailable
 from turnout.model.tasks import backoff
 from turnout.protocol.names import TopicName
 
@@ -102,6 +102,4 @@ def each_url(url: str) -> list[str]:
 
 
 def topic_path(topic: TopicName, *segments: str) -> str:
-    if not topic.persistent:
-        raise BadRequest(f"{topic} stores nothing. Spark works on persistent topics")
     return "/".join([f"/persistent/{topic.namespace}", *(quote(each, safe="") for each in (topic.local, *segments))])
