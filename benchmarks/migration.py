@@ -48,6 +48,5 @@ def main():
                 results.append(measure(blue, green, topic, mode))
         moved, still = (statistics.median(each) for each in zip(*results, strict=True))
         worst = max(each[0] for each in results)
-        print(
-            f"{mode}, {megabytes} MB: median {moved:.1f}, worst {worst:.1f}; with none {still:.1f}; ratio {moved / still:.1f}"
-        )
+        peer = f"with none {still:.1f}; ratio {moved / still:.1f}"
+        print(f"{mode}, {megabytes} MB: median {moved:.1f}, worst {worst:.1f}; {peer}")

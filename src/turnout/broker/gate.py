@@ -256,7 +256,12 @@ class Broker:
                 topic.halt(f"{topic.name} is being unloaded")
         finally:
             self._forget(topic)
-        self._tasks.spawn(topic.log.appender.join())
+        self._tasks.spawn(self._finish_after_release(topic))
+
+    @staticmethod
+    async def _finish_after_release(topic: Topic) -> None:
+        await topic.released.wait()  # Its clients' pause comes first.
+        await topic.log.appender.join()
 
     async def _load(self, name: TopicName, may_create: bool) -> Topic:
         prepared, handover = self.arrivals.take(name)

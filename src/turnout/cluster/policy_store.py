@@ -30,6 +30,7 @@ class PolicyStore:
         self, store: MetadataStore, directory: Directory, whereabouts: Whereabouts, settings: Settings
     ) -> None:
         self._whereabouts = whereabouts
+        self._last_inherited: tuple[Json, Policies] | None = None
         self._store = store
         self._directory = directory
         self._settings = settings
@@ -44,7 +45,12 @@ class PolicyStore:
         namespace = await self._directory.namespace(topic.namespace)
         if not topic.persistent:
             return resolve(self._settings, namespace.json).without_storage()
-        return resolve(self._settings, await self._topics.get(paths.topic_policies(topic)), namespace.json)
+        if own := await self._topics.get(paths.topic_policies(topic)):
+            return resolve(self._settings, own, namespace.json)
+        # A bundle's topics load side by side, and most have no policy of their own.
+        if not self._last_inherited or self._last_inherited[0] is not namespace.json:
+            self._last_inherited = namespace.json, resolve(self._settings, namespace.json)
+        return self._last_inherited[1]
 
     async def reach(self, topic: TopicName) -> Reach:
         namespace = await self._directory.namespace(topic.namespace)

@@ -47,6 +47,7 @@ class Appender:
         self._authority = authority
         self._tasks = Tasks()
         self._writer: LedgerWriter | None = None
+        self._unsealed: LedgerWriter | None = None
         self._ledger: Ledger
         self._opened_at = 0.0
         self._sent_entries = 0
@@ -115,13 +116,12 @@ class Appender:
                 self._flushes.remove(over)
 
     async def close(self) -> None:
-        """The list then says where the last ledger ends, so its next owner need not wait for storage to seal it."""
+        """The list then says where the last ledger ends, so sealing it in storage can wait for `join`."""
         await self.flush()
         async with self._rolling:
             self._closed = self._holding = True
             await self._quiet.wait()
-            writer, self._writer = self._writer, None
-            self._tasks.spawn(self._seal(writer))
+            self._unsealed, self._writer = self._writer, None
             async with self._ledgers.changing:
                 await self._ledgers.end()
 
@@ -136,6 +136,8 @@ class Appender:
     async def join(self) -> None:
         """After `close` or `abandon`, waits until nothing of this appender runs."""
         await self._quiet.wait()
+        writer, self._unsealed = self._unsealed, None
+        await self._seal(writer)
         await self._tasks.join()
 
     def _confirm(self, error: StorageError | None) -> None:
