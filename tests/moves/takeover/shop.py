@@ -14,6 +14,28 @@ NAMESPACE = "/namespaces/acme/shop"
 ODD_NAME = "grüße+küsse~1"
 RETENTION = {"retentionTimeInMinutes": 600, "retentionSizeInMB": 100}
 QUORUMS = {"bookkeeperEnsemble": 2, "bookkeeperWriteQuorum": 2, "bookkeeperAckQuorum": 1}
+TUNED = {
+    "autoSubscriptionCreation": {"allowAutoSubscriptionCreation": False},
+    "compactionThreshold": 10**9,
+    "delayedDelivery": {"active": False, "tickTime": 500, "maxDeliveryDelayInMillis": 9000},
+    "dispatchRate": {"dispatchThrottlingRateInMsg": 11, "dispatchThrottlingRateInByte": 12, "ratePeriodInSecond": 2},
+    "inactiveTopicPolicies": {
+        "inactiveTopicDeleteMode": "delete_when_subscriptions_caught_up",
+        "maxInactiveDurationSeconds": 10**6,
+        "deleteWhileInactive": True,
+    },
+    "maxConsumers": 13,
+    "maxConsumersPerSubscription": 14,
+    "maxMessageSize": 15_000,
+    "maxProducers": 16,
+    "maxSubscriptionsPerTopic": 17,
+    "maxUnackedMessagesOnSubscription": 18,
+    "publishRate": {"publishThrottlingRateInMsg": 19, "publishThrottlingRateInByte": 20},
+    "subscriptionDispatchRate": {"dispatchThrottlingRateInMsg": 21, "ratePeriodInSecond": 1},
+    "subscriptionTypesEnabled": ["Key_Shared"],
+}
+"""A topic's policies, by route."""
+QUOTA = {"limitSize": 10**7, "policy": "producer_exception"}
 
 
 def topic(name):
@@ -72,11 +94,23 @@ class Shop:
         assert admin.get(f"{NAMESPACE}/deduplication") is True
         assert admin.get(f"{route('orders')}/partitions")["partitions"] == 3
         assert admin.get(f"/persistent/acme/visit-{self.visits - 1}/wide/partitions")["partitions"] == 2
-        names = ["events", ODD_NAME, "payments", "prices", "typed", *(f"orders-partition-{n}" for n in range(3))]
+        names = [
+            "events",
+            ODD_NAME,
+            "payments",
+            "prices",
+            "tuned",
+            "typed",
+            *(f"orders-partition-{n}" for n in range(3)),
+        ]
         assert sorted(admin.get("/persistent/acme/shop")) == sorted(map(topic, names))
         assert admin.get(f"{route('events')}/retention") == RETENTION
         assert admin.get(f"{route('orders')}/persistence").items() >= QUORUMS.items()
         assert not admin.get(f"{route('payments')}/retention")
+        for policy, value in TUNED.items():
+            found = admin.get(f"{route('tuned')}/{policy}")
+            assert ({key: found[key] for key in value} if isinstance(value, dict) else found) == value, policy
+        assert admin.get(f"{route('tuned')}/backlogQuotaMap")["destination_storage"].items() >= QUOTA.items()
         with closing(_client(broker)) as self._client:
             for name, sent in self.sent.items():
                 assert sorted(self._backlog(name, "keep", len(sent))) == sorted(sent)
@@ -104,6 +138,10 @@ class Shop:
         for name in self.unacked:
             self._subscribe("events", name).close()
         self._client.subscribe(topic("typed"), "keep", schema=order_schema(0)).close()
+        admin.put(route("tuned"))
+        admin.post(f"{route('tuned')}/backlogQuota", QUOTA)
+        for policy, value in TUNED.items():
+            admin.post(f"{route('tuned')}/{policy}", value)
         admin.post(f"{route('orders')}/persistence", QUORUMS)
         admin.post(f"{route('payments')}/retention", RETENTION)
         admin.post(f"{route('events')}/retention", {"retentionTimeInMinutes": 1, "retentionSizeInMB": 1}, isGlobal=True)

@@ -80,7 +80,8 @@ def test_with_a_switch_and_an_evacuation_in_between_and_then_once_more(zookeeper
         pulsar.kill()
         wait_until_pulsar_is_gone(zookeeper, pulsar)
 
-        with standalone(settings=pulsar.settings) as cluster:
+        # Spark would otherwise yield to everything else on a busy machine.
+        with standalone(settings=pulsar.settings | {"bookieClusterSwitch.copyNiceness": 0}) as cluster:
             register(cluster, "new", bookies.uri)
             run(cluster, "switch", target="new", advanceIds=True)
             visit(shop, cluster)

@@ -6,27 +6,28 @@ session by itself, which suits reads; a session with a lease refuses writes from
 
 import asyncio
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Final, NamedTuple, Protocol, Self
 
 from kazoo import exceptions as zk
-from kazoo.client import KazooClient
-from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.protocol.states import KazooState
 
 from turnout.metadata.store import LeaseLost, OutcomeUnknown
 from turnout.metadata.zookeeper.address import Address
-from turnout.metadata.zookeeper.transactions import MAX_REQUEST_BYTES, Step, Verb, request_bytes
+from turnout.metadata.zookeeper.kazoo_client import (
+    after_sync,
+    cause_of,
+    dispose,
+    explain_if_unreachable,
+    new_client,
+    transaction_of,
+)
+from turnout.metadata.zookeeper.transactions import MAX_REQUEST_BYTES, Step, request_bytes
 from turnout.model.errors import MetadataError
 
 log = logging.getLogger(__name__)
-
-# At lower levels kazoo logs every value that it writes, and the session's password.
-_kazoo_log: Final = logging.getLogger(f"{__name__}.kazoo")
-_kazoo_log.setLevel(logging.ERROR)
 
 _LEAST_PATIENCE_S: Final = 10.0
 _PROBE_AFTER_S: Final = 0.5
@@ -50,16 +51,6 @@ class Refusal(NamedTuple):
 
     step: Step
     error: Exception
-
-
-class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
-    """Starts no workers, so results and events come straight from the connection's thread, in their order."""
-
-    def start(self) -> None:
-        pass
-
-    def dispatch_callback(self, callback: Any) -> None:
-        callback.func(*callback.args)
 
 
 class Session:
@@ -119,7 +110,7 @@ class Session:
         self._down_since = self._loop.time()
         self._state_changed(fresh, state)
         if former is not None:
-            await _dispose(former)
+            await dispose(former)
         if not self._expired:
             self.lease_lost.clear()
 
@@ -129,17 +120,17 @@ class Session:
             if self._lease_timer:
                 self._lease_timer.cancel()
             self._connected.set()
-            await _dispose(self._client)
+            await dispose(self._client)
 
     async def get(self, path: str) -> tuple[bytes, Stat] | None:
-        found = await self._read(path, lambda client: _after_sync(client).get_async(path))
+        found = await self._read(path, lambda client: after_sync(client).get_async(path))
         return found and (found[0] or b"", found[1])
 
     async def children(self, path: str) -> list[str]:
-        return await self._read(path, lambda client: _after_sync(client).get_children_async(path or "/")) or []
+        return await self._read(path, lambda client: after_sync(client).get_children_async(path or "/")) or []
 
     async def stat(self, path: str) -> Stat | None:
-        stat: Stat | None = await self._read(path, lambda client: _after_sync(client).exists_async(path or "/"))
+        stat: Stat | None = await self._read(path, lambda client: after_sync(client).exists_async(path or "/"))
         return stat
 
     async def watch(self, path: str) -> Stat | None:
@@ -160,7 +151,7 @@ class Session:
         def send(client: Any) -> Any:
             with self._sending:
                 self.check_lease()
-                return _transaction(client, steps).commit_async()
+                return transaction_of(client, steps).commit_async()
 
         self.check_lease()
         try:
@@ -178,7 +169,7 @@ class Session:
             self._lose_lease()
             raise LeaseLost from None
         except zk.KazooException as error:
-            raise MetadataError(f"{self.name} refused a write to {steps[-1].path}: {_cause(error)}") from None
+            raise MetadataError(f"{self.name} refused a write to {steps[-1].path}: {cause_of(error)}") from None
         return results
 
     def check_lease(self) -> None:
@@ -198,7 +189,7 @@ class Session:
                     raise MetadataError(f"{self.name} did not answer a read of {path}") from None
                 await asyncio.sleep(0.01)
             except zk.KazooException as error:
-                raise MetadataError(f"{self.name} refused a read of {path}: {_cause(error)}") from None
+                raise MetadataError(f"{self.name} refused a read of {path}: {cause_of(error)}") from None
 
     async def _ask(self, send: Callable[[Any], Any]) -> Any:
         """Raises `MetadataError` only when nothing was sent."""
@@ -239,13 +230,7 @@ class Session:
             raise MetadataError(f"the session with {self.name} is closed")
 
     async def _connect(self) -> Any:
-        client = KazooClient(
-            self._address.hosts,
-            timeout=self._lease_s or _UNLEASED_TIMEOUT_S,
-            handler=_Handler(),
-            connection_retry={"max_tries": -1, "delay": 0.05, "max_delay": 0.5},
-            logger=_kazoo_log,
-        )
+        client = new_client(self._address, self._lease_s or _UNLEASED_TIMEOUT_S)
         up = asyncio.Event()
 
         def hear_state(state: str) -> None:
@@ -262,32 +247,14 @@ class Session:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(up.wait(), _PROBE_AFTER_S)
                 if not up.is_set():
-                    await self._explain_if_unreachable()
+                    await explain_if_unreachable(self._address, self.name)
                 await up.wait()
         except BaseException as error:
-            await _dispose(client)
+            await dispose(client)
             if isinstance(error, TimeoutError):
                 raise MetadataError(f"{self.name} did not answer within {_LEAST_PATIENCE_S:.0f} s") from None
             raise
         return client
-
-    async def _explain_if_unreachable(self) -> None:
-        """kazoo tries for ever and keeps the cause to itself."""
-
-        async def fault(host: str, port: int) -> str | None:
-            try:
-                async with asyncio.timeout(1):
-                    transport, _ = await self._loop.create_connection(asyncio.Protocol, host, port)
-            except TimeoutError:
-                return None
-            except OSError as error:
-                return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror or error)
-            transport.close()
-            return None
-
-        faults = await asyncio.gather(*(fault(*server) for server in self._address.servers))
-        if all(faults):
-            raise MetadataError(f"cannot reach {self.name}: {faults[0]}")
 
     def _post(self, call: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # The loop has closed, so no one is waiting.
@@ -318,43 +285,3 @@ class Session:
 
     def _lose_lease(self) -> None:
         self.lease_lost.set()
-
-
-def _after_sync(client: Any) -> Any:
-    """A server may trail the leader. It holds a session's later requests until it has caught up with this."""
-    client.sync_async("/")
-    return client
-
-
-def _transaction(client: Any, steps: Sequence[Step]) -> Any:
-    transaction = client.transaction()
-    for verb, path, value, version, _ in steps:
-        if verb is Verb.SET:
-            transaction.set_data(path, value, version)
-        elif verb is Verb.DELETE:
-            transaction.delete(path, version)
-        elif verb is Verb.CHECK:
-            transaction.check(path, version)
-        else:
-            transaction.create(path, value, ephemeral=verb is not Verb.CREATE, sequence=verb is Verb.CREATE_NUMBERED)
-    return transaction
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, zk.NoAuthError | zk.AuthFailedError):
-        return "it asks for credentials, and Turnout has none for ZooKeeper"
-    if isinstance(error, zk.NoChildrenForEphemeralsError):
-        return "a leased record cannot have records below it"
-    return type(error).__name__
-
-
-async def _dispose(client: Any) -> None:
-    """Waits for the goodbye, which frees the session's records, but not for a server that is out of reach."""
-
-    def stop() -> None:
-        client.stop()
-        client.close()
-
-    thread = threading.Thread(target=stop, name="zookeeper-close", daemon=True)
-    thread.start()
-    await asyncio.to_thread(thread.join, 5)

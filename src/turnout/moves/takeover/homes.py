@@ -1,12 +1,15 @@
 """Whether ledgers are where their records say. An id means nothing alone: every storage cluster issues the same."""
 
+from turnout.log import compacted_format
+from turnout.model import protos
 from turnout.model.addresses import Address, Copies
 from turnout.model.tasks import for_each
 from turnout.moves.switch.copies import MARKER
-from turnout.moves.takeover.inventory import DamagedRecord, Mention, read_topic
+from turnout.moves.takeover.inventory import DamagedRecord, Mention, StoredTopic, read_topic
 from turnout.moves.takeover.site import Site
 from turnout.protocol.names import TopicName
-from turnout.storage.ledgers import NoSuchLedger
+from turnout.protocol.pb.stored_pb2 import CursorSnapshot
+from turnout.storage.ledgers import LedgerDescription, NoSuchLedger
 
 
 async def is_at(site: Site, mention: Mention, address: Address) -> bool:
@@ -28,11 +31,35 @@ async def home_of(site: Site, mention: Mention) -> Address:
     return on_active if moved else mention.address
 
 
+async def compacted_ledger(site: Site, topic: StoredTopic) -> Mention | None:
+    if (cursor := topic.cursors.get(compacted_format.CURSOR)) is None:
+        return None
+    numbers = cursor.numbers
+    if own := topic.cursor_ledgers.get(compacted_format.CURSOR):
+        async for entry in site.entries(await home_of(site, own), only_last=True):
+            numbers = protos.parse(CursorSnapshot, entry, f"ledger {own.address}").numbers
+    if not (found := compacted_format.listed(cursor, {each.key: each.value for each in numbers}, site.first)):
+        return None
+
+    def stamp(copies: Copies, ledger: LedgerDescription) -> None:
+        whole = compacted_format.Compacted(found.id, copies, ledger.entries, ledger.size_bytes)
+        compacted_format.write_into(cursor, whole, compacted_format.building(cursor))
+
+    record = next(record for record in topic.records if record.content is cursor)
+    label = ("pulsar/compactedTopic", str(topic.name).encode())
+    return Mention("compacted", found.id, found.copies, label, record, found.entries is not None, stamp)
+
+
+async def all_mentions(site: Site, topic: StoredTopic) -> list[Mention]:
+    compacted = await compacted_ledger(site, topic)
+    return [*topic.mentions, compacted] if compacted else topic.mentions
+
+
 async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
     """On another cluster's bookies, a broker would fence and then delete that cluster's ledgers."""
 
     async def has_last_ledger(name: TopicName) -> bool | None:
-        data = [mention for mention in await _mentions(site, name) if mention.role == "data"]
+        data = topic.data if (topic := await _read_if_sound(site, name)) else []
         return await is_at(site, data[-1], await home_of(site, data[-1])) if data else None
 
     found = [answer for answer in await for_each(sample, has_last_ledger) if answer is not None]
@@ -46,17 +73,16 @@ async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
 
 async def stamp_those_on_active(site: Site, name: TopicName) -> None:
     changed = {}
-    for mention in await _mentions(site, name):
+    for mention in await all_mentions(site, topic) if (topic := await _read_if_sound(site, name)) else ():
         if (home := await home_of(site, mention)) != mention.address:
-            for properties in mention.stamps:
-                Copies(home).stamp(mention.ledger_id, properties)
+            mention.stamp(Copies(home), await (await site.storage(home.cluster)).describe(home.stored_id))
             changed[mention.record.path] = mention.record
     for record in changed.values():
         await site.store.put(record.path, record.content.SerializeToString(), record.version)
 
 
-async def _mentions(site: Site, name: TopicName) -> list[Mention]:
+async def _read_if_sound(site: Site, name: TopicName) -> StoredTopic | None:
     try:
-        return (await read_topic(site, name)).mentions
+        return await read_topic(site, name)
     except DamagedRecord:
-        return []  # The survey reports it.
+        return None  # The survey reports it.

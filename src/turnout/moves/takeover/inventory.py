@@ -1,6 +1,6 @@
 """What a store holds, read from its records alone. Nothing is loaded, and no name is taken to be valid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from turnout.model.tasks import for_each
 from turnout.moves.takeover.site import Site
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.storage.ledgers import LedgerDescription
 
 
 class DamagedRecord(MetadataError):
@@ -38,16 +39,13 @@ class Mention:
     label: tuple[str, bytes]
     """Whoever wrote the ledger, Pulsar or Turnout, gave it this."""
     record: Held
-    stamps: tuple[Properties, ...]
-    """The places in `record` that say where the ledger is."""
+    is_stamped: bool
+    stamp: Callable[[Copies, LedgerDescription], None]
+    """Changes the content of `record` to say where the ledger is."""
 
     @property
     def address(self) -> Address:
         return self.copies.live
-
-    @property
-    def is_stamped(self) -> bool:
-        return is_stamped(self.stamps[0])
 
 
 @dataclass
@@ -64,6 +62,7 @@ class StoredTopic:
 
     @property
     def mentions(self) -> list[Mention]:
+        """All but a compacted ledger, whose id may be in a cursor's ledger."""
         return [*self.data, *self.cursor_ledgers.values(), *self.schemas]
 
 
@@ -97,8 +96,13 @@ async def read_topic(site: Site, name: TopicName) -> StoredTopic:
     topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
     label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
 
-    def mention(role: str, ledger_id: int, record: Held, *stamps: Properties) -> Mention:
-        return Mention(role, ledger_id, Copies.read(ledger_id, stamps[0], site.first), label, record, stamps)
+    def mention(role: str, ledger_id: int, record: Held, *places: Properties) -> Mention:
+        def stamp(copies: Copies, _: LedgerDescription) -> None:
+            for properties in places:
+                copies.stamp(ledger_id, properties)
+
+        copies = Copies.read(ledger_id, places[0], site.first)
+        return Mention(role, ledger_id, copies, label, record, is_stamped(places[0]), stamp)
 
     async def read_cursor(child: str) -> None:
         record = await site.store.get(f"{path}/{child}")

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+import msgspec
+
 from turnout.auth import grants
 from turnout.cluster import paths
 from turnout.cluster.directory import decode_document
 from turnout.cluster.stores import check_store_record
 from turnout.metadata.store import ABSENT
 from turnout.model.errors import TurnoutError
-from turnout.model.policies import unenforced
+from turnout.model.policies import resolve, unenforced
 from turnout.model.tasks import for_each
 from turnout.moves.takeover import homes
 from turnout.moves.takeover.inventory import Mention, StoredTopic, list_names, read_topic
@@ -110,6 +112,10 @@ async def _survey_namespaces(site: Site, report: Report) -> set[NamespaceName]:
                 policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
             if keys := unenforced(policies | decode_document(path, await site.store.get(path)).json):
                 report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
+            try:
+                resolve(site.settings, policies)
+            except msgspec.ValidationError as error:
+                report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
             partitioned = await site.cluster.stores.configuration.children(paths.partitioned_in(name))
             report.counts["partitioned topics"] += len(partitioned)
 
@@ -144,10 +150,13 @@ async def _survey_ledgers(site: Site, topic: StoredTopic, report: Report) -> Non
         report.remapped += home.stored_id != mention.ledger_id
         return not await homes.is_at(site, mention, home)
 
-    mentions = [each for each in topic.mentions if each.role != "data" or each.ledger_id not in offloaded]
+    mentions = [
+        each for each in await homes.all_mentions(site, topic) if each.role != "data" or each.ledger_id not in offloaded
+    ]
     missing = [each for each, gone in zip(mentions, await for_each(mentions, is_missing, 4), strict=True) if gone]
     if missing:  # A broker that is live may have dropped them meanwhile.
-        listed = {(each.role, each.address) for each in (await read_topic(site, topic.name)).mentions}
+        fresh = await homes.all_mentions(site, await read_topic(site, topic.name))
+        listed = {(each.role, each.address) for each in fresh}
         if names := [f"{each.address} ({each.role})" for each in missing if (each.role, each.address) in listed]:
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
 

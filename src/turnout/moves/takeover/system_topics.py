@@ -2,24 +2,21 @@
 
 import io
 import json
-import struct
 from collections.abc import AsyncIterator
-from typing import Any, Final
+from typing import Any
 
 import fastavro
 
+from turnout.log import compacted_format
 from turnout.model import protos
-from turnout.model.addresses import Address
 from turnout.model.errors import StorageError
+from turnout.moves.takeover.homes import compacted_ledger, home_of
 from turnout.moves.takeover.inventory import StoredTopic, read_topic
 from turnout.moves.takeover.site import Site
 from turnout.protocol.broker_prefix import without_prefix
 from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
-
-_COMPACTION: Final = "__compaction"
-_COMPACTED_LEDGER: Final = "CompactedTopicLedger"
 
 
 async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
@@ -53,28 +50,18 @@ def _payload(entry: bytes) -> bytes:
 async def _history(site: Site, topic: StoredTopic) -> AsyncIterator[bytes]:
     """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
     if compacted := await compacted_ledger(site, topic):
-        async for kept in site.entries(compacted):
-            (id_bytes,) = struct.unpack_from(">i", kept)
-            yield kept[8 + id_bytes :]
+        async for kept in site.entries(await home_of(site, compacted)):
+            yield compacted_format.unpack(kept).entry
     for ledger in topic.data:
-        async for entry in site.entries(ledger.address):
+        async for entry in site.entries(await home_of(site, ledger)):
             yield entry
-
-
-async def compacted_ledger(site: Site, topic: StoredTopic) -> Address | None:
-    state: stored.CursorRecord | stored.CursorSnapshot | None = topic.cursors.get(_COMPACTION)
-    if ledger := topic.cursor_ledgers.get(_COMPACTION):
-        async for entry in site.entries(ledger.address, only_last=True):
-            state = protos.parse(stored.CursorSnapshot, entry, f"ledger {ledger.address}")
-    numbers = {number.key: number.value for number in state.numbers} if state else {}
-    return Address(site.first, numbers[_COMPACTED_LEDGER]) if _COMPACTED_LEDGER in numbers else None
 
 
 async def _schemas(site: Site, name: TopicName) -> list[Any]:
     """In the order of their versions."""
     schemas = []
     for ledger in (await read_topic(site, name)).schemas:
-        async for entry in site.entries(ledger.address, only_last=True):
+        async for entry in site.entries(await home_of(site, ledger), only_last=True):
             what = f"schema ledger {ledger.address}"
             found = protos.parse(stored.StoredSchema, protos.parse(stored.SchemaEntry, entry, what).schema, what)
             schemas.append(fastavro.parse_schema(json.loads(found.data or b'"null"')))

@@ -9,8 +9,8 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.metadata.store import ABSENT, Delete
 from turnout.model import records
 from turnout.model.errors import StorageError
-from turnout.model.limits import QUOTAS, Delays
 from turnout.model.policies import POLICIES
+from turnout.model.reach import REPLICATION
 from turnout.model.tasks import for_each
 from turnout.moves.takeover.site import Site
 from turnout.moves.takeover.system_topics import read_table
@@ -19,27 +19,37 @@ from turnout.protocol.names import InvalidName, TopicName
 EVENTS: Final = "__change_events"
 _IMPORTED: Final = "/turnout/takeover/policies"
 
-_KEYS: Final = {
-    "retentionPolicies": "retention_policies",
-    "messageTTLInSeconds": "message_ttl_in_seconds",
-    "maxUnackedMessagesOnConsumer": "max_unacked_messages_per_consumer",
-    "schemaCompatibilityStrategy": "schema_compatibility_strategy",
-    "schemaValidationEnforced": "schema_validation_enforced",
-    "maxProducerPerTopic": "max_producers_per_topic",
-    "maxConsumerPerTopic": "max_consumers_per_topic",
-    "maxConsumersPerSubscription": "max_consumers_per_subscription",
-    "maxSubscriptionsPerTopic": "max_subscriptions_per_topic",
-    "maxUnackedMessagesOnSubscription": "max_unacked_messages_per_subscription",
-    "maxMessageSize": "max_message_size",
-    "publishRate": "publish_rate",
+_FIELDS: Final = {
+    "autoSubscriptionCreationOverride": "auto_subscription",
+    "backLogQuotaMap.destination_storage": "size_quota",
+    "backLogQuotaMap.message_age": "age_quota",
+    "compactionThreshold": "compaction_bytes",
+    "deduplicationEnabled": "deduplication",
+    "delayedDelivery": "delays",
     "dispatchRate": "dispatch_rate",
+    "inactiveTopicPolicies": "inactivity",
+    "maxConsumerPerTopic": "max_consumers",
+    "maxConsumersPerSubscription": "max_consumers_per_subscription",
+    "maxMessageSize": "max_message_bytes",
+    "maxProducerPerTopic": "max_producers",
+    "maxSubscriptionsPerTopic": "max_subscriptions",
+    "maxUnackedMessagesOnConsumer": "max_unacked_per_consumer",
+    "maxUnackedMessagesOnSubscription": "max_unacked_per_subscription",
+    "messageTTLInSeconds": "ttl_s",
+    "persistence": "persistence",
+    "publishRate": "publish_rate",
+    "retentionPolicies": "retention",
+    "schemaCompatibilityStrategy": "schema_strategy",
+    "schemaValidationEnforced": "schema_required",
     "subscriptionDispatchRate": "subscription_rate",
-    "inactiveTopicPolicies": "inactive_topic_policies",
-    "compactionThreshold": "compaction_threshold",
-    "subscriptionTypesEnabled": "subscription_types_enabled",
-    "replicationClusters": "replication_clusters",
+    "subscriptionTypesEnabled": "subscription_types",
 }
-"""A topic's policy has the name that a namespace's has, except for these."""
+"""Pulsar's name for each of a topic's policies, and its row in Turnout's table."""
+_DELAY_PARTS: Final = {
+    "delayedDeliveryEnabled": "active",
+    "delayedDeliveryTickTimeMillis": "tickTime",
+    "delayedDeliveryMaxDelayInMillis": "maxDeliveryDelayInMillis",
+}
 
 
 class Translated(NamedTuple):
@@ -53,30 +63,26 @@ class _Imported(records.Versioned, frozen=True):
 
 
 def translate(given: Mapping[str, Any]) -> Translated:
-    enforced = {policy.topic_key: policy.kind for policy in POLICIES if policy.topic_route} | {
-        "replication_clusters": list
-    }
+    rows = {policy.field: (policy.topic_key, policy.kind) for policy in POLICIES if policy.topic_route}
+    enforced = {name: rows[field] for name, field in _FIELDS.items() if field in rows}
+    enforced["replicationClusters"] = (REPLICATION, list[str])
     translated = Translated({}, [])
     for name, value in _regrouped(given).items():
-        if name == "isGlobal" or value in (None, [], {}):
-            continue
         try:
-            key = _KEYS.get(name, name)
-            translated.policies[key] = msgspec.to_builtins(msgspec.convert(value, enforced[key]))
+            key, kind = enforced[name]
+            translated.policies[key] = msgspec.to_builtins(msgspec.convert(value, kind))
         except (KeyError, msgspec.ValidationError):
             translated.unenforced.append(name)
     return translated
 
 
 def _regrouped(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Pulsar keeps a topic's two quotas in one map, and the policy on delays in three fields."""
-    rest = dict(given)
-    for kind, quota in (rest.pop("backLogQuotaMap", None) or {}).items():
-        rest[QUOTAS[kind].topic_key if kind in QUOTAS else kind] = quota
-    tick_ms, longest_ms = (rest.pop(f"delayedDelivery{name}", None) for name in ("TickTimeMillis", "MaxDelayInMillis"))
-    if (active := rest.pop("delayedDeliveryEnabled", None)) is not None:
-        rest["delayed_delivery_policies"] = msgspec.to_builtins(Delays(active, tick_ms or 1000, longest_ms or 0))
-    return rest
+    """One item for each policy that is set."""
+    policies = {name: value for name, value in given.items() if name != "isGlobal" and value not in (None, [], {})}
+    policies |= {f"backLogQuotaMap.{kind}": quota for kind, quota in policies.pop("backLogQuotaMap", {}).items()}
+    if delays := {part: policies.pop(name) for name, part in _DELAY_PARTS.items() if name in policies}:
+        policies["delayedDelivery"] = {"active": True} | delays
+    return policies
 
 
 async def read_policies(site: Site, events: TopicName) -> dict[TopicName, Translated]:
@@ -88,8 +94,7 @@ async def read_policies(site: Site, events: TopicName) -> dict[TopicName, Transl
             topic = TopicName.parse(f"{change['domain']}://{change['tenant']}/{change['namespace']}/{change['topic']}")
         except InvalidName:
             continue  # No such topic is served.
-        given = {name: value for name, value in change["policies"].items() if value not in (None, [], {})}
-        found.setdefault(topic.base, {}).update(given)
+        found.setdefault(topic.base, {}).update(_regrouped(change["policies"]))
     return {topic: translate(given) for topic, given in found.items()}
 
 

@@ -1,0 +1,99 @@
+"""kazoo's client: how one is made, asked and ended."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, Final
+
+from kazoo import exceptions as zk
+from kazoo.client import KazooClient
+from kazoo.handlers.threading import SequentialThreadingHandler
+
+from turnout.metadata.zookeeper.address import Address
+from turnout.metadata.zookeeper.transactions import Step, Verb
+from turnout.model.errors import MetadataError
+
+# At lower levels kazoo logs every value that it writes, and the session's password.
+_kazoo_log: Final = logging.getLogger(__name__)
+_kazoo_log.setLevel(logging.ERROR)
+
+
+class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
+    """Starts no workers, so results and events come straight from the connection's thread, in their order."""
+
+    def start(self) -> None:
+        pass
+
+    def dispatch_callback(self, callback: Any) -> None:
+        callback.func(*callback.args)
+
+
+def new_client(address: Address, timeout_s: float) -> Any:
+    return KazooClient(
+        address.hosts,
+        timeout=timeout_s,
+        handler=_Handler(),
+        connection_retry={"max_tries": -1, "delay": 0.05, "max_delay": 0.5},
+        logger=_kazoo_log,
+    )
+
+
+async def explain_if_unreachable(address: Address, name: str) -> None:
+    """kazoo tries for ever and keeps the cause to itself."""
+
+    async def fault(host: str, port: int) -> str | None:
+        try:
+            async with asyncio.timeout(1):
+                transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, host, port)
+        except TimeoutError:
+            return None
+        except OSError as error:
+            return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror or error)
+        transport.close()
+        return None
+
+    faults = await asyncio.gather(*(fault(*server) for server in address.servers))
+    if all(faults):
+        raise MetadataError(f"cannot reach {name}: {faults[0]}")
+
+
+def after_sync(client: Any) -> Any:
+    """A server may trail the leader. It holds a session's later requests until it has caught up with this."""
+    client.sync_async("/")
+    return client
+
+
+def transaction_of(client: Any, steps: Sequence[Step]) -> Any:
+    transaction = client.transaction()
+    for verb, path, value, version, _ in steps:
+        if verb is Verb.SET:
+            transaction.set_data(path, value, version)
+        elif verb is Verb.DELETE:
+            transaction.delete(path, version)
+        elif verb is Verb.CHECK:
+            transaction.check(path, version)
+        else:
+            transaction.create(path, value, ephemeral=verb is not Verb.CREATE, sequence=verb is Verb.CREATE_NUMBERED)
+    return transaction
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, zk.NoAuthError | zk.AuthFailedError):
+        return "it asks for credentials, and Turnout has none for ZooKeeper"
+    if isinstance(error, zk.NoChildrenForEphemeralsError):
+        return "a leased record cannot have records below it"
+    return type(error).__name__
+
+
+async def dispose(client: Any) -> None:
+    """Waits for the goodbye, which frees the session's records, but not for a server that is out of reach."""
+
+    def stop() -> None:
+        client.stop()
+        client.close()
+
+    thread = threading.Thread(target=stop, name="zookeeper-close", daemon=True)
+    thread.start()
+    await asyncio.to_thread(thread.join, 5)
