@@ -32,7 +32,7 @@ def ask():
         {"Origin": "http://127.0.0.1:1"},
         {"Sec_Fetch_Site": "cross-site"},
         {"Sec_Fetch_Site": "same-site"},
-        {"Referer": "http://other.test/{own}/"},
+        {"Referer": "http://other.test/{own}/", "Accept_Language": "en"},
         {"Host": "rebound.test:8080", "Origin": "http://rebound.test:8080"},
         {"Host": "rebound.test:8080"},
         {"Host": "127.0.0.1.rebound.test"},
@@ -50,6 +50,7 @@ def test_another_sites_page_can_neither_read_nor_change(ask, headers):
     [
         {"Origin": "http://{own}", "Referer": "http://{own}/page", "Sec_Fetch_Site": "same-origin"},
         {"Sec_Fetch_Site": "none"},
+        {"Referer": "http://127.0.0.1:1/redirected", "User_Agent": "Go-http-client/1.1"},
         *({"Host": host} for host in ("localhost:8080", "[::1]:8080", "broker.test.:80")),
     ],
     ids=str,

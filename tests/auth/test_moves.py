@@ -40,6 +40,7 @@ def test_transfers_need_no_lookup_for_a_role_with_plain_grants(cluster, vault):
     assert_clean(history)
 
 
+@pytest.mark.soak
 def test_a_rolling_restart_loses_no_last_reply(vault):
     with standalone(brokers=2, settings=vault.settings) as cluster:
         with traffic(cluster, "orders") as history:

@@ -114,6 +114,8 @@ class Run:
         self._kinds = subscriptions
         self._seen = {name: set() for name in subscriptions}
         self._acked = {name: set() for name in subscriptions}
+        self._settled = {name: set() for name in subscriptions}
+        """Acked as of the last progress. Until then, a second copy may have been on its way before the ack."""
         self._stages = set()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -121,6 +123,7 @@ class Run:
         """Until that many more messages have receipts and have reached every subscription."""
         wanted = len(self.sent) + count
         self._wait(lambda: wanted in self.sent and all(wanted in seen for seen in self._seen.values()))
+        self._settled = {name: acked.copy() for name, acked in self._acked.items()}
 
     def finish(self):
         self._order("stopped")
@@ -145,7 +148,7 @@ class Run:
                 case ["sent", number, id_]:
                     self.sent[int(number)] = _position(id_)
                 case ["got", name, number, id_]:
-                    if int(number) in self._acked[name]:
+                    if int(number) in self._settled[name]:
                         self.faults.append(f"{name} got {number} again after its ack was confirmed")
                     self.got[name].append((int(number), _position(id_)))
                     self._seen[name].add(int(number))

@@ -50,8 +50,8 @@ async def get(call: Call) -> object:
 @routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
 async def create(call: Call) -> None:
     given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
-    rules = {key: given.pop(key) for key in grants.KEYS if settings.authorization and key in given}
-    grants.Rules.parse(rules)
+    given = {key: value for key, value in given.items() if value != ""}  # How Go's admin client leaves a choice unset.
+    rules = grants.as_stored({key: given.pop(key) for key in grants.KEYS if settings.authorization and key in given})
     if keys := unenforced(given):
         raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(keys)}")
     policies = {each.key: each.parse_whole(given[each.key]) for each in POLICIES if given.get(each.key) is not None}

@@ -8,7 +8,6 @@ from turnout.auth.access import Access
 from turnout.cluster.cluster_lists import PEERS
 from turnout.model.errors import PreconditionFailed
 from turnout.model.reach import ALLOWED, REPLICATION, Reach
-from turnout.model.settings import FIELDS_BY_KEY
 
 routes = Routes(ADMIN)
 _NAMESPACE = "/namespaces/{tenant}/{namespace}"
@@ -110,11 +109,3 @@ async def set_subscription_status(call: Call) -> None:
     await call.broker.with_topic(
         call.topic, False, lambda topic: topic.replication.set_replicated(topic.subscription(name), replicated)
     )
-
-
-@routes.add("GET", "/brokers/configuration/runtime", Access.SUPERUSER)
-async def runtime_settings(call: Call) -> object:
-    """Where a tool that joins clusters learns this one's name. Other text is left out, as it may hold secrets."""
-    values = {key: getattr(call.cluster.settings, field.name) for key, field in FIELDS_BY_KEY.items() if field.repr}
-    shown = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
-    return {key: value for key, value in shown.items() if key == "clusterName" or not isinstance(values[key], str)}

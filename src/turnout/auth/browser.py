@@ -10,7 +10,7 @@ from typing import Final
 
 from turnout.model.errors import Forbidden
 
-_BROWSER_HEADERS: Final = ("Origin", "Referer", "Sec-Fetch-Site", "Accept-Language")
+_BROWSER_HEADERS: Final = ("Origin", "Sec-Fetch-Site", "Accept-Language")
 
 
 def is_loopback(host: str) -> bool:
@@ -30,18 +30,17 @@ class BrowserGuard:
         authority, site = headers.get("Host", ""), headers.get("Sec-Fetch-Site")
         if "Origin" in headers and headers["Origin"].partition("://")[2].lower() != authority.lower():
             raise Forbidden("requests from other sites' pages are refused")
-        if not is_public:
+        is_browser = headers.get("User-Agent", "").startswith("Mozilla/") or any(
+            map(headers.__contains__, _BROWSER_HEADERS)
+        )
+        if is_browser and not is_public:  # Go's client names a referrer too, when a broker redirects it.
             referrer = headers.get("Referer", "").partition("://")[2].partition("/")[0]
             if site not in (None, "none", "same-origin") or referrer.lower() not in ("", authority.lower()):
                 raise Forbidden("requests from other sites' pages are refused")
         if is_proven or self._is_own(host := _host(authority)):
             return
         # Programs on other machines call a broker by names that it cannot know, such as a load balancer's.
-        if (
-            self._on_loopback
-            or headers.get("User-Agent", "").startswith("Mozilla/")
-            or any(name in headers for name in _BROWSER_HEADERS)
-        ):
+        if self._on_loopback or is_browser:
             raise Forbidden(
                 f"this broker is not known as {host[:100]!r}. If it should be, add it to webServiceAllowedHosts"
             )

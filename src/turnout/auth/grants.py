@@ -54,6 +54,15 @@ class Rules(msgspec.Struct, frozen=True):
         return None
 
 
+def as_stored(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks what a new namespace brings under `KEYS`. Go's admin client sends null for an empty map."""
+    if isinstance(maps := given.get(KEY), dict):
+        given = {**given, KEY: {name: value for name, value in maps.items() if value is not None}}
+    stored = {key: value for key, value in given.items() if value is not None}
+    Rules.parse(stored)
+    return stored
+
+
 def levels(grants: Grants, topic: TopicName | None) -> list[dict[str, list[str]]]:
     """A partition has its namespace's grants, its topic's and its own."""
     names = dict.fromkeys((topic.base, topic)) if topic else ()
