@@ -1,4 +1,4 @@
-"""Every Spark job against brokers that speak only TLS and demand tokens, with Spark's UI and logs searched afterwards."""
+"""Every Spark job against brokers that speak only TLS and demand tokens, with Spark's UI and logs searched after."""
 
 import base64
 import json

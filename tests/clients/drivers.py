@@ -171,7 +171,7 @@ class Run:
         if not condition():
             arrived = {name: len(seen) for name, seen in self._seen.items()}
             raise RuntimeError(
-                f"the client got stuck with {len(self.sent)} receipts, arrivals {arrived} and faults {self.faults[:5]}. "
+                f"the client stopped at {len(self.sent)} receipts, arrivals {arrived} and faults {self.faults[:5]}. "
                 f"Its log ends:\n{self.log.read_text(errors='replace')[-4000:]}"
             )
 
