@@ -64,6 +64,13 @@ def test_both_halves_of_a_key_value_schema_must_fit():
     assert not may_follow(pair({}, {"b": False}), [pair({}, {})], "FULL")
 
 
+@seeded
+@given(FIELDS, FIELDS)
+def test_a_record_s_name_has_no_bearing(new, old):
+    renamed = Schema("AVRO", record(new).data.replace(b'"R"', b'"Renamed"'))
+    assert may_follow(renamed, [record(old)], "BACKWARD") == can_read(new, old)
+
+
 def test_a_schema_cannot_change_its_type():
     with pytest.raises(IncompatibleSchema, match="one is STRING and the other AVRO"):
         check_evolution(Schema("STRING", b""), [record({})], "BACKWARD")

@@ -9,7 +9,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_twenty_kills_under_load_lose_nothing_that_had_a_receipt():
     subscriptions = {"ordered": "Exclusive", "shared": "Shared"}

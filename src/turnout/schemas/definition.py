@@ -6,7 +6,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from turnout.model.errors import IncompatibleSchema, InvalidSchema
 from turnout.model.settings import Strategy
@@ -103,7 +103,15 @@ def _why_unreadable(reader: Schema, writer: Schema) -> str | None:
         return None
     from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
-    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    class Checker(ReaderWriterCompatibilityChecker):
+        """As Pulsar's, it goes by a record's fields and not by its name, which clients take from a class."""
+
+        def calculate_compatibility(self, reader: Any, writer: Any, location: list[str]) -> Any:
+            if reader.type == writer.type == "record":
+                return self.check_reader_writer_record_fields(reader, writer, location)
+            return super().calculate_compatibility(reader, writer, location)
+
+    checker = Checker()  # type: ignore[no-untyped-call]
     result = checker.get_compatibility(_parse_avro(reader), _parse_avro(writer))
     if result.compatibility is SchemaCompatibilityType.compatible:
         return None
