@@ -114,7 +114,18 @@ def test_through_a_switch_after_which_the_old_storage_is_gone(folders):
         use_features_around(switch, cluster)
 
 
+def test_through_a_carry_on_shared_storage(folders):
+    with clusters(settings=SETTINGS | folders.settings) as (blue, green):
+
+        def carry():
+            migrating.migrate(blue, green)
+            return green
+
+        use_features_around(carry, blue)
+
+
 @pytest.mark.jvm
+@pytest.mark.soak
 @pytest.mark.timeout(400)
 def test_through_a_carry_after_which_blue_s_storage_is_gone():
     with clusters(settings=SETTINGS) as (blue, green):
