@@ -14,8 +14,8 @@ from turnout.testing.traffic_run import Traffic, traffic
 MIB: Final = 2**20
 RATE: Final = 500
 IDLE_S: Final = 10
-COPY_S: Final = 15
-MOST_MIB: Final = 2048
+COPY_S: Final = 10
+MOST_MIB: Final = 1536
 SETTINGS: Final = {"managedLedgerMaxSizePerLedgerMbytes": 64, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
 
 

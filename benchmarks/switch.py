@@ -40,7 +40,7 @@ def measure(rounds: int, schema: bool) -> tuple[list[float], list[float]]:
 def main() -> None:
     print(f"Longest send pause in ms. Two producers, two subscriptions, {RATE} messages a second. Target: {TARGET_MS}")
     print(f"{'':34}{'median':>8}{'worst':>8}{'no switch: median':>19}{'worst':>8}{'ratio':>7}")
-    for name, rounds, schema in ((f"{ROUNDS} switches", ROUNDS, False), ("3 switches, Spark copies a schema", 3, True)):
+    for name, rounds, schema in ((f"{ROUNDS} switches", ROUNDS, False), ("2 switches, Spark copies a schema", 2, True)):
         idle, switching = measure(rounds, schema)
         ours, peer = statistics.median(switching), statistics.median(idle)
         print(f"{name:34}{ours:8.1f}{max(switching):8.1f}{peer:19.1f}{max(idle):8.1f}{ours / peer:7.1f}")

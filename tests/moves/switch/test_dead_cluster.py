@@ -123,7 +123,7 @@ def test_the_bookies_may_take_their_zookeeper_with_them(zookeeper, bookies, fold
         )
 
 
-@outages("kill")
+@outages()
 def test_with_no_surviving_owner_the_tail_is_a_gap_that_consumers_wait_at_until_it_returns(site, how):
     settings = site.settings | QUICK_LEASE | {"brokerDeduplicationEnabled": True}
     with standalone(settings=settings | {"managedLedgerMaxEntriesPerLedger": 5000}) as cluster:

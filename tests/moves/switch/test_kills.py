@@ -72,7 +72,7 @@ class Killer:
 def matrix():
     for kind in ("files", "bookies"):
         for victim in ("leader", "owner", "spark"):
-            is_sampled = (kind, victim) in {("files", "leader"), ("bookies", "owner")}
+            is_sampled = (kind, victim) == ("files", "leader")
             yield pytest.param(kind, victim, marks=[] if is_sampled else [pytest.mark.soak])
 
 

@@ -72,6 +72,7 @@ def test_a_rollback_keeps_new_writes_and_whichever_of_it_and_cleanup_comes_secon
         assert cluster.admin.get(f"{ROOT}/default")["retiredLedgers"] == 0
 
 
+@pytest.mark.soak
 def test_a_switch_to_c_inside_the_window_keeps_every_old_copy_until_its_own_window_ends(site):
     with standalone(settings=site.settings) as cluster:
         for name in ("ssd", "nvme"):
