@@ -26,7 +26,7 @@ from turnout.storage.uris import open_storage
 from turnout.testing import clusters
 from turnout.testing.cluster import Cluster
 
-MESSAGES: Final = {"warm": 50_000, "small": 100_000, "large": 1_000_000}
+MESSAGES: Final = {"warm": 20_000, "small": 50_000, "large": 500_000}
 LEDGERS_OF_64_MIB: Final = {"managedLedgerMaxEntriesPerLedger": 512, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
 
 

@@ -13,11 +13,11 @@ from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 
 TARGET: Final = 5
-PEER_MESSAGES: Final = 200_000
+PEER_MESSAGES: Final = 100_000
 SHAPES: Final = {
-    "100 B, batched": (6_000_000, 100, True),
-    "1 KiB, batched": (1_000_000, 1024, True),
-    "100 B, not batched": (600_000, 100, False),
+    "100 B, batched": (3_000_000, 100, True),
+    "1 KiB, batched": (400_000, 1024, True),
+    "100 B, not batched": (200_000, 100, False),
 }
 
 
@@ -42,7 +42,7 @@ def main() -> None:
     print(f"Thousand rows a second, median of 3. Target: {TARGET} times the reader")
     print(f"{'':22}{'rows':>11}{'source':>9}{'reader':>9}{'ratio':>7}")
     with standalone(settings=KEEP_ALL) as cluster, spark_session("benchmark", "local[*]", {}) as spark:
-        fill([cluster], "warm", 600_000, 100)
+        fill([cluster], "warm", 300_000, 100)
         scan(spark, cluster, "warm")
         tenth_s = median_s(partial(scan, spark, cluster, "warm"))
         for number, (name, (messages, size_bytes, batched)) in enumerate(SHAPES.items()):

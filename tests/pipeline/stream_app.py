@@ -2,9 +2,25 @@
 
 import json
 import sys
+import time
 
 from turnout.pipeline.session import spark_session
 from turnout.testing import wait_until
+
+
+def begin(writer):
+    """Spark gives a source's process ten seconds to start, with no setting for more. A busy machine can miss that."""
+
+    def has_begun():
+        time.sleep(0.1)
+        return query.lastProgress or "Waiting" in query.status["message"] or not query.isActive
+
+    for _ in range(5):
+        query = writer.start()
+        wait_until(has_begun, 600)
+        if "failed to connect back" not in str(query.exception()):
+            break
+    return query
 
 
 def main(master, conf, source, sink, folder, until_done):
@@ -15,20 +31,13 @@ def main(master, conf, source, sink, folder, until_done):
             "sink": rows.writeStream.format("turnout").options(**sink),
         }
         trigger = {"availableNow": True} if until_done else {"processingTime": "0 seconds"}
-        queries = []
-        for name, writer in writers.items():
-            # Spark's first uses of a Python source share a map without a lock, so two must not begin at once.
-            wait_until(
-                lambda: all(
-                    query.lastProgress or "Waiting" in query.status["message"] or not query.isActive
-                    for query in queries
-                ),
-                600,
-            )
-            queries.append(writer.option("checkpointLocation", f"{folder}/{name}").trigger(**trigger).start())
+        # One at a time: Spark's first uses of a Python source share a map without a lock.
+        queries = [
+            begin(w.option("checkpointLocation", f"{folder}/{n}").trigger(**trigger)) for n, w in writers.items()
+        ]
         if not until_done:
-            spark.streams.awaitAnyTermination()
-        for query in queries:
+            wait_until(lambda: time.sleep(1) or not all(query.isActive for query in queries), 3600)
+        for query in sorted(queries, key=lambda query: query.isActive):
             query.awaitTermination()
 
 

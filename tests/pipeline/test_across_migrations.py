@@ -142,6 +142,7 @@ def test_a_drain_after_which_a_producer_repeats_or_skips_fails_the_audit(spark, 
     assert differences(report) == [("missing", 15), ("extra", 14)]
 
 
+@pytest.mark.soak
 @pytest.mark.jvm
 @MODES
 def test_the_mirror_and_the_export_follow_it(spark, pair, blue, other_site, mode, tmp_path):

@@ -4,11 +4,13 @@ import datetime
 import subprocess
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pulsar.schema as ps
 import pytest
 
 from tests.pipeline.sites import BATCHED, numbered
+from tests.pipeline.stream_app import begin
 
 pytestmark = pytest.mark.jvm
 
@@ -77,6 +79,7 @@ def test_the_official_client_reads_what_the_sink_writes(spark, site):
     assert keys == [{"key1", "key4"}, {"key2"}, {"key0", "key3"}]
 
 
+@pytest.mark.soak
 def test_a_batch_write_with_an_id_is_stored_once_where_deduplication_is_on(spark, site):
     frame = spark.range(2500, numPartitions=2).selectExpr("binary(string(id)) value")
     with pytest.raises(Exception, match="has it off"):
@@ -94,8 +97,8 @@ def test_a_stream_feeds_the_sink_and_a_replayed_microbatch_is_stored_once(spark,
     def run():
         options = site.options(startingOffsets="earliest", maxRowsPerTrigger=30, minPartitions=2)
         stream = spark.readStream.format("turnout").options(**options).load().writeStream.format("turnout")
-        query = (
-            stream.options(**site.options("out"), checkpointLocation=str(tmp_path)).trigger(availableNow=True).start()
+        query = begin(
+            stream.options(**site.options("out"), checkpointLocation=str(tmp_path)).trigger(availableNow=True)
         )
         query.awaitTermination()
         return [progress.numInputRows for progress in query.recentProgress]
@@ -112,12 +115,13 @@ def test_a_stream_feeds_the_sink_and_a_replayed_microbatch_is_stored_once(spark,
 OVER_CONNECT = """
 import sys
 from pyspark.sql import SparkSession
+from stream_app import begin
 url, admin_url, topic, folder = sys.argv[1:]
 spark, options = SparkSession.builder.remote(url).getOrCreate(), {"admin.url": admin_url, "topic": topic}
 print(spark.read.format("turnout").options(**options).load().count())
 stream = spark.readStream.format("turnout").options(**options, startingOffsets="earliest").load()
 writer = stream.writeStream.option("checkpointLocation", f"{folder}/checkpoint").trigger(availableNow=True)
-writer.start(f"{folder}/rows").awaitTermination()
+begin(writer.option("path", f"{folder}/rows")).awaitTermination()
 print(spark.read.parquet(f"{folder}/rows").count())
 """
 
@@ -125,5 +129,5 @@ print(spark.read.parquet(f"{folder}/rows").count())
 def test_the_source_runs_over_spark_connect(connect_url, site, tmp_path):
     site.produce(numbered(42), **BATCHED)
     command = [sys.executable, "-c", OVER_CONNECT, connect_url, site.cluster.admin_url, site.name(), tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=Path(__file__).parent)
     assert done.stdout.split() == ["42", "42"], done.stderr

@@ -39,6 +39,7 @@ def test_each_run_adds_what_is_new_in_folders_by_topic_and_day(spark, site, expo
     assert site.subscriptions() == {}
 
 
+@pytest.mark.soak
 def test_a_step_that_was_written_but_not_recorded_is_written_over(spark, site, export, monkeypatch):
     site.produce(numbered(10))
     save = Checkpoint.save

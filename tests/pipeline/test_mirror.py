@@ -105,6 +105,7 @@ def test_steps_that_the_checkpoint_missed_are_not_copied_twice(spark, site, othe
     assert other_site.subscriptions() == {"billing": 1}
 
 
+@pytest.mark.soak
 def test_a_continuous_mirror_follows_a_live_tenant_and_passes_a_live_audit(spark, site, other_site, tmp_path):
     tenant = site.namespace.partition("/")[2]
     site.admin.put(f"/tenants/{tenant}", {"allowedClusters": ["left"]})
