@@ -51,6 +51,7 @@ class Session(Connection):
         self._consumers = Consumers(broker, self)
         self._watchers = Watchers(broker.cluster, self)
         self._under_way = Tasks()
+        self._knocking: dict[int, Redirect] = {}
         self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
         self._admission = Admission(broker.cluster, authenticator, self, self._under_way)
         self._notices: dict[str, Callable[[Any], None]] = {
@@ -78,6 +79,8 @@ class Session(Connection):
 
     def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
         if self._producers.forget(producer_id):
+            if to and self._followable(to) and self._must_knock(to):
+                self._knocking[producer_id], to = to, Redirect.to(self._broker.membership.me)
             self.write(close(producer_id, self._followable(to), is_consumer=False))
 
     def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None:
@@ -183,6 +186,8 @@ class Session(Connection):
     async def _serve(self, name: str, request: Any) -> bytes:
         if self._forward(name, request):
             return b""
+        if name == "producer" and (to := self._knocking.pop(request.producer_id, None)):
+            return close(request.producer_id, to, is_consumer=False)
         try:
             return await self._requests[name](request)
         except (NotOwner, Moved):
@@ -204,6 +209,8 @@ class Session(Connection):
             raise NotAllowed(
                 f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow"
             )
+        if name == "producer" and self._must_knock(answer.redirect):
+            return close(request.producer_id, answer.redirect, is_consumer=False)
         if name == "producer":
             self._producers.has_had_one = True
             replies = answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
@@ -214,6 +221,13 @@ class Session(Connection):
         self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
         self._forwarder.dismiss(request.consumer_id, b"")
         return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)
+
+    def _must_knock(self, to: Redirect) -> bool:
+        """A C++ or Python producer deadlocks if `TopicMigrated` meets a send: the two take its locks in opposite order.
+
+        It cannot be sending while it asks to be opened. So it is closed first, and told in place of the answer.
+        """
+        return to.is_abroad and self.version.startswith("Pulsar-CPP")
 
     def _followable(self, to: Redirect | None) -> Redirect | None:
         return None if to and to.is_abroad and not follows_migrations(self) else to

@@ -7,6 +7,9 @@ import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
 from tests.topics.stories import position, publish, receive, subscribe, texts
+from tests.wire.peer import Peer
+from turnout.protocol.frames import encode
+from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import clusters, migrating, traffic
 
 SMALL_LEDGERS = {"managedLedgerMaxEntriesPerLedger": 50, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
@@ -128,3 +131,18 @@ def test_a_client_that_comes_late_is_sent_on_and_finds_everything(blue, green, t
     assert position(messages[0].message_id()) == position(sent)
     assert blue.admin.get(f"/migrations/{migration}")["lateClients"] == 2
     assert blue.admin.get(f"/persistent/{namespace}") == []
+
+
+def test_a_cpp_producer_hears_of_the_migration_only_while_it_cannot_be_sending(blue, green, topic):
+    owner = blue.admin.get(f"/lookup/v2/topic/{topic.replace('://', '/')}")["brokerUrl"]
+    peers = [Peer(owner, greet=False) for _ in range(2)]
+    for peer in peers:
+        peer.write(encode(connect=wire.Connect(client_version="Pulsar-CPP-v4.0.1", protocol_version=21)))
+        peer.expect("connected")
+    peers[0].produce(topic)
+    migrating.migrate(blue, green, topic)
+    assert peers[0].expect("close_producer").assigned_url == owner
+    for peer in peers:
+        peer.ask("producer", "topic_migrated", topic=topic, producer_id=0)
+        assert peer.expect("close_producer").assigned_url in [broker.service_url for broker in green.brokers]
+        peer.close()
