@@ -40,6 +40,8 @@ def test_clusters_and_tenants(admin):
     admin("clusters delete east")
     assert "acme" in admin.fails("tenants get acme")
     assert admin.json("clusters list") == ["standalone"]
+    admin("clusters update-cluster-migration standalone --service-url http://east.example:8080")
+    assert admin.json("clusters get-cluster-migration standalone")["migrated"] is False
     assert admin.untried("clusters") == admin.untried("tenants") == set()
 
 

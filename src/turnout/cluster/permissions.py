@@ -34,7 +34,7 @@ def _rules(path: str, record: Record) -> Rules:
 
 
 class Permissions:
-    """What does not exist grants nothing, so a refusal does not tell a stranger which names are taken."""
+    """A refusal does not tell which namespaces and topics exist. That a tenant does not is said, as by Pulsar."""
 
     def __init__(self, store: MetadataStore, settings: SecuritySettings) -> None:
         self._store = store
@@ -62,6 +62,9 @@ class Permissions:
         if await self._objection(caller.role, need, fresh=False) and (
             objection := await self._objection(caller.role, need, fresh=True)
         ):
+            asks_as_client = need.tenant and need.access in (Access.CLIENT, Access.PRODUCER, Access.CONSUMER)
+            if asks_as_client and (await self._store.get(f"{paths.TENANTS}/{need.tenant}")).version == ABSENT:
+                raise NotFound(f"tenant {need.tenant!r} does not exist")
             raise Forbidden(f"role {caller.role[:100]!r} is not authorized: {objection}")
 
     async def rules(self, namespace: NamespaceName) -> Rules:
