@@ -40,6 +40,7 @@ def test_a_move_makes_clients_look_up_their_own_address(cluster, connect, topic)
         (f"a:{INSIDE},a:{OUTSIDE}", "", "two addresses"),
         (f"a:{INSIDE}", "b", "does not list"),
     ],
+    ids=["no name", "one name twice", "unknown internal name"],
 )
 def test_a_bad_list_stops_the_start(listeners, internal, cause):
     with pytest.raises(BadSettings, match=cause):
