@@ -63,7 +63,9 @@ def test_each_role_does_what_it_was_granted_and_no_more(cluster, client_of, topi
 
 def test_a_refused_client_creates_no_topic(cluster, client_of, namespace, topic):
     assert refused(client_of("stranger").create_producer, topic)
-    assert refused(client_of("stranger").create_producer, "no/such/topic")
+    assert refused(client_of("stranger").create_producer, f"{namespace}-missing/topic")
+    with pytest.raises(pulsar.TopicNotFound):
+        client_of("stranger").create_producer("no-such-tenant/any/topic")
     assert cluster.admin.get(f"/persistent/{namespace}") == []
 
 

@@ -40,6 +40,7 @@ class Pacer:
         """A move must not wait for a rate."""
         while self._waiting:
             self._write(*self._waiting.popleft())
+        self._release()  # Ends the timer, behind which the flush's own marker would wait.
 
     def clear(self) -> None:
         self._waiting.clear()
