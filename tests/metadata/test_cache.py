@@ -48,8 +48,9 @@ async def test_a_full_cache_forgets_its_oldest_record(store):
     cache, forgotten = RecordCache(store, value_of, capacity=2), []
     cache.listeners.append(forgotten.append)
     await asyncio.gather(*map(cache.get, ("/a", "/b", "/c")))
-    await store.put("/a", b"new")
     assert forgotten == ["/a"]
+    await store.put("/a", b"new")
+    assert forgotten.count("/a") == 1  # Its watch has gone. Those of the others may fire needlessly.
     assert await cache.get("/a") == b"new"
 
 
