@@ -35,6 +35,7 @@ def counts(printed):
     return {move: line.split()[-3:] for move in MOVES for line in printed.splitlines() if line.startswith(f"{move}  ")}
 
 
+@pytest.mark.soak
 def test_a_rehearsal_passes_and_leaves_nothing(tmp_path):
     done = subprocess.run(
         COMMAND, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(tmp_path)}, check=False

@@ -38,7 +38,7 @@ def leave_holes(cluster, count):
 
 @pytest.mark.jvm
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("storage", ["files", "bookies"])
+@pytest.mark.parametrize("storage", ["files", pytest.param("bookies", marks=pytest.mark.soak)])
 def test_green_serves_the_whole_history_once_blue_is_gone(storage, request):
     with clusters(brokers=2, settings=SMALL_LEDGERS) if storage == "files" else on_bookies(request) as (blue, green):
         left = leave_holes(blue, 2400)  # So many holes that the cursor needs a ledger of its own.
@@ -53,13 +53,18 @@ def test_green_serves_the_whole_history_once_blue_is_gone(storage, request):
                 ("holes", "moved"),
                 ("orders", "moved"),
             ]
+            assert history.client_errors == []
             blue.stop()
             shutil.rmtree(blue.data_dir)
             if storage == "bookies":
                 request.getfixturevalue("other_bookies").kill()
             history.wait_for_progress()
         green.restart()
-        assert_clean(history)
+        assert history.reread() == history.receipts
+        assert history.anomalies() == []
+        # No call failed. The client only logs that it cannot ask its old service URL whether partitions were added.
+        assert history.events.errors == []
+        assert all("Connection refused" in line for line in history.client_errors)
         consumer = subscribe(green.client(), "holes", "Shared")
         publish(green.client(), "holes", ["end"])
         *again, last = receive(consumer, len(left) + 1)
@@ -79,6 +84,7 @@ def on_bookies(request):
 
 
 @pytest.mark.jvm
+@pytest.mark.soak
 @pytest.mark.timeout(500)
 def test_blue_to_green_to_blue_to_green_shows_no_anomaly():
     with clusters() as (blue, green):

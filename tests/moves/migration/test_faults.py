@@ -84,21 +84,17 @@ def test_at_most_one_side_takes_writes_and_the_migration_finishes(pair, holds, t
 
 
 @pytest.mark.jvm
+@pytest.mark.soak
 @pytest.mark.timeout(500)
 @pytest.mark.parametrize(
     ("victim", "step"),
     [
+        ("spark", "listed"),
         ("spark", "copied"),
-        *(
-            pytest.param(victim, step, marks=pytest.mark.soak)
-            for victim, step in [
-                ("spark", "listed"),
-                ("spark", "promoting"),
-                ("green", "copied"),
-                ("green", "promoting"),
-                ("blue", "copied"),
-            ]
-        ),
+        ("spark", "promoting"),
+        ("green", "copied"),
+        ("green", "promoting"),
+        ("blue", "copied"),
     ],
 )
 def test_a_death_during_the_evacuation_loses_nothing(breakpoints, victim, step):

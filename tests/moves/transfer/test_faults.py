@@ -71,7 +71,18 @@ def run_strikes(settings, breakpoints, strikes):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("fault", ["kill", "pause"])
-@pytest.mark.parametrize("role", ["source", "destination", "leader"])
+@pytest.mark.parametrize(
+    ("stores", "role"),
+    [
+        *(("embedded", role) for role in ("source", "destination", "leader")),
+        pytest.param("bookkeeper", "source", marks=pytest.mark.jvm),
+        *(
+            pytest.param("bookkeeper", role, marks=[pytest.mark.jvm, pytest.mark.soak])
+            for role in ("destination", "leader")
+        ),
+    ],
+    indirect=["stores"],
+)
 def test_one_owner_results_and_nothing_is_lost(stores, breakpoints, role, fault):
     states = ["Releasing", "Assigning", "Owned", *(["Splitting"] if role == "source" else [])]
     run_strikes(stores, breakpoints, [(role, fault, state) for state in states])

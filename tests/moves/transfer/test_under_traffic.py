@@ -20,12 +20,22 @@ def assert_clean(cluster, history):
     assert not any("Traceback" in broker.log() for broker in cluster.brokers)
 
 
-def test_two_hundred_transfers_cost_no_anomaly_no_error_and_no_lookup(stores):
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("stores", "count"),
+    [
+        ("embedded", 200),
+        pytest.param("bookkeeper", 30, marks=pytest.mark.jvm),
+        pytest.param("bookkeeper", 200, marks=[pytest.mark.jvm, pytest.mark.soak]),
+    ],
+    indirect=["stores"],
+)
+def test_transfers_in_a_row_cost_no_anomaly_no_error_and_no_lookup(stores, count):
     with standalone(brokers=3, settings=stores) as cluster:
         with traffic(cluster, "orders", subscriptions=EVERY_TYPE, readers=1, rate=100) as history:
             lookups, first = metric(cluster, LOOKUPS), cluster.brokers.index(*owners_of(cluster, "orders"))
             for number, broker in zip(
-                range(200), itertools.islice(itertools.cycle(cluster.brokers), first + 1, None), strict=False
+                range(count), itertools.islice(itertools.cycle(cluster.brokers), first + 1, None), strict=False
             ):
                 transfer(cluster, "orders", to=broker)
                 if number % 4 == 0:  # The others follow at once, and meet clients that are still on their way.
@@ -33,7 +43,7 @@ def test_two_hundred_transfers_cost_no_anomaly_no_error_and_no_lookup(stores):
             history.wait_for_progress()
             assert owners_of(cluster, "orders") == [broker]
             assert metric(cluster, LOOKUPS) == lookups > 0
-            assert metric(cluster, "turnout_lb_transfers_total", 'result="done"') == 200
+            assert metric(cluster, "turnout_lb_transfers_total", 'result="done"') == count
             assert metric(cluster, "turnout_lb_transfer_pause_seconds_count") > 0
         assert_clean(cluster, history)
 
@@ -43,6 +53,7 @@ def test_a_rolling_restart_shows_no_anomaly(stores):
         cluster.admin.put("/persistent/public/default/orders/partitions", 6)
         with traffic(cluster, "orders", subscriptions=EVERY_TYPE, readers=1, batching=3, schema=True) as history:
             for broker in cluster.brokers:
+                transfer(cluster, "orders-partition-0", to=broker)  # So that each has something to hand over.
                 assert broker.stop() == 0
                 history.wait_for_progress()
                 broker.start()
