@@ -21,7 +21,7 @@ TOPICS = ("table", "sole", "ended", "later", "limited")
 
 def use_features_around(move, before):
     """`move` returns the cluster that serves the topics afterwards."""
-    client = before.client()
+    client = before.client(operation_timeout_seconds=400)  # This client stops waiting for access at its timeout.
     trimmed_topic(before, client, "table")
     reader = client.create_reader("table", pulsar.MessageId.earliest, is_read_compacted=True, receiver_queue_size=1)
     read = receive(reader, 2)
