@@ -2,9 +2,13 @@
 
 import asyncio
 import inspect
+import signal
 
 import pytest
 import uvloop
+
+# A shell starts a background job with SIGINT ignored. Children would inherit that, and never answer a test's Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

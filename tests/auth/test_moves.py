@@ -54,6 +54,7 @@ def test_a_rolling_restart_loses_no_last_reply(vault):
 
 
 @pytest.mark.jvm
+@pytest.mark.soak
 def test_a_storage_switch(vault, tmp_path):
     with standalone(brokers=2, settings=vault.settings | switching.SMALL_LEDGERS) as cluster:
         switching.register(cluster, "new", local_url(tmp_path, "file"))

@@ -46,6 +46,7 @@ def shows_a_token(data):
     return any(map(TOKEN.search, [data, *(base64.b64decode(blob[: len(blob) // 4 * 4]) for blob in blobs)]))
 
 
+@pytest.mark.soak
 def test_each_job_works_as_a_tenants_admin_and_spark_shows_no_token(vault, tmp_path):
     def run(*arguments):
         command = pipeline(*arguments, *source, master=f"sc://127.0.0.1:{connect_port}")

@@ -99,6 +99,7 @@ def test_a_non_persistent_topic_s_clients_follow_its_bundle():
 
 @pytest.mark.jvm
 @pytest.mark.timeout(400)
+@pytest.mark.soak
 def test_through_a_switch_after_which_the_old_storage_is_gone(folders):
     with standalone(settings=SETTINGS | folders.settings) as cluster:
 

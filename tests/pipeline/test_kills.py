@@ -45,6 +45,7 @@ def master(request, kills):
 
 
 @KILLS
+@pytest.mark.soak
 def test_a_stream_gives_each_row_once_to_parquet_and_to_the_sink(moving, tmp_path, kills):
     moving.deduplicate()
     moving.admin.put(moving.path("out"))

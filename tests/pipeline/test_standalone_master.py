@@ -105,6 +105,7 @@ def test_the_ledger_copy_survives_the_loss_of_an_executor(spark_cluster, tmp_pat
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs from one process to the next")
+@pytest.mark.soak
 def test_a_copy_is_refused_when_executors_cannot_reach_the_storage(spark_cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = spark_cluster.settings(**{"spark.cores.max": "1"})

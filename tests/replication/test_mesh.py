@@ -70,7 +70,8 @@ def by_run(cluster):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 6))])
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.soak
 def test_every_region_ends_with_each_entry_once_and_in_order(seed):
     chance = random.Random(seed)
     with clusters(

@@ -34,6 +34,7 @@ def failures(ended):
 
 @pytest.mark.jvm
 @pytest.mark.timeout(600)
+@pytest.mark.soak
 def test_a_damaged_copy_is_never_promoted_and_its_source_is_never_deleted(site, faults):
     with standalone(settings=site.settings | {"managedLedgerCacheSizeMB": 0}) as cluster:
         post = cluster.admin.post

@@ -72,11 +72,11 @@ class Killer:
 def matrix():
     for kind in ("files", "bookies"):
         for victim in ("leader", "owner", "spark"):
-            is_sampled = (kind, victim) == ("files", "leader")
-            yield pytest.param(kind, victim, marks=[] if is_sampled else [pytest.mark.soak])
+            yield kind, victim
 
 
 @pytest.mark.parametrize(("site", "victim"), list(matrix()), indirect=["site"])
+@pytest.mark.soak
 def test_the_switch_finishes_whoever_is_killed_in_each_phase(site, faults, breakpoints, victim):
     with standalone(brokers=2, settings=site.settings | SETTINGS) as cluster:
         register(cluster, "ssd", site.uri("ssd"))

@@ -69,6 +69,7 @@ def test_a_broker_that_hears_of_no_switch_is_waited_for_and_lists_no_ledger_on_t
 
 
 @pytest.mark.jvm
+@pytest.mark.soak
 def test_topics_are_transferred_created_deleted_and_unloaded_during_the_copy(site, breakpoints):
     with standalone(brokers=2, settings=site.settings) as cluster:
         register(cluster, "nvme", site.uri("nvme"))
@@ -142,6 +143,7 @@ def test_a_topic_is_carried_to_another_cluster_during_the_copy(site, breakpoints
 
 
 @pytest.mark.jvm
+@pytest.mark.soak
 def test_an_evacuation_keeps_to_its_rate_and_can_be_cancelled(site, faults):
     with standalone(settings=site.settings) as cluster:
         register(cluster, "nvme", site.uri("nvme"))

@@ -25,6 +25,7 @@ class Site:
         self._destroy_old()
 
 
+@pytest.mark.soak
 def test_one_bookie_cluster_is_replaced_by_another_and_stopped_for_good(bookkeeper_settings, bookies, other_bookies):
     settings = bookkeeper_settings | SETTINGS | {"bookkeeperMetadataServiceUri": other_bookies.uri}
     with standalone(settings=settings) as cluster:

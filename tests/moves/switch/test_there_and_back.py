@@ -33,6 +33,7 @@ def stage(cluster, history, active):
     return addresses(cluster, "orders")
 
 
+@pytest.mark.soak
 def test_a_rollback_keeps_new_writes_and_whichever_of_it_and_cleanup_comes_second_is_refused(site, faults):
     with standalone(settings=site.settings) as cluster, ThreadPoolExecutor() as meanwhile:
         post = cluster.admin.post

@@ -92,7 +92,8 @@ def test_storage_is_replaced_by_a_fresh_one_and_every_copy_keeps_its_id(site):
         assert "Traceback" not in cluster.brokers[0].log()
 
 
-@pytest.mark.parametrize("flag", ["remapIds", pytest.param("advanceIds", marks=pytest.mark.soak)])
+@pytest.mark.parametrize("flag", ["remapIds", "advanceIds"])
+@pytest.mark.soak
 def test_storage_is_replaced_by_one_that_holds_the_same_ids_and_that_others_write_to(site, flag):
     level_ids(site.uri("default"), uri := site.uri("ssd"))
     ids = write_strangers(uri, 30)
