@@ -1,7 +1,7 @@
 """The longest send pause in a carry, with 1 MB and with 1 GB of history, and in a drain.
 
 The peer is the same traffic in windows of the same length with no migration. Both clusters have their own storage, so
-a carry's window ends when Spark is asked for the history.
+a carry's window is closed before Spark has started to copy the history.
 """
 
 import statistics
