@@ -12,7 +12,11 @@ from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import clusters, migrating, traffic
 
-SMALL_LEDGERS = {"managedLedgerMaxEntriesPerLedger": 50, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
+SMALL_LEDGERS = {
+    "managedLedgerMaxEntriesPerLedger": 50,
+    "managedLedgerMinLedgerRolloverTimeMinutes": 0,
+    "bookieClusterSwitch.copyNiceness": 0,  # Else the other tests that run beside this one starve Spark.
+}
 KINDS = {"exclusive": "Exclusive", "keyed": "Key_Shared"}
 
 pytestmark = pytest.mark.slow
