@@ -6,7 +6,7 @@ import pytest
 
 from tests.jvm.process import Jvm
 from tests.jvm.pulsar import PulsarBroker
-from tests.moves.switch.switching import register, retire, run
+from tests.moves.switch.switching import on_storage, register, retire, run
 from tests.moves.takeover.checking import run_broker, wait_until_pulsar_is_gone
 from tests.moves.takeover.shop import Shop, route, topic
 from turnout.client.admin import AdminClient
@@ -74,6 +74,9 @@ def test_after_a_kill_and_back_after_a_kill(apache_pulsar, zookeeper, tmp_path):
 
 
 def test_with_a_switch_and_an_evacuation_in_between_and_then_once_more(zookeeper, bookies, other_bookies, tmp_path):
+    # A copy keeps its id only if the target has never issued it, and earlier tests have used the target.
+    issued = on_storage(bookies.uri, lambda storage: storage.next_id())
+    on_storage(other_bookies.uri, lambda storage: storage.advance_ids(issued))
     with PulsarBroker(tmp_path / "pulsar", zookeeper.fresh_url(), other_bookies.uri, settings=SETTINGS) as pulsar:
         shop = Shop(pulsar.cluster_name)
         shop.add(pulsar)
