@@ -91,6 +91,9 @@ class Scope:
     def covers(self, other: "Scope") -> bool:
         return self.text in other.enclosing
 
+    def overlaps(self, other: "Scope") -> bool:
+        return self.covers(other) or other.covers(self)
+
     def __contains__(self, topic: TopicName) -> bool:
         stays = topic.is_system or topic.namespace.tenant == "pulsar"
         return not stays and self.covers(Scope(str(topic.base)))

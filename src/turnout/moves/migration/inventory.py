@@ -21,7 +21,7 @@ async def namespaces_in(cluster: Cluster, scope: Scope) -> dict[NamespaceName, J
     """Of a topic's scope, the one that holds it."""
     found, directory = {}, cluster.directory
     for tenant in await directory.tenants():
-        if tenant != "pulsar" and (scope.covers(Scope(tenant)) or Scope(tenant).covers(scope)):
+        if tenant != "pulsar" and scope.overlaps(Scope(tenant)):
             with suppress(NotFound):
                 for name in await directory.namespaces(tenant):
                     if scope.outline.covers(Scope(str(name))):

@@ -78,7 +78,7 @@ class Planner:
             raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
         held = await self._measure(plan, scope, topics)
         for other in await all_migrations(self._cluster.store):
-            if other.phase not in AT_REST and (scope.covers(Scope(other.scope)) or Scope(other.scope).covers(scope)):
+            if other.phase not in AT_REST and scope.overlaps(Scope(other.scope)):
                 plan.blockers.append(f"migration {other.id} of {Scope(other.scope)} is in {other.phase}. Wait for it")
         storages = await inventory.storages(self._cluster, held if draft.mode is Mode.CARRY else set())
         try:

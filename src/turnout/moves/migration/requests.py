@@ -182,7 +182,7 @@ class Migrations:
         await self._cluster.whereabouts.change_scopes(drop_alias)
         scope = Scope.parse(request.scope)
         for other in await all_migrations(self._store) if not request.hops else ():
-            overlaps = scope.covers(Scope(other.scope)) or Scope(other.scope).covers(scope)
+            overlaps = scope.overlaps(Scope(other.scope))
             if overlaps and other.phase is not Phase.ROLLED_BACK and other.target.name != request.old:
                 await self.peers.ask(other.target.admin_url, messages.RENAME, replace(request, hops=1))
 
