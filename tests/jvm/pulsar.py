@@ -8,14 +8,14 @@ from tests.jvm.process import HOST, Jvm, free_port, write_properties
 class PulsarBroker(Jvm):
     """Its first start sets the cluster up, with `public/default`. `settings` go into its `broker.conf`."""
 
-    def __init__(self, folder, metadata_url, storage_uri, cluster_name="pulsar", settings=()):
+    def __init__(self, folder, metadata_url, storage_uri, cluster_name="pulsar", settings=(), **jvm):
         main = "org.apache.pulsar.PulsarBrokerStarter"
-        super().__init__(folder, "pulsar", main, "--broker-conf", "broker.conf", memory_mb=512)
+        super().__init__(folder, "pulsar", main, "--broker-conf", "broker.conf", **{"memory_mb": 512} | jvm)
         self.metadata_url, self.storage_uri, self.cluster_name = metadata_url, storage_uri, cluster_name
         self.port, self.web_port = free_port(), free_port()
         self.service_url = f"pulsar://{HOST}:{self.port}"
         self.admin_url = f"http://{HOST}:{self.web_port}"
-        self._is_set_up = False
+        self.is_set_up = False
         self.settings = {
             "clusterName": cluster_name,
             "bindAddress": HOST,
@@ -37,7 +37,7 @@ class PulsarBroker(Jvm):
         }
 
     def launch(self):
-        if not self._is_set_up:
+        if not self.is_set_up:
             Jvm(
                 self.folder / "setup",
                 "pulsar",
@@ -49,7 +49,7 @@ class PulsarBroker(Jvm):
                 *("--web-service-url", self.admin_url),
                 *("--broker-service-url", self.service_url),
             ).run()
-            self._is_set_up = True
+            self.is_set_up = True
         write_properties(self.folder / "broker.conf", self.settings)
         super().launch()
 
