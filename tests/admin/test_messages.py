@@ -1,8 +1,7 @@
 import base64
 import json
 
-import pytest
-
+from tests.refusals import status_of
 from tests.topics.stories import (
     ledger_sizes,
     numbers,
@@ -15,13 +14,6 @@ from tests.topics.stories import (
     texts,
 )
 from tests.wire.peer import ids, said
-from turnout.client.admin import AdminError
-
-
-def status_of(call, *arguments, **query):
-    with pytest.raises(AdminError) as refused:
-        call(*arguments, **query)
-    return refused.value.http_status
 
 
 def test_a_peek_passes_over_what_is_acked_and_consumes_nothing(cluster, client, connect, topic):

@@ -4,8 +4,8 @@ import pulsar
 import pytest
 
 from tests.auth.secure_peer import code_of, log_in
-from tests.auth.vault import status_of
 from tests.cli.conftest import Admin
+from tests.refusals import status_of
 from tests.topics.stories import receive, texts
 from tests.wire.peer import entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire

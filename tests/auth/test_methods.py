@@ -8,7 +8,8 @@ import pytest
 from passlib.hash import sha512_crypt
 
 from tests.auth.secure_peer import log_in, turned_away
-from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant, status_of
+from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant
+from tests.refusals import status_of
 from tests.topics.stories import receive, texts
 from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone

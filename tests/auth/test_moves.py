@@ -5,8 +5,9 @@ import pytest
 
 from tests.auth.test_start import load
 from tests.auth.test_tls import turnout
-from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant, status_of
+from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant
 from tests.moves.switch import switching
+from tests.refusals import status_of
 from tests.replication.regions import held, send, settle, wait_for_failure
 from turnout.client.admin import AdminError
 from turnout.model.locations import local_url

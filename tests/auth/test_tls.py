@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 from click.testing import CliRunner
 
-from tests.auth.vault import ROOT, Vault, assert_quiet, status_of
+from tests.auth.vault import ROOT, Vault, assert_quiet
+from tests.refusals import status_of
 from turnout.cli import main
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import Credentials

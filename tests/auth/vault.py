@@ -7,7 +7,7 @@ from pathlib import Path
 import jwt
 import trustme
 
-from turnout.client.admin import AdminClient, AdminError
+from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
 
 ROOT = "root"
@@ -32,6 +32,11 @@ class Vault:
             "superUserRoles": ROOT,
             "brokerClientAuthenticationPlugin": "token",
             "brokerClientAuthenticationParameters": self.login(ROOT).parameters,
+        }
+        self.tokens_for_pulsar = self.tokens | {
+            "authenticationProviders": "org.apache.pulsar.broker.authentication.AuthenticationProviderToken",
+            "tokenSecretKey": f"file://{self.key_path}",
+            "brokerClientAuthenticationPlugin": "org.apache.pulsar.client.impl.auth.AuthenticationToken",
         }
         self.tls = {
             "brokerServicePortTls": 0,
@@ -76,17 +81,6 @@ class Vault:
 
     def admin(self, cluster, role=None):
         return AdminClient(cluster.admin_url, credentials=self.login(role))
-
-
-def status_of(call, *arguments, **query):
-    """200 stands for any success."""
-    try:
-        call(*arguments, **query)
-    except AdminError as error:
-        if error.http_status is None:
-            raise
-        return error.http_status
-    return 200
 
 
 def found_tenant(cluster, tenant, admin, **grants):

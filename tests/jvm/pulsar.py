@@ -15,6 +15,8 @@ class PulsarBroker(Jvm):
         self.port, self.web_port = free_port(), free_port()
         self.service_url = f"pulsar://{HOST}:{self.port}"
         self.admin_url = f"http://{HOST}:{self.web_port}"
+        self.token = None
+        """A superuser's, if it asks for one."""
         self.is_set_up = False
         self.settings = {
             "clusterName": cluster_name,
@@ -56,7 +58,8 @@ class PulsarBroker(Jvm):
     def is_ready(self):
         connection = http.client.HTTPConnection(HOST, self.web_port, timeout=30)
         try:
-            connection.request("GET", "/admin/v2/brokers/health")
+            login = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+            connection.request("GET", "/admin/v2/brokers/health", headers=login)
             return connection.getresponse().status == 200
         except (OSError, http.client.HTTPException):
             return False

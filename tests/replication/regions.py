@@ -114,12 +114,6 @@ def topics_in(cluster, namespace):
     return sorted(name.rpartition("/")[2] for name in cluster.admin.get(f"/persistent/{namespace}"))
 
 
-def refusal(call, *arguments, **query):
-    with pytest.raises(AdminError) as raised:
-        call(*arguments, **query)
-    return raised.value
-
-
 def metric(cluster, name, /, **labels):
     lines = [line for line in cluster.admin.get("/metrics").splitlines() if line.startswith(name + "{")]
     wanted = [line for line in lines if all(f'{key}="{value}"' in line for key, value in labels.items())]

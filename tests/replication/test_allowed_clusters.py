@@ -3,12 +3,12 @@
 import pulsar
 import pytest
 
+from tests.refusals import refusal
 from tests.replication.regions import (
     held,
     metric,
     new_namespace,
     partitions,
-    refusal,
     replicator,
     send,
     settle,
@@ -99,24 +99,24 @@ def test_each_refusal_of_allowed_clusters_changes_nothing(admin, namespace, peer
     if "barred" not in admin.get("/clusters"):
         admin.put("/clusters/barred")
     error = refusal(admin.post, f"/namespaces/{namespace}/allowedClusters", clusters)
-    assert (error.http_status, words in error.reason) == (status, True), error.reason
+    assert (error.status, words in error.reason) == (status, True), error.reason
     assert admin.get(f"/namespaces/{namespace}/allowedClusters") == ["one", "two"]
 
 
 @pytest.mark.parametrize(("name", "status"), [("public/none", 404), ("none/none", 404), ("public/a b", 412)])
 def test_allowed_clusters_of_what_is_no_namespace(admin, name, status):
-    assert refusal(admin.get, f"/namespaces/{name}/allowedClusters").http_status == status
-    assert refusal(admin.post, f"/namespaces/{name}/allowedClusters", ["one"]).http_status == status
+    assert refusal(admin.get, f"/namespaces/{name}/allowedClusters").status == status
+    assert refusal(admin.post, f"/namespaces/{name}/allowedClusters", ["one"]).status == status
 
 
 def test_replication_clusters_stay_within_the_allowed_ones_at_each_level(admin, namespace, topic):
     admin.put(f"/persistent/{topic}")
     for path in (f"/namespaces/{namespace}", f"/persistent/{topic}"):
-        assert refusal(admin.post, f"{path}/replication", ["one", "three"]).http_status == 400
-        assert refusal(admin.post, f"{path}/replication", ["one", "nowhere"]).http_status == 403
-        assert refusal(admin.post, f"{path}/replication", []).http_status == 412
+        assert refusal(admin.post, f"{path}/replication", ["one", "three"]).status == 400
+        assert refusal(admin.post, f"{path}/replication", ["one", "nowhere"]).status == 403
+        assert refusal(admin.post, f"{path}/replication", []).status == 412
     lists = {"replication_clusters": ["one", "two"], "allowed_clusters": ["one"]}
-    assert refusal(admin.put, "/namespaces/public/refused", lists).http_status == 400
+    assert refusal(admin.put, "/namespaces/public/refused", lists).status == 400
     admin.post(f"/persistent/{topic}/replication", ["one", "two"])
     assert "orders" in refusal(admin.post, f"/namespaces/{namespace}/allowedClusters", ["one"]).reason
 
@@ -139,16 +139,16 @@ def test_a_tenant_keeps_every_cluster_that_a_namespace_or_topic_uses(admin):
     admin.post("/persistent/shop/b/orders/replication", ["one", "three"])
     for kept, user in ((["one", "three"], "shop/a"), (["one", "two"], "shop/b/orders")):
         error = refusal(admin.post, "/tenants/shop", {"allowedClusters": kept})
-        assert (error.http_status, user in error.reason) == (409, True)
+        assert (error.status, user in error.reason) == (409, True)
 
 
 def test_a_cluster_in_neither_list_creates_and_serves_nothing(regions, namespace, topic):
     one, _, three = regions
-    assert refusal(three.admin.put, f"/persistent/{topic}").http_status == 412
-    assert refusal(three.admin.put, f"/persistent/{topic}/partitions", 2).http_status == 412
+    assert refusal(three.admin.put, f"/persistent/{topic}").status == 412
+    assert refusal(three.admin.put, f"/persistent/{topic}/partitions", 2).status == 412
     one.admin.put(f"/persistent/{topic}/partitions", 2)
     assert "not served by cluster 'three'" in refusal(three.admin.get, f"/lookup/v2/topic/persistent/{topic}").reason
-    assert refusal(three.admin.post, f"/persistent/{topic}/createMissedPartitions").http_status == 412
+    assert refusal(three.admin.post, f"/persistent/{topic}/createMissedPartitions").status == 412
     with pytest.raises(pulsar.NotAllowedError):
         three.shared_client.create_producer(topic)
     assert topics_in(three, namespace) == []
@@ -204,9 +204,9 @@ def test_a_client_is_sent_to_a_peer_that_serves_the_namespace(regions, namespace
 
 def test_peers_must_exist_and_share_no_namespace(admin, peers):
     assert admin.get("/clusters/three/peers") == ["one"]
-    assert refusal(admin.post, "/clusters/three/peers", ["three"]).http_status == 412
-    assert refusal(admin.post, "/clusters/three/peers", ["nowhere"]).http_status == 412
-    assert refusal(admin.put, "/namespaces/public/peers", {"replication_clusters": ["one", "three"]}).http_status == 409
+    assert refusal(admin.post, "/clusters/three/peers", ["three"]).status == 412
+    assert refusal(admin.post, "/clusters/three/peers", ["nowhere"]).status == 412
+    assert refusal(admin.put, "/namespaces/public/peers", {"replication_clusters": ["one", "three"]}).status == 409
 
 
 def test_a_python_message_for_a_disallowed_cluster_is_stored_counted_and_not_sent_there(regions, namespace, topic):

@@ -4,12 +4,12 @@ import shutil
 import pulsar
 import pytest
 
+from tests.refusals import refusal
 from tests.replication.regions import (
     held,
     messages,
     metric,
     new_namespace,
-    refusal,
     replicator,
     send,
     settle,
@@ -246,7 +246,7 @@ def test_an_operator_or_the_ttl_can_drop_a_backlog(regions, namespace, topic):
     regions.link("us", "eu").heal()
     settle(us, topic)
     assert held(eu, topic) == ["kept"]
-    assert refusal(us.admin.delete, f"/persistent/{topic}/subscription/pulsar.repl.eu").http_status == 404
+    assert refusal(us.admin.delete, f"/persistent/{topic}/subscription/pulsar.repl.eu").status == 404
 
 
 def test_a_backlog_outlasts_retention_and_is_trimmed_once_sent(regions, namespace, topic):

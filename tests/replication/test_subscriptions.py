@@ -1,7 +1,8 @@
 import pulsar
 import pytest
 
-from tests.replication.regions import held, new_namespace, refusal, send, settle, topics_in
+from tests.refusals import refusal
+from tests.replication.regions import held, new_namespace, send, settle, topics_in
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from turnout.testing import wait_until
 
@@ -224,5 +225,5 @@ def test_only_a_durable_subscription_can_be_replicated(regions, topic, name, sta
     reader = us.shared_client.create_reader(topic, pulsar.MessageId.earliest)
     [readers] = us.admin.get(f"/persistent/{topic}/subscriptions")
     path = f"/persistent/{topic}/subscription/{readers if name == 'reader' else name}/replicatedSubscriptionStatus"
-    assert refusal(us.admin.post, path, True).http_status == status
+    assert refusal(us.admin.post, path, True).status == status
     reader.close()

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
+from tests.refusals import refusal
 from tests.topics.stories import publish, receive, stored, subscribe, texts
 from tests.wire.peer import Peer
-from turnout.client.admin import AdminError
 from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
@@ -19,12 +19,6 @@ from turnout.testing import clusters, migrating, wait_until
 
 def plan(blue, url, scope, mode="carry"):
     return blue.admin.post("/migrations", {"targetAdminUrl": url, "scope": scope, "mode": mode, "dryRun": True})
-
-
-def refusal(call, *arguments, **query):
-    with pytest.raises(AdminError) as refused:
-        call(*arguments, **query)
-    return refused.value.http_status, refused.value.reason
 
 
 def turnout(cluster, *arguments):
@@ -96,8 +90,8 @@ def test_storage_that_green_cannot_reach_blocks_a_carry_but_not_a_drain():
     ],
 )
 def test_a_mistaken_request_is_refused(blue, green, body, status):
-    assert refusal(blue.admin.post, "/migrations", {"targetAdminUrl": green.admin_url} | body)[0] == status
-    assert refusal(blue.admin.get, "/migrations/none")[0] == 404
+    assert refusal(blue.admin.post, "/migrations", {"targetAdminUrl": green.admin_url} | body).status == status
+    assert refusal(blue.admin.get, "/migrations/none").status == 404
 
 
 def test_new_topics_of_a_scope_that_has_gone_are_made_on_green(blue, green, topic, namespace):
@@ -162,7 +156,7 @@ def test_cancel_finishes_the_topics_that_have_begun_and_leaves_the_rest(breakpoi
         breakpoints.release()
         assert migrating.reach(blue, migration, "CANCELLED")["movedCount"] == 1
         assert stored(green.client(), "begun") == ["a"]
-        assert refusal(blue.admin.post, f"/migrations/{migration}/cancel")[0] == 409
+        assert refusal(blue.admin.post, f"/migrations/{migration}/cancel").status == 409
         assert_no_crash(blue, green)
 
 
@@ -175,8 +169,8 @@ def test_a_whole_cluster_drains_by_pulsar_s_flag_and_stays_healthy():
         blue.admin.put("/namespaces/pulsar/system")
         for name in ("acme/shop/orders", "pulsar/system/heartbeat"):
             blue.admin.put(f"/persistent/{name}")
-        assert refusal(blue.admin.get, "/clusters/blue/migrate")[0] == 404
-        assert refusal(blue.admin.post, "/clusters/blue/migrate", {}, migrated=True)[0] == 400
+        assert refusal(blue.admin.get, "/clusters/blue/migrate").status == 404
+        assert refusal(blue.admin.post, "/clusters/blue/migrate", {}, migrated=True).status == 400
         done = turnout(
             blue, "clusters", "update-cluster-migration", "blue", "--migrated", "--service-url", green.admin_url
         )

@@ -50,12 +50,6 @@ def retire(cluster, name):
     cluster.admin.delete(f"{ROOT}/{name}")
 
 
-def refusal(call, *arguments):
-    with pytest.raises(AdminError) as refused:
-        call(*arguments)
-    return refused.value.http_status, refused.value.reason
-
-
 def internals(cluster, topic):
     return cluster.admin.get(f"/persistent/public/default/{topic}/internalStats")
 

@@ -13,13 +13,13 @@ from tests.moves.switch.switching import (
     ledgers,
     produce,
     read_all,
-    refusal,
     register,
     run,
     settle,
     status,
     stored_ledgers,
 )
+from tests.refusals import refusal
 from turnout.model.jobs import LedgerCopy, StorageLocation
 from turnout.pipeline.copying import copy_ledgers
 from turnout.storage.ledgers import Quorum
@@ -60,7 +60,7 @@ def test_a_damaged_copy_is_never_promoted_and_its_source_is_never_deleted(site, 
             assert (cleaned["phase"], set(failures(cleaned))) == ("DONE_WITH_FAILURES", {flipped, lost, lost_later})
             assert list(stored_ledgers(site.uri("default"), first)) == [flipped, lost, lost_later]
             assert addresses(cluster, "orders")[sound] == ("nvme", sound)
-            assert "only copy of 3 ledgers" in refusal(cluster.admin.delete, f"{ROOT}/default")[1]
+            assert "only copy of 3 ledgers" in refusal(cluster.admin.delete, f"{ROOT}/default").reason
 
             run(cluster, "retry")
             assert homes(cluster, "orders") == {"nvme"}

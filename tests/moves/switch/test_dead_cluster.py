@@ -18,13 +18,13 @@ from tests.moves.switch.switching import (
     ledgers,
     produce,
     read_all,
-    refusal,
     register,
     retire,
     run,
     settle,
     status,
 )
+from tests.refusals import refusal
 from turnout.testing import standalone, wait_until
 from turnout.testing.ownership import metric
 from turnout.testing.traffic_run import traffic
@@ -200,7 +200,7 @@ def test_a_cluster_that_never_returns_is_given_up_ledger_by_ledger(site):
         wait_until(lambda: unreadable(cluster) == {sealed: False, gap: True}, 60)
         post(f"{ROOT}/evacuate", {"source": "default"})
         assert {each["ledgerId"] for each in settle(cluster)["failedLedgers"]} == {sealed, gap, schema["ledgerId"]}
-        assert "skip what is lost" in refusal(cluster.admin.delete, f"{ROOT}/default")[1]
+        assert "skip what is lost" in refusal(cluster.admin.delete, f"{ROOT}/default").reason
 
         post(f"{ROOT}/skip", {"topic": "orders", "ledgerId": schema["ledgerId"]})
         post(route := "/schemas/public/default/orders/schema", {"type": "STRING"})
@@ -244,11 +244,13 @@ def test_without_force_a_dead_cluster_is_not_left_and_a_dead_target_never_taken(
     with standalone(settings=folders.settings) as cluster:
         post = cluster.admin.post
         register(cluster, "ssd", folders.uri("ssd"))
-        assert "active cluster already" in refusal(post, f"{ROOT}/switch", {"target": "default", "force": True})[1]
+        assert "active cluster already" in refusal(post, f"{ROOT}/switch", {"target": "default", "force": True}).reason
         faults.begin("fail-default")
-        assert "switch --target ssd --force" in refusal(post, f"{ROOT}/switch", {"target": "ssd", "remapIds": True})[1]
+        assert (
+            "switch --target ssd --force" in refusal(post, f"{ROOT}/switch", {"target": "ssd", "remapIds": True}).reason
+        )
         faults.begin("fail-ssd")
-        assert "cannot use it" in refusal(post, f"{ROOT}/switch", {"target": "ssd", "force": True})[1]
+        assert "cannot use it" in refusal(post, f"{ROOT}/switch", {"target": "ssd", "force": True}).reason
         assert status(cluster)["phase"] == "IDLE"
 
 

@@ -16,7 +16,6 @@ from tests.moves.switch.switching import (
     level_ids,
     produce,
     read_all,
-    refusal,
     register,
     run,
     settle,
@@ -25,6 +24,7 @@ from tests.moves.switch.switching import (
     wait_until_deleted,
     write_strangers,
 )
+from tests.refusals import refusal
 from turnout.cluster import paths
 from turnout.cluster.restamping import Promotion, Restamp
 from turnout.metadata.store import Check
@@ -126,7 +126,7 @@ def test_a_cursor_moves_with_its_acks_and_properties_and_users_cannot_touch_its_
             return stamps(record(cluster, CursorRecord, paths.cursor(ORDERS, "keep")).properties)
 
         assert ack(3, "default") == {"team": "billing", STAMP: "default"}
-        assert "reserved" in refusal(cluster.admin.put, route, {STAMP: "ssd"})[1]
+        assert "reserved" in refusal(cluster.admin.put, route, {STAMP: "ssd"}).reason
         run(cluster, "switch", target="ssd", remapIds=True)
         assert ack(6, "ssd") == {"team": "billing", STAMP: "ssd"}
         assert cluster.admin.get(route) == {"team": "billing"}

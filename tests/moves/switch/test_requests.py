@@ -10,13 +10,13 @@ from tests.moves.switch.switching import (
     on_storage,
     produce,
     read_all,
-    refusal,
     register,
     retire,
     run,
     settle,
     status,
 )
+from tests.refusals import refusal
 from turnout.testing import standalone
 from turnout.testing.traffic_run import traffic
 
@@ -135,7 +135,7 @@ def test_cleanup_comes_by_itself_when_the_window_ends(folders):
         assert cluster.admin.post(f"{ROOT}/switch", {"target": "ssd"})["phase"] != "IDLE"
         settle(cluster, "DONE")
         assert cluster.admin.get(f"{ROOT}/default")["status"] == "DEPRECATED"
-        assert refusal(cluster.admin.post, f"{ROOT}/rollback")[0] == 409
+        assert refusal(cluster.admin.post, f"{ROOT}/rollback").status == 409
 
 
 def test_a_missing_java_is_named_before_anything_changes(folders, monkeypatch, tmp_path):

@@ -13,7 +13,6 @@ from tests.moves.switch.switching import (
     homes,
     internals,
     ledgers,
-    refusal,
     register,
     retire,
     run,
@@ -21,6 +20,7 @@ from tests.moves.switch.switching import (
     status,
     stored_ledgers,
 )
+from tests.refusals import refusal
 from turnout.testing import standalone
 from turnout.testing.traffic_run import traffic
 
@@ -68,7 +68,7 @@ def test_a_rollback_keeps_new_writes_and_whichever_of_it_and_cleanup_comes_secon
 
         assert_untroubled(history)
         assert stored_ledgers(site.uri("ssd"), [on_b[each][1] for each in on_a]) == {}
-        assert "holds the only copy" in refusal(cluster.admin.delete, f"{ROOT}/ssd")[1]
+        assert "holds the only copy" in refusal(cluster.admin.delete, f"{ROOT}/ssd").reason
         assert cluster.admin.get("/schemas/public/default/invoices/schema")["type"] == "STRING"
         assert cluster.admin.get(f"{ROOT}/default")["retiredLedgers"] == 0
 
@@ -91,7 +91,7 @@ def test_a_switch_to_c_inside_the_window_keeps_every_old_copy_until_its_own_wind
             assert set(on_a) <= {each["storedLedgerId"] for each in plan["targets"]}
             assert {each["bookieCluster"] for each in plan["targets"]} == {"default"}
             assert list(stored_ledgers(site.uri("default"), on_a)) == on_a != []
-            assert "kept for a rollback" in refusal(cluster.admin.delete, f"{ROOT}/default")[1]
+            assert "kept for a rollback" in refusal(cluster.admin.delete, f"{ROOT}/default").reason
 
             cluster.admin.post(f"{ROOT}/cleanup", {"force": True})
             listed = {each["name"]: each["status"] for each in cluster.admin.get(ROOT)}

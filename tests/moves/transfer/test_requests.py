@@ -9,8 +9,9 @@ import psutil
 import pulsar
 import pytest
 
+from tests.refusals import refusal
 from tests.topics.stories import path, publish, stored, subscribe
-from turnout.client.admin import AdminClient, AdminError
+from turnout.client.admin import AdminClient
 from turnout.testing import standalone, wait_until
 from turnout.testing.ownership import bundle_of, metric, owners_of, transfer
 
@@ -29,12 +30,6 @@ def namespace(cluster, request):
     name = f"public/n{abs(hash(request.node.name))}"
     cluster.admin.put(f"/namespaces/{name}", {"bundles": {"numBundles": 1}})
     return name
-
-
-def refusal(call, *arguments, **query):
-    with pytest.raises(AdminError) as refused:
-        call(*arguments, **query)
-    return refused.value.http_status, refused.value.reason
 
 
 def owned(cluster, broker):
@@ -106,7 +101,7 @@ def test_a_mistaken_request_says_what_is_wrong(cluster, namespace, route, query,
     refused = refusal(cluster.admin.put, f"/namespaces/{namespace}/{route}", **query)
     assert refused[0] == status
     assert reason in refused[1]
-    assert refusal(cluster.admin.put, f"/namespaces/public/missing/{WHOLE}/unload")[0] == 404
+    assert refusal(cluster.admin.put, f"/namespaces/public/missing/{WHOLE}/unload").status == 404
 
 
 def test_every_broker_sees_a_split(cluster, namespace):
@@ -117,7 +112,7 @@ def test_every_broker_sees_a_split(cluster, namespace):
     boundaries = ["0x00000000", "0x00000010", "0x00000020", "0x8000000f", "0xffffffff"]
     route = f"/namespaces/{namespace}/bundles"
     wait_until(lambda: [each.admin.get(route)["boundaries"] for each in cluster.brokers] == [boundaries] * 2)
-    assert refusal(cluster.admin.put, f"/namespaces/{namespace}/{WHOLE}/split")[0] == 412
+    assert refusal(cluster.admin.put, f"/namespaces/{namespace}/{WHOLE}/split").status == 412
     assert metric(cluster, "pulsar_lb_bundles_split_total") >= 2
 
 
@@ -127,17 +122,17 @@ def test_a_drained_broker_takes_nothing_even_after_a_restart():
         transfer(cluster, "t", to=drained)
         other.admin.post(f"/brokers/{drained.id}/drain")
         assert (owned(cluster, drained), owners_of(cluster, "t")) == ([], [other])
-        assert "no other broker" in refusal(other.admin.post, f"/brokers/{other.id}/drain")[1]
+        assert "no other broker" in refusal(other.admin.post, f"/brokers/{other.id}/drain").reason
         drained.stop()
         drained.start()
         for number in range(20):
             drained.admin.get(f"/lookup/v2/topic{path(number)}")
-        assert "Undrain it first" in refusal(transfer, cluster, "t", drained)[1]
+        assert "Undrain it first" in refusal(transfer, cluster, "t", drained).reason
         assert owned(cluster, drained) == []
         other.admin.post(f"/brokers/{drained.id}/undrain")
         transfer(cluster, "t", to=drained)
         assert owners_of(cluster, "t") == [drained]
-        assert [refusal(other.admin.post, f"/brokers/nowhere:1/{verb}")[0] for verb in ("drain", "undrain")] == [
+        assert [refusal(other.admin.post, f"/brokers/nowhere:1/{verb}").status for verb in ("drain", "undrain")] == [
             404
         ] * 2
 

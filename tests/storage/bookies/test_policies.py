@@ -3,7 +3,8 @@
 import pytest
 from click.testing import CliRunner
 
-from tests.moves.switch.switching import internals, on_storage, produce, refusal
+from tests.moves.switch.switching import internals, on_storage, produce
+from tests.refusals import refusal
 from tests.storage.bookies.steps import listing_of
 from turnout.cli import main
 from turnout.storage.ledgers import Quorum
@@ -35,7 +36,7 @@ def test_a_topics_persistence_outranks_its_namespaces_from_the_next_ledger_on(bo
         quorums = [each.quorum for each in listings(cluster, bookies, "orders")]
         assert quorums == [Quorum(2, 2, 2), Quorum(3, 3, 2), Quorum(3, 1, 1)]
         for bad in (persistence(2, 3, 1), persistence(0, 0, 0), persistence(2, 2, 2, managedLedgerMaxMarkDeleteRate=5)):
-            assert refusal(cluster.admin.post, route, bad)[0] == 412
+            assert refusal(cluster.admin.post, route, bad).status == 412
 
 
 def test_every_ledger_spans_the_racks_that_were_set(bookkeeper_settings, bookies):
@@ -54,5 +55,5 @@ def test_every_ledger_spans_the_racks_that_were_set(bookkeeper_settings, bookies
         assert all(lone in each.segments[0].bookies for each in listings(cluster, bookies, "orders"))
 
         cluster.admin.delete(f"{RACKS}/{lone}")
-        assert refusal(cluster.admin.get, f"{RACKS}/{lone}")[0] == 404
-        assert refusal(cluster.admin.post, f"{RACKS}/{lone}", {"rack": "/"})[0] == 412
+        assert refusal(cluster.admin.get, f"{RACKS}/{lone}").status == 404
+        assert refusal(cluster.admin.post, f"{RACKS}/{lone}", {"rack": "/"}).status == 412
