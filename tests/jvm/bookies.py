@@ -53,7 +53,7 @@ class BookieCluster:
             "metadataServiceUri": self.uri,
             "zkTimeout": 60_000,
             "advertisedAddress": HOST,
-            "listeningInterface": _loopback_interface(),
+            "listeningInterface": loopback_interface(),
             "allowLoopback": True,
             "ledgerStorageClass": "org.apache.bookkeeper.bookie.storage.ldb.DbLedgerStorage",
             "dbStorage_writeCacheMaxSizeMb": 32,
@@ -126,6 +126,6 @@ class AutoRecovery(Jvm):
             return bool(client.exists(votes) and client.get_children(votes))
 
 
-def _loopback_interface():
+def loopback_interface():
     """Without it a bookie listens on every interface."""
     return "lo" if Path("/sys/class/net/lo").exists() else "lo0"

@@ -14,9 +14,9 @@ from turnout.pipeline.decoding.entries import Entries, Unreadable
 from turnout.pipeline.decoding.fields import encoded
 from turnout.pipeline.decoding.messages import Messages
 from turnout.pipeline.remote.cursors import Cursor
-from turnout.pipeline.remote.extents import EARLIEST, Position
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, MessageId
+from turnout.protocol.positions import EARLIEST, Position
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 UNKNOWN_FIELDS = st.sampled_from([b"", b"\x79" + b"\x18" * 8, b"\x7d\x18\x18\x18\x18", b"\xfa\x01\x02\x18\x01"])

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.seeded import seeded
 from turnout.log.compacted_format import Kept, unpack
-from turnout.log.index import Position
 from turnout.protocol import batches, compression, entries
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
+from turnout.protocol.positions import Position
 from turnout.topics.latest_values import LatestValues
 
 MESSAGES = st.tuples(st.sampled_from([None, b"", b"a", b"b", b"c"]), st.sampled_from([b"", b"1", b"22"]))

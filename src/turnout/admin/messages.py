@@ -11,11 +11,12 @@ from urllib.parse import quote
 from turnout.admin.routing import Call, Raw, Routes, Status
 from turnout.admin.spreading import TOPIC, partitions_of
 from turnout.auth.access import Access
-from turnout.log.index import Position
 from turnout.model.errors import BadRequest, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.compression import decompress
 from turnout.protocol.entries import header_of, payload_of
+from turnout.protocol.names import as_text
 from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.protocol.positions import Position
 from turnout.topics import places
 from turnout.topics.topic import Topic
 
@@ -134,7 +135,7 @@ def _lines_of(header: EntryHeader) -> dict[str, str]:
     lines = {line: _one_line(given[name]) for name, line in _PLAIN.items() if name in given}
     lines |= {line: _date(given[name]) for name, line in _TIMES.items() if name in given}
     lines |= {line: base64.b64encode(given[name]).decode() for name, line in _BINARY.items() if name in given}
-    properties = {_text(pair.key): _text(pair.value) for pair in header.properties}
+    properties = {as_text(pair.key): as_text(pair.value) for pair in header.properties}
     lines["PROPERTY"] = json.dumps(properties, separators=(",", ":")).replace("\x7f", "\\u007f")
     lines["Is-Encrypted"] = _one_line(bool(header.encryption_keys))
     if "key" in given and (key := _one_line(header.key)).encode() == header.key:
@@ -144,15 +145,10 @@ def _lines_of(header: EntryHeader) -> dict[str, str]:
     if "compression" in given and header.compression in _CODECS:
         lines["compression"] = _CODECS[header.compression]
     if header.replicate_to:
-        lines["replicated-to"] = _one_line(",".join(map(_text, header.replicate_to)))
+        lines["replicated-to"] = _one_line(",".join(map(as_text, header.replicate_to)))
     if header.encryption_keys:
         lines["Base64-encryption-keys"] = base64.b64encode(header.encryption_keys[0]).decode()
     return lines
-
-
-def _text(value: str | bytes) -> str:
-    """Protobuf hands over bytes when a string is not UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="replace")
 
 
 def _one_line(value: str | bytes | int) -> str:

@@ -9,9 +9,9 @@ from turnout.admin.routing import Call, Routes
 from turnout.admin.spreading import TOPIC, over_partitions, partitions_of
 from turnout.auth.access import Access
 from turnout.log import compacted_format
-from turnout.log.index import Position
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
+from turnout.protocol.positions import Position
 from turnout.topics import places
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic

@@ -39,9 +39,7 @@ class Deletions:
 
     async def run(self) -> None:
         """A duty of the leader."""
-        changed = asyncio.Event()
-        unwatch = self._store.watch(paths.DOOMED, changed.set)
-        try:
+        with self._store.watching(paths.DOOMED) as changed:
             while True:
                 try:
                     await self.delete_pending()
@@ -50,8 +48,6 @@ class Deletions:
                 except TurnoutError as error:
                     log.warning("cannot delete unused ledgers yet: %s", error)
                     await asyncio.sleep(2)
-        finally:
-            unwatch()
 
     async def _delete(self, copy: Address) -> None:
         storage = await self._router.get(copy.cluster)

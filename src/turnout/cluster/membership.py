@@ -135,9 +135,7 @@ class Membership:
         await duties()
 
     async def _claim(self, path: str, value: bytes) -> None:
-        changed = asyncio.Event()
-        unwatch = self._store.watch(path, changed.set)
-        try:
+        with self._store.watching(path) as changed:
             while (found := await self._store.get(path)).value != value:
                 if found.version != ABSENT:
                     await wait_for_event(changed, 1)
@@ -146,5 +144,3 @@ class Membership:
                     await self._store.commit(Put(path, value, ABSENT, leased=True))
                 except VersionConflict:
                     continue
-        finally:
-            unwatch()

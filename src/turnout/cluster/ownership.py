@@ -70,9 +70,7 @@ class Ownership:
 
     async def settle(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
         """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
-        changed = asyncio.Event()
-        unwatch = self._store.watch(_path(bundle), changed.set)
-        try:
+        with self._store.watching(_path(bundle)) as changed:
             while True:
                 try:
                     standing = await self.repair(await self.read(bundle), preferred)
@@ -88,8 +86,6 @@ class Ownership:
                     return owner
                 else:
                     preferred = None
-        finally:
-            unwatch()
 
     async def repair(self, standing: Standing, preferred: BrokerInfo | None = None) -> Standing:
         """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""

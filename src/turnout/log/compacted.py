@@ -10,7 +10,6 @@ from turnout.log import compacted_format, cursor_format
 from turnout.log.acks import Acks
 from turnout.log.compacted_format import LEDGER, Compacted, Kept
 from turnout.log.cursor import DurableCursor
-from turnout.log.index import Position
 from turnout.metadata.store import Operation
 from turnout.model import protos
 from turnout.model.addresses import Address, erase_stamp
@@ -18,6 +17,7 @@ from turnout.model.errors import Conflict, StorageError, Unavailable
 from turnout.protocol.broker_prefix import without_prefixes
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.protocol.positions import Position
 
 T = TypeVar("T")
 _PAGE_BYTES: Final = 512 * 1024

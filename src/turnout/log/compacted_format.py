@@ -10,10 +10,10 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from turnout.log.index import Position
 from turnout.model.addresses import RESERVED_PREFIX, Address, Copies
 from turnout.protocol.pb.stored_pb2 import CursorRecord
 from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.protocol.positions import Position
 from turnout.storage.ledgers import Damaged
 
 CURSOR: Final = "__compaction"

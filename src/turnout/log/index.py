@@ -8,23 +8,13 @@ number and a bitmap. They hold only while the log is loaded, and are never store
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Final, NamedTuple
+from typing import Final
 
 from turnout.model.addresses import Address, Copies
+from turnout.protocol.positions import Position
 
 _ID: Final = attrgetter("id")
 _BASE: Final = attrgetter("base")
-
-
-class Position(NamedTuple):
-    ledger: int
-    entry: int
-
-    def __str__(self) -> str:
-        return f"{self.ledger}:{self.entry}"
-
-
-EARLIEST: Final = Position(-1, -1)
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from turnout.cluster.context import Cluster
 from turnout.cluster.deletions import doom
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import gaps
-from turnout.log.index import Ledger, LedgerIndex, Position
+from turnout.log.index import Ledger, LedgerIndex
 from turnout.log.owned_record import Authority, OwnedRecord
 from turnout.metadata.store import ABSENT, Delete, Operation
 from turnout.model import protos, records
@@ -23,6 +23,7 @@ from turnout.model.errors import NotFound
 from turnout.model.passage import Moved, Passage, Stage
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.protocol.positions import Position
 from turnout.storage.ledgers import LedgerDescription
 
 _IDENTITY: Final = "turnout.logId"

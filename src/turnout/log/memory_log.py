@@ -8,7 +8,7 @@ from turnout.cluster.context import Cluster
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, EntryCache, Run
 from turnout.log.cursor import DurableCursor
-from turnout.log.index import Ledger, LedgerIndex, Position
+from turnout.log.index import Ledger, LedgerIndex
 from turnout.log.ledger_list import LedgerList
 from turnout.log.owned_record import Authority, OwnedRecord
 from turnout.log.pacer import Stored
@@ -18,6 +18,7 @@ from turnout.model.addresses import Address, Copies
 from turnout.model.errors import NotAllowed
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.protocol.positions import Position
 
 
 class _EmptyIndex(LedgerIndex):

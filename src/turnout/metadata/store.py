@@ -6,7 +6,8 @@ children cannot be deleted. A version starts at 0 and rises by one with each wri
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -105,6 +106,16 @@ class MetadataStore(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Gives up the lease at once. Safe to repeat."""
+
+    @contextmanager
+    def watching(self, path: str) -> Iterator[asyncio.Event]:
+        """An event that `watch` sets."""
+        changed = asyncio.Event()
+        unwatch = self.watch(path, changed.set)
+        try:
+            yield changed
+        finally:
+            unwatch()
 
     async def put(self, path: str, value: bytes, expect: int | None = None, also: Sequence[Operation] = ()) -> int:
         """Writes a record, along with other operations. If the reply to a CAS is lost, finds out what happened."""

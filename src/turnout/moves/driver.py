@@ -60,13 +60,9 @@ class Driver(Generic[R]):
         await self._store.put(self._path, records.encode(to), standing.unchanged.expect, also)
 
     async def wait_until_changed(self, standing: Standing[R]) -> None:
-        changed = asyncio.Event()
-        unwatch = self._store.watch(self._path, changed.set)
-        try:
+        with self._store.watching(self._path) as changed:
             while (await self._store.get(self._path)).version == standing.unchanged.expect:
                 await wait_for_event(changed, _POLL_S)
-        finally:
-            unwatch()
 
     async def run(self, steps: Mapping[Any, Step[R]], stuck: Callable[[str], None]) -> None:
         """A duty of the leader. `stuck` hears why a step failed, which is then tried again."""

@@ -9,6 +9,7 @@ from typing import Final, Generic, TypeVar
 
 import msgspec
 
+from turnout.metadata import folders
 from turnout.model.errors import BadRequest, Conflict, NewerFormat
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -45,11 +46,7 @@ class Checkpoint(Generic[S]):
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        folders.sync(self._path.parent)
         self.state, self.is_new = state, False
 
 

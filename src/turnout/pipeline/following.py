@@ -18,13 +18,14 @@ from turnout.model.errors import NewerFormat, TurnoutError, Unavailable
 from turnout.pipeline.limits import Limits, share_out
 from turnout.pipeline.remote.cursors import acked_through, delete_subscription
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.extents import EARLIEST, LATEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import History, history_of, in_parallel, layout_of
 from turnout.pipeline.remote.link import Refused
 from turnout.pipeline.remote.reading import Trimmed, read
 from turnout.pipeline.remote.requests import acknowledge
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY
+from turnout.protocol.positions import EARLIEST, LATEST, Position
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from typing import Final
 import cramjam
 
 NONE, LZ4, ZLIB, ZSTD, SNAPPY = range(5)
+CODECS: Final = {"NONE": NONE, "LZ4": LZ4, "ZLIB": ZLIB, "ZSTD": ZSTD, "SNAPPY": SNAPPY}
 MAX_PLAIN_BYTES: Final = 2**28
 
 
@@ -17,12 +18,14 @@ def compress(codec: int, data: bytes) -> bytes:
     return zlib.compress(data) if codec == ZLIB else data
 
 
-def decompress(codec: int, data: bytes, size_bytes: int) -> bytes:
+def decompress(codec: int, data: bytes, size_bytes: int, limit_bytes: int = MAX_PLAIN_BYTES) -> bytes:
     """Raises ValueError. It never takes more memory than `size_bytes`, whatever the data claims."""
-    if not 0 <= size_bytes <= MAX_PLAIN_BYTES:
-        raise ValueError(f"it unpacks to {size_bytes} bytes, and the limit is {MAX_PLAIN_BYTES}")
+    if not 0 <= size_bytes <= limit_bytes:
+        raise ValueError(f"it unpacks to {size_bytes} bytes, and the limit is {limit_bytes}")
     if codec == NONE:
         return data
+    if not size_bytes:
+        return b""
     room = bytearray(size_bytes)
     try:
         if codec == ZLIB:  # Java flushes its stream and does not finish it.

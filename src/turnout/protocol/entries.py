@@ -19,7 +19,7 @@ crc32c: Final[Callable[[bytes], int]] = _untyped_crc32c
 
 MAX_BATCH_MESSAGES: Final = 2**20
 """A batch that is partly acked takes a bit for each message that it claims to hold."""
-_CHECKSUM_MAGIC: Final = 0x0E01
+CHECKSUM_MAGIC: Final = 0x0E01
 _CHECKED: Final = struct.Struct(">HII")
 _SIZE: Final = struct.Struct(">I")
 
@@ -32,7 +32,7 @@ def check(entry: bytes) -> EntryHeader:
     """Returns the header of an entry that came from outside, if the entry is fit to be stored."""
     try:
         magic, checksum, size = _CHECKED.unpack_from(entry)
-        if magic == _CHECKSUM_MAGIC:
+        if magic == CHECKSUM_MAGIC:
             if crc32c(entry[6:]) != checksum:
                 raise ChecksumMismatch
             start = 10
@@ -54,7 +54,7 @@ def check(entry: bytes) -> EntryHeader:
 def header_of(entry: bytes) -> EntryHeader:
     """Returns the header of a stored entry."""
     magic, _, size = _CHECKED.unpack_from(entry)
-    if magic == _CHECKSUM_MAGIC:
+    if magic == CHECKSUM_MAGIC:
         return EntryHeader.FromString(entry[10 : 10 + size])
     return EntryHeader.FromString(entry[4 : 4 + _SIZE.unpack_from(entry)[0]])
 
@@ -62,12 +62,12 @@ def header_of(entry: bytes) -> EntryHeader:
 def build(header: EntryHeader, payload: bytes) -> bytes:
     data = header.SerializeToString()
     checked = _SIZE.pack(len(data)) + data + payload
-    return struct.pack(">HI", _CHECKSUM_MAGIC, crc32c(checked)) + checked
+    return struct.pack(">HI", CHECKSUM_MAGIC, crc32c(checked)) + checked
 
 
 def payload_of(entry: bytes) -> bytes:
     magic, _, size = _CHECKED.unpack_from(entry)
-    return entry[10 + size :] if magic == _CHECKSUM_MAGIC else entry[4 + _SIZE.unpack_from(entry)[0] :]
+    return entry[10 + size :] if magic == CHECKSUM_MAGIC else entry[4 + _SIZE.unpack_from(entry)[0] :]
 
 
 def ordering_key(header: EntryHeader) -> bytes:

@@ -38,6 +38,11 @@ def check_free_name(kind: str, name: object) -> str:
     return name
 
 
+def as_text(value: str | bytes) -> str:
+    """Protobuf hands over bytes when a string is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
 def encode_segment(name: str) -> str:
     """Java's form encoding, which Pulsar uses for topics and subscriptions in paths."""
     return quote_plus(name, safe="*").replace("~", "%7E")

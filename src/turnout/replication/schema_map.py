@@ -8,10 +8,9 @@ from turnout.client.link import Link, Refused
 from turnout.model.errors import IncompatibleSchema, NotFound
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.schemas.definition import Schema, SchemaType
+from turnout.schemas.definition import VERSION, Schema
 from turnout.schemas.registry import SchemaRegistry, Version
 
-_VERSION: Final = struct.Struct(">q")
 _MAX_KNOWN: Final = 10_000
 
 
@@ -32,7 +31,7 @@ class SchemaMap:
 
     async def _find(self, version: bytes) -> Version | None:
         with suppress(NotFound, struct.error):
-            return await self._registry.get(self._topic, *_VERSION.unpack(version))
+            return await self._registry.get(self._topic, *VERSION.unpack(version))
         return None
 
     async def _register(self, wanted: Version) -> bytes:
@@ -58,10 +57,5 @@ class SchemaMap:
         return []
 
     async def _add(self, schema: Schema) -> bytes:
-        sent = wire.Schema(
-            name=self._topic.base.local,
-            type=SchemaType[schema.type] - 1,
-            data=schema.data,
-            properties=[wire.Pair(key=key, value=value) for key, value in schema.properties.items()],
-        )
+        sent = schema.on_the_wire(self._topic.base.local)
         return bytes((await self._link.ask(add_schema=wire.AddSchema(topic=str(self._topic), schema=sent))).version)

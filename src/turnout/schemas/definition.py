@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 from turnout.model.errors import IncompatibleSchema, InvalidSchema
 from turnout.model.settings import Strategy
+from turnout.protocol.pb import wire_pb2 as wire
 
 if TYPE_CHECKING:
     import avro.schema
@@ -23,6 +24,8 @@ SchemaType = IntEnum(
 )
 """Numbered as stored, from 1. On the wire each is one less."""
 
+VERSION: Final = struct.Struct(">q")
+"""A version's number, on the wire and in an entry's header."""
 _DESCRIBED_IN_AVRO: Final = frozenset({"JSON", "PROTOBUF", "AVRO"})
 
 
@@ -39,6 +42,10 @@ class Schema:
     @property
     def hash(self) -> bytes:
         return hashlib.sha256(self.data).digest()
+
+    def on_the_wire(self, name: str) -> wire.Schema:
+        pairs = [wire.Pair(key=key, value=value) for key, value in self.properties.items()]
+        return wire.Schema(name=name, data=self.data, type=SchemaType[self.type] - 1, properties=pairs)
 
     def halves(self) -> tuple["Schema", "Schema"]:
         """The key's and the value's schema, of a KEY_VALUE."""
@@ -77,6 +84,10 @@ class Schema:
             return self.type in _DESCRIBED_IN_AVRO and bool(json.loads(self.data) == json.loads(other.data))
         except ValueError:
             return False
+
+
+def version_bytes(number: int | None) -> bytes:
+    return b"" if number is None else VERSION.pack(number)
 
 
 def check_evolution(new: Schema, earlier: Sequence[Schema], strategy: Strategy) -> None:

@@ -74,9 +74,9 @@ class LedgerWriter(ABC):
         """Lets go of the ledger without sealing it. It must be recovered before it is read."""
 
 
-async def append_and_wait(writer: LedgerWriter, entry: bytes) -> None:
+async def append_and_wait(writer: LedgerWriter, *entries: bytes) -> None:
     outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
-    writer.append([entry], outcome.set_result)
+    writer.append(list(entries), outcome.set_result)
     if error := await asyncio.shield(outcome):
         raise error
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 
 from turnout.log import compacted_format
-from turnout.log.index import Position
 from turnout.log.owned_record import Authority
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import (
@@ -20,6 +19,7 @@ from turnout.model.errors import (
 from turnout.model.policies import Policies
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol.names import check_free_name
+from turnout.protocol.positions import Position
 from turnout.topics import deduplication, limits
 from turnout.topics.access import Access
 from turnout.topics.client import Client, Redirect

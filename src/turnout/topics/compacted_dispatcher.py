@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from turnout.log.compacted import CompactionCursor, Page
 from turnout.log.compacted_format import Kept
-from turnout.log.index import Position
 from turnout.model.errors import TurnoutError
 from turnout.protocol import bits
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatcher import NO_WORDS
 from turnout.topics.owed import owed_from, set_owed

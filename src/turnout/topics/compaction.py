@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Final, Literal
 
-from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import compacted_format
 from turnout.log.compacted import CompactionCursor, Overtaken
 from turnout.log.compacted_format import Kept
-from turnout.log.index import EARLIEST, Position
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import Conflict, StorageError, SubscriptionNotFound, TurnoutError, Unavailable
 from turnout.model.settings import Settings
 from turnout.model.tasks import Tasks
+from turnout.protocol.positions import EARLIEST, Position
+from turnout.storage.ledgers import append_and_wait
 from turnout.topics.latest_values import LatestValues
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ class Compaction:
             async for page in self._history(cursor, horizon):
                 kept = await asyncio.to_thread(list, (each.pack(partition) for each in values.keep(page)))
                 cursor.check_building(new)
-                await _append(new, kept)
+                await append_and_wait(new.writer, *kept)
             cursor.check_building(new)
             await cursor.finish(new, horizon)
         except StorageError:
@@ -131,10 +131,3 @@ class Compaction:
             )
             yield (kept := [Kept(Position(run.ledger_id, number), entry) for number, entry in entries])
             offset += len(kept)
-
-
-async def _append(new: NewLedger, entries: list[bytes]) -> None:
-    outcome: asyncio.Future[StorageError | None] = asyncio.get_running_loop().create_future()
-    new.writer.append(entries, outcome.set_result)
-    if error := await asyncio.shield(outcome):
-        raise error

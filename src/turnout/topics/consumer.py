@@ -7,6 +7,7 @@ from enum import IntEnum
 from turnout.protocol.frames import DeliveryEncoder
 from turnout.topics.client import Client, timestamp
 from turnout.topics.meter import Meter
+from turnout.topics.quirks import quirks_of
 
 
 class SubscriptionType(IntEnum):
@@ -46,8 +47,7 @@ class Consumer:
         """Shared and Key_Shared only: the number of messages in each entry that it holds, by offset."""
         self.unacked_messages = 0
         self.max_unacked = max_unacked
-        # Other clients close their connection at that command.
-        self.awaits_end = client.version.startswith("Pulsar-Java")
+        self.awaits_end = quirks_of(client.version).knows_end_of_topic
         """Whether it is yet to be told that it has reached the end of a terminated topic."""
         self._partition = partition
         self.encoder = DeliveryEncoder(options.id, partition, options.epoch)

@@ -8,11 +8,11 @@ from typing import Final
 
 from turnout.log.cache import Run
 from turnout.log.cursor import Cursor
-from turnout.log.index import Position
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import Tasks, backoff
 from turnout.protocol import bits
+from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch_rules import DispatchRules
 from turnout.topics.meter import Meter

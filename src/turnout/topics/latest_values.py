@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from turnout.log.compacted_format import Kept
-from turnout.log.index import Position
 from turnout.model.errors import PreconditionFailed
 from turnout.protocol import batches, entries
 from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.protocol.positions import Position
 
 MAX_KEY_BYTES: Final = 2**30
 _KEY_OVERHEAD_BYTES: Final = 250

@@ -6,7 +6,7 @@ Acks go by offsets, which trimmed entries do not have. So this one position is k
 from typing import Final
 
 from turnout.log.cursor import Cursor
-from turnout.log.index import Position
+from turnout.protocol.positions import Position
 
 _LEDGER: Final = "turnout.owedLedger"
 _ENTRY: Final = "turnout.owedEntry"

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from turnout.log.index import Position
 from turnout.log.topic_log import TopicLog
 from turnout.protocol import batches
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId
+from turnout.protocol.positions import Position
 from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.owed import owed_from
 from turnout.topics.subscription import Subscription

@@ -8,12 +8,12 @@ from typing import Final
 
 from turnout.log.acks import Acks
 from turnout.log.cursor import Cursor
-from turnout.log.index import Position
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
 from turnout.protocol import bits
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import EndOfTopic, MessageId
+from turnout.protocol.positions import Position
 from turnout.topics.client import Redirect
 from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.consumer import Consumer, SubscriptionType

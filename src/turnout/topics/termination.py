@@ -1,7 +1,7 @@
 """Ends a topic for good: it takes no more messages, and its consumers are told when they have had the last."""
 
-from turnout.log.index import Position
 from turnout.model.errors import StorageError
+from turnout.protocol.positions import Position
 from turnout.topics.stopping import stop_between_messages
 from turnout.topics.topic import Topic
 

@@ -14,15 +14,13 @@ from turnout.model.errors import Forbidden, TurnoutError, Unauthenticated
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import Tasks
 from turnout.protocol.frames import MalformedFrame, encode
-from turnout.protocol.names import NamespaceName, TopicName
+from turnout.protocol.names import NamespaceName, TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.wire.connection import Connection
-from turnout.wire.queries import text
-from turnout.wire.replies import refusal
+from turnout.wire.replies import NO_REQUEST, refusal
 
 log = logging.getLogger(__name__)
 
-_NO_REQUEST: Final = 2**64 - 1
 _REFRESH: Final = b"PulsarAuthRefresh"
 """The challenge that asks a client for its present credentials."""
 
@@ -38,13 +36,13 @@ def need_of_producer(topic: TopicName, name: str) -> Need:
 
 def _to_produce(request: wire.Producer) -> Iterable[Need]:
     topic = TopicName.parse_any(request.topic)
-    yield need_of_producer(topic, text(request.name))
+    yield need_of_producer(topic, as_text(request.name))
     if request.initial_subscription:
-        yield Need.on(Access.CONSUMER, topic, text(request.initial_subscription))
+        yield Need.on(Access.CONSUMER, topic, as_text(request.initial_subscription))
 
 
 def _to_subscribe(request: wire.Subscribe) -> Iterable[Need]:
-    return [Need.on(Access.CONSUMER, TopicName.parse_any(request.topic), text(request.subscription))]
+    return [Need.on(Access.CONSUMER, TopicName.parse_any(request.topic), as_text(request.subscription))]
 
 
 def _to_list(request: Any) -> Iterable[Need]:
@@ -94,7 +92,7 @@ class Admission:
             self.turn_away(Unauthenticated(NO_PROXY))
         else:
             self._can_renew = connect.features.auth_refresh
-            self._identify(text(connect.auth_method), connect.auth_data, admitted)
+            self._identify(as_text(connect.auth_method), connect.auth_data, admitted)
 
     def renew(self, response: wire.AuthResponse) -> None:
         if self.caller and self._authenticator.methods:
@@ -178,4 +176,4 @@ class Admission:
 
     def turn_away(self, error: TurnoutError) -> None:
         self.end()
-        self._connection.dismiss(refusal("connect", _NO_REQUEST, error), str(error))
+        self._connection.dismiss(refusal("connect", NO_REQUEST, error), str(error))

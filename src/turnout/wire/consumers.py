@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final, NamedTuple
 
 from turnout.broker.gate import Broker
-from turnout.log.index import EARLIEST, Position
 from turnout.model.errors import ConsumerNotFound, NotAllowed, TurnoutError
 from turnout.protocol import bits
 from turnout.protocol.frames import encode
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.protocol.positions import EARLIEST, Position
 from turnout.topics import limits, places
 from turnout.topics.client import Client
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
@@ -18,7 +18,7 @@ from turnout.topics.owed import set_owed
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
-from turnout.wire.queries import NO_TRANSACTIONS, pairs, schema_of, text
+from turnout.wire.queries import NO_TRANSACTIONS, pairs, schema_of
 from turnout.wire.replies import ack_response, success
 
 _MAX_PERMITS: Final = 2**31
@@ -213,7 +213,7 @@ def _options(request: wire.Subscribe) -> ConsumerOptions:
     shared = request.key_shared
     return ConsumerOptions(
         id=request.consumer_id,
-        name=text(request.consumer_name),
+        name=as_text(request.consumer_name),
         type=kind,
         priority=request.priority,
         epoch=request.consumer_epoch if request.HasField("consumer_epoch") else None,

@@ -9,25 +9,23 @@ from turnout.model.errors import NotAllowed
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame, encode
-from turnout.protocol.names import TopicName, check_free_name
+from turnout.protocol.names import TopicName, as_text, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.origins import origin_of
 from turnout.replication.outlet import LOG_KEY
+from turnout.schemas.definition import version_bytes
 from turnout.topics import limits, quota
 from turnout.topics.client import Client
 from turnout.topics.producer import IGNORED_SENDS, AccessMode, Producer, ProducerOptions
+from turnout.topics.quirks import quirks_of
 from turnout.topics.restarts import Restarts
 from turnout.topics.topic import Topic
 from turnout.wire.openings import Openings
-from turnout.wire.queries import pairs, schema_of, text, version_bytes
+from turnout.wire.queries import pairs, schema_of
 from turnout.wire.replies import success
 
 _SEQUENCE_GAP: Final = 2**32
 """More sends than a client can have pending."""
-_RESTARTING_CLIENTS: Final = "Pulsar-CPP"
-"""Python and Node.js name themselves so too."""
-_REFUSABLE_CLIENTS: Final = "Pulsar-Java"
-"""They fail just the message that is refused. The others drop their connection and send it again, without end."""
 
 
 class _Attached(NamedTuple):
@@ -159,15 +157,15 @@ class Producers:
         if attached.producer.stopped or not (reason := limits.why_refused(attached.topic.policies, header, entry)):
             return False
         error = wire.SendError(producer_id=send.producer_id, sequence_id=send.sequence_id, reason=reason)
-        if self._client.version.startswith(_RESTARTING_CLIENTS):
-            error.code = wire.CHECKSUM  # The one error at which they fail the message, and do not send it for ever.
+        if quirks_of(self._client.version).fails_sends_only_for_checksums:
+            error.code = wire.CHECKSUM
         else:
             error.code, error.sequence_id = wire.NOT_ALLOWED, max(send.sequence_id, send.highest_sequence_id)
         attached.producer.reply_in_turn(encode(send_error=error))
         return True
 
     def _refuse_clusters(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader) -> bool:
-        may_refuse = self._client.version.startswith(_REFUSABLE_CLIENTS)
+        may_refuse = quirks_of(self._client.version).fails_refused_sends
         if attached.producer.stopped or not (reason := attached.topic.replication.unreachable(header, may_refuse)):
             return False
         last_id = max(send.sequence_id, send.highest_sequence_id)
@@ -177,13 +175,13 @@ class Producers:
 
     async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _Attached:
         if topic.exit:
-            await topic.exit.turn_away(text(request.name))
+            await topic.exit.turn_away(as_text(request.name))
         await topic.refresh_policies()
         topic.replication.check_served()
         topic.check_writable()
         await quota.check_producing(topic)
         schema, version = schema_of(request), None
-        if is_replicator := text(request.name).startswith(REPLICATOR_PREFIX):
+        if is_replicator := as_text(request.name).startswith(REPLICATOR_PREFIX):
             await topic.replication.expect_replicator()
         if schema or not is_replicator:  # A replicator brings each schema with the first entry that needs it.
             version = await self._broker.schemas.admit_producer(topic.name, schema, topic.policies)
@@ -205,14 +203,14 @@ class Producers:
             if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
                 await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
             if topic.exit:  # It began to drain meanwhile.
-                await topic.exit.turn_away(text(request.name))
+                await topic.exit.turn_away(as_text(request.name))
             still_wanted()
             attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
         except BaseException:
             if options.access:
                 topic.access.left(options.name)
             raise
-        if request.attempt and self._client.version.startswith(_RESTARTING_CLIENTS):
+        if request.attempt and quirks_of(self._client.version).renumbers_sends:
             attached.producer.restarts = Restarts(request.attempt, _last_sequence_id(attached, request))
         self.has_had_one = True
         return attached

@@ -1,6 +1,5 @@
 """Requests that belong to no producer or consumer: lookups, topic lists and schemas."""
 
-import struct
 from collections.abc import Iterable
 from typing import Final
 
@@ -8,11 +7,10 @@ from turnout.broker import peers
 from turnout.broker.gate import LOOKUPS, Broker
 from turnout.model.errors import BadRequest, InvalidSchema, NotAllowed, NotFound
 from turnout.protocol.frames import encode
-from turnout.protocol.names import NamespaceName, TopicName
+from turnout.protocol.names import NamespaceName, TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.schemas.definition import Schema, SchemaType
+from turnout.schemas.definition import VERSION, Schema, SchemaType, version_bytes
 
-_VERSION: Final = struct.Struct(">q")
 _NO_SCHEMA: Final = (0, 21)
 """The wire's types for raw bytes, and for a consumer that takes whatever the topic has."""
 _DOMAINS: Final = {0: (True,), 1: (False,)}
@@ -22,13 +20,8 @@ _COORDINATORS: Final = TopicName.parse("pulsar/system/transaction_coordinator_as
 NO_TRANSACTIONS: Final = "Turnout does not support transactions"
 
 
-def text(value: str) -> str:
-    """Protobuf hands over bytes when a string is not UTF-8."""
-    return value if isinstance(value, str) else bytes(value).decode(errors="replace")  # type: ignore[unreachable, unused-ignore]
-
-
 def pairs(given: Iterable[wire.Pair]) -> dict[str, str]:
-    return {text(pair.key): text(pair.value) for pair in given}
+    return {as_text(pair.key): as_text(pair.value) for pair in given}
 
 
 def schema_of(request: wire.Producer | wire.Subscribe | wire.AddSchema) -> Schema | None:
@@ -40,10 +33,6 @@ def schema_of(request: wire.Producer | wire.Subscribe | wire.AddSchema) -> Schem
         raise InvalidSchema(f"schema type {request.schema.type} is not supported") from None
 
 
-def version_bytes(number: int | None) -> bytes:
-    return b"" if number is None else _VERSION.pack(number)
-
-
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
     if urls := await peers.peer_urls(broker, topic := TopicName.parse_any(request.topic)):
         url, url_tls = (each.split(",")[0] or None for each in urls)
@@ -51,7 +40,7 @@ async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
             request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url, url_tls=url_tls
         )
         return encode(lookup_response=redirect)
-    owner = (await broker.lookup(topic)).listener(text(request.listener))
+    owner = (await broker.lookup(topic)).listener(as_text(request.listener))
     LOOKUPS.inc()
     answer = wire.LookupResponse(
         request_id=request.request_id,
@@ -79,9 +68,9 @@ async def list_topics(broker: Broker, request: wire.ListTopics) -> bytes:
 
 
 async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
-    if len(request.version) not in (0, _VERSION.size):
-        raise BadRequest(f"a schema version has {_VERSION.size} bytes, not {len(request.version)}")
-    number = _VERSION.unpack(request.version)[0] if request.version else None
+    if len(request.version) not in (0, VERSION.size):
+        raise BadRequest(f"a schema version has {VERSION.size} bytes, not {len(request.version)}")
+    number = VERSION.unpack(request.version)[0] if request.version else None
     topic = TopicName.parse_any(request.topic)
     try:
         if number is None:
@@ -90,12 +79,7 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
     except NotFound:
         await broker.cluster.whereabouts.guard_authority(topic)  # It may have been added where the topic went.
         raise
-    schema = wire.Schema(
-        name=f"{topic.namespace}/{topic.base.local}",
-        type=SchemaType[version.schema.type] - 1,
-        data=version.schema.data,
-        properties=[wire.Pair(key=key, value=value) for key, value in version.schema.properties.items()],
-    )
+    schema = version.schema.on_the_wire(f"{topic.namespace}/{topic.base.local}")
     answer = wire.GetSchemaResponse(request_id=request.request_id, schema=schema, version=version_bytes(version.number))
     return encode(get_schema_response=answer)
 

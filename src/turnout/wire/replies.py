@@ -12,7 +12,7 @@ from turnout.topics.client import Redirect
 
 log = logging.getLogger(__name__)
 
-_NO_REQUEST: Final = 2**64 - 1
+NO_REQUEST: Final = 2**64 - 1
 
 Refusal = Callable[[int, wire.ErrorCode, str], bytes]
 
@@ -23,7 +23,7 @@ def success(request_id: int) -> bytes:
 
 def close(handle: int, to: Redirect | None, *, is_consumer: bool) -> bytes:
     """The broker's notice to a producer or consumer. `TopicMigrated` alone moves no one: it only stores a URL."""
-    body = wire.Close(id=handle, request_id=_NO_REQUEST)
+    body = wire.Close(id=handle, request_id=NO_REQUEST)
     if to:
         body.MergeFrom(wire.Close(assigned_url=to.url or None, assigned_url_tls=to.url_tls))
     notice = encode(close_consumer=body) if is_consumer else encode(close_producer=body)

@@ -13,9 +13,10 @@ from turnout.model.passage import Moved
 from turnout.model.tasks import Tasks
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.protocol.frames import PROTOCOL_VERSION, MalformedFrame, encode
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect, follows_migrations
+from turnout.topics.quirks import quirks_of
 from turnout.wire import queries
 from turnout.wire.admission import Admission, need_of_producer
 from turnout.wire.connection import Connection, PublishBuffer
@@ -158,7 +159,7 @@ class Session(Connection):
         except NotAllowed as error:
             self._admission.turn_away(error)
             return
-        self._greeted, self.version = True, queries.text(connect.client_version)[:200]
+        self._greeted, self.version = True, as_text(connect.client_version)[:200]
         self._producers.is_trusted = not self._admission.is_limited
         me, self.protocol_version = self._broker.membership.me, connect.protocol_version
         answer = wire.Connected(
@@ -214,8 +215,7 @@ class Session(Connection):
         if name == "producer":
             self._producers.has_had_one = True
             replies = answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
-            if answer.is_queued and not self.version.startswith("Pulsar-Java"):
-                # The others do not reconnect while their request is open.
+            if answer.is_queued and not quirks_of(self.version).reconnects_while_queued:
                 replies += refusal(name, request.request_id, Unavailable(f"{topic} has moved"))
             return replies
         self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
@@ -223,11 +223,8 @@ class Session(Connection):
         return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)
 
     def _must_knock(self, to: Redirect) -> bool:
-        """A C++ or Python producer deadlocks if `TopicMigrated` meets a send: the two take its locks in opposite order.
-
-        It cannot be sending while it asks to be opened. So it is closed first, and told in place of the answer.
-        """
-        return to.is_abroad and self.version.startswith("Pulsar-CPP")
+        """A producer cannot be sending while it asks to be opened. So it is closed first, and told when it asks."""
+        return to.is_abroad and quirks_of(self.version).deadlocks_if_migrated_while_sending
 
     def _followable(self, to: Redirect | None) -> Redirect | None:
         return None if to and to.is_abroad and not follows_migrations(self) else to

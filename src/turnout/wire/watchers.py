@@ -12,10 +12,9 @@ from turnout.model.errors import NotAllowed, NotFound, TurnoutError
 from turnout.model.tasks import Tasks, wait_for_event
 from turnout.protocol.entries import crc32c
 from turnout.protocol.frames import encode
-from turnout.protocol.names import NamespaceName
+from turnout.protocol.names import NamespaceName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Client
-from turnout.wire.queries import text
 from turnout.wire.replies import success
 
 log = logging.getLogger(__name__)
@@ -59,7 +58,7 @@ class Watchers:
         self._closed = False
 
     async def open(self, request: wire.WatchTopics) -> bytes:
-        namespace, matches = NamespaceName.parse(request.namespace), _matcher(text(request.pattern))
+        namespace, matches = NamespaceName.parse(request.namespace), _matcher(as_text(request.pattern))
         known = await self._list(namespace, matches)
         self.cancel(request.watcher_id)
         if self._closed or len(self._watching) >= MAX_WATCHERS:
@@ -93,9 +92,7 @@ class Watchers:
     async def _watch(
         self, watcher_id: int, namespace: NamespaceName, matches: Callable[[str], object], known: set[str]
     ) -> None:
-        changed = asyncio.Event()
-        unwatch = self._cluster.store.watch(paths.logs_of(namespace), changed.set)
-        try:
+        with self._cluster.store.watching(paths.logs_of(namespace)) as changed:
             while True:
                 await asyncio.sleep(_GATHER_S)  # A partitioned topic comes as many changes.
                 if not self._client.writable:  # One update will say it all, once it reads again.
@@ -118,5 +115,3 @@ class Watchers:
                     self._client.write(encode(watch_update=update))
                     known = found
                 await wait_for_event(changed, _POLL_S)
-        finally:
-            unwatch()

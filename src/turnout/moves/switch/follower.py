@@ -74,17 +74,13 @@ class Follower:
 
     async def _repeat(self, step: Callable[[], Awaitable[object]]) -> None:
         """Polls as well as watches, so that a missed watch costs only time."""
-        changed = asyncio.Event()
-        unwatch = self._broker.cluster.store.watch(paths.ACTIVE_STORAGE, changed.set)
-        try:
+        with self._broker.cluster.store.watching(paths.ACTIVE_STORAGE) as changed:
             while True:
                 try:
                     await step()
                 except TurnoutError as error:
                     log.warning("cannot move to the active storage cluster yet: %s", error)
                 await wait_for_event(changed, _POLL_S)
-        finally:
-            unwatch()
 
     async def _follow(self) -> None:
         epoch, membership = (await self._registry.epoch()).storage.epoch, self._broker.membership

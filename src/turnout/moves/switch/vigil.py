@@ -1,6 +1,5 @@
 """The leader's watch over storage that was left by force: it tells what is out of reach, and ends the gaps there."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterable
@@ -52,9 +51,7 @@ class Vigil:
         self._seen_version: int | None = None
 
     async def run(self) -> None:
-        changed = asyncio.Event()
-        unwatch = self._cluster.store.watch(paths.SWITCH, changed.set)
-        try:
+        with self._cluster.store.watching(paths.SWITCH) as changed:
             while True:
                 try:
                     pause_s = await self._look()
@@ -62,8 +59,6 @@ class Vigil:
                     log.warning("cannot look after storage that was left: %s", error)
                     pause_s = _TROUBLED_S
                 await wait_for_event(changed, pause_s)
-        finally:
-            unwatch()
 
     async def _look(self) -> float:
         """Returns when to look again."""

@@ -53,9 +53,7 @@ async def take_over(settings: Settings) -> None:
 
 async def watch_for_pulsar(store: MetadataStore) -> None:
     """Pulsar does not know to stay away. Fencing keeps one writer to a topic, but the two take it from each other."""
-    changed = asyncio.Event()
-    unwatch = store.watch(PULSAR_BROKERS, changed.set)
-    try:
+    with store.watching(PULSAR_BROKERS) as changed:
         while True:
             try:
                 if brokers := await store.children(PULSAR_BROKERS):
@@ -63,8 +61,6 @@ async def watch_for_pulsar(store: MetadataStore) -> None:
             except MetadataError:
                 pass  # The outage is logged where it is met.
             await wait_for_event(changed, 60)
-    finally:
-        unwatch()
 
 
 async def _is_due(site: Site) -> bool:

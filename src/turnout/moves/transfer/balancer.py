@@ -42,9 +42,7 @@ class Balancer:
 
     async def _keep_repairing(self) -> None:
         """A bundle that was at rest when its owner died gets a new one from the first client that asks."""
-        changed = asyncio.Event()
-        unwatch = self._broker.cluster.store.watch(paths.BROKERS, changed.set)
-        try:
+        with self._broker.cluster.store.watching(paths.BROKERS) as changed:
             while True:
                 try:
                     for standing in await self._broker.ownership.claims(fresh=True):
@@ -55,8 +53,6 @@ class Balancer:
                 except TurnoutError as error:
                     log.warning("cannot repair the ownership of bundles yet: %s", error)
                     await asyncio.sleep(1)
-        finally:
-            unwatch()
 
     async def _keep_balancing(self) -> None:
         uneven_cycles, large_cycles = 0, Counter[str]()

@@ -12,7 +12,7 @@ from turnout.pipeline.audit.records import Records, message_id, mix
 from turnout.pipeline.audit.state import check_cursors
 from turnout.pipeline.audit.survey import Case, Side
 from turnout.pipeline.decoding.fields import Flags, Ints
-from turnout.pipeline.remote.extents import Position
+from turnout.protocol.positions import Position
 
 _IDENTITY: Final = ("producer", "sequence", "digest")
 

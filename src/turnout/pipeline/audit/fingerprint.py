@@ -12,7 +12,7 @@ import msgspec
 
 from turnout.model.errors import BadRequest, NewerFormat
 from turnout.pipeline.audit.survey import Side
-from turnout.pipeline.remote.extents import Position
+from turnout.protocol.positions import Position
 
 FORMAT: Final = 1
 _MANIFEST: Final = "manifest.json"

@@ -26,11 +26,12 @@ from turnout.pipeline.audit.stages import Level, LivePart, SavedPart
 from turnout.pipeline.audit.state import check_names
 from turnout.pipeline.audit.survey import Case, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.extents import Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import in_parallel
 from turnout.pipeline.remote.scope import is_in_scope, logs_of
 from turnout.pipeline.tasks import count_slots, pack, run_tasks, split
 from turnout.protocol.names import TopicName
+from turnout.protocol.positions import Position
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

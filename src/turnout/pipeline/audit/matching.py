@@ -10,7 +10,7 @@ import numpy as np
 
 from turnout.pipeline.audit.records import RECORD, Records, mix, unpack
 from turnout.pipeline.decoding.fields import Flags, Ints
-from turnout.pipeline.remote.extents import Position
+from turnout.protocol.positions import Position
 
 WINDOW: Final = 2**19
 _MAX_SHARDS: Final = 256

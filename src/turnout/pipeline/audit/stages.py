@@ -20,9 +20,10 @@ from turnout.pipeline.audit.matching import Sheet
 from turnout.pipeline.audit.records import describe, schema_digest
 from turnout.pipeline.audit.survey import Case, Side
 from turnout.pipeline.decoding.messages import Messages, open_entries
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.reading import chunk_joiner, read
 from turnout.pipeline.remote.requests import schema_version
+from turnout.protocol.positions import EARLIEST, Position
 
 Level = Literal["entries", "messages"]
 COLUMNS: Final = "number int, side int, kind string, ledger long, entry long, data binary"

@@ -13,15 +13,17 @@ import msgspec
 
 from turnout.client.admin import AdminError
 from turnout.model.errors import BadRequest, NotFound
+from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.pipeline.audit.findings import Difference, Kind, Relation, TopicResult
 from turnout.pipeline.audit.records import schema_digest
-from turnout.pipeline.remote.cursors import MIRROR_PREFIX, REPLICATOR_PREFIX, Cursor, acked_through, cursors_of
+from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, acked_through, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.extents import EARLIEST, LATEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import Layout, history_of, in_parallel, layout_of, locate
 from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.protocol.names import TopicName
+from turnout.protocol.positions import EARLIEST, LATEST, Position
 
 _POLL_S: Final = 0.1
 

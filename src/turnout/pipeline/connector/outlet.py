@@ -17,8 +17,8 @@ from typing import IO, Final
 import mmh3
 
 from turnout.model.errors import BadRequest
-from turnout.pipeline.decoding.compression import compress
 from turnout.pipeline.remote.writing import Writer
+from turnout.protocol.compression import compress
 from turnout.protocol.frames import varint
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
 

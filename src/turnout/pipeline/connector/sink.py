@@ -18,13 +18,13 @@ from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.outlet import Outlet
 from turnout.pipeline.connector.rows import METADATA
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
-from turnout.pipeline.decoding.compression import CODECS
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.layout import home_of
 from turnout.pipeline.remote.link import Link, failure
-from turnout.pipeline.remote.requests import on_owner, on_the_wire
+from turnout.pipeline.remote.requests import on_owner
 from turnout.pipeline.remote.writing import Writer
+from turnout.protocol.compression import CODECS
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
 
@@ -123,7 +123,7 @@ class _Sink:
 
     def _open(self, log: TopicName, name: str) -> Writer:
         schema = self._encoder.schema
-        writer = Writer(self._endpoint, log, name, on_the_wire(log, schema) if schema else None)
+        writer = Writer(self._endpoint, log, name, schema.on_the_wire(log.base.local) if schema else None)
         if self._needs_deduplication:
             home = home_of(self._endpoint, log)
             if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":

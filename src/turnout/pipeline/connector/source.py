@@ -20,10 +20,11 @@ from turnout.pipeline.connector.selection import Selection, last_before
 from turnout.pipeline.following import Follower, Offset
 from turnout.pipeline.limits import Limits
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import History, history_of, in_parallel
 from turnout.pipeline.tasks import split
 from turnout.protocol.names import TopicName, check_free_name
+from turnout.protocol.positions import EARLIEST, Position
 
 _IDLE_POLL_S: Final = 0.1
 _LIST_TOPICS_S: Final = 2.0

@@ -5,8 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from turnout.pipeline.decoding.compression import MAX_MESSAGE_BYTES
-from turnout.pipeline.decoding.entries import Entries
+from turnout.pipeline.decoding.entries import MAX_MESSAGE_BYTES, Entries
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from turnout.model.errors import TurnoutError
 from turnout.pipeline.decoding.fields import Fields, Ints, Malformed, Spans, big_endian
-from turnout.protocol.entries import crc32c
+from turnout.protocol.entries import CHECKSUM_MAGIC, crc32c
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
-_CHECKSUM_MAGIC: Final = 0x0E01
+MAX_MESSAGE_BYTES: Final = 2**30
+"""Of a batch or a chunked message, uncompressed. An Arrow column holds 2 GiB."""
 
 
 class Unreadable(TurnoutError):
@@ -26,7 +27,7 @@ class Entries:
         self.ledger = ledger
         self.entry = entry
         self.spans = spans
-        self._is_checked = big_endian(data, spans.start, 2) == _CHECKSUM_MAGIC
+        self._is_checked = big_endian(data, spans.start, 2) == CHECKSUM_MAGIC
         header_at = spans.start + 4 + 6 * self._is_checked
         self.header_spans = Spans(header_at, header_at + big_endian(data, header_at - 4, 4))
         self.payloads = Spans(self.header_spans.stop, spans.stop)

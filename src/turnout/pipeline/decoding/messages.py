@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from turnout.pipeline.decoding.batches import open_batches
-from turnout.pipeline.decoding.compression import decompress
-from turnout.pipeline.decoding.entries import Entries
+from turnout.pipeline.decoding.entries import MAX_MESSAGE_BYTES, Entries
 from turnout.pipeline.decoding.fields import Fields, Flags, Ints, Spans, big_endian
+from turnout.protocol.compression import decompress
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, Pair
 
 _HEADER: Final = {field.name: field.number for field in EntryHeader.DESCRIPTOR.fields}
@@ -119,7 +119,7 @@ def _unpack(entries: Entries, codecs: Ints) -> tuple[bytes, Spans]:
     start, stop = entries.payloads.start.copy(), entries.payloads.stop.copy()
     for row in np.flatnonzero(codecs).tolist():
         try:
-            parts.append(decompress(int(codecs[row]), entries.payload(row), int(sizes[row])))
+            parts.append(decompress(int(codecs[row]), entries.payload(row), int(sizes[row]), MAX_MESSAGE_BYTES))
         except ValueError as error:
             raise entries.unreadable(row, str(error)) from None
         start[row], stop[row] = at, (at := at + len(parts[-1]))

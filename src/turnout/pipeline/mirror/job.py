@@ -23,11 +23,12 @@ from turnout.pipeline.mirror import preparation, transfer
 from turnout.pipeline.mirror.transfer import Outcome, Transfer
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import History, in_parallel
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName
+from turnout.protocol.positions import EARLIEST, Position
 from turnout.schemas.definition import Schema
 
 if TYPE_CHECKING:

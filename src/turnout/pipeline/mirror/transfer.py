@@ -16,23 +16,23 @@ import numpy as np
 import pyarrow as pa
 
 from turnout.model.errors import Conflict, NotFound, TurnoutError, Unavailable
+from turnout.model.reach import ONLY_HERE
 from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.decoding.fields import Fields, Flags, Ints
 from turnout.pipeline.remote.cursors import Cursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import history_of, home_of
 from turnout.pipeline.remote.link import Interrupted, Refused
 from turnout.pipeline.remote.reading import read, read_backwards, read_compacted
-from turnout.pipeline.remote.requests import acknowledge, add_schema, on_the_wire, schema_version
+from turnout.pipeline.remote.requests import acknowledge, add_schema, schema_version
 from turnout.pipeline.remote.writing import Writer
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp
-from turnout.schemas.definition import Schema
+from turnout.protocol.positions import EARLIEST, Position
+from turnout.schemas.definition import VERSION, Schema
 
 COLUMNS: Final = "outcome binary"
-_VERSION: Final = struct.Struct(">q")
-_ONLY_HERE: Final = "__local__"
 
 
 class Outcome(msgspec.Struct):
@@ -77,7 +77,7 @@ class Transfer:
         patience, reached = Patience(self.target.timeout_s), EARLIEST
         while True:
             try:
-                schema = on_the_wire(self.topic, self.schema) if self.schema else None
+                schema = self.schema.on_the_wire(self.topic.base.local) if self.schema else None
                 home = home_of(self.target, self.topic)
                 with Writer(home, self.topic, self.name, schema, resends=False) as writer:
                     held = self._settled_target().between(self.target_end)
@@ -130,7 +130,7 @@ class Transfer:
         @cache
         def version_at_target(version: bytes) -> bytes:
             try:
-                schema = schema_version(self.source, self.topic, _VERSION.unpack(version)[0])
+                schema = schema_version(self.source, self.topic, VERSION.unpack(version)[0])
             except (NotFound, struct.error):  # It was erased at the source.
                 return b""
             return add_schema(home, self.topic, schema)
@@ -145,7 +145,7 @@ class Transfer:
                 header = EntryHeader.FromString(data)
                 stamp, sequence_id = header.mirrored, sequence_id + 1
                 if not stamp.HasField("ledger"):
-                    stamp.producer_name, stamp.sequence_id = _text(header.producer_name), header.sequence_id
+                    stamp.producer_name, stamp.sequence_id = as_text(header.producer_name), header.sequence_id
                 stamp.ledger, stamp.entry = ledger, entry
                 # A broker deduplicates by these, and the source may hold repeats of its own that must be kept.
                 header.producer_name, header.sequence_id = self.name, sequence_id
@@ -154,7 +154,7 @@ class Transfer:
                 for name in ("origin_log", "origin_ledger", "origin_entry"):  # The target's marks are its own.
                     header.ClearField(name)  # type: ignore[arg-type, unused-ignore]
                 if header.replicate_to:  # The source's clusters mean nothing at the target.
-                    header.replicate_to[:] = [_ONLY_HERE]
+                    header.replicate_to[:] = [ONLY_HERE]
                 if header.schema_version:
                     header.schema_version = version_at_target(header.schema_version)
                 if not header.schema_version:
@@ -203,11 +203,6 @@ class _Acks:
         if is_new[:run].any():
             self.through = entries.position(run - 1)
         self.singly += map(entries.position, (run + np.flatnonzero(is_new[run:])).tolist())
-
-
-def _text(name: str | bytes) -> str:
-    """Protobuf hands over bytes when a string is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="replace")
 
 
 def run(transfer: Transfer) -> Iterator[pa.RecordBatch]:

@@ -6,16 +6,16 @@ from typing import Final
 import msgspec
 import numpy as np
 
+from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.pipeline.decoding.fields import Flags, Ints
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.extents import Position
 from turnout.pipeline.remote.layout import Layout
 from turnout.protocol.names import TopicName, encode_segment
+from turnout.protocol.positions import Position
 
 STREAM_PREFIX: Final = "turnout-spark"
 MIRROR_PREFIX: Final = "turnout-mirror"
 EXPORT_PREFIX: Final = "turnout-export"
-REPLICATOR_PREFIX: Final = "pulsar.repl."
 _NOT_A_USERS: Final = (STREAM_PREFIX, MIRROR_PREFIX, EXPORT_PREFIX, REPLICATOR_PREFIX, "pulsar.dedup", "__compaction")
 _RANGE: Final = re.compile(r"([(\[])(-?\d+):(-?\d+)(?:\.\.|\u2025)(-?\d+):(-?\d+)\]")
 

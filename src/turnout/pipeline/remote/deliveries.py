@@ -11,12 +11,13 @@ from turnout.model.errors import Unavailable
 from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.decoding.fields import Fields, Spans, big_endian
 from turnout.pipeline.remote.endpoint import topic_path
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import layout_of
 from turnout.pipeline.remote.link import Interrupted, Link
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.protocol.positions import EARLIEST, Position
 
 GROUP_BYTES: Final = 4 * 2**20
 _AHEAD_BYTES: Final = 3 * GROUP_BYTES

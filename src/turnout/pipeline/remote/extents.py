@@ -1,28 +1,11 @@
-"""Positions, and arithmetic on ranges of entries. No I/O."""
+"""Arithmetic on ranges of entries. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Final, NamedTuple, Self
 
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.protocol.names import TopicName
-
-
-class Position(NamedTuple):
-    ledger: int
-    entry: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        ledger, entry = text.split(":")[:2]
-        return cls(int(ledger), int(entry))
-
-    def __str__(self) -> str:
-        return f"{self.ledger}:{self.entry}"
-
-
-EARLIEST: Final = Position(-1, -1)
-LATEST: Final = Position(2**63 - 1, 2**63 - 1)
+from turnout.protocol.positions import EARLIEST, LATEST, Position
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ from typing import Any, Final, TypeVar
 from turnout.client.admin import AdminError
 from turnout.model.errors import Unavailable
 from turnout.pipeline.remote.endpoint import Endpoint, Patience, topic_path
-from turnout.pipeline.remote.extents import LATEST, Extent, Position, Span
+from turnout.pipeline.remote.extents import Extent, Span
 from turnout.protocol.names import TopicName
+from turnout.protocol.positions import LATEST, Position
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -12,11 +12,12 @@ from turnout.pipeline.decoding.chunks import ChunkJoiner, add_chunk
 from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.remote.deliveries import GROUP_BYTES, ExtentReader, Subscription
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.extents import EARLIEST, Extent, Position
+from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import history_of, layout_of
 from turnout.pipeline.remote.link import Interrupted, Refused, dial_owner
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.protocol.positions import EARLIEST, Position
 
 _COMPACTED_AHEAD: Final = 10_000
 

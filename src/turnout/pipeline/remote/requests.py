@@ -1,6 +1,5 @@
 """Short errands over the binary protocol: schemas and acks."""
 
-import struct
 import uuid
 from collections.abc import Callable, Iterable
 from typing import Final, TypeVar
@@ -12,10 +11,9 @@ from turnout.pipeline.remote.layout import home_of
 from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner, failure
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.schemas.definition import Schema, SchemaType
+from turnout.schemas.definition import VERSION, Schema, SchemaType
 
 T = TypeVar("T")
-_VERSION: Final = struct.Struct(">q")
 _IDS_PER_ACK: Final = 10_000
 _EXCLUSIVE: Final = 0
 
@@ -54,7 +52,7 @@ def schema_version(endpoint: Endpoint, topic: TopicName, number: int) -> Schema:
 
 
 def _get_schema(link: Link, topic: TopicName, number: int) -> Schema:
-    answer = link.ask("get_schema_response", get_schema=wire.GetSchema(topic=str(topic), version=_VERSION.pack(number)))
+    answer = link.ask("get_schema_response", get_schema=wire.GetSchema(topic=str(topic), version=VERSION.pack(number)))
     if not answer.HasField("schema"):
         raise failure(answer.code, answer.reason)
     properties = {pair.key: pair.value for pair in answer.schema.properties}
@@ -67,18 +65,14 @@ def add_schema(endpoint: Endpoint, topic: TopicName, schema: Schema) -> bytes:
 
     def errand(link: Link) -> bytes:
         answer = link.ask(
-            "add_schema_response", add_schema=wire.AddSchema(topic=str(topic), schema=on_the_wire(topic, schema))
+            "add_schema_response",
+            add_schema=wire.AddSchema(topic=str(topic), schema=schema.on_the_wire(topic.base.local)),
         )
         if answer.HasField("code"):
             raise failure(answer.code, answer.reason)
         return bytes(answer.version)
 
     return on_owner(home_of(endpoint, topic), topic, f"add a schema to {topic.base} at {endpoint.admin_url}", errand)
-
-
-def on_the_wire(topic: TopicName, schema: Schema) -> wire.Schema:
-    pairs = [wire.Pair(key=key, value=value) for key, value in schema.properties.items()]
-    return wire.Schema(name=topic.base.local, data=schema.data, type=SchemaType[schema.type] - 1, properties=pairs)
 
 
 def acknowledge(

@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Final, Self
 
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.extents import EARLIEST, Position
 from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.protocol.positions import EARLIEST, Position
 
 _PRODUCER: Final = 1
 _IN_FLIGHT_BYTES: Final = 8 * 2**20
