@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Final
 
 import msgspec
@@ -11,13 +11,13 @@ from aiohttp.http import HttpProcessingError
 
 from turnout.admin.guard import Guard
 from turnout.admin.intake import Intake
-from turnout.admin.routing import Call, Raw, Route, Status
+from turnout.admin.routing import Call, Raw, Router, Status
 from turnout.admin.spreading import read_from
 from turnout.admin.table import ROUTES
 from turnout.auth.lobby import Port
 from turnout.broker.gate import Broker, NotOwner
 from turnout.client.peers import PeerRefused
-from turnout.model.errors import NotAllowed, NotFound, PreconditionFailed, TurnoutError, Unauthenticated
+from turnout.model.errors import PreconditionFailed, TurnoutError, Unauthenticated
 from turnout.model.passage import Moved
 from turnout.moves.mover import Mover
 from turnout.protocol.names import InvalidName
@@ -25,30 +25,6 @@ from turnout.protocol.names import InvalidName
 log = logging.getLogger(__name__)
 
 _CLOSE_S: Final = 2.0
-
-
-class Router:
-    """Matches whole segments before decoding them, so that an encoded slash stays inside its name."""
-
-    def __init__(self, routes: Iterable[Route]) -> None:
-        self._by_length: dict[int, list[tuple[list[str], Route]]] = {}
-        for route in routes:
-            pattern = route.path.split("/")
-            self._by_length.setdefault(len(pattern), []).append((pattern, route))
-        for candidates in self._by_length.values():  # A fixed word outranks a name.
-            candidates.sort(key=lambda candidate: [part.startswith("{") for part in candidate[0]])
-
-    def find(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
-        parts, other_methods = path.removesuffix("/").split("/"), set()
-        for pattern, route in self._by_length.get(len(parts), ()):
-            pairs = list(zip(pattern, parts, strict=True))
-            if all(wanted == part or wanted.startswith("{") for wanted, part in pairs):
-                if route.method == method:
-                    return route, {wanted[1:-1]: part for wanted, part in pairs if wanted.startswith("{")}
-                other_methods.add(route.method)
-        if other_methods:
-            raise NotAllowed(f"{path[:200]} takes {', '.join(sorted(other_methods))}, not {method}")
-        raise NotFound(f"Turnout has no route {path[:200]}")
 
 
 class _OneLine(logging.Filter):

@@ -1,20 +1,23 @@
 """Measures and drops backlogs."""
 
 import asyncio
+import time
+from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.messages import in_one_log
-from turnout.admin.routing import Call, Routes
-from turnout.admin.spreading import TOPIC, over_partitions
+from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.spreading import in_one_log, over_partitions, partitions_of
 from turnout.auth.access import Access
-from turnout.model.errors import Conflict, NotFound, PreconditionFailed
+from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
+from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
 routes = Routes(TOPIC)
 
+_ONE: Final = "/subscription/{subscription}"
 _MAX_ANALYZED: Final = 100_000
 _FILTERED: Final = [f"filter{how}{what}" for how in ("Rejected", "Rescheduled") for what in ("Entries", "Messages")]
 
@@ -27,7 +30,49 @@ class _Position(msgspec.Struct, rename="camel"):
     excluded: bool = False
 
 
-@routes.add("POST", "/subscription/{subscription}/expireMessages", Access.CONSUMER)
+async def _with_backlog(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
+    return await call.broker.with_topic(
+        call.topic, False, lambda topic: use(topic, topic.backlog_of(call["subscription"]))
+    )
+
+
+@routes.add("POST", f"{_ONE}/skip_all", Access.CLIENT)
+@over_partitions()
+async def clear_backlog(call: Call) -> None:
+    async def clear(topic: Topic, subscription: Subscription) -> None:
+        subscription.ack_below(topic.log.index.end)
+        await subscription.cursor.save()
+
+    await _with_backlog(call, clear)
+
+
+@routes.add("POST", f"{_ONE}/skip/{{count}}", Access.CLIENT)
+async def skip(call: Call) -> None:
+    async def skip_some(_: Topic, subscription: Subscription) -> None:
+        subscription.skip(count)
+        await subscription.cursor.save()
+
+    count = call.number("count")
+    if await partitions_of(call):
+        raise NotAllowed(f"a partitioned topic has no one order to skip in. Name a partition of {call.topic}")
+    await _with_backlog(call, skip_some)
+
+
+@routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
+@routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.TENANT_ADMIN)
+@over_partitions()
+async def expire(call: Call) -> None:
+    cutoff_ms = int(time.time() * 1000) - call.number("seconds") * 1000
+
+    async def expire_older(topic: Topic) -> None:
+        for name in [call["subscription"]] if "subscription" in call.segments else list(topic.subscriptions):
+            if await (subscription := topic.backlog_of(name)).expire(cutoff_ms):
+                await subscription.cursor.save()
+
+    await call.broker.with_topic(call.topic, False, expire_older)
+
+
+@routes.add("POST", f"{_ONE}/expireMessages", Access.CONSUMER)
 async def expire_through(call: Call) -> object:
     """Acks up to a message, and that one too unless it is `excluded`."""
 
@@ -68,7 +113,7 @@ async def size_after(call: Call) -> object:
     return await in_one_log(call, measure)
 
 
-@routes.add("POST", "/subscription/{subscription}/analyzeBacklog", Access.CONSUMER)
+@routes.add("POST", f"{_ONE}/analyzeBacklog", Access.CONSUMER)
 async def analyze(call: Call) -> object:
     """Counts a backlog's messages, where stats count its entries. A long one is counted in parts."""
 

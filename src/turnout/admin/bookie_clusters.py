@@ -96,32 +96,32 @@ async def switch(call: Call) -> object:
         await activation.force(given.target, advance_ids=given.advance_ids)
     else:
         await activation.switch(given.target, advance_ids=given.advance_ids, remap_ids=given.remap_ids)
-    return Status(202, await status(call))
+    return Status(202, await _status(call))
 
 
 @routes.add("POST", "/evacuate", Access.SUPERUSER)
 async def evacuate(call: Call) -> object:
     given = call.body(_Evacuation)
     await call.mover.switch.evacuate(given.source, given.max_bytes_per_second or None)
-    return Status(202, await status(call))
+    return Status(202, await _status(call))
 
 
 @routes.add("POST", "/rollback", Access.SUPERUSER)
 async def rollback(call: Call) -> object:
     await call.mover.switch.activation.roll_back()
-    return Status(202, await status(call))
+    return Status(202, await _status(call))
 
 
 @routes.add("POST", "/retry", Access.SUPERUSER)
 async def retry(call: Call) -> object:
     await call.mover.switch.retry()
-    return Status(202, await status(call))
+    return Status(202, await _status(call))
 
 
 @routes.add("POST", "/cancel", Access.SUPERUSER)
 async def cancel(call: Call) -> object:
     await call.mover.switch.cancel()
-    return Status(202, await status(call))
+    return Status(202, await _status(call))
 
 
 @routes.add("POST", "/skip", Access.SUPERUSER)
@@ -155,7 +155,7 @@ async def cleanup(call: Call) -> object:
 
 
 @routes.add("GET", "/status", Access.SUPERUSER)
-async def status(call: Call) -> object:
+async def get_status(call: Call) -> object:
     return await _status(call)
 
 

@@ -14,7 +14,7 @@ routes = Routes(f"{ADMIN}/brokers")
 @routes.add("GET", "", Access.SUPERUSER)
 @routes.add("GET", "/{cluster}", Access.SUPERUSER)
 async def list_brokers(call: Call) -> object:
-    _check_cluster(call)
+    call.check_own_cluster()
     return [broker.ref.id for broker in await call.broker.membership.live()]
 
 
@@ -27,7 +27,7 @@ async def leader(call: Call) -> object:
 
 @routes.add("GET", "/{cluster}/{broker}/ownedNamespaces", Access.SUPERUSER)
 async def owned_bundles(call: Call) -> object:
-    _check_cluster(call)
+    call.check_own_cluster()
     bundles = await call.broker.ownership.owned_by((await _named_broker(call)).ref)
     return {str(each): {"broker_assignment": "shared", "is_controlled": False, "is_active": True} for each in bundles}
 
@@ -93,8 +93,3 @@ async def _named_broker(call: Call) -> BrokerInfo:
     if broker := await call.broker.membership.find(call["broker"]):
         return broker
     raise NotFound(f"there is no live broker {call['broker']!r}")
-
-
-def _check_cluster(call: Call) -> None:
-    if "cluster" in call.segments and call["cluster"] != (own := call.cluster.settings.cluster_name):
-        raise NotFound(f"this broker belongs to cluster {own!r}. Ask a broker of {call['cluster']!r}")

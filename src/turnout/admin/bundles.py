@@ -1,12 +1,12 @@
 """Unloading, moving and splitting a namespace's bundles."""
 
-from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.routing import NAMESPACE, Call, Routes
 from turnout.auth.access import Access
 from turnout.cluster.bundles import Bundle
 from turnout.model.tasks import for_each
 from turnout.moves.transfer import splitting
 
-routes = Routes(f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}")
+routes = Routes(NAMESPACE)
 
 
 @routes.add("PUT", "/unload", Access.SUPERUSER)

@@ -1,16 +1,14 @@
-"""Clusters and tenants."""
+"""The clusters that this one knows."""
 
-import dataclasses
 from typing import Any, Final
 from urllib.parse import urlsplit
 
 import msgspec
 
-from turnout.admin import forcing, namespaces
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
 from turnout.client.credentials import CLUSTER_KEYS
-from turnout.model.errors import BadRequest, BadSettings, NotAllowed, PreconditionFailed
+from turnout.model.errors import BadRequest, BadSettings, PreconditionFailed
 
 routes = Routes(ADMIN)
 
@@ -24,11 +22,6 @@ _URL_SCHEMES: Final = {
 
 class _Peers(msgspec.Struct, rename="camel"):
     peer_cluster_names: list[str] | None = None
-
-
-class _Tenant(msgspec.Struct, rename="camel"):
-    admin_roles: list[str] | None = None
-    allowed_clusters: list[str] | None = None
 
 
 @routes.add("GET", "/clusters", Access.CLIENT)
@@ -57,39 +50,6 @@ async def update_cluster(call: Call) -> object:
 @routes.add("DELETE", "/clusters/{cluster}", Access.SUPERUSER)
 async def delete_cluster(call: Call) -> None:
     await call.cluster.directory.delete_cluster(call["cluster"])
-
-
-@routes.add("GET", "/tenants", Access.SUPERUSER)
-async def list_tenants(call: Call) -> object:
-    return await call.cluster.directory.tenants()
-
-
-@routes.add("GET", "/tenants/{tenant}", Access.SUPERUSER)
-async def get_tenant(call: Call) -> object:
-    return await call.cluster.directory.tenant(call["tenant"])
-
-
-@routes.add("PUT", "/tenants/{tenant}", Access.SUPERUSER)
-async def create_tenant(call: Call) -> None:
-    tenant = call.body(_Tenant, b"{}")
-    await call.cluster.directory.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
-
-
-@routes.add("POST", "/tenants/{tenant}", Access.SUPERUSER)
-async def update_tenant(call: Call) -> None:
-    tenant = call.body(_Tenant, b"{}")
-    await call.cluster.directory.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
-
-
-@routes.add("DELETE", "/tenants/{tenant}", Access.SUPERUSER)
-async def delete_tenant(call: Call) -> None:
-    for namespace in await call.cluster.directory.namespaces(call["tenant"]) if call.flag("force") else ():
-        if not call.cluster.settings.force_tenant_deletion:
-            raise NotAllowed(f"{namespace} still exists. Delete it, or set forceDeleteTenantAllowed")
-        inside = dataclasses.replace(call, segments={**call.segments, "namespace": namespace.local})
-        await forcing.empty_namespace(inside, is_allowed=True)
-        await namespaces.delete_empty(inside)
-    await call.cluster.directory.delete_tenant(call["tenant"])
 
 
 def _cluster_data(call: Call) -> dict[str, Any]:

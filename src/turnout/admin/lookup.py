@@ -1,11 +1,10 @@
-"""Lookup over HTTP, and the calls that brokers make to each other."""
+"""Lookup over HTTP."""
 
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
 from turnout.broker import peers
 from turnout.broker.gate import LOOKUPS
 from turnout.model.errors import NotAllowed
-from turnout.moves import owner_calls
 
 routes = Routes("")
 _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
@@ -38,8 +37,3 @@ async def lookup(call: Call) -> object:
 async def bundle_range(call: Call) -> object:
     boundaries = await call.broker.ownership.boundaries(call.namespace)
     return Raw(boundaries.bundle_of(call.topic).span.encode())
-
-
-@routes.add("POST", f"{owner_calls.ROUTE}/{{name}}", Access.BROKER)
-async def owner_call(call: Call) -> object:
-    return Raw(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")

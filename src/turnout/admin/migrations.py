@@ -98,7 +98,7 @@ async def peer_call(call: Call) -> object:
 
 @routes.add("GET", "/clusters/{cluster}/migrate", Access.SUPERUSER)
 async def get_cluster_flag(call: Call) -> _ClusterFlag:
-    _check_own(call)
+    call.check_own_cluster()
     found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
     if not found.value:
         raise NotFound(f"no migration has been set for cluster {call['cluster']!r}")
@@ -107,7 +107,7 @@ async def get_cluster_flag(call: Call) -> _ClusterFlag:
 
 @routes.add("POST", "/clusters/{cluster}/migrate", Access.SUPERUSER)
 async def set_cluster_flag(call: Call) -> object:
-    _check_own(call)
+    call.check_own_cluster()
     flag = _ClusterFlag(call.flag("migrated"), call.body(_Urls, b"{}"))
     await _follow_flag(call, Scope(""), flag.migrated, flag.migrated_cluster_url)
     await call.cluster.store.put(paths.cluster_migration(call.cluster.settings.cluster_name), records.encode(flag))
@@ -144,11 +144,6 @@ async def _follow_flag(call: Call, scope: Scope, migrated: bool, urls: _Urls) ->
     elif not latest or latest.phase in _UNDONE or latest.cancelled:
         target = Site("", "", check_admin_url(admin_url), urls.broker_service_url or "", urls.broker_service_url_tls)
         await call.mover.migrations.start(target, Mode.DRAIN, scope)
-
-
-def _check_own(call: Call) -> None:
-    if call["cluster"] != (own := call.cluster.settings.cluster_name):
-        raise NotFound(f"this broker belongs to cluster {own!r}. Ask a broker of {call['cluster'][:80]!r}")
 
 
 def _summary(migration: Migration) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin import forcing, subscriptions, system_topics
+from turnout.admin import backlogs, emptying, subscriptions
 from turnout.admin.routing import ADMIN, Call, Routes
 from turnout.admin.spreading import on_topics
 from turnout.admin.topic_properties import checked
@@ -69,15 +69,10 @@ async def create(call: Call) -> None:
 
 @routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)
 async def delete(call: Call) -> None:
-    if call.flag("force"):
-        await forcing.empty_namespace(call, is_allowed=call.cluster.settings.force_namespace_deletion)
-    await delete_empty(call)
-
-
-async def delete_empty(call: Call) -> None:
-    await system_topics.delete_if_alone(call)
-    await call.cluster.directory.delete_namespace(call.namespace)
-    await call.broker.schemas.erase_namespace(call.namespace)
+    is_allowed = call.cluster.settings.force_namespace_deletion
+    if (is_forced := call.flag("force")) and not is_allowed:
+        await emptying.check_no_topics(call)
+    await emptying.delete_namespace(call, with_topics=is_forced and is_allowed)
 
 
 @routes.add("GET", "/{namespace}/topics", Access.CLIENT)
@@ -96,18 +91,16 @@ async def get_bundles(call: Call) -> object:
 @routes.add("POST", "/{namespace}/clearBacklog/{subscription}", Access.TENANT_ADMIN)
 async def clear_backlog(call: Call) -> None:
     topics = await call.cluster.catalog.topics(call.namespace)
-    await on_topics(call, subscriptions.routes.of(subscriptions.clear_backlog), topics, NotFound.status)
+    await on_topics(call, backlogs.routes.of(backlogs.clear_backlog), topics, NotFound.status)
 
 
 @routes.add("POST", "/{namespace}/clearBacklog", Access.TENANT_ADMIN)
 async def clear_every_backlog(call: Call) -> None:
-    topics, route = await call.cluster.catalog.topics(call.namespace), subscriptions.routes.of
-    listed = await on_topics(call, route(subscriptions.list_subscriptions), topics, NotFound.status)
+    topics, clear = await call.cluster.catalog.topics(call.namespace), backlogs.routes.of(backlogs.clear_backlog)
+    listed = await on_topics(call, subscriptions.routes.of(subscriptions.list_subscriptions), topics, NotFound.status)
     for name in {name for names in listed.values() for name in names}:
         having = [topic for topic, names in listed.items() if name in names]
-        await on_topics(
-            call, route(subscriptions.clear_backlog), having, NotFound.status, subscription=encode_segment(name)
-        )
+        await on_topics(call, clear, having, NotFound.status, subscription=encode_segment(name))
 
 
 @routes.add("POST", "/{namespace}/unsubscribe/{subscription}", Access.TENANT_ADMIN)

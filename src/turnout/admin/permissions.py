@@ -1,7 +1,6 @@
 """Grants on namespaces, topics and subscriptions."""
 
-from turnout.admin.routing import ADMIN, Call, Routes
-from turnout.admin.spreading import TOPIC
+from turnout.admin.routing import NAMESPACE, TOPIC, Call, Routes
 from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.auth.grants import Action, Grants, SubscriptionMode
@@ -9,25 +8,24 @@ from turnout.model.errors import PreconditionFailed, TurnoutError
 from turnout.protocol.names import check_free_name
 
 routes = Routes("")
-_NAMESPACE = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
 
 
 class AuthorizationOff(TurnoutError):
     status = 501
 
 
-@routes.add("GET", f"{_NAMESPACE}/permissions", Access.TENANT_ADMIN)
+@routes.add("GET", f"{NAMESPACE}/permissions", Access.TENANT_ADMIN)
 async def of_namespace(call: Call) -> object:
     return (await _grants(call)).namespace_auth
 
 
-@routes.add("POST", f"{_NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
+@routes.add("POST", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def grant_on_namespace(call: Call) -> None:
     granted = _granted(call)
     await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.update(granted))
 
 
-@routes.add("DELETE", f"{_NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
+@routes.add("DELETE", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def revoke_on_namespace(call: Call) -> None:
     await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
 
@@ -62,12 +60,12 @@ async def revoke_on_topic(call: Call) -> None:
     await call.cluster.permissions.change(call.namespace, revoke)
 
 
-@routes.add("GET", f"{_NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
+@routes.add("GET", f"{NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
 async def of_subscriptions(call: Call) -> object:
     return (await _grants(call)).subscription_auth_roles
 
 
-@routes.add("POST", f"{_NAMESPACE}/permissions/subscription/{{subscription}}", Access.TENANT_ADMIN)
+@routes.add("POST", f"{NAMESPACE}/permissions/subscription/{{subscription}}", Access.TENANT_ADMIN)
 async def grant_on_subscription(call: Call) -> None:
     roles = sorted({check_free_name("role", role) for role in call.body(list[str])})
     granted = {check_free_name("subscription", call["subscription"]): roles}
@@ -75,7 +73,7 @@ async def grant_on_subscription(call: Call) -> None:
     await call.cluster.permissions.change(call.namespace, lambda given: given.subscription_auth_roles.update(granted))
 
 
-@routes.add("DELETE", f"{_NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
+@routes.add("DELETE", f"{NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
 async def revoke_on_subscription(call: Call) -> None:
     def revoke(given: Grants) -> None:
         roles = given.subscription_auth_roles.pop(call["subscription"], [])
@@ -85,12 +83,12 @@ async def revoke_on_subscription(call: Call) -> None:
     await call.cluster.permissions.change(call.namespace, revoke)
 
 
-@routes.add("GET", f"{_NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
+@routes.add("GET", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
 async def get_subscription_mode(call: Call) -> object:
     return (await call.cluster.permissions.rules(call.namespace)).mode or "None"
 
 
-@routes.add("POST", f"{_NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
+@routes.add("POST", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
 async def set_subscription_mode(call: Call) -> None:
     mode: SubscriptionMode = grants.Rules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
     if mode != "None":

@@ -2,14 +2,11 @@
 
 from functools import partial
 
-from turnout.admin.routing import ADMIN, Call, Route, Status
-from turnout.admin.spreading import TOPIC
+from turnout.admin.routing import NAMESPACE, TOPIC, Call, Route, Status
 from turnout.auth.access import Access
 from turnout.model.errors import PreconditionFailed
 from turnout.model.policies import POLICIES, resolve
 from turnout.model.policy import Policy
-
-_NAMESPACE = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
 
 
 async def get_for_namespace(policy: Policy, call: Call) -> Status:
@@ -38,12 +35,16 @@ async def get_for_topic(policy: Policy, call: Call) -> Status:
     return Status(200, own.get(policy.topic_key))
 
 
-async def change_for_topic(policy: Policy, call: Call) -> None:
+async def check_topic_takes_policies(call: Call) -> None:
     if call.topic.partition_index >= 0:
         raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
     if call.flag("isGlobal"):
         raise PreconditionFailed("Turnout keeps a topic's policies in each cluster separately, so none is global")
     await call.cluster.catalog.describe(call.topic, may_create=False)
+
+
+async def change_for_topic(policy: Policy, call: Call) -> None:
+    await check_topic_takes_policies(call)
     await call.cluster.policies.change_topic(call.topic, policy.topic_key, _given(policy, call))
     await call.broker.refresh_policies()
 
@@ -66,7 +67,7 @@ def _given(policy: Policy, call: Call) -> object:
 
 
 def _routes_of(policy: Policy) -> list[Route]:
-    levels = [(f"{_NAMESPACE}/{policy.route}", policy.set_method, get_for_namespace, change_for_namespace)]
+    levels = [(f"{NAMESPACE}/{policy.route}", policy.set_method, get_for_namespace, change_for_namespace)]
     if policy.topic_route:
         levels.append(
             (

@@ -2,17 +2,15 @@
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.policies import check_topic_takes_policies
+from turnout.admin.routing import ADMIN, NAMESPACE, TOPIC, Call, Routes, Status
 from turnout.admin.spreading import over_partitions
 from turnout.auth.access import Access
 from turnout.cluster.cluster_lists import PEERS
-from turnout.model.errors import PreconditionFailed
 from turnout.model.reach import ALLOWED, REPLICATION, Reach
 
-routes = Routes(ADMIN)
-_NAMESPACE = "/namespaces/{tenant}/{namespace}"
-_TOPIC = "/persistent/{tenant}/{namespace}/{topic}"
-_STATUS = f"{_TOPIC}/subscription/{{subscription}}/replicatedSubscriptionStatus"
+routes = Routes("")
+_STATUS = f"{TOPIC}/subscription/{{subscription}}/replicatedSubscriptionStatus"
 
 
 class _ClusterIds(msgspec.Struct, rename="camel"):
@@ -31,51 +29,47 @@ async def _reach(call: Call) -> Reach:
     return Reach.of(call.cluster.settings.cluster_name, stored.json)
 
 
-@routes.add("GET", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+@routes.add("GET", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def get_allowed(call: Call) -> object:
     return sorted((await _reach(call)).serving)
 
 
-@routes.add("POST", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+@routes.add("POST", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def set_allowed(call: Call) -> object:
     await call.cluster.lists.set_allowed(call.namespace, _clusters(call))
     await call.broker.refresh_policies()
     return Status(200)
 
 
-@routes.add("DELETE", f"{_NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
+@routes.add("DELETE", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def remove_allowed(call: Call) -> None:
     await call.cluster.directory.change_namespace(call.namespace, {ALLOWED: None})
     await call.broker.refresh_policies()
 
 
-@routes.add("GET", f"{_NAMESPACE}/replication", Access.TENANT_ADMIN)
+@routes.add("GET", f"{NAMESPACE}/replication", Access.TENANT_ADMIN)
 async def get_for_namespace(call: Call) -> object:
     return sorted((await _reach(call)).by_default)
 
 
-@routes.add("POST", f"{_NAMESPACE}/replication", Access.TENANT_ADMIN)
+@routes.add("POST", f"{NAMESPACE}/replication", Access.TENANT_ADMIN)
 async def set_for_namespace(call: Call) -> object:
     await call.cluster.lists.set_replication(call.namespace, _clusters(call))
     await call.broker.refresh_policies()
     return Status(200)
 
 
-@routes.add("GET", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
+@routes.add("GET", f"{TOPIC}/replication", Access.TENANT_ADMIN)
 async def get_for_topic(call: Call) -> object:
     await call.cluster.catalog.describe(call.topic, may_create=False)
     own = (await call.cluster.policies.fresh_of_topic(call.topic)).get(REPLICATION)
     return Status(200, own or (await get_for_namespace(call) if call.flag("applied") else None))
 
 
-@routes.add("POST", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
-@routes.add("DELETE", f"{_TOPIC}/replication", Access.TENANT_ADMIN)
+@routes.add("POST", f"{TOPIC}/replication", Access.TENANT_ADMIN)
+@routes.add("DELETE", f"{TOPIC}/replication", Access.TENANT_ADMIN)
 async def change_for_topic(call: Call) -> None:
-    if call.topic.partition_index >= 0:
-        raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
-    if call.flag("isGlobal"):
-        raise PreconditionFailed("Turnout keeps a topic's policies in each cluster separately, so none is global")
-    await call.cluster.catalog.describe(call.topic, may_create=False)
+    await check_topic_takes_policies(call)
     if call.route.method == "DELETE":
         await call.cluster.policies.change_topic(call.topic, REPLICATION, None)
     else:
@@ -83,12 +77,12 @@ async def change_for_topic(call: Call) -> None:
     await call.broker.refresh_policies()
 
 
-@routes.add("GET", "/clusters/{cluster}/peers", Access.SUPERUSER)
+@routes.add("GET", f"{ADMIN}/clusters/{{cluster}}/peers", Access.SUPERUSER)
 async def get_peers(call: Call) -> object:
     return (await call.cluster.directory.cluster(call["cluster"])).get(PEERS) or []
 
 
-@routes.add("POST", "/clusters/{cluster}/peers", Access.SUPERUSER)
+@routes.add("POST", f"{ADMIN}/clusters/{{cluster}}/peers", Access.SUPERUSER)
 async def set_peers(call: Call) -> None:
     peers = list(dict.fromkeys(call.body(list[str], b"[]")))
     await call.cluster.lists.check_peers(call["cluster"], peers)

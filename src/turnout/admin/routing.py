@@ -1,7 +1,7 @@
-"""What a route is, and what its handler is given."""
+"""What a route is, how a request finds it, and what its handler is given."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple, TypeVar
 from urllib.parse import unquote, unquote_plus
@@ -11,12 +11,14 @@ import msgspec
 from turnout.auth.access import Access
 from turnout.broker.gate import Broker
 from turnout.cluster.context import Cluster
-from turnout.model.errors import BadRequest
+from turnout.model.errors import BadRequest, NotAllowed, NotFound
 from turnout.moves.mover import Mover
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 
 T = TypeVar("T")
 ADMIN: Final = "/admin/v2"
+NAMESPACE: Final = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
+TOPIC: Final = f"{ADMIN}/persistent/{{tenant}}/{{namespace}}/{{topic}}"
 _INTEGER: Final = re.compile(r"-?[0-9]{1,19}")
 
 
@@ -69,6 +71,14 @@ class Call:
     @property
     def topic(self) -> TopicName:
         return TopicName(self.namespace, self["topic"], self.route.is_persistent)
+
+    def check_own_cluster(self) -> None:
+        if "cluster" in self.segments and self["cluster"] != (own := self.cluster.settings.cluster_name):
+            raise NotFound(f"this broker belongs to cluster {own!r}. Ask a broker of {self['cluster'][:80]!r}")
+
+    async def is_at_leader(self) -> bool:
+        leader = await self.broker.membership.leader()
+        return leader is not None and leader.ref == self.broker.membership.me.ref
 
     def number(self, name: str, low: int = 0) -> int:
         """From the path, or else from the query."""
@@ -129,3 +139,27 @@ class Routes(list[Route]):
 
     def of(self, handler: Handler) -> Route:
         return next(route for route in self if route.handler is handler)
+
+
+class Router:
+    """Matches whole segments before decoding them, so that an encoded slash stays inside its name."""
+
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self._by_length: dict[int, list[tuple[list[str], Route]]] = {}
+        for route in routes:
+            pattern = route.path.split("/")
+            self._by_length.setdefault(len(pattern), []).append((pattern, route))
+        for candidates in self._by_length.values():  # A fixed word outranks a name.
+            candidates.sort(key=lambda candidate: [part.startswith("{") for part in candidate[0]])
+
+    def find(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
+        parts, other_methods = path.removesuffix("/").split("/"), set()
+        for pattern, route in self._by_length.get(len(parts), ()):
+            pairs = list(zip(pattern, parts, strict=True))
+            if all(wanted == part or wanted.startswith("{") for wanted, part in pairs):
+                if route.method == method:
+                    return route, {wanted[1:-1]: part for wanted, part in pairs if wanted.startswith("{")}
+                other_methods.add(route.method)
+        if other_methods:
+            raise NotAllowed(f"{path[:200]} takes {', '.join(sorted(other_methods))}, not {method}")
+        raise NotFound(f"Turnout has no route {path[:200]}")

@@ -1,22 +1,21 @@
 """Runs one topic's route for many topics, each on the broker that owns it."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import wraps
-from typing import Any, Final
+from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Handler, Raw, Route
+from turnout.admin.routing import Call, Handler, Raw, Route
 from turnout.auth.access import bearer
 from turnout.broker.gate import NotOwner
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.errors import TurnoutError
+from turnout.model.errors import NotAllowed, TurnoutError
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName
-
-TOPIC: Final = f"{ADMIN}/persistent/{{tenant}}/{{namespace}}/{{topic}}"
+from turnout.topics.topic import Topic
 
 
 async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -> Any:
@@ -25,19 +24,21 @@ async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -
     try:
         return await route.handler(call)
     except NotOwner as error:
-        owner_url = error.owner.web(secure=call.cluster.settings.client_tls)
-    url = f"{owner_url}{route.path.format_map(call.segments)}?{urlencode(call.query)}"
-    # The caller was authorized for the whole of this, and a certificate could not be passed on.
-    headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
-    answer = await call.mover.peers.request(route.method, url, call.data, headers)
+        owner = error.owner
+    answer = await _ask(owner, call, route.method, f"{route.path.format_map(call.segments)}?{urlencode(call.query)}")
     return msgspec.json.decode(answer) if answer else None
 
 
 async def read_from(owner: BrokerInfo, call: Call, path: str) -> Raw:
     """For a caller that has been authorized here, and cannot follow a redirect."""
+    return Raw(await _ask(owner, call, "GET", path), "application/json")
+
+
+async def _ask(owner: BrokerInfo, call: Call, method: str, path: str) -> bytes:
+    # The caller was authorized for the whole of this, and a certificate could not be passed on.
+    headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     url = owner.web(secure=call.cluster.settings.client_tls) + path
-    headers = {"Authorization": bearer(call.cluster.stores.broker_secret)}
-    return Raw(await call.mover.peers.request("GET", url, b"", headers), "application/json")
+    return await call.mover.peers.request(method, url, call.data, headers)
 
 
 async def on_topics(
@@ -78,3 +79,10 @@ def over_partitions(
         return spread
 
     return decorate
+
+
+async def in_one_log(call: Call, use: Callable[[Topic], Awaitable[object]]) -> object:
+    """For a route that a partitioned topic as a whole cannot answer."""
+    if await partitions_of(call):
+        raise NotAllowed(f"each partition has its own entries. Name a partition of {call.topic}")
+    return await call.broker.with_topic(call.topic, False, use)

@@ -1,12 +1,11 @@
 """A topic's subscriptions."""
 
-import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from turnout.admin.routing import Call, Routes
-from turnout.admin.spreading import TOPIC, over_partitions, partitions_of
+from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.spreading import over_partitions, partitions_of
 from turnout.auth.access import Access
 from turnout.log import compacted_format
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
@@ -32,12 +31,6 @@ class _Position(msgspec.Struct, rename="camel"):
 async def _with_subscription(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
     return await call.broker.with_topic(
         call.topic, False, lambda topic: use(topic, topic.subscription(call["subscription"]))
-    )
-
-
-async def _with_backlog(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
-    return await call.broker.with_topic(
-        call.topic, False, lambda topic: use(topic, topic.backlog_of(call["subscription"]))
     )
 
 
@@ -82,42 +75,6 @@ async def delete(call: Call) -> None:
         return
     force = call.flag("force")
     await _with_subscription(call, lambda topic, found: topic.delete_subscription(found.name, force=force))
-
-
-@routes.add("POST", f"{_ONE}/skip_all", Access.CLIENT)
-@over_partitions()
-async def clear_backlog(call: Call) -> None:
-    async def clear(topic: Topic, subscription: Subscription) -> None:
-        subscription.ack_below(topic.log.index.end)
-        await subscription.cursor.save()
-
-    await _with_backlog(call, clear)
-
-
-@routes.add("POST", f"{_ONE}/skip/{{count}}", Access.CLIENT)
-async def skip(call: Call) -> None:
-    async def skip_some(_: Topic, subscription: Subscription) -> None:
-        subscription.skip(count)
-        await subscription.cursor.save()
-
-    count = call.number("count")
-    if await partitions_of(call):
-        raise NotAllowed(f"a partitioned topic has no one order to skip in. Name a partition of {call.topic}")
-    await _with_backlog(call, skip_some)
-
-
-@routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
-@routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.TENANT_ADMIN)
-@over_partitions()
-async def expire(call: Call) -> None:
-    cutoff_ms = int(time.time() * 1000) - call.number("seconds") * 1000
-
-    async def expire_older(topic: Topic) -> None:
-        for name in [call["subscription"]] if "subscription" in call.segments else list(topic.subscriptions):
-            if await (subscription := topic.backlog_of(name)).expire(cutoff_ms):
-                await subscription.cursor.save()
-
-    await call.broker.with_topic(call.topic, False, expire_older)
 
 
 @routes.add("POST", f"{_ONE}/resetcursor/{{timestamp}}", Access.CLIENT)

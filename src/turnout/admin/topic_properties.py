@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.admin.routing import Call, Routes
-from turnout.admin.spreading import TOPIC, partitions_of
+from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.spreading import partitions_of
 from turnout.auth.access import Access
 from turnout.model.addresses import RESERVED_PREFIX
 from turnout.model.errors import BadRequest, NotAllowed, PreconditionFailed

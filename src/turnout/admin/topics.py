@@ -11,14 +11,13 @@ from turnout.admin.spreading import on_topic, on_topics, over_partitions, partit
 from turnout.auth.access import Access
 from turnout.broker import peers
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
-from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.replication.stats import check_not_replicated
 from turnout.topics import stats, termination
 from turnout.topics.topic import Topic
 
 routes = Routes(f"{ADMIN}/persistent/{{tenant}}/{{namespace}}")
-_STATUSES = ("RUNNING", "ERROR", "NOT_RUN", "SUCCESS")
+_COMPACTION_STATUSES = ("RUNNING", "ERROR", "NOT_RUN", "SUCCESS")
 """A partitioned topic's compaction has the first of these that any partition's has."""
 
 
@@ -98,15 +97,8 @@ async def create_missed_partitions(call: Call) -> None:
 async def delete_partitioned(call: Call) -> None:
     catalog, partitions = call.cluster.catalog, await _partitions(call)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
-        total = stats.summed(
-            list(
-                (
-                    await on_topics(
-                        dataclasses.replace(call, query={}), routes.of(get_stats), partitions, NotFound.status
-                    )
-                ).values()
-            )
-        )
+        asked = await on_topics(dataclasses.replace(call, query={}), routes.of(get_stats), partitions, NotFound.status)
+        total = stats.summed(list(asked.values()))
         check_not_replicated(call.topic, total.get("replication", {}))
         if total.get("publishers") or any(each["consumers"] for each in total.get("subscriptions", {}).values()):
             raise PreconditionFailed(f"cannot delete {call.topic}: it has producers or consumers. Add --force")
@@ -148,18 +140,6 @@ async def get_partitioned_internal_stats(call: Call) -> object:
     return _by_partition(len(each), each)
 
 
-@routes.add("GET", "/{topic}/lastMessageId", Access.CLIENT)
-async def last_message_id(call: Call) -> object:
-    if await partitions_of(call):
-        raise NotAllowed(f"each partition has its own last message. Name a partition of {call.topic}")
-    log = (await call.broker.acquire(call.topic)).log
-    ledger, entry = log.index.position(last := log.index.end - 1)
-    answer = {"ledgerId": ledger, "entryId": entry, "partitionIndex": call.topic.partition_index}
-    if entry >= 0 and (header := header_of(await log.entry(last))).HasField("batch_size"):
-        answer |= {"batchIndex": header.batch_size - 1, "batchSize": header.batch_size}
-    return answer
-
-
 @routes.add("PUT", "/{topic}/unload", Access.TENANT_ADMIN)
 @over_partitions()
 async def unload(call: Call) -> None:
@@ -177,7 +157,7 @@ async def compact(call: Call) -> None:
 
 
 @routes.add("GET", "/{topic}/compaction", Access.TENANT_ADMIN)
-@over_partitions(lambda each: min(each, key=lambda one: _STATUSES.index(one["status"])))
+@over_partitions(lambda each: min(each, key=lambda one: _COMPACTION_STATUSES.index(one["status"])))
 async def get_compaction(call: Call) -> object:
     compaction = (await call.broker.acquire(call.topic)).compaction
     return {"status": compaction.status, "lastError": compaction.error}

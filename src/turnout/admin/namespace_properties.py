@@ -1,10 +1,10 @@
 """The labels that users put on namespaces."""
 
-from turnout.admin.routing import ADMIN, Call, Raw, Routes
+from turnout.admin.routing import NAMESPACE, Call, Raw, Routes
 from turnout.admin.topic_properties import checked
 from turnout.auth.access import Access
 
-routes = Routes(f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}")
+routes = Routes(NAMESPACE)
 _KEY = "properties"
 
 

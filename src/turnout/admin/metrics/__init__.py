@@ -13,7 +13,7 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from turnout.admin import migration_metrics, replication_metrics, storage_metrics, topic_metrics
+from turnout.admin.metrics import migrations, replication, storage, topics
 from turnout.admin.routing import Call, Raw, Routes
 from turnout.auth.access import Access
 
@@ -27,10 +27,10 @@ async def _of_broker(call: Call) -> AsyncIterator[Metric]:
 
 GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (
     _of_broker,
-    topic_metrics.gauges,
-    replication_metrics.gauges,
-    storage_metrics.gauges,
-    migration_metrics.gauges,
+    topics.gauges,
+    replication.gauges,
+    storage.gauges,
+    migrations.gauges,
 )
 
 

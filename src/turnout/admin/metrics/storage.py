@@ -18,7 +18,7 @@ _LABEL = "bookie_cluster"
 async def gauges(call: Call) -> AsyncIterator[Metric]:
     for family in _of_this_broker(call):
         yield family
-    if (leader := await call.broker.membership.leader()) and leader.ref == call.broker.membership.me.ref:
+    if await call.is_at_leader():
         for family in (*await _of_switch(call), *await _of_clusters(call)):
             yield family
 

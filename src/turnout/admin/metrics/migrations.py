@@ -10,12 +10,9 @@ from turnout.moves.migration.record import AT_REST, all_migrations
 
 
 async def gauges(call: Call) -> AsyncIterator[Metric]:
-    leader = await call.broker.membership.leader()
     about = "The age of each migration that has not ended."
     family = GaugeMetricFamily("turnout_migration_running_seconds", about, labels=["id", "phase"])
-    for each in (
-        await all_migrations(call.cluster.store) if leader and leader.ref == call.broker.membership.me.ref else ()
-    ):
+    for each in await all_migrations(call.cluster.store) if await call.is_at_leader() else ():
         if each.phase not in AT_REST:
             family.add_metric([each.id, each.phase], time.time() - each.started_ms / 1000)
     yield family

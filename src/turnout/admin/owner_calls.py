@@ -1,0 +1,12 @@
+"""The private route by which the brokers of a cluster call each other."""
+
+from turnout.admin.routing import Call, Raw, Routes
+from turnout.auth.access import Access
+from turnout.moves.owner_calls import ROUTE
+
+routes = Routes(ROUTE)
+
+
+@routes.add("POST", "/{name}", Access.BROKER)
+async def owner_call(call: Call) -> object:
+    return Raw(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")

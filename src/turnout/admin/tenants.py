@@ -1,0 +1,49 @@
+"""Tenants."""
+
+import dataclasses
+
+import msgspec
+
+from turnout.admin import emptying
+from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.auth.access import Access
+from turnout.model.errors import NotAllowed
+
+routes = Routes(f"{ADMIN}/tenants")
+
+
+class _Tenant(msgspec.Struct, rename="camel"):
+    admin_roles: list[str] | None = None
+    allowed_clusters: list[str] | None = None
+
+
+@routes.add("GET", "", Access.SUPERUSER)
+async def list_tenants(call: Call) -> object:
+    return await call.cluster.directory.tenants()
+
+
+@routes.add("GET", "/{tenant}", Access.SUPERUSER)
+async def get_tenant(call: Call) -> object:
+    return await call.cluster.directory.tenant(call["tenant"])
+
+
+@routes.add("PUT", "/{tenant}", Access.SUPERUSER)
+async def create_tenant(call: Call) -> None:
+    tenant = call.body(_Tenant, b"{}")
+    await call.cluster.directory.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+
+
+@routes.add("POST", "/{tenant}", Access.SUPERUSER)
+async def update_tenant(call: Call) -> None:
+    tenant = call.body(_Tenant, b"{}")
+    await call.cluster.directory.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+
+
+@routes.add("DELETE", "/{tenant}", Access.SUPERUSER)
+async def delete_tenant(call: Call) -> None:
+    for namespace in await call.cluster.directory.namespaces(call["tenant"]) if call.flag("force") else ():
+        if not call.cluster.settings.force_tenant_deletion:
+            raise NotAllowed(f"{namespace} still exists. Delete it, or set forceDeleteTenantAllowed")
+        inside = dataclasses.replace(call, segments={**call.segments, "namespace": namespace.local})
+        await emptying.delete_namespace(inside, with_topics=True)
+    await call.cluster.directory.delete_tenant(call["tenant"])
