@@ -5,7 +5,7 @@ import json
 import pytest
 
 from turnout import __version__
-from turnout.cli.groups import contents
+from turnout.cli.groups import contents, properties
 from turnout.cli.groups.policies import SPELLINGS
 from turnout.model.policies import POLICIES
 
@@ -212,7 +212,9 @@ def test_topics(admin, cluster):
     assert list(admin.json("topics partitioned-stats-internal wide")["partitions"]) == partitions
     admin("topics delete-partitioned-topic wide -f")
     assert admin("topics list-partitioned-topics public/default") == []
-    assert admin.untried("topics") == {verb.name for verb in contents.TOPIC_VERBS}  # See test_contents.
+    assert admin.untried("topics") == {
+        verb.name for verb in (*contents.VERBS, *properties.TOPIC_VERBS)
+    }  # See test_contents.
 
 
 def test_odd_names_arrive_whole_and_cannot_steer_the_terminal(admin):

@@ -8,7 +8,7 @@ from typing import Final
 import click
 
 from turnout import __version__
-from turnout.cli.text import one_line
+from turnout.cli.text import example, one_line
 from turnout.model.errors import TurnoutError
 from turnout.protocol.names import InvalidName
 
@@ -55,7 +55,7 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, epilog=example("standalone"))
 @click.version_option(__version__, message="Turnout %(version)s")
 def main() -> None:
     """A message broker for Apache Pulsar clients whose topics can be moved while in use."""

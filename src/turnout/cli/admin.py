@@ -4,13 +4,14 @@ import click
 
 from turnout.cli import credentials
 from turnout.cli.groups import GROUPS
+from turnout.cli.text import example
 from turnout.cli.verbs import Session
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
 from turnout.model.errors import BadRequest
 
 
-@click.group(commands=GROUPS)
+@click.group(commands=GROUPS, epilog=example("admin --admin-url http://localhost:8080 topics list public/default"))
 @click.option(
     "--admin-url",
     metavar="URL",

@@ -13,6 +13,7 @@ import click
 
 from turnout.cli import credentials, text, values
 from turnout.cli.service import Service, parse_service_url
+from turnout.cli.text import example
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
 from turnout.client.credentials import Credentials
 from turnout.model.errors import TurnoutError
@@ -39,7 +40,10 @@ def _choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-@click.group(context_settings={"show_default": True})
+@click.group(
+    context_settings={"show_default": True},
+    epilog=example("client --url pulsar://localhost:6650 produce orders -m hello"),
+)
 @click.option(
     "--url",
     type=values.Value("url", parse_service_url),
@@ -55,7 +59,7 @@ def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> 
     ctx.obj = Service(url, credentials)
 
 
-@client.command()
+@client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
 @click.argument("topic", type=values.TOPIC)
 @click.option("-m", "--messages", multiple=True, help="Messages, parted by the separator.")
 @click.option("-f", "--files", type=values.FILES, multiple=True, help="Files, parted by commas. Each is one message.")
@@ -115,7 +119,7 @@ def produce(
     click.echo(f"{sent} messages successfully produced")
 
 
-@client.command()
+@client.command(epilog=example("client consume orders -s billing -p Earliest -n 3"))
 @click.argument("topic", type=values.TEXT)
 @click.option("-s", "--subscription-name", "name", type=values.SUBSCRIPTION, required=True)
 @click.option(

@@ -16,7 +16,7 @@ import click
 import msgspec
 
 from turnout.cli import credentials
-from turnout.cli.text import plain
+from turnout.cli.text import example, plain
 from turnout.model.errors import BadRequest, TurnoutError
 from turnout.protocol.names import InvalidName
 
@@ -134,12 +134,17 @@ def _holding(subscription: str, is_released: bool) -> list[str]:
     return [] if is_released else [kept]
 
 
-@click.group()
+@click.group(epilog=example("pipeline audit --source http://old:8080 --target http://new:8080"))
 def pipeline() -> None:
     """Spark jobs over whole topics: audit, mirror and export."""
 
 
-@pipeline.command()
+@pipeline.command(
+    epilog=example(
+        "pipeline audit --source http://old:8080 --target http://new:8080 --scope acme/shop",
+        "pipeline audit --source http://localhost:8080 --scope acme --save before.zip",
+    )
+)
 @_COMMON
 @click.option("--target", metavar="ADMIN_URL", help="Compare the source with this cluster.")
 @click.option("--save", type=_FILE, help="Record a fingerprint of the source.")
@@ -182,7 +187,9 @@ def audit(save: Path | None, against: Path | None, html: Path | None, wait: int,
     sys.exit(0 if report.passed else 1)
 
 
-@pipeline.command()
+@pipeline.command(
+    epilog=example("pipeline mirror --source http://old:8080 --target http://new:8080 --checkpoint mirror")
+)
 @_COMMON
 @click.option("--target", required=True, metavar="ADMIN_URL", help="The cluster to write.")
 @_RESUMING
@@ -226,7 +233,7 @@ def mirror(checkpoint: Path, accept_loss: bool, release: bool, continuous: bool,
     _say(done, [line, *_holding(done.subscription, release)], given["as_json"])
 
 
-@pipeline.command()
+@pipeline.command(epilog=example("pipeline export --source http://localhost:8080 --output lake --checkpoint export"))
 @_COMMON
 @click.option("--output", required=True, metavar="PATH", help="A folder, or a URL that Spark can write to.")
 @_RESUMING

@@ -6,6 +6,7 @@ import sys
 import click
 
 from turnout.cli import text
+from turnout.cli.text import example
 from turnout.model.errors import TurnoutError
 from turnout.model.java import why_spark_cannot_start
 from turnout.testing.rehearsal import Load, rehearsal
@@ -13,7 +14,7 @@ from turnout.testing.rehearsal import Load, rehearsal
 _SHOWN_FAULTS = 10
 
 
-@click.command()
+@click.command(epilog=example("rehearse --topics 4 --rate 1000"))
 @click.option("--topics", type=click.IntRange(1, 32), default=2, show_default=True, help="Each has its own clients.")
 @click.option("--rate", type=click.IntRange(10, 20_000), default=200, show_default=True, help="Messages a second.")
 @click.option("--size", type=click.IntRange(1, 2**20), default=100, show_default=True, help="Bytes in a message.")

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from turnout.cli.companions import start_companions, stop_with_parent
+from turnout.cli.text import example
 from turnout.model.errors import BadSettings
 from turnout.model.locations import local_url
 from turnout.model.settings import Settings
@@ -24,7 +25,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
-@click.command()
+@click.command(epilog=example("standalone --data-dir data --brokers 2"))
 @click.option("--data-dir", type=click.Path(file_okay=False, path_type=Path), default="data", show_default=True)
 @click.option("--port", type=_PORT, help="The binary protocol's port; 0 picks a free one.  [default: 6650]")
 @click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
@@ -62,7 +63,7 @@ def standalone(
     serve(settings, update_urls=not companion, companions=others)
 
 
-@click.command()
+@click.command(epilog=example("broker --config broker.conf"))
 @click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form.")
 @click.option("--check", is_flag=True, help="Say what it would and could not serve, and change nothing.")
 @_LOG_FORMAT

@@ -5,41 +5,25 @@ import datetime
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Final
+from typing import Final
 
 import click
 
-from turnout.cli import text
-from turnout.client.admin import AdminClient, AdminError
-
-Status = dict[str, Any]
+from turnout.cli import polling, text
+from turnout.cli.polling import Status
+from turnout.client.admin import AdminClient
 
 RESTING_PHASES: Final = frozenset({"IDLE", "ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES"})
-AWAY_LIMIT_S: Final = 120.0
-POLL_S: Final = 0.2
 _LINE_INTERVAL_S: Final = 5.0
 
 
 def follow(admin: AdminClient) -> Status:
     """Returns the first status at rest."""
-    status: Status = {"phase": "UNKNOWN"}
-    answered_s, pace = time.monotonic(), Pace()
+    pace, statuses = Pace(), polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"})
     with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_lines()) as display:
-        while True:
-            try:
-                status = dict(admin.get("/bookie-clusters/status"))
-                answered_s = time.monotonic()
-            except AdminError as error:
-                if (error.http_status or 500) < 500:
-                    raise
-                if time.monotonic() - answered_s > AWAY_LIMIT_S:
-                    raise AdminError(f"stopped waiting, which does not stop the switch: {error}") from None
-                display(status | {"waitingFor": f"the broker ({error})"}, None)
-            else:
-                if status["phase"] in RESTING_PHASES:
-                    return status
-                display(status, pace.left_s(status, answered_s))
-            time.sleep(POLL_S)
+        while (status := next(statuses))["phase"] not in RESTING_PHASES:
+            display(status, pace.left_s(status, time.monotonic()))
+    return status
 
 
 class Pace:

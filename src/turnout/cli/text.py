@@ -48,3 +48,8 @@ def content(data: bytes, as_hex: bool = False) -> str:
         f"\n{start:08X} {row.hex(' ').upper():47} {''.join(chr(b) if 32 <= b < 127 else '.' for b in row)}"
         for start, row in rows
     )
+
+
+def example(*lines: str) -> str:
+    """The end of a command's help. Each line is what follows `turnout`; the mark keeps Click from wrapping them."""
+    return "\n".join(["\b", "Example:", *(f"  turnout {line}" for line in lines)])

@@ -13,6 +13,7 @@ import click
 
 from turnout.auth import tokens as jwt
 from turnout.cli import text, values
+from turnout.cli.text import example
 from turnout.model.errors import BadSettings
 
 _PATH: Final = click.Path(dir_okay=False, path_type=Path)
@@ -35,12 +36,15 @@ def _algorithm_option(choices: Sequence[str], default: str | None) -> click.Opti
     return click.Option(names, type=click.Choice(choices), default=default, show_default=True)
 
 
-@click.group()
+@click.group(epilog=example("tokens create-secret-key --output token.key"))
 def tokens() -> None:
     """Make keys, and make and check tokens."""
 
 
-@tokens.command(params=[_algorithm_option(list(jwt.SECRET_BYTES), "HS256")])
+@tokens.command(
+    params=[_algorithm_option(list(jwt.SECRET_BYTES), "HS256")],
+    epilog=example("tokens create-secret-key --output token.key"),
+)
 @click.option("-o", "--output", type=_PATH, help="A new file for it. Default: standard output.")
 @click.option("-b", "--base64", "as_base64", is_flag=True, help="Write it in base64, as for data:;base64, or env:.")
 def create_secret_key(algorithm: str, output: Path | None, as_base64: bool) -> None:
@@ -54,7 +58,10 @@ def create_secret_key(algorithm: str, output: Path | None, as_base64: bool) -> N
         click.echo(key, nl=as_base64)
 
 
-@tokens.command(params=[_algorithm_option(jwt.PAIR_ALGORITHMS, "RS256")])
+@tokens.command(
+    params=[_algorithm_option(jwt.PAIR_ALGORITHMS, "RS256")],
+    epilog=example("tokens create-key-pair --output-private-key private.key --output-public-key public.key"),
+)
 @click.option("--output-private-key", type=_PATH, required=True, help="A new file for the half that signs.")
 @click.option("--output-public-key", type=_PATH, required=True, help="A new file for the half that brokers need.")
 def create_key_pair(algorithm: str, output_private_key: Path, output_public_key: Path) -> None:
@@ -64,7 +71,10 @@ def create_key_pair(algorithm: str, output_private_key: Path, output_public_key:
     _write_new(dict(zip((output_private_key, output_public_key), jwt.new_pair(algorithm), strict=True)))
 
 
-@tokens.command(params=[_algorithm_option([*jwt.SECRET_BYTES, *jwt.PAIR_ALGORITHMS], None)])
+@tokens.command(
+    params=[_algorithm_option([*jwt.SECRET_BYTES, *jwt.PAIR_ALGORITHMS], None)],
+    epilog=example("tokens create --secret-key file:token.key --subject shop --expiry-time 30d"),
+)
 @click.option("-s", "--subject", type=values.TEXT, required=True, help="The role.")
 @click.option("-e", "--expiry-time", type=values.SECONDS, help="How long it is valid, such as 10m or 30d.")
 @_secret_option
@@ -91,7 +101,7 @@ def create(
     click.echo(_key(secret_key, private_key, "--private-key").sign(claims, algorithm, further))
 
 
-@tokens.command()
+@tokens.command(epilog=example("tokens show --token-file shop.token"))
 @_stdin_option
 @_file_option
 def show(stdin: bool, token_file: Path | None) -> None:
@@ -100,7 +110,10 @@ def show(stdin: bool, token_file: Path | None) -> None:
     click.echo(f"{_shown(header)}\n---\n{_shown(claims)}")
 
 
-@tokens.command(params=[_algorithm_option([*jwt.SECRET_BYTES, *jwt.PAIR_ALGORITHMS], None)])
+@tokens.command(
+    params=[_algorithm_option([*jwt.SECRET_BYTES, *jwt.PAIR_ALGORITHMS], None)],
+    epilog=example("tokens validate --secret-key file:token.key --token-file shop.token"),
+)
 @_stdin_option
 @_file_option
 @_secret_option

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import click
 
 from turnout.cli import text
+from turnout.cli.params import words_of
 from turnout.client.admin import AdminClient
 from turnout.protocol.names import NamespaceName, TopicName
 
@@ -48,10 +49,12 @@ class Verb:
 
     def send(self, admin: AdminClient, args: Args) -> Any:
         method, template = self._route(args)
-        query = {parameter: getattr(args, flag) for parameter, flag in self.query.items()}
-        # A switch that is off is left out, so that the server's default holds.
-        given = {parameter: value for parameter, value in query.items() if value is not False}
-        return admin.request(method, path(template, args), self.body(args), **given)
+        return admin.request(method, path(template, args), self.body(args), **self._query(args))
+
+    def fetch(self, admin: AdminClient, args: Args) -> tuple[dict[str, str], bytes]:
+        """As `send`, for an answer's headers and bytes."""
+        method, template = self._route(args)
+        return admin.exchange(method, path(template, args), self.body(args), **self._query(args))
 
     def invoke(self, session: Session, args: Args) -> None:
         if self.before:
@@ -63,31 +66,26 @@ class Verb:
         if answer is not None or session.as_json or self._route(args)[0] == "GET":
             session.show(answer, self.show)
 
-    def command(self) -> click.Command:
+    def command(self, group: str) -> click.Command:
         @click.pass_obj
         def callback(session: Session, /, **values: object) -> None:
             self.invoke(session, Args(**values))
 
-        return click.Command(self.name, params=list(self.params), help=self.help, callback=callback)
+        shown = text.example(" ".join(["admin", group, self.name, *words_of(self.params)]))
+        return click.Command(self.name, params=list(self.params), help=self.help, epilog=shown, callback=callback)
+
+    def _query(self, args: Args) -> dict[str, object]:
+        """A switch that is off is left out, so that the server's default holds."""
+        given = {parameter: getattr(args, flag) for parameter, flag in self.query.items()}
+        return {parameter: value for parameter, value in given.items() if value is not False}
 
     def _route(self, args: Args) -> list[str]:
         return (self.route if isinstance(self.route, str) else self.route(args)).split()
 
 
 def group(name: str, help: str, verbs: Iterable[Verb]) -> click.Group:
-    return click.Group(name, [verb.command() for verb in verbs], help=help)
-
-
-def argument(name: str, kind: "click.ParamType[Any]", **settings: Any) -> click.Argument:
-    return click.Argument([name], type=kind, **settings)
-
-
-def option(names: str, kind: "click.ParamType[Any]", help: str, **settings: Any) -> click.Option:
-    return click.Option(names.split(), type=kind, help=help, show_default=True, **settings)
-
-
-def switch(names: str, help: str) -> click.Option:
-    return click.Option(names.split(), is_flag=True, help=help)
+    commands = [verb.command(name) for verb in verbs]
+    return click.Group(name, commands, help=help, epilog=commands[0].epilog)
 
 
 def exactly_one(**flags: str) -> Callable[[AdminClient, Args], None]:

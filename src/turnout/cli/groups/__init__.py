@@ -12,6 +12,7 @@ from turnout.cli.groups import (
     namespaces,
     permissions,
     policies,
+    properties,
     replication,
     schemas,
     tenants,
@@ -34,7 +35,7 @@ GROUPS: Final = (
         "Namespaces, their bundles and their policies.",
         [
             *namespaces.VERBS,
-            *contents.NAMESPACE_VERBS,
+            *properties.NAMESPACE_VERBS,
             *policies.namespace_verbs(),
             *replication.NAMESPACE_VERBS,
             *permissions.NAMESPACE_VERBS,
@@ -51,6 +52,6 @@ GROUPS: Final = (
     group(
         "topics",
         "Topics and their subscriptions.",
-        [*topics.VERBS, *contents.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
+        [*topics.VERBS, *contents.VERBS, *properties.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
     ),
 )

@@ -6,13 +6,17 @@ from typing import Any, Final
 import click
 
 from turnout.cli import switch_progress, text, values
-from turnout.cli.verbs import Args, Session, Verb, option, switch
+from turnout.cli.params import (
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Session, Verb
 from turnout.client.admin import AdminClient
 from turnout.model.errors import TurnoutError
 
 _STORAGE: Final = values.name("storage cluster")
-_NAME: Final = option("--name", _STORAGE, "The storage cluster.", required=True)
-_WAIT: Final = switch("--wait", "Show progress, and return when the move is over.")
+_NAME: Final = option("--name", _STORAGE, "The storage cluster.", "ssd", required=True)
+_WAIT: Final = switch("--wait", "Show progress, and return when the move is over.", in_example=True)
 
 
 def _status_lines(status: dict[str, Any]) -> Iterator[str]:
@@ -111,7 +115,13 @@ VERBS: Final = (
         "POST /bookie-clusters/{name}",
         [
             _NAME,
-            option("--metadata-service-uri --uri uri", values.TEXT, "As bookkeeperMetadataServiceUri.", required=True),
+            option(
+                "--metadata-service-uri --uri uri",
+                values.TEXT,
+                "As bookkeeperMetadataServiceUri.",
+                "file:///mnt/ssd/ledgers",
+                required=True,
+            ),
             option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
         ],
         body=lambda a: {"metadataServiceUri": a.uri, "status": a.status},
@@ -129,8 +139,8 @@ VERBS: Final = (
         "Write all new ledgers to another storage cluster.",
         "POST /bookie-clusters/switch",
         [
-            option("--target", _STORAGE, "The storage cluster to write to.", required=True),
-            switch("--advance-ids", "Lift the target's id generator above the ids in use, for good."),
+            option("--target", _STORAGE, "The storage cluster to write to.", "ssd", required=True),
+            switch("--advance-ids", "Lift the target's id generator above the ids in use, for good.", in_example=True),
             switch("--remap-ids", "Leave the target's generator alone, and store ledgers under other ids."),
             switch("--force", "Wait for no other storage cluster, and overtake any move that is under way."),
             _WAIT,
@@ -144,8 +154,8 @@ VERBS: Final = (
         "Move a storage cluster's data ledgers to the active one.",
         "POST /bookie-clusters/evacuate",
         [
-            option("--source", _STORAGE, "The storage cluster to empty.", required=True),
-            option("--max-rate", values.BYTES, "The most bytes to copy in a second, such as 50M."),
+            option("--source", _STORAGE, "The storage cluster to empty.", "default", required=True),
+            option("--max-rate", values.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
             _WAIT,
         ],
         before=_check_rate,
@@ -160,8 +170,8 @@ VERBS: Final = (
         "Give up on an unreadable ledger. Its messages are lost for good.",
         "POST /bookie-clusters/skip",
         [
-            option("--topic", values.TOPIC, "Its topic.", required=True),
-            option("--ledger", click.IntRange(0), "Its id.", required=True),
+            option("--topic", values.TOPIC, "Its topic.", "acme/shop/orders", required=True),
+            option("--ledger", click.IntRange(0), "Its id.", "12", required=True),
         ],
         body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},
     ),
@@ -175,7 +185,10 @@ VERBS: Final = (
         "cleanup",
         "Delete the old copies.",
         "POST /bookie-clusters/cleanup",
-        [switch("--dry-run", "Only say what would be deleted."), switch("--force", "End the rollback window early.")],
+        [
+            switch("--dry-run", "Only say what would be deleted.", in_example=True),
+            switch("--force", "End the rollback window early."),
+        ],
         body=lambda a: {"dryRun": a.dry_run, "force": a.force},
         show=_cleanup_lines,
     ),

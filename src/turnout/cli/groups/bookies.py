@@ -3,9 +3,14 @@
 from typing import Final
 
 from turnout.cli import values
-from turnout.cli.verbs import Verb, option
+from turnout.cli.params import (
+    option,
+)
+from turnout.cli.verbs import Verb
 
-_BOOKIE: Final = option("-b --bookie", values.name("bookie"), "Its id, most often host:port.", required=True)
+_BOOKIE: Final = option(
+    "-b --bookie", values.name("bookie"), "Its id, most often host:port.", "bookie-1:3181", required=True
+)
 _PATH: Final = "/bookies/racks-info/{bookie}"
 
 VERBS: Final = (
@@ -17,7 +22,7 @@ VERBS: Final = (
         f"POST {_PATH}",
         [
             _BOOKIE,
-            option("-r --rack", values.TEXT, "The rack's name.", required=True),
+            option("-r --rack", values.TEXT, "The rack's name.", "rack-a", required=True),
             option("-g --group", values.name("group"), "Listed with the bookie.", default="default"),
             option("--hostname", values.TEXT, "Listed with the bookie."),
         ],

@@ -4,9 +4,14 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from turnout.cli import text, values
-from turnout.cli.verbs import Verb, argument, option
+from turnout.cli.params import (
+    CLUSTER,
+    argument,
+    option,
+)
+from turnout.cli.verbs import Verb
 
-_BROKER: Final = argument("broker", values.BROKER)
+_BROKER: Final = argument("broker", values.BROKER, "broker-1:8080")
 
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
@@ -21,7 +26,7 @@ VERBS: Final = (
         "list",
         "List the live brokers.",
         lambda a: "GET /brokers/{cluster}" if a.cluster else "GET /brokers",
-        [argument("cluster", values.name("cluster"), required=False)],
+        [argument("cluster", values.name("cluster"), "", required=False)],
     ),
     Verb("leader-broker", "Show the broker that leads.", "GET /brokers/leaderBroker"),
     Verb(
@@ -29,8 +34,8 @@ VERBS: Final = (
         "Show the bundles that a broker owns.",
         "GET /brokers/{cluster}/{broker}/ownedNamespaces",
         [
-            argument("cluster", values.name("cluster")),
-            option("-u --url broker", values.BROKER, "The broker.", required=True),
+            CLUSTER,
+            option("-u --url broker", values.BROKER, "The broker.", "broker-1:8080", required=True),
         ],
     ),
     Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),

@@ -5,13 +5,17 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option, switch
+from turnout.cli.params import (
+    CLUSTER,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Verb
 
-_CLUSTER: Final = argument("cluster", values.name("cluster"))
 _URLS: Final = (
-    option("--url serviceUrl", values.TEXT, "http://host:port"),
+    option("--url serviceUrl", values.TEXT, "http://host:port", "http://eu:8080"),
     option("--url-secure serviceUrlTls", values.TEXT, "https://host:port"),
-    option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port"),
+    option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port", "pulsar://eu:6650"),
     option("--broker-url-secure brokerServiceUrlTls", values.TEXT, "pulsar+ssl://host:port"),
 )
 
@@ -35,7 +39,7 @@ _LOGIN: Final = (
     option("--tls-certificate-filepath brokerClientCertificateFilePath", values.TEXT, "A certificate to show."),
     option("--tls-key-filepath brokerClientKeyFilePath", values.TEXT, "That certificate's key."),
 )
-_DETAILS: Final = (_CLUSTER, *_URLS, *_LOGIN)
+_DETAILS: Final = (CLUSTER, *_URLS, *_LOGIN)
 
 
 def _record(args: Args) -> dict[str, object]:
@@ -47,8 +51,8 @@ def _record(args: Args) -> dict[str, object]:
 
 VERBS: Final = (
     Verb("list", "List the clusters.", "GET /clusters"),
-    Verb("get", "Show a cluster's URLs.", "GET /clusters/{cluster}", [_CLUSTER]),
+    Verb("get", "Show a cluster's URLs.", "GET /clusters/{cluster}", [CLUSTER]),
     Verb("create", "Add a cluster.", "PUT /clusters/{cluster}", _DETAILS, body=_record),
     Verb("update", "Replace a cluster's URLs and login.", "POST /clusters/{cluster}", _DETAILS, body=_record),
-    Verb("delete", "Remove a cluster that no namespace uses.", "DELETE /clusters/{cluster}", [_CLUSTER]),
+    Verb("delete", "Remove a cluster that no namespace uses.", "DELETE /clusters/{cluster}", [CLUSTER]),
 )

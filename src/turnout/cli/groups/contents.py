@@ -1,4 +1,4 @@
-"""The verbs of `topics` that show, compact, end or drop a topic's messages, and those for properties."""
+"""The verbs of `topics` that show, compact, end or drop a topic's messages."""
 
 import base64
 import json
@@ -10,28 +10,27 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import text, values
-from turnout.cli.verbs import Args, Session, Verb, argument, option, path, switch
+from turnout.cli import polling, text, values
+from turnout.cli.params import (
+    SUBSCRIPTION,
+    TOPIC,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Session, Verb, path
 from turnout.client.admin import AdminError
 from turnout.model.errors import TurnoutError
 from turnout.protocol import batches, entries
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
 _PATH: Final = "/persistent/{topic}"
-_NAMESPACE_PATH: Final = "/namespaces/{namespace}"
-_TOPIC: Final = argument("topic", values.TOPIC)
-_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
-_SUB: Final = (_TOPIC, option("-s --subscription", values.SUBSCRIPTION, "The subscription.", required=True))
-_KEY: Final = option("-k --key", values.TEXT, "The property.", required=True)
 _SIDE: Final = click.Choice(["earliest", "latest"])
-_POLL_S: Final = 0.2
 
 Message = dict[str, Any]
 
 
-def _fetch(session: Session, template: str, args: Args, **query: object) -> Iterator[Message]:
-    """The messages of one entry."""
-    headers, payload = session.admin.exchange("GET", path(template, args), **query)
+def _messages(headers: dict[str, str], payload: bytes) -> Iterator[Message]:
+    """Those of one entry."""
     lines = {name.removeprefix("x-pulsar-"): value for name, value in headers.items()}
     whole = {"messageId": lines.get("message-id", ""), "publishTime": lines.get("publish-time")}
     if "num-batch-message" not in lines or lines.get("is-encrypted") == "true":
@@ -71,7 +70,7 @@ def _peek(verb: Verb, session: Session, args: Args) -> None:
     def backlog() -> Iterator[Message]:
         for args.position in count(1):
             try:
-                yield from _fetch(session, f"{_PATH}/subscription/{{subscription}}/position/{{position}}", args)
+                yield from _messages(*verb.fetch(session.admin, args))
             except AdminError as error:
                 if error.http_status != 404:
                     raise
@@ -85,13 +84,12 @@ def _peek(verb: Verb, session: Session, args: Args) -> None:
 
 
 def _show_entry(verb: Verb, session: Session, args: Args) -> None:
-    query = {parameter: getattr(args, flag) for parameter, flag in verb.query.items()}
-    _print(session, list(_fetch(session, str(verb.route).split()[1], args, **query)))
+    _print(session, list(_messages(*verb.fetch(session.admin, args))))
 
 
 def _await_compaction(verb: Verb, session: Session, args: Args) -> None:
     while (status := verb.send(session.admin, args))["status"] == "RUNNING" and args.wait:
-        time.sleep(_POLL_S)
+        time.sleep(polling.POLL_S)
     session.show(status, lambda _: [status["status"]])
     if status["status"] == "ERROR":
         raise TurnoutError(f"compaction failed: {status['lastError']}")
@@ -102,12 +100,12 @@ def _moment_ms(given: str) -> int:
     return max(0, int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000))
 
 
-TOPIC_VERBS: Final = (
+VERBS: Final = (
     Verb(
         "peek-messages",
         "Show the first messages of a backlog.",
-        "GET",
-        [*_SUB, option("-n --count", click.IntRange(1), "How many.", default=1)],
+        f"GET {_PATH}/subscription/{{subscription}}/position/{{position}}",
+        [TOPIC, SUBSCRIPTION, option("-n --count", click.IntRange(1), "How many.", "5", default=1)],
         run=_peek,
     ),
     Verb(
@@ -115,9 +113,9 @@ TOPIC_VERBS: Final = (
         "Show the messages of one entry.",
         f"GET {_PATH}/ledger/{{ledger}}/entry/{{entry}}",
         [
-            _TOPIC,
-            option("-l --ledgerId ledger", click.IntRange(0), "The ledger.", required=True),
-            option("-e --entryId entry", click.IntRange(0), "The entry.", required=True),
+            TOPIC,
+            option("-l --ledgerId ledger", click.IntRange(0), "The ledger.", "12", required=True),
+            option("-e --entryId entry", click.IntRange(0), "The entry.", "0", required=True),
         ],
         run=_show_entry,
     ),
@@ -126,8 +124,8 @@ TOPIC_VERBS: Final = (
         "Show the nth entry from either end.",
         f"GET {_PATH}/examinemessage",
         [
-            _TOPIC,
-            option("-i --initialPosition side", _SIDE, "Where to count from.", default="latest"),
+            TOPIC,
+            option("-i --initialPosition side", _SIDE, "Where to count from.", "earliest", default="latest"),
             option("-m --messagePosition number", click.IntRange(1), "Counted from 1.", default=1),
         ],
         query={"initialPosition": "side", "messagePosition": "number"},
@@ -138,8 +136,14 @@ TOPIC_VERBS: Final = (
         "Show the id of the first message at or after a time.",
         f"GET {_PATH}/messageid/{{moment}}",
         [
-            _TOPIC,
-            option("-d --datetime moment", values.Value("date", _moment_ms), "As 2026-06-28T16:53:08Z.", required=True),
+            TOPIC,
+            option(
+                "-d --datetime moment",
+                values.Value("date", _moment_ms),
+                "As 2026-06-28T16:53:08Z.",
+                "2026-06-28T16:53:08Z",
+                required=True,
+            ),
         ],
         show=lambda found: ["{ledgerId}:{entryId}:{partitionIndex}".format(**found)],
     ),
@@ -147,55 +151,25 @@ TOPIC_VERBS: Final = (
         "get-backlog-size",
         "Show how many bytes follow a message.",
         f"PUT {_PATH}/backlogSize",
-        [_TOPIC, option("-m --messageId position", values.POSITION, "As ledgerId:entryId.", default="earliest")],
+        [TOPIC, option("-m --messageId position", values.POSITION, "As ledgerId:entryId.", "12:0", default="earliest")],
         body=lambda a: a.position,
     ),
     Verb(
         "analyze-backlog",
         "Count the messages in a backlog's batches.",
         f"POST {_PATH}/subscription/{{subscription}}/analyzeBacklog",
-        [*_SUB, option("-p --position", values.POSITION, "Where to begin.")],
+        [TOPIC, SUBSCRIPTION, option("-p --position", values.POSITION, "Where to begin.")],
         body=lambda a: a.position,
     ),
-    Verb("compact", "Start to keep only each key's last message.", f"PUT {_PATH}/compaction", [_TOPIC]),
+    Verb("compact", "Start to keep only each key's last message.", f"PUT {_PATH}/compaction", [TOPIC]),
     Verb(
         "compaction-status",
         "Show how the last compaction went.",
         f"GET {_PATH}/compaction",
-        [_TOPIC, switch("-w --wait-complete wait", "Wait until it has ended.")],
+        [TOPIC, switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
         run=_await_compaction,
     ),
-    Verb("terminate", "Take no more messages, ever.", f"POST {_PATH}/terminate", [_TOPIC]),
-    Verb("partitioned-terminate", "Terminate every partition.", f"POST {_PATH}/terminate/partitions", [_TOPIC]),
-    Verb("truncate", "Drop every message, acked or not.", f"DELETE {_PATH}/truncate", [_TOPIC]),
-    Verb("get-properties", "Show a topic's properties.", f"GET {_PATH}/properties", [_TOPIC]),
-    Verb(
-        "update-properties",
-        "Add or change properties.",
-        f"PUT {_PATH}/properties",
-        [_TOPIC, option("-p --property properties", values.PAIRS, "May be repeated.", multiple=True, required=True)],
-        body=lambda a: values.merged(a.properties),
-    ),
-    Verb("remove-properties", "Remove a property.", f"DELETE {_PATH}/properties", [_TOPIC, _KEY], query={"key": "key"}),
-)
-
-NAMESPACE_VERBS: Final = (
-    Verb("get-properties", "Show a namespace's properties.", f"GET {_NAMESPACE_PATH}/properties", [_NAMESPACE]),
-    Verb(
-        "set-properties",
-        "Add or change properties.",
-        f"PUT {_NAMESPACE_PATH}/properties",
-        [_NAMESPACE, option("-p --properties", values.PAIRS, "As a=1,b=2.", multiple=True, required=True)],
-        body=lambda a: values.merged(a.properties),
-    ),
-    Verb("clear-properties", "Remove every property.", f"DELETE {_NAMESPACE_PATH}/properties", [_NAMESPACE]),
-    Verb("get-property", "Show one property.", f"GET {_NAMESPACE_PATH}/property/{{key}}", [_NAMESPACE, _KEY]),
-    Verb(
-        "set-property",
-        "Add or change one property.",
-        f"PUT {_NAMESPACE_PATH}/properties",
-        [_NAMESPACE, _KEY, option("-v --value", values.TEXT, "Its value.", required=True)],
-        body=lambda a: {a.key: a.value},
-    ),
-    Verb("remove-property", "Remove one property.", f"DELETE {_NAMESPACE_PATH}/property/{{key}}", [_NAMESPACE, _KEY]),
+    Verb("terminate", "Take no more messages, ever.", f"POST {_PATH}/terminate", [TOPIC]),
+    Verb("partitioned-terminate", "Terminate every partition.", f"POST {_PATH}/terminate/partitions", [TOPIC]),
+    Verb("truncate", "Drop every message, acked or not.", f"DELETE {_PATH}/truncate", [TOPIC]),
 )

@@ -9,7 +9,11 @@ from typing import Any, Final, Self
 import click
 
 from turnout.cli import credentials, values
-from turnout.cli.verbs import Args, Session, Verb, argument, option
+from turnout.cli.params import (
+    NAMESPACE,
+    option,
+)
+from turnout.cli.verbs import Args, Session, Verb
 from turnout.client.admin import AdminClient, AdminError
 from turnout.model.errors import BadRequest, Conflict
 from turnout.model.reach import ALLOWED, REPLICATION
@@ -91,8 +95,8 @@ JOIN: Final = Verb(
     "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
     "POST /namespaces/{namespace}/replication",
     [
-        argument("namespace", values.NAMESPACE),
-        option("--to", values.TEXT, "The other cluster's admin URL.", required=True),
+        NAMESPACE,
+        option("--to", values.TEXT, "The other cluster's admin URL.", "http://eu:8080", required=True),
         *credentials.flags("target"),
     ],
     run=_join,

@@ -7,8 +7,14 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.groups.spelling import ON_OFF, Spelling, is_on
-from turnout.cli.verbs import Args, Verb, option, switch
+from turnout.cli.groups.spelling import Spelling, is_on
+from turnout.cli.params import (
+    APPLIED,
+    ON_OFF,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Verb
 from turnout.model.limits import AGE_QUOTA, QUOTAS, SIZE_QUOTA, SubscriptionKind
 from turnout.model.policy_settings import DeleteMode, QuotaAction
 
@@ -20,7 +26,7 @@ def _count(
     noun: str, about: str, flags: str, topic_flags: str | None = None, topic_noun: str | None = None
 ) -> Spelling:
     def params(names: str) -> list[click.Parameter]:
-        return [option(f"{names} value", click.IntRange(0), "0 for no limit.", required=True)]
+        return [option(f"{names} value", click.IntRange(0), "0 for no limit.", "100", required=True)]
 
     return Spelling(noun, about, params(flags), topic_params=params(topic_flags or flags), topic_noun=topic_noun)
 
@@ -30,7 +36,7 @@ def _dispatch_rate(noun: str, about: str) -> Spelling:
         noun,
         about,
         [
-            option("-md --msg-dispatch-rate messages", _RATE, f"Messages a period; {_NO_LIMIT}", default=-1),
+            option("-md --msg-dispatch-rate messages", _RATE, f"Messages a period; {_NO_LIMIT}", "1000", default=-1),
             option("-bd --byte-dispatch-rate size", _RATE, f"Bytes a period; {_NO_LIMIT}", default=-1),
             option("-dt --dispatch-rate-period period", click.IntRange(1), "In seconds.", default=1),
             switch("-rp --relative-to-publish-rate relative", "Allow this much on top of what is published."),
@@ -82,7 +88,7 @@ SPELLINGS: Final = {
         "publish-rate",
         "how fast a topic stores messages",
         [
-            option("-m --msg-publish-rate messages", _RATE, f"Messages a second; {_NO_LIMIT}", default=-1),
+            option("-m --msg-publish-rate messages", _RATE, f"Messages a second; {_NO_LIMIT}", "1000", default=-1),
             option("-b --byte-publish-rate size", _RATE, f"Bytes a second; {_NO_LIMIT}", default=-1),
         ],
         lambda a: {"publishThrottlingRateInMsg": a.messages, "publishThrottlingRateInByte": a.size},
@@ -93,10 +99,16 @@ SPELLINGS: Final = {
         "inactive-topic-policies",
         "when an unused topic is deleted",
         [
-            switch("-e --enable-delete-while-inactive enable", "Delete them."),
+            switch("-e --enable-delete-while-inactive enable", "Delete them.", in_example=True),
             switch("-d --disable-delete-while-inactive disable", "Keep them."),
-            option("-t --max-inactive-duration after", values.SECONDS, "Such as 10m or 3h.", required=True),
-            option("-m --delete-mode mode", click.Choice(typing.get_args(DeleteMode)), "What counts.", required=True),
+            option("-t --max-inactive-duration after", values.SECONDS, "Such as 10m or 3h.", "3h", required=True),
+            option(
+                "-m --delete-mode mode",
+                click.Choice(typing.get_args(DeleteMode)),
+                "What counts.",
+                "delete_when_no_subscriptions",
+                required=True,
+            ),
         ],
         lambda a: {
             "deleteWhileInactive": is_on(a),
@@ -117,18 +129,26 @@ SPELLINGS: Final = {
     "compaction_bytes": Spelling(
         "compaction-threshold",
         "how much new data starts a compaction",
-        [option("-t --threshold value", values.BYTES, "Such as 10M; 0 for never.", required=True)],
+        [option("-t --threshold value", values.BYTES, "Such as 10M; 0 for never.", "100M", required=True)],
     ),
     "auto_subscription": Spelling(
         "auto-subscription-creation",
         "whether subscribing creates a subscription",
-        [switch("-e --enable", "Allow it. Without this flag it is forbidden.")],
+        [switch("-e --enable", "Allow it. Without this flag it is forbidden.", in_example=True)],
         lambda a: {"allowAutoSubscriptionCreation": a.enable},
     ),
     "subscription_types": Spelling(
         "subscription-types-enabled",
         "which types of subscription are allowed",
-        [option("-t --types value", values.NAMES, f"Of {','.join(typing.get_args(SubscriptionKind))}.", required=True)],
+        [
+            option(
+                "-t --types value",
+                values.NAMES,
+                f"Of {','.join(typing.get_args(SubscriptionKind))}.",
+                "Shared,Key_Shared",
+                required=True,
+            )
+        ],
     ),
 }
 
@@ -143,17 +163,23 @@ def _quota(args: Args) -> object:
 def quota_verbs(path: str, subject: click.Argument) -> Iterator[Verb]:
     kind = option("-t --type", click.Choice(list(QUOTAS)), "By size or by age.", default=SIZE_QUOTA)
     limits = (
-        option("-l --limit size", values.BYTES, "Such as 10M or 16G."),
+        option("-l --limit size", values.BYTES, "Such as 10M or 16G.", "10G"),
         option("-lt --limitTime age", values.SECONDS, "Such as 300, 10m or 3h."),
-        option("-p --policy", click.Choice(typing.get_args(QuotaAction)), "What happens then.", required=True),
+        option(
+            "-p --policy",
+            click.Choice(typing.get_args(QuotaAction)),
+            "What happens then.",
+            "producer_request_hold",
+            required=True,
+        ),
     )
-    applied, typed = switch("-ap --applied", "Show what applies, wherever it is set."), {"backlogQuotaType": "type"}
+    typed = {"backlogQuotaType": "type"}
     about = "the limit on a backlog"
     yield Verb(
         "get-backlog-quotas",
         f"Show {about}.",
         f"GET {path}/backlogQuotaMap",
-        [subject, applied],
+        [subject, APPLIED],
         query={"applied": "applied"},
     )
     yield Verb(

@@ -1,22 +1,18 @@
 """`migrations`."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, Final
 
 import click
 
-from turnout.cli import text, values
-from turnout.cli.verbs import Args, Session, Verb, argument, exactly_one, option, switch
-from turnout.client.admin import AdminError
+from turnout.cli import polling, text, values
+from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, switch
+from turnout.cli.verbs import Args, Session, Verb, exactly_one
 from turnout.model.errors import TurnoutError
 
-_ID: Final = argument("id", values.name("migration"))
-_WAIT: Final = switch("--wait", "Show the progress, and return at the end.")
+_ID: Final = argument("id", values.name("migration"), "3f2a9c1b")
+_WAIT: Final = switch("--wait", "Show the progress, and return at the end.", in_example=True)
 _ENDS: Final = ("DONE", "CANCELLED", "ROLLED_BACK")
-_POLL_S: Final = 0.25
-_PATIENCE_S: Final = 60.0
-"""A broker may restart while its migration goes on."""
 
 
 def _headline(status: dict[str, Any]) -> str:
@@ -52,16 +48,11 @@ def _request(verb: Verb, session: Session, args: Args) -> None:
 
 
 def _follow(session: Session, status: dict[str, Any]) -> dict[str, Any]:
-    shown, heard_s = "", time.monotonic()
+    shown, statuses = "", polling.statuses(session.admin, f"/migrations/{status['id']}", "migration", status)
     while status["phase"] not in _ENDS:
         if shown != (shown := _headline(status)):
             click.echo(text.plain(shown), err=True)
-        time.sleep(_POLL_S)
-        try:
-            status, heard_s = session.admin.get(f"/migrations/{status['id']}"), time.monotonic()
-        except AdminError as error:
-            if error.http_status not in (None, 503) or time.monotonic() - heard_s > _PATIENCE_S:
-                raise
+        status = next(statuses)
     return status
 
 
@@ -71,8 +62,13 @@ VERBS: Final = (
         "Move a topic, a namespace, a tenant or the whole cluster to another cluster.",
         "POST /migrations",
         [
-            option("--to", values.TEXT, "The target's admin URL.", required=True, metavar="URL"),
-            option("--scope", values.TEXT, "A full topic name, tenant/namespace or a tenant.  [default: everything]"),
+            option("--to", values.TEXT, "The target's admin URL.", "http://green:8080", required=True, metavar="URL"),
+            option(
+                "--scope",
+                values.TEXT,
+                "A full topic name, tenant/namespace or a tenant.  [default: everything]",
+                "acme/shop",
+            ),
             option("--mode", click.Choice(["carry", "drain"]), "Whether the history goes too.", default="carry"),
             switch("--dry-run", "Print the plan and its blockers, and change nothing."),
             _WAIT,
@@ -105,7 +101,7 @@ VERBS: Final = (
         [
             _ID,
             option("--cluster", values.name("cluster"), "If it returns, it may get entries out of order."),
-            option("--subscription", values.SUBSCRIPTION, "Its backlog stays on this cluster."),
+            option("--subscription", values.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
         ],
         before=exactly_one(cluster="--cluster", subscription="--subscription"),
         body=lambda a: {"cluster": a.cluster} if a.cluster else {"subscription": a.subscription},
@@ -118,18 +114,18 @@ CLUSTER_VERBS: Final = (
         "get-cluster-migration",
         "Show where the cluster is set to drain to.",
         "GET /clusters/{cluster}/migrate",
-        [argument("cluster", values.name("cluster"))],
+        [CLUSTER],
     ),
     Verb(
         "update-cluster-migration",
         "Set where the cluster drains to, and with --migrated begin.",
         "POST /clusters/{cluster}/migrate",
         [
-            argument("cluster", values.name("cluster")),
-            switch("--migrated", "Drain the whole cluster."),
-            option("--service-url serviceUrl", values.TEXT, "http://host:port"),
+            CLUSTER,
+            switch("--migrated", "Drain the whole cluster.", in_example=True),
+            option("--service-url serviceUrl", values.TEXT, "http://host:port", "http://green:8080"),
             option("--service-url-secure serviceUrlTls", values.TEXT, "https://host:port"),
-            option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port"),
+            option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port", "pulsar://green:6650"),
             option("--broker-url-secure brokerServiceUrlTls", values.TEXT, "pulsar+ssl://host:port"),
         ],
         query={"migrated": "migrated"},
@@ -142,7 +138,7 @@ NAMESPACE_VERBS: Final = (
         "update-migration-state",
         "Drain a namespace to the cluster's migration target.",
         "POST /namespaces/{namespace}/migration",
-        [argument("namespace", values.NAMESPACE), switch("--migrated", "Without it, what has not moved stays.")],
+        [NAMESPACE, switch("--migrated", "Without it, what has not moved stays.", in_example=True)],
         body=lambda a: a.migrated,
     ),
 )

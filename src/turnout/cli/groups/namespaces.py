@@ -5,12 +5,17 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option, switch
+from turnout.cli.params import (
+    NAMESPACE,
+    TENANT,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.model.settings import MAX_BUNDLES
 
 _PATH: Final = "/namespaces/{namespace}"
-_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
 
 
 def _layout(args: Args) -> object:
@@ -30,17 +35,17 @@ def _check_destination(_: AdminClient, args: Args) -> None:
 
 
 VERBS: Final = (
-    Verb(
-        "list", "List a tenant's namespaces.", "GET /namespaces/{tenant}", [argument("tenant", values.name("tenant"))]
-    ),
+    Verb("list", "List a tenant's namespaces.", "GET /namespaces/{tenant}", [TENANT]),
     Verb(
         "create",
         "Add a namespace.",
         f"PUT {_PATH}",
         [
-            _NAMESPACE,
-            option("-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default."),
-            option("-c --clusters", values.NAMES, "The clusters that it replicates to."),
+            NAMESPACE,
+            option(
+                "-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default.", "16"
+            ),
+            option("-c --clusters", values.NAMES, "The clusters that it replicates to.", "us,eu"),
             option("-a --allowed-clusters allowed", values.NAMES, "Those that may serve it; by default, the same."),
         ],
         body=_layout,
@@ -49,20 +54,27 @@ VERBS: Final = (
         "delete",
         "Remove a namespace that has no topics.",
         f"DELETE {_PATH}",
-        [_NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.")],
+        [NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.")],
         query={"force": "force"},
     ),
-    Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [_NAMESPACE]),
-    Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [_NAMESPACE]),
-    Verb("bundles", "Show the boundaries of a namespace's bundles.", f"GET {_PATH}/bundles", [_NAMESPACE]),
+    Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [NAMESPACE]),
+    Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [NAMESPACE]),
+    Verb("bundles", "Show the boundaries of a namespace's bundles.", f"GET {_PATH}/bundles", [NAMESPACE]),
     Verb(
         "unload",
         "Release a namespace's bundles, or move one to another broker.",
         lambda a: f"PUT {_PATH}/{{bundle}}/unload" if a.bundle else f"PUT {_PATH}/unload",
         [
-            _NAMESPACE,
-            option("-b --bundle", values.BUNDLE, "Only this one, such as 0x00000000_0x40000000."),
-            option("-d --destinationBroker destination", values.BROKER, "The broker that takes the bundle."),
+            NAMESPACE,
+            option(
+                "-b --bundle", values.BUNDLE, "Only this one, such as 0x00000000_0x40000000.", "0x00000000_0x40000000"
+            ),
+            option(
+                "-d --destinationBroker destination",
+                values.BROKER,
+                "The broker that takes the bundle.",
+                "broker-2:8080",
+            ),
         ],
         before=_check_destination,
         query={"destinationBroker": "destination"},
@@ -72,8 +84,10 @@ VERBS: Final = (
         "Split a bundle in two.",
         f"PUT {_PATH}/{{bundle}}/split",
         [
-            _NAMESPACE,
-            option("-b --bundle", values.BUNDLE, "Such as 0x00000000_0x40000000.", required=True),
+            NAMESPACE,
+            option(
+                "-b --bundle", values.BUNDLE, "Such as 0x00000000_0x40000000.", "0x00000000_0x40000000", required=True
+            ),
             switch("-u --unload", "Release the halves afterwards."),
             option("-san --split-algorithm-name algorithm", values.TEXT, "Such as range_equally_divide."),
         ],
@@ -84,8 +98,8 @@ VERBS: Final = (
         "Ack everything on every topic.",
         lambda a: f"POST {_PATH}/clearBacklog" + ("/{sub}" if a.sub else ""),
         [
-            _NAMESPACE,
-            option("-s --sub", values.SUBSCRIPTION, "Only for this subscription."),
+            NAMESPACE,
+            option("-s --sub", values.SUBSCRIPTION, "Only for this subscription.", "billing"),
             switch("-force --force", "Do not ask first."),
         ],
         before=_confirm_clearing,
@@ -94,6 +108,6 @@ VERBS: Final = (
         "unsubscribe",
         "Delete a subscription from every topic.",
         f"POST {_PATH}/unsubscribe/{{sub}}",
-        [_NAMESPACE, option("-s --sub", values.SUBSCRIPTION, "The subscription.", required=True)],
+        [NAMESPACE, option("-s --sub", values.SUBSCRIPTION, "The subscription.", "billing", required=True)],
     ),
 )

@@ -7,7 +7,13 @@ import click
 
 from turnout.auth.grants import Action, SubscriptionMode
 from turnout.cli import values
-from turnout.cli.verbs import Verb, argument, option
+from turnout.cli.params import (
+    NAMESPACE,
+    SUBSCRIPTION,
+    TOPIC,
+    option,
+)
+from turnout.cli.verbs import Verb
 from turnout.protocol.names import check_free_name
 
 
@@ -18,12 +24,12 @@ def _actions(text: str) -> list[str]:
     return actions
 
 
-_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
 _ROLE: Final = option(
-    "-r --role", values.Value("role", functools.partial(check_free_name, "role")), "The role.", required=True
+    "-r --role", values.Value("role", functools.partial(check_free_name, "role")), "The role.", "shop", required=True
 )
-_ACTIONS: Final = option("-a --actions", values.Value("a,b", _actions), "produce, consume or both.", required=True)
-_SUBSCRIPTION: Final = option("-s --subscription", values.SUBSCRIPTION, "The subscription.", required=True)
+_ACTIONS: Final = option(
+    "-a --actions", values.Value("a,b", _actions), "produce, consume or both.", "produce,consume", required=True
+)
 _ON_NAMESPACE: Final = "/namespaces/{namespace}"
 
 
@@ -50,42 +56,48 @@ def _verbs(target: click.Argument, path: str) -> list[Verb]:
     ]
 
 
-TOPIC_VERBS: Final = _verbs(argument("topic", values.TOPIC), "/persistent/{topic}")
+TOPIC_VERBS: Final = _verbs(TOPIC, "/persistent/{topic}")
 NAMESPACE_VERBS: Final = [
-    *_verbs(_NAMESPACE, _ON_NAMESPACE),
+    *_verbs(NAMESPACE, _ON_NAMESPACE),
     Verb(
         "subscription-permission",
         "Show the subscriptions that are kept for certain roles.",
         f"GET {_ON_NAMESPACE}/permissions/subscription",
-        [_NAMESPACE],
+        [NAMESPACE],
         show=_lines,
     ),
     Verb(
         "grant-subscription-permission",
         "Keep a subscription for these roles.",
         f"POST {_ON_NAMESPACE}/permissions/subscription/{{subscription}}",
-        [_NAMESPACE, _SUBSCRIPTION, option("-rs --roles roles", values.NAMES, "The roles.", required=True)],
+        [NAMESPACE, SUBSCRIPTION, option("-rs --roles roles", values.NAMES, "The roles.", "shop,audit", required=True)],
         body=lambda args: args.roles,
     ),
     Verb(
         "revoke-subscription-permission",
         "Take a role off a subscription. Without any, it is open to all who may consume.",
         f"DELETE {_ON_NAMESPACE}/permissions/{{subscription}}/{{role}}",
-        [_NAMESPACE, _SUBSCRIPTION, _ROLE],
+        [NAMESPACE, SUBSCRIPTION, _ROLE],
     ),
     Verb(
         "get-subscription-auth-mode",
         "Show whether a subscription's name must start with its role.",
         f"GET {_ON_NAMESPACE}/subscriptionAuthMode",
-        [_NAMESPACE],
+        [NAMESPACE],
     ),
     Verb(
         "set-subscription-auth-mode",
         "With Prefix, a subscription's name must start with its role.",
         f"POST {_ON_NAMESPACE}/subscriptionAuthMode",
         [
-            _NAMESPACE,
-            option("-m --subscription-auth-mode mode", click.Choice(get_args(SubscriptionMode)), "", required=True),
+            NAMESPACE,
+            option(
+                "-m --subscription-auth-mode mode",
+                click.Choice(get_args(SubscriptionMode)),
+                "The rule.",
+                "Prefix",
+                required=True,
+            ),
         ],
         body=lambda args: args.mode,
     ),

@@ -9,8 +9,15 @@ import click
 
 from turnout.cli import values
 from turnout.cli.groups import limits
-from turnout.cli.groups.spelling import ON_OFF, Spelling, is_on
-from turnout.cli.verbs import Verb, argument, option, switch
+from turnout.cli.groups.spelling import Spelling, is_on
+from turnout.cli.params import (
+    APPLIED,
+    NAMESPACE,
+    ON_OFF,
+    TOPIC,
+    option,
+)
+from turnout.cli.verbs import Verb
 from turnout.model.policies import POLICIES
 from turnout.model.settings import Strategy, TopicType
 
@@ -22,8 +29,8 @@ SPELLINGS: Final = limits.SPELLINGS | {
         "retention",
         "how much acked data stays",
         [
-            option("-t --time", values.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", required=True),
-            option("-s --size", values.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", required=True),
+            option("-t --time", values.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", "7d", required=True),
+            option("-s --size", values.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", "10G", required=True),
         ],
         lambda a: {"retentionTimeInMinutes": a.time, "retentionSizeInMB": a.size},
     ),
@@ -31,8 +38,10 @@ SPELLINGS: Final = limits.SPELLINGS | {
         "persistence",
         "the quorums of new ledgers",
         [
-            option("-e --bookkeeper-ensemble e", click.IntRange(1), "Bookies that a ledger spreads over.", default=2),
-            option("-w --bookkeeper-write-quorum w", click.IntRange(1), "Copies of each entry.", default=2),
+            option(
+                "-e --bookkeeper-ensemble e", click.IntRange(1), "Bookies that a ledger spreads over.", "3", default=2
+            ),
+            option("-w --bookkeeper-write-quorum w", click.IntRange(1), "Copies of each entry.", "3", default=2),
             option("-a --bookkeeper-ack-quorum a", click.IntRange(1), "Copies that a receipt waits for.", default=2),
             option("-r --ml-mark-delete-max-rate r", click.FloatRange(0), "Only 0, for no limit.", default=0.0),
         ],
@@ -46,15 +55,25 @@ SPELLINGS: Final = limits.SPELLINGS | {
     "ttl_s": Spelling(
         "message-ttl",
         "the age at which unacked messages expire",
-        [option("-ttl --messageTTL value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", required=True)],
-        topic_params=[option("-t --ttl value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", required=True)],
+        [
+            option(
+                "-ttl --messageTTL value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h", required=True
+            )
+        ],
+        topic_params=[
+            option("-t --ttl value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h", required=True)
+        ],
     ),
     "deduplication": Spelling("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
     "max_unacked_per_consumer": Spelling(
         "max-unacked-messages-per-consumer",
         "how many unacked messages a consumer may hold",
-        [option("-c --max-unacked-messages-per-topic value", click.IntRange(0), "0 for no limit.", required=True)],
-        topic_params=[option("-m --maxNum value", click.IntRange(0), "0 for no limit.", required=True)],
+        [
+            option(
+                "-c --max-unacked-messages-per-topic value", click.IntRange(0), "0 for no limit.", "1000", required=True
+            )
+        ],
+        topic_params=[option("-m --maxNum value", click.IntRange(0), "0 for no limit.", "1000", required=True)],
     ),
     "auto_creation": Spelling(
         "auto-topic-creation",
@@ -69,8 +88,8 @@ SPELLINGS: Final = limits.SPELLINGS | {
     "schema_strategy": Spelling(
         "schema-compatibility-strategy",
         "the rule for a new schema",
-        [option("-c --compatibility value", _STRATEGY, "The rule.", required=True)],
-        topic_params=[option("-s --strategy value", _STRATEGY, "The rule.", required=True)],
+        [option("-c --compatibility value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
+        topic_params=[option("-s --strategy value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
     ),
     "auto_update_schema": Spelling(
         "is-allow-auto-update-schema", "whether clients may add schema versions", ON_OFF, is_on
@@ -83,7 +102,7 @@ SPELLINGS: Final = limits.SPELLINGS | {
 
 
 def namespace_verbs() -> Iterator[Verb]:
-    path, subject = "/namespaces/{namespace}", argument("namespace", values.NAMESPACE)
+    path, subject = "/namespaces/{namespace}", NAMESPACE
     yield from limits.quota_verbs(path, subject)
     for policy in POLICIES:
         if policy.is_generic:
@@ -91,7 +110,7 @@ def namespace_verbs() -> Iterator[Verb]:
 
 
 def topic_verbs() -> Iterator[Verb]:
-    path, subject = "/persistent/{topic}", argument("topic", values.TOPIC)
+    path, subject = "/persistent/{topic}", TOPIC
     yield from limits.quota_verbs(path, subject)
     for policy in POLICIES:
         if policy.is_generic and policy.topic_route:
@@ -104,7 +123,6 @@ def topic_verbs() -> Iterator[Verb]:
 
 def _verbs(spelling: Spelling, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
     noun, about = spelling.noun, spelling.about
-    applied = switch("-ap --applied", "Show what applies, wherever it is set.")
-    yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, applied], query={"applied": "applied"})
+    yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, APPLIED], query={"applied": "applied"})
     yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *spelling.params], body=spelling.value)
     yield Verb(f"remove-{noun}", f"Unset {about}.", f"DELETE {path}", [subject])

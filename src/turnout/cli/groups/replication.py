@@ -4,13 +4,19 @@ from typing import Final
 
 from turnout.cli import values
 from turnout.cli.groups.joining import JOIN
-from turnout.cli.verbs import Args, Verb, argument, exactly_one, option, switch
+from turnout.cli.groups.spelling import is_on
+from turnout.cli.params import (
+    APPLIED,
+    CLUSTER,
+    NAMESPACE,
+    ON_OFF,
+    SUBSCRIPTION,
+    TOPIC,
+    option,
+)
+from turnout.cli.verbs import Args, Verb
 
-_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
-_TOPIC: Final = argument("topic", values.TOPIC)
-_CLUSTER: Final = argument("cluster", values.name("cluster"))
-_CLUSTERS: Final = option("-c --clusters", values.NAMES, "Their names.", required=True)
-_SUB: Final = option("-s --subscription", values.SUBSCRIPTION, "The subscription.", required=True)
+_CLUSTERS: Final = option("-c --clusters", values.NAMES, "Their names.", "us,eu", required=True)
 
 _ALLOWED: Final = "/namespaces/{namespace}/allowedClusters"
 _OF_TOPIC: Final = "/persistent/{topic}/replication"
@@ -22,12 +28,12 @@ def _clusters(args: Args) -> object:
 
 
 CLUSTER_VERBS: Final = (
-    Verb("get-peer-clusters", "List a cluster's peers.", "GET /clusters/{cluster}/peers", [_CLUSTER]),
+    Verb("get-peer-clusters", "List a cluster's peers.", "GET /clusters/{cluster}/peers", [CLUSTER]),
     Verb(
         "update-peer-clusters",
         "Set the clusters to which it sends clients of a namespace that it does not serve.",
         "POST /clusters/{cluster}/peers",
-        [_CLUSTER, option("--peer-clusters clusters", values.NAMES, "Their names; leave out for none.")],
+        [CLUSTER, option("--peer-clusters clusters", values.NAMES, "Their names; leave out for none.", "eu-west")],
         body=lambda a: a.clusters or [],
     ),
 )
@@ -37,24 +43,24 @@ NAMESPACE_VERBS: Final = (
         "get-clusters",
         "List the clusters that it replicates to.",
         "GET /namespaces/{namespace}/replication",
-        [_NAMESPACE],
+        [NAMESPACE],
     ),
     Verb(
         "set-clusters",
         "Set the clusters that it replicates to.",
         "POST /namespaces/{namespace}/replication",
-        [_NAMESPACE, _CLUSTERS],
+        [NAMESPACE, _CLUSTERS],
         body=_clusters,
     ),
-    Verb("get-allowed-clusters", "List the clusters that may serve it.", f"GET {_ALLOWED}", [_NAMESPACE]),
+    Verb("get-allowed-clusters", "List the clusters that may serve it.", f"GET {_ALLOWED}", [NAMESPACE]),
     Verb(
         "set-allowed-clusters",
         "Set the clusters that may serve it.",
         f"POST {_ALLOWED}",
-        [_NAMESPACE, _CLUSTERS],
+        [NAMESPACE, _CLUSTERS],
         body=_clusters,
     ),
-    Verb("remove-allowed-clusters", "Let only its replication clusters serve it.", f"DELETE {_ALLOWED}", [_NAMESPACE]),
+    Verb("remove-allowed-clusters", "Let only its replication clusters serve it.", f"DELETE {_ALLOWED}", [NAMESPACE]),
     JOIN,
 )
 
@@ -63,17 +69,17 @@ TOPIC_POLICY_VERBS: Final = (
         "get-replication-clusters",
         "List the clusters that a topic replicates to.",
         f"GET {_OF_TOPIC}",
-        [_TOPIC, switch("-ap --applied", "Show what applies, wherever it is set.")],
+        [TOPIC, APPLIED],
         query={"applied": "applied"},
     ),
     Verb(
         "set-replication-clusters",
         "Set the clusters that a topic replicates to.",
         f"POST {_OF_TOPIC}",
-        [_TOPIC, _CLUSTERS],
+        [TOPIC, _CLUSTERS],
         body=_clusters,
     ),
-    Verb("remove-replication-clusters", "Let a topic follow its namespace.", f"DELETE {_OF_TOPIC}", [_TOPIC]),
+    Verb("remove-replication-clusters", "Let a topic follow its namespace.", f"DELETE {_OF_TOPIC}", [TOPIC]),
 )
 
 TOPIC_VERBS: Final = (
@@ -82,14 +88,13 @@ TOPIC_VERBS: Final = (
         "get-replicated-subscription-status",
         "Show whether a subscription is replicated.",
         f"GET {_STATUS}",
-        [_TOPIC, _SUB],
+        [TOPIC, SUBSCRIPTION],
     ),
     Verb(
         "set-replicated-subscription-status",
         "Set whether a subscription's position is kept up in other clusters.",
         f"POST {_STATUS}",
-        [_TOPIC, _SUB, switch("-e --enable", "Turn it on."), switch("-d --disable", "Turn it off.")],
-        before=exactly_one(enable="--enable", disable="--disable"),
-        body=lambda a: a.enable,
+        [TOPIC, SUBSCRIPTION, *ON_OFF],
+        body=is_on,
     ),
 )

@@ -5,12 +5,20 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Session, Verb, argument, option, switch
+from turnout.cli.params import (
+    TOPIC,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Session, Verb
 from turnout.model.errors import IncompatibleSchema
 
-_TOPIC: Final = argument("topic", values.TOPIC)
 _FILE: Final = option(
-    "-f --filename schema", values.JSON_FILE, 'A file like {"type": "AVRO", "schema": "..."}.', required=True
+    "-f --filename schema",
+    values.JSON_FILE,
+    'A file like {"type": "AVRO", "schema": "..."}.',
+    "schema.json",
+    required=True,
 )
 
 
@@ -34,18 +42,18 @@ VERBS: Final = (
         "Show a topic's latest schema.",
         _get_route,
         [
-            _TOPIC,
+            TOPIC,
             option("-v --version", click.IntRange(0), "This version instead."),
             switch("-a --all-version all", "Every version instead."),
         ],
         answer=lambda answer: answer.get("getSchemaResponses", answer),
     ),
-    Verb("upload", "Add a schema version.", "POST /schemas/{topic}/schema", [_TOPIC, _FILE], body=lambda a: a.schema),
+    Verb("upload", "Add a schema version.", "POST /schemas/{topic}/schema", [TOPIC, _FILE], body=lambda a: a.schema),
     Verb(
         "compatibility",
         "Check whether a schema could be added.",
         "POST /schemas/{topic}/compatibility",
-        [_TOPIC, _FILE],
+        [TOPIC, _FILE],
         body=lambda a: a.schema,
         run=_test,
     ),
@@ -53,7 +61,7 @@ VERBS: Final = (
         "delete",
         "Take a topic's schema away.",
         "DELETE /schemas/{topic}/schema",
-        [_TOPIC, switch("-f --force", "Also erase the versions that stored messages refer to.")],
+        [TOPIC, switch("-f --force", "Also erase the versions that stored messages refer to.")],
         query={"force": "force"},
     ),
 )

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Final
 
 import click
 
-from turnout.cli.verbs import Args, switch
+from turnout.cli.verbs import Args
 
 
 @dataclass(frozen=True)
@@ -20,9 +19,6 @@ class Spelling:
     topic_params: Sequence[click.Parameter] | None = None
     topic_noun: str | None = None
     """Both where they differ from a namespace's."""
-
-
-ON_OFF: Final = (switch("-e --enable", "Turn it on."), switch("-d --disable", "Turn it off."))
 
 
 def is_on(args: Args) -> bool:

@@ -3,13 +3,17 @@
 from typing import Final
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Verb, argument, option, path, switch
+from turnout.cli.params import (
+    TENANT,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Verb, path
 from turnout.client.admin import AdminClient
 
-_TENANT: Final = argument("tenant", values.name("tenant"))
 _DETAILS: Final = (
-    _TENANT,
-    option("-r --admin-roles roles", values.NAMES, "The roles that may administer it."),
+    TENANT,
+    option("-r --admin-roles roles", values.NAMES, "The roles that may administer it.", "acme-admin"),
     option("-c --allowed-clusters clusters", values.NAMES, "The clusters that it may use."),
 )
 
@@ -30,7 +34,7 @@ def _details(args: Args) -> object:
 
 VERBS: Final = (
     Verb("list", "List the tenants.", "GET /tenants"),
-    Verb("get", "Show a tenant's roles and clusters.", "GET /tenants/{tenant}", [_TENANT]),
+    Verb("get", "Show a tenant's roles and clusters.", "GET /tenants/{tenant}", [TENANT]),
     Verb(
         "create",
         "Add a tenant, by default with every cluster.",
@@ -44,7 +48,7 @@ VERBS: Final = (
         "delete",
         "Remove a tenant that has no namespaces.",
         "DELETE /tenants/{tenant}",
-        [_TENANT, switch("-f --force", "Delete its namespaces too, if the broker allows that.")],
+        [TENANT, switch("-f --force", "Delete its namespaces too, if the broker allows that.")],
         query={"force": "force"},
     ),
 )

@@ -6,7 +6,14 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.verbs import Args, Session, Verb, argument, exactly_one, option, path, switch
+from turnout.cli.params import (
+    NAMESPACE,
+    SUBSCRIPTION,
+    TOPIC,
+    option,
+    switch,
+)
+from turnout.cli.verbs import Args, Session, Verb, exactly_one, path
 from turnout.client.admin import AdminClient
 from turnout.model.errors import NotFound
 from turnout.model.settings import MAX_PARTITIONS
@@ -15,13 +22,12 @@ _PATH: Final = "/persistent/{topic}"
 _SUB_PATH: Final = f"{_PATH}/subscription/{{subscription}}"
 _LOOKUP: Final = "/lookup/v2/topic/persistent/{topic}"
 
-_NAMESPACE: Final = argument("namespace", values.NAMESPACE)
-_TOPIC: Final = argument("topic", values.TOPIC)
-_SUB: Final = (_TOPIC, option("-s --subscription", values.SUBSCRIPTION, "The subscription.", required=True))
-_PARTITIONS: Final = option("-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", required=True)
+_PARTITIONS: Final = option(
+    "-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4", required=True
+)
 _FORCE: Final = switch("-f --force", "Disconnect its clients.")
-_AGE: Final = option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", required=True)
-_PROPERTIES: Final = option("-p --property properties", values.PAIRS, "May be repeated.", multiple=True)
+_AGE: Final = option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", "3h", required=True)
+_PROPERTIES: Final = option("-p --property properties", values.PAIRS, "May be repeated.", "team=billing", multiple=True)
 _METADATA: Final = option("-m --metadata properties", values.PAIRS, "A property; may be repeated.", multiple=True)
 _STATS_FLAGS: Final = (
     switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact."),
@@ -60,17 +66,17 @@ def _prepare_reset(admin: AdminClient, args: Args) -> None:
 
 
 VERBS: Final = (
-    Verb("list", "List a namespace's topics and partitions.", "GET /persistent/{namespace}", [_NAMESPACE]),
+    Verb("list", "List a namespace's topics and partitions.", "GET /persistent/{namespace}", [NAMESPACE]),
     Verb(
-        "list-partitioned-topics", "List the partitioned ones.", "GET /persistent/{namespace}/partitioned", [_NAMESPACE]
+        "list-partitioned-topics", "List the partitioned ones.", "GET /persistent/{namespace}/partitioned", [NAMESPACE]
     ),
-    Verb("create", "Add a topic.", f"PUT {_PATH}", [_TOPIC, _METADATA], body=lambda a: values.merged(a.properties)),
-    Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [_TOPIC, _FORCE], query={"force": "force"}),
+    Verb("create", "Add a topic.", f"PUT {_PATH}", [TOPIC, _METADATA], body=lambda a: values.merged(a.properties)),
+    Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [TOPIC, _FORCE], query={"force": "force"}),
     Verb(
         "create-partitioned-topic",
         "Add a partitioned topic.",
         f"PUT {_PATH}/partitions",
-        [_TOPIC, _PARTITIONS, _METADATA],
+        [TOPIC, _PARTITIONS, _METADATA],
         body=lambda a: (
             {"partitions": a.partitions, "properties": values.merged(a.properties)} if a.properties else a.partitions
         ),
@@ -79,7 +85,7 @@ VERBS: Final = (
         "update-partitioned-topic",
         "Add partitions.",
         f"POST {_PATH}/partitions",
-        [_TOPIC, _PARTITIONS, switch("-ulo --update-local-only local", "Not on the clusters that it replicates to.")],
+        [TOPIC, _PARTITIONS, switch("-ulo --update-local-only local", "Not on the clusters that it replicates to.")],
         query={"updateLocalTopicOnly": "local"},
         body=lambda a: a.partitions,
     ),
@@ -87,56 +93,57 @@ VERBS: Final = (
         "create-missed-partitions",
         "Create partitions that are missing.",
         f"POST {_PATH}/createMissedPartitions",
-        [_TOPIC],
+        [TOPIC],
     ),
-    Verb("get-partitioned-topic-metadata", "Show the number of partitions.", f"GET {_PATH}/partitions", [_TOPIC]),
+    Verb("get-partitioned-topic-metadata", "Show the number of partitions.", f"GET {_PATH}/partitions", [TOPIC]),
     Verb(
         "delete-partitioned-topic",
         "Delete every partition and its data.",
         f"DELETE {_PATH}/partitions",
-        [_TOPIC, _FORCE],
+        [TOPIC, _FORCE],
         query={"force": "force"},
     ),
     Verb(
         "stats",
         "Show rates, backlogs and clients.",
         f"GET {_PATH}/stats",
-        [_TOPIC, *_STATS_FLAGS],
+        [TOPIC, *_STATS_FLAGS],
         query=_STATS_QUERY,
     ),
-    Verb("stats-internal", "Show ledgers and cursors.", f"GET {_PATH}/internalStats", [_TOPIC]),
+    Verb("stats-internal", "Show ledgers and cursors.", f"GET {_PATH}/internalStats", [TOPIC]),
     Verb(
         "partitioned-stats",
         "Show stats summed over the partitions.",
         lambda a: f"GET {_PATH}/partitioned-stats?perPartition={str(a.per_partition).lower()}",
-        [_TOPIC, *_STATS_FLAGS, switch("--per-partition", "Show each partition's as well.")],
+        [TOPIC, *_STATS_FLAGS, switch("--per-partition", "Show each partition's as well.")],
         query=_STATS_QUERY,
     ),
     Verb(
         "partitioned-stats-internal",
         "Show each partition's ledgers and cursors.",
         f"GET {_PATH}/partitioned-internalStats",
-        [_TOPIC],
+        [TOPIC],
     ),
-    Verb("lookup", "Show the broker that serves a topic.", f"GET {_LOOKUP}", [_TOPIC], answer=lambda a: a["brokerUrl"]),
+    Verb("lookup", "Show the broker that serves a topic.", f"GET {_LOOKUP}", [TOPIC], answer=lambda a: a["brokerUrl"]),
     Verb(
         "partitioned-lookup",
         "Show the broker that serves each partition.",
         f"GET {_LOOKUP}",
-        [_TOPIC, switch("-s --sort-by-broker", "Group the partitions by broker.")],
+        [TOPIC, switch("-s --sort-by-broker", "Group the partitions by broker.")],
         run=_look_up_partitions,
     ),
-    Verb("bundle-range", "Show the bundle that holds a topic.", f"GET {_LOOKUP}/bundle", [_TOPIC]),
-    Verb("unload", "Close a topic, so that its clients reconnect.", f"PUT {_PATH}/unload", [_TOPIC]),
-    Verb("last-message-id", "Show the id of the last message.", f"GET {_PATH}/lastMessageId", [_TOPIC]),
-    Verb("trim-topic", "Drop the ledgers that nothing needs, now.", f"POST {_PATH}/trim", [_TOPIC]),
-    Verb("subscriptions", "List a topic's subscriptions.", f"GET {_PATH}/subscriptions", [_TOPIC]),
+    Verb("bundle-range", "Show the bundle that holds a topic.", f"GET {_LOOKUP}/bundle", [TOPIC]),
+    Verb("unload", "Close a topic, so that its clients reconnect.", f"PUT {_PATH}/unload", [TOPIC]),
+    Verb("last-message-id", "Show the id of the last message.", f"GET {_PATH}/lastMessageId", [TOPIC]),
+    Verb("trim-topic", "Drop the ledgers that nothing needs, now.", f"POST {_PATH}/trim", [TOPIC]),
+    Verb("subscriptions", "List a topic's subscriptions.", f"GET {_PATH}/subscriptions", [TOPIC]),
     Verb(
         "create-subscription",
         "Add a subscription.",
         f"PUT {_SUB_PATH}",
         [
-            *_SUB,
+            TOPIC,
+            SUBSCRIPTION,
             option("-m --messageId position", values.POSITION, _POSITION_HELP, default="latest"),
             _PROPERTIES,
             switch("-r --replicated", "Keep its position up in other clusters."),
@@ -144,13 +151,24 @@ VERBS: Final = (
         query={"replicated": "replicated"},
         body=lambda a: a.position | {"properties": values.merged(a.properties)},
     ),
-    Verb("unsubscribe", "Delete a subscription.", f"DELETE {_SUB_PATH}", [*_SUB, _FORCE], query={"force": "force"}),
-    Verb("get-subscription-properties", "Show a subscription's properties.", f"GET {_SUB_PATH}/properties", _SUB),
+    Verb(
+        "unsubscribe",
+        "Delete a subscription.",
+        f"DELETE {_SUB_PATH}",
+        [TOPIC, SUBSCRIPTION, _FORCE],
+        query={"force": "force"},
+    ),
+    Verb(
+        "get-subscription-properties",
+        "Show a subscription's properties.",
+        f"GET {_SUB_PATH}/properties",
+        [TOPIC, SUBSCRIPTION],
+    ),
     Verb(
         "update-subscription-properties",
         "Replace a subscription's properties.",
         f"PUT {_SUB_PATH}/properties",
-        [*_SUB, _PROPERTIES, switch("-c --clear", "Remove them all.")],
+        [TOPIC, SUBSCRIPTION, _PROPERTIES, switch("-c --clear", "Remove them all.")],
         before=exactly_one(properties="--property", clear="--clear"),
         body=lambda a: values.merged(a.properties),
     ),
@@ -159,8 +177,9 @@ VERBS: Final = (
         "Move a subscription to a time or a message.",
         lambda a: f"POST {_SUB_PATH}/resetcursor" + ("" if a.position else "/{timestamp}"),
         [
-            *_SUB,
-            option("-t --time age", values.SECONDS, "How far back, such as 100m, 3h or 2d."),
+            TOPIC,
+            SUBSCRIPTION,
+            option("-t --time age", values.SECONDS, "How far back, such as 100m, 3h or 2d.", "3h"),
             option("-m --messageId position", values.POSITION, _POSITION_HELP),
             switch("-e --exclude-reset-position exclude", "Start after that message."),
         ],
@@ -171,16 +190,17 @@ VERBS: Final = (
         "skip",
         "Ack a subscription's next entries.",
         f"POST {_SUB_PATH}/skip/{{count}}",
-        [*_SUB, option("-n --count", click.IntRange(0), "How many.", required=True)],
+        [TOPIC, SUBSCRIPTION, option("-n --count", click.IntRange(0), "How many.", "10", required=True)],
     ),
-    Verb("clear-backlog", "Ack all of a subscription's backlog.", f"POST {_SUB_PATH}/skip_all", _SUB),
+    Verb("clear-backlog", "Ack all of a subscription's backlog.", f"POST {_SUB_PATH}/skip_all", [TOPIC, SUBSCRIPTION]),
     Verb(
         "expire-messages",
         "Ack what is older than an age, or up to a message.",
         lambda a: f"POST {_SUB_PATH}/expireMessages" + ("" if a.position else "/{age}"),
         [
-            *_SUB,
-            option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h."),
+            TOPIC,
+            SUBSCRIPTION,
+            option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", "3h"),
             option("-p --position", values.POSITION, "As ledgerId:entryId."),
             switch("-e --exclude-reset-position exclude", "Keep that message."),
         ],
@@ -191,6 +211,6 @@ VERBS: Final = (
         "expire-messages-all-subscriptions",
         "Ack what is older than an age, for every subscription.",
         f"POST {_PATH}/all_subscription/expireMessages/{{age}}",
-        [_TOPIC, _AGE],
+        [TOPIC, _AGE],
     ),
 )
