@@ -9,13 +9,14 @@ import struct
 from collections.abc import Callable
 from typing import Final
 
+import google_crc32c
 from google.protobuf.message import DecodeError
-from google_crc32c import value as _untyped_crc32c
 
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
-crc32c: Final[Callable[[bytes], int]] = _untyped_crc32c
+crc32c: Final[Callable[[bytes], int]] = google_crc32c.value
+extend_crc32c: Final[Callable[[int, bytes], int]] = google_crc32c.extend
 
 MAX_BATCH_MESSAGES: Final = 2**20
 """A batch that is partly acked takes a bit for each message that it claims to hold."""
@@ -44,10 +45,10 @@ def check(entry: bytes) -> EntryHeader:
     except (struct.error, DecodeError):
         raise MalformedFrame("a message has no valid header") from None
     # Clients drop their connection on such an entry, so storing it would block every subscription.
-    if not header.IsInitialized() or header.batch_size < 1:
+    if not header.IsInitialized() or (messages := header.batch_size) < 1:
         raise MalformedFrame("a message's header lacks a required field")
-    if header.batch_size > MAX_BATCH_MESSAGES:
-        raise MalformedFrame(f"a batch of {header.batch_size} messages is over the limit of {MAX_BATCH_MESSAGES}")
+    if messages > MAX_BATCH_MESSAGES:
+        raise MalformedFrame(f"a batch of {messages} messages is over the limit of {MAX_BATCH_MESSAGES}")
     return header
 
 

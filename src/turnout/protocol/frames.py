@@ -16,9 +16,15 @@ PROTOCOL_VERSION: Final = 21
 FRAME_PADDING_BYTES: Final = 10 * 1024
 """What a frame may hold beyond the largest message: the command and the entry's header."""
 
+_SIZE: Final = struct.Struct(">I")
 _SIZES: Final = struct.Struct(">II")
-_SHORT_VARINTS: Final = [bytes((n,)) if n < 128 else bytes((n & 127 | 128, n >> 7)) for n in range(1 << 14)]
-_LOW_14_BITS: Final = [bytes((n & 127 | 128, n >> 7 | 128)) for n in range(1 << 14)]
+_LOW_14_BITS: Final = [b"%c%c" % (low, high) for high in range(128, 256) for low in range(128, 256)]
+_SHORT_VARINTS: Final = [b"%c" % low for low in range(128)] + [
+    b"%c%c" % (low, high) for high in range(1, 128) for low in range(128, 256)
+]
+NOT_PROTOBUF: Final = "a command is not valid protobuf"
+SEND_HEADS: Final = frozenset(b"\x08\x06\x32%c" % size for size in range(128))
+"""How a SEND begins as clients encode it. The last byte is the size of the `Send` that follows."""
 
 
 class MalformedFrame(Exception):
@@ -38,33 +44,40 @@ class FrameParser:
 
     def feed(self, data: bytes) -> list[tuple[Command, bytes]]:
         """Returns each complete frame's command and entry; the entry is empty for most commands."""
+        frames = []
+        try:
+            for command, entry in self.split(data):
+                frames.append((Command.FromString(command), entry))
+        except DecodeError:
+            self.error = MalformedFrame(NOT_PROTOBUF)
+        return frames
+
+    def split(self, data: bytes) -> list[tuple[bytes, bytes]]:
+        """As `feed`, with the commands left encoded. A parsed one is large, so a busy reader holds one at a time."""
         if self._parts:
             self._parts.append(data)
             self.buffered_bytes += len(data)
             if self.buffered_bytes < self.needed_bytes:
                 return []
             data = b"".join(self._parts)
-        frames: list[tuple[Command, bytes]] = []
+        frames = []
         at, end, needed = 0, len(data), 8
-        sizes, parse, limit = _SIZES.unpack_from, Command.FromString, self._max_frame_bytes
-        try:
-            while end - at >= 8:
-                size, command_size = sizes(data, at)
-                if size > limit:
-                    raise MalformedFrame(f"a frame of {size} bytes is over the limit of {limit}")
-                if command_size + 4 > size:
-                    raise MalformedFrame(f"a command of {command_size} bytes does not fit its frame of {size}")
-                frame_end = at + 4 + size
-                if frame_end > end:
-                    needed = 4 + size
-                    break
-                entry_at = at + 8 + command_size
-                frames.append((parse(data[at + 8 : entry_at]), data[entry_at:frame_end]))
-                at = frame_end
-        except DecodeError:
-            self.error = MalformedFrame("a command is not valid protobuf")
-        except MalformedFrame as error:
-            self.error = error
+        sizes, limit = _SIZES.unpack_from, self._max_frame_bytes
+        while end - at >= 8:
+            size, command_size = sizes(data, at)
+            if size > limit:
+                self.error = MalformedFrame(f"a frame of {size} bytes is over the limit of {limit}")
+                break
+            if command_size + 4 > size:
+                self.error = MalformedFrame(f"a command of {command_size} bytes does not fit its frame of {size}")
+                break
+            frame_end = at + 4 + size
+            if frame_end > end:
+                needed = 4 + size
+                break
+            entry_at = at + 8 + command_size
+            frames.append((data[at + 8 : entry_at], data[entry_at:frame_end]))
+            at = frame_end
         self._parts = [data[at:]] if at < end else []
         self.buffered_bytes, self.needed_bytes = end - at, needed
         return frames
@@ -82,6 +95,8 @@ def encode(entry: bytes = b"", /, **body: Message) -> bytes:
 def varint(number: int) -> bytes:
     if 0 <= number < 16384:
         return _SHORT_VARINTS[number]
+    if 0 < number < 2**28:
+        return _LOW_14_BITS[number & 16383] + _SHORT_VARINTS[number >> 14]
     number &= 0xFFFF_FFFF_FFFF_FFFF
     return _LOW_14_BITS[number & 16383] + varint(number >> 14)
 
@@ -109,15 +124,26 @@ class DeliveryEncoder:
         self._consumer = b"\x08" + varint(consumer_id) + b"\x12"
         self._partition = b"\x18" + varint(partition) if partition >= 0 else b""
         self._epoch = b"" if epoch is None else b"\x28" + varint(epoch)
+        self._after_id = self._partition + self._epoch
+        self._ledger = self._id_bytes = self._frame_bytes = 0
+        self._before_id = b""
+        """Of the last plain delivery. The next differs only in its entry id, until that grows by a byte."""
 
     def prefix(
         self, ledger: int, entry: int, entry_bytes: int, redeliveries: int = 0, unacked_words: Sequence[int] = ()
     ) -> bytes:
-        message_id = b"\x08%b\x10%b%b" % (varint(ledger), varint(entry), self._partition)
+        entry_id, is_plain = varint(entry), not (redeliveries or unacked_words)
+        if is_plain and ledger == self._ledger and len(entry_id) == self._id_bytes:
+            return b"".join((_SIZE.pack(self._frame_bytes + entry_bytes), self._before_id, entry_id, self._after_id))
+        message_id = b"\x08%b\x10%b%b" % (varint(ledger), entry_id, self._partition)
         body = b"%b%c%b%b" % (self._consumer, len(message_id), message_id, self._epoch)
         if redeliveries:
             body += b"\x18" + varint(redeliveries)
         if unacked_words:
             body += b"".join(b"\x20" + varint(word) for word in unacked_words)
         command = b"\x08\x09\x4a%b%b" % (varint(len(body)), body)
-        return _SIZES.pack(4 + len(command) + entry_bytes, len(command)) + command
+        sized = _SIZE.pack(len(command)) + command
+        if is_plain:
+            self._ledger, self._id_bytes, self._frame_bytes = ledger, len(entry_id), len(sized)
+            self._before_id = sized[: -len(entry_id) - len(self._after_id)]
+        return _SIZE.pack(len(sized) + entry_bytes) + sized

@@ -1,19 +1,16 @@
-"""A broker as a process: logging, limits, signals and the ready line."""
+"""A broker as a process: signals and the ready line."""
 
 import asyncio
-import gc
 import logging
-import resource
 import signal
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Final
 
 import uvloop
 
 from turnout.model.settings import Settings
-from turnout.server.node import Node
+from turnout.server import runtime
 from turnout.server.sockets import Sockets
 
 log = logging.getLogger(__name__)
@@ -28,15 +25,14 @@ Companions = Callable[[AsyncExitStack], Awaitable[None]]
 def serve(settings: Settings, *, update_urls: bool = False, companions: Companions | None = None) -> None:
     """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which is as safe as any crash."""
     sockets = Sockets.bind(settings)
-    # The threads that sync and commit must get the interpreter back from a busy loop well within the default 5 ms.
-    sys.setswitchinterval(0.001)
-    with suppress(ValueError, OSError):
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    runtime.tune()
     uvloop.run(_serve(settings, sockets, update_urls, companions))
 
 
 async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, companions: Companions | None) -> None:
+    with runtime.importing_quickly():
+        from turnout.server.node import Node
+
     stopping = asyncio.Event()
     async with AsyncExitStack() as exits:
         await Node.start(settings, sockets, exits, update_urls=update_urls)
@@ -44,7 +40,6 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, compan
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         if companions:
             await companions(exits)
-        gc.freeze()  # A full collection stops the loop, and need not walk what start-up loaded.
         print(READY, sockets.service_url, sockets.web_url, flush=True)
         await stopping.wait()
         for number in _STOP_SIGNALS:

@@ -7,7 +7,7 @@ from typing import Final, cast
 
 from turnout.auth.authenticator import Certificate
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
-from turnout.protocol.pb.wire_pb2 import Command, Empty
+from turnout.protocol.pb.wire_pb2 import Empty
 from turnout.wire.crowd import SMALL_FRAME_BYTES, Crowd
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Connection(asyncio.Protocol, ABC):
         self._ending = False
 
     @abstractmethod
-    def _handle(self, frames: list[tuple[Command, bytes]]) -> None: ...
+    def _handle(self, frames: list[tuple[bytes, bytes]]) -> None: ...
 
     @abstractmethod
     def _became_writable(self) -> None: ...
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol, ABC):
             return
         try:
             self._reads += 1
-            self._handle(frames := self._parser.feed(data))
+            self._handle(frames := self._parser.split(data))
             if self._parser.error:
                 raise self._parser.error
             if not self._greeted:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Final
 
+from google.protobuf.message import DecodeError
+
 from turnout import __version__
 from turnout.auth.access import Access, Need
 from turnout.auth.authenticator import Authenticator
@@ -12,7 +14,7 @@ from turnout.model.errors import NotAllowed, Unavailable
 from turnout.model.passage import Moved
 from turnout.model.tasks import Tasks
 from turnout.moves.owner_calls import OwnerCalls
-from turnout.protocol.frames import PROTOCOL_VERSION, MalformedFrame, encode
+from turnout.protocol.frames import NOT_PROTOBUF, PROTOCOL_VERSION, SEND_HEADS, MalformedFrame, encode
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect, follows_migrations
@@ -122,14 +124,18 @@ class Session(Connection):
     def _became_writable(self) -> None:
         self._consumers.wake_all()
 
-    def _handle(self, frames: list[tuple[wire.Command, bytes]]) -> None:
-        send = self._producers.send
+    def _handle(self, frames: list[tuple[bytes, bytes]]) -> None:
+        send, parse_send = self._producers.send, wire.Send.FromString
         try:
-            for command, entry in frames:
-                if command.type == _SEND and command.HasField("send"):
+            for data, entry in frames:
+                if data[:4] in SEND_HEADS and data[3] + 4 == len(data):
+                    send(parse_send(data[4:]), entry)
+                elif (command := wire.Command.FromString(data)).type == _SEND and command.HasField("send"):
                     send(command.send, entry)
                 else:
                     self._handle_other(command)
+        except DecodeError:
+            raise MalformedFrame(NOT_PROTOBUF) from None
         finally:
             self._producers.flush()
 

@@ -10,14 +10,12 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
-import google_crc32c
-
+from turnout.protocol.entries import crc32c, extend_crc32c
 from turnout.protocol.pb import bookkeeper_pb2 as pb
 from turnout.storage.bookies import wire
 from turnout.storage.bookies.wire import Garbled
 
 _HEADER: Final = struct.Struct(">qqqq")
-_extend_crc32c: Final[Callable[[int, bytes], int]] = google_crc32c.extend
 
 Frames = list[bytes]
 """Add requests, two parts each: all that comes before the payload, and the payload, which is never copied."""
@@ -33,7 +31,7 @@ class Entry(NamedTuple):
 
 
 def _crc32c(header: bytes, payload: bytes) -> bytes:
-    return _extend_crc32c(_extend_crc32c(0, header), payload).to_bytes(4)
+    return extend_crc32c(crc32c(header), payload).to_bytes(4)
 
 
 def _crc32(header: bytes, payload: bytes) -> bytes:

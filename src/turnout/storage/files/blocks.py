@@ -11,12 +11,13 @@ import mmap
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Final, NamedTuple
 
 import msgspec
 
-from turnout.protocol.entries import crc32c
+from turnout.protocol.entries import crc32c, extend_crc32c
 
 TOKEN_BYTES: Final = 8
 INDEX_STRIDE_BYTES: Final = 128 * 1024
@@ -37,9 +38,9 @@ class Block(NamedTuple):
 
 
 def encode(token: bytes, first: int, entries: list[bytes]) -> bytes:
-    body = b"".join([struct.pack(f"<{len(entries)}I", *map(len, entries)), *entries])
-    fields = _FIELDS.pack(token, first, len(entries), len(body), crc32c(body))
-    return b"".join((fields, _CRC.pack(crc32c(fields)), body))
+    body = [struct.pack(f"<{len(entries)}I", *map(len, entries)), *entries]
+    fields = _FIELDS.pack(token, first, len(entries), sum(map(len, body)), reduce(extend_crc32c, body, 0))
+    return b"".join([fields, _CRC.pack(crc32c(fields)), *body])
 
 
 def payload_bytes(block_bytes: int, entries: int) -> int:

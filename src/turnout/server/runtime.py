@@ -1,0 +1,44 @@
+"""Fits the interpreter, its allocator and the process's limits to a broker."""
+
+import ctypes
+import gc
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_TRUSTED: Final = "SSL_CERT_FILE"
+
+
+def tune() -> None:
+    # The threads that sync and commit must get the interpreter back from a busy loop well within the default 5 ms.
+    sys.setswitchinterval(0.001)
+    # One read makes thousands of short-lived objects, which the default of 700 would walk again and again.
+    gc.set_threshold(20_000)
+    with suppress(ValueError, OSError):
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # By default glibc gives each round's buffers back to the kernel, and the next round faults them in page by page.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """aiohttp parses the system's authorities as it is imported, for a default context that no call of ours uses."""
+    trusted = os.environ.get(_TRUSTED)
+    os.environ[_TRUSTED] = os.devnull
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # A full collection stops the loop, and need not walk what start-up loaded.
+        gc.enable()
+        if trusted is None:
+            del os.environ[_TRUSTED]
+        else:
+            os.environ[_TRUSTED] = trusted
