@@ -11,7 +11,6 @@ from turnout.model.errors import TurnoutError
 from turnout.protocol.names import TopicName
 from turnout.testing.history import CursorSeen, History, MessageId
 
-_INTERVAL_S: Final = 0.2
 _TIMEOUT_S: Final = 5
 
 
@@ -23,13 +22,15 @@ class CursorWatch:
         self._admin = admin
         self._topics = [TopicName.parse(partition) for partition in partitions] if names else []
         self._names = names
+        self._interval_s = 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_looking, daemon=True)
         self.latest: dict[tuple[str, int], MessageId] = {}
         self.failure = ""
         """Why the last look failed, if it did."""
 
-    def start(self) -> None:
+    def start(self, interval_s: float) -> None:
+        self._interval_s = interval_s
         self._thread.start()
 
     def stop(self) -> None:
@@ -58,5 +59,5 @@ class CursorWatch:
             self._history.add(CursorSeen(name, through, asked_s, time.monotonic(), saved))
 
     def _keep_looking(self) -> None:
-        while self._topics and not self._stopping.wait(_INTERVAL_S):
+        while self._topics and not self._stopping.wait(self._interval_s):
             self.look()

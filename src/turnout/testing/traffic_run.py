@@ -41,7 +41,9 @@ class Target(Protocol):
 class Traffic:
     """A run and its history. Times are those of `time.monotonic`."""
 
-    def __init__(self, cluster: Target, workload: Workload, history: History, link: TrafficLink, watch: bool) -> None:
+    def __init__(
+        self, cluster: Target, workload: Workload, history: History, link: TrafficLink, watch_s: float | None
+    ) -> None:
         self.cluster = cluster
         """Where cursors are looked at and the topic is read again. Set it when the topic has migrated."""
         self._work = workload
@@ -51,10 +53,10 @@ class Traffic:
         self._receipts: Counter[int] = Counter()
         self._received: dict[str, set[tuple[Message, MessageId | None]]] = {n: set() for n in history.subscriptions}
         self._arrivals: Counter[str] = Counter()
-        self._watched = [name for name, kind in history.subscriptions.items() if kind != "Reader" and watch]
+        self._watched = [name for name, kind in history.subscriptions.items() if kind != "Reader" and watch_s]
         partitions = link.order("start", _ORDER_TIMEOUT_S)
         self._cursors = CursorWatch(history, self._admin, partitions, self._watched)
-        self._cursors.start()
+        self._cursors.start(watch_s or 0)
 
     @property
     def events(self) -> History:
@@ -127,7 +129,7 @@ class Traffic:
                 link.order("scan", _ORDER_TIMEOUT_S + len(history.sends) / 1000)
                 history.add(*link.new_events())
         if not self._link:
-            self._look_at_cursors(saved=False)
+            self.look_at_cursors()
         return len(history.scans[-1].stored)
 
     def finish(self, patience_s: float) -> None:
@@ -138,7 +140,7 @@ class Traffic:
         errors = len(self.events.errors)
         link.order("close", _ORDER_TIMEOUT_S)
         # The broker answers a consumer's close when its cursor is saved.
-        self._look_at_cursors(saved=len(self.events.errors) == errors)
+        self.look_at_cursors(saved=len(self.events.errors) == errors)
         self._history.drained = True
 
     def detach(self) -> None:
@@ -178,7 +180,7 @@ class Traffic:
             while any(state := remaining()):
                 wait_until(lambda: remaining() != state, patience_s)
 
-    def _look_at_cursors(self, saved: bool) -> None:
+    def look_at_cursors(self, saved: bool = False) -> None:
         try:
             if self._watched:
                 wait_until(lambda: self._cursors.look(saved=saved))
@@ -213,6 +215,7 @@ def traffic(
     deduplication: bool = False,
     hold: bool = True,
     watch_cursors: bool = True,
+    cursor_interval_s: float = 0.2,
     send_timeout_s: float = 30,
     patience_s: float = 30,
 ) -> Iterator[Traffic]:
@@ -255,7 +258,8 @@ def traffic(
             **paths,
         )
         with contextlib.closing(TrafficLink(workload)) as link:
-            run = Traffic(cluster, workload, History(kinds, crashes, deduplication), link, watch_cursors)
+            history = History(kinds, crashes, deduplication)
+            run = Traffic(cluster, workload, history, link, cursor_interval_s if watch_cursors else None)
             try:
                 run.wait_for_progress(1)
                 yield run

@@ -1,0 +1,29 @@
+"""Takes one safeguard out of a broker, to show that the harness notices."""
+
+import threading
+
+
+def _fsync():
+    """Only the one that a receipt waits for."""
+    from turnout.storage.files import disk
+
+    sync = disk.sync
+    disk.sync = lambda file: None if threading.current_thread().name == "journal" else sync(file)
+
+
+def _fencing():
+    from turnout.storage.files import journal_folder
+
+    journal_folder.fence = lambda folder, ledger_ids: None
+
+
+def _rising_ids():
+    from turnout.cluster.new_ledgers import LedgerSource
+
+    create = LedgerSource.create
+    LedgerSource.create = lambda source, labels, visible_above=None, topic=None: create(source, labels, None, topic)
+
+
+def remove(safeguard):
+    if safeguard:
+        {"fsync": _fsync, "fencing": _fencing, "rising-ids": _rising_ids}[safeguard]()

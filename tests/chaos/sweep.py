@@ -1,0 +1,184 @@
+"""The crash sweep: a broker dies before and after each durable step of each move, in turn.
+
+No list of steps is kept. Clean runs of a move show which writes it makes, to metadata and to the storage catalogs, and
+`planted_metadata` names them. So a step that is added is swept from then on.
+"""
+
+import random
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tests.chaos import moves
+from tests.chaos.world import SETTINGS, World, label
+from turnout.testing import clusters, traffic
+from turnout.testing.broker import BrokerFailed
+
+SCOPE, TOPIC = "public/default", "public/default/orders"
+_CLEAN_RUNS = 2
+_TRIES = 3
+_PATIENCE_S = 120
+_WROTE = re.compile(r" wrote (.*) \| ")
+_TRAFFIC = {"crashes": True, "deduplication": True, "hold": False, "schema": True, "rate": 30, "cursor_interval_s": 0.5}
+
+
+@dataclass(frozen=True)
+class Story:
+    """Moves of which each needs those before it. A run of the story has new clusters, and one death in each move."""
+
+    brokers: dict[str, int]
+    moves: dict[str, Callable]
+
+
+def _migration(mode):
+    def leave(world):
+        world.migration = moves.Migration(world, *world.clusters, SCOPE, mode)
+        world.migration.finish()
+
+    return Story({"blue": 1, "green": 1}, {mode: leave, f"{mode} rollback": lambda world: world.migration.roll_back()})
+
+
+def _clean_up(world):
+    assert moves.clean_up(world, world.clusters[0], "default"), "the old storage is still in use"
+
+
+STORIES = {
+    "transfer": Story({"blue": 2}, {"transfer": lambda w: moves.transfer(w, w.clusters[0], f"{TOPIC}-partition-0")}),
+    "storage": Story(
+        {"blue": 1},
+        {
+            "switch": lambda world: moves.switch(world, world.clusters[0], "new", "advanceIds"),
+            "evacuation": lambda world: moves.evacuate(world, world.clusters[0], "default"),
+            "cleanup": _clean_up,
+        },
+    ),
+    "storage-back": Story(
+        {"blue": 1},
+        {
+            "remapping switch": lambda world: moves.switch(world, world.clusters[0], "new", "remapIds"),
+            "switch rollback": lambda world: moves.roll_switch_back(world, world.clusters[0], "default"),
+        },
+    ),
+    "carry": _migration("carry"),
+    "drain": _migration("drain"),
+}
+
+
+class Step(NamedTuple):
+    move: str
+    cluster: str
+    write: str
+
+
+class Death(NamedTuple):
+    step: Step
+    when: str
+
+    def __str__(self):
+        return f"in the {self.step.move}, {self.step.cluster} dies {self.when} {self.step.write}"
+
+
+class Sweep:
+    """Call `run` inside `planted`."""
+
+    def __init__(self, story, jobs=2):
+        self._story, self._jobs = story, jobs
+        self.seen = Counter()
+        """For each step, the runs that made it in a move with no death."""
+        self.died, self.missed, self.problems = [], [], []
+
+    def run(self):
+        with ThreadPoolExecutor(self._jobs) as pool:
+            for steps in pool.map(lambda _: self._tell({}), range(_CLEAN_RUNS)):
+                self.seen.update(steps)
+            due = [Death(step, when) for step in self.seen for when in ("before", "after")]
+            for _ in range(0 if self.problems else _TRIES):
+                list(pool.map(self._tell, _rounds(due)))
+                due = [death for death in due if death not in self.died]
+        # Which of two racing tasks makes a write may differ between runs. Any other step must come again.
+        self.missed = due
+        self.problems += [f"never reached: {each}" for each in due if self.seen[each.step] == _CLEAN_RUNS]
+        return self
+
+    def _tell(self, deaths):
+        """Returns the steps that were made."""
+        settings, steps, runs = SETTINGS | {"managedLedgerMaxEntriesPerLedger": 100_000}, [], {}
+        with clusters(names=list(self._story.brokers), linked=True, settings=settings) as running:
+            world, problems = World(running, _PATIENCE_S), []
+            try:
+                for name, count in self._story.brokers.items():
+                    for _ in range(count - 1):
+                        running[name].add_broker()
+                running[0].admin.put(f"/persistent/{TOPIC}/partitions", 2)
+                with traffic(running[0], TOPIC, send_timeout_s=_PATIENCE_S, **_TRAFFIC) as run:
+                    runs["orders"] = run
+                    run.wait_for_progress(8, _PATIENCE_S)
+                    for name, move in self._story.moves.items():
+                        with self._dying(world, deaths.get(name)), _recording(world, name, steps):
+                            move(world)
+                            run.wait_for_progress(4, _PATIENCE_S)
+                if (stored := run.reread()) != run.receipts:
+                    problems.append(f"{stored} messages are stored, and {run.receipts} had receipts")
+                problems += [*map(repr, run.anomalies()), *run.events.errors]
+            except Exception as error:
+                problems.append(repr(error))
+            if problems := problems + world.crashes():
+                self.problems.append("\n".join([*world.timeline, *problems[:8], f"See {world.keep('sweep', runs)}"]))
+        return list(dict.fromkeys(steps))
+
+    @contextmanager
+    def _dying(self, world, death):
+        """Whoever makes the write dies at it, and is started again."""
+        if not death:
+            yield
+            return
+        cluster, is_over = world.clusters[death.step.cluster], threading.Event()
+        order = cluster.data_dir / "die"
+
+        def supervise():
+            while not is_over.wait(0.01) and order.exists():
+                pass
+            try:
+                order.unlink()
+            except FileNotFoundError:
+                (dead,) = world.until("the death", lambda: [each for each in cluster.brokers if not each.running])
+                world.note(f"FAULT {death}")
+                self.died.append(death)
+                if len(world.brokers) == 1:
+                    world.cut_power(random.Random(str(death)))
+                world.revive([dead])
+
+        order.write_text(f"{death.when} {death.step.write}")
+        with ThreadPoolExecutor(1) as pool:
+            supervising = pool.submit(supervise)
+            try:
+                yield
+            finally:
+                is_over.set()
+            supervising.result()
+        if dead := [label(broker) for broker in world.brokers if not broker.running]:
+            raise BrokerFailed(f"{dead[0]} has exited by itself")
+
+
+@contextmanager
+def _recording(world, move, steps):
+    starts = [(cluster.name, broker, len(broker.log())) for cluster in world.clusters for broker in cluster.brokers]
+    yield
+    for name, broker, start in starts:
+        steps += [Step(move, name, write) for write in _WROTE.findall(broker.log()[start:])]
+
+
+def _rounds(deaths):
+    """Each has the next death of every move."""
+    rounds, taken = [], Counter()
+    for death in deaths:
+        if (number := taken[death.step.move]) == len(rounds):
+            rounds.append({})
+        rounds[number][death.step.move] = death
+        taken[death.step.move] += 1
+    return rounds
