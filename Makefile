@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 # Tests start hundreds of brokers, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test quick soak compat lint bench protos java jars bookies
+.PHONY: run test quick soak compat chaos sweep lint bench protos java jars bookies
 
 run: .venv/.runtime
 	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
@@ -21,6 +21,12 @@ quick: lint
 
 soak compat: .venv/.dev java jars
 	$(BIN)/pytest -m $@
+
+chaos: .venv/.dev java
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+sweep: .venv/.dev java
+	$(BIN)/pytest -s tests/chaos/test_sweep.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

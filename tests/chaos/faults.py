@@ -34,7 +34,9 @@ def kill_copy_jobs(world, chance):
 def power_cut(world, chance):
     _all_running(world)
     with _lasting(world, "power cut"):
-        world.note(f"{world.cut_power(chance)} bytes had not been synced")
+        with _switched_on("slow", world.brokers):  # Else hardly any write would be caught before its sync.
+            world.sleep(chance.uniform(0.1, 0.5))
+            world.note(f"{world.cut_power(chance)} bytes had not been synced")
         world.revive(world.brokers)
 
 

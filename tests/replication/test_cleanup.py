@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.replication.regions import held, metric, replicator, send, settle, topics_in
+from tests.replication.regions import held, metric, new_namespace, replicator, send, settle, topics_in
 from turnout.cluster import paths
 from turnout.metadata.sqlite import SqliteMetadataStore
 from turnout.protocol.names import TopicName
@@ -19,11 +19,12 @@ def test_cleanup_of_inactive_topics_spares_one_that_only_receives(regions, names
     settle(us, topic)
     regions.link("us", "eu").cut()  # So that not even a replicator is connected there.
     wait_until(lambda: not replicator(eu, topic, "us")["inboundConnection"])
-    eu.admin.put(f"/persistent/{namespace}/unwanted")
-    eu.admin.post(f"/persistent/{namespace}/unwanted/replication", ["eu"])
     policy = {"deleteWhileInactive": True, "inactiveTopicDeleteMode": "delete_when_no_subscriptions"}
     eu.admin.post(f"/namespaces/{namespace}/inactiveTopicPolicies", policy)
-    wait_until(lambda: "unwanted" not in topics_in(eu, namespace))
+    unreplicated = new_namespace(eu, inactive_topic_policies=policy)
+    for _ in range(2):  # So that a whole round of the cleanup has run.
+        eu.admin.put(f"/persistent/{unreplicated}/unwanted")
+        wait_until(lambda: not topics_in(eu, unreplicated))
     assert topics_in(eu, namespace) == ["orders"]
 
     regions.link("us", "eu").heal()

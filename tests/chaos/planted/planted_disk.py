@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 SYNCED = "user.synced-bytes"
 """An extended attribute: every process sees it, and it goes with its file."""
 
 
-def mark_syncs():
+def mark_syncs(folder):
+    """A sync does not begin while `slow` is in the folder."""
+
     def marking(write):
         def write_marked(file, *rest):
             with suppress(FileExistsError):
@@ -19,6 +22,8 @@ def mark_syncs():
         return write_marked
 
     def sync_marked(file, sync=os.fdatasync):
+        while (folder / "slow").exists():
+            time.sleep(0.01)
         size = os.fstat(file).st_size
         sync(file)
         with suppress(OSError):  # No planted process has written to it.

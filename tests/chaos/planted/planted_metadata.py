@@ -18,7 +18,7 @@ from turnout.metadata.store import Check, OutcomeUnknown
 log = logging.getLogger("chaos")
 
 _STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled)":true|"(digest)":"')
-_OWN_CODE = re.compile(r"/turnout/(?!metadata/|model/|storage/files/catalog)")
+_OWN_CODE = re.compile(r"/turnout/(?!metadata/|model/|storage/files/catalog|storage/tether|log/owned_record)")
 _CALLERS_IN_A_NAME = 2
 
 

@@ -10,14 +10,15 @@ if "broker" in sys.orig_argv:
     import planted_removals
 
     config = Path(sys.orig_argv[-1])
-    os.environ["CHAOS_COPY"] = "spark" if "pipeline.master=sc://" in config.read_text() else "alone"
+    if "pipeline.master=sc://" not in config.read_text():
+        os.environ["CHAOS_BROKER"] = str(config.parent)
     planted_disk.keep_log_writable()
-    planted_disk.mark_syncs()
+    planted_disk.mark_syncs(config.parent)
     planted_metadata.plant(config.parent)
     planted_removals.remove(os.environ.get("CHAOS_WITHOUT"))
-elif "turnout.pipeline.copy_job" in sys.orig_argv and os.environ.get("CHAOS_COPY") == "alone":
+elif "turnout.pipeline.copy_job" in sys.orig_argv and "CHAOS_BROKER" in os.environ:
     import planted_copy
     import planted_disk
 
-    planted_disk.mark_syncs()
+    planted_disk.mark_syncs(Path(os.environ["CHAOS_BROKER"]))
     planted_copy.plant()
