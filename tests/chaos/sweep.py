@@ -1,4 +1,4 @@
-"""The crash sweep: a broker dies before and after each durable step of each move, in turn.
+"""The crash sweep: a broker dies before and after each durable step of each move, in turn. Or it hears no reply.
 
 No list of steps is kept. Clean runs of a move show which writes it makes, to metadata and to the storage catalogs, and
 `planted_metadata` names them. So a step that is added is swept from then on.
@@ -20,6 +20,7 @@ from turnout.testing import clusters, traffic
 from turnout.testing.broker import BrokerFailed
 
 SCOPE, TOPIC = "public/default", "public/default/orders"
+DEATHS, LOST_REPLIES = ("dies before", "dies after"), ("hears no reply to",)
 _CLEAN_RUNS = 2
 _TRIES = 3
 _PATIENCE_S = 120
@@ -29,7 +30,7 @@ _TRAFFIC = {"crashes": True, "deduplication": True, "hold": False, "schema": Tru
 
 @dataclass(frozen=True)
 class Story:
-    """Moves of which each needs those before it. A run of the story has new clusters, and one death in each move."""
+    """Moves of which each needs those before it. A run of the story has new clusters, and one blow in each move."""
 
     brokers: dict[str, int]
     moves: dict[str, Callable]
@@ -75,37 +76,37 @@ class Step(NamedTuple):
     write: str
 
 
-class Death(NamedTuple):
+class Blow(NamedTuple):
     step: Step
-    when: str
+    kind: str
 
     def __str__(self):
-        return f"in the {self.step.move}, {self.step.cluster} dies {self.when} {self.step.write}"
+        return f"in the {self.step.move}, {self.step.cluster} {self.kind} {self.step.write}"
 
 
 class Sweep:
     """Call `run` inside `planted`."""
 
-    def __init__(self, story, jobs=2):
-        self._story, self._jobs = story, jobs
+    def __init__(self, story, kinds, jobs=2):
+        self._story, self._kinds, self._jobs = story, kinds, jobs
         self.seen = Counter()
-        """For each step, the runs that made it in a move with no death."""
-        self.died, self.missed, self.problems = [], [], []
+        """For each step, how many of the clean runs made it."""
+        self.dealt, self.missed, self.problems = [], [], []
 
     def run(self):
         with ThreadPoolExecutor(self._jobs) as pool:
             for steps in pool.map(lambda _: self._tell({}), range(_CLEAN_RUNS)):
                 self.seen.update(steps)
-            due = [Death(step, when) for step in self.seen for when in ("before", "after")]
+            due = [Blow(step, kind) for step in self.seen for kind in self._kinds]
             for _ in range(0 if self.problems else _TRIES):
                 list(pool.map(self._tell, _rounds(due)))
-                due = [death for death in due if death not in self.died]
+                due = [blow for blow in due if blow not in self.dealt]
         # Which of two racing tasks makes a write may differ between runs. Any other step must come again.
         self.missed = due
         self.problems += [f"never reached: {each}" for each in due if self.seen[each.step] == _CLEAN_RUNS]
         return self
 
-    def _tell(self, deaths):
+    def _tell(self, blows):
         """Returns the steps that were made."""
         settings, steps, runs = SETTINGS | {"managedLedgerMaxEntriesPerLedger": 100_000}, [], {}
         with clusters(names=list(self._story.brokers), linked=True, settings=settings) as running:
@@ -119,7 +120,7 @@ class Sweep:
                     runs["orders"] = run
                     run.wait_for_progress(8, _PATIENCE_S)
                     for name, move in self._story.moves.items():
-                        with self._dying(world, deaths.get(name)), _recording(world, name, steps):
+                        with self._striking(world, blows.get(name)), _recording(world, name, steps):
                             move(world)
                             run.wait_for_progress(4, _PATIENCE_S)
                 if (stored := run.reread()) != run.receipts:
@@ -132,13 +133,13 @@ class Sweep:
         return list(dict.fromkeys(steps))
 
     @contextmanager
-    def _dying(self, world, death):
-        """Whoever makes the write dies at it, and is started again."""
-        if not death:
+    def _striking(self, world, blow):
+        """Strikes whoever makes the write. One who dies is started again."""
+        if not blow:
             yield
             return
-        cluster, is_over = world.clusters[death.step.cluster], threading.Event()
-        order = cluster.data_dir / "die"
+        cluster, is_over = world.clusters[blow.step.cluster], threading.Event()
+        order = cluster.data_dir / "order"
 
         def supervise():
             while not is_over.wait(0.01) and order.exists():
@@ -146,14 +147,16 @@ class Sweep:
             try:
                 order.unlink()
             except FileNotFoundError:
+                world.note(f"FAULT {blow}")
+                self.dealt.append(blow)
+                if blow.kind not in DEATHS:
+                    return
                 (dead,) = world.until("the death", lambda: [each for each in cluster.brokers if not each.running])
-                world.note(f"FAULT {death}")
-                self.died.append(death)
                 if len(world.brokers) == 1:
-                    world.cut_power(random.Random(str(death)))
+                    world.cut_power(random.Random(str(blow)))
                 world.revive([dead])
 
-        order.write_text(f"{death.when} {death.step.write}")
+        order.write_text(re.escape(f"{blow.kind} {blow.step.write}"))
         with ThreadPoolExecutor(1) as pool:
             supervising = pool.submit(supervise)
             try:
@@ -173,12 +176,12 @@ def _recording(world, move, steps):
         steps += [Step(move, name, write) for write in _WROTE.findall(broker.log()[start:])]
 
 
-def _rounds(deaths):
-    """Each has the next death of every move."""
+def _rounds(blows):
+    """Each has the next blow of every move."""
     rounds, taken = [], Counter()
-    for death in deaths:
-        if (number := taken[death.step.move]) == len(rounds):
+    for blow in blows:
+        if (number := taken[blow.step.move]) == len(rounds):
             rounds.append({})
-        rounds[number][death.step.move] = death
-        taken[death.step.move] += 1
+        rounds[number][blow.step.move] = blow
+        taken[blow.step.move] += 1
     return rounds

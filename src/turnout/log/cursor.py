@@ -207,8 +207,7 @@ class DurableCursor(Cursor):
 
     async def delete(self) -> None:
         async with self._writing:
-            self._authority.check()
-            await self._cluster.store.commit(*self.deletion())
+            await self._record.delete(self.deletion())
             self._closed = True
         await self.abandon()
 

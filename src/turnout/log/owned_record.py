@@ -1,6 +1,7 @@
 """A metadata record that only a topic's owner writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, VersionConflict
 from turnout.model.errors import MetadataError, Unavailable
@@ -38,9 +39,19 @@ class OwnedRecord:
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
         """After `Revoked` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
         authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
+        with self._in_doubt_loses_authority():
+            self.version = await self._store.put(self.path, value, self.version, also)
+
+    async def delete(self, operations: Sequence[Operation]) -> None:
+        """Commits the record's deletion, which is among the operations. It fails as `save` does."""
+        with self._in_doubt_loses_authority():
+            await self._store.commit(*operations)
+
+    @contextmanager
+    def _in_doubt_loses_authority(self) -> Iterator[None]:
         self._authority.check()
         try:
-            self.version = await self._store.put(self.path, value, self.version, also)
+            yield
         except MetadataError as error:
             ours = isinstance(error, VersionConflict) and error.path == self.path
             if ours or isinstance(error, LeaseLost | OutcomeUnknown):

@@ -1,6 +1,6 @@
 """Names and logs each write to metadata or to a storage catalog. It can lose the reply, or die at the write.
 
-A fault lasts while its file is in the broker's folder. The broker that dies removes `die` from its cluster's folder.
+A fault lasts while its file is in the broker's folder. An `order` in the cluster's folder, a pattern, is met once.
 """
 
 import logging
@@ -36,14 +36,19 @@ def name_of(operations, frame):
 
 
 def plant(folder):
-    commit, read, death = SqliteMetadataStore.commit, SqliteMetadataStore._read, folder.parent / "die"
+    commit, read, order = SqliteMetadataStore.commit, SqliteMetadataStore._read, folder.parent / "order"
+
+    def is_due(moment):
+        with suppress(FileNotFoundError):
+            if re.fullmatch(order.read_text(), moment):
+                order.unlink()
+                return True
+        return False
 
     def die_if_due(moment):
-        with suppress(FileNotFoundError):
-            if death.read_text() == moment:
-                death.unlink()
-                log.info("dying %s", moment)
-                os.kill(os.getpid(), signal.SIGKILL)
+        if is_due(moment):
+            log.info("%s", moment)
+            os.kill(os.getpid(), signal.SIGKILL)
 
     async def faulty_commit(store, *operations):
         if not operations:
@@ -52,11 +57,11 @@ def plant(folder):
         if luck < 0.1:
             log.info("lost a request: %s", name)
             raise OutcomeUnknown("the request was lost")
-        die_if_due(f"before {name}")
+        die_if_due(f"dies before {name}")
         versions = await commit(store, *operations)
         log.info("wrote %s | %s", name, " ".join(each.path for each in operations if not isinstance(each, Check)))
-        die_if_due(f"after {name}")
-        if luck < 0.3:
+        die_if_due(f"dies after {name}")
+        if luck < 0.3 or is_due(f"hears no reply to {name}"):
             log.info("lost the reply: %s", name)
             raise OutcomeUnknown("the reply was lost")
         return versions
