@@ -249,6 +249,7 @@ def test_brokers(admin, cluster):
     [broker] = cluster.brokers
     assert admin("brokers list") == admin("brokers list standalone") == [broker.id]
     assert admin.json("brokers leader-broker")["brokerId"] == broker.id
+    assert admin.json(f"brokers stats {broker.id}")["replication"] == []
     assert admin("brokers healthcheck") == ["ok"]
     assert admin.json("brokers version") == __version__
     admin("topics lookup owned")

@@ -7,6 +7,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from tests.cli.parsing import parse
 from turnout.cli import main
 
 
@@ -20,17 +21,6 @@ def commands(command=main, path=()):
 def examples(path):
     shown = CliRunner().invoke(main, [*path, "--help"], prog_name="turnout").stdout
     return [shlex.split(line) for line in shown.partition("  Example:\n")[2].splitlines()]
-
-
-def parse(words):
-    """Runs nothing. Returns the names of the commands that the words lead through."""
-    command, path, context = main, (), None
-    while isinstance(command, click.Group):
-        _, words, _ = command.make_parser(context := command.make_context("", list(words), context)).parse_args(words)
-        name, command, words = command.resolve_command(context, words)
-        path += (name,)
-    command.make_context("", words, context)
-    return path
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,10 @@
 """The brokers of this cluster."""
 
 from turnout import __version__
+from turnout.admin.links import links_of
 from turnout.admin.routing import ADMIN, Call, Raw, Route, Routes
 from turnout.auth.access import Access
+from turnout.broker.gate import NotOwner
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import NotFound, Unavailable
 from turnout.model.settings import FIELDS_BY_KEY
@@ -30,6 +32,25 @@ async def owned_bundles(call: Call) -> object:
     call.check_own_cluster()
     bundles = await call.broker.ownership.owned_by((await _named_broker(call)).ref)
     return {str(each): {"broker_assignment": "shared", "is_controlled": False, "is_active": True} for each in bundles}
+
+
+@routes.add("GET", "/{broker}/stats", Access.SUPERUSER)
+async def get_stats(call: Call) -> object:
+    """Over the topics that it has loaded."""
+    if (named := await _named_broker(call)).ref != (me := call.broker.membership.me).ref:
+        raise NotOwner("this call", named)
+    topics, links = call.broker.loaded, await links_of(call.broker)
+    return {
+        "topics": len(topics),
+        "msgRateIn": sum(topic.intake.meter.rates()[0] for topic in topics),
+        "msgRateOut": sum(each.meter.rates()[0] for topic in topics for each in topic.subscriptions.values()),
+        "drained": me.drained,
+        "leaving": me.leaving,
+        "replication": [
+            {"namespace": namespace, "remoteCluster": remote, **total}
+            for (namespace, remote), total in sorted(links.totals.items())
+        ],
+    }
 
 
 @routes.add("POST", "/{broker}/drain", Access.SUPERUSER)

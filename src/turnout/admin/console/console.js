@@ -3,10 +3,12 @@
 const PAGE_SIZE = 20; // Asking for a topic's stats loads it, so only those on show are asked for.
 const REFRESH_MS = 2000;
 const STRIP_PARTS = 60;
+const SHOWN_NAMESPACES = 3;
+const SWITCH_STEPS = ["SWITCH_TRIGGERED", "LIVE_DUAL_READ", "BUILD", "PROMOTE", "ROLLBACK_WINDOW", "CLEANUP", "DONE"];
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
 
 const byId = (id) => document.getElementById(id);
-const view = { page: 0, storages: [], round: 0, timer: 0 };
+const view = { page: 0, cluster: null, storages: [], round: 0, timer: 0 };
 
 async function get(path) {
   const token = byId("token").value.trim();
@@ -19,14 +21,15 @@ async function get(path) {
   return answer;
 }
 
-function make(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
+function make(kind, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(kind), properties);
   node.append(...children);
   return node;
 }
 
 const faint = (text) => make("span", { className: "faint" }, text);
 const bad = (text) => make("span", { className: "bad" }, text);
+const tag = (text) => make("span", { className: "tag" }, text);
 const count = (value) => Math.round(value).toLocaleString("en");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -38,7 +41,7 @@ function bytes(value) {
 // A heading that starts with # is over numbers.
 function table(headings, rows, ifEmpty) {
   if (!rows.length) return faint(ifEmpty);
-  const cell = (tag, content, at) => make(tag, { className: headings[at][0] === "#" ? "number" : "" }, content);
+  const cell = (kind, content, at) => make(kind, { className: headings[at][0] === "#" ? "number" : "" }, content);
   const head = make("tr", {}, ...headings.map((text, at) => cell("th", text.replace("#", ""), at)));
   return make("table", {}, head, ...rows.map((row) => make("tr", {}, ...row.map((it, at) => cell("td", it, at)))));
 }
@@ -53,19 +56,26 @@ function progress(done, total, text) {
   return make("span", {}, make("progress", { max: total || 1, value: total ? done : 1 }), text);
 }
 
+// A phase off the usual way, such as a rollback, has no place in the row of steps.
+function phase(name, steps) {
+  const at = steps.indexOf(name.replace("_WITH_FAILURES", ""));
+  const dots = steps.map((title, n) => make("span", { title, className: n <= at ? "step reached" : "step" }));
+  return make("span", { className: "phase" }, ...(at < 0 ? [] : dots), name);
+}
+
 async function moves() {
   const [change, migrations] = await Promise.all([get("/bookie-clusters/status"), get("/migrations")]);
   const rows = migrations.reverse().map((it) => [
     `${it.mode} of ${it.scope ?? "the cluster"} to ${it.target}`,
-    it.phase,
+    phase(it.phase, ["PREPARE", "MOVE", it.mode === "drain" ? "DRAIN" : "EVACUATE", "RENAME", "DONE"]),
     progress(it.movedCount, it.topicCount, `${count(it.movedCount)} of ${count(it.topicCount)} topics`),
-    it.waitingFor ?? "",
+    it.waitingFor ?? it.topics.flatMap((topic) => topic.waitingFor)[0] ?? "",
   ]);
   if (change.operation) {
     const { bytesDone, bytesTotal } = change.progress;
     rows.unshift([
       `storage ${change.operation} from ${change.source} to ${change.target}`,
-      change.phase,
+      phase(change.phase, SWITCH_STEPS),
       progress(bytesDone, bytesTotal, bytesTotal ? `${bytes(bytesDone)} of ${bytes(bytesTotal)}` : "nothing to copy"),
       change.failedLedgerCount ? bad(`${change.failedLedgerCount} ledgers failed`) : (change.waitingFor ?? ""),
     ]);
@@ -73,17 +83,54 @@ async function moves() {
   return table(["Move", "Phase", "Progress", "Waits for"], rows, "No storage switch or migration has been started.");
 }
 
-async function brokers() {
-  const [names, leader] = await Promise.all([get("/brokers"), get("/brokers/leaderBroker")]);
-  const rows = names.map(async (name) => {
-    const bundles = Object.keys(await get(`/brokers/${leader.clusterName}/${name}/ownedNamespaces`));
-    const spaces = [...new Set(bundles.map((bundle) => bundle.slice(0, bundle.lastIndexOf("/"))))];
-    const shown = spaces.slice(0, 3).join(", ") + (spaces.length > 3 ? ` and ${spaces.length - 3} more` : "");
-    const label = make("span", {}, name, faint(name === leader.brokerId ? " leader" : ""));
-    return [label, count(bundles.length), make("span", { title: bundles.slice(0, 40).join("\n") }, shown)];
+async function brokers(show) {
+  const [names, leader] = await Promise.all([get("/brokers"), get("/brokers/leaderBroker").catch(() => ({}))]);
+  view.cluster ??= (await get("/brokers/configuration/runtime")).clusterName;
+  document.title = `${view.cluster} - Turnout`;
+  show("cluster", view.cluster);
+  const replicators = [];
+  const rows = names.sort().map(async (name) => {
+    try {
+      const asked = [get(`/brokers/${name}/stats`), get(`/brokers/${view.cluster}/${name}/ownedNamespaces`)];
+      const [stats, owned] = await Promise.all(asked);
+      replicators.push(...stats.replication);
+      const roles = [name === leader.brokerId && "leader", stats.drained && "drained", stats.leaving && "leaving"];
+      const label = make("span", {}, name, ...roles.filter(Boolean).map(tag));
+      return [label, bundles(Object.keys(owned)), count(stats.topics), count(stats.msgRateIn), count(stats.msgRateOut)];
+    } catch (error) {
+      return [name, bad(error.message), "", "", ""];
+    }
   });
-  document.title = `${leader.clusterName} - Turnout`;
-  return table(["Broker", "#Bundles", "Of"], await Promise.all(rows), "");
+  const result = table(["Broker", "Bundles", "#Topics", "#In/s", "#Out/s"], await Promise.all(rows), "");
+  show("links", links(replicators));
+  return result;
+}
+
+function bundles(names) {
+  const spaces = [...Map.groupBy(names, (name) => name.slice(0, name.lastIndexOf("/")))];
+  const shown = spaces.slice(0, SHOWN_NAMESPACES).map(([space, own]) => {
+    return make("div", { title: own.slice(0, 40).join("\n") }, `${count(own.length)} of ${space}`);
+  });
+  const more = spaces.length - shown.length;
+  return make("div", {}, ...shown, faint(more ? `and of ${count(more)} more namespaces` : names.length ? "" : "none"));
+}
+
+function links(replicators) {
+  const rows = [...Map.groupBy(replicators, (it) => it.remoteCluster)].sort().map(([name, all]) => {
+    const total = (key) => sum(all.map((it) => it[key]));
+    const [up, down] = [total("connected"), total("disconnected")];
+    const failure = all.find((it) => it.failure)?.failure ?? "connecting";
+    const working = make("span", { className: "good" }, up ? `${count(up)} connected` : "receiving only");
+    return [
+      name,
+      down ? bad(`${count(down)} of ${count(up + down)} down: ${failure}`) : working,
+      count(total("msgRateIn")),
+      count(total("msgRateOut")),
+      count(total("replicationBacklog")),
+      `${count(Math.max(...all.map((it) => it.replicationDelayInSeconds)))} s`,
+    ];
+  });
+  return table(["Region", "Replicators", "#In/s", "#Out/s", "#Backlog", "#Lag"], rows, "No loaded topic is replicated.");
 }
 
 async function storage() {
@@ -92,8 +139,9 @@ async function storage() {
     it.status,
     count(it.ledgers),
     bytes(it.bytes),
+    bytes(it.retiredBytes),
   ]);
-  return table(["Cluster", "Status", "#Ledgers", "#In sealed ledgers"], rows, "");
+  return table(["Cluster", "Status", "#Ledgers", "#Sealed", "#Old copies"], rows, "");
 }
 
 function strip(ledgers) {
@@ -109,22 +157,6 @@ function strip(ledgers) {
     return painted(span, part.bookieCluster);
   });
   return make("div", { className: "strip" }, ...spans);
-}
-
-function links(stats) {
-  const regions = Map.groupBy(stats.flatMap((it) => Object.entries(it.replication)), ([name]) => name);
-  const rows = [...regions].map(([name, pairs]) => {
-    const all = pairs.map(([, link]) => link);
-    const down = all.filter((link) => !link.connected);
-    return [
-      name,
-      down.length ? bad(`${down.length} of ${all.length} down: ${down[0].failure ?? "connecting"}`) : "connected",
-      count(sum(all.map((link) => link.msgRateOut))),
-      count(sum(all.map((link) => link.replicationBacklog))),
-      `${Math.max(...all.map((link) => link.replicationDelayInSeconds))} s`,
-    ];
-  });
-  return table(["To", "Link", "#Sent/s", "#Backlog", "#Lag"], rows, "None of them is replicated.");
 }
 
 async function listNamespaces() {
@@ -143,12 +175,10 @@ async function topics(show) {
   view.page = Math.max(0, Math.min(view.page, Math.ceil(names.length / PAGE_SIZE) - 1));
   const first = view.page * PAGE_SIZE;
   const shown = names.slice(first, first + PAGE_SIZE);
-  const answered = [];
   const rows = shown.map(async (name) => {
     const path = `/persistent/${namespace}/${encodeURIComponent(name)}`;
     try {
       const [stats, inner] = await Promise.all([get(`${path}/stats`), get(`${path}/internalStats`)]);
-      answered.push(stats);
       const backlog = sum(Object.values(stats.subscriptions).map((it) => it.msgBacklog));
       const numbers = [count(stats.msgRateIn), count(stats.msgRateOut), count(backlog), bytes(stats.storageSize)];
       return [name, stats.ownerBroker, ...numbers, strip(inner.ledgers)];
@@ -158,7 +188,6 @@ async function topics(show) {
   });
   const headings = ["Topic", "Broker", "#In/s", "#Out/s", "#Backlog", "#Size", "Ledgers, oldest first"];
   const result = table(headings, await Promise.all(rows), "No topic matches.");
-  show("links", links(answered));
   show("range", names.length ? `${count(first + 1)} to ${count(first + shown.length)} of ${count(names.length)}` : "");
   byId("previous").disabled = first === 0;
   byId("next").disabled = first + PAGE_SIZE >= names.length;
@@ -176,7 +205,7 @@ async function refresh() {
     } catch (error) {
       // Each panel fails by itself, since a tenant's admin may read some and not others.
       if (error instanceof TypeError) unreachable = true;
-      else show(id, bad(error.message));
+      else for (const each of id === "brokers" ? [id, "links"] : [id]) show(each, bad(error.message));
     }
   });
   await Promise.all(panels);

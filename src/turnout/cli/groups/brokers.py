@@ -43,6 +43,7 @@ VERBS: Final = (
     Verb("get-internal-config", "Show where metadata and ledgers are.", "GET /brokers/internal-configuration"),
     Verb("backlog-quota-check", "Apply backlog quotas now.", "GET /brokers/backlog-quota-check"),
     Verb("version", "Show the broker's version.", "GET /brokers/version"),
+    Verb("stats", "Show a broker's topics, rates and replication links.", "GET /brokers/{broker}/stats", [_BROKER]),
     Verb("drain", "Move every bundle off a broker, and keep them off.", "POST /brokers/{broker}/drain", [_BROKER]),
     Verb("undrain", "Let a drained broker take bundles again.", "POST /brokers/{broker}/undrain", [_BROKER]),
     Verb("balance-plan", "Show what the balancer would move, and why.", "GET /brokers/balance-plan", show=_plan_lines),
