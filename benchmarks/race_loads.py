@@ -1,0 +1,57 @@
+"""The race's loads: one producer and one acking consumer of the official Go client."""
+
+import itertools
+import statistics
+from typing import Final, NamedTuple
+
+import psutil
+
+from benchmarks.racers import Server
+from tests.clients.drivers import go_load
+
+WARM_UP_S: Final = 8
+ROUND_S: Final = 4
+ROUNDS: Final = 3
+_topics: Final = (f"race-{number}" for number in itertools.count())
+
+
+class Load(NamedTuple):
+    size_bytes: int
+    is_batched: bool
+    rate: int = 0
+    partitions: int = 0
+
+
+class Outcome(NamedTuple):
+    rate: float
+    """Messages a second, each confirmed and delivered."""
+    cpu_us: float
+    p50_ms: float
+    p99_ms: float
+
+
+def run_once(server: Server, load: Load, seconds: float) -> Outcome:
+    topic, process = next(_topics), psutil.Process(server.pid)
+    if load.partitions:
+        server.admin.put(f"/persistent/public/default/{topic}/partitions", load.partitions)
+    cpu_s = sum(process.cpu_times()[:2])
+    batch = 1000 * load.is_batched
+    found = go_load(server.service_url, topic, seconds, {"race": "Exclusive"}, load.rate, load.size_bytes, batch)
+    cpu_s, receipts = sum(process.cpu_times()[:2]) - cpu_s, found["receipts"]
+    if found["failures"] or found["deliveries"]["count"] != receipts["count"]:
+        raise RuntimeError(f"the run is void: {found}")
+    count = receipts["count"]
+    return Outcome(count / found["receiveSeconds"], cpu_s / count * 1e6, receipts["p50Ms"], receipts["p99Ms"])
+
+
+def measure(server: Server, load: Load) -> Outcome:
+    """Each figure's median, after a warm-up with the same load."""
+    run_once(server, load, WARM_UP_S)
+    rounds = [run_once(server, load, ROUND_S) for _ in range(ROUNDS)]
+    outcome = Outcome(*map(statistics.median, zip(*rounds, strict=True)))
+    print(f"  {load}: {', '.join(f'{name} {value:,.1f}' for name, value in outcome._asdict().items())}", flush=True)
+    return outcome
+
+
+def resident_mb(server: Server) -> float:
+    return psutil.Process(server.pid).memory_info().rss / 1e6
