@@ -42,7 +42,7 @@ def filled(route, **given):
         ("PUT", "/admin/v2/tenants/a%20b", b"{}", 412, "invalid tenant name"),
         ("PUT", "/admin/v2/namespaces/nobody/ns", None, 404, "nobody"),
         ("PUT", NAMESPACE, None, 409, "already exists"),
-        ("POST", f"{NAMESPACE}/retention", b'{"retentionTimeInMinutes": 5}', 412, "Use -1"),
+        ("POST", f"{NAMESPACE}/retention", b'{"retentionTimeInMinutes": 5}', 400, "Use -1"),
         ("POST", f"{NAMESPACE}/messageTTL", b"", 400, "needs a JSON body"),
         ("PUT", f"{TOPICS}/a%2Fb", None, 412, "slash"),
         ("PUT", f"{TOPICS}/%ff", None, 412, "not UTF-8"),

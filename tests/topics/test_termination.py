@@ -12,7 +12,7 @@ from turnout.protocol.pb import wire_pb2 as wire
 def test_a_terminated_topic_takes_nothing_more_and_can_still_be_read(cluster, client, topic, how):
     consumer, producer = subscribe(client, topic), client.create_producer(topic)
     last = publish(client, topic, numbers(3))[-1]
-    expected = {"ledgerId": last[0], "entryId": last[1], "partitionIndex": -1}
+    expected = {"ledgerId": last[0], "entryId": last[1], "partitionIndex": -1, "batchIndex": -1, "batchSize": 0}
     assert cluster.admin.post(f"{path(topic)}/terminate") == expected
     with pytest.raises(pulsar.TopicTerminated):
         producer.send(b"too late")

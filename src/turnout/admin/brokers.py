@@ -68,6 +68,12 @@ async def balance_plan(call: Call) -> object:
     return await call.mover.balancer.plan()
 
 
+@routes.add("GET", "/configuration", Access.SUPERUSER)
+async def dynamic_settings(call: Call) -> object:
+    """The names of the settings that can change while the broker runs. All are read at start."""
+    return []
+
+
 @routes.add("GET", "/configuration/runtime", Access.SUPERUSER)
 async def settings_in_force(call: Call) -> object:
     """Leaves out those that may hold a secret."""

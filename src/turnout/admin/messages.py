@@ -1,12 +1,12 @@
 """Finds stored entries, and shows them without consuming them."""
 
-from turnout.admin.routing import TOPIC, Call, Raw, Routes, Status
+from turnout.admin.routing import TOPIC, Call, Raw, Routes
 from turnout.admin.shown_entry import shown
-from turnout.admin.spreading import in_one_log
+from turnout.admin.spreading import in_one_log, partitions_of
 from turnout.auth.access import Access
 from turnout.model.errors import BadRequest, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
-from turnout.protocol.positions import Position
+from turnout.protocol.positions import EARLIEST, Position
 from turnout.topics import places
 from turnout.topics.topic import Topic
 
@@ -63,9 +63,10 @@ async def find_by_time(call: Call) -> object:
     async def find(topic: Topic) -> object:
         index, (offset, owed) = topic.log.index, await places.at_time(topic.log, call.number("timestamp"))
         if not owed and index.start == index.end:
-            return Status(NotFound.status, {"reason": f"{topic.name} holds no message"})
-        ledger, entry = min(owed, index.position(offset)) if owed else index.position(offset)
-        return {"ledgerId": ledger, "entryId": entry, "partitionIndex": topic.name.partition_index}
+            return message_id(EARLIEST)
+        return message_id(
+            min(owed, index.position(offset)) if owed else index.position(offset), topic.name.partition_index
+        )
 
     return await in_one_log(call, find)
 
@@ -73,13 +74,20 @@ async def find_by_time(call: Call) -> object:
 @routes.add("GET", "/lastMessageId", Access.CLIENT)
 async def find_last(call: Call) -> object:
     async def find(topic: Topic) -> object:
-        ledger, entry = topic.log.index.position(last := topic.log.index.end - 1)
-        answer = {"ledgerId": ledger, "entryId": entry, "partitionIndex": topic.name.partition_index}
-        if entry >= 0 and (header := header_of(await topic.log.entry(last))).HasField("batch_size"):
+        position = topic.log.index.position(last := topic.log.index.end - 1)
+        answer = message_id(position, topic.name.partition_index)
+        if position.entry >= 0 and (header := header_of(await topic.log.entry(last))).HasField("batch_size"):
             answer |= {"batchIndex": header.batch_size - 1, "batchSize": header.batch_size}
         return answer
 
+    if await partitions_of(call):
+        raise NotFound(f"each partition has its own last message. Name a partition of {call.topic}")
     return await in_one_log(call, find)
+
+
+def message_id(position: Position, partition: int = -1) -> dict[str, int]:
+    unbatched = {"batchIndex": -1, "batchSize": 0}
+    return {"ledgerId": position.ledger, "entryId": position.entry, "partitionIndex": partition} | unbatched
 
 
 async def _shown_at(topic: Topic, offset: int) -> Raw:

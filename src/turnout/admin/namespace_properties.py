@@ -1,6 +1,6 @@
 """The labels that users put on namespaces."""
 
-from turnout.admin.routing import NAMESPACE, Call, Raw, Routes
+from turnout.admin.routing import NAMESPACE, Call, Raw, Routes, Status
 from turnout.admin.topic_properties import checked
 from turnout.auth.access import Access
 
@@ -33,7 +33,7 @@ async def clear(call: Call) -> None:
 @routes.add("GET", "/property/{key}", Access.TENANT_ADMIN)
 async def get(call: Call) -> object:
     value = (await _stored(call)).get(call["key"])
-    return None if value is None else Raw(value.encode())
+    return Status(200) if value is None else Raw(value.encode())
 
 
 @routes.add("DELETE", "/property/{key}", Access.TENANT_ADMIN)

@@ -12,6 +12,7 @@ from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.cluster.bundles import Boundaries
 from turnout.model.errors import BadRequest, NotFound
+from turnout.model.limits import BY_CLUSTER
 from turnout.model.policies import POLICIES, unenforced
 from turnout.protocol.names import encode_segment
 
@@ -20,8 +21,15 @@ routes = Routes(f"{ADMIN}/namespaces/{{tenant}}")
 _DOMAINS: Final = {"PERSISTENT": (True,), "NON_PERSISTENT": (False,), "ALL": (True, False)}
 _ALWAYS_SHOWN: Final = {
     "auth_policies": {"namespace_auth": {}, "destination_auth": {}, "subscription_auth_roles": {}},
-    "allowed_clusters": [],
+    **{key: [] for key in ("allowed_clusters", "subscription_types_enabled")},
+    **{key: {} for key in ("properties", "backlog_quota_map", "latency_stats_sample_rate", *BY_CLUSTER)},
+    **{key: {} for key in ("clusterDispatchRate", "clusterSubscribeRate", "replicatorDispatchRate")},
+    **dict.fromkeys(("deleted", "encryption_required", "schema_validation_enforced"), False),
+    **dict.fromkeys(("offload_threshold", "offload_threshold_in_seconds"), -1),
+    "schema_compatibility_strategy": "UNDEFINED",
+    "subscription_auth_mode": "None",
 }
+"""What Pulsar shows for a namespace on which nothing is set."""
 
 
 class _Bundles(msgspec.Struct, rename="camel"):

@@ -52,11 +52,12 @@ async def grant_on_topic(call: Call) -> None:
 async def revoke_on_topic(call: Call) -> None:
     def revoke(given: Grants) -> None:
         roles = given.destination_auth.get(str(call.topic), {})
-        if roles.pop(call["role"], None) is None:
-            raise PreconditionFailed(f"role {call['role']!r} has no grant on {call.topic} itself. See its namespace's")
+        if roles.pop(role, None) is None and any(role in level for level in grants.levels(given, call.topic)):
+            raise PreconditionFailed(f"role {role!r} has no grant on {call.topic} itself. See its namespace's")
         if not roles:
-            del given.destination_auth[str(call.topic)]
+            given.destination_auth.pop(str(call.topic), None)
 
+    role = call["role"]
     await call.cluster.permissions.change(call.namespace, revoke)
 
 

@@ -1,12 +1,21 @@
 """The routes that get, set and remove each policy in the table, for namespaces and for topics."""
 
 from functools import partial
+from typing import Final
 
 from turnout.admin.routing import NAMESPACE, TOPIC, Call, Route, Status
 from turnout.auth.access import Access
 from turnout.model.errors import PreconditionFailed
 from turnout.model.policies import POLICIES, resolve
 from turnout.model.policy import Policy
+
+_NO_CONTENT_IF_UNSET: Final = {
+    "max_subscriptions",
+    "max_consumers_per_subscription",
+    "max_message_bytes",
+    "publish_rate",
+}
+"""For these, Pulsar answers a topic's GET with 204. For the others, with an empty 200."""
 
 
 async def get_for_namespace(policy: Policy, call: Call) -> Status:
@@ -32,7 +41,8 @@ async def get_for_topic(policy: Policy, call: Call) -> Status:
     if call.flag("applied"):
         inherited = (await call.cluster.directory.fresh_namespace(call.namespace)).json
         return Status(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
-    return Status(200, own.get(policy.topic_key))
+    value = own.get(policy.topic_key)
+    return Status(204 if value is None and policy.field in _NO_CONTENT_IF_UNSET else 200, value)
 
 
 async def check_topic_takes_policies(call: Call) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.auth.access import Access
 from turnout.model.errors import IncompatibleSchema, InvalidSchema
 from turnout.schemas.definition import Schema, check_evolution
@@ -40,8 +40,10 @@ async def upload(call: Call) -> object:
 
 @routes.add("DELETE", "/schema", Access.TENANT_ADMIN)
 async def delete(call: Call) -> object:
+    """As in Pulsar, it is no error if there is none."""
     if not call.flag("force"):
-        return {"version": await call.broker.schemas.retire(call.topic)}
+        has_schema = await call.broker.schemas.versions(call.topic)
+        return {"version": await call.broker.schemas.retire(call.topic) if has_schema else -1}
     number = (await call.broker.schemas.get(call.topic)).number
     await call.broker.schemas.erase(call.topic)
     return {"version": number}
@@ -65,7 +67,7 @@ async def test_compatibility(call: Call) -> object:
         )
     except IncompatibleSchema as error:
         return {"compatibility": False, "schemaCompatibilityStrategy": strategy, "reason": str(error)}
-    return {"compatibility": True, "schemaCompatibilityStrategy": strategy}
+    return Status(202, {"compatibility": True, "schemaCompatibilityStrategy": strategy})
 
 
 def _given(call: Call) -> Schema:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from turnout.admin import subscriptions, topic_properties
+from turnout.admin.messages import message_id
 from turnout.admin.routing import ADMIN, Call, Routes, Status
 from turnout.admin.spreading import on_topic, on_topics, over_partitions, partitions_of
 from turnout.auth.access import Access
@@ -95,7 +96,10 @@ async def create_missed_partitions(call: Call) -> None:
 
 @routes.add("DELETE", "/{topic}/partitions", Access.TENANT_ADMIN)
 async def delete_partitioned(call: Call) -> None:
-    catalog, partitions = call.cluster.catalog, await _partitions(call)
+    catalog = call.cluster.catalog
+    if not await partitions_of(call) and await catalog.exists(call.topic):
+        raise Conflict(f"{call.topic} is not partitioned. Use delete")
+    partitions = await _partitions(call)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
         asked = await on_topics(dataclasses.replace(call, query={}), routes.of(get_stats), partitions, NotFound.status)
         total = stats.summed(list(asked.values()))
@@ -167,8 +171,7 @@ async def get_compaction(call: Call) -> object:
 async def terminate(call: Call) -> object:
     if await partitions_of(call):
         raise NotAllowed(f"{call.topic} is partitioned. Use partitioned-terminate")
-    ledger, entry = await call.broker.with_topic(call.topic, False, termination.terminate)
-    return {"ledgerId": ledger, "entryId": entry, "partitionIndex": -1}
+    return message_id(await call.broker.with_topic(call.topic, False, termination.terminate))
 
 
 @routes.add("POST", "/{topic}/terminate/partitions", Access.TENANT_ADMIN)

@@ -161,7 +161,7 @@ class TopicCatalog:
         await self.create_partitions(topic)
 
     async def grow(self, topic: TopicName, count: int, *, everywhere: bool = True) -> None:
-        _check_count(count)
+        _check_count(max(1, count))  # Fewer than one is refused below, as a fall.
         await self._check_served(topic)
         await self._whereabouts.guard_authority(topic)
         await self._check_room(topic, count)

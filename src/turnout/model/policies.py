@@ -6,6 +6,7 @@ from typing import Any, Final
 
 import msgspec
 
+from turnout.model.errors import BadRequest
 from turnout.model.limits import LIMITS, AutoSubscription, Delays, DispatchRate, Inactivity, PublishRate, Quota
 from turnout.model.policy import Policy, count_fault
 from turnout.model.reach import ALLOWED, REPLICATION
@@ -104,6 +105,7 @@ POLICIES: Final = (
         topic_route="retention",
         default=lambda s: Retention(s.retention_minutes, s.retention_mb),
         fault=_retention_fault,
+        fault_error=BadRequest,
     ),
     Policy(
         field="persistence",
@@ -113,6 +115,7 @@ POLICIES: Final = (
         topic_route="persistence",
         default=lambda s: Persistence(s.ensemble_size, s.write_quorum, s.ack_quorum),
         fault=_persistence_fault,
+        fault_error=BadRequest,
     ),
     Policy(
         field="ttl_s",

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.model.errors import BadRequest, PreconditionFailed, TurnoutError
 from turnout.model.settings import Settings
 
 
@@ -20,6 +20,8 @@ class Policy:
     route: str
     default: Callable[[Settings], object]
     fault: Callable[[Any], str | None] = lambda _: None
+    fault_error: type[TurnoutError] = PreconditionFailed
+    """The one with Pulsar's status."""
     topic_route: str | None = None
     """None if topics cannot override it."""
     set_method: str = "POST"
@@ -52,7 +54,7 @@ class Policy:
         except msgspec.ValidationError as error:
             raise BadRequest(f"invalid {self.route}: {error}") from None
         if fault := self.fault(value):
-            raise PreconditionFailed(f"invalid {self.route}: {fault}")
+            raise self.fault_error(f"invalid {self.route}: {fault}")
         return msgspec.to_builtins(value)
 
     def parse_whole(self, raw: object) -> object:

@@ -24,6 +24,14 @@ Json = dict[str, Any]
 _SHOWN_RANGES: Final = 1000
 _HIGHEST: Final = ("Timestamp", "TimeStamp", "InSeconds", "AgeSeconds", "LimitSize", "LimitTime", "Epoch", "MsgSize")
 """How the names end of numbers that do not add up over partitions."""
+_TRANSACTIONS: Final = ("ongoingTxnCount", "abortedTxnCount", "committedTxnCount")
+_OFFLOAD: Final = (
+    "offloadedStorageSize",
+    "lastOffloadLedgerId",
+    *(f"lastOffload{how}TimeStamp" for how in ("Success", "Failure")),
+)
+_FILTERS: Final = tuple(f"filter{how}MsgCount" for how in ("Processed", "Accepted", "Rejected", "Rescheduled"))
+"""These count the use of features that Turnout lacks, so each is 0."""
 
 
 async def topic_stats(topic: Topic, owner: str) -> Json:
@@ -45,6 +53,8 @@ async def topic_stats(topic: Topic, owner: str) -> Json:
         "backlogQuotaLimitTime": topic.policies.age_quota.limit_s,
         "oldestBacklogMessageSubscriptionName": holder.name if (holder := quota.slowest(topic)) else None,
         "oldestBacklogMessageAgeSeconds": -1,
+        "earliestMsgPublishTimeInBacklogs": 0,
+        **dict.fromkeys((*_TRANSACTIONS, *_OFFLOAD), 0),
         "compaction": {
             "lastCompactionSucceedTimestamp": topic.compaction.succeeded_at_ms,
             "lastCompactionFailedTimestamp": topic.compaction.failed_at_ms,
@@ -67,7 +77,8 @@ async def add_ages(topic: Topic, stats: Json) -> None:
         if subscription := topic.subscriptions.get(name):
             each["earliestMsgPublishTimeInBacklog"] = await quota.oldest_ms(topic, subscription)
             times_ms += [each["earliestMsgPublishTimeInBacklog"]] * each["durable"]
-    if earliest_ms := stats.setdefault("earliestMsgPublishTimeInBacklogs", min(filter(None, times_ms), default=0)):
+    stats["earliestMsgPublishTimeInBacklogs"] = earliest_ms = min(filter(None, times_ms), default=0)
+    if earliest_ms:
         stats["oldestBacklogMessageAgeSeconds"] = max(0, int(time.time() - earliest_ms / 1000))
 
 
@@ -170,6 +181,8 @@ def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
         "msgBacklog": subscription.backlog,
         "msgBacklogNoDelayed": max(0, subscription.backlog - delayed),
         "msgDelayed": delayed,
+        "earliestMsgPublishTimeInBacklog": 0,
+        **dict.fromkeys(_FILTERS, 0),
         "backlogSize": topic.log.index.bytes_from(cursor.acks.floor),
         "unackedMessages": subscription.unacked_messages,
         "blockedSubscriptionOnUnackedMsgs": subscription.is_blocked,

@@ -36,7 +36,7 @@ def test_a_topics_persistence_outranks_its_namespaces_from_the_next_ledger_on(bo
         quorums = [each.quorum for each in listings(cluster, bookies, "orders")]
         assert quorums == [Quorum(2, 2, 2), Quorum(3, 3, 2), Quorum(3, 1, 1)]
         for bad in (persistence(2, 3, 1), persistence(0, 0, 0), persistence(2, 2, 2, managedLedgerMaxMarkDeleteRate=5)):
-            assert refusal(cluster.admin.post, route, bad).status == 412
+            assert refusal(cluster.admin.post, route, bad).status == 400
 
 
 def test_every_ledger_spans_the_racks_that_were_set(bookkeeper_settings, bookies):
