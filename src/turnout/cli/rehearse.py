@@ -2,16 +2,52 @@
 
 import signal
 import sys
+import time
+from contextlib import AbstractContextManager, nullcontext
+from typing import Final, cast
 
 import click
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
 
 from turnout.cli import text
 from turnout.cli.text import example
 from turnout.model.errors import TurnoutError
 from turnout.model.java import why_spark_cannot_start
-from turnout.testing.rehearsal import Load, rehearsal
+from turnout.testing.rehearsal import Load, Screen, rehearsal
 
-_SHOWN_FAULTS = 10
+_SHOWN_FAULTS: Final = 10
+_LINE_INTERVAL_S: Final = 5.0
+
+
+class _Lines:
+    """Off a terminal, a state that lasts gets a line now and then."""
+
+    def __init__(self) -> None:
+        self._said_s = time.monotonic()
+
+    def say(self, line: str) -> None:
+        self._said_s = time.monotonic()
+        click.echo(line, err=True)
+
+    def show(self, state: str) -> None:
+        if time.monotonic() - self._said_s >= _LINE_INTERVAL_S:
+            self.say(f"  {text.one_line(state)}")
+
+
+class _Spinner(Status):
+    def say(self, line: str) -> None:
+        self.console.print(Text(line))
+
+    def show(self, state: str) -> None:
+        self.update(Text(text.one_line(state)))
+
+
+def _screen() -> AbstractContextManager[Screen]:
+    if not sys.stderr.isatty():
+        return nullcontext(_Lines())
+    return cast(AbstractContextManager[Screen], _Spinner("", console=Console(stderr=True)))
 
 
 @click.command(epilog=example("rehearse --topics 4 --rate 1000"))
@@ -27,8 +63,8 @@ def rehearse(topics: int, rate: int, size: int) -> None:
         raise TurnoutError(why)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it removes its folders, as after Ctrl-C.
     try:
-        with rehearsal(Load(topics, rate, size), lambda line: click.echo(line, err=True)) as stage:
-            click.echo(f"Watch it at {stage.blue.admin_url}/console", err=True)
+        with _screen() as screen, rehearsal(Load(topics, rate, size), screen) as stage:
+            screen.say(f"Watch it at {stage.blue.admin_url}/console")
             outcomes = list(stage.moves())
             differences = stage.audit()
     except TimeoutError as error:

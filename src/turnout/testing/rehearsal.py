@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol
 
 from turnout.model.errors import TurnoutError
 from turnout.model.locations import local_url
@@ -18,14 +18,20 @@ from turnout.testing.cluster import Clusters, clusters
 from turnout.testing.ownership import owners_of, transfer
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.traffic_run import Traffic, traffic
-from turnout.testing.waiting import wait_until
 
 NAMESPACE: Final = "shop/orders"
 _OUTAGE_S: Final = 2.0
 _PATIENCE_S: Final = 600.0
+_LOOK_S: Final = 0.2
 _KEEP_ALL: Final = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 
-Say = Callable[[str], None]
+
+class Screen(Protocol):
+    def say(self, line: str) -> None:
+        """Something has happened."""
+
+    def show(self, state: str) -> None:
+        """How things stand now. It replaces what was shown before."""
 
 
 @dataclass(frozen=True)
@@ -50,20 +56,20 @@ class Load:
 
 
 @contextlib.contextmanager
-def rehearsal(load: Load, say: Say) -> Iterator["Rehearsal"]:
-    say("Starting three clusters: blue with two brokers, green, and the region remote")
+def rehearsal(load: Load, screen: Screen) -> Iterator["Rehearsal"]:
+    screen.say("Starting three clusters: blue with two brokers, green, and the region remote")
     with clusters(names=("blue", "green", "remote"), linked=True, settings=_KEEP_ALL) as running:
         running["blue"].add_broker()
         running.replicate(NAMESPACE, among=("blue", "remote"))
-        yield Rehearsal(running, load, say)
+        yield Rehearsal(running, load, screen)
 
 
 class Rehearsal:
-    def __init__(self, running: Clusters, load: Load, say: Say) -> None:
+    def __init__(self, running: Clusters, load: Load, screen: Screen) -> None:
         self._clusters = running
         self.blue, self._green, self._remote = running
         self._load = load
-        self._say = say
+        self._say, self._show = screen.say, screen.show
         self._topics = [f"persistent://{NAMESPACE}/topic-{number}" for number in range(load.topics)]
         self._runs: list[Traffic] = []
 
@@ -79,6 +85,7 @@ class Rehearsal:
     def audit(self) -> list[str]:
         """Returns the differences between blue and the region that it replicates to."""
         self._say("Auditing blue against remote with Spark")
+        self._show("Spark reads both regions")
         ends = ["--source", self.blue.admin_url, "--target", self._remote.admin_url]
         command = [sys.executable, "-m", "turnout", "pipeline", "audit", *ends, "--scope", NAMESPACE, "--json"]
         with contextlib.closing(ProcessGroup()) as group:
@@ -95,6 +102,7 @@ class Rehearsal:
     def _under_traffic(self, name: str, move: Callable[[], None]) -> Outcome:
         load = self._load
         self._say(name.capitalize())
+        self._show("starting clients")
         with contextlib.ExitStack() as stack:
             self._runs = [
                 stack.enter_context(
@@ -102,14 +110,16 @@ class Rehearsal:
                 )
                 for topic in self._topics
             ]
+            self._show("the clients are running")
             began_s = time.monotonic()
             move()
             self._wait_for_progress()
+        self._show("reading the topics again, to check them")
         for run in self._runs:
             run.reread()
         anomalies = [anomaly for run in self._runs for anomaly in run.anomalies()]
         kinds = Counter(anomaly.kind for anomaly in anomalies)
-        return Outcome(
+        outcome = Outcome(
             name,
             sum(run.receipts for run in self._runs),
             1000 * max(run.longest_send_pause_s(began_s) for run in self._runs),
@@ -119,6 +129,8 @@ class Rehearsal:
             [f"{each.kind}: {each.detail}" for each in anomalies]
             + [e for run in self._runs for e in run.client_errors],
         )
+        self._say(f"  {outcome.messages} messages, {len(outcome.faults)} faults")
+        return outcome
 
     def _transfer(self) -> None:
         for topic in self._topics:
@@ -131,7 +143,7 @@ class Rehearsal:
         admin.post("/bookie-clusters/new", {"metadataServiceUri": uri, "status": "STANDBY"})
         self._say("  new ledgers go to the storage cluster 'new'")
         admin.post("/bookie-clusters/switch", {"target": "new", "advanceIds": True})
-        wait_until(lambda: admin.get("/bookie-clusters/status")["phase"] == "ROLLBACK_WINDOW", _PATIENCE_S)
+        self._follow("/bookie-clusters/status", "ROLLBACK_WINDOW")
 
     def _outage(self) -> None:
         def backlog() -> int:
@@ -139,21 +151,42 @@ class Rehearsal:
             return sum(each["replication"]["remote"]["replicationBacklog"] for each in stats)
 
         (link := self._clusters.link("blue", "remote")).cut()
-        time.sleep(_OUTAGE_S)
+        back_s = time.monotonic() + _OUTAGE_S
+        self._watch(lambda: (f"remote is cut off, {backlog()} entries behind", time.monotonic() > back_s))
         self._say(f"  remote has been cut off for {_OUTAGE_S:g} s, and is {(behind := backlog())} entries behind")
         link.heal()
-        wait_until(lambda: backlog() <= behind // 4, _PATIENCE_S)
+        self._watch(lambda: (f"remote is back, {(left := backlog())} entries behind", left <= behind // 4))
         self._say("  it has caught up")
 
     def _carry(self) -> None:
-        migration = migrating.start(self.blue, self._green, NAMESPACE)
-        migrating.reach(self.blue, migration, "EVACUATE", "RENAME", "DONE", timeout_s=_PATIENCE_S)
+        migration = f"/migrations/{migrating.start(self.blue, self._green, NAMESPACE)}"
+        self._follow(migration, "EVACUATE", "RENAME", "DONE")
         self._wait_for_progress()
         self._say("  the clients are on green, and Spark copies the history")
-        migrating.reach(self.blue, migration, timeout_s=_PATIENCE_S)
+        self._follow(migration, "DONE")
         self._say("  green needs nothing of blue. Rolling back")
-        self.blue.admin.post(f"/migrations/{migration}/rollback")
-        migrating.reach(self.blue, migration, "ROLLED_BACK", timeout_s=_PATIENCE_S)
+        self.blue.admin.post(f"{migration}/rollback")
+        self._follow(migration, "ROLLED_BACK")
+
+    def _follow(self, path: str, *phases: str) -> None:
+        def look() -> tuple[str, bool]:
+            status = self.blue.admin.get(path)
+            waiting = f", waiting for {status['waitingFor']}" if status["waitingFor"] else ""
+            return status["phase"] + waiting, status["phase"] in phases
+
+        self._watch(look)
+
+    def _watch(self, look: Callable[[], tuple[str, bool]]) -> None:
+        """`look` says how the move stands, and whether the wait is over."""
+        deadline_s = time.monotonic() + _PATIENCE_S
+        while True:
+            state, is_over = look()
+            self._show(f"{sum(run.receipts for run in self._runs)} messages stored: {state}")
+            if is_over:
+                return
+            if time.monotonic() > deadline_s:
+                raise TimeoutError(state)
+            time.sleep(_LOOK_S)
 
     def _wait_for_progress(self) -> None:
         for run in self._runs:
