@@ -151,15 +151,17 @@ class Shop:
         admin.delete(f"{route('payments')}/retention")
 
     def _set_prices(self):
-        producer = self._client.create_producer(topic("prices"))
+        """Each broker compacts them, and the next one reads the result."""
+        producer = self._client.create_producer(topic("prices"), batching_enabled=True, batching_max_messages=7)
         if not self.visits:
             self._admin.post(f"{route('prices')}/deduplicationEnabled", False)  # Its cursor would keep the log.
             wait_until(lambda: not self._admin.get(f"{route('prices')}/internalStats")["cursors"])
             self._admin.put(f"{route('prices')}/subscription/__compaction", {"ledgerId": -1, "entryId": -1})
-            for number in range(30):
-                self.prices[key := f"item-{number % 10}"] = b"%d" % number
-                producer.send(self.prices[key], partition_key=key)
-            self._compact("prices")
+        for number in range(30):  # Each visit leaves one more item as it was, which only the compacted ledger holds.
+            self.prices[key := f"item-{number % (10 - self.visits)}"] = b"%d at visit %d" % (number, self.visits)
+            producer.send_async(self.prices[key], None, partition_key=key)
+        producer.flush()
+        self._compact("prices")
         self.prices[key := f"item-{self.visits}"] = b"changed"
         producer.send(b"changed", partition_key=key)
 
