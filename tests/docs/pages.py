@@ -1,0 +1,21 @@
+"""The manual's pages, and the code in them."""
+
+import re
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+RUNBOOKS = sorted(ROOT.glob("docs/*-runbook.md"))
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+_COMMAND = re.compile(r"^(?:.*<<EOF\n(?s:.*?)\nEOF|[^#\s](?:.*\\\n)*.*)$", re.MULTILINE)
+
+
+def blocks(page, language):
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return list(map(textwrap.dedent, found))
+
+
+def commands(page):
+    """Each as it is typed, with its further lines and its comment."""
+    return [command for block in blocks(page, "sh") for command in _COMMAND.findall(block)]

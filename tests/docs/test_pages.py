@@ -1,0 +1,31 @@
+import re
+import shlex
+
+import pytest
+
+from tests.cli.parsing import parse
+from tests.docs.pages import PAGES, RUNBOOKS, commands
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_commands_outside_the_runbooks_parse():
+    """They name hosts and files that only their reader has."""
+    typed = [
+        command for page in PAGES if page not in RUNBOOKS for line in commands(page) for command in line.split(" && ")
+    ]
+    ours = [command.partition(" > ")[0].replace("\\\n", "") for command in typed if command.startswith("turnout ")]
+    assert len(ours) > 20
+    for command in ours:
+        parse(shlex.split(command, comments=True)[1:])
