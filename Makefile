@@ -34,7 +34,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev java
+bench: .venv/.bench java jars
 	$(BIN)/python -m benchmarks $(ARGS)
 
 protos: .venv/.dev
@@ -61,3 +61,7 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) -e '.[dev]'
 	@touch $@ .venv/.runtime
+
+.venv/.bench: .venv/.dev
+	$(PIP) -e '.[bench]'
+	@touch $@

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final
 
 from benchmarks import racers
-from benchmarks.race_loads import Load, measure, resident_mb
+from benchmarks.race_loads import Load, measure, resident_mb, run_once
 from benchmarks.race_moves import drain_pause_ms, transfer_pause_ms
 from benchmarks.race_report import Row, publish
 from benchmarks.racers import Server
@@ -106,7 +106,7 @@ def main() -> None:
         with racers.bookies(Path(scratch)) as storage:
             with racers.turnout_cluster(1, storage) as (broker,):
                 print("Warming up the bookies")
-                measure(broker, LOADS["unbatched 1 KiB"])
+                run_once(broker, LOADS["unbatched 1 KiB"], 20)
             print("Turnout, in clusters")
             ours |= turnout_on(storage)
             print("Apache Pulsar, in clusters")

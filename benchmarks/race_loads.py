@@ -9,7 +9,6 @@ import psutil
 from benchmarks.racers import Server
 from tests.clients.drivers import go_load
 
-WARM_UP_S: Final = 8
 ROUND_S: Final = 4
 ROUNDS: Final = 3
 _topics: Final = (f"race-{number}" for number in itertools.count())
@@ -46,7 +45,7 @@ def run_once(server: Server, load: Load, seconds: float) -> Outcome:
 
 def measure(server: Server, load: Load) -> Outcome:
     """Each figure's median, after a warm-up with the same load."""
-    run_once(server, load, WARM_UP_S)
+    run_once(server, load, server.warm_up_s)
     rounds = [run_once(server, load, ROUND_S) for _ in range(ROUNDS)]
     outcome = Outcome(*map(statistics.median, zip(*rounds, strict=True)))
     print(f"  {load}: {', '.join(f'{name} {value:,.1f}' for name, value in outcome._asdict().items())}", flush=True)

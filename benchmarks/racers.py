@@ -17,6 +17,8 @@ from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
 
 PULSAR_JVM: Final = {"memory_mb": 2048, "full_speed": True}
+_JVM_WARM_UP_S: Final = 20
+"""For each load, so that the compiler has done its work."""
 _EXTENSIONS: Final = "org.apache.pulsar.broker.loadbalance.extensions"
 _MOVING: Final = {
     "loadManagerClassName": f"{_EXTENSIONS}.ExtensibleLoadManagerImpl",
@@ -34,6 +36,7 @@ class Server(NamedTuple):
     admin_url: str
     pid: int
     ready_s: float = 0
+    warm_up_s: float = 3
 
     @property
     def admin(self) -> AdminClient:
@@ -74,7 +77,8 @@ def pulsar_standalone(folder: Path) -> Iterator[Server]:
     server = PulsarStandalone(folder)
     began_s = time.perf_counter()
     with server:
-        yield Server(server.service_url, server.admin_url, server.process.pid, time.perf_counter() - began_s)
+        ready_s = time.perf_counter() - began_s
+        yield Server(server.service_url, server.admin_url, server.process.pid, ready_s, _JVM_WARM_UP_S)
 
 
 @contextlib.contextmanager
@@ -122,5 +126,5 @@ def pulsar_cluster(brokers: int, storage: BookieCluster) -> Iterator[list[Server
             broker = PulsarBroker(folder, metadata_url, storage.uri, CLUSTER, settings, **PULSAR_JVM)
             broker.is_set_up = bool(number)
             running.enter_context(broker)
-            servers.append(Server(broker.service_url, broker.admin_url, broker.process.pid))
+            servers.append(Server(broker.service_url, broker.admin_url, broker.process.pid, warm_up_s=_JVM_WARM_UP_S))
         yield servers
