@@ -32,7 +32,9 @@ def answers(shared_zookeeper, shared_bookies, tmp_path_factory):
 
 def rows_under(heading):
     """Of each cell, what is in backticks, or else its numbers."""
-    section = (REPOSITORY / "docs" / "compatibility.md").read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+    section = (
+        (REPOSITORY / "docs" / "compatibility.md").read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+    )
     for row in [line for line in section.splitlines() if line.startswith("|")][2:]:
         yield [re.findall(r"`([^`]+)`", cell) or re.findall(r"\d{3}", cell) for cell in row.split("|")[1:4]]
 
@@ -40,7 +42,10 @@ def rows_under(heading):
 def compare(differences, listed):
     """Both are tuples, the listed ones of patterns. Returns what is not listed, and what is listed for nothing."""
     explained = {
-        (difference, entry) for difference in differences for entry in listed if all(map(fnmatchcase, difference, entry))
+        (difference, entry)
+        for difference in differences
+        for entry in listed
+        if all(map(fnmatchcase, difference, entry))
     }
     return sorted(differences - {each for each, _ in explained}), sorted(listed - {each for _, each in explained})
 

@@ -99,6 +99,18 @@ def test_handwritten_deliveries_read_as_protobuf_s(consumer, partition, epoch, l
 
 
 @seeded
+@given(
+    st.integers(-1, 200),
+    st.none() | UNSIGNED,
+    st.lists(st.tuples(st.integers(0, 2), st.integers(120, 135) | IDS, st.integers(0, 2**20), st.integers(0, 1))),
+)
+def test_a_delivery_does_not_depend_on_those_before_it(partition, epoch, deliveries):
+    used = DeliveryEncoder(7, partition, epoch)
+    for delivery in deliveries:
+        assert used.prefix(*delivery) == DeliveryEncoder(7, partition, epoch).prefix(*delivery)
+
+
+@seeded
 @given(st.sets(st.integers(0, 300)))
 def test_bit_sets_are_laid_out_as_java_s(members):
     words = bits.to_words(number := sum(1 << member for member in members))

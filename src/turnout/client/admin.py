@@ -94,7 +94,7 @@ class AdminClient:
             opener.add_handler(urllib.request.HTTPSHandler(context=self.credentials.context()))
         else:
             opener.add_handler(urllib.request.HTTPHandler())
-        if not _is_loopback(parts.hostname or ""):
+        if not _is_this_machine(parts.hostname or ""):
             opener.add_handler(urllib.request.ProxyHandler())
         request = urllib.request.Request(url, data, _HEADERS | self.credentials.headers(), method=method)
         try:
@@ -138,7 +138,7 @@ def _redirected(url: str, location: str, status: int) -> str:
     return target
 
 
-def _is_loopback(host: str) -> bool:
+def _is_this_machine(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -10,13 +10,14 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from turnout.model import own_cursors
 from turnout.model.addresses import RESERVED_PREFIX, Address, Copies
 from turnout.protocol.pb.stored_pb2 import CursorRecord
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
 from turnout.storage.ledgers import Damaged
 
-CURSOR: Final = "__compaction"
+CURSOR: Final = own_cursors.COMPACTION
 LEDGER: Final = "CompactedTopicLedger"
 
 _PREFIX: Final = f"{RESERVED_PREFIX}compacted."

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from turnout.log import compacted_format
 from turnout.log.owned_record import Authority
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import (
@@ -16,11 +15,12 @@ from turnout.model.errors import (
     SubscriptionNotFound,
     TopicTerminated,
 )
+from turnout.model.own_cursors import is_brokers_own
 from turnout.model.policies import Policies
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.protocol.names import check_free_name
 from turnout.protocol.positions import Position
-from turnout.topics import deduplication, limits
+from turnout.topics import limits
 from turnout.topics.access import Access
 from turnout.topics.client import Client, Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions
@@ -41,7 +41,7 @@ class Attendance:
         self.intake = Intake(log.appender)
         self.producers: dict[str, Producer] = {}
         self.subscriptions = {
-            name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not _is_reserved(name)
+            name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not is_brokers_own(name)
         }
         self.released = asyncio.Event()
         self.access = Access(self)
@@ -175,7 +175,7 @@ class Attendance:
 
     def _check_subscription_name(self, name: str) -> None:
         self._closing.check()
-        if _is_reserved(check_free_name("subscription", name)):
+        if is_brokers_own(check_free_name("subscription", name)):
             raise NotAllowed(f"the subscription name {name!r} is reserved")
 
     def _disconnect_all(self, to: Redirect | None = None) -> None:
@@ -188,7 +188,3 @@ class Attendance:
         if subscription.is_abandoned and self.subscriptions.get(subscription.name) is subscription:
             del self.subscriptions[subscription.name]
             self.log.forget_cursor(subscription.cursor)
-
-
-def _is_reserved(cursor_name: str) -> bool:
-    return cursor_name in (deduplication.CURSOR, compacted_format.CURSOR) or cursor_name.startswith(REPLICATOR_PREFIX)

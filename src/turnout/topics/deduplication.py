@@ -8,10 +8,11 @@ from typing import Final, NamedTuple, Self
 
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
+from turnout.model import own_cursors
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
-CURSOR: Final = "pulsar.dedup"
+CURSOR: Final = own_cursors.DEDUPLICATION
 _SNAPSHOT_ENTRIES: Final = 1000
 
 

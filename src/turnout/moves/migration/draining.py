@@ -8,6 +8,7 @@ from typing import Final, NoReturn
 
 from turnout.broker.gate import Broker
 from turnout.log.carrying import continuation
+from turnout.model import own_cursors
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.passage import Moved, Passage
 from turnout.model.reach import REPLICATOR_PREFIX
@@ -26,7 +27,6 @@ _REMIND_S: Final = 30.0
 """Green forgets a reader that it has not heard of for two minutes."""
 _ASK_READER_S: Final = 0.5
 _LONGEST_LOOK_S: Final = 0.1
-_LOCAL_CURSORS: Final = ("__compaction",)
 
 
 class Draining:
@@ -113,7 +113,7 @@ class Draining:
         if topic.intake.deduplication:
             topic.intake.deduplication.snapshot()
         topic.replication.snapshot()
-        cursors = [cursor for cursor in topic.log.durable_cursors if cursor.name not in _LOCAL_CURSORS]
+        cursors = [cursor for cursor in topic.log.durable_cursors if cursor.name != own_cursors.COMPACTION]
         new = {name: each for name, each in awaited.items() if name not in self._told or not each.cursor.durable}
         arrive = messages.Arrive(
             str(topic.name),
@@ -171,5 +171,5 @@ class Draining:
         return {name: count for name, count in backlogs.items() if name not in self.passage.forced_clusters}
 
     def _is_awaited(self, subscription: Subscription) -> bool:
-        is_own = subscription.name in _LOCAL_CURSORS
+        is_own = subscription.name == own_cursors.COMPACTION
         return not (is_own or subscription.is_abandoned) and bool(subscription.consumers or subscription.backlog)

@@ -1,6 +1,5 @@
 """What an operator, or another cluster, can ask of migrations. A request has changed the phase when it returns."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import Callable
@@ -122,17 +121,16 @@ class Migrations:
 
     async def lead(self) -> None:
         """A duty of the leader."""
-        changed, drivers, driven = asyncio.Event(), Tasks(), set[str]()
-        unwatch = self._store.watch(paths.MIGRATIONS, changed.set)
+        drivers, driven = Tasks(), set[str]()
         try:
-            while True:
-                with suppress(TurnoutError):
-                    for name in set(await self._store.children(paths.MIGRATIONS)) - driven:
-                        driven.add(name)
-                        drivers.spawn(Steps(self._broker, self._calls, self.peers, name).run())
-                await wait_for_event(changed, _POLL_S)
+            with self._store.watching(paths.MIGRATIONS) as changed:
+                while True:
+                    with suppress(TurnoutError):
+                        for name in set(await self._store.children(paths.MIGRATIONS)) - driven:
+                            driven.add(name)
+                            drivers.spawn(Steps(self._broker, self._calls, self.peers, name).run())
+                    await wait_for_event(changed, _POLL_S)
         finally:
-            unwatch()
             await drivers.stop()
 
     async def _start(self, draft: Migration) -> Migration:

@@ -14,6 +14,7 @@ from turnout.cluster.directory import decode_document
 from turnout.cluster.stores import check_store_record
 from turnout.metadata.store import ABSENT
 from turnout.model.errors import TurnoutError
+from turnout.model.own_cursors import is_brokers_own
 from turnout.model.policies import resolve, unenforced
 from turnout.model.tasks import for_each
 from turnout.moves.takeover import homes
@@ -27,7 +28,6 @@ from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 _DYNAMIC_SETTINGS: Final = "/admin/configuration"
 _TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
 _PENDING_ACKS: Final = "__transaction_pending_ack"
-_OWN_CURSORS: Final = ("pulsar.dedup", "__compaction", "pulsar.repl.")
 
 
 class Finding(NamedTuple):
@@ -138,7 +138,7 @@ def _survey_topic(topic: StoredTopic, has_namespace: bool, report: Report) -> No
     report.counts["schema versions"] += len(topic.schemas)
     if not name.is_system and any(record.path == paths.log(name) for record in topic.records):
         report.counts["topics"] += 1
-        report.counts["subscriptions"] += sum(not cursor.startswith(_OWN_CURSORS) for cursor in topic.cursors)
+        report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
 
 
 async def _survey_ledgers(site: Site, topic: StoredTopic, report: Report) -> None:

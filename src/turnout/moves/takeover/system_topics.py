@@ -14,7 +14,7 @@ from turnout.moves.takeover.homes import compacted_ledger, home_of
 from turnout.moves.takeover.inventory import StoredTopic, read_topic
 from turnout.moves.takeover.site import Site
 from turnout.protocol.broker_prefix import without_prefix
-from turnout.protocol.entries import header_of
+from turnout.protocol.entries import header_of, payload_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 
@@ -28,7 +28,7 @@ async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
             continue
         if header.compression or header.HasField("batch_size"):
             raise StorageError(f"{name} holds a batch or a compressed message, which Pulsar does not write there")
-        rows[header.key.decode(errors="replace")] = (header.schema_version, _payload(entry))
+        rows[header.key.decode(errors="replace")] = (header.schema_version, payload_of(entry))
     rows = {key: row for key, row in rows.items() if row[1]}
     if not rows:
         return {}
@@ -40,11 +40,6 @@ async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
         }
     except (LookupError, ValueError, EOFError, fastavro.schema.SchemaParseException) as error:
         raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
-
-
-def _payload(entry: bytes) -> bytes:
-    start = 6 if entry.startswith(b"\x0e\x01") else 0
-    return entry[start + 4 + int.from_bytes(entry[start : start + 4]) :]
 
 
 async def _history(site: Site, topic: StoredTopic) -> AsyncIterator[bytes]:

@@ -6,7 +6,7 @@ from typing import Final
 import msgspec
 import numpy as np
 
-from turnout.model.reach import REPLICATOR_PREFIX
+from turnout.model.own_cursors import is_brokers_own
 from turnout.pipeline.decoding.fields import Flags, Ints
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.layout import Layout
@@ -16,7 +16,7 @@ from turnout.protocol.positions import Position
 STREAM_PREFIX: Final = "turnout-spark"
 MIRROR_PREFIX: Final = "turnout-mirror"
 EXPORT_PREFIX: Final = "turnout-export"
-_NOT_A_USERS: Final = (STREAM_PREFIX, MIRROR_PREFIX, EXPORT_PREFIX, REPLICATOR_PREFIX, "pulsar.dedup", "__compaction")
+_OF_JOBS: Final = (STREAM_PREFIX, MIRROR_PREFIX, EXPORT_PREFIX)
 _RANGE: Final = re.compile(r"([(\[])(-?\d+):(-?\d+)(?:\.\.|\u2025)(-?\d+):(-?\d+)\]")
 
 
@@ -60,7 +60,7 @@ def cursors_of(layout: Layout) -> dict[str, Cursor]:
     cursors = {}
     for name, stats in sorted(subscriptions.items()):
         is_durable = stats.get("isDurable", stats.get("durable"))
-        if is_durable and not name.startswith(_NOT_A_USERS) and (shown := _shown(layout, name)):
+        if is_durable and not (is_brokers_own(name) or name.startswith(_OF_JOBS)) and (shown := _shown(layout, name)):
             ranges = tuple(
                 (Position(int(a), int(b) - (bracket == "[")), Position(int(c), int(d)))
                 for bracket, a, b, c, d in _RANGE.findall(str(shown["individuallyDeletedMessages"]))
