@@ -71,16 +71,19 @@ class Membership:
         self._store = store
         self._publishing = asyncio.Lock()
         self.me = me
+        self.begin_life()
+
+    def begin_life(self) -> None:
+        """Comes before each new lease."""
+        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.me.ref.id, uuid.uuid4().hex[:12]))
 
     async def join(self, wait_s: float) -> None:
-        """Registers under the current lease, waiting for that of a former broker at this address to end."""
+        """Registers under the current lease, once that of a former broker at this address ends. It can be repeated."""
         drained = (await self._store.get(_drained_path(self.me.ref.id))).version != ABSENT
-        ref = BrokerRef(self.me.ref.id, uuid.uuid4().hex[:12])
-        self.me = msgspec.structs.replace(self.me, ref=ref, drained=drained)
-        path = f"{paths.BROKERS}/{self.me.ref.id}"
+        self.me = msgspec.structs.replace(self.me, drained=drained)
         try:
             async with asyncio.timeout(wait_s):
-                await self._claim(path, records.encode(self.me))
+                await self._claim(f"{paths.BROKERS}/{self.me.ref.id}", self.me)
         except TimeoutError:
             raise BadSettings(f"another live broker is registered as {self.me.ref.id}") from None
 
@@ -88,7 +91,7 @@ class Membership:
         async with self._publishing:
             me = msgspec.structs.replace(self.me, **changes)
             await self._store.commit(Put(f"{paths.BROKERS}/{me.ref.id}", records.encode(me), leased=True))
-            self.me = me
+            self.me = msgspec.structs.replace(self.me, **changes)
 
     async def set_drained(self, drained: bool) -> None:
         path = _drained_path(self.me.ref.id)
@@ -127,20 +130,22 @@ class Membership:
         """Waits to become leader, then does its duties until cancelled, as it must be when the lease ends."""
         while True:
             try:
-                await self._claim(paths.LEADER, records.encode(_Leader(self.me.ref)))
+                await self._claim(paths.LEADER, _Leader(self.me.ref))
                 break
             except MetadataError as error:
                 log.warning("cannot stand for leader: %s", error)
                 await asyncio.sleep(1)
         await duties()
 
-    async def _claim(self, path: str, value: bytes) -> None:
+    async def _claim(self, path: str, claim: BrokerInfo | _Leader) -> None:
+        """A record with this life is its own, from a write that got no reply."""
+        value = records.encode(claim)
         with self._store.watching(path) as changed:
             while (found := await self._store.get(path)).value != value:
-                if found.version != ABSENT:
+                if found.version != ABSENT and records.decode(found.value, type(claim), path).ref != claim.ref:
                     await wait_for_event(changed, 1)
                     continue
                 try:
-                    await self._store.commit(Put(path, value, ABSENT, leased=True))
+                    await self._store.commit(Put(path, value, found.version, leased=True))
                 except VersionConflict:
                     continue

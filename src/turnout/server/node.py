@@ -112,6 +112,8 @@ class Node:
             for delay_s in backoff(0.05, 5):
                 try:
                     if store.lease_lost.is_set():
+                        if holds_topics:
+                            self._membership.begin_life()
                         await store.renew_lease()
                     if holds_topics:
                         await self._join()
