@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Final, TypeVar
 
@@ -22,7 +22,7 @@ from turnout.metadata.store import Delete, Operation, VersionConflict
 from turnout.model.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
 from turnout.model.locks import Locks
 from turnout.model.passage import Moved
-from turnout.model.tasks import Tasks, for_each
+from turnout.model.tasks import Tasks, for_each, wait_at_most
 from turnout.protocol.names import TopicName
 from turnout.replication.remotes import Remotes
 from turnout.replication.stats import check_not_replicated
@@ -83,8 +83,7 @@ class Broker:
         """Waits, for a limited time, while this broker has no lease or the topic is on its way to another."""
         if self.refusal and not self.is_closed:
             self._refusal_changed.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._refusal_changed.wait(), self.cluster.settings.hold_ms / 1000)
+            await wait_at_most(self.cluster.settings.hold_ms / 1000, self._refusal_changed.wait())
         self._check_serving()
         return await self.ownership.owner_of(name)
 

@@ -73,11 +73,16 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_onc
     return [results[index] for index in range(len(results))]
 
 
-async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
-    """Returns when the event is set or the time is up, with the event cleared."""
+async def wait_at_most(timeout_s: float, work: Awaitable[object]) -> None:
+    """Python 3.11's `asyncio.wait_for` swallows a cancellation that comes just as the work ends. This does not."""
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
-            await event.wait()
+            await work
+
+
+async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
+    """Returns when the event is set or the time is up, with the event cleared."""
+    await wait_at_most(timeout_s, event.wait())
     event.clear()
 
 

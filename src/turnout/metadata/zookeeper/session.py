@@ -26,6 +26,7 @@ from turnout.metadata.zookeeper.kazoo_client import (
 )
 from turnout.metadata.zookeeper.transactions import MAX_REQUEST_BYTES, Step, request_bytes
 from turnout.model.errors import MetadataError
+from turnout.model.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +102,7 @@ class Session:
         former = self._client
         if former is not None:
             # A lease that was given up during an outage may have survived it. Only its owner can end it early.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._connected.wait(), 2)
+            await wait_at_most(2, self._connected.wait())
         with self._sending:
             self._client, self._expired = fresh, False
             state = fresh.state
@@ -244,8 +244,7 @@ class Session:
         client.start_async()
         try:
             async with asyncio.timeout(_LEAST_PATIENCE_S):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(up.wait(), _PROBE_AFTER_S)
+                await wait_at_most(_PROBE_AFTER_S, up.wait())
                 if not up.is_set():
                     await explain_if_unreachable(self._address, self.name)
                 await up.wait()

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from typing import Final, NoReturn
 
 from turnout.broker.gate import Broker
@@ -12,7 +11,7 @@ from turnout.model import own_cursors
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.passage import Moved, Passage
 from turnout.model.reach import REPLICATOR_PREFIX
-from turnout.model.tasks import backoff
+from turnout.model.tasks import backoff, wait_at_most
 from turnout.moves.migration import messages
 from turnout.moves.migration.peer_calls import PeerCalls
 from turnout.protocol.entries import header_of
@@ -77,8 +76,7 @@ class Draining:
         while not self._topic.is_closing:
             readers = any(each.consumers or not each.cursor.durable for each in self._topic.subscriptions.values())
             if not (readers or self._topic.producers or self._topic.replication.positions or self._knock.is_set()):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._knock.wait(), _REMIND_S)
+                await wait_at_most(_REMIND_S, self._knock.wait())
                 delays = backoff(0.002, _LONGEST_LOOK_S)
                 continue
             self._knock.clear()

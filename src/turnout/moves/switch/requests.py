@@ -1,6 +1,5 @@
 """What an operator can ask of the switch. A request has changed the phase by the time it returns."""
 
-import asyncio
 import time
 from contextlib import suppress
 from typing import Final
@@ -11,7 +10,7 @@ from turnout.cluster.deletions import doomed_path
 from turnout.cluster.storage_registry import cluster_path
 from turnout.metadata import store as metadata
 from turnout.model.errors import Conflict, StorageError, TurnoutError
-from turnout.model.tasks import for_each
+from turnout.model.tasks import for_each, wait_at_most
 from turnout.moves.owner_calls import OwnerCalls
 from turnout.moves.switch.activation import Activation
 from turnout.moves.switch.census import Census
@@ -87,8 +86,7 @@ class Switch:
             if standing.record.run != record.run or standing.record.phase is Phase.ROLLBACK_WINDOW:
                 raise Conflict("cannot clean up: a rollback or another request came first. See status")
         if standing.record.phase is Phase.CLEANUP:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.driver.wait_until_changed(standing), _CLEANUP_WAIT_S)
+            await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(standing))
         elif standing.record.phase not in AT_REST:
             raise busy("clean up", standing.record)
 
@@ -108,8 +106,8 @@ class Switch:
         retired = (copy.cluster for each in references for copy in each.copies.retired)
         if name == standing.record.previous or name in retired:
             raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
-        with suppress(StorageError, TimeoutError):  # If it is gone for good, so is whatever was to be deleted from it.
-            await asyncio.wait_for(self._cluster.deletions.delete_pending(), _LAST_DELETIONS_S)
+        with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
+            await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
         store = self._cluster.store
         doomed = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
         await for_each(doomed, lambda copy: store.commit(standing.unchanged, metadata.Delete(doomed_path(copy))))

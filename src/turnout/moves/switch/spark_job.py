@@ -14,6 +14,7 @@ from turnout.cluster.context import Cluster
 from turnout.model.errors import TurnoutError
 from turnout.model.java import why_spark_cannot_start
 from turnout.model.jobs import CopyJob, CopyOutcome, LedgerCopy, StorageLocation
+from turnout.model.tasks import wait_at_most
 from turnout.moves.switch.record import SwitchRecord
 
 _LONGEST_LINE_BYTES: Final = 4 * 2**20
@@ -68,8 +69,7 @@ class _Application:
         await self._wait_for_exit()
 
     async def _wait_for_exit(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _EXIT_S)
+        await wait_at_most(_EXIT_S, self._process.wait())
 
     async def _keep_tail(self, stream: asyncio.StreamReader) -> None:
         while data := await stream.read(4096):
