@@ -140,9 +140,10 @@ def write_strangers(uri, count):
 
 def level_ids(*uris):
     """Lifts each cluster's generator to the highest of them, so that they go on to issue the same ids."""
-    highest = max(on_storage(uri, lambda storage: storage.next_id()) for uri in uris)
-    for uri in uris:
-        on_storage(uri, lambda storage: storage.advance_ids(highest))
+    # BookKeeper's can only jump to a multiple of 2**32, so one may overshoot the other.
+    while len(next_ids := {on_storage(uri, lambda storage: storage.next_id()) for uri in uris}) > 1:
+        for uri in uris:
+            on_storage(uri, lambda storage: storage.advance_ids(max(next_ids)))
 
 
 def wait_until_deleted(uri, ids):
