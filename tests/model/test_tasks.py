@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from turnout.model.tasks import wait_at_most
+from turnout.model.errors import Unavailable
+from turnout.model.tasks import Tasks, wait_at_most
 
 
 @pytest.mark.parametrize("turns", range(5))
@@ -30,3 +31,18 @@ async def test_a_wait_ends_when_its_time_is_up():
     work = asyncio.get_running_loop().create_future()
     await wait_at_most(0.01, work)
     assert work.cancelled()
+
+
+async def test_work_that_fails_after_its_caller_has_gone_is_logged_in_one_line(caplog):
+    async def depart():
+        caller.cancel()
+        await asyncio.wait([caller])
+        raise Unavailable("not sealed")
+
+    tasks = Tasks()
+    caller = asyncio.create_task(tasks.finish(depart()))
+    await asyncio.wait([caller])
+    await tasks.join()
+    [record] = caplog.records
+    assert record.getMessage().endswith("depart failed: not sealed")
+    assert not record.exc_info

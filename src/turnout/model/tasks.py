@@ -29,10 +29,10 @@ class Tasks:
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs work to its end even if the caller is cancelled, which would leave a write's outcome unknown."""
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
-        return await asyncio.shield(task)
+        return await shielded(task)
 
     async def join(self) -> None:
         while self._running:
@@ -48,9 +48,23 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            expected = isinstance(error, TurnoutError)
-            log.error("%s failed: %s", task.get_name(), error, exc_info=None if expected else error)
+        _log_failure(task)
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        expected = isinstance(error, TurnoutError)
+        log.error("%s failed: %s", task.get_name(), error, exc_info=None if expected else error)
+
+
+async def shielded(work: asyncio.Task[T] | Coroutine[Any, Any, T]) -> T:
+    """The work goes on if the caller is cancelled. Its failure, which no one would then see, is logged."""
+    task = work if isinstance(work, asyncio.Task) else asyncio.create_task(work, name=work.__qualname__)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.add_done_callback(_log_failure)
+        raise
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 32) -> list[R]:

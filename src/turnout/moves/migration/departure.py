@@ -1,6 +1,5 @@
 """The part of a topic's owner on blue: it seals the topic, commits, hands it over and sends the clients after it."""
 
-import asyncio
 import time
 from collections import Counter
 from typing import Final
@@ -14,7 +13,7 @@ from turnout.broker.gate import Broker
 from turnout.log.carrying import StoredLog, storages_in
 from turnout.model.errors import Conflict, Unavailable
 from turnout.model.passage import Mode, Moved, Passage, Scope, Stage
-from turnout.model.tasks import Tasks
+from turnout.model.tasks import Tasks, shielded
 from turnout.moves.migration import inventory, messages
 from turnout.moves.migration.draining import Draining
 from turnout.moves.migration.messages import Arrive, Ready
@@ -142,7 +141,7 @@ class Departures:
                 raise failure
             await topic.log.set_passage(passage)
         except BaseException:
-            await asyncio.shield(self._broker.take_out(topic.name))
+            await shielded(self._broker.take_out(topic.name))
             topic.release(None)
             raise
         self._tasks.spawn(draining.run())

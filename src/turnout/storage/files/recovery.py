@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from turnout.model.errors import TurnoutError
-from turnout.model.tasks import for_each
+from turnout.model.tasks import for_each, shielded
 from turnout.storage.files import journal_folder, ledger_file
 from turnout.storage.files.catalog import Catalog
 from turnout.storage.files.journal import SYNCS_AT_ONCE
@@ -34,7 +34,7 @@ class Replayer:
             self._gathering[journal] = ([], asyncio.create_task(self._replay_gathered(journal)))
         ledger_ids, task = self._gathering[journal]
         ledger_ids.append(ledger_id)
-        contents = await asyncio.shield(task)
+        contents = await shielded(task)
         if contents.whole is not None and ledger_id not in contents.whole:
             raise Damaged(
                 f"{self._journals / journal} is damaged, and may have held the end of ledger {ledger_id}. "

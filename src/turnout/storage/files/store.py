@@ -10,6 +10,7 @@ from typing import Final, Self
 from turnout.metadata import folders
 from turnout.metadata.lane import Lane
 from turnout.model.errors import MetadataError, StorageError
+from turnout.model.tasks import shielded
 from turnout.storage.files import blocks, journal_folder, layout, ledger_file
 from turnout.storage.files.blocks import Extent
 from turnout.storage.files.catalog import Catalog, Listing
@@ -225,7 +226,7 @@ class FileStorage(LedgerStorage):
         async with self._starting_journal:
             if self._journal and self._journal.error:
                 failed, self._journal = self._journal, None
-                await asyncio.shield(failed.close())
+                await shielded(failed.close())
 
     async def _seal(self, writer: _Writer) -> LedgerDescription:
         ledger = writer.ledger
