@@ -69,6 +69,7 @@ class World:
             try:
                 if value := condition():
                     return value
+                last = ""
             except TurnoutError as error:
                 last = f"; last: {error}"
             self.sleep(pause_s := min(pause_s * 1.5, 0.5))

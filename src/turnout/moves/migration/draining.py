@@ -26,6 +26,9 @@ _REMIND_S: Final = 30.0
 """Green forgets a reader that it has not heard of for two minutes."""
 _ASK_READER_S: Final = 0.5
 _LONGEST_LOOK_S: Final = 0.1
+_SILENT_S: Final = 15.0
+_IF_SILENT: Final = ", which its consumer was sent. If it has handled them, restart it or clear that backlog"
+"""A client drops what it once acked cumulatively, and never repeats that ack. If the last is lost, it is stuck."""
 
 
 class Draining:
@@ -43,6 +46,8 @@ class Draining:
         self._told: set[str] = set()
         self._told_at_s = 0.0
         self._asked_at_s: dict[str, float] = {}
+        self._all_sent: dict[str, tuple[int, float]] = {}
+        """For each subscription whose consumers have all of its backlog: its size, and since when."""
 
     async def turn_away(self, producer_name: str) -> NoReturn:
         """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
@@ -64,11 +69,9 @@ class Draining:
         reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
         for each in self._topic.subscriptions.values():
             if each.backlog and self._is_awaited(each) and each.name not in self.passage.forced_subscriptions:
-                kind, absent = (
-                    "subscription" if each.cursor.durable else "reader",
-                    "" if each.consumers else ", with no consumer",
-                )
-                reasons.append(f"{kind} {each.name!r} to ack {each.backlog} entries{absent}")
+                kind = "subscription" if each.cursor.durable else "reader"
+                why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
+                reasons.append(f"{kind} {each.name!r} to ack {each.backlog} entries{why}")
         return reasons
 
     async def run(self) -> None:
@@ -127,8 +130,12 @@ class Draining:
 
     async def _let_go(self, subscription: Subscription) -> None:
         """A redirect empties the client's queue, so it waits for the acks, not for the deliveries."""
+        backlog, since_s = self._all_sent.pop(subscription.name, (0, 0.0))
         if not (dispatcher := subscription.dispatcher):
             return
+        if subscription.cursor.durable and dispatcher.next_offset >= self._index.end:
+            since_s = since_s if backlog == subscription.backlog else time.monotonic()
+            self._all_sent[subscription.name] = (subscription.backlog, since_s)
         if not subscription.backlog:
             await subscription.settle()
             if not subscription.backlog:
@@ -167,6 +174,10 @@ class Draining:
     def _replicating(self) -> dict[str, int]:
         backlogs = self._topic.replication.backlogs
         return {name: count for name, count in backlogs.items() if name not in self.passage.forced_clusters}
+
+    def _is_silent(self, subscription: Subscription) -> bool:
+        backlog, since_s = self._all_sent.get(subscription.name, (0, 0.0))
+        return backlog == subscription.backlog and time.monotonic() - since_s > _SILENT_S
 
     def _is_awaited(self, subscription: Subscription) -> bool:
         is_own = subscription.name == own_cursors.COMPACTION
