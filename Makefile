@@ -7,19 +7,20 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 # Tests start hundreds of brokers, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test quick soak compat chaos sweep lint bench protos java jars bookies
+.PHONY: run test quick soak compat chaos sweep lint bench protos java jars spark-classes bookies
 
 run: .venv/.runtime
 	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
 	@exec $(BIN)/turnout standalone $(ARGS)
 
-test: lint java jars
+test: .venv/.dev java
+	@$(MAKE) --no-print-directory --jobs 3 lint jars spark-classes
 	$(PYTEST) -m "not soak and not compat"
 
 quick: lint
 	$(PYTEST) -m "not jvm and not slow and not soak and not compat"
 
-soak compat: .venv/.dev java jars
+soak compat: .venv/.dev java jars spark-classes
 	$(BIN)/pytest -m $@
 
 chaos: .venv/.dev java
@@ -45,6 +46,9 @@ java:
 
 jars: .venv/.runtime java
 	@$(BIN)/python -m tests.jvm.jars
+
+spark-classes: .venv/.dev java
+	@$(BIN)/python -m tests.jvm.spark_classes || echo "Spark will start more slowly in the tests." >&2
 
 bookies: .venv/.runtime java
 	@exec $(BIN)/python -m tests.jvm $(ARGS)

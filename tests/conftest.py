@@ -7,8 +7,11 @@ import signal
 import pytest
 import uvloop
 
+from tests.jvm import spark_classes
+
 # A shell starts a background job with SIGINT ignored. Children would inherit that, and never answer a test's Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+spark_classes.use_if_built()
 
 
 @pytest.fixture
