@@ -1,6 +1,7 @@
 """`turnout standalone` as a user starts it."""
 
 import contextlib
+import os
 import re
 import signal
 import socket
@@ -96,3 +97,13 @@ def test_other_failed_starts_get_one_line_too(tmp_path, files, arguments, cause)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cause in refusal(tmp_path, *arguments)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs Linux")
+def test_a_ready_line_that_meets_a_full_disk_gets_one_line(tmp_path):
+    with open("/dev/full", "wb") as full:
+        command = [*TURNOUT, "standalone", *FREE_PORTS]
+        result = subprocess.run(command, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1] == "Error: cannot write to standard output: No space left on device"
+    assert "Traceback" not in result.stderr

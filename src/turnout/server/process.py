@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -9,6 +10,7 @@ from typing import Final
 
 import uvloop
 
+from turnout.model.errors import BadSettings
 from turnout.model.settings import Settings
 from turnout.server import runtime
 from turnout.server.sockets import Sockets
@@ -40,9 +42,19 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, compan
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         if companions:
             await companions(exits)
-        print(READY, sockets.service_url, sockets.web_url, flush=True)
+        _say_ready(sockets)
         await stopping.wait()
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
         log.info("stopping")
+
+
+def _say_ready(sockets: Sockets) -> None:
+    """Unbuffered, so that a failure does not come again at exit."""
+    line = f"{READY} {sockets.service_url} {sockets.web_url}\n".encode()
+    try:
+        while line:
+            line = line[os.write(1, line) :]
+    except OSError as error:
+        raise BadSettings(f"cannot write to standard output: {error.strerror}") from None
