@@ -5,6 +5,7 @@ message by message: that names the exact messages, and forgives a copy that was 
 """
 
 import dataclasses
+import shutil
 import tempfile
 import time
 import uuid
@@ -161,9 +162,10 @@ class _Audit:
         if self._saved and not self._shipped:
             self._shipped = str(self._saved.path)
             if not (hasattr(session, "_sc") and str(session.sparkContext.master).startswith("local[")):
-                (link := Path(self._folder, f"fingerprint-{uuid.uuid4().hex}")).symlink_to(self._saved.path)
-                session.addArtifacts(str(link), file=True)
-                self._shipped = link.name
+                # Not a symbolic link, which Spark would ship under its target's name.
+                shutil.copyfile(self._saved.path, copy := Path(self._folder, f"fingerprint-{uuid.uuid4().hex}"))
+                session.addArtifacts(str(copy), file=True)
+                self._shipped = copy.name
         return self._shipped or ""
 
 
