@@ -69,7 +69,7 @@ def run_seed(seed, seconds, spark, copies_on_spark=False, patience_s=240):
         except Failed:
             pass
         except (TimeoutError, TurnoutError) as error:
-            verdict.problems.append(str(error))
+            verdict.problems.append("\n    ".join([str(error), *world.complaints()]))
         except Exception:
             verdict.problems.append(traceback.format_exc())
         verdict.problems += world.crashes() + _problems(runs)

@@ -1,6 +1,7 @@
 """The clusters of one run, the machine that they share, and the record of what was done to them."""
 
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -26,6 +27,7 @@ SETTINGS = {
 }
 _SECTOR_BYTES = 512
 _STARTS = 20
+_SHOWN_COMPLAINTS = 5
 
 needs_linux = pytest.mark.skipif(not hasattr(os, "setxattr"), reason="the disk faults need Linux")
 
@@ -110,6 +112,12 @@ class World:
         """An exception that no code expected is a fault, even if the run survives it."""
         found = ((label(broker), broker.log().partition("Traceback")[2]) for broker in self.brokers)
         return [f"{name} logged a traceback{text[:2500]}" for name, text in found if text]
+
+    def complaints(self):
+        """Each broker's latest warnings, which may say why a run is stuck."""
+        for broker in self.brokers:
+            latest_first = dict.fromkeys(reversed(re.findall(r" (?:WARNING|ERROR) (.*)", broker.log())))
+            yield from (f"{label(broker)} last said: {text}" for text in list(latest_first)[:_SHOWN_COMPLAINTS])
 
     def keep(self, prefix, runs):
         """Copies the logs and the stores to a folder that outlives the run, and returns it."""
