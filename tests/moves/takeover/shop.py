@@ -6,6 +6,7 @@ from contextlib import closing
 import pulsar
 from pulsar.schema import AvroSchema, Integer, Record, String
 
+from tests.jvm.pulsar import PulsarBroker
 from turnout.client.admin import AdminClient
 from turnout.testing import wait_until
 
@@ -120,9 +121,10 @@ class Shop:
             typed = self._read("typed", schema=order_schema(self.visits - 1))
             assert [message.value().number for message in typed] == list(range(self.visits))
             assert admin.get("/schemas/acme/shop/typed/schema")["version"] == self.visits - 1
-            assert {
-                each.partition_key(): each.data() for each in self._read("prices", is_read_compacted=True)
-            } == self.prices
+            prices = {each.partition_key(): each.data() for each in self._read("prices", is_read_compacted=True)}
+            if isinstance(broker, PulsarBroker):  # From it, the C++ client shows what was compacted out of a batch.
+                assert prices.pop("", b"") == b""
+            assert prices == self.prices, prices
 
     def topic_ttl_s(self, broker):
         return AdminClient(broker.admin_url).get(f"{route('events')}/messageTTL")
