@@ -22,14 +22,14 @@ class Tasks:
         return len(self._running)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+        task = _named_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs work to its end even if the caller is cancelled, which would leave a write's outcome unknown."""
-        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+        task = _named_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return await shielded(task)
@@ -51,6 +51,10 @@ class Tasks:
         _log_failure(task)
 
 
+def _named_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    return asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+
+
 def _log_failure(task: asyncio.Task[Any]) -> None:
     if not task.cancelled() and (error := task.exception()):
         expected = isinstance(error, TurnoutError)
@@ -59,7 +63,7 @@ def _log_failure(task: asyncio.Task[Any]) -> None:
 
 async def shielded(work: asyncio.Task[T] | Coroutine[Any, Any, T]) -> T:
     """The work goes on if the caller is cancelled. Its failure, which no one would then see, is logged."""
-    task = work if isinstance(work, asyncio.Task) else asyncio.create_task(work, name=work.__qualname__)
+    task = work if isinstance(work, asyncio.Task) else _named_task(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
