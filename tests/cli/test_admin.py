@@ -183,7 +183,7 @@ def test_topics(admin, cluster):
     assert backlogs(admin, "plain") == {"early": 0, "late": 0}
 
     assert "authorizationEnabled" in admin.fails("topics grant-permission plain -r ann -a consume")
-    assert "no grant" in admin.fails("topics revoke-permission plain -r ann")
+    assert admin("topics revoke-permission plain -r ann") == []  # As in Pulsar, there need be no grant.
     assert admin("topics permissions plain") == []
 
     admin("topics set-replication-clusters plain -c standalone")

@@ -53,7 +53,7 @@ async def delete_cluster(call: Call) -> None:
 
 
 def _cluster_data(call: Call) -> dict[str, Any]:
-    data = call.body(dict[str, Any])
+    data = call.body(dict[str, Any], b"{}")
     for key, scheme in _URL_SCHEMES.items():
         if (url := data.get(key)) not in (None, "") and not _is_url(url, scheme):
             raise BadRequest(f"invalid {key}: write it as {scheme}://host:port")
