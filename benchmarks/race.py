@@ -40,7 +40,6 @@ ROWS: Final = {
     "Transfer pause in ms, on the same bookies": 1 / 4,
     "Drain pause in ms": 1 / 10,
     "Messages a second, batched 1 KiB, 100 topics": 1,
-    "Messages a second, unbatched 1 KiB, 100 topics": 1,
     "Messages a second, batched 1 KiB, on bookies": 1,
     "Messages a second, unbatched 1 KiB, on bookies": 1,
 }
@@ -66,19 +65,20 @@ def alone(start: Callable[[Path], AbstractContextManager[Server]], folder: Path)
         figures["Publish p50 in ms, at 5,000 a second"] = paced.p50_ms
         figures["Publish p99 in ms, at 5,000 a second"] = paced.p99_ms
         figures["Memory in MB, after load"] = resident_mb(server)
-        return figures | rates(server, "100 topics", partitions=100)
+        wide = measure(server, Load(1024, True, partitions=100))
+        return figures | {"Messages a second, batched 1 KiB, 100 topics": wide.rate}
 
 
-def rates(server: Server, where: str, partitions: int = 0) -> Figures:
+def rates_on_bookies(server: Server) -> Figures:
     return {
-        f"Messages a second, {name}, {where}": measure(server, LOADS[name]._replace(partitions=partitions)).rate
+        f"Messages a second, {name}, on bookies": measure(server, LOADS[name]).rate
         for name in ("batched 1 KiB", "unbatched 1 KiB")
     }
 
 
 def turnout_on(storage: BookieCluster) -> Figures:
     with racers.turnout_cluster(2, storage) as brokers:
-        figures = rates(brokers[0], "on bookies")
+        figures = rates_on_bookies(brokers[0])
         figures["Transfer pause in ms, on the same bookies"] = transfer_pause_ms(brokers)
     with racers.turnout_cluster(2) as brokers, racers.turnout_cluster(1) as (green,):
         figures["Transfer pause in ms, Turnout embedded"] = transfer_pause_ms(brokers)
@@ -88,7 +88,7 @@ def turnout_on(storage: BookieCluster) -> Figures:
 def pulsar_on(storage: BookieCluster) -> Figures:
     """Its standalone server has one broker, so both rows of transfers have its figure from bookies."""
     with racers.pulsar_cluster(2, storage) as brokers:
-        figures = rates(brokers[0], "on bookies")
+        figures = rates_on_bookies(brokers[0])
         figures |= dict.fromkeys((name for name in ROWS if name.startswith("Transfer")), transfer_pause_ms(brokers))
         with racers.pulsar_cluster(1, storage) as (green,):
             return figures | {"Drain pause in ms": drain_pause_ms(brokers[0], green)}

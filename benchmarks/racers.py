@@ -17,7 +17,7 @@ from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
 
 PULSAR_JVM: Final = {"memory_mb": 2048, "full_speed": True}
-_JVM_WARM_UP_S: Final = 20
+_JVM_WARM_UP_S: Final = 15
 """For each load, so that the compiler has done its work."""
 _EXTENSIONS: Final = "org.apache.pulsar.broker.loadbalance.extensions"
 _MOVING: Final = {
