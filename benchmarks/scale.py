@@ -11,6 +11,8 @@ from typing import Final, NamedTuple
 import psutil
 
 from tests.wire.peer import Peer, entry, ids, send_frame
+from turnout.protocol.frames import encode
+from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 
@@ -86,8 +88,9 @@ def ack_holes(cluster: Cluster, count: int) -> None:
         for _ in range(2 * count // _STEP):
             peer.flow(_STEP)
             taken = ids(peer.take(_STEP))
-            peer.ack(taken[1::2])
+            peer.write(encode(ack=wire.Ack(consumer_id=0, cumulative=False, ids=taken[1::2])))
             holes.append(b"".join(each.SerializeToString() for each in taken[::2]))
+        peer.ack(taken[-1:])  # Its receipt covers those before.
     cluster.admin.put("/persistent/public/default/scale/unload")
     with _peer(cluster) as peer:
         peer.subscribe(TOPIC, permits=_STEP)
