@@ -24,7 +24,8 @@ DEATHS, LOST_REPLIES = ("dies before", "dies after"), ("hears no reply to",)
 _CLEAN_RUNS = 2
 _TRIES = 3
 _PATIENCE_S = 120
-_WROTE = re.compile(r" wrote (.*) \| ")
+_WROTE = re.compile(r" wrote (?!LoadMeter)(.*) \| ")
+"""A broker reports its load by the clock, so that write is no step of a move, and need not come again."""
 _TRAFFIC = {"crashes": True, "deduplication": True, "hold": False, "schema": True, "rate": 30, "cursor_interval_s": 0.5}
 
 
