@@ -9,7 +9,7 @@ from typing import Final
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.layout import history_of
 from turnout.pipeline.remote.reading import read
-from turnout.pipeline.remote.writing import Writer
+from turnout.pipeline.remote.writing import EntryProducer
 from turnout.protocol.names import TopicName
 from turnout.testing.cluster import Cluster
 
@@ -34,7 +34,7 @@ def fill(clusters: list[Cluster], topic: str, messages: int, size_bytes: int, *,
     held = history_of(Endpoint(clusters[0].admin_url), TopicName.parse(f"{topic}-sample")).held
     sample = [(entries.header(row), entries.payload(row)) for entries in read(held) for row in range(len(entries))]
     for cluster in clusters:
-        with Writer(Endpoint(cluster.admin_url), name, "filler", None) as writer:
+        with EntryProducer(Endpoint(cluster.admin_url), name, "filler", None) as writer:
             for number in range(messages // _SAMPLE * len(sample)):
                 header, payload = sample[number % len(sample)]
                 header.sequence_id = number

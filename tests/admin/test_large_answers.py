@@ -9,7 +9,7 @@ from unittest import mock
 from tests.topics.stories import path
 from tests.wire.peer import ids
 from turnout.admin import topic_lists
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
@@ -46,12 +46,12 @@ async def test_many_topics_are_listed_in_slices():
 
 
 async def test_a_million_ack_holes_are_counted_without_visiting_each():
-    (acks := Acks(0)).above.update(range(1, 2_000_000, 2))
+    (acks := AckState(0)).above.update(range(1, 2_000_000, 2))
     acks.add_range(3_000_000, 4_000_000)
     topic = SimpleNamespace(
         log=SimpleNamespace(index=SimpleNamespace(position=lambda at: Position(1, at))), subscriptions={}
     )
-    with mock.patch.object(Acks, "next_unacked", autospec=True, side_effect=Acks.next_unacked) as visits:
+    with mock.patch.object(AckState, "next_unacked", autospec=True, side_effect=AckState.next_unacked) as visits:
         found = await stats._cursor_stats(topic, SimpleNamespace(name="sub", acks=acks, numbers={}))
     assert found["totalNonContiguousDeletedMessagesRange"] == 1_000_001
     assert visits.call_count <= 1001

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from turnout.auth.browser import BrowserGuard
+from turnout.auth.browser import CrossSiteFilter
 from turnout.model.errors import Forbidden
 from turnout.testing import standalone
 
@@ -64,7 +64,7 @@ def test_a_link_may_lead_to_a_public_page(ask):
 
 
 def test_beyond_loopback_programs_may_use_any_name_and_browsers_may_not():
-    guard, host = BrowserGuard(["broker-0"], on_loopback=False), {"Host": "balancer.test"}
+    guard, host = CrossSiteFilter(["broker-0"], on_loopback=False), {"Host": "balancer.test"}
     guard.check(host | {"User-Agent": "curl/8"}, is_public=False, is_proven=False)
     guard.check(host | {"User-Agent": "Mozilla/5.0"}, is_public=False, is_proven=True)
     for mark in ({"User-Agent": "Mozilla/5.0"}, {"User-Agent": "curl/8", "Accept-Language": ""}):

@@ -11,7 +11,7 @@ from tests.refusals import status_of
 from tests.replication.regions import held, send, settle, wait_for_failure
 from turnout.client.admin import AdminError
 from turnout.model.locations import local_url
-from turnout.moves.migration.protection import Protection, blockers
+from turnout.moves.migration.protection import SecurityProfile, blockers
 from turnout.testing import clusters, standalone, traffic, wait_until
 from turnout.testing.ownership import metric, transfer
 
@@ -169,11 +169,13 @@ def test_no_migration_starts_to_a_target_that_is_more_open(cluster, vault, names
 
 def test_a_target_must_admit_the_same_clients_and_no_others(vault, tmp_path):
     def objections(changes):
-        return " ".join(blockers(Protection.of(load(vault.settings)), Protection.of(load(vault.settings | changes))))
+        return " ".join(
+            blockers(SecurityProfile.of(load(vault.settings)), SecurityProfile.of(load(vault.settings | changes)))
+        )
 
     assert objections({"superUserRoles": "other", "tokenSecretKey": f"data:,{vault.key.decode()}"}) == ""
     assert "same token key" in objections({"tokenSecretKey": Vault(tmp_path).key_path})
     assert "providers token" in objections({"authenticationProviders": "tls"})
     assert "authorizationEnabled=true" in objections({"authorizationEnabled": False})
     assert "open to more" in objections({"anonymousUserRole": "guest"})
-    assert len(list(blockers(Protection.of(load({})), Protection.of(load(vault.settings))))) == 2
+    assert len(list(blockers(SecurityProfile.of(load({})), SecurityProfile.of(load(vault.settings))))) == 2

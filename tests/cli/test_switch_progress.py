@@ -62,7 +62,7 @@ def test_failed_ledgers_fail_the_wait(admin_at, end):
 
 
 def test_time_left_leaves_out_the_wait_for_the_first_bytes():
-    pace = switch_progress.Pace()
+    pace = switch_progress.TimeEstimate()
     steps = [("BUILD", 0, 0), ("BUILD", 0, 50), ("BUILD", 10, 60), ("BUILD", 20, 62), ("PROMOTE", 30, 63)]
     assert [pace.left_s(status(phase, done), now_s) for phase, done, now_s in steps] == [None, None, None, 16, None]
 

@@ -7,7 +7,7 @@ from turnout.metadata.commits import in_commits
 from turnout.metadata.store import Put
 from turnout.metadata.urls import open_metadata
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
@@ -34,8 +34,8 @@ def listing(ledger_ids, old_copies=False):
     content = LedgerList()
     for each in ledger_ids:
         item = content.ledgers.add(id=each, entries=1, size=100, sealed_at_ms=1_700_000_000_000 + each)
-        retired = (Address("default", 2**40 + each),) if old_copies else ()
-        Copies(Address("default", each), retired).stamp(each, item.properties)
+        retired = (LedgerAddress("default", 2**40 + each),) if old_copies else ()
+        LedgerCopies(LedgerAddress("default", each), retired).stamp(each, item.properties)
     return content
 
 

@@ -2,16 +2,16 @@ import itertools
 
 import pytest
 
-from turnout.cluster.claims import FREE, NEXT, BundleState, Claim, owned_by, repaired
+from turnout.cluster.claims import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
 from turnout.cluster.membership import BrokerRef
 
 SOURCE, DESTINATION = BrokerRef("a:1", "1"), BrokerRef("b:1", "1")
-IN_MOTION = [Claim(state, SOURCE, DESTINATION) for state in (BundleState.RELEASING, BundleState.ASSIGNING)]
+IN_MOTION = [BundleOwnership(state, SOURCE, DESTINATION) for state in (BundleState.RELEASING, BundleState.ASSIGNING)]
 CLAIMS = [
     FREE,
     owned_by(SOURCE),
-    Claim(BundleState.SPLITTING, SOURCE),
-    Claim(BundleState.RELEASING, SOURCE),
+    BundleOwnership(BundleState.SPLITTING, SOURCE),
+    BundleOwnership(BundleState.RELEASING, SOURCE),
     *IN_MOTION,
 ]
 SURVIVORS = [set(), {SOURCE}, {DESTINATION}, {SOURCE, DESTINATION}]

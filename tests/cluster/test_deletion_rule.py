@@ -7,19 +7,27 @@ from hypothesis import strategies as st
 
 import turnout
 from tests.seeded import seeded
-from turnout.cluster.deletion_rule import Consumed, Copied, Discarded, Superseded, Unproven, Unused, enqueue_deletion
-from turnout.cluster.deletions import Deletions
+from turnout.cluster.deletion_rule import (
+    Consumed,
+    Copied,
+    Discarded,
+    Superseded,
+    UnprovenDeletion,
+    Unused,
+    enqueue_deletion,
+)
+from turnout.cluster.deletions import DeletionQueue
 from turnout.cluster.ledger_labels import of_log
-from turnout.cluster.restamping import Promotion, ReadFailure, Restamp
+from turnout.cluster.restamping import AddressChange, Promotion, ReadFailure
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import Quorum
 from turnout.storage.memory import MemoryLedgers, MemoryStorage
 from turnout.storage.router import Location, StorageRouter
 
 ORDERS, INVOICES = TopicName.parse("orders"), TopicName.parse("invoices")
-OLD, NEW = Address("old", 1), Address("new", 1)
+OLD, NEW = LedgerAddress("old", 1), LedgerAddress("new", 1)
 
 
 @pytest.mark.parametrize(
@@ -28,14 +36,14 @@ OLD, NEW = Address("old", 1), Address("new", 1)
         (Consumed(ends_at=10, needed_from=9), "a cursor still needs it"),
         (Consumed(ends_at=None, needed_from=100), "its end is unknown"),
         (Superseded(OLD), "its own successor"),
-        (Copied(Copies(NEW, (OLD,), failed=(NEW,))), "has failed a read"),
-        (Copied(Copies(OLD, (NEW,))), "not a retired copy"),
+        (Copied(LedgerCopies(NEW, (OLD,), failed=(NEW,))), "has failed a read"),
+        (Copied(LedgerCopies(OLD, (NEW,))), "not a retired copy"),
         (Unused("empty", confirmed_entries=None), "its end is unknown"),
         (Unused("empty", confirmed_entries=1), "it has 1 entries"),
     ],
 )
 def test_evidence_that_does_not_hold_is_refused(evidence, objection):
-    with pytest.raises(Unproven, match=objection):
+    with pytest.raises(UnprovenDeletion, match=objection):
         enqueue_deletion(ORDERS, [OLD], evidence)
 
 
@@ -49,8 +57,10 @@ async def test_a_deletion_is_logged_with_its_reason_and_spares_another_topic_s_l
     disks, store = MemoryLedgers("id"), MemoryMetadataStore(MemoryTree())
     for ledger_id, topic in enumerate((ORDERS, INVOICES)):
         disks.create(ledger_id, {key: value.encode() for key, value in of_log(topic).items()}, Quorum(1, 1, 1))
-    await store.commit(*enqueue_deletion(ORDERS, [Address("old", 0), Address("old", 1)], Discarded("it was truncated")))
-    deletions = Deletions(store, StorageRouter(open_storage, locate))
+    await store.commit(
+        *enqueue_deletion(ORDERS, [LedgerAddress("old", 0), LedgerAddress("old", 1)], Discarded("it was truncated"))
+    )
+    deletions = DeletionQueue(store, StorageRouter(open_storage, locate))
     with caplog.at_level("INFO"):
         await deletions.delete_pending()
     assert (list(disks.ledgers), await deletions.pending()) == ([1], [])
@@ -61,17 +71,17 @@ async def test_a_deletion_is_logged_with_its_reason_and_spares_another_topic_s_l
 @seeded
 @given(st.lists(st.tuples(st.sampled_from(["promote", "fail", "fall back", "clean up"]), st.integers(0, 3))))
 def test_no_copy_is_deleted_while_the_one_that_stays_has_failed_a_read(steps):
-    copies, has_failed = Copies(Address("c0", 1)), set()
+    copies, has_failed = LedgerCopies(LedgerAddress("c0", 1)), set()
     for step, number in steps:
-        other, live = Address(f"c{number}", 1), copies.live
+        other, live = LedgerAddress(f"c{number}", 1), copies.live
         if step == "promote" and other != live:
-            restamp = Restamp(0, (Promotion(live, other, None),))
+            restamp = AddressChange(0, (Promotion(live, other, None),))
             has_failed.discard(other)
         elif step in ("fail", "fall back") and copies.retired:
-            restamp = Restamp(None, failures=(ReadFailure(live, other if step == "fall back" else None, ""),))
+            restamp = AddressChange(None, failures=(ReadFailure(live, other if step == "fall back" else None, ""),))
             has_failed.add(live)
         else:
-            restamp = Restamp(0, doom_retired_of=frozenset([live]))
+            restamp = AddressChange(0, doom_retired_of=frozenset([live]))
         after = restamp.apply(ORDERS, {1: copies})[0].get(1, copies)
         assert set(copies.all) <= set(after.all) or after.live not in has_failed
         assert set(after.failed) == has_failed & set(after.all)

@@ -15,7 +15,7 @@ from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
 from turnout.log.removal import discard_log
 from turnout.metadata.store import ABSENT, Delete, RequestTooLarge
 from turnout.model import protos
-from turnout.model.addresses import Address
+from turnout.model.addresses import LedgerAddress
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
 from turnout.testing import clusters, migrating, standalone, wait_until
@@ -51,7 +51,7 @@ def test_a_topic_is_trimmed_although_one_request_cannot_queue_all_its_ledgers(zo
     with standalone(settings={"metadataStoreUrl": zookeeper.fresh_url()}) as cluster:
         ids = write_topic(cluster, TOPIC, 2300, old_copies=True)
         trim(cluster)
-        waiting = [Address.parse(each).stored_id for each in queued(cluster)]
+        waiting = [LedgerAddress.parse(each).stored_id for each in queued(cluster)]
         assert {*waiting, *deleted(cluster)} >= {*ids, *(2**40 + each for each in ids)}
 
 
@@ -130,7 +130,7 @@ async def test_a_deletion_that_is_cut_short_anywhere_leaves_each_ledger_listed_o
     for crashes in itertools.count():
         record, cursors = await store.get(PATH), await store.children(PATH)
         content = protos.parse(LedgerList, record.value, PATH)
-        doomed = [Address.parse(each).stored_id for each in await store.children(paths.DOOMED)]
+        doomed = [LedgerAddress.parse(each).stored_id for each in await store.children(paths.DOOMED)]
         listed = [*(each.id for each in content.ledgers), *map(int, cursors)]
         assert sorted([*listed, *doomed]) == [*range(1200), *cursor_ledgers]
         if record.version == ABSENT:
@@ -138,7 +138,7 @@ async def test_a_deletion_that_is_cut_short_anywhere_leaves_each_ledger_listed_o
             break
         assert content.ledgers[-1].id == 1199
         steps = [
-            [Delete(f"{PATH}/{each}"), *enqueue_deletion(topic, [Address("default", int(each))], evidence)]
+            [Delete(f"{PATH}/{each}"), *enqueue_deletion(topic, [LedgerAddress("default", int(each))], evidence)]
             for each in cursors
         ]
         with pytest.raises(Crash):

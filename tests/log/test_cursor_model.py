@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from tests.seeded import seeded
 from turnout.log import cursor_format
-from turnout.log.acks import Acks
-from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.acks import AckState
+from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.index import Ledger, LedgerIndex
 from turnout.log.retention import droppable
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.policies import Retention
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 
@@ -30,12 +30,14 @@ def index_of(cuts):
     """Ledgers with gaps between their ids, of which the last may be empty."""
     index = LedgerIndex()
     for number, (start, stop) in enumerate(zip([0, *cuts], [*cuts, END], strict=True)):
-        index.append(Ledger(3 * number + 5, Copies(Address("a", number)), stop - start, 2**19 * (stop - start), 1))
+        index.append(
+            Ledger(3 * number + 5, LedgerCopies(LedgerAddress("a", number)), stop - start, 2**19 * (stop - start), 1)
+        )
     return index
 
 
 def replay(steps):
-    acks, acked, partial = Acks(0), set(), {}
+    acks, acked, partial = AckState(0), set(), {}
     for name, offset, *more in steps:
         getattr(acks, name)(offset, *more)
         if name != "add_part":
@@ -71,7 +73,7 @@ def test_a_snapshot_reads_back_after_ledgers_were_trimmed_and_added(steps, cuts,
         data = cursor_format.encode(acks, {"n": 7}, index).SerializeToString()
     index.drop_first(min(trimmed, len(index.ledgers) - 1))
     reloaded = LedgerIndex()  # It numbers its offsets from 0 again.
-    for ledger in [*index.ledgers, Ledger(99, Copies(Address("a", 99)), 4)]:
+    for ledger in [*index.ledgers, Ledger(99, LedgerCopies(LedgerAddress("a", 99)), 4)]:
         reloaded.append(Ledger(ledger.id, ledger.copies, ledger.entries))
     read, numbers = cursor_format.decode(CursorSnapshot.FromString(data), reloaded)
     assert by_position(read, reloaded) == by_position(acks, index)
@@ -83,7 +85,7 @@ def test_a_snapshot_reads_back_after_ledgers_were_trimmed_and_added(steps, cuts,
 def test_a_snapshot_in_pieces_and_its_changes_read_back_and_one_entry_alone_never_acks_more(
     saves, cuts, max_ranges, entry_bytes
 ):
-    acks, index, entries = Acks(0), index_of(cuts), []
+    acks, index, entries = AckState(0), index_of(cuts), []
     for number, steps in enumerate(saves):
         for name, *arguments in steps:
             getattr(acks, name)(*arguments)
@@ -102,8 +104,8 @@ def test_a_snapshot_in_pieces_and_its_changes_read_back_and_one_entry_alone_neve
 
 
 def test_a_few_holes_under_very_many_acks_take_little_room():
-    index, acks = LedgerIndex(), Acks(0)
-    index.append(Ledger(5, Copies(Address("a", 5)), 35_000_000))
+    index, acks = LedgerIndex(), AckState(0)
+    index.append(Ledger(5, LedgerCopies(LedgerAddress("a", 5)), 35_000_000))
     for hole in range(0, 35_000_000 - 31_000, 31_000):
         acks.add_range(hole + 1, hole + 31_000)
     (entry,) = cursor_format.to_entries(cursor_format.encode(acks, {}, index), 2**20)
@@ -117,7 +119,7 @@ def test_a_record_holds_every_ack_or_only_the_mark_and_never_more(steps, cuts, m
     acks, index, record = replay(steps)[0], index_of(cuts), CursorRecord(ledger=-1)
     with mock.patch.object(cursor_format, "MAX_RANGES", max_ranges):
         cursor_format.write_into(record, snapshot := cursor_format.encode(acks, {}, index))
-        expected = acks if cursor_format.fits_a_record(snapshot) else Acks(acks.floor)
+        expected = acks if cursor_format.fits_a_record(snapshot) else AckState(acks.floor)
     assert by_position(cursor_format.decode(record, index)[0], index) == by_position(expected, index)
 
 
@@ -152,7 +154,7 @@ def test_the_cache_stays_within_its_bound_and_never_gives_a_wrong_entry(reads, c
     caches = [EntryCache(budget), EntryCache(budget)]
     for topic, start, count in reads:
         entries = [b"%d:%d" % (topic, offset) for offset in range(start, start + count)]
-        caches[topic].add(Run(start, 1, start, entries), sum(map(len, entries)))
+        caches[topic].add(CachedRange(start, 1, start, entries), sum(map(len, entries)))
         assert budget.used_bytes == sum(run.cost_bytes for run in budget.runs) <= capacity
     for topic, cache in enumerate(caches):
         for offset in range(70):

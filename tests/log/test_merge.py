@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.seeded import seeded
 from turnout.log import compacted_format, cursor_format
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.index import Ledger, LedgerIndex
 from turnout.log.merge import LogPart, merge
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.errors import Conflict
 from turnout.model.own_cursors import COMPACTION, DEDUPLICATION
 from turnout.protocol.pb.stored_pb2 import CursorSnapshot
@@ -18,7 +18,7 @@ NAMES = ("billing", "audit", "pulsar.repl.west")
 
 
 def ledger(ledger_id, entries, is_gap=False):
-    return Ledger(ledger_id, Copies(Address("default", ledger_id)), entries, entries * 10, 1, is_gap=is_gap)
+    return Ledger(ledger_id, LedgerCopies(LedgerAddress("default", ledger_id)), entries, entries * 10, 1, is_gap=is_gap)
 
 
 def index_of(ledgers):
@@ -49,14 +49,14 @@ def sides(draw):
         for name in draw(st.sets(st.sampled_from(NAMES))):
             cursors[name] = CursorSnapshot(mark_ledger=99, mark_entry=2**62)
             if ledgers:
-                acks = Acks(draw(st.integers(0, index.end)))
+                acks = AckState(draw(st.integers(0, index.end)))
                 for offset in draw(st.sets(st.integers(0, index.end - 1))) if index.end else ():
                     acks.add(offset) if draw(st.booleans()) else acks.add_part(offset, draw(st.integers(1, 6)))
                 cursors[name] = cursor_format.encode(acks, {"side": int(is_arriving)}, index)
         if draw(st.booleans()):
             cursors[COMPACTION] = CursorSnapshot(mark_ledger=-1, mark_entry=-1)
             if ledgers and index.end and draw(st.booleans()):
-                horizon = Acks(draw(st.integers(1, index.end)))
+                horizon = AckState(draw(st.integers(1, index.end)))
                 cursors[COMPACTION] = cursor_format.encode(horizon, {compacted_format.LEDGER: 7}, index)
         parts.append(LogPart(f"log-{is_arriving}", ledgers, cursors))
     return parts

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from turnout.metadata.lane import MAX_GROUP, Lane
+from turnout.metadata.lane import MAX_GROUP, BatchingThread
 from turnout.model.errors import MetadataError
 
 
@@ -12,7 +12,7 @@ class Doubler:
         self.groups = []
         self.started, self.may_finish = threading.Event(), threading.Event()
         self.may_finish.set()
-        self.lane = Lane("test", self.run)
+        self.lane = BatchingThread("test", self.run)
 
     def run(self, numbers):
         self.groups.append(numbers)

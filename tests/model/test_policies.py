@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.model.allowance import Allowance
+from turnout.model.allowance import TokenBucket
 from turnout.model.policies import resolve, unenforced
 from turnout.model.settings import Settings
 
@@ -51,7 +51,7 @@ def test_the_older_schema_strategy_holds_where_the_newer_is_not_set():
 def test_an_allowance_lets_through_its_rate_and_one_period_and_one_batch_at_most(rate, steps):
     clock, sent = [0.0], 0
     with mock.patch("turnout.model.allowance.environment", SimpleNamespace(monotonic=lambda: clock[0])):
-        (allowance := Allowance()).set(rate, -1)
+        (allowance := TokenBucket()).set(rate, -1)
         for pause_s, batch in steps:
             clock[0] += pause_s
             if wait_s := allowance.wait_s():

@@ -6,7 +6,7 @@ from turnout.model import records
 from turnout.model.errors import MetadataError, NewerFormat
 
 
-class Note(records.Versioned, frozen=True):
+class Note(records.TurnoutRecord, frozen=True):
     text: str
 
 

@@ -10,7 +10,7 @@ from turnout.pipeline.connector.selection import Selection
 from turnout.pipeline.connector.source import BatchReader
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.layout import layout_of
-from turnout.pipeline.remote.writing import Writer
+from turnout.pipeline.remote.writing import EntryProducer
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
@@ -77,7 +77,7 @@ class Site:
 
     def plant(self, entries, topic="t"):
         """Stores `(payload, {header fields})` as given, for what the Python client cannot send."""
-        with Writer(self.endpoint, TopicName.parse(self.name(topic)), "planter", None) as writer:
+        with EntryProducer(self.endpoint, TopicName.parse(self.name(topic)), "planter", None) as writer:
             for number, (payload, fields) in enumerate(entries):
                 usual = {"producer_name": "p", "sequence_id": number, "publish_time_ms": 1000 + number}
                 writer.send(EntryHeader(**usual | fields), payload)

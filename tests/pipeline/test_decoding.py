@@ -13,7 +13,7 @@ from turnout.pipeline.audit.records import RECORD, pack
 from turnout.pipeline.decoding.entries import Entries, Unreadable
 from turnout.pipeline.decoding.fields import encoded
 from turnout.pipeline.decoding.messages import Messages
-from turnout.pipeline.remote.cursors import Cursor
+from turnout.pipeline.remote.cursors import RemoteCursor
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, MessageId
 from turnout.protocol.positions import EARLIEST, Position
@@ -93,7 +93,7 @@ def test_numbers_are_encoded_as_protobuf_does(numbers):
 @given(st.sets(st.tuples(st.sampled_from([3, 7, 2**62]), st.integers(-1, 6)), min_size=1))
 def test_a_cursor_knows_what_it_has_acked(bounds):
     first, *rest = (Position(*each) for each in sorted(bounds))
-    cursor = Cursor(first, ranges := tuple(zip(rest[::2], rest[1::2], strict=False)))
+    cursor = RemoteCursor(first, ranges := tuple(zip(rest[::2], rest[1::2], strict=False)))
     asked = [(ledger, entry) for ledger in (2, 3, 5, 7, 2**62, 2**62 + 1) for entry in range(8)]
     expected = [each <= first or any(low < each <= high for low, high in ranges) for each in asked]
     assert cursor.has_acked(*np.array(asked).T).tolist() == expected
@@ -105,7 +105,7 @@ def test_matching_across_windows_and_shards_finds_every_loss_and_any_disorder(sh
     order = [n for n in (*sorted(shuffled[:sorted_part]), *shuffled[sorted_part:]) if n not in dropped]
     with ExitStack() as files, pytest.MonkeyPatch.context() as patch:
         patch.setattr(matching, "WINDOW", 2)
-        source, target = sheets = matching.Sheet(files), matching.Sheet(files)
+        source, target = sheets = matching.RecordFile(files), matching.RecordFile(files)
         for sheet, numbers in zip(sheets, (list(range(24)), order), strict=True):
             records = np.zeros(len(numbers), RECORD)
             records["sequence"], records["producer"] = numbers, np.array(numbers) % 3

@@ -2,8 +2,8 @@
 
 from pkgutil import resolve_name
 
-OWNER_CALL = "turnout.moves.owner_calls:OwnerCall"
-VERSIONED = "turnout.model.records:Versioned"
+OWNER_CALL = "turnout.moves.owner_calls:RpcMethod"
+VERSIONED = "turnout.model.records:TurnoutRecord"
 RECORD_CODEC = "turnout.model.records"
 STORED_PROTO = "turnout.protocol.pb.stored_pb2"
 
@@ -14,20 +14,20 @@ JSON_RECORDS = {
     "store": "turnout.cluster.stores:StoreRecord",
     "broker": "turnout.cluster.membership:BrokerInfo",
     "leader": "turnout.cluster.membership:_Leader",
-    "bundle-owner": "turnout.cluster.claims:Claim",
+    "bundle-owner": "turnout.cluster.claims:BundleOwnership",
     "topic-policies": "turnout.cluster.policy_store:_TopicPolicies",
     "storage-cluster": "turnout.cluster.storage_registry:StorageCluster",
     "active-storage": "turnout.cluster.storage_registry:ActiveStorage",
     "switch": "turnout.moves.switch.record:SwitchRecord",
-    "switch-progress": "turnout.moves.switch.progress:Progress",
-    "switch-copy": "turnout.moves.switch.copies:Copy",
+    "switch-progress": "turnout.moves.switch.progress:SwitchProgress",
+    "switch-copy": "turnout.moves.switch.copies:CopyRecord",
     "outage": "turnout.moves.switch.outage:Outage",
     "reserved-ids": "turnout.moves.switch.reserved_ids:_Stored",
     "migration": "turnout.moves.migration.record:Migration",
-    "migration-progress": "turnout.moves.migration.record:Progress",
-    "topic-whereabouts": "turnout.cluster.whereabouts:Residence",
-    "scope-whereabouts": "turnout.cluster.whereabouts:Scopes",
-    "passage": "turnout.model.passage:Passage",
+    "migration-progress": "turnout.moves.migration.record:MigrationProgress",
+    "topic-whereabouts": "turnout.cluster.whereabouts:TopicMigration",
+    "scope-whereabouts": "turnout.cluster.whereabouts:ScopeRedirects",
+    "passage": "turnout.model.passage:MigrationMarker",
     "queued-deletion": "turnout.cluster.deletion_rule:QueuedDeletion",
     "failed-read": "turnout.cluster.restamping:FailedRead",
     "incoming-migration": "turnout.moves.migration.incoming:IncomingMigration",
@@ -43,22 +43,22 @@ JSON_RECORDS = {
     "failure-domain": "turnout.cluster.failure_domains:FailureDomain",
     "tenant": "turnout.admin.tenants:_Tenant",
     "tenant-admins": "turnout.cluster.permissions:_Tenant",
-    "permissions": "turnout.auth.grants:Rules",
+    "permissions": "turnout.auth.grants:NamespaceAuthRules",
     "retention": "turnout.model.policies:Retention",
     "persistence": "turnout.model.policies:Persistence",
     "auto-topic-creation": "turnout.model.policies:AutoCreation",
     "publish-rate": "turnout.model.limits:PublishRate",
     "dispatch-rate": "turnout.model.limits:DispatchRate",
     "subscribe-rate": "turnout.model.limits:SubscribeRate",
-    "backlog-quota": "turnout.model.limits:Quota",
-    "inactive-topics": "turnout.model.limits:Inactivity",
-    "delayed-delivery": "turnout.model.limits:Delays",
+    "backlog-quota": "turnout.model.limits:BacklogQuota",
+    "inactive-topics": "turnout.model.limits:InactiveTopicPolicy",
+    "delayed-delivery": "turnout.model.limits:DelayedDeliveryPolicy",
     "auto-subscription-creation": "turnout.model.limits:AutoSubscription",
     # In a file store's catalog.
     "file-store": "turnout.storage.files.catalog:_Store",
-    "file-ledger": "turnout.storage.files.catalog:Listing",
+    "file-ledger": "turnout.storage.files.catalog:FileLedgerMetadata",
     # Between regions.
-    "subscription-report": "turnout.replication.progress:Report",
+    "subscription-report": "turnout.replication.progress:PositionReport",
     # Of Spark jobs.
     "copy-job": "turnout.model.jobs:CopyJob",
     "copy-outcome": "turnout.model.jobs:CopyOutcome",

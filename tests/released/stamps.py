@@ -8,17 +8,17 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from turnout.log import compacted_format, cursor_format, gaps, ledger_list
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.index import Ledger, LedgerIndex
-from turnout.model.addresses import Address, Copies
-from turnout.model.passage import Passage, Site, Stage
+from turnout.model.addresses import LedgerAddress, LedgerCopies
+from turnout.model.passage import LogMigrationState, MigrationMarker, RemoteCluster
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.schemas import matching
 from turnout.schemas.definition import Schema
 from turnout.topics import owed
 
-MOVED = Copies(Address("nvme", 3), (Address("default", 7), Address("ssd", 12)))
+MOVED = LedgerCopies(LedgerAddress("nvme", 3), (LedgerAddress("default", 7), LedgerAddress("ssd", 12)))
 SCHEMA = Schema("JSON", b'{"type": "record", "name": "Order", "fields": []}')
 
 
@@ -35,7 +35,11 @@ def _copies(copies):
 
 def _write_ledgers(record):
     record.ledgers.add(id=5, entries=1, size=10, sealed_at_ms=1)
-    for ledger_id, copies in ((6, Copies(Address("ssd", 6))), (7, MOVED), (8, Copies(Address("lost", 8)))):
+    for ledger_id, copies in (
+        (6, LedgerCopies(LedgerAddress("ssd", 6))),
+        (7, MOVED),
+        (8, LedgerCopies(LedgerAddress("lost", 8))),
+    ):
         copies.stamp(ledger_id, record.ledgers.add(id=ledger_id, entries=2, size=20, sealed_at_ms=1).properties)
     gaps.open_gap(record.ledgers[-1])
 
@@ -45,14 +49,14 @@ def _read_ledgers(record):
 
 
 def _write_passage(record):
-    site = Site("id", "green", "http://green:8080", "pulsar://green:6650")
-    ledger_list.set_passage(record, Passage(Stage("draining"), 2, site, "move"))
+    site = RemoteCluster("id", "green", "http://green:8080", "pulsar://green:6650")
+    ledger_list.set_passage(record, MigrationMarker(LogMigrationState("draining"), 2, site, "move"))
 
 
 def _write_compacted(record):
     record.ledger = -1
     record.numbers.add(key=compacted_format.LEDGER, value=7)
-    compacted_format.write_into(record, compacted_format.Compacted(7, MOVED, 40, 900), Address("nvme", 4))
+    compacted_format.write_into(record, compacted_format.CompactedLedger(7, MOVED, 40, 900), LedgerAddress("nvme", 4))
 
 
 def _read_compacted(record):
@@ -68,22 +72,22 @@ def _write_schema(record):
 
 def _read_schema(record):
     found = matching.find_by_hash([record], SCHEMA, lambda _: False)
-    return [found, _copies(Copies.read(7, record.position.properties, "first"))]
+    return [found, _copies(LedgerCopies.read(7, record.position.properties, "first"))]
 
 
 def _index():
     index = LedgerIndex()
     for ledger_id in (5, 9):
-        index.append(Ledger(ledger_id, Copies(Address("first", ledger_id)), 1100))
+        index.append(Ledger(ledger_id, LedgerCopies(LedgerAddress("first", ledger_id)), 1100))
     return index
 
 
 def _snapshot(acked):
-    acks, cursor = Acks(2), SimpleNamespace(numbers={}, changed=lambda: None)
+    acks, cursor = AckState(2), SimpleNamespace(numbers={}, changed=lambda: None)
     for offset in acked:
         acks.add(offset)
     acks.add_part(3, 1 << 70 | 0b101)
-    owed.set_owed(cursor, Position(2, 8))
+    owed.set_compacted_read_position(cursor, Position(2, 8))
     return cursor_format.encode(acks, cursor.numbers, _index())
 
 
@@ -95,7 +99,7 @@ def _write_cursor_record(record):
 def _read_acks(record):
     acks, numbers = cursor_format.decode(record, _index())
     acked = f"{sum(1 << offset for offset in range(2200) if offset in acks):x}"
-    return [acked, list(acks.partial.items()), owed.owed_from(SimpleNamespace(numbers=numbers))]
+    return [acked, list(acks.partial.items()), owed.compacted_read_position(SimpleNamespace(numbers=numbers))]
 
 
 def _numbers(record):
@@ -125,7 +129,7 @@ def read(name, data):
 
 
 def compacted_entry():
-    return compacted_format.Kept(Position(7, 300), b"entry").pack(2)
+    return compacted_format.CompactedEntry(Position(7, 300), b"entry").pack(2)
 
 
 def read_compacted_entry(data):

@@ -14,7 +14,7 @@ from tests.replication.test_schemas import order, produce
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from turnout.client.admin import AdminClient
 from turnout.testing import wait_until
-from turnout.testing.links import Link
+from turnout.testing.links import FaultProxy
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]
 
@@ -29,7 +29,7 @@ def apache(shared_regions, shared_zookeeper, shared_bookies, tmp_path_factory):
     with PulsarBroker(tmp_path_factory.mktemp("pulsar"), metadata_url, shared_bookies.start().uri) as broker:
         broker.name, broker.admin = "pulsar", AdminClient(broker.admin_url)
         broker.shared_client = shared_regions["us"].client(broker.service_url)
-        broker.link = Link(broker)
+        broker.link = FaultProxy(broker)
         shared_regions["us"].link_to("pulsar", broker.link)
         yield broker
         broker.link.close()

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.log.acks import Acks
-from turnout.log.cache import Run
+from turnout.log.acks import AckState
+from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
 from turnout.log.index import Ledger, LedgerIndex
 from turnout.protocol.entries import build, header_of, payload_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication import marks
-from turnout.replication.follower import Follower
-from turnout.replication.reporter import Reporter
+from turnout.replication.follower import PositionApplier
+from turnout.replication.reporter import PositionReporter
 from turnout.topics.subscription import Subscription
 
 NAMES = "abc"
@@ -26,18 +26,21 @@ class Region:
     def __init__(self, name):
         self.identity, self.entries, self.index = name, [], LedgerIndex()
         self.index.append(Ledger(1, None))
-        self.cursors = {marks.CURSOR: Cursor(marks.CURSOR, Acks(0))}
-        self.subscription = Subscription(self, Cursor("sub", Acks(0)))
+        self.cursors = {marks.CURSOR: Cursor(marks.CURSOR, AckState(0))}
+        self.subscription = Subscription(self, Cursor("sub", AckState(0)))
         self.sent = dict.fromkeys(NAMES, 0)
 
     async def read(self, offset):
-        return Run(offset, 1, offset, self.entries[offset : offset + 2])
+        return CachedRange(offset, 1, offset, self.entries[offset : offset + 2])
 
     read_unless_left = read
 
     async def load(self):
-        self.marks = await marks.Marks.load(self)
-        self.reporter, self.follower = Reporter(self, self.subscription.cursor), Follower(self, self.subscription)
+        self.marks = await marks.SourcePositions.load(self)
+        self.reporter, self.follower = (
+            PositionReporter(self, self.subscription.cursor),
+            PositionApplier(self, self.subscription),
+        )
 
     def store(self, header, payload):
         self.entries.append(build(header, payload))

@@ -7,19 +7,19 @@ from unittest import mock
 import msgspec
 
 from turnout.cluster.deletion_rule import Superseded, enqueue_deletion
-from turnout.cluster.fallback import Fallbacks
+from turnout.cluster.fallback import ReadFallback
 from turnout.cluster.storage_registry import StorageRegistry
 from turnout.cluster.topic_catalog import TopicCatalog
 from turnout.log import compacted_format, installation
-from turnout.log.carrying import StoredLog
+from turnout.log.carrying import UnloadedLog
 from turnout.log.merge import merge
 from turnout.moves.migration import draining
-from turnout.moves.migration.departure import Departures
-from turnout.moves.migration.host import Host
+from turnout.moves.migration.departure import MigrationSource
+from turnout.moves.migration.host import MigrationTarget
 from turnout.moves.migration.incoming import IncomingMigrations
 from turnout.moves.migration.record import Migration
-from turnout.moves.migration.requests import Migrations
-from turnout.moves.migration.shared_records import SharedRecords
+from turnout.moves.migration.requests import MigrationService
+from turnout.moves.migration.shared_records import DeletionGuard
 from turnout.moves.migration.topic_mover import TopicMover
 
 SAFEGUARDS = {}
@@ -47,13 +47,13 @@ def _answering(value):
 
 def _forgetting_backlogs(*, in_rollbacks):
     """The arriving cursors replace those that a drain left, in rollbacks or in all other migrations."""
-    install, forgetting = StoredLog.install, set()
+    install, forgetting = UnloadedLog.install, set()
 
     async def noting_install(log, carried, storages, passage, guards):
         (forgetting.add if ("-back" in passage.migration) == in_rollbacks else forgetting.discard)(log._topic)
         await install(log, carried, storages, passage, guards)
 
-    async def part(merger, side, part=installation.Merger._part):
+    async def part(merger, side, part=installation.MergeWriter._part):
         found = await part(merger, side)
         if side is merger._sides[0] and merger._topic in forgetting:
             return replace(
@@ -61,7 +61,7 @@ def _forgetting_backlogs(*, in_rollbacks):
             )
         return found
 
-    return [(StoredLog, "install", noting_install), (installation.Merger, "_part", part)]
+    return [(UnloadedLog, "install", noting_install), (installation.MergeWriter, "_part", part)]
 
 
 @safeguard
@@ -78,14 +78,14 @@ def backlog_in_reverse_migration():
 def compacted_ledger_in_merge():
     """The compacted ledger that a drain left is deleted when its log comes back."""
 
-    async def merged(merger, real=installation.Merger.merged):
+    async def merged(merger, real=installation.MergeWriter.merged):
         if own := merger._sides[0].cursors.pop(compacted_format.CURSOR, None):
             merger._also += enqueue_deletion(
                 merger._topic, compacted_format.addresses(own, merger._first), Superseded(None)
             )
         return await real(merger)
 
-    return [(installation.Merger, "merged", merged)]
+    return [(installation.MergeWriter, "merged", merged)]
 
 
 @safeguard
@@ -98,20 +98,20 @@ def backlog_in_rollback():
 def shared_records():
     """A deletion on the cluster that a topic has left takes the shared records with it."""
 
-    async def are_needed_elsewhere(records, name, real=SharedRecords.are_needed_elsewhere):
+    async def are_needed_elsewhere(records, name, real=DeletionGuard.are_needed_elsewhere):
         return not await records._cluster.store.children("/turnout/migrations") and await real(records, name)
 
-    return [(SharedRecords, "are_needed_elsewhere", are_needed_elsewhere)]
+    return [(DeletionGuard, "are_needed_elsewhere", are_needed_elsewhere)]
 
 
 @safeguard
 def failed_reads():
     """A read falls back to the old copy, and nothing is recorded."""
 
-    async def read(fallbacks, copies, error, read, restamp, real=Fallbacks.read):
+    async def read(fallbacks, copies, error, read, restamp, real=ReadFallback.read):
         return await real(fallbacks, copies, error, read, _answering(None))
 
-    return [(Fallbacks, "read", read)]
+    return [(ReadFallback, "read", read)]
 
 
 @safeguard
@@ -134,7 +134,7 @@ def whole_growth():
 @safeguard
 def deleted_topics():
     """A topic that was deleted on green comes back, and blue keeps what it had left."""
-    return [(Host, "_is_leftover", _answering(False))]
+    return [(MigrationTarget, "_is_leftover", _answering(False))]
 
 
 @safeguard
@@ -156,18 +156,18 @@ def stale_departures():
     async def check_current(departures, name, passage):
         return (await departures._cluster.whereabouts.of(name)).unchanged
 
-    return [(Departures, "_check_current", check_current)]
+    return [(MigrationSource, "_check_current", check_current)]
 
 
 @safeguard
 def stale_reservations():
     """A late `reserve` is obeyed."""
 
-    async def reserve(host, request, real=Host._reserve):
+    async def reserve(host, request, real=MigrationTarget._reserve):
         origin = msgspec.structs.replace(request.origin, version=None)
         return await real(host, msgspec.structs.replace(request, origin=origin))
 
-    return [(Host, "_reserve", reserve)]
+    return [(MigrationTarget, "_reserve", reserve)]
 
 
 @safeguard
@@ -188,4 +188,4 @@ def honest_rollback():
     async def still_away(mover, real=TopicMover.still_away):
         return [] if mover._migration.phase == "ROLLBACK" else await real(mover)
 
-    return [(Migrations, "_check_target_can_give_back", _answering(None)), (TopicMover, "still_away", still_away)]
+    return [(MigrationService, "_check_target_can_give_back", _answering(None)), (TopicMover, "still_away", still_away)]

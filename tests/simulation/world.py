@@ -16,7 +16,7 @@ from turnout.cluster.backends import Backends
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.model.settings import Settings
-from turnout.server.node import Addresses, Node
+from turnout.server.node import AdvertisedAddresses, Node
 
 FAMILY = ("blue", "green", "red")
 """The clusters between which topics migrate. Clients begin at the first."""
@@ -99,7 +99,7 @@ class Broker:
         backends = Backends(
             world.open_metadata, world.open_storage, world.network.connect, world.network, CopyRunner(world)
         )
-        addresses = Addresses(self.host, me, world.urls(self.cluster))
+        addresses = AdvertisedAddresses(self.host, me, world.urls(self.cluster))
         try:
             node = await Node.start(world.settings(self.cluster), backends, addresses, exits, update_urls=False)
         except TurnoutError as error:

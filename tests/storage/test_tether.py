@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from turnout.storage.ledgers import LedgerWriter
-from turnout.storage.tether import Tether, Unanswered
+from turnout.storage.tether import CircuitBreaker, StorageTimeout
 
 
 class SilentWriter(LedgerWriter):
@@ -25,28 +25,28 @@ async def answer():
 
 
 async def test_cutting_fails_the_calls_that_wait_and_for_a_while_those_that_follow():
-    tether = Tether("hdd")
+    tether = CircuitBreaker("hdd")
     waiting = asyncio.create_task(tether.call(asyncio.Event().wait))
     await asyncio.sleep(0)
     tether.cut(patience_s=3600)
-    with pytest.raises(Unanswered, match="'hdd' does not answer"):
+    with pytest.raises(StorageTimeout, match="'hdd' does not answer"):
         await waiting
-    with pytest.raises(Unanswered):
+    with pytest.raises(StorageTimeout):
         await tether.call(answer)
     tether.mend()
     assert await tether.call(answer) == 42
 
 
 async def test_a_cut_cluster_that_answers_is_still_used_and_one_that_does_not_is_not_waited_for():
-    tether = Tether("hdd")
+    tether = CircuitBreaker("hdd")
     tether.cut(patience_s=3600)
     assert await tether.call(answer) == 42
-    with pytest.raises(Unanswered):
+    with pytest.raises(StorageTimeout):
         await tether.call(asyncio.Event().wait, patience_s=0.01)
 
 
 async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_later():
-    tether, storage, answers = Tether("hdd"), SilentWriter(), []
+    tether, storage, answers = CircuitBreaker("hdd"), SilentWriter(), []
     writer = tether.hold(storage)
 
     def append(name):
@@ -61,8 +61,8 @@ async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_l
         confirm(None)
     await asyncio.sleep(0)
 
-    assert answers == [("a", type(None)), ("b", Unanswered), ("c", Unanswered), ("d", Unanswered)]
+    assert answers == [("a", type(None)), ("b", StorageTimeout), ("c", StorageTimeout), ("d", StorageTimeout)]
     assert len(storage.confirms) == 3
     tether.mend()
-    with pytest.raises(Unanswered):
+    with pytest.raises(StorageTimeout):
         await writer.seal()

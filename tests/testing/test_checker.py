@@ -3,7 +3,7 @@
 import pytest
 
 from turnout.testing import pauses
-from turnout.testing.checker import Kind, find_anomalies
+from turnout.testing.checker import AnomalyKind, find_anomalies
 from turnout.testing.history import Ack, CursorSeen, History, Message, MessageId, Receive, Scan, Send
 
 
@@ -59,47 +59,50 @@ def redelivered_after_cursor(saved=False, **rules):
 
 
 FAULTS = {
-    "a subscription misses a message": (Story(sent=3).receive(0, 2), {Kind.LOST}),
-    "a crash excuses no loss": (Story(sent=2, crashes=True).receive(0), {Kind.LOST}),
-    "the log loses a consumed message": (Story(sent=2).receive(0, 1).scan(0), {Kind.LOST}),
+    "a subscription misses a message": (Story(sent=3).receive(0, 2), {AnomalyKind.LOST}),
+    "a crash excuses no loss": (Story(sent=2, crashes=True).receive(0), {AnomalyKind.LOST}),
+    "the log loses a consumed message": (Story(sent=2).receive(0, 1).scan(0), {AnomalyKind.LOST}),
     "the log loses one that was delivered with no receipt": (
         Story().send(0, outcome="unknown").receive(0).scan(),
-        {Kind.LOST},
+        {AnomalyKind.LOST},
     ),
-    "the log loses one that a scan saw": (Story().send(0, outcome="unknown").scan(0).scan(), {Kind.LOST}),
-    "a planned move stores a resend": (resent(), {Kind.DUPLICATE}),
-    "deduplication stores a resend": (resent(crashes=True, deduplication=True), {Kind.DUPLICATE}),
+    "the log loses one that a scan saw": (Story().send(0, outcome="unknown").scan(0).scan(), {AnomalyKind.LOST}),
+    "a planned move stores a resend": (resent(), {AnomalyKind.DUPLICATE}),
+    "deduplication stores a resend": (resent(crashes=True, deduplication=True), {AnomalyKind.DUPLICATE}),
     **{
-        f"{kind} swaps two keys": (two_keys(kind).receive(1, 0, 2), {Kind.REORDERED, Kind.FALLING_ID})
+        f"{kind} swaps two keys": (two_keys(kind).receive(1, 0, 2), {AnomalyKind.REORDERED, AnomalyKind.FALLING_ID})
         for kind in ("Exclusive", "Failover", "Reader")
     },
-    "Key_Shared swaps within a key": (two_keys("Key_Shared").receive(2, 1, 0), {Kind.REORDERED}),
+    "Key_Shared swaps within a key": (two_keys("Key_Shared").receive(2, 1, 0), {AnomalyKind.REORDERED}),
     "the log stores two sends swapped": (
         Story().send(0, entry=1).send(1, entry=0).receive(1, entry=0).receive(0, entry=1),
-        {Kind.REORDERED, Kind.FALLING_ID},
+        {AnomalyKind.REORDERED, AnomalyKind.FALLING_ID},
     ),
-    "a delivery's id is not the receipt's": (Story(sent=1).receive(0, entry=5), {Kind.CHANGED_ID}),
-    "a copy renumbers": (Story(sent=1, crashes=True).receive(0).scan((0, 5)), {Kind.CHANGED_ID}),
-    "an id is given out twice": (Story("Shared", sent=1).send(1, entry=0).receive(0, 1, entry=0), {Kind.CHANGED_ID}),
+    "a delivery's id is not the receipt's": (Story(sent=1).receive(0, entry=5), {AnomalyKind.CHANGED_ID}),
+    "a copy renumbers": (Story(sent=1, crashes=True).receive(0).scan((0, 5)), {AnomalyKind.CHANGED_ID}),
+    "an id is given out twice": (
+        Story("Shared", sent=1).send(1, entry=0).receive(0, 1, entry=0),
+        {AnomalyKind.CHANGED_ID},
+    ),
     "another producer gets a lower id later": (
         Story("Shared").send(0, entry=5).send(0, producer=1).receive(0, entry=5).receive(0, producer=1),
-        {Kind.FALLING_ID},
+        {AnomalyKind.FALLING_ID},
     ),
-    "a scan meets an entry twice": (Story(sent=1).receive(0).scan(0, 0), {Kind.FALLING_ID}),
-    "a move forgets an ack": (redelivered_after_cursor(), {Kind.FORGOTTEN_ACK}),
-    "a crash forgets a saved ack": (redelivered_after_cursor(saved=True, crashes=True), {Kind.FORGOTTEN_ACK}),
+    "a scan meets an entry twice": (Story(sent=1).receive(0).scan(0, 0), {AnomalyKind.FALLING_ID}),
+    "a move forgets an ack": (redelivered_after_cursor(), {AnomalyKind.FORGOTTEN_ACK}),
+    "a crash forgets a saved ack": (redelivered_after_cursor(saved=True, crashes=True), {AnomalyKind.FORGOTTEN_ACK}),
     "a crash forgets an ack with a receipt": (
         Story(sent=1, crashes=True).receive(0, ack_receipt=True).send(1).receive(1, 0),
-        {Kind.FORGOTTEN_ACK},
+        {AnomalyKind.FORGOTTEN_ACK},
     ),
-    "a cursor falls back": (Story(sent=2).receive(0, 1).cursor(1).cursor(0), {Kind.FORGOTTEN_ACK}),
+    "a cursor falls back": (Story(sent=2).receive(0, 1).cursor(1).cursor(0), {AnomalyKind.FORGOTTEN_ACK}),
     "a saved cursor falls back in a crash": (
         Story(sent=2, crashes=True).receive(0, 1).cursor(1, saved=True).cursor(0),
-        {Kind.FORGOTTEN_ACK},
+        {AnomalyKind.FORGOTTEN_ACK},
     ),
-    "acks have no effect": (Story(sent=2).receive(0, 1).cursor(0), {Kind.STUCK_CURSOR}),
-    "a payload is damaged": (Story(sent=1).receive(0, intact=False), {Kind.CORRUPT}),
-    "a message comes from nowhere": (Story(sent=1).receive(0, 1), {Kind.CORRUPT}),
+    "acks have no effect": (Story(sent=2).receive(0, 1).cursor(0), {AnomalyKind.STUCK_CURSOR}),
+    "a payload is damaged": (Story(sent=1).receive(0, intact=False), {AnomalyKind.CORRUPT}),
+    "a message comes from nowhere": (Story(sent=1).receive(0, 1), {AnomalyKind.CORRUPT}),
 }
 
 ALLOWED = {
@@ -138,13 +141,13 @@ def test_what_the_promises_allow_is_no_anomaly(story):
 
 
 def test_every_kind_of_anomaly_has_a_planted_fault():
-    assert set().union(*(kinds for _, kinds in FAULTS.values())) == set(Kind)
+    assert set().union(*(kinds for _, kinds in FAULTS.values())) == set(AnomalyKind)
 
 
 def test_a_receipt_with_no_id_still_promises_the_message():
     story = Story()
     story.history.add(Send(Message(0, 0), "k", 0, 0, "ok", None))
-    assert story.kinds() == {Kind.LOST}
+    assert story.kinds() == {AnomalyKind.LOST}
     assert story.receive(0, entry=9).kinds() == set()
 
 

@@ -6,7 +6,7 @@ import pulsar
 import pytest
 
 from turnout.testing import standalone, traffic, wait_until
-from turnout.testing.checker import Kind
+from turnout.testing.checker import AnomalyKind
 from turnout.testing.traffic_link import TrafficFailed
 
 EVERY_TYPE = {"one": "Exclusive", "spare": "Failover", "any": "Shared", "keyed": pulsar.ConsumerType.KeyShared}
@@ -56,7 +56,7 @@ def test_a_cursor_that_is_set_back_is_a_forgotten_ack(cluster):
         history.wait_for_progress()
         cluster.admin.post("/persistent/public/default/rewound/subscription/sub/resetcursor/0")
         history.wait_for_progress()
-    assert kinds(history) == {Kind.FORGOTTEN_ACK}
+    assert kinds(history) == {AnomalyKind.FORGOTTEN_ACK}
 
 
 def test_a_deleted_topic_has_lost_every_message_and_ack(cluster):
@@ -64,8 +64,8 @@ def test_a_deleted_topic_has_lost_every_message_and_ack(cluster):
         pass
     cluster.admin.delete("/persistent/public/default/deleted", force=True)
     assert history.reread() == 0
-    assert kinds(history) == {Kind.LOST, Kind.FORGOTTEN_ACK}
-    assert sum(anomaly.kind == Kind.LOST for anomaly in history.anomalies()) == history.receipts
+    assert kinds(history) == {AnomalyKind.LOST, AnomalyKind.FORGOTTEN_ACK}
+    assert sum(anomaly.kind == AnomalyKind.LOST for anomaly in history.anomalies()) == history.receipts
 
 
 def test_clients_that_are_refused_fail_the_run_with_the_reason(cluster):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.topics import delayed_delivery
 
 TIMES = st.integers(0, 50)
@@ -17,7 +17,7 @@ TIMES = st.integers(0, 50)
     st.lists(st.tuples(st.sampled_from(["add"] * 4 + ["ack", "take"]), TIMES), max_size=80), st.sampled_from([3, 999])
 )
 def test_each_entry_comes_out_once_when_it_is_due_unless_it_was_acked(steps, packed_at):
-    tracker, acks, due_at = delayed_delivery.DelayedEntries(), Acks(0), {}
+    tracker, acks, due_at = delayed_delivery.DelayedEntries(), AckState(0), {}
     with mock.patch.object(delayed_delivery, "_PACKED_AT", packed_at):
         for offset, (step, number) in enumerate([*steps, ("take", 50)]):
             if step == "add" and offset not in acks:

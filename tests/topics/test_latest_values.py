@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.log.compacted_format import Kept, unpack
+from turnout.log.compacted_format import CompactedEntry, unpack
 from turnout.protocol import batches, compression, entries
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
 from turnout.protocol.positions import Position
@@ -43,7 +43,7 @@ def test_compacting_again_and_again_keeps_exactly_each_key_s_last_value(rounds, 
     history, expected, number = [], {}, 0
     for fresh in rounds:
         for content, codec in fresh:
-            history.append(Kept(Position(1, number), build(content, codec)))
+            history.append(CompactedEntry(Position(1, number), build(content, codec)))
             for index, (key, value) in enumerate(content if isinstance(content, list) else [content]):
                 is_kept = keep_keyless if key is None else bool(value)
                 expected[(number, index) if key is None else key] = (number, index) if is_kept else None
@@ -56,8 +56,8 @@ def test_compacting_again_and_again_keeps_exactly_each_key_s_last_value(rounds, 
 def test_a_batch_that_cannot_be_read_is_kept_as_it_is():
     header = EntryHeader(producer_name="p", sequence_id=0, publish_time_ms=0, batch_size=2, encryption_keys=[b""])
     history = [
-        Kept(Position(1, 0), entries.build(header, b"secret")),
-        Kept(Position(1, 1), build([(b"a", b"1")], 0)[:-1]),
+        CompactedEntry(Position(1, 0), entries.build(header, b"secret")),
+        CompactedEntry(Position(1, 1), build([(b"a", b"1")], 0)[:-1]),
     ]
     (values := LatestValues(keep_keyless=False)).note(history)
     assert list(values.keep(history)) == history

@@ -4,7 +4,7 @@ import pulsar
 import pytest
 
 from tests.topics.stories import path, publish, receive, subscribe, texts
-from turnout.testing.links import Link
+from turnout.testing.links import FaultProxy
 
 SETTINGS = {"connectionLivenessCheckTimeoutMillis": 1000}
 LOW_KEYS = pulsar.ConsumerKeySharedPolicy(pulsar.KeySharedMode.Sticky, sticky_ranges=[(0, 65535)])
@@ -23,7 +23,7 @@ def producing(**options):
 @pytest.fixture
 def far(cluster):
     """A client, and the link by which it reaches the broker."""
-    link = Link(cluster)
+    link = FaultProxy(cluster)
     client = cluster.client(link.service_url, operation_timeout_seconds=2)
     yield client, link
     link.close()

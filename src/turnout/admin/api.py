@@ -6,25 +6,25 @@ from collections.abc import Mapping
 
 import msgspec
 
-from turnout.admin.guard import Guard
+from turnout.admin.guard import AuthFilter
 from turnout.admin.large_entries import LargeEntry
 from turnout.admin.reasons import as_on_pulsar
-from turnout.admin.routing import Call, HttpRequest, Raw, Route, Router, Status
+from turnout.admin.routing import AdminRequest, HttpRequest, RawResponse, Route, Router, StatusResponse
 from turnout.admin.spreading import read_from
 from turnout.admin.table import ROUTES
 from turnout.broker.gate import Broker, NotOwner
 from turnout.client.http import HttpAnswer
-from turnout.client.peers import PeerRefused
+from turnout.client.peers import HttpRefused
 from turnout.model.errors import PreconditionFailed, TurnoutError, Unauthenticated
-from turnout.model.passage import Moved
-from turnout.moves.mover import Mover
+from turnout.model.passage import TopicMoved
+from turnout.moves.mover import MoveServices
 from turnout.protocol.names import InvalidName
 
 log = logging.getLogger(__name__)
 
 
 class AdminApi:
-    def __init__(self, broker: Broker, mover: Mover, guard: Guard) -> None:
+    def __init__(self, broker: Broker, mover: MoveServices, guard: AuthFilter) -> None:
         self._guard = guard
         self._broker = broker
         self._mover = mover
@@ -39,13 +39,13 @@ class AdminApi:
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
             return _refusal(error.status, error, self._guard.challenge)
-        except Moved as error:
+        except TopicMoved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
                 onward = error.site.admin_url.split(",")[0]
                 if onward.startswith("https:") or not request.secure:
                     return _refusal(307, error, {"Location": onward + request.url.raw_path_qs})
             return _refusal(error.status, error)
-        except PeerRefused as error:
+        except HttpRefused as error:
             return _refusal(error.http_status, as_on_pulsar(route, str(error)))
         except TurnoutError as error:
             return _refusal(error.status, as_on_pulsar(route, str(error)))
@@ -56,7 +56,9 @@ class AdminApi:
             return _refusal(500, "the broker failed; its log says why")
 
     async def _handle(self, request: HttpRequest, route: Route, segments: Mapping[str, str]) -> HttpAnswer | LargeEntry:
-        call = Call(self._broker, self._mover, route, segments, request.url.query, request.headers, b"", request.secure)
+        call = AdminRequest(
+            self._broker, self._mover, route, segments, request.url.query, request.headers, b"", request.secure
+        )
         call = await self._guard.admit(request, call)
         try:
             answer = await route.handler(dataclasses.replace(call, data=await request.read_body()))
@@ -70,15 +72,19 @@ class AdminApi:
 
 
 def _response(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpAnswer:
-    if isinstance(answer, Status):
+    if isinstance(answer, StatusResponse):
         return HttpAnswer(answer.code, {}, b"") if answer.json is None else _response(answer.json, answer.code)
     if answer is None:
         return HttpAnswer(204, {}, b"")
-    raw = answer if isinstance(answer, Raw) else Raw(msgspec.json.encode(answer), "application/json", headers, status)
+    raw = (
+        answer
+        if isinstance(answer, RawResponse)
+        else RawResponse(msgspec.json.encode(answer), "application/json", headers, status)
+    )
     fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
     return HttpAnswer(raw.status, {**fixed, **(raw.headers or {})}, raw.body)
 
 
 def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> HttpAnswer:
-    onward = {"migratedTo": reason.site} if isinstance(reason, Moved) else {}
+    onward = {"migratedTo": reason.site} if isinstance(reason, TopicMoved) else {}
     return _response({"reason": str(reason).encode(errors="replace").decode(), **onward}, status, headers)

@@ -7,10 +7,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from turnout.admin.api import AdminApi
-from turnout.admin.intake import Intake
+from turnout.admin.intake import LimitedHttpServer
 from turnout.admin.large_entries import LargeEntry, LargeEntrySender
 from turnout.admin.routing import HttpRequest
-from turnout.auth.lobby import Port
+from turnout.auth.lobby import ListeningPort
 from turnout.model.errors import BadRequest
 from turnout.model.settings import Settings
 
@@ -36,11 +36,11 @@ log.addFilter(_OneLine())
 class AdminServer:
     def __init__(self, api: AdminApi, settings: Settings) -> None:
         self._api = api
-        self._intake = Intake(self._answer, settings, access_log=None, logger=log)
+        self._intake = LimitedHttpServer(self._answer, settings, access_log=None, logger=log)
         self._large_entries = LargeEntrySender(settings.web_idle_ms / 1000)
         self._runner = web.ServerRunner(self._intake, shutdown_timeout=_CLOSE_S)
 
-    async def start(self, port: Port) -> None:
+    async def start(self, port: ListeningPort) -> None:
         if not self._runner.server:
             await self._runner.setup()
         self._intake.lobby.listen(port, self._intake)

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.routing import TOPIC, AdminRequest, Routes
 from turnout.admin.spreading import in_one_log, over_partitions, partitions_of
 from turnout.auth.access import Access
 from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
@@ -32,14 +32,14 @@ class _Position(msgspec.Struct, rename="camel"):
     excluded: bool = False
 
 
-def _position(call: Call, if_empty: bytes = b"") -> _Position:
+def _position(call: AdminRequest, if_empty: bytes = b"") -> _Position:
     """Pulsar also takes the bare words `earliest` and `latest`."""
     if (given := call.body(object, if_empty)) in ("earliest", "latest"):
         return _Position(*(EARLIEST if given == "earliest" else (2**63 - 1, 2**63 - 1)))
     return call.body(_Position, if_empty)
 
 
-async def _with_backlog(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
+async def _with_backlog(call: AdminRequest, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
     return await call.broker.with_topic(
         call.topic, False, lambda topic: use(topic, topic.backlog_of(call["subscription"]))
     )
@@ -47,7 +47,7 @@ async def _with_backlog(call: Call, use: Callable[[Topic, Subscription], Awaitab
 
 @routes.add("POST", f"{_ONE}/skip_all", Access.CLIENT)
 @over_partitions()
-async def clear_backlog(call: Call) -> None:
+async def clear_backlog(call: AdminRequest) -> None:
     async def clear(topic: Topic, subscription: Subscription) -> None:
         subscription.ack_below(topic.log.index.end)
         await subscription.cursor.save()
@@ -56,7 +56,7 @@ async def clear_backlog(call: Call) -> None:
 
 
 @routes.add("POST", f"{_ONE}/skip/{{count}}", Access.CLIENT)
-async def skip(call: Call) -> None:
+async def skip(call: AdminRequest) -> None:
     async def skip_some(_: Topic, subscription: Subscription) -> None:
         subscription.skip(count)
         await subscription.cursor.save()
@@ -73,7 +73,7 @@ async def skip(call: Call) -> None:
 @routes.add("POST", f"{_ONE}/expireMessages/{{seconds}}", Access.CLIENT)
 @routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.TENANT_ADMIN)
 @over_partitions()
-async def expire(call: Call) -> None:
+async def expire(call: AdminRequest) -> None:
     cutoff_ms = environment.time_ms() - call.number("seconds") * 1000
 
     async def expire_older(topic: Topic) -> None:
@@ -85,7 +85,7 @@ async def expire(call: Call) -> None:
 
 
 @routes.add("POST", f"{_ONE}/expireMessages", Access.CONSUMER)
-async def expire_through(call: Call) -> object:
+async def expire_through(call: AdminRequest) -> object:
     """Acks up to a message, and that one too unless it is `excluded`."""
 
     async def expire(topic: Topic) -> None:
@@ -112,7 +112,7 @@ async def expire_through(call: Call) -> object:
 
 
 @routes.add("PUT", "/backlogSize", Access.CONSUMER)
-async def size_after(call: Call) -> object:
+async def size_after(call: AdminRequest) -> object:
     async def measure(topic: Topic) -> int:
         index = topic.log.index
         if position.ledger_id < 0:
@@ -126,7 +126,7 @@ async def size_after(call: Call) -> object:
 
 
 @routes.add("POST", f"{_ONE}/analyzeBacklog", Access.CONSUMER)
-async def analyze(call: Call) -> object:
+async def analyze(call: AdminRequest) -> object:
     """Counts a backlog's messages, where stats count its entries. A long one is counted in parts."""
 
     async def count(topic: Topic) -> object:
@@ -160,7 +160,7 @@ async def analyze(call: Call) -> object:
 
 @routes.add("DELETE", "/truncate", Access.TENANT_ADMIN)
 @over_partitions()
-async def truncate(call: Call) -> None:
+async def truncate(call: AdminRequest) -> None:
     """Drops all that the topic holds, whatever its subscriptions, replicators, retention and compaction would keep."""
 
     async def drop_all(topic: Topic) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.broker.references import all_references
 from turnout.cluster.storage_registry import StorageCluster
@@ -55,17 +55,17 @@ class _Cleanup(_Strict):
 
 
 @routes.add("GET", "", Access.SUPERUSER)
-async def list_clusters(call: Call) -> object:
+async def list_clusters(call: AdminRequest) -> object:
     return await _described(call, await call.cluster.storage.clusters())
 
 
 @routes.add("GET", "/{name}", Access.SUPERUSER)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     return (await _described(call, [await call.cluster.storage.get(call["name"])]))[0]
 
 
 @routes.add("POST", "/{name}", Access.SUPERUSER)
-async def register(call: Call) -> None:
+async def register(call: AdminRequest) -> None:
     given = call.body(_Registration)
     if given.name not in (None, call["name"]):
         raise BadRequest(f"the body names {given.name!r}, but the path {call['name']!r}")
@@ -73,17 +73,17 @@ async def register(call: Call) -> None:
 
 
 @routes.add("DELETE", "/{name}", Access.SUPERUSER)
-async def unregister(call: Call) -> None:
+async def unregister(call: AdminRequest) -> None:
     await call.mover.switch.unregister(call["name"])
 
 
 @routes.add("POST", "/{name}/hand-over", Access.SUPERUSER)
-async def hand_over(call: Call) -> None:
+async def hand_over(call: AdminRequest) -> None:
     await call.cluster.storage_ownership.hand_over(call["name"], call.body(_HandOver, b"{}").metadata_service_uri)
 
 
 @routes.add("GET", "/precheck/{name}", Access.SUPERUSER)
-async def precheck(call: Call) -> object:
+async def precheck(call: AdminRequest) -> object:
     problems, ids = await call.mover.switch.activation.precheck(call["name"])
     if ids and ids.problem and not call.cluster.settings.skip_id_precheck:
         problems.append(ids.problem)
@@ -97,7 +97,7 @@ async def precheck(call: Call) -> object:
 
 
 @routes.add("POST", "/switch", Access.SUPERUSER)
-async def switch(call: Call) -> object:
+async def switch(call: AdminRequest) -> object:
     given = call.body(_Switch)
     if given.advance_ids and given.remap_ids:
         raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
@@ -106,42 +106,42 @@ async def switch(call: Call) -> object:
         await activation.force(given.target, advance_ids=given.advance_ids)
     else:
         await activation.switch(given.target, advance_ids=given.advance_ids, remap_ids=given.remap_ids)
-    return Status(202, await _status(call))
+    return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/evacuate", Access.SUPERUSER)
-async def evacuate(call: Call) -> object:
+async def evacuate(call: AdminRequest) -> object:
     given = call.body(_Evacuation)
     await call.mover.switch.evacuate(given.source, given.max_bytes_per_second or None)
-    return Status(202, await _status(call))
+    return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/rollback", Access.SUPERUSER)
-async def rollback(call: Call) -> object:
+async def rollback(call: AdminRequest) -> object:
     await call.mover.switch.activation.roll_back()
-    return Status(202, await _status(call))
+    return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/retry", Access.SUPERUSER)
-async def retry(call: Call) -> object:
+async def retry(call: AdminRequest) -> object:
     await call.mover.switch.retry()
-    return Status(202, await _status(call))
+    return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/cancel", Access.SUPERUSER)
-async def cancel(call: Call) -> object:
+async def cancel(call: AdminRequest) -> object:
     await call.mover.switch.cancel()
-    return Status(202, await _status(call))
+    return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/skip", Access.SUPERUSER)
-async def skip(call: Call) -> None:
+async def skip(call: AdminRequest) -> None:
     given = call.body(_Skip)
     await call.mover.switch.skip(TopicName.parse(given.topic), given.ledger_id)
 
 
 @routes.add("GET", "/cleanup-targets", Access.SUPERUSER)
-async def cleanup_targets(call: Call) -> object:
+async def cleanup_targets(call: AdminRequest) -> object:
     return [
         {
             "topic": each.topic,
@@ -157,7 +157,7 @@ async def cleanup_targets(call: Call) -> object:
 
 
 @routes.add("POST", "/cleanup", Access.SUPERUSER)
-async def cleanup(call: Call) -> object:
+async def cleanup(call: AdminRequest) -> object:
     given, targets = call.body(_Cleanup, b"{}"), await cleanup_targets(call)
     if not given.dry_run:
         await call.mover.switch.clean_up(force=given.force)
@@ -165,11 +165,11 @@ async def cleanup(call: Call) -> object:
 
 
 @routes.add("GET", "/status", Access.SUPERUSER)
-async def get_status(call: Call) -> object:
+async def get_status(call: AdminRequest) -> object:
     return await _status(call)
 
 
-async def _status(call: Call) -> dict[str, Any]:
+async def _status(call: AdminRequest) -> dict[str, Any]:
     record = (await call.mover.switch.driver.read()).record
     storage, progress = (
         (await call.cluster.storage.epoch()).storage,
@@ -208,7 +208,7 @@ async def _status(call: Call) -> dict[str, Any]:
     }
 
 
-async def _described(call: Call, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
+async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
     active, holdings = (await call.cluster.storage.epoch()).storage.active, await call.mover.switch.census.now()
     folder, _ = await call.cluster.storage.data_folder()
 

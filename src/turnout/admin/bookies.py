@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.routing import ADMIN, AdminRequest, Routes
 from turnout.auth.access import Access
 from turnout.cluster.storage_registry import RACKS
 from turnout.metadata.store import Record
@@ -24,12 +24,12 @@ class _Place(msgspec.Struct, omit_defaults=True):
 
 
 @routes.add("GET", "", Access.SUPERUSER)
-async def list_racks(call: Call) -> object:
+async def list_racks(call: AdminRequest) -> object:
     return _decode(await call.cluster.store.get(RACKS))
 
 
 @routes.add("GET", "/{bookie}", Access.SUPERUSER)
-async def get_rack(call: Call) -> object:
+async def get_rack(call: AdminRequest) -> object:
     for group in _decode(await call.cluster.store.get(RACKS)).values():
         if call["bookie"] in group:
             return group[call["bookie"]]
@@ -37,7 +37,7 @@ async def get_rack(call: Call) -> object:
 
 
 @routes.add("POST", "/{bookie}", Access.SUPERUSER)
-async def set_rack(call: Call) -> None:
+async def set_rack(call: AdminRequest) -> None:
     bookie, place = check_name("bookie", call["bookie"]), call.body(_Place)
     group = check_name("group", call.query.get("group") or "default")
     if not place.rack.strip("/ ") or max(len(place.rack), len(place.hostname or "")) > _MAX_TEXT_CHARS:
@@ -52,7 +52,7 @@ async def set_rack(call: Call) -> None:
 
 
 @routes.add("DELETE", "/{bookie}", Access.SUPERUSER)
-async def delete_rack(call: Call) -> None:
+async def delete_rack(call: AdminRequest) -> None:
     def change(record: Record) -> bytes:
         if not any(call["bookie"] in group for group in _decode(record).values()):
             raise _unknown(call)
@@ -70,5 +70,5 @@ def _without(groups: _Groups, bookie: str) -> _Groups:
     return {name: group for name, group in left.items() if group}
 
 
-def _unknown(call: Call) -> NotFound:
+def _unknown(call: AdminRequest) -> NotFound:
     return NotFound(f"Bookie rack placement configuration not found: no rack is set for bookie {call['bookie'][:80]!r}")

@@ -2,7 +2,7 @@
 
 from turnout import __version__
 from turnout.admin.links import links_of
-from turnout.admin.routing import ADMIN, Call, Raw, Route, Routes
+from turnout.admin.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
 from turnout.auth.access import Access
 from turnout.broker.gate import NotOwner
 from turnout.cluster.membership import BrokerInfo
@@ -15,27 +15,27 @@ routes = Routes(f"{ADMIN}/brokers")
 
 @routes.add("GET", "", Access.SUPERUSER)
 @routes.add("GET", "/{cluster}", Access.SUPERUSER)
-async def list_brokers(call: Call) -> object:
+async def list_brokers(call: AdminRequest) -> object:
     call.check_own_cluster()
     return [broker.ref.id for broker in await call.broker.membership.live()]
 
 
 @routes.add("GET", "/leaderBroker", Access.SUPERUSER)
-async def leader(call: Call) -> object:
+async def leader(call: AdminRequest) -> object:
     if not (found := await call.broker.membership.leader()):
         raise NotFound("the cluster has no leader just now")
     return {"serviceUrl": found.web_url, "brokerId": found.ref.id, "clusterName": call.cluster.settings.cluster_name}
 
 
 @routes.add("GET", "/{cluster}/{broker}/ownedNamespaces", Access.SUPERUSER)
-async def owned_bundles(call: Call) -> object:
+async def owned_bundles(call: AdminRequest) -> object:
     call.check_own_cluster()
     bundles = await call.broker.ownership.owned_by((await _named_broker(call)).ref)
     return {str(each): {"broker_assignment": "shared", "is_controlled": False, "is_active": True} for each in bundles}
 
 
 @routes.add("GET", "/{broker}/stats", Access.SUPERUSER)
-async def get_stats(call: Call) -> object:
+async def get_stats(call: AdminRequest) -> object:
     """Over the topics that it has loaded."""
     if (named := await _named_broker(call)).ref != (me := call.broker.membership.me).ref:
         raise NotOwner("this call", named)
@@ -54,35 +54,35 @@ async def get_stats(call: Call) -> object:
 
 
 @routes.add("POST", "/{broker}/drain", Access.SUPERUSER)
-async def drain(call: Call) -> None:
+async def drain(call: AdminRequest) -> None:
     await call.mover.transfers.drain(await _named_broker(call))
 
 
 @routes.add("POST", "/{broker}/undrain", Access.SUPERUSER)
-async def undrain(call: Call) -> None:
+async def undrain(call: AdminRequest) -> None:
     await call.mover.transfers.undrain(call["broker"])
 
 
 @routes.add("GET", "/balance-plan", Access.SUPERUSER)
-async def balance_plan(call: Call) -> object:
+async def balance_plan(call: AdminRequest) -> object:
     return await call.mover.balancer.plan()
 
 
 @routes.add("GET", "/configuration", Access.SUPERUSER)
-async def dynamic_settings(call: Call) -> object:
+async def dynamic_settings(call: AdminRequest) -> object:
     """The names of the settings that can change while the broker runs. All are read at start."""
     return []
 
 
 @routes.add("GET", "/configuration/runtime", Access.SUPERUSER)
-async def settings_in_force(call: Call) -> object:
+async def settings_in_force(call: AdminRequest) -> object:
     """Leaves out those that may hold a secret."""
     values = {key: getattr(call.cluster.settings, field.name) for key, field in FIELDS_BY_KEY.items() if field.repr}
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
 
 
 @routes.add("GET", "/internal-configuration", Access.SUPERUSER)
-async def stores(call: Call) -> object:
+async def stores(call: AdminRequest) -> object:
     settings, registry = call.cluster.settings, call.cluster.storage
     return {
         "metadataStoreUrl": settings.metadata_url,
@@ -94,27 +94,27 @@ async def stores(call: Call) -> object:
 
 
 @routes.add("GET", "/version", Access.ANYONE)
-async def version(call: Call) -> object:
-    return Raw(__version__.encode())
+async def version(call: AdminRequest) -> object:
+    return RawResponse(__version__.encode())
 
 
 @routes.add("GET", "/ready", Access.ANYONE)
-async def ready(call: Call) -> object:
+async def ready(call: AdminRequest) -> object:
     if call.broker.refusal or call.broker.membership.me.leaving:
         raise Unavailable(call.broker.refusal or "the broker is shutting down")
-    return Raw(b"ok")
+    return RawResponse(b"ok")
 
 
-async def status_page(call: Call) -> object:
+async def status_page(call: AdminRequest) -> object:
     await ready(call)
-    return Raw(b"OK")
+    return RawResponse(b"OK")
 
 
 routes.append(Route("GET", "/status.html", Access.ANYONE, status_page))
 
 
 @routes.add("GET", "/health", Access.SUPERUSER)
-async def health(call: Call) -> object:
+async def health(call: AdminRequest) -> object:
     """Reads metadata, and writes to and reads from the active storage."""
     if (wanted := call.query.get("brokerId", "").strip()) not in ("", call.broker.membership.me.ref.id):
         raise NotOwner("this call", await _live_broker(call, wanted))
@@ -123,11 +123,11 @@ async def health(call: Call) -> object:
     return await ready(call)
 
 
-async def _named_broker(call: Call) -> BrokerInfo:
+async def _named_broker(call: AdminRequest) -> BrokerInfo:
     return await _live_broker(call, call["broker"])
 
 
-async def _live_broker(call: Call, broker_id: str) -> BrokerInfo:
+async def _live_broker(call: AdminRequest, broker_id: str) -> BrokerInfo:
     if broker := await call.broker.membership.find(broker_id):
         return broker
     raise NotFound(f"Broker id {broker_id!r} not found in available brokers: there is no live broker of that name")

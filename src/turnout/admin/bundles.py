@@ -1,6 +1,6 @@
 """Unloading, moving and splitting a namespace's bundles."""
 
-from turnout.admin.routing import NAMESPACE, Call, Routes
+from turnout.admin.routing import NAMESPACE, AdminRequest, Routes
 from turnout.auth.access import Access
 from turnout.cluster.bundles import Bundle
 from turnout.model.tasks import for_each
@@ -10,20 +10,20 @@ routes = Routes(NAMESPACE)
 
 
 @routes.add("PUT", "/unload", Access.SUPERUSER)
-async def unload_namespace(call: Call) -> None:
+async def unload_namespace(call: AdminRequest) -> None:
     await _unload_all(
         call, (await call.broker.ownership.boundaries(call.namespace, fresh=True)).bundles(call.namespace)
     )
 
 
 @routes.add("PUT", "/{bundle}/unload", Access.SUPERUSER)
-async def unload(call: Call) -> None:
+async def unload(call: AdminRequest) -> None:
     destination = call.query.get("destinationBroker", "").removeprefix("http://").removeprefix("https://")
     await call.mover.transfers.unload(Bundle.of(call.namespace, call["bundle"]), destination or None, "admin")
 
 
 @routes.add("PUT", "/{bundle}/split", Access.SUPERUSER)
-async def split(call: Call) -> None:
+async def split(call: AdminRequest) -> None:
     algorithm, unload_parts = call.query.get("splitAlgorithmName") or splitting.BY_RANGE, call.flag("unload")
     positions = call.body(list[int], b"[]")
     parts = await call.mover.transfers.split(Bundle.of(call.namespace, call["bundle"]), algorithm, positions)
@@ -31,5 +31,5 @@ async def split(call: Call) -> None:
         await _unload_all(call, parts)
 
 
-async def _unload_all(call: Call, bundles: list[Bundle]) -> None:
+async def _unload_all(call: AdminRequest, bundles: list[Bundle]) -> None:
     await for_each(bundles, lambda bundle: call.mover.transfers.unload_anywhere(bundle, None, "admin"), at_once=4)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.client.credentials import CLUSTER_KEYS
 from turnout.cluster.failure_domains import FailureDomain, FailureDomains
@@ -40,59 +40,59 @@ class _Typed(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 @routes.add("GET", "/clusters", Access.CLIENT)
-async def list_clusters(call: Call) -> object:
+async def list_clusters(call: AdminRequest) -> object:
     return await call.cluster.directory.clusters()
 
 
 @routes.add("GET", "/clusters/{cluster}", Access.SUPERUSER)
-async def get_cluster(call: Call) -> object:
+async def get_cluster(call: AdminRequest) -> object:
     return await call.cluster.directory.cluster(call["cluster"])
 
 
 @routes.add("PUT", "/clusters/{cluster}", Access.SUPERUSER)
-async def create_cluster(call: Call) -> object:
+async def create_cluster(call: AdminRequest) -> object:
     await call.cluster.directory.create_cluster(call["cluster"], _cluster_data(call))
-    return Status(200)
+    return StatusResponse(200)
 
 
 @routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
-async def update_cluster(call: Call) -> object:
+async def update_cluster(call: AdminRequest) -> object:
     changes = dict.fromkeys((*_URL_SCHEMES, *CLUSTER_KEYS, *_PROXY_KEYS, *_PLUGIN_KEYS)) | _cluster_data(call)
     await call.cluster.directory.update_cluster(call["cluster"], changes)
-    return Status(200)
+    return StatusResponse(200)
 
 
 @routes.add("DELETE", "/clusters/{cluster}", Access.SUPERUSER)
-async def delete_cluster(call: Call) -> None:
+async def delete_cluster(call: AdminRequest) -> None:
     await call.cluster.directory.delete_cluster(call["cluster"])
 
 
 @routes.add("GET", "/clusters/{cluster}/failureDomains", Access.SUPERUSER)
-async def list_failure_domains(call: Call) -> object:
+async def list_failure_domains(call: AdminRequest) -> object:
     return await _failure_domains(call).all()
 
 
 @routes.add("GET", "/clusters/{cluster}/failureDomains/{domain}", Access.SUPERUSER)
-async def get_failure_domain(call: Call) -> object:
+async def get_failure_domain(call: AdminRequest) -> object:
     return await _failure_domains(call).get(call["domain"])
 
 
 @routes.add("POST", "/clusters/{cluster}/failureDomains/{domain}", Access.SUPERUSER)
-async def set_failure_domain(call: Call) -> None:
+async def set_failure_domain(call: AdminRequest) -> None:
     await _failure_domains(call).set(call["domain"], call.body(FailureDomain, b"{}"))
 
 
 @routes.add("DELETE", "/clusters/{cluster}/failureDomains/{domain}", Access.SUPERUSER)
-async def delete_failure_domain(call: Call) -> object:
+async def delete_failure_domain(call: AdminRequest) -> object:
     await _failure_domains(call).delete(call["domain"])
-    return Status(200)
+    return StatusResponse(200)
 
 
-def _failure_domains(call: Call) -> FailureDomains:
+def _failure_domains(call: AdminRequest) -> FailureDomains:
     return FailureDomains(call.cluster.stores.configuration, call["cluster"])
 
 
-def _cluster_data(call: Call) -> dict[str, Any]:
+def _cluster_data(call: AdminRequest) -> dict[str, Any]:
     typed = call.body(_Typed, b"{}")
     data: dict[str, Any] = call.body(dict[str, Any], b"{}") | msgspec.to_builtins(typed)
     for key, scheme in _URL_SCHEMES.items():

@@ -3,12 +3,12 @@
 import dataclasses
 
 from turnout.admin import topics
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.admin.spreading import on_topics
 from turnout.model.errors import NotAllowed, NotFound
 
 
-async def delete_namespace(call: Call, *, with_topics: bool) -> None:
+async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
     catalog, namespace = call.cluster.catalog, call.namespace
     await call.mover.migrations.shared_records.check_at_rest(namespace)
     if with_topics:
@@ -22,7 +22,7 @@ async def delete_namespace(call: Call, *, with_topics: bool) -> None:
     await call.broker.schemas.erase_namespace(namespace)
 
 
-async def check_no_topics(call: Call) -> None:
+async def check_no_topics(call: AdminRequest) -> None:
     for find in (call.cluster.catalog.partitioned_topics, call.cluster.catalog.topics):
         if await find(call.namespace) or await find(call.namespace, persistent=False):
             raise NotAllowed(
@@ -31,7 +31,7 @@ async def check_no_topics(call: Call) -> None:
             )
 
 
-async def _delete_topics(call: Call, *, persistent: bool = True, system: bool = False) -> None:
+async def _delete_topics(call: AdminRequest, *, persistent: bool = True, system: bool = False) -> None:
     catalog, forced = call.cluster.catalog, dataclasses.replace(call, query={"force": "true"})
     for handler, find in ((topics.delete_partitioned, catalog.partitioned_topics), (topics.delete, catalog.topics)):
         names = await find(call.namespace, persistent=persistent, system=system)

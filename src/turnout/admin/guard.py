@@ -4,12 +4,12 @@ import socket
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.admin.routing import Call, HttpRequest
+from turnout.admin.routing import AdminRequest, HttpRequest
 from turnout.admin.subscription_names import with_name_encoded_once
-from turnout.auth.access import Access, Need, is_bearer_of
+from turnout.auth.access import Access, RequiredPermission, is_bearer_of
 from turnout.auth.authenticator import NO_PROXY, Authenticator
-from turnout.auth.browser import BrowserGuard, is_loopback
-from turnout.cluster.context import Cluster
+from turnout.auth.browser import CrossSiteFilter, is_loopback
+from turnout.cluster.context import ClusterServices
 from turnout.model.errors import Unauthenticated
 from turnout.model.setting_keys import listed
 from turnout.protocol.names import check_name
@@ -17,19 +17,19 @@ from turnout.protocol.names import check_name
 _CHALLENGES: Final = {"token": "Bearer", "basic": 'Basic realm="Turnout"'}
 
 
-class Guard:
-    def __init__(self, cluster: Cluster, authenticator: Authenticator, own_host: str) -> None:
+class AuthFilter:
+    def __init__(self, cluster: ClusterServices, authenticator: Authenticator, own_host: str) -> None:
         self._cluster = cluster
         self._authenticator = authenticator
         settings = cluster.settings
         names = [own_host, settings.bind_address, socket.gethostname(), *listed(settings.web_hosts)]
-        self._browsers = BrowserGuard(names, on_loopback=is_loopback(settings.bind_address))
+        self._browsers = CrossSiteFilter(names, on_loopback=is_loopback(settings.bind_address))
         self._open = {Access.ANYONE} if settings.closed_metrics else {Access.ANYONE, Access.METRICS}
         challenges = [text for method, text in _CHALLENGES.items() if method in authenticator.methods]
         self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
         """The headers of a 401."""
 
-    async def admit(self, request: HttpRequest, call: Call) -> Call:
+    async def admit(self, request: HttpRequest, call: AdminRequest) -> AdminRequest:
         """Returns the call with the subscription's name that was authorized.
 
         The call's body has not been read yet, so a stranger cannot make the broker hold one.
@@ -47,20 +47,22 @@ class Guard:
         call = await with_name_encoded_once(call)
         if caller:
             permissions = self._cluster.permissions
-            await permissions.check(caller, Need(access) if permissions.is_superuser(caller) else _need_of(call))
+            await permissions.check(
+                caller, RequiredPermission(access) if permissions.is_superuser(caller) else _need_of(call)
+            )
         return call
 
-    def note_done(self, call: Call) -> None:
+    def note_done(self, call: AdminRequest) -> None:
         """Any change to a tenant or namespace may be one to its permissions."""
         if call.route.method != "GET" and "tenant" in call.segments and "topic" not in call.segments:
             self._cluster.permissions.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
 
 
-def _need_of(call: Call) -> Need:
+def _need_of(call: AdminRequest) -> RequiredPermission:
     access, named = call.route.access, call.segments
     subscription = call["subscription"] if "subscription" in named else None
     if access is Access.CLIENT and subscription is not None:
         access = Access.CONSUMER
     if "namespace" in named:
-        return Need.on(access, call.topic if "topic" in named else call.namespace, subscription)
-    return Need(access, check_name("tenant", call["tenant"]) if "tenant" in named else None)
+        return RequiredPermission.on(access, call.topic if "topic" in named else call.namespace, subscription)
+    return RequiredPermission(access, check_name("tenant", call["tenant"]) if "tenant" in named else None)

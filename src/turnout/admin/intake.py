@@ -6,7 +6,7 @@ from typing import Any, Final
 from aiohttp import web
 
 from turnout.admin.repeated_headers import allow_repeated_headers
-from turnout.auth.lobby import Lobby
+from turnout.auth.lobby import Acceptor
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.settings import Settings
 
@@ -16,15 +16,15 @@ _ALL_BODIES_BYTES: Final = 4 * MAX_BODY_BYTES
 _MAX_HEADERS: Final = 64
 
 
-class TooLarge(TurnoutError):
+class BodyTooLarge(TurnoutError):
     status = 413
 
 
-class TooSlow(TurnoutError):
+class BodyTooSlow(TurnoutError):
     status = 408
 
 
-class Intake(web.Server):
+class LimitedHttpServer(web.Server):
     """A connection is in the lobby except while a whole request of its is being served."""
 
     def __init__(self, answer: Any, settings: Settings, **options: Any) -> None:
@@ -32,7 +32,7 @@ class Intake(web.Server):
         super().__init__(
             answer, keepalive_timeout=self._idle_s, max_headers=_MAX_HEADERS, auto_decompress=False, **options
         )
-        self.lobby = Lobby(settings.max_idle_web_connections)
+        self.lobby = Acceptor(settings.max_idle_web_connections)
         self._unfinished_bytes = 0
 
     def __call__(self) -> web.RequestHandler:
@@ -60,11 +60,11 @@ class Intake(web.Server):
                     size_bytes += len(part)
                     self._unfinished_bytes += len(part)
                     if size_bytes > MAX_BODY_BYTES:
-                        raise TooLarge(f"a request's body may have at most {MAX_BODY_BYTES} bytes")
+                        raise BodyTooLarge(f"a request's body may have at most {MAX_BODY_BYTES} bytes")
                     if size_bytes > _SMALL_BODY_BYTES and self._unfinished_bytes > _ALL_BODIES_BYTES:
                         raise Unavailable("too many large requests are coming in at once. Try again")
         except TimeoutError:
-            raise TooSlow(f"the request's body did not arrive in {self._idle_s:g} s") from None
+            raise BodyTooSlow(f"the request's body did not arrive in {self._idle_s:g} s") from None
         else:
             self.lobby.leave(request.protocol)
             return b"".join(parts)

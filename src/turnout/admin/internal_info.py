@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.routing import TOPIC, AdminRequest, Routes
 from turnout.admin.spreading import by_name, partitions_of
 from turnout.auth.access import Access
 from turnout.cluster import paths
@@ -22,14 +22,14 @@ _SHOWN_RANGES: Final = 1000
 
 
 @routes.add("GET", "/internal-info", Access.CLIENT)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     if not (partitions := await partitions_of(call)):
         return await _log(call, call.topic)
     logs = await for_each(partitions, lambda partition: _log(call, partition), at_once=4)
     return {"version": 0, "partitions": await by_name(dict(zip(partitions, logs, strict=True)))}
 
 
-async def _log(call: Call, topic: TopicName) -> Json:
+async def _log(call: AdminRequest, topic: TopicName) -> Json:
     store, path = call.cluster.store, paths.log(topic)
     if (found := await store.get(path)).version == ABSENT:
         await call.cluster.whereabouts.guard_creation(topic)  # Says where it went, if it did.

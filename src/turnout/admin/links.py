@@ -13,15 +13,15 @@ _TOPICS_PER_TURN: Final = 50
 
 
 @dataclass
-class Links:
+class ReplicationTotals:
     totals: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     """By namespace and remote, under the names in a topic's stats. `failure` is that of one replicator."""
     replicated_topics: int = 0
     disconnected_topics: int = 0
 
 
-async def links_of(broker: Broker) -> Links:
-    links = Links()
+async def links_of(broker: Broker) -> ReplicationTotals:
+    links = ReplicationTotals()
     for count, topic in enumerate(list(broker.topics.values()), 1):
         remotes = await topic.replication.stats()
         for remote, stats in remotes.items():

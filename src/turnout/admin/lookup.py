@@ -1,6 +1,6 @@
 """Lookup over HTTP."""
 
-from turnout.admin.routing import Call, Raw, Routes
+from turnout.admin.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
 from turnout.broker import peers
 from turnout.broker.gate import LOOKUPS
@@ -11,11 +11,11 @@ _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
 
 
 @routes.add("GET", _TOPIC, Access.CLIENT)
-async def lookup(call: Call) -> object:
+async def lookup(call: AdminRequest) -> object:
     if urls := await peers.peer_urls(call.broker, call.topic, "serviceUrl"):
         if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
             raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
-        return Raw(
+        return RawResponse(
             b"",
             headers={"Location": url.split(",")[0].rstrip("/") + call.route.path.format_map(call.segments)},
             status=307,
@@ -34,6 +34,6 @@ async def lookup(call: Call) -> object:
 
 
 @routes.add("GET", f"{_TOPIC}/bundle", Access.CLIENT)
-async def bundle_range(call: Call) -> object:
+async def bundle_range(call: AdminRequest) -> object:
     boundaries = await call.broker.ownership.boundaries(call.namespace)
-    return Raw(boundaries.bundle_of(call.topic).span.encode())
+    return RawResponse(boundaries.bundle_of(call.topic).span.encode())

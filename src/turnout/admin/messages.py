@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlencode
 
-from turnout.admin.routing import TOPIC, Call, Raw, Routes
+from turnout.admin.routing import TOPIC, AdminRequest, RawResponse, Routes
 from turnout.admin.shown_entry import shown
 from turnout.admin.spreading import in_one_log, partitions_of
 from turnout.auth.access import Access
@@ -18,7 +18,7 @@ routes = Routes(TOPIC)
 
 
 @routes.add("GET", "/subscription/{subscription}/position/{position}", Access.CONSUMER)
-async def peek(call: Call) -> object:
+async def peek(call: AdminRequest) -> object:
     """The nth entry of a backlog, counted from 1."""
 
     async def read(topic: Topic) -> object:
@@ -33,7 +33,7 @@ async def peek(call: Call) -> object:
 
 
 @routes.add("GET", "/examinemessage", Access.CONSUMER)
-async def examine(call: Call) -> object:
+async def examine(call: AdminRequest) -> object:
     async def read(topic: Topic) -> object:
         index = topic.log.index
         if index.start == index.end:
@@ -50,7 +50,7 @@ async def examine(call: Call) -> object:
 
 
 @routes.add("GET", "/ledger/{ledger}/entry/{entry}", Access.CONSUMER)
-async def get_by_id(call: Call) -> object:
+async def get_by_id(call: AdminRequest) -> object:
     async def read(topic: Topic) -> object:
         if (offset := topic.log.index.offset(*position)) is not None:
             return await _shown_at(topic, offset)
@@ -65,7 +65,7 @@ async def get_by_id(call: Call) -> object:
 
 
 @routes.add("GET", "/messageid/{timestamp}", Access.CONSUMER)
-async def find_by_time(call: Call) -> object:
+async def find_by_time(call: AdminRequest) -> object:
     """The first entry at or after a time; past the last one, the place of the next."""
 
     async def find(topic: Topic) -> object:
@@ -80,7 +80,7 @@ async def find_by_time(call: Call) -> object:
 
 
 @routes.add("GET", "/lastMessageId", Access.CLIENT)
-async def find_last(call: Call) -> object:
+async def find_last(call: AdminRequest) -> object:
     async def find(topic: Topic) -> object:
         position = topic.log.index.position(last := topic.log.index.end - 1)
         answer = message_id(position, topic.name.partition_index)
@@ -98,7 +98,7 @@ def message_id(position: Position, partition: int = -1) -> dict[str, int]:
     return {"ledgerId": position.ledger, "entryId": position.entry, "partitionIndex": partition} | unbatched
 
 
-async def _from_the_owner(call: Call, read: Callable[[Topic], Awaitable[object]]) -> object:
+async def _from_the_owner(call: AdminRequest, read: Callable[[Topic], Awaitable[object]]) -> object:
     """The caller is redirected even if it prefers not to be. This broker would have to hold the whole answer."""
     try:
         return await in_one_log(call, read)
@@ -106,7 +106,7 @@ async def _from_the_owner(call: Call, read: Callable[[Topic], Awaitable[object]]
         if "Prefer" not in call.headers:
             raise
         url = error.owner.web(secure=call.is_secure) + call.route.path.format_map(call.segments)
-        return Raw(b"", headers={"Location": f"{url}?{urlencode(call.query)}"}, status=307)
+        return RawResponse(b"", headers={"Location": f"{url}?{urlencode(call.query)}"}, status=307)
 
 
 async def _shown_at(topic: Topic, offset: int) -> object:

@@ -6,27 +6,27 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Raw, Routes, Status
+from turnout.admin.routing import ADMIN, AdminRequest, RawResponse, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.cluster import paths
 from turnout.model import records
 from turnout.model.errors import BadRequest, NotFound, PreconditionFailed, TurnoutError
-from turnout.model.passage import Mode, Scope, Site
+from turnout.model.passage import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration import peer_calls
 from turnout.moves.migration.plan import check_admin_url
-from turnout.moves.migration.record import Migration, Phase, all_migrations
+from turnout.moves.migration.record import Migration, MigrationPhase, all_migrations
 from turnout.protocol.names import TopicName, check_free_name, check_name
 
 routes = Routes(ADMIN)
 
 MAX_LISTED_TOPICS: Final = 1000
 _PROBE_S: Final = 5.0
-_UNDONE: Final = (Phase.CANCEL, Phase.CANCELLED, Phase.ROLLBACK, Phase.ROLLED_BACK)
+_UNDONE: Final = (MigrationPhase.CANCEL, MigrationPhase.CANCELLED, MigrationPhase.ROLLBACK, MigrationPhase.ROLLED_BACK)
 
 
 class _Start(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     target_admin_url: str
-    mode: Mode = Mode.CARRY
+    mode: MigrationMode = MigrationMode.CARRY
     scope: str | None = None
     dry_run: bool = False
 
@@ -49,60 +49,60 @@ class _ClusterFlag(msgspec.Struct, rename="camel"):
 
 
 @routes.add("POST", "/migrations", Access.SUPERUSER)
-async def start(call: Call) -> object:
+async def start(call: AdminRequest) -> object:
     given = call.body(_Start)
-    target, scope = Site("", "", check_admin_url(given.target_admin_url), ""), Scope.parse(given.scope)
+    target, scope = RemoteCluster("", "", check_admin_url(given.target_admin_url), ""), Scope.parse(given.scope)
     if given.dry_run:
         return await call.mover.migrations.plan(target, given.mode, scope)
-    return Status(202, _summary(await call.mover.migrations.start(target, given.mode, scope)))
+    return StatusResponse(202, _summary(await call.mover.migrations.start(target, given.mode, scope)))
 
 
 @routes.add("GET", "/migrations", Access.SUPERUSER)
-async def list_migrations(call: Call) -> object:
+async def list_migrations(call: AdminRequest) -> object:
     return [await _status(call, each) for each in await all_migrations(call.cluster.store)]
 
 
 @routes.add("GET", "/migrations/{id}", Access.SUPERUSER)
-async def status(call: Call) -> object:
+async def status(call: AdminRequest) -> object:
     return await _status(call, await call.mover.migrations.get(call["id"]))
 
 
 @routes.add("POST", "/migrations/{id}/rollback", Access.SUPERUSER)
-async def roll_back(call: Call) -> object:
+async def roll_back(call: AdminRequest) -> object:
     await call.mover.migrations.roll_back(call["id"])
-    return Status(202, await status(call))
+    return StatusResponse(202, await status(call))
 
 
 @routes.add("POST", "/migrations/{id}/cancel", Access.SUPERUSER)
-async def cancel(call: Call) -> object:
+async def cancel(call: AdminRequest) -> object:
     await call.mover.migrations.cancel(call["id"])
-    return Status(202, await status(call))
+    return StatusResponse(202, await status(call))
 
 
 @routes.add("POST", "/migrations/{id}/force", Access.SUPERUSER)
-async def force(call: Call) -> object:
+async def force(call: AdminRequest) -> object:
     given = call.body(_Force)
     if (given.cluster is None) == (given.subscription is None):
         raise BadRequest("name either a cluster or a subscription to stop waiting for")
     if given.cluster is not None:
         if incoming := await call.mover.migrations.give_up_source(call["id"], check_name("cluster", given.cluster)):
-            return Status(
+            return StatusResponse(
                 202, {"id": incoming.id, "scope": incoming.scope or None, "gaveUpSource": incoming.source.name}
             )
         await call.mover.migrations.force(call["id"], {given.cluster}, set())
     else:
         await call.mover.migrations.force(call["id"], set(), {check_free_name("subscription", given.subscription)})
-    return Status(202, await status(call))
+    return StatusResponse(202, await status(call))
 
 
 @routes.add("POST", f"{peer_calls.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
-async def peer_call(call: Call) -> object:
+async def peer_call(call: AdminRequest) -> object:
     answer = await call.mover.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
-    return Raw(answer, "application/msgpack")
+    return RawResponse(answer, "application/msgpack")
 
 
 @routes.add("GET", "/clusters/{cluster}/migrate", Access.SUPERUSER)
-async def get_cluster_flag(call: Call) -> _ClusterFlag:
+async def get_cluster_flag(call: AdminRequest) -> _ClusterFlag:
     call.check_own_cluster()
     found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
     if not found.value:
@@ -113,16 +113,16 @@ async def get_cluster_flag(call: Call) -> _ClusterFlag:
 
 
 @routes.add("POST", "/clusters/{cluster}/migrate", Access.SUPERUSER)
-async def set_cluster_flag(call: Call) -> object:
+async def set_cluster_flag(call: AdminRequest) -> object:
     call.check_own_cluster()
     flag = _ClusterFlag(call.flag("migrated"), call.body(_Urls, b"{}"))
     await _follow_flag(call, Scope(""), flag.migrated, flag.migrated_cluster_url)
     await call.cluster.store.put(paths.cluster_migration(call.cluster.settings.cluster_name), records.encode(flag))
-    return Status(200)
+    return StatusResponse(200)
 
 
 @routes.add("GET", "/namespaces/{tenant}/{namespace}/migration", Access.TENANT_ADMIN)
-async def list_departures(call: Call) -> object:
+async def list_departures(call: AdminRequest) -> object:
     """What the namespace's list of topics no longer shows. Spark jobs follow it."""
     await call.cluster.directory.fresh_namespace(call.namespace)
     topics, home = await call.cluster.whereabouts.departures(call.namespace)
@@ -130,7 +130,7 @@ async def list_departures(call: Call) -> object:
 
 
 @routes.add("POST", "/namespaces/{tenant}/{namespace}/migration", Access.SUPERUSER)
-async def set_namespace_flag(call: Call) -> None:
+async def set_namespace_flag(call: AdminRequest) -> None:
     await call.cluster.directory.fresh_namespace(call.namespace)
     found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
     if (migrated := call.body(bool)) and not found.value:
@@ -139,23 +139,23 @@ async def set_namespace_flag(call: Call) -> None:
     await _follow_flag(call, Scope(str(call.namespace)), migrated, urls)
 
 
-async def _follow_flag(call: Call, scope: Scope, migrated: bool, urls: _Urls) -> None:
+async def _follow_flag(call: AdminRequest, scope: Scope, migrated: bool, urls: _Urls) -> None:
     """Clearing the flag cancels what has yet to move. As in Pulsar, it brings nothing back."""
-    drains = [each for each in await all_migrations(call.cluster.store) if each.mode is Mode.DRAIN]
+    drains = [each for each in await all_migrations(call.cluster.store) if each.mode is MigrationMode.DRAIN]
     latest = next((each for each in reversed(drains) if each.scope == scope.text), None)
     if not migrated:
-        if latest and latest.phase in (Phase.PREPARE, Phase.MOVE):
+        if latest and latest.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
             await call.mover.migrations.cancel(latest.id)
     elif not (urls.service_url_tls or urls.service_url):
         raise BadRequest("a migration needs the target's serviceUrl or serviceUrlTls, by which it prepares the target")
     elif not latest or latest.phase in _UNDONE or latest.cancelled:
-        target = Site(
+        target = RemoteCluster(
             "", "", await _admin_url_in_use(call, urls), urls.broker_service_url or "", urls.broker_service_url_tls
         )
-        await call.mover.migrations.start(target, Mode.DRAIN, scope)
+        await call.mover.migrations.start(target, MigrationMode.DRAIN, scope)
 
 
-async def _admin_url_in_use(call: Call, urls: _Urls) -> str:
+async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
     """Operators name both URLs even where the target has no TLS port. Brokers set to use TLS never fall back."""
     secure, plain = (url and check_admin_url(url) for url in (urls.service_url_tls, urls.service_url))
     if not (secure and plain) or call.cluster.settings.client_tls:
@@ -183,7 +183,7 @@ def _summary(migration: Migration) -> dict[str, Any]:
     }
 
 
-async def _status(call: Call, migration: Migration) -> dict[str, Any]:
+async def _status(call: AdminRequest, migration: Migration) -> dict[str, Any]:
     migrations = call.mover.migrations
     progress, states = await migrations.progress(migration), await migrations.topic_states(migration)
     waits: dict[TopicName, list[str]] = {}

@@ -1,6 +1,6 @@
 """The labels that users put on namespaces."""
 
-from turnout.admin.routing import NAMESPACE, Call, Raw, Routes, Status
+from turnout.admin.routing import NAMESPACE, AdminRequest, RawResponse, Routes, StatusResponse
 from turnout.admin.topic_properties import checked
 from turnout.auth.access import Access
 
@@ -9,35 +9,35 @@ _KEY = "properties"
 
 
 @routes.add("GET", "/properties", Access.TENANT_ADMIN)
-async def get_all(call: Call) -> object:
+async def get_all(call: AdminRequest) -> object:
     return await _stored(call)
 
 
-async def _stored(call: Call) -> dict[str, str]:
+async def _stored(call: AdminRequest) -> dict[str, str]:
     return (await call.cluster.directory.fresh_namespace(call.namespace)).json.get(_KEY) or {}
 
 
 @routes.add("PUT", "/properties", Access.TENANT_ADMIN)
 @routes.add("PUT", "/property/{key}/{value}", Access.TENANT_ADMIN)
-async def change(call: Call) -> None:
+async def change(call: AdminRequest) -> None:
     given = {call["key"]: call["value"]} if "key" in call.segments else call.body(dict[str, str])
     checked(await _stored(call) | given)
     await call.cluster.directory.change_entries(call.namespace, _KEY, given)
 
 
 @routes.add("DELETE", "/properties", Access.TENANT_ADMIN)
-async def clear(call: Call) -> None:
+async def clear(call: AdminRequest) -> None:
     await call.cluster.directory.change_namespace(call.namespace, {_KEY: {}})
 
 
 @routes.add("GET", "/property/{key}", Access.TENANT_ADMIN)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     value = (await _stored(call)).get(call["key"])
-    return Status(200) if value is None else Raw(value.encode())
+    return StatusResponse(200) if value is None else RawResponse(value.encode())
 
 
 @routes.add("DELETE", "/property/{key}", Access.TENANT_ADMIN)
-async def remove(call: Call) -> object:
+async def remove(call: AdminRequest) -> object:
     former = await get(call)
     await call.cluster.directory.change_entries(call.namespace, _KEY, {call["key"]: None})
     return former

@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from turnout.admin import backlogs, emptying, permissions, subscriptions, topic_lists
-from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.routing import ADMIN, AdminRequest, Routes
 from turnout.admin.spreading import on_topics
 from turnout.admin.topic_properties import checked
 from turnout.auth import grants
@@ -53,18 +53,18 @@ class _Layout(msgspec.Struct):
 
 
 @routes.add("GET", "", Access.TENANT_ADMIN)
-async def list_namespaces(call: Call) -> object:
+async def list_namespaces(call: AdminRequest) -> object:
     return list(map(str, await call.cluster.directory.namespaces(call["tenant"])))
 
 
 @routes.add("GET", "/{namespace}", Access.TENANT_ADMIN)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
     return _ALWAYS_SHOWN | stored | {"bundles": await get_bundles(call)}
 
 
 @routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
-async def create(call: Call) -> None:
+async def create(call: AdminRequest) -> None:
     given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
     given = {key: value for key, value in given.items() if value != ""}  # How Go's admin client leaves a choice unset.
     rules = grants.as_stored({key: given.pop(key) for key in grants.KEYS if key in given})
@@ -92,7 +92,7 @@ async def create(call: Call) -> None:
 
 
 @routes.add("DELETE", "/{namespace}", Access.TENANT_ADMIN)
-async def delete(call: Call) -> None:
+async def delete(call: AdminRequest) -> None:
     is_allowed = call.cluster.settings.force_namespace_deletion
     if (is_forced := call.flag("force")) and not is_allowed:
         await emptying.check_no_topics(call)
@@ -100,7 +100,7 @@ async def delete(call: Call) -> None:
 
 
 @routes.add("GET", "/{namespace}/topics", Access.CLIENT)
-async def list_topics(call: Call) -> object:
+async def list_topics(call: AdminRequest) -> object:
     if (mode := call.query.get("mode", "PERSISTENT")) not in _DOMAINS:
         raise BadRequest(f"mode must be one of {', '.join(_DOMAINS)}")
     lists = [await topic_lists.find(call, call.cluster.catalog.topics, persistent=each) for each in _DOMAINS[mode]]
@@ -108,19 +108,19 @@ async def list_topics(call: Call) -> object:
 
 
 @routes.add("GET", "/{namespace}/bundles", Access.TENANT_ADMIN)
-async def get_bundles(call: Call) -> object:
+async def get_bundles(call: AdminRequest) -> object:
     return (await call.broker.ownership.boundaries(call.namespace)).to_json()
 
 
 @routes.add("POST", "/{namespace}/clearBacklog/{subscription}", Access.TENANT_ADMIN)
 @routes.add("POST", "/{namespace}/{bundle}/clearBacklog/{subscription}", Access.TENANT_ADMIN)
-async def clear_backlog(call: Call) -> None:
+async def clear_backlog(call: AdminRequest) -> None:
     await on_topics(call, backlogs.routes.of(backlogs.clear_backlog), await _topics(call), NotFound.status)
 
 
 @routes.add("POST", "/{namespace}/clearBacklog", Access.TENANT_ADMIN)
 @routes.add("POST", "/{namespace}/{bundle}/clearBacklog", Access.TENANT_ADMIN)
-async def clear_every_backlog(call: Call) -> None:
+async def clear_every_backlog(call: AdminRequest) -> None:
     topics, clear = await _topics(call), backlogs.routes.of(backlogs.clear_backlog)
     listed = await on_topics(call, subscriptions.routes.of(subscriptions.list_subscriptions), topics, NotFound.status)
 
@@ -133,7 +133,7 @@ async def clear_every_backlog(call: Call) -> None:
 
 @routes.add("POST", "/{namespace}/unsubscribe/{subscription}", Access.TENANT_ADMIN)
 @routes.add("POST", "/{namespace}/{bundle}/unsubscribe/{subscription}", Access.TENANT_ADMIN)
-async def unsubscribe(call: Call) -> None:
+async def unsubscribe(call: AdminRequest) -> None:
     topics = await _topics(call)
     if call["subscription"].startswith(REPLICATOR_PREFIX):
         raise PreconditionFailed(
@@ -142,7 +142,7 @@ async def unsubscribe(call: Call) -> None:
     await on_topics(call, subscriptions.routes.of(subscriptions.delete), topics, NotFound.status)
 
 
-async def _topics(call: Call) -> list[TopicName]:
+async def _topics(call: AdminRequest) -> list[TopicName]:
     """Those of the bundle, if the route names one."""
     if "bundle" in call.segments:
         return await topic_lists.of_named_bundle(call)

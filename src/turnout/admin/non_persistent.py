@@ -3,7 +3,7 @@
 from typing import Final
 
 from turnout.admin import lookup, subscriptions, topic_lists, topics
-from turnout.admin.routing import ADMIN, Call, Route
+from turnout.admin.routing import ADMIN, AdminRequest, Route
 from turnout.auth.access import Access
 
 _SHARED: Final = (
@@ -31,7 +31,7 @@ _SHARED: Final = (
 )
 
 
-async def list_in_bundle(call: Call) -> object:
+async def list_in_bundle(call: AdminRequest) -> object:
     return await topic_lists.as_text(await topic_lists.of_named_bundle(call, persistent=False))
 
 

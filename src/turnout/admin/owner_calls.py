@@ -1,6 +1,6 @@
 """The private route by which the brokers of a cluster call each other."""
 
-from turnout.admin.routing import Call, Raw, Routes
+from turnout.admin.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
 from turnout.moves.owner_calls import ROUTE
 
@@ -8,5 +8,5 @@ routes = Routes(ROUTE)
 
 
 @routes.add("POST", "/{name}", Access.BROKER)
-async def owner_call(call: Call) -> object:
-    return Raw(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")
+async def owner_call(call: AdminRequest) -> object:
+    return RawResponse(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")

@@ -2,7 +2,7 @@
 
 import logging
 
-from turnout.admin.routing import NAMESPACE, TOPIC, Call, Routes
+from turnout.admin.routing import NAMESPACE, TOPIC, AdminRequest, Routes
 from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.auth.grants import Action, Grants, SubscriptionMode
@@ -15,23 +15,23 @@ routes = Routes("")
 
 
 @routes.add("GET", f"{NAMESPACE}/permissions", Access.TENANT_ADMIN)
-async def of_namespace(call: Call) -> object:
+async def of_namespace(call: AdminRequest) -> object:
     return (await _grants(call)).namespace_auth
 
 
 @routes.add("POST", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
-async def grant_on_namespace(call: Call) -> None:
+async def grant_on_namespace(call: AdminRequest) -> None:
     granted = _granted(call)
     await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.update(granted))
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
-async def revoke_on_namespace(call: Call) -> None:
+async def revoke_on_namespace(call: AdminRequest) -> None:
     await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
 
 
 @routes.add("GET", f"{TOPIC}/permissions", Access.TENANT_ADMIN)
-async def of_topic(call: Call) -> object:
+async def of_topic(call: AdminRequest) -> object:
     """With what the topic inherits."""
     merged: dict[str, set[str]] = {}
     for level in grants.levels(await _grants(call), call.topic):
@@ -41,7 +41,7 @@ async def of_topic(call: Call) -> object:
 
 
 @routes.add("POST", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
-async def grant_on_topic(call: Call) -> None:
+async def grant_on_topic(call: AdminRequest) -> None:
     granted, topic = _granted(call), str(call.topic)
     await call.cluster.permissions.change(
         call.namespace, lambda given: given.destination_auth.setdefault(topic, {}).update(granted)
@@ -49,7 +49,7 @@ async def grant_on_topic(call: Call) -> None:
 
 
 @routes.add("DELETE", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
-async def revoke_on_topic(call: Call) -> None:
+async def revoke_on_topic(call: AdminRequest) -> None:
     def revoke(given: Grants) -> None:
         roles = given.destination_auth.get(str(call.topic), {})
         if roles.pop(role, None) is None and any(role in level for level in grants.levels(given, call.topic)):
@@ -62,12 +62,12 @@ async def revoke_on_topic(call: Call) -> None:
 
 
 @routes.add("GET", f"{NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
-async def of_subscriptions(call: Call) -> object:
+async def of_subscriptions(call: AdminRequest) -> object:
     return (await _grants(call)).subscription_auth_roles
 
 
 @routes.add("POST", f"{NAMESPACE}/permissions/subscription/{{subscription}}", Access.TENANT_ADMIN)
-async def grant_on_subscription(call: Call) -> None:
+async def grant_on_subscription(call: AdminRequest) -> None:
     roles = sorted({check_free_name("role", role) for role in call.body(list[str])})
     granted = {check_free_name("subscription", call["subscription"]): roles}
     warn_if_not_enforced(call)
@@ -75,7 +75,7 @@ async def grant_on_subscription(call: Call) -> None:
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
-async def revoke_on_subscription(call: Call) -> None:
+async def revoke_on_subscription(call: AdminRequest) -> None:
     def revoke(given: Grants) -> None:
         roles = given.subscription_auth_roles.pop(call["subscription"], [])
         if others := [role for role in roles if role != call["role"]]:
@@ -85,29 +85,31 @@ async def revoke_on_subscription(call: Call) -> None:
 
 
 @routes.add("GET", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
-async def get_subscription_mode(call: Call) -> object:
+async def get_subscription_mode(call: AdminRequest) -> object:
     return (await call.cluster.permissions.rules(call.namespace)).mode or "None"
 
 
 @routes.add("POST", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
-async def set_subscription_mode(call: Call) -> None:
-    mode: SubscriptionMode = grants.Rules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
+async def set_subscription_mode(call: AdminRequest) -> None:
+    mode: SubscriptionMode = (
+        grants.NamespaceAuthRules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
+    )
     if mode != "None":
         warn_if_not_enforced(call)
     await call.cluster.directory.change_namespace(call.namespace, {grants.MODE_KEY: mode})
 
 
-async def _grants(call: Call) -> Grants:
+async def _grants(call: AdminRequest) -> Grants:
     return (await call.cluster.permissions.rules(call.namespace)).grants or Grants()
 
 
-def _granted(call: Call) -> dict[str, list[str]]:
+def _granted(call: AdminRequest) -> dict[str, list[str]]:
     granted: dict[str, list[str]] = {check_free_name("role", call["role"]): sorted(call.body(set[Action]))}
     warn_if_not_enforced(call)
     return granted
 
 
-def warn_if_not_enforced(call: Call) -> None:
+def warn_if_not_enforced(call: AdminRequest) -> None:
     """As in Pulsar, grants can be made before authorization is turned on, so that no client is locked out then."""
     if not call.cluster.settings.authorization:
         log.warning("the permissions of %s have no effect until authorizationEnabled=true is set", call.namespace)

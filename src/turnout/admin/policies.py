@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, Final
 
-from turnout.admin.routing import NAMESPACE, TOPIC, Call, Route, Status
+from turnout.admin.routing import NAMESPACE, TOPIC, AdminRequest, Route, StatusResponse
 from turnout.auth.access import Access
 from turnout.model.errors import PreconditionFailed
 from turnout.model.policies import POLICIES, resolve
@@ -27,15 +27,15 @@ _OF_TOPIC_REMOVED_BY_EMPTY_BODY: Final = {
 """Java's admin client sends no body where it is given null."""
 
 
-async def get_for_namespace(policy: Policy, call: Call) -> Status:
+async def get_for_namespace(policy: Policy, call: AdminRequest) -> StatusResponse:
     stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
     value = policy.unset if (own := policy.stored_in(stored, call.cluster.settings)) is None else own
     if value is None and (policy.shows_default or call.flag("applied")):
         value = getattr(resolve(call.cluster.settings, stored), policy.field)
-    return Status(204 if value is None and policy.field == "auto_update_strategy" else 200, value)
+    return StatusResponse(204 if value is None and policy.field == "auto_update_strategy" else 200, value)
 
 
-async def change_for_namespace(policy: Policy, call: Call) -> None:
+async def change_for_namespace(policy: Policy, call: AdminRequest) -> None:
     directory, value = call.cluster.directory, _given(policy, call)
     if policy.slot:
         await directory.change_entries(call.namespace, policy.key, {policy.slot(call.cluster.settings): value})
@@ -44,22 +44,22 @@ async def change_for_namespace(policy: Policy, call: Call) -> None:
     await call.broker.refresh_policies()
 
 
-async def get_for_topic(policy: Policy, call: Call) -> Status:
+async def get_for_topic(policy: Policy, call: AdminRequest) -> StatusResponse:
     await call.cluster.catalog.describe(call.topic, may_create=False)
     own = await own_policies(call)
     if call.flag("applied"):
         inherited = (await call.cluster.directory.fresh_namespace(call.namespace)).json
-        return Status(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
+        return StatusResponse(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
     value = own.get(policy.topic_key)
-    return Status(204 if value is None and policy.field in _NO_CONTENT_IF_UNSET else 200, value)
+    return StatusResponse(204 if value is None and policy.field in _NO_CONTENT_IF_UNSET else 200, value)
 
 
-async def own_policies(call: Call) -> dict[str, Any]:
+async def own_policies(call: AdminRequest) -> dict[str, Any]:
     """Turnout keeps a topic's policies in each cluster separately, so a call for its global ones finds none."""
     return {} if call.flag("isGlobal") else await call.cluster.policies.fresh_of_topic(call.topic)
 
 
-async def check_topic_takes_policies(call: Call) -> None:
+async def check_topic_takes_policies(call: AdminRequest) -> None:
     if call.topic.partition_index >= 0:
         raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
     if call.flag("isGlobal"):
@@ -67,13 +67,13 @@ async def check_topic_takes_policies(call: Call) -> None:
     await call.cluster.catalog.describe(call.topic, may_create=False)
 
 
-async def change_for_topic(policy: Policy, call: Call) -> None:
+async def change_for_topic(policy: Policy, call: AdminRequest) -> None:
     await check_topic_takes_policies(call)
     await call.cluster.policies.change_topic(call.topic, policy.topic_key, _given(policy, call))
     await call.broker.refresh_policies()
 
 
-def _given(policy: Policy, call: Call) -> object:
+def _given(policy: Policy, call: AdminRequest) -> object:
     if call.route.method == "DELETE":
         return None
     if policy.route in call.query:  # Pulsar takes a topic's TTL and subscription expiry in the query.

@@ -5,28 +5,28 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call
+from turnout.admin.routing import ADMIN, AdminRequest
 from turnout.model.errors import Conflict, NotFound, PreconditionFailed
 from turnout.model.policies import AutoCreation, resolve
-from turnout.model.reach import Reach
+from turnout.model.reach import ReplicationClusters
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName
 
 _TIMEOUT_S: Final = 30.0
 
 
-async def check_new_remotes(call: Call, clusters: Iterable[str]) -> None:
+async def check_new_remotes(call: AdminRequest, clusters: Iterable[str]) -> None:
     local, stored = (
         call.cluster.settings.cluster_name,
         (await call.cluster.directory.fresh_namespace(call.namespace)).json,
     )
     if local in (wanted := set(clusters)):
-        for remote in sorted(wanted - Reach.of(local, stored).by_default - {local}):
+        for remote in sorted(wanted - ReplicationClusters.of(local, stored).by_default - {local}):
             await _Remote(call, remote).compare(resolve(call.cluster.settings, stored).auto_creation)
 
 
 class _Remote:
-    def __init__(self, call: Call, name: str) -> None:
+    def __init__(self, call: AdminRequest, name: str) -> None:
         self._call = call
         self._name = name
 
@@ -39,7 +39,7 @@ class _Remote:
                 f"Failed to check auto-topic creation policy for namespace '{namespace}': "
                 f"it does not exist on {self._name!r}. Create it there first"
             ) from None
-        if not Reach.of(self._name, policies).is_served:
+        if not ReplicationClusters.of(self._name, policies).is_served:
             return
         topics = {
             *await catalog.partitioned_topics(namespace),

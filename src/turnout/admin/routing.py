@@ -13,10 +13,10 @@ from yarl import URL
 from turnout.auth.access import Access
 from turnout.auth.authenticator import Certificate
 from turnout.broker.gate import Broker
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.model import lenient_json
 from turnout.model.errors import BadRequest, NotAllowed, NotFound
-from turnout.moves.mover import Mover
+from turnout.moves.mover import MoveServices
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class HttpRequest(NamedTuple):
     certificate: Certificate = None
 
 
-class Raw(NamedTuple):
+class RawResponse(NamedTuple):
     """An answer that is not JSON."""
 
     body: bytes
@@ -47,7 +47,7 @@ class Raw(NamedTuple):
     status: int = 200
 
 
-class Status(NamedTuple):
+class StatusResponse(NamedTuple):
     """An answer whose status is not its route's usual one."""
 
     code: int
@@ -55,9 +55,9 @@ class Status(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Call:
+class AdminRequest:
     broker: Broker
-    mover: Mover
+    mover: MoveServices
     route: "Route"
     segments: Mapping[str, str]
     """The variable parts of the path, still encoded."""
@@ -68,7 +68,7 @@ class Call:
     """Whether it came by TLS."""
 
     @property
-    def cluster(self) -> Cluster:
+    def cluster(self) -> ClusterServices:
         return self.broker.cluster
 
     def __getitem__(self, name: str) -> str:
@@ -139,8 +139,8 @@ def _has_too_many_values(data: bytes) -> bool:
     return len(parts) > most_quotes or count(b"".join(parts[::2])) > MAX_BODY_VALUES
 
 
-Handler = Callable[[Call], Awaitable[object]]
-"""Returns JSON, `Raw`, `Status`, or None for no content."""
+Handler = Callable[[AdminRequest], Awaitable[object]]
+"""Returns JSON, `RawResponse`, `StatusResponse`, or None for no content."""
 
 
 @dataclass(frozen=True)

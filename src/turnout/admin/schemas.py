@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.model.errors import IncompatibleSchema, InvalidSchema
 from turnout.runtime import environment
 from turnout.schemas.definition import MAX_SCHEMA_BYTES, Schema
-from turnout.schemas.registry import Version
+from turnout.schemas.registry import RegisteredSchema
 
 routes = Routes(f"{ADMIN}/schemas/{{tenant}}/{{namespace}}/{{topic}}")
 _MAX_BODY_BYTES: Final = 3 * MAX_SCHEMA_BYTES
@@ -25,18 +25,18 @@ class _Upload(msgspec.Struct):
 
 @routes.add("GET", "/schema", Access.CLIENT)
 @routes.add("GET", "/schema/{version}", Access.CLIENT)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     number = call.number("version", low=-(2**63)) if "version" in call.segments else None
     return _shown(await call.broker.schemas.get(call.topic, number))
 
 
 @routes.add("GET", "/schemas", Access.CLIENT)
-async def get_all(call: Call) -> object:
+async def get_all(call: AdminRequest) -> object:
     return {"getSchemaResponses": list(map(_shown, await call.broker.schemas.versions(call.topic)))}
 
 
 @routes.add("GET", "/metadata", Access.CLIENT)
-async def get_metadata(call: Call) -> object:
+async def get_metadata(call: AdminRequest) -> object:
     """Where each version is stored. As in Pulsar, the answer is empty if there has been none."""
     index = [
         {"ledgerId": position.ledger, "entryId": position.entry, "version": number}
@@ -46,13 +46,13 @@ async def get_metadata(call: Call) -> object:
 
 
 @routes.add("POST", "/schema", Access.TENANT_ADMIN)
-async def upload(call: Call) -> object:
+async def upload(call: AdminRequest) -> object:
     strategy = (await call.cluster.policies.resolve(call.topic)).schema_strategy
     return {"version": {"version": await call.broker.schemas.add(call.topic, await _given(call), strategy)}}
 
 
 @routes.add("DELETE", "/schema", Access.TENANT_ADMIN)
-async def delete(call: Call) -> object:
+async def delete(call: AdminRequest) -> object:
     """As in Pulsar, it is no error if there is none. The answer is the tombstone's version, or -1 for no tombstone."""
     if not call.flag("force"):
         has_schema = await call.broker.schemas.versions(call.topic)
@@ -62,23 +62,23 @@ async def delete(call: Call) -> object:
 
 
 @routes.add("POST", "/version", Access.CLIENT)
-async def find_version(call: Call) -> object:
+async def find_version(call: AdminRequest) -> object:
     """-1 if the topic has no such schema."""
     number = await call.broker.schemas.find(call.topic, await _given(call))
     return {"version": -1 if number is None else number}
 
 
 @routes.add("POST", "/compatibility", Access.CLIENT)
-async def test_compatibility(call: Call) -> object:
+async def test_compatibility(call: AdminRequest) -> object:
     strategy = (await call.cluster.policies.resolve(call.topic)).schema_strategy
     try:
         await call.broker.schemas.check_addable(call.topic, await _given(call), strategy)
     except IncompatibleSchema as error:
         return {"compatibility": False, "schemaCompatibilityStrategy": strategy, "reason": str(error)}
-    return Status(202, {"compatibility": True, "schemaCompatibilityStrategy": strategy})
+    return StatusResponse(202, {"compatibility": True, "schemaCompatibilityStrategy": strategy})
 
 
-async def _given(call: Call) -> Schema:
+async def _given(call: AdminRequest) -> Schema:
     """Over HTTP, a KEY_VALUE schema is the JSON `{"key": ..., "value": ...}`, and NONE may be called BYTES."""
     if len(call.data) > _MAX_BODY_BYTES:
         raise InvalidSchema(f"Invalid schema definition data: a schema may have at most {MAX_SCHEMA_BYTES} bytes")
@@ -103,7 +103,7 @@ def _halves(data: bytes) -> tuple[bytes, bytes]:
     return key, value
 
 
-def _shown(version: Version) -> dict[str, Any]:
+def _shown(version: RegisteredSchema) -> dict[str, Any]:
     schema = version.schema
     return {
         "version": version.number,

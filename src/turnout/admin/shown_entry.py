@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import quote
 
 from turnout.admin.large_entries import SLICE_BYTES, LargeEntry
-from turnout.admin.routing import Raw
+from turnout.admin.routing import RawResponse
 from turnout.model.errors import PreconditionFailed
 from turnout.protocol import compression
 from turnout.protocol.entries import header_of, payload_of
@@ -44,7 +44,7 @@ _BINARY: Final = {
 }
 
 
-def shown(position: Position, entry: bytes) -> Raw | LargeEntry:
+def shown(position: Position, entry: bytes) -> RawResponse | LargeEntry:
     """As in Pulsar, the payload comes unpacked, although a line still names its codec."""
     header, payload = header_of(entry), payload_of(entry)
     # A chunk is a slice of a compressed whole, which cannot be unpacked alone.
@@ -60,7 +60,7 @@ def shown(position: Position, entry: bytes) -> Raw | LargeEntry:
         headers = {f"X-Pulsar-{name}": value for name, value in lines.items()}
         if size_bytes and max(size_bytes, len(payload)) > SLICE_BYTES:
             return LargeEntry(position, headers, payload, codec, size_bytes)
-        return Raw(compression.decompress(codec, payload, size_bytes), "application/octet-stream", headers)
+        return RawResponse(compression.decompress(codec, payload, size_bytes), "application/octet-stream", headers)
     except ValueError as error:
         raise PreconditionFailed(f"cannot show entry {position}: {error}") from None
 

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from turnout.admin.routing import Call, Handler, Raw, Route
+from turnout.admin.routing import AdminRequest, Handler, RawResponse, Route
 from turnout.auth.access import bearer
 from turnout.broker.gate import NotOwner
 from turnout.cluster.membership import BrokerInfo
@@ -20,7 +20,7 @@ from turnout.runtime.time_slice import time_sliced
 from turnout.topics.topic import Topic
 
 
-async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -> Any:
+async def on_topic(call: AdminRequest, route: Route, name: TopicName, **segments: str) -> Any:
     route = route if route.is_persistent == name.persistent else route.in_domain(persistent=name.persistent)
     call = dataclasses.replace(call, route=route, segments={**call.segments, "topic": name.encoded, **segments})
     try:
@@ -34,12 +34,12 @@ async def on_topic(call: Call, route: Route, name: TopicName, **segments: str) -
     return msgspec.json.decode(answer) if answer else None
 
 
-async def read_from(owner: BrokerInfo, call: Call) -> Raw:
+async def read_from(owner: BrokerInfo, call: AdminRequest) -> RawResponse:
     """For a caller that has been authorized here, and cannot follow a redirect."""
-    return Raw(await _ask(owner, call), "application/json")
+    return RawResponse(await _ask(owner, call), "application/json")
 
 
-async def _ask(owner: BrokerInfo, call: Call) -> bytes:
+async def _ask(owner: BrokerInfo, call: AdminRequest) -> bytes:
     # The caller was authorized for the whole of this, and a certificate could not be passed on.
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     url = owner.web(secure=call.cluster.settings.client_tls) + call.route.path.format_map(call.segments)
@@ -48,7 +48,7 @@ async def _ask(owner: BrokerInfo, call: Call) -> bytes:
 
 
 async def on_topics(
-    call: Call, route: Route, names: Iterable[TopicName], tolerate: int = 0, **segments: str
+    call: AdminRequest, route: Route, names: Iterable[TopicName], tolerate: int = 0, **segments: str
 ) -> dict[TopicName, Any]:
     """Leaves out each topic that answers with the status `tolerate`."""
     answers: dict[TopicName, Any] = {}
@@ -65,7 +65,7 @@ async def on_topics(
     return {name: answers[name] async for name in time_sliced(names) if name in answers}
 
 
-async def partitions_of(call: Call) -> list[TopicName]:
+async def partitions_of(call: AdminRequest) -> list[TopicName]:
     """None unless the call's topic is partitioned."""
     topic = call.topic
     return [topic.partition(index) async for index in time_sliced(range(await call.cluster.catalog.partitions(topic)))]
@@ -78,7 +78,7 @@ def over_partitions(
 
     def decorate(handler: Handler) -> Handler:
         @wraps(handler)
-        async def spread(call: Call) -> object:
+        async def spread(call: AdminRequest) -> object:
             if not (partitions := await partitions_of(call)):
                 return await handler(call)
             answers = await on_topics(call, call.route, partitions, tolerate)
@@ -89,7 +89,7 @@ def over_partitions(
     return decorate
 
 
-async def in_one_log(call: Call, use: Callable[[Topic], Awaitable[object]]) -> object:
+async def in_one_log(call: AdminRequest, use: Callable[[Topic], Awaitable[object]]) -> object:
     """For a route that a partitioned topic as a whole cannot answer."""
     if await partitions_of(call):
         raise NotAllowed(

@@ -10,7 +10,7 @@ import re
 from typing import Final
 from urllib.parse import unquote, unquote_plus
 
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.client.admin import ACCEPT, ENCODED_ONCE
 from turnout.cluster import paths
 from turnout.protocol.names import decode_segment, encode_segment
@@ -18,8 +18,8 @@ from turnout.protocol.names import decode_segment, encode_segment
 _STRAY_PERCENT: Final = re.compile(r"%(?![0-9A-Fa-f]{2})")
 
 
-async def with_name_encoded_once(call: Call) -> Call:
-    """Returns the call with the name as `Call` reads it, and as other brokers do."""
+async def with_name_encoded_once(call: AdminRequest) -> AdminRequest:
+    """Returns the call with the name as `AdminRequest` reads it, and as other brokers do."""
     if not {"topic", "subscription"} <= call.segments.keys() or _says_once(call):
         return call
     once, twice = call["subscription"], _decoded_twice(call.segments["subscription"])
@@ -28,7 +28,7 @@ async def with_name_encoded_once(call: Call) -> Call:
     return dataclasses.replace(call, segments={**call.segments, "subscription": encode_segment(twice)})
 
 
-def _says_once(call: Call) -> bool:
+def _says_once(call: AdminRequest) -> bool:
     """The first release's command line does not say so, but is known by its headers."""
     is_released = call.headers.get("Accept") == ACCEPT and _agent(call).startswith("Python-urllib/")
     return is_released or call.flag(ENCODED_ONCE)
@@ -42,7 +42,7 @@ def _decoded_twice(segment: str) -> str | None:
         return None
 
 
-async def _names_only_existing(call: Call, once: str, twice: str) -> bool:
+async def _names_only_existing(call: AdminRequest, once: str, twice: str) -> bool:
     """Whether Pulsar's reading finds no subscription, and the other does. Java's client always means Pulsar's."""
     is_creation = call.route.method == "PUT" and call.route.path.endswith("{subscription}")
     if is_creation or _agent(call).startswith("Pulsar-Java"):
@@ -54,5 +54,5 @@ async def _names_only_existing(call: Call, once: str, twice: str) -> bool:
     return once in names and twice not in names
 
 
-def _agent(call: Call) -> str:
+def _agent(call: AdminRequest) -> str:
     return call.headers.get("User-Agent", "")

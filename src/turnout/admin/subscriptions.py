@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.routing import TOPIC, AdminRequest, Routes
 from turnout.admin.spreading import over_partitions, partitions_of
 from turnout.auth.access import Access
 from turnout.log import compacted_format
@@ -28,14 +28,14 @@ class _Position(msgspec.Struct, rename="camel"):
     properties: dict[str, str] | None = None
 
 
-def _position(call: Call, if_empty: bytes = b"") -> _Position:
+def _position(call: AdminRequest, if_empty: bytes = b"") -> _Position:
     """Pulsar also takes the bare words `earliest` and `latest`."""
     if (given := call.body(object, if_empty)) in ("earliest", "latest"):
         return _Position(-1, -1) if given == "earliest" else _Position()
     return call.body(_Position, if_empty)
 
 
-async def _with_subscription(call: Call, use: Callable[[Topic, Subscription], Awaitable[object]]) -> None:
+async def _with_subscription(call: AdminRequest, use: Callable[[Topic, Subscription], Awaitable[object]]) -> None:
     async def use_it(topic: Topic) -> None:
         await use(topic, topic.subscription(call["subscription"]))
         if topic.exit:
@@ -44,7 +44,7 @@ async def _with_subscription(call: Call, use: Callable[[Topic, Subscription], Aw
     await call.broker.with_topic(call.topic, False, use_it)
 
 
-async def _check_position_fits(call: Call, position: _Position) -> None:
+async def _check_position_fits(call: AdminRequest, position: _Position) -> None:
     if position.ledger_id not in (-1, _LATEST) and await partitions_of(call):
         raise NotAllowed(
             "Reset-cursor at position is not allowed for partitioned-topic: a message id belongs to one partition. "
@@ -54,19 +54,19 @@ async def _check_position_fits(call: Call, position: _Position) -> None:
 
 @routes.add("GET", "/subscriptions", Access.CONSUMER)
 @over_partitions(lambda lists: sorted({name for names in lists for name in names}))
-async def list_subscriptions(call: Call) -> object:
+async def list_subscriptions(call: AdminRequest) -> object:
     return sorted((await call.broker.acquire(call.topic)).subscriptions)
 
 
 @routes.add("PUT", _ONE, Access.CLIENT)
-async def create(call: Call) -> object:
+async def create(call: AdminRequest) -> object:
     await _check_position_fits(call, _position(call, b"{}"))
     await call.cluster.catalog.describe(call.topic, may_create=True)
     return await _create(call)
 
 
 @over_partitions(tolerate=Conflict.status)
-async def _create(call: Call) -> None:
+async def _create(call: AdminRequest) -> None:
     position, replicated = _position(call, b"{}"), call.flag("replicated")
 
     async def add(topic: Topic) -> None:
@@ -84,7 +84,7 @@ async def _create(call: Call) -> None:
 
 @routes.add("DELETE", _ONE, Access.CLIENT)
 @over_partitions(tolerate=NotFound.status)
-async def delete(call: Call) -> None:
+async def delete(call: AdminRequest) -> None:
     if call["subscription"] == compacted_format.CURSOR:
         await call.broker.with_topic(call.topic, False, lambda topic: topic.forget_compacted())
         return
@@ -94,7 +94,7 @@ async def delete(call: Call) -> None:
 
 @routes.add("POST", f"{_ONE}/resetcursor/{{timestamp}}", Access.CLIENT)
 @over_partitions()
-async def reset_to_time(call: Call) -> None:
+async def reset_to_time(call: AdminRequest) -> None:
     async def reset(topic: Topic, subscription: Subscription) -> None:
         await subscription.reset(*await places.at_time(topic.log, time_ms))
 
@@ -103,13 +103,13 @@ async def reset_to_time(call: Call) -> None:
 
 
 @routes.add("POST", f"{_ONE}/resetcursor", Access.CLIENT)
-async def reset_to_position(call: Call) -> object:
+async def reset_to_position(call: AdminRequest) -> object:
     await _check_position_fits(call, _position(call))
     return await _reset_to_position(call)
 
 
 @over_partitions()
-async def _reset_to_position(call: Call) -> None:
+async def _reset_to_position(call: AdminRequest) -> None:
     position = _position(call)
 
     async def reset(topic: Topic, subscription: Subscription) -> None:
@@ -132,13 +132,13 @@ async def _reset_to_position(call: Call) -> None:
 
 @routes.add("GET", f"{_ONE}/properties", Access.CLIENT)
 @over_partitions(lambda maps: {key: value for each in maps for key, value in each.items()})
-async def get_properties(call: Call) -> object:
+async def get_properties(call: AdminRequest) -> object:
     return dict((await call.broker.acquire(call.topic)).subscription(call["subscription"]).cursor.properties)
 
 
 @routes.add("PUT", f"{_ONE}/properties", Access.CLIENT)
 @over_partitions()
-async def set_properties(call: Call) -> None:
+async def set_properties(call: AdminRequest) -> None:
     async def replace(topic: Topic, subscription: Subscription) -> None:
         for cursor in topic.log.durable_cursors:
             if cursor is subscription.cursor:

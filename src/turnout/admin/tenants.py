@@ -5,7 +5,7 @@ import dataclasses
 import msgspec
 
 from turnout.admin import emptying
-from turnout.admin.routing import ADMIN, Call, Routes
+from turnout.admin.routing import ADMIN, AdminRequest, Routes
 from turnout.auth.access import Access
 from turnout.model.errors import NotAllowed
 
@@ -18,29 +18,29 @@ class _Tenant(msgspec.Struct, rename="camel"):
 
 
 @routes.add("GET", "", Access.SUPERUSER)
-async def list_tenants(call: Call) -> object:
+async def list_tenants(call: AdminRequest) -> object:
     return await call.cluster.directory.tenants()
 
 
 @routes.add("GET", "/{tenant}", Access.SUPERUSER)
-async def get_tenant(call: Call) -> object:
+async def get_tenant(call: AdminRequest) -> object:
     return await call.cluster.directory.tenant(call["tenant"])
 
 
 @routes.add("PUT", "/{tenant}", Access.SUPERUSER)
-async def create_tenant(call: Call) -> None:
+async def create_tenant(call: AdminRequest) -> None:
     tenant = call.body(_Tenant, b"{}")
     await call.cluster.directory.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
 
 
 @routes.add("POST", "/{tenant}", Access.SUPERUSER)
-async def update_tenant(call: Call) -> None:
+async def update_tenant(call: AdminRequest) -> None:
     tenant = call.body(_Tenant, b"{}")
     await call.cluster.directory.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
 
 
 @routes.add("DELETE", "/{tenant}", Access.SUPERUSER)
-async def delete_tenant(call: Call) -> None:
+async def delete_tenant(call: AdminRequest) -> None:
     for namespace in await call.cluster.directory.namespaces(call["tenant"]) if call.flag("force") else ():
         if not call.cluster.settings.force_tenant_deletion:
             raise NotAllowed(

@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.cluster.bundles import Bundle
 from turnout.protocol.names import TopicName
 from turnout.runtime.time_slice import time_sliced
 
 
-async def find(call: Call, lister: Callable[..., Awaitable[list[TopicName]]], *, persistent: bool) -> list[TopicName]:
+async def find(
+    call: AdminRequest, lister: Callable[..., Awaitable[list[TopicName]]], *, persistent: bool
+) -> list[TopicName]:
     """With `includeSystemTopic`, the topics that Apache Pulsar kept for itself follow the others."""
     kinds = (False, True) if call.flag("includeSystemTopic") else (False,)
     return [name for system in kinds for name in await lister(call.namespace, persistent=persistent, system=system)]
@@ -18,7 +20,7 @@ async def within(bundle: Bundle, names: list[TopicName]) -> list[TopicName]:
     return [name async for name in time_sliced(names) if name in bundle]
 
 
-async def of_named_bundle(call: Call, *, persistent: bool = True) -> list[TopicName]:
+async def of_named_bundle(call: AdminRequest, *, persistent: bool = True) -> list[TopicName]:
     """Refuses a bundle that the namespace does not have."""
     await call.broker.ownership.check_exists(bundle := Bundle.of(call.namespace, call["bundle"]))
     return await within(bundle, await call.cluster.catalog.topics(call.namespace, persistent=persistent))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.admin.routing import TOPIC, Call, Routes
+from turnout.admin.routing import TOPIC, AdminRequest, Routes
 from turnout.admin.spreading import partitions_of
 from turnout.auth.access import Access
 from turnout.log import shadows
@@ -24,7 +24,7 @@ def checked(properties: Mapping[str, str]) -> Mapping[str, str]:
     return properties
 
 
-def check_settable(call: Call, properties: Mapping[str, str]) -> None:
+def check_settable(call: AdminRequest, properties: Mapping[str, str]) -> None:
     if properties and not call.topic.persistent:
         raise NotAllowed("a non-persistent topic keeps no properties")
     if shadows.SOURCE in properties:
@@ -34,18 +34,18 @@ def check_settable(call: Call, properties: Mapping[str, str]) -> None:
 
 
 @routes.add("GET", "/properties", Access.CLIENT)
-async def get(call: Call) -> object:
+async def get(call: AdminRequest) -> object:
     return await _stored(call)
 
 
-async def _stored(call: Call) -> dict[str, str]:
+async def _stored(call: AdminRequest) -> dict[str, str]:
     if await partitions_of(call):
         return await call.cluster.catalog.properties(call.topic)
     return _users(await call.broker.acquire(call.topic))
 
 
 @routes.add("PUT", "/properties", Access.TENANT_ADMIN)
-async def update(call: Call) -> None:
+async def update(call: AdminRequest) -> None:
     given = call.body(dict[str, str], b"{}")
     check_settable(call, given)
     checked(await _stored(call) | given)
@@ -53,7 +53,7 @@ async def update(call: Call) -> None:
 
 
 @routes.add("DELETE", "/properties", Access.TENANT_ADMIN)
-async def remove(call: Call) -> None:
+async def remove(call: AdminRequest) -> None:
     if "key" not in call.query:
         raise BadRequest("name the property with ?key=")
     check_settable(call, {call.query["key"]: ""})
@@ -64,7 +64,7 @@ def _users(topic: Topic) -> dict[str, str]:
     return {key: value for key, value in topic.log.properties.items() if not key.startswith(_BROKERS_OWN)}
 
 
-async def _change(call: Call, changes: Mapping[str, str | None]) -> None:
+async def _change(call: AdminRequest, changes: Mapping[str, str | None]) -> None:
     if await partitions_of(call):
         await call.cluster.catalog.change_properties(call.topic, changes)
     else:

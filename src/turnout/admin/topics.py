@@ -10,7 +10,7 @@ import msgspec
 
 from turnout.admin import replication, subscriptions, topic_lists, topic_properties
 from turnout.admin.messages import message_id
-from turnout.admin.routing import ADMIN, Call, Routes, Status
+from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.admin.spreading import by_name, on_topic, on_topics, over_partitions, partitions_of
 from turnout.auth.access import Access
 from turnout.broker import peers
@@ -37,7 +37,7 @@ class _Partitions(msgspec.Struct):
 
 
 @routes.add("GET", "", Access.TENANT_ADMIN)
-async def list_topics(call: Call) -> object:
+async def list_topics(call: AdminRequest) -> object:
     """As in Pulsar, a bundle that the namespace does not have holds no topic."""
     names = await topic_lists.find(call, call.cluster.catalog.topics, persistent=call.route.is_persistent)
     if span := call.query.get("bundle", "").strip().lower():
@@ -47,20 +47,20 @@ async def list_topics(call: Call) -> object:
 
 
 @routes.add("GET", "/partitioned", Access.TENANT_ADMIN)
-async def list_partitioned(call: Call) -> object:
+async def list_partitioned(call: AdminRequest) -> object:
     find = call.cluster.catalog.partitioned_topics
     return await topic_lists.as_text(await topic_lists.find(call, find, persistent=call.route.is_persistent))
 
 
 @routes.add("PUT", "/{topic}", Access.TENANT_ADMIN)
-async def create(call: Call) -> None:
+async def create(call: AdminRequest) -> None:
     topic_properties.check_settable(call, properties := call.body(dict[str, str], b"{}"))
     await call.cluster.catalog.create(call.topic, properties)
     call.broker.remotes.topics_changed.set()
 
 
 @routes.add("DELETE", "/{topic}", Access.TENANT_ADMIN)
-async def delete(call: Call) -> None:
+async def delete(call: AdminRequest) -> None:
     if await partitions_of(call):
         raise Conflict(f"{call.topic} is a partitioned topic. Use delete-partitioned-topic")
     if not await call.cluster.catalog.exists(call.topic):
@@ -72,14 +72,14 @@ async def delete(call: Call) -> None:
 
 
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
-async def count_partitions(call: Call) -> object:
+async def count_partitions(call: AdminRequest) -> object:
     count = await peers.describe(call.broker, call.topic, may_create=call.flag("checkAllowAutoCreation"))
     properties = await call.cluster.catalog.properties(call.topic)
     return {"partitions": count, "deleted": False} | ({"properties": properties} if properties else {})
 
 
 @routes.add("PUT", "/{topic}/partitions", Access.TENANT_ADMIN)
-async def create_partitioned(call: Call) -> None:
+async def create_partitioned(call: AdminRequest) -> None:
     given = call.body(_Partitions) if isinstance(call.body(object), dict) else _Partitions(call.body(int))
     topic_properties.check_settable(call, given.properties or {})
     catalog, is_local = call.cluster.catalog, call.flag("createLocalTopicOnly")
@@ -94,7 +94,7 @@ async def create_partitioned(call: Call) -> None:
 
 
 @routes.add("POST", "/{topic}/partitions", Access.TENANT_ADMIN)
-async def add_partitions(call: Call) -> None:
+async def add_partitions(call: AdminRequest) -> None:
     """Each subscription goes onto the new partitions from their start, so that none of their messages is missed."""
     check_not_partition(call.topic)
     await call.cluster.catalog.grow(call.topic, call.body(int), everywhere=not call.flag("updateLocalTopicOnly"))
@@ -104,7 +104,7 @@ async def add_partitions(call: Call) -> None:
             await _spread_subscriptions(dataclasses.replace(call, query={"excludeConsumers": "true"}))
 
 
-async def _spread_subscriptions(call: Call) -> None:
+async def _spread_subscriptions(call: AdminRequest) -> None:
     """Gives every partition the first one's durable subscriptions, with their properties and replicated state."""
     first, *others = await partitions_of(call)
     found = (await on_topic(call, routes.of(get_stats), first))["subscriptions"]
@@ -127,13 +127,13 @@ async def _spread_subscriptions(call: Call) -> None:
 
 
 @routes.add("POST", "/{topic}/createMissedPartitions", Access.TENANT_ADMIN)
-async def create_missed_partitions(call: Call) -> None:
+async def create_missed_partitions(call: AdminRequest) -> None:
     await _partitions(call)
     await call.cluster.catalog.create_partitions(call.topic)
 
 
 @routes.add("DELETE", "/{topic}/partitions", Access.TENANT_ADMIN)
-async def delete_partitioned(call: Call) -> None:
+async def delete_partitioned(call: AdminRequest) -> None:
     catalog = call.cluster.catalog
     if not await partitions_of(call) and await catalog.exists(call.topic):
         raise Conflict(f"{call.topic} is a non-partitioned topic. Use delete")
@@ -165,7 +165,7 @@ async def delete_partitioned(call: Call) -> None:
 
 
 @routes.add("GET", "/{topic}/stats", Access.CLIENT)
-async def get_stats(call: Call) -> object:
+async def get_stats(call: AdminRequest) -> object:
     topic, owner = await call.broker.acquire(call.topic), call.broker.membership.me.ref.id
     with_publishers, with_consumers = not call.flag("excludePublishers"), not call.flag("excludeConsumers")
     found = await stats.topic_stats(topic, owner, with_publishers=with_publishers, with_consumers=with_consumers)
@@ -176,7 +176,7 @@ async def get_stats(call: Call) -> object:
 
 
 @routes.add("GET", "/{topic}/internalStats", Access.CLIENT)
-async def get_internal_stats(call: Call) -> object:
+async def get_internal_stats(call: AdminRequest) -> object:
     schema_ledgers = await call.broker.schemas.references(call.topic)
     found = await stats.internal_stats(await call.broker.acquire(call.topic), schema_ledgers)
     if call.flag("metadata") and call.topic.persistent:
@@ -184,7 +184,7 @@ async def get_internal_stats(call: Call) -> object:
     return found
 
 
-async def _add_metadata(call: Call, ledger: dict[str, Any]) -> None:
+async def _add_metadata(call: AdminRequest, ledger: dict[str, Any]) -> None:
     """As text, which is how Pulsar shows it. A ledger on storage that does not answer shows why."""
     try:
         found = await (await call.cluster.storage.router.get(ledger["bookieCluster"])).describe(
@@ -201,27 +201,27 @@ async def _add_metadata(call: Call, ledger: dict[str, Any]) -> None:
 
 
 @routes.add("GET", "/{topic}/partitioned-stats", Access.CLIENT)
-async def get_partitioned_stats(call: Call) -> object:
+async def get_partitioned_stats(call: AdminRequest) -> object:
     each = await on_topics(call, routes.of(get_stats), await _partitions(call))
     shown = each if "perPartition" not in call.query or call.flag("perPartition") else {}
     return await stats.summed(list(each.values())) | await _by_partition(len(each), shown)
 
 
 @routes.add("GET", "/{topic}/partitioned-internalStats", Access.CLIENT)
-async def get_partitioned_internal_stats(call: Call) -> object:
+async def get_partitioned_internal_stats(call: AdminRequest) -> object:
     each = await on_topics(call, routes.of(get_internal_stats), await _partitions(call))
     return await _by_partition(len(each), each)
 
 
 @routes.add("PUT", "/{topic}/unload", Access.TENANT_ADMIN)
 @over_partitions()
-async def unload(call: Call) -> None:
+async def unload(call: AdminRequest) -> None:
     await call.broker.unload((await call.broker.acquire(call.topic)).name)
 
 
 @routes.add("PUT", "/{topic}/compaction", Access.TENANT_ADMIN)
 @over_partitions(tolerate=Conflict.status)
-async def compact(call: Call) -> None:
+async def compact(call: AdminRequest) -> None:
     async def start(topic: Topic) -> None:
         await topic.compaction.cursor()
         topic.compaction.start()
@@ -231,13 +231,13 @@ async def compact(call: Call) -> None:
 
 @routes.add("GET", "/{topic}/compaction", Access.TENANT_ADMIN)
 @over_partitions(lambda each: min(each, key=lambda one: _COMPACTION_STATUSES.index(one["status"])))
-async def get_compaction(call: Call) -> object:
+async def get_compaction(call: AdminRequest) -> object:
     compaction = (await call.broker.acquire(call.topic)).compaction
     return {"status": compaction.status, "lastError": compaction.error}
 
 
 @routes.add("POST", "/{topic}/terminate", Access.TENANT_ADMIN)
-async def terminate(call: Call) -> object:
+async def terminate(call: AdminRequest) -> object:
     if await partitions_of(call):
         raise NotAllowed(
             f"Termination of a partitioned topic is not allowed: {call.topic} is partitioned. Use partitioned-terminate"
@@ -246,7 +246,7 @@ async def terminate(call: Call) -> object:
 
 
 @routes.add("POST", "/{topic}/terminate/partitions", Access.TENANT_ADMIN)
-async def terminate_partitions(call: Call) -> object:
+async def terminate_partitions(call: AdminRequest) -> object:
     if not (partitions := await partitions_of(call)):
         raise NotAllowed(
             "Termination of a non-partitioned topic is not allowed using partitioned-terminate: "
@@ -259,13 +259,13 @@ async def terminate_partitions(call: Call) -> object:
 
 
 @routes.add("POST", "/{topic}/trim", Access.TENANT_ADMIN)
-@over_partitions(lambda _: Status(200))
-async def trim(call: Call) -> object:
+@over_partitions(lambda _: StatusResponse(200))
+async def trim(call: AdminRequest) -> object:
     await call.broker.with_topic(call.topic, False, lambda topic: topic.log.trim())
-    return Status(200)
+    return StatusResponse(200)
 
 
-async def _partitions(call: Call) -> list[TopicName]:
+async def _partitions(call: AdminRequest) -> list[TopicName]:
     if partitions := await partitions_of(call):
         return partitions
     raise reasons.no_topic(call.topic, "it does not exist, or is not partitioned")

@@ -27,7 +27,7 @@ class Access(Enum):
     """Only the brokers of this cluster, which prove themselves even while users need not."""
 
 
-class Need(NamedTuple):
+class RequiredPermission(NamedTuple):
     access: Access
     tenant: str | None = None
     namespace: NamespaceName | None = None

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Final
 
-from turnout.auth.caller import UNCHECKED, Caller
+from turnout.auth.caller import UNCHECKED, Principal
 from turnout.model.errors import Unauthenticated
 from turnout.model.security_settings import SecuritySettings
 from turnout.model.setting_keys import listed
@@ -39,14 +39,14 @@ class Authenticator:
 
             self._passwords = passwords.Passwords(settings.passwords)
 
-    async def identify(self, method: str, proof: bytes, certificate: Certificate) -> Caller:
+    async def identify(self, method: str, proof: bytes, certificate: Certificate) -> Principal:
         """Pulsar admits a proxy's role only on behalf of a client, and Turnout serves no client that way."""
         caller = await self._prove(method, proof, certificate)
         if caller.role in self._proxy_roles:
             raise Unauthenticated(f"the role is listed in proxyRoles, and {NO_PROXY}. Connect to the brokers directly")
         return caller
 
-    async def _prove(self, method: str, proof: bytes, certificate: Certificate) -> Caller:
+    async def _prove(self, method: str, proof: bytes, certificate: Certificate) -> Principal:
         """As in Pulsar, a method that is not on counts as none. Wrong credentials never fall back to anonymous."""
         if not self.methods:
             return UNCHECKED
@@ -57,10 +57,10 @@ class Authenticator:
         if method == "tls" and method in self.methods:
             return _named_by(certificate)
         if self._anonymous_role:
-            return Caller(self._anonymous_role)
+            return Principal(self._anonymous_role)
         raise Unauthenticated(f"this broker needs {' or '.join(_WANTED[each] for each in sorted(self.methods))}")
 
-    async def identify_request(self, authorization: str, certificate: Certificate) -> Caller:
+    async def identify_request(self, authorization: str, certificate: Certificate) -> Principal:
         """The header outranks the certificate, which may only have opened the connection."""
         scheme, _, text = authorization.partition(" ")
         proof = text.strip().encode(errors="replace")
@@ -75,10 +75,10 @@ class Authenticator:
         return await self.identify("tls" if certificate else "none", b"", certificate)
 
 
-def _named_by(certificate: Certificate) -> Caller:
+def _named_by(certificate: Certificate) -> Principal:
     if not certificate:
         raise Unauthenticated("the client showed no certificate. It must use a TLS port")
     names = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
     if not (names and names[-1]):
         raise Unauthenticated("the client's certificate has no common name, which would be its role")
-    return Caller(names[-1], "tls", ssl.cert_time_to_seconds(certificate["notAfter"]))
+    return Principal(names[-1], "tls", ssl.cert_time_to_seconds(certificate["notAfter"]))

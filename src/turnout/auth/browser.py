@@ -20,7 +20,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
-class BrowserGuard:
+class CrossSiteFilter:
     def __init__(self, own_names: Iterable[str], *, on_loopback: bool) -> None:
         self._own_names = {name.lower().rstrip(".") for name in own_names}
         self._on_loopback = on_loopback

@@ -5,12 +5,12 @@ from typing import Final
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     role: str
     method: str = "none"
     """How it proved that: `token`, `tls`, `basic`, or `none` for the anonymous role."""
     expires_at_s: float | None = None
 
 
-UNCHECKED: Final = Caller("")
+UNCHECKED: Final = Principal("")
 """Everyone, while authentication is off."""

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, Self
 
 import msgspec
 
-from turnout.auth.access import Access, Need
+from turnout.auth.access import Access, RequiredPermission
 from turnout.model.errors import BadRequest
 from turnout.protocol.names import TopicName
 
@@ -28,7 +28,7 @@ class Grants(msgspec.Struct):
     """A subscription that has roles here admits no others."""
 
 
-class Rules(msgspec.Struct, frozen=True):
+class NamespaceAuthRules(msgspec.Struct, frozen=True):
     """The part of a namespace's JSON that decides."""
 
     grants: Grants | None = msgspec.field(default=None, name=KEY)
@@ -41,7 +41,7 @@ class Rules(msgspec.Struct, frozen=True):
         except msgspec.ValidationError as error:
             raise BadRequest(f"invalid permissions: {error}") from None
 
-    def objection(self, role: str, need: Need, *, wildcards: bool) -> str | None:
+    def objection(self, role: str, need: RequiredPermission, *, wildcards: bool) -> str | None:
         """Why the role may not, or None if it may."""
         grants, enough = self.grants or Grants(), _ENOUGH[need.access]
         if not any(enough.intersection(each) for each in _actions(grants, role, need.topic, wildcards)):
@@ -59,7 +59,7 @@ def as_stored(given: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(maps := given.get(KEY), dict):
         given = {**given, KEY: {name: value for name, value in maps.items() if value is not None}}
     stored = {key: value for key, value in given.items() if value is not None}
-    Rules.parse(stored)
+    NamespaceAuthRules.parse(stored)
     return stored
 
 

@@ -25,7 +25,7 @@ _EVICTED: Final = Counter("turnout_lobby_evicted", "Idle or unidentified connect
 _FAILED_HANDSHAKES: Final = Counter("turnout_tls_handshake_failures", "TLS handshakes that failed.")
 
 
-class Port(NamedTuple):
+class ListeningPort(NamedTuple):
     bound: socket.socket
     url: str
     tls: ServerTls | None
@@ -36,15 +36,15 @@ def open_file_limit() -> int:
     return limit if limit > 0 else 2**20
 
 
-class Lobby:
+class Acceptor:
     def __init__(self, capacity: int) -> None:
         self._capacity = min(capacity, open_file_limit() // 8)
         self._waiting: dict[object, Callable[[], object]] = {}
         """Oldest first, each with what closes it."""
-        self._ports: list[Port] = []
+        self._ports: list[ListeningPort] = []
         self._handshakes = Tasks()
 
-    def listen(self, port: Port, accept: Callable[[], asyncio.Protocol]) -> None:
+    def listen(self, port: ListeningPort, accept: Callable[[], asyncio.Protocol]) -> None:
         """A protocol calls `enter` once it is connected, and `leave` when it has identified or is gone."""
         self._ports.append(port)
         port.bound.setblocking(False)
@@ -67,11 +67,11 @@ class Lobby:
             bound.close()
         await self._handshakes.stop()
 
-    def _watch(self, port: Port, accept: Callable[[], asyncio.Protocol]) -> None:
+    def _watch(self, port: ListeningPort, accept: Callable[[], asyncio.Protocol]) -> None:
         if port in self._ports:
             asyncio.get_running_loop().add_reader(port.bound, self._accept, port, accept)
 
-    def _accept(self, port: Port, accept: Callable[[], asyncio.Protocol]) -> None:
+    def _accept(self, port: ListeningPort, accept: Callable[[], asyncio.Protocol]) -> None:
         for _ in range(_ACCEPTS_AT_ONCE):
             try:
                 accepted, _ = port.bound.accept()

@@ -8,7 +8,7 @@ from typing import Final
 
 from passlib.context import CryptContext
 
-from turnout.auth.caller import Caller
+from turnout.auth.caller import Principal
 from turnout.auth.keys import read_secret
 from turnout.model.errors import BadSettings, Unauthenticated, Unavailable
 
@@ -38,7 +38,7 @@ class Passwords:
         self._salt = secrets.token_bytes(32)
         self._passed: dict[bytes, bytes] = {}
 
-    async def identify(self, login: bytes) -> Caller:
+    async def identify(self, login: bytes) -> Principal:
         user, _, password = login.partition(b":")
         digest = hmac.digest(self._salt, login, "sha256")
         if not hmac.compare_digest(self._passed.get(user, b""), digest):
@@ -47,7 +47,7 @@ class Passwords:
             if not (await self._matches(password, hashed) and user in self._hashes):
                 raise Unauthenticated("the user is unknown or the password is wrong")
             self._passed[user] = digest
-        return Caller(user.decode(errors="replace"), "basic")
+        return Principal(user.decode(errors="replace"), "basic")
 
     async def _matches(self, password: bytes, hashed: bytes) -> bool:
         if len(password) > _MAX_PASSWORD_BYTES:

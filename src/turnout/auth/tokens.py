@@ -11,7 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from turnout.auth.caller import Caller
+from turnout.auth.caller import Principal
 from turnout.auth.keys import read_secret
 from turnout.model.errors import BadSettings, Unauthenticated
 from turnout.model.security_settings import SecuritySettings
@@ -27,7 +27,7 @@ PAIR_ALGORITHMS: Final = (*_RSA_BITS, *_CURVES)
 
 
 @dataclass(frozen=True)
-class Key:
+class TokenKey:
     material: Any = field(repr=False)
     algorithms: tuple[str, ...]
     """Only those that fit the key, so that a token cannot choose how it is checked. The first signs by default."""
@@ -88,9 +88,9 @@ class Tokens:
     def __init__(self, settings: SecuritySettings) -> None:
         self._settings = settings
         if settings.token_secret_key:
-            self._key = Key.secret(settings.token_secret_key, "tokenSecretKey")
+            self._key = TokenKey.secret(settings.token_secret_key, "tokenSecretKey")
         else:
-            self._key = Key.of_pair(settings.token_public_key, "tokenPublicKey", private=False)
+            self._key = TokenKey.of_pair(settings.token_public_key, "tokenPublicKey", private=False)
             if (self._key.algorithms[0] in _CURVES) != (settings.token_public_algorithm in _CURVES):
                 raise BadSettings(f"tokenPublicKey needs tokenPublicAlg={self._key.algorithms[0]}")
 
@@ -101,7 +101,7 @@ class Tokens:
         # Whatever a secret key signs that has no dot in it is no token.
         return hmac.digest(key, self._settings.token_role_claim.encode().hex().encode(), "sha256").hex()[:32]
 
-    def identify(self, token: bytes) -> Caller:
+    def identify(self, token: bytes) -> Principal:
         settings = self._settings
         claims = self._key.verify(token, settings.token_skew_s)
         if settings.token_audience and settings.token_audience not in _as_list(
@@ -112,7 +112,7 @@ class Tokens:
         if not (role and isinstance(role, str)):
             raise Unauthenticated(f"the token names no role in its claim {settings.token_role_claim!r}")
         expires_at_s = min(int(claims["exp"]), 2**40) + settings.token_skew_s if "exp" in claims else None
-        return Caller(role, "token", expires_at_s)
+        return Principal(role, "token", expires_at_s)
 
 
 def _as_list(claim: object) -> list[object]:

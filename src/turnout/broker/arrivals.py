@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Final
 
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log.appender import new_ledger
 from turnout.model.tasks import Tasks
@@ -15,16 +15,16 @@ _KEEP_S: Final = 120.0
 
 
 @dataclass(eq=False)
-class Arrival:
+class IncomingTopic:
     expiry: asyncio.TimerHandle
     ledger: NewLedger | None = None
     handover: Handover | None = None
 
 
-class Arrivals:
-    def __init__(self, cluster: Cluster) -> None:
+class IncomingTopics:
+    def __init__(self, cluster: ClusterServices) -> None:
         self._cluster = cluster
-        self._awaited: dict[TopicName, Arrival] = {}
+        self._awaited: dict[TopicName, IncomingTopic] = {}
         self._tasks = Tasks()
 
     async def prepare(self, topic: TopicName, last_ledger_id: int) -> None:
@@ -52,7 +52,7 @@ class Arrivals:
             self.forget(topic)
         await self._tasks.join()
 
-    def _arrival(self, topic: TopicName) -> Arrival:
+    def _arrival(self, topic: TopicName) -> IncomingTopic:
         if topic not in self._awaited:
-            self._awaited[topic] = Arrival(asyncio.get_running_loop().call_later(_KEEP_S, self.forget, topic))
+            self._awaited[topic] = IncomingTopic(asyncio.get_running_loop().call_later(_KEEP_S, self.forget, topic))
         return self._awaited[topic]

@@ -9,28 +9,28 @@ from typing import Final, TypeVar
 
 from prometheus_client import Counter
 
-from turnout.broker.arrivals import Arrivals
+from turnout.broker.arrivals import IncomingTopics
 from turnout.cluster import paths
 from turnout.cluster.bundles import Bundle
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.membership import BrokerInfo, Membership
-from turnout.cluster.ownership import Ownership
-from turnout.cluster.whereabouts import Stay
+from turnout.cluster.ownership import OwnershipRegistry
+from turnout.cluster.whereabouts import Placement
 from turnout.log import shadows
 from turnout.log.cache import CacheBudget
-from turnout.log.owned_record import Authority
+from turnout.log.owned_record import WriteFence
 from turnout.metadata.store import Delete, Operation, VersionConflict
 from turnout.model.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
-from turnout.model.locks import Locks
-from turnout.model.passage import Moved
+from turnout.model.locks import KeyedLocks
+from turnout.model.passage import TopicMoved
 from turnout.model.tasks import Tasks, for_each, wait_at_most
 from turnout.protocol.names import TopicName
-from turnout.replication.remotes import Remotes
+from turnout.replication.remotes import RemoteClusters
 from turnout.replication.stats import check_not_replicated
 from turnout.replication.topic_replication import TopicReplication
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics.topic import Topic
-from turnout.topics.transient_topic import TransientTopic
+from turnout.topics.transient_topic import NonPersistentTopic
 
 log = logging.getLogger(__name__)
 
@@ -46,27 +46,27 @@ class NotOwner(Unavailable):
 
 
 class Broker:
-    def __init__(self, cluster: Cluster, membership: Membership) -> None:
+    def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
         self.cluster = cluster
         self.membership = membership
-        self.ownership = Ownership(cluster.store, cluster.directory, membership, cluster.settings)
-        self.arrivals = Arrivals(cluster)
+        self.ownership = OwnershipRegistry(cluster.store, cluster.directory, membership, cluster.settings)
+        self.arrivals = IncomingTopics(cluster)
         self.schemas = SchemaRegistry(cluster)
-        self.remotes = Remotes(cluster, self.schemas)
+        self.remotes = RemoteClusters(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
         self.transients: dict[TopicName, Topic] = {}
         """The non-persistent topics. They are kept apart, since no move has anything of theirs to carry."""
         self.on_loaded: list[Callable[[Topic], None]] = []
-        self.count_abroad: Callable[[Moved, bool, int], Awaitable[int]]
+        self.count_abroad: Callable[[TopicMoved, bool, int], Awaitable[int]]
         """Asks the cluster that a topic has migrated to for its partitions."""
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
         self.refusal: str | None = "the broker is starting"
         """Why no topic can be acquired just now."""
         self._refusal_changed = asyncio.Event()
         self.is_closed = False
-        self._locks = Locks[TopicName]()
+        self._locks = KeyedLocks[TopicName]()
         """Held while a topic is loaded, sealed or deleted."""
-        self._loading: list[Authority] = []
+        self._loading: list[WriteFence] = []
         self._tasks = Tasks()
         self._changed_policies: set[str] = set()
         self._refreshing = asyncio.Lock()
@@ -159,7 +159,7 @@ class Broker:
                     await shadows.delete(self.cluster, name, await schema_and_policies())
                     return
                 residence = (await self.cluster.whereabouts.of(name)).residence
-                if residence and residence.stay is Stay.EXPECTED:
+                if residence and residence.stay is Placement.EXPECTED:
                     raise PreconditionFailed(
                         f"cannot delete {name}: migration {residence.migration} is bringing it here"
                     )
@@ -286,13 +286,13 @@ class Broker:
 
     async def _load(self, name: TopicName, may_create: bool) -> Topic:
         prepared, handover = self.arrivals.take(name)
-        self._loading.append(authority := Authority())
+        self._loading.append(authority := WriteFence())
         try:
             self._check_serving()
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
             replicate = partial(TopicReplication, self.remotes)
-            topic = await (Topic if name.persistent else TransientTopic).open(
+            topic = await (Topic if name.persistent else NonPersistentTopic).open(
                 self.cluster, name, self.cache, authority, replicate, prepared, handover
             )
         except NotFound:

@@ -13,7 +13,7 @@ _LONGEST_TIDY_INTERVAL_S: Final = 10.0
 _TOPICS_PER_TURN: Final = 100
 
 
-async def tidy_topics(broker: Broker) -> None:
+async def run_maintenance(broker: Broker) -> None:
     settings = broker.cluster.settings
     while True:
         await asyncio.sleep(min(settings.retention_check_s, _LONGEST_TIDY_INTERVAL_S))

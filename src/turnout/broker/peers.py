@@ -6,7 +6,7 @@ from typing import Any
 from turnout.broker.gate import Broker
 from turnout.model import reasons
 from turnout.model.errors import PreconditionFailed, Unavailable
-from turnout.model.passage import Moved
+from turnout.model.passage import TopicMoved
 from turnout.model.reach import NotServed
 from turnout.protocol.names import TopicName
 
@@ -44,7 +44,7 @@ async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_as
 async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool, hops: int) -> int:
     try:
         await broker.cluster.whereabouts.guard_authority(topic)
-    except Moved as moved:
+    except TopicMoved as moved:
         try:
             return await broker.count_abroad(moved, may_create, hops)
         except Unavailable:

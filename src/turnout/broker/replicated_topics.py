@@ -19,7 +19,7 @@ _LONGEST_REST_S: Final = 30.0
 _REST_PER_SECOND_OF_WORK: Final = 200
 
 
-async def keep_loaded(broker: Broker) -> None:
+async def keep_replicated_topics_loaded(broker: Broker) -> None:
     asked, failures = broker.remotes.topics_changed, set[str]()
     while True:
         started_s, before, failures = environment.monotonic(), failures, set()

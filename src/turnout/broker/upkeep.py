@@ -23,7 +23,7 @@ _PATIENCE_S: Final = 10.0
 """For one topic. Another's check does not wait longer for storage that is away."""
 
 
-async def run(broker: Broker) -> None:
+async def enforce_policies(broker: Broker) -> None:
     settings = broker.cluster.settings
     await asyncio.gather(
         _every(settings.quota_check_s, partial(check_quotas, broker)),

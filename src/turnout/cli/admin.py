@@ -5,7 +5,7 @@ import click
 from turnout.cli import credentials
 from turnout.cli.groups import GROUPS
 from turnout.cli.text import example
-from turnout.cli.verbs import Session
+from turnout.cli.verbs import AdminSession
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
 from turnout.model.errors import BadRequest
@@ -27,6 +27,6 @@ from turnout.model.errors import BadRequest
 def admin(ctx: click.Context, admin_url: str, as_json: bool, credentials: Credentials) -> None:
     """Administer a cluster, with pulsar-admin's groups, verbs and flags."""
     try:
-        ctx.obj = Session(AdminClient(admin_url, credentials=credentials), as_json)
+        ctx.obj = AdminSession(AdminClient(admin_url, credentials=credentials), as_json)
     except BadRequest as error:
         raise click.UsageError(str(error)) from None

@@ -18,8 +18,8 @@ from turnout.metadata.urls import open_metadata, sqlite_path
 from turnout.model.errors import BadSettings
 from turnout.model.locations import local_path
 from turnout.model.settings import Settings
-from turnout.moves.takeover.site import Site
-from turnout.moves.takeover.survey import Report, survey
+from turnout.moves.takeover.site import ExistingStores
+from turnout.moves.takeover.survey import PrecheckReport, survey
 from turnout.storage.uris import configured_uri, open_storage
 
 _COUNTED: Final = ("tenants", "namespaces", "partitioned topics", "topics", "subscriptions", "schema versions")
@@ -50,8 +50,8 @@ def print_check(settings: Settings) -> bool:
     return not report.findings
 
 
-async def _survey(settings: Settings) -> tuple[Report, bool]:
-    async with Site.open(settings, to_change=False) as site:
+async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
+    async with ExistingStores.open(settings, to_change=False) as site:
         was_pulsars = bool(await site.pulsar_runs())
         is_new = not was_pulsars and (await site.store.get(paths.ACTIVE_STORAGE)).version == ABSENT
         if is_new:
@@ -92,7 +92,7 @@ async def _check_first_storage(settings: Settings, new_databases: Sequence[Path]
             raise BadSettings(f"{path} would be in the way of the ledgers in {folder}. Give them a folder of their own")
 
 
-def _way_back(report: Report) -> str:
+def _way_back(report: PrecheckReport) -> str:
     if report.remapped:
         return f"No way back to Apache Pulsar yet: {report.remapped} ledgers are stored under other ids."
     if len(report.homes) > 1:

@@ -12,7 +12,7 @@ from typing import Any, Final, TypeVar
 import click
 
 from turnout.cli import credentials, text, values
-from turnout.cli.service import Service, parse_service_url
+from turnout.cli.service import ClientSession, parse_service_url
 from turnout.cli.text import example
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
 from turnout.client.credentials import Credentials
@@ -32,7 +32,7 @@ def _rate(value: str) -> float:
 
 
 _rate_option: Final = click.option(
-    "-r", "--rate", type=values.Value("number", _rate), default=0, help="Messages a second; 0 for no limit."
+    "-r", "--rate", type=values.ValueType("number", _rate), default=0, help="Messages a second; 0 for no limit."
 )
 
 
@@ -46,7 +46,7 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option(
     "--url",
-    type=values.Value("url", parse_service_url),
+    type=values.ValueType("url", parse_service_url),
     default="pulsar://localhost:6650",
     envvar="TURNOUT_SERVICE_URL",
     show_envvar=True,
@@ -56,7 +56,7 @@ def _choice(*names: str) -> click.Choice[str]:
 @click.pass_context
 def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> None:
     """Produce and consume messages, with pulsar-client's flags."""
-    ctx.obj = Service(url, credentials)
+    ctx.obj = ClientSession(url, credentials)
 
 
 @client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
@@ -73,7 +73,7 @@ def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> 
 @_rate_option
 @click.pass_obj
 def produce(
-    service: Service,
+    service: ClientSession,
     topic: TopicName,
     messages: Sequence[str],
     files: Sequence[Sequence[bytes]],
@@ -145,7 +145,7 @@ def produce(
 @_rate_option
 @click.pass_obj
 def consume(
-    service: Service,
+    service: ClientSession,
     topic: str,
     name: str,
     kind: str,

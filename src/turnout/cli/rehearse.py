@@ -15,7 +15,7 @@ from turnout.cli import text
 from turnout.cli.text import example
 from turnout.model.errors import TurnoutError
 from turnout.model.java import why_spark_cannot_start
-from turnout.testing.rehearsal import Load, Screen, rehearsal
+from turnout.testing.rehearsal import RehearsalDisplay, RehearsalLoad, rehearsal
 
 _SHOWN_FAULTS: Final = 10
 _LINE_INTERVAL_S: Final = 5.0
@@ -44,10 +44,10 @@ class _Spinner(Status):
         self.update(Text(text.one_line(state)))
 
 
-def _screen() -> AbstractContextManager[Screen]:
+def _screen() -> AbstractContextManager[RehearsalDisplay]:
     if not sys.stderr.isatty():
         return nullcontext(_Lines())
-    return cast(AbstractContextManager[Screen], _Spinner("", console=Console(stderr=True)))
+    return cast(AbstractContextManager[RehearsalDisplay], _Spinner("", console=Console(stderr=True)))
 
 
 @click.command(epilog=example("rehearse --topics 4 --rate 1000"))
@@ -63,7 +63,7 @@ def rehearse(topics: int, rate: int, size: int) -> None:
         raise TurnoutError(why)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it removes its folders, as after Ctrl-C.
     try:
-        with _screen() as screen, rehearsal(Load(topics, rate, size), screen) as stage:
+        with _screen() as screen, rehearsal(RehearsalLoad(topics, rate, size), screen) as stage:
             screen.say(f"Watch it at {stage.blue.admin_url}/console")
             outcomes = list(stage.moves())
             differences = stage.audit()

@@ -31,7 +31,7 @@ def parse_service_url(url: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Service:
+class ClientSession:
     urls: Sequence[str]
     credentials: Credentials
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 import click
 
 from turnout.cli import text
-from turnout.cli.verbs import Session
+from turnout.cli.verbs import AdminSession
 from turnout.model.errors import TurnoutError
 from turnout.protocol import batches
 
@@ -41,7 +41,7 @@ def messages_of(headers: dict[str, str], payload: bytes) -> Iterator[Message]:
         raise TurnoutError(f"cannot show entry {whole['messageId']}: {error}") from None
 
 
-def print_messages(session: Session, messages: Iterable[Message]) -> None:
+def print_messages(session: AdminSession, messages: Iterable[Message]) -> None:
     for part in _as_json(messages) if session.as_json else _as_text(messages):
         click.echo(part, nl=False)
 

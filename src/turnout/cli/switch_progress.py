@@ -19,14 +19,14 @@ _LINE_INTERVAL_S: Final = 5.0
 
 def follow(admin: AdminClient) -> Status:
     """Returns the first status at rest."""
-    pace, statuses = Pace(), polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"})
+    pace, statuses = TimeEstimate(), polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"})
     with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_lines()) as display:
         while (status := next(statuses))["phase"] not in RESTING_PHASES:
             display(status, pace.left_s(status, time.monotonic()))
     return status
 
 
-class Pace:
+class TimeEstimate:
     """Time left, at the mean rate since this phase's bytes were first seen to move."""
 
     def __init__(self) -> None:

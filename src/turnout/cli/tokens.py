@@ -25,7 +25,7 @@ def _key_place(place: str) -> str:
     return place
 
 
-_KEY: Final = values.Value("file:PATH", _key_place)
+_KEY: Final = values.ValueType("file:PATH", _key_place)
 _stdin_option: Final = click.option("-i", "--stdin", "stdin", is_flag=True, help="Read the token from standard input.")
 _file_option: Final = click.option("-f", "--token-file", type=_PATH, help="Read it from a file. Default: $TOKEN.")
 _secret_option: Final = click.option("-sk", "--secret-key", type=_KEY, help="The secret key.")
@@ -128,11 +128,11 @@ def validate(
     click.echo(_shown(key.verify(_token(stdin, token_file))))
 
 
-def _key(secret: str | None, half: str | None, half_flag: str) -> jwt.Key:
+def _key(secret: str | None, half: str | None, half_flag: str) -> jwt.TokenKey:
     if secret and not half:
-        return jwt.Key.secret(secret, "--secret-key")
+        return jwt.TokenKey.secret(secret, "--secret-key")
     if half and not secret:
-        return jwt.Key.of_pair(half, half_flag, private=half_flag == "--private-key")
+        return jwt.TokenKey.of_pair(half, half_flag, private=half_flag == "--private-key")
     raise click.UsageError(f"give either --secret-key or {half_flag}")
 
 

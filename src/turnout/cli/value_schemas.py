@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli.values import Value
+from turnout.cli.values import ValueType
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,4 @@ def _parse(text: str) -> ValueSchema:
     return ValueSchema(kind, parsed)
 
 
-VALUE_SCHEMA: Final = Value("schema", _parse)
+VALUE_SCHEMA: Final = ValueType("schema", _parse)

@@ -19,7 +19,7 @@ _BYTES: Final = {"": 1, "b": 1} | {
 _LATEST: Final = 2**63 - 1
 
 
-class Value(click.ParamType):  # type: ignore[type-arg]  # Click 8.2's is not generic.
+class ValueType(click.ParamType):  # type: ignore[type-arg]  # Click 8.2's is not generic.
     """Makes a type of a function that raises ValueError, so that a bad value is wrong usage."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
@@ -104,8 +104,8 @@ def _json_file(text: str) -> object:
         raise ValueError(f"{text} is not JSON: {error}") from None
 
 
-def name(kind: str) -> Value:
-    return Value("name", functools.partial(check_name, kind))
+def name(kind: str) -> ValueType:
+    return ValueType("name", functools.partial(check_name, kind))
 
 
 def merged(pairs: Iterable[Mapping[str, str]]) -> dict[str, str]:
@@ -113,18 +113,18 @@ def merged(pairs: Iterable[Mapping[str, str]]) -> dict[str, str]:
     return {key: value for each in pairs for key, value in each.items()}
 
 
-TEXT: Final = Value("text", _text)
-TOPIC: Final = Value("topic", TopicName.parse_any)
-NAMESPACE: Final = Value("tenant/namespace", NamespaceName.parse)
-SUBSCRIPTION: Final = Value("name", functools.partial(check_free_name, "subscription"))
-BUNDLE: Final = Value("bundle", _bundle)
-BROKER: Final = Value("host:port", _broker)
-NAMES: Final = Value("a,b", lambda text: [each.strip() for each in text.split(",") if each.strip()])
-PAIRS: Final = Value("key=value", _pairs)
-POSITION: Final = Value("position", _position)
-SECONDS: Final = Value("time", _duration)
-BYTES: Final = Value("size", _size)
-MINUTES_LIMIT: Final = Value("time", functools.partial(_limit, _duration, 60, "a minute"))
-MEGABYTES_LIMIT: Final = Value("size", functools.partial(_limit, _size, 2**20, "1M"))
-FILES: Final = Value("paths", lambda text: [_file(path) for path in text.split(",")])
-JSON_FILE: Final = Value("path", _json_file)
+TEXT: Final = ValueType("text", _text)
+TOPIC: Final = ValueType("topic", TopicName.parse_any)
+NAMESPACE: Final = ValueType("tenant/namespace", NamespaceName.parse)
+SUBSCRIPTION: Final = ValueType("name", functools.partial(check_free_name, "subscription"))
+BUNDLE: Final = ValueType("bundle", _bundle)
+BROKER: Final = ValueType("host:port", _broker)
+NAMES: Final = ValueType("a,b", lambda text: [each.strip() for each in text.split(",") if each.strip()])
+PAIRS: Final = ValueType("key=value", _pairs)
+POSITION: Final = ValueType("position", _position)
+SECONDS: Final = ValueType("time", _duration)
+BYTES: Final = ValueType("size", _size)
+MINUTES_LIMIT: Final = ValueType("time", functools.partial(_limit, _duration, 60, "a minute"))
+MEGABYTES_LIMIT: Final = ValueType("size", functools.partial(_limit, _size, 2**20, "1M"))
+FILES: Final = ValueType("paths", lambda text: [_file(path) for path in text.split(",")])
+JSON_FILE: Final = ValueType("path", _json_file)

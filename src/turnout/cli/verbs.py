@@ -19,7 +19,7 @@ Show = Callable[[Any], Iterable[str]]
 
 
 @dataclass(frozen=True)
-class Session:
+class AdminSession:
     admin: AdminClient
     as_json: bool
 
@@ -44,7 +44,7 @@ class Verb:
     answer: Callable[[Any], object] = lambda answer: answer
     """Picks what to show."""
     show: Show = text.lines_of
-    run: Callable[["Verb", Session, Args], None] | None = None
+    run: Callable[["Verb", AdminSession, Args], None] | None = None
     """For a verb that is more than one request and its answer."""
 
     def send(self, admin: AdminClient, args: Args) -> Any:
@@ -56,7 +56,7 @@ class Verb:
         method, template = self._route(args)
         return admin.exchange(method, path(template, args), self.body(args), **self._query(args))
 
-    def invoke(self, session: Session, args: Args) -> None:
+    def invoke(self, session: AdminSession, args: Args) -> None:
         if self.before:
             self.before(session.admin, args)
         if self.run:
@@ -68,7 +68,7 @@ class Verb:
 
     def command(self, group: str) -> click.Command:
         @click.pass_obj
-        def callback(session: Session, /, **values: object) -> None:
+        def callback(session: AdminSession, /, **values: object) -> None:
             self.invoke(session, Args(**values))
 
         shown = text.example(" ".join(["admin", group, self.name, *words_of(self.params)]))

@@ -24,7 +24,7 @@ class Refused(TurnoutError):
         self.remote_code = remote_code
 
 
-class Listener(Protocol):
+class ProducerHandler(Protocol):
     """A producer on the link."""
 
     def confirmed(self, receipt: wire.SendReceipt) -> None: ...
@@ -38,7 +38,7 @@ class Listener(Protocol):
         """The link is writable again."""
 
 
-class Link(asyncio.Protocol):
+class ClientConnection(asyncio.Protocol):
     def __init__(self, url: str, proxied_broker: str | None, keep_alive_s: float, credentials: Credentials) -> None:
         self.url = url
         self.is_secure = url.startswith("pulsar+ssl:")
@@ -48,7 +48,7 @@ class Link(asyncio.Protocol):
         """None if the link failed first."""
         self.failure: str | None = None
         self.writable = True
-        self.listeners: dict[int, Listener] = {}
+        self.listeners: dict[int, ProducerHandler] = {}
         self.ids = itertools.count(1)
         """For requests and producers alike. None is used twice, so a late frame finds no one."""
         self._proxied_broker = proxied_broker

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from urllib.parse import urlsplit
 
 from turnout.client.credentials import Credentials, tls_failure
-from turnout.client.link import Link, Refused
+from turnout.client.link import ClientConnection, Refused
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.tasks import Tasks
 from turnout.protocol.names import TopicName
@@ -18,7 +18,7 @@ _MAX_REDIRECTS: Final = 20
 _PORTS: Final = {"pulsar": 6650, "pulsar+ssl": 6651}
 
 
-class Route(NamedTuple):
+class BrokerAddress(NamedTuple):
     url: str
     credentials: Credentials
     proxy_url: str | None = None
@@ -32,29 +32,29 @@ async def connect_socket(protocol: asyncio.Protocol, host: str, port: int, tls: 
     await asyncio.get_running_loop().create_connection(lambda: protocol, host, port, ssl=tls)
 
 
-class Links:
+class ConnectionPool:
     def __init__(self, connect: Connect, keep_alive_s: float) -> None:
         self._connect = connect
         self._keep_alive_s = keep_alive_s
-        self._links: dict[Route, Link] = {}
+        self._links: dict[BrokerAddress, ClientConnection] = {}
         self._tasks = Tasks()
 
-    async def to(self, route: Route) -> tuple[Link, wire.Connected]:
+    async def to(self, route: BrokerAddress) -> tuple[ClientConnection, wire.Connected]:
         link = self._links.get(route)
         if not link or link.failure:
             host, port = _endpoint(route.proxy_url or route.url)
             behind = "{}:{}".format(*_endpoint(route.url)) if route.proxy_url else None
             self._links = {known: each for known, each in self._links.items() if not each.failure}
-            link = self._links[route] = Link(route.url, behind, self._keep_alive_s, route.credentials)
+            link = self._links[route] = ClientConnection(route.url, behind, self._keep_alive_s, route.credentials)
             self._tasks.spawn(_open(self._connect, link, host, port))
         if not (greeting := await asyncio.shield(link.greeting)):
             raise Unavailable(link.failure)
         return link, greeting
 
-    async def to_any(self, service_url: str, credentials: Credentials) -> tuple[Link, wire.Connected]:
+    async def to_any(self, service_url: str, credentials: Credentials) -> tuple[ClientConnection, wire.Connected]:
         """A service URL may list several hosts. One that is connected already comes first."""
         scheme, _, hosts = service_url.rstrip("/").partition("://")
-        routes = [Route(f"{scheme}://{host.strip()}", credentials) for host in hosts.split(",")]
+        routes = [BrokerAddress(f"{scheme}://{host.strip()}", credentials) for host in hosts.split(",")]
         *others, last = sorted(routes, key=lambda route: route not in self._links or bool(self._links[route].failure))
         for route in others:
             try:
@@ -80,7 +80,7 @@ class Links:
             raise
         return int(answer.partitions)
 
-    async def look_up(self, service_url: str, credentials: Credentials, topic: TopicName) -> Route:
+    async def look_up(self, service_url: str, credentials: Credentials, topic: TopicName) -> BrokerAddress:
         (link, _), authoritative = await self.to_any(service_url, credentials), False
         first_url = link.url
         for _attempt in range(_MAX_REDIRECTS):
@@ -88,7 +88,7 @@ class Links:
             answer = await link.ask(lookup=lookup)
             if not (url := answer.url_tls if link.is_secure else answer.url):
                 raise Unavailable(f"the broker that serves {topic} has no {link.url.partition(':')[0]} port")
-            route = Route(url, credentials, first_url if answer.through_service_url else None)
+            route = BrokerAddress(url, credentials, first_url if answer.through_service_url else None)
             if answer.answer == wire.LookupResponse.CONNECT:
                 return route
             (link, _), authoritative = (
@@ -103,7 +103,7 @@ class Links:
         await self._tasks.stop()
 
 
-async def _open(connect: Connect, link: Link, host: str, port: int) -> None:
+async def _open(connect: Connect, link: ClientConnection, host: str, port: int) -> None:
     try:
         async with asyncio.timeout(_CONNECT_S):
             tls = link.credentials.context() if link.is_secure else None

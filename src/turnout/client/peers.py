@@ -13,7 +13,7 @@ from turnout.model.errors import NotFound, TurnoutError, Unavailable
 _MAX_REDIRECTS: Final = 10
 
 
-class PeerRefused(TurnoutError):
+class HttpRefused(TurnoutError):
     """Another broker's answer, to be passed on as it came."""
 
     def __init__(self, http_status: int, reason: str) -> None:
@@ -21,7 +21,7 @@ class PeerRefused(TurnoutError):
         self.http_status = http_status
 
 
-class Peers:
+class HttpClient:
     def __init__(self, transport: HttpTransport, credentials: Credentials) -> None:
         self._transport = transport
         self._credentials = credentials
@@ -63,4 +63,4 @@ class Peers:
         for kind in (Unavailable, NotFound):
             if response.status == kind.status:
                 raise kind(reason)
-        raise PeerRefused(response.status, reason)
+        raise HttpRefused(response.status, reason)

@@ -36,7 +36,7 @@ NEXT: Final = {
 """What live brokers do. A repair takes any state to Owned."""
 
 
-class Claim(records.Versioned, frozen=True):
+class BundleOwnership(records.TurnoutRecord, frozen=True):
     state: BundleState
     owner: BrokerRef | None = None
     """During a transfer, the source."""
@@ -47,14 +47,14 @@ class Claim(records.Versioned, frozen=True):
         return [broker for broker in (self.owner, self.destination) if broker]
 
 
-FREE: Final = Claim(BundleState.FREE)
+FREE: Final = BundleOwnership(BundleState.FREE)
 
 
-def owned_by(broker: BrokerRef) -> Claim:
-    return Claim(BundleState.OWNED, broker)
+def owned_by(broker: BrokerRef) -> BundleOwnership:
+    return BundleOwnership(BundleState.OWNED, broker)
 
 
-def repaired(claim: Claim, alive: Container[BrokerRef]) -> Claim:
+def repaired(claim: BundleOwnership, alive: Container[BrokerRef]) -> BundleOwnership:
     """The claim itself, if the brokers that must act on it are alive."""
     if claim.owner in alive:
         lacks_destination = claim.state is BundleState.ASSIGNING and claim.destination not in alive

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.directory import Directory, Json, decode_document, not_allowed_for_tenant
+from turnout.cluster.directory import Json, Resources, decode_document, not_allowed_for_tenant
 from turnout.cluster.policy_store import PolicyStore
-from turnout.cluster.stores import Stores
+from turnout.cluster.stores import MetadataStores
 from turnout.metadata.store import ABSENT, Record
 from turnout.model import reasons, records
 from turnout.model.errors import BadRequest, Conflict, Forbidden, NotFound, PreconditionFailed, TurnoutError
@@ -17,8 +17,8 @@ from turnout.protocol.names import NamespaceName, TopicName, check_name
 PEERS: Final = "peerClusterNames"
 
 
-class ClusterLists:
-    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore, local: str) -> None:
+class ReplicationConfig:
+    def __init__(self, stores: MetadataStores, directory: Resources, policies: PolicyStore, local: str) -> None:
         self._stores = stores
         self._directory = directory
         self._policies = policies

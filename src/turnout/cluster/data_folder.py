@@ -18,7 +18,7 @@ from turnout.model.errors import BadRequest, BadSettings, StorageError
 from turnout.model.locations import local_path
 
 
-class Place(msgspec.Struct, frozen=True):
+class DatabaseLocation(msgspec.Struct, frozen=True):
     """Where the metadata store's file is."""
 
     folder: str
@@ -40,7 +40,7 @@ class Place(msgspec.Struct, frozen=True):
     def real_folder(self) -> Path:
         return Path(self.database).parent
 
-    def is_same_file(self, other: "Place") -> bool:
+    def is_same_file(self, other: "DatabaseLocation") -> bool:
         """A device's number may change at a reboot. But a snapshot has its original's inodes, on another device."""
         return self.inode == other.inode and (self.database == other.database or self.device == other.device)
 
@@ -57,8 +57,8 @@ class Place(msgspec.Struct, frozen=True):
         return is_named_inside and not self.contains(storage)
 
 
-class DataFolder(records.Versioned, frozen=True):
-    place: Place | None = None
+class DataFolder(records.TurnoutRecord, frozen=True):
+    place: DatabaseLocation | None = None
     """Where a broker last started. None where the metadata store is not a file, or no broker has recorded it yet."""
     original: str = ""
     """The metadata store of which this one is a copy, if that is known."""
@@ -97,7 +97,7 @@ class DataFolder(records.Versioned, frozen=True):
         return f"this data folder is a copy of {Path(self.original).parent if is_elsewhere else 'another'}"
 
 
-class Withheld(StorageError):
+class StorageWithheld(StorageError):
     """Nothing was asked of the storage cluster."""
 
 
@@ -112,7 +112,7 @@ class Relocation(NamedTuple):
     """The storage clusters that were copied with the data folder."""
 
 
-class Duplicate(NamedTuple):
+class PossibleDuplicate(NamedTuple):
     """A folder inside the data folder that may be a copy of a storage cluster."""
 
     folder: Path
@@ -139,7 +139,7 @@ def are_separate_folders(one: Path, other: Path) -> bool:
     return os.path.isdir(one) and os.path.isdir(other) and not is_same_folder(one, other)
 
 
-def relocation(before: Place, now: Place, storages: Mapping[str, Path]) -> Relocation:
+def relocation(before: DatabaseLocation, now: DatabaseLocation, storages: Mapping[str, Path]) -> Relocation:
     folders = {}
     for identity, storage in storages.items():
         for path, root in (
@@ -157,7 +157,7 @@ def relocation(before: Place, now: Place, storages: Mapping[str, Path]) -> Reloc
     return Relocation(not before.is_same_file(now), before.database, folders, own)
 
 
-def possible_duplicates(now: Place, storage: Path) -> list[Duplicate]:
+def possible_duplicates(now: DatabaseLocation, storage: Path) -> list[PossibleDuplicate]:
     """For a data folder that has not recorded where it was: any folder above the storage may have been that place."""
     found = []
     for root in reversed(storage.parents):
@@ -165,7 +165,7 @@ def possible_duplicates(now: Place, storage: Path) -> list[Duplicate]:
         exists = os.path.exists(original) and _real(original) != Path(now.database)
         # Beside no metadata store, storage that is still there is in use, and the folder in here is a backup of it.
         if (exists or not os.path.exists(storage)) and os.path.isdir(folder):
-            found.append(Duplicate(folder, original, exists))
+            found.append(PossibleDuplicate(folder, original, exists))
     return found
 
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from typing import Final
 
 from turnout.cluster import ledger_labels, paths
-from turnout.cluster.deletion_rule import QueuedDeletion, Reason, queue_path
+from turnout.cluster.deletion_rule import DeletionReason, QueuedDeletion, queue_path
 from turnout.metadata.store import ABSENT, Delete, MetadataStore
 from turnout.model import records
-from turnout.model.addresses import Address
+from turnout.model.addresses import LedgerAddress
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import for_each, wait_for_event
 from turnout.protocol.names import TopicName
@@ -25,23 +25,23 @@ log = logging.getLogger(__name__)
 _PAGE: Final = 256
 
 
-async def delete_unlisted(storage: LedgerStorage, ledger: Address) -> None:
+async def delete_unlisted(storage: LedgerStorage, ledger: LedgerAddress) -> None:
     """For a ledger that this broker has just created, and that no record lists. It needs no place in the queue."""
     await storage.delete(ledger.stored_id)
-    log.info("deleted ledger %s as %s: it was never listed", ledger, Reason.UNUSED)
+    log.info("deleted ledger %s as %s: it was never listed", ledger, DeletionReason.UNUSED)
 
 
-class Deletions:
+class DeletionQueue:
     def __init__(self, store: MetadataStore, router: StorageRouter) -> None:
         self._store = store
         self._router = router
 
-    async def pending(self) -> list[Address]:
-        return [Address.parse(name) async for name in time_sliced(await self._store.children(paths.DOOMED))]
+    async def pending(self) -> list[LedgerAddress]:
+        return [LedgerAddress.parse(name) async for name in time_sliced(await self._store.children(paths.DOOMED))]
 
     async def delete_pending(self) -> None:
         """A storage cluster that fails does not hold up the others."""
-        by_cluster = defaultdict[str, list[Address]](list)
+        by_cluster = defaultdict[str, list[LedgerAddress]](list)
         async for copy in time_sliced(await self.pending()):
             by_cluster[copy.cluster].append(copy)
         await for_each(by_cluster.values(), self._delete_all)
@@ -60,10 +60,10 @@ class Deletions:
                 log.warning("cannot delete unused ledgers yet: %s", error)
                 await asyncio.sleep(2)
 
-    async def _delete_all(self, copies: list[Address]) -> None:
+    async def _delete_all(self, copies: list[LedgerAddress]) -> None:
         """Goes on past a ledger that fails, but not past a whole page of them, which means that storage is down."""
 
-        async def failure_of(copy: Address) -> TurnoutError | None:
+        async def failure_of(copy: LedgerAddress) -> TurnoutError | None:
             try:
                 await self._delete(copy)
             except TurnoutError as error:
@@ -79,7 +79,7 @@ class Deletions:
         if first_error:
             raise first_error
 
-    async def _delete(self, copy: Address) -> None:
+    async def _delete(self, copy: LedgerAddress) -> None:
         storage = await self._router.get(copy.cluster)
         # Unregistering empties a cluster's queue, and its name may since have gone to another cluster.
         if (found := await self._store.get(path := queue_path(copy))).version == ABSENT:
@@ -94,7 +94,7 @@ class Deletions:
         await self._store.commit(Delete(path))
 
 
-async def _other_owner(storage: LedgerStorage, copy: Address, topic: TopicName) -> str | None:
+async def _other_owner(storage: LedgerStorage, copy: LedgerAddress, topic: TopicName) -> str | None:
     try:
         return ledger_labels.other_owner((await storage.describe(copy.stored_id)).metadata, topic)
     except NoSuchLedger:

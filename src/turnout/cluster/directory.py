@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from turnout.cluster import paths
 from turnout.cluster.bundles import Boundaries
-from turnout.cluster.stores import Stores
+from turnout.cluster.stores import MetadataStores
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, NotEmpty, Put, Record, VersionConflict
 from turnout.model import reasons, records
@@ -27,8 +27,8 @@ def decode_document(path: str, record: Record) -> Document:
     return Document(records.decode(record.value or b"{}", dict, path), record.version)
 
 
-class Directory:
-    def __init__(self, stores: Stores, settings: Settings) -> None:
+class Resources:
+    def __init__(self, stores: MetadataStores, settings: Settings) -> None:
         self._stores = stores
         self._store = stores.configuration
         self._settings = settings

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from turnout.cluster.restamping import ReadFailure, Restamp
-from turnout.model.addresses import Address, Copies
+from turnout.cluster.restamping import AddressChange, ReadFailure
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.errors import StorageError
 from turnout.storage.ledgers import Damaged, NoSuchLedger
 
@@ -16,23 +16,23 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Fallbacks:
+class ReadFallback:
     """One record's. The failure goes into that record, where it forbids the deletion of the copy that was read."""
 
     def __init__(self) -> None:
-        self._under_way: Counter[Address] = Counter()
+        self._under_way: Counter[LedgerAddress] = Counter()
 
     async def read(
         self,
-        copies: Copies,
+        copies: LedgerCopies,
         error: StorageError,
-        read: Callable[[Address], Awaitable[T]],
-        restamp: Callable[[Restamp], Awaitable[None]],
+        read: Callable[[LedgerAddress], Awaitable[T]],
+        restamp: Callable[[AddressChange], Awaitable[None]],
     ) -> T:
         """`error` is what the live copy gave, and is raised if no other does better."""
 
-        async def record(readable: Address | None) -> None:
-            await restamp(Restamp(None, failures=(ReadFailure(copies.live, readable, str(error)),)))
+        async def record(readable: LedgerAddress | None) -> None:
+            await restamp(AddressChange(None, failures=(ReadFailure(copies.live, readable, str(error)),)))
 
         self._under_way[copies.live] += 1
         try:
@@ -50,6 +50,6 @@ class Fallbacks:
         finally:
             self._under_way -= Counter([copies.live])
 
-    def sparing(self, restamp: Restamp) -> Restamp:
+    def sparing(self, restamp: AddressChange) -> AddressChange:
         """Keeps the retired copies of ledgers whose failure is not recorded yet."""
         return msgspec.structs.replace(restamp, doom_retired_of=restamp.doom_retired_of.difference(self._under_way))

@@ -10,7 +10,7 @@ from turnout.cluster import paths
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
 from turnout.model.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
-from turnout.model.listeners import Listener
+from turnout.model.listeners import AdvertisedListener
 from turnout.model.tasks import wait_for_event
 from turnout.runtime import environment
 
@@ -24,7 +24,7 @@ class BrokerRef(msgspec.Struct, frozen=True):
     """New with each lease, so that a restarted broker does not inherit what its former self owned."""
 
 
-class BrokerInfo(records.Versioned, frozen=True):
+class BrokerInfo(records.TurnoutRecord, frozen=True):
     ref: BrokerRef
     service_url: str
     web_url: str
@@ -33,16 +33,16 @@ class BrokerInfo(records.Versioned, frozen=True):
     """The broker has no open ledger from an earlier epoch."""
     service_url_tls: str | None = None
     web_url_tls: str | None = None
-    listeners: tuple[Listener, ...] = ()
+    listeners: tuple[AdvertisedListener, ...] = ()
     load: float = 0
     drained: bool = False
     leaving: bool = False
     """It is shutting down."""
 
-    def listener(self, name: str) -> Listener:
+    def listener(self, name: str) -> AdvertisedListener:
         """Where a client reaches it that asks by this name, or by none."""
         if not name:
-            return Listener("", self.service_url, self.service_url_tls)
+            return AdvertisedListener("", self.service_url, self.service_url_tls)
         if found := next((each for each in self.listeners if each.name == name), None):
             return found
         raise NotAllowed(f"the broker {self.ref.id} has no advertised listener named {name[:80]!r}")
@@ -58,7 +58,7 @@ class BrokerInfo(records.Versioned, frozen=True):
         return not (self.drained or self.leaving)
 
 
-class _Leader(records.Versioned, frozen=True):
+class _Leader(records.TurnoutRecord, frozen=True):
     ref: BrokerRef
 
 
@@ -95,7 +95,7 @@ class Membership:
 
     async def set_drained(self, drained: bool) -> None:
         path = _drained_path(self.me.ref.id)
-        await self._store.commit(Put(path, records.encode(records.Versioned())) if drained else Delete(path))
+        await self._store.commit(Put(path, records.encode(records.TurnoutRecord())) if drained else Delete(path))
         await self.publish(drained=drained)
 
     async def forget_drained(self, broker_id: str) -> None:

@@ -10,19 +10,19 @@ from turnout.cluster import paths
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
 from turnout.model import records
-from turnout.model.passage import Scope, Site
+from turnout.model.passage import RemoteCluster, Scope
 
 
-class Link(msgspec.Struct, frozen=True):
+class MigrationLink(msgspec.Struct, frozen=True):
     scope: str
-    ends: tuple[Site, Site]
+    ends: tuple[RemoteCluster, RemoteCluster]
 
 
-class StoredLinks(records.Versioned, frozen=True):
-    links: tuple[Link, ...] = ()
+class StoredLinks(records.TurnoutRecord, frozen=True):
+    links: tuple[MigrationLink, ...] = ()
 
 
-def _decode(path: str, record: Record) -> tuple[Link, ...]:
+def _decode(path: str, record: Record) -> tuple[MigrationLink, ...]:
     return () if record.version == ABSENT else records.decode(record.value, StoredLinks, path).links
 
 
@@ -31,19 +31,19 @@ class MigrationLinks:
         self._store = configuration
         self._cache = RecordCache(configuration, _decode)
 
-    async def add(self, scope: Scope, one: Site, other: Site) -> None:
+    async def add(self, scope: Scope, one: RemoteCluster, other: RemoteCluster) -> None:
         def change(record: Record) -> bytes | None:
             links = _decode(paths.MIGRATION_LINKS, record)
             others = (it for it in links if it.scope != new.scope or {end.id for end in it.ends} != {one.id, other.id})
             return None if new in links else records.encode(StoredLinks((*others, new)))
 
-        new = Link(scope.outline.text, (one, other))
+        new = MigrationLink(scope.outline.text, (one, other))
         await self._store.update(paths.MIGRATION_LINKS, change)
 
-    async def linked_to(self, local: str, scope: Scope) -> dict[str, Site]:
+    async def linked_to(self, local: str, scope: Scope) -> dict[str, RemoteCluster]:
         """By name, the other clusters that a chain of migrations of the scope's namespace connects with this one."""
         links = [link for link in await self._cache.get(paths.MIGRATION_LINKS) if Scope(link.scope).covers(scope)]
-        found: dict[str, Site] = {}
+        found: dict[str, RemoteCluster] = {}
         while touching := [link for link in links if any(end.name == local or end.name in found for end in link.ends)]:
             found |= {end.name: end for link in touching for end in link.ends if end.name != local}
             links = [link for link in links if link not in touching]

@@ -12,7 +12,7 @@ from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.storage_registry import StorageRegistry
 from turnout.metadata.counter import Counter
 from turnout.metadata.store import Check, MetadataStore
-from turnout.model.addresses import Address, Copies, LedgerKind, LedgerReference
+from turnout.model.addresses import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference
 from turnout.model.errors import NotFound, StorageError, TurnoutError
 from turnout.model.settings import Settings
 from turnout.protocol.frames import FRAME_PADDING_BYTES
@@ -30,7 +30,7 @@ class NewLedger:
 
     id: int
     """The id that records and clients see."""
-    copies: Copies
+    copies: LedgerCopies
     writer: LedgerWriter
     epoch_unchanged: Check
     storage: LedgerStorage
@@ -43,7 +43,7 @@ class NewLedger:
             log.warning("the unused ledger %s stays behind: %s", self.copies.live, error)
 
 
-class LedgerSource:
+class LedgerFactory:
     def __init__(
         self, store: MetadataStore, registry: StorageRegistry, policies: PolicyStore, settings: Settings
     ) -> None:
@@ -74,7 +74,9 @@ class LedgerSource:
             ledger_id = await self.visible_ids.take(at_least=visible_above + 1)
         metadata = {"application": b"pulsar"} | {k: v.encode() if isinstance(v, str) else v for k, v in labels.items()}
         writer = await storage.create(stored_id, metadata, quorum)
-        return NewLedger(ledger_id, Copies(Address(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage)
+        return NewLedger(
+            ledger_id, LedgerCopies(LedgerAddress(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage
+        )
 
     async def measure_storage(self) -> None:
         """Sets `max_entry_bytes` ahead of the first topic. If storage is away, that topic's load does."""

@@ -8,8 +8,8 @@ from typing import Final, NamedTuple
 
 from turnout.cluster import paths
 from turnout.cluster.bundles import Boundaries, Bundle
-from turnout.cluster.claims import FREE, NEXT, BundleState, Claim, owned_by, repaired
-from turnout.cluster.directory import Directory, decode_document
+from turnout.cluster.claims import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
+from turnout.cluster.directory import Resources, decode_document
 from turnout.cluster.membership import BrokerInfo, BrokerRef, Membership
 from turnout.cluster.placement import place
 from turnout.metadata.cache import RecordCache
@@ -24,19 +24,19 @@ _POLL_S: Final = 0.25
 """While a claim is in motion, how soon a waiter notices that a broker named in it has died."""
 
 
-class Standing(NamedTuple):
+class OwnershipRecord(NamedTuple):
     bundle: Bundle
-    claim: Claim
+    claim: BundleOwnership
     version: int
 
 
-def _decode(path: str, record: Record) -> Standing:
-    claim = FREE if record.version == ABSENT else records.decode(record.value, Claim, path)
-    return Standing(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), claim, record.version)
+def _decode(path: str, record: Record) -> OwnershipRecord:
+    claim = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
+    return OwnershipRecord(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), claim, record.version)
 
 
-class Ownership:
-    def __init__(self, store: MetadataStore, directory: Directory, membership: Membership, settings: Settings) -> None:
+class OwnershipRegistry:
+    def __init__(self, store: MetadataStore, directory: Resources, membership: Membership, settings: Settings) -> None:
         self._store = store
         self._directory = directory
         self._membership = membership
@@ -87,7 +87,7 @@ class Ownership:
                 else:
                     preferred = None
 
-    async def repair(self, standing: Standing, preferred: BrokerInfo | None = None) -> Standing:
+    async def repair(self, standing: OwnershipRecord, preferred: BrokerInfo | None = None) -> OwnershipRecord:
         """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""
         alive = [ref for ref in standing.claim.brokers if await self._membership.if_alive(ref)]
         claim = repaired(standing.claim, alive)
@@ -111,16 +111,16 @@ class Ownership:
         siblings = Counter(claim.brokers[-1] for claim in others if claim.brokers)
         return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
 
-    async def read(self, bundle: Bundle) -> Standing:
+    async def read(self, bundle: Bundle) -> OwnershipRecord:
         return _decode(path := _path(bundle), await self._store.get(path))
 
-    async def advance(self, standing: Standing, to: Claim) -> Standing:
+    async def advance(self, standing: OwnershipRecord, to: BundleOwnership) -> OwnershipRecord:
         """Raises `VersionConflict` if someone else has changed the claim."""
         if to.state not in NEXT[standing.claim.state]:
             raise Conflict(f"{standing.bundle} is {standing.claim.state}, which {to.state} cannot follow")
         return await self._write(standing, to)
 
-    async def divide(self, splitting: Standing, cuts: Sequence[int]) -> list[Bundle]:
+    async def divide(self, splitting: OwnershipRecord, cuts: Sequence[int]) -> list[Bundle]:
         """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
         bundle, claim = splitting.bundle, records.encode(owned_by(self._membership.me.ref))
         parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
@@ -144,7 +144,7 @@ class Ownership:
                 "`namespaces bundles` lists them"
             )
 
-    async def claims(self, *, fresh: bool = False) -> list[Standing]:
+    async def claims(self, *, fresh: bool = False) -> list[OwnershipRecord]:
         found = []
         for tenant in await self._store.children(paths.OWNERS):
             for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
@@ -154,22 +154,24 @@ class Ownership:
     async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
         return [each.bundle for each in await self.claims(fresh=True) if each.claim.owner == broker]
 
-    async def _claims_in(self, namespace: NamespaceName, fresh: bool = False) -> list[Standing]:
+    async def _claims_in(self, namespace: NamespaceName, fresh: bool = False) -> list[OwnershipRecord]:
         bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
         return [await self._claims.get(_path(bundle)) for bundle in bundles]
 
-    async def _is_cached(self, standing: Standing) -> bool:
+    async def _is_cached(self, standing: OwnershipRecord) -> bool:
         """Brings the cache up to a claim that another broker wrote, whose watch may not have fired yet."""
         if await self._claims.get(path := _path(standing.bundle)) == standing:
             return True
         self._claims.forget(path)
         return False
 
-    async def _write(self, standing: Standing, claim: Claim, also: Sequence[Operation] = ()) -> Standing:
+    async def _write(
+        self, standing: OwnershipRecord, claim: BundleOwnership, also: Sequence[Operation] = ()
+    ) -> OwnershipRecord:
         version = await self._store.put(_path(standing.bundle), records.encode(claim), standing.version, also)
-        return Standing(standing.bundle, claim, version)
+        return OwnershipRecord(standing.bundle, claim, version)
 
     async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:
         created = await self._directory.namespace(namespace)

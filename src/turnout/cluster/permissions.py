@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from turnout.auth import grants
-from turnout.auth.access import Access, Need
-from turnout.auth.caller import Caller
-from turnout.auth.grants import Grants, Rules
+from turnout.auth.access import Access, RequiredPermission
+from turnout.auth.caller import Principal
+from turnout.auth.grants import Grants, NamespaceAuthRules
 from turnout.cluster import paths
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
@@ -29,18 +29,18 @@ def _admins(path: str, record: Record) -> frozenset[str]:
     return records.decode(record.value or b"{}", _Tenant, path).admin_roles or frozenset()
 
 
-def _rules(path: str, record: Record) -> Rules:
-    return records.decode(record.value or b"{}", Rules, path)
+def _rules(path: str, record: Record) -> NamespaceAuthRules:
+    return records.decode(record.value or b"{}", NamespaceAuthRules, path)
 
 
-def _verb(need: Need) -> str:
+def _verb(need: RequiredPermission) -> str:
     """As Pulsar tells a client what it may not do."""
     if need.access is Access.CLIENT:
         return "Lookup" if need.topic else "GetTopicsOfNamespace"
     return {Access.PRODUCER: "Produce", Access.CONSUMER: "subscribe"}.get(need.access, "do this")
 
 
-class Permissions:
+class Authorizer:
     """A refusal does not tell which namespaces and topics exist. That a tenant does not is said, as by Pulsar."""
 
     def __init__(self, store: MetadataStore, settings: SecuritySettings) -> None:
@@ -57,10 +57,10 @@ class Permissions:
         self._tenants.listeners.append(changed)
         self._namespaces.listeners.append(changed)
 
-    def is_superuser(self, caller: Caller) -> bool:
+    def is_superuser(self, caller: Principal) -> bool:
         return not self._settings.authorization or caller.role in self._superusers
 
-    async def check(self, caller: Caller, need: Need) -> None:
+    async def check(self, caller: Principal, need: RequiredPermission) -> None:
         if need.access is Access.BROKER:
             raise Unauthenticated("this route is for the brokers of this cluster")
         if self.is_superuser(caller):
@@ -76,7 +76,7 @@ class Permissions:
                 f"Client is not authorized to {_verb(need)}: role {caller.role[:100]!r} is not authorized: {objection}"
             )
 
-    async def rules(self, namespace: NamespaceName) -> Rules:
+    async def rules(self, namespace: NamespaceName) -> NamespaceAuthRules:
         if (record := await self._store.get(path := paths.namespace(namespace))).version == ABSENT:
             raise reasons.no_namespace(namespace)
         return _rules(path, record)
@@ -105,7 +105,7 @@ class Permissions:
         else:
             self._namespaces.forget(paths.namespace(name))
 
-    async def _objection(self, role: str, need: Need, *, fresh: bool) -> str | None:
+    async def _objection(self, role: str, need: RequiredPermission, *, fresh: bool) -> str | None:
         async def read(cache: RecordCache[T], decode: Callable[[str, Record], T], path: str) -> T:
             return decode(path, await self._store.get(path)) if fresh else await cache.get(path)
 

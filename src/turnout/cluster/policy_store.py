@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from turnout.cluster import paths
-from turnout.cluster.directory import Directory, Json
-from turnout.cluster.whereabouts import Whereabouts
+from turnout.cluster.directory import Json, Resources
+from turnout.cluster.whereabouts import MigrationRegistry
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
 from turnout.model import records
 from turnout.model.policies import Policies, resolve
-from turnout.model.reach import Reach
+from turnout.model.reach import ReplicationClusters
 from turnout.model.settings import Settings
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 
-class _TopicPolicies(records.Versioned, frozen=True):
+class _TopicPolicies(records.TurnoutRecord, frozen=True):
     policies: dict[str, Any]
 
 
@@ -27,7 +27,7 @@ class PolicyStore:
     """A partitioned topic's policies apply to all of its partitions."""
 
     def __init__(
-        self, store: MetadataStore, directory: Directory, whereabouts: Whereabouts, settings: Settings
+        self, store: MetadataStore, directory: Resources, whereabouts: MigrationRegistry, settings: Settings
     ) -> None:
         self._whereabouts = whereabouts
         self._last_inherited: tuple[Json, Policies] | None = None
@@ -52,14 +52,14 @@ class PolicyStore:
             self._last_inherited = namespace.json, resolve(self._settings, namespace.json)
         return self._last_inherited[1]
 
-    async def reach(self, topic: TopicName) -> Reach:
+    async def reach(self, topic: TopicName) -> ReplicationClusters:
         namespace = await self._directory.namespace(topic.namespace)
         if not topic.persistent:  # It is served where its namespace is, and not replicated.
             reach = await self._reach(topic.namespace, namespace.json)
-            return Reach.of(reach.local, {}) if reach.is_served else reach
+            return ReplicationClusters.of(reach.local, {}) if reach.is_served else reach
         return await self._reach(topic.namespace, namespace.json, await self._topics.get(paths.topic_policies(topic)))
 
-    async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> Reach:
+    async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> ReplicationClusters:
         """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
         cached = await self._directory.namespace(name)
         reach = await self._reach(name, cached.json)
@@ -88,6 +88,8 @@ class PolicyStore:
     async def forget_topic(self, topic: TopicName) -> None:
         await self._store.commit(Delete(paths.topic_policies(topic)))
 
-    async def _reach(self, namespace: NamespaceName, *levels: Json) -> Reach:
+    async def _reach(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
         local = self._settings.cluster_name
-        return Reach.of(local, *[await self._whereabouts.as_seen_here(namespace, level, local) for level in levels])
+        return ReplicationClusters.of(
+            local, *[await self._whereabouts.as_seen_here(namespace, level, local) for level in levels]
+        )

@@ -9,32 +9,32 @@ from turnout.cluster import paths
 from turnout.cluster.deletion_rule import Copied, enqueue_deletion
 from turnout.metadata.store import Check, Delete, Operation, Put
 from turnout.model import records
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 
 _MAX_REASON_CHARS: Final = 400
 
 
-def copy_path(source: Address) -> str:
+def copy_path(source: LedgerAddress) -> str:
     """Lists a copy from when its id is chosen until it is promoted or doomed."""
     return f"{paths.COPIES}/{source}"
 
 
 class Promotion(msgspec.Struct, frozen=True):
-    source: Address
-    target: Address
+    source: LedgerAddress
+    target: LedgerAddress
     copy_version: int | None
     """Of the record at `copy_path`, which vouches that the target was verified. A retired copy may have none."""
 
 
 class ReadFailure(msgspec.Struct, frozen=True):
-    copy: Address
-    readable: Address | None
+    copy: LedgerAddress
+    readable: LedgerAddress | None
     """A retired copy that is to be read in its place."""
     reason: str
 
 
-class FailedRead(records.Versioned, frozen=True):
+class FailedRead(records.TurnoutRecord, frozen=True):
     """Tells the leader and `status` of a copy that has failed a read, until its ledger has been repaired."""
 
     topic: str
@@ -43,23 +43,25 @@ class FailedRead(records.Versioned, frozen=True):
     """The leader has begun a repair, and begins another only when it is asked to."""
 
 
-def failed_read_path(copy: Address) -> str:
+def failed_read_path(copy: LedgerAddress) -> str:
     return f"{paths.FAILED_READS}/{copy}"
 
 
-class Restamp(msgspec.Struct, frozen=True):
+class AddressChange(msgspec.Struct, frozen=True):
     switch_version: int | None
     """The driver's record as it stood when this was decided. A call that arrives after it changed does nothing."""
     promotions: tuple[Promotion, ...] = ()
-    doom_retired_of: frozenset[Address] = frozenset()
+    doom_retired_of: frozenset[LedgerAddress] = frozenset()
     """Live copies that were just found readable, and so need no other."""
     failures: tuple[ReadFailure, ...] = ()
 
-    def apply(self, topic: TopicName, listed: Mapping[int, Copies]) -> tuple[dict[int, Copies], list[Operation]]:
+    def apply(
+        self, topic: TopicName, listed: Mapping[int, LedgerCopies]
+    ) -> tuple[dict[int, LedgerCopies], list[Operation]]:
         """Returns the stamps to change, and what must be committed with them. Applied again, changes nothing."""
         promotions = {promotion.source: promotion for promotion in self.promotions}
         failures = {failure.copy: failure for failure in self.failures}
-        changes: dict[int, Copies] = {}
+        changes: dict[int, LedgerCopies] = {}
         also: list[Operation] = [] if self.switch_version is None else [Check(paths.SWITCH, self.switch_version)]
         for key, copies in listed.items():
             if promotion := promotions.get(copies.live):
@@ -73,6 +75,6 @@ class Restamp(msgspec.Struct, frozen=True):
                     told = FailedRead(str(topic), failure.reason[:_MAX_REASON_CHARS])
                     also.append(Put(failed_read_path(copies.live), records.encode(told)))
             elif copies.live in self.doom_retired_of and not copies.is_in_doubt:
-                changes[key] = Copies(copies.live)
+                changes[key] = LedgerCopies(copies.live)
                 also += enqueue_deletion(topic, copies.retired, Copied(copies))
         return changes, also

@@ -7,7 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turnout.cluster import data_folder, paths
-from turnout.cluster.data_folder import DataFolder, Duplicate, Place, Relocation, folder_of, is_same_folder
+from turnout.cluster.data_folder import (
+    DatabaseLocation,
+    DataFolder,
+    PossibleDuplicate,
+    Relocation,
+    folder_of,
+    is_same_folder,
+)
 from turnout.cluster.storage_registry import StorageCluster, StorageRegistry, cluster_path
 from turnout.metadata.store import MetadataStore, Operation, Put, VersionConflict
 from turnout.model import records
@@ -36,7 +43,9 @@ class StorageOwnership:
         """Before a broker uses any storage."""
         uri = configured_uri(settings)
         if settings.metadata_url.startswith("sqlite:"):
-            place = await run_blocking(Place.of, local_path(settings.metadata_url, "sqlite", "sqlite:///abs/path.db"))
+            place = await run_blocking(
+                DatabaseLocation.of, local_path(settings.metadata_url, "sqlite", "sqlite:///abs/path.db")
+            )
             while not await self._record(place, uri):
                 pass  # Another broker on this folder came first.
         await self._follow_settings(uri)
@@ -73,7 +82,7 @@ class StorageOwnership:
             ) from None
         log.warning("an operator has handed over storage cluster %r at %s", name, uri)
 
-    async def _record(self, place: Place, configured: str) -> bool:
+    async def _record(self, place: DatabaseLocation, configured: str) -> bool:
         folder, version = await self._registry.data_folder()
         if folder.place == place:
             return True
@@ -107,9 +116,9 @@ class StorageOwnership:
             log.warning("storage cluster %r is now at %s", cluster.name, uri)
         return True
 
-    async def _infer(self, place: Place, storages: dict[str, Path], configured: Path | None) -> Relocation:
+    async def _infer(self, place: DatabaseLocation, storages: dict[str, Path], configured: Path | None) -> Relocation:
         """For a data folder that has not recorded where it was. Only a second folder of some storage gives it away."""
-        duplicates: dict[str, Duplicate] = {}
+        duplicates: dict[str, PossibleDuplicate] = {}
         for identity, storage in storages.items():
             for each in await run_blocking(data_folder.possible_duplicates, place, storage):
                 is_link = await run_blocking(is_same_folder, each.folder, storage)

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.data_folder import DataFolder, Withheld
+from turnout.cluster.data_folder import DataFolder, StorageWithheld
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, Record, VersionConflict
 from turnout.model import records
@@ -27,14 +27,14 @@ RESERVED_NAMES: Final = frozenset(
 """These are routes, beside which a cluster of that name could not be reached."""
 
 
-class StorageCluster(records.Versioned, frozen=True):
+class StorageCluster(records.TurnoutRecord, frozen=True):
     name: str
     metadata_service_uri: str
     identity: str
     deprecated: bool = False
 
 
-class ActiveStorage(records.Versioned, frozen=True):
+class ActiveStorage(records.TurnoutRecord, frozen=True):
     active: str
     epoch: int
     """Rises by one with each switch."""
@@ -107,7 +107,7 @@ class StorageRegistry:
         raise NotFound(f"no storage cluster is registered as {name!r}")
 
     async def locate(self, name: str) -> Location:
-        """The way to a storage cluster, for this broker or for whoever acts on its behalf. Raises `Withheld`."""
+        """The way to a storage cluster, for this broker or for whoever acts on its behalf. Raises `StorageWithheld`."""
         folder = await self._folder.get(paths.DATA_FOLDER)
         if folder != self._seen_folder:  # A hand-over may change a URI too, and the two watches fire in any order.
             for each in await self._store.children(paths.STORAGE_CLUSTERS):
@@ -117,7 +117,7 @@ class StorageRegistry:
         if not cluster:
             raise StorageError(f"no storage cluster is registered as {name!r}")
         if refusal := folder.refusal(name, cluster.metadata_service_uri, cluster.identity):
-            raise Withheld(refusal)
+            raise StorageWithheld(refusal)
         return Location(cluster.metadata_service_uri, cluster.identity)
 
     async def data_folder(self) -> tuple[DataFolder, int]:

@@ -13,7 +13,7 @@ from turnout.model.settings import Settings
 from turnout.runtime import environment
 
 
-class StoreRecord(records.Versioned, frozen=True):
+class StoreRecord(records.TurnoutRecord, frozen=True):
     """Its format covers every record in the store."""
 
     cluster: str
@@ -22,7 +22,7 @@ class StoreRecord(records.Versioned, frozen=True):
 
 
 @dataclass(frozen=True)
-class Stores:
+class MetadataStores:
     local: MetadataStore
     configuration: MetadataStore
     broker_secret: str

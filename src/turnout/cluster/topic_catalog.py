@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.directory import Directory, Document, Json, change_document, change_map, decode_document
+from turnout.cluster.directory import Document, Json, Resources, change_document, change_map, decode_document
 from turnout.cluster.policy_store import PolicyStore
-from turnout.cluster.stores import Stores
-from turnout.cluster.whereabouts import Whereabouts
+from turnout.cluster.stores import MetadataStores
+from turnout.cluster.whereabouts import MigrationRegistry
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, VersionConflict
 from turnout.model import protos, reasons, records
 from turnout.model.addresses import user_properties
@@ -44,7 +44,9 @@ class TooManyTopics(NotAllowed):
 
 
 class TopicCatalog:
-    def __init__(self, stores: Stores, directory: Directory, policies: PolicyStore, whereabouts: Whereabouts) -> None:
+    def __init__(
+        self, stores: MetadataStores, directory: Resources, policies: PolicyStore, whereabouts: MigrationRegistry
+    ) -> None:
         self._whereabouts = whereabouts
         self._stores = stores
         self._directory = directory

@@ -16,51 +16,51 @@ from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, VersionConflict
 from turnout.model import records
 from turnout.model.limits import BY_CLUSTER
-from turnout.model.passage import Mode, Moved, Scope, Site
+from turnout.model.passage import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.reach import ALLOWED, REPLICATION
 from turnout.model.tasks import for_each
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 
-class Stay(StrEnum):
+class Placement(StrEnum):
     EXPECTED = "expected"
     HERE = "here"
     AWAY = "away"
 
 
-class Residence(records.Versioned, frozen=True):
-    stay: Stay
+class TopicMigration(records.TurnoutRecord, frozen=True):
+    stay: Placement
     generation: int
     """Rises with each migration of the topic, so that a late message of an earlier one changes nothing."""
     migration: str
-    mode: Mode
-    site: Site
+    mode: MigrationMode
+    site: RemoteCluster
     """The other end of that migration."""
     is_settled: bool = False
     """When away: every partition is adopted. When expected: the schemas are here, and may be added to."""
-    former: "Residence | None" = None
+    former: "TopicMigration | None" = None
     """What a reservation replaced, for when it is called off."""
     partitions: int = 0
     """The most that it has had here. A drain may have left a log for each."""
 
 
-class Claimed(msgspec.Struct, frozen=True):
-    site: Site
+class ScopeRedirect(msgspec.Struct, frozen=True):
+    site: RemoteCluster
     migration: str
 
 
-class Scopes(records.Versioned, frozen=True):
-    homes: dict[str, Claimed | None] = msgspec.field(default_factory=dict)
+class ScopeRedirects(records.TurnoutRecord, frozen=True):
+    homes: dict[str, ScopeRedirect | None] = msgspec.field(default_factory=dict)
     """Where a scope's new topics belong; None for here. The narrowest decides."""
     aliases: dict[str, str] = msgspec.field(default_factory=dict)
     """By scope, the cluster that counts as this one in lists that the two share."""
 
-    def home_of(self, scope: Scope) -> Claimed | None:
+    def home_of(self, scope: Scope) -> ScopeRedirect | None:
         return next((self.homes[text] for text in scope.enclosing if text in self.homes), None)
 
 
 class Found(NamedTuple):
-    residence: Residence | None
+    residence: TopicMigration | None
     unchanged: Check
 
 
@@ -71,11 +71,11 @@ def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
     return {**document, **rates, **{key: sorted({*names} - {old} | {new}) for key, names in lists.items()}}
 
 
-def _decode_scopes(path: str, record: Record) -> Scopes:
-    return Scopes() if record.version == ABSENT else records.decode(record.value, Scopes, path)
+def _decode_scopes(path: str, record: Record) -> ScopeRedirects:
+    return ScopeRedirects() if record.version == ABSENT else records.decode(record.value, ScopeRedirects, path)
 
 
-class Whereabouts:
+class MigrationRegistry:
     def __init__(self, store: MetadataStore, links: MigrationLinks) -> None:
         self._links = links
         self._store = store
@@ -83,14 +83,14 @@ class Whereabouts:
 
     async def of(self, topic: TopicName) -> Found:
         record = await self._store.get(path := paths.residence(topic))
-        residence = None if record.version == ABSENT else records.decode(record.value, Residence, path)
+        residence = None if record.version == ABSENT else records.decode(record.value, TopicMigration, path)
         return Found(residence, Check(path, record.version))
 
     async def has_left(self, topic: TopicName) -> bool:
         residence = (await self.of(topic)).residence
-        return bool(residence and residence.stay is not Stay.HERE)
+        return bool(residence and residence.stay is not Placement.HERE)
 
-    async def write(self, found: Found, residence: Residence | None, also: Sequence[Operation] = ()) -> None:
+    async def write(self, found: Found, residence: TopicMigration | None, also: Sequence[Operation] = ()) -> None:
         path, version = found.unchanged.path, found.unchanged.expect
         if residence:
             await self._store.put(path, records.encode(residence), version, also)
@@ -98,33 +98,33 @@ class Whereabouts:
             await self._store.commit(Delete(path, version), *also)
 
     async def guard_creation(self, topic: TopicName) -> list[Check]:
-        """Raises `Moved` if the topic may not be created here. Else returns the checks for its creation."""
+        """Raises `TopicMoved` if the topic may not be created here. Else returns the checks for its creation."""
         residence, unchanged = await self.of(topic)
-        if residence and residence.stay is not Stay.HERE:
-            raise Moved(topic, residence.site, residence.migration)
+        if residence and residence.stay is not Placement.HERE:
+            raise TopicMoved(topic, residence.site, residence.migration)
         record = await self._store.get(paths.SCOPES)
         if not residence and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
-            raise Moved(topic, home.site, home.migration, is_new=True)
+            raise TopicMoved(topic, home.site, home.migration, is_new=True)
         return [unchanged, Check(paths.SCOPES, record.version)]
 
     async def guard_authority(self, topic: TopicName) -> Check:
-        """Raises `Moved` unless this cluster decides on the topic's schemas and partitions."""
+        """Raises `TopicMoved` unless this cluster decides on the topic's schemas and partitions."""
         residence, unchanged = await self.of(topic)
         if residence and (
-            residence.stay is Stay.AWAY or (residence.stay is Stay.EXPECTED and not residence.is_settled)
+            residence.stay is Placement.AWAY or (residence.stay is Placement.EXPECTED and not residence.is_settled)
         ):
-            raise Moved(topic, residence.site, residence.migration)
+            raise TopicMoved(topic, residence.site, residence.migration)
         if not residence and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
             logs = (paths.log(each) for each in (topic, topic.base.partition(0)))
             if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
-                raise Moved(topic, home.site, home.migration, is_new=True)
+                raise TopicMoved(topic, home.site, home.migration, is_new=True)
         return unchanged
 
-    async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], Site | None]:
+    async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], RemoteCluster | None]:
         """The topics that have migrated away, and where the namespace's new ones belong if that is not here."""
         names = await self._store.children(f"{paths.RESIDENCES}/{namespace}")
         found = await for_each(topics := [TopicName(namespace, decode_segment(name)) for name in names], self.of)
-        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.stay is Stay.AWAY]
+        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.stay is Placement.AWAY]
         home = (await self._scopes.get(paths.SCOPES)).home_of(Scope(str(namespace)))
         return away, home.site if home else None
 
@@ -139,11 +139,11 @@ class Whereabouts:
                 document = renamed(document, name, local)
         return document
 
-    async def scopes(self) -> Scopes:
+    async def scopes(self) -> ScopeRedirects:
         """Never cached."""
         return _decode_scopes(paths.SCOPES, await self._store.get(paths.SCOPES))
 
-    async def change_scopes(self, change: Callable[[Scopes], None], also: Sequence[Operation] = ()) -> None:
+    async def change_scopes(self, change: Callable[[ScopeRedirects], None], also: Sequence[Operation] = ()) -> None:
         while True:
             record = await self._store.get(paths.SCOPES)
             change(scopes := _decode_scopes(paths.SCOPES, record))
@@ -155,6 +155,6 @@ class Whereabouts:
                     raise
 
 
-def _home(scopes: Scopes, topic: TopicName) -> Claimed | None:
+def _home(scopes: ScopeRedirects, topic: TopicName) -> ScopeRedirect | None:
     may_migrate = scopes.homes and topic.persistent and topic in Scope("")
     return scopes.home_of(Scope(str(topic.base))) if may_migrate else None

@@ -6,7 +6,7 @@ from itertools import islice
 from pyroaring import BitMap64
 
 
-class Acks:
+class AckState:
     def __init__(self, floor: int) -> None:
         self.floor = floor
         """The first offset that is not acked."""
@@ -55,16 +55,16 @@ class Acks:
             if not self.partial[offset]:
                 self.add(offset)
 
-    def take_changes(self) -> "Acks":
+    def take_changes(self) -> "AckState":
         """The floor, and what has been acked above it since the last call. Its cost does not grow with the holes."""
-        changes, changed, self._changed = Acks(self.floor), self._changed, BitMap64()
+        changes, changed, self._changed = AckState(self.floor), self._changed, BitMap64()
         changes.above, changes.mark_in_gap = changed & self.above, self.mark_in_gap
         if self.partial:
             changes.partial = {each: self.partial[each] for each in changed - changes.above if each in self.partial}
         return changes
 
-    def copy(self) -> "Acks":
-        copied = Acks(self.floor)
+    def copy(self) -> "AckState":
+        copied = AckState(self.floor)
         copied.above, copied.partial, copied.mark_in_gap = self.above.copy(), dict(self.partial), self.mark_in_gap
         return copied
 

@@ -11,13 +11,13 @@ from collections import deque
 from collections.abc import Callable
 
 from turnout.cluster import ledger_labels
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.new_ledgers import NewLedger
-from turnout.log.cache import EntryCache, Run
+from turnout.log.cache import CachedRange, EntryCache
 from turnout.log.index import Ledger
-from turnout.log.ledger_list import LedgerList
-from turnout.log.owned_record import Authority, Revoked
-from turnout.log.pacer import Pacer, Stored
+from turnout.log.ledger_list import TopicLedgers
+from turnout.log.owned_record import OwnershipLost, WriteFence
+from turnout.log.pacer import PublishRateLimiter, Stored
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import MetadataError, StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff
@@ -28,13 +28,18 @@ from turnout.storage.ledgers import LedgerWriter, NoSuchLedger
 log = logging.getLogger(__name__)
 
 
-async def new_ledger(cluster: Cluster, topic: TopicName, last_id: int) -> NewLedger:
+async def new_ledger(cluster: ClusterServices, topic: TopicName, last_id: int) -> NewLedger:
     return await cluster.ledgers.create(ledger_labels.of_log(topic), visible_above=last_id, topic=topic)
 
 
 class Appender:
     def __init__(
-        self, cluster: Cluster, topic: TopicName, ledgers: LedgerList, cache: EntryCache, authority: Authority
+        self,
+        cluster: ClusterServices,
+        topic: TopicName,
+        ledgers: TopicLedgers,
+        cache: EntryCache,
+        authority: WriteFence,
     ) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
@@ -63,7 +68,7 @@ class Appender:
         """Why appends are waiting, until one succeeds again."""
         self._broken = False
         self._retry_delays = backoff(0.001)
-        self.pacer = Pacer(self._write)
+        self.pacer = PublishRateLimiter(self._write)
         self.on_appended: Callable[[], None] = lambda: None
         self.on_rolled: Callable[[], None] = lambda: None
 
@@ -154,7 +159,7 @@ class Appender:
             return
         entries, stored = self._in_flight.popleft()
         ledger, size = self._ledger, sum(map(len, entries))
-        run = Run(ledger.end, ledger.id, ledger.entries, entries)
+        run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
         if entries:
             ledger.entries += len(entries)
             ledger.size_bytes += size
@@ -225,7 +230,7 @@ class Appender:
                         return
                     except VersionConflict:  # A switch began after the ledger was created.
                         await new.discard()
-                    except (MetadataError, Revoked):
+                    except (MetadataError, OwnershipLost):
                         await new.discard()
                         raise
                     except Unavailable:

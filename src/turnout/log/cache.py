@@ -11,7 +11,7 @@ _RUN_OVERHEAD_BYTES: Final = 400
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class CachedRange:
     """Consecutive entries of one ledger."""
 
     start: int
@@ -31,9 +31,9 @@ class CacheBudget:
     def __init__(self, capacity_bytes: int) -> None:
         self.capacity_bytes = capacity_bytes
         self.used_bytes = 0
-        self.runs: OrderedDict[Run, EntryCache] = OrderedDict()
+        self.runs: OrderedDict[CachedRange, EntryCache] = OrderedDict()
 
-    def charge(self, run: Run, cost_bytes: int) -> None:
+    def charge(self, run: CachedRange, cost_bytes: int) -> None:
         run.cost_bytes += cost_bytes
         self.used_bytes += cost_bytes
         while self.used_bytes > self.capacity_bytes:
@@ -47,9 +47,9 @@ class EntryCache:
     def __init__(self, budget: CacheBudget) -> None:
         self._budget = budget
         self._starts: list[int] = []
-        self._runs: list[Run] = []
+        self._runs: list[CachedRange] = []
 
-    def find(self, offset: int) -> Run | None:
+    def find(self, offset: int) -> CachedRange | None:
         at = bisect_right(self._starts, offset) - 1
         return self._runs[at] if at >= 0 and offset < self._runs[at].end else None
 
@@ -57,7 +57,7 @@ class EntryCache:
         at = bisect_right(self._starts, offset)
         return self._starts[at] if at < len(self._starts) else None
 
-    def add(self, run: Run, size_bytes: int) -> None:
+    def add(self, run: CachedRange, size_bytes: int) -> None:
         cost = size_bytes + _ENTRY_OVERHEAD_BYTES * len(run.entries)
         at = bisect_right(self._starts, run.start)
         if at:
@@ -68,13 +68,13 @@ class EntryCache:
                 before.entries += run.entries
                 self._budget.charge(before, cost)
                 return
-        own = Run(run.start, run.ledger_id, run.first_entry, list(run.entries))
+        own = CachedRange(run.start, run.ledger_id, run.first_entry, list(run.entries))
         self._starts.insert(at, own.start)
         self._runs.insert(at, own)
         self._budget.runs[own] = self
         self._budget.charge(own, cost + _RUN_OVERHEAD_BYTES)
 
-    def evict(self, run: Run) -> None:
+    def evict(self, run: CachedRange) -> None:
         at = bisect_right(self._starts, run.start) - 1
         del self._starts[at], self._runs[at], self._budget.runs[run]
         self._budget.used_bytes -= run.cost_bytes

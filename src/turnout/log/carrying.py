@@ -7,38 +7,38 @@ from typing import Final
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Copied, Discarded, enqueue_deletion
 from turnout.log import compacted_format, gaps
 from turnout.log.cursor import cursor_copies
-from turnout.log.installation import LogRecords, Merger
+from turnout.log.installation import LogRecords, MergeWriter
 from turnout.log.ledger_list import IDENTITY, passage_of, read_ledgers, set_passage
 from turnout.log.removal import discard_log, remove_records
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.commits import MAX_OPERATIONS, Step, commit_first, in_commits
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
 from turnout.model import own_cursors, protos
-from turnout.model.addresses import Address, Copies, Properties
+from turnout.model.addresses import LedgerAddress, LedgerCopies, Properties
 from turnout.model.errors import Unavailable
-from turnout.model.passage import Passage, Stage
+from turnout.model.passage import LogMigrationState, MigrationMarker
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime.time_slice import time_sliced
 
 _PAST_EVERY_ENTRY: Final = 2**62
-LEFT: Final = (Stage.FROZEN, Stage.DRAINING)
+LEFT: Final = (LogMigrationState.FROZEN, LogMigrationState.DRAINING)
 
 
-class CarriedLog(msgspec.Struct, frozen=True):
+class LogSnapshot(msgspec.Struct, frozen=True):
     """Every ledger in it is stamped, with the source's name for its storage cluster."""
 
     ledgers: bytes
     cursors: dict[str, bytes]
 
 
-class StoredLog:
-    def __init__(self, cluster: Cluster, topic: TopicName, content: LedgerList, version: int) -> None:
+class UnloadedLog:
+    def __init__(self, cluster: ClusterServices, topic: TopicName, content: LedgerList, version: int) -> None:
         self._cluster = cluster
         self._topic = topic
         self._path = paths.log(topic)
@@ -46,12 +46,12 @@ class StoredLog:
         self._version = version
 
     @classmethod
-    async def read(cls, cluster: Cluster, topic: TopicName) -> "StoredLog":
+    async def read(cls, cluster: ClusterServices, topic: TopicName) -> "UnloadedLog":
         found = await cluster.store.get(path := paths.log(topic))
         return cls(cluster, topic, protos.parse(LedgerList, found.value, path), found.version)
 
     @property
-    def passage(self) -> Passage | None:
+    def passage(self) -> MigrationMarker | None:
         return passage_of(self._content, self._path)
 
     @property
@@ -62,7 +62,7 @@ class StoredLog:
         """Whether the migration of that generation, or a later one, has been committed here."""
         return bool((passage := self.passage) and passage.stage in LEFT and passage.generation >= generation)
 
-    async def freeze(self, last_ledger_id: int, passage: Passage, guard: Check) -> None:
+    async def freeze(self, last_ledger_id: int, passage: MigrationMarker, guard: Check) -> None:
         """The commit of a carry. Old copies that a switch has kept stay listed here, until `release`."""
         ledgers, first = self._content.ledgers, self._cluster.storage.first
         if not ledgers or ledgers[-1].id != last_ledger_id or not ledgers[-1].sealed_at_ms:
@@ -73,7 +73,7 @@ class StoredLog:
                 raise Unavailable(
                     f"{self._topic} has a ledger whose end is unknown. `bookie-clusters status` says more"
                 )
-            self._check_not_in_doubt(copies := Copies.read(item.id, item.properties, first))
+            self._check_not_in_doubt(copies := LedgerCopies.read(item.id, item.properties, first))
             copies.stamp(item.id, item.properties)
         found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
         if found.version != ABSENT:
@@ -85,16 +85,16 @@ class StoredLog:
         set_passage(self._content, passage)
         await self._cluster.store.put(self._path, protos.packed(self._content), self._version, also)
 
-    async def export(self) -> CarriedLog:
+    async def export(self) -> LogSnapshot:
         """With the live copies only."""
         content, cursors, first = protos.clone(self._content), await self._cursors(), self._cluster.storage.first
         async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
-            Copies(Copies.read(ledger_id, properties, first).live).stamp(ledger_id, properties)
+            LedgerCopies(LedgerCopies.read(ledger_id, properties, first).live).stamp(ledger_id, properties)
         if compaction := cursors.get(compacted_format.CURSOR):
             compacted_format.readdress(compaction, lambda at: at, first)
-        return CarriedLog(content.SerializeToString(), {n: c.SerializeToString() for n, c in cursors.items()})
+        return LogSnapshot(content.SerializeToString(), {n: c.SerializeToString() for n, c in cursors.items()})
 
-    async def old_copies(self) -> list[Copies]:
+    async def old_copies(self) -> list[LedgerCopies]:
         """Of each ledger that has any."""
         first = self._cluster.storage.first
         listed = [ledger.copies for ledger in await read_ledgers(self._content, first)]
@@ -133,24 +133,26 @@ class StoredLog:
         self._content, self._version = LedgerList(), ABSENT
 
     async def install(
-        self, carried: CarriedLog, storages: Mapping[str, str], passage: Passage, guards: Sequence[Operation]
+        self, carried: LogSnapshot, storages: Mapping[str, str], passage: MigrationMarker, guards: Sequence[Operation]
     ) -> None:
         """Puts an arriving log in this one's place. What a drain has left here is merged into it."""
         before = self.passage
-        if self._version != ABSENT and (not before or before.stage is Stage.ADOPTED):
+        if self._version != ABSENT and (not before or before.stage is LogMigrationState.ADOPTED):
             raise VersionConflict(self._path)
         log = await _readdressed(carried, storages)
-        if before and before.stage is Stage.FROZEN:  # The arriving log lists whatever is left of its ledgers.
+        if (
+            before and before.stage is LogMigrationState.FROZEN
+        ):  # The arriving log lists whatever is left of its ledgers.
             await self.release(log)
         drained = _drains_before(log.content, passage)
         if self._content.ledgers:
             left_behind = LogRecords(self._content, await self._cursors())
-            log = await Merger(self._cluster, self._topic, left_behind, log).merged()
-            drained -= {before.generation} if before and before.stage is Stage.DRAINING else set()
+            log = await MergeWriter(self._cluster, self._topic, left_behind, log).merged()
+            drained -= {before.generation} if before and before.stage is LogMigrationState.DRAINING else set()
         set_passage(log.content, msgspec.structs.replace(passage, drained=drained))
         await self._write(log, passage, guards)
 
-    async def _write(self, log: LogRecords, passage: Passage, guards: Sequence[Operation]) -> None:
+    async def _write(self, log: LogRecords, passage: MigrationMarker, guards: Sequence[Operation]) -> None:
         """Cursors that do not fit one commit go first. Merging again with some of them written gives the same."""
         store, version = self._cluster.store, self._version
         present = [] if version == ABSENT else map(decode_segment, await store.children(self._path))
@@ -161,7 +163,7 @@ class StoredLog:
             changes.append([Put(paths.cursor(self._topic, name), log.cursors[name].SerializeToString())])
         *earlier, last = in_commits(changes)
         if earlier:
-            set_passage(self._content, msgspec.structs.replace(passage, stage=Stage.ARRIVING))
+            set_passage(self._content, msgspec.structs.replace(passage, stage=LogMigrationState.ARRIVING))
             version = await store.put(self._path, protos.packed(self._content), version, guards)
             for group in earlier:
                 await store.commit(Check(self._path, version), *group)
@@ -173,7 +175,7 @@ class StoredLog:
         for group in later:
             await store.commit(*group)
 
-    async def _drop_old_copies(self, old: dict[Address, Copies]) -> None:
+    async def _drop_old_copies(self, old: dict[LedgerAddress, LedgerCopies]) -> None:
         """Unlists and queues old copies, and takes them out of `old`, until the others fit the last commit."""
         ledgers = await read_ledgers(self._content, self._cluster.storage.first)
         due = [(at, ledger.copies) for at, ledger in enumerate(ledgers) if ledger.copies.live in old]
@@ -181,7 +183,7 @@ class StoredLog:
         async def unlist(count: int, queued: list[Operation]) -> None:
             content = protos.clone(self._content)
             for at, copies in due[:count]:
-                Copies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
+                LedgerCopies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
             self._version = await self._cluster.store.put(self._path, protos.packed(content), self._version, queued)
             self._content = content
             for _, copies in due[:count]:
@@ -191,7 +193,7 @@ class StoredLog:
         while len(due) > MAX_OPERATIONS // 2:
             await commit_first((self._as_copied(copies) for _, copies in due), unlist)
 
-    def _as_copied(self, copies: Copies) -> list[Put]:
+    def _as_copied(self, copies: LedgerCopies) -> list[Put]:
         return enqueue_deletion(self._topic, copies.retired, Copied(copies))
 
     async def _cursor_deletions(self, queued: Callable[[CursorRecord], list[Put]]) -> Iterator[Step]:
@@ -200,7 +202,7 @@ class StoredLog:
         names = sorted(cursors, key=lambda name: name == compacted_format.CURSOR)
         return ([Delete(paths.cursor(self._topic, name)), *queued(cursors[name])] for name in names)
 
-    def _check_not_in_doubt(self, copies: Copies) -> None:
+    def _check_not_in_doubt(self, copies: LedgerCopies) -> None:
         if copies.is_in_doubt:
             raise Unavailable(
                 f"ledger {copies.live} of {self._topic} has failed a read, so it needs its older copy. "
@@ -218,7 +220,7 @@ class StoredLog:
         }
 
 
-def continuation(log: TopicLog) -> CarriedLog:
+def empty_successor(log: TopicLog) -> LogSnapshot:
     """For a drain: a log with no entries and a new identity, whose cursors keep all but their positions.
 
     It keeps the topic's labels and its termination. An empty `__compaction` makes it keep what has not been compacted.
@@ -236,14 +238,14 @@ def continuation(log: TopicLog) -> CarriedLog:
         for key, value in cursor.properties.items():
             record.properties.add(key=key, value=value)
         carried[cursor.name] = record.SerializeToString()
-    return CarriedLog(content.SerializeToString(), carried)
+    return LogSnapshot(content.SerializeToString(), carried)
 
 
-async def _readdressed(carried: CarriedLog, storages: Mapping[str, str]) -> LogRecords:
+async def _readdressed(carried: LogSnapshot, storages: Mapping[str, str]) -> LogRecords:
     """Under this cluster's names for the storage clusters."""
 
-    def renamed(at: Address) -> Address:
-        return Address(storages[at.cluster], at.stored_id)
+    def renamed(at: LedgerAddress) -> LedgerAddress:
+        return LedgerAddress(storages[at.cluster], at.stored_id)
 
     content = protos.parse(LedgerList, carried.ledgers, "a carried log")
     cursors = {
@@ -251,17 +253,17 @@ async def _readdressed(carried: CarriedLog, storages: Mapping[str, str]) -> LogR
         async for name, data in time_sliced(carried.cursors.items())
     }
     async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
-        Copies(renamed(Copies.read(ledger_id, properties, "").live)).stamp(ledger_id, properties)
+        LedgerCopies(renamed(LedgerCopies.read(ledger_id, properties, "").live)).stamp(ledger_id, properties)
     if compaction := cursors.get(compacted_format.CURSOR):
         compacted_format.readdress(compaction, renamed)
     return LogRecords(content, cursors)
 
 
-async def _restore_old_copies(log: LogRecords, old: Mapping[Address, Copies]) -> list[Address]:
+async def _restore_old_copies(log: LogRecords, old: Mapping[LedgerAddress, LedgerCopies]) -> list[LedgerAddress]:
     """Returns the live copies that the log lists."""
     restored = []
     async for item in time_sliced(log.content.ledgers):
-        if copies := old.get(Copies.read(item.id, item.properties, "").live):
+        if copies := old.get(LedgerCopies.read(item.id, item.properties, "").live):
             copies.stamp(item.id, item.properties)
             restored.append(copies.live)
     if record := log.cursors.get(compacted_format.CURSOR):
@@ -272,19 +274,19 @@ async def _restore_old_copies(log: LogRecords, old: Mapping[Address, Copies]) ->
     return restored
 
 
-def _drains_before(content: LedgerList, adopted: Passage) -> frozenset[int]:
+def _drains_before(content: LedgerList, adopted: MigrationMarker) -> frozenset[int]:
     left = passage_of(content, "a carried log")
     return (left.drained if left else frozenset()) | ({adopted.generation} if not content.ledgers else set())
 
 
-async def storages_in(carried: CarriedLog) -> set[str]:
+async def storages_in(carried: LogSnapshot) -> set[str]:
     cursors = [CursorRecord.FromString(data) for data in carried.cursors.values()]
     compacted = {
         address.cluster async for cursor in time_sliced(cursors) for address in compacted_format.addresses(cursor, "")
     }
     stamps = _stamps(LedgerList.FromString(carried.ledgers), cursors)
     return compacted | {
-        Copies.read(ledger_id, properties, "").live.cluster async for ledger_id, properties in time_sliced(stamps)
+        LedgerCopies.read(ledger_id, properties, "").live.cluster async for ledger_id, properties in time_sliced(stamps)
     }
 
 

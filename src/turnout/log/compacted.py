@@ -11,16 +11,16 @@ from turnout.cluster.deletion_rule import (
     Unused,
     enqueue_deletion,
 )
-from turnout.cluster.fallback import Fallbacks
+from turnout.cluster.fallback import ReadFallback
 from turnout.cluster.new_ledgers import NewLedger
-from turnout.cluster.restamping import Restamp
+from turnout.cluster.restamping import AddressChange
 from turnout.log import compacted_format, cursor_format
-from turnout.log.acks import Acks
-from turnout.log.compacted_format import LEDGER, Compacted, Kept
+from turnout.log.acks import AckState
+from turnout.log.compacted_format import LEDGER, CompactedEntry, CompactedLedger
 from turnout.log.cursor import DurableCursor
 from turnout.metadata.store import Operation
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies, erase_stamp
+from turnout.model.addresses import LedgerAddress, LedgerCopies, erase_stamp
 from turnout.model.errors import Conflict, StorageError, Unavailable
 from turnout.protocol.broker_prefix import without_prefixes
 from turnout.protocol.entries import header_of
@@ -32,49 +32,49 @@ _PAGE_BYTES: Final = 512 * 1024
 UNFINISHED: Final = Unused("a compacted ledger that was never finished")
 
 
-class Page(NamedTuple):
-    kept: list[Kept]
+class CompactedPage(NamedTuple):
+    kept: list[CompactedEntry]
     """Empty at the end of the ledger."""
     ledger_id: int
     next_index: int
 
 
-class Overtaken(Conflict):
+class CompactionAborted(Conflict):
     """A storage switch began, so the ledger that was being built has been given up."""
 
 
 class CompactionCursor(DurableCursor):
-    _opened: tuple[Address, int] | None = None
+    _opened: tuple[LedgerAddress, int] | None = None
     """The copy that is known to be sealed, and its number of entries."""
     _new: NewLedger | None = None
 
     @cached_property
-    def _fallbacks(self) -> Fallbacks:
-        return Fallbacks()
+    def _fallbacks(self) -> ReadFallback:
+        return ReadFallback()
 
     @property
-    def ledger(self) -> Compacted | None:
+    def ledger(self) -> CompactedLedger | None:
         return compacted_format.listed(self._content, self.numbers, self._cluster.storage.first)
 
     @property
-    def unfinished(self) -> Address | None:
+    def unfinished(self) -> LedgerAddress | None:
         return compacted_format.building(self._content)
 
-    async def page(self, start: Position, after: Page | None = None) -> Page:
+    async def page(self, start: Position, after: CompactedPage | None = None) -> CompactedPage:
         """Entries from `start` on. The page before saves a search, unless a compaction has come between."""
 
-        async def read(ledger: Compacted, entries: int) -> Page:
+        async def read(ledger: CompactedLedger, entries: int) -> CompactedPage:
             if after and after.ledger_id == ledger.id:
                 first = after.next_index
             else:
                 first = 0 if start.ledger < 0 else await self._search(ledger, entries, lambda k: k.position < start)
             kept = await self._read(ledger, first, entries - 1) if first < entries else []
-            return Page(kept, ledger.id, first + len(kept))
+            return CompactedPage(kept, ledger.id, first + len(kept))
 
-        return await self._reading(read) or Page([], -1, 0)
+        return await self._reading(read) or CompactedPage([], -1, 0)
 
-    async def last_before(self, stop: Position) -> Kept | None:
-        async def read(ledger: Compacted, entries: int) -> Kept | None:
+    async def last_before(self, stop: Position) -> CompactedEntry | None:
+        async def read(ledger: CompactedLedger, entries: int) -> CompactedEntry | None:
             if entries and (last := await self._one(ledger, entries - 1)).position < stop:
                 return last
             count = await self._search(ledger, entries, lambda kept: kept.position < stop)
@@ -85,7 +85,7 @@ class CompactionCursor(DurableCursor):
     async def find_time(self, time_ms: int) -> Position | None:
         """Of the first entry that was published at or after a time."""
 
-        async def read(ledger: Compacted, entries: int) -> Position | None:
+        async def read(ledger: CompactedLedger, entries: int) -> Position | None:
             at = await self._search(ledger, entries, lambda kept: header_of(kept.entry).publish_time_ms < time_ms)
             return (await self._one(ledger, at)).position if at < entries else None
 
@@ -114,7 +114,7 @@ class CompactionCursor(DurableCursor):
 
     def check_building(self, new: NewLedger) -> None:
         if self.unfinished != new.copies.live:
-            raise Overtaken(f"storage was switched while {self._topic} was being compacted")
+            raise CompactionAborted(f"storage was switched while {self._topic} was being compacted")
 
     async def finish(self, new: NewLedger, horizon: int) -> None:
         sealed = await new.writer.seal()
@@ -122,7 +122,7 @@ class CompactionCursor(DurableCursor):
         async def swap() -> None:
             async with self._writing:
                 self.check_building(new)
-                old, ledger = self.ledger, Compacted(new.id, new.copies, sealed.entries, sealed.size_bytes)
+                old, ledger = self.ledger, CompactedLedger(new.id, new.copies, sealed.entries, sealed.size_bytes)
                 replaced = enqueue_deletion(self._topic, old.copies.all if old else (), Superseded(new.copies.live))
                 await self._commit(ledger, horizon, None, [new.epoch_unchanged, *replaced])
             self.on_saved()
@@ -153,7 +153,7 @@ class CompactionCursor(DurableCursor):
 
         await self._tasks.finish(settle())
 
-    async def restamp(self, restamp: Restamp) -> None:
+    async def restamp(self, restamp: AddressChange) -> None:
         async with self._writing:
             if (ledger := self.ledger) and ledger.entries is not None:
                 changes, also = self._fallbacks.sparing(restamp).apply(self._topic, {ledger.id: ledger.copies})
@@ -176,13 +176,17 @@ class CompactionCursor(DurableCursor):
             self._new = None
 
     async def _commit(
-        self, ledger: Compacted | None, floor: int, unfinished: Address | None, also: Sequence[Operation] = ()
+        self,
+        ledger: CompactedLedger | None,
+        floor: int,
+        unfinished: LedgerAddress | None,
+        also: Sequence[Operation] = (),
     ) -> None:
         """Dooms the cursor's own ledger, if Pulsar left one, and an unfinished one that is no longer listed."""
         if self._closed:
             raise Unavailable(f"{self._topic} is being unloaded")
         numbers, content = self.numbers | ({LEDGER: ledger.id} if ledger else {}), protos.clone(self._content)
-        cursor_format.write_into(content, cursor_format.encode(Acks(floor), numbers, self._index))
+        cursor_format.write_into(content, cursor_format.encode(AckState(floor), numbers, self._index))
         content.ledger = -1
         erase_stamp(content.properties)
         compacted_format.write_into(content, ledger, unfinished)
@@ -196,16 +200,16 @@ class CompactionCursor(DurableCursor):
         self.acks.add_range(0, floor)
         self._use(None)
 
-    async def _reading(self, read: Callable[[Compacted, int], Awaitable[T]]) -> T | None:
-        async def read_at(ledger: Compacted, address: Address) -> T:
+    async def _reading(self, read: Callable[[CompactedLedger, int], Awaitable[T]]) -> T | None:
+        async def read_at(ledger: CompactedLedger, address: LedgerAddress) -> T:
             if not (opened := self._opened) or opened[0] != address:
                 storage = await self._cluster.storage.router.get(address.cluster)
                 opened = self._opened = (address, (await storage.recover(address.stored_id)).entries)
             return await read(
-                ledger._replace(copies=Copies(address)), opened[1] if ledger.entries is None else ledger.entries
+                ledger._replace(copies=LedgerCopies(address)), opened[1] if ledger.entries is None else ledger.entries
             )
 
-        def restamp(change: Restamp) -> Awaitable[None]:
+        def restamp(change: AddressChange) -> Awaitable[None]:
             return self._tasks.finish(self.restamp(change))
 
         while ledger := self.ledger:
@@ -217,16 +221,16 @@ class CompactionCursor(DurableCursor):
                     return await self._fallbacks.read(ledger.copies, error, partial(read_at, ledger), restamp)
         return None
 
-    async def _read(self, ledger: Compacted, first: int, last: int) -> list[Kept]:
+    async def _read(self, ledger: CompactedLedger, first: int, last: int) -> list[CompactedEntry]:
         storage = await self._cluster.storage.router.get(ledger.copies.live.cluster)
         stored = await storage.read(ledger.copies.live.stored_id, first, last, _PAGE_BYTES)
         positions, entries = zip(*map(compacted_format.unpack, stored), strict=True)
-        return list(map(Kept, positions, without_prefixes(list(entries))))
+        return list(map(CompactedEntry, positions, without_prefixes(list(entries))))
 
-    async def _one(self, ledger: Compacted, index: int) -> Kept:
+    async def _one(self, ledger: CompactedLedger, index: int) -> CompactedEntry:
         return (await self._read(ledger, index, index))[0]
 
-    async def _search(self, ledger: Compacted, entries: int, is_before: Callable[[Kept], bool]) -> int:
+    async def _search(self, ledger: CompactedLedger, entries: int, is_before: Callable[[CompactedEntry], bool]) -> int:
         low, high = 0, entries
         while low < high:
             middle = (low + high) // 2

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from google.protobuf.message import DecodeError
 
 from turnout.model import own_cursors
-from turnout.model.addresses import RESERVED_PREFIX, Address, Copies
+from turnout.model.addresses import RESERVED_PREFIX, LedgerAddress, LedgerCopies
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
@@ -26,7 +26,7 @@ _BUILDING: Final = f"{RESERVED_PREFIX}compactingInto"
 _SIZE: Final = struct.Struct(">I")
 
 
-class Kept(NamedTuple):
+class CompactedEntry(NamedTuple):
     position: Position
     entry: bytes
 
@@ -37,62 +37,64 @@ class Kept(NamedTuple):
         return b"".join((_SIZE.pack(len(name)), name, _SIZE.pack(len(self.entry)), self.entry))
 
 
-def unpack(stored: bytes) -> Kept:
+def unpack(stored: bytes) -> CompactedEntry:
     try:
         end = 4 + _SIZE.unpack_from(stored)[0]
         name = MessageId.FromString(stored[4:end])
         if name.IsInitialized() and _SIZE.unpack_from(stored, end)[0] == len(stored) - end - 4:
-            return Kept(Position(name.ledger, name.entry), stored[end + 4 :])
+            return CompactedEntry(Position(name.ledger, name.entry), stored[end + 4 :])
     except (struct.error, DecodeError):
         pass
     raise Damaged("a compacted ledger holds an entry that is not in its format")
 
 
-class Compacted(NamedTuple):
+class CompactedLedger(NamedTuple):
     id: int
-    copies: Copies
+    copies: LedgerCopies
     entries: int | None
     """None for one that Pulsar wrote, whose length only storage knows."""
     size_bytes: int
 
 
-def listed(record: CursorRecord, numbers: Mapping[str, int], first_cluster: str) -> Compacted | None:
+def listed(record: CursorRecord, numbers: Mapping[str, int], first_cluster: str) -> CompactedLedger | None:
     if (ledger_id := numbers.get(LEDGER)) is None:
         return None
     own = {item.key.removeprefix(_PREFIX): item.value for item in record.properties if item.key.startswith(_PREFIX)}
     if own.get("ledgerId") != str(ledger_id):  # Pulsar has compacted since this was stamped, or it never was.
-        return Compacted(ledger_id, Copies(Address(first_cluster, ledger_id)), None, 0)
+        return CompactedLedger(ledger_id, LedgerCopies(LedgerAddress(first_cluster, ledger_id)), None, 0)
     stamp = CursorRecord()
     for key, value in own.items():
         stamp.properties.add(key=RESERVED_PREFIX + key, value=value)
-    copies = Copies.read(ledger_id, stamp.properties, first_cluster)
-    return Compacted(ledger_id, copies, int(own["entries"]) if own["entries"] else None, int(own["size"]))
+    copies = LedgerCopies.read(ledger_id, stamp.properties, first_cluster)
+    return CompactedLedger(ledger_id, copies, int(own["entries"]) if own["entries"] else None, int(own["size"]))
 
 
 def numbers_of(state: CursorRecord | CursorSnapshot) -> dict[str, int]:
     return {number.key: number.value for number in state.numbers}
 
 
-def building(record: CursorRecord) -> Address | None:
+def building(record: CursorRecord) -> LedgerAddress | None:
     """The ledger that a compaction is writing, or was when its broker died. Listed, so that it is not left behind."""
-    return next((Address.parse(item.value) for item in record.properties if item.key == _BUILDING), None)
+    return next((LedgerAddress.parse(item.value) for item in record.properties if item.key == _BUILDING), None)
 
 
-def addresses(record: CursorRecord, first_cluster: str, numbers: Mapping[str, int] | None = None) -> list[Address]:
+def addresses(
+    record: CursorRecord, first_cluster: str, numbers: Mapping[str, int] | None = None
+) -> list[LedgerAddress]:
     """Of every copy that the record of `__compaction` lists, beside the cursor's own ledger."""
     ledger = listed(record, numbers_of(record) if numbers is None else numbers, first_cluster)
     return [*(ledger.copies.all if ledger else ()), *filter(None, [building(record)])]
 
 
-def readdress(record: CursorRecord, rename: Callable[[Address], Address], first_cluster: str = "") -> None:
+def readdress(record: CursorRecord, rename: Callable[[LedgerAddress], LedgerAddress], first_cluster: str = "") -> None:
     """For a carry. Only live copies stay listed."""
     ledger = listed(record, numbers_of(record), first_cluster)
     unfinished = building(record)
-    moved = ledger._replace(copies=Copies(rename(ledger.copies.live))) if ledger else None
+    moved = ledger._replace(copies=LedgerCopies(rename(ledger.copies.live))) if ledger else None
     write_into(record, moved, rename(unfinished) if unfinished else None)
 
 
-def write_into(record: CursorRecord, ledger: Compacted | None, unfinished: Address | None) -> None:
+def write_into(record: CursorRecord, ledger: CompactedLedger | None, unfinished: LedgerAddress | None) -> None:
     for item in [item for item in record.properties if item.key.startswith((_PREFIX, _BUILDING))]:
         record.properties.remove(item)
     if unfinished:

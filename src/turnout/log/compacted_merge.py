@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Final
 
 from turnout.cluster import ledger_labels
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import compacted_format
-from turnout.log.compacted_format import Compacted, Kept
+from turnout.log.compacted_format import CompactedEntry, CompactedLedger
 from turnout.log.merge import EntryRange
-from turnout.model.addresses import Copies
+from turnout.model.addresses import LedgerCopies
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.protocol.broker_prefix import without_prefixes
 from turnout.protocol.entries import header_of
@@ -24,8 +24,8 @@ _PAGE_BYTES: Final = 2**20
 
 
 async def join_compacted(
-    cluster: Cluster, topic: TopicName, parts: Sequence[Compacted], uncompacted: Sequence[EntryRange]
-) -> tuple[NewLedger, Compacted]:
+    cluster: ClusterServices, topic: TopicName, parts: Sequence[CompactedLedger], uncompacted: Sequence[EntryRange]
+) -> tuple[NewLedger, CompactedLedger]:
     """The ledger is sealed, and the caller must list it."""
     sources = [*(_kept_in(cluster, part) for part in parts), _entries_in(cluster, uncompacted)]
     new = await cluster.ledgers.create(ledger_labels.of_compacted(topic), topic=topic)
@@ -42,10 +42,10 @@ async def join_compacted(
         new.writer.abandon()
         await new.discard()
         raise
-    return new, Compacted(new.id, new.copies, sealed.entries, sealed.size_bytes)
+    return new, CompactedLedger(new.id, new.copies, sealed.entries, sealed.size_bytes)
 
 
-async def _in_order(sources: list[AsyncIterator[Kept]]) -> AsyncIterator[Kept]:
+async def _in_order(sources: list[AsyncIterator[CompactedEntry]]) -> AsyncIterator[CompactedEntry]:
     heads = {source: kept for source in sources if (kept := await anext(source, None))}
     while heads:
         source = min(heads, key=lambda each: heads[each].position)
@@ -54,22 +54,24 @@ async def _in_order(sources: list[AsyncIterator[Kept]]) -> AsyncIterator[Kept]:
             heads[source] = kept
 
 
-async def _kept_in(cluster: Cluster, part: Compacted) -> AsyncIterator[Kept]:
+async def _kept_in(cluster: ClusterServices, part: CompactedLedger) -> AsyncIterator[CompactedEntry]:
     async for _, stored in _read(cluster, part.copies, 0, part.entries):
         yield compacted_format.unpack(stored)
 
 
-async def _entries_in(cluster: Cluster, ranges: Sequence[EntryRange]) -> AsyncIterator[Kept]:
+async def _entries_in(cluster: ClusterServices, ranges: Sequence[EntryRange]) -> AsyncIterator[CompactedEntry]:
     for ledger, first, stop in ranges:
         if ledger.is_gap:
             raise StorageError(f"the end of ledger {ledger.id} is unknown. Bring its storage back, or skip it")
         async for number, entry in _read(cluster, ledger.copies, first, stop):
             (entry,) = without_prefixes([entry])
             if not header_of(entry).marker_type:
-                yield Kept(Position(ledger.id, number), entry)
+                yield CompactedEntry(Position(ledger.id, number), entry)
 
 
-async def _read(cluster: Cluster, copies: Copies, first: int, stop: int | None) -> AsyncIterator[tuple[int, bytes]]:
+async def _read(
+    cluster: ClusterServices, copies: LedgerCopies, first: int, stop: int | None
+) -> AsyncIterator[tuple[int, bytes]]:
     storage = await cluster.storage.router.get(copies.live.cluster)
     found = await storage.recover(copies.live.stored_id)
     stop = found.entries if stop is None else stop

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Final, Self
 
 from turnout.cluster import ledger_labels, paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import (
     Discarded,
     Evidence,
@@ -23,12 +23,12 @@ from turnout.cluster.deletion_rule import (
 )
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import cursor_format
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.index import LedgerIndex
-from turnout.log.owned_record import Authority, OwnedRecord, Revoked
+from turnout.log.owned_record import FencedRecord, OwnershipLost, WriteFence
 from turnout.metadata.store import ABSENT, Delete, Operation, Put, VersionConflict
 from turnout.model import protos
-from turnout.model.addresses import RESERVED_PREFIX, Copies, erase_stamp, user_properties
+from turnout.model.addresses import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
 from turnout.model.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff, wait_for_event
 from turnout.protocol.names import TopicName
@@ -51,12 +51,12 @@ _ACTIVE_GRAIN_MS: Final = 1000
 Saved = Callable[[TurnoutError | None], None]
 
 
-def cursor_copies(record: CursorRecord, first_cluster: str) -> Copies | None:
-    return None if record.ledger == _NO_LEDGER else Copies.read(record.ledger, record.properties, first_cluster)
+def cursor_copies(record: CursorRecord, first_cluster: str) -> LedgerCopies | None:
+    return None if record.ledger == _NO_LEDGER else LedgerCopies.read(record.ledger, record.properties, first_cluster)
 
 
 async def saved_state(
-    cluster: Cluster, topic: TopicName, name: str, record: CursorRecord
+    cluster: ClusterServices, topic: TopicName, name: str, record: CursorRecord
 ) -> CursorRecord | CursorSnapshot:
     """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence.
 
@@ -86,18 +86,20 @@ async def saved_state(
     return await environment.run_blocking(cursor_format.from_entries, entries, f"ledger {at}")
 
 
-async def new_cursor_ledger(cluster: Cluster, topic: TopicName, name: str, snapshot: CursorSnapshot) -> NewLedger:
+async def new_cursor_ledger(
+    cluster: ClusterServices, topic: TopicName, name: str, snapshot: CursorSnapshot
+) -> NewLedger:
     """Holds the whole snapshot. It is listed only afterwards, so no one ever reads just some of the pieces."""
     return await _ledger_holding(cluster, topic, name, cursor_format.to_entries(snapshot, _piece_bytes(cluster)))
 
 
-def _piece_bytes(cluster: Cluster) -> int:
+def _piece_bytes(cluster: ClusterServices) -> int:
     """Large, since Apache Pulsar and the first release find all of the acks only in a snapshot of one entry."""
     storable_bytes = cluster.ledgers.max_entry_bytes or max(cluster.settings.max_message_bytes, 2**19)
     return min(_MAX_LEDGER_BYTES, storable_bytes * 7 // 8)
 
 
-async def _ledger_holding(cluster: Cluster, topic: TopicName, name: str, entries: list[bytes]) -> NewLedger:
+async def _ledger_holding(cluster: ClusterServices, topic: TopicName, name: str, entries: list[bytes]) -> NewLedger:
     new = await cluster.ledgers.create_holding(ledger_labels.of_cursor(topic, name), entries[0], topic)
     try:
         for entry in entries[1:]:
@@ -130,7 +132,7 @@ class Cursor:
 
     durable = False
 
-    def __init__(self, name: str, acks: Acks) -> None:
+    def __init__(self, name: str, acks: AckState) -> None:
         self.name = name
         self.acks = acks
         self.numbers: dict[str, int] = {}
@@ -177,19 +179,19 @@ class DurableCursor(Cursor):
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: ClusterServices,
         topic: TopicName,
         name: str,
         index: LedgerIndex,
-        authority: Authority,
+        authority: WriteFence,
         version: int = ABSENT,
     ) -> None:
-        super().__init__(name, Acks(index.start))
+        super().__init__(name, AckState(index.start))
         self._cluster = cluster
         self._topic = topic
         self._index = index
         self._authority = authority
-        self._record = OwnedRecord(cluster.store, paths.cursor(topic, name), version, authority)
+        self._record = FencedRecord(cluster.store, paths.cursor(topic, name), version, authority)
         self._content = CursorRecord(ledger=_NO_LEDGER)
         self._ledger: _OpenLedger | None = None
         self._was_left_as_changes = False
@@ -211,7 +213,7 @@ class DurableCursor(Cursor):
 
     @classmethod
     async def load(
-        cls, cluster: Cluster, topic: TopicName, name: str, index: LedgerIndex, authority: Authority
+        cls, cluster: ClusterServices, topic: TopicName, name: str, index: LedgerIndex, authority: WriteFence
     ) -> Self:
         found = await cluster.store.get(path := paths.cursor(topic, name))
         cursor = cls(cluster, topic, name, index, authority, found.version)
@@ -227,7 +229,7 @@ class DurableCursor(Cursor):
         return cursor
 
     @property
-    def copies(self) -> Copies | None:
+    def copies(self) -> LedgerCopies | None:
         return cursor_copies(self._content, self._cluster.storage.first)
 
     @property
@@ -350,7 +352,7 @@ class DurableCursor(Cursor):
         self.acks.take_changes()
         return await self._encode(self.acks), floor
 
-    async def _encode(self, acks: Acks) -> CursorSnapshot:
+    async def _encode(self, acks: AckState) -> CursorSnapshot:
         """Of the acks as they are at this call."""
         if not acks.has_more_parts_than(cursor_format.MAX_RANGES):
             return cursor_format.encode(acks, self.numbers, self._index)
@@ -462,7 +464,7 @@ class DurableCursor(Cursor):
                 await self._save_record(content, snapshot, new)
             except VersionConflict:  # A switch began after the ledger was created.
                 await new.discard()
-            except (MetadataError, Revoked):
+            except (MetadataError, OwnershipLost):
                 await new.discard()
                 raise
             except Unavailable:

@@ -6,7 +6,7 @@ from typing import Final
 
 from pyroaring import BitMap64
 
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.index import LedgerIndex
 from turnout.model import protos
 from turnout.protocol import bits
@@ -20,7 +20,7 @@ _MAX_REPEATED_NUMBERS: Final = 100
 _BITMAP_STEP: Final = 2**16
 
 
-def encode(acks: Acks, numbers: dict[str, int], index: LedgerIndex) -> CursorSnapshot:
+def encode(acks: AckState, numbers: dict[str, int], index: LedgerIndex) -> CursorSnapshot:
     def position(offset: int, shift: int = 0) -> Position:
         ledger, entry = index.position(offset)
         return Position(ledger=ledger, entry=entry + shift)
@@ -44,8 +44,8 @@ def encode(acks: Acks, numbers: dict[str, int], index: LedgerIndex) -> CursorSna
     return snapshot
 
 
-def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[Acks, dict[str, int]]:
-    acks = Acks(index.offset_from(state.mark_ledger, state.mark_entry + 1))
+def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[AckState, dict[str, int]]:
+    acks = AckState(index.offset_from(state.mark_ledger, state.mark_entry + 1))
     if (marked := index.by_id.get(state.mark_ledger)) and marked.is_gap:
         acks.mark_in_gap = (state.mark_ledger, state.mark_entry)
     for run in state.ranges:
@@ -104,7 +104,7 @@ def write_into(record: CursorRecord, snapshot: CursorSnapshot) -> None:
         record.batches.extend(snapshot.batches)
 
 
-def _mark(acks: Acks, index: LedgerIndex) -> tuple[int, int]:
+def _mark(acks: AckState, index: LedgerIndex) -> tuple[int, int]:
     before, at = index.ledger_at(acks.floor - 1), index.ledger_at(acks.floor)
     if at.is_gap and acks.mark_in_gap and acks.mark_in_gap[0] == at.id:
         return acks.mark_in_gap
@@ -122,7 +122,7 @@ def _offsets(words: Sequence[int], start: int, stop: int) -> BitMap64:
     return found
 
 
-def _bitmap(acks: Acks, start: int, stop: int) -> int:
+def _bitmap(acks: AckState, start: int, stop: int) -> int:
     """Visits the acks or the holes, whichever are fewer: a few stuck messages can have millions of acks above."""
     first, stop = max(start, acks.floor), min(stop, acks.above.max() + 1)
     span = BitMap64()

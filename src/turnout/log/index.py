@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Final
 
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.protocol.positions import Position
 
 _ID: Final = attrgetter("id")
@@ -20,14 +20,14 @@ _BASE: Final = attrgetter("base")
 @dataclass(slots=True)
 class Ledger:
     id: int
-    copies: Copies
+    copies: LedgerCopies
     entries: int = 0
     """Confirmed entries. Storage may hold more, from appends that failed; this count outranks it."""
     size_bytes: int = 0
     sealed_at_ms: int = 0
     base: int = 0
     """The offset of entry 0."""
-    readable_at: Address | None = None
+    readable_at: LedgerAddress | None = None
     """The copy that is known to be sealed, or to be written by this process."""
     is_gap: bool = False
     """See `gaps`."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Final
 
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Superseded, enqueue_deletion
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log import compacted_format, cursor_format
@@ -14,7 +14,7 @@ from turnout.log.ledger_list import IDENTITY, as_empty, identity_in, read_ledger
 from turnout.log.merge import LogPart, MergedLog, merge
 from turnout.metadata.store import Operation
 from turnout.model import protos
-from turnout.model.addresses import Copies, erase_stamp
+from turnout.model.addresses import LedgerCopies, erase_stamp
 from turnout.model.tasks import for_each
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, LedgerList
@@ -33,10 +33,12 @@ class LogRecords:
     """What must be committed with the list of ledgers."""
 
 
-class Merger:
+class MergeWriter:
     """The I/O around `merge`: it reads cursors from their ledgers, and writes the ledgers that the result needs."""
 
-    def __init__(self, cluster: Cluster, topic: TopicName, left_behind: LogRecords, arriving: LogRecords) -> None:
+    def __init__(
+        self, cluster: ClusterServices, topic: TopicName, left_behind: LogRecords, arriving: LogRecords
+    ) -> None:
         self._cluster = cluster
         self._first = cluster.storage.first
         self._topic = topic
@@ -70,7 +72,7 @@ class Merger:
         content = protos.clone(self._sides[1].content)
         del content.ledgers[:]
         items = {
-            Copies.read(item.id, item.properties, self._first).live: item
+            LedgerCopies.read(item.id, item.properties, self._first).live: item
             for side in self._sides
             async for item in time_sliced(side.content.ledgers)
         }
@@ -101,7 +103,7 @@ class Merger:
         return record
 
     async def _join_compacted(self, record: CursorRecord, state: CursorSnapshot, merged: MergedLog) -> None:
-        parts: list[compacted_format.Compacted] = []
+        parts: list[compacted_format.CompactedLedger] = []
         for own in filter(None, (side.cursors.get(compacted_format.CURSOR) for side in self._sides)):
             numbers = compacted_format.numbers_of(
                 await saved_state(self._cluster, self._topic, compacted_format.CURSOR, own)

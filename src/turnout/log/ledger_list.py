@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, Self
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import (
     Discarded,
     Evidence,
@@ -19,13 +19,13 @@ from turnout.cluster.new_ledgers import NewLedger
 from turnout.cluster.topic_catalog import CREATED_AT
 from turnout.log import gaps, shadows
 from turnout.log.index import Ledger, LedgerIndex
-from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.log.owned_record import FencedRecord, WriteFence
 from turnout.log.removal import discard_log
 from turnout.metadata.commits import Step, commit_first
 from turnout.metadata.store import ABSENT, Operation, Put
 from turnout.model import protos, reasons, records
-from turnout.model.addresses import Copies, Properties
-from turnout.model.passage import Moved, Passage, Stage
+from turnout.model.addresses import LedgerCopies, Properties
+from turnout.model.passage import LogMigrationState, MigrationMarker, TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
@@ -44,7 +44,7 @@ def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> Iterator[Le
         is_gap = gaps.is_gap(item)
         yield Ledger(
             item.id,
-            Copies.read(item.id, item.properties, first_cluster),
+            LedgerCopies.read(item.id, item.properties, first_cluster),
             1 if is_gap else item.entries,
             item.size,
             item.sealed_at_ms or (environment.time_ms() if number < len(record.ledgers) else 0),
@@ -68,19 +68,19 @@ def identity_in(properties: Properties) -> str:
     return next((item.value for item in properties if item.key == IDENTITY), "")
 
 
-def passage_of(record: stored.LedgerList, path: str) -> Passage | None:
+def passage_of(record: stored.LedgerList, path: str) -> MigrationMarker | None:
     texts = [item.value for item in record.properties if item.key == _PASSAGE]
-    return records.decode(texts[0].encode(), Passage, path) if texts else None
+    return records.decode(texts[0].encode(), MigrationMarker, path) if texts else None
 
 
-def set_passage(record: stored.LedgerList, passage: Passage) -> None:
+def set_passage(record: stored.LedgerList, passage: MigrationMarker) -> None:
     item = next((item for item in record.properties if item.key == _PASSAGE), None)
     (item or record.properties.add(key=_PASSAGE)).value = records.encode(passage).decode()
 
 
-class LedgerList:
+class TopicLedgers:
     def __init__(
-        self, topic: TopicName, record: OwnedRecord, content: stored.LedgerList, ledgers: list[Ledger]
+        self, topic: TopicName, record: FencedRecord, content: stored.LedgerList, ledgers: list[Ledger]
     ) -> None:
         self._topic = topic
         self._record = record
@@ -95,21 +95,24 @@ class LedgerList:
             self.index.append(ledger)
 
     @classmethod
-    async def load(cls, cluster: Cluster, topic: TopicName, authority: Authority) -> Self:
+    async def load(cls, cluster: ClusterServices, topic: TopicName, authority: WriteFence) -> Self:
         """Fences the former writer. Nothing may be served until `extend` has confirmed the end that this finds."""
         found = await cluster.store.get(path := paths.log(topic))
         if found.version == ABSENT:
             await cluster.whereabouts.guard_creation(topic)  # A frozen log may have been released just now.
             raise reasons.no_topic(topic)
         content = protos.parse(stored.LedgerList, found.value, path)
-        if (passage := passage_of(content, path)) and passage.stage in (Stage.FROZEN, Stage.ARRIVING):
-            raise Moved(topic, passage.site, passage.migration)
+        if (passage := passage_of(content, path)) and passage.stage in (
+            LogMigrationState.FROZEN,
+            LogMigrationState.ARRIVING,
+        ):
+            raise TopicMoved(topic, passage.site, passage.migration)
         if refusal := await shadows.refusal(cluster, topic, content):
             raise refusal
         await shadows.drop_sources_ledgers(cluster, content)
         ledgers = await read_ledgers(content, cluster.storage.first)
         # A drain's commit ends the last ledger with entries, so a later one is empty, even on dead storage.
-        is_drained = passage and passage.stage is Stage.DRAINING
+        is_drained = passage and passage.stage is LogMigrationState.DRAINING
         if ledgers and not (last := ledgers[-1]).sealed_at_ms and not is_drained:
             router, at = cluster.storage.router, last.copies.live
 
@@ -120,7 +123,7 @@ class LedgerList:
                 last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, at
             else:
                 last.entries, last.is_gap = 1, True
-        return cls(topic, OwnedRecord(cluster.store, path, found.version, authority), content, ledgers)
+        return cls(topic, FencedRecord(cluster.store, path, found.version, authority), content, ledgers)
 
     @property
     def identity(self) -> str:
@@ -160,7 +163,7 @@ class LedgerList:
         self._end_last(content := protos.clone(self._content))
         await self._save(content, [])
 
-    async def mark(self, passage: Passage, also: Sequence[Operation]) -> None:
+    async def mark(self, passage: MigrationMarker, also: Sequence[Operation]) -> None:
         """The commit of a drain. It also records where the last ledger ends, as nothing is appended after it."""
         self._end_last(content := protos.clone(self._content))
         set_passage(content, passage)
@@ -180,7 +183,7 @@ class LedgerList:
         ledgers = self.index.ledgers[:count]
         await commit_first((enqueue_deletion(self._topic, it.copies.all, evidence_for(it)) for it in ledgers), drop)
 
-    async def restamp(self, changes: dict[int, Copies], also: Sequence[Operation]) -> None:
+    async def restamp(self, changes: dict[int, LedgerCopies], also: Sequence[Operation]) -> None:
         content = protos.clone(self._content)
         async for item in time_sliced(content.ledgers):
             if item.id in changes:
@@ -204,7 +207,7 @@ class LedgerList:
             change(content := protos.clone(self._content))
             await self._save(content, [])
 
-    async def delete(self, cluster: Cluster, cursors: Iterable[Step], also: Sequence[Operation]) -> None:
+    async def delete(self, cluster: ClusterServices, cursors: Iterable[Step], also: Sequence[Operation]) -> None:
         """The index does not follow, so the log must have been abandoned."""
         await discard_log(cluster, self._topic, self._content, self._record.version, TOPIC_DELETED, cursors, also)
 

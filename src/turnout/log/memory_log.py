@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.log.appender import Appender
-from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.cursor import DurableCursor
 from turnout.log.index import Ledger, LedgerIndex
-from turnout.log.ledger_list import LedgerList
-from turnout.log.owned_record import Authority, OwnedRecord
+from turnout.log.ledger_list import TopicLedgers
+from turnout.log.owned_record import FencedRecord, WriteFence
 from turnout.log.pacer import Stored
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import ABSENT, Delete, Operation
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.errors import NotAllowed
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
@@ -38,15 +38,15 @@ class _EmptyIndex(LedgerIndex):
         return self.end
 
 
-class _Unsaved(OwnedRecord):
+class _Unsaved(FencedRecord):
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
         self._authority.check()
 
 
 class _InFlight(EntryCache):
-    run: Run | None = None
+    run: CachedRange | None = None
 
-    def find(self, offset: int) -> Run | None:
+    def find(self, offset: int) -> CachedRange | None:
         return self.run
 
 
@@ -61,21 +61,21 @@ class _Relay(Appender):
 
     def _write(self, entries: list[bytes], stored: Stored) -> None:
         ledger = self._ledgers.index.ledgers[0]
-        self._cache.run = run = Run(ledger.end, ledger.id, ledger.entries, entries)
+        self._cache.run = run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
         ledger.entries += len(entries)
         stored(run, sum(map(len, entries)))
         self.on_appended()
         self._cache.run = None
 
 
-class MemoryLog(TopicLog):
-    def __init__(self, cluster: Cluster, topic: TopicName, budget: CacheBudget, authority: Authority) -> None:
-        ledgers = LedgerList(
+class NonPersistentLog(TopicLog):
+    def __init__(self, cluster: ClusterServices, topic: TopicName, budget: CacheBudget, authority: WriteFence) -> None:
+        ledgers = TopicLedgers(
             topic, _Unsaved(cluster.store, paths.log(topic), ABSENT, authority), stored.LedgerList(), []
         )
         ledgers.index = _EmptyIndex()
         # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
-        ledgers.index.append(Ledger(int(environment.time() * 1_000_000), Copies(Address("", -1))))
+        ledgers.index.append(Ledger(int(environment.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
         super().__init__(cluster, topic, ledgers, budget, authority)
         self.cache = _InFlight(budget)
         self.appender = _Relay(cluster, topic, ledgers, self.cache, authority)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from turnout.log import compacted_format, cursor_format
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.index import Ledger, LedgerIndex
 from turnout.model import own_cursors
 from turnout.model.errors import Conflict
@@ -75,7 +75,7 @@ class _Side:
         self.cursors = part.cursors
         self.index = _index([replace(each) for each in part.ledgers])
 
-    def acks(self, name: str) -> Acks | None:
+    def acks(self, name: str) -> AckState | None:
         """None if it has no such cursor, or no entry."""
         state = self.cursors.get(name)
         return cursor_format.decode(state, self.index)[0] if state and self.index.ledgers else None
@@ -89,9 +89,9 @@ def _index(ledgers: list[Ledger]) -> LedgerIndex:
     return index
 
 
-def _acks(name: str, whole: LedgerIndex, sides: tuple[_Side, ...]) -> Acks:
+def _acks(name: str, whole: LedgerIndex, sides: tuple[_Side, ...]) -> AckState:
     """Whatever no side owes is acked."""
-    merged, owed = Acks(0), list[tuple[int, int]]()
+    merged, owed = AckState(0), list[tuple[int, int]]()
     for side in sides:
         if acks := side.acks(name):
             for ledger, first, stop in _unacked(acks, side.index):
@@ -108,7 +108,7 @@ def _acks(name: str, whole: LedgerIndex, sides: tuple[_Side, ...]) -> Acks:
     return merged
 
 
-def _unacked(acks: Acks, index: LedgerIndex) -> Iterator[EntryRange]:
+def _unacked(acks: AckState, index: LedgerIndex) -> Iterator[EntryRange]:
     start = acks.floor
     for stop, next_start in (*acks.ranges(), (index.end, index.end)):
         while start < stop:
@@ -117,7 +117,7 @@ def _unacked(acks: Acks, index: LedgerIndex) -> Iterator[EntryRange]:
         start = next_start
 
 
-def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[Acks, list[EntryRange]]:
+def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState, list[EntryRange]]:
     """A reader takes all below the horizon from the compacted ledger, so the horizon is the higher of the two."""
     horizon, owed = Position(-1, -1), list[EntryRange]()
     for side in sides:
@@ -125,13 +125,13 @@ def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[Acks, lis
         if state and compacted_format.LEDGER in compacted_format.numbers_of(state):
             horizon = max(horizon, Position(state.mark_ledger, state.mark_entry + 1))
         if side.index.ledgers:
-            owed += _unacked(side.acks(own_cursors.COMPACTION) or Acks(0), side.index)
+            owed += _unacked(side.acks(own_cursors.COMPACTION) or AckState(0), side.index)
     below = [
         each._replace(stop=min(each.stop, horizon.entry) if each.ledger.id == horizon.ledger else each.stop)
         for each in owed
         if (each.ledger.id, each.first) < horizon
     ]
-    return Acks(whole.offset_from(*horizon) if whole.ledgers else 0), sorted(below, key=lambda each: each.ledger.id)
+    return AckState(whole.offset_from(*horizon) if whole.ledgers else 0), sorted(below, key=lambda each: each.ledger.id)
 
 
 def _numbers(name: str, left_behind: LogPart, arriving: LogPart) -> dict[str, int]:

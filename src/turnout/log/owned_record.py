@@ -7,11 +7,11 @@ from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeU
 from turnout.model.errors import MetadataError, Unavailable
 
 
-class Revoked(Unavailable):
+class OwnershipLost(Unavailable):
     """The authority was gone beforehand, so nothing was attempted."""
 
 
-class Authority:
+class WriteFence:
     """One load of one topic. Once it is revoked, that load writes nothing more to metadata."""
 
     def __init__(self) -> None:
@@ -20,7 +20,7 @@ class Authority:
 
     def check(self) -> None:
         if self.revoked:
-            raise Revoked(self.revoked)
+            raise OwnershipLost(self.revoked)
 
     def lose(self, reason: str) -> Unavailable:
         if not self.revoked:
@@ -29,15 +29,15 @@ class Authority:
         return Unavailable(reason)
 
 
-class OwnedRecord:
-    def __init__(self, store: MetadataStore, path: str, version: int, authority: Authority) -> None:
+class FencedRecord:
+    def __init__(self, store: MetadataStore, path: str, version: int, authority: WriteFence) -> None:
         self._store = store
         self._authority = authority
         self.path = path
         self.version = version
 
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
-        """After `Revoked` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
+        """After `OwnershipLost` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
         authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
         with self._in_doubt_loses_authority():
             self.version = await self._store.put(self.path, value, self.version, also)

@@ -7,18 +7,18 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from turnout.log.cache import Run
-from turnout.model.allowance import Allowance
+from turnout.log.cache import CachedRange
+from turnout.model.allowance import TokenBucket
 from turnout.protocol.entries import header_of
 
-Stored = Callable[[Run, int], None]
+Stored = Callable[[CachedRange, int], None]
 """Told of entries that are durable, and their size. An append may be told in parts."""
 
 
-class Pacer:
+class PublishRateLimiter:
     def __init__(self, write: Callable[[list[bytes], Stored], None]) -> None:
         self._write = write
-        self._allowance = Allowance()
+        self._allowance = TokenBucket()
         self._waiting: deque[tuple[list[bytes], Stored]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self.times_limited = 0

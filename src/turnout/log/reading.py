@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from turnout.cluster.fallback import Fallbacks
-from turnout.cluster.restamping import Restamp
+from turnout.cluster.fallback import ReadFallback
+from turnout.cluster.restamping import AddressChange
 from turnout.log.index import Ledger
-from turnout.model.addresses import Address
+from turnout.model.addresses import LedgerAddress
 from turnout.model.errors import StorageError
 from turnout.runtime import environment
 from turnout.storage.router import StorageRouter
@@ -16,8 +16,8 @@ _REMEMBERED_S: Final = 15.0
 
 
 class LedgerReader:
-    def __init__(self, router: StorageRouter, restamp: Callable[[Restamp], Awaitable[None]]) -> None:
-        self.fallbacks = Fallbacks()
+    def __init__(self, router: StorageRouter, restamp: Callable[[AddressChange], Awaitable[None]]) -> None:
+        self.fallbacks = ReadFallback()
         self._restamp = restamp
         self._router = router
         self._failures: dict[int, tuple[str, float]] = {}
@@ -39,7 +39,7 @@ class LedgerReader:
         return entries
 
     async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> list[bytes]:
-        async def read_at(copy: Address) -> list[bytes]:
+        async def read_at(copy: LedgerAddress) -> list[bytes]:
             return await (await self._router.get(copy.cluster)).read(copy.stored_id, first, last, max_bytes)
 
         address = ledger.copies.live

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.log import compacted_format, cursor_format, shadows
 from turnout.log.cursor import cursor_copies
 from turnout.log.index import LedgerIndex
 from turnout.log.ledger_list import passage_of, read_ledgers
 from turnout.metadata.store import ABSENT
 from turnout.model import protos
-from turnout.model.addresses import Copies, LedgerKind, LedgerReference
-from turnout.model.passage import Stage
+from turnout.model.addresses import LedgerCopies, LedgerKind, LedgerReference
+from turnout.model.passage import LogMigrationState
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime.time_slice import time_sliced
 
 
-async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerReference]:
+async def log_references(cluster: ClusterServices, topic: TopicName) -> list[LedgerReference]:
     """The last data ledger and every cursor ledger count as open: only their owner can replace them."""
     path, first = paths.log(topic), cluster.storage.first
     content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)
@@ -48,7 +48,7 @@ async def log_references(cluster: Cluster, topic: TopicName) -> list[LedgerRefer
                 references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
             elif name == compacted_format.CURSOR:  # While it has a ledger, that says which is the compacted one.
                 references += _compacted(record, topic, first)
-    is_frozen = passage and passage.stage is Stage.FROZEN
+    is_frozen = passage and passage.stage is LogMigrationState.FROZEN
     return [replace(each, is_frozen=True) async for each in time_sliced(references)] if is_frozen else references
 
 
@@ -61,10 +61,10 @@ def _compacted(record: CursorRecord, topic: TopicName, first: str) -> Iterator[L
             kind, str(topic), found.id, found.copies, entries, found.size_bytes, found.entries is not None
         )
     if unfinished := compacted_format.building(record):
-        yield LedgerReference(kind, str(topic), unfinished.stored_id, Copies(unfinished), 0, 0, False)
+        yield LedgerReference(kind, str(topic), unfinished.stored_id, LedgerCopies(unfinished), 0, 0, False)
 
 
-async def stored_backlog(cluster: Cluster, topic: TopicName) -> int:
+async def stored_backlog(cluster: ClusterServices, topic: TopicName) -> int:
     """In entries, over all subscriptions. An estimate, since a record may trail its cursor and its last ledger."""
     path, index, backlog = paths.log(topic), LedgerIndex(), 0
     content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)

@@ -7,18 +7,18 @@ cursors. Each commit queues exactly the ledgers that it unlists, so a crash leav
 from collections.abc import Iterable, Sequence
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
 from turnout.metadata.commits import MAX_OPERATIONS, Step, commit_first, in_commits
 from turnout.metadata.store import Check, Delete, MetadataStore, Operation
 from turnout.model import protos
-from turnout.model.addresses import Copies
+from turnout.model.addresses import LedgerCopies
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
 
 
 async def discard_log(
-    cluster: Cluster,
+    cluster: ClusterServices,
     topic: TopicName,
     content: LedgerList,
     version: int,
@@ -30,7 +30,7 @@ async def discard_log(
     store, path, first = cluster.store, paths.log(topic), cluster.storage.first
 
     def queued(items: Iterable[LedgerList.Ledger]) -> Iterable[Step]:
-        return (enqueue_deletion(topic, Copies.read(it.id, it.properties, first).all, evidence) for it in items)
+        return (enqueue_deletion(topic, LedgerCopies.read(it.id, it.properties, first).all, evidence) for it in items)
 
     async def drop_first(count: int, deletions: list[Operation]) -> None:
         nonlocal content, version

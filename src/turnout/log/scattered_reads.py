@@ -5,7 +5,7 @@ from typing import Final
 
 from pyroaring import BitMap64
 
-from turnout.log.cache import Run
+from turnout.log.cache import CachedRange
 from turnout.log.topic_log import READ_BYTES, TopicLog
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.model.tasks import for_each
@@ -24,9 +24,9 @@ class ScatteredReads:
 
     def __init__(self, log: TopicLog) -> None:
         self._log = log
-        self._kept: dict[int, Run] = {}
+        self._kept: dict[int, CachedRange] = {}
 
-    def find(self, offset: int) -> Run | None:
+    def find(self, offset: int) -> CachedRange | None:
         return self._kept.get(offset)
 
     def clear(self) -> None:
@@ -70,9 +70,9 @@ class ScatteredReads:
 
         await for_each(spans, read_one, _AT_ONCE)
 
-    async def _read_span(self, first: int, last: int) -> Run:
+    async def _read_span(self, first: int, last: int) -> CachedRange:
         ledger = self._log.index.ledger_at(first)
         if first < ledger.base:
             raise StorageError(f"an entry of {self._log.topic} was dropped while it was being read")
         entries = await self._log.reader.read(ledger, first - ledger.base, last - ledger.base, READ_BYTES)
-        return Run(first, ledger.id, first - ledger.base, without_prefixes(entries))
+        return CachedRange(first, ledger.id, first - ledger.base, without_prefixes(entries))

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
 from turnout.log.removal import remove_records
 from turnout.metadata.commits import Step
 from turnout.metadata.store import Check, Delete, Operation
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies, is_stamped
+from turnout.model.addresses import LedgerAddress, LedgerCopies, is_stamped
 from turnout.model.errors import NotAllowed, StorageError
 from turnout.protocol.names import InvalidName, TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
@@ -37,7 +37,7 @@ class ShadowTopic(NotAllowed):
         super().__init__(f"{topic} {self.problem}")
 
 
-async def refusal(cluster: Cluster, topic: TopicName, content: LedgerList) -> ShadowTopic | None:
+async def refusal(cluster: ClusterServices, topic: TopicName, content: LedgerList) -> ShadowTopic | None:
     if any(item.key.startswith(_TURNOUTS) for item in content.properties):
         return None
     source = _source_in(content)
@@ -46,11 +46,11 @@ async def refusal(cluster: Cluster, topic: TopicName, content: LedgerList) -> Sh
     return None if source is None else ShadowTopic(topic, source)
 
 
-async def stored_refusal(cluster: Cluster, topic: TopicName) -> ShadowTopic | None:
+async def stored_refusal(cluster: ClusterServices, topic: TopicName) -> ShadowTopic | None:
     return await refusal(cluster, topic, await _read(cluster, topic))
 
 
-async def drop_sources_ledgers(cluster: Cluster, content: LedgerList) -> None:
+async def drop_sources_ledgers(cluster: ClusterServices, content: LedgerList) -> None:
     """Takes them off a list that was just read, without dooming them. Turnout stamps each ledger that it creates."""
     if (source := _source_in(content)) is None:
         return
@@ -59,13 +59,15 @@ async def drop_sources_ledgers(cluster: Cluster, content: LedgerList) -> None:
     except InvalidName:
         listed = LedgerList().ledgers
     first = cluster.storage.first
-    sources = {copy for item in listed for copy in Copies.read(item.id, item.properties, first).all}
+    sources = {copy for item in listed for copy in LedgerCopies.read(item.id, item.properties, first).all}
     for item in list(content.ledgers):
-        if not is_stamped(item.properties) or sources.intersection(Copies.read(item.id, item.properties, first).all):
+        if not is_stamped(item.properties) or sources.intersection(
+            LedgerCopies.read(item.id, item.properties, first).all
+        ):
             content.ledgers.remove(item)
 
 
-async def delete(cluster: Cluster, topic: TopicName, also: Sequence[Operation]) -> None:
+async def delete(cluster: ClusterServices, topic: TopicName, also: Sequence[Operation]) -> None:
     """Removes a shadow topic's records. Of all the ledgers that they list, only its cursors' are its own.
 
     The caller holds the topic exclusively, and has just been refused its load.
@@ -75,13 +77,13 @@ async def delete(cluster: Cluster, topic: TopicName, also: Sequence[Operation]) 
     for name in await cluster.store.children(path):
         record, own = await cluster.store.get(f"{path}/{name}"), []
         if record.value and (cursor := protos.parse(CursorRecord, record.value, f"{path}/{name}")).ledger >= 0:
-            ledger = Copies.read(cursor.ledger, cursor.properties, cluster.storage.first).live
+            ledger = LedgerCopies.read(cursor.ledger, cursor.properties, cluster.storage.first).live
             own = [ledger] if await _is_labelled(cluster, ledger, path.removeprefix(f"{paths.LOGS}/")) else []
         cursors.append([Delete(f"{path}/{name}", record.version), *enqueue_deletion(topic, own, evidence)])
     await remove_records(cluster.store, Check(path, found.version), cursors, also)
 
 
-async def _is_labelled(cluster: Cluster, address: Address, owner: str) -> bool:
+async def _is_labelled(cluster: ClusterServices, address: LedgerAddress, owner: str) -> bool:
     """No move counts a shadow topic's ledgers, so the name of their storage cluster may have gone to another."""
     try:
         found = await (await cluster.storage.router.get(address.cluster)).describe(address.stored_id)
@@ -97,5 +99,5 @@ def _source_in(content: LedgerList) -> str | None:
     return next((item.value for item in content.properties if item.key == SOURCE), None)
 
 
-async def _read(cluster: Cluster, topic: TopicName) -> LedgerList:
+async def _read(cluster: ClusterServices, topic: TopicName) -> LedgerList:
     return protos.parse(LedgerList, (await cluster.store.get(path := paths.log(topic))).value, path)

@@ -7,24 +7,24 @@ from functools import partial
 from typing import Final, Self
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Consumed, Discarded, Unused
 from turnout.cluster.new_ledgers import NewLedger
-from turnout.cluster.restamping import Restamp
+from turnout.cluster.restamping import AddressChange
 from turnout.log import compacted_format
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.appender import Appender
-from turnout.log.cache import CacheBudget, EntryCache, Run
+from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.compacted import CompactionCursor
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.log.index import Ledger
-from turnout.log.ledger_list import TOPIC_DELETED, LedgerList
-from turnout.log.owned_record import Authority
+from turnout.log.ledger_list import TOPIC_DELETED, TopicLedgers
+from turnout.log.owned_record import WriteFence
 from turnout.log.reading import LedgerReader
 from turnout.log.retention import droppable
 from turnout.metadata.store import Operation
 from turnout.model.errors import StorageError
-from turnout.model.passage import Passage
+from turnout.model.passage import MigrationMarker
 from turnout.model.policies import Retention
 from turnout.model.tasks import Tasks, for_each
 from turnout.protocol.broker_prefix import without_prefixes
@@ -47,7 +47,12 @@ def _as_consumed(needed_from: int, ledger: Ledger) -> Consumed:
 
 class TopicLog:
     def __init__(
-        self, cluster: Cluster, topic: TopicName, ledgers: LedgerList, budget: CacheBudget, authority: Authority
+        self,
+        cluster: ClusterServices,
+        topic: TopicName,
+        ledgers: TopicLedgers,
+        budget: CacheBudget,
+        authority: WriteFence,
     ) -> None:
         self.topic = topic
         self.authority = authority
@@ -70,14 +75,14 @@ class TopicLog:
     @classmethod
     async def open(
         cls,
-        cluster: Cluster,
+        cluster: ClusterServices,
         topic: TopicName,
         budget: CacheBudget,
-        authority: Authority,
+        authority: WriteFence,
         prepared: NewLedger | None = None,
     ) -> Self:
         """Fences any former writer, and continues on a new ledger."""
-        log = cls(cluster, topic, await LedgerList.load(cluster, topic, authority), budget, authority)
+        log = cls(cluster, topic, await TopicLedgers.load(cluster, topic, authority), budget, authority)
         await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
@@ -103,7 +108,7 @@ class TopicLog:
         return self._ledgers.content
 
     @property
-    def passage(self) -> Passage | None:
+    def passage(self) -> MigrationMarker | None:
         return self._ledgers.passage
 
     @property
@@ -148,7 +153,7 @@ class TopicLog:
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
         cursor = _kind(name)(self._cluster, self.topic, name, self.index, self.authority)
-        cursor.acks = Acks(max(start, self.index.start))
+        cursor.acks = AckState(max(start, self.index.start))
         self._adopt(cursor)  # From now on it holds back trimming.
         try:
             await cursor.set_properties(properties)
@@ -158,7 +163,7 @@ class TopicLog:
         return cursor
 
     def add_reader(self, name: str, start: int) -> Cursor:
-        cursor = self.cursors[name] = Cursor(name, Acks(max(start, self.index.start)))
+        cursor = self.cursors[name] = Cursor(name, AckState(max(start, self.index.start)))
         return cursor
 
     async def delete_cursor(self, cursor: Cursor) -> None:
@@ -171,7 +176,7 @@ class TopicLog:
             del self.cursors[cursor.name]
             self.trim_soon()
 
-    async def read(self, offset: int, max_bytes: int = READ_BYTES) -> Run:
+    async def read(self, offset: int, max_bytes: int = READ_BYTES) -> CachedRange:
         """Returns a run that holds the entry at `offset`."""
         if run := self.cache.find(offset):
             return run
@@ -180,12 +185,12 @@ class TopicLog:
             raise StorageError(f"an entry of {self.topic} was dropped while it was being read")
         stop = min(ledger.end, self.cache.next_start(offset) or ledger.end)
         entries = await self.reader.read(ledger, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
-        run = Run(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
+        run = CachedRange(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
         if max_bytes >= READ_BYTES and not self.authority.revoked:
             self.cache.add(run, sum(map(len, entries)))
         return run
 
-    async def read_unless_left(self, offset: int) -> Run | None:
+    async def read_unless_left(self, offset: int) -> CachedRange | None:
         """For loading, which must not wait for storage that was left by force. None if the entry is out of reach."""
         if (ledger := self.index.ledger_at(offset)).is_gap:
             return None
@@ -252,7 +257,7 @@ class TopicLog:
         await self.appender.roll(unless=lambda: self.index.ledgers[-1].copies.live.cluster == active)
         await for_each(self.durable_cursors, lambda cursor: cursor.leave_ledger_unless_on(active))
 
-    async def restamp(self, restamp: Restamp) -> None:
+    async def restamp(self, restamp: AddressChange) -> None:
         async def apply() -> None:
             async with self._ledgers.changing:
                 sealed = {ledger.id: ledger.copies for ledger in self.index.ledgers[:-1]}
@@ -280,7 +285,7 @@ class TopicLog:
 
         return await self._tasks.finish(apply())
 
-    async def set_passage(self, passage: Passage, also: Sequence[Operation] = ()) -> None:
+    async def set_passage(self, passage: MigrationMarker, also: Sequence[Operation] = ()) -> None:
         async def mark() -> None:
             async with self._ledgers.changing:
                 await self._ledgers.mark(passage, also)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 
-def sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     file = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(file)
@@ -12,9 +12,9 @@ def sync(folder: Path) -> None:
         os.close(file)
 
 
-def make(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     """Creates the folder and its missing parents. A synced file is lost with any of them that was not synced."""
     if not folder.is_dir():
-        make(folder.parent)
+        make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        sync(folder.parent)
+        sync_folder(folder.parent)

@@ -14,7 +14,7 @@ MAX_GROUP: Final = 500
 _Group = list[tuple[object, asyncio.Future[Any]]]
 
 
-class Lane:
+class BatchingThread:
     """Runs requests on one thread, taking all that have gathered each time.
 
     `run` returns a result, or an exception, for each request.

@@ -18,9 +18,9 @@ from typing import Final, Self, TypeVar
 import msgspec
 
 from turnout.metadata import folders, sqlite_leases
-from turnout.metadata.lane import Lane
+from turnout.metadata.lane import BatchingThread
 from turnout.metadata.sqlite_leases import LeaseFiles
-from turnout.metadata.sqlite_tables import Change, Tables
+from turnout.metadata.sqlite_tables import LoggedChange, Tables
 from turnout.metadata.store import LeaseLost, MetadataStore, Operation, Record
 from turnout.model.errors import MetadataError
 
@@ -37,7 +37,7 @@ class SqliteMetadataStore(MetadataStore):
         self._lease_folder = path.with_name(f"{path.name}-leases")
         self._lease: LeaseFiles | None = None
         self.lease_lost = asyncio.Event()
-        folders.make(path.parent)
+        folders.make_folder(path.parent)
         with ExitStack() as on_failure:
             self._writer = on_failure.enter_context(closing(Tables(path)))
             self._reader = on_failure.enter_context(closing(Tables(path)))
@@ -45,10 +45,13 @@ class SqliteMetadataStore(MetadataStore):
             self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
             on_failure.pop_all()
         self._writer.on_change = self._publish
-        self._writes, self._reads = Lane("metadata-write", self._write), Lane("metadata-read", self._read)
+        self._writes, self._reads = (
+            BatchingThread("metadata-write", self._write),
+            BatchingThread("metadata-read", self._read),
+        )
         self._writes.before_replies = self._announce_own
         self._watches: dict[str, dict[object, Callable[[], None]]] = {}
-        self._own_changes: deque[Change] = deque()
+        self._own_changes: deque[LoggedChange] = deque()
         self._company: list[str] = []
         """The other sessions' leases."""
         self._has_company = asyncio.Event()
@@ -172,7 +175,7 @@ class SqliteMetadataStore(MetadataStore):
         finally:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
-    def _publish(self, change: Change, leases: list[str]) -> None:
+    def _publish(self, change: LoggedChange, leases: list[str]) -> None:
         self._own_changes.append(change)
         for lease in self._others(leases):
             sqlite_leases.ring(self._lease_folder, lease)
@@ -188,7 +191,7 @@ class SqliteMetadataStore(MetadataStore):
                 self._seen_change = change.number
             self._tell_watchers(change.paths)
 
-    def _announce(self, changes: list[Change]) -> None:
+    def _announce(self, changes: list[LoggedChange]) -> None:
         if changes := [change for change in changes if change.number > self._seen_change]:
             missed_some = changes[0].number > self._seen_change + 1
             self._seen_change = changes[-1].number

@@ -57,7 +57,7 @@ def _checksum(path: str, value: bytes, version: int) -> int:
     return crc32c(f"{path}@{version}=".encode() + value)
 
 
-class Change(NamedTuple):
+class LoggedChange(NamedTuple):
     """One transaction. Numbers have no gaps, so a reader can tell when it has missed some."""
 
     number: int
@@ -70,7 +70,7 @@ class Tables:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._changed: list[str] = []
-        self.on_change: Callable[[Change, list[str]], None] = lambda change, leases: None
+        self.on_change: Callable[[LoggedChange, list[str]], None] = lambda change, leases: None
         """Told of each change that this connection has made durable, and of the leases that it began with."""
         self._db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
         try:
@@ -127,9 +127,9 @@ class Tables:
     def last_change(self) -> int:
         return int(self._db.execute("SELECT coalesce(max(number), 0) FROM changes").fetchone()[0])
 
-    def changes_after(self, number: int) -> list[Change]:
+    def changes_after(self, number: int) -> list[LoggedChange]:
         rows = self._db.execute("SELECT number, paths FROM changes WHERE number > ? ORDER BY 1", (number,))
-        return [Change(number, msgspec.json.decode(paths)) for number, paths in rows]
+        return [LoggedChange(number, msgspec.json.decode(paths)) for number, paths in rows]
 
     def add_lease(self, lease: str) -> None:
         with self._write():
@@ -182,7 +182,7 @@ class Tables:
                 if number % KEPT_CHANGES == 0:
                     self._db.execute("DELETE FROM changes WHERE number <= ?", (number - KEPT_CHANGES,))
         if paths:
-            self.on_change(Change(number, paths), leases)
+            self.on_change(LoggedChange(number, paths), leases)
 
     def _commit_one(self, operations: Sequence[Operation], lease: str | None) -> list[int] | Exception:
         # One operation refuses before it writes, so it needs no savepoint.

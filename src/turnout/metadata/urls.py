@@ -5,7 +5,7 @@ from typing import Final
 
 from turnout.metadata.sqlite import SqliteMetadataStore
 from turnout.metadata.store import MetadataStore
-from turnout.metadata.zookeeper.address import Address
+from turnout.metadata.zookeeper.address import ZooKeeperAddress
 from turnout.model.locations import local_path
 
 _ZOOKEEPER: Final = "zk:host:port[,host:port][/chroot]"
@@ -16,7 +16,7 @@ async def open_metadata(url: str, lease_s: float | None) -> MetadataStore:
         # Imported here, so that the embedded store starts without kazoo.
         from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 
-        address = Address.parse(url.removeprefix("zk:").removeprefix("//"), _ZOOKEEPER)
+        address = ZooKeeperAddress.parse(url.removeprefix("zk:").removeprefix("//"), _ZOOKEEPER)
         return await ZooKeeperMetadataStore.open(address, lease_s)
     return await SqliteMetadataStore.open(sqlite_path(url), lease_s)
 

@@ -20,7 +20,7 @@ _FAILED: Final = "_pulsar.failedCopies"
 Properties = RepeatedCompositeFieldContainer[Property]
 
 
-class Address(msgspec.Struct, frozen=True, order=True, rename="camel"):
+class LedgerAddress(msgspec.Struct, frozen=True, order=True, rename="camel"):
     cluster: str
     stored_id: int
 
@@ -33,21 +33,21 @@ class Address(msgspec.Struct, frozen=True, order=True, rename="camel"):
         return f"{self.cluster}:{self.stored_id}"
 
 
-class Copies(msgspec.Struct, frozen=True):
+class LedgerCopies(msgspec.Struct, frozen=True):
     """The copies of one ledger that its record lists."""
 
-    live: Address
-    retired: tuple[Address, ...] = ()
+    live: LedgerAddress
+    retired: tuple[LedgerAddress, ...] = ()
     """Kept for a rollback. They become doomed by leaving this list for the deletion queue, in one commit."""
-    failed: tuple[Address, ...] = ()
+    failed: tuple[LedgerAddress, ...] = ()
     """Those of them that have failed a read since they were last verified."""
 
     @classmethod
     def read(cls, ledger_id: int, properties: Properties, first_cluster: str) -> Self:
         """An unstamped ledger belongs to the first storage cluster, never to the active one."""
         stamp = {item.key: item.value for item in properties}
-        live = Address(stamp.get(_CLUSTER, first_cluster), int(stamp.get(_STORED_ID, ledger_id)))
-        retired, failed = (tuple(map(Address.parse, stamp.get(key, "").split())) for key in (_RETIRED, _FAILED))
+        live = LedgerAddress(stamp.get(_CLUSTER, first_cluster), int(stamp.get(_STORED_ID, ledger_id)))
+        retired, failed = (tuple(map(LedgerAddress.parse, stamp.get(key, "").split())) for key in (_RETIRED, _FAILED))
         return cls(live, retired, tuple(copy for copy in failed if copy == live or copy in retired))
 
     def stamp(self, ledger_id: int, properties: Properties) -> None:
@@ -60,16 +60,16 @@ class Copies(msgspec.Struct, frozen=True):
         if self.failed:
             properties.add(key=_FAILED, value=" ".join(map(str, self.failed)))
 
-    def promote(self, target: Address) -> "Copies":
+    def promote(self, target: LedgerAddress) -> "LedgerCopies":
         """The target has just been verified."""
-        return Copies(target, (*_without(self.retired, target), self.live), _without(self.failed, target))
+        return LedgerCopies(target, (*_without(self.retired, target), self.live), _without(self.failed, target))
 
-    def after_failure(self, readable: Address | None) -> "Copies":
+    def after_failure(self, readable: LedgerAddress | None) -> "LedgerCopies":
         """The live copy has failed a read. A retired one that gave the entries takes its place."""
         failed = (*_without(self.failed, self.live), self.live)
         if readable is None or readable not in self.retired:
-            return Copies(self.live, self.retired, failed)
-        return Copies(readable, (*_without(self.retired, readable), self.live), failed)
+            return LedgerCopies(self.live, self.retired, failed)
+        return LedgerCopies(readable, (*_without(self.retired, readable), self.live), failed)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -80,11 +80,11 @@ class Copies(msgspec.Struct, frozen=True):
         return self.is_in_doubt or (bool(self.failed) and self.live.cluster != active_cluster)
 
     @property
-    def all(self) -> tuple[Address, ...]:
+    def all(self) -> tuple[LedgerAddress, ...]:
         return (self.live, *self.retired)
 
 
-def _without(copies: tuple[Address, ...], copy: Address) -> tuple[Address, ...]:
+def _without(copies: tuple[LedgerAddress, ...], copy: LedgerAddress) -> tuple[LedgerAddress, ...]:
     return tuple(each for each in copies if each != copy)
 
 
@@ -119,7 +119,7 @@ class LedgerReference(msgspec.Struct, frozen=True):
     kind: LedgerKind
     topic: str
     ledger_id: int
-    copies: Copies
+    copies: LedgerCopies
     entries: int
     size_bytes: int
     sealed: bool

@@ -8,7 +8,7 @@ from turnout.runtime import environment
 _SHORTEST_WAIT_S: Final = 0.01
 
 
-class Allowance:
+class TokenBucket:
     """A batch is never split, so spending may overdraw it. The debt is then waited out."""
 
     def __init__(self) -> None:

@@ -48,7 +48,7 @@ class SubscribeRate(msgspec.Struct, frozen=True):
     period_s: int = msgspec.field(default=30, name="ratePeriodInSecond")
 
 
-class Quota(msgspec.Struct, frozen=True):
+class BacklogQuota(msgspec.Struct, frozen=True):
     action: QuotaAction = msgspec.field(default="producer_request_hold", name="policy")
     limit_bytes: int | None = msgspec.field(default=None, name="limitSize")
     former_limit_bytes: int = msgspec.field(default=-1, name="limit")
@@ -65,13 +65,13 @@ class Quota(msgspec.Struct, frozen=True):
         return self.former_limit_bytes if self.limit_bytes is None else self.limit_bytes
 
 
-class Inactivity(msgspec.Struct, frozen=True):
+class InactiveTopicPolicy(msgspec.Struct, frozen=True):
     mode: DeleteMode | None = msgspec.field(default="delete_when_no_subscriptions", name="inactiveTopicDeleteMode")
     after_s: int = msgspec.field(default=0, name="maxInactiveDurationSeconds")
     deletes: bool = msgspec.field(default=False, name="deleteWhileInactive")
 
 
-class Delays(msgspec.Struct, frozen=True):
+class DelayedDeliveryPolicy(msgspec.Struct, frozen=True):
     active: bool = False
     tick_ms: int = msgspec.field(default=1000, name="tickTime")
     """How late a delayed message may be. Turnout sends each when it is due."""
@@ -112,15 +112,15 @@ def _dispatch_rate(field: str, key: str, route: str, settings: tuple[str, str]) 
     )
 
 
-def _default_quota(settings: Settings) -> Quota:
+def _default_quota(settings: Settings) -> BacklogQuota:
     size_bytes = int(settings.quota_gb * 2**30) if settings.quota_gb > 0 else settings.quota_bytes
-    return Quota(settings.quota_action, size_bytes, size_bytes, settings.quota_s)
+    return BacklogQuota(settings.quota_action, size_bytes, size_bytes, settings.quota_s)
 
 
 def _quota(field: str, kind: str) -> Policy:
     return Policy(
         field=field,
-        kind=Quota,
+        kind=BacklogQuota,
         key="backlog_quota_map",
         route="backlogQuota",
         topic_route="backlogQuota",
@@ -196,20 +196,20 @@ LIMITS: Final = (
     *QUOTAS.values(),
     Policy(
         field="inactivity",
-        kind=Inactivity,
+        kind=InactiveTopicPolicy,
         key="inactive_topic_policies",
         route="inactiveTopicPolicies",
         topic_route="inactiveTopicPolicies",
-        default=lambda s: Inactivity(s.inactive_mode, s.inactive_s, s.delete_inactive),
+        default=lambda s: InactiveTopicPolicy(s.inactive_mode, s.inactive_s, s.delete_inactive),
         fault=lambda inactivity: count_fault(inactivity.after_s if inactivity.deletes else abs(inactivity.after_s)),
     ),
     Policy(
         field="delays",
-        kind=Delays,
+        kind=DelayedDeliveryPolicy,
         key="delayed_delivery_policies",
         route="delayedDelivery",
         topic_route="delayedDelivery",
-        default=lambda s: Delays(s.delayed_delivery, longest_ms=s.max_delay_ms),
+        default=lambda s: DelayedDeliveryPolicy(s.delayed_delivery, longest_ms=s.max_delay_ms),
         fault=_range_fault,
     ),
     Policy(

@@ -12,7 +12,7 @@ _ITEM: Final = re.compile(r"([^\s:]+)\s*:\s*(pulsar(\+ssl)?://(?:[\w.-]+|\[[0-9a
 _WEB_ITEM: Final = re.compile(r"[^\s:]+\s*:\s*https?://\S+", re.I)
 
 
-class Listener(msgspec.Struct, frozen=True, rename="camel"):
+class AdvertisedListener(msgspec.Struct, frozen=True, rename="camel"):
     name: str
     url: str | None
     url_tls: str | None
@@ -23,7 +23,7 @@ def web_listeners(text: str) -> list[str]:
     return [item for item in listed(text) if _WEB_ITEM.fullmatch(item)]
 
 
-def parse_listeners(text: str, internal: str) -> tuple[Listener, ...]:
+def parse_listeners(text: str, internal: str) -> tuple[AdvertisedListener, ...]:
     """The internal one comes first."""
     urls: dict[tuple[str, bool], str] = {}
     for item in listed(text):
@@ -37,4 +37,4 @@ def parse_listeners(text: str, internal: str) -> tuple[Listener, ...]:
     names = sorted(dict.fromkeys(name for name, _ in urls), key=lambda name: name != internal)
     if internal and names and internal not in names:
         raise BadSettings(f"internalListenerName is {internal!r}, which advertisedListeners does not list")
-    return tuple(Listener(name, urls.get((name, False)), urls.get((name, True))) for name in names)
+    return tuple(AdvertisedListener(name, urls.get((name, False)), urls.get((name, True))) for name in names)

@@ -11,12 +11,12 @@ from turnout.model.errors import NotFound
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, check_name
 
 
-class Mode(StrEnum):
+class MigrationMode(StrEnum):
     CARRY = "carry"
     DRAIN = "drain"
 
 
-class Site(msgspec.Struct, frozen=True, rename="camel"):
+class RemoteCluster(msgspec.Struct, frozen=True, rename="camel"):
     """Another cluster. Its id tells it from one with the same name."""
 
     id: str
@@ -26,7 +26,7 @@ class Site(msgspec.Struct, frozen=True, rename="camel"):
     service_url_tls: str | None = None
 
 
-class Stage(StrEnum):
+class LogMigrationState(StrEnum):
     FROZEN = "frozen"
     """Carried away. The log is never loaded here again, and its ledgers are the other cluster's."""
     DRAINING = "draining"
@@ -36,12 +36,12 @@ class Stage(StrEnum):
     ADOPTED = "adopted"
 
 
-class Passage(records.Versioned, frozen=True):
+class MigrationMarker(records.TurnoutRecord, frozen=True):
     """Kept inside a log's own record, so that the CAS which commits a migration also shuts out any former writer."""
 
-    stage: Stage
+    stage: LogMigrationState
     generation: int
-    site: Site
+    site: RemoteCluster
     """Where it went, or came from."""
     migration: str
     last_ledger_id: int = -1
@@ -57,11 +57,11 @@ class Passage(records.Versioned, frozen=True):
 
     def continues(self, generation: int) -> bool:
         """Whether the drain of that generation has left a part that is still elsewhere."""
-        return generation in self.drained or (generation == self.generation and self.stage is Stage.ADOPTED)
+        return generation in self.drained or (generation == self.generation and self.stage is LogMigrationState.ADOPTED)
 
 
-class Moved(NotFound):
-    def __init__(self, topic: TopicName, site: Site, migration: str, *, is_new: bool = False) -> None:
+class TopicMoved(NotFound):
+    def __init__(self, topic: TopicName, site: RemoteCluster, migration: str, *, is_new: bool = False) -> None:
         verb = "belongs on" if is_new else "is served by"
         super().__init__(f"{topic} {verb} cluster {site.name!r} at {site.admin_url}, under migration {migration}")
         self.topic, self.site, self.migration, self.is_new = topic, site, migration, is_new

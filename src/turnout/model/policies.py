@@ -11,11 +11,11 @@ from turnout.model.errors import BadRequest
 from turnout.model.limits import (
     LIMITS,
     AutoSubscription,
-    Delays,
+    BacklogQuota,
+    DelayedDeliveryPolicy,
     DispatchRate,
-    Inactivity,
+    InactiveTopicPolicy,
     PublishRate,
-    Quota,
     SubscribeRate,
 )
 from turnout.model.policy import Policy, count_fault
@@ -103,17 +103,17 @@ class Policies:
     subscribe_rate: SubscribeRate
     subscription_expiry_minutes: int
     """0 for never."""
-    size_quota: Quota
-    age_quota: Quota
-    inactivity: Inactivity
-    delays: Delays
+    size_quota: BacklogQuota
+    age_quota: BacklogQuota
+    inactivity: InactiveTopicPolicy
+    delays: DelayedDeliveryPolicy
     compaction_bytes: int
     auto_subscription: AutoSubscription
     subscription_types: list[str]
 
     def without_storage(self) -> "Policies":
         """For a non-persistent topic."""
-        return replace(self, deduplication=False, delays=Delays(active=False), compaction_bytes=0)
+        return replace(self, deduplication=False, delays=DelayedDeliveryPolicy(active=False), compaction_bytes=0)
 
 
 def _retention_fault(retention: Retention) -> str | None:

@@ -19,7 +19,7 @@ REPLICATOR_PREFIX: Final = "pulsar.repl."
 class NotServed(TurnoutError):
     status, code = 412, wire.NOT_ALLOWED
 
-    def __init__(self, namespace: object, reach: "Reach") -> None:
+    def __init__(self, namespace: object, reach: "ReplicationClusters") -> None:
         super().__init__(
             f"namespace {namespace} is not served by cluster {reach.local!r}, but by {listed(reach.serving)}. "
             "Add it with `namespaces set-allowed-clusters` or `set-clusters`"
@@ -27,7 +27,7 @@ class NotServed(TurnoutError):
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class ReplicationClusters:
     local: str
     serving: frozenset[str]
     """Where the namespace's topics may be created and used."""

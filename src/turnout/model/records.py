@@ -10,20 +10,20 @@ FORMAT: Final = 1
 T = TypeVar("T")
 
 
-class Versioned(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class TurnoutRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """The base of Turnout's own records. Those that Pulsar also has carry no version."""
 
     format: int = FORMAT
 
 
 def decode(data: bytes, kind: type[T], path: str) -> T:
-    if issubclass(kind, Versioned) and (found := format_of(data, path)) > FORMAT:
+    if issubclass(kind, TurnoutRecord) and (found := format_of(data, path)) > FORMAT:
         raise NewerFormat(f"the record {path}", found, FORMAT)
     return _decode(data, kind, path)
 
 
 def format_of(data: bytes, path: str) -> int:
-    return _decode(data, Versioned, path).format
+    return _decode(data, TurnoutRecord, path).format
 
 
 def _decode(data: bytes, kind: type[T], path: str) -> T:

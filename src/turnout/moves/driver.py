@@ -30,12 +30,12 @@ R = TypeVar("R", bound=Phased)
 
 
 @dataclass(frozen=True)
-class Standing(Generic[R]):
+class RecordState(Generic[R]):
     record: R
     unchanged: Check
 
 
-Step = Callable[[Standing[R]], Coroutine[Any, Any, R]]
+Step = Callable[[RecordState[R]], Coroutine[Any, Any, R]]
 
 
 class Driver(Generic[R]):
@@ -45,21 +45,21 @@ class Driver(Generic[R]):
         self._initial = initial
         self._transitions = transitions
 
-    async def read(self) -> Standing[R]:
+    async def read(self) -> RecordState[R]:
         found = await self._store.get(self._path)
         absent = found.version == ABSENT
         record = self._initial if absent else records.decode(found.value, type(self._initial), self._path)
-        return Standing(record, Check(self._path, found.version))
+        return RecordState(record, Check(self._path, found.version))
 
-    def allows(self, standing: Standing[R], phase: str) -> bool:
+    def allows(self, standing: RecordState[R], phase: str) -> bool:
         return phase in self._transitions[standing.record.phase]
 
-    async def advance(self, standing: Standing[R], to: R, also: Sequence[Operation] = ()) -> None:
+    async def advance(self, standing: RecordState[R], to: R, also: Sequence[Operation] = ()) -> None:
         if not self.allows(standing, to.phase):
             raise Conflict(f"{to.phase} cannot follow {standing.record.phase}")
         await self._store.put(self._path, records.encode(to), standing.unchanged.expect, also)
 
-    async def wait_until_changed(self, standing: Standing[R]) -> None:
+    async def wait_until_changed(self, standing: RecordState[R]) -> None:
         with self._store.watching(self._path) as changed:
             while (await self._store.get(self._path)).version == standing.unchanged.expect:
                 await wait_for_event(changed, _POLL_S)
@@ -81,7 +81,7 @@ class Driver(Generic[R]):
                     stuck(str(error))
                 await asyncio.sleep(next(delays))
 
-    async def _take(self, step: Step[R], standing: Standing[R]) -> None:
+    async def _take(self, step: Step[R], standing: RecordState[R]) -> None:
         work, overtaken = asyncio.create_task(step(standing)), asyncio.create_task(self.wait_until_changed(standing))
         try:
             done, _ = await asyncio.wait((work, overtaken), return_when=asyncio.FIRST_COMPLETED)

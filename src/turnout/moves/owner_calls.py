@@ -8,7 +8,7 @@ import msgspec
 
 from turnout.auth.access import bearer
 from turnout.broker.gate import Broker, NotOwner
-from turnout.client.peers import Peers
+from turnout.client.peers import HttpClient
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import BadRequest, NotAllowed, Unavailable
 from turnout.protocol.names import TopicName
@@ -21,15 +21,15 @@ Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
-class OwnerCall(Generic[Request, Answer]):
+class RpcMethod(Generic[Request, Answer]):
     name: str
     request: type[Request]
     answer: type[Answer]
     timeout_s: float = 60
 
 
-class OwnerCalls:
-    def __init__(self, broker: Broker, peers: Peers) -> None:
+class BrokerRpc:
+    def __init__(self, broker: Broker, peers: HttpClient) -> None:
         self._broker = broker
         self._peers = peers
         self._headers = {"Authorization": bearer(broker.cluster.stores.broker_secret)}
@@ -39,10 +39,10 @@ class OwnerCalls:
     def is_closed(self) -> bool:
         return self._broker.is_closed
 
-    def serve(self, call: OwnerCall[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
+    def serve(self, call: RpcMethod[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
         self._served[call.name] = (call.request, handler)
 
-    async def to(self, broker: BrokerInfo, call: OwnerCall[Request, Answer], request: Request) -> Answer:
+    async def to(self, broker: BrokerInfo, call: RpcMethod[Request, Answer], request: Request) -> Answer:
         if broker.ref == self._broker.membership.me.ref:
             answer: Answer = await self._served[call.name][1](request)
             return answer
@@ -51,7 +51,7 @@ class OwnerCalls:
         data = await self._peers.request("POST", url, body, self._headers, call.timeout_s)
         return msgspec.msgpack.decode(data, type=call.answer)
 
-    async def to_owner(self, topic: TopicName, call: OwnerCall[Request, Answer], request: Request) -> Answer:
+    async def to_owner(self, topic: TopicName, call: RpcMethod[Request, Answer], request: Request) -> Answer:
         """Raises `Unavailable` if the topic changes hands meanwhile."""
         return await self.to(await self._broker.lookup(topic), call, request)
 

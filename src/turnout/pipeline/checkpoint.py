@@ -46,7 +46,7 @@ class Checkpoint(Generic[S]):
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
-        folders.sync(self._path.parent)
+        folders.sync_folder(self._path.parent)
         self.state, self.is_new = state, False
 
 

@@ -39,7 +39,7 @@ class Digest:
         return self._content.digest() + self._sizes.digest()
 
 
-class Pace:
+class CopyThrottle:
     def __init__(self, bytes_per_second: float | None) -> None:
         self._bytes_per_second = bytes_per_second
         self._due = time.monotonic()
@@ -60,13 +60,13 @@ async def copy_ledgers(
 ) -> list[CopyOutcome]:
     """With no source, only reads the copies back. Safe to repeat, or to run twice at once, as Spark may."""
     # A copy moves each byte three times: it reads, writes and reads back. A check may make the same traffic.
-    pace = Pace(bytes_per_second and bytes_per_second * (1 if source_at else 3))
+    pace = CopyThrottle(bytes_per_second and bytes_per_second * (1 if source_at else 3))
 
     async def attempt(ledger: LedgerCopy) -> CopyOutcome:
         try:
             if not source:
                 return await _read_back(target, ledger, ledger.digest, pace)
-            return await _read_back(target, ledger, await _copy(source, target, ledger, pace), Pace(None))
+            return await _read_back(target, ledger, await _copy(source, target, ledger, pace), CopyThrottle(None))
         except TurnoutError as error:
             return CopyOutcome(ledger.target_id, str(error), is_source_damaged=isinstance(error, _SourceDamaged))
 
@@ -85,7 +85,7 @@ async def copy_ledgers(
         return await for_each(ledgers, attempt, _LEDGERS_AT_ONCE)
 
 
-async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: Pace) -> bytes:
+async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: CopyThrottle) -> bytes:
     """Returns the source's digest."""
     original = Digest()
 
@@ -104,7 +104,9 @@ async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy
     return original.value
 
 
-async def _read_back(target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, pace: Pace) -> CopyOutcome:
+async def _read_back(
+    target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, pace: CopyThrottle
+) -> CopyOutcome:
     found = Digest()
     try:
         async for entries in target.scan(ledger.target_id, ledger.entries, pace.read_bytes):

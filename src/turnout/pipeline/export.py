@@ -21,8 +21,8 @@ from turnout.pipeline.checkpoint import open_checkpoint
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.connector.selection import latest_schema
 from turnout.pipeline.decoding.values import RAW
-from turnout.pipeline.following import Follower, Offset
-from turnout.pipeline.limits import Limits
+from turnout.pipeline.following import Offset, OffsetPlanner
+from turnout.pipeline.limits import ReadLimits
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
@@ -68,7 +68,7 @@ class Export:
         output = self.output if "://" in self.output else Path(self.output).absolute().as_uri()
         job = {"command": "export", "--scope": self.scope, "--output": output, "--raw": str(self.raw)}
         fresh = _State(Offset(subscription=f"{EXPORT_PREFIX}-{uuid.uuid4().hex[:12]}"))
-        follower = Follower(self.source, fail_on_data_loss=not self.accept_loss, cure="Add --accept-loss to go on")
+        follower = OffsetPlanner(self.source, fail_on_data_loss=not self.accept_loss, cure="Add --accept-loss to go on")
         with open_checkpoint(self.checkpoint, job, fresh) as checkpoint:
             formats = self._formats(logs)
             exported = Exported(len({log.base for log in logs}), checkpoint.state.done.subscription)
@@ -77,7 +77,9 @@ class Export:
                 state = checkpoint.state
                 histories = follower.look(sorted({*logs, *map(TopicName.parse, state.done.topics)}), state.done)
                 follower.release(state.done, histories)
-                step = state.planned or follower.step(state.done, histories, Limits(size_bytes=self.step_bytes), ends)
+                step = state.planned or follower.step(
+                    state.done, histories, ReadLimits(size_bytes=self.step_bytes), ends
+                )
                 if step is state.done:
                     break
                 checkpoint.save(_State(state.done, step, state.steps))

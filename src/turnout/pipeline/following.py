@@ -15,12 +15,12 @@ import msgspec
 import numpy as np
 
 from turnout.model.errors import NewerFormat, TurnoutError, Unavailable
-from turnout.pipeline.limits import Limits, share_out
+from turnout.pipeline.limits import ReadLimits, share_out
 from turnout.pipeline.remote.cursors import acked_through, delete_subscription
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import History, history_of, in_parallel, layout_of
-from turnout.pipeline.remote.link import Refused
+from turnout.pipeline.remote.layout import TopicHistory, history_of, in_parallel, layout_of
+from turnout.pipeline.remote.link import RemoteRefused
 from turnout.pipeline.remote.reading import Trimmed, read
 from turnout.pipeline.remote.requests import acknowledge
 from turnout.protocol.names import TopicName
@@ -36,7 +36,7 @@ _CHUNK_SEARCH_BYTES: Final = 8 * 2**20
 _CHUNK_LIFE_MS: Final = 600_000
 
 
-class Mark(msgspec.Struct, frozen=True, omit_defaults=True):
+class TopicOffset(msgspec.Struct, frozen=True, omit_defaults=True):
     """How far one topic is read, with what the last step knew of it."""
 
     through: Position
@@ -51,14 +51,14 @@ class Offset(msgspec.Struct, frozen=True):
     subscription: str = ""
     """Empty before the first step."""
     slots: int = 1
-    topics: dict[str, Mark] = {}
+    topics: dict[str, TopicOffset] = {}
 
     def __post_init__(self) -> None:
         if self.format > FORMAT:
             raise NewerFormat("the checkpoint", self.format, FORMAT)
 
 
-class Follower:
+class OffsetPlanner:
     def __init__(self, endpoint: Endpoint, *, fail_on_data_loss: bool, cure: str) -> None:
         self._endpoint = endpoint
         self._fail_on_data_loss = fail_on_data_loss
@@ -67,10 +67,10 @@ class Follower:
         self._left_behind: set[tuple[str, str]] = set()
         self._turn = 0
 
-    def look(self, topics: Sequence[TopicName], done: Offset | None = None) -> dict[str, History]:
+    def look(self, topics: Sequence[TopicName], done: Offset | None = None) -> dict[str, TopicHistory]:
         """With `done`, also at a cluster that the topic has been drained from before it was read to its end."""
 
-        def look(topic: TopicName) -> History:
+        def look(topic: TopicName) -> TopicHistory:
             mark = done.topics.get(str(topic)) if done else None
             try:
                 return history_of(self._endpoint, topic, mark.through if mark else LATEST)
@@ -84,13 +84,13 @@ class Follower:
     def step(
         self,
         start: Offset,
-        histories: Mapping[str, History],
-        limits: Limits,
+        histories: Mapping[str, TopicHistory],
+        limits: ReadLimits,
         ends: Mapping[str, Position] | None = None,
-        begin: Callable[[History], Position] = lambda _: EARLIEST,
+        begin: Callable[[TopicHistory], Position] = lambda _: EARLIEST,
     ) -> Offset:
         """Returns `start` if there is nothing new. `begin` places a topic that `start` lacks."""
-        marks = {name: Mark(mark.through, is_behind=mark.is_behind) for name, mark in start.topics.items()}
+        marks = {name: TopicOffset(mark.through, is_behind=mark.is_behind) for name, mark in start.topics.items()}
         unread: dict[str, Extent] = {}
         after: Position | None
         for name, history in histories.items():
@@ -98,21 +98,21 @@ class Follower:
                 if not history.layouts:
                     continue
                 after = max(min(begin(history), history.end), Position(history.layouts[0].ledgers[0], -1))
-                marks[name] = Mark(after, after)
+                marks[name] = TopicOffset(after, after)
             elif (after := self._resume_after(history, marks[name], start.subscription)) is None:
                 del marks[name]
                 continue
             elif after != marks[name].through:
-                marks[name] = Mark(after, after)
+                marks[name] = TopicOffset(after, after)
             unread[name] = history.held.between(after, history.end if ends is None else ends.get(name, EARLIEST))
         self._turn += 1
         for name, taken in share_out({name: each for name, each in unread.items() if each}, limits, self._turn).items():
-            marks[name] = Mark(taken.last, marks[name].after, taken.size_bytes, taken.last < unread[name].last)
+            marks[name] = TopicOffset(taken.last, marks[name].after, taken.size_bytes, taken.last < unread[name].last)
         if {name: mark.through for name, mark in marks.items()} == {n: m.through for n, m in start.topics.items()}:
             return start
         return msgspec.structs.replace(start, topics=marks)
 
-    def extents(self, start: Offset, end: Offset, known: Mapping[str, History]) -> list[Extent]:
+    def extents(self, start: Offset, end: Offset, known: Mapping[str, TopicHistory]) -> list[Extent]:
         """Those of a step, which an earlier run may have planned. `known` may spare a look at the cluster."""
         moved = {
             name: (after, mark.through)
@@ -124,17 +124,17 @@ class Follower:
         for name, (after, through) in moved.items():
             extents.append(extent := histories[name].held.between(after, through))
             if name in stale:
-                self._resume_after(histories[name], Mark(after), end.subscription)
+                self._resume_after(histories[name], TopicOffset(after), end.subscription)
                 if extent.last != through:
                     self._lost(f"{name} no longer holds its entries from after {after} through {through}")
         return extents
 
-    def hold(self, offset: Offset, known: Mapping[str, History]) -> None:
+    def hold(self, offset: Offset, known: Mapping[str, TopicHistory]) -> None:
         """Creates the subscription on the topics that this step is the first to see."""
         new = {name: mark.after for name, mark in offset.topics.items() if mark.after}
         self._move(offset.subscription, new, known)
 
-    def release(self, done: Offset, known: Mapping[str, History]) -> None:
+    def release(self, done: Offset, known: Mapping[str, TopicHistory]) -> None:
         """Lets the cluster trim what has been processed."""
         self._move(done.subscription, {name: mark.through for name, mark in done.topics.items()}, known)
 
@@ -143,7 +143,7 @@ class Follower:
             for layout in history.layouts:
                 delete_subscription(layout.home, history.topic, offset.subscription)
 
-    def _move(self, subscription: str, positions: Mapping[str, Position], known: Mapping[str, History]) -> None:
+    def _move(self, subscription: str, positions: Mapping[str, Position], known: Mapping[str, TopicHistory]) -> None:
         def move(name: str) -> None:
             history = known.get(name) or history_of(self._endpoint, TopicName.parse(name))
             for layout in history.layouts:
@@ -151,7 +151,7 @@ class Follower:
                 if (done := _before_open_chunks(done.between(before or EARLIEST))) or before is None:
                     try:
                         acknowledge(layout.home, history.topic, subscription, done.last if done else None)
-                    except Refused as error:
+                    except RemoteRefused as error:
                         if error.error_code != CONSUMER_BUSY:
                             raise
                         log.warning("%s", error)  # It still keeps the data. The next step tries again.
@@ -161,7 +161,7 @@ class Follower:
 
         in_parallel(move, [name for name, at in positions.items() if self._acked.get((subscription, name)) != at])
 
-    def _release_former(self, history: History, subscription: str, position: Position) -> None:
+    def _release_former(self, history: TopicHistory, subscription: str, position: Position) -> None:
         """A drain waits for our subscription at the cluster that we have read past, which may be off by now."""
         former = history.layouts[0].drained_from(EARLIEST) if history.layouts else None
         if not former or (key := (subscription, str(history.topic))) in self._left_behind:
@@ -176,7 +176,7 @@ class Follower:
                 acknowledge(former, history.topic, subscription, done.last)
         self._left_behind.add(key)
 
-    def _resume_after(self, history: History, mark: Mark, subscription: str) -> Position | None:
+    def _resume_after(self, history: TopicHistory, mark: TopicOffset, subscription: str) -> Position | None:
         """None if the topic is gone."""
         if not history.layouts:
             self._lost(f"{history.topic} has been deleted")
@@ -200,7 +200,7 @@ class Follower:
         log.warning("%s", what)
 
 
-def _is_missing_some(history: History, mark: Mark, subscription: str) -> bool:
+def _is_missing_some(history: TopicHistory, mark: TopicOffset, subscription: str) -> bool:
     later = [layout for layout in history.layouts if layout.ledgers[-1] >= mark.through.ledger]
     if any((layout.trimmed_through or EARLIEST) > mark.through for layout in later):
         return True

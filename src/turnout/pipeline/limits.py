@@ -10,12 +10,12 @@ from turnout.pipeline.remote.reading import read
 
 
 @dataclass(frozen=True)
-class Limits:
+class ReadLimits:
     rows: int | None = None
     size_bytes: int | None = None
 
 
-def share_out(unread: dict[str, Extent], limits: Limits, turn: int) -> dict[str, Extent]:
+def share_out(unread: dict[str, Extent], limits: ReadLimits, turn: int) -> dict[str, Extent]:
     """Evenly, with what a topic leaves going to the others. The first gets an entry even if that is too much."""
     names, taken = sorted(unread, key=lambda name: unread[name].size_bytes), dict[str, Extent]()
     rows, size_bytes = limits.rows, limits.size_bytes

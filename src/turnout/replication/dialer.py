@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from typing import Final
 
-from turnout.client.links import Route
+from turnout.client.links import BrokerAddress
 from turnout.protocol.names import TopicName
 from turnout.replication import counterpart
-from turnout.replication.outlet import Outlet
-from turnout.replication.remotes import Addresses, Remotes
+from turnout.replication.outlet import RemoteProducer
+from turnout.replication.remotes import RemoteAddresses, RemoteClusters
 
 _TRIES_AFTER_MIGRATION: Final = 5
 
 
-class Dialer:
-    def __init__(self, remotes: Remotes, topic: TopicName, remote: str) -> None:
+class RemoteLookup:
+    def __init__(self, remotes: RemoteClusters, topic: TopicName, remote: str) -> None:
         self._remotes = remotes
         self._topic = topic
         self._remote = remote
-        self._addresses: Addresses | None = None
-        self._route: Route | None = None
-        self._assigned: Route | None = None
+        self._addresses: RemoteAddresses | None = None
+        self._route: BrokerAddress | None = None
+        self._assigned: BrokerAddress | None = None
         self._migrated_url = ""
         self._tries = 0
 
@@ -30,7 +30,7 @@ class Dialer:
             self._assigned, self._migrated_url = None, ""
         return changed
 
-    async def dial(self, wake: Callable[[], None]) -> Outlet:
+    async def dial(self, wake: Callable[[], None]) -> RemoteProducer:
         await self.is_outdated()
         route, self._assigned = self._assigned, None
         if not route:
@@ -42,9 +42,9 @@ class Dialer:
             await counterpart.prepare(self._remotes, self._topic, self._remote, addresses)
             route = await self._remotes.links.look_up(addresses.service_url, addresses.credentials, self._topic)
         self._route = route
-        return Outlet(*await self._remotes.links.to(route), wake)
+        return RemoteProducer(*await self._remotes.links.to(route), wake)
 
-    def follow(self, ended: Outlet) -> None:
+    def follow(self, ended: RemoteProducer) -> None:
         if ended.migrated_url or ended.has_receipts:
             self._migrated_url, self._tries = ended.migrated_url or self._migrated_url, 0
         if ended.assigned_url and self._route:

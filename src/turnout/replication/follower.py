@@ -7,7 +7,7 @@ from typing import Final
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication.marks import Span, from_numbers, to_numbers
+from turnout.replication.marks import SourceRange, from_numbers, to_numbers
 from turnout.replication.origins import NOWHERE, Place, origin_of
 from turnout.replication.progress import came_by_default, is_beyond, merged
 from turnout.topics.dispatcher import ENTRIES_PER_TURN
@@ -18,7 +18,7 @@ _BEFORE_SEEK: Final = "@seek"
 """Stands in for a cluster. What it has "reported" is old news, which must not undo a seek."""
 
 
-class Follower:
+class PositionApplier:
     def __init__(self, log: TopicLog, subscription: Subscription) -> None:
         self._log = log
         self._subscription = subscription
@@ -31,7 +31,7 @@ class Follower:
         self._waiting: dict[str, Place] = {}
         """By source log, the entry at that offset, if it was beyond every report."""
 
-    def hear(self, cluster: str, spans: dict[str, Span]) -> None:
+    def hear(self, cluster: str, spans: dict[str, SourceRange]) -> None:
         if _BEFORE_SEEK in self._heard:
             if not is_beyond(spans, self._heard[_BEFORE_SEEK]):
                 return
@@ -40,8 +40,8 @@ class Follower:
             self._heard[cluster] = after
             self._save()
 
-    def rewound(self, marks: dict[str, Span]) -> None:
-        known = marks | {self._log.identity: Span(last=self._log.index.position(self._log.index.end - 1))}
+    def rewound(self, marks: dict[str, SourceRange]) -> None:
+        known = marks | {self._log.identity: SourceRange(last=self._log.index.position(self._log.index.end - 1))}
         for spans in self._heard.values():
             known = merged(known, spans)
         self._heard, self._next, self._waiting = {_BEFORE_SEEK: known}, {}, {}
@@ -80,7 +80,7 @@ class Follower:
 
     def _unjudged(self, end: int) -> dict[str, Place]:
         """The source logs that may have more entries to ack, each with the furthest that anyone has reported."""
-        furthest: dict[str, Span] = {}
+        furthest: dict[str, SourceRange] = {}
         for cluster, spans in self._heard.items():
             furthest = furthest if cluster == _BEFORE_SEEK else merged(furthest, spans)
         return {

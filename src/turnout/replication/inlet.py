@@ -2,24 +2,24 @@
 
 from collections.abc import Callable
 
-from turnout.log.cache import Run
+from turnout.log.cache import CachedRange
 from turnout.protocol.entries import payload_of
 from turnout.protocol.frames import MalformedFrame, encode_receipts
 from turnout.protocol.pb.wire_pb2 import EntryHeader, Send
-from turnout.replication.marks import Marks
+from turnout.replication.marks import SourcePositions
 from turnout.replication.outlet import LOG_KEY
 from turnout.topics.client import Client
-from turnout.topics.producer import IGNORED_SENDS, Intake, Producer, ProducerOptions
+from turnout.topics.producer import IGNORED_SENDS, Producer, ProducerOptions, PublishPath
 
 OnMarker = Callable[[str, int, bytes], None]
 """Takes the cluster that sent it, its type and its payload."""
 
 
-class Inlet(Producer):
+class InboundReplicaProducer(Producer):
     """Its entries are deduplicated by their origin, never by the name of the producer that first sent them."""
 
     def __init__(
-        self, client: Client, options: ProducerOptions, intake: Intake, marks: Marks, on_marker: OnMarker
+        self, client: Client, options: ProducerOptions, intake: PublishPath, marks: SourcePositions, on_marker: OnMarker
     ) -> None:
         super().__init__(client, options, intake)
         self._marks = marks
@@ -69,7 +69,7 @@ class Inlet(Producer):
         else:
             super()._confirm_resend(ids)
 
-    def _stored(self, run: Run, size_bytes: int) -> None:
+    def _stored(self, run: CachedRange, size_bytes: int) -> None:
         count = len(run.entries)
         if self.attached:
             skipped = count - 1 if self._is_turnout else 0

@@ -20,7 +20,7 @@ _PARTS: Final = ("firstLedger", "firstEntry", "lastLedger", "lastEntry")
 _NEWEST: Final = " newest"
 
 
-class Span(NamedTuple):
+class SourceRange(NamedTuple):
     """A stretch of one source log."""
 
     first: Place = NOWHERE
@@ -28,23 +28,23 @@ class Span(NamedTuple):
     last: Place = NOWHERE
 
 
-def to_numbers(spans: Mapping[str, Span], prefix: str = "") -> Iterator[tuple[str, int]]:
+def to_numbers(spans: Mapping[str, SourceRange], prefix: str = "") -> Iterator[tuple[str, int]]:
     for log, span in spans.items():
         for part, number in zip(_PARTS, (*span.first, *span.last), strict=True):
             yield f"{prefix}{log} {part}", number
 
 
-def from_numbers(numbers: Mapping[str, int], prefix: str = "") -> dict[str, Span]:
+def from_numbers(numbers: Mapping[str, int], prefix: str = "") -> dict[str, SourceRange]:
     spans = {}
     for key in numbers:
         if key.startswith(prefix) and key.endswith(f" {_PARTS[0]}"):
             log = key.removeprefix(prefix).rpartition(" ")[0]
             a, b, c, d = (numbers.get(f"{prefix}{log} {part}", -1) for part in _PARTS)
-            spans[log] = Span((a, b), (c, d))
+            spans[log] = SourceRange((a, b), (c, d))
     return spans
 
 
-class Marks:
+class SourcePositions:
     def __init__(self, log: TopicLog, cursor: Cursor) -> None:
         self._log = log
         self._cursor = cursor
@@ -107,8 +107,8 @@ class Marks:
         for header in map(header_of, entries):
             if origin := origin_of(header):
                 source, place = origin
-                first = self.stored.get(source, Span()).first
+                first = self.stored.get(source, SourceRange()).first
                 if not header.replicate_to and not NOWHERE < first <= place:
                     first = place
-                self.stored[source] = Span(first, place)
+                self.stored[source] = SourceRange(first, place)
                 self._is_newest(source, header)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from turnout.client.link import Link
+from turnout.client.link import ClientConnection
 from turnout.protocol import entries
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode, varint
 from turnout.protocol.names import TopicName
@@ -25,8 +25,8 @@ _DEFAULT_MAX_MESSAGE_BYTES: Final = 5 * 2**20
 _SIZES: Final = struct.Struct(">II")
 
 
-class Outlet:
-    def __init__(self, link: Link, greeting: wire.Connected, wake: Callable[[], None]) -> None:
+class RemoteProducer:
+    def __init__(self, link: ClientConnection, greeting: wire.Connected, wake: Callable[[], None]) -> None:
         self.link = link
         self.wake = wake
         self.is_turnout = greeting.server_version.startswith("Turnout")

@@ -6,16 +6,16 @@ from itertools import islice
 
 from pyroaring import BitMap64
 
-from turnout.log.cache import Run
+from turnout.log.cache import CachedRange
 from turnout.protocol.entries import build, header_of, payload_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication.origins import tell_pulsar
-from turnout.replication.outlet import Outlet
+from turnout.replication.outlet import RemoteProducer
 from turnout.topics.dispatcher import BYTES_PER_TURN, ENTRIES_PER_TURN
 
 
 @dataclass(slots=True)
-class Parcel:
+class FrameBatch:
     """One turn's worth."""
 
     next_offset: int
@@ -30,17 +30,17 @@ class Parcel:
 
 
 @dataclass(frozen=True)
-class Packer:
-    outlet: Outlet
+class FrameBuilder:
+    outlet: RemoteProducer
     cluster: str
     log_id: str
     versions: Mapping[bytes, bytes]
     is_wanted: Callable[[EntryHeader], bool]
 
-    def pack(self, run: Run, offset: int, confirmed: BitMap64, room: tuple[float, float]) -> Parcel:
+    def pack(self, run: CachedRange, offset: int, confirmed: BitMap64, room: tuple[float, float]) -> FrameBatch:
         """`room` is the messages and bytes that the rate allows. The entry that reaches it is the last."""
         room_messages, room_bytes = room[0], min(room[1], BYTES_PER_TURN)
-        parcel, outlet, shift = Parcel(offset), self.outlet, run.first_entry - run.start
+        parcel, outlet, shift = FrameBatch(offset), self.outlet, run.first_entry - run.start
         for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
             if self.is_wanted(header := header_of(entry)) and not (confirmed and offset in confirmed):
                 if version := header.schema_version:

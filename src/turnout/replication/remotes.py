@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from turnout.client.credentials import Credentials
-from turnout.client.links import Links
+from turnout.client.links import ConnectionPool
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.directory import decode_document
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT
@@ -15,17 +15,17 @@ from turnout.model.errors import PreconditionFailed
 from turnout.schemas.registry import SchemaRegistry
 
 
-class Addresses(NamedTuple):
+class RemoteAddresses(NamedTuple):
     service_url: str
     admin_url: str
     credentials: Credentials
 
 
-class Remotes:
-    def __init__(self, cluster: Cluster, schemas: SchemaRegistry) -> None:
+class RemoteClusters:
+    def __init__(self, cluster: ClusterServices, schemas: SchemaRegistry) -> None:
         self.cluster = cluster
         self.schemas = schemas
-        self.links = Links(cluster.backends.connect, cluster.settings.keep_alive_s)
+        self.links = ConnectionPool(cluster.backends.connect, cluster.settings.keep_alive_s)
         self.http = cluster.peers
         self.watchers: dict[str, dict[Callable[[], None], None]] = {}
         """By cluster. Told when its record may have changed."""
@@ -35,7 +35,7 @@ class Remotes:
         self._records = RecordCache(cluster.stores.configuration, decode_document)
         self._records.listeners.append(self._changed)
 
-    async def addresses(self, name: str) -> Addresses:
+    async def addresses(self, name: str) -> RemoteAddresses:
         record, version = await self._records.get(f"{paths.CLUSTERS}/{name}")
         if version == ABSENT:
             raise PreconditionFailed(f"cluster {name!r} does not exist. Add it with `clusters create`")
@@ -44,7 +44,7 @@ class Remotes:
             flag = "--broker-url-secure" if credentials.prefers_tls else "--broker-url"
             raise PreconditionFailed(f"cluster {name!r} has no broker URL. Set it with `clusters update {flag}`")
         admin_url = credentials.choose(record.get("serviceUrl"), record.get("serviceUrlTls"))
-        return Addresses(service_url, admin_url, credentials)
+        return RemoteAddresses(service_url, admin_url, credentials)
 
     async def check_reachable(self, service_url: str, service_url_tls: str | None) -> None:
         credentials = self.cluster.credentials

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Final
 
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
@@ -19,13 +19,13 @@ from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import Tasks, backoff, wait_for_event
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication.dialer import Dialer
-from turnout.replication.outlet import Outlet
-from turnout.replication.packing import Packer
-from turnout.replication.remotes import Remotes
+from turnout.replication.dialer import RemoteLookup
+from turnout.replication.outlet import RemoteProducer
+from turnout.replication.packing import FrameBuilder
+from turnout.replication.remotes import RemoteClusters
 from turnout.replication.schema_map import SchemaMap
 from turnout.runtime import environment
-from turnout.topics.dispatch_rules import Rate
+from turnout.topics.dispatch_rules import RateLimit
 from turnout.topics.dispatcher import ENTRIES_PER_TURN
 from turnout.topics.meter import Meter
 from turnout.topics.subscription import Subscription
@@ -42,7 +42,7 @@ _ON_REQUEST: Final = "turnout.onRequest"
 
 
 class Replicator:
-    def __init__(self, remotes: Remotes, topic_log: TopicLog, cursor: Cursor, rate: Rate) -> None:
+    def __init__(self, remotes: RemoteClusters, topic_log: TopicLog, cursor: Cursor, rate: RateLimit) -> None:
         self.remote = cursor.name.removeprefix(REPLICATOR_PREFIX)
         self.by_default = False
         """Whether it sends entries that name no cluster. If not, it connects only once an entry names the remote."""
@@ -50,7 +50,7 @@ class Replicator:
         """Has no consumers. Through it, an operator or the TTL can drop the backlog."""
         self.meter = Meter()
         self.rate = rate
-        self.outlet: Outlet | None = None
+        self.outlet: RemoteProducer | None = None
         """Only while the remote has admitted the producer."""
         self.failure: str | None = None
         self.on_connected: Callable[[], None] = lambda: None
@@ -59,7 +59,7 @@ class Replicator:
         self._local = remotes.cluster.settings.cluster_name
         self._log = topic_log
         self._cursor = cursor
-        self._dialer = Dialer(remotes, topic_log.topic, self.remote)
+        self._dialer = RemoteLookup(remotes, topic_log.topic, self.remote)
         self._tasks = Tasks()
         self._running: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
@@ -85,7 +85,7 @@ class Replicator:
             self._cursor.numbers = {} if by_default else {_ON_REQUEST: 1}
             if by_default and self._remotes.cluster.settings.replication_start == "earliest":
                 self.stop()
-                self._cursor.acks = Acks(self._log.index.start)
+                self._cursor.acks = AckState(self._log.index.start)
             self._cursor.changed()
         if not self._running:
             self._remotes.watchers.setdefault(self.remote, {})[self._note_record_change] = None
@@ -186,7 +186,7 @@ class Replicator:
             self.failure = None
             await self._news.wait()
 
-    async def _use(self, outlet: Outlet) -> None:
+    async def _use(self, outlet: RemoteProducer) -> None:
         name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
         await outlet.open(self._log.topic, name, self._log.identity)
         schemas = SchemaMap(self._remotes.schemas, self._log.topic, outlet.link)
@@ -230,11 +230,11 @@ class Replicator:
         if outlet.failure:
             raise Unavailable(outlet.failure)
 
-    async def _send_from(self, offset: int, outlet: Outlet, schemas: SchemaMap) -> None:
+    async def _send_from(self, offset: int, outlet: RemoteProducer, schemas: SchemaMap) -> None:
         run = await self._log.read(offset)
         if outlet.is_over or self._is_settling:
             return
-        packer = Packer(outlet, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted)
+        packer = FrameBuilder(outlet, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted)
         # Only a cursor that Apache Pulsar wrote has acks above its floor.
         parcel = packer.pack(run, offset, self._cursor.acks.above, self.rate.room())
         self._next_offset = parcel.next_offset
@@ -252,7 +252,7 @@ class Replicator:
         elif parcel.next_offset < self._log.index.end:
             await asyncio.sleep(0)
 
-    def _pass_confirmed(self, outlet: Outlet) -> None:
+    def _pass_confirmed(self, outlet: RemoteProducer) -> None:
         self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self._next_offset))
         self._progress.set()
 

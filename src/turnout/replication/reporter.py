@@ -6,14 +6,14 @@ from typing import Final
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
-from turnout.replication.marks import Span
+from turnout.replication.marks import SourceRange
 from turnout.replication.origins import Place, origin_of
-from turnout.replication.progress import Report
+from turnout.replication.progress import PositionReport
 
 _START: Final[Place] = (0, 0)
 
 
-class Reporter:
+class PositionReporter:
     def __init__(self, log: TopicLog, cursor: Cursor) -> None:
         self._log = log
         self._cursor = cursor
@@ -24,7 +24,7 @@ class Reporter:
     def rewound(self) -> None:
         self._passed, self._read_to = {}, self._cursor.acks.floor
 
-    async def report(self, marks: dict[str, Span]) -> Report:
+    async def report(self, marks: dict[str, SourceRange]) -> PositionReport:
         """`marks` stays current across the waits in here."""
         index, acks, floor = self._log.index, self._cursor.acks, self._cursor.acks.floor
         if floor == index.end:
@@ -45,4 +45,4 @@ class Reporter:
         self._read_to = floor
         acked = {source: (marks[source].first, last) for source, last in self._passed.items() if source in marks}
         acked[self._log.identity] = (_START, index.position(floor - 1))
-        return Report(self._cursor.name, acked)
+        return PositionReport(self._cursor.name, acked)

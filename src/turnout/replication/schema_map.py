@@ -4,12 +4,12 @@ import struct
 from contextlib import suppress
 from typing import Final
 
-from turnout.client.link import Link, Refused
+from turnout.client.link import ClientConnection, Refused
 from turnout.model.errors import IncompatibleSchema, NotFound
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import VERSION, Schema
-from turnout.schemas.registry import SchemaRegistry, Version
+from turnout.schemas.registry import RegisteredSchema, SchemaRegistry
 
 _MAX_KNOWN: Final = 10_000
 
@@ -17,7 +17,7 @@ _MAX_KNOWN: Final = 10_000
 class SchemaMap:
     """Holds for one connection only: the next may be to another cluster, or to a topic that was created anew."""
 
-    def __init__(self, registry: SchemaRegistry, topic: TopicName, link: Link) -> None:
+    def __init__(self, registry: SchemaRegistry, topic: TopicName, link: ClientConnection) -> None:
         self._registry = registry
         self._topic = topic
         self._link = link
@@ -29,12 +29,12 @@ class SchemaMap:
             self.known.clear()
         self.known[version] = await self._register(wanted) if (wanted := await self._find(version)) else b""
 
-    async def _find(self, version: bytes) -> Version | None:
+    async def _find(self, version: bytes) -> RegisteredSchema | None:
         with suppress(NotFound, struct.error):
             return await self._registry.get(self._topic, *VERSION.unpack(version))
         return None
 
-    async def _register(self, wanted: Version) -> bytes:
+    async def _register(self, wanted: RegisteredSchema) -> bytes:
         # Versions that were passed over go first. Once a later one is there, the remote's strategy may refuse them.
         earlier = [each.schema for each in await self._registry.versions(self._topic) if each.number < wanted.number]
         for schema in await self._missing(earlier) if earlier else ():

@@ -22,7 +22,7 @@ _PATIENCE_S: Final = 30.0
 _MAX_SNAPSHOTS: Final = 256
 
 
-class Snapshots:
+class PulsarSnapshots:
     def __init__(self, log: TopicLog, local: str, on_update: Callable[[str, str, int], None]) -> None:
         """`on_update` takes a cluster, a subscription and the offset below which all is acked."""
         self._log = log

@@ -5,14 +5,16 @@ from typing import Any
 
 from turnout.model.errors import PreconditionFailed
 from turnout.model.reach import REPLICATOR_PREFIX, listed
-from turnout.replication.inlet import Inlet
+from turnout.replication.inlet import InboundReplicaProducer
 from turnout.replication.replicator import Replicator
 from turnout.topics.meter import Meter
 
 Json = dict[str, Any]
 
 
-async def replication_stats(replicators: Sequence[Replicator], inlets: Sequence[Inlet]) -> dict[str, Json]:
+async def replication_stats(
+    replicators: Sequence[Replicator], inlets: Sequence[InboundReplicaProducer]
+) -> dict[str, Json]:
     """A cluster that only sends to this one is listed too. It has no `cursor`."""
     outgoing = {replicator.remote: replicator for replicator in replicators}
     incoming = {inlet.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: inlet for inlet in inlets}
@@ -30,7 +32,7 @@ def check_not_replicated(topic: object, stats: Mapping[str, Json]) -> None:
         )
 
 
-def _inbound(inlet: Inlet | None) -> Json:
+def _inbound(inlet: InboundReplicaProducer | None) -> Json:
     return _flow("In", inlet.meter if inlet else Meter()) | {
         "inboundConnection": inlet and inlet.client.address,
         "inboundConnectedSince": inlet and inlet.connected_since,

@@ -12,13 +12,13 @@ from turnout.model.settings import Settings
 from turnout.model.tasks import Tasks, wait_for_event
 from turnout.protocol.names import InvalidName
 from turnout.replication import progress
-from turnout.replication.follower import Follower
-from turnout.replication.marks import Span
-from turnout.replication.outlet import Outlet
-from turnout.replication.progress import Report
+from turnout.replication.follower import PositionApplier
+from turnout.replication.marks import SourceRange
+from turnout.replication.outlet import RemoteProducer
+from turnout.replication.progress import PositionReport
 from turnout.replication.replicator import Replicator
-from turnout.replication.reporter import Reporter
-from turnout.replication.snapshots import Snapshots
+from turnout.replication.reporter import PositionReporter
+from turnout.replication.snapshots import PulsarSnapshots
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -35,14 +35,14 @@ def is_replicated(subscription: Subscription) -> bool:
     return _REPLICATED in subscription.cursor.numbers
 
 
-class _Twin:
+class _ReplicatedSubscription:
     """One subscription's part."""
 
-    def __init__(self, topic: Topic, subscription: Subscription, marks: Callable[[], dict[str, Span]]) -> None:
+    def __init__(self, topic: Topic, subscription: Subscription, marks: Callable[[], dict[str, SourceRange]]) -> None:
         self.subscription = subscription
-        self.reporter = Reporter(topic.log, subscription.cursor)
-        self.follower = Follower(topic.log, subscription)
-        self.told: dict[Outlet, tuple[int, bytes] | None] = {}
+        self.reporter = PositionReporter(topic.log, subscription.cursor)
+        self.follower = PositionApplier(topic.log, subscription)
+        self.told: dict[RemoteProducer, tuple[int, bytes] | None] = {}
         self._marks = marks
         self._acked = self._count_acked()
         subscription.on_reset = self._rewound
@@ -79,7 +79,7 @@ class ReplicatedSubscriptions:
         self,
         topic: Topic,
         settings: Settings,
-        marks: Callable[[], dict[str, Span]],
+        marks: Callable[[], dict[str, SourceRange]],
         replicators: Mapping[str, Replicator],
         shared_from: Callable[[str], int],
     ) -> None:
@@ -88,10 +88,10 @@ class ReplicatedSubscriptions:
         self._settings = settings
         self._marks = marks
         self._replicators = replicators
-        self._snapshots = Snapshots(topic.log, settings.cluster_name, self._note)
+        self._snapshots = PulsarSnapshots(topic.log, settings.cluster_name, self._note)
         self._shared_from = shared_from
-        self._twins: dict[str, _Twin] = {}
-        self._reports: dict[tuple[str, str], Report | int] = {}
+        self._twins: dict[str, _ReplicatedSubscription] = {}
+        self._reports: dict[tuple[str, str], PositionReport | int] = {}
         """The latest by cluster and subscription. Pulsar's is the offset below which all is acked."""
         self._news = asyncio.Event()
         self._tasks = Tasks()
@@ -124,15 +124,15 @@ class ReplicatedSubscriptions:
         elif report := progress.decode(payload):
             self._note(cluster, report.subscription, report)
 
-    def _note(self, cluster: str, name: str, report: Report | int) -> None:
+    def _note(self, cluster: str, name: str, report: PositionReport | int) -> None:
         if len(self._reports) < _MAX_WAITING_REPORTS:
             self._reports[cluster, name] = report
             self._keep_running()
 
-    def _twin(self, subscription: Subscription) -> _Twin:
+    def _twin(self, subscription: Subscription) -> _ReplicatedSubscription:
         twin = self._twins.get(subscription.name)
         if not twin or twin.subscription is not subscription:
-            twin = self._twins[subscription.name] = _Twin(self._topic, subscription, self._marks)
+            twin = self._twins[subscription.name] = _ReplicatedSubscription(self._topic, subscription, self._marks)
             self._keep_running()
         return twin
 
@@ -169,12 +169,12 @@ class ReplicatedSubscriptions:
             raise
         if _TURNED_OFF not in subscription.cursor.numbers:
             _set(subscription, _REPLICATED, True)
-            if isinstance(report, Report):
+            if isinstance(report, PositionReport):
                 self._twin(subscription).follower.hear(cluster, report.spans)
             else:
                 self._twin(subscription).follow_to(report)
 
-    async def _keep_up(self, twin: _Twin) -> None:
+    async def _keep_up(self, twin: _ReplicatedSubscription) -> None:
         await twin.follow()
         if not (twin.leads and any(replicator.outlet for replicator in self._replicators.values())):
             return
@@ -186,7 +186,9 @@ class ReplicatedSubscriptions:
                 if marker and marker != told.get(outlet):
                     outlet.send_marker(*marker, self._settings.cluster_name)
 
-    def _marker(self, replicator: Replicator, outlet: Outlet, twin: _Twin, report: Report) -> tuple[int, bytes] | None:
+    def _marker(
+        self, replicator: Replicator, outlet: RemoteProducer, twin: _ReplicatedSubscription, report: PositionReport
+    ) -> tuple[int, bytes] | None:
         if outlet.is_turnout:
             return progress.MARKER, msgspec.json.encode(report)
         # With a third cluster, Pulsar's log could hold entries that this one has yet to get.

@@ -12,20 +12,20 @@ from prometheus_client import Counter
 from turnout.log.cursor import Cursor
 from turnout.model.errors import Unavailable
 from turnout.model.limits import DispatchRate
-from turnout.model.reach import REPLICATOR_PREFIX, NotServed, Reach, listed
+from turnout.model.reach import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import InvalidName, check_name
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication import marks, since, subscriptions
-from turnout.replication.inlet import Inlet
-from turnout.replication.marks import Marks, Span
+from turnout.replication.inlet import InboundReplicaProducer
+from turnout.replication.marks import SourcePositions, SourceRange
 from turnout.replication.outlet import LOG_KEY
-from turnout.replication.remotes import Remotes
+from turnout.replication.remotes import RemoteClusters
 from turnout.replication.replicator import Replicator
 from turnout.replication.stats import replication_stats
 from turnout.runtime import environment
 from turnout.topics.client import Client
-from turnout.topics.dispatch_rules import Rate
+from turnout.topics.dispatch_rules import RateLimit
 from turnout.topics.producer import Producer, ProducerOptions
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
@@ -39,17 +39,17 @@ _MISADDRESSED: Final = Counter(
 
 
 class TopicReplication:
-    def __init__(self, remotes: Remotes, topic: Topic) -> None:
+    def __init__(self, remotes: RemoteClusters, topic: Topic) -> None:
         self._remotes = remotes
         self._settings = remotes.cluster.settings
         self._topic = topic
         self._log = topic.log
-        self._reach = Reach.of(self._settings.cluster_name, {})
+        self._reach = ReplicationClusters.of(self._settings.cluster_name, {})
         self._is_applied = False
         self._rate = topic.policies.replicator_rate
         self._replicators: dict[str, Replicator] = {}
         self._retired: set[str | None] = set()
-        self._marks: Marks | None = None
+        self._marks: SourcePositions | None = None
         self._changing = asyncio.Lock()
         self._warned_at = -_WARN_EVERY_S
         self._subscriptions = subscriptions.ReplicatedSubscriptions(
@@ -114,7 +114,7 @@ class TopicReplication:
 
     async def expect_replicator(self) -> None:
         async with self._changing:
-            self._marks = self._marks or await Marks.load(self._log)
+            self._marks = self._marks or await SourcePositions.load(self._log)
 
     def inlet(self, client: Client, options: ProducerOptions) -> Producer:
         if not self._marks:
@@ -126,7 +126,7 @@ class TopicReplication:
         # The source topic has moved, and its former broker's connection may linger. The marks make both safe.
         if present := self._topic.producers.get(options.name):
             self._topic.disconnect(present)
-        return Inlet(client, options, self._topic.intake, self._marks, self._on_marker)
+        return InboundReplicaProducer(client, options, self._topic.intake, self._marks, self._on_marker)
 
     def is_replicated(self, subscription: Subscription) -> bool:
         return subscriptions.is_replicated(subscription)
@@ -135,7 +135,9 @@ class TopicReplication:
         await self._subscriptions.set(subscription, replicated)
 
     async def stats(self) -> dict[str, dict[str, Any]]:
-        inlets = [producer for producer in self._topic.producers.values() if isinstance(producer, Inlet)]
+        inlets = [
+            producer for producer in self._topic.producers.values() if isinstance(producer, InboundReplicaProducer)
+        ]
         return await replication_stats([each for each in self._replicators.values() if each.is_in_use], inlets)
 
     def wake(self) -> None:
@@ -157,7 +159,7 @@ class TopicReplication:
             replicator.stop()
             replicator.position.stop()
 
-    async def _match(self, reach: Reach) -> None:
+    async def _match(self, reach: ReplicationClusters) -> None:
         wanted = set() if None in self._retired else reach.remotes - self._retired
         leaving = sorted(self._replicators.keys() - wanted)
         # A cluster that takes another's place in one change takes its backlog too, as when a region is renamed.
@@ -184,7 +186,7 @@ class TopicReplication:
             subscription.disconnect()
 
     def _adopt(self, cursor: Cursor) -> None:
-        replicator = Replicator(self._remotes, self._log, cursor, Rate(self._topic.intake.meter))
+        replicator = Replicator(self._remotes, self._log, cursor, RateLimit(self._topic.intake.meter))
         replicator.rate.set(self._rate)
         self._replicators[replicator.remote] = replicator
         replicator.on_connected = self._subscriptions.hurry
@@ -205,7 +207,7 @@ class TopicReplication:
             raise MalformedFrame(f"its marker has an {error}") from None
         self._subscriptions.hear(cluster, kind, payload)
 
-    def _spans(self) -> dict[str, Span]:
+    def _spans(self) -> dict[str, SourceRange]:
         return self._marks.stored if self._marks else {}
 
     def _shared_from(self, cluster: str) -> int:

@@ -29,7 +29,7 @@ class AvroError(ValueError):
 
 
 @dataclass(eq=False, slots=True)
-class Type:
+class AvroType:
     kind: str
     """A primitive's name, or record, enum, fixed, array, map or union."""
     name: str = ""
@@ -37,8 +37,8 @@ class Type:
     aliases: tuple[str, ...] = ()
     properties: str = ""
     """The attributes that Avro does not reserve, such as `logicalType`, as canonical JSON."""
-    fields: dict[str, "Field"] = field(default_factory=dict)
-    parts: list["Type"] = field(default_factory=list)
+    fields: dict[str, "AvroField"] = field(default_factory=dict)
+    parts: list["AvroType"] = field(default_factory=list)
     """A union's branches, or the one type that an array or a map holds."""
     symbols: dict[str, None] = field(default_factory=dict)
     size: int = 0
@@ -54,9 +54,9 @@ class Type:
 
 
 @dataclass(eq=False, slots=True)
-class Field:
+class AvroField:
     name: str
-    type: Type
+    type: AvroType
     default: Any
     aliases: tuple[str, ...]
     attributes: tuple[str, str, str]
@@ -64,10 +64,10 @@ class Field:
 
 
 @dataclass(slots=True)
-class Definition:
+class AvroDefinition:
     data: bytes
-    root: Type
-    types: list[Type]
+    root: AvroType
+    types: list[AvroType]
     """Every type but the primitives, in the order of the text."""
     bad_name: str | None
     """The first name that Avro does not allow."""
@@ -75,7 +75,7 @@ class Definition:
     """The first field whose default is not of its type."""
 
 
-def parse(data: bytes) -> Definition:
+def parse(data: bytes) -> AvroDefinition:
     """Raises AvroError. Bad names and defaults are only noted, since stored versions may have them."""
     text = data.decode(errors="replace")
     if "//" in text or "/*" in text:
@@ -90,7 +90,7 @@ def parse(data: bytes) -> Definition:
         raise AvroError(f"it is not JSON: {error}") from None
 
 
-def are_equal(one: Type, other: Type) -> bool:
+def are_equal(one: AvroType, other: AvroType) -> bool:
     """Documentation, aliases, an enum's default and the way in which a name is written make no difference."""
     pending, seen = [(one, other)], set()
     while pending:
@@ -104,12 +104,12 @@ def are_equal(one: Type, other: Type) -> bool:
     return True
 
 
-def _own_attributes(of: Type) -> tuple[object, ...]:
+def _own_attributes(of: AvroType) -> tuple[object, ...]:
     fields = [(each.name, each.attributes) for each in of.fields.values()]
     return of.kind, of.name, of.properties, of.size, list(of.symbols), len(of.parts), fields
 
 
-def _children(of: Type) -> list[Type]:
+def _children(of: AvroType) -> list[AvroType]:
     return of.parts or [each.type for each in of.fields.values()]
 
 
@@ -155,16 +155,16 @@ class _Parser:
     """
 
     def __init__(self) -> None:
-        self._named: dict[str, Type] = {}
-        self._types: list[Type] = []
-        self._unfinished: set[Type] = set()
+        self._named: dict[str, AvroType] = {}
+        self._types: list[AvroType] = []
+        self._unfinished: set[AvroType] = set()
         self._defaults = DefaultChecker(self._unfinished)
-        self._primitives = {kind: Type(kind) for kind in PRIMITIVES}
-        self._simple_unions: dict[tuple[str, ...], Type] = {}
+        self._primitives = {kind: AvroType(kind) for kind in PRIMITIVES}
+        self._simple_unions: dict[tuple[str, ...], AvroType] = {}
         self._has_references = False
         self._bad_name: str | None = None
 
-    def parse(self, data: bytes, node: object) -> Definition:
+    def parse(self, data: bytes, node: object) -> AvroDefinition:
         root = self._resolved(run(self._type(node, "")))
         if self._has_references:
             for each in self._types:
@@ -175,20 +175,20 @@ class _Parser:
         for each in self._types:
             if each.kind == "union" and len({branch.label for branch in each.parts}) < len(each.parts):
                 raise AvroError("a union has the same type twice")
-        return Definition(data, root, self._types, self._bad_name, self._defaults.first_bad)
+        return AvroDefinition(data, root, self._types, self._bad_name, self._defaults.first_bad)
 
-    def _resolved(self, given: Type) -> Type:
+    def _resolved(self, given: AvroType) -> AvroType:
         if given.kind == "reference" and given.name not in self._named:
             raise AvroError(f"the type {given.name!r} is not defined")
         return self._named[given.name] if given.kind == "reference" else given
 
-    def _type(self, node: Any, namespace: str) -> Steps[Type]:
+    def _type(self, node: Any, namespace: str) -> Steps[AvroType]:
         if isinstance(node, str):
             return self._find(node, namespace)
         if isinstance(node, list):
             if shared := self._union_of_primitives(node):
                 return shared
-            self._types.append(union := Type("union"))
+            self._types.append(union := AvroType("union"))
             for branch in node:
                 if isinstance(branch, list):
                     raise AvroError("a union holds another union")
@@ -196,11 +196,11 @@ class _Parser:
             return union
         kind = _text(node, "type", "a type")
         if kind in PRIMITIVES:
-            return Type(kind, properties=_properties(node, _TYPE_KEYS))
+            return AvroType(kind, properties=_properties(node, _TYPE_KEYS))
         if kind in ("array", "map"):
             if (key := "items" if kind == "array" else "values") not in node:
                 raise AvroError(f'a type {kind} has no "{key}"')
-            self._types.append(container := Type(kind, properties=_properties(node, _TYPE_KEYS)))
+            self._types.append(container := AvroType(kind, properties=_properties(node, _TYPE_KEYS)))
             container.parts.append((yield self._type(node[key], namespace)))
             return container
         if kind not in ("record", "error", "enum", "fixed"):
@@ -213,21 +213,21 @@ class _Parser:
         named.aliases = tuple(self._full_name(each, own_namespace) for each in _aliases(node, named.name))
         return named
 
-    def _union_of_primitives(self, branches: list[Any]) -> Type | None:
+    def _union_of_primitives(self, branches: list[Any]) -> AvroType | None:
         """Most fields have one of a few such unions. Sharing them saves work, also for the garbage collector."""
         if not all(isinstance(each, str) and each in PRIMITIVES for each in branches):
             return None
         if (key := tuple(branches)) not in self._simple_unions:
-            self._simple_unions[key] = Type("union", parts=[self._primitives[each] for each in key])
+            self._simple_unions[key] = AvroType("union", parts=[self._primitives[each] for each in key])
             self._types.append(self._simple_unions[key])
         return self._simple_unions[key]
 
-    def _find(self, name: str, namespace: str) -> Type:
+    def _find(self, name: str, namespace: str) -> AvroType:
         full_name = f"{namespace}.{name}" if namespace and "." not in name else name
         if found := self._primitives.get(name) or self._named.get(full_name) or self._named.get(name):
             return found
         self._has_references = True
-        return Type("reference", full_name)
+        return AvroType("reference", full_name)
 
     def _full_name(self, name: str, namespace: str) -> str:
         if "." in name:
@@ -239,9 +239,9 @@ class _Parser:
         if self._bad_name is None and not _is_legal(name):
             self._bad_name = name
 
-    def _define(self, node: dict[str, Any], kind: str, namespace: str) -> Type:
+    def _define(self, node: dict[str, Any], kind: str, namespace: str) -> AvroType:
         namespace = node["namespace"] if isinstance(node.get("namespace"), str) else namespace
-        new = Type(kind, self._full_name(_text(node, "name", f"a type {kind}"), namespace))
+        new = AvroType(kind, self._full_name(_text(node, "name", f"a type {kind}"), namespace))
         if new.name in PRIMITIVES:
             raise AvroError(f"a type {kind} may not be named {new.name}")
         for part in new.name.split(".")[:-1]:
@@ -260,7 +260,7 @@ class _Parser:
         self._types.append(new)
         return new
 
-    def _read_symbols(self, enum: Type, node: dict[str, Any]) -> None:
+    def _read_symbols(self, enum: AvroType, node: dict[str, Any]) -> None:
         symbols = node.get("symbols")
         if not isinstance(symbols, list) or not all(isinstance(each, str) for each in symbols):
             raise AvroError(f'the enum {enum.name} has no list of "symbols"')
@@ -272,7 +272,7 @@ class _Parser:
         for symbol in symbols:
             self._check_name(symbol)
 
-    def _read_fields(self, record: Type, nodes: object) -> Steps[None]:
+    def _read_fields(self, record: AvroType, nodes: object) -> Steps[None]:
         if not isinstance(nodes, list):
             raise AvroError(f'the record {record.name} has no list of "fields"')
         self._unfinished.add(record)
@@ -291,7 +291,7 @@ class _Parser:
                 default = float(default.rstrip("fFdD"))
             shown_default = "" if default is NO_DEFAULT else "null" if default is None else _canonical(default)
             attributes = order.upper(), shown_default, _properties(node, _FIELD_KEYS)
-            record.fields[name] = Field(name, held, default, tuple(_aliases(node, what)), attributes)
+            record.fields[name] = AvroField(name, held, default, tuple(_aliases(node, what)), attributes)
             self._defaults.check(record, record.fields[name])
         self._unfinished.remove(record)
 
@@ -299,17 +299,17 @@ class _Parser:
 class DefaultChecker:
     """Finds the first field whose default is not of its type. No default can be one of the `unfinished` records."""
 
-    def __init__(self, unfinished: Container[Type] = ()) -> None:
+    def __init__(self, unfinished: Container[AvroType] = ()) -> None:
         self._unfinished = unfinished
         self._steps = 0
         self.first_bad: str | None = None
 
-    def check_all(self, types: Iterable[Type]) -> None:
+    def check_all(self, types: Iterable[AvroType]) -> None:
         for record in types:
             for member in record.fields.values():
                 self.check(record, member)
 
-    def check(self, record: Type, member: Field) -> None:
+    def check(self, record: AvroType, member: AvroField) -> None:
         if member.default is NO_DEFAULT or self.first_bad:
             return
         try:
@@ -319,7 +319,7 @@ class DefaultChecker:
         if not fits:
             self.first_bad = f"{record.short_name}.{member.name}"
 
-    def _fits(self, held: Type, value: Any, filling_in: set[Field]) -> Steps[bool]:
+    def _fits(self, held: AvroType, value: Any, filling_in: set[AvroField]) -> Steps[bool]:
         self._steps += 1
         if self._steps > _MAX_DEFAULT_STEPS:
             raise AvroError("its defaults are too large")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from turnout.schemas import avro_parser
-from turnout.schemas.avro_parser import NO_DEFAULT, AvroError, DefaultChecker, Definition, Field, Type
+from turnout.schemas.avro_parser import NO_DEFAULT, AvroDefinition, AvroError, AvroField, AvroType, DefaultChecker
 from turnout.schemas.recursion import Steps, run
 
 MAX_STEPS: Final = 2_000_000
@@ -49,7 +49,7 @@ class _Match:
 _FITS: Final = _Match()
 
 
-def why_unreadable(reader: Definition, writer: Definition) -> str | None:
+def why_unreadable(reader: AvroDefinition, writer: AvroDefinition) -> str | None:
     """Raises AvroError if the two take too long to compare."""
     try:
         return _first_fault(run(_Resolver().match(_renamed_by_aliases(reader, writer).root, reader.root)))
@@ -57,7 +57,7 @@ def why_unreadable(reader: Definition, writer: Definition) -> str | None:
         return str(error)
 
 
-def _renamed_by_aliases(reader: Definition, writer: Definition) -> Definition:
+def _renamed_by_aliases(reader: AvroDefinition, writer: AvroDefinition) -> AvroDefinition:
     type_names = {alias: each.name for each in reader.types for alias in each.aliases}
     field_names = {
         (each.name, alias): member.name
@@ -103,7 +103,7 @@ def _first_fault(root: _Match) -> str | None:
     return None
 
 
-def _cannot_read(written: Type, read: Type) -> _Match:
+def _cannot_read(written: AvroType, read: AvroType) -> _Match:
     wanted = f"any of {', '.join(each.label for each in read.parts[:5])}" if read.kind == "union" else read.label
     return _Match(f"{written.label} cannot be read as {wanted}")
 
@@ -116,12 +116,12 @@ class _Resolver:
 
     def __init__(self) -> None:
         self._steps = 0
-        self._records: dict[tuple[Type, Type], _Match] = {}
-        self._alike: dict[tuple[Type, Type], bool] = {}
-        self._branches: dict[Type, dict[str, Type]] = {}
-        self._has_usable_default: dict[Field, bool] = {}
+        self._records: dict[tuple[AvroType, AvroType], _Match] = {}
+        self._alike: dict[tuple[AvroType, AvroType], bool] = {}
+        self._branches: dict[AvroType, dict[str, AvroType]] = {}
+        self._has_usable_default: dict[AvroField, bool] = {}
 
-    def match(self, written: Type, read: Type) -> Steps[_Match]:
+    def match(self, written: AvroType, read: AvroType) -> Steps[_Match]:
         self._count(1)
         if written.kind == "union":
             if self._are_alike(written, read):
@@ -150,7 +150,7 @@ class _Resolver:
         if self._steps > MAX_STEPS:
             raise AvroError(f"comparing it takes over {MAX_STEPS} steps. Give the records in its unions fixed names")
 
-    def _match_records(self, written: Type, read: Type) -> Steps[_Match]:
+    def _match_records(self, written: AvroType, read: AvroType) -> Steps[_Match]:
         match = self._records[written, read] = _Match()
         self._count(len(written.fields) + len(read.fields))
         for name, member in written.fields.items():
@@ -172,7 +172,7 @@ class _Resolver:
                 )
         return match
 
-    def _branch_for(self, written: Type, union: Type) -> Steps[Type | None]:
+    def _branch_for(self, written: AvroType, union: AvroType) -> Steps[AvroType | None]:
         if (by_label := self._branches.get(union)) is None:
             by_label = self._branches[union] = {branch.label: branch for branch in union.parts}
         exact = by_label.get(written.label)
@@ -192,14 +192,14 @@ class _Resolver:
                     fitting = branch
         return fitting
 
-    def _are_alike(self, written: Type, read: Type) -> bool:
+    def _are_alike(self, written: AvroType, read: AvroType) -> bool:
         """Whether the two have the same branches, fields and symbols in the same order, namespaces aside."""
-        assumed: set[tuple[Type, Type]] = set()
+        assumed: set[tuple[AvroType, AvroType]] = set()
         if is_alike := run(self._compare(written, read, assumed)):
             self._alike |= dict.fromkeys(assumed, True)
         return is_alike
 
-    def _compare(self, a: Type, b: Type, assumed: set[tuple[Type, Type]]) -> Steps[bool]:
+    def _compare(self, a: AvroType, b: AvroType, assumed: set[tuple[AvroType, AvroType]]) -> Steps[bool]:
         self._count(1)
         if (a, b) in self._alike or (a, b) in assumed:
             return self._alike.get((a, b), True)
@@ -216,13 +216,13 @@ class _Resolver:
             self._alike[a, b] = False
         return is_alike
 
-    def _can_use_default(self, member: Field) -> Steps[bool]:
+    def _can_use_default(self, member: AvroField) -> Steps[bool]:
         if member not in self._has_usable_default:
             self._has_usable_default[member] = False  # The verdict on a default that holds itself.
             self._has_usable_default[member] = yield self._can_encode(member.type, member.default)
         return self._has_usable_default[member]
 
-    def _can_encode(self, held: Type, value: Any) -> Steps[bool]:
+    def _can_encode(self, held: AvroType, value: Any) -> Steps[bool]:
         """Java is lax here. For example, it takes any number or text for an empty array."""
         self._count(1 + len(held.parts) + len(held.fields))
         if value is NO_DEFAULT:

@@ -273,14 +273,14 @@ def _avro_fault(new: Schema, old: Schema, strategy: Strategy) -> str | None:
     return None
 
 
-def _parse(schema: Schema) -> avro_parser.Definition:
+def _parse(schema: Schema) -> avro_parser.AvroDefinition:
     try:
         return avro_parser.parse(schema.data)
     except avro_parser.AvroError as error:
         raise _invalid(schema, str(error)) from None
 
 
-def _parse_new(schema: Schema) -> avro_parser.Definition:
+def _parse_new(schema: Schema) -> avro_parser.AvroDefinition:
     if (parsed := _parse(schema)).bad_name is not None:
         rule = "A name has only letters, digits, _ and $, and does not begin with a digit"
         raise _invalid(schema, f"{parsed.bad_name[:80]!r} is not a valid name. {rule}")

@@ -13,13 +13,13 @@ from typing import Final, TypeVar
 from weakref import WeakValueDictionary
 
 from turnout.cluster import ledger_labels, paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
-from turnout.cluster.fallback import Fallbacks
-from turnout.cluster.restamping import Restamp
+from turnout.cluster.fallback import ReadFallback
+from turnout.cluster.restamping import AddressChange
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies, LedgerKind, LedgerReference
+from turnout.model.addresses import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference
 from turnout.model.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
 from turnout.model.policies import Policies
 from turnout.model.settings import Strategy
@@ -39,7 +39,7 @@ _LARGE_BYTES: Final = 64 * 1024
 
 
 @dataclass(frozen=True)
-class Version:
+class RegisteredSchema:
     number: int
     schema: Schema
     created_at_ms: int
@@ -54,20 +54,20 @@ class SchemaRegistry:
     byte for byte one of the versions is admitted without reading a ledger.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterServices) -> None:
         self._cluster = cluster
         self._store = cluster.store
-        self._cache: dict[tuple[str, bytes], Version] = {}
+        self._cache: dict[tuple[str, bytes], RegisteredSchema] = {}
         self._cached_bytes = 0
-        self._fallbacks = Fallbacks()
+        self._fallbacks = ReadFallback()
         self._adding: WeakValueDictionary[TopicName, asyncio.Lock] = WeakValueDictionary()
         self._comparing_small, self._comparing_large = asyncio.Lock(), asyncio.Lock()
 
-    async def versions(self, topic: TopicName) -> list[Version]:
+    async def versions(self, topic: TopicName) -> list[RegisteredSchema]:
         """Those since the last deletion, oldest first."""
         return (await self._current(topic))[2]
 
-    async def get(self, topic: TopicName, number: int | None = None) -> Version:
+    async def get(self, topic: TopicName, number: int | None = None) -> RegisteredSchema:
         listed, _ = await self._load(topic)
         for item in listed.versions[::-1]:
             if number in (None, item.version):
@@ -193,11 +193,11 @@ class SchemaRegistry:
         copies = [copy for item in listed.versions for copy in self._copies(item).all]
         return [Delete(paths.schema(topic), record_version), *enqueue_deletion(topic.base, copies, Discarded(why))]
 
-    async def history(self, topic: TopicName) -> list[Version]:
+    async def history(self, topic: TopicName) -> list[RegisteredSchema]:
         """Every version, with the tombstones."""
         return await for_each((await self._load(topic))[0].versions, lambda item: self._read(topic, item))
 
-    async def become(self, topic: TopicName, history: Sequence[Version], guard: Check) -> None:
+    async def become(self, topic: TopicName, history: Sequence[RegisteredSchema], guard: Check) -> None:
         """Takes on another cluster's versions under their numbers, which stored messages carry."""
         while (present := await self.history(topic)) != list(history):
             listed, record_version = await self._load(topic)
@@ -221,7 +221,7 @@ class SchemaRegistry:
             for item in listed.versions
         ]
 
-    async def restamp(self, topic: TopicName, restamp: Restamp) -> None:
+    async def restamp(self, topic: TopicName, restamp: AddressChange) -> None:
         while True:
             listed, record_version = await self._load(topic)
             changes, also = self._fallbacks.sparing(restamp).apply(
@@ -239,7 +239,7 @@ class SchemaRegistry:
                 if conflict.path != paths.schema(topic):
                     raise
 
-    async def give_up(self, topic: TopicName, ledger: Address) -> None:
+    async def give_up(self, topic: TopicName, ledger: LedgerAddress) -> None:
         """Forgets the version that an unreadable ledger holds. Its number is not used again."""
         listed, record_version = await self._load(topic)
         if item := next((item for item in listed.versions if self._copies(item).live == ledger), None):
@@ -262,26 +262,26 @@ class SchemaRegistry:
     def _is_out_of_reach(self, item: stored.SchemaVersion) -> bool:
         return self._cluster.storage.router.is_left(self._copies(item).live.cluster)
 
-    def _copies(self, item: stored.SchemaVersion) -> Copies:
-        return Copies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
+    def _copies(self, item: stored.SchemaVersion) -> LedgerCopies:
+        return LedgerCopies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
 
     async def _load(self, topic: TopicName) -> tuple[stored.SchemaList, int]:
         found = await self._store.get(path := paths.schema(topic))
         listed = protos.parse(stored.SchemaList, found.value, path) if found.value else stored.SchemaList()
         return listed, found.version
 
-    async def _current(self, topic: TopicName) -> tuple[stored.SchemaList, int, list[Version]]:
+    async def _current(self, topic: TopicName) -> tuple[stored.SchemaList, int, list[RegisteredSchema]]:
         listed, record_version = await self._load(topic)
         versions = await for_each(listed.versions, lambda item: self._read(topic, item))
         last_tombstone = max((at for at, version in enumerate(versions) if version.is_tombstone), default=-1)
         return listed, record_version, versions[last_tombstone + 1 :]
 
-    async def _read(self, topic: TopicName, item: stored.SchemaVersion) -> Version:
+    async def _read(self, topic: TopicName, item: stored.SchemaVersion) -> RegisteredSchema:
         key = (paths.schema(topic), item.SerializeToString())
         if version := self._cache.get(key):
             return version
 
-        async def read_at(copy: Address) -> bytes:
+        async def read_at(copy: LedgerAddress) -> bytes:
             storage = await self._cluster.storage.router.get(copy.cluster)
             await storage.recover(copy.stored_id)
             return (await storage.read(copy.stored_id, item.position.entry, item.position.entry, 1))[0]
@@ -300,7 +300,7 @@ class SchemaRegistry:
         self._cached_bytes += len(entry) + 1024
         if self._cached_bytes > _CACHE_BYTES:
             self._cache, self._cached_bytes = {}, 0
-        version = self._cache[key] = Version(item.version, schema, found.created_at_ms, found.deleted)
+        version = self._cache[key] = RegisteredSchema(item.version, schema, found.created_at_ms, found.deleted)
         return version
 
     async def _append(
@@ -309,7 +309,7 @@ class SchemaRegistry:
         listed: stored.SchemaList,
         record_version: int,
         schema: Schema | None,
-        like: tuple[Version, Check] | None = None,
+        like: tuple[RegisteredSchema, Check] | None = None,
     ) -> int | None:
         """Adds a version, or a tombstone. Returns None if someone else changed the record first."""
         guard = like[1] if like else await self._cluster.whereabouts.guard_authority(topic)

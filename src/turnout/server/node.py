@@ -7,23 +7,23 @@ from typing import Final, NamedTuple, Self
 
 from turnout.admin.api import AdminApi
 from turnout.admin.app import AdminServer
-from turnout.admin.guard import Guard
+from turnout.admin.guard import AuthFilter
 from turnout.auth import exposure
 from turnout.auth.authenticator import Authenticator
 from turnout.broker import housekeeping, replicated_topics, upkeep
 from turnout.broker.gate import Broker
 from turnout.client.credentials import Credentials
 from turnout.cluster.backends import Backends
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.membership import BrokerInfo, Membership
-from turnout.cluster.stores import Stores
+from turnout.cluster.stores import MetadataStores
 from turnout.metadata.store import MetadataStore
 from turnout.model.errors import TurnoutError
 from turnout.model.settings import Settings
 from turnout.model.tasks import Tasks, backoff
-from turnout.moves.mover import Mover
+from turnout.moves.mover import MoveServices
 from turnout.server.sockets import Sockets
-from turnout.wire.listener import Listener
+from turnout.wire.listener import BinaryServer
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _GOODBYE_S: Final = 1.0
 """How long a client has to close its end, once the broker has closed its own."""
 
 
-class Addresses(NamedTuple):
+class AdvertisedAddresses(NamedTuple):
     """How others reach a broker."""
 
     host: str
@@ -41,13 +41,13 @@ class Addresses(NamedTuple):
 
 
 class Node:
-    def __init__(self, cluster: Cluster, addresses: Addresses, authenticator: Authenticator) -> None:
+    def __init__(self, cluster: ClusterServices, addresses: AdvertisedAddresses, authenticator: Authenticator) -> None:
         self._cluster = cluster
         self._membership = Membership(cluster.store, addresses.broker)
         self._broker = Broker(cluster, self._membership)
-        self._mover = Mover(self._broker)
-        self.listener = Listener(self._broker, self._mover, authenticator)
-        self.api = AdminApi(self._broker, self._mover, Guard(cluster, authenticator, addresses.host))
+        self._mover = MoveServices(self._broker)
+        self.listener = BinaryServer(self._broker, self._mover, authenticator)
+        self.api = AdminApi(self._broker, self._mover, AuthFilter(cluster, authenticator, addresses.host))
         self._admin = AdminServer(self.api, cluster.settings)
         self._chores = Tasks()
         self._term = Tasks()
@@ -55,7 +55,13 @@ class Node:
 
     @classmethod
     async def start(
-        cls, settings: Settings, backends: Backends, addresses: Addresses, exits: AsyncExitStack, *, update_urls: bool
+        cls,
+        settings: Settings,
+        backends: Backends,
+        addresses: AdvertisedAddresses,
+        exits: AsyncExitStack,
+        *,
+        update_urls: bool,
     ) -> Self:
         """Returns when it can serve whatever reaches `listener` and `api`. Closing `exits` stops the broker."""
         if on_zookeeper := settings.metadata_url.startswith("zk:"):
@@ -67,7 +73,7 @@ class Node:
         Credentials.of_broker(settings).checked()
         for warning in exposure.warnings(settings):
             log.warning("%s", warning)
-        cluster = Cluster(await Stores.open(settings, backends), settings, backends)
+        cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
         exits.push_async_callback(cluster.close)
         await cluster.storage.bootstrap(settings)
         await cluster.storage_ownership.establish(settings)
@@ -92,9 +98,9 @@ class Node:
         await self._join()
         self._chores.spawn(self.listener.enforce_permissions())
         self._chores.spawn(self.listener.keep_alive())
-        self._chores.spawn(housekeeping.tidy_topics(self._broker))
+        self._chores.spawn(housekeeping.run_maintenance(self._broker))
         self._chores.spawn(housekeeping.expire_messages(self._broker))
-        self._chores.spawn(upkeep.run(self._broker))
+        self._chores.spawn(upkeep.enforce_policies(self._broker))
         for store in self._cluster.stores.distinct:
             self._chores.spawn(self._keep_lease(store))
 
@@ -112,7 +118,7 @@ class Node:
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
         self._broker.open()
-        self._term.spawn(replicated_topics.keep_loaded(self._broker))
+        self._term.spawn(replicated_topics.keep_replicated_topics_loaded(self._broker))
         self._term.spawn(self._mover.follow())
         self._term.spawn(self._membership.lead(self._lead))
 

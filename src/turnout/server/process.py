@@ -35,11 +35,11 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, compan
     with runtime.importing_quickly():
         from turnout.moves.backends import real_backends
         from turnout.server.loop_monitor import LoopMonitor
-        from turnout.server.node import Addresses, Node
+        from turnout.server.node import AdvertisedAddresses, Node
 
     stopping = asyncio.Event()
     async with AsyncExitStack() as exits:
-        addresses = Addresses(sockets.host, sockets.broker, sockets.urls)
+        addresses = AdvertisedAddresses(sockets.host, sockets.broker, sockets.urls)
         node = await Node.start(settings, real_backends(), addresses, exits, update_urls=update_urls)
         await node.listen(sockets)
         for number in _STOP_SIGNALS:

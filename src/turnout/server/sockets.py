@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Final, Self
 
 from turnout.auth.certificates import ServerTls
-from turnout.auth.lobby import Port
+from turnout.auth.lobby import ListeningPort
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.model.errors import BadSettings
-from turnout.model.listeners import Listener, parse_listeners
+from turnout.model.listeners import AdvertisedListener, parse_listeners
 from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import Settings
 
@@ -19,23 +19,27 @@ _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 
 @dataclass(frozen=True)
 class Sockets:
-    wire: list[Port]
-    web: list[Port]
+    wire: list[ListeningPort]
+    web: list[ListeningPort]
     """Each has a plain port, a TLS port, or both in that order."""
     host: str
-    listeners: tuple[Listener, ...]
+    listeners: tuple[AdvertisedListener, ...]
 
     @classmethod
     def bind(cls, settings: Settings) -> Self:
         address = settings.bind_address
         host = settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
 
-        def ports(scheme: str, number: int, option: str, tls_limits: tuple[str, str] | None = None) -> list[Port]:
+        def ports(
+            scheme: str, number: int, option: str, tls_limits: tuple[str, str] | None = None
+        ) -> list[ListeningPort]:
             if number == CLOSED:
                 return []
             tls = ServerTls(settings, *tls_limits) if tls_limits else None
             bound = on_failure.enter_context(_listen(address, number, option))
-            return [Port(bound, f"{scheme}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}", tls)]
+            return [
+                ListeningPort(bound, f"{scheme}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}", tls)
+            ]
 
         limits = settings.tls_protocols, settings.tls_ciphers
         web_limits = settings.web_tls_protocols or limits[0], settings.web_tls_ciphers or limits[1]
@@ -66,7 +70,7 @@ class Sockets:
 
     @property
     def broker(self) -> BrokerInfo:
-        internal = self.listeners[0] if self.listeners else Listener("", None, None)
+        internal = self.listeners[0] if self.listeners else AdvertisedListener("", None, None)
         return BrokerInfo(
             BrokerRef(self.web_url.partition("://")[2], ""),
             internal.url or self.service_url,

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple, TypeVar
 
 from turnout.model.errors import StorageError
 from turnout.storage.ledgers import LedgerStorage, OpenStorage, Racks
-from turnout.storage.tether import Tether, TetheredStorage
+from turnout.storage.tether import CircuitBreaker, GuardedStorage
 
 T = TypeVar("T")
 _HASTY_S: Final = 1.0
@@ -34,7 +34,7 @@ class StorageRouter:
         self._open: dict[str, _Opened] = {}
         self._opening: dict[str, asyncio.Task[_Opened]] = {}
         """One at a time, and never cancelled, so that a cluster which hangs does not gather them."""
-        self.tethers: dict[str, Tether] = {}
+        self.tethers: dict[str, CircuitBreaker] = {}
 
     @property
     def open_names(self) -> list[str]:
@@ -76,9 +76,9 @@ class StorageRouter:
         for name in sorted({*self._open, *self._opening}):
             await self.release(name)
 
-    def _tether(self, name: str) -> Tether:
+    def _tether(self, name: str) -> CircuitBreaker:
         if name not in self.tethers:
-            self.tethers[name] = Tether(name)
+            self.tethers[name] = CircuitBreaker(name)
         return self.tethers[name]
 
     def _start_opening(self, name: str, location: Location) -> asyncio.Task[_Opened]:
@@ -88,7 +88,7 @@ class StorageRouter:
                     await former.storage.close()
                 storage = await self._open_storage(location.uri, identity=location.identity)
                 storage.racks = self._racks
-                self._open[name] = _Opened(location, TetheredStorage(storage, self._tether(name)))
+                self._open[name] = _Opened(location, GuardedStorage(storage, self._tether(name)))
                 return self._open[name]
             finally:
                 del self._opening[name]

@@ -18,14 +18,14 @@ T = TypeVar("T")
 _SILENCE_S: Final = 2.0
 
 
-class Unanswered(StorageError):
+class StorageTimeout(StorageError):
     """As after a crash, the call may still take effect."""
 
     def __init__(self, cluster: str) -> None:
         super().__init__(f"storage cluster {cluster!r} does not answer")
 
 
-class Tether:
+class CircuitBreaker:
     def __init__(self, cluster: str) -> None:
         self.cluster = cluster
         self.patience_s: float | None = None
@@ -55,7 +55,7 @@ class Tether:
     async def call(self, work: Callable[[], Awaitable[T]], patience_s: float | None = None) -> T:
         """`patience_s` replaces the usual limit, which holds only once the tether is cut."""
         if self.is_cut and environment.monotonic() < self._silent_until:
-            raise Unanswered(self.cluster)
+            raise StorageTimeout(self.cluster)
         try:
             async with asyncio.timeout(self.patience_s and (patience_s or self.patience_s)) as wait:
                 if not self.is_cut:
@@ -65,7 +65,7 @@ class Tether:
             if not wait.expired():
                 raise
             self._fall_silent()
-            raise Unanswered(self.cluster) from None
+            raise StorageTimeout(self.cluster) from None
         finally:
             self._waits.pop(wait, None)
 
@@ -78,7 +78,7 @@ class Tether:
 
 
 class _Writer(LedgerWriter):
-    def __init__(self, tether: Tether, writer: LedgerWriter) -> None:
+    def __init__(self, tether: CircuitBreaker, writer: LedgerWriter) -> None:
         self._tether = tether
         self._writer = writer
         self._unanswered: deque[Confirm] = deque()
@@ -86,7 +86,7 @@ class _Writer(LedgerWriter):
 
     def append(self, entries: list[bytes], confirm: Confirm) -> None:
         if self._is_cut:
-            asyncio.get_running_loop().call_soon(confirm, Unanswered(self._tether.cluster))
+            asyncio.get_running_loop().call_soon(confirm, StorageTimeout(self._tether.cluster))
             return
         self._tether.appended_entries += len(entries)
         self._unanswered.append(confirm)
@@ -94,7 +94,7 @@ class _Writer(LedgerWriter):
 
     async def seal(self) -> LedgerDescription:
         if self._is_cut:
-            raise Unanswered(self._tether.cluster)
+            raise StorageTimeout(self._tether.cluster)
         return await self._tether.call(self._writer.seal)
 
     def abandon(self) -> None:
@@ -115,8 +115,8 @@ class _Writer(LedgerWriter):
             self._unanswered.popleft()(error)
 
 
-class TetheredStorage(LedgerStorage):
-    def __init__(self, storage: LedgerStorage, tether: Tether) -> None:
+class GuardedStorage(LedgerStorage):
+    def __init__(self, storage: LedgerStorage, tether: CircuitBreaker) -> None:
         self.identity = storage.identity
         self._storage = storage
         self._tether = tether

@@ -38,7 +38,7 @@ class BrokerFailed(TurnoutError):
     """A broker did not start or stop as it was told to."""
 
 
-class Broker:
+class BrokerProcess:
     id: str
     """`host:webPort`."""
     service_url: str

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from turnout.testing.history import CursorSeen, History, Message, MessageId, SubscriptionType
 
 
-class Kind(enum.StrEnum):
+class AnomalyKind(enum.StrEnum):
     LOST = "lost"
     DUPLICATE = "duplicate"
     REORDERED = "reordered"
@@ -28,7 +28,7 @@ class Kind(enum.StrEnum):
 
 @dataclass(frozen=True, repr=False)
 class Anomaly:
-    kind: Kind
+    kind: AnomalyKind
     detail: str
 
     def __repr__(self) -> str:
@@ -86,9 +86,9 @@ def _missing(history: History, views: list[_View]) -> Iterator[Anomaly]:
         due = receipts + seen if view.is_scan else receipts
         for message, id in dict.fromkeys((message, id) for message, id, at_s in due if at_s < view.whole_at_s):
             if message not in ids:
-                yield Anomaly(Kind.LOST, f"{view.name} lacks {message}, which was stored as {id}")
+                yield Anomaly(AnomalyKind.LOST, f"{view.name} lacks {message}, which was stored as {id}")
             elif id is not None and (message, id) not in view.pairs:
-                yield Anomaly(Kind.CHANGED_ID, f"{message} was {id}, but {view.name} has it as {ids[message]}")
+                yield Anomaly(AnomalyKind.CHANGED_ID, f"{message} was {id}, but {view.name} has it as {ids[message]}")
 
 
 def _duplicates(history: History, views: list[_View]) -> Iterator[Anomaly]:
@@ -98,7 +98,7 @@ def _duplicates(history: History, views: list[_View]) -> Iterator[Anomaly]:
         first: dict[Message, MessageId] = {}
         for message, id in view.pairs:
             if first.setdefault(message, id) != id:
-                yield Anomaly(Kind.DUPLICATE, f"{view.name} has {message} as {first[message]} and again as {id}")
+                yield Anomaly(AnomalyKind.DUPLICATE, f"{view.name} has {message} as {first[message]} and again as {id}")
 
 
 def _shared_ids(history: History, views: list[_View]) -> Iterator[Anomaly]:
@@ -106,7 +106,7 @@ def _shared_ids(history: History, views: list[_View]) -> Iterator[Anomaly]:
     holders: dict[MessageId, Message] = {}
     for message, id in dict.fromkeys(itertools.chain(receipts, *(view.pairs for view in views))):
         if holders.setdefault(id, message) != message:
-            yield Anomaly(Kind.CHANGED_ID, f"{id} names both {holders[id]} and {message}")
+            yield Anomaly(AnomalyKind.CHANGED_ID, f"{id} names both {holders[id]} and {message}")
 
 
 def _reordered(history: History, views: list[_View]) -> Iterator[Anomaly]:
@@ -119,7 +119,7 @@ def _reordered(history: History, views: list[_View]) -> Iterator[Anomaly]:
             if message in keys:
                 lane = (message.producer, partition, keys[message] if view.type == "Key_Shared" else None)
                 if message < latest.get(lane, message):
-                    yield Anomaly(Kind.REORDERED, f"{view.name} has {message} after {latest[lane]}")
+                    yield Anomaly(AnomalyKind.REORDERED, f"{view.name} has {message} after {latest[lane]}")
                 latest[lane] = message
 
 
@@ -135,7 +135,7 @@ def _falling_receipts(history: History) -> Iterator[Anomaly]:
             highest[ended.partition] = max(ended, highest.get(ended.partition, ended))
         lane = (send.message.producer, id.partition)
         if (floor := max(highest.get(id.partition, id), previous.get(lane, id))) > id:
-            yield Anomaly(Kind.FALLING_ID, f"{send.message} got the id {id}, after {floor} had been given out")
+            yield Anomaly(AnomalyKind.FALLING_ID, f"{send.message} got the id {id}, after {floor} had been given out")
         previous[lane] = id
 
 
@@ -147,7 +147,7 @@ def _falling_deliveries(history: History, views: list[_View]) -> Iterator[Anomal
         previous: dict[int, MessageId] = {}
         for id in ids:
             if id.partition in previous and id <= previous[id.partition]:
-                yield Anomaly(Kind.FALLING_ID, f"{name} has {id} after {previous[id.partition]}")
+                yield Anomaly(AnomalyKind.FALLING_ID, f"{name} has {id} after {previous[id.partition]}")
             previous[id.partition] = id
 
 
@@ -191,7 +191,7 @@ def _forgotten_acks(history: History) -> Iterator[Anomaly]:
     for receive in history.receives:
         queue = (receive.subscription, receive.consumer, receive.id.partition)
         if confirmed.get((receive.subscription, receive.id), math.inf) < dispatched_after[queue]:
-            yield Anomaly(Kind.FORGOTTEN_ACK, f"subscription {receive.subscription!r} got {receive.id} again")
+            yield Anomaly(AnomalyKind.FORGOTTEN_ACK, f"subscription {receive.subscription!r} got {receive.id} again")
         dispatched_after[queue] = max(dispatched_after[queue], started.get(receive.message, -math.inf))
 
     for (name, partition), cursors in _cursors_by_lane(history).items():
@@ -205,7 +205,9 @@ def _forgotten_acks(history: History) -> Iterator[Anomaly]:
                 bisect.insort(due, acks.pop()[1])
             reached = bisect.bisect_right(due, passed.through[:3], key=lambda id: id[:3]) if passed else 0
             if reached and not _covers(cursor, id := due[reached - 1]):
-                yield Anomaly(Kind.FORGOTTEN_ACK, f"subscription {name!r} fell back from {id} to {cursor.through}")
+                yield Anomaly(
+                    AnomalyKind.FORGOTTEN_ACK, f"subscription {name!r} fell back from {id} to {cursor.through}"
+                )
             if cursor.saved or not history.crashes:
                 passed = cursor
 
@@ -219,7 +221,9 @@ def _stuck_cursors(history: History) -> Iterator[Anomaly]:
         receipts = [send.id for send in history.sends if send.id is not None and send.id.partition == partition]
         # A message that never came holds the cursor back as well, but is reported as lost.
         if receipts and all((name, id) in acked for id in receipts) and not _covers(furthest, max(receipts)):
-            yield Anomaly(Kind.STUCK_CURSOR, f"subscription {name!r} acked everything, yet is at {furthest.through}")
+            yield Anomaly(
+                AnomalyKind.STUCK_CURSOR, f"subscription {name!r} acked everything, yet is at {furthest.through}"
+            )
 
 
 def _corrupt(history: History) -> Iterator[Anomaly]:
@@ -227,6 +231,6 @@ def _corrupt(history: History) -> Iterator[Anomaly]:
     deliveries = [(receive.message, receive.id, receive.intact) for receive in history.receives]
     for message, id, intact in dict.fromkeys(itertools.chain(deliveries, *(scan.stored for scan in history.scans))):
         if not intact:
-            yield Anomaly(Kind.CORRUPT, f"{message} came as {id} with other content")
+            yield Anomaly(AnomalyKind.CORRUPT, f"{message} came as {id} with other content")
         elif history.drained and message not in sent:
-            yield Anomaly(Kind.CORRUPT, f"{message} came as {id}, but was never sent")
+            yield Anomaly(AnomalyKind.CORRUPT, f"{message} came as {id}, but was never sent")

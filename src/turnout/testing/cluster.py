@@ -11,9 +11,9 @@ from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
 from turnout.model.locations import local_url
 from turnout.protocol.names import check_name
-from turnout.testing.broker import Broker, BrokerFailed
+from turnout.testing.broker import BrokerFailed, BrokerProcess
 from turnout.testing.client_log import ClientLog, process_log_path
-from turnout.testing.links import Link
+from turnout.testing.links import FaultProxy
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.waiting import wait_until
 
@@ -40,9 +40,9 @@ class Cluster:
         self.name = str(self.settings["clusterName"])
         self._group = ProcessGroup()
         self._clients: list[pulsar.Client] = []
-        self.links: dict[str, Link] = {}
+        self.links: dict[str, FaultProxy] = {}
         """The way to each cluster that it is linked with."""
-        self.brokers: list[Broker] = []
+        self.brokers: list[BrokerProcess] = []
         for _ in range(brokers):
             self._new_broker()
 
@@ -82,14 +82,14 @@ class Cluster:
         self._clients.append(client := pulsar.Client(service_url or self.service_url, **options))
         return client
 
-    def link_to(self, name: str, link: Link) -> None:
+    def link_to(self, name: str, link: FaultProxy) -> None:
         """Makes another cluster known under a name, behind a link, and lets the tenant `public` use it."""
         self.links[name] = link
         self.admin.request("POST" if name in self.admin.get("/clusters") else "PUT", f"/clusters/{name}", link.urls)
         tenant = self.admin.get("/tenants/public")
         self.admin.post("/tenants/public", tenant | {"allowedClusters": [*tenant["allowedClusters"], name]})
 
-    def add_broker(self) -> Broker:
+    def add_broker(self) -> BrokerProcess:
         broker = self._new_broker()
         broker.start()
         return broker
@@ -123,11 +123,11 @@ class Cluster:
             with contextlib.suppress(pulsar.PulsarException):
                 self._clients.pop().close()
 
-    def _new_broker(self) -> Broker:
-        self.brokers.append(Broker(self._group, self.data_dir / f"broker-{len(self.brokers)}", self.settings))
+    def _new_broker(self) -> BrokerProcess:
+        self.brokers.append(BrokerProcess(self._group, self.data_dir / f"broker-{len(self.brokers)}", self.settings))
         return self.brokers[-1]
 
-    def _awake(self) -> Broker:
+    def _awake(self) -> BrokerProcess:
         for broker in self.brokers:
             if broker.running and not broker.paused:
                 return broker
@@ -137,7 +137,7 @@ class Cluster:
 class Clusters(tuple[Cluster, ...]):
     """Unpacks in the order of the names, and can be indexed by name."""
 
-    def link(self, source: str, destination: str) -> Link:
+    def link(self, source: str, destination: str) -> FaultProxy:
         """Only between linked clusters. With a shared store, every source has the same link to a destination."""
         return self[source].links[destination]  # type: ignore[no-any-return]
 
@@ -202,7 +202,7 @@ def clusters(
             link = None
             for source in (cluster for cluster in started if cluster is not destination):
                 if not (link and shared_configuration_store):
-                    link = stack.enter_context(contextlib.closing(Link(destination)))
+                    link = stack.enter_context(contextlib.closing(FaultProxy(destination)))
                 source.link_to(destination.name, link)
         yield Clusters(started)
 
@@ -216,7 +216,7 @@ def _temporary_folder(stack: contextlib.ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnout-", ignore_cleanup_errors=True)))
 
 
-def _start(brokers: Sequence[Broker]) -> None:
+def _start(brokers: Sequence[BrokerProcess]) -> None:
     for broker in brokers:
         broker.launch()
     for broker in brokers:

@@ -24,7 +24,7 @@ _QUEUED_READS: Final = 256
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class Destination(Protocol):
+class ProxyTarget(Protocol):
     @property
     def service_url(self) -> str: ...
 
@@ -32,10 +32,10 @@ class Destination(Protocol):
     def admin_url(self) -> str: ...
 
 
-class Link:
+class FaultProxy:
     """Has a `service_url` and an `admin_url` that stand for the destination's."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: ProxyTarget) -> None:
         self.delay_s = 0.0
         """Added in each direction."""
         self.bytes_per_s = 0.0

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from turnout.protocol.names import TopicName
-from turnout.testing.broker import Broker
+from turnout.testing.broker import BrokerProcess
 
 if TYPE_CHECKING:
     from turnout.testing.cluster import Cluster
@@ -17,7 +17,7 @@ def bundle_of(cluster: "Cluster", topic: str) -> str:
     return f"{name.namespace}/{span.decode()}"
 
 
-def owners_of(cluster: "Cluster", topic: str) -> list[Broker]:
+def owners_of(cluster: "Cluster", topic: str) -> list[BrokerProcess]:
     """The running brokers that the topic's bundle is listed for. Asking is no lookup, and assigns nothing."""
     bundle, live = bundle_of(cluster, topic), cluster.admin.get("/brokers")
     brokers = [broker for broker in cluster.brokers if broker.running and broker.id in live]
@@ -26,7 +26,7 @@ def owners_of(cluster: "Cluster", topic: str) -> list[Broker]:
     ]
 
 
-def transfer(cluster: "Cluster", topic: str, to: Broker) -> None:
+def transfer(cluster: "Cluster", topic: str, to: BrokerProcess) -> None:
     cluster.admin.put(f"/namespaces/{bundle_of(cluster, topic)}/unload", destinationBroker=to.id)
 
 

@@ -13,7 +13,7 @@ from typing import Final, Protocol
 from turnout.model.errors import TurnoutError
 from turnout.model.locations import local_url
 from turnout.testing import migrating
-from turnout.testing.checker import Kind
+from turnout.testing.checker import AnomalyKind
 from turnout.testing.cluster import Clusters, clusters
 from turnout.testing.ownership import owners_of, transfer
 from turnout.testing.process_group import ProcessGroup
@@ -26,7 +26,7 @@ _LOOK_S: Final = 0.2
 _KEEP_ALL: Final = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 
 
-class Screen(Protocol):
+class RehearsalDisplay(Protocol):
     def say(self, line: str) -> None:
         """Something has happened."""
 
@@ -35,7 +35,7 @@ class Screen(Protocol):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MoveOutcome:
     move: str
     messages: int
     longest_pause_ms: float
@@ -48,7 +48,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Load:
+class RehearsalLoad:
     topics: int
     rate: float
     """Messages a second, over all topics."""
@@ -56,7 +56,7 @@ class Load:
 
 
 @contextlib.contextmanager
-def rehearsal(load: Load, screen: Screen) -> Iterator["Rehearsal"]:
+def rehearsal(load: RehearsalLoad, screen: RehearsalDisplay) -> Iterator["Rehearsal"]:
     screen.say("Starting three clusters: blue with two brokers, green, and the region remote")
     with clusters(names=("blue", "green", "remote"), linked=True, settings=_KEEP_ALL) as running:
         running["blue"].add_broker()
@@ -65,7 +65,7 @@ def rehearsal(load: Load, screen: Screen) -> Iterator["Rehearsal"]:
 
 
 class Rehearsal:
-    def __init__(self, running: Clusters, load: Load, screen: Screen) -> None:
+    def __init__(self, running: Clusters, load: RehearsalLoad, screen: RehearsalDisplay) -> None:
         self._clusters = running
         self.blue, self._green, self._remote = running
         self._load = load
@@ -73,7 +73,7 @@ class Rehearsal:
         self._topics = [f"persistent://{NAMESPACE}/topic-{number}" for number in range(load.topics)]
         self._runs: list[Traffic] = []
 
-    def moves(self) -> Iterator[Outcome]:
+    def moves(self) -> Iterator[MoveOutcome]:
         for name, move in (
             ("transfer", self._transfer),
             ("storage switch", self._switch),
@@ -99,7 +99,7 @@ class Rehearsal:
         found = [f"{each['topic']}: {each['detail']}" for topic in report["topics"] for each in topic["differences"]]
         return found or ([] if report["passed"] else ["the audit failed"])
 
-    def _under_traffic(self, name: str, move: Callable[[], None]) -> Outcome:
+    def _under_traffic(self, name: str, move: Callable[[], None]) -> MoveOutcome:
         load = self._load
         self._say(name.capitalize())
         self._show("starting clients")
@@ -119,13 +119,13 @@ class Rehearsal:
             run.reread()
         anomalies = [anomaly for run in self._runs for anomaly in run.anomalies()]
         kinds = Counter(anomaly.kind for anomaly in anomalies)
-        outcome = Outcome(
+        outcome = MoveOutcome(
             name,
             sum(run.receipts for run in self._runs),
             1000 * max(run.longest_send_pause_s(began_s) for run in self._runs),
-            kinds[Kind.LOST],
-            kinds[Kind.DUPLICATE],
-            kinds[Kind.REORDERED],
+            kinds[AnomalyKind.LOST],
+            kinds[AnomalyKind.DUPLICATE],
+            kinds[AnomalyKind.REORDERED],
             [f"{each.kind}: {each.detail}" for each in anomalies]
             + [e for run in self._runs for e in run.client_errors],
         )

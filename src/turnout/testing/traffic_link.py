@@ -20,7 +20,7 @@ class TrafficFailed(TurnoutError):
     """The clients could not do their part, so there is no whole history to judge."""
 
 
-class TrafficLink:
+class TrafficPipe:
     def __init__(self, workload: Workload) -> None:
         self._stderr_path = Path(workload.events_path).with_suffix(".stderr")
         self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)

@@ -21,7 +21,7 @@ from turnout.testing.checker import Anomaly, find_anomalies
 from turnout.testing.client_log import ClientLog
 from turnout.testing.cursor_watch import CursorWatch
 from turnout.testing.history import History, Message, MessageId, Receive, Send, SubscriptionType
-from turnout.testing.traffic_link import TrafficFailed, TrafficLink
+from turnout.testing.traffic_link import TrafficFailed, TrafficPipe
 from turnout.testing.waiting import wait_until
 from turnout.testing.workload import SchemaName, Workload
 
@@ -30,7 +30,7 @@ _DEFAULT_BATCH: Final = 10
 _ORDER_TIMEOUT_S: Final = 120
 
 
-class Target(Protocol):
+class TrafficTarget(Protocol):
     @property
     def service_url(self) -> str: ...
 
@@ -42,13 +42,13 @@ class Traffic:
     """A run and its history. Times are those of `time.monotonic`."""
 
     def __init__(
-        self, cluster: Target, workload: Workload, history: History, link: TrafficLink, watch_s: float | None
+        self, cluster: TrafficTarget, workload: Workload, history: History, link: TrafficPipe, watch_s: float | None
     ) -> None:
         self.cluster = cluster
         """Where cursors are looked at and the topic is read again. Set it when the topic has migrated."""
         self._work = workload
         self._history = history
-        self._link: TrafficLink | None = link
+        self._link: TrafficPipe | None = link
         self.client_log = ClientLog(Path(workload.log_path))
         self._receipts: Counter[int] = Counter()
         self._received: dict[str, set[tuple[Message, MessageId | None]]] = {n: set() for n in history.subscriptions}
@@ -125,7 +125,7 @@ class Traffic:
         history = self.events
         with _workspace() as paths:
             workload = msgspec.structs.replace(self._work, service_url=self.cluster.service_url, **paths)
-            with contextlib.closing(TrafficLink(workload)) as link:
+            with contextlib.closing(TrafficPipe(workload)) as link:
                 link.order("scan", _ORDER_TIMEOUT_S + len(history.sends) / 1000)
                 history.add(*link.new_events())
         if not self._link:
@@ -133,7 +133,7 @@ class Traffic:
         return len(history.scans[-1].stored)
 
     def finish(self, patience_s: float) -> None:
-        link = typing.cast(TrafficLink, self._link)
+        link = typing.cast(TrafficPipe, self._link)
         link.order("stop_sending", _ORDER_TIMEOUT_S + self._work.send_timeout_s)
         self._drain(patience_s)
         self._cursors.stop()
@@ -198,7 +198,7 @@ class Traffic:
 
 @contextlib.contextmanager
 def traffic(
-    cluster: Target,
+    cluster: TrafficTarget,
     topic: str,
     *,
     producers: int = 2,
@@ -257,7 +257,7 @@ def traffic(
             holder=HOLDER if hold else None,
             **paths,
         )
-        with contextlib.closing(TrafficLink(workload)) as link:
+        with contextlib.closing(TrafficPipe(workload)) as link:
             history = History(kinds, crashes, deduplication)
             run = Traffic(cluster, workload, history, link, cursor_interval_s if watch_cursors else None)
             try:

@@ -24,7 +24,7 @@ _RECHECK_S: Final = 1.0
 _HAS_EXCLUSIVE: Final = "Topic has an existing exclusive producer"
 
 
-class Access:
+class ProducerAccess:
     def __init__(self, topic: "Attendance") -> None:
         self._topic = topic
         stored = topic.log.properties.get(EPOCH, "")

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.log.owned_record import Authority
+from turnout.log.owned_record import WriteFence
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import (
     Conflict,
@@ -22,13 +22,13 @@ from turnout.protocol.names import check_free_name
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
 from turnout.topics import limits
-from turnout.topics.access import Access
+from turnout.topics.access import ProducerAccess
 from turnout.topics.client import Client, Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions
-from turnout.topics.dispatch_rules import Rate
-from turnout.topics.owed import set_owed
-from turnout.topics.producer import Intake, Producer, ProducerOptions
-from turnout.topics.replication import Replication
+from turnout.topics.dispatch_rules import RateLimit
+from turnout.topics.owed import set_compacted_read_position
+from turnout.topics.producer import Producer, ProducerOptions, PublishPath
+from turnout.topics.replication import ReplicationHook
 from turnout.topics.subscribe_rate import SubscribeRateLimiter
 from turnout.topics.subscription import Subscription
 
@@ -37,27 +37,27 @@ _SHARED_UNSUBSCRIBE: Final = "Unconnected or shared consumer attempting to unsub
 
 
 class Attendance:
-    replication: Replication
+    replication: ReplicationHook
 
     def __init__(self, log: TopicLog, policies: Policies) -> None:
         self.name = log.topic
         self.log = log
         self.policies = policies
-        self.intake = Intake(log.appender)
+        self.intake = PublishPath(log.appender)
         self.producers: dict[str, Producer] = {}
         self.subscriptions = {
             name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not is_brokers_own(name)
         }
         self.released = asyncio.Event()
-        self.access = Access(self)
+        self.access = ProducerAccess(self)
         self.terminations = 0
         """Those under way."""
         self.used_at = environment.monotonic()
         self.subscribe_limiter = SubscribeRateLimiter()
-        self._dispatch_rate = Rate(self.intake.meter)
+        self._dispatch_rate = RateLimit(self.intake.meter)
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""
-        self._closing = Authority()
+        self._closing = WriteFence()
         """Revoked before the log's own, so that clients are turned away while the log still saves."""
 
     @property
@@ -163,7 +163,7 @@ class Attendance:
                 cursor = await self.log.add_cursor(name, start, properties)
                 self.subscriptions[name] = Subscription(self.log, cursor)
                 if owed:
-                    set_owed(cursor, owed)
+                    set_compacted_read_position(cursor, owed)
                     await cursor.save()
             elif must_be_new:
                 raise Conflict(
@@ -181,7 +181,7 @@ class Attendance:
         self._check_subscription_name(name)
         if name not in self.log.cursors:
             self.subscriptions[name] = Subscription(self.log, self.log.add_reader(name, start))
-            set_owed(self.log.cursors[name], owed)
+            set_compacted_read_position(self.log.cursors[name], owed)
         if self.log.cursors[name].durable:
             raise NotAllowed(
                 "Durable subscription with the same name already exists: "

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Final, Protocol, Self
 
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.passage import Site
+from turnout.model.passage import RemoteCluster
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime import environment
 
@@ -30,7 +30,7 @@ class Redirect:
     def is_abroad(self) -> bool:
         return bool(self.cluster_url or self.cluster_url_tls)
 
-    def abroad(self, site: Site) -> Self:
+    def abroad(self, site: RemoteCluster) -> Self:
         """As an answer from that cluster reads here. One that already names a third cluster stays as it is."""
         return (
             self

@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from turnout.log.compacted import CompactionCursor, Page
-from turnout.log.compacted_format import Kept
+from turnout.log.compacted import CompactedPage, CompactionCursor
+from turnout.log.compacted_format import CompactedEntry
 from turnout.model.errors import TurnoutError
 from turnout.protocol import bits
 from turnout.protocol.entries import header_of
@@ -18,7 +18,7 @@ from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatcher import NO_WORDS
-from turnout.topics.owed import owed_from, set_owed
+from turnout.topics.owed import compacted_read_position, set_compacted_read_position
 from turnout.topics.single_dispatcher import SingleDispatcher
 
 
@@ -28,8 +28,8 @@ class _Replay:
     next: Position
     horizon: int
     stop: Position
-    page: Page | None = None
-    waiting: deque[Kept] = field(default_factory=deque)
+    page: CompactedPage | None = None
+    waiting: deque[CompactedEntry] = field(default_factory=deque)
     is_reading: bool = False
     is_over: bool = False
     held: dict[Position, None] = field(default_factory=dict)
@@ -57,8 +57,8 @@ class CompactedDispatcher(SingleDispatcher):
             replay.held.pop(position, None)
             while cumulative and replay.held and (first := next(iter(replay.held))) < position:
                 del replay.held[first]
-            if self._cursor.durable and owed_from(self._cursor):
-                set_owed(self._cursor, next(iter(replay.held), replay.next))
+            if self._cursor.durable and compacted_read_position(self._cursor):
+                set_compacted_read_position(self._cursor, next(iter(replay.held), replay.next))
             self.acked(())
 
     def acked(self, offsets: Iterable[int] | None) -> None:
@@ -70,7 +70,7 @@ class CompactedDispatcher(SingleDispatcher):
         super()._rewind()
         self._replay, source, index = None, self._log.compaction, self._log.index
         if self.active and self.active.options.read_compacted and source and source.ledger:
-            owed, horizon = owed_from(self._cursor), source.acks.floor
+            owed, horizon = compacted_read_position(self._cursor), source.acks.floor
             start = owed if owed and owed < index.first else index.position(self.next_offset)
             self._replay = _Replay(source, start, horizon, stop := index.position(horizon), is_over=start >= stop)
 

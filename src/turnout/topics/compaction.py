@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Literal
 
 from turnout.log import compacted_format
-from turnout.log.compacted import CompactionCursor, Overtaken
-from turnout.log.compacted_format import Kept
+from turnout.log.compacted import CompactionAborted, CompactionCursor
+from turnout.log.compacted_format import CompactedEntry
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import Conflict, StorageError, SubscriptionNotFound, TurnoutError, Unavailable
@@ -86,7 +86,9 @@ class Compaction:
             cursor = await self.cursor()
             async with self._turns:
                 while True:
-                    with suppress(Overtaken, VersionConflict):  # A storage switch began. The next try goes by it.
+                    with suppress(
+                        CompactionAborted, VersionConflict
+                    ):  # A storage switch began. The next try goes by it.
                         await self._compact(cursor)
                         break
             self.succeeded_at_ms, self.took_ms = environment.time_ms(), int((environment.monotonic() - started) * 1000)
@@ -121,7 +123,7 @@ class Compaction:
             cursor.check_building(new)
             raise
 
-    async def _history(self, cursor: CompactionCursor, horizon: int) -> AsyncIterator[list[Kept]]:
+    async def _history(self, cursor: CompactionCursor, horizon: int) -> AsyncIterator[list[CompactedEntry]]:
         offset, page = cursor.acks.floor, await cursor.page(EARLIEST)
         while page.kept:
             yield page.kept
@@ -131,5 +133,5 @@ class Compaction:
             entries = enumerate(
                 run.entries[offset - run.start : horizon - run.start], offset - run.start + run.first_entry
             )
-            yield (kept := [Kept(Position(run.ledger_id, number), entry) for number, entry in entries])
+            yield (kept := [CompactedEntry(Position(run.ledger_id, number), entry) for number, entry in entries])
             offset += len(kept)

@@ -7,7 +7,7 @@ from typing import Final
 
 from pyroaring import BitMap64
 
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 
 _PACKED_AT: Final = 8192
 _STEP: Final = 5000
@@ -38,7 +38,7 @@ class DelayedEntries:
             run, self._recent, self._runs = zip(array("q", times), array("q", offsets), strict=True), [], self._runs + 1
             heapq.heappush(self._packed, (next(run), self._runs, run))
 
-    def drop_acked(self, acks: Acks) -> None:
+    def drop_acked(self, acks: AckState) -> None:
         self.offsets.remove_range(0, acks.floor)
         self.offsets -= acks.above
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Final
 
-from turnout.model.allowance import Allowance
+from turnout.model.allowance import TokenBucket
 from turnout.model.limits import DispatchRate
 from turnout.model.policies import Policies
 from turnout.runtime import environment
@@ -14,11 +14,11 @@ _LONGEST_WAIT_S: Final = 0.5
 """A rate may be raised meanwhile."""
 
 
-class Rate:
+class RateLimit:
     """A dispatch rate. One that is relative to the publish rate gets back whatever is published."""
 
     def __init__(self, published: Meter) -> None:
-        self.allowance = Allowance()
+        self.allowance = TokenBucket()
         self._published = published
         self._credited: tuple[int, int] | None = None
 
@@ -34,15 +34,15 @@ class Rate:
 
 
 @dataclass
-class DispatchRules:
-    rates: tuple[Rate, ...] = ()
+class DispatchRateLimiter:
+    rates: tuple[RateLimit, ...] = ()
     """Those that set a limit: the topic's, which its subscriptions share, and the subscription's own."""
     max_unacked: int = 0
     honours_delays: bool = True
-    _own: Rate | None = None
+    _own: RateLimit | None = None
 
-    def follow(self, policies: Policies, of_topic: Rate, published: Meter) -> None:
-        self._own = self._own or Rate(published)
+    def follow(self, policies: Policies, of_topic: RateLimit, published: Meter) -> None:
+        self._own = self._own or RateLimit(published)
         of_topic.set(policies.dispatch_rate)
         self._own.set(policies.subscription_rate)
         self.rates = tuple(rate for rate in (of_topic, self._own) if rate.allowance.is_limited)

@@ -9,7 +9,7 @@ from typing import Final
 
 from pyroaring import BitMap64
 
-from turnout.log.cache import Run
+from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
 from turnout.log.scattered_reads import ScatteredReads
 from turnout.log.topic_log import TopicLog
@@ -18,7 +18,7 @@ from turnout.model.tasks import Tasks, backoff
 from turnout.protocol import bits
 from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer
-from turnout.topics.dispatch_rules import DispatchRules
+from turnout.topics.dispatch_rules import DispatchRateLimiter
 from turnout.topics.meter import Meter
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Dispatcher(ABC):
         """Everything before it is acked, with a consumer, or waiting to be sent again."""
         self.read_failure: str | None = None
         """Why the subscription waits at an entry that cannot be read. It is never skipped."""
-        self.rules = DispatchRules()
+        self.rules = DispatchRateLimiter()
         self.unacked_messages = 0
         """Shared and Key_Shared only: those that its consumers hold."""
         self.has_skipped = False
@@ -54,7 +54,7 @@ class Dispatcher(ABC):
         self._reads = Tasks()
         self._reading = False
         self._retry_delays = backoff(0.05, 2)
-        self._just_read: Run | None = None
+        self._just_read: CachedRange | None = None
         self._scattered = ScatteredReads(topic_log)
         self._finishing = False
         self._stopped = False
@@ -132,7 +132,7 @@ class Dispatcher(ABC):
         self._is_throttled = False
         self.wake()
 
-    def _run_at(self, offset: int, scattered: BitMap64 | None = None) -> Run | None:
+    def _run_at(self, offset: int, scattered: BitMap64 | None = None) -> CachedRange | None:
         """Returns None after starting a read, at whose end there is another turn.
 
         `scattered` is the offsets that are wanted, from this one on, if those between them are not.

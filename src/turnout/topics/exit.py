@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 from typing import NoReturn, Protocol
 
-from turnout.model.passage import Moved
+from turnout.model.passage import TopicMoved
 from turnout.protocol.pb.wire_pb2 import Subscribe
-from turnout.topics.places import Place
+from turnout.topics.places import StartPosition
 
 
-class Exit(Protocol):
+class MigrationHook(Protocol):
     @property
-    def moved(self) -> Moved:
+    def moved(self) -> TopicMoved:
         """The answer to what only the cluster that now takes the topic's writes can do."""
 
     async def turn_away(self, producer_name: str) -> NoReturn:
-        """Waits until the producer may go, then raises `Moved`."""
+        """Waits until the producer may go, then raises `TopicMoved`."""
 
-    async def admit(self, request: Subscribe, start: Place) -> None:
-        """Raises `Moved` for a consumer that has nothing left to read here."""
+    async def admit(self, request: Subscribe, start: StartPosition) -> None:
+        """Raises `TopicMoved` for a consumer that has nothing left to read here."""
 
     async def announce(self, subscription: str, properties: Mapping[str, str]) -> None:
         """Has the other cluster keep its entries for a subscription that is being created here."""

@@ -6,7 +6,7 @@ The history is gone through twice, so that memory holds keys and never values.
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from turnout.log.compacted_format import Kept
+from turnout.log.compacted_format import CompactedEntry
 from turnout.model.errors import PreconditionFailed
 from turnout.protocol import batches, entries
 from turnout.protocol.pb.wire_pb2 import EntryHeader
@@ -44,7 +44,7 @@ class LatestValues:
         self._unfinished: dict[str, str] = {}
         """By producer: the chunked message whose last chunk is yet to come."""
 
-    def note(self, page: Iterable[Kept]) -> None:
+    def note(self, page: Iterable[CompactedEntry]) -> None:
         for position, entry in page:
             header = entries.header_of(entry)
             if header.marker_type:
@@ -63,18 +63,20 @@ class LatestValues:
                 name = header.chunk_uuid if header.chunk_count > 1 else (position, -1)
                 self._set(header.key, None if _is_empty(header, entry) and not self._keep_tombstones else name)
 
-    def keep(self, page: Iterable[Kept]) -> Iterator[Kept]:
+    def keep(self, page: Iterable[CompactedEntry]) -> Iterator[CompactedEntry]:
         for position, entry in page:
             header = entries.header_of(entry)
             if header.marker_type:
                 continue
             if not _is_batch(header):
                 if self._keeps_single(position, header):
-                    yield Kept(position, entry)
+                    yield CompactedEntry(position, entry)
             elif (batch := _members(header, entry)) is None:
-                yield Kept(position, entry)  # Its keys cannot be seen, so any of them may be the last.
+                yield CompactedEntry(position, entry)  # Its keys cannot be seen, so any of them may be the last.
             elif kept := {index for index, member in enumerate(batch) if self._keeps(position, index, member)}:
-                yield Kept(position, entry if len(kept) == len(batch) else batches.keep_only(header, batch, kept))
+                yield CompactedEntry(
+                    position, entry if len(kept) == len(batch) else batches.keep_only(header, batch, kept)
+                )
 
     def _keeps(self, position: Position, index: int, member: batches.Outline) -> bool:
         if member.key is None:

@@ -13,13 +13,13 @@ _LEDGER: Final = own_cursors.OWED_LEDGER
 _ENTRY: Final = own_cursors.OWED_ENTRY
 
 
-def owed_from(cursor: Cursor) -> Position | None:
+def compacted_read_position(cursor: Cursor) -> Position | None:
     """The first position from which compacted entries are still due to it."""
     return Position(cursor.numbers[_LEDGER], cursor.numbers[_ENTRY]) if _LEDGER in cursor.numbers else None
 
 
-def set_owed(cursor: Cursor, position: Position | None) -> None:
-    if position != owed_from(cursor):
+def set_compacted_read_position(cursor: Cursor, position: Position | None) -> None:
+    if position != compacted_read_position(cursor):
         others = {key: number for key, number in cursor.numbers.items() if key not in (_LEDGER, _ENTRY)}
         cursor.numbers = others | ({_LEDGER: position.ledger, _ENTRY: position.entry} if position else {})
         cursor.changed()

@@ -11,26 +11,26 @@ from turnout.protocol.pb.wire_pb2 import EntryHeader, MessageId
 from turnout.protocol.positions import Position
 from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.last_batch_index import last_batch_index
-from turnout.topics.owed import owed_from
+from turnout.topics.owed import compacted_read_position
 from turnout.topics.subscription import Subscription
 
 _MAX_STEP_ENTRIES: Final = 4096
 
 
-class Place(NamedTuple):
+class StartPosition(NamedTuple):
     offset: int
     owed: Position | None = None
     """The same place in the compacted ledger, which may reach further back than the log."""
 
 
-def at_position(log: TopicLog, position: Position) -> Place:
+def at_position(log: TopicLog, position: Position) -> StartPosition:
     is_covered = log.compaction and position < log.index.position(log.compaction.acks.floor)
-    return Place(log.index.offset_from(*position), position if is_covered else None)
+    return StartPosition(log.index.offset_from(*position), position if is_covered else None)
 
 
-async def at_time(log: TopicLog, time_ms: int) -> Place:
+async def at_time(log: TopicLog, time_ms: int) -> StartPosition:
     offset = await log.find_time(time_ms)
-    return Place(
+    return StartPosition(
         offset, await log.compaction.find_time(time_ms) if log.compaction and offset <= log.index.start else None
     )
 
@@ -95,7 +95,11 @@ def acked_through(log: TopicLog, subscription: Subscription, last: MessageId) ->
     A reader that has been taken past markers is told so. That is how the Spark source knows that no message follows.
     """
     ledger, entry = log.index.position(subscription.cursor.acks.floor - 1)
-    if subscription.reads_compacted and (owed := owed_from(subscription.cursor)) and owed < log.index.first:
+    if (
+        subscription.reads_compacted
+        and (owed := compacted_read_position(subscription.cursor))
+        and owed < log.index.first
+    ):
         ledger, entry = owed.ledger, max(-1, owed.entry - 1)
     has_skipped = subscription.dispatcher and subscription.dispatcher.has_skipped and not subscription.reads_compacted
     if last.entry >= 0 and not has_skipped:

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple, Protocol
 from prometheus_client import Counter
 
 from turnout.log.appender import Appender
-from turnout.log.cache import Run
+from turnout.log.cache import CachedRange
 from turnout.protocol import entries
 from turnout.protocol.frames import encode, encode_receipts
 from turnout.protocol.pb.wire_pb2 import CHECKSUM, NOT_ALLOWED, EntryHeader, Send, SendError
@@ -18,7 +18,7 @@ from turnout.topics.client import Client, timestamp
 from turnout.topics.deduplication import Deduplication
 from turnout.topics.meter import Meter
 from turnout.topics.quirks import quirks_of
-from turnout.topics.restarts import Restarts
+from turnout.topics.restarts import SequenceResetDetector
 
 IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
 _MAX_UNFINISHED: Final = 1000
@@ -36,7 +36,7 @@ class AccessMode(IntEnum):
     ExclusiveWithFencing = 3
 
 
-class Head(NamedTuple):
+class FirstChunks(NamedTuple):
     """The part of a chunked message that is stored, or on its way to storage."""
 
     chunks: int
@@ -45,10 +45,10 @@ class Head(NamedTuple):
     """If they were copied, the uuid under which the other chunks must follow them."""
 
 
-class Heads(Protocol):
+class FirstChunkSource(Protocol):
     """Of a topic that came from another cluster, where the first chunks of a message may have stayed."""
 
-    def before(self, chunk: EntryHeader) -> Head | None:
+    def before(self, chunk: EntryHeader) -> FirstChunks | None:
         """None if that takes a `fetch`."""
 
     def fetch(self, chunk: EntryHeader, producer: "Producer") -> None:
@@ -59,12 +59,12 @@ class Heads(Protocol):
 
 
 @dataclass
-class Intake:
+class PublishPath:
     """What all producers of a topic share."""
 
     appender: Appender
     deduplication: Deduplication | None = None
-    heads: Heads | None = None
+    heads: FirstChunkSource | None = None
     meter: Meter = field(default_factory=Meter)
     busy: set["Producer"] = field(default_factory=set)
     """Those with sends that are not stored yet, whether or not they are still connected."""
@@ -83,7 +83,7 @@ class ProducerOptions:
 
 
 class Producer:
-    def __init__(self, client: Client, options: ProducerOptions, intake: Intake) -> None:
+    def __init__(self, client: Client, options: ProducerOptions, intake: PublishPath) -> None:
         self.client = client
         self.options = options
         self.name = options.name
@@ -99,7 +99,7 @@ class Producer:
         """The part of those that does not count towards pausing its connection."""
         self._drained = asyncio.Event()
         self._drained.set()
-        self.restarts: Restarts | None = None
+        self.restarts: SequenceResetDetector | None = None
         self.is_mid_message = False
         """Some chunks of a message have come, and its last has not."""
         self._unfinished: dict[str, tuple[str, int]] = {}
@@ -160,7 +160,7 @@ class Producer:
     def reply_in_turn(self, frame: bytes) -> None:
         """Sends a frame after the receipts of all earlier sends: clients take one out of order for a fault."""
 
-        def reply(_run: Run, _size: int) -> None:
+        def reply(_run: CachedRange, _size: int) -> None:
             self._count_unstored(-cost)
             if self.attached:
                 self.client.write(frame)
@@ -229,7 +229,7 @@ class Producer:
         if not heads:
             self.offer(send, header, entry, True)
         elif not header.chunk_id or self._is_stored_whole(header):
-            self._offer_after(Head(header.chunk_id), heads, send, header, entry)
+            self._offer_after(FirstChunks(header.chunk_id), heads, send, header, entry)
         elif head := heads.before(header):
             self._offer_after(head, heads, send, header, entry)
         else:
@@ -246,7 +246,9 @@ class Producer:
         self.is_mid_message = bool(self._unfinished)
         self.stopped = self._finishing and not self.is_mid_message
 
-    def _offer_after(self, head: Head, heads: Heads, send: Send, header: EntryHeader, entry: bytes) -> None:
+    def _offer_after(
+        self, head: FirstChunks, heads: FirstChunkSource, send: Send, header: EntryHeader, entry: bytes
+    ) -> None:
         if header.chunk_id < head.chunks:
             self._confirm_resend((send.sequence_id, send.highest_sequence_id))
         elif header.chunk_id > head.chunks and not (header.replicated_from or header.HasField("mirrored")):
@@ -295,7 +297,7 @@ class Producer:
             self._drained.set()
             self._intake.busy.discard(self)
 
-    def _stored(self, run: Run, size_bytes: int) -> None:
+    def _stored(self, run: CachedRange, size_bytes: int) -> None:
         count = len(run.entries)
         if self.attached:
             self.client.write(encode_receipts(self.options.id, run.ledger_id, run.first_entry, self._owed[:count]))

@@ -4,7 +4,7 @@ import re
 from typing import Final, NamedTuple
 
 
-class Quirks(NamedTuple):
+class ClientQuirks(NamedTuple):
     renumbers_sends: bool = False
     """A producer that reconnects before its first receipt begins its sequence ids again. See `restarts`."""
     fails_sends_only_for_checksums: bool = False
@@ -20,9 +20,9 @@ class Quirks(NamedTuple):
 
 
 _BY_NAME: Final = {
-    "Pulsar-Java": Quirks(fails_refused_sends=True, reconnects_while_queued=True, knows_end_of_topic=True),
+    "Pulsar-Java": ClientQuirks(fails_refused_sends=True, reconnects_while_queued=True, knows_end_of_topic=True),
     # Python and Node.js name themselves so too.
-    "Pulsar-CPP": Quirks(
+    "Pulsar-CPP": ClientQuirks(
         renumbers_sends=True, fails_sends_only_for_checksums=True, deadlocks_if_migrated_while_sending=True
     ),
 }
@@ -35,5 +35,5 @@ def answers_ack_probes(client_version: str) -> bool:
     return bool(_PROBED_RELEASES.match(client_version))
 
 
-def quirks_of(client_version: str) -> Quirks:
-    return next((quirks for name, quirks in _BY_NAME.items() if client_version.startswith(name)), Quirks())
+def quirks_of(client_version: str) -> ClientQuirks:
+    return next((quirks for name, quirks in _BY_NAME.items() if client_version.startswith(name)), ClientQuirks())

@@ -7,7 +7,7 @@ from typing import Final
 from prometheus_client import Counter
 
 from turnout.model.errors import PreconditionFailed, StorageError
-from turnout.model.limits import AGE_QUOTA, SIZE_QUOTA, Quota
+from turnout.model.limits import AGE_QUOTA, SIZE_QUOTA, BacklogQuota
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.runtime import environment
@@ -85,13 +85,13 @@ async def _refusal(topic: Topic) -> PreconditionFailed | None:
     )
 
 
-def _is_too_large(topic: Topic, quota: Quota) -> bool:
+def _is_too_large(topic: Topic, quota: BacklogQuota) -> bool:
     if quota.size_bytes < 0 or not (holder := slowest(topic)):
         return False
     return topic.log.index.bytes_from(holder.cursor.acks.floor) >= quota.size_bytes
 
 
-async def _is_too_old(topic: Topic, quota: Quota) -> bool:
+async def _is_too_old(topic: Topic, quota: BacklogQuota) -> bool:
     if quota.limit_s <= 0 or not (holder := slowest(topic)):
         return False
     try:

@@ -10,7 +10,7 @@ from turnout.topics.producer import Producer, ProducerOptions
 from turnout.topics.subscription import Subscription
 
 
-class Replication(Protocol):
+class ReplicationHook(Protocol):
     @property
     def positions(self) -> Mapping[str, Subscription]:
         """Each replicator's cursor, by its name."""

@@ -8,7 +8,7 @@ its original on one connection, so there a fall of just this shape means new mes
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
 
-class Restarts:
+class SequenceResetDetector:
     def __init__(self, reconnects: int, answered_id: int) -> None:
         self._left = reconnects
         self._restart_id = answered_id + 1

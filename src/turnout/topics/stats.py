@@ -8,11 +8,11 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.log.acks import Acks
-from turnout.log.compacted_format import Compacted
+from turnout.log.acks import AckState
+from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import Cursor, DurableCursor
-from turnout.model.addresses import Copies, LedgerReference
-from turnout.model.passage import Passage, Stage
+from turnout.model.addresses import LedgerCopies, LedgerReference
+from turnout.model.passage import LogMigrationState, MigrationMarker
 from turnout.runtime import environment
 from turnout.runtime.time_slice import time_sliced
 from turnout.topics import quota
@@ -118,9 +118,9 @@ async def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]
     }
 
 
-def _drain(passage: Passage | None) -> Json:
+def _drain(passage: MigrationMarker | None) -> Json:
     """A drain leaves a topic's entries in two clusters. Whoever reads by position needs to find the other."""
-    if passage and passage.stage is Stage.DRAINING:
+    if passage and passage.stage is LogMigrationState.DRAINING:
         return {"migratedTo": passage.site}
     if passage and passage.last_ledger_id >= 0:
         return {"drainedFrom": msgspec.to_builtins(passage.site) | {"lastLedgerId": passage.last_ledger_id}}
@@ -239,7 +239,7 @@ def _consumer_stats(subscription: Subscription, consumer: Consumer) -> Json:
     return stats | _flow("Out", [consumer.meter]) | _connection(consumer)
 
 
-def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: Copies) -> Json:
+def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: LedgerCopies) -> Json:
     return {
         "ledgerId": ledger_id,
         "entries": entries,
@@ -251,13 +251,13 @@ def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: Copies) -> Js
     }
 
 
-def _compacted(ledger: Compacted | None) -> Json:
+def _compacted(ledger: CompactedLedger | None) -> Json:
     if not ledger:
         return {"ledgerId": -1, "entries": -1, "size": -1, "offloaded": False, "underReplicated": False}
     return _ledger(ledger.id, -1 if ledger.entries is None else ledger.entries, ledger.size_bytes, ledger.copies)
 
 
-def _range_count(acks: Acks) -> int:
+def _range_count(acks: AckState) -> int:
     """A range begins at each acked offset whose predecessor is not acked."""
     return acks.above.difference_cardinality(acks.above.shift(1)) if acks.above else 0
 

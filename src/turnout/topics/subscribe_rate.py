@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from turnout.model.allowance import Allowance
+from turnout.model.allowance import TokenBucket
 from turnout.model.errors import NotAllowed
 from turnout.model.limits import SubscribeRate
 from turnout.topics.consumer import ConsumerOptions
@@ -14,14 +14,14 @@ class SubscribeRateLimiter:
     """As in Pulsar, a consumer is known by its host, its name and its id. Those that came last are remembered."""
 
     def __init__(self) -> None:
-        self._allowances: dict[tuple[str, str, int], Allowance] = {}
+        self._allowances: dict[tuple[str, str, int], TokenBucket] = {}
 
     def check(self, rate: SubscribeRate, host: str, options: ConsumerOptions) -> None:
         if min(rate.count, rate.period_s) <= 0:
             self._allowances.clear()
             return
         key = (host, options.name[:200], options.id)
-        allowance = self._allowances[key] = self._allowances.pop(key, Allowance())
+        allowance = self._allowances[key] = self._allowances.pop(key, TokenBucket())
         if len(self._allowances) > _REMEMBERED:
             del self._allowances[next(iter(self._allowances))]
         allowance.set(rate.count, 0, rate.period_s)

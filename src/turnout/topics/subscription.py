@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Final
 
-from turnout.log.acks import Acks
+from turnout.log.acks import AckState
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
@@ -17,12 +17,12 @@ from turnout.runtime import environment
 from turnout.topics.client import Redirect
 from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.consumer import Consumer, SubscriptionType
-from turnout.topics.dispatch_rules import DispatchRules
+from turnout.topics.dispatch_rules import DispatchRateLimiter
 from turnout.topics.dispatcher import Dispatcher
 from turnout.topics.handover import MAX_REDELIVERY_COUNTS, SubscriptionState
 from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
 from turnout.topics.meter import Meter
-from turnout.topics.owed import owed_from, set_owed
+from turnout.topics.owed import compacted_read_position, set_compacted_read_position
 from turnout.topics.shared_dispatcher import SharedDispatcher
 
 _DISPATCHERS: Final[dict[SubscriptionType, type[CompactedDispatcher | SharedDispatcher]]] = {
@@ -44,7 +44,7 @@ class Subscription:
         self.meter = Meter()
         self.drops = Meter()
         """Of a non-persistent topic: entries that no consumer could take."""
-        self.rules = DispatchRules()
+        self.rules = DispatchRateLimiter()
         self.reads_compacted = False
         self.acks = Meter()
         self.expiries = Meter()
@@ -117,14 +117,14 @@ class Subscription:
             self.awaits_seeker,
             redeliveries,
             self.reads_compacted,
-            owed_from(self.cursor),
+            compacted_read_position(self.cursor),
         )
 
     def take_over(self, state: SubscriptionState) -> None:
         self.type, self.awaits_seeker = state.type, state.awaits_seeker
         self.reads_compacted = state.reads_compacted
         if state.reader_at and state.owed_from:
-            set_owed(self.cursor, Position(*state.owed_from))
+            set_compacted_read_position(self.cursor, Position(*state.owed_from))
         self.expect_reader()
         for ledger, entry, count in state.redeliveries:
             if (offset := self._log.index.offset(ledger, entry)) is not None:
@@ -190,7 +190,7 @@ class Subscription:
         if offsets:
             self.acks.add(len(offsets), 0)
             if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.owes_trimmed)):
-                set_owed(self.cursor, None)
+                set_compacted_read_position(self.cursor, None)
             self._changed(offsets)
 
     def ack_offsets(self, offsets: list[int]) -> None:
@@ -202,7 +202,7 @@ class Subscription:
 
     def ack_below(self, offset: int) -> None:
         self._check_running()
-        set_owed(self.cursor, None)
+        set_compacted_read_position(self.cursor, None)
         self.cursor.acks.add_range(0, offset)
         self._changed(None)
 
@@ -237,8 +237,8 @@ class Subscription:
         self.disconnect()
         self.was_reset = self.awaits_seeker = True
         self._redeliveries.clear()
-        set_owed(self.cursor, owed)
-        self.cursor.acks = Acks(min(max(offset, self._log.index.start), self._log.index.end))
+        set_compacted_read_position(self.cursor, owed)
+        self.cursor.acks = AckState(min(max(offset, self._log.index.start), self._log.index.end))
         self._sought = self.cursor.acks.floor
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
             self.cursor.acks.add_part(offset, unacked_bits)
@@ -268,9 +268,11 @@ class Subscription:
 
     def _ack_trimmed(self, message: MessageId, cumulative: bool) -> None:
         position = Position(message.ledger, message.entry)
-        if (owed := owed_from(self.cursor)) and position < self._log.index.first:
+        if (owed := compacted_read_position(self.cursor)) and position < self._log.index.first:
             if cumulative:
-                set_owed(self.cursor, max(owed, Position(message.ledger, message.entry + (not message.unacked_bits))))
+                set_compacted_read_position(
+                    self.cursor, max(owed, Position(message.ledger, message.entry + (not message.unacked_bits)))
+                )
             if self.dispatcher and not message.unacked_bits:
                 self.dispatcher.acked_trimmed(position, cumulative)
                 self.wake()

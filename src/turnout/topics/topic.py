@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.new_ledgers import NewLedger
 from turnout.log.cache import CacheBudget
-from turnout.log.memory_log import MemoryLog
-from turnout.log.owned_record import Authority
+from turnout.log.memory_log import NonPersistentLog
+from turnout.log.owned_record import WriteFence
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import Operation
 from turnout.model.policies import Policies
@@ -19,19 +19,23 @@ from turnout.topics.attendance import Attendance
 from turnout.topics.client import Redirect
 from turnout.topics.compaction import Compaction
 from turnout.topics.deduplication import Deduplication
-from turnout.topics.exit import Exit
+from turnout.topics.exit import MigrationHook
 from turnout.topics.handover import Handover
-from turnout.topics.replication import Replication
+from turnout.topics.replication import ReplicationHook
 from turnout.topics.stopping import stop_between_messages
 from turnout.topics.subscription import Subscription
 
 
 class Topic(Attendance):
     def __init__(
-        self, cluster: Cluster, log: TopicLog, policies: Policies, replicate: Callable[["Topic"], Replication]
+        self,
+        cluster: ClusterServices,
+        log: TopicLog,
+        policies: Policies,
+        replicate: Callable[["Topic"], ReplicationHook],
     ) -> None:
         super().__init__(log, policies)
-        self.exit: Exit | None = None
+        self.exit: MigrationHook | None = None
         """Set once it drains to another cluster."""
         self.compaction = Compaction(log, cluster.settings, cluster.compaction_turns)
         self._cluster = cluster
@@ -42,11 +46,11 @@ class Topic(Attendance):
     @classmethod
     async def open(
         cls,
-        cluster: Cluster,
+        cluster: ClusterServices,
         name: TopicName,
         budget: CacheBudget,
-        authority: Authority,
-        replicate: Callable[["Topic"], Replication],
+        authority: WriteFence,
+        replicate: Callable[["Topic"], ReplicationHook],
         prepared: NewLedger | None = None,
         handover: Handover | None = None,
     ) -> Self:
@@ -54,7 +58,7 @@ class Topic(Attendance):
         if name.persistent:
             topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies, replicate)
         else:
-            topic = cls(cluster, MemoryLog(cluster, name, budget, authority), policies, replicate)
+            topic = cls(cluster, NonPersistentLog(cluster, name, budget, authority), policies, replicate)
         try:
             if handover and handover.last_ledger == topic.log.opened_after:
                 topic._take_over(handover)

@@ -3,7 +3,7 @@
 from turnout.topics.topic import Topic
 
 
-class TransientTopic(Topic):
+class NonPersistentTopic(Topic):
     def _wake_subscriptions(self) -> None:
         end = self.log.index.end
         for subscription in self.subscriptions.values():

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
-from turnout.auth.access import Access, Need
+from turnout.auth.access import Access, RequiredPermission
 from turnout.auth.authenticator import NO_PROXY, Authenticator
-from turnout.auth.caller import UNCHECKED, Caller
-from turnout.cluster.context import Cluster
+from turnout.auth.caller import UNCHECKED, Principal
+from turnout.cluster.context import ClusterServices
 from turnout.model.errors import Forbidden, TurnoutError, Unauthenticated
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import Tasks
@@ -16,7 +16,7 @@ from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import NamespaceName, TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.runtime import environment
-from turnout.wire.connection import Connection
+from turnout.wire.connection import FrameTransport
 from turnout.wire.replies import NO_REQUEST, refusal
 
 log = logging.getLogger(__name__)
@@ -25,35 +25,35 @@ _REFRESH: Final = b"PulsarAuthRefresh"
 """The challenge that asks a client for its present credentials."""
 
 
-def _on_topic(access: Access) -> Callable[[Any], Iterable[Need]]:
-    return lambda request: [Need.on(access, TopicName.parse_any(request.topic))]
+def _on_topic(access: Access) -> Callable[[Any], Iterable[RequiredPermission]]:
+    return lambda request: [RequiredPermission.on(access, TopicName.parse_any(request.topic))]
 
 
-def need_of_producer(topic: TopicName, name: str) -> Need:
+def need_of_producer(topic: TopicName, name: str) -> RequiredPermission:
     """A replicator moves subscriptions, and decides what counts as a duplicate from its cluster."""
-    return Need.on(Access.TENANT_ADMIN if name.startswith(REPLICATOR_PREFIX) else Access.PRODUCER, topic)
+    return RequiredPermission.on(Access.TENANT_ADMIN if name.startswith(REPLICATOR_PREFIX) else Access.PRODUCER, topic)
 
 
-def _to_produce(request: wire.Producer) -> Iterable[Need]:
+def _to_produce(request: wire.Producer) -> Iterable[RequiredPermission]:
     topic = TopicName.parse_any(request.topic)
     yield need_of_producer(topic, as_text(request.name))
     if request.initial_subscription:
-        yield Need.on(Access.CONSUMER, topic, as_text(request.initial_subscription))
+        yield RequiredPermission.on(Access.CONSUMER, topic, as_text(request.initial_subscription))
 
 
-def _to_subscribe(request: wire.Subscribe) -> Iterable[Need]:
-    return [Need.on(Access.CONSUMER, TopicName.parse_any(request.topic), as_text(request.subscription))]
+def _to_subscribe(request: wire.Subscribe) -> Iterable[RequiredPermission]:
+    return [RequiredPermission.on(Access.CONSUMER, TopicName.parse_any(request.topic), as_text(request.subscription))]
 
 
-def _to_list(request: Any) -> Iterable[Need]:
-    return [Need.on(Access.CLIENT, NamespaceName.parse(request.namespace))]
+def _to_list(request: Any) -> Iterable[RequiredPermission]:
+    return [RequiredPermission.on(Access.CLIENT, NamespaceName.parse(request.namespace))]
 
 
-def _nothing_more(_: object) -> Iterable[Need]:
+def _nothing_more(_: object) -> Iterable[RequiredPermission]:
     return ()
 
 
-NEEDS: Final[dict[str, Callable[[Any], Iterable[Need]]]] = {
+NEEDS: Final[dict[str, Callable[[Any], Iterable[RequiredPermission]]]] = {
     "producer": _to_produce,
     "subscribe": _to_subscribe,
     "add_schema": _on_topic(Access.PRODUCER),
@@ -68,14 +68,16 @@ NEEDS: Final[dict[str, Callable[[Any], Iterable[Need]]]] = {
 """A request that is not listed is for superusers."""
 
 
-class Admission:
-    def __init__(self, cluster: Cluster, authenticator: Authenticator, connection: Connection, tasks: Tasks) -> None:
+class ConnectionAuth:
+    def __init__(
+        self, cluster: ClusterServices, authenticator: Authenticator, connection: FrameTransport, tasks: Tasks
+    ) -> None:
         self._permissions = cluster.permissions
         self._grace_s = cluster.settings.refresh_s
         self._authenticator = authenticator
         self._connection = connection
         self._tasks = tasks
-        self.caller: Caller | None = None
+        self.caller: Principal | None = None
         self._is_checking = False
         self._can_renew = False
         self._valid = asyncio.Event()
@@ -113,14 +115,14 @@ class Admission:
             if self._has_ended or not self.caller:
                 raise Unauthenticated("the connection has ended")
             if not self._permissions.is_superuser(self.caller):
-                for need in NEEDS[name](request) if name in NEEDS else [Need(Access.SUPERUSER)]:
+                for need in NEEDS[name](request) if name in NEEDS else [RequiredPermission(Access.SUPERUSER)]:
                     await self._permissions.check(self.caller, need)
 
     @property
     def is_limited(self) -> bool:
         return self.caller is not None and not self._permissions.is_superuser(self.caller)
 
-    async def has_lost(self, need: Need) -> bool:
+    async def has_lost(self, need: RequiredPermission) -> bool:
         """While the metadata store cannot say, a client keeps what it has."""
         try:
             if self.caller:

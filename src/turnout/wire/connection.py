@@ -1,6 +1,6 @@
 """One socket: frames in, bytes out, and back-pressure both ways. It knows nothing of what commands mean.
 
-Reading pauses for the reasons in `Pause`. None of them waits for anything that the client has yet to send.
+Reading pauses for the reasons in `PauseReason`. None of them waits for anything that the client has yet to send.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from turnout.model.tasks import wait_at_most
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
 from turnout.protocol.pb.wire_pb2 import Empty
 from turnout.runtime import environment
-from turnout.wire.crowd import SMALL_FRAME_BYTES, Crowd
+from turnout.wire.crowd import SMALL_FRAME_BYTES, ConnectionLimits
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _LOOK_S: Final = 1.0
 _STUCK_S: Final = 10.0
 
 
-class Pause(Enum):
+class PauseReason(Enum):
     """Why a connection is not being read."""
 
     TURN = "the broker is still handling what it has read"
@@ -63,12 +63,16 @@ class PublishBuffer:
         self.capacity_bytes = capacity_bytes
         self.used_bytes = 0
         self.set_aside_bytes = 0
-        self.paused: set[Connection] = set()
+        self.paused: set[FrameTransport] = set()
 
 
-class Connection(asyncio.Protocol, ABC):
+class FrameTransport(asyncio.Protocol, ABC):
     def __init__(
-        self, max_message_bytes: int, buffer: PublishBuffer, crowd: Crowd, open_connections: dict["Connection", None]
+        self,
+        max_message_bytes: int,
+        buffer: PublishBuffer,
+        crowd: ConnectionLimits,
+        open_connections: dict["FrameTransport", None],
     ) -> None:
         self.address = self.host = ""
         self._crowd = crowd
@@ -85,10 +89,10 @@ class Connection(asyncio.Protocol, ABC):
         self._outgoing_bytes = 0
         self._buffer = buffer
         self._unstored_bytes = 0
-        self._pauses: set[Pause] = set()
+        self._pauses: set[PauseReason] = set()
         self._paused_at = 0.0
         self._pause_timer: asyncio.TimerHandle | None = None
-        self._stuck_for: Pause | None = None
+        self._stuck_for: PauseReason | None = None
         self._unhandled: deque[Iterator[None]] = deque()
         self._turn_ends_at = 0.0
         self._heard: asyncio.Event | None = None
@@ -123,7 +127,7 @@ class Connection(asyncio.Protocol, ABC):
 
     @property
     def is_held_back(self) -> bool:
-        return bool(self._pauses - {Pause.REPLIES})
+        return bool(self._pauses - {PauseReason.REPLIES})
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -175,7 +179,7 @@ class Connection(asyncio.Protocol, ABC):
             while self._unhandled and not self._ending:
                 for _ in self._unhandled[0]:
                     if self._is_turn_over():
-                        self._pause(Pause.TURN)
+                        self._pause(PauseReason.TURN)
                         self._loop.call_soon(self._take_turn)
                         return
                 self._unhandled.popleft()
@@ -185,7 +189,7 @@ class Connection(asyncio.Protocol, ABC):
             log.exception("closing the connection of %s, after a failure in the broker", self.address)
             self.abort()
         self._unhandled.clear()
-        self._resume(Pause.TURN)
+        self._resume(PauseReason.TURN)
 
     def _receive(self, data: bytes) -> Iterator[None]:
         yield from self._handle(frames := self._parser.split(data))
@@ -204,12 +208,12 @@ class Connection(asyncio.Protocol, ABC):
         if self._parser.buffered_bytes > SMALL_FRAME_BYTES and not self._has_asked_for_room:
             self._has_asked_for_room = True
             if not self._crowd.reserve(self, self._parser.needed_bytes):
-                self._pause(Pause.ROOM)
+                self._pause(PauseReason.ROOM)
         yield  # The loop may read one socket many times in a row.
 
     def read_on(self) -> None:
         self._reads += 1
-        self._resume(Pause.ROOM)
+        self._resume(PauseReason.ROOM)
 
     def has_stalled(self) -> bool:
         before, self._reads_at_last_look = self._reads_at_last_look, self._reads
@@ -220,7 +224,7 @@ class Connection(asyncio.Protocol, ABC):
 
     def resume_writing(self) -> None:
         self.writable = not self._ending
-        self._resume(Pause.REPLIES)
+        self._resume(PauseReason.REPLIES)
         self._became_writable()
 
     def write(self, data: bytes) -> None:
@@ -239,14 +243,14 @@ class Connection(asyncio.Protocol, ABC):
         if change_bytes > 0:
             if self._unstored_bytes > _UNSTORED_BYTES or buffer.used_bytes > buffer.capacity_bytes:
                 buffer.paused.add(self)
-                self._pause(Pause.SENDS)
+                self._pause(PauseReason.SENDS)
         elif buffer.paused:
             has_room = buffer.used_bytes <= buffer.capacity_bytes // 2
             for connection in list(buffer.paused) if has_room else (self,):
                 # One with nothing waiting always goes on, so a topic that is stuck cannot stop the others.
                 if connection._unstored_bytes <= (_UNSTORED_BYTES // 2 if has_room else 0):
                     buffer.paused.discard(connection)
-                    connection._resume(Pause.SENDS)
+                    connection._resume(PauseReason.SENDS)
 
     @property
     def is_short_of_room(self) -> bool:
@@ -338,9 +342,9 @@ class Connection(asyncio.Protocol, ABC):
             self._transport.write(outgoing[0] if len(outgoing) == 1 else b"".join(outgoing))
             # Deliveries stop long before this. Only a peer that asks and never reads gets here.
             if not self.writable and self._transport.get_write_buffer_size() > self._max_backlog_bytes:
-                self._pause(Pause.REPLIES)
+                self._pause(PauseReason.REPLIES)
 
-    def _pause(self, reason: Pause) -> None:
+    def _pause(self, reason: PauseReason) -> None:
         if self._ending or self._transport.is_closing():
             return
         if not self._pauses:
@@ -349,7 +353,7 @@ class Connection(asyncio.Protocol, ABC):
             self._pause_timer = self._pause_timer or self._loop.call_later(_LOOK_S, self._look_at_pause)
         self._pauses.add(reason)
 
-    def _resume(self, reason: Pause) -> None:
+    def _resume(self, reason: PauseReason) -> None:
         if reason in self._pauses:
             self._pauses.remove(reason)
             if not self._pauses:
@@ -359,12 +363,12 @@ class Connection(asyncio.Protocol, ABC):
 
     def _look_at_pause(self) -> None:
         self._pause_timer = self._loop.call_later(_LOOK_S, self._look_at_pause) if self._pauses else None
-        if Pause.SENDS in self._pauses:
+        if PauseReason.SENDS in self._pauses:
             self._set_aside_delayed_sends()
         if self._pauses and environment.monotonic() - self._paused_at >= _STUCK_S:
-            self._note_stuck(next(reason for reason in Pause if reason in self._pauses))
+            self._note_stuck(next(reason for reason in PauseReason if reason in self._pauses))
 
-    def _note_stuck(self, reason: Pause | None) -> None:
+    def _note_stuck(self, reason: PauseReason | None) -> None:
         if reason is self._stuck_for:
             return
         if self._stuck_for:

@@ -16,11 +16,11 @@ from turnout.runtime import environment
 from turnout.topics import limits, places
 from turnout.topics.client import Client
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
-from turnout.topics.owed import set_owed
+from turnout.topics.owed import set_compacted_read_position
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.liveness import past_dead_clients
-from turnout.wire.openings import Openings
+from turnout.wire.openings import PendingOpens
 from turnout.wire.queries import NO_TRANSACTIONS, pairs
 from turnout.wire.replies import ack_response, success
 from turnout.wire.schemas import schema_of
@@ -33,18 +33,18 @@ _MAX_PERMITS: Final = 2**31
 _LATEST: Final = 2**63 - 1
 
 
-class Attached(NamedTuple):
+class OpenConsumer(NamedTuple):
     topic: Topic
     subscription: Subscription
     consumer: Consumer
 
 
-class Consumers:
+class ConsumerCommands:
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
-        self.attached: dict[int, Attached] = {}
-        self._openings = Openings()
+        self.attached: dict[int, OpenConsumer] = {}
+        self._openings = PendingOpens()
         self.requests: dict[str, Callable[[Any], Awaitable[bytes]]] = {
             "subscribe": self.open,
             "close_consumer": self.close,
@@ -174,7 +174,7 @@ class Consumers:
             await attached.subscription.settle()
         return success(request.request_id)
 
-    def cancel(self, consumer_id: int) -> Attached | None:
+    def cancel(self, consumer_id: int) -> OpenConsumer | None:
         self._openings.cancel(consumer_id)
         if attached := self.attached.pop(consumer_id, None):
             attached.topic.remove_consumer(attached.subscription, attached.consumer)
@@ -206,7 +206,7 @@ class Consumers:
             name, topic = attached.subscription.name, attached.topic.name
             log.warning("a consumer of %r on %s at %s %s", name, topic, self._client.address, what)
 
-    def _get(self, consumer_id: int) -> Attached:
+    def _get(self, consumer_id: int) -> OpenConsumer:
         if attached := self.attached.get(consumer_id):
             return attached
         raise ConsumerNotFound(f"Consumer not found: this connection has no consumer {consumer_id}")
@@ -230,7 +230,7 @@ class Consumers:
         else:
             start, owed = places.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
         if topic.exit:
-            await topic.exit.admit(request, places.Place(start, owed))
+            await topic.exit.admit(request, places.StartPosition(start, owed))
         if durable:
             if request.start_seconds_ago and (present := topic.subscriptions.get(request.subscription)):
                 raise NotAllowed(f"subscription {present.name!r} exists, so it cannot start at a time. Seek instead")
@@ -250,9 +250,9 @@ class Consumers:
                 request.start_seconds_ago or subscription.awaits_seeker or subscription.consumers
             ):
                 subscription.ack_below(start)
-                set_owed(subscription.cursor, owed)
+                set_compacted_read_position(subscription.cursor, owed)
         consumer = topic.add_consumer(subscription, self._client, options)
-        self.attached[options.id] = Attached(topic, subscription, consumer)
+        self.attached[options.id] = OpenConsumer(topic, subscription, consumer)
         if topic.exit:
             topic.exit.wake()
 

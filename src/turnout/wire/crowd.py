@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from typing import Final, Protocol
 
-from turnout.auth.lobby import Lobby, open_file_limit
+from turnout.auth.lobby import Acceptor, open_file_limit
 from turnout.model.errors import NotAllowed
 from turnout.model.settings import Settings
 
@@ -13,7 +13,7 @@ SMALL_FRAME_BYTES: Final = 64 * 1024
 _STALL_S: Final = 2.0
 
 
-class Guest(Protocol):
+class LimitedConnection(Protocol):
     host: str
 
     def read_on(self) -> None:
@@ -25,20 +25,20 @@ class Guest(Protocol):
     def refuse(self, reason: str) -> None: ...
 
 
-class Crowd:
+class ConnectionLimits:
     def __init__(self, settings: Settings) -> None:
-        self.lobby = Lobby(settings.max_handshakes)
+        self.lobby = Acceptor(settings.max_handshakes)
         most_connections = open_file_limit() // 2  # The rest are for ledgers, peers and the admin API.
         self._most = min(settings.max_connections or most_connections, most_connections)
         self._most_per_host = settings.max_connections_per_host or self._most
-        self._members: set[Guest] = set()
+        self._members: set[LimitedConnection] = set()
         self._by_host: Counter[str] = Counter()
         self._free_bytes = max(settings.publish_buffer_mb << 21, 4 * settings.max_message_bytes)
-        self._holding: dict[Guest, int] = {}
-        self._waiting: dict[Guest, int] = {}
+        self._holding: dict[LimitedConnection, int] = {}
+        self._waiting: dict[LimitedConnection, int] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
-    def admit(self, guest: Guest) -> None:
+    def admit(self, guest: LimitedConnection) -> None:
         if len(self._members) >= self._most:
             raise NotAllowed(
                 f"this broker has its {self._most} connections. Raise brokerMaxConnections, or its limit on open files"
@@ -49,7 +49,7 @@ class Crowd:
         self._members.add(guest)
         self._by_host[guest.host] += 1
 
-    def forget(self, guest: Guest) -> None:
+    def forget(self, guest: LimitedConnection) -> None:
         self.lobby.leave(guest)
         self.release(guest)
         if guest in self._members:
@@ -58,7 +58,7 @@ class Crowd:
             if not self._by_host[guest.host]:
                 del self._by_host[guest.host]
 
-    def reserve(self, guest: Guest, size_bytes: int) -> bool:
+    def reserve(self, guest: LimitedConnection, size_bytes: int) -> bool:
         """Room for a whole frame, so that whoever has begun one can finish. If false, the guest waits its turn."""
         if self._waiting or size_bytes > self._free_bytes:
             self._waiting[guest] = size_bytes
@@ -68,7 +68,7 @@ class Crowd:
         self._free_bytes -= size_bytes
         return True
 
-    def release(self, guest: Guest) -> None:
+    def release(self, guest: LimitedConnection) -> None:
         self._waiting.pop(guest, None)
         self._free_bytes += self._holding.pop(guest, 0)
         while self._waiting and self._waiting[first := next(iter(self._waiting))] <= self._free_bytes:

@@ -14,7 +14,7 @@ from prometheus_client import Counter
 
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, backoff
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.runtime import environment
@@ -31,7 +31,7 @@ _FORWARDED_ACKS: Final = Counter("turnout_lb_forwarded_ack", "Acks passed on to 
 IGNORED_ACKS: Final = Counter("brk_lb_ignored_ack", "Acks dropped during a move. Their messages come again.")
 
 
-class Forwarded(msgspec.Struct, frozen=True):
+class ForwardRequest(msgspec.Struct, frozen=True):
     topic: str
     subscription: str
     sealed_ledger: int | None
@@ -41,7 +41,7 @@ class Forwarded(msgspec.Struct, frozen=True):
     """How many times it has passed from one cluster to another."""
 
 
-class Answered(msgspec.Struct, frozen=True):
+class ForwardResponse(msgspec.Struct, frozen=True):
     replies: bytes
     redirect: Redirect | None = None
     """Where a producer or consumer that was accepted must go."""
@@ -49,7 +49,7 @@ class Answered(msgspec.Struct, frozen=True):
     """It is a producer that will have to wait there, so its request stays open."""
 
 
-FORWARD: Final = OwnerCall("forward", Forwarded, Answered)
+FORWARD: Final = RpcMethod("forward", ForwardRequest, ForwardResponse)
 
 
 def consumer_of(command: Any) -> int:
@@ -57,7 +57,7 @@ def consumer_of(command: Any) -> int:
 
 
 @dataclass(eq=False)
-class Absence:
+class ForwardQueue:
     """A consumer whose topic has been sealed here."""
 
     topic: TopicName
@@ -74,21 +74,21 @@ class Absence:
 class Forwarder:
     """One connection's."""
 
-    def __init__(self, calls: OwnerCalls, write: Callable[[bytes], None], tasks: Tasks, patience_s: float) -> None:
+    def __init__(self, calls: BrokerRpc, write: Callable[[bytes], None], tasks: Tasks, patience_s: float) -> None:
         self._patience_s = patience_s
         self._calls = calls
         self._write = write
         self._tasks = tasks
-        self.absences: dict[int, Absence] = {}
+        self.absences: dict[int, ForwardQueue] = {}
 
     def note_absence(self, consumer_id: int, topic: TopicName, subscription: str, sealed: Topic | None) -> None:
         known = self.absences.get(consumer_id)
         if not known or known.topic != topic or (sealed and known.sealed is not sealed):
-            self.absences[consumer_id] = Absence(topic, subscription, sealed)
+            self.absences[consumer_id] = ForwardQueue(topic, subscription, sealed)
 
-    async def introduce(self, topic: TopicName, name: str, request: Any) -> Answered:
+    async def introduce(self, topic: TopicName, name: str, request: Any) -> ForwardResponse:
         """Has the owner admit a producer or consumer, creating what it needs, and returns the owner's answer."""
-        return await self._call(topic, Forwarded(str(topic), "", None, [(name, request.SerializeToString())]))
+        return await self._call(topic, ForwardRequest(str(topic), "", None, [(name, request.SerializeToString())]))
 
     def forward(self, consumer_id: int, name: str, body: Any) -> None:
         absence = self.absences[consumer_id]
@@ -111,14 +111,14 @@ class Forwarder:
                 return
         self._write(close)
 
-    async def _send(self, absence: Absence) -> None:
+    async def _send(self, absence: ForwardQueue) -> None:
         if absence.sealed:
             await absence.sealed.released.wait()
         sealed_ledger = absence.sealed.log.last_ledger_id if absence.sealed else None
         while commands := absence.waiting:
             absence.waiting, absence.waiting_bytes = [], 0
             encoded = [(name, body.SerializeToString()) for name, body in commands]
-            request = Forwarded(str(absence.topic), absence.subscription, sealed_ledger, encoded)
+            request = ForwardRequest(str(absence.topic), absence.subscription, sealed_ledger, encoded)
             try:
                 replies = (await self._call(absence.topic, request)).replies
             except TurnoutError as error:
@@ -132,7 +132,7 @@ class Forwarder:
             absence.farewell = b""
         absence.is_sending = False
 
-    async def _call(self, topic: TopicName, request: Forwarded) -> Answered:
+    async def _call(self, topic: TopicName, request: ForwardRequest) -> ForwardResponse:
         delays, deadline_s = backoff(0.002, 0.25), environment.monotonic() + self._patience_s
         while True:
             try:
@@ -150,6 +150,6 @@ class Forwarder:
             elif body.HasField("request_id"):
                 self._write(ack_response(body, error) if name == "ack" else refusal(name, body.request_id, error))
 
-    def _forget(self, consumer_id: int, absence: Absence) -> None:
+    def _forget(self, consumer_id: int, absence: ForwardQueue) -> None:
         if self.absences.get(consumer_id) is absence:
             del self.absences[consumer_id]

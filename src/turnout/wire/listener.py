@@ -3,31 +3,31 @@
 import asyncio
 
 from turnout.auth.authenticator import Authenticator
-from turnout.auth.lobby import Port
+from turnout.auth.lobby import ListeningPort
 from turnout.broker.gate import Broker
 from turnout.model.tasks import wait_for_event
-from turnout.moves.mover import Mover
-from turnout.wire.connection import Connection, PublishBuffer
-from turnout.wire.crowd import Crowd
+from turnout.moves.mover import MoveServices
+from turnout.wire.connection import FrameTransport, PublishBuffer
+from turnout.wire.crowd import ConnectionLimits
 from turnout.wire.forwarding import FORWARD
-from turnout.wire.session import Session
+from turnout.wire.session import ServerConnection
 from turnout.wire.stand_in import answer_forwarded
 from turnout.wire.topic_lists import TopicLists
 
 
-class Listener:
-    def __init__(self, broker: Broker, mover: Mover, authenticator: Authenticator) -> None:
+class BinaryServer:
+    def __init__(self, broker: Broker, mover: MoveServices, authenticator: Authenticator) -> None:
         self._authenticator = authenticator
         self._broker = broker
         self._calls = mover.calls
         mover.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, mover.migrations, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
-        self.connections: dict[Connection, None] = {}
+        self.connections: dict[FrameTransport, None] = {}
         self.accepted = 0
         self._lists = TopicLists(broker.cluster.store)
-        self._crowd = Crowd(broker.cluster.settings)
+        self._crowd = ConnectionLimits(broker.cluster.settings)
 
-    async def start(self, port: Port) -> None:
+    async def start(self, port: ListeningPort) -> None:
         self._crowd.lobby.listen(port, self.accept)
 
     async def enforce_permissions(self) -> None:
@@ -37,7 +37,7 @@ class Listener:
         while cluster.settings.authorization:
             await wait_for_event(changed, cluster.settings.refresh_s)
             for connection in list(self.connections):
-                if isinstance(connection, Session):
+                if isinstance(connection, ServerConnection):
                     await connection.review()
 
     async def keep_alive(self) -> None:
@@ -56,8 +56,8 @@ class Listener:
         for connection in list(self.connections):
             connection.abort()
 
-    def accept(self) -> Connection:
+    def accept(self) -> FrameTransport:
         self.accepted += 1
-        return Session(
+        return ServerConnection(
             self._broker, self._calls, self._authenticator, self._buffer, self._crowd, self._lists, self.connections
         )

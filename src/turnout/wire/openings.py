@@ -14,7 +14,7 @@ class _Request:
     cancelled: bool = False
 
 
-class Openings:
+class PendingOpens:
     def __init__(self) -> None:
         self._requests: dict[int, list[_Request]] = {}
         """By the client's id for the producer or consumer. The first is under way, and the rest wait."""

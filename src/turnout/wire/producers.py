@@ -19,10 +19,10 @@ from turnout.topics import limits, quota
 from turnout.topics.client import Client
 from turnout.topics.producer import IGNORED_SENDS, AccessMode, Producer, ProducerOptions
 from turnout.topics.quirks import quirks_of
-from turnout.topics.restarts import Restarts
+from turnout.topics.restarts import SequenceResetDetector
 from turnout.topics.topic import Topic
 from turnout.wire.liveness import past_dead_clients
-from turnout.wire.openings import Openings
+from turnout.wire.openings import PendingOpens
 from turnout.wire.queries import pairs
 from turnout.wire.replies import success
 from turnout.wire.schemas import schema_of
@@ -31,27 +31,27 @@ _SEQUENCE_GAP: Final = 2**32
 """More sends than a client can have pending."""
 
 
-class _Attached(NamedTuple):
+class _OpenProducer(NamedTuple):
     topic: Topic
     producer: Producer
     schema_version: int | None
 
 
-class Queued(Exception):
+class ProducerQueued(Exception):
     """A producer that was being introduced would have to wait."""
 
     def __init__(self, notice: bytes) -> None:
         self.notice = notice
 
 
-class Producers:
+class ProducerCommands:
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
         self._ledgers = broker.cluster.ledgers
-        self._attached: dict[int, _Attached] = {}
-        self._openings = Openings()
-        self._gathering: _Attached | None = None
+        self._attached: dict[int, _OpenProducer] = {}
+        self._openings = PendingOpens()
+        self._gathering: _OpenProducer | None = None
         self.has_had_one = False
         self._may_wait = True
         self.is_trusted = True
@@ -62,7 +62,7 @@ class Producers:
             raise NotAllowed(f"there is no producer access mode {request.access_mode}")
         name = TopicName.parse_any(request.topic)
 
-        async def attach(topic: Topic) -> _Attached:
+        async def attach(topic: Topic) -> _OpenProducer:
             return await past_dead_clients(
                 self._broker.cluster.settings,
                 self._client,
@@ -169,13 +169,13 @@ class Producers:
             producer.attached = False
         self._attached.clear()
 
-    def _refuse(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader, entry: bytes) -> bool:
+    def _refuse(self, attached: _OpenProducer, send: wire.Send, header: wire.EntryHeader, entry: bytes) -> bool:
         if attached.producer.stopped or not (reason := limits.why_refused(attached.topic.policies, header, entry)):
             return False
         attached.producer.refuse(send, reason)
         return True
 
-    def _refuse_clusters(self, attached: _Attached, send: wire.Send, header: wire.EntryHeader) -> bool:
+    def _refuse_clusters(self, attached: _OpenProducer, send: wire.Send, header: wire.EntryHeader) -> bool:
         may_refuse = quirks_of(self._client.version).fails_refused_sends
         if attached.producer.stopped or not (reason := attached.topic.replication.unreachable(header, may_refuse)):
             return False
@@ -184,7 +184,7 @@ class Producers:
         attached.producer.reply_in_turn(encode(send_error=error))
         return True
 
-    async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _Attached:
+    async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _OpenProducer:
         if topic.exit:
             await topic.exit.turn_away(as_text(request.name))
         await topic.refresh_policies()
@@ -218,13 +218,15 @@ class Producers:
             if topic.exit:  # It began to drain meanwhile.
                 await topic.exit.turn_away(as_text(request.name))
             still_wanted()
-            attached = self._attached[options.id] = _Attached(topic, topic.add_producer(self._client, options), version)
+            attached = self._attached[options.id] = _OpenProducer(
+                topic, topic.add_producer(self._client, options), version
+            )
         except BaseException:
             if options.access:
                 topic.access.left(options.name)
             raise
         if request.attempt and quirks_of(self._client.version).renumbers_sends:
-            attached.producer.restarts = Restarts(request.attempt, _last_sequence_id(attached, request))
+            attached.producer.restarts = SequenceResetDetector(request.attempt, _last_sequence_id(attached, request))
         self.has_had_one = True
         return attached
 
@@ -236,7 +238,7 @@ class Producers:
                 request_id=request.request_id, name=options.name, schema_version=b"", ready=False
             )
             if not self._may_wait:
-                raise Queued(encode(producer_success=notice))
+                raise ProducerQueued(encode(producer_success=notice))
             self._client.write(encode(producer_success=notice))
 
         check_free_name("producer", options.name)
@@ -245,7 +247,7 @@ class Producers:
         await topic.access.claim(options, epoch, still_wanted, queued)
 
 
-def _refuse_unstorable(attached: _Attached, send: wire.Send, size_bytes: int, most_bytes: int) -> None:
+def _refuse_unstorable(attached: _OpenProducer, send: wire.Send, size_bytes: int, most_bytes: int) -> None:
     if not (producer := attached.producer).stopped:
         producer.refuse(
             send,
@@ -256,7 +258,7 @@ def _refuse_unstorable(attached: _Attached, send: wire.Send, size_bytes: int, mo
             attached.topic.have_resent(producer)
 
 
-def _set_aside_if_delayed(attached: _Attached) -> None:
+def _set_aside_if_delayed(attached: _OpenProducer) -> None:
     if not attached.producer.set_aside_if_delayed():
         attached.topic.have_resent(attached.producer, keeps_place=True)
 
@@ -267,7 +269,7 @@ def _holders(topic: Topic, request: wire.Producer) -> list[Client]:
     return [each.client for each in ([namesake] if namesake else topic.publishers)]
 
 
-def _last_sequence_id(attached: _Attached, request: wire.Producer) -> int:
+def _last_sequence_id(attached: _OpenProducer, request: wire.Producer) -> int:
     if not (deduplication := attached.topic.intake.deduplication):
         return -1
     last = deduplication.last_sequence_id(attached.producer.name)

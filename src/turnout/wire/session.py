@@ -8,13 +8,13 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 
 from turnout import __version__
-from turnout.auth.access import Access, Need
+from turnout.auth.access import Access, RequiredPermission
 from turnout.auth.authenticator import Authenticator
 from turnout.broker.gate import Broker, NotOwner
 from turnout.model.errors import NotAllowed, Unavailable
-from turnout.model.passage import Moved
+from turnout.model.passage import TopicMoved
 from turnout.model.tasks import Tasks
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import (
     FRAME_PADDING_BYTES,
@@ -29,16 +29,16 @@ from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect, follows_migrations
 from turnout.topics.quirks import quirks_of
 from turnout.wire import queries, schemas
-from turnout.wire.admission import Admission, need_of_producer
-from turnout.wire.connection import Connection, PublishBuffer
-from turnout.wire.consumers import Consumers
-from turnout.wire.crowd import Crowd
+from turnout.wire.admission import ConnectionAuth, need_of_producer
+from turnout.wire.connection import FrameTransport, PublishBuffer
+from turnout.wire.consumers import ConsumerCommands
+from turnout.wire.crowd import ConnectionLimits
 from turnout.wire.forwarding import FORWARDED, INTRODUCED, Forwarder, consumer_of
-from turnout.wire.producers import Producers
+from turnout.wire.producers import ProducerCommands
 from turnout.wire.replies import close, refusal
 from turnout.wire.request_queue import RequestQueue, TooManyRequests
 from turnout.wire.topic_lists import TopicLists
-from turnout.wire.watchers import Watchers
+from turnout.wire.watchers import TopicWatchers
 
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}
 _SEND: Final = wire.Command.SEND_FIELD_NUMBER
@@ -49,29 +49,29 @@ _IDS_AT_ONCE: Final = 2000
 """An ack or a request for redelivery that names more messages is handled in parts."""
 
 
-class Session(Connection):
+class ServerConnection(FrameTransport):
     def __init__(
         self,
         broker: Broker,
-        calls: OwnerCalls,
+        calls: BrokerRpc,
         authenticator: Authenticator,
         buffer: PublishBuffer,
-        crowd: Crowd,
+        crowd: ConnectionLimits,
         lists: TopicLists,
-        open_connections: dict[Connection, None],
+        open_connections: dict[FrameTransport, None],
     ) -> None:
         super().__init__(broker.cluster.settings.max_message_bytes, buffer, crowd, open_connections)
         self.version = ""
         self.protocol_version = 0
         self._broker = broker
-        self._producers = Producers(broker, self)
-        self._consumers = Consumers(broker, self)
-        self._watchers = Watchers(lists, self)
+        self._producers = ProducerCommands(broker, self)
+        self._consumers = ConsumerCommands(broker, self)
+        self._watchers = TopicWatchers(lists, self)
         self._under_way = Tasks()
         self._queue = RequestQueue(self._under_way)
         self._knocking: dict[int, Redirect] = {}
         self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
-        self._admission = Admission(broker.cluster, authenticator, self, self._under_way)
+        self._admission = ConnectionAuth(broker.cluster, authenticator, self, self._under_way)
         self._notices: dict[str, Callable[[Any], None]] = {
             "auth_response": self._admission.renew,
             "ack": self._consumers.ack,
@@ -125,12 +125,12 @@ class Session(Connection):
             if await self._admission.has_lost(need_of_producer(topic, producer_name)):
                 self._under_way.spawn(self._evict_producer(producer_id))
         for watcher_id, namespace in list(self._watchers.namespaces.items()):
-            if await self._admission.has_lost(Need.on(Access.CLIENT, namespace)):
+            if await self._admission.has_lost(RequiredPermission.on(Access.CLIENT, namespace)):
                 self._watchers.cancel(watcher_id)
         held = [(key, each.topic.name, each.subscription.name) for key, each in self._consumers.attached.items()]
         held += [(key, each.topic, each.subscription) for key, each in self._forwarder.absences.items()]
         for consumer_id, name, subscription in held:
-            if await self._admission.has_lost(Need.on(Access.CONSUMER, name, subscription)):
+            if await self._admission.has_lost(RequiredPermission.on(Access.CONSUMER, name, subscription)):
                 self._forwarder.absences.pop(consumer_id, None)
                 if self._consumers.cancel(consumer_id):
                     self.write(close(consumer_id, None, is_consumer=True))
@@ -239,7 +239,7 @@ class Session(Connection):
             return close(request.producer_id, to, is_consumer=False)
         try:
             return await self._requests[name](request)
-        except (NotOwner, Moved):
+        except (NotOwner, TopicMoved):
             if name not in INTRODUCED or not TopicName.parse_any(request.topic).persistent:
                 raise
         except Unavailable:

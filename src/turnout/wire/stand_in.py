@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 from turnout.broker.gate import Broker
 from turnout.model.errors import Conflict, TurnoutError, Unavailable
-from turnout.model.passage import Moved
+from turnout.model.passage import TopicMoved
 from turnout.moves.migration.messages import MAX_HOPS
-from turnout.moves.migration.requests import Migrations
+from turnout.moves.migration.requests import MigrationService
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
 from turnout.topics.topic import Topic
 from turnout.wire import schemas
-from turnout.wire.consumers import Attached, Consumers
-from turnout.wire.forwarding import FORWARD, IGNORED_ACKS, INTRODUCED, Answered, Forwarded, consumer_of
-from turnout.wire.producers import Producers, Queued
+from turnout.wire.consumers import ConsumerCommands, OpenConsumer
+from turnout.wire.forwarding import FORWARD, IGNORED_ACKS, INTRODUCED, ForwardRequest, ForwardResponse, consumer_of
+from turnout.wire.producers import ProducerCommands, ProducerQueued
 from turnout.wire.replies import ack_response, refusal
 
 _BODIES: Final = {
@@ -30,7 +30,7 @@ _QUERIES: Final[dict[str, Callable[[Broker, Any], Awaitable[bytes]]]] = {
 }
 
 
-class _FarClient:
+class _ForwardedClient:
     address = host = version = ""
     protocol_version = 0
     writable = is_held_back = is_short_of_room = False
@@ -60,10 +60,10 @@ class _FarClient:
         pass
 
 
-async def answer_forwarded(broker: Broker, migrations: Migrations, request: Forwarded) -> Answered:
+async def answer_forwarded(broker: Broker, migrations: MigrationService, request: ForwardRequest) -> ForwardResponse:
     try:
         return await _answer(broker, request)
-    except Moved as moved:
+    except TopicMoved as moved:
         if request.hops >= MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters") from None
         is_client = not request.hops and request.commands[0][0] in ("producer", "subscribe")
@@ -75,29 +75,31 @@ async def answer_forwarded(broker: Broker, migrations: Migrations, request: Forw
         return replace(answer, redirect=answer.redirect and answer.redirect.abroad(moved.site))
 
 
-async def _answer(broker: Broker, request: Forwarded) -> Answered:
+async def _answer(broker: Broker, request: ForwardRequest) -> ForwardResponse:
     commands = [(command, _BODIES[command].FromString(data)) for command, data in request.commands]
     command, body = commands[0]
     if command not in INTRODUCED:
         name = TopicName.parse(request.topic)
-        return Answered(await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands)))
+        return ForwardResponse(
+            await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands))
+        )
     try:
         if command in _QUERIES:
-            return Answered(await _QUERIES[command](broker, body))
-        return Answered(await _admit(broker, body), Redirect.to(broker.membership.me))
-    except Queued as queued:
-        return Answered(queued.notice, Redirect.to(broker.membership.me), is_queued=True)
-    except (Unavailable, Moved):
+            return ForwardResponse(await _QUERIES[command](broker, body))
+        return ForwardResponse(await _admit(broker, body), Redirect.to(broker.membership.me))
+    except ProducerQueued as queued:
+        return ForwardResponse(queued.notice, Redirect.to(broker.membership.me), is_queued=True)
+    except (Unavailable, TopicMoved):
         raise
     except TurnoutError as error:
-        return Answered(refusal(command, body.request_id, error))
+        return ForwardResponse(refusal(command, body.request_id, error))
 
 
 async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> bytes:
     """Does all that admitting it would, and then lets it go: it is about to come in person."""
     if isinstance(request, wire.Producer):
-        return await Producers(broker, _FarClient()).introduce(request)
-    consumers = Consumers(broker, _FarClient())
+        return await ProducerCommands(broker, _ForwardedClient()).introduce(request)
+    consumers = ConsumerCommands(broker, _ForwardedClient())
     try:
         answer = await consumers.open(request)
         if attached := consumers.attached.get(request.consumer_id):
@@ -107,10 +109,14 @@ async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> byt
         consumers.close_all()
 
 
-async def _run(broker: Broker, topic: Topic, request: Forwarded, commands: list[tuple[str, Any]]) -> bytes:
-    subscription, consumers, replies = topic.subscription(request.subscription), Consumers(broker, _FarClient()), []
+async def _run(broker: Broker, topic: Topic, request: ForwardRequest, commands: list[tuple[str, Any]]) -> bytes:
+    subscription, consumers, replies = (
+        topic.subscription(request.subscription),
+        ConsumerCommands(broker, _ForwardedClient()),
+        [],
+    )
     options = ConsumerOptions(id=0, name="", type=subscription.type or SubscriptionType.Exclusive)
-    attached = Attached(topic, subscription, Consumer(_FarClient(), options, -1, 0))
+    attached = OpenConsumer(topic, subscription, Consumer(_ForwardedClient(), options, -1, 0))
     for name, body in commands:
         consumers.attached[consumer_of(body)] = attached
         try:

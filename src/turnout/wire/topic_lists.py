@@ -54,7 +54,7 @@ def _matcher(pattern: str) -> Callable[[str], object]:
     raise NotAllowed(f"a watcher's pattern must be in RE2's syntax, with at most {_MAX_PATTERN_CHARS} characters")
 
 
-class Matches:
+class PatternMatches:
     """The topics of a listing that match one pattern. A partition matches if its topic does."""
 
     def __init__(self, pattern: str) -> None:
@@ -96,7 +96,7 @@ class _Listing:
         self.topics: dict[str, TopicName] = {}
         """By their names in the metadata store. Apache Pulsar's own are left out."""
         self.full_names: dict[str, str] = {}
-        self.patterns: dict[str, Matches] = {}
+        self.patterns: dict[str, PatternMatches] = {}
         self.requests = 0
         self.watching: asyncio.Task[None] | None = None
         self._store = store
@@ -158,19 +158,19 @@ class TopicLists:
                 return sorted(listing.full_names.values())
 
     @asynccontextmanager
-    async def matching(self, namespace: NamespaceName, pattern: str) -> AsyncIterator[Matches]:
+    async def matching(self, namespace: NamespaceName, pattern: str) -> AsyncIterator[PatternMatches]:
         """A caller that adds a listener inside must `release` the matches once it has removed the listener."""
         with self._using(namespace, True) as listing:
             async with listing.fresh():
                 if not (matches := listing.patterns.get(pattern)):
-                    matches = Matches(pattern)
+                    matches = PatternMatches(pattern)
                     await matches.apply(list(listing.topics.values()), [])
                 yield matches
                 if matches.listeners:
                     listing.patterns[pattern] = matches
                     listing.watching = listing.watching or self._tasks.spawn(listing.watch())
 
-    def release(self, namespace: NamespaceName, matches: Matches) -> None:
+    def release(self, namespace: NamespaceName, matches: PatternMatches) -> None:
         with self._using(namespace, True) as listing:
             if not matches.listeners:
                 listing.patterns.pop(matches.pattern, None)

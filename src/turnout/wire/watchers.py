@@ -9,7 +9,7 @@ from turnout.protocol.names import NamespaceName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Client
 from turnout.wire.replies import success
-from turnout.wire.topic_lists import Matches, TopicLists
+from turnout.wire.topic_lists import PatternMatches, TopicLists
 
 MAX_WATCHERS: Final = 1000
 
@@ -17,7 +17,7 @@ MAX_WATCHERS: Final = 1000
 class _Watcher:
     """Holds the changes that its client has not been told of, so that one which does not read is sent nothing."""
 
-    def __init__(self, watcher_id: int, client: Client, matches: Matches) -> None:
+    def __init__(self, watcher_id: int, client: Client, matches: PatternMatches) -> None:
         self.matches = matches
         self._id = watcher_id
         self._client = client
@@ -40,7 +40,7 @@ class _Watcher:
             self._added, self._removed = set(), set()
 
 
-class Watchers:
+class TopicWatchers:
     def __init__(self, lists: TopicLists, client: Client) -> None:
         self._lists = lists
         self._client = client

@@ -18,10 +18,10 @@ def _fencing():
 
 
 def _rising_ids():
-    from turnout.cluster.new_ledgers import LedgerSource
+    from turnout.cluster.new_ledgers import LedgerFactory
 
-    create = LedgerSource.create
-    LedgerSource.create = lambda source, labels, visible_above=None, topic=None: create(source, labels, None, topic)
+    create = LedgerFactory.create
+    LedgerFactory.create = lambda source, labels, visible_above=None, topic=None: create(source, labels, None, topic)
 
 
 def remove(safeguard):

@@ -12,7 +12,7 @@ from tests.moves.migration.conftest import assert_no_crash
 from tests.moves.migration.test_drain import stats
 from tests.topics.stories import publish, receive, stored, subscribe, texts
 from turnout.testing import clusters, migrating, wait_until
-from turnout.testing.links import Link
+from turnout.testing.links import FaultProxy
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ MB = 10**6
 LARGE = random.Random(8).randbytes(30 * MB)
 
 
-class Uplink(Link):
+class Uplink(FaultProxy):
     """A client's way to blue. A client that is sent to green goes there directly."""
 
     def send_large(self, cluster, topic, data=LARGE):

@@ -9,7 +9,7 @@ from tests.moves.migration.test_drain import stats, waits
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from tests.wire.peer import Peer
 from turnout.testing import migrating, wait_until
-from turnout.testing.links import Link
+from turnout.testing.links import FaultProxy
 from turnout.testing.ownership import owners_of
 
 pytestmark = pytest.mark.slow
@@ -69,7 +69,7 @@ def test_so_does_that_of_a_partitioned_topic(blue, green, topic, queue_size):
 
 def test_a_listener_s_ack_of_many_entries_is_lost_with_its_connection(blue, green, topic):
     got = []
-    with closing(Link(blue)) as link, closing(blue.client(link.service_url)) as client:
+    with closing(FaultProxy(blue)) as link, closing(blue.client(link.service_url)) as client:
         consumer = subscribe(client, topic, "Failover", message_listener=lambda _, message: got.append(message))
         publish(blue.client(), topic, numbers(2500))
         wait_until(lambda: len(got) == 2500)

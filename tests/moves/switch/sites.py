@@ -4,7 +4,7 @@ from tests.jvm.bookies import BookieCluster
 from tests.moves.switch.switching import SMALL_LEDGERS, on_storage
 from turnout.protocol.pb.bookkeeper_pb2 import CRC32
 from turnout.storage.bookies.layout import ledger_path
-from turnout.storage.bookies.listing import Listing
+from turnout.storage.bookies.listing import LedgerMetadata
 
 
 class FileSite:
@@ -67,7 +67,7 @@ class BookieSite:
         """Names another kind of checksum in its record, so that no entry matches."""
         cluster = self._clusters[name]
         with cluster.zookeeper.client() as client:
-            listing = Listing.decode(stored_id, client.get(path := cluster.root + ledger_path(stored_id))[0])
+            listing = LedgerMetadata.decode(stored_id, client.get(path := cluster.root + ledger_path(stored_id))[0])
             listing.fixed.digest = CRC32
             client.set(path, listing.encode())
 

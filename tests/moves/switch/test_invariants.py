@@ -26,11 +26,11 @@ from tests.moves.switch.switching import (
 )
 from tests.refusals import refusal
 from turnout.cluster import paths
-from turnout.cluster.restamping import Promotion, Restamp
+from turnout.cluster.restamping import AddressChange, Promotion
 from turnout.metadata.store import Check
 from turnout.metadata.urls import open_metadata
-from turnout.model.addresses import Address, Copies, erase_stamp
-from turnout.moves.switch.record import AT_REST, NEXT, Phase
+from turnout.model.addresses import LedgerAddress, LedgerCopies, erase_stamp
+from turnout.moves.switch.record import AT_REST, NEXT, SwitchPhase
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList, SchemaList
 from turnout.testing import standalone, wait_until
@@ -182,12 +182,12 @@ def test_the_precheck_probes_at_the_largest_quorum_in_use(bookkeeper_settings, o
 
 
 def test_a_promotion_changes_only_the_stamps_that_were_verified_and_only_under_its_record():
-    a, b = ({n: Address(name, n) for n in (1, 2)} for name in "ab")
-    restamp, topic = Restamp(7, (Promotion(a[1], b[1], 0),)), TopicName.parse("orders")
+    a, b = ({n: LedgerAddress(name, n) for n in (1, 2)} for name in "ab")
+    restamp, topic = AddressChange(7, (Promotion(a[1], b[1], 0),)), TopicName.parse("orders")
 
-    changes, also = restamp.apply(topic, {1: Copies(a[1]), 2: Copies(a[2])})
+    changes, also = restamp.apply(topic, {1: LedgerCopies(a[1]), 2: LedgerCopies(a[2])})
 
-    assert changes == {1: Copies(b[1], (a[1],))}
+    assert changes == {1: LedgerCopies(b[1], (a[1],))}
     assert Check(paths.SWITCH, 7) in also
     assert restamp.apply(topic, changes)[0] == {}
 
@@ -196,22 +196,24 @@ def test_a_stamp_survives_a_reader_that_does_not_know_its_field():
     listed = SchemaList()
     listed.latest.version, listed.latest.hash = 0, b""
     listed.latest.position.ledger = listed.latest.position.entry = 5
-    Copies(Address("ssd", 9)).stamp(5, listed.latest.position.properties)
+    LedgerCopies(LedgerAddress("ssd", 9)).stamp(5, listed.latest.position.properties)
 
     rewritten = SchemaList.FromString(Empty.FromString(listed.SerializeToString()).SerializeToString())
 
-    assert Copies.read(5, rewritten.latest.position.properties, "default") == Copies(Address("ssd", 9))
+    assert LedgerCopies.read(5, rewritten.latest.position.properties, "default") == LedgerCopies(
+        LedgerAddress("ssd", 9)
+    )
     assert listed.latest.position.DESCRIPTOR.fields_by_name["properties"].number == 3
 
 
 def test_every_phase_can_come_to_rest_and_only_the_window_leads_to_a_first_cleanup():
     resting = set(AT_REST)
-    for _ in Phase:
+    for _ in SwitchPhase:
         resting |= {phase for phase, after in NEXT.items() if after & resting}
-    assert resting == set(Phase)
-    assert {phase for phase, after in NEXT.items() if Phase.CLEANUP in after} == {
-        Phase.ROLLBACK_WINDOW,
-        Phase.CLEANUP,
-        Phase.DONE_WITH_FAILURES,
+    assert resting == set(SwitchPhase)
+    assert {phase for phase, after in NEXT.items() if SwitchPhase.CLEANUP in after} == {
+        SwitchPhase.ROLLBACK_WINDOW,
+        SwitchPhase.CLEANUP,
+        SwitchPhase.DONE_WITH_FAILURES,
     }
-    assert Phase.ROLLBACK not in NEXT[Phase.CLEANUP]
+    assert SwitchPhase.ROLLBACK not in NEXT[SwitchPhase.CLEANUP]

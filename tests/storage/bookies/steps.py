@@ -4,11 +4,11 @@ import struct
 
 from turnout.storage.bookies import wire
 from turnout.storage.bookies.layout import ledger_path
-from turnout.storage.bookies.listing import Listing
+from turnout.storage.bookies.listing import LedgerMetadata
 
 
 async def listing_of(storage, ledger_id):
-    return Listing.decode(ledger_id, (await storage.metadata.get(ledger_path(ledger_id))).value)
+    return LedgerMetadata.decode(ledger_id, (await storage.metadata.get(ledger_path(ledger_id))).value)
 
 
 async def ensemble_of(storage, ledger_id):

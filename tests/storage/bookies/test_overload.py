@@ -17,7 +17,7 @@ from tests.storage.ledger_steps import append, in_groups, numbered, read_all, se
 from tests.wire.peer import Peer, entry, send_frame
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.wire import Status
+from turnout.storage.bookies.wire import BookieStatus
 from turnout.storage.ledgers import Quorum
 from turnout.testing import standalone, wait_until
 
@@ -92,7 +92,7 @@ async def test_only_what_was_refused_is_sent_again_and_no_bookie_is_replaced(rel
     storage, entries = await relayed.open(), numbered(300)
     ledger_id, writer = await start(storage, Quorum(2, 2, 2))
     relay, added = relayed.relays[(await ensemble_of(storage, ledger_id))[0]], []
-    refusing, refuse = set(range(0, 300, 7)), with_status(Status.TOO_MANY_REQUESTS)
+    refusing, refuse = set(range(0, 300, 7)), with_status(BookieStatus.TOO_MANY_REQUESTS)
 
     def on_reply(reply):
         (entry_id,) = struct.unpack_from(">q", reply, 16)
@@ -110,7 +110,7 @@ async def test_a_recovery_waits_for_an_overloaded_bookie(relayed):
     storage, entries = await relayed.open(), numbered(40)
     ledger_id, _ = await start(storage, ALL_THREE, entries)
     for relay in relayed.relays.values():
-        turns = itertools.cycle([with_status(Status.TOO_MANY_REQUESTS), *[lambda reply: reply] * 3])
+        turns = itertools.cycle([with_status(BookieStatus.TOO_MANY_REQUESTS), *[lambda reply: reply] * 3])
         relay.on_reply = lambda reply, turns=turns: next(turns)(reply)
     assert await read_all(await relayed.open(), ledger_id) == entries
 
@@ -125,7 +125,7 @@ async def test_a_bookie_that_stays_overloaded_is_asked_ever_less_often_and_then_
         if refused == "one entry" and reply[16:24] != bytes(8):
             return reply
         refusals.append(operation(reply))
-        return with_status(Status.TOO_MANY_REQUESTS)(reply)
+        return with_status(BookieStatus.TOO_MANY_REQUESTS)(reply)
 
     relayed.relays[leaves].on_reply = on_reply
     first = send(writer, numbered(100))

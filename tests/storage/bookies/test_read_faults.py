@@ -7,7 +7,7 @@ from tests.storage.bookies.steps import ensemble_of, flip_a_bit, lose, operation
 from tests.storage.ledger_steps import numbered, read_all, start
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.wire import Status
+from turnout.storage.bookies.wire import BookieStatus
 from turnout.storage.ledgers import Damaged, Quorum
 
 pytestmark = pytest.mark.jvm
@@ -22,7 +22,9 @@ async def sealed(relayed, quorum):
 
 
 @QUORUMS
-@pytest.mark.parametrize("answer", [flip_a_bit, with_status(Status.NO_ENTRY), with_status(Status.IO_ERROR), lose])
+@pytest.mark.parametrize(
+    "answer", [flip_a_bit, with_status(BookieStatus.NO_ENTRY), with_status(BookieStatus.IO_ERROR), lose]
+)
 async def test_one_bad_copy_is_passed_over_whichever_bookie_has_it(relayed, quorum, answer):
     ledger_id, ensemble = await sealed(relayed, quorum)
     for name in ensemble[:2]:
@@ -56,7 +58,7 @@ async def test_a_sound_entry_in_the_wrong_place_is_refused(relayed):
 async def test_bookies_out_of_reach_are_no_proof_of_damage(relayed):
     ledger_id, (gone, empty) = await sealed(relayed, Quorum(2, 2, 2))
     relayed.relays[gone].cut()
-    relayed.relays[empty].on_reply = with_status(Status.NO_LEDGER)
+    relayed.relays[empty].on_reply = with_status(BookieStatus.NO_LEDGER)
     with pytest.raises(StorageError, match=f"bookie {gone}") as failure:
         await read_all(await relayed.open(), ledger_id)
     assert not isinstance(failure.value, Damaged)

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from turnout.storage.bookies.window import MAX_BYTES, MAX_REQUESTS, Window
+from turnout.storage.bookies.window import MAX_BYTES, MAX_REQUESTS, FlowWindow
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Run:
 
 
 def test_what_is_unanswered_is_bounded_in_requests_and_in_bytes():
-    small, large = Window(), Window()
+    small, large = FlowWindow(), FlowWindow()
     small.add(1, Run("small", 60_000))
     large.add(1, Run("large", 100, 2**20))
     assert sum(run.count for run in iter(small.take, None)) == MAX_REQUESTS
@@ -28,14 +28,14 @@ def test_what_is_unanswered_is_bounded_in_requests_and_in_bytes():
 
 
 def test_a_quiet_ledger_does_not_wait_for_the_backlog_of_a_busy_one():
-    window = Window()
+    window = FlowWindow()
     window.add(1, Run("busy", 60_000))
     window.add(2, Run("quiet", 1))
     assert [window.take().name for _ in range(3)] == ["busy", "quiet", "busy"]
 
 
 def test_a_refusal_pauses_sending_and_halves_the_limit_once_for_all_that_were_in_flight():
-    window = Window()
+    window = FlowWindow()
     window.add(1, Run("new", 60_000))
     list(iter(window.take, None))
     first_pause_s = window.note_refused(Run("refused", 1))

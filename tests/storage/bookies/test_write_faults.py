@@ -9,7 +9,7 @@ from tests.storage.bookies.steps import ensemble_of, flip_a_bit, listing_of, los
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import appends, wire
-from turnout.storage.bookies.wire import Status
+from turnout.storage.bookies.wire import BookieStatus
 from turnout.storage.ledgers import Fenced, Quorum
 
 pytestmark = pytest.mark.jvm
@@ -19,8 +19,8 @@ ENTRIES = numbered(40)
 FAULTS = {
     "dead": lambda relay: relay.cut(),
     "silent": lambda relay: setattr(relay, "on_request", lose),
-    "read-only": lambda relay: setattr(relay, "on_reply", with_status(Status.READ_ONLY)),
-    "failing": lambda relay: setattr(relay, "on_reply", with_status(Status.IO_ERROR)),
+    "read-only": lambda relay: setattr(relay, "on_reply", with_status(BookieStatus.READ_ONLY)),
+    "failing": lambda relay: setattr(relay, "on_reply", with_status(BookieStatus.IO_ERROR)),
     "babbling": lambda relay: setattr(relay, "on_reply", lambda reply: b"\x07" * len(reply)),
 }
 
@@ -122,7 +122,7 @@ async def test_recovery_goes_on_without_one_bookie_and_puts_the_tail_on_another(
 
 
 @pytest.mark.parametrize(
-    "answer", [with_status(Status.IO_ERROR), with_status(Status.UNKNOWN_LEDGER_STATE), flip_a_bit, lose]
+    "answer", [with_status(BookieStatus.IO_ERROR), with_status(BookieStatus.UNKNOWN_LEDGER_STATE), flip_a_bit, lose]
 )
 async def test_recovery_takes_nothing_but_a_bookies_own_word_for_the_end(relayed, answer):
     storage = await relayed.open()

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnout.storage.files import blocks, rounds
-from turnout.storage.files.blocks import Extent
-from turnout.storage.files.rounds import Placed
+from turnout.storage.files.blocks import FileExtent
+from turnout.storage.files.rounds import JournalRecord
 
 TOKEN, SALT = bytes.fromhex("9a3c51e70b6d84f2"), bytes.fromhex("47d1b8296ec305fa")
 
@@ -34,7 +34,7 @@ def test_the_stored_bytes_are_those_of_format_1():
     block = blocks.encode(TOKEN, 7, [b"ab", b"c"])
     assert block.hex() == "9a3c51e70b6d84f20700000000000000020000000b0000008e9ff2bf33b3f2a80200000001000000616263"
     table = bytes.fromhex("47d1b8296ec305fa8056d0f4400000000000000001000000050000000000000020000000000000002b000000")
-    assert rounds.encode(SALT, 64, [Placed(5, 32, block)]) == table + block + table
+    assert rounds.encode(SALT, 64, [JournalRecord(5, 32, block)]) == table + block + table
 
 
 @quick
@@ -76,7 +76,7 @@ def test_noise_is_never_taken_for_data(parts):
 @quick
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(0, 200_000)), min_size=1, max_size=20), st.data())
 def test_the_span_to_read_holds_the_first_entry_and_ends_between_blocks(sizes, data):
-    extent, places = Extent(), []
+    extent, places = FileExtent(), []
     for count, size in sizes:
         start, end = extent.file_bytes, extent.file_bytes + 32 + 4 * count + size
         extent.add(extent.entries, count, start, end)
@@ -92,7 +92,7 @@ def three_rounds():
     """Returns a segment, each round's blocks, and where each round ends."""
     data, placed, ends = b"", [], []
     for n in range(3):
-        placed.append([Placed(ledger, 50 * n, blocks.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)])
+        placed.append([JournalRecord(ledger, 50 * n, blocks.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)])
         data += rounds.encode(SALT, len(data), placed[-1])
         ends.append(len(data))
     return data, placed, ends

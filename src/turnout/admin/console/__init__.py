@@ -3,7 +3,7 @@
 from importlib import resources
 from typing import Final
 
-from turnout.admin.routing import Call, Handler, Raw, Route, Routes
+from turnout.admin.routing import AdminRequest, Handler, RawResponse, Route, Routes
 from turnout.auth.access import Access
 
 _FILES: Final = {
@@ -18,8 +18,8 @@ _POLICY: Final = {
 
 
 def _serving(name: str, kind: str) -> Handler:
-    async def serve(_: Call) -> object:
-        return Raw((resources.files(__name__) / name).read_bytes(), f"{kind}; charset=utf-8", _POLICY)
+    async def serve(_: AdminRequest) -> object:
+        return RawResponse((resources.files(__name__) / name).read_bytes(), f"{kind}; charset=utf-8", _POLICY)
 
     return serve
 

@@ -13,7 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from turnout.admin.metrics import migrations, replication, storage, topics
-from turnout.admin.routing import Call, Raw, Routes
+from turnout.admin.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
 from turnout.runtime import environment
 
@@ -21,11 +21,11 @@ routes = Routes("")
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call, unused-ignore]
 
 
-async def _of_broker(call: Call) -> AsyncIterator[Metric]:
+async def _of_broker(call: AdminRequest) -> AsyncIterator[Metric]:
     yield GaugeMetricFamily("pulsar_broker_topics_count", "Topics that are loaded.", len(call.broker.loaded))
 
 
-GAUGES: Final[tuple[Callable[[Call], AsyncIterator[Metric]], ...]] = (
+GAUGES: Final[tuple[Callable[[AdminRequest], AsyncIterator[Metric]], ...]] = (
     _of_broker,
     replication.gauges,
     storage.gauges,
@@ -42,7 +42,7 @@ class _Scrape(Collector):
 
 
 @routes.add("GET", "/metrics", Access.METRICS)
-async def metrics(call: Call) -> object:
+async def metrics(call: AdminRequest) -> object:
     families = list(prometheus_client.REGISTRY.collect())
     for gather in GAUGES:
         families += [family async for family in gather(call)]
@@ -51,7 +51,7 @@ async def metrics(call: Call) -> object:
         family.samples = [sample._replace(labels=cluster | sample.labels) for sample in family.samples]
     pieces = [await environment.run_blocking(prometheus_client.generate_latest, _Scrape(families))]
     pieces += [piece for family in await topics.families(call) for piece in family.pieces()]
-    return Raw(
+    return RawResponse(
         await environment.run_blocking(b"".join, pieces),  # A large join lets other threads run.
         "text/plain; version=0.0.4; charset=utf-8",
     )

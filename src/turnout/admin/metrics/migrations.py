@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.moves.migration.record import AT_REST, all_migrations
 from turnout.runtime import environment
 
 
-async def gauges(call: Call) -> AsyncIterator[Metric]:
+async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
     about = "The age of each migration that has not ended."
     family = GaugeMetricFamily("turnout_migration_running_seconds", about, labels=["id", "phase"])
     for each in await all_migrations(call.cluster.store) if await call.is_at_leader() else ():

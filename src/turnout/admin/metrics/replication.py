@@ -6,7 +6,7 @@ from typing import Final
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from turnout.admin.links import links_of
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 
 _SUMS: Final = {
     "backlog": ("replicationBacklog", "Entries that the remote has not confirmed."),
@@ -20,7 +20,7 @@ _SUMS: Final = {
 }
 
 
-async def gauges(call: Call) -> AsyncIterator[Metric]:
+async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
     links = await links_of(call.broker)
     yield GaugeMetricFamily(
         "pulsar_broker_replication_count", "Topics that have a replicator.", links.replicated_topics

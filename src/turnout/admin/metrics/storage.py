@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.moves.switch.outage import read_outage
 from turnout.moves.switch.progress import read_progress
-from turnout.moves.switch.record import Phase
+from turnout.moves.switch.record import SwitchPhase
 from turnout.moves.switch.repair import failed_reads
 
 _LABEL = "bookie_cluster"
 
 
-async def gauges(call: Call) -> AsyncIterator[Metric]:
+async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
     for family in _of_this_broker(call):
         yield family
     if await call.is_at_leader():
@@ -24,7 +24,7 @@ async def gauges(call: Call) -> AsyncIterator[Metric]:
             yield family
 
 
-def _of_this_broker(call: Call) -> Iterable[Metric]:
+def _of_this_broker(call: AdminRequest) -> Iterable[Metric]:
     epoch = call.broker.membership.me.storage_epoch
     yield GaugeMetricFamily("turnout_storage_broker_epoch", "The last switch that this broker has followed.", epoch)
     for name, about in (
@@ -38,7 +38,7 @@ def _of_this_broker(call: Call) -> Iterable[Metric]:
         yield counter
 
 
-async def _of_switch(call: Call) -> Iterable[Metric]:
+async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
     record, store = (await call.mover.switch.driver.read()).record, call.cluster.store
     progress, epoch = await read_progress(store, record.run), (await call.cluster.storage.epoch()).storage.epoch
     plain = (
@@ -51,12 +51,17 @@ async def _of_switch(call: Call) -> Iterable[Metric]:
         ("window_end_seconds", "When the rollback window ends, or 0.", (record.window_ends_ms or 0) / 1000),
     )
     return [
-        _by("phase", "switch_phase", "1 for the present phase.", {each.value: each is record.phase for each in Phase}),
+        _by(
+            "phase",
+            "switch_phase",
+            "1 for the present phase.",
+            {each.value: each is record.phase for each in SwitchPhase},
+        ),
         *(GaugeMetricFamily(f"turnout_storage_switch_{name}", about, value) for name, about, value in plain),
     ]
 
 
-async def _of_clusters(call: Call) -> Iterable[Metric]:
+async def _of_clusters(call: AdminRequest) -> Iterable[Metric]:
     names = [each.name for each in await call.cluster.storage.clusters()]
     active, outage = (await call.cluster.storage.epoch()).storage.active, await read_outage(call.cluster.store)
     holdings, doomed = await call.mover.switch.census.recent(), await call.cluster.deletions.pending()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Final, TypeVar
 
 from turnout.admin.metrics.text import TextFamily, label_text
-from turnout.admin.routing import Call
+from turnout.admin.routing import AdminRequest
 from turnout.runtime.time_slice import time_sliced
 from turnout.topics import quota
 from turnout.topics.subscription import Subscription
@@ -73,7 +73,7 @@ _OF_BROKER: Final = (
 )
 
 
-async def families(call: Call) -> list[TextFamily]:
+async def families(call: AdminRequest) -> list[TextFamily]:
     by_topic, cluster = call.cluster.settings.topic_metrics, call.cluster.settings.cluster_name
     tables = (_ADDED_UP, _OF_ONE_TOPIC, _OF_SUBSCRIPTION) if by_topic else (_ADDED_UP,)
     abouts = {name: row[0] for table in tables for name, row in table.items()} | {

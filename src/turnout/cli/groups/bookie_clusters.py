@@ -7,7 +7,7 @@ import click
 
 from turnout.cli import switch_progress, text, values
 from turnout.cli.params import option, switch
-from turnout.cli.verbs import Args, Session, Verb
+from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.model.errors import TurnoutError
 
@@ -69,14 +69,14 @@ def _total(targets: list[dict[str, Any]]) -> str:
     return f"{len(targets)} old copies, {text.size(sum(target['bytes'] for target in targets))}"
 
 
-def _follow(session: Session) -> None:
+def _follow(session: AdminSession) -> None:
     status = switch_progress.follow(session.admin)
     session.show(status, _status_lines)
     if status["failedLedgers"] or status["phase"] == "DONE_WITH_FAILURES":
         raise TurnoutError("some ledgers were not moved. Mend the cause, then run `bookie-clusters retry`.")
 
 
-def _start(verb: Verb, session: Session, args: Args) -> None:
+def _start(verb: Verb, session: AdminSession, args: Args) -> None:
     status = verb.send(session.admin, args)
     if getattr(args, "wait", False):
         _follow(session)
@@ -84,14 +84,14 @@ def _start(verb: Verb, session: Session, args: Args) -> None:
         session.show(status, _status_lines)
 
 
-def _status(verb: Verb, session: Session, args: Args) -> None:
+def _status(verb: Verb, session: AdminSession, args: Args) -> None:
     if args.watch:
         _follow(session)
     else:
         session.show(verb.send(session.admin, args), _status_lines)
 
 
-def _precheck(verb: Verb, session: Session, args: Args) -> None:
+def _precheck(verb: Verb, session: AdminSession, args: Args) -> None:
     report = verb.send(session.admin, args)
     session.show(report, lambda _: [f"{args.name} is ready for a switch"] if report["ok"] else report["problems"])
     if not report["ok"]:

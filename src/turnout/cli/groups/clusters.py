@@ -26,7 +26,7 @@ _LOGIN: Final = (
     option("--auth-plugin authenticationPlugin", values.TEXT, "How brokers log in there. Default: as they are set to."),
     option(
         "--auth-parameters authenticationParameters",
-        values.Value("file:PATH", _parameters),
+        values.ValueType("file:PATH", _parameters),
         "With what. This and the other paths are on the brokers' machines.",
     ),
     switch("--tls-enable brokerClientTlsEnabled", "Have brokers use its secure URLs."),

@@ -16,7 +16,7 @@ from turnout.cli.params import (
     switch,
 )
 from turnout.cli.shown_messages import Message, messages_of, print_messages
-from turnout.cli.verbs import Args, Session, Verb, path
+from turnout.cli.verbs import AdminSession, Args, Verb, path
 from turnout.client.admin import AdminError
 from turnout.model.errors import TurnoutError
 
@@ -24,7 +24,7 @@ _PATH: Final = "/persistent/{topic}"
 _SIDE: Final = click.Choice(["earliest", "latest"])
 
 
-def _peek(verb: Verb, session: Session, args: Args) -> None:
+def _peek(verb: Verb, session: AdminSession, args: Args) -> None:
     def backlog() -> Iterator[Message]:
         for args.position in count(1):
             try:
@@ -41,11 +41,11 @@ def _peek(verb: Verb, session: Session, args: Args) -> None:
     print_messages(session, islice(backlog(), args.count))
 
 
-def _show_entry(verb: Verb, session: Session, args: Args) -> None:
+def _show_entry(verb: Verb, session: AdminSession, args: Args) -> None:
     print_messages(session, messages_of(*verb.fetch(session.admin, args)))
 
 
-def _await_compaction(verb: Verb, session: Session, args: Args) -> None:
+def _await_compaction(verb: Verb, session: AdminSession, args: Args) -> None:
     while (status := verb.send(session.admin, args))["status"] == "RUNNING" and args.wait:
         time.sleep(polling.POLL_S)
     session.show(status, lambda _: [status["status"]])
@@ -97,7 +97,7 @@ VERBS: Final = (
             TOPIC,
             option(
                 "-d --datetime moment",
-                values.Value("date", _moment_ms),
+                values.ValueType("date", _moment_ms),
                 "As 2026-06-28T16:53:08Z.",
                 "2026-06-28T16:53:08Z",
                 required=True,

@@ -10,7 +10,7 @@ import click
 
 from turnout.cli import credentials, values
 from turnout.cli.params import NAMESPACE, option
-from turnout.cli.verbs import Args, Session, Verb
+from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient, AdminError
 from turnout.model.errors import BadRequest, Conflict
 from turnout.model.reach import ALLOWED, REPLICATION
@@ -70,7 +70,7 @@ class _End:
         return [f"set the clusters of {namespace} to {','.join(sorted(after))}"]
 
 
-def _join(_: Verb, session: Session, args: Args) -> None:
+def _join(_: Verb, session: AdminSession, args: Args) -> None:
     try:
         target = AdminClient(args.to, credentials=credentials.taken_from(vars(args), "target"))
     except BadRequest as error:

@@ -7,7 +7,7 @@ from typing import Final
 import click
 
 from turnout.cli import values
-from turnout.cli.groups.spelling import Spelling, is_on
+from turnout.cli.groups.spelling import PolicyFlags, is_on
 from turnout.cli.params import (
     APPLIED,
     ON_OFF,
@@ -24,15 +24,15 @@ _NO_LIMIT: Final = "-1 for no limit."
 
 def _count(
     noun: str, about: str, flags: str, topic_flags: str | None = None, topic_noun: str | None = None
-) -> Spelling:
+) -> PolicyFlags:
     def params(names: str) -> list[click.Parameter]:
         return [option(f"{names} value", click.IntRange(0), "0 for no limit.", "100", required=True)]
 
-    return Spelling(noun, about, params(flags), topic_params=params(topic_flags or flags), topic_noun=topic_noun)
+    return PolicyFlags(noun, about, params(flags), topic_params=params(topic_flags or flags), topic_noun=topic_noun)
 
 
-def _dispatch_rate(noun: str, about: str) -> Spelling:
-    return Spelling(
+def _dispatch_rate(noun: str, about: str) -> PolicyFlags:
+    return PolicyFlags(
         noun,
         about,
         [
@@ -84,7 +84,7 @@ SPELLINGS: Final = {
         "-m --maxNum",
     ),
     "max_message_bytes": _count("max-message-size", "the largest message, in bytes", "-m --max-message-size"),
-    "publish_rate": Spelling(
+    "publish_rate": PolicyFlags(
         "publish-rate",
         "how fast a topic stores messages",
         [
@@ -96,7 +96,7 @@ SPELLINGS: Final = {
     "dispatch_rate": _dispatch_rate("dispatch-rate", "how fast a topic's subscriptions are served, in all"),
     "subscription_rate": _dispatch_rate("subscription-dispatch-rate", "how fast each subscription is served"),
     "replicator_rate": _dispatch_rate("replicator-dispatch-rate", "how fast messages go to each other cluster"),
-    "subscribe_rate": Spelling(
+    "subscribe_rate": PolicyFlags(
         "subscribe-rate",
         "how often a consumer may subscribe",
         [
@@ -105,12 +105,12 @@ SPELLINGS: Final = {
         ],
         lambda a: {"subscribeThrottlingRatePerConsumer": a.count, "ratePeriodInSecond": a.period},
     ),
-    "subscription_expiry_minutes": Spelling(
+    "subscription_expiry_minutes": PolicyFlags(
         "subscription-expiration-time",
         "how long an unused subscription stays",
         [option("-t --time value", click.IntRange(0), "In minutes; 0 for ever.", "1440", required=True)],
     ),
-    "inactivity": Spelling(
+    "inactivity": PolicyFlags(
         "inactive-topic-policies",
         "when an unused topic is deleted",
         [
@@ -131,7 +131,7 @@ SPELLINGS: Final = {
             "inactiveTopicDeleteMode": a.mode,
         },
     ),
-    "delays": Spelling(
+    "delays": PolicyFlags(
         "delayed-delivery",
         "whether a message's delay is honoured",
         [
@@ -141,18 +141,18 @@ SPELLINGS: Final = {
         ],
         lambda a: {"active": is_on(a), "tickTime": a.tick * 1000, "maxDeliveryDelayInMillis": a.longest * 1000},
     ),
-    "compaction_bytes": Spelling(
+    "compaction_bytes": PolicyFlags(
         "compaction-threshold",
         "how much new data starts a compaction",
         [option("-t --threshold value", values.BYTES, "Such as 10M; 0 for never.", "100M", required=True)],
     ),
-    "auto_subscription": Spelling(
+    "auto_subscription": PolicyFlags(
         "auto-subscription-creation",
         "whether subscribing creates a subscription",
         [switch("-e --enable", "Allow it. Without this flag it is forbidden.", in_example=True)],
         lambda a: {"allowAutoSubscriptionCreation": a.enable},
     ),
-    "subscription_types": Spelling(
+    "subscription_types": PolicyFlags(
         "subscription-types-enabled",
         "which types of subscription are allowed",
         [

@@ -7,7 +7,7 @@ import click
 
 from turnout.cli import polling, text, values
 from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, switch
-from turnout.cli.verbs import Args, Session, Verb, exactly_one
+from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one
 from turnout.model.errors import TurnoutError
 
 _ID: Final = argument("id", values.name("migration"), "3f2a9c1b")
@@ -42,7 +42,7 @@ def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     yield from (f"blocked: {blocker}" for blocker in plan["blockers"])
 
 
-def _request(verb: Verb, session: Session, args: Args) -> None:
+def _request(verb: Verb, session: AdminSession, args: Args) -> None:
     answer = verb.send(session.admin, args)
     if getattr(args, "dry_run", False):
         session.show(answer, _plan_lines)
@@ -54,7 +54,7 @@ def _request(verb: Verb, session: Session, args: Args) -> None:
             raise TurnoutError("the migration was not rolled back")
 
 
-def _follow(session: Session, status: dict[str, Any]) -> dict[str, Any]:
+def _follow(session: AdminSession, status: dict[str, Any]) -> dict[str, Any]:
     shown, statuses = "", polling.statuses(session.admin, f"/migrations/{status['id']}", "migration", status)
     while status["phase"] not in _ENDS:
         if shown != (shown := _headline(status)):

@@ -25,10 +25,14 @@ def _actions(text: str) -> list[str]:
 
 
 _ROLE: Final = option(
-    "-r --role", values.Value("role", functools.partial(check_free_name, "role")), "The role.", "shop", required=True
+    "-r --role",
+    values.ValueType("role", functools.partial(check_free_name, "role")),
+    "The role.",
+    "shop",
+    required=True,
 )
 _ACTIONS: Final = option(
-    "-a --actions", values.Value("a,b", _actions), "produce, consume or both.", "produce,consume", required=True
+    "-a --actions", values.ValueType("a,b", _actions), "produce, consume or both.", "produce,consume", required=True
 )
 _ON_NAMESPACE: Final = "/namespaces/{namespace}"
 

@@ -9,7 +9,7 @@ import click
 
 from turnout.cli import values
 from turnout.cli.groups import limits
-from turnout.cli.groups.spelling import Spelling, is_on
+from turnout.cli.groups.spelling import PolicyFlags, is_on
 from turnout.cli.params import (
     APPLIED,
     NAMESPACE,
@@ -33,7 +33,7 @@ def _auto_update_strategy(args: Args) -> object:
 
 
 SPELLINGS: Final = limits.SPELLINGS | {
-    "retention": Spelling(
+    "retention": PolicyFlags(
         "retention",
         "how much acked data stays",
         [
@@ -42,7 +42,7 @@ SPELLINGS: Final = limits.SPELLINGS | {
         ],
         lambda a: {"retentionTimeInMinutes": a.time, "retentionSizeInMB": a.size},
     ),
-    "persistence": Spelling(
+    "persistence": PolicyFlags(
         "persistence",
         "the quorums of new ledgers",
         [
@@ -65,7 +65,7 @@ SPELLINGS: Final = limits.SPELLINGS | {
             "managedLedgerMaxMarkDeleteRate": a.r,
         },
     ),
-    "ttl_s": Spelling(
+    "ttl_s": PolicyFlags(
         "message-ttl",
         "the age at which unacked messages expire",
         [
@@ -77,14 +77,14 @@ SPELLINGS: Final = limits.SPELLINGS | {
             option("-t --ttl value", values.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h", required=True)
         ],
     ),
-    "deduplication": Spelling("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
-    "deduplication_snapshot_s": Spelling(
+    "deduplication": PolicyFlags("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
+    "deduplication_snapshot_s": PolicyFlags(
         "deduplication-snapshot-interval",
         "how often producers' sequence ids are saved",
         [option("-i --interval value", values.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60", required=True)],
     ),
-    "encryption_required": Spelling("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
-    "max_unacked_per_consumer": Spelling(
+    "encryption_required": PolicyFlags("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
+    "max_unacked_per_consumer": PolicyFlags(
         "max-unacked-messages-per-consumer",
         "how many unacked messages a consumer may hold",
         [
@@ -94,7 +94,7 @@ SPELLINGS: Final = limits.SPELLINGS | {
         ],
         topic_params=[option("-m --maxNum value", click.IntRange(0), "0 for no limit.", "1000", required=True)],
     ),
-    "auto_creation": Spelling(
+    "auto_creation": PolicyFlags(
         "auto-topic-creation",
         "whether a client's first use creates a topic",
         [
@@ -104,13 +104,13 @@ SPELLINGS: Final = limits.SPELLINGS | {
         ],
         lambda a: {"allowAutoTopicCreation": is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
     ),
-    "schema_strategy": Spelling(
+    "schema_strategy": PolicyFlags(
         "schema-compatibility-strategy",
         "the rule for a new schema",
         [option("-c --compatibility value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
         topic_params=[option("-s --strategy value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
     ),
-    "auto_update_strategy": Spelling(
+    "auto_update_strategy": PolicyFlags(
         "schema-autoupdate-strategy",
         "the rule for a new schema where no schema-compatibility-strategy is set",
         [
@@ -119,10 +119,10 @@ SPELLINGS: Final = limits.SPELLINGS | {
         ],
         _auto_update_strategy,
     ),
-    "auto_update_schema": Spelling(
+    "auto_update_schema": PolicyFlags(
         "is-allow-auto-update-schema", "whether clients may add schema versions", ON_OFF, is_on
     ),
-    "schema_required": Spelling(
+    "schema_required": PolicyFlags(
         "schema-validation-enforce", "whether producers without a schema are refused", ON_OFF, is_on
     ),
 }
@@ -149,7 +149,7 @@ def topic_verbs() -> Iterator[Verb]:
             )
 
 
-def _verbs(spelling: Spelling, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
+def _verbs(spelling: PolicyFlags, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
     noun, about = spelling.noun, spelling.about
     yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, APPLIED], query={"applied": "applied"})
     yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *spelling.params], body=spelling.value)

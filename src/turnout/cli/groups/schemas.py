@@ -6,7 +6,7 @@ import click
 
 from turnout.cli import values
 from turnout.cli.params import TOPIC, option, switch
-from turnout.cli.verbs import Args, Session, Verb
+from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.model.errors import IncompatibleSchema
 
 _FILE: Final = option(
@@ -26,7 +26,7 @@ def _get_route(args: Args) -> str:
     )
 
 
-def _test(verb: Verb, session: Session, args: Args) -> None:
+def _test(verb: Verb, session: AdminSession, args: Args) -> None:
     session.show(verdict := verb.send(session.admin, args))
     if not verdict["compatibility"]:
         raise IncompatibleSchema(f"{args.topic} would refuse this schema")

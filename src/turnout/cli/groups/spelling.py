@@ -9,7 +9,7 @@ from turnout.cli.verbs import Args
 
 
 @dataclass(frozen=True)
-class Spelling:
+class PolicyFlags:
     """What pulsar-admin calls a policy, and the flags that give its value."""
 
     noun: str

@@ -13,7 +13,7 @@ from turnout.cli.params import (
     option,
     switch,
 )
-from turnout.cli.verbs import Args, Session, Verb, exactly_one, path
+from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, path
 from turnout.client.admin import AdminClient
 from turnout.model.errors import NotFound
 from turnout.model.settings import MAX_PARTITIONS
@@ -48,7 +48,7 @@ _DOMAINS: Final = click.Choice(["persistent", "non-persistent", "non_persistent"
 _POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
 
 
-def _look_up_partitions(verb: Verb, session: Session, args: Args) -> None:
+def _look_up_partitions(verb: Verb, session: AdminSession, args: Args) -> None:
     if not (count := session.admin.get(path(f"{_PATH}/partitions", args))["partitions"]):
         raise NotFound(f"{args.topic} is not partitioned. Use lookup")
     partitions = map(args.topic.partition, range(count))

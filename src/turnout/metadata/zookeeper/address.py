@@ -28,7 +28,7 @@ def lineage(path: str) -> list[str]:
     return [*lineage(parent_of(path)), path] if path else []
 
 
-class Address(NamedTuple):
+class ZooKeeperAddress(NamedTuple):
     servers: tuple[tuple[str, int], ...]
     root: str
 

@@ -20,10 +20,10 @@ _LONGEST_GREETING_S: Final = 3.0
 _MOST_DOUBLINGS: Final = 3
 
 
-class Handler(SequentialThreadingHandler):  # type: ignore[misc]
+class KazooHandler(SequentialThreadingHandler):  # type: ignore[misc]
     """Starts no workers, so results and events come straight from the connection's thread, in their order."""
 
-    connection: "Connection"
+    connection: "KazooConnection"
 
     def start(self) -> None:
         pass
@@ -43,7 +43,7 @@ class Handler(SequentialThreadingHandler):  # type: ignore[misc]
         return super().select(to_read, to_write, [], timeout_s)
 
 
-class Connection(ConnectionHandler):  # type: ignore[misc]
+class KazooConnection(ConnectionHandler):  # type: ignore[misc]
     """Pings a server that has been silent for a sixth of the session, and drops it after a third.
 
     The other two thirds are for finding another. Servers that have failed are tried last, and briefly at first.

@@ -11,9 +11,9 @@ from kazoo import exceptions as zk
 from kazoo.client import KazooClient
 from kazoo.retry import KazooRetry
 
-from turnout.metadata.zookeeper.address import Address
-from turnout.metadata.zookeeper.connection import Connection, Handler
-from turnout.metadata.zookeeper.transactions import Step, Verb
+from turnout.metadata.zookeeper.address import ZooKeeperAddress
+from turnout.metadata.zookeeper.connection import KazooConnection, KazooHandler
+from turnout.metadata.zookeeper.transactions import Op, OpType
 from turnout.model.errors import MetadataError
 
 # At lower levels kazoo logs every value that it writes, and the session's password.
@@ -21,14 +21,14 @@ _kazoo_log: Final = logging.getLogger(__name__)
 _kazoo_log.setLevel(logging.ERROR)
 
 
-def new_client(address: Address, timeout_s: float) -> Any:
-    handler, retry = Handler(), KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5)
+def new_client(address: ZooKeeperAddress, timeout_s: float) -> Any:
+    handler, retry = KazooHandler(), KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5)
     client = KazooClient(address.hosts, timeout=timeout_s, handler=handler, connection_retry=retry, logger=_kazoo_log)
-    client._connection = handler.connection = Connection(client, client._conn_retry.copy(), _kazoo_log, timeout_s)
+    client._connection = handler.connection = KazooConnection(client, client._conn_retry.copy(), _kazoo_log, timeout_s)
     return client
 
 
-async def explain_if_unreachable(address: Address, name: str) -> None:
+async def explain_if_unreachable(address: ZooKeeperAddress, name: str) -> None:
     """kazoo tries for ever and keeps the cause to itself."""
 
     async def fault(host: str, port: int) -> str | None:
@@ -53,17 +53,19 @@ def after_sync(client: Any) -> Any:
     return client
 
 
-def transaction_of(client: Any, steps: Sequence[Step]) -> Any:
+def transaction_of(client: Any, steps: Sequence[Op]) -> Any:
     transaction = client.transaction()
     for verb, path, value, version, _ in steps:
-        if verb is Verb.SET:
+        if verb is OpType.SET:
             transaction.set_data(path, value, version)
-        elif verb is Verb.DELETE:
+        elif verb is OpType.DELETE:
             transaction.delete(path, version)
-        elif verb is Verb.CHECK:
+        elif verb is OpType.CHECK:
             transaction.check(path, version)
         else:
-            transaction.create(path, value, ephemeral=verb is not Verb.CREATE, sequence=verb is Verb.CREATE_NUMBERED)
+            transaction.create(
+                path, value, ephemeral=verb is not OpType.CREATE, sequence=verb is OpType.CREATE_NUMBERED
+            )
     return transaction
 
 

@@ -15,7 +15,7 @@ from kazoo import exceptions as zk
 from kazoo.protocol.states import KazooState
 
 from turnout.metadata.store import LeaseLost, OutcomeUnknown, RequestTooLarge
-from turnout.metadata.zookeeper.address import Address
+from turnout.metadata.zookeeper.address import ZooKeeperAddress
 from turnout.metadata.zookeeper.kazoo_client import (
     after_sync,
     cause_of,
@@ -24,7 +24,7 @@ from turnout.metadata.zookeeper.kazoo_client import (
     new_client,
     transaction_of,
 )
-from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES, HEADROOM_BYTES, Step, request_bytes
+from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES, HEADROOM_BYTES, Op, request_bytes
 from turnout.model.errors import MetadataError
 from turnout.model.tasks import wait_at_most
 
@@ -48,15 +48,15 @@ class Stat(Protocol):
     pzxid: int
 
 
-class Refusal(NamedTuple):
+class ZooKeeperRefusal(NamedTuple):
     """A step found the tree other than it expected, so the transaction did nothing."""
 
-    step: Step
+    step: Op
     error: Exception
 
 
-class Session:
-    def __init__(self, address: Address, lease_s: float | None) -> None:
+class ZooKeeperSession:
+    def __init__(self, address: ZooKeeperAddress, lease_s: float | None) -> None:
         self.name = f"ZooKeeper at {address.hosts}"
         self.buffer_bytes = DEFAULT_BUFFER_BYTES
         """What the servers' `jute.maxbuffer` is taken to be."""
@@ -80,7 +80,7 @@ class Session:
         """Every watch is gone by then."""
 
     @classmethod
-    async def open(cls, address: Address, lease_s: float | None) -> Self:
+    async def open(cls, address: ZooKeeperAddress, lease_s: float | None) -> Self:
         session = cls(address, lease_s)
         await session.renew()
         return session
@@ -143,7 +143,7 @@ class Session:
         found = await self._read(path, lambda client: client.get_children_async(path or "/", self._hear_event, True))
         return found[1] if found else None
 
-    async def transact(self, steps: Sequence[Step]) -> list[Any] | Refusal:
+    async def transact(self, steps: Sequence[Op]) -> list[Any] | ZooKeeperRefusal:
         """Returns the path that each step created or the `Stat` that it set."""
         if (size := request_bytes(steps)) > (limit := self.buffer_bytes - HEADROOM_BYTES):
             largest = max(steps, key=lambda step: len(step.value)).path
@@ -162,7 +162,7 @@ class Session:
             results: list[Any] = await self._ask(send)
             for step, result in zip(steps, results, strict=True):
                 if isinstance(result, zk.NoNodeError | zk.NodeExistsError | zk.BadVersionError | zk.NotEmptyError):
-                    return Refusal(step, result)
+                    return ZooKeeperRefusal(step, result)
                 if isinstance(result, Exception) and not isinstance(result, zk.RolledBackError):
                     raise result
         except (*_UNANSWERED, zk.ConnectionClosedError):

@@ -16,28 +16,28 @@ from turnout.metadata.store import (
     Record,
     VersionConflict,
 )
-from turnout.metadata.zookeeper.address import Address, is_path, lineage, parent_of
-from turnout.metadata.zookeeper.session import Refusal, Session
-from turnout.metadata.zookeeper.transactions import Step, Verb, plan
+from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
+from turnout.metadata.zookeeper.session import ZooKeeperRefusal, ZooKeeperSession
+from turnout.metadata.zookeeper.transactions import Op, OpType, plan
 from turnout.metadata.zookeeper.watches import Watches
 from turnout.model.errors import MetadataError
 from turnout.model.tasks import for_each
 
-_CREATES: Final = (Verb.CREATE, Verb.CREATE_LEASED)
+_CREATES: Final = (OpType.CREATE, OpType.CREATE_LEASED)
 _MAX_PLANS: Final = 100
 
 
 class ZooKeeperMetadataStore(MetadataStore):
-    def __init__(self, session: Session, root: str) -> None:
+    def __init__(self, session: ZooKeeperSession, root: str) -> None:
         self.session = session
         self.lease_lost = session.lease_lost
         self._root = root
         self._watches = Watches(session)
 
     @classmethod
-    async def open(cls, address: Address, lease_s: float | None = None) -> Self:
+    async def open(cls, address: ZooKeeperAddress, lease_s: float | None = None) -> Self:
         """With no `lease_s`, writes go on after the session has expired. The root appears with the first write."""
-        return cls(await Session.open(address, lease_s), address.root)
+        return cls(await ZooKeeperSession.open(address, lease_s), address.root)
 
     async def get(self, path: str) -> Record:
         found = await self.session.get(self._whole(path))
@@ -70,7 +70,7 @@ class ZooKeeperMetadataStore(MetadataStore):
         for _ in range(_MAX_PLANS):
             steps, last_steps = plan(whole, missing)
             results = await self.session.transact(steps)
-            if not isinstance(results, Refusal):
+            if not isinstance(results, ZooKeeperRefusal):
                 self._announce(steps)
                 return [_version_after(steps[index], results[index]) for index in last_steps]
             step, error = results
@@ -110,20 +110,20 @@ class ZooKeeperMetadataStore(MetadataStore):
         stats = await for_each(paths, self.session.stat)
         return {path for path, stat in zip(paths, stats, strict=True) if not stat}
 
-    def _announce(self, steps: Sequence[Step]) -> None:
-        changed = {step.path for step in steps if step.verb is not Verb.CHECK}
-        changed |= {parent_of(step.path) for step in steps if step.verb not in (Verb.CHECK, Verb.SET)}
+    def _announce(self, steps: Sequence[Op]) -> None:
+        changed = {step.path for step in steps if step.verb is not OpType.CHECK}
+        changed |= {parent_of(step.path) for step in steps if step.verb not in (OpType.CHECK, OpType.SET)}
         for path in changed:
             self._watches.announce(path)
 
 
-def _version_after(step: Step, result: object) -> int:
+def _version_after(step: Op, result: object) -> int:
     match step.verb:
-        case Verb.SET:
+        case OpType.SET:
             return int(result.version)  # type: ignore[attr-defined]
-        case Verb.CHECK:
+        case OpType.CHECK:
             return step.version
-        case Verb.DELETE:
+        case OpType.DELETE:
             return ABSENT
         case _:
             return 0

@@ -21,7 +21,7 @@ HEADROOM_BYTES: Final = 2**10 - 1
 _STEP_OVERHEAD_BYTES: Final = 52
 
 
-class Verb(Enum):
+class OpType(Enum):
     CREATE = auto()
     CREATE_LEASED = auto()
     CREATE_NUMBERED = auto()
@@ -30,8 +30,8 @@ class Verb(Enum):
     CHECK = auto()
 
 
-class Step(NamedTuple):
-    verb: Verb
+class Op(NamedTuple):
+    verb: OpType
     path: str
     value: bytes = b""
     version: int = ANY_VERSION
@@ -39,15 +39,15 @@ class Step(NamedTuple):
     """The operation whose expectation is wrong if this step finds its node there, missing or changed."""
 
 
-class Plan(NamedTuple):
-    steps: list[Step]
+class Transaction(NamedTuple):
+    steps: list[Op]
     last_steps: list[int]
     """For each operation, the step that says which version it left."""
 
 
-def plan(operations: Sequence[Operation], missing: Set[str]) -> Plan:
+def plan(operations: Sequence[Operation], missing: Set[str]) -> Transaction:
     """Guesses that every node exists, except those in `missing` and those that an operation expects to be absent."""
-    steps: list[Step] = []
+    steps: list[Op] = []
     last_steps = []
     exists = dict.fromkeys(missing, False)
     for index, operation in enumerate(operations):
@@ -56,28 +56,28 @@ def plan(operations: Sequence[Operation], missing: Set[str]) -> Plan:
         if expect == ABSENT or (expect is None and not exists.get(path, True)):
             parents = [parent for parent in lineage(path)[:-1] if not exists.get(parent, True)]
             if isinstance(operation, Put):
-                steps += [Step(Verb.CREATE, parent) for parent in parents]
-                verb = Verb.CREATE_LEASED if operation.leased else Verb.CREATE
-                steps.append(Step(verb, path, operation.value, tests=tests))
+                steps += [Op(OpType.CREATE, parent) for parent in parents]
+                verb = OpType.CREATE_LEASED if operation.leased else OpType.CREATE
+                steps.append(Op(verb, path, operation.value, tests=tests))
                 exists.update(dict.fromkeys((*parents, path), True))
             else:
                 # Only an absent node can be created. Below an absent parent, everything is absent.
                 probe = parents[0] if parents else path
-                steps += [Step(Verb.CREATE, probe, tests=None if parents else tests), Step(Verb.DELETE, probe)]
+                steps += [Op(OpType.CREATE, probe, tests=None if parents else tests), Op(OpType.DELETE, probe)]
                 exists[path] = False
         else:
             version = ANY_VERSION if expect is None else expect
             match operation:
                 case Put(value=value):
-                    steps.append(Step(Verb.SET, path, value, version, tests))
+                    steps.append(Op(OpType.SET, path, value, version, tests))
                 case Delete():
-                    steps.append(Step(Verb.DELETE, path, b"", version, tests))
+                    steps.append(Op(OpType.DELETE, path, b"", version, tests))
                 case Check():
-                    steps.append(Step(Verb.CHECK, path, b"", version, tests))
+                    steps.append(Op(OpType.CHECK, path, b"", version, tests))
             exists[path] = not isinstance(operation, Delete)
         last_steps.append(len(steps) - 1)
-    return Plan(steps, last_steps)
+    return Transaction(steps, last_steps)
 
 
-def request_bytes(steps: Iterable[Step]) -> int:
+def request_bytes(steps: Iterable[Op]) -> int:
     return sum(len(step.path.encode()) + len(step.value) + _STEP_OVERHEAD_BYTES for step in steps)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from turnout.metadata.zookeeper.address import parent_of
-from turnout.metadata.zookeeper.session import Session
+from turnout.metadata.zookeeper.session import ZooKeeperSession
 from turnout.model.errors import MetadataError
 from turnout.model.tasks import Tasks, for_each
 
@@ -21,7 +21,7 @@ class _Watcher:
 
 
 class Watches:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ZooKeeperSession) -> None:
         self._session = session
         self._watchers: dict[str, list[_Watcher]] = {}
         self._unset: set[str] = set()

@@ -23,7 +23,7 @@ _PAYLOAD: Final = bytes(8)
 _MAX_QUEUE_SIZE: Final = 50_000
 
 
-class Answer(Enum):
+class ProbeAnswer(Enum):
     ACKED = auto()
     NOT_ACKED = auto()
     UNCLEAR = auto()
@@ -41,13 +41,13 @@ class AckProbe:
         self._is_active = is_active
         self._has_answered = False
 
-    async def ask(self, position: Position, is_one_message: bool) -> Answer:
+    async def ask(self, position: Position, is_one_message: bool) -> ProbeAnswer:
         """A client also drops the entry at which a seek has put it. If that is one message, it counts as acked."""
         # Two probes, so that a request of the application's own does not look like the answer.
         if (requests := await self._count_requests([position] * 2, expected=2)) == 2:
-            return Answer.NOT_ACKED
+            return ProbeAnswer.NOT_ACKED
         is_acked = requests == 0 and (is_one_message or await self._returns_permits(position))
-        return Answer.ACKED if is_acked and await self._is_answering() else Answer.UNCLEAR
+        return ProbeAnswer.ACKED if is_acked and await self._is_answering() else ProbeAnswer.UNCLEAR
 
     async def are_acked(self, positions: Sequence[Position]) -> bool:
         """For entries between two that `ask` found acked. The tracker also holds individual acks that are unsent."""

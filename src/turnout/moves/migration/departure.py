@@ -9,18 +9,18 @@ from prometheus_client import Counter as Metric
 from prometheus_client import Histogram
 
 from turnout.broker.gate import Broker
-from turnout.cluster.whereabouts import Stay
-from turnout.log.carrying import StoredLog, storages_in
+from turnout.cluster.whereabouts import Placement
+from turnout.log.carrying import UnloadedLog, storages_in
 from turnout.metadata.store import Check
 from turnout.model.errors import Conflict, Unavailable
-from turnout.model.passage import Mode, Moved, Passage, Scope, Stage
+from turnout.model.passage import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
 from turnout.model.tasks import Tasks, shielded
 from turnout.moves.migration import inventory, messages
-from turnout.moves.migration.draining import Draining
-from turnout.moves.migration.messages import Arrive, Ready
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.split_messages import SplitMessages
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.migration.draining import TopicDrain
+from turnout.moves.migration.messages import AdoptTopic, PrepareTopic
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.split_messages import ChunkReassembly
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.topics.client import Redirect, follows_migrations
@@ -29,20 +29,20 @@ from turnout.topics.stopping import await_chunked_messages, stop_between_message
 from turnout.topics.topic import Topic
 
 
-class Depart(Struct, frozen=True):
+class HandOffTopic(Struct, frozen=True):
     topic: str
-    mode: Mode
-    passage: Passage
+    mode: MigrationMode
+    passage: MigrationMarker
 
 
-class Urge(Struct, frozen=True):
+class AdvanceDrain(Struct, frozen=True):
     topic: str
     forced_clusters: frozenset[str]
     forced_subscriptions: frozenset[str]
     migration: str = ""
 
 
-class Census(Struct, frozen=True):
+class ScopeStats(Struct, frozen=True):
     old_clients: list[str]
     late_clients: dict[str, int]
     """By migration, since the broker started."""
@@ -50,10 +50,10 @@ class Census(Struct, frozen=True):
     sizes: dict[str, int]
 
 
-DEPART: Final = OwnerCall("depart", Depart, type(None), timeout_s=180)
-URGE: Final = OwnerCall("urge-drain", Urge, list[str])
+DEPART: Final = RpcMethod("depart", HandOffTopic, type(None), timeout_s=180)
+URGE: Final = RpcMethod("urge-drain", AdvanceDrain, list[str])
 """Answers with what the topic waits for."""
-CENSUS: Final = OwnerCall("census", str, Census, timeout_s=10)
+CENSUS: Final = RpcMethod("census", str, ScopeStats, timeout_s=10)
 
 _LATE: Final = Metric("turnout_migration_late_clients", "Clients that came here for a topic that has migrated.")
 _PAUSE: Final = Histogram(
@@ -63,8 +63,8 @@ _PAUSE: Final = Histogram(
 )
 
 
-class Departures:
-    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls) -> None:
+class MigrationSource:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._peers = peers
@@ -74,28 +74,28 @@ class Departures:
         calls.serve(DEPART, lambda request: self._tasks.finish(self._depart(request)))
         calls.serve(URGE, self._urge)
         calls.serve(CENSUS, self._census)
-        SplitMessages(broker, peers, self._tasks)
+        ChunkReassembly(broker, peers, self._tasks)
         broker.on_loaded.append(self._resume_drain)
 
-    async def see_off(self, moved: Moved, *, is_client: bool) -> None:
+    async def see_off(self, moved: TopicMoved, *, is_client: bool) -> None:
         """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
         if is_client:
             self._late[moved.migration] += 1
             _LATE.inc()
         residence = (await self._cluster.whereabouts.of(moved.topic)).residence
         if residence and not residence.is_settled and residence.migration == moved.migration:
-            await self._hand_over(moved.topic, await StoredLog.read(self._cluster, moved.topic))
+            await self._hand_over(moved.topic, await UnloadedLog.read(self._cluster, moved.topic))
 
     async def close(self) -> None:
         await self._tasks.stop()
 
-    async def _depart(self, request: Depart) -> None:
+    async def _depart(self, request: HandOffTopic) -> None:
         name, site = TopicName.parse(request.topic), request.passage.site
         guard = await self._check_current(name, request.passage)
         try:
             topic = await self._broker.acquire(name)
-        except Moved:
-            await self._hand_over(name, await StoredLog.read(self._cluster, name))
+        except TopicMoved:
+            await self._hand_over(name, await UnloadedLog.read(self._cluster, name))
             return
         if not topic.exit:
             await await_chunked_messages(topic.log, list(topic.producers.values()))
@@ -103,14 +103,14 @@ class Departures:
             if compaction := topic.log.compaction:
                 await compaction.leave_ledger_unless_on(topic.log.index.ledgers[-1].copies.live.cluster)
                 held |= {compaction.ledger.copies.live.cluster} if compaction.ledger else set()
-            storages = await inventory.storages(self._cluster, held if request.mode is Mode.CARRY else set())
+            storages = await inventory.storages(self._cluster, held if request.mode is MigrationMode.CARRY else set())
             cumulative = [
                 each.name
                 for each in topic.subscriptions.values()
                 if each.cursor.durable and any(consumer.has_acked_cumulatively for consumer in each.consumers)
             ]
             local = self._cluster.settings.cluster_name
-            ready = Ready(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
+            ready = PrepareTopic(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
             await self._peers.ask(site.admin_url, messages.READY, ready, name)
             async with self._broker.exclusively(name):
                 if self._broker.topics.get(name) is not topic:
@@ -118,26 +118,26 @@ class Departures:
                 passage = replace(
                     request.passage, drained=topic.log.passage.drained if topic.log.passage else frozenset()
                 )
-                if request.mode is Mode.CARRY:
+                if request.mode is MigrationMode.CARRY:
                     await self._carry(topic, passage, guard)
                 elif not topic.exit:
                     await self._begin_drain(topic, passage, guard)
-        if isinstance(topic.exit, Draining):
+        if isinstance(topic.exit, TopicDrain):
             await topic.exit.step()
 
-    async def _check_current(self, name: TopicName, passage: Passage) -> Check:
+    async def _check_current(self, name: TopicName, passage: MigrationMarker) -> Check:
         """A call may come late, when the topic is back or was never to go. The commit checks the same again."""
         residence, unchanged = await self._cluster.whereabouts.of(name)
-        if not residence or (residence.stay, residence.generation) != (Stay.AWAY, passage.generation):
+        if not residence or (residence.stay, residence.generation) != (Placement.AWAY, passage.generation):
             raise Conflict(f"{name} is not leaving under migration {passage.migration} any more")
         return unchanged
 
-    async def _carry(self, topic: Topic, passage: Passage, guard: Check) -> None:
+    async def _carry(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
         name, started_s, to = topic.name, environment.monotonic(), None
         await self._broker.take_out(name)
         try:
             self._broker.arrivals.expect(handover := topic.handover())  # In case it stays.
-            stored = await StoredLog.read(self._cluster, name)
+            stored = await UnloadedLog.read(self._cluster, name)
             await stored.freeze(topic.log.last_ledger_id, passage, guard)
             self._broker.arrivals.forget(name)
             self._unsent[name] = handover
@@ -146,18 +146,18 @@ class Departures:
             topic.release(to)
             _PAUSE.observe(environment.monotonic() - started_s)
 
-    async def _hand_over(self, name: TopicName, stored: StoredLog) -> Redirect | None:
-        if not (passage := stored.passage) or passage.stage is not Stage.FROZEN:
+    async def _hand_over(self, name: TopicName, stored: UnloadedLog) -> Redirect | None:
+        if not (passage := stored.passage) or passage.stage is not LogMigrationState.FROZEN:
             return None
         log = await stored.export()
         storages = await inventory.storages(self._cluster, await storages_in(log))
-        arrive = Arrive(str(name), passage.generation, -1, log, storages, self._unsent.get(name))
+        arrive = AdoptTopic(str(name), passage.generation, -1, log, storages, self._unsent.get(name))
         owner = await self._peers.ask(passage.site.admin_url, messages.ARRIVE, arrive, name)
         self._unsent.pop(name, None)
         return owner.abroad(passage.site)
 
-    async def _begin_drain(self, topic: Topic, passage: Passage, guard: Check) -> None:
-        draining = topic.exit = Draining(self._broker, self._peers, topic, passage)
+    async def _begin_drain(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
+        draining = topic.exit = TopicDrain(self._broker, self._peers, topic, passage)
         try:
             await stop_between_messages(topic.log, list(topic.producers.values()), [])
             if failure := topic.log.appender.failure:
@@ -170,13 +170,13 @@ class Departures:
         self._tasks.spawn(draining.run())
 
     def _resume_drain(self, topic: Topic) -> None:
-        if (passage := topic.log.passage) and passage.stage is Stage.DRAINING:
-            topic.exit = draining = Draining(self._broker, self._peers, topic, passage)
+        if (passage := topic.log.passage) and passage.stage is LogMigrationState.DRAINING:
+            topic.exit = draining = TopicDrain(self._broker, self._peers, topic, passage)
             self._tasks.spawn(draining.run())
 
-    async def _urge(self, request: Urge) -> list[str]:
+    async def _urge(self, request: AdvanceDrain) -> list[str]:
         async def urge(topic: Topic) -> list[str]:
-            if not isinstance(draining := topic.exit, Draining) or request.migration not in (
+            if not isinstance(draining := topic.exit, TopicDrain) or request.migration not in (
                 "",
                 draining.passage.migration,
             ):
@@ -193,7 +193,7 @@ class Departures:
 
         return await self._broker.with_topic(TopicName.parse(request.topic), False, urge)
 
-    async def _census(self, scope: str) -> Census:
+    async def _census(self, scope: str) -> ScopeStats:
         topics, old = [topic for name, topic in self._broker.topics.items() if name in Scope(scope)], set()
         for topic in topics:
             consumers = (consumer for each in topic.subscriptions.values() for consumer in each.consumers)
@@ -201,4 +201,6 @@ class Departures:
                 if not follows_migrations(client):
                     old.add(f"{client.version or 'a client'} at {client.address.lstrip('/')} on {topic.name}")
         backlogs = {str(topic.name): sum(each.backlog for each in topic.subscriptions.values()) for topic in topics}
-        return Census(sorted(old), self._late, backlogs, {str(each.name): each.log.index.size_bytes for each in topics})
+        return ScopeStats(
+            sorted(old), self._late, backlogs, {str(each.name): each.log.index.size_bytes for each in topics}
+        )

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 from typing import Final, NoReturn
 
 from turnout.broker.gate import Broker
-from turnout.log.carrying import continuation
+from turnout.log.carrying import empty_successor
 from turnout.model import own_cursors
 from turnout.model.errors import TurnoutError, Unavailable
-from turnout.model.passage import Moved, Passage
+from turnout.model.passage import MigrationMarker, TopicMoved
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.model.tasks import backoff, wait_at_most
 from turnout.moves.migration import messages
-from turnout.moves.migration.lost_acks import LostAcks
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.recall import Recalls, leaves_only_delayed, next_due_ms
+from turnout.moves.migration.lost_acks import StuckBacklog
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.recall import ConsumerRecall, leaves_only_delayed, next_due_ms
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
 from turnout.protocol.positions import Position
@@ -25,8 +25,8 @@ from turnout.topics import places
 from turnout.topics.chunks import next_whole_message
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import SubscriptionType
-from turnout.topics.owed import owed_from
-from turnout.topics.places import Place
+from turnout.topics.owed import compacted_read_position
+from turnout.topics.places import StartPosition
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -47,8 +47,8 @@ _IF_SOUGHT: Final = (
 )
 
 
-class Draining:
-    def __init__(self, broker: Broker, peers: PeerCalls, topic: Topic, passage: Passage) -> None:
+class TopicDrain:
+    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, passage: MigrationMarker) -> None:
         self.passage = passage
         self._broker = broker
         self._peers = peers
@@ -59,8 +59,8 @@ class Draining:
         self._producers_may_go = asyncio.Event()
         self._knock = asyncio.Event()
         self._stepping = asyncio.Lock()
-        self._lost_acks = LostAcks(topic)
-        self._recalls = Recalls(broker, peers, topic, passage)
+        self._lost_acks = StuckBacklog(topic)
+        self._recalls = ConsumerRecall(broker, peers, topic, passage)
         self._told: set[str] = set()
         self._told_at_s = 0.0
         self._asked_at_s: dict[str, float] = {}
@@ -68,8 +68,8 @@ class Draining:
         """For each subscription whose consumers have all of its backlog: its size, and since when."""
 
     @property
-    def moved(self) -> Moved:
-        return Moved(self._topic.name, self.passage.site, self.passage.migration)
+    def moved(self) -> TopicMoved:
+        return TopicMoved(self._topic.name, self.passage.site, self.passage.migration)
 
     async def turn_away(self, producer_name: str) -> NoReturn:
         """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
@@ -78,7 +78,7 @@ class Draining:
     def wake(self) -> None:
         self._knock.set()
 
-    async def admit(self, request: Subscribe, start: Place) -> None:
+    async def admit(self, request: Subscribe, start: StartPosition) -> None:
         subscription = self._topic.subscriptions.get(request.subscription)
         is_back = subscription and not (request.durable or subscription.consumers or subscription.awaits_seeker)
         if subscription and is_back and await self._has_read_all(subscription, request.start_at):
@@ -87,7 +87,7 @@ class Draining:
         if subscription:
             is_shared = request.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared)
             is_too_early = is_shared and (next_due_ms(subscription) or 0) > environment.time_ms()
-            has_backlog, owed = subscription.backlog and not is_too_early, owed_from(subscription.cursor)
+            has_backlog, owed = subscription.backlog and not is_too_early, compacted_read_position(subscription.cursor)
         else:
             has_backlog, owed = start.offset < self._index.end, start.owed
         if not has_backlog and not (request.read_compacted and await self._has_compacted_from(owed)):
@@ -164,11 +164,11 @@ class Draining:
 
     async def _arrive(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
         name, topic_log = self._topic.name, self._topic.log
-        arrive = messages.Arrive(
+        arrive = messages.AdoptTopic(
             str(name),
             self.passage.generation,
             topic_log.last_ledger_id,
-            continuation(topic_log),
+            empty_successor(topic_log),
             subscriptions=subscriptions,
             readers=readers,
         )
@@ -223,7 +223,9 @@ class Draining:
             header = header_of(await self._topic.log.entry(offset))
             is_whole = not header.HasField("batch_size") or message.batch_index >= header.batch_size - 1
             start = offset + is_whole
-        elif subscription.reads_compacted and await self._has_compacted_from(owed_from(subscription.cursor)):
+        elif subscription.reads_compacted and await self._has_compacted_from(
+            compacted_read_position(subscription.cursor)
+        ):
             return False
         return await next_whole_message(self._topic.log, start) is None
 
@@ -239,7 +241,7 @@ class Draining:
         last = await places.last_id(self._topic.log, subscription)
         offset = self._index.offset(last.ledger, last.entry)
         is_acked = offset is None or offset < subscription.cursor.acks.floor
-        return is_acked and not await self._has_compacted_from(owed_from(subscription.cursor))
+        return is_acked and not await self._has_compacted_from(compacted_read_position(subscription.cursor))
 
     async def _go_when(self, allowed: asyncio.Event) -> NoReturn:
         await self._wait_for(allowed)

@@ -11,47 +11,47 @@ from itertools import compress
 
 from turnout.broker.gate import Broker
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
-from turnout.cluster.whereabouts import Claimed, Found, Residence, Scopes, Stay
+from turnout.cluster.context import ClusterServices
+from turnout.cluster.whereabouts import Found, Placement, ScopeRedirect, ScopeRedirects, TopicMigration
 from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict
 from turnout.model.errors import Unavailable
-from turnout.model.passage import Mode, Moved, Scope, Site
+from turnout.model.passage import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.tasks import for_each
 from turnout.moves.migration import inventory, messages
 from turnout.moves.migration.incoming import IncomingMigrations, rewrite
-from turnout.moves.migration.messages import Origin, Pin, Provision
-from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.migration.messages import MigrationOrigin, PinTopic, Provision
+from turnout.moves.migration.peer_calls import ClusterRpc
 from turnout.moves.migration.record import Migration
 from turnout.protocol.names import TopicName
 
 
-def hand_over(scopes: Scopes, migration: Migration) -> None:
+def hand_over(scopes: ScopeRedirects, migration: Migration) -> None:
     """On the source. One that keeps some of the scope's topics stays a home for new ones."""
     scope = Scope(migration.scope)
     if not (scope.topic or migration.excepted):
         for text in [text for text, home in scopes.homes.items() if not home and scope.covers(Scope(text))]:
             del scopes.homes[text]
-        scopes.homes[scope.text] = Claimed(migration.target, migration.id)
+        scopes.homes[scope.text] = ScopeRedirect(migration.target, migration.id)
     if migration.shares_configuration and migration.target.name != migration.source.name:
         scopes.aliases[scope.outline.text] = migration.target.name
 
 
-def take_back(scopes: Scopes, migration: Migration) -> None:
+def take_back(scopes: ScopeRedirects, migration: Migration) -> None:
     """On the source. None outranks a wider scope, whose pointer may lead back here."""
     if (home := scopes.homes.get(migration.scope)) and home.migration == migration.id:
         scopes.homes[migration.scope] = None
 
 
-def elsewhere(scopes: Scopes, scope: Scope) -> list[str]:
+def elsewhere(scopes: ScopeRedirects, scope: Scope) -> list[str]:
     return [text for text, home in scopes.homes.items() if home and text != scope.text and scope.covers(Scope(text))]
 
 
-async def take_in(cluster: Cluster, request: Provision, guards: Sequence[Check]) -> None:
+async def take_in(cluster: ClusterServices, request: Provision, guards: Sequence[Check]) -> None:
     """On the target."""
     origin, local = request.origin, cluster.settings.cluster_name
     scope = Scope.parse(origin.scope)
 
-    def replaced(scopes: Scopes) -> dict[str, Claimed]:
+    def replaced(scopes: ScopeRedirects) -> dict[str, ScopeRedirect]:
         narrower = {
             text: home
             for text in elsewhere(scopes, scope)
@@ -59,7 +59,7 @@ async def take_in(cluster: Cluster, request: Provision, guards: Sequence[Check])
         }
         return {} if scope.topic else narrower | ({scope.text: home} if (home := scopes.home_of(scope)) else {})
 
-    def change(scopes: Scopes) -> None:
+    def change(scopes: ScopeRedirects) -> None:
         for text in replaced(scopes):
             scopes.homes.pop(text, None)
         if not scope.topic:
@@ -76,10 +76,10 @@ async def take_in(cluster: Cluster, request: Provision, guards: Sequence[Check])
     await cluster.whereabouts.change_scopes(change, also)
 
 
-async def give_back(cluster: Cluster, origin: Origin, guards: Sequence[Check]) -> None:
+async def give_back(cluster: ClusterServices, origin: MigrationOrigin, guards: Sequence[Check]) -> None:
     """On the target, once the source has taken the scope back: what pointed at the source does so again."""
 
-    def change(scopes: Scopes) -> None:
+    def change(scopes: ScopeRedirects) -> None:
         scopes.homes.update({text: home for text, home in former.items() if home.site.id == origin.site.id})
 
     record, _ = await IncomingMigrations(cluster.store).get(origin.migration)
@@ -87,10 +87,10 @@ async def give_back(cluster: Cluster, origin: Origin, guards: Sequence[Check]) -
         await cluster.whereabouts.change_scopes(change, guards)
 
 
-class NewTopics:
+class NewTopicPlacement:
     """Topics that were made on another cluster, because their scope had gone there."""
 
-    def __init__(self, broker: Broker, peers: PeerCalls) -> None:
+    def __init__(self, broker: Broker, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._whereabouts = broker.cluster.whereabouts
@@ -98,13 +98,13 @@ class NewTopics:
         peers.serve(messages.PIN, self._pin)
         peers.serve(messages.TOMBSTONES, self._copy_tombstones)
 
-    async def remember(self, moved: Moved, hops: int = 0) -> None:
+    async def remember(self, moved: TopicMoved, hops: int = 0) -> None:
         """Before a client is sent there. Raises `Unavailable` if the scope has come back meanwhile."""
         scopes_unchanged = Check(paths.SCOPES, (await self._cluster.store.get(paths.SCOPES)).version)
         with suppress(VersionConflict):
             try:
                 await self._whereabouts.guard_creation(moved.topic)
-            except Moved as now:
+            except TopicMoved as now:
                 if now.site.id == moved.site.id:
                     if now.is_new:
                         await self.leave_tombstone(moved.topic.base, now.migration, now.site, [scopes_unchanged], hops)
@@ -112,15 +112,15 @@ class NewTopics:
         raise Unavailable(f"the scope of {moved.topic} has just changed clusters")
 
     async def leave_tombstone(
-        self, topic: TopicName, migration: str, site: Site, guards: Sequence[Check], hops: int = 0
+        self, topic: TopicName, migration: str, site: RemoteCluster, guards: Sequence[Check], hops: int = 0
     ) -> None:
         """Unless something of the topic is known here."""
         found = await self._whereabouts.of(topic)
         if found.residence or await inventory.logs_of(self._cluster, topic):
             return
         source = await inventory.own_site(self._broker)
-        await self._peers.tell(site.admin_url, messages.PIN, Pin(str(topic), migration, source, hops))
-        await self._write_tombstone(topic, found, Claimed(site, migration), guards)
+        await self._peers.tell(site.admin_url, messages.PIN, PinTopic(str(topic), migration, source, hops))
+        await self._write_tombstone(topic, found, ScopeRedirect(site, migration), guards)
 
     async def _copy_tombstones(self, request: messages.Tombstones) -> list[str]:
         """Without them, a client or a replicator that now comes here would create each of those topics anew."""
@@ -136,12 +136,14 @@ class NewTopics:
         admitted = await IncomingMigrations(self._cluster.store).admit(request.origin, brings_topics=False)
         return list(compress(request.homes, await for_each(request.homes, is_ours_too)))
 
-    async def _write_tombstone(self, topic: TopicName, found: Found, home: Claimed, guards: Sequence[Check]) -> None:
+    async def _write_tombstone(
+        self, topic: TopicName, found: Found, home: ScopeRedirect, guards: Sequence[Check]
+    ) -> None:
         unused = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
-        tombstone = Residence(Stay.AWAY, 0, home.migration, Mode.CARRY, home.site, is_settled=True)
+        tombstone = TopicMigration(Placement.AWAY, 0, home.migration, MigrationMode.CARRY, home.site, is_settled=True)
         await self._whereabouts.write(found, tombstone, [*guards, *unused])
 
-    async def _pin(self, request: Pin) -> None:
+    async def _pin(self, request: PinTopic) -> None:
         """With this record, the name stays here even if the topic is deleted, and goes along if its scope moves."""
         topic = TopicName.parse(request.topic).base
         while not (found := await self._whereabouts.of(topic)).residence:
@@ -149,11 +151,13 @@ class NewTopics:
             try:
                 if not await inventory.logs_of(self._cluster, topic):
                     guards = await self._whereabouts.guard_creation(topic)
-            except Moved as moved:
+            except TopicMoved as moved:
                 if request.hops >= messages.MAX_HOPS:
                     raise Unavailable(f"{topic} is between two clusters") from None
                 return await self.remember(moved, request.hops + 1)
-            here = Residence(Stay.HERE, 0, request.migration, Mode.CARRY, request.source, is_settled=True)
+            here = TopicMigration(
+                Placement.HERE, 0, request.migration, MigrationMode.CARRY, request.source, is_settled=True
+            )
             with suppress(VersionConflict):
                 await self._whereabouts.write(found, here, [each for each in guards if each != found.unchanged])
         return None

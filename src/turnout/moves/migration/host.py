@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from turnout.broker.gate import Broker, NotOwner
 from turnout.cluster import paths
-from turnout.cluster.whereabouts import Found, Residence, Stay
-from turnout.log.carrying import LEFT, StoredLog
+from turnout.cluster.whereabouts import Found, Placement, TopicMigration
+from turnout.log.carrying import LEFT, UnloadedLog
 from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict, NotFound, TurnoutError
-from turnout.model.passage import Moved, Passage, Scope, Stage
+from turnout.model.passage import LogMigrationState, MigrationMarker, Scope, TopicMoved
 from turnout.model.policies import POLICIES
 from turnout.model.tasks import Tasks, for_each
 from turnout.moves.migration import (
@@ -29,37 +29,37 @@ from turnout.moves.migration import (
 )
 from turnout.moves.migration.incoming import IncomingMigrations
 from turnout.moves.migration.messages import (
-    Arrive,
-    Finish,
-    Origin,
+    AdoptTopic,
+    DescribeTarget,
+    FinishMigration,
+    MigrationOrigin,
+    PrepareTopic,
     Provision,
-    Ready,
-    Recall,
-    Reserve,
-    Survey,
-    Surveyed,
-    Sync,
+    RecallConsumers,
+    ReserveTopics,
+    SyncTopic,
+    TargetDescription,
 )
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.protection import Protection
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.protection import SecurityProfile
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
 from turnout.protocol.names import TopicName
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 
-_REACH = OwnerCall("reach-storage", list[messages.Storage], list[str], timeout_s=20)
+_REACH = RpcMethod("reach-storage", list[messages.SourceStorage], list[str], timeout_s=20)
 
-_DROP_LEFTOVER = OwnerCall("drop-leftover", tuple[str, int], type(None))
+_DROP_LEFTOVER = RpcMethod("drop-leftover", tuple[str, int], type(None))
 
-_Onward = TypeVar("_Onward", Arrive, Recall)
+_Onward = TypeVar("_Onward", AdoptTopic, RecallConsumers)
 
 
 def defaults_of(broker: Broker) -> messages.Json:
     return {policy.key: msgspec.to_builtins(policy.default(broker.cluster.settings)) for policy in POLICIES}
 
 
-class Host:
-    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls) -> None:
+class MigrationTarget:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._whereabouts = broker.cluster.whereabouts
@@ -83,21 +83,21 @@ class Host:
         peers.serve(messages.ARRIVE, lambda request: self._tasks.finish(self._arrive(request)))
         peers.serve(messages.SETTLE, self._settle)
 
-    async def _survey(self, request: Survey) -> Surveyed:
+    async def _survey(self, request: DescribeTarget) -> TargetDescription:
         scope, problems = Scope.parse(request.scope), []
         for broker in await self._broker.membership.live() if request.storages else ():
             found = await self._calls.to(broker, _REACH, request.storages)
             problems += [f"for broker {broker.ref.id}, {problem}" for problem in found]
         known = await inventory.topics_in(self._cluster, scope)
-        expected = [topic for topic, (found, _) in known.items() if found and found.stay is Stay.EXPECTED]
-        return Surveyed(
+        expected = [topic for topic, (found, _) in known.items() if found and found.stay is Placement.EXPECTED]
+        return TargetDescription(
             await inventory.own_site(self._broker),
             await inventory.configuration_id(self._cluster),
             list(map(str, await inventory.served_in(self._cluster, scope) + expected)),
             defaults_of(self._broker),
             {str(name): json for name, json in (await inventory.namespaces_in(self._cluster, scope)).items()},
             problems,
-            Protection.of(self._cluster.settings),
+            SecurityProfile.of(self._cluster.settings),
             generation=await self._incoming.highest_generation(),
             busy=await self._incoming.overlapping(scope.text, besides=request.undoes),
         )
@@ -106,24 +106,24 @@ class Host:
         await homes.take_in(self._cluster, request, await self._incoming.admit(request.origin, brings_topics=True))
         await provisioning.provision(self._cluster, request)
 
-    async def _reserve(self, request: Reserve) -> dict[str, int | str]:
+    async def _reserve(self, request: ReserveTopics) -> dict[str, int | str]:
         async def reserve(name: str) -> int | str:
             topic, origin = TopicName.parse(name), request.origin
             found = await self._whereabouts.of(topic)
             former = found.residence
-            if former and former.stay is Stay.EXPECTED:
+            if former and former.stay is Placement.EXPECTED:
                 is_ours = (former.migration, former.site.id) == (origin.migration, origin.site.id)
                 return former.generation if is_ours else f"migration {former.migration} has reserved it there"
             guards = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
-            if former and former.stay is Stay.AWAY:
+            if former and former.stay is Placement.AWAY:
                 if not former.is_settled:
                     return f"it is still leaving there, under migration {former.migration}"
                 guards = []
             elif await inventory.logs_of(self._cluster, topic):
                 return "it exists there already. Delete one of the two, or cancel"
             generation = 1 + max(request.generations[name], former.generation if former else 0)
-            reserved = Residence(
-                Stay.EXPECTED,
+            reserved = TopicMigration(
+                Placement.EXPECTED,
                 generation,
                 origin.migration,
                 origin.mode,
@@ -142,33 +142,33 @@ class Host:
         admitted = await self._incoming.admit(request.origin, brings_topics=True)
         return dict(zip(request.generations, await for_each(request.generations, reserve), strict=True))
 
-    async def _call_off(self, origin: Origin) -> list[str]:
+    async def _call_off(self, origin: MigrationOrigin) -> list[str]:
         """Blue has finished every topic that it began, so what is still reserved will never come."""
         await self._drop_reservations(origin)
         return list(map(str, await inventory.served_in(self._cluster, Scope.parse(origin.scope))))
 
-    async def _finish(self, request: Finish) -> None:
+    async def _finish(self, request: FinishMigration) -> None:
         """A topic that was deleted on blue before its turn is still reserved, even if nothing was called off."""
         admitted = await self._drop_reservations(request.origin)
         if request.is_undone:
             await homes.give_back(self._cluster, request.origin, admitted)
         await self._incoming.close(request.origin.migration)
 
-    async def _drop_reservations(self, origin: Origin) -> list[Check]:
+    async def _drop_reservations(self, origin: MigrationOrigin) -> list[Check]:
         admitted = await self._incoming.admit(origin, brings_topics=False)
         for found in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).values():
-            if (it := found.residence) and it.stay is Stay.EXPECTED and it.migration == origin.migration:
+            if (it := found.residence) and it.stay is Placement.EXPECTED and it.migration == origin.migration:
                 await self._whereabouts.write(found, it.former, admitted)
         return admitted
 
-    async def _moved_on(self, origin: Origin) -> dict[str, str]:
+    async def _moved_on(self, origin: MigrationOrigin) -> dict[str, str]:
         return {
             str(topic): f"has moved on to {it.site.name!r}, under migration {it.migration}"
             for topic, (it, _) in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).items()
-            if it and it.stay is Stay.AWAY and it.site.id != origin.site.id
+            if it and it.stay is Placement.AWAY and it.site.id != origin.site.id
         }
 
-    async def _sync(self, request: Sync) -> None:
+    async def _sync(self, request: SyncTopic) -> None:
         topic = TopicName.parse(request.topic)
         found = await self._expected(topic, request.generation)
         if not found or not found.residence or found.residence.is_settled:
@@ -186,7 +186,7 @@ class Host:
             )
         await self._whereabouts.write(found, replace(found.residence, is_settled=True, partitions=most))
 
-    async def _ready(self, request: Ready) -> None:
+    async def _ready(self, request: PrepareTopic) -> None:
         """All that can fail or take long, before blue commits."""
         topic = TopicName.parse(request.topic)
         for name in (await lent_storage.local_names(self._broker, request.source_name, request.storages)).values():
@@ -208,11 +208,11 @@ class Host:
                     )
 
         local = self._cluster.settings.cluster_name
-        left = (await StoredLog.read(self._cluster, name)).passage if cumulative else None
-        if left and left.stage is Stage.DRAINING:
+        left = (await UnloadedLog.read(self._cluster, name)).passage if cumulative else None
+        if left and left.stage is LogMigrationState.DRAINING:
             await self._broker.with_topic(name, False, check)
 
-    async def _arrive(self, request: Arrive) -> Redirect:
+    async def _arrive(self, request: AdoptTopic) -> Redirect:
         name, here = TopicName.parse(request.topic), Redirect.to(self._broker.membership.me)
         async with self._broker.exclusively(name):
             if (found := await self._expected(name, request.generation)) and found.residence:
@@ -223,19 +223,19 @@ class Host:
             self._tasks.spawn(self._load(name))
         return here
 
-    async def _install(self, name: TopicName, request: Arrive, residence: Residence, guard: Check) -> None:
-        stored = await StoredLog.read(self._cluster, name)
+    async def _install(self, name: TopicName, request: AdoptTopic, residence: TopicMigration, guard: Check) -> None:
+        stored = await UnloadedLog.read(self._cluster, name)
         if (
             (present := stored.passage)
             and present.generation >= request.generation
-            and present.stage is not Stage.ARRIVING
+            and present.stage is not LogMigrationState.ARRIVING
         ):
             return
         if await self._unload_leftover(name):
-            stored = await StoredLog.read(self._cluster, name)
+            stored = await UnloadedLog.read(self._cluster, name)
         storages = await lent_storage.local_names(self._broker, residence.site.name, request.storages)
-        adopted = Passage(
-            Stage.ADOPTED, request.generation, residence.site, residence.migration, request.last_ledger_id
+        adopted = MigrationMarker(
+            LogMigrationState.ADOPTED, request.generation, residence.site, residence.migration, request.last_ledger_id
         )
         with_old_copies = {copy.cluster for each in await stored.old_copies() for copy in each.retired}
         still_registered = await self._cluster.storage.arrival_on(sorted({*storages.values(), *with_old_copies}))
@@ -253,12 +253,12 @@ class Host:
             for name in await inventory.logs_of(self._cluster, topic, found.residence.partitions):
                 if await self._is_leftover(name, request[1]):
                     await self._calls.to_owner(name, _DROP_LEFTOVER, (str(name), request[1]))
-            await self._whereabouts.write(found, replace(found.residence, stay=Stay.HERE, former=None))
+            await self._whereabouts.write(found, replace(found.residence, stay=Placement.HERE, former=None))
         with suppress(TurnoutError):  # A partition that is left out is created on first use.
             await self._cluster.catalog.create_partitions(topic)
 
     async def _is_leftover(self, name: TopicName, generation: int) -> bool:
-        passage = (await StoredLog.read(self._cluster, name)).passage
+        passage = (await UnloadedLog.read(self._cluster, name)).passage
         return bool(passage and passage.stage in LEFT and passage.generation < generation)
 
     async def _drop_leftover(self, request: tuple[str, int]) -> None:
@@ -267,9 +267,11 @@ class Host:
         async with self._broker.exclusively(name):
             if await self._expected(name, request[1]) and await self._is_leftover(name, request[1]):
                 await self._unload_leftover(name)
-                stored = await StoredLog.read(self._cluster, name)
+                stored = await UnloadedLog.read(self._cluster, name)
                 await (
-                    stored.release() if stored.passage and stored.passage.stage is Stage.FROZEN else stored.discard()
+                    stored.release()
+                    if stored.passage and stored.passage.stage is LogMigrationState.FROZEN
+                    else stored.discard()
                 )
 
     async def _unload_leftover(self, name: TopicName) -> bool:
@@ -277,7 +279,7 @@ class Host:
             drained.release(Redirect.to(self._broker.membership.me))
         return drained is not None
 
-    async def _await_consumers(self, name: TopicName, request: Arrive) -> None:
+    async def _await_consumers(self, name: TopicName, request: AdoptTopic) -> None:
         """Keeps the entries for those that are still on the drained log, wherever the topic has gone since."""
 
         async def keep_entries(topic: Topic) -> None:
@@ -289,26 +291,26 @@ class Host:
             for reader in request.readers:
                 topic.ensure_reader(reader, start).expect_reader()
             if topic.exit:
-                raise Moved(name, passage.site, passage.migration)
+                raise TopicMoved(name, passage.site, passage.migration)
 
         await self._here_or_onward(name, keep_entries, messages.ARRIVE, request)
 
-    async def _recall(self, request: Recall) -> None:
+    async def _recall(self, request: RecallConsumers) -> None:
         async def send_back(topic: Topic) -> None:
             if (passage := topic.log.passage) and passage.continues(request.generation):
                 if (subscription := topic.subscriptions.get(request.subscription)) and subscription.consumers:
                     await recall.send_back(topic, subscription, request.to)
                 elif topic.exit:
-                    raise Moved(topic.name, passage.site, passage.migration)
+                    raise TopicMoved(topic.name, passage.site, passage.migration)
 
         await self._here_or_onward(TopicName.parse(request.topic), send_back, messages.RECALL, request)
 
     async def _here_or_onward(
-        self, name: TopicName, use: Callable[[Topic], Awaitable[None]], call: OwnerCall[_Onward, Any], request: _Onward
+        self, name: TopicName, use: Callable[[Topic], Awaitable[None]], call: RpcMethod[_Onward, Any], request: _Onward
     ) -> None:
         try:
             await self._broker.with_topic(name, False, use)
-        except Moved as moved:
+        except TopicMoved as moved:
             if request.hops < messages.MAX_HOPS and not moved.is_new:
                 await self._peers.ask(moved.site.admin_url, call, replace(request, hops=request.hops + 1), name)
         except NotFound:
@@ -319,4 +321,4 @@ class Host:
         found = await self._whereabouts.of(topic)
         if not found.residence or found.residence.generation < generation:
             raise Conflict(f"{topic.base} is not reserved on cluster {self._cluster.settings.cluster_name!r}")
-        return found if (found.residence.stay, found.residence.generation) == (Stay.EXPECTED, generation) else None
+        return found if (found.residence.stay, found.residence.generation) == (Placement.EXPECTED, generation) else None

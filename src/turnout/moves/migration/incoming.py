@@ -9,27 +9,27 @@ from contextlib import suppress
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.whereabouts import Claimed
+from turnout.cluster.whereabouts import ScopeRedirect
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict
-from turnout.model.passage import Scope, Site
+from turnout.model.passage import RemoteCluster, Scope
 from turnout.model.tasks import for_each
-from turnout.moves.migration.messages import Origin
+from turnout.moves.migration.messages import MigrationOrigin
 from turnout.moves.migration.record import AT_REST, all_migrations
 from turnout.protocol.names import check_name
 
 
-class IncomingMigration(records.Versioned, frozen=True):
+class IncomingMigration(records.TurnoutRecord, frozen=True):
     id: str
-    source: Site
+    source: RemoteCluster
     scope: str
     generation: int
     version: int
     """The highest that a call has brought."""
     is_open: bool
     """Topics may still arrive."""
-    former_homes: dict[str, Claimed] = msgspec.field(default_factory=dict)
+    former_homes: dict[str, ScopeRedirect] = msgspec.field(default_factory=dict)
     """Where the scope's new topics belonged before, for when it is cancelled."""
 
 
@@ -46,7 +46,7 @@ class IncomingMigrations:
         found = await for_each(await self._store.children(paths.INCOMING_MIGRATIONS), self.get)
         return [record for record, _ in found if record]
 
-    async def admit(self, origin: Origin, *, brings_topics: bool) -> list[Check]:
+    async def admit(self, origin: MigrationOrigin, *, brings_topics: bool) -> list[Check]:
         """Refuses a call that a later one has overtaken. Returns what the commits that it causes must check."""
         if origin.version is None:
             return []
@@ -98,7 +98,7 @@ class IncomingMigrations:
         """Read before `overlapping`, and committed with what that has allowed."""
         return Put(paths.MIGRATIONS, b"", (await self._store.get(paths.MIGRATIONS)).version)
 
-    async def _opening(self, origin: Origin) -> list[Operation]:
+    async def _opening(self, origin: MigrationOrigin) -> list[Operation]:
         guard = await self.no_new_migration()
         if reasons := await self.overlapping(origin.scope, besides=origin.undoes):
             raise Conflict(f"on the target, {reasons[0]}, or cancel this one")

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 from turnout.broker.gate import Broker
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
-from turnout.cluster.whereabouts import Found, Stay
+from turnout.cluster.whereabouts import Found, Placement
 from turnout.metadata.store import ABSENT
 from turnout.model.errors import NotFound
-from turnout.model.passage import Scope, Site
+from turnout.model.passage import RemoteCluster, Scope
 from turnout.model.tasks import for_each
-from turnout.moves.migration.messages import Json, Storage
+from turnout.moves.migration.messages import Json, SourceStorage
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime import environment
 
 
-async def namespaces_in(cluster: Cluster, scope: Scope) -> dict[NamespaceName, Json]:
+async def namespaces_in(cluster: ClusterServices, scope: Scope) -> dict[NamespaceName, Json]:
     """Of a topic's scope, the one that holds it."""
     found, directory = {}, cluster.directory
     for tenant in await directory.tenants():
@@ -29,7 +29,7 @@ async def namespaces_in(cluster: Cluster, scope: Scope) -> dict[NamespaceName, J
     return found
 
 
-async def topics_in(cluster: Cluster, scope: Scope) -> dict[TopicName, Found]:
+async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, Found]:
     """Each topic of which anything is recorded here: a log, a schema or its whereabouts. Partitions count as one."""
     if scope.topic:
         names = {scope.topic}
@@ -46,34 +46,34 @@ async def topics_in(cluster: Cluster, scope: Scope) -> dict[TopicName, Found]:
 
 
 def is_resident(found: Found) -> bool:
-    return not found.residence or found.residence.stay is Stay.HERE
+    return not found.residence or found.residence.stay is Placement.HERE
 
 
-async def served_in(cluster: Cluster, scope: Scope) -> list[TopicName]:
+async def served_in(cluster: ClusterServices, scope: Scope) -> list[TopicName]:
     residents = [topic for topic, found in (await topics_in(cluster, scope)).items() if is_resident(found)]
     logs = await for_each(residents, lambda topic: logs_of(cluster, topic))
     return [topic for topic, has_logs in zip(residents, logs, strict=True) if has_logs]
 
 
-async def logs_of(cluster: Cluster, topic: TopicName, former_partitions: int = 0) -> list[TopicName]:
+async def logs_of(cluster: ClusterServices, topic: TopicName, former_partitions: int = 0) -> list[TopicName]:
     """Its partitions that exist, or itself."""
     names = [topic, *map(topic.partition, range(max(former_partitions, await cluster.catalog.partitions(topic))))]
     return [name for name, exists in zip(names, await for_each(names, cluster.catalog.exists), strict=True) if exists]
 
 
-async def leftovers_of(cluster: Cluster, topic: TopicName) -> list[TopicName]:
+async def leftovers_of(cluster: ClusterServices, topic: TopicName) -> list[TopicName]:
     """The logs here of a topic that has left. Its shared record may since have been changed where it went."""
     residence = (await cluster.whereabouts.of(topic)).residence
     return await logs_of(cluster, topic, residence.partitions if residence else 0)
 
 
-async def storages(cluster: Cluster, names: set[str]) -> list[Storage]:
-    """Raises `Withheld` for storage that is not this cluster's to lend."""
+async def storages(cluster: ClusterServices, names: set[str]) -> list[SourceStorage]:
+    """Raises `StorageWithheld` for storage that is not this cluster's to lend."""
     found = {name: await cluster.storage.locate(name) for name in sorted(names)}
-    return [Storage(name, each.identity, each.uri) for name, each in found.items()]
+    return [SourceStorage(name, each.identity, each.uri) for name, each in found.items()]
 
 
-async def configuration_id(cluster: Cluster) -> str:
+async def configuration_id(cluster: ClusterServices) -> str:
     """The same for clusters that share a configuration store."""
     new, store = environment.random_hex(8).encode(), cluster.stores.configuration
     return (
@@ -81,7 +81,7 @@ async def configuration_id(cluster: Cluster) -> str:
     ).value.decode()
 
 
-async def own_site(broker: Broker) -> Site:
+async def own_site(broker: Broker) -> RemoteCluster:
     """Goes by the cluster's record where an operator has put other URLs there than one broker's own."""
     cluster, brokers = broker.cluster, await broker.membership.live()
     record = await cluster.directory.cluster(name := cluster.settings.cluster_name)
@@ -101,7 +101,7 @@ async def own_site(broker: Broker) -> Site:
     admin_url = url("serviceUrlTls", [each.web_url_tls for each in brokers]) or url(
         "serviceUrl", [each.web_url for each in brokers]
     )
-    return Site(
+    return RemoteCluster(
         hashlib.sha256(f"site {cluster.stores.broker_secret}".encode()).hexdigest()[:16],
         name,
         admin_url,

@@ -10,15 +10,15 @@ from turnout.cluster.storage_ownership import is_other_folder
 from turnout.model.errors import BadRequest, Conflict, StorageError, TurnoutError
 from turnout.model.passage import Scope
 from turnout.model.tasks import for_each
-from turnout.moves.migration.messages import Evacuate, Storage
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.migration.messages import Evacuate, SourceStorage
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.moves.switch.follower import ROLL
 from turnout.moves.switch.record import AT_REST
-from turnout.moves.switch.requests import Switch
+from turnout.moves.switch.requests import SwitchService
 from turnout.protocol.names import TopicName
 
 
-async def unreachable(broker: Broker, storages: Sequence[Storage]) -> list[str]:
+async def unreachable(broker: Broker, storages: Sequence[SourceStorage]) -> list[str]:
     problems, known = [], {each.identity: each for each in await broker.cluster.storage.clusters()}
     for each in storages:
         # A copy of a folder has its identity, so its ledgers would be read and deleted in the other folder.
@@ -35,7 +35,7 @@ async def unreachable(broker: Broker, storages: Sequence[Storage]) -> list[str]:
     return problems
 
 
-async def local_names(broker: Broker, source_name: str, storages: Sequence[Storage]) -> dict[str, str]:
+async def local_names(broker: Broker, source_name: str, storages: Sequence[SourceStorage]) -> dict[str, str]:
     """Maps blue's names for its storage clusters to ours, registering those that are new here."""
     registry, names = broker.cluster.storage, {}
     for storage in storages:
@@ -56,7 +56,7 @@ async def local_names(broker: Broker, source_name: str, storages: Sequence[Stora
     return names
 
 
-async def evacuate(broker: Broker, calls: OwnerCalls, switch: Switch, request: Evacuate) -> dict[str, str]:
+async def evacuate(broker: Broker, calls: BrokerRpc, switch: SwitchService, request: Evacuate) -> dict[str, str]:
     """Takes the next step towards needing none of it, and says what each topic that still does waits for."""
     registry, scope = broker.cluster.storage, Scope.parse(request.scope)
     active = (await registry.epoch()).storage.active

@@ -12,9 +12,9 @@ from typing import Final
 
 from turnout.model import own_cursors
 from turnout.model.errors import TurnoutError
-from turnout.model.passage import Stage
+from turnout.model.passage import LogMigrationState
 from turnout.model.tasks import Tasks
-from turnout.moves.migration.ack_probe import AckProbe, Answer
+from turnout.moves.migration.ack_probe import AckProbe, ProbeAnswer
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
@@ -47,7 +47,7 @@ class _Watch:
     probe_at_s: float = 0.0
 
 
-class LostAcks:
+class StuckBacklog:
     """A consumer is asked once: an ack that it sends later is lost only with its connection, or with this load."""
 
     def __init__(self, topic: Topic) -> None:
@@ -60,7 +60,7 @@ class LostAcks:
     def review(self, subscription: Subscription) -> None:
         """To be called again and again. It never waits, so that no client or storage holds up another subscription."""
         name, now_s, passage = subscription.name, environment.monotonic(), self._log.passage
-        if name in self._busy or not passage or passage.stage is not Stage.DRAINING:
+        if name in self._busy or not passage or passage.stage is not LogMigrationState.DRAINING:
             return
         if (last_unacked := subscription.last_unacked) is None:
             self._watches.pop(name, None)
@@ -100,8 +100,8 @@ class LostAcks:
         probe = AckProbe(consumer, Position(last.ledger, last.entry + 1), is_active)
         try:
             answer = await self._recover(subscription, probe)
-            watch.probe_at_s = math.inf if answer is Answer.NOT_ACKED else environment.monotonic() + _RETRY_S
-            if answer is Answer.ACKED:
+            watch.probe_at_s = math.inf if answer is ProbeAnswer.NOT_ACKED else environment.monotonic() + _RETRY_S
+            if answer is ProbeAnswer.ACKED:
                 log.info("%s has recovered lost acks of %d entries for %r", self._topic.name, before, subscription.name)
             elif subscription.backlog and consumer in subscription.consumers:
                 probe.restart_ack_timeout()
@@ -114,15 +114,15 @@ class LostAcks:
         finally:
             self._busy.remove(subscription.name)
 
-    async def _recover(self, subscription: Subscription, probe: AckProbe) -> Answer:
+    async def _recover(self, subscription: Subscription, probe: AckProbe) -> ProbeAnswer:
         """Acks only entries that the client was asked about: the last, the first, and then those between."""
         acks, position = subscription.cursor.acks, self._log.index.position
         if (last := subscription.last_unacked) is None:
-            return Answer.UNCLEAR
+            return ProbeAnswer.UNCLEAR
         for offset in dict.fromkeys((last, acks.floor)):
             header = header_of(await self._log.entry(offset))
             is_one_message = not header.HasField("batch_size") and header.chunk_count <= 1
-            if (answer := await probe.ask(position(offset), is_one_message)) is not Answer.ACKED:
+            if (answer := await probe.ask(position(offset), is_one_message)) is not ProbeAnswer.ACKED:
                 return answer
             subscription.ack_offsets([offset])
         while subscription.backlog:
@@ -130,9 +130,9 @@ class LostAcks:
             while len(offsets) < min(subscription.backlog, _ENTRIES_PER_ROUND):
                 offsets.append(acks.next_unacked(offsets[-1] + 1))
             if not await probe.are_acked([position(offset) for offset in offsets]):
-                return Answer.UNCLEAR
+                return ProbeAnswer.UNCLEAR
             subscription.ack_offsets(offsets)
-        return Answer.ACKED
+        return ProbeAnswer.ACKED
 
     def _has_sent_all(self, subscription: Subscription) -> bool:
         return bool(subscription.dispatcher and subscription.dispatcher.next_offset >= self._log.index.end)

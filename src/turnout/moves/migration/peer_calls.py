@@ -8,10 +8,10 @@ import msgspec
 
 from turnout.broker.gate import Broker
 from turnout.client.credentials import Credentials
-from turnout.client.peers import PeerRefused, Peers
+from turnout.client.peers import HttpClient, HttpRefused
 from turnout.model.errors import BadRequest, NotAllowed, TurnoutError, Unavailable
 from turnout.moves.migration.record import AT_REST, driver_of
-from turnout.moves.owner_calls import Answer, OwnerCall, OwnerCalls, Request
+from turnout.moves.owner_calls import Answer, BrokerRpc, Request, RpcMethod
 from turnout.protocol.names import TopicName
 
 ROUTE: Final = "/admin/v2/migrations/internal/v1"
@@ -26,26 +26,26 @@ class ListedMigration(msgspec.Struct, frozen=True):
 
 def is_unknown_call(error: TurnoutError) -> bool:
     """Whether that is the answer of an older release."""
-    return isinstance(error, PeerRefused) and error.http_status == NotAllowed.status
+    return isinstance(error, HttpRefused) and error.http_status == NotAllowed.status
 
 
-class PeerCalls:
-    def __init__(self, broker: Broker, calls: OwnerCalls, peers: Peers) -> None:
+class ClusterRpc:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: HttpClient) -> None:
         self._broker = broker
         self._calls = calls
         self._peers = peers
-        self._allowed: dict[str, OwnerCall[Any, Any]] = {}
+        self._allowed: dict[str, RpcMethod[Any, Any]] = {}
         self._answering: dict[str, str] = {}
         """For a URL with several hosts, the one that answered last."""
 
-    def serve(self, call: OwnerCall[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
+    def serve(self, call: RpcMethod[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
         self._calls.serve(call, handler)
         self._allowed[call.name] = call
 
     async def ask(
         self,
         admin_url: str,
-        call: OwnerCall[Request, Answer],
+        call: RpcMethod[Request, Answer],
         request: Request,
         topic: TopicName | None = None,
         *,
@@ -75,12 +75,12 @@ class PeerCalls:
         return await ask_at(last)
 
     async def tell(
-        self, admin_url: str, call: OwnerCall[Request, None], request: Request, topic: TopicName | None = None
+        self, admin_url: str, call: RpcMethod[Request, None], request: Request, topic: TopicName | None = None
     ) -> None:
         """For a call that the first release lacks, and that a migration can do without."""
         try:
             await self.ask(admin_url, call, request, topic)
-        except PeerRefused as error:
+        except HttpRefused as error:
             if error.http_status != NotAllowed.status:
                 raise
 

@@ -12,15 +12,15 @@ import msgspec
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
-from turnout.cluster.whereabouts import Stay
+from turnout.cluster.whereabouts import Placement
 from turnout.metadata.store import Record
 from turnout.model import records
 from turnout.model.passage import Scope
 from turnout.model.tasks import for_each
 from turnout.moves.migration import inventory
-from turnout.moves.migration.messages import Json, Origin, Provision
+from turnout.moves.migration.messages import Json, MigrationOrigin, Provision
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Permission(NamedTuple):
     action: str = ""
 
 
-class _Exchanged(records.Versioned, frozen=True):
+class _Exchanged(records.TurnoutRecord, frozen=True):
     permissions: list[Permission]
     is_complete: bool
     """False if an earlier migration was made by a release that kept no such record."""
@@ -46,7 +46,7 @@ class _Exchanged(records.Versioned, frozen=True):
 
 def held_in(document: Json, scope: Scope) -> set[Permission]:
     """Those of a tenant or a namespace. In the scope of one topic, other topics' do not count."""
-    given = grants.Rules.parse(grants.as_stored(document)).grants or grants.Grants()
+    given = grants.NamespaceAuthRules.parse(grants.as_stored(document)).grants or grants.Grants()
     found = {Permission(ADMINS, role) for role in document.get(ADMINS) or ()}
     found |= {Permission(_NAMESPACE, role, "", it) for role, actions in given.namespace_auth.items() for it in actions}
     found |= {Permission(_SUBSCRIPTION, it, on) for on, roles in given.subscription_auth_roles.items() for it in roles}
@@ -83,17 +83,17 @@ def merge(
     return merged | {each for each in present if each.kind == _SUBSCRIPTION and each.on in opened}
 
 
-async def note_sent(cluster: Cluster, request: Provision) -> None:
+async def note_sent(cluster: ClusterServices, request: Provision) -> None:
     if not request.origin.shares_configuration:
         for name, document in (request.tenants | request.namespaces).items():
-            arrival = await Arrival.survey(cluster, request.origin, name, document)
+            arrival = await IncomingPermissions.survey(cluster, request.origin, name, document)
             await arrival.record(is_complete=arrival.is_complete)
 
 
-class Arrival:
+class IncomingPermissions:
     """The permissions that one tenant or namespace brings, and what this cluster knows of them."""
 
-    def __init__(self, cluster: Cluster, name: str, offered: set[Permission], before: _Exchanged) -> None:
+    def __init__(self, cluster: ClusterServices, name: str, offered: set[Permission], before: _Exchanged) -> None:
         self._cluster = cluster
         self._name = name
         self._offered = offered
@@ -105,7 +105,9 @@ class Arrival:
         self._left_out: set[Permission] = set()
 
     @classmethod
-    async def survey(cls, cluster: Cluster, origin: Origin, name: str, document: Json) -> "Arrival":
+    async def survey(
+        cls, cluster: ClusterServices, origin: MigrationOrigin, name: str, document: Json
+    ) -> "IncomingPermissions":
         scope, here = Scope.parse(origin.scope), Scope(name)
         topics = [topic for topic in await all_topics(cluster.store, paths.RESIDENCES) if topic in here]
         residences = {
@@ -119,7 +121,7 @@ class Arrival:
         arrival._returning = {
             str(topic)
             for topic, it in residences.items()
-            if it and topic in scope and (it.stay, it.site.id) == (Stay.AWAY, origin.site.id)
+            if it and topic in scope and (it.stay, it.site.id) == (Placement.AWAY, origin.site.id)
         }
         arrival._serves_others = not arrival._returning or bool(await inventory.served_in(cluster, here))
         return arrival

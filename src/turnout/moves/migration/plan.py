@@ -7,21 +7,21 @@ from urllib.parse import urlsplit
 import msgspec
 
 from turnout.broker.gate import Broker
-from turnout.cluster.data_folder import Withheld
+from turnout.cluster.data_folder import StorageWithheld
 from turnout.log import shadows
 from turnout.log.references import log_references, stored_backlog
 from turnout.model.errors import BadRequest, NotFound, TurnoutError
-from turnout.model.passage import Mode, Scope
+from turnout.model.passage import MigrationMode, Scope
 from turnout.model.reach import REPLICATION
 from turnout.model.tasks import for_each
 from turnout.moves.migration import inventory, messages, protection, regions, target_quorums
 from turnout.moves.migration.departure import CENSUS
 from turnout.moves.migration.host import defaults_of
 from turnout.moves.migration.incoming import IncomingMigrations
-from turnout.moves.migration.messages import Json, Surveyed
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.record import Migration, Phase
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.migration.messages import Json, TargetDescription
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.record import Migration, MigrationPhase
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.protocol.names import NamespaceName, TopicName
 
 _MAX_LISTED: Final = 20
@@ -45,8 +45,8 @@ class PlannedTopic(msgspec.Struct, rename="camel"):
     """In entries, over all subscriptions."""
 
 
-class Plan(msgspec.Struct, rename="camel"):
-    mode: Mode
+class MigrationPlan(msgspec.Struct, rename="camel"):
+    mode: MigrationMode
     scope: str
     target: str | None = None
     topics: list[PlannedTopic] = []
@@ -67,17 +67,17 @@ def check_admin_url(url: str) -> str:
     return url.rstrip("/")
 
 
-class Planner:
-    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls) -> None:
+class MigrationPlanner:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._calls = calls
         self._peers = peers
         self._incoming = IncomingMigrations(broker.cluster.store)
 
-    async def plan(self, draft: Migration) -> tuple[Plan, Migration]:
+    async def plan(self, draft: Migration) -> tuple[MigrationPlan, Migration]:
         """`draft` names its target by admin URL alone. Returns it with all that green has said filled in."""
-        scope, plan = Scope(draft.scope), Plan(draft.mode, draft.scope)
+        scope, plan = Scope(draft.scope), MigrationPlan(draft.mode, draft.scope)
         if not (namespaces := await inventory.namespaces_in(self._cluster, scope)) and scope.text and not draft.undoes:
             raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
         topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
@@ -87,13 +87,15 @@ class Planner:
         held = await self._measure(plan, scope, topics)
         plan.blockers += await self._incoming.overlapping(scope.text)
         try:
-            storages = await inventory.storages(self._cluster, held if draft.mode is Mode.CARRY else set())
-        except Withheld as error:
+            storages = await inventory.storages(self._cluster, held if draft.mode is MigrationMode.CARRY else set())
+        except StorageWithheld as error:
             plan.blockers.append(str(error))
             return plan, draft
         try:
             green = await self._peers.ask(
-                draft.target.admin_url, messages.SURVEY, messages.Survey(scope.text, storages, undoes=draft.undoes)
+                draft.target.admin_url,
+                messages.SURVEY,
+                messages.DescribeTarget(scope.text, storages, undoes=draft.undoes),
             )
         except TurnoutError as error:
             kind = "is not a Turnout cluster" if isinstance(error, NotFound) else "cannot be used"
@@ -119,11 +121,11 @@ class Planner:
             plan.blockers += [
                 f"on the target, migration {each.id} of {Scope(each.scope or '')} is in DRAIN. Wait for it"
                 for each in await self._peers.migrations_of(draft.target.admin_url)
-                if each.phase == Phase.DRAIN and scope.overlaps(Scope(each.scope or "")) and not green.busy
+                if each.phase == MigrationPhase.DRAIN and scope.overlaps(Scope(each.scope or "")) and not green.busy
             ]
         plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
         plan.blockers += _few([f"{topic} is on the target already" for topic in topics if str(topic) in green.topics])
-        plan.blockers += protection.blockers(protection.Protection.of(self._cluster.settings), green.protection)
+        plan.blockers += protection.blockers(protection.SecurityProfile.of(self._cluster.settings), green.protection)
         plan.blockers += await self._client_route(migration, topics)
         url = draft.target.admin_url
         plan.blockers += await target_quorums.blockers(
@@ -138,7 +140,7 @@ class Planner:
             plan.blockers += await self._policy_conflicts(migration, str(name), policies, own, green)
         return plan, migration
 
-    async def _measure(self, plan: Plan, scope: Scope, topics: list[TopicName]) -> set[str]:
+    async def _measure(self, plan: MigrationPlan, scope: Scope, topics: list[TopicName]) -> set[str]:
         """Returns the storage clusters that hold them."""
         censuses = await for_each(await self._broker.membership.live(), lambda b: self._calls.to(b, CENSUS, scope.text))
         backlogs = {name: count for census in censuses for name, count in census.backlogs.items()}
@@ -153,9 +155,9 @@ class Planner:
                     break
                 references = await log_references(self._cluster, name)
                 held.update(each.copies.live.cluster for each in references)
-                if plan.mode is Mode.CARRY and any(each.is_gap for each in references):
+                if plan.mode is MigrationMode.CARRY and any(each.is_gap for each in references):
                     plan.blockers.append(f"{name} has a ledger on a dead storage cluster. Bring that back, or skip it")
-                if plan.mode is Mode.CARRY and any(each.copies.is_in_doubt for each in references):
+                if plan.mode is MigrationMode.CARRY and any(each.copies.is_in_doubt for each in references):
                     plan.blockers.append(
                         f"{name} has a ledger that failed a read. Run `bookie-clusters retry`, or skip it"
                     )
@@ -186,7 +188,7 @@ class Planner:
         return []
 
     async def _policy_conflicts(
-        self, migration: Migration, namespace: str, policies: Json, topics: list[TopicName], green: Surveyed
+        self, migration: Migration, namespace: str, policies: Json, topics: list[TopicName], green: TargetDescription
     ) -> list[str]:
         replicas, name = policies.get(REPLICATION) or (), migration.target.name
         if topics and name != migration.source.name and {name, migration.source.name} <= {*replicas}:

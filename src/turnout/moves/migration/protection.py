@@ -9,7 +9,7 @@ from turnout.model.setting_keys import CLOSED
 from turnout.model.settings import Settings
 
 
-class Protection(Struct, frozen=True):
+class SecurityProfile(Struct, frozen=True):
     methods: frozenset[str] = frozenset()
     anonymous_role: str = ""
     authorization: bool = False
@@ -28,7 +28,7 @@ class Protection(Struct, frozen=True):
         return cls(settings.methods, anonymous_role, settings.authorization, token_rules, settings.port != CLOSED)
 
 
-def blockers(blue: Protection, green: Protection) -> Iterator[str]:
+def blockers(blue: SecurityProfile, green: SecurityProfile) -> Iterator[str]:
     def needs(setting: str, or_else: str) -> str:
         return f"the target needs {setting}, as here, or {or_else}"
 

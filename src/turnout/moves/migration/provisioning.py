@@ -4,7 +4,7 @@ from typing import Any
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.directory import decode_document
 from turnout.cluster.whereabouts import renamed
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
@@ -14,14 +14,14 @@ from turnout.model.passage import Scope
 from turnout.model.policies import POLICIES
 from turnout.model.reach import REPLICATION
 from turnout.moves.migration import inventory, permissions, regions
-from turnout.moves.migration.messages import Json, Origin, Provision, Rename, Sync
-from turnout.moves.migration.permissions import Arrival
+from turnout.moves.migration.messages import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
+from turnout.moves.migration.permissions import IncomingPermissions
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
 _CLUSTERS = "allowedClusters"
 
 
-async def provision(cluster: Cluster, request: Provision) -> None:
+async def provision(cluster: ClusterServices, request: Provision) -> None:
     origin, local = request.origin, cluster.settings.cluster_name
     blue = origin.site.name
     await regions.take(cluster, request.clusters)
@@ -32,7 +32,7 @@ async def provision(cluster: Cluster, request: Provision) -> None:
             await _take_namespace(cluster, NamespaceName.parse(name), renamed(record, blue, local), origin)
 
 
-async def take_policies(cluster: Cluster, request: Sync, blue: str) -> None:
+async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str) -> None:
     """What the topic inherited on blue and would not inherit here becomes its own."""
     topic, local = TopicName.parse(request.topic), cluster.settings.cluster_name
     path = paths.namespace(topic.namespace)
@@ -48,7 +48,7 @@ async def take_policies(cluster: Cluster, request: Sync, blue: str) -> None:
         await cluster.policies.change_topic(topic, key, value)
 
 
-async def rename(cluster: Cluster, request: Rename) -> None:
+async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
     """In one commit for each namespace, by which its replicators hand their backlog to the new name."""
     scope, old, new = Scope.parse(request.scope), request.old, check_name("cluster", request.new)
     directory, store = cluster.directory, cluster.stores.configuration
@@ -76,7 +76,7 @@ async def rename(cluster: Cluster, request: Rename) -> None:
         await store.update(f"{paths.TENANTS}/{tenant}", drop)
 
 
-async def _rename_in(cluster: Cluster, name: NamespaceName, old: str, new: str) -> bool:
+async def _rename_in(cluster: ClusterServices, name: NamespaceName, old: str, new: str) -> bool:
     stored, version = await cluster.directory.fresh_namespace(name)
     shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), version)]
     own: list[Operation] = []
@@ -91,14 +91,14 @@ async def _rename_in(cluster: Cluster, name: NamespaceName, old: str, new: str) 
     return True
 
 
-async def _take_tenant(cluster: Cluster, name: str, record: Json, origin: Origin) -> None:
+async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin: MigrationOrigin) -> None:
     path, local = f"{paths.TENANTS}/{name}", cluster.settings.cluster_name
     if origin.shares_configuration:  # It is the same record, and `record` may be out of date.
         await _merge(cluster, path, {_CLUSTERS: [local]})
         return
     # A tenant that names an unknown cluster could not be updated.
     allowed = {*record.get(_CLUSTERS, ())}.intersection(await cluster.directory.clusters()) - {origin.site.name}
-    arrival = await Arrival.survey(cluster, origin, name, record)
+    arrival = await IncomingPermissions.survey(cluster, origin, name, record)
 
     def change(stored: Record) -> bytes:
         present = decode_document(path, stored).json
@@ -110,9 +110,9 @@ async def _take_tenant(cluster: Cluster, name: str, record: Json, origin: Origin
     await arrival.record()
 
 
-async def _take_namespace(cluster: Cluster, name: NamespaceName, record: Json, origin: Origin) -> None:
+async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record: Json, origin: MigrationOrigin) -> None:
     """Blue's policies replace green's only where they would govern no topic that green has already."""
-    path, arrival = paths.namespace(name), await Arrival.survey(cluster, origin, str(name), record)
+    path, arrival = paths.namespace(name), await IncomingPermissions.survey(cluster, origin, str(name), record)
     keeps_own = bool(Scope.parse(origin.scope).topic or await inventory.served_in(cluster, Scope(str(name))))
 
     def change(stored: Record) -> bytes:
@@ -129,7 +129,7 @@ async def _take_namespace(cluster: Cluster, name: NamespaceName, record: Json, o
     await arrival.record()
 
 
-async def _merge(cluster: Cluster, path: str, record: Json) -> None:
+async def _merge(cluster: ClusterServices, path: str, record: Json) -> None:
     def change(stored: Record) -> bytes:
         return records.encode(_united(decode_document(path, stored).json, record))
 

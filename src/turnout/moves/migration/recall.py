@@ -12,10 +12,10 @@ from typing import Final
 from turnout.broker.gate import Broker
 from turnout.model.errors import TurnoutError
 from turnout.model.own_cursors import NEXT_DUE
-from turnout.model.passage import Passage
+from turnout.model.passage import MigrationMarker
 from turnout.model.tasks import Tasks
 from turnout.moves.migration import inventory, messages
-from turnout.moves.migration.peer_calls import PeerCalls, is_unknown_call
+from turnout.moves.migration.peer_calls import ClusterRpc, is_unknown_call
 from turnout.runtime import environment
 from turnout.topics.client import Redirect
 from turnout.topics.shared_dispatcher import SharedDispatcher
@@ -56,10 +56,10 @@ async def leaves_only_delayed(subscription: Subscription) -> bool:
     return due_ms() == first_ms
 
 
-class Recalls:
+class ConsumerRecall:
     """Blue's part, for one drained log."""
 
-    def __init__(self, broker: Broker, peers: PeerCalls, topic: Topic, passage: Passage) -> None:
+    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, passage: MigrationMarker) -> None:
         self._broker = broker
         self._peers = peers
         self._topic = topic
@@ -108,7 +108,7 @@ class Recalls:
 
     async def _call(self, name: str) -> None:
         here = Redirect.to(self._broker.membership.me).abroad(await inventory.own_site(self._broker))
-        request = messages.Recall(str(self._topic.name), self._passage.generation, name, here)
+        request = messages.RecallConsumers(str(self._topic.name), self._passage.generation, name, here)
         await self._peers.ask(self._passage.site.admin_url, messages.RECALL, request, self._topic.name)
 
 

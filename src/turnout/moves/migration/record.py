@@ -8,12 +8,12 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.store import MetadataStore
 from turnout.model import records
-from turnout.model.passage import Mode, Scope, Site
+from turnout.model.passage import MigrationMode, RemoteCluster, Scope
 from turnout.moves.driver import Driver
 from turnout.protocol.names import TopicName
 
 
-class Phase(StrEnum):
+class MigrationPhase(StrEnum):
     NONE = "NONE"
     PREPARE = "PREPARE"
     """Green gets tenants and namespaces, and reserves the topics."""
@@ -34,42 +34,62 @@ class Phase(StrEnum):
     ROLLED_BACK = "ROLLED_BACK"
 
 
-_ONWARD: Final[dict[Phase, set[Phase]]] = {
-    Phase.NONE: {Phase.PREPARE},
-    Phase.PREPARE: {Phase.MOVE, Phase.CANCEL, Phase.ROLLBACK},
-    Phase.MOVE: {Phase.EVACUATE, Phase.DRAIN, Phase.CANCEL, Phase.ROLLBACK},
-    Phase.CANCEL: {Phase.EVACUATE, Phase.DRAIN, Phase.CANCELLED, Phase.ROLLBACK},
-    Phase.EVACUATE: {Phase.RENAME, Phase.CANCEL, Phase.CANCELLED, Phase.ROLLBACK},
-    Phase.DRAIN: {Phase.RENAME, Phase.CANCEL, Phase.CANCELLED, Phase.ROLLBACK},
-    Phase.RENAME: {Phase.DONE, Phase.CANCEL, Phase.ROLLBACK},
-    Phase.DONE: {Phase.ROLLBACK},
-    Phase.CANCELLED: {Phase.CANCEL, Phase.ROLLBACK},
-    # A rollback that does not bring everything back returns to where the migration was.
-    Phase.ROLLBACK: {
-        Phase.ROLLED_BACK,
-        Phase.CANCEL,
-        Phase.CANCELLED,
-        Phase.EVACUATE,
-        Phase.DRAIN,
-        Phase.RENAME,
-        Phase.DONE,
+_ONWARD: Final[dict[MigrationPhase, set[MigrationPhase]]] = {
+    MigrationPhase.NONE: {MigrationPhase.PREPARE},
+    MigrationPhase.PREPARE: {MigrationPhase.MOVE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
+    MigrationPhase.MOVE: {
+        MigrationPhase.EVACUATE,
+        MigrationPhase.DRAIN,
+        MigrationPhase.CANCEL,
+        MigrationPhase.ROLLBACK,
     },
-    Phase.ROLLED_BACK: set(),
+    MigrationPhase.CANCEL: {
+        MigrationPhase.EVACUATE,
+        MigrationPhase.DRAIN,
+        MigrationPhase.CANCELLED,
+        MigrationPhase.ROLLBACK,
+    },
+    MigrationPhase.EVACUATE: {
+        MigrationPhase.RENAME,
+        MigrationPhase.CANCEL,
+        MigrationPhase.CANCELLED,
+        MigrationPhase.ROLLBACK,
+    },
+    MigrationPhase.DRAIN: {
+        MigrationPhase.RENAME,
+        MigrationPhase.CANCEL,
+        MigrationPhase.CANCELLED,
+        MigrationPhase.ROLLBACK,
+    },
+    MigrationPhase.RENAME: {MigrationPhase.DONE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
+    MigrationPhase.DONE: {MigrationPhase.ROLLBACK},
+    MigrationPhase.CANCELLED: {MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
+    # A rollback that does not bring everything back returns to where the migration was.
+    MigrationPhase.ROLLBACK: {
+        MigrationPhase.ROLLED_BACK,
+        MigrationPhase.CANCEL,
+        MigrationPhase.CANCELLED,
+        MigrationPhase.EVACUATE,
+        MigrationPhase.DRAIN,
+        MigrationPhase.RENAME,
+        MigrationPhase.DONE,
+    },
+    MigrationPhase.ROLLED_BACK: set(),
 }
-AT_REST: Final = {Phase.NONE, Phase.DONE, Phase.CANCELLED, Phase.ROLLED_BACK}
-MOVING: Final = {Phase.PREPARE, Phase.MOVE, Phase.CANCEL, Phase.ROLLBACK}
+AT_REST: Final = {MigrationPhase.NONE, MigrationPhase.DONE, MigrationPhase.CANCELLED, MigrationPhase.ROLLED_BACK}
+MOVING: Final = {MigrationPhase.PREPARE, MigrationPhase.MOVE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK}
 """Topics may change clusters in these."""
 NEXT: Final = {phase: after if phase in AT_REST else after | {phase} for phase, after in _ONWARD.items()}
 """`force` changes a record within its phase."""
 
 
-class Migration(records.Versioned, frozen=True):
-    phase: Phase = Phase.NONE
+class Migration(records.TurnoutRecord, frozen=True):
+    phase: MigrationPhase = MigrationPhase.NONE
     id: str = ""
-    mode: Mode = Mode.CARRY
+    mode: MigrationMode = MigrationMode.CARRY
     scope: str = ""
-    source: Site = Site("", "", "", "")
-    target: Site = Site("", "", "", "")
+    source: RemoteCluster = RemoteCluster("", "", "", "")
+    target: RemoteCluster = RemoteCluster("", "", "", "")
     shares_configuration: bool = False
     started_ms: int = 0
     greens_own: frozenset[str] = frozenset()
@@ -85,14 +105,14 @@ class Migration(records.Versioned, frozen=True):
     """The migration of which this one is the rollback."""
     rollbacks: int = 0
     """How many have been asked for."""
-    rolled_back_from: Phase = Phase.CANCEL
+    rolled_back_from: MigrationPhase = MigrationPhase.CANCEL
     is_rollback_cancelled: bool = False
     is_unfinished: bool = False
     """It was cancelled without the target, and is taken up again if that ever answers."""
     remark: str | None = None
     """Why it did not end as it was asked to."""
 
-    def to(self, phase: Phase, **changes: object) -> Self:
+    def to(self, phase: MigrationPhase, **changes: object) -> Self:
         return msgspec.structs.replace(self, phase=phase, **changes)
 
     def takes(self, topic: TopicName) -> bool:
@@ -110,7 +130,7 @@ class Migration(records.Versioned, frozen=True):
         return Scope(self.scope).overlaps(Scope(scope))
 
 
-class Progress(records.Versioned, frozen=True):
+class MigrationProgress(records.TurnoutRecord, frozen=True):
     """What the leader last saw. Nothing is decided by it."""
 
     waiting_for: str | None = None

@@ -8,14 +8,14 @@ from typing import Final
 import msgspec
 
 from turnout.broker.gate import Broker
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.model.errors import Conflict, NotFound, TurnoutError
 from turnout.model.passage import Scope
-from turnout.model.reach import Reach
+from turnout.model.reach import ReplicationClusters
 from turnout.moves.migration.messages import Json
-from turnout.moves.migration.peer_calls import PeerCalls, is_unknown_call
+from turnout.moves.migration.peer_calls import ClusterRpc, is_unknown_call
 from turnout.moves.migration.record import Migration
-from turnout.moves.owner_calls import OwnerCall
+from turnout.moves.owner_calls import RpcMethod
 from turnout.protocol.names import NamespaceName
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _LOGIN: Final = (
 _UNKNOWN: Final = "the target has no record of that cluster"
 _TIMEOUT_S: Final = 30.0
 
-CHECK: Final = OwnerCall("check-logins", list[str], dict[str, str])
+CHECK: Final = RpcMethod("check-logins", list[str], dict[str, str])
 """Answers with why green could not log in to each of these clusters, if it could not."""
 
 
@@ -45,18 +45,18 @@ def public_part(record: Json) -> Json:
     return {key: record[key] for key in _PUBLIC if key in record}
 
 
-async def replicated_to(cluster: Cluster, scope: Scope, namespaces: Mapping[NamespaceName, Json]) -> set[str]:
+async def replicated_to(cluster: ClusterServices, scope: Scope, namespaces: Mapping[NamespaceName, Json]) -> set[str]:
     local, found = cluster.settings.cluster_name, set[str]()
     for name, policies in namespaces.items():
-        found |= Reach.of(local, policies).remotes
+        found |= ReplicationClusters.of(local, policies).remotes
         for topic in await cluster.policies.topics_with_own(name):
             if topic in scope:
-                found |= Reach.of(local, policies, await cluster.policies.fresh_of_topic(topic)).remotes
+                found |= ReplicationClusters.of(local, policies, await cluster.policies.fresh_of_topic(topic)).remotes
     return found
 
 
 async def to_send(
-    cluster: Cluster, scope: Scope, tenants: Mapping[str, Json], namespaces: Mapping[NamespaceName, Json]
+    cluster: ClusterServices, scope: Scope, tenants: Mapping[str, Json], namespaces: Mapping[NamespaceName, Json]
 ) -> dict[str, Json]:
     """Those that its topics replicate to, and those that a tenant which moves whole is allowed on.
 
@@ -69,7 +69,7 @@ async def to_send(
     return {name: public_part(record) for name, record in found.items() if not has_login(record)}
 
 
-async def take(cluster: Cluster, given: Mapping[str, Json]) -> None:
+async def take(cluster: ClusterServices, given: Mapping[str, Json]) -> None:
     """A record that is here already stays as it is. An older release sends logins too."""
     for name, record in given.items():
         with suppress(Conflict):
@@ -79,7 +79,7 @@ async def take(cluster: Cluster, given: Mapping[str, Json]) -> None:
 
 
 async def blockers(
-    cluster: Cluster, peers: PeerCalls, migration: Migration, namespaces: Mapping[NamespaceName, Json]
+    cluster: ClusterServices, peers: ClusterRpc, migration: Migration, namespaces: Mapping[NamespaceName, Json]
 ) -> list[str]:
     if migration.shares_configuration:
         return []
@@ -112,7 +112,7 @@ async def missing_logins(broker: Broker, names: list[str]) -> dict[str, str]:
     return problems
 
 
-async def _ask(cluster: Cluster, peers: PeerCalls, admin_url: str, names: list[str]) -> dict[str, str]:
+async def _ask(cluster: ClusterServices, peers: ClusterRpc, admin_url: str, names: list[str]) -> dict[str, str]:
     try:
         return await peers.ask(admin_url, CHECK, names)
     except TurnoutError as error:
@@ -123,7 +123,7 @@ async def _ask(cluster: Cluster, peers: PeerCalls, admin_url: str, names: list[s
     return {name: _UNKNOWN for name in names if name not in known}
 
 
-async def _records(cluster: Cluster, names: set[str]) -> dict[str, Json]:
+async def _records(cluster: ClusterServices, names: set[str]) -> dict[str, Json]:
     found = {}
     for name in sorted(names):
         with suppress(NotFound):

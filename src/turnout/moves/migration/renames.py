@@ -6,7 +6,7 @@ from turnout.cluster import paths
 from turnout.metadata.store import ABSENT, MetadataStore, Record
 from turnout.model import records
 from turnout.model.passage import Scope
-from turnout.moves.migration.messages import Rename
+from turnout.moves.migration.messages import RenameCluster
 
 
 class SeenRename(msgspec.Struct, frozen=True):
@@ -16,11 +16,11 @@ class SeenRename(msgspec.Struct, frozen=True):
     generation: int
 
 
-class SeenRenames(records.Versioned, frozen=True):
+class SeenRenames(records.TurnoutRecord, frozen=True):
     seen: tuple[SeenRename, ...] = ()
 
 
-async def is_current(store: MetadataStore, request: Rename) -> bool:
+async def is_current(store: MetadataStore, request: RenameCluster) -> bool:
     """Also records it. The first release sends no generation."""
 
     def later(record: Record) -> list[SeenRename]:

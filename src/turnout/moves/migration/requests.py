@@ -9,56 +9,64 @@ from msgspec.structs import replace
 
 from turnout.broker import peers as peer_clusters
 from turnout.broker.gate import Broker
-from turnout.client.peers import Peers
+from turnout.client.peers import HttpClient
 from turnout.cluster import paths
-from turnout.cluster.whereabouts import Scopes, Stay
+from turnout.cluster.whereabouts import Placement, ScopeRedirects
 from turnout.metadata.store import ABSENT, Check, Put, VersionConflict
 from turnout.model import records
 from turnout.model.errors import Conflict, NotFound, TurnoutError, Unavailable
-from turnout.model.passage import Mode, Moved, Scope, Site
+from turnout.model.passage import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.tasks import Tasks, for_each, wait_for_event
 from turnout.moves.migration import inventory, lent_storage, messages, provisioning, renames
-from turnout.moves.migration.departure import CENSUS, Departures
-from turnout.moves.migration.homes import NewTopics
-from turnout.moves.migration.host import Host
+from turnout.moves.migration.departure import CENSUS, MigrationSource
+from turnout.moves.migration.homes import NewTopicPlacement
+from turnout.moves.migration.host import MigrationTarget
 from turnout.moves.migration.incoming import IncomingMigration, IncomingMigrations
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.plan import Plan, Planner
-from turnout.moves.migration.record import AT_REST, MOVING, Migration, Phase, Progress, all_migrations, driver_of
-from turnout.moves.migration.shared_records import SharedRecords
-from turnout.moves.migration.steps import Steps
-from turnout.moves.owner_calls import OwnerCalls
-from turnout.moves.switch.requests import Switch
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.plan import MigrationPlan, MigrationPlanner
+from turnout.moves.migration.record import (
+    AT_REST,
+    MOVING,
+    Migration,
+    MigrationPhase,
+    MigrationProgress,
+    all_migrations,
+    driver_of,
+)
+from turnout.moves.migration.shared_records import DeletionGuard
+from turnout.moves.migration.steps import MigrationCoordinator
+from turnout.moves.owner_calls import BrokerRpc
+from turnout.moves.switch.requests import SwitchService
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 
 _POLL_S: Final = 30.0
 
 
-class Migrations:
-    def __init__(self, broker: Broker, calls: OwnerCalls, http: Peers, switch: Switch) -> None:
+class MigrationService:
+    def __init__(self, broker: Broker, calls: BrokerRpc, http: HttpClient, switch: SwitchService) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._store = broker.cluster.store
         self._calls = calls
-        self.peers = peers = PeerCalls(broker, calls, http)
-        self.departures = Departures(broker, calls, peers)
-        self.new_topics = NewTopics(broker, peers)
-        self.shared_records = SharedRecords(broker, peers)
+        self.peers = peers = ClusterRpc(broker, calls, http)
+        self.departures = MigrationSource(broker, calls, peers)
+        self.new_topics = NewTopicPlacement(broker, peers)
+        self.shared_records = DeletionGuard(broker, peers)
         self._incoming = IncomingMigrations(self._store)
         self._switch = switch
-        self._host = Host(broker, calls, peers)
-        self._planner = Planner(broker, calls, peers)
+        self._host = MigrationTarget(broker, calls, peers)
+        self._planner = MigrationPlanner(broker, calls, peers)
         peers.serve(messages.EVACUATE, self._evacuate)
         peers.serve(messages.RENAME, self._rename)
         peers.serve(messages.CARRY_BACK, self._carry_back)
         peers.serve(messages.COUNT, self._count)
         broker.count_abroad = self._count_abroad
 
-    async def plan(self, target: Site, mode: Mode, scope: Scope) -> Plan:
+    async def plan(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> MigrationPlan:
         return (await self._planner.plan(Migration(mode=mode, scope=scope.text, target=target)))[0]
 
-    async def start(self, target: Site, mode: Mode, scope: Scope) -> Migration:
+    async def start(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> Migration:
         """Of the target, only the admin URL is needed. Other URLs that are given outrank what it says of itself."""
         return await self._start(Migration(id=environment.random_hex(4), mode=mode, scope=scope.text, target=target))
 
@@ -69,33 +77,33 @@ class Migrations:
 
     async def cancel(self, migration_id: str) -> None:
         async def change(migration: Migration) -> Migration:
-            if migration.phase in (Phase.PREPARE, Phase.MOVE) or (
+            if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) or (
                 migration.gives_up_target and migration.phase not in AT_REST
             ):
-                return migration.to(Phase.CANCEL)
-            if migration.phase is Phase.ROLLBACK:
-                return migration.to(Phase.ROLLBACK, is_rollback_cancelled=True)
-            if migration.phase is Phase.CANCEL:
+                return migration.to(MigrationPhase.CANCEL)
+            if migration.phase is MigrationPhase.ROLLBACK:
+                return migration.to(MigrationPhase.ROLLBACK, is_rollback_cancelled=True)
+            if migration.phase is MigrationPhase.CANCEL:
                 raise Conflict(
                     f"migration {migration.id} is being cancelled already. If its target is gone for good, run "
                     f"`migrations force {migration.id} --cluster {migration.target.name}`"
                 )
-            cure = "" if migration.phase is Phase.ROLLED_BACK else " Use rollback instead"
+            cure = "" if migration.phase is MigrationPhase.ROLLED_BACK else " Use rollback instead"
             raise Conflict(f"cannot cancel: in {migration.phase} no topic is left to move.{cure}")
 
         await self._change(migration_id, change)
 
     async def roll_back(self, migration_id: str) -> None:
         async def change(migration: Migration) -> Migration:
-            if migration.phase in (Phase.ROLLBACK, Phase.ROLLED_BACK):
+            if migration.phase in (MigrationPhase.ROLLBACK, MigrationPhase.ROLLED_BACK):
                 raise Conflict(f"cannot roll back: migration {migration.id} is in {migration.phase} already")
             if reasons := await self._incoming.overlapping(migration.scope, besides=migration.id):
                 raise Conflict(f"cannot roll back: {reasons[0]}")
             await self._check_target_can_give_back(migration)
             return migration.to(
-                Phase.ROLLBACK,
+                MigrationPhase.ROLLBACK,
                 rollbacks=migration.rollbacks + 1,
-                rolled_back_from=Phase.CANCEL
+                rolled_back_from=MigrationPhase.CANCEL
                 if migration.phase in MOVING or migration.is_unfinished
                 else migration.phase,
                 is_rollback_cancelled=False,
@@ -130,27 +138,31 @@ class Migrations:
                 return incoming
         return None
 
-    async def progress(self, migration: Migration) -> Progress:
+    async def progress(self, migration: Migration) -> MigrationProgress:
         found = await self._store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration.id}")
         return (
-            records.decode(found.value, Progress, path)
+            records.decode(found.value, MigrationProgress, path)
             if found.value and migration.phase not in AT_REST
-            else Progress()
+            else MigrationProgress()
         )
 
     async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
         states = {}
         for topic, (found, _) in (await inventory.topics_in(self._cluster, Scope(migration.scope))).items():
-            if found and (found.stay, found.migration) == (Stay.AWAY, migration.id):
+            if found and (found.stay, found.migration) == (Placement.AWAY, migration.id):
                 states[topic] = "moved" if found.is_settled else "moving"
             elif found and found.migration.startswith(f"{migration.id}-back"):
-                states[topic] = "back" if found.stay is Stay.HERE else "returning"
-            elif found and found.stay is Stay.EXPECTED and migration.takes(topic):
+                states[topic] = "back" if found.stay is Placement.HERE else "returning"
+            elif found and found.stay is Placement.EXPECTED and migration.takes(topic):
                 states[topic] = "never arrived" if migration.phase not in MOVING else "pending"
             elif (
-                migration.takes(topic) and (not found or found.stay is Stay.HERE) and migration.phase is not Phase.DONE
+                migration.takes(topic)
+                and (not found or found.stay is Placement.HERE)
+                and migration.phase is not MigrationPhase.DONE
             ):
-                states[topic] = "pending" if migration.phase in (Phase.PREPARE, Phase.MOVE) else "stayed"
+                states[topic] = (
+                    "pending" if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) else "stayed"
+                )
         return states
 
     async def late_clients(self, migration: Migration) -> int:
@@ -170,7 +182,9 @@ class Migrations:
                     with suppress(TurnoutError):
                         for name in sorted(set(await self._store.children(paths.MIGRATIONS)) - driven):
                             driven.add(name)
-                            drivers.spawn(Steps(self._broker, self._calls, self.peers, self.new_topics, name).run())
+                            drivers.spawn(
+                                MigrationCoordinator(self._broker, self._calls, self.peers, self.new_topics, name).run()
+                            )
                     await wait_for_event(changed, _POLL_S)
         finally:
             await drivers.stop()
@@ -180,7 +194,7 @@ class Migrations:
         plan, migration = await self._planner.plan(draft)
         if plan.blockers:
             raise Conflict(f"cannot migrate {Scope(draft.scope)}: {'; '.join(plan.blockers)}")
-        migration = migration.to(Phase.PREPARE, started_ms=environment.time_ms())
+        migration = migration.to(MigrationPhase.PREPARE, started_ms=environment.time_ms())
         record = Put(f"{paths.MIGRATIONS}/{migration.id}", records.encode(migration), ABSENT)
         try:
             await self._store.commit(no_new_migration, record, *guards)
@@ -202,12 +216,12 @@ class Migrations:
 
     async def _check_target_can_give_back(self, migration: Migration) -> None:
         """If green does not answer now, the rollback waits for it, and says at its end what did not come back."""
-        origin = messages.Origin(
+        origin = messages.MigrationOrigin(
             migration.id, migration.mode, migration.scope, migration.source, migration.shares_configuration
         )
         try:
             moved_on = await self.peers.ask(migration.target.admin_url, messages.MOVED_ON, origin)
-            survey = messages.Survey(migration.scope, [], undoes=migration.id)
+            survey = messages.DescribeTarget(migration.scope, [], undoes=migration.id)
             busy = (await self.peers.ask(migration.target.admin_url, messages.SURVEY, survey)).busy
         except TurnoutError:
             return
@@ -223,16 +237,16 @@ class Migrations:
             await self._incoming.admit(request.origin, brings_topics=False)
         return await lent_storage.evacuate(self._broker, self._calls, self._switch, request)
 
-    async def _carry_back(self, request: messages.CarryBack) -> tuple[Phase, str]:
+    async def _carry_back(self, request: messages.StartRollback) -> tuple[MigrationPhase, str]:
         guards = await self._incoming.admit(request.origin, brings_topics=False) if request.origin else []
         if request.id not in await self._store.children(paths.MIGRATIONS):
             scope = Scope.parse(request.scope)
             if request.is_cancelled:
-                return Phase.CANCELLED, ""
+                return MigrationPhase.CANCELLED, ""
             if not (
                 await inventory.topics_in(self._cluster, scope) or await inventory.namespaces_in(self._cluster, scope)
             ):
-                return Phase.DONE, ""  # Nothing of the scope ever came here.
+                return MigrationPhase.DONE, ""  # Nothing of the scope ever came here.
             undoes = request.origin.migration if request.origin else request.id.removesuffix("-back")
             draft = Migration(
                 id=request.id, scope=scope.text, target=request.to, excepted=request.excepted, undoes=undoes
@@ -243,17 +257,17 @@ class Migrations:
         if known - migration.forced_clusters:
             with suppress(Conflict):
                 await self.force(request.id, set(known), set())
-        if request.is_cancelled and migration.phase in (Phase.PREPARE, Phase.MOVE):
+        if request.is_cancelled and migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
             with suppress(Conflict):
                 await self.cancel(request.id)
         progress = await self.progress(migration)
         example = [f", such as {topic}: {reasons[0]}" for topic, reasons in islice(progress.topics.items(), 1)]
         return migration.phase, (progress.waiting_for or "") + "".join(example)
 
-    async def _rename(self, request: messages.Rename) -> None:
+    async def _rename(self, request: messages.RenameCluster) -> None:
         """A region that has itself migrated passes this on."""
 
-        def drop_alias(scopes: Scopes) -> None:
+        def drop_alias(scopes: ScopeRedirects) -> None:
             if request.new == self._cluster.settings.cluster_name:
                 scopes.aliases.pop(request.scope, None)
 
@@ -264,17 +278,17 @@ class Migrations:
         scope = Scope.parse(request.scope)
         for other in await all_migrations(self._store) if not request.hops else ():
             overlaps = scope.overlaps(Scope(other.scope))
-            is_in_use = other.phase is not Phase.ROLLED_BACK and not other.is_unfinished
+            is_in_use = other.phase is not MigrationPhase.ROLLED_BACK and not other.is_unfinished
             if overlaps and is_in_use and other.target.name not in (request.old, request.new):
                 await self.peers.ask(other.target.admin_url, messages.RENAME, replace(request, hops=1))
 
-    async def _count(self, request: messages.Count) -> int:
+    async def _count(self, request: messages.CountPartitions) -> int:
         topic = TopicName.parse(request.topic)
         return await peer_clusters.describe(self._broker, topic, may_create=request.may_create, hops=request.hops)
 
-    async def _count_abroad(self, moved: Moved, may_create: bool, hops: int) -> int:
+    async def _count_abroad(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
         if hops >= messages.MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters")
         return await self.peers.ask(
-            moved.site.admin_url, messages.COUNT, messages.Count(str(moved.topic), may_create, hops + 1)
+            moved.site.admin_url, messages.COUNT, messages.CountPartitions(str(moved.topic), may_create, hops + 1)
         )

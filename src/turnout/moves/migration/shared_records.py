@@ -4,19 +4,19 @@ Clusters on one configuration store share the records of namespaces and of parti
 """
 
 from turnout.broker.gate import Broker
-from turnout.cluster.whereabouts import Stay
+from turnout.cluster.whereabouts import Placement
 from turnout.model.errors import Conflict, TurnoutError
-from turnout.model.passage import Scope, Site
-from turnout.model.reach import Reach
+from turnout.model.passage import RemoteCluster, Scope
+from turnout.model.reach import ReplicationClusters
 from turnout.moves.migration import inventory, messages
 from turnout.moves.migration.incoming import IncomingMigrations
-from turnout.moves.migration.peer_calls import PeerCalls
+from turnout.moves.migration.peer_calls import ClusterRpc
 from turnout.moves.migration.record import MOVING, all_migrations
 from turnout.protocol.names import NamespaceName, TopicName
 
 
-class SharedRecords:
-    def __init__(self, broker: Broker, peers: PeerCalls) -> None:
+class DeletionGuard:
+    def __init__(self, broker: Broker, peers: ClusterRpc) -> None:
         self._cluster = broker.cluster
         self._peers = peers
         self._remotes = broker.remotes
@@ -35,7 +35,7 @@ class SharedRecords:
     async def check_topic_at_rest(self, topic: TopicName) -> None:
         residence = (await self._cluster.whereabouts.of(topic)).residence
         if residence and (
-            residence.stay is Stay.EXPECTED or (residence.stay is Stay.AWAY and not residence.is_settled)
+            residence.stay is Placement.EXPECTED or (residence.stay is Placement.AWAY and not residence.is_settled)
         ):
             raise Conflict(f"cannot delete {topic}: migration {residence.migration} is moving it. Wait for that")
 
@@ -49,16 +49,16 @@ class SharedRecords:
         )
         linked = await self._linked(scope.outline)
         residences = [it for it, _ in (await inventory.topics_in(cluster, scope)).values() if it]
-        pointed_at = {it.site.name for it in residences if it.stay is Stay.AWAY}
+        pointed_at = {it.site.name for it in residences if it.stay is Placement.AWAY}
         if scope.topic and residences:
             if pointed_at & linked.keys():
                 return True
         elif (home := (await cluster.whereabouts.scopes()).home_of(scope)) and home.site.name in linked:
             return True
-        listed = Reach.of(local, (await cluster.directory.fresh_namespace(namespace)).json).serving
+        listed = ReplicationClusters.of(local, (await cluster.directory.fresh_namespace(namespace)).json).serving
         is_served = local in listed or bool(listed & linked.keys())
         # Regions that replicate a namespace delete its shared records for all of them, as in Pulsar.
-        others: dict[str, Site | None] = {**linked}
+        others: dict[str, RemoteCluster | None] = {**linked}
         for serving in () if is_served or cluster.store is cluster.stores.configuration else sorted(listed):
             # Until its migration ends, the lists still name the cluster that the topics have left.
             others = {serving: None} | others | await cluster.links.linked_to(serving, scope.outline)
@@ -68,19 +68,19 @@ class SharedRecords:
                 return True
         return False
 
-    async def _linked(self, scope: Scope) -> dict[str, Site]:
+    async def _linked(self, scope: Scope) -> dict[str, RemoteCluster]:
         linked = await self._cluster.links.linked_to(self._cluster.settings.cluster_name, scope)
         for each in await all_migrations(self._cluster.store):  # The first release recorded no links.
             if each.shares_configuration and each.overlaps(scope.text):
                 linked.setdefault(each.target.name, each.target)
         return linked
 
-    async def _serves(self, name: str, site: Site | None, scope: Scope, *, if_silent: bool) -> bool:
+    async def _serves(self, name: str, site: RemoteCluster | None, scope: Scope, *, if_silent: bool) -> bool:
         """A cluster that does not answer counts as retired, unless something still names it."""
         try:
             _, url, credentials = (None, site.admin_url, None) if site else await self._remotes.addresses(name)
             found = await self._peers.ask(
-                url, messages.SURVEY, messages.Survey(scope.text, []), credentials=credentials
+                url, messages.SURVEY, messages.DescribeTarget(scope.text, []), credentials=credentials
             )
         except TurnoutError:
             return if_silent

@@ -14,20 +14,20 @@ from typing import Final, TypeVar
 from msgspec import Struct
 
 from turnout.broker.gate import Broker
-from turnout.client.peers import PeerRefused
+from turnout.client.peers import HttpRefused
 from turnout.model.errors import NotFound, TurnoutError, Unavailable
-from turnout.model.locks import Locks
-from turnout.model.passage import Site, Stage
+from turnout.model.locks import KeyedLocks
+from turnout.model.passage import LogMigrationState, RemoteCluster
 from turnout.model.tasks import Tasks, backoff
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.owner_calls import OwnerCall
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.owner_calls import RpcMethod
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime import environment
 from turnout.topics.chunks import ChunkedMessage, find_chunks
-from turnout.topics.producer import Head, Producer
+from turnout.topics.producer import FirstChunks, Producer
 from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
@@ -53,15 +53,15 @@ class ReadChunk(Struct, frozen=True):
     entry: int
 
 
-FIND_CHUNKS: Final = OwnerCall("find-chunks", FindChunks, list[tuple[int, int]])
+FIND_CHUNKS: Final = RpcMethod("find-chunks", FindChunks, list[tuple[int, int]])
 """Answers with the ledger and entry of each chunk, from the first on."""
-READ_CHUNK: Final = OwnerCall("read-chunk", ReadChunk, bytes)
+READ_CHUNK: Final = RpcMethod("read-chunk", ReadChunk, bytes)
 
 
-class SplitMessages:
+class ChunkReassembly:
     """A broker's part at both ends: it answers for the logs that stayed here, and equips those that arrived."""
 
-    def __init__(self, broker: Broker, peers: PeerCalls, tasks: Tasks) -> None:
+    def __init__(self, broker: Broker, peers: ClusterRpc, tasks: Tasks) -> None:
         self._broker = broker
         self._peers = peers
         self._tasks = tasks
@@ -70,7 +70,7 @@ class SplitMessages:
         broker.on_loaded.append(self._equip)
 
     def _equip(self, topic: Topic) -> None:
-        if (passage := topic.log.passage) and passage.stage is Stage.ADOPTED:
+        if (passage := topic.log.passage) and passage.stage is LogMigrationState.ADOPTED:
             topic.intake.heads = _Heads(topic, self._peers, passage.site, self._tasks)
 
     async def _find(self, request: FindChunks) -> list[tuple[int, int]]:
@@ -91,25 +91,25 @@ class SplitMessages:
 class _Heads:
     """How much of each recent chunked message one loaded topic has. What is not known here is found in the logs."""
 
-    def __init__(self, topic: Topic, peers: PeerCalls, source: Site, tasks: Tasks) -> None:
+    def __init__(self, topic: Topic, peers: ClusterRpc, source: RemoteCluster, tasks: Tasks) -> None:
         self._topic = topic
         self._peers = peers
         self._source = source
         self._tasks = tasks
-        self._known: dict[ChunkedMessage, Head] = {}
-        self._locks = Locks[ChunkedMessage]()
+        self._known: dict[ChunkedMessage, FirstChunks] = {}
+        self._locks = KeyedLocks[ChunkedMessage]()
 
-    def before(self, chunk: EntryHeader) -> Head | None:
+    def before(self, chunk: EntryHeader) -> FirstChunks | None:
         head = self._known.get(ChunkedMessage.of(chunk))
         return head if head and (not head.chunks or head.chunks >= chunk.chunk_id) else None
 
     def note(self, chunk: EntryHeader, copy_uuid: str) -> None:
-        self._remember(ChunkedMessage.of(chunk), Head(chunk.chunk_id + 1, copy_uuid))
+        self._remember(ChunkedMessage.of(chunk), FirstChunks(chunk.chunk_id + 1, copy_uuid))
 
     def fetch(self, chunk: EntryHeader, producer: Producer) -> None:
         self._tasks.spawn(self._fetch(chunk, producer))
 
-    def _remember(self, message: ChunkedMessage, head: Head) -> None:
+    def _remember(self, message: ChunkedMessage, head: FirstChunks) -> None:
         self._known.pop(message, None)
         self._known[message] = head
         if len(self._known) > _MAX_MESSAGES:
@@ -128,7 +128,7 @@ class _Heads:
             if not (self._topic.is_closing or self._topic.exit):  # Those tell it where to go.
                 producer.when_drained(partial(self._topic.disconnect, producer))
 
-    async def _restore_patiently(self, chunk: EntryHeader) -> Head:
+    async def _restore_patiently(self, chunk: EntryHeader) -> FirstChunks:
         delays, deadline_s = backoff(0.05, 2), environment.monotonic() + _PATIENCE_S
         while True:
             self._check_writable()
@@ -136,13 +136,13 @@ class _Heads:
                 return await self._restore(chunk)
             except TurnoutError as error:
                 self._check_writable()
-                is_refused = isinstance(error, PeerRefused) and error.http_status < 500
+                is_refused = isinstance(error, HttpRefused) and error.http_status < 500
                 if is_refused or isinstance(error, NotFound) or environment.monotonic() > deadline_s:
                     log.warning("%s lacks the first chunks of %r: %s", self._topic.name, chunk.chunk_uuid, error)
-                    return Head(0)
+                    return FirstChunks(0)
             await asyncio.sleep(next(delays))
 
-    async def _restore(self, chunk: EntryHeader) -> Head:
+    async def _restore(self, chunk: EntryHeader) -> FirstChunks:
         topic, message = self._topic, ChunkedMessage.of(chunk)
         await self._flush()
         uuid, offsets = await find_chunks(topic.log, message)
@@ -151,7 +151,7 @@ class _Heads:
             acks = [each.cursor.acks for each in topic.subscriptions.values() if each.cursor.durable]
             if len(offsets) < chunk.chunk_count and any(offset in each for each in acks for offset in offsets):
                 return await self._copy(message, offsets, topic.log.entry)
-            return Head(len(offsets), "" if uuid == message.uuid else uuid)
+            return FirstChunks(len(offsets), "" if uuid == message.uuid else uuid)
 
         async def read(position: tuple[int, int]) -> bytes:
             return await self._peers.ask(url, READ_CHUNK, ReadChunk(str(topic.name), *position), topic.name)
@@ -161,10 +161,12 @@ class _Heads:
         if len(positions) < chunk.chunk_id:
             raise NotFound(f"cluster {self._source.name!r} does not have them either")
         if len(positions) >= chunk.chunk_count:  # It is whole there, and only receipts were lost.
-            return Head(len(positions))
+            return FirstChunks(len(positions))
         return await self._copy(message, positions, read)
 
-    async def _copy(self, message: ChunkedMessage, places: Sequence[T], read: Callable[[T], Awaitable[bytes]]) -> Head:
+    async def _copy(
+        self, message: ChunkedMessage, places: Sequence[T], read: Callable[[T], Awaitable[bytes]]
+    ) -> FirstChunks:
         topic, uuid = self._topic, message.new_copy_uuid()
         for place in places:
             header = entries.header_of(entry := await read(place))
@@ -177,7 +179,7 @@ class _Heads:
             topic.intake.deduplication.snapshot()
         topic.replication.snapshot()
         log.info("%s has copied the first %d chunks of %r", topic.name, len(places), message.uuid)
-        return Head(len(places), uuid)
+        return FirstChunks(len(places), uuid)
 
     async def _flush(self) -> None:
         await self._topic.log.appender.flush()

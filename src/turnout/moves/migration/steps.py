@@ -10,23 +10,23 @@ from typing import Final
 from msgspec.structs import replace
 
 from turnout.broker.gate import Broker
-from turnout.client.peers import PeerRefused
+from turnout.client.peers import HttpRefused
 from turnout.cluster import paths
-from turnout.log.carrying import StoredLog
+from turnout.log.carrying import UnloadedLog
 from turnout.model import records
 from turnout.model.errors import Conflict, NotFound, TurnoutError, Unavailable
-from turnout.model.passage import Mode, Scope, Stage
-from turnout.model.reach import Reach
+from turnout.model.passage import LogMigrationState, MigrationMode, Scope
+from turnout.model.reach import ReplicationClusters
 from turnout.model.tasks import Tasks, backoff, for_each
-from turnout.moves.driver import Standing, Step
+from turnout.moves.driver import RecordState, Step
 from turnout.moves.migration import homes, inventory, lent_storage, messages, provisioning
-from turnout.moves.migration.departure import URGE, Urge
-from turnout.moves.migration.homes import NewTopics
+from turnout.moves.migration.departure import URGE, AdvanceDrain
+from turnout.moves.migration.homes import NewTopicPlacement
 from turnout.moves.migration.incoming import IncomingMigrations
-from turnout.moves.migration.peer_calls import PeerCalls
-from turnout.moves.migration.record import AT_REST, Migration, Phase, Progress, driver_of
+from turnout.moves.migration.peer_calls import ClusterRpc
+from turnout.moves.migration.record import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
 from turnout.moves.migration.topic_mover import TopicMover
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.protocol.names import TopicName
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ _TARGET_POLL_S: Final = 5.0
 Waiting = Mapping[str, list[str]]
 
 
-class Steps:
+class MigrationCoordinator:
     def __init__(
-        self, broker: Broker, calls: OwnerCalls, peers: PeerCalls, new_topics: NewTopics, migration_id: str
+        self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, new_topics: NewTopicPlacement, migration_id: str
     ) -> None:
         self._new_topics = new_topics
         self._incoming = IncomingMigrations(broker.cluster.store)
@@ -47,54 +47,54 @@ class Steps:
         self._calls = calls
         self._peers = peers
         self._id = migration_id
-        self._progress = Progress()
-        self._phase = Phase.NONE
+        self._progress = MigrationProgress()
+        self._phase = MigrationPhase.NONE
         self._reports = Tasks()
 
     async def run(self) -> None:
-        steps: dict[Phase, Step[Migration]] = {
-            Phase.PREPARE: self._prepare,
-            Phase.MOVE: self._move,
-            Phase.CANCEL: self._cancel,
-            Phase.EVACUATE: self._evacuate,
-            Phase.DRAIN: self._drain,
-            Phase.RENAME: self._rename,
-            Phase.ROLLBACK: self._roll_back,
-            Phase.CANCELLED: self._await_target,
+        steps: dict[MigrationPhase, Step[Migration]] = {
+            MigrationPhase.PREPARE: self._prepare,
+            MigrationPhase.MOVE: self._move,
+            MigrationPhase.CANCEL: self._cancel,
+            MigrationPhase.EVACUATE: self._evacuate,
+            MigrationPhase.DRAIN: self._drain,
+            MigrationPhase.RENAME: self._rename,
+            MigrationPhase.ROLLBACK: self._roll_back,
+            MigrationPhase.CANCELLED: self._await_target,
         }
 
         def stuck(why: str) -> None:
-            self._reports.spawn(self._report(Progress(why, self._progress.topics)))
+            self._reports.spawn(self._report(MigrationProgress(why, self._progress.topics)))
 
         await driver_of(self._cluster.store, self._id).run({p: self._logged(step) for p, step in steps.items()}, stuck)
 
     def _logged(self, step: Step[Migration]) -> Step[Migration]:
-        async def take(standing: Standing[Migration]) -> Migration:
+        async def take(standing: RecordState[Migration]) -> Migration:
             if self._phase != standing.record.phase:  # An operator may have cut the last step short.
-                self._phase, self._progress = standing.record.phase, Progress()
+                self._phase, self._progress = standing.record.phase, MigrationProgress()
             after = await step(standing)
             await self._reports.join()
-            await self._report(Progress())
+            await self._report(MigrationProgress())
             log.info("migration %s of %s to %r: %s", after.id, Scope(after.scope), after.target.name, after.phase)
             return after
 
         return take
 
-    async def _prepare(self, standing: Standing[Migration]) -> Migration:
+    async def _prepare(self, standing: RecordState[Migration]) -> Migration:
         migration, mover = standing.record, self._mover(standing)
         await mover.provision()
         await mover.reserve(await mover.pending())
         await self._cluster.whereabouts.change_scopes(lambda it: homes.hand_over(it, migration), [standing.unchanged])
-        return migration.to(Phase.MOVE)
+        return migration.to(MigrationPhase.MOVE)
 
-    async def _move(self, standing: Standing[Migration]) -> Migration:
+    async def _move(self, standing: RecordState[Migration]) -> Migration:
         await self._until_none_wait(self._mover(standing).move_all, "to be moved")
         await self._mover(standing).copy_tombstones()
         return _afterwards(standing.record)
 
-    async def _cancel(self, standing: Standing[Migration]) -> Migration:
+    async def _cancel(self, standing: RecordState[Migration]) -> Migration:
         """New topics belong here again. Those that were made on green meanwhile stay there, and get a tombstone."""
-        migration, mover = standing.record.to(Phase.CANCEL, cancelled=True), self._mover(standing)
+        migration, mover = standing.record.to(MigrationPhase.CANCEL, cancelled=True), self._mover(standing)
         try:
             await self._finish_begun(standing)
             for _ in range(2):  # The second look finds a topic that was made during the first.
@@ -108,24 +108,24 @@ class Steps:
             await mover.take_back_begun()
             await self._take_scope_back(standing)
             remark = f"{migration.target.name!r} was given up, and what had left for it stays there: {error}"
-            return migration.to(Phase.CANCELLED, is_unfinished=True, remark=remark)
+            return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
         return _afterwards(migration)
 
-    async def _finish_begun(self, standing: Standing[Migration]) -> None:
+    async def _finish_begun(self, standing: RecordState[Migration]) -> None:
         async def ask() -> Waiting:
             waiting = await self._mover(standing).finish_begun()
-            if waiting and standing.record.gives_up_target and standing.record.phase is Phase.CANCEL:
+            if waiting and standing.record.gives_up_target and standing.record.phase is MigrationPhase.CANCEL:
                 raise Unavailable(next(iter(waiting.values()))[0])
             return waiting
 
         await self._until_none_wait(ask, "to finish moving")
 
-    async def _take_scope_back(self, standing: Standing[Migration]) -> None:
+    async def _take_scope_back(self, standing: RecordState[Migration]) -> None:
         await self._cluster.whereabouts.change_scopes(
             lambda it: homes.take_back(it, standing.record), [standing.unchanged]
         )
 
-    async def _await_target(self, standing: Standing[Migration]) -> Migration:
+    async def _await_target(self, standing: RecordState[Migration]) -> Migration:
         """A target that was given up may return. It then has reservations to drop, and perhaps topics to adopt."""
         migration = standing.record
         if not migration.is_unfinished:
@@ -136,17 +136,17 @@ class Steps:
                 await self._peers.ask(migration.target.admin_url, messages.MOVED_ON, self._mover(standing).origin)
                 no_new_migration = await self._incoming.no_new_migration()
                 if not await self._incoming.overlapping(migration.scope):
-                    again = migration.to(Phase.CANCEL, is_unfinished=False, remark=None)
+                    again = migration.to(MigrationPhase.CANCEL, is_unfinished=False, remark=None)
                     await driver_of(self._cluster.store, self._id).advance(standing, again, [no_new_migration])
 
-    async def _finish(self, standing: Standing[Migration]) -> None:
+    async def _finish(self, standing: RecordState[Migration]) -> None:
         migration = standing.record
-        finish = messages.Finish(
-            self._mover(standing).origin, migration.cancelled and migration.phase is not Phase.ROLLBACK
+        finish = messages.FinishMigration(
+            self._mover(standing).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
         )
         await self._peers.tell(migration.target.admin_url, messages.FINISH, finish)
 
-    async def _evacuate(self, standing: Standing[Migration]) -> Migration:
+    async def _evacuate(self, standing: RecordState[Migration]) -> Migration:
         migration, moved = standing.record, set(await self._mover(standing).still_away())
         kept: list[TopicName] = []
         given_up = [lent_storage.moved_on(name) for name in sorted(migration.forced_clusters)]
@@ -163,13 +163,16 @@ class Steps:
             return {str(name): await explain(name, answer[str(name)]) for name in names if name not in kept}
 
         async def explain(name: TopicName, why: str) -> list[str]:
-            if " failed: " in why and await (await StoredLog.read(self._cluster, name)).old_copies():
+            if " failed: " in why and await (await UnloadedLog.read(self._cluster, name)).old_copies():
                 return [f"green: {why}. If that copy is damaged, roll back: this cluster still has an older one"]
             return [f"green: {why}"]
 
         async def release(name: TopicName) -> None:
-            stored = await StoredLog.read(self._cluster, name)
-            if (passage := stored.passage) and (passage.stage, passage.migration) == (Stage.FROZEN, migration.id):
+            stored = await UnloadedLog.read(self._cluster, name)
+            if (passage := stored.passage) and (passage.stage, passage.migration) == (
+                LogMigrationState.FROZEN,
+                migration.id,
+            ):
                 await stored.release()
 
         await self._finish(standing)
@@ -181,13 +184,13 @@ class Steps:
                 "because they moved on to a cluster that was given up"
             )
             migration = replace(migration, remark=remark)
-        return migration.to(Phase.CANCELLED if migration.cancelled else Phase.RENAME)
+        return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _drain(self, standing: Standing[Migration]) -> Migration:
+    async def _drain(self, standing: RecordState[Migration]) -> Migration:
         migration, left = standing.record, await self._mover(standing).logs_left()
 
         async def urge(name: TopicName) -> list[str]:
-            request = Urge(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
+            request = AdvanceDrain(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
             try:
                 return await self._calls.to_owner(name, URGE, request)
             except NotFound:
@@ -202,31 +205,33 @@ class Steps:
 
         await self._finish(standing)
         await self._until_none_wait(ask, "to drain")
-        return migration.to(Phase.CANCELLED if migration.cancelled else Phase.RENAME)
+        return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _rename(self, standing: Standing[Migration]) -> Migration:
+    async def _rename(self, standing: RecordState[Migration]) -> Migration:
         migration, green = standing.record, standing.record.target
         scope, local = Scope(migration.scope), migration.source.name
         if scope.topic or (green.name == local and scope.text):
-            return migration.to(Phase.DONE)
+            return migration.to(MigrationPhase.DONE)
         left_out = {*migration.excepted, *await self._mover(standing).copy_tombstones()}
         for topic in map(TopicName.parse, sorted(left_out)):
             with suppress(NotFound):
                 if (await self._cluster.policies.reach(topic)).remotes:  # Other regions can reach it only through here.
-                    return migration.to(Phase.DONE)
+                    return migration.to(MigrationPhase.DONE)
         secure = green.admin_url.startswith("https")
         urls = {"serviceUrlTls" if secure else "serviceUrl": green.admin_url, "brokerServiceUrl": green.service_url}
         if green.service_url == green.service_url_tls:  # It has no plain port.
             del urls["brokerServiceUrl"]
         record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
         request, regions = (
-            messages.Rename(scope.text, local, green.name, record, generation=migration.generation),
+            messages.RenameCluster(scope.text, local, green.name, record, generation=migration.generation),
             set[str](),
         )
         for name, policies in (await inventory.namespaces_in(self._cluster, scope)).items():
-            regions |= Reach.of(local, policies).remotes
+            regions |= ReplicationClusters.of(local, policies).remotes
             for topic in await self._cluster.policies.topics_with_own(name):
-                regions |= Reach.of(local, policies, await self._cluster.policies.fresh_of_topic(topic)).remotes
+                regions |= ReplicationClusters.of(
+                    local, policies, await self._cluster.policies.fresh_of_topic(topic)
+                ).remotes
         if migration.shares_configuration:
             await provisioning.rename(self._cluster, request)
             await self._peers.ask(green.admin_url, messages.RENAME, replace(request, hops=1))  # Not to be passed on.
@@ -239,11 +244,11 @@ class Steps:
                     f"cluster {region!r} has yet to put {green.name!r} in its lists: {error}. If you have done that "
                     f"yourself, or it is gone, run `migrations force {migration.id} --cluster {region}`"
                 ) from None
-        return migration.to(Phase.DONE)
+        return migration.to(MigrationPhase.DONE)
 
-    async def _roll_back(self, standing: Standing[Migration]) -> Migration:
+    async def _roll_back(self, standing: RecordState[Migration]) -> Migration:
         migration, mover = standing.record, self._mover(standing)
-        request = messages.CarryBack(
+        request = messages.StartRollback(
             migration.rollback_id,
             migration.scope,
             migration.source,
@@ -258,18 +263,18 @@ class Steps:
         for delay_s in backoff(0.05, 1):
             try:
                 phase, detail = await self._peers.ask(migration.target.admin_url, messages.CARRY_BACK, request)
-            except PeerRefused as error:
+            except HttpRefused as error:
                 raise Conflict(f"{error}. To give up the rollback, run `migrations cancel {migration.id}`") from None
-            if phase in AT_REST or phase is Phase.ROLLBACK:
+            if phase in AT_REST or phase is MigrationPhase.ROLLBACK:
                 break
             await self._report(
-                Progress(f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else ""))
+                MigrationProgress(f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else ""))
             )
             await asyncio.sleep(delay_s)
         away = await mover.still_away()
-        if phase is Phase.DONE and not away:
+        if phase is MigrationPhase.DONE and not away:
             await self._take_scope_back(standing)
-            return migration.to(Phase.ROLLED_BACK)
+            return migration.to(MigrationPhase.ROLLED_BACK)
         why = f"{len(away)} topics did not come back, such as {away[0]}" if away else "it was stopped"
         return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
 
@@ -277,19 +282,19 @@ class Steps:
         delays = backoff(0.02, 1)
         while waiting := await ask():
             await self._report(
-                Progress(f"{len(waiting)} topics {purpose}", dict(islice(waiting.items(), MAX_EXPLAINED)))
+                MigrationProgress(f"{len(waiting)} topics {purpose}", dict(islice(waiting.items(), MAX_EXPLAINED)))
             )
             await asyncio.sleep(next(delays))
 
-    async def _report(self, progress: Progress) -> None:
-        if progress != self._progress or progress == Progress():
+    async def _report(self, progress: MigrationProgress) -> None:
+        if progress != self._progress or progress == MigrationProgress():
             with suppress(TurnoutError):
                 await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", records.encode(progress))
                 self._progress = progress
 
-    def _mover(self, standing: Standing[Migration]) -> TopicMover:
+    def _mover(self, standing: RecordState[Migration]) -> TopicMover:
         return TopicMover(self._broker, self._calls, self._peers, standing)
 
 
 def _afterwards(migration: Migration) -> Migration:
-    return migration.to(Phase.EVACUATE if migration.mode is Mode.CARRY else Phase.DRAIN)
+    return migration.to(MigrationPhase.EVACUATE if migration.mode is MigrationMode.CARRY else MigrationPhase.DRAIN)

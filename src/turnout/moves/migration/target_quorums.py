@@ -6,14 +6,14 @@ from typing import Final
 import msgspec
 
 from turnout.broker.gate import Broker
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.model.errors import TurnoutError
 from turnout.model.passage import Scope
 from turnout.model.policies import Persistence
 from turnout.model.tasks import for_each
-from turnout.moves.migration.messages import Json, Surveyed
-from turnout.moves.migration.peer_calls import PeerCalls, is_unknown_call
-from turnout.moves.owner_calls import OwnerCall
+from turnout.moves.migration.messages import Json, TargetDescription
+from turnout.moves.migration.peer_calls import ClusterRpc, is_unknown_call
+from turnout.moves.owner_calls import RpcMethod
 from turnout.moves.switch.follower import BROKERS_DEFAULT
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.storage.ledgers import Quorum, TooFewBookies
@@ -22,33 +22,33 @@ from turnout.storage.probe import probe
 _KEY: Final = "persistence"
 
 
-class Demand(msgspec.Struct, frozen=True):
+class RequiredQuorum(msgspec.Struct, frozen=True):
     quorum: Quorum
     set_by: str
 
 
-CHECK: Final = OwnerCall("check-quorums", list[Demand], list[str])
+CHECK: Final = RpcMethod("check-quorums", list[RequiredQuorum], list[str])
 """Answers with those that cannot be met. Green adds its brokers' default, which schemas always take."""
 
 
 async def blockers(
-    cluster: Cluster,
-    peers: PeerCalls,
+    cluster: ClusterServices,
+    peers: ClusterRpc,
     admin_url: str,
     scope: Scope,
     namespaces: Mapping[NamespaceName, Json],
     topics: Sequence[TopicName],
-    green: Surveyed,
+    green: TargetDescription,
 ) -> list[str]:
     """A topic takes along its own policy and its namespace's. With neither, it may inherit one from green's."""
-    demands: dict[Quorum, Demand] = {}
+    demands: dict[Quorum, RequiredQuorum] = {}
 
     def add(policies: Json, owner: str) -> bool:
         if (stored := policies.get(_KEY)) is None:
             return False
         if (given := msgspec.convert(stored, Persistence)).ack:
             quorum = Quorum(given.ensemble, given.write, given.ack)
-            demands.setdefault(quorum, Demand(quorum, f"the persistence policy of {owner}"))
+            demands.setdefault(quorum, RequiredQuorum(quorum, f"the persistence policy of {owner}"))
         return True
 
     own = zip(topics, await for_each(topics, cluster.policies.fresh_of_topic), strict=True)
@@ -63,11 +63,11 @@ async def blockers(
         return [] if is_unknown_call(error) else [f"the target cannot check its storage: {error}"]
 
 
-async def unmet(broker: Broker, demands: list[Demand]) -> list[str]:
+async def unmet(broker: Broker, demands: list[RequiredQuorum]) -> list[str]:
     cluster, problems = broker.cluster, []
     active = (await cluster.storage.epoch()).storage.active
     storage = await cluster.storage.router.get(active)
-    demands = [Demand(cluster.ledgers.quorum, BROKERS_DEFAULT), *demands]
+    demands = [RequiredQuorum(cluster.ledgers.quorum, BROKERS_DEFAULT), *demands]
     for demand in sorted(demands, key=lambda each: -each.quorum.ensemble):
         try:
             await probe(storage, demand.quorum)

@@ -11,18 +11,18 @@ from typing import Final
 from msgspec.structs import replace
 
 from turnout.broker.gate import Broker
-from turnout.cluster.whereabouts import Claimed, Found, Residence, Stay
-from turnout.log.carrying import StoredLog
+from turnout.cluster.whereabouts import Found, Placement, ScopeRedirect, TopicMigration
+from turnout.log.carrying import UnloadedLog
 from turnout.model.errors import Conflict, NotFound, TurnoutError
-from turnout.model.passage import Mode, Passage, Scope, Stage
+from turnout.model.passage import LogMigrationState, MigrationMarker, MigrationMode, Scope
 from turnout.model.tasks import for_each
-from turnout.moves.driver import Standing
+from turnout.moves.driver import RecordState
 from turnout.moves.migration import homes, inventory, messages, permissions, regions
-from turnout.moves.migration.departure import DEPART, Depart
+from turnout.moves.migration.departure import DEPART, HandOffTopic
 from turnout.moves.migration.incoming import IncomingMigrations
-from turnout.moves.migration.peer_calls import PeerCalls, is_unknown_call
+from turnout.moves.migration.peer_calls import ClusterRpc, is_unknown_call
 from turnout.moves.migration.record import Migration
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.moves.switch.precheck import next_id_on
 from turnout.protocol.names import TopicName
 
@@ -33,7 +33,7 @@ _RESERVED_PER_CALL: Final = 500
 
 
 class TopicMover:
-    def __init__(self, broker: Broker, calls: OwnerCalls, peers: PeerCalls, standing: Standing[Migration]) -> None:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, standing: RecordState[Migration]) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._whereabouts = broker.cluster.whereabouts
@@ -42,7 +42,7 @@ class TopicMover:
         self._migration = migration = standing.record
         self._guard = standing.unchanged
         self._green = migration.target.admin_url
-        self.origin = messages.Origin(
+        self.origin = messages.MigrationOrigin(
             migration.id,
             migration.mode,
             migration.scope,
@@ -81,8 +81,8 @@ class TopicMover:
             topic: found
             for topic, found in known.items()
             if self._migration.takes(topic)
-            and (self._is_begun(found) or not found.residence or found.residence.stay is not Stay.AWAY)
-            and not ((it := found.residence) and it.stay is Stay.EXPECTED and it.migration in given_up)
+            and (self._is_begun(found) or not found.residence or found.residence.stay is not Placement.AWAY)
+            and not ((it := found.residence) and it.stay is Placement.EXPECTED and it.migration in given_up)
         }
 
     async def logs_left(self) -> list[TopicName]:
@@ -98,7 +98,7 @@ class TopicMover:
         )
         answers: dict[str, int | str] = {}
         while some := dict(islice(residents, _RESERVED_PER_CALL)):
-            answers |= await self._peers.ask(self._green, messages.RESERVE, messages.Reserve(self.origin, some))
+            answers |= await self._peers.ask(self._green, messages.RESERVE, messages.ReserveTopics(self.origin, some))
         return answers
 
     async def move_all(self) -> dict[str, list[str]]:
@@ -113,9 +113,9 @@ class TopicMover:
         """Tells green of the scope's topics that are on third clusters. Returns those that it will not send there."""
         known, green = await inventory.topics_in(self._cluster, Scope(self._migration.scope)), self._migration.target
         elsewhere = (
-            (str(topic), Claimed(it.site, it.migration))
+            (str(topic), ScopeRedirect(it.site, it.migration))
             for topic, (it, _) in known.items()
-            if it and it.stay is Stay.AWAY and it.is_settled and it.site.id != green.id
+            if it and it.stay is Placement.AWAY and it.is_settled and it.site.id != green.id
         )
         left_out: list[str] = []
         while some := dict(islice(elsewhere, _RESERVED_PER_CALL)):
@@ -136,10 +136,11 @@ class TopicMover:
         for topic, found in (await self.pending()).items():
             if (residence := found.residence) and self._is_begun(found):
                 logs = [
-                    await StoredLog.read(self._cluster, name) for name in await inventory.logs_of(self._cluster, topic)
+                    await UnloadedLog.read(self._cluster, name)
+                    for name in await inventory.logs_of(self._cluster, topic)
                 ]
                 if not any(each.has_left(residence.generation) for each in logs):
-                    here = replace(residence, stay=Stay.HERE, is_settled=True)
+                    here = replace(residence, stay=Placement.HERE, is_settled=True)
                     await self._whereabouts.write(found, here, [self._guard, *(each.unchanged for each in logs)])
 
     async def still_away(self) -> list[TopicName]:
@@ -147,7 +148,7 @@ class TopicMover:
         return [
             topic
             for topic, (it, _) in known.items()
-            if it and (it.stay, it.migration) == (Stay.AWAY, self._migration.id)
+            if it and (it.stay, it.migration) == (Placement.AWAY, self._migration.id)
         ]
 
     async def _move(self, topics: dict[TopicName, Found], reserved: dict[str, int | str]) -> dict[str, list[str]]:
@@ -166,7 +167,7 @@ class TopicMover:
         migration, generation = self._migration, reserved.get(str(topic))
         if not isinstance(generation, int):
             raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
-        away = Residence(Stay.AWAY, generation, migration.id, migration.mode, migration.target)
+        away = TopicMigration(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
         await self._whereabouts.write(found, away, [self._guard])
         return await self._whereabouts.of(topic)
 
@@ -177,7 +178,7 @@ class TopicMover:
         partitions, logs = partitioned.get("partitions", 0), await inventory.logs_of(self._cluster, topic)
         with suppress(NotFound):  # Only the record of where the topic is may be left.
             namespace = (await self._cluster.directory.fresh_namespace(topic.namespace)).json
-        sync = messages.Sync(
+        sync = messages.SyncTopic(
             str(topic),
             residence.generation,
             partitioned or None,
@@ -190,12 +191,12 @@ class TopicMover:
             else 0,
         )
         await self._peers.ask(self._green, messages.SYNC, sync)
-        stage = Stage.FROZEN if residence.mode is Mode.CARRY else Stage.DRAINING
-        passage = Passage(stage, residence.generation, residence.site, residence.migration)
+        stage = LogMigrationState.FROZEN if residence.mode is MigrationMode.CARRY else LogMigrationState.DRAINING
+        passage = MigrationMarker(stage, residence.generation, residence.site, residence.migration)
 
         async def depart(name: TopicName) -> None:
             try:
-                await self._calls.to_owner(name, DEPART, Depart(str(name), residence.mode, passage))
+                await self._calls.to_owner(name, DEPART, HandOffTopic(str(name), residence.mode, passage))
             except NotFound:
                 if await self._cluster.catalog.exists(name):
                     raise
@@ -213,6 +214,6 @@ class TopicMover:
         residence = found.residence
         return bool(
             residence
-            and (residence.stay, residence.migration) == (Stay.AWAY, self._migration.id)
+            and (residence.stay, residence.migration) == (Placement.AWAY, self._migration.id)
             and not residence.is_settled
         )

@@ -7,15 +7,15 @@ from typing import Final
 import msgspec
 
 from turnout.broker.references import all_references
-from turnout.cluster.restamping import ReadFailure, Restamp
-from turnout.model.addresses import Address, LedgerReference
+from turnout.cluster.restamping import AddressChange, ReadFailure
+from turnout.model.addresses import LedgerAddress, LedgerReference
 from turnout.model.errors import StorageError
 from turnout.model.jobs import CopyOutcome, JobFailed, LedgerCopy
 from turnout.model.tasks import for_each
-from turnout.moves.driver import Standing
-from turnout.moves.switch.copies import CopyList, Listed
-from turnout.moves.switch.crew import Crew
-from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord
+from turnout.moves.driver import RecordState
+from turnout.moves.switch.copies import CopyList, PendingCopy
+from turnout.moves.switch.crew import StepContext
+from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord
 from turnout.moves.switch.vigil import end_gaps
 from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists, NoSuchLedger
 
@@ -25,19 +25,19 @@ ATTEMPTS: Final = 3
 
 
 class Build:
-    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
         self._crew = crew
         self._reporter = crew.reporter
         self._record = standing.record
         self._target = standing.record.target or ""
         self._list = CopyList(crew.cluster, standing.unchanged)
-        self._left: dict[Address, LedgerReference] = {}
+        self._left: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""
-        self._listed: dict[Address, Listed] = {}
-        self._spoiled: set[Address] = set()
+        self._listed: dict[LedgerAddress, PendingCopy] = {}
+        self._spoiled: set[LedgerAddress] = set()
         """Ledgers of which a copy has failed its check, which therefore get a new one."""
-        self._errors: dict[Address, str] = {}
-        self._damaged: set[Address] = set()
+        self._errors: dict[LedgerAddress, str] = {}
+        self._damaged: set[LedgerAddress] = set()
         self._switch_version = standing.unchanged.expect
 
     async def run(self) -> SwitchRecord:
@@ -54,10 +54,10 @@ class Build:
         found = {each.copy: each for each in await for_each(with_others, self._as_failed_read) if each}
         await self._crew.restamp(
             (each for each in with_others if each.copies.live in found),
-            lambda some: Restamp(self._switch_version, failures=tuple(found[each.copies.live] for each in some)),
+            lambda some: AddressChange(self._switch_version, failures=tuple(found[each.copies.live] for each in some)),
         )
         failed = [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._left.items()]
-        return self._record.to(Phase.PROMOTE).with_failures(failed)
+        return self._record.to(SwitchPhase.PROMOTE).with_failures(failed)
 
     async def _as_failed_read(self, reference: LedgerReference) -> ReadFailure | None:
         """The copy is a read like any other. An older copy takes over, from which the repair is then made.
@@ -111,9 +111,9 @@ class Build:
         sources = dict(zip(wanted, await for_each(wanted, self._seal), strict=True))
         unlisted = [self._left[source] for source, found in sources.items() if found and source not in self._listed]
         self._listed |= {each.source: each for each in await self._list.add(unlisted, self._target)}
-        tasks: dict[Listed, LedgerCopy] = {}
+        tasks: dict[PendingCopy, LedgerCopy] = {}
 
-        async def create(source: Address) -> None:
+        async def create(source: LedgerAddress) -> None:
             if description := sources[source]:
                 listed = self._listed[source]
                 try:
@@ -127,7 +127,7 @@ class Build:
         await for_each(sources, create)
         await self._run_job(tasks, only_check=False)
 
-    async def _seal(self, source: Address) -> LedgerDescription | None:
+    async def _seal(self, source: LedgerAddress) -> LedgerDescription | None:
         entries = self._left[source].entries
         try:
             if self._left[source].is_gap:
@@ -145,7 +145,7 @@ class Build:
             return None
         return found
 
-    async def _run_job(self, tasks: dict[Listed, LedgerCopy], *, only_check: bool) -> None:
+    async def _run_job(self, tasks: dict[PendingCopy, LedgerCopy], *, only_check: bool) -> None:
         if not tasks:
             return
         by_target = {task.target_id: listed for listed, task in tasks.items()}
@@ -159,7 +159,7 @@ class Build:
             log.warning("%s", error)
             self._errors |= {listed.source: str(error) for listed in tasks}
 
-    async def _note(self, listed: Listed, outcome: CopyOutcome) -> None:
+    async def _note(self, listed: PendingCopy, outcome: CopyOutcome) -> None:
         if outcome.is_source_damaged:
             self._damaged.add(listed.source)
         if not outcome.digest:
@@ -171,7 +171,7 @@ class Build:
         size_bytes, now = self._left.pop(listed.source).size_bytes, self._reporter.now
         self._reporter.note(ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + size_bytes, waiting_for=None)
 
-    async def _fail(self, listed: Listed, reason: str, *, is_spoiled: bool) -> None:
+    async def _fail(self, listed: PendingCopy, reason: str, *, is_spoiled: bool) -> None:
         self._errors[listed.source] = reason
         if is_spoiled:  # A sealed ledger cannot be mended, so the next attempt takes another id.
             self._spoiled.add(listed.source)

@@ -15,7 +15,7 @@ _FRESH_SCANS: Final = 100
 
 
 @dataclass
-class Holding:
+class ClusterUsage:
     ledgers: int = 0
     bytes: int = 0
     retired_ledgers: int = 0
@@ -23,19 +23,19 @@ class Holding:
     gaps: int = 0
 
 
-class Census:
+class StorageUsage:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._counting = asyncio.Lock()
-        self._holdings = defaultdict[str, Holding](Holding)
+        self._holdings = defaultdict[str, ClusterUsage](ClusterUsage)
         self._stale_at = 0.0
 
-    async def recent(self) -> defaultdict[str, Holding]:
+    async def recent(self) -> defaultdict[str, ClusterUsage]:
         async with self._counting:
             return self._holdings if environment.monotonic() < self._stale_at else await self.now()
 
-    async def now(self) -> defaultdict[str, Holding]:
-        started, holdings = environment.monotonic(), defaultdict[str, Holding](Holding)
+    async def now(self) -> defaultdict[str, ClusterUsage]:
+        started, holdings = environment.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
         async for each in time_sliced(await all_references(self._broker)):
             live = holdings[each.copies.live.cluster]
             live.ledgers, live.bytes, live.gaps = (

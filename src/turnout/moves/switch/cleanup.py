@@ -3,26 +3,26 @@
 import logging
 
 from turnout.broker.references import all_references
-from turnout.cluster.restamping import Promotion, Restamp
-from turnout.model.addresses import Address, LedgerReference
+from turnout.cluster.restamping import AddressChange, Promotion
+from turnout.model.addresses import LedgerAddress, LedgerReference
 from turnout.model.errors import StorageError
 from turnout.model.tasks import for_each
-from turnout.moves.driver import Standing
-from turnout.moves.switch.crew import Crew
-from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord, name_of
+from turnout.moves.driver import RecordState
+from turnout.moves.switch.crew import StepContext
+from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.storage.ledgers import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
 
 class Cleanup:
-    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
         self._crew = crew
         self._cluster = crew.cluster
         self._record = standing.record
         self._switch_version = standing.unchanged.expect
         self._reasons = {name_of(each): each.reason for each in standing.record.failed}
-        self._kept: set[Address] = set()
+        self._kept: set[LedgerAddress] = set()
         """Live copies that cannot be read just now."""
 
     async def run(self) -> SwitchRecord:
@@ -45,7 +45,7 @@ class Cleanup:
             if name_of(each) in self._reasons
             and (each.copies.retired or each.copies.live.cluster != self._record.target)
         ]
-        end = Phase.DONE_WITH_FAILURES if failed else Phase.DONE
+        end = SwitchPhase.DONE_WITH_FAILURES if failed else SwitchPhase.DONE
         return self._record.to(end, previous=None, replaced=frozenset(), window_ends_ms=None).with_failures(failed)
 
     async def _may_lose_retired(self, reference: LedgerReference) -> bool:
@@ -60,12 +60,12 @@ class Cleanup:
         is_damaged = isinstance(fault, Damaged | NoSuchLedger)
         if is_damaged and old not in reference.copies.failed and not await self._crew.probe(old, reference.entries):
             self._reasons[name_of(reference)] = f"its copy was damaged, so {old} is in use again: {fault}"
-            back = Restamp(self._switch_version, (Promotion(live, old, None),))
+            back = AddressChange(self._switch_version, (Promotion(live, old, None),))
             await self._crew.restamp([reference], lambda _: back)
         else:
             self._reasons[name_of(reference)] = f"its old copy is kept, because {live} cannot be read: {fault}"
             self._kept.add(live)
         return False
 
-    def _doom(self, references: list[LedgerReference]) -> Restamp:
-        return Restamp(self._switch_version, doom_retired_of=frozenset(each.copies.live for each in references))
+    def _doom(self, references: list[LedgerReference]) -> AddressChange:
+        return AddressChange(self._switch_version, doom_retired_of=frozenset(each.copies.live for each in references))

@@ -7,12 +7,12 @@ from typing import Final, NamedTuple
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
+from turnout.cluster.context import ClusterServices
 from turnout.cluster.deletion_rule import Unused, enqueue_deletion
 from turnout.cluster.restamping import copy_path
 from turnout.metadata.store import ABSENT, Check, Delete, Put
 from turnout.model import records
-from turnout.model.addresses import Address, LedgerReference
+from turnout.model.addresses import LedgerAddress, LedgerReference
 from turnout.model.errors import StorageError
 from turnout.model.jobs import LedgerCopy
 from turnout.model.tasks import for_each
@@ -24,17 +24,17 @@ MARKER: Final = "turnout/copy-of"
 _PER_COMMIT: Final = 200
 
 
-class Copy(records.Versioned, frozen=True):
-    target: Address
+class CopyRecord(records.TurnoutRecord, frozen=True):
+    target: LedgerAddress
     marker: str | None
     """None for a retired copy that is to be revived, which its ledger's own record still lists."""
     digest: bytes | None = None
     """Of its content, once it has been read back and found right."""
 
 
-class Listed(NamedTuple):
-    source: Address
-    copy: Copy
+class PendingCopy(NamedTuple):
+    source: LedgerAddress
+    copy: CopyRecord
     version: int
 
     def task(self, reference: LedgerReference) -> LedgerCopy:
@@ -45,41 +45,41 @@ class Listed(NamedTuple):
 class CopyList:
     """Every write is guarded by the switch's record, so a leader that was overtaken changes nothing."""
 
-    def __init__(self, cluster: Cluster, guard: Check) -> None:
+    def __init__(self, cluster: ClusterServices, guard: Check) -> None:
         self._cluster = cluster
         self._store = cluster.store
         self._router = cluster.storage.router
         self._guard = guard
 
-    async def read(self) -> dict[Address, Listed]:
-        async def read_one(source: Address) -> Listed | None:
+    async def read(self) -> dict[LedgerAddress, PendingCopy]:
+        async def read_one(source: LedgerAddress) -> PendingCopy | None:
             found = await self._store.get(path := copy_path(source))
             if found.version == ABSENT:
                 return None
-            return Listed(source, records.decode(found.value, Copy, path), found.version)
+            return PendingCopy(source, records.decode(found.value, CopyRecord, path), found.version)
 
-        found = await for_each(map(Address.parse, await self._store.children(paths.COPIES)), read_one)
+        found = await for_each(map(LedgerAddress.parse, await self._store.children(paths.COPIES)), read_one)
         return {listed.source: listed for listed in found if listed}
 
-    async def add_retired(self, references: Sequence[LedgerReference], target: str) -> list[Listed]:
+    async def add_retired(self, references: Sequence[LedgerReference], target: str) -> list[PendingCopy]:
         """Lists, to be revived, the copy that each of these has on the target."""
 
-        async def add(reference: LedgerReference) -> Listed:
-            copy = Copy([each for each in reference.copies.retired if each.cluster == target][-1], None)
+        async def add(reference: LedgerReference) -> PendingCopy:
+            copy = CopyRecord([each for each in reference.copies.retired if each.cluster == target][-1], None)
             path = copy_path(source := reference.copies.live)
-            return Listed(source, copy, await self._store.put(path, records.encode(copy), ABSENT, [self._guard]))
+            return PendingCopy(source, copy, await self._store.put(path, records.encode(copy), ABSENT, [self._guard]))
 
         return await for_each(references, add)
 
-    async def add(self, references: Sequence[LedgerReference], target: str) -> list[Listed]:
+    async def add(self, references: Sequence[LedgerReference], target: str) -> list[PendingCopy]:
         """Chooses each copy's id."""
         storage, added = await self._router.get(target), []
 
-        async def choose(reserved: ReservedIds, reference: LedgerReference) -> Listed:
+        async def choose(reserved: ReservedIds, reference: LedgerReference) -> PendingCopy:
             source = reference.copies.live
             stored_id = reference.ledger_id if reserved.take(reference.ledger_id) else await storage.allocate_id()
             marker = f"{identities[source.cluster]}:{source.stored_id}"
-            return Listed(source, Copy(Address(target, stored_id), marker), 0)
+            return PendingCopy(source, CopyRecord(LedgerAddress(target, stored_id), marker), 0)
 
         identities = {cluster.name: cluster.identity for cluster in await self._cluster.storage.clusters()}
         for start in range(0, len(references), _PER_COMMIT):
@@ -90,7 +90,7 @@ class CopyList:
             added += group
         return added
 
-    async def create(self, listed: Listed, like: LedgerDescription, reference: LedgerReference) -> None:
+    async def create(self, listed: PendingCopy, like: LedgerDescription, reference: LedgerReference) -> None:
         """Creates the empty copy, unless it is there."""
         target, marked = listed.copy.target, {**like.metadata, MARKER: (listed.copy.marker or "").encode()}
         quorum = await self._cluster.ledgers.quorum_of_copy(reference)
@@ -100,11 +100,11 @@ class CopyList:
             if await self._is_a_strangers(listed.copy):
                 raise LedgerExists(f"{target} is someone else's ledger") from None
 
-    async def mark_verified(self, listed: Listed, digest: bytes) -> None:
+    async def mark_verified(self, listed: PendingCopy, digest: bytes) -> None:
         verified = records.encode(msgspec.structs.replace(listed.copy, digest=digest))
         await self._store.put(copy_path(listed.source), verified, listed.version, [self._guard])
 
-    async def discard(self, listed: Listed) -> None:
+    async def discard(self, listed: PendingCopy) -> None:
         """Gives up a copy that was not promoted."""
         try:
             is_ours = listed.copy.marker is not None and not await self._is_a_strangers(listed.copy)
@@ -115,7 +115,7 @@ class CopyList:
         )
         await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *doomed)
 
-    async def _is_a_strangers(self, copy: Copy) -> bool:
+    async def _is_a_strangers(self, copy: CopyRecord) -> bool:
         try:
             found = await (await self._router.get(copy.target.cluster)).describe(copy.target.stored_id)
         except NoSuchLedger:

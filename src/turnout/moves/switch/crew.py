@@ -8,14 +8,14 @@ from itertools import islice
 from typing import Final
 
 from turnout.broker.gate import Broker
-from turnout.cluster.restamping import Restamp
-from turnout.model.addresses import Address, LedgerKind, LedgerReference
+from turnout.cluster.restamping import AddressChange
+from turnout.model.addresses import LedgerAddress, LedgerKind, LedgerReference
 from turnout.model.errors import NotFound, StorageError, Unavailable
 from turnout.model.jobs import CopyJob, LedgerCopy, StorageLocation
 from turnout.model.tasks import backoff, for_each
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls, Request
-from turnout.moves.switch.follower import RESTAMP, TopicRestamp
-from turnout.moves.switch.progress import Reporter
+from turnout.moves.owner_calls import BrokerRpc, Request, RpcMethod
+from turnout.moves.switch.follower import RESTAMP, ChangeTopicAddresses
+from turnout.moves.switch.progress import ProgressReporter
 from turnout.moves.switch.record import SwitchRecord
 from turnout.protocol.names import TopicName
 
@@ -23,12 +23,12 @@ _LEDGERS_PER_COMMIT: Final = 500
 _OWNER_RETRIES: Final = 8
 
 
-class Crew:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+class StepContext:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self.broker = broker
         self.cluster = broker.cluster
         self.calls = calls
-        self.reporter = Reporter(broker.cluster.store)
+        self.reporter = ProgressReporter(broker.cluster.store)
         self.spark = broker.cluster.backends.copy_runner
 
     async def copy_job(self, record: SwitchRecord, ledgers: list[LedgerCopy], *, only_check: bool) -> CopyJob:
@@ -49,7 +49,7 @@ class Crew:
         )
 
     async def restamp(
-        self, references: Iterable[LedgerReference], change: Callable[[list[LedgerReference]], Restamp]
+        self, references: Iterable[LedgerReference], change: Callable[[list[LedgerReference]], AddressChange]
     ) -> None:
         """Changes the records that list these ledgers: through the owner for a topic's, directly for a schema's."""
         by_record = defaultdict(list)
@@ -63,11 +63,11 @@ class Crew:
                 if group[0].kind is LedgerKind.SCHEMA:
                     await self.broker.schemas.restamp(topic, restamp)
                 else:
-                    await self.ask_owner(topic, RESTAMP, TopicRestamp(group[0].topic, restamp))
+                    await self.ask_owner(topic, RESTAMP, ChangeTopicAddresses(group[0].topic, restamp))
 
         await for_each(by_record.values(), restamp_record)
 
-    async def probe(self, copy: Address, entries: int) -> StorageError | None:
+    async def probe(self, copy: LedgerAddress, entries: int) -> StorageError | None:
         """Reads only the last entry, which finds a ledger that is lost or cut short, and a cluster that is down."""
         try:
             storage = await self.cluster.storage.router.get(copy.cluster)
@@ -78,7 +78,7 @@ class Crew:
             return error
         return None
 
-    async def ask_owner(self, topic: TopicName, call: OwnerCall[Request, None], request: Request) -> None:
+    async def ask_owner(self, topic: TopicName, call: RpcMethod[Request, None], request: Request) -> None:
         """Outlasts a change of owner, since a step that fails takes its Spark job with it. A topic may be gone."""
         with suppress(NotFound):
             for delay_s in islice(backoff(0.05, 2), _OWNER_RETRIES):

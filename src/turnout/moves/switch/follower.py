@@ -10,12 +10,12 @@ import msgspec
 
 from turnout.broker.gate import Broker
 from turnout.cluster import paths
-from turnout.cluster.restamping import Restamp
+from turnout.cluster.restamping import AddressChange
 from turnout.metadata.store import Put
 from turnout.model import records
 from turnout.model.errors import MetadataError, TurnoutError, Unavailable
 from turnout.model.tasks import Tasks, for_each, wait_for_event
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
 from turnout.moves.switch.outage import MAX_REASON_CHARS, Outage, UnreadableLedger
 from turnout.protocol.names import TopicName
 from turnout.storage.ledgers import Quorum, TooFewBookies
@@ -29,19 +29,19 @@ _POLL_S: Final = 1.0
 _TOPICS_AT_ONCE: Final = 64
 
 
-class Probe(msgspec.Struct, frozen=True):
+class ProbeStorage(msgspec.Struct, frozen=True):
     cluster: str
     needs_spark: bool
     quorum: Quorum
     set_by: str = "the quorums in force"
 
 
-class TopicRestamp(msgspec.Struct, frozen=True):
+class ChangeTopicAddresses(msgspec.Struct, frozen=True):
     topic: str
-    restamp: Restamp
+    restamp: AddressChange
 
 
-class Amendment(msgspec.Struct, frozen=True):
+class SetLedgerEnd(msgspec.Struct, frozen=True):
     """Where a gap ends. With no entries, the ledger is dropped, gap or not."""
 
     topic: str
@@ -53,15 +53,15 @@ class Amendment(msgspec.Struct, frozen=True):
 
 
 NOTHING: Final = type(None)
-PROBE: Final = OwnerCall("probe", Probe, list[str])
-ROLL: Final = OwnerCall("roll", str, NOTHING)
-RESTAMP: Final = OwnerCall("restamp", TopicRestamp, NOTHING)
-AMEND: Final = OwnerCall("amend", Amendment, NOTHING)
-RELEASE_STORAGE: Final = OwnerCall("release-storage", NOTHING, NOTHING)
+PROBE: Final = RpcMethod("probe", ProbeStorage, list[str])
+ROLL: Final = RpcMethod("roll", str, NOTHING)
+RESTAMP: Final = RpcMethod("restamp", ChangeTopicAddresses, NOTHING)
+AMEND: Final = RpcMethod("amend", SetLedgerEnd, NOTHING)
+RELEASE_STORAGE: Final = RpcMethod("release-storage", NOTHING, NOTHING)
 
 
-class Follower:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+class SwitchParticipant:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self._broker = broker
         self._registry = broker.cluster.storage
         self._tasks = Tasks()
@@ -109,7 +109,7 @@ class Follower:
                     await self._broker.cluster.store.commit(Put(path, records.encode(outage), leased=True))
                     told = outage
 
-    async def _probe(self, request: Probe) -> list[str]:
+    async def _probe(self, request: ProbeStorage) -> list[str]:
         problems, cluster = [], self._broker.cluster
         quorum, set_by = request.quorum, request.set_by
         if cluster.ledgers.quorum.ensemble > quorum.ensemble:  # This broker's settings differ from the caller's.
@@ -129,11 +129,11 @@ class Follower:
     async def _roll(self, name: str) -> None:
         await self._broker.with_topic(TopicName.parse(name), False, lambda topic: topic.log.move_to_active_storage())
 
-    async def _restamp(self, request: TopicRestamp) -> None:
+    async def _restamp(self, request: ChangeTopicAddresses) -> None:
         name = TopicName.parse(request.topic)
         await self._broker.with_topic(name, False, lambda topic: topic.log.restamp(request.restamp))
 
-    async def _amend(self, request: Amendment) -> None:
+    async def _amend(self, request: SetLedgerEnd) -> None:
         async def amend(topic: Topic) -> None:
             if await topic.log.amend(
                 request.ledger_id, request.entries, request.size_bytes, is_recovered=request.is_recovered

@@ -29,7 +29,7 @@ class UnreachableCluster(msgspec.Struct, frozen=True, rename="camel"):
     reason: str
 
 
-class Outage(records.Versioned, frozen=True):
+class Outage(records.TurnoutRecord, frozen=True):
     clusters: tuple[UnreachableCluster, ...] = ()
     """Those that were left by force, hold live ledgers, and do not answer."""
     ledgers: tuple[UnreadableLedger, ...] = ()

@@ -11,18 +11,18 @@ from turnout.cluster.membership import BrokerInfo
 from turnout.cluster.topic_catalog import all_topics
 from turnout.model.errors import StorageError, TurnoutError, Unavailable
 from turnout.model.tasks import for_each
-from turnout.moves.owner_calls import OwnerCalls
-from turnout.moves.switch.follower import BROKERS_DEFAULT, PROBE, Probe
+from turnout.moves.owner_calls import BrokerRpc
+from turnout.moves.switch.follower import BROKERS_DEFAULT, PROBE, ProbeStorage
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.storage.ledgers import Quorum
-from turnout.storage.tether import Unanswered
+from turnout.storage.tether import StorageTimeout
 
 _GENERATOR_S: Final = 10.0
 _HASTY_S: Final = 1.0
 
 
 @dataclass(frozen=True)
-class Ids:
+class LedgerIdComparison:
     next_on_target: int
     above_all_shown: int
 
@@ -41,7 +41,7 @@ async def next_id_on(broker: Broker, name: str) -> int:
         async with asyncio.timeout(_GENERATOR_S):
             return await (await broker.cluster.storage.router.get(name)).next_id()
     except TimeoutError:
-        raise Unanswered(name) from None
+        raise StorageTimeout(name) from None
 
 
 async def above_listed_ids(broker: Broker) -> int:
@@ -49,13 +49,13 @@ async def above_listed_ids(broker: Broker) -> int:
     return max((each.ledger_id for each in await all_references(broker)), default=-1) + 1
 
 
-async def compare_ids(broker: Broker, active: str, target: str) -> Ids:
+async def compare_ids(broker: Broker, active: str, target: str) -> LedgerIdComparison:
     next_on_target = await next_id_on(broker, target)
     try:
         issued = await next_id_on(broker, active)
     except StorageError as error:
         raise StorageError(f"{error}. To leave {active!r} all the same: switch --target {target} --force") from None
-    return Ids(next_on_target, max(issued, await broker.cluster.ledgers.visible_ids.peek()))
+    return LedgerIdComparison(next_on_target, max(issued, await broker.cluster.ledgers.visible_ids.peek()))
 
 
 async def largest_quorum(broker: Broker) -> tuple[Quorum, str]:
@@ -79,10 +79,10 @@ async def largest_quorum(broker: Broker) -> tuple[Quorum, str]:
 
 
 async def probe_from_every_broker(
-    broker: Broker, calls: OwnerCalls, target: str, *, needs_spark: bool, is_forced: bool = False
+    broker: Broker, calls: BrokerRpc, target: str, *, needs_spark: bool, is_forced: bool = False
 ) -> list[str]:
     """A forced switch is not held up by another broker that is silent, which may be stuck on the dead storage."""
-    probe = Probe(target, needs_spark, *await largest_quorum(broker))
+    probe = ProbeStorage(target, needs_spark, *await largest_quorum(broker))
 
     async def ask(peer: BrokerInfo) -> list[str]:
         may_be_silent = is_forced and peer.ref != broker.membership.me.ref

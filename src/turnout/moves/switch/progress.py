@@ -14,7 +14,7 @@ from turnout.model.errors import MetadataError
 _INTERVAL_S: Final = 0.25
 
 
-class Progress(records.Versioned, frozen=True):
+class SwitchProgress(records.TurnoutRecord, frozen=True):
     run: int = 0
     ledgers_done: int = 0
     ledgers_total: int = 0
@@ -23,18 +23,22 @@ class Progress(records.Versioned, frozen=True):
     waiting_for: str | None = None
 
 
-async def read_progress(store: MetadataStore, run: int) -> Progress:
+async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
     found = await store.get(paths.SWITCH_PROGRESS)
-    progress = Progress() if found.version == ABSENT else records.decode(found.value, Progress, paths.SWITCH_PROGRESS)
-    return progress if progress.run == run else Progress(run)
+    progress = (
+        SwitchProgress()
+        if found.version == ABSENT
+        else records.decode(found.value, SwitchProgress, paths.SWITCH_PROGRESS)
+    )
+    return progress if progress.run == run else SwitchProgress(run)
 
 
-class Reporter:
+class ProgressReporter:
     def __init__(self, store: MetadataStore) -> None:
         self._store = store
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
-        self.now = Progress()
+        self.now = SwitchProgress()
 
     async def take_up(self, run: int) -> None:
         if self.now.run != run:

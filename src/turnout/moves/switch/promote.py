@@ -6,26 +6,26 @@ BUILD can take hours. The copies of one task are promoted as soon as it ends, so
 from contextlib import aclosing
 
 from turnout.broker.references import all_references
-from turnout.cluster.restamping import Promotion, Restamp
-from turnout.model.addresses import Address, LedgerReference
+from turnout.cluster.restamping import AddressChange, Promotion
+from turnout.model.addresses import LedgerAddress, LedgerReference
 from turnout.model.jobs import CopyOutcome
 from turnout.model.tasks import for_each
-from turnout.moves.driver import Standing
+from turnout.moves.driver import RecordState
 from turnout.moves.switch.build import ATTEMPTS
-from turnout.moves.switch.copies import CopyList, Listed
-from turnout.moves.switch.crew import Crew
-from turnout.moves.switch.record import FailedLedger, Phase, SwitchRecord, name_of
+from turnout.moves.switch.copies import CopyList, PendingCopy
+from turnout.moves.switch.crew import StepContext
+from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.runtime import environment
 
 
 class Promote:
-    def __init__(self, crew: Crew, standing: Standing[SwitchRecord]) -> None:
+    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
         self._crew = crew
         self._record = standing.record
         self._switch_version = standing.unchanged.expect
         self._list = CopyList(crew.cluster, standing.unchanged)
-        self._listed: dict[Address, Listed] = {}
-        self._errors: dict[Address, str] = {}
+        self._listed: dict[LedgerAddress, PendingCopy] = {}
+        self._errors: dict[LedgerAddress, str] = {}
 
     async def run(self) -> SwitchRecord:
         """Raises if Spark fails, which leaves the copies for the next try."""
@@ -37,7 +37,7 @@ class Promote:
         # What is left failed or was cancelled, or its source has been trimmed.
         await for_each(self._listed.values(), self._list.discard)
         window_ms = int(self._crew.cluster.settings.rollback_window_hours * 3_600_000)
-        after = self._record.to(Phase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + window_ms)
+        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + window_ms)
         return after.with_failures(self._failures(references))
 
     async def _survey(self) -> list[LedgerReference]:
@@ -70,9 +70,11 @@ class Promote:
                     waiting_for=f"{(waiting := waiting - len(outcomes))} copies to be checked again"
                 )
 
-    def _promotion(self, references: list[LedgerReference]) -> Restamp:
+    def _promotion(self, references: list[LedgerReference]) -> AddressChange:
         listed = (self._listed[each.copies.live] for each in references)
-        return Restamp(self._switch_version, tuple(Promotion(it.source, it.copy.target, it.version) for it in listed))
+        return AddressChange(
+            self._switch_version, tuple(Promotion(it.source, it.copy.target, it.version) for it in listed)
+        )
 
     def _failures(self, references: list[LedgerReference]) -> list[FailedLedger]:
         """Goes by what is still on the source, so a failure that a former leader saw is not forgotten."""

@@ -15,7 +15,7 @@ from turnout.model.addresses import LedgerKind, LedgerReference
 from turnout.moves.switch.outage import MAX_LISTED, MAX_REASON_CHARS
 
 
-class Phase(StrEnum):
+class SwitchPhase(StrEnum):
     @staticmethod
     def _generate_next_value_(name: str, *_: object) -> str:
         return name
@@ -35,24 +35,37 @@ class Phase(StrEnum):
     DONE_WITH_FAILURES = auto()
 
 
-UNFORCED: Final[dict[Phase, set[Phase]]] = {
-    Phase.IDLE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},  # A carried topic brings ledgers on another cluster's storage.
-    Phase.SWITCH_TRIGGERED: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
-    Phase.ROLLBACK: {Phase.LIVE_DUAL_READ, Phase.ROLLBACK},
-    Phase.LIVE_DUAL_READ: {Phase.BUILD, Phase.ROLLBACK},
-    Phase.BUILD: {Phase.PROMOTE, Phase.ROLLBACK},
-    Phase.PROMOTE: {Phase.ROLLBACK_WINDOW, Phase.ROLLBACK},
-    Phase.ROLLBACK_WINDOW: {Phase.CLEANUP, Phase.BUILD, Phase.ROLLBACK, Phase.SWITCH_TRIGGERED},
-    Phase.CLEANUP: {Phase.DONE, Phase.DONE_WITH_FAILURES},
-    Phase.DONE: {Phase.SWITCH_TRIGGERED, Phase.BUILD},
-    Phase.DONE_WITH_FAILURES: {Phase.SWITCH_TRIGGERED, Phase.BUILD, Phase.CLEANUP, Phase.DONE},
+UNFORCED: Final[dict[SwitchPhase, set[SwitchPhase]]] = {
+    SwitchPhase.IDLE: {
+        SwitchPhase.SWITCH_TRIGGERED,
+        SwitchPhase.BUILD,
+    },  # A carried topic brings ledgers on another cluster's storage.
+    SwitchPhase.SWITCH_TRIGGERED: {SwitchPhase.LIVE_DUAL_READ, SwitchPhase.ROLLBACK},
+    SwitchPhase.ROLLBACK: {SwitchPhase.LIVE_DUAL_READ, SwitchPhase.ROLLBACK},
+    SwitchPhase.LIVE_DUAL_READ: {SwitchPhase.BUILD, SwitchPhase.ROLLBACK},
+    SwitchPhase.BUILD: {SwitchPhase.PROMOTE, SwitchPhase.ROLLBACK},
+    SwitchPhase.PROMOTE: {SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.ROLLBACK},
+    SwitchPhase.ROLLBACK_WINDOW: {
+        SwitchPhase.CLEANUP,
+        SwitchPhase.BUILD,
+        SwitchPhase.ROLLBACK,
+        SwitchPhase.SWITCH_TRIGGERED,
+    },
+    SwitchPhase.CLEANUP: {SwitchPhase.DONE, SwitchPhase.DONE_WITH_FAILURES},
+    SwitchPhase.DONE: {SwitchPhase.SWITCH_TRIGGERED, SwitchPhase.BUILD},
+    SwitchPhase.DONE_WITH_FAILURES: {
+        SwitchPhase.SWITCH_TRIGGERED,
+        SwitchPhase.BUILD,
+        SwitchPhase.CLEANUP,
+        SwitchPhase.DONE,
+    },
 }
-NEXT: Final = {phase: after | {phase, Phase.SWITCH_TRIGGERED} for phase, after in UNFORCED.items()}
+NEXT: Final = {phase: after | {phase, SwitchPhase.SWITCH_TRIGGERED} for phase, after in UNFORCED.items()}
 """Storage can die in any phase, so a forced switch may follow any. A record may also change within its phase."""
-AT_REST: Final = {Phase.IDLE, Phase.ROLLBACK_WINDOW, Phase.DONE, Phase.DONE_WITH_FAILURES}
+AT_REST: Final = {SwitchPhase.IDLE, SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE, SwitchPhase.DONE_WITH_FAILURES}
 
 
-class Operation(StrEnum):
+class SwitchOperation(StrEnum):
     SWITCH = "switch"
     EVACUATION = "evacuation"
     ROLLBACK = "rollback"
@@ -75,11 +88,11 @@ def name_of(ledger: FailedLedger | LedgerReference) -> tuple[str, int, LedgerKin
     return ledger.topic, ledger.ledger_id, ledger.kind
 
 
-class SwitchRecord(records.Versioned, frozen=True):
-    phase: Phase = Phase.IDLE
+class SwitchRecord(records.TurnoutRecord, frozen=True):
+    phase: SwitchPhase = SwitchPhase.IDLE
     run: int = 0
     """Rises with each request that starts work."""
-    operation: Operation | None = None
+    operation: SwitchOperation | None = None
     source: str | None = None
     target: str | None = None
     """Always the active cluster."""
@@ -99,10 +112,10 @@ class SwitchRecord(records.Versioned, frozen=True):
     failed: tuple[FailedLedger, ...] = ()
     failed_count: int = 0
 
-    def to(self, phase: Phase, **changes: object) -> Self:
+    def to(self, phase: SwitchPhase, **changes: object) -> Self:
         return msgspec.structs.replace(self, phase=phase, **changes)
 
-    def restarted(self, phase: Phase, **changes: object) -> Self:
+    def restarted(self, phase: SwitchPhase, **changes: object) -> Self:
         fresh = {"run": self.run + 1, "window_ends_ms": None, "cancelled": False, "drops_copies": False}
         return self.to(phase, **(fresh | {"repairs_only": False} | changes)).with_failures([])
 
@@ -125,6 +138,6 @@ class SwitchRecord(records.Versioned, frozen=True):
             return reference.copies.needs_repair(self.target or "")
         return (
             reference.kind.never_ages_out
-            or self.operation is Operation.EVACUATION
-            or ((self.operation is Operation.ROLLBACK or self.forced) and self.can_revive(reference))
+            or self.operation is SwitchOperation.EVACUATION
+            or ((self.operation is SwitchOperation.ROLLBACK or self.forced) and self.can_revive(reference))
         )

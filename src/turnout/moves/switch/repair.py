@@ -12,21 +12,21 @@ from turnout.cluster import paths
 from turnout.cluster.restamping import FailedRead, failed_read_path
 from turnout.metadata.store import Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.addresses import Address
+from turnout.model.addresses import LedgerAddress
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import for_each, wait_for_event
 from turnout.moves.switch.outage import MAX_LISTED
-from turnout.moves.switch.record import AT_REST, Operation, Phase
-from turnout.moves.switch.turns import Overtaken, SwitchDriver
+from turnout.moves.switch.record import AT_REST, SwitchOperation, SwitchPhase
+from turnout.moves.switch.turns import ConcurrentChange, SwitchDriver
 
 log = logging.getLogger(__name__)
 _BUSY_S: Final = 1.0
 _CALM_S: Final = 30.0
 
 
-async def failed_reads(store: MetadataStore) -> dict[Address, tuple[FailedRead, int]]:
+async def failed_reads(store: MetadataStore) -> dict[LedgerAddress, tuple[FailedRead, int]]:
     """Each with the version of its record, and at most `MAX_LISTED`."""
-    copies = list(map(Address.parse, (await store.children(paths.FAILED_READS))[:MAX_LISTED]))
+    copies = list(map(LedgerAddress.parse, (await store.children(paths.FAILED_READS))[:MAX_LISTED]))
     found = await for_each(copies, lambda copy: store.get(failed_read_path(copy)))
     return {
         copy: (records.decode(record.value, FailedRead, failed_read_path(copy)), record.version)
@@ -56,7 +56,7 @@ async def keep_repairing(broker: Broker, driver: SwitchDriver) -> None:
                     await _look(broker, driver)
                 except TurnoutError as error:
                     pause_s = _BUSY_S
-                    if not isinstance(error, Overtaken | VersionConflict):
+                    if not isinstance(error, ConcurrentChange | VersionConflict):
                         log.warning("cannot repair the ledgers that failed a read yet: %s", error)
                 await wait_for_event(changed, pause_s)
         finally:
@@ -81,10 +81,10 @@ async def _look(broker: Broker, driver: SwitchDriver) -> None:
     if due := [copy for copy, (failed, _) in known.items() if copy in sources and not failed.was_retried]:
         source, before = sources[due[0]], standing.record
         # An evacuation that has failures is run again whole, so that `status` does not lose sight of them.
-        is_retry = bool(before.failed) and (before.activity, before.source) == (Operation.EVACUATION, source)
+        is_retry = bool(before.failed) and (before.activity, before.source) == (SwitchOperation.EVACUATION, source)
         repair = before.restarted(
-            Phase.BUILD,
-            operation=Operation.EVACUATION,
+            SwitchPhase.BUILD,
+            operation=SwitchOperation.EVACUATION,
             repairs_only=not is_retry,
             source=source,
             target=active,
@@ -94,7 +94,7 @@ async def _look(broker: Broker, driver: SwitchDriver) -> None:
         await driver.request(standing, repair, marks)
 
 
-def _marked(copy: Address, failed: FailedRead, version: int, *, was_retried: bool) -> Put:
+def _marked(copy: LedgerAddress, failed: FailedRead, version: int, *, was_retried: bool) -> Put:
     return Put(
         failed_read_path(copy), records.encode(msgspec.structs.replace(failed, was_retried=was_retried)), version
     )

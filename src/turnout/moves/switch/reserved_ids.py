@@ -11,7 +11,7 @@ from turnout.model import records
 from turnout.protocol.names import encode_segment
 
 
-class _Stored(records.Versioned, frozen=True):
+class _Stored(records.TurnoutRecord, frozen=True):
     skipped: tuple[tuple[int, int], ...] = ()
     """Ranges, each as start and stop."""
     used: bytes = BitMap64().serialize()

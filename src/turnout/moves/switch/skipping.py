@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from turnout.broker.gate import Broker
 from turnout.log.references import log_references
-from turnout.model.addresses import Address, LedgerKind, LedgerReference
+from turnout.model.addresses import LedgerAddress, LedgerKind, LedgerReference
 from turnout.model.errors import Conflict, NotFound, StorageError
-from turnout.moves.owner_calls import OwnerCalls
-from turnout.moves.switch.follower import AMEND, Amendment
-from turnout.moves.switch.record import AT_REST, Phase, name_of
-from turnout.moves.switch.turns import Overtaken, SwitchDriver
+from turnout.moves.owner_calls import BrokerRpc
+from turnout.moves.switch.follower import AMEND, SetLedgerEnd
+from turnout.moves.switch.record import AT_REST, SwitchPhase, name_of
+from turnout.moves.switch.turns import ConcurrentChange, SwitchDriver
 from turnout.protocol.names import TopicName
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _SKIPPABLE = (LedgerKind.DATA, LedgerKind.SCHEMA)
 """A compacted ledger is given up by deleting the subscription `__compaction`."""
 
 
-async def skip(broker: Broker, calls: OwnerCalls, driver: SwitchDriver, topic: TopicName, ledger_id: int) -> None:
+async def skip(broker: Broker, calls: BrokerRpc, driver: SwitchDriver, topic: TopicName, ledger_id: int) -> None:
     listed = [*await log_references(broker.cluster, topic), *await broker.schemas.references(topic)]
     # With remapped ids, a data ledger and a schema's can show the same one.
     if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind in _SKIPPABLE]):
@@ -34,13 +34,13 @@ async def skip(broker: Broker, calls: OwnerCalls, driver: SwitchDriver, topic: T
         if reference.kind is LedgerKind.SCHEMA:
             await broker.schemas.give_up(topic, reference.copies.live)
         else:
-            await calls.to_owner(topic, AMEND, Amendment(str(topic), ledger_id, 0, 0))
+            await calls.to_owner(topic, AMEND, SetLedgerEnd(str(topic), ledger_id, 0, 0))
         log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
         await _strike_from_failures(driver, reference)
 
 
 async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
-    async def reads_whole(copy: Address) -> bool:
+    async def reads_whole(copy: LedgerAddress) -> bool:
         try:
             storage = await broker.cluster.storage.router.get(copy.cluster)
             found = await storage.recover(copy.stored_id)
@@ -55,10 +55,10 @@ async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
 
 async def _strike_from_failures(driver: SwitchDriver, reference: LedgerReference) -> None:
     """A run that is under way finds out for itself. Writing the record also has the leader look again."""
-    while (record := (standing := await driver.read()).record).phase in AT_REST - {Phase.IDLE}:
+    while (record := (standing := await driver.read()).record).phase in AT_REST - {SwitchPhase.IDLE}:
         failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
         count = record.failed_count - len(record.failed) + len(failed)
-        phase = Phase.DONE if record.phase is Phase.DONE_WITH_FAILURES and not count else record.phase
-        with suppress(Overtaken):
+        phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
+        with suppress(ConcurrentChange):
             await driver.request(standing, record.to(phase, failed=failed, failed_count=count))
             return

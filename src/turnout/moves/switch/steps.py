@@ -7,56 +7,56 @@ from turnout.broker.gate import Broker
 from turnout.broker.references import all_references
 from turnout.model.errors import StorageError
 from turnout.model.tasks import backoff, for_each
-from turnout.moves.driver import Standing, Step
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.driver import RecordState, Step
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.moves.switch.build import Build
 from turnout.moves.switch.cleanup import Cleanup
-from turnout.moves.switch.crew import Crew
+from turnout.moves.switch.crew import StepContext
 from turnout.moves.switch.follower import ROLL
 from turnout.moves.switch.precheck import above_listed_ids, next_id_on
 from turnout.moves.switch.promote import Promote
-from turnout.moves.switch.record import Phase, SwitchRecord
+from turnout.moves.switch.record import SwitchPhase, SwitchRecord
 from turnout.moves.switch.repair import keep_repairing
 from turnout.moves.switch.turns import SwitchDriver
-from turnout.moves.switch.vigil import Vigil
+from turnout.moves.switch.vigil import OutageMonitor
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 
 log = logging.getLogger(__name__)
 
 
-class Steps:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+class SwitchCoordinator:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._crew = Crew(broker, calls)
+        self._crew = StepContext(broker, calls)
         self._reporter = self._crew.reporter
 
     async def run(self, driver: SwitchDriver) -> None:
-        steps: dict[Phase, Step[SwitchRecord]] = {
-            Phase.SWITCH_TRIGGERED: self._confirm_epoch,
-            Phase.ROLLBACK: self._confirm_epoch,
-            Phase.LIVE_DUAL_READ: self._roll_the_rest,
-            Phase.BUILD: lambda standing: Build(self._crew, standing).run(),
-            Phase.PROMOTE: lambda standing: Promote(self._crew, standing).run(),
-            Phase.ROLLBACK_WINDOW: self._wait_out_window,
-            Phase.CLEANUP: lambda standing: Cleanup(self._crew, standing).run(),
+        steps: dict[SwitchPhase, Step[SwitchRecord]] = {
+            SwitchPhase.SWITCH_TRIGGERED: self._confirm_epoch,
+            SwitchPhase.ROLLBACK: self._confirm_epoch,
+            SwitchPhase.LIVE_DUAL_READ: self._roll_the_rest,
+            SwitchPhase.BUILD: lambda standing: Build(self._crew, standing).run(),
+            SwitchPhase.PROMOTE: lambda standing: Promote(self._crew, standing).run(),
+            SwitchPhase.ROLLBACK_WINDOW: self._wait_out_window,
+            SwitchPhase.CLEANUP: lambda standing: Cleanup(self._crew, standing).run(),
         }
         reported = {phase: self._reported(step) for phase, step in steps.items()}
         try:
             await asyncio.gather(
                 driver.run(reported, lambda why: self._reporter.note(waiting_for=why)),
                 self._reporter.publish(),
-                Vigil(self._crew, driver).run(),
+                OutageMonitor(self._crew, driver).run(),
                 keep_repairing(self._broker, driver),
             )
         finally:
             await self._crew.spark.stop(is_idle=False)
 
     def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
-        async def take(standing: Standing[SwitchRecord]) -> SwitchRecord:
+        async def take(standing: RecordState[SwitchRecord]) -> SwitchRecord:
             await self._reporter.take_up(standing.record.run)
-            if standing.record.phase not in (Phase.BUILD, Phase.PROMOTE):
+            if standing.record.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
                 await self._crew.spark.stop(is_idle=True)
             after = await step(standing)
             self._reporter.note(waiting_for=None)
@@ -66,7 +66,7 @@ class Steps:
 
         return take
 
-    async def _confirm_epoch(self, standing: Standing[SwitchRecord]) -> SwitchRecord:
+    async def _confirm_epoch(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
         epoch = (await self._cluster.storage.epoch()).storage.epoch
         for delay_s in backoff(0.01, 0.5):
             late = [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]
@@ -79,9 +79,9 @@ class Steps:
         except StorageError:
             shown = await above_listed_ids(self._broker)
         await self._cluster.ledgers.visible_ids.advance(shown)
-        return standing.record.to(Phase.LIVE_DUAL_READ)
+        return standing.record.to(SwitchPhase.LIVE_DUAL_READ)
 
-    async def _roll_the_rest(self, standing: Standing[SwitchRecord]) -> SwitchRecord:
+    async def _roll_the_rest(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
         while topics := {
             each.topic
             for each in await all_references(self._broker)
@@ -89,9 +89,9 @@ class Steps:
         }:
             self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
             await for_each(sorted(topics), lambda name: self._crew.ask_owner(TopicName.parse(name), ROLL, name))
-        return standing.record.to(Phase.BUILD)
+        return standing.record.to(SwitchPhase.BUILD)
 
-    async def _wait_out_window(self, standing: Standing[SwitchRecord]) -> SwitchRecord:
+    async def _wait_out_window(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
         while (left_s := (standing.record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
             await asyncio.sleep(min(left_s, 60))
-        return standing.record.to(Phase.CLEANUP)
+        return standing.record.to(SwitchPhase.CLEANUP)

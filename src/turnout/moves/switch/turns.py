@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from turnout.cluster import paths
 from turnout.metadata.store import MetadataStore, Operation, VersionConflict
 from turnout.model.errors import Conflict
-from turnout.moves.driver import Driver, Standing
-from turnout.moves.switch.record import AT_REST, NEXT, Phase, SwitchRecord
+from turnout.moves.driver import Driver, RecordState
+from turnout.moves.switch.record import AT_REST, NEXT, SwitchPhase, SwitchRecord
 
 
-class Overtaken(Conflict):
+class ConcurrentChange(Conflict):
     def __init__(self) -> None:
         super().__init__("the phase changed while this request was being checked. See status, and ask again")
 
@@ -18,7 +18,7 @@ class SwitchDriver(Driver[SwitchRecord]):
     def __init__(self, store: MetadataStore) -> None:
         super().__init__(store, paths.SWITCH, SwitchRecord(), NEXT)
 
-    async def at_rest_for(self, phase: Phase, action: str) -> Standing[SwitchRecord]:
+    async def at_rest_for(self, phase: SwitchPhase, action: str) -> RecordState[SwitchRecord]:
         standing = await self.read()
         if standing.record.phase not in AT_REST:
             raise busy(action, standing.record)
@@ -26,11 +26,13 @@ class SwitchDriver(Driver[SwitchRecord]):
             raise Conflict(f"cannot {action}: there has been no switch")
         return standing
 
-    async def request(self, standing: Standing[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()) -> None:
+    async def request(
+        self, standing: RecordState[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()
+    ) -> None:
         try:
             await self.advance(standing, to, also)
         except VersionConflict:
-            raise Overtaken from None
+            raise ConcurrentChange from None
 
 
 def busy(action: str, record: SwitchRecord) -> Conflict:

@@ -10,10 +10,10 @@ from turnout.model import records
 from turnout.model.addresses import LedgerReference
 from turnout.model.errors import StorageError, TurnoutError
 from turnout.model.tasks import for_each, wait_for_event
-from turnout.moves.switch.crew import Crew
-from turnout.moves.switch.follower import AMEND, Amendment
+from turnout.moves.switch.crew import StepContext
+from turnout.moves.switch.follower import AMEND, SetLedgerEnd
 from turnout.moves.switch.outage import MAX_REASON_CHARS, Outage, UnreachableCluster, UnreadableLedger
-from turnout.moves.switch.record import AT_REST, Phase
+from turnout.moves.switch.record import AT_REST, SwitchPhase
 from turnout.moves.switch.turns import SwitchDriver
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
@@ -25,14 +25,14 @@ _TROUBLED_S: Final = 1.0
 _CALM_S: Final = 30.0
 
 
-async def end_gaps(crew: Crew, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
+async def end_gaps(crew: StepContext, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
     """Returns those that remain. Recovery fences a writer that may still be alive, and keeps all that it confirmed."""
 
     async def end(gap: LedgerReference) -> UnreadableLedger | None:
         at = gap.copies.live
         try:
             found = await (await crew.cluster.storage.router.get(at.cluster)).recover(at.stored_id)
-            amendment = Amendment(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
+            amendment = SetLedgerEnd(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
             await crew.ask_owner(TopicName.parse(gap.topic), AMEND, amendment)
         except TurnoutError as error:
             return UnreadableLedger(gap.topic, gap.ledger_id, at.cluster, True, str(error)[:MAX_REASON_CHARS])
@@ -42,8 +42,8 @@ async def end_gaps(crew: Crew, references: Iterable[LedgerReference]) -> list[Un
     return list(filter(None, await for_each([each for each in references if each.is_gap], end)))
 
 
-class Vigil:
-    def __init__(self, crew: Crew, driver: SwitchDriver) -> None:
+class OutageMonitor:
+    def __init__(self, crew: StepContext, driver: SwitchDriver) -> None:
         self._crew = crew
         self._cluster = crew.cluster
         self._driver = driver
@@ -66,7 +66,7 @@ class Vigil:
         names = [each.name for each in await self._cluster.storage.clusters() if each.name in left]
         # A gap can outlive the mark on its cluster, if that is made active again.
         has_come_to_rest = standing.record.phase in AT_REST and standing.unchanged.expect != self._seen_version
-        if standing.record.phase is Phase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
+        if standing.record.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
             return _CALM_S
         started = environment.monotonic()
         references = await all_references(self._crew.broker)

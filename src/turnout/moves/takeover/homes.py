@@ -3,17 +3,17 @@
 from turnout.cluster import paths
 from turnout.log import compacted_format
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies
+from turnout.model.addresses import LedgerAddress, LedgerCopies
 from turnout.model.tasks import for_each
 from turnout.moves.switch.copies import MARKER
 from turnout.moves.takeover.inventory import DamagedRecord, Mention, StoredTopic, read_topic
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorSnapshot
 from turnout.storage.ledgers import LedgerDescription, NoSuchLedger
 
 
-async def is_at(site: Site, mention: Mention, address: Address) -> bool:
+async def is_at(site: ExistingStores, mention: Mention, address: LedgerAddress) -> bool:
     try:
         found = await (await site.storage(address.cluster)).describe(address.stored_id)
     except NoSuchLedger:
@@ -25,14 +25,14 @@ async def is_at(site: Site, mention: Mention, address: Address) -> bool:
     )
 
 
-async def home_of(site: Site, mention: Mention) -> Address:
+async def home_of(site: ExistingStores, mention: Mention) -> LedgerAddress:
     """Pulsar stamps nothing, and drops some stamps. After a switch, what it wrote is not on the first cluster."""
-    on_active = Address(site.active, mention.ledger_id)
+    on_active = LedgerAddress(site.active, mention.ledger_id)
     moved = not mention.is_stamped and site.active != site.first and await is_at(site, mention, on_active)
     return on_active if moved else mention.address
 
 
-async def compacted_ledger(site: Site, topic: StoredTopic) -> Mention | None:
+async def compacted_ledger(site: ExistingStores, topic: StoredTopic) -> Mention | None:
     if (cursor := topic.cursors.get(compacted_format.CURSOR)) is None:
         return None
     numbers = cursor.numbers
@@ -42,8 +42,8 @@ async def compacted_ledger(site: Site, topic: StoredTopic) -> Mention | None:
     if not (found := compacted_format.listed(cursor, {each.key: each.value for each in numbers}, site.first)):
         return None
 
-    def stamp(copies: Copies, ledger: LedgerDescription) -> None:
-        whole = compacted_format.Compacted(found.id, copies, ledger.entries, ledger.size_bytes)
+    def stamp(copies: LedgerCopies, ledger: LedgerDescription) -> None:
+        whole = compacted_format.CompactedLedger(found.id, copies, ledger.entries, ledger.size_bytes)
         compacted_format.write_into(cursor, whole, compacted_format.building(cursor))
 
     record = next(record for record in topic.records if record.content is cursor)
@@ -51,12 +51,12 @@ async def compacted_ledger(site: Site, topic: StoredTopic) -> Mention | None:
     return Mention("compacted", found.id, found.copies, label, record, found.entries is not None, stamp)
 
 
-async def all_mentions(site: Site, topic: StoredTopic) -> list[Mention]:
+async def all_mentions(site: ExistingStores, topic: StoredTopic) -> list[Mention]:
     compacted = await compacted_ledger(site, topic)
     return [*topic.mentions, compacted] if compacted else topic.mentions
 
 
-async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
+async def wrong_storage(site: ExistingStores, sample: list[TopicName]) -> str | None:
     """On another cluster's bookies, a broker would fence and then delete that cluster's ledgers."""
 
     async def has_last_ledger(name: TopicName) -> bool | None:
@@ -72,18 +72,18 @@ async def wrong_storage(site: Site, sample: list[TopicName]) -> str | None:
     )
 
 
-async def stamp_those_on_active(site: Site, name: TopicName) -> None:
+async def stamp_those_on_active(site: ExistingStores, name: TopicName) -> None:
     changed = {}
     for mention in await all_mentions(site, topic) if (topic := await read_if_sound(site, name)) else ():
         if (home := await home_of(site, mention)) != mention.address:
-            mention.stamp(Copies(home), await (await site.storage(home.cluster)).describe(home.stored_id))
+            mention.stamp(LedgerCopies(home), await (await site.storage(home.cluster)).describe(home.stored_id))
             changed[mention.record.path] = mention.record
     for record in changed.values():
         value = protos.packed(record.content) if record.path == paths.log(name) else record.content.SerializeToString()
         await site.store.put(record.path, value, record.version)
 
 
-async def read_if_sound(site: Site, name: TopicName) -> StoredTopic | None:
+async def read_if_sound(site: ExistingStores, name: TopicName) -> StoredTopic | None:
     try:
         return await read_topic(site, name)
     except DamagedRecord:

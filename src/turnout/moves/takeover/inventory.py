@@ -9,10 +9,10 @@ from google.protobuf.message import Message
 from turnout.cluster import paths
 from turnout.log import shadows
 from turnout.model import protos
-from turnout.model.addresses import Address, Copies, Properties, is_stamped
+from turnout.model.addresses import LedgerAddress, LedgerCopies, Properties, is_stamped
 from turnout.model.errors import MetadataError
 from turnout.model.tasks import for_each
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.storage.ledgers import LedgerDescription
@@ -36,16 +36,16 @@ class Mention:
 
     role: str
     ledger_id: int
-    copies: Copies
+    copies: LedgerCopies
     label: tuple[str, bytes]
     """Whoever wrote the ledger, Pulsar or Turnout, gave it this."""
     record: Held
     is_stamped: bool
-    stamp: Callable[[Copies, LedgerDescription], None]
+    stamp: Callable[[LedgerCopies, LedgerDescription], None]
     """Changes the content of `record` to say where the ledger is."""
 
     @property
-    def address(self) -> Address:
+    def address(self) -> LedgerAddress:
         return self.copies.live
 
 
@@ -69,14 +69,14 @@ class StoredTopic:
         return [*self.data, *self.cursor_ledgers.values(), *self.schemas]
 
 
-class Names(NamedTuple):
+class StoredNames(NamedTuple):
     topics: list[TopicName]
     """Each has a ledger list, or at least a schema."""
     unusable: dict[str, str]
     """Paths of ledger lists, with why Turnout has no name for them."""
 
 
-async def list_names(site: Site) -> Names:
+async def list_names(site: ExistingStores) -> StoredNames:
     found: dict[TopicName, None] = {}
     unusable: dict[str, str] = {}
     for root, suffix in ((paths.LOGS, "/persistent"), (paths.SCHEMAS, "")):
@@ -91,20 +91,20 @@ async def list_names(site: Site) -> Names:
                         found[TopicName(NamespaceName(tenant, namespace), decode_segment(name))] = None
                     except InvalidName as error:
                         unusable[f"{folder}{suffix}/{name}"] = str(error)
-    return Names(list(found), unusable)
+    return StoredNames(list(found), unusable)
 
 
-async def read_topic(site: Site, name: TopicName) -> StoredTopic:
+async def read_topic(site: ExistingStores, name: TopicName) -> StoredTopic:
     found = await site.store.get(path := paths.log(name))
     topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
     label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
 
     def mention(role: str, ledger_id: int, record: Held, *places: Properties) -> Mention:
-        def stamp(copies: Copies, _: LedgerDescription) -> None:
+        def stamp(copies: LedgerCopies, _: LedgerDescription) -> None:
             for properties in places:
                 copies.stamp(ledger_id, properties)
 
-        copies = Copies.read(ledger_id, places[0], site.first)
+        copies = LedgerCopies.read(ledger_id, places[0], site.first)
         return Mention(role, ledger_id, copies, label, record, is_stamped(places[0]), stamp)
 
     async def read_cursor(child: str) -> None:

@@ -2,11 +2,11 @@
 
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.protocol.names import TopicName
 
 
-async def live_pulsar(site: Site) -> str | None:
+async def live_pulsar(site: ExistingStores) -> str | None:
     if not (brokers := await site.live_pulsar_brokers()):
         return None
     return (
@@ -15,7 +15,7 @@ async def live_pulsar(site: Site) -> str | None:
     )
 
 
-async def wrong_cluster_name(site: Site) -> str | None:
+async def wrong_cluster_name(site: ExistingStores) -> str | None:
     """The first start ties the store to its cluster's name for good."""
     clusters = await site.cluster.directory.clusters()
     if site.settings.cluster_name in clusters:
@@ -25,7 +25,7 @@ async def wrong_cluster_name(site: Site) -> str | None:
     return f"clusterName is {site.settings.cluster_name!r}, but the store knows only {', '.join(clusters[:10])}"
 
 
-async def is_health_check(site: Site, topic: TopicName) -> bool:
+async def is_health_check(site: ExistingStores, topic: TopicName) -> bool:
     """Each Pulsar broker has one, in a namespace that is named after it and has no record."""
     if (topic.namespace.tenant, topic.local) != ("pulsar", "healthcheck"):
         return False

@@ -6,12 +6,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.context import Cluster
-from turnout.cluster.stores import Stores
+from turnout.cluster.context import ClusterServices
+from turnout.cluster.stores import MetadataStores
 from turnout.metadata.store import ABSENT, MetadataStore
 from turnout.metadata.urls import open_metadata
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
-from turnout.model.addresses import Address
+from turnout.model.addresses import LedgerAddress
 from turnout.model.settings import Settings
 from turnout.moves.backends import real_backends
 from turnout.storage.bookies.store import BookieStorage
@@ -24,8 +24,8 @@ _PULSAR_NAMES: Final = "/counters/producer-name"
 """Each Pulsar broker holds a numbered node below this one while it runs."""
 
 
-class Site:
-    def __init__(self, cluster: Cluster, may_fence: bool) -> None:
+class ExistingStores:
+    def __init__(self, cluster: ClusterServices, may_fence: bool) -> None:
         self.cluster = cluster
         self.settings = cluster.settings
         self.store = cluster.store
@@ -37,7 +37,7 @@ class Site:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, settings: Settings, *, to_change: bool) -> AsyncIterator["Site"]:
+    async def open(cls, settings: Settings, *, to_change: bool) -> AsyncIterator["ExistingStores"]:
         async def connect(url: str, lease_s: float | None) -> MetadataStore:
             store = await open_metadata(url, lease_s)
             exits.push_async_callback(store.close)
@@ -48,7 +48,10 @@ class Site:
             local = await connect(settings.metadata_url, settings.lease_ms / 1000 if to_change else None)
             is_one = settings.configuration_url in ("", settings.metadata_url)
             configuration = local if is_one else await connect(settings.configuration_url, None)
-            site = cls(Cluster(Stores(local, configuration, broker_secret=""), settings, real_backends()), to_change)
+            site = cls(
+                ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, real_backends()),
+                to_change,
+            )
             exits.push_async_callback(site._close)
             if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:
                 storage = (await site.cluster.storage.epoch()).storage
@@ -69,7 +72,7 @@ class Site:
             self._configured = self._configured or await open_storage(configured_uri(self.settings))
         return self._configured
 
-    async def entries(self, address: Address, *, only_last: bool = False) -> AsyncIterator[bytes]:
+    async def entries(self, address: LedgerAddress, *, only_last: bool = False) -> AsyncIterator[bytes]:
         """A site that is only looked at may have a live Pulsar, whose open ledgers must not be fenced."""
         storage = await self.storage(address.cluster)
         described = await (storage.recover if self._may_fence else storage.describe)(address.stored_id)

@@ -10,13 +10,13 @@ from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES
 from turnout.model import protos
 from turnout.moves.takeover.inventory import StoredTopic
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 
 _ROOM_BYTES: Final = 2**14
 """For a record's growth at its first load, and for the rest of the commit."""
 
 
-async def limit_above_servers(site: Site) -> str | None:
+async def limit_above_servers(site: ExistingStores) -> str | None:
     """A server hangs up on a larger request, so the write's outcome would be unknown."""
     limit = site.settings.metadata_request_bytes
     for store in site.cluster.stores.distinct if limit > DEFAULT_BUFFER_BYTES else ():
@@ -28,7 +28,7 @@ async def limit_above_servers(site: Site) -> str | None:
     return None
 
 
-def oversized_record(site: Site, topic: StoredTopic) -> str | None:
+def oversized_record(site: ExistingStores, topic: StoredTopic) -> str | None:
     for record in topic.records:
         is_list = record.path == paths.log(topic.name)
         size_bytes = len(protos.packed(record.content)) if is_list else record.content.ByteSize()
@@ -37,7 +37,7 @@ def oversized_record(site: Site, topic: StoredTopic) -> str | None:
     return None
 
 
-def oversized(site: Site, path: str, size_bytes: int) -> str | None:
+def oversized(site: ExistingStores, path: str, size_bytes: int) -> str | None:
     limit = site.settings.metadata_request_bytes
     if not isinstance(site.store, ZooKeeperMetadataStore) or size_bytes + _ROOM_BYTES <= limit:
         return None

@@ -17,7 +17,7 @@ from turnout.model.tasks import for_each, wait_for_event
 from turnout.moves.takeover import homes, sizes
 from turnout.moves.takeover.inventory import list_names, read_topic
 from turnout.moves.takeover.obstacles import is_health_check, live_pulsar, wrong_cluster_name
-from turnout.moves.takeover.site import PULSAR_BROKERS, Site
+from turnout.moves.takeover.site import PULSAR_BROKERS, ExistingStores
 from turnout.moves.takeover.survey import survey
 from turnout.moves.takeover.topic_policies import import_policies
 from turnout.protocol.names import TopicName
@@ -31,13 +31,13 @@ _SAMPLE: Final = 64
 _MAX_WARNINGS: Final = 100
 
 
-class _Done(records.Versioned, frozen=True):
+class _Done(records.TurnoutRecord, frozen=True):
     pulsar_runs: int
 
 
 async def take_over(settings: Settings) -> None:
     """Refuses settings that would do harm before it has written anything."""
-    async with Site.open(settings, to_change=True) as site:
+    async with ExistingStores.open(settings, to_change=True) as site:
         if obstacle := await live_pulsar(site) or await sizes.limit_above_servers(site):
             raise BadSettings(f"cannot start: {obstacle}")
         if not await _is_due(site):
@@ -64,13 +64,13 @@ async def watch_for_pulsar(store: MetadataStore) -> None:
             await wait_for_event(changed, 60)
 
 
-async def _is_due(site: Site) -> bool:
+async def _is_due(site: ExistingStores) -> bool:
     found = await site.store.get(_DONE)
     known = 0 if found.version == ABSENT else records.decode(found.value, _Done, _DONE).pulsar_runs
     return await site.pulsar_runs() != known
 
 
-async def _oversized_record(site: Site, topics: list[TopicName]) -> str | None:
+async def _oversized_record(site: ExistingStores, topics: list[TopicName]) -> str | None:
     async def check(name: TopicName) -> str | None:
         topic = await homes.read_if_sound(site, name)
         return sizes.oversized_record(site, topic) if topic else None
@@ -88,7 +88,7 @@ async def _wait_for_turn(store: MetadataStore) -> None:
             await asyncio.sleep(0.2)
 
 
-async def _adopt(site: Site, topics: list[TopicName]) -> None:
+async def _adopt(site: ExistingStores, topics: list[TopicName]) -> None:
     runs = await site.pulsar_runs()
     log.info("taking over from Apache Pulsar")
     if site.active != site.first:
@@ -104,7 +104,7 @@ async def _adopt(site: Site, topics: list[TopicName]) -> None:
     log.info("took over %d topics, and the policies of %d", report.counts["topics"], imported)
 
 
-async def _drop_if_health_check(site: Site, name: TopicName) -> None:
+async def _drop_if_health_check(site: ExistingStores, name: TopicName) -> None:
     """A killed Pulsar broker leaves one. No broker could load it, so it would hold its storage for ever."""
     if await is_health_check(site, name):
         topic = await read_topic(site, name)

@@ -20,7 +20,7 @@ from turnout.model.tasks import for_each
 from turnout.moves.takeover import homes, sizes
 from turnout.moves.takeover.inventory import Mention, StoredTopic, list_names, read_topic
 from turnout.moves.takeover.obstacles import is_health_check, live_pulsar, wrong_cluster_name
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.moves.takeover.system_topics import read_table
 from turnout.moves.takeover.topic_policies import EVENTS, read_policies
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 
 @dataclass
-class Report:
+class PrecheckReport:
     counts: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     homes: Counter[str] = field(default_factory=Counter)
@@ -58,8 +58,8 @@ class Report:
             self.add(subject, str(error))
 
 
-async def survey(site: Site, *, look_at_ledgers: bool) -> Report:
-    report = Report()
+async def survey(site: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
+    report = PrecheckReport()
     await _survey_cluster(site, report)
     if look_at_ledgers:
         with report.noting_errors("storage"):
@@ -92,7 +92,7 @@ async def survey(site: Site, *, look_at_ledgers: bool) -> Report:
     return report
 
 
-async def _survey_cluster(site: Site, report: Report) -> None:
+async def _survey_cluster(site: ExistingStores, report: PrecheckReport) -> None:
     if obstacle := await live_pulsar(site):
         report.add("cluster", obstacle)
     if obstacle := await sizes.limit_above_servers(site):
@@ -107,7 +107,7 @@ async def _survey_cluster(site: Site, report: Report) -> None:
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
-async def _survey_namespaces(site: Site, report: Report) -> set[NamespaceName]:
+async def _survey_namespaces(site: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
     directory, found = site.cluster.directory, set()
 
     async def visit(tenant: str, local: str) -> None:
@@ -136,7 +136,7 @@ async def _survey_namespaces(site: Site, report: Report) -> set[NamespaceName]:
     return found
 
 
-def _survey_topic(topic: StoredTopic, has_namespace: bool, report: Report) -> None:
+def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:
     name = topic.name
     if topic.data and not has_namespace:
         report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
@@ -150,7 +150,7 @@ def _survey_topic(topic: StoredTopic, has_namespace: bool, report: Report) -> No
         report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
 
 
-async def _survey_ledgers(site: Site, topic: StoredTopic, report: Report) -> None:
+async def _survey_ledgers(site: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
     offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
 
     async def is_missing(mention: Mention) -> bool:
@@ -170,7 +170,7 @@ async def _survey_ledgers(site: Site, topic: StoredTopic, report: Report) -> Non
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
 
 
-async def _survey_table(site: Site, name: TopicName, report: Report) -> None:
+async def _survey_table(site: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
     if name.base.local == EVENTS:
         for topic, found in (await read_policies(site, name)).items():
             if found.unenforced:

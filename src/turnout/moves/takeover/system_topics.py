@@ -12,14 +12,14 @@ from turnout.model import protos
 from turnout.model.errors import StorageError
 from turnout.moves.takeover.homes import compacted_ledger, home_of
 from turnout.moves.takeover.inventory import StoredTopic, read_topic
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.protocol.broker_prefix import without_prefix
 from turnout.protocol.entries import header_of, payload_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 
 
-async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
+async def read_table(site: ExistingStores, name: TopicName) -> dict[str, Any]:
     """Returns each key's Avro value. Pulsar writes these topics with no batching and no compression."""
     rows: dict[str, tuple[bytes, bytes]] = {}
     async for entry in _history(site, await read_topic(site, name)):
@@ -42,7 +42,7 @@ async def read_table(site: Site, name: TopicName) -> dict[str, Any]:
         raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
 
 
-async def _history(site: Site, topic: StoredTopic) -> AsyncIterator[bytes]:
+async def _history(site: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
     """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
     if compacted := await compacted_ledger(site, topic):
         async for kept in site.entries(await home_of(site, compacted)):
@@ -52,7 +52,7 @@ async def _history(site: Site, topic: StoredTopic) -> AsyncIterator[bytes]:
             yield entry
 
 
-async def _schemas(site: Site, name: TopicName) -> list[Any]:
+async def _schemas(site: ExistingStores, name: TopicName) -> list[Any]:
     """In the order of their versions."""
     schemas = []
     for ledger in (await read_topic(site, name)).schemas:

@@ -12,7 +12,7 @@ from turnout.model.errors import StorageError
 from turnout.model.policies import POLICIES
 from turnout.model.reach import REPLICATION
 from turnout.model.tasks import for_each
-from turnout.moves.takeover.site import Site
+from turnout.moves.takeover.site import ExistingStores
 from turnout.moves.takeover.system_topics import read_table
 from turnout.protocol.names import InvalidName, TopicName
 
@@ -56,21 +56,21 @@ _DELAY_PARTS: Final = {
 }
 
 
-class Translated(NamedTuple):
+class TranslatedPolicies(NamedTuple):
     policies: dict[str, Any]
     unenforced: list[str]
     """By Pulsar's names."""
 
 
-class _Imported(records.Versioned, frozen=True):
+class _Imported(records.TurnoutRecord, frozen=True):
     policies: dict[str, Any]
 
 
-def translate(given: Mapping[str, Any]) -> Translated:
+def translate(given: Mapping[str, Any]) -> TranslatedPolicies:
     rows = {policy.field: (policy.topic_key, policy.kind) for policy in POLICIES if policy.topic_route}
     enforced = {name: rows[field] for name, field in _FIELDS.items() if field in rows}
     enforced["replicationClusters"] = (REPLICATION, list[str])
-    translated = Translated({}, [])
+    translated = TranslatedPolicies({}, [])
     for name, value in _regrouped(given).items():
         try:
             key, kind = enforced[name]
@@ -89,7 +89,7 @@ def _regrouped(given: Mapping[str, Any]) -> dict[str, Any]:
     return policies
 
 
-async def read_policies(site: Site, events: TopicName) -> dict[TopicName, Translated]:
+async def read_policies(site: ExistingStores, events: TopicName) -> dict[TopicName, TranslatedPolicies]:
     """A topic may have policies for every cluster, and others for this one, which outrank them."""
     found: dict[TopicName, dict[str, Any]] = {}
     changes = (row.get("topicPoliciesEvent") or {} for row in (await read_table(site, events)).values() if _sets(row))
@@ -106,10 +106,10 @@ def _sets(event: Mapping[str, Any]) -> bool:
     return event.get("actionType") != "DELETE" and bool((event.get("topicPoliciesEvent") or {}).get("policies"))
 
 
-async def import_policies(site: Site, topics: Iterable[TopicName]) -> int:
+async def import_policies(site: ExistingStores, topics: Iterable[TopicName]) -> int:
     """Applies what has changed in Pulsar since the last import, so what was set in Turnout meanwhile stays."""
 
-    async def read(events: TopicName) -> dict[TopicName, Translated]:
+    async def read(events: TopicName) -> dict[TopicName, TranslatedPolicies]:
         try:
             return await read_policies(site, events)
         except StorageError as error:  # Without a topic's retention, a broker would delete what it must keep.

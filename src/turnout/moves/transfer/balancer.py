@@ -14,9 +14,9 @@ from turnout.cluster.membership import BrokerInfo
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import wait_for_event
-from turnout.moves.owner_calls import OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc
 from turnout.moves.transfer.requests import LOAD, SPLIT, UNLOAD, Unload
-from turnout.moves.transfer.shedding import BrokerLoad, Plan, plan_transfers
+from turnout.moves.transfer.shedding import BrokerLoad, SheddingPlan, plan_transfers
 from turnout.moves.transfer.splitting import why_split
 
 log = logging.getLogger(__name__)
@@ -25,16 +25,16 @@ _REPAIR_EVERY_S: Final = 60.0
 
 
 class Balancer:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self._broker = broker
         self._settings = broker.cluster.settings
         self._calls = calls
 
-    async def plan(self) -> Plan:
+    async def plan(self) -> SheddingPlan:
         """What a cycle would decide now. It changes nothing."""
         plan = plan_transfers(list((await self._loads()).values()), self._settings)
         if plan.transfers and not (self._settings.balancer and self._settings.shedding):
-            return Plan(plan.transfers, f"{plan.reason}. The balancer is turned off, and will not act")
+            return SheddingPlan(plan.transfers, f"{plan.reason}. The balancer is turned off, and will not act")
         return plan
 
     async def lead(self) -> None:
@@ -69,7 +69,7 @@ class Balancer:
             except TurnoutError as error:
                 log.warning("the balancer skips a cycle: %s", error)
 
-    async def _shed(self, plan: Plan, brokers: dict[str, BrokerInfo]) -> None:
+    async def _shed(self, plan: SheddingPlan, brokers: dict[str, BrokerInfo]) -> None:
         for each in plan.transfers:
             log.info("moving %s from %s to %s: %s", each.bundle, each.source, each.destination, each.reason)
             await self._calls.to(brokers[each.source], UNLOAD, Unload(each.bundle, each.destination, "balance"))

@@ -8,13 +8,13 @@ import msgspec
 
 from turnout.broker.gate import Broker, NotOwner
 from turnout.cluster.bundles import Bundle
-from turnout.cluster.claims import BundleState, Claim, owned_by
+from turnout.cluster.claims import BundleOwnership, BundleState, owned_by
 from turnout.cluster.membership import BrokerRef
-from turnout.cluster.ownership import Standing
+from turnout.cluster.ownership import OwnershipRecord
 from turnout.model.errors import Conflict, NotFound
 from turnout.model.tasks import Tasks, for_each
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
-from turnout.moves.transfer.loads import LoadMeter
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
+from turnout.moves.transfer.loads import LoadReporter
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.topics.handover import Handover
@@ -25,12 +25,12 @@ AT_ONCE: Final = 256
 """Topics that move side by side. Their writes to metadata and storage share commits."""
 
 
-class Prepare(msgspec.Struct, frozen=True):
+class PrepareBundle(msgspec.Struct, frozen=True):
     last_ledger_ids: dict[str, int]
     """By topic."""
 
 
-class Adopt(msgspec.Struct, frozen=True):
+class AdoptBundle(msgspec.Struct, frozen=True):
     bundle: str
     source: BrokerRef
     destination: BrokerRef
@@ -38,14 +38,14 @@ class Adopt(msgspec.Struct, frozen=True):
     topics: list[Handover]
 
 
-PREPARE: Final = OwnerCall("prepare-transfer", Prepare, type(None), timeout_s=30)
-ADOPT: Final = OwnerCall("adopt-bundle", Adopt, type(None), timeout_s=5)
+PREPARE: Final = RpcMethod("prepare-transfer", PrepareBundle, type(None), timeout_s=30)
+ADOPT: Final = RpcMethod("adopt-bundle", AdoptBundle, type(None), timeout_s=5)
 """Clients wait during this one, so the source soon takes the bundle back."""
-FORGET: Final = OwnerCall("forget-transfer", list[str], type(None), timeout_s=5)
+FORGET: Final = RpcMethod("forget-transfer", list[str], type(None), timeout_s=5)
 
 
-class Destination:
-    def __init__(self, broker: Broker, calls: OwnerCalls, meter: LoadMeter) -> None:
+class TransferDestination:
+    def __init__(self, broker: Broker, calls: BrokerRpc, meter: LoadReporter) -> None:
         self._broker = broker
         self._meter = meter
         self.adoptions = Tasks()
@@ -58,7 +58,7 @@ class Destination:
         await self.adoptions.join()
         await self._loads.stop()
 
-    async def _prepare(self, request: Prepare) -> None:
+    async def _prepare(self, request: PrepareBundle) -> None:
         self._check_willing()
         ledgers = {TopicName.parse(name): last_id for name, last_id in request.last_ledger_ids.items()}
         await for_each(ledgers, lambda name: self._broker.arrivals.prepare(name, ledgers[name]), AT_ONCE)
@@ -67,7 +67,7 @@ class Destination:
         for name in topics:
             self._broker.arrivals.forget(TopicName.parse(name))
 
-    async def _adopt(self, request: Adopt) -> None:
+    async def _adopt(self, request: AdoptBundle) -> None:
         """Answers once the bundle is ours. The topics load while their clients are on the way."""
         me = self._broker.membership.me.ref
         if request.source != me:
@@ -77,7 +77,9 @@ class Destination:
         for handover in request.topics:
             self._broker.arrivals.expect(handover)
         bundle = Bundle.parse(request.bundle)
-        assigning = Standing(bundle, Claim(BundleState.ASSIGNING, request.source, me), request.claim_version)
+        assigning = OwnershipRecord(
+            bundle, BundleOwnership(BundleState.ASSIGNING, request.source, me), request.claim_version
+        )
         await self._broker.ownership.advance(assigning, owned_by(me))
         self._meter.note_move(bundle, environment.monotonic())
         self._loads.spawn(for_each(request.topics, self._load, AT_ONCE))

@@ -23,7 +23,7 @@ _TOPICS_PER_TURN: Final = 200
 _LOAD: Final = Gauge("turnout_lb_load", "The load that the balancer goes by; 1 is a full core.")
 
 
-class LoadMeter:
+class LoadReporter:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._settings = broker.cluster.settings

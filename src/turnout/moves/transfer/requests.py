@@ -13,12 +13,12 @@ from turnout.cluster.bundles import Bundle, topic_hash
 from turnout.cluster.claims import BundleState
 from turnout.cluster.membership import BrokerInfo
 from turnout.model.errors import Conflict, PreconditionFailed, TurnoutError, Unavailable
-from turnout.moves.owner_calls import OwnerCall, OwnerCalls
+from turnout.moves.owner_calls import BrokerRpc, RpcMethod
 from turnout.moves.transfer import splitting
-from turnout.moves.transfer.destination import Destination
-from turnout.moves.transfer.loads import LoadMeter
+from turnout.moves.transfer.destination import TransferDestination
+from turnout.moves.transfer.loads import LoadReporter
 from turnout.moves.transfer.shedding import BrokerLoad
-from turnout.moves.transfer.source import Source
+from turnout.moves.transfer.source import TransferSource
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +29,21 @@ class Unload(msgspec.Struct, frozen=True):
     reason: str
 
 
-UNLOAD: Final = OwnerCall("unload-bundle", Unload, type(None), timeout_s=120)
-SPLIT: Final = OwnerCall("split-bundle", str, type(None))
-DRAIN: Final = OwnerCall("drain", bool, type(None), timeout_s=600)
-LOAD: Final = OwnerCall("load", type(None), BrokerLoad, timeout_s=5)
+UNLOAD: Final = RpcMethod("unload-bundle", Unload, type(None), timeout_s=120)
+SPLIT: Final = RpcMethod("split-bundle", str, type(None))
+DRAIN: Final = RpcMethod("drain", bool, type(None), timeout_s=600)
+LOAD: Final = RpcMethod("load", type(None), BrokerLoad, timeout_s=5)
 
 
-class Transfers:
-    def __init__(self, broker: Broker, calls: OwnerCalls) -> None:
+class TransferService:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self._broker = broker
         self._membership = broker.membership
         self._ownership = broker.ownership
         self._calls = calls
-        self.meter = LoadMeter(broker)
-        self._source = Source(broker, calls, self.meter)
-        self._destination = Destination(broker, calls, self.meter)
+        self.meter = LoadReporter(broker)
+        self._source = TransferSource(broker, calls, self.meter)
+        self._destination = TransferDestination(broker, calls, self.meter)
         calls.serve(UNLOAD, lambda it: self.unload(Bundle.parse(it.bundle), it.destination, it.reason))
         calls.serve(SPLIT, self._split_evenly)
         calls.serve(DRAIN, self._set_drained)

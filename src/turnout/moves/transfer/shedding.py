@@ -35,30 +35,30 @@ class BrokerLoad(msgspec.Struct, frozen=True):
         return sum(bundle.bytes_per_s for bundle in self.bundles)
 
 
-class Transfer(msgspec.Struct, frozen=True):
+class PlannedTransfer(msgspec.Struct, frozen=True):
     bundle: str
     source: str
     destination: str
     reason: str
 
 
-class Plan(msgspec.Struct, frozen=True):
-    transfers: list[Transfer]
+class SheddingPlan(msgspec.Struct, frozen=True):
+    transfers: list[PlannedTransfer]
     reason: str
 
 
-def plan_transfers(brokers: Sequence[BrokerLoad], settings: Settings) -> Plan:
+def plan_transfers(brokers: Sequence[BrokerLoad], settings: Settings) -> SheddingPlan:
     if len(brokers) < 2:
-        return Plan([], "fewer than two brokers take bundles")
+        return SheddingPlan([], "fewer than two brokers take bundles")
     for broker in brokers:
         if broker.cooling_down or broker.load is None:
             why = "is cooling down after a transfer" if broker.cooling_down else "has not reported its load yet"
-            return Plan([], f"broker {broker.broker} {why}")
+            return SheddingPlan([], f"broker {broker.broker} {why}")
     loads = {broker.broker: broker.load or 0.0 for broker in brokers}
     waiting = sorted(brokers, key=lambda broker: (loads[broker.broker], broker.broker))
     if not (trigger := _trigger(loads, waiting[0], waiting[-1], settings)):
-        return Plan([], f"the load is even: its standard deviation is {pstdev(loads.values()):.2f}")
-    transfers: list[Transfer] = []
+        return SheddingPlan([], f"the load is even: its standard deviation is {pstdev(loads.values()):.2f}")
+    transfers: list[PlannedTransfer] = []
     shedders = 0
     while len(waiting) > 1 and shedders < settings.max_shedding_brokers:
         light, heavy = waiting[0], waiting.pop()
@@ -72,13 +72,15 @@ def plan_transfers(brokers: Sequence[BrokerLoad], settings: Settings) -> Plan:
         moved = sum(each.bytes_per_s for each in going) - sum(each.bytes_per_s for each in coming)
         shift = loads[heavy.broker] * moved / heavy.bytes_per_s
         loads |= {heavy.broker: loads[heavy.broker] - shift, light.broker: loads[light.broker] + shift}
-        transfers += [Transfer(each.bundle, heavy.broker, light.broker, reason) for each in going]
+        transfers += [PlannedTransfer(each.bundle, heavy.broker, light.broker, reason) for each in going]
         transfers += [
-            Transfer(each.bundle, light.broker, heavy.broker, "in exchange for a larger one") for each in coming
+            PlannedTransfer(each.bundle, light.broker, heavy.broker, "in exchange for a larger one") for each in coming
         ]
         waiting.pop(0)
         shedders += 1
-    return Plan(transfers, trigger if transfers else f"{trigger}, but no bundle that may move would narrow the gap")
+    return SheddingPlan(
+        transfers, trigger if transfers else f"{trigger}, but no bundle that may move would narrow the gap"
+    )
 
 
 def _trigger(loads: dict[str, float], light: BrokerLoad, heavy: BrokerLoad, settings: Settings) -> str | None:

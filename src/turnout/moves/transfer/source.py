@@ -10,16 +10,16 @@ from prometheus_client import Counter, Histogram
 
 from turnout.broker.gate import Broker, NotOwner
 from turnout.cluster.bundles import Bundle
-from turnout.cluster.claims import FREE, BundleState, Claim, owned_by
+from turnout.cluster.claims import FREE, BundleOwnership, BundleState, owned_by
 from turnout.cluster.membership import BrokerInfo, BrokerRef
-from turnout.cluster.ownership import Standing
+from turnout.cluster.ownership import OwnershipRecord
 from turnout.metadata.store import VersionConflict
 from turnout.model.errors import Conflict, MetadataError, TurnoutError
-from turnout.model.locks import Locks
+from turnout.model.locks import KeyedLocks
 from turnout.model.tasks import Tasks, backoff
-from turnout.moves.owner_calls import OwnerCalls
-from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, Adopt, Prepare
-from turnout.moves.transfer.loads import LoadMeter
+from turnout.moves.owner_calls import BrokerRpc
+from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, AdoptBundle, PrepareBundle
+from turnout.moves.transfer.loads import LoadReporter
 from turnout.runtime import environment
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
@@ -36,13 +36,13 @@ _PAUSE: Final = Histogram(
 )
 
 
-class Source:
-    def __init__(self, broker: Broker, calls: OwnerCalls, meter: LoadMeter) -> None:
+class TransferSource:
+    def __init__(self, broker: Broker, calls: BrokerRpc, meter: LoadReporter) -> None:
         self._broker = broker
         self._ownership = broker.ownership
         self._calls = calls
         self._meter = meter
-        self._busy = Locks[Bundle]()
+        self._busy = KeyedLocks[Bundle]()
         self._tasks = Tasks()
 
     async def transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
@@ -62,7 +62,7 @@ class Source:
         async with self._busy.hold(bundle):
             me, standing = await self._mine(bundle)
             try:
-                splitting = await self._ownership.advance(standing, Claim(BundleState.SPLITTING, me))
+                splitting = await self._ownership.advance(standing, BundleOwnership(BundleState.SPLITTING, me))
                 parts = await self._ownership.divide(splitting, cuts)
             except TurnoutError:
                 await self._take_back(bundle, me)
@@ -74,7 +74,7 @@ class Source:
     async def _transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
         async with self._busy.hold(bundle):
             me, standing = await self._mine(bundle)
-            prepare = Prepare({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
+            prepare = PrepareBundle({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
             try:
                 if destination:
                     await self._calls.to(destination, PREPARE, prepare)
@@ -90,19 +90,21 @@ class Source:
         self._meter.note_move(bundle, environment.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
-    async def _hand_over(self, me: BrokerRef, standing: Standing, destination: BrokerInfo | None) -> None:
+    async def _hand_over(self, me: BrokerRef, standing: OwnershipRecord, destination: BrokerInfo | None) -> None:
         bundle, to = standing.bundle, destination.ref if destination else None
         sealed: list[Topic] = []
         owner, started_s = None, environment.monotonic()
         try:
-            standing = await self._ownership.advance(standing, Claim(BundleState.RELEASING, me, to))
+            standing = await self._ownership.advance(standing, BundleOwnership(BundleState.RELEASING, me, to))
             started_s = environment.monotonic()
             sealed = await self._broker.seal(bundle, AT_ONCE)
             if not destination:
                 await self._ownership.advance(standing, FREE)
                 return
-            standing = await self._ownership.advance(standing, Claim(BundleState.ASSIGNING, me, to))
-            adopt = Adopt(str(bundle), me, destination.ref, standing.version, [topic.handover() for topic in sealed])
+            standing = await self._ownership.advance(standing, BundleOwnership(BundleState.ASSIGNING, me, to))
+            adopt = AdoptBundle(
+                str(bundle), me, destination.ref, standing.version, [topic.handover() for topic in sealed]
+            )
             await self._calls.to(destination, ADOPT, adopt)
             owner = destination
         except TurnoutError as error:
@@ -142,7 +144,7 @@ class Source:
         with suppress(TurnoutError):  # What it has prepared expires anyway.
             await self._calls.to(destination, FORGET, topics)
 
-    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, Standing]:
+    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, OwnershipRecord]:
         while True:
             await self._ownership.check_exists(bundle)
             me, standing = self._broker.membership.me.ref, await self._ownership.read(bundle)

@@ -7,10 +7,10 @@ import numpy as np
 
 from turnout.pipeline.audit.continuation import check_continuation
 from turnout.pipeline.audit.findings import CONTINUING, Difference, Kind, TopicResult
-from turnout.pipeline.audit.matching import Sheet, match, out_of_order
+from turnout.pipeline.audit.matching import RecordFile, match, out_of_order
 from turnout.pipeline.audit.records import Records, message_id, mix
 from turnout.pipeline.audit.state import check_cursors
-from turnout.pipeline.audit.survey import Case, Side
+from turnout.pipeline.audit.survey import TopicPair, TopicView
 from turnout.pipeline.decoding.fields import Flags, Ints
 from turnout.protocol.positions import Position
 
@@ -27,7 +27,7 @@ def _is_copied(records: Records) -> Flags:
 
 
 class Comparison:
-    def __init__(self, case: Case, source: Sheet, target: Sheet) -> None:
+    def __init__(self, case: TopicPair, source: RecordFile, target: RecordFile) -> None:
         self._case, self._source, self._target = case, source, target
         self._result = case.result
         self._keeps_ids = False
@@ -102,7 +102,7 @@ class Comparison:
                         "changed", np.setdiff1d(numbers[differs], np.concatenate(misplaced)), f"{detail} differs"
                     )
 
-    def _check_unmatched(self, sheet: Sheet, own: Side, other: Side, stop: int, kind: Kind) -> None:
+    def _check_unmatched(self, sheet: RecordFile, own: TopicView, other: TopicView, stop: int, kind: Kind) -> None:
         first_matched: dict[int, int] | None = None
         for numbers, records in sheet.windows(matched=False, stop=stop):
             is_not_due = ~_is_through(records, own.due_through) | (records["local"] == 1)
@@ -120,7 +120,7 @@ class Comparison:
             elif len(faulty):
                 self._add(kind, sheet, faulty, self._explain_extras(faulty[: self._result.room_for(kind)]))
 
-    def _could_be_trimmed(self, records: Records, other: Side) -> Flags:
+    def _could_be_trimmed(self, records: Records, other: TopicView) -> Flags:
         """Trimming takes whole ledgers from the front, and there must be a sign that it has happened."""
         if self._result.relation == "drain":
             return np.zeros(len(records), np.bool_)
@@ -144,7 +144,7 @@ class Comparison:
     def _add_pairs(self, kind: Kind, numbers: Ints, detail: str) -> None:
         self._add(kind, self._source, numbers, lambda _: detail)
 
-    def _add(self, kind: Kind, sheet: Sheet, numbers: Ints, explain: Callable[[Any], str]) -> None:
+    def _add(self, kind: Kind, sheet: RecordFile, numbers: Ints, explain: Callable[[Any], str]) -> None:
         result, other = self._result, self._target if sheet is self._source else self._source
         listed = numbers[: result.room_for(kind)]
         for number in listed.tolist():
@@ -157,7 +157,7 @@ class Comparison:
             result.counts[kind] += len(numbers) - len(listed)
 
 
-def _first_matched(sheet: Sheet) -> dict[int, int]:
+def _first_matched(sheet: RecordFile) -> dict[int, int]:
     """For each region, since two clusters interleave their regions' messages differently."""
     first: dict[int, int] = {}
     for numbers, records in sheet.windows(matched=True):

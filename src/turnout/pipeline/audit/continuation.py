@@ -7,14 +7,14 @@ from typing import Any, Final
 import numpy as np
 
 from turnout.pipeline.audit.findings import Difference, Kind, TopicResult
-from turnout.pipeline.audit.matching import Sheet
+from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.records import message_id, mix
 from turnout.pipeline.decoding.fields import Ints
 
 _JUMP: Final = 2**31
 """A step this long is a new series: the sink's next microbatch, or a client that took its next id from a broker."""
 
-Add = Callable[[Kind, Sheet, Ints, Callable[[Any], str]], None]
+Add = Callable[[Kind, RecordFile, Ints, Callable[[Any], str]], None]
 
 
 @dataclass
@@ -39,7 +39,9 @@ def _senders(records: Any) -> Ints:
     return mix(records["producer"], records["region"])
 
 
-def check_continuation(result: TopicResult, source: Sheet, target: Sheet, start: int, has_gap: bool, add: Add) -> None:
+def check_continuation(
+    result: TopicResult, source: RecordFile, target: RecordFile, start: int, has_gap: bool, add: Add
+) -> None:
     """With `has_gap`, the target has trimmed messages that came after the source's last."""
     series = _series_of(source)
     known = np.array(sorted(series), np.int64)
@@ -82,7 +84,7 @@ def check_continuation(result: TopicResult, source: Sheet, target: Sheet, start:
             result.notes.append(f"producer {name!r} began again at sequence id 0, at {message_id(record)}")
 
 
-def _series_of(source: Sheet) -> dict[int, _Series]:
+def _series_of(source: RecordFile) -> dict[int, _Series]:
     series: dict[int, _Series] = {}
     for _, records in source.windows(matched=None):
         senders, firsts, counts = np.unique(each := _senders(records), return_index=True, return_counts=True)
@@ -95,7 +97,7 @@ def _series_of(source: Sheet) -> dict[int, _Series]:
     return series
 
 
-def _gap(topic: str, target: Sheet, record: Any, first: int, count: int) -> Difference:
+def _gap(topic: str, target: RecordFile, record: Any, first: int, count: int) -> Difference:
     which = f"sequence id {first} is" if count == 1 else f"sequence ids {first} to {first + count - 1} are"
     detail = f"{which} on neither side: the target goes on with {record['sequence']}, at {message_id(record)}"
     return Difference("missing", topic, detail, target.producers.get(int(record["producer"]), ""), first)

@@ -48,7 +48,7 @@ class TopicResult(msgspec.Struct, rename="camel"):
         return max(0, LISTED - self.counts.get(kind, 0))
 
 
-class Report(msgspec.Struct, rename="camel", kw_only=True):
+class AuditReport(msgspec.Struct, rename="camel", kw_only=True):
     format: int = 1
     passed: bool
     source: str

@@ -11,7 +11,7 @@ from typing import Final
 import msgspec
 
 from turnout.model.errors import BadRequest, NewerFormat
-from turnout.pipeline.audit.survey import Side
+from turnout.pipeline.audit.survey import TopicView
 from turnout.protocol.positions import Position
 
 FORMAT: Final = 1
@@ -24,7 +24,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     scope: str | None
     saved_at: str
     partitions: dict[str, int]
-    logs: list[tuple[str, Side]]
+    logs: list[tuple[str, TopicView]]
     """A log's place here is the first part of its members' names."""
 
 

@@ -20,12 +20,12 @@ import msgspec
 
 from turnout.model.errors import NotFound
 from turnout.pipeline.audit import stages
-from turnout.pipeline.audit.findings import CONTINUING, Difference, Kind, Report, TopicResult
+from turnout.pipeline.audit.findings import CONTINUING, AuditReport, Difference, Kind, TopicResult
 from turnout.pipeline.audit.fingerprint import Fingerprint, Manifest, new_fingerprint
 from turnout.pipeline.audit.records import unpack
 from turnout.pipeline.audit.stages import Level, LivePart, SavedPart
 from turnout.pipeline.audit.state import check_names
-from turnout.pipeline.audit.survey import Case, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
+from turnout.pipeline.audit.survey import TopicPair, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import in_parallel
@@ -43,13 +43,13 @@ _BYTES_PER_FETCH: Final = 128 * 2**20
 """Of messages. Their records, about a tenth of that at most, are on the driver at one time."""
 
 
-def compare_clusters(spark: Spark, source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> Report:
+def compare_clusters(spark: Spark, source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> AuditReport:
     began = time.time()
     cases = survey_pair(source, target, scope, wait_s)
     return _report(_Audit(spark, cases).run(), source.admin_url, target.admin_url, scope, began)
 
 
-def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> Report:
+def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> AuditReport:
     began, saved = time.time(), Fingerprint(path)
     scope = scope or saved.manifest.scope
     listed = ((TopicName.parse(name), count) for name, count in saved.manifest.partitions.items())
@@ -59,17 +59,17 @@ def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str |
     wanted = set(logs_of({topic: count for topic, count in then.items() if topic in now}))
     numbers = [number for number, (name, _) in enumerate(saved.manifest.logs) if TopicName.parse(name) in wanted]
 
-    def case(number: int) -> Case:
+    def case(number: int) -> TopicPair:
         name, source = saved.manifest.logs[number]
         target, held, _ = look(endpoint, TopicName.parse(name), follow=True, since=Position(source.first_ledger, -1))
-        return Case(TopicResult(name, "fingerprint"), source, target, (None, held))
+        return TopicPair(TopicResult(name, "fingerprint"), source, target, (None, held))
 
     cases = [*in_parallel(case, numbers), *unlike_topics(then, now, may_grow=True)]
     results = _Audit(spark, cases, saved, numbers).run()
     return _report(results, f"{path} (saved {saved.manifest.saved_at})", endpoint.admin_url, scope, began)
 
 
-def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> Report:
+def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> AuditReport:
     began, topics = time.time(), topics_to_audit(endpoint, scope)
     with new_fingerprint(path) as writer:
         looks = in_parallel(lambda log: look(endpoint, log, follow=True), logs_of(topics))
@@ -105,7 +105,7 @@ def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | 
 
 class _Audit:
     def __init__(
-        self, spark: Spark, cases: list[Case], saved: Fingerprint | None = None, saved_as: Sequence[int] = ()
+        self, spark: Spark, cases: list[TopicPair], saved: Fingerprint | None = None, saved_as: Sequence[int] = ()
     ) -> None:
         self._spark, self._cases, self._saved, self._saved_as = spark, cases, saved, saved_as
         self._shipped: str | None = None
@@ -173,9 +173,11 @@ def _is_doubtful(result: TopicResult) -> bool:
     return bool(result.counts.keys() - {"unreadable", "cursor"})
 
 
-def _report(results: list[TopicResult], source: str, target: str | None, scope: str | None, began: float) -> Report:
+def _report(
+    results: list[TopicResult], source: str, target: str | None, scope: str | None, began: float
+) -> AuditReport:
     counts: Counter[Kind] = sum((Counter(result.counts) for result in results), Counter())
-    return Report(
+    return AuditReport(
         passed=not counts,
         source=source,
         target=target,

@@ -16,7 +16,7 @@ WINDOW: Final = 2**19
 _MAX_SHARDS: Final = 256
 
 
-class Sheet:
+class RecordFile:
     """One side's records, in the order of its log."""
 
     def __init__(self, files: ExitStack) -> None:
@@ -75,7 +75,7 @@ def _mapped(file: IO[bytes], kind: Any) -> Any:
 
 
 def match(
-    sheets: Sequence[Sheet],
+    sheets: Sequence[RecordFile],
     fields: Sequence[str],
     stops: Sequence[int | None] = (None, None),
     only: Callable[[Records], Flags] | None = None,
@@ -115,7 +115,7 @@ def _equal_keys(ours: Ints, theirs: Ints) -> tuple[Ints, Ints]:
     return here[is_found], there[wanted[is_found]]
 
 
-def out_of_order(source: Sheet, *, by_region: bool) -> Iterator[Ints]:
+def out_of_order(source: RecordFile, *, by_region: bool) -> Iterator[Ints]:
     """The source's records whose matches are not in their producer's order."""
 
     def producers_of(records: Records) -> Ints:

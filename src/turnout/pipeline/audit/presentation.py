@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Final
 
-from turnout.pipeline.audit.findings import Difference, Kind, Report, TopicResult
+from turnout.pipeline.audit.findings import AuditReport, Difference, Kind, TopicResult
 
 _SHOWN_LINES: Final = 20
 _WORDS: Final[dict[Kind, str]] = {"outOfOrder": "out of order"}
@@ -24,7 +24,7 @@ def _counted(counts: Mapping[Kind, int]) -> str:
     return ", ".join(f"{count:,} {_WORDS.get(kind, kind)}" for kind, count in counts.items())
 
 
-def verdict(report: Report) -> str:
+def verdict(report: AuditReport) -> str:
     topics = f"{len(report.topics):,} topic{'s' * (len(report.topics) != 1)}"
     if not report.passed:
         failed = sum(bool(result.counts) for result in report.topics)
@@ -53,7 +53,7 @@ def _line(difference: Difference) -> str:
     return f"  {_WORDS.get(difference.kind, difference.kind)}: {difference.detail}" + (f" ({which})" if which else "")
 
 
-def summary(report: Report) -> Iterator[str]:
+def summary(report: AuditReport) -> Iterator[str]:
     for result in report.topics:
         if result.counts or result.notes:
             yield f"{result.topic}: {_counted(result.counts) or 'no difference'}"
@@ -96,7 +96,7 @@ def _details(result: TopicResult) -> str:
     return f"<h3>{escape(result.topic)}</h3>{counted}{notes}\n"
 
 
-def page(report: Report) -> str:
+def page(report: AuditReport) -> str:
     facts = {
         "Source": report.source,
         "Target": report.target or "a new fingerprint",

@@ -16,9 +16,9 @@ import pyarrow as pa
 from turnout.model.errors import NotFound, TurnoutError
 from turnout.pipeline.audit.comparison import Comparison
 from turnout.pipeline.audit.findings import Difference, TopicResult
-from turnout.pipeline.audit.matching import Sheet
+from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.records import describe, schema_digest
-from turnout.pipeline.audit.survey import Case, Side
+from turnout.pipeline.audit.survey import TopicPair, TopicView
 from turnout.pipeline.decoding.messages import Messages, open_entries
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.reading import chunk_joiner, read
@@ -101,7 +101,7 @@ def rows_of(part: LivePart | SavedPart) -> Iterator[pa.RecordBatch]:
     return part.rows()
 
 
-def compare(cases: Mapping[int, Case], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def compare(cases: Mapping[int, TopicPair], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The rows come in `ORDER`."""
     rows = (batch.slice(at, 1).to_pylist()[0] for batch in batches for at in range(len(batch)))
     for number, own in groupby(rows, lambda row: row["number"]):
@@ -109,9 +109,9 @@ def compare(cases: Mapping[int, Case], batches: Iterable[pa.RecordBatch]) -> Ite
         yield pa.record_batch({"number": pa.array([number], pa.int32()), "result": [result]})
 
 
-def judge(case: Case, rows: Iterable[dict[str, Any]]) -> TopicResult:
+def judge(case: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
     with ExitStack() as files:
-        sheets, result = (Sheet(files), Sheet(files)), case.result
+        sheets, result = (RecordFile(files), RecordFile(files)), case.result
         trimmed = [case.source.trimmed_through or EARLIEST, case.target.trimmed_through or EARLIEST]
         for row in rows:
             if row["kind"] == "trimmed":
@@ -129,7 +129,7 @@ def judge(case: Case, rows: Iterable[dict[str, Any]]) -> TopicResult:
         return Comparison(case, *sheets).judge()
 
 
-def after_trimming(side: Side, through: Position) -> Side:
+def after_trimming(side: TopicView, through: Position) -> TopicView:
     """For trimming that overtook the reading."""
     if through == EARLIEST:
         return side

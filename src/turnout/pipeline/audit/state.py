@@ -1,9 +1,9 @@
 """Compares what a topic has besides its messages: subscriptions, their acks, and schemas."""
 
 from turnout.pipeline.audit.findings import CONTINUING, Difference
-from turnout.pipeline.audit.matching import Sheet
+from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.records import Records, message_id
-from turnout.pipeline.audit.survey import Case
+from turnout.pipeline.audit.survey import TopicPair
 from turnout.pipeline.decoding.fields import Flags
 
 
@@ -23,7 +23,7 @@ class _Tally:
         )
 
 
-def check_names(case: Case) -> None:
+def check_names(case: TopicPair) -> None:
     """What takes no messages to compare: which subscriptions and schema versions each side has."""
     result, source, target = case.result, case.source, case.target
     continues, is_replica = result.relation in CONTINUING, result.relation == "replica"
@@ -47,7 +47,7 @@ def check_names(case: Case) -> None:
         result.add(Difference("schema", result.topic, detail))
 
 
-def check_cursors(case: Case, source: Sheet, target: Sheet) -> None:
+def check_cursors(case: TopicPair, source: RecordFile, target: RecordFile) -> None:
     result = case.result
     if result.relation == "replica":  # Each region has consumers of its own.
         return

@@ -16,10 +16,10 @@ from turnout.model.errors import BadRequest, NotFound
 from turnout.model.reach import REPLICATOR_PREFIX
 from turnout.pipeline.audit.findings import Difference, Kind, Relation, TopicResult
 from turnout.pipeline.audit.records import schema_digest
-from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, acked_through, cursors_of
+from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, acked_through, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import Layout, history_of, in_parallel, layout_of, locate
+from turnout.pipeline.remote.layout import TopicLayout, history_of, in_parallel, layout_of, locate
 from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.protocol.names import TopicName
@@ -28,7 +28,7 @@ from turnout.protocol.positions import EARLIEST, LATEST, Position
 _POLL_S: Final = 0.1
 
 
-class Side(msgspec.Struct, frozen=True):
+class TopicView(msgspec.Struct, frozen=True):
     """One topic in one cluster."""
 
     end: Position = EARLIEST
@@ -41,19 +41,19 @@ class Side(msgspec.Struct, frozen=True):
     has_trimmed: bool = False
     retained_since_ms: int = 2**63 - 1
     """Retention keeps whatever was published from then on."""
-    cursors: dict[str, Cursor] = {}
-    earlier_cursors: dict[str, Cursor] = {}
+    cursors: dict[str, RemoteCursor] = {}
+    earlier_cursors: dict[str, RemoteCursor] = {}
     """At the first look."""
     schemas: list[int] = []
 
 
 @dataclass
-class Case:
+class TopicPair:
     """One topic or partition, ready to be compared."""
 
     result: TopicResult
-    source: Side
-    target: Side
+    source: TopicView
+    target: TopicView
     extents: tuple[Extent | None, Extent | None]
     """None for the side that a fingerprint stands for."""
     cursors_may_lag: bool = False
@@ -63,7 +63,7 @@ class Case:
 
 def look(
     endpoint: Endpoint, topic: TopicName, *, follow: bool, since: Position = LATEST
-) -> tuple[Side, Extent, Layout | None]:
+) -> tuple[TopicView, Extent, TopicLayout | None]:
     """With `follow`, a topic that has been migrated is seen as its clients see it."""
     if follow:
         history = history_of(endpoint, topic, since)
@@ -72,10 +72,10 @@ def look(
         layouts = (found,) if (found := layout_of(endpoint, topic)) else ()
         held = found.held if found else Extent(topic, ())
     if not layouts:
-        return Side(), held, None
+        return TopicView(), held, None
     first, last, trimmed = layouts[0], layouts[-1], layouts[0].trimmed_through
     has_trimmed = (trimmed or EARLIEST) > EARLIEST
-    side = Side(
+    side = TopicView(
         end=held.last if held else first.end,
         first_ledger=first.ledgers[0],
         trimmed_through=trimmed,
@@ -88,7 +88,7 @@ def look(
     return side, held, last
 
 
-def _in_flight(layout: Layout) -> int:
+def _in_flight(layout: TopicLayout) -> int:
     return int(layout.stats.get("pendingAddEntriesCount", 0))
 
 
@@ -116,7 +116,7 @@ def topics_or_none(endpoint: Endpoint, scope: str | None) -> Topics:
         return {}
 
 
-def survey_pair(source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> list[Case]:
+def survey_pair(source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> list[TopicPair]:
     if source.admin_url.rstrip("/") == target.admin_url.rstrip("/"):
         raise BadRequest("the source and the target are one URL. To compare a cluster with its past, use --save")
     ours, theirs = topics_to_audit(source, scope), topics_or_none(target, scope)
@@ -141,7 +141,7 @@ def _is_alike(count: int, other: int | None) -> bool:
     return other is not None and bool(count) == bool(other)
 
 
-def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[Case]:
+def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[TopicPair]:
     cases = []
     for topic in sorted(ours.keys() | theirs.keys()):
         here, there = ours.get(topic), theirs.get(topic)
@@ -155,9 +155,9 @@ def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[Case]:
     return cases
 
 
-def _judged(topic: TopicName, kind: Kind, detail: str) -> Case:
+def _judged(topic: TopicName, kind: Kind, detail: str) -> TopicPair:
     (result := TopicResult(str(topic))).add(Difference(kind, str(topic), detail))
-    return Case(result, Side(), Side(), (Extent(topic, ()), Extent(topic, ())))
+    return TopicPair(result, TopicView(), TopicView(), (Extent(topic, ()), Extent(topic, ())))
 
 
 def _cluster_name(endpoint: Endpoint) -> str | None:
@@ -171,7 +171,7 @@ class _Pair:
     def __init__(self, source: Endpoint, target: Endpoint, log: TopicName, names: Sequence[str | None]) -> None:
         self._endpoints, self._log, self._names = (source, target), log, names
         found = locate(source, log), locate(target, log)
-        self._first = [each if isinstance(each, Layout) else None for each in found]
+        self._first = [each if isinstance(each, TopicLayout) else None for each in found]
         self._gone = [
             (side, to) for side, to in zip(("source", "target"), found, strict=True) if isinstance(to, Endpoint)
         ]
@@ -190,7 +190,7 @@ class _Pair:
                     return True
         return False
 
-    def finish(self) -> Case:
+    def finish(self) -> TopicPair:
         for side, to in self._gone:
             detail = (
                 f"the {side} no longer holds it: it is at {to.admin_url}. To audit a carry, "
@@ -211,10 +211,12 @@ class _Pair:
             source = msgspec.structs.replace(source, earlier_cursors=self._earlier_cursors)
         regions = (self._names[0], self._names[1]) if relation == "replica" else (None, None)
         may_lag = relation == "replica" or bool(self._running_mirrors)
-        return Case(TopicResult(str(self._log), relation), source, target, (source_held, target_held), may_lag, regions)
+        return TopicPair(
+            TopicResult(str(self._log), relation), source, target, (source_held, target_held), may_lag, regions
+        )
 
     @staticmethod
-    def _owing(side: Side, first: Layout | None, now: Layout | None, links: Sequence[str]) -> Side:
+    def _owing(side: TopicView, first: TopicLayout | None, now: TopicLayout | None, links: Sequence[str]) -> TopicView:
         sent = [position for name in links if now and (position := acked_through(now, name))]
         due = first.end if first else EARLIEST
         return msgspec.structs.replace(side, due_through=due, delivered_through=max(sent, default=LATEST))

@@ -17,7 +17,7 @@ from typing import IO, Final
 import mmh3
 
 from turnout.model.errors import BadRequest
-from turnout.pipeline.remote.writing import Writer
+from turnout.pipeline.remote.writing import EntryProducer
 from turnout.protocol.compression import compress
 from turnout.protocol.frames import varint
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
@@ -31,9 +31,15 @@ _SIZES: Final = struct.Struct(">II")
 _SEQUENCE_TAG: Final = bytes([BatchItem.SEQUENCE_ID_FIELD_NUMBER << 3])
 
 
-class Outlet:
+class TaskProducer:
     def __init__(
-        self, open_writer: Callable[[str], Writer], name: str, step: int, codec: int, batches: bool, exits: ExitStack
+        self,
+        open_writer: Callable[[str], EntryProducer],
+        name: str,
+        step: int,
+        codec: int,
+        batches: bool,
+        exits: ExitStack,
     ) -> None:
         """`step` is the microbatch. The name changes whenever that outgrows its bits."""
         self._open_writer, self._codec, self._batches, self._exits = open_writer, codec, batches, exits

@@ -13,7 +13,7 @@ from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import History, in_parallel
+from turnout.pipeline.remote.layout import TopicHistory, in_parallel
 from turnout.pipeline.remote.reading import first_entry
 from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import Topics, count_partitions, logs_of, partitions_if_any, topics_of
@@ -32,7 +32,7 @@ def latest_schema(endpoint: Endpoint, topic: TopicName) -> Schema:
     return RAW if latest.type == "NONE" else latest
 
 
-class Bound:
+class OffsetBound:
     """`startingOffsets` or `endingOffsets`. An id stands for its whole entry, and is included."""
 
     def __init__(self, option: str, text: str) -> None:
@@ -119,13 +119,13 @@ class Selection:
     def row_format(self, columns: pa.Schema) -> RowFormat:
         return RowFormat(self.schema, columns, self.fail_on_data_loss, self._null_if_bad, self.times_ms)
 
-    def bound(self, option: str, default: str) -> Bound:
-        bound = Bound(option, self.options.text(option) or default)
+    def bound(self, option: str, default: str) -> OffsetBound:
+        bound = OffsetBound(option, self.options.text(option) or default)
         if not self._may_be_missing and self.options.text(option):
             bound.check_names(self.logs())
         return bound
 
-    def start_of(self, history: History, start: Bound) -> Position:
+    def start_of(self, history: TopicHistory, start: OffsetBound) -> Position:
         if self.times_ms[0] is not None:
             return last_before(history, self.times_ms[0])
         after = start.of(history.topic)
@@ -148,7 +148,7 @@ class Selection:
         return schemas[0] if schemas else RAW
 
 
-def last_before(history: History, time_ms: int) -> Position:
+def last_before(history: TopicHistory, time_ms: int) -> Position:
     """By bisection, as brokers seek. Producers whose clocks disagree blur it by as much."""
     held = history.held
     low, high = 0, held.entries

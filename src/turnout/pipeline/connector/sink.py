@@ -15,15 +15,15 @@ from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowW
 from turnout.model.errors import BadRequest, PreconditionFailed
 from turnout.pipeline.connector.encoding import ValueEncoder
 from turnout.pipeline.connector.options import Options
-from turnout.pipeline.connector.outlet import Outlet
+from turnout.pipeline.connector.outlet import TaskProducer
 from turnout.pipeline.connector.rows import METADATA
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.layout import home_of
-from turnout.pipeline.remote.link import Link, failure
+from turnout.pipeline.remote.link import BlockingConnection, failure
 from turnout.pipeline.remote.requests import on_owner
-from turnout.pipeline.remote.writing import Writer
+from turnout.pipeline.remote.writing import EntryProducer
 from turnout.protocol.compression import CODECS
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
@@ -75,13 +75,15 @@ class _Sink:
         task = context.partitionId() if (context := TaskContext.get()) else 0
         hash_of = _HASHES[self._hashing]
         with ExitStack() as exits:
-            outlets: list[Outlet] = []
+            outlets: list[TaskProducer] = []
             partitions_of = cache(self._partitions)
 
             @cache
-            def outlet_to(log: str) -> Outlet:
+            def outlet_to(log: str) -> TaskProducer:
                 opener = partial(self._open, TopicName.parse(log))
-                outlets.append(Outlet(opener, f"{STREAM_PREFIX}-{run}-{task}", step, self._codec, self._batches, exits))
+                outlets.append(
+                    TaskProducer(opener, f"{STREAM_PREFIX}-{run}-{task}", step, self._codec, self._batches, exits)
+                )
                 return outlets[-1]
 
             for row, (value, topic, (key, is_base64), event_ms, pairs) in enumerate(self._rows(batches)):
@@ -113,7 +115,7 @@ class _Sink:
             raise BadRequest("a row's __topic is null")
         topic = TopicName.parse(name)
 
-        def ask(link: Link) -> int:
+        def ask(link: BlockingConnection) -> int:
             if (answer := link.ask("partitions_response", partitions=wire.Partitions(topic=str(topic)))).failed:
                 raise failure(answer.code, answer.reason)
             return int(answer.partitions)
@@ -121,9 +123,9 @@ class _Sink:
         count = on_owner(self._endpoint, topic, f"write to {topic}", ask)
         return [str(topic.partition(index)) for index in range(count)] or [str(topic)]
 
-    def _open(self, log: TopicName, name: str) -> Writer:
+    def _open(self, log: TopicName, name: str) -> EntryProducer:
         schema = self._encoder.schema
-        writer = Writer(self._endpoint, log, name, schema.on_the_wire(log.base.local) if schema else None)
+        writer = EntryProducer(self._endpoint, log, name, schema.on_the_wire(log.base.local) if schema else None)
         if self._needs_deduplication:
             home = home_of(self._endpoint, log)
             if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":

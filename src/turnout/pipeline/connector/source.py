@@ -17,11 +17,11 @@ from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, Suppor
 
 from turnout.pipeline.connector.rows import RowFormat
 from turnout.pipeline.connector.selection import Selection, last_before
-from turnout.pipeline.following import Follower, Offset
-from turnout.pipeline.limits import Limits
+from turnout.pipeline.following import Offset, OffsetPlanner
+from turnout.pipeline.limits import ReadLimits
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import History, history_of, in_parallel
+from turnout.pipeline.remote.layout import TopicHistory, history_of, in_parallel
 from turnout.pipeline.tasks import split
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.positions import EARLIEST, Position
@@ -32,13 +32,13 @@ _RELEASE_S: Final = 2.0
 
 
 @dataclass
-class Task(InputPartition):
+class ReadPartition(InputPartition):
     extents: list[Extent]
 
 
 def _read(rows: RowFormat, task: InputPartition | None) -> Iterator[pa.RecordBatch]:
     # Given no partitions, Spark reads one of its own making.
-    for extent in task.extents if isinstance(task, Task) else ():
+    for extent in task.extents if isinstance(task, ReadPartition) else ():
         yield from rows.read(extent)
 
 
@@ -56,7 +56,7 @@ class BatchReader(DataSourceReader):
 
     def partitions(self) -> Sequence[InputPartition]:
         extents = in_parallel(self._extent, self._selection.logs())
-        return [Task(each) for each in split(extents, _slots(), self._selection.min_partitions)]
+        return [ReadPartition(each) for each in split(extents, _slots(), self._selection.min_partitions)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return _read(self._rows, partition)
@@ -76,14 +76,14 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._selection = selection
         self._rows = selection.row_format(columns)
         self._start = selection.bound("startingOffsets", "latest")
-        self._limits = Limits(options.number("maxRowsPerTrigger"), options.number("maxBytesPerTrigger"))
+        self._limits = ReadLimits(options.number("maxRowsPerTrigger"), options.number("maxBytesPerTrigger"))
         options.at_most_one("predefinedSubscription", "subscriptionPrefix")
         made_up = f"{options.text('subscriptionPrefix') or STREAM_PREFIX}-{uuid.uuid4().hex[:12]}"
         self._subscription = check_free_name("subscription", options.text("predefinedSubscription") or made_up)
         cure = "Set failOnDataLoss to false to go on with what there is"
-        self._follower = Follower(selection.endpoint, fail_on_data_loss=selection.fail_on_data_loss, cure=cure)
+        self._follower = OffsetPlanner(selection.endpoint, fail_on_data_loss=selection.fail_on_data_loss, cure=cure)
         self._logs: list[TopicName] = []
-        self._histories: dict[str, History] = {}
+        self._histories: dict[str, TopicHistory] = {}
         self._ends: dict[str, Position] | None = None
         self._list_at = self._release_at = self._idle_until = 0.0
 
@@ -126,12 +126,12 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._follower.hold(step, self._histories)
         # Sizes come from the offset: a replay must cut the same tasks, or the sink could not know its rows again.
         sizes = [step.topics[str(extent.topic)].size_bytes for extent in extents]
-        return [Task(each) for each in split(extents, step.slots, self._selection.min_partitions, sizes)]
+        return [ReadPartition(each) for each in split(extents, step.slots, self._selection.min_partitions, sizes)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return _read(self._rows, partition)
 
-    def _begin(self, history: History, done: Offset) -> Position:
+    def _begin(self, history: TopicHistory, done: Offset) -> Position:
         """A topic or partition that appears later is read from its start."""
         return EARLIEST if done.subscription else self._selection.start_of(history, self._start)
 

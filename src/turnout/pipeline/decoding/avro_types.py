@@ -34,7 +34,7 @@ _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_DIGITS: Final = 38
 
 
-class Mapped(NamedTuple):
+class MappedType(NamedTuple):
     type: pa.DataType
     convert: Callable[[Any], Any] | None = None
     """From a decoded value, never None, to what Arrow takes."""
@@ -60,7 +60,7 @@ class AvroTypes:
         self._named: dict[str, dict[str, Any]] = {}
         self._open: list[dict[str, Any]] = []
 
-    def map(self, node: Any, namespace: str = "") -> Mapped:
+    def map(self, node: Any, namespace: str = "") -> MappedType:
         if isinstance(node, list):
             return self._union(node, namespace)
         node = self._resolved(node, namespace)
@@ -68,26 +68,26 @@ class AvroTypes:
         if not isinstance(kind, str) or kind not in (*_PYTHON_TYPES, "null"):
             return self.map(kind, namespace)
         if kind == "int" and logical == "date":
-            return Mapped(pa.date32(), lambda days: date.fromisoformat(days) if isinstance(days, str) else days)
+            return MappedType(pa.date32(), lambda days: date.fromisoformat(days) if isinstance(days, str) else days)
         if kind == "long" and "timestamp-" in logical and (per_second := _PER_SECOND.get(logical.rpartition("-")[2])):
-            return Mapped(pa.timestamp("us") if "local" in logical else TIMESTAMP, lambda v: _micros(v, per_second))
+            return MappedType(pa.timestamp("us") if "local" in logical else TIMESTAMP, lambda v: _micros(v, per_second))
         if kind in ("bytes", "fixed") and logical == "decimal" and node["precision"] <= _MAX_DIGITS:
             scale = node.get("scale", 0)
-            return Mapped(pa.decimal128(node["precision"], scale), lambda value: _decimal(value, scale))
+            return MappedType(pa.decimal128(node["precision"], scale), lambda value: _decimal(value, scale))
         match kind:
             case "bytes" | "fixed":
-                return Mapped(pa.binary(), _json_bytes if self._is_json else None)
+                return MappedType(pa.binary(), _json_bytes if self._is_json else None)
             case "enum":
-                return Mapped(pa.string(), str if self._is_json else None)
+                return MappedType(pa.string(), str if self._is_json else None)
             case "array":
                 item = self.map(node["items"], namespace)
-                return Mapped(pa.list_(item.type), item.convert and (lambda items: [item.apply(v) for v in items]))
+                return MappedType(pa.list_(item.type), item.convert and (lambda items: [item.apply(v) for v in items]))
             case "map":
                 item = self.map(node["values"], namespace)
-                return Mapped(pa.map_(pa.string(), item.type), lambda m: [(k, item.apply(v)) for k, v in m.items()])
+                return MappedType(pa.map_(pa.string(), item.type), lambda m: [(k, item.apply(v)) for k, v in m.items()])
             case "record":
                 return self._record(node, node.get("namespace") or node["name"].rpartition(".")[0] or namespace)
-        return Mapped(_PLAIN[kind])
+        return MappedType(_PLAIN[kind])
 
     def _resolved(self, node: Any, namespace: str) -> dict[str, Any]:
         if isinstance(node, str):
@@ -103,9 +103,9 @@ class AvroTypes:
             raise ValueError(f"it uses the type {name!r} without defining it")
         return {"type": name}
 
-    def _record(self, node: dict[str, Any], namespace: str) -> Mapped:
+    def _record(self, node: dict[str, Any], namespace: str) -> MappedType:
         if any(node is outer for outer in self._open):  # No column can hold itself.
-            return Mapped(pa.string(), lambda value: json.dumps(value, default=lambda raw: raw.hex()))
+            return MappedType(pa.string(), lambda value: json.dumps(value, default=lambda raw: raw.hex()))
         self._open.append(node)
         fields = [(each, self.map(each["type"], namespace)) for each in node["fields"]]
         self._open.pop()
@@ -126,23 +126,25 @@ class AvroTypes:
                     record[name] = convert_field(record[name])
             return record
 
-        return Mapped(pa.struct([(each["name"], mapped.type) for each, mapped in fields]), convert if repairs else None)
+        return MappedType(
+            pa.struct([(each["name"], mapped.type) for each, mapped in fields]), convert if repairs else None
+        )
 
-    def _union(self, nodes: list[Any], namespace: str) -> Mapped:
+    def _union(self, nodes: list[Any], namespace: str) -> MappedType:
         branches = [(self._resolved(each, namespace), self.map(each, namespace)) for each in nodes]
         branches = [(node, mapped) for node, mapped in branches if node["type"] != "null"]
         if len(branches) < 2:
-            return branches[0][1] if branches else Mapped(_PLAIN["null"])
+            return branches[0][1] if branches else MappedType(_PLAIN["null"])
         if (types := {mapped.type for _, mapped in branches}) == {pa.int32(), pa.int64()}:
-            return Mapped(pa.int64())
+            return MappedType(pa.int64())
         if types == {pa.float32(), pa.float64()}:
-            return Mapped(pa.float64())
+            return MappedType(pa.float64())
 
         def convert(value: Any) -> dict[str, Any]:
             number = max(range(len(branches)), key=lambda number: _fit(value, branches[number][0]))
             return {f"member{number}": branches[number][1].apply(value)}
 
-        return Mapped(pa.struct([(f"member{n}", mapped.type) for n, (_, mapped) in enumerate(branches)]), convert)
+        return MappedType(pa.struct([(f"member{n}", mapped.type) for n, (_, mapped) in enumerate(branches)]), convert)
 
 
 def _fit(value: Any, node: dict[str, Any]) -> float:
@@ -161,7 +163,7 @@ def _fit(value: Any, node: dict[str, Any]) -> float:
     return 0.5 if kind == "map" or (kind in ("float", "double") and isinstance(value, int)) else 1
 
 
-def _default(given: Any, mapped: Mapped) -> Any:
+def _default(given: Any, mapped: MappedType) -> Any:
     """Avro spells bytes as Latin-1 in a default. One that does not suit its field gives null."""
     if isinstance(given, str) and (mapped.type == pa.binary() or pa.types.is_decimal(mapped.type)):
         given = given.encode("latin-1", errors="replace")

@@ -9,17 +9,17 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from turnout.pipeline.decoding.avro_types import TIMESTAMP, Mapped
+from turnout.pipeline.decoding.avro_types import TIMESTAMP, MappedType
 
 _SCALARS: Final = {
-    Field.CPPTYPE_INT32: Mapped(pa.int32()),
-    Field.CPPTYPE_INT64: Mapped(pa.int64()),
-    Field.CPPTYPE_UINT32: Mapped(pa.int64()),
-    Field.CPPTYPE_UINT64: Mapped(pa.decimal128(20, 0)),
-    Field.CPPTYPE_DOUBLE: Mapped(pa.float64()),
-    Field.CPPTYPE_FLOAT: Mapped(pa.float32()),
-    Field.CPPTYPE_BOOL: Mapped(pa.bool_()),
-    Field.CPPTYPE_STRING: Mapped(pa.string()),
+    Field.CPPTYPE_INT32: MappedType(pa.int32()),
+    Field.CPPTYPE_INT64: MappedType(pa.int64()),
+    Field.CPPTYPE_UINT32: MappedType(pa.int64()),
+    Field.CPPTYPE_UINT64: MappedType(pa.decimal128(20, 0)),
+    Field.CPPTYPE_DOUBLE: MappedType(pa.float64()),
+    Field.CPPTYPE_FLOAT: MappedType(pa.float32()),
+    Field.CPPTYPE_BOOL: MappedType(pa.bool_()),
+    Field.CPPTYPE_STRING: MappedType(pa.string()),
 }
 
 
@@ -40,11 +40,11 @@ def message_class(schema_data: bytes) -> Any:
     return message_factory.GetMessageClass(root)
 
 
-def map_message(descriptor: Any, outer: tuple[str, ...] = ()) -> Mapped:
+def map_message(descriptor: Any, outer: tuple[str, ...] = ()) -> MappedType:
     if descriptor.full_name == "google.protobuf.Timestamp":
-        return Mapped(TIMESTAMP, lambda time: time.seconds * 10**6 + time.nanos // 1000)
+        return MappedType(TIMESTAMP, lambda time: time.seconds * 10**6 + time.nanos // 1000)
     if descriptor.full_name in outer or not descriptor.fields:  # No column can hold itself, or nothing.
-        return Mapped(pa.binary(), methodcaller("SerializeToString"))
+        return MappedType(pa.binary(), methodcaller("SerializeToString"))
     fields = [(f.name, f.has_presence, _map_field(f, (*outer, descriptor.full_name))) for f in descriptor.fields]
 
     def convert(message: Any) -> dict[str, Any]:
@@ -54,18 +54,20 @@ def map_message(descriptor: Any, outer: tuple[str, ...] = ()) -> Mapped:
             if not may_be_absent or message.HasField(name)
         }
 
-    return Mapped(pa.struct([(name, mapped.type) for name, _, mapped in fields]), convert)
+    return MappedType(pa.struct([(name, mapped.type) for name, _, mapped in fields]), convert)
 
 
-def _map_field(field: Any, outer: tuple[str, ...]) -> Mapped:
+def _map_field(field: Any, outer: tuple[str, ...]) -> MappedType:
     if field.message_type and field.message_type.GetOptions().map_entry:
         key, value = (_map_field(field.message_type.fields_by_name[name], outer) for name in ("key", "value"))
-        return Mapped(pa.map_(key.type, value.type), lambda pairs: [(k, value.apply(v)) for k, v in pairs.items()])
+        return MappedType(pa.map_(key.type, value.type), lambda pairs: [(k, value.apply(v)) for k, v in pairs.items()])
     if field.message_type:
         one = map_message(field.message_type, outer)
     elif field.enum_type:
         names = {value.number: value.name for value in reversed(field.enum_type.values)}
-        one = Mapped(pa.string(), lambda number: names.get(number) or str(number))
+        one = MappedType(pa.string(), lambda number: names.get(number) or str(number))
     else:
-        one = Mapped(pa.binary()) if field.type == Field.TYPE_BYTES else _SCALARS[field.cpp_type]
-    return Mapped(pa.list_(one.type), lambda items: [one.apply(item) for item in items]) if field.is_repeated else one
+        one = MappedType(pa.binary()) if field.type == Field.TYPE_BYTES else _SCALARS[field.cpp_type]
+    return (
+        MappedType(pa.list_(one.type), lambda items: [one.apply(item) for item in items]) if field.is_repeated else one
+    )

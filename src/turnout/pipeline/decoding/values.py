@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from turnout.model.errors import InvalidSchema
 from turnout.pipeline.decoding import protobuf_types
-from turnout.pipeline.decoding.avro_types import TIMESTAMP, AvroTypes, Mapped, without_logical_types
+from turnout.pipeline.decoding.avro_types import TIMESTAMP, AvroTypes, MappedType, without_logical_types
 from turnout.pipeline.decoding.fields import Malformed
 from turnout.schemas.definition import Schema
 
@@ -71,7 +71,7 @@ class ValueDecoder:
         return decoded
 
 
-def _decoder(writer: Schema, reader: Schema) -> Mapped:
+def _decoder(writer: Schema, reader: Schema) -> MappedType:
     """Its `convert` takes the bytes."""
     mapped = _decoder_of_kind(writer if writer.type == reader.type else reader, reader)
     if writer.type == reader.type or writer.type in ("NONE", "BYTES") or not mapped.convert:
@@ -80,44 +80,46 @@ def _decoder(writer: Schema, reader: Schema) -> Mapped:
     def refuse(_: bytes) -> None:
         raise ValueError(f"it was written as {writer.type}, and the topic's schema is now {reader.type}")
 
-    return Mapped(mapped.type, refuse)
+    return MappedType(mapped.type, refuse)
 
 
-def _decoder_of_kind(writer: Schema, reader: Schema) -> Mapped:
+def _decoder_of_kind(writer: Schema, reader: Schema) -> MappedType:
     if reader.type in _FIXED:
         layout, kind, combine = _FIXED[reader.type]
         unpack = struct.Struct(layout).unpack
-        return Mapped(kind, lambda data: combine(*unpack(data)))
+        return MappedType(kind, lambda data: combine(*unpack(data)))
     match reader.type:
         case "STRING":
             charset = _charset(writer)
-            return Mapped(pa.string(), lambda data: data.decode(charset))
+            return MappedType(pa.string(), lambda data: data.decode(charset))
         case "JSON":
             fields, parse = AvroTypes(is_json=True).map(json.loads(reader.data)), msgspec.json.Decoder().decode
-            return Mapped(fields.type, lambda data: fields.apply(_of_kind(parse(data), fields)))
+            return MappedType(fields.type, lambda data: fields.apply(_of_kind(parse(data), fields)))
         case "AVRO":
             import fastavro
 
             fields = AvroTypes(is_json=False).map(json.loads(reader.data))
             written = fastavro.parse_schema(without_logical_types(json.loads(writer.data)))
-            return Mapped(fields.type, lambda data: fields.apply(fastavro.schemaless_reader(io.BytesIO(data), written)))
+            return MappedType(
+                fields.type, lambda data: fields.apply(fastavro.schemaless_reader(io.BytesIO(data), written))
+            )
         case "PROTOBUF_NATIVE":  # Fields go by number, so the reader's version reads every other.
             message = protobuf_types.message_class(reader.data)
             fields = protobuf_types.map_message(message.DESCRIPTOR)
-            return Mapped(fields.type, lambda data: fields.apply(message.FromString(data)))
+            return MappedType(fields.type, lambda data: fields.apply(message.FromString(data)))
         case "KEY_VALUE":
             return _key_value(writer, reader)
-    return Mapped(pa.binary())
+    return MappedType(pa.binary())
 
 
-def _key_value(writer: Schema, reader: Schema) -> Mapped:
+def _key_value(writer: Schema, reader: Schema) -> MappedType:
     key, value = map(_decoder, writer.halves(), reader.halves())
 
     def convert(given: bytes | tuple[bytes | None, bytes | None]) -> dict[str, Any]:
         halves = given if isinstance(given, tuple) else _split(given)
         return {"key": key.apply(halves[0]), "value": value.apply(halves[1])}
 
-    return Mapped(pa.struct([("key", key.type), ("value", value.type)]), convert)
+    return MappedType(pa.struct([("key", key.type), ("value", value.type)]), convert)
 
 
 def _split(data: bytes) -> tuple[bytes | None, bytes | None]:
@@ -131,7 +133,7 @@ def _split(data: bytes) -> tuple[bytes | None, bytes | None]:
     return halves[0], halves[1]
 
 
-def _of_kind(value: Any, fields: Mapped) -> Any:
+def _of_kind(value: Any, fields: MappedType) -> Any:
     """Arrow would take a list of pairs for a record."""
     if isinstance(value, list) and pa.types.is_struct(fields.type):
         raise ValueError("it is a list, not a record")

@@ -17,14 +17,14 @@ import numpy as np
 
 from turnout.model.errors import BadRequest, TurnoutError
 from turnout.pipeline.checkpoint import Checkpoint, open_checkpoint
-from turnout.pipeline.following import Follower, Mark, Offset
-from turnout.pipeline.limits import Limits
+from turnout.pipeline.following import Offset, OffsetPlanner, TopicOffset
+from turnout.pipeline.limits import ReadLimits
 from turnout.pipeline.mirror import preparation, transfer
-from turnout.pipeline.mirror.transfer import Outcome, Transfer
-from turnout.pipeline.remote.cursors import MIRROR_PREFIX, Cursor, cursors_of
+from turnout.pipeline.mirror.transfer import MirrorTask, MirrorTaskResult
+from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import History, in_parallel
+from turnout.pipeline.remote.layout import TopicHistory, in_parallel
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName
@@ -46,7 +46,7 @@ class _State(msgspec.Struct, frozen=True):
     claimed: list[str] = []
     """Topics that were empty at the target when this mirror first came to them."""
     target_ends: dict[str, Position] = {}
-    cursors: dict[str, dict[str, Cursor]] = {}
+    cursors: dict[str, dict[str, RemoteCursor]] = {}
     """The source's, saved before any of their acks is made at the target."""
 
 
@@ -85,13 +85,13 @@ class _Run:
     def __init__(self, mirror: Mirror, checkpoint: Checkpoint[_State], spark: Callable[[], "SparkSession"]) -> None:
         self._mirror, self._checkpoint, self._spark = mirror, checkpoint, spark
         self._name = checkpoint.state.done.subscription
-        self._source = Follower(
+        self._source = OffsetPlanner(
             mirror.source, fail_on_data_loss=not mirror.accept_loss, cure="Add --accept-loss to go on"
         )
-        self._target = Follower(mirror.target, fail_on_data_loss=False, cure="")
+        self._target = OffsetPlanner(mirror.target, fail_on_data_loss=False, cure="")
         self._topics: Topics = {}
         self._schemas: dict[TopicName, Schema | None] = {}
-        self._translated: dict[str, dict[str, Cursor]] = {}
+        self._translated: dict[str, dict[str, RemoteCursor]] = {}
         self._warned: set[tuple[str, str]] = set()
         self._result = Mirrored(self._name)
 
@@ -156,7 +156,7 @@ class _Run:
             sorted({*logs_of(self._topics), *map(TopicName.parse, state.done.topics)}), state.done
         )
         self._source.release(state.done, histories)
-        step = self._source.step(state.done, histories, Limits(size_bytes=mirror.step_bytes), ends)
+        step = self._source.step(state.done, histories, ReadLimits(size_bytes=mirror.step_bytes), ends)
         extents = (
             {} if step is state.done else {str(e.topic): e for e in self._source.extents(state.done, step, histories)}
         )
@@ -165,7 +165,7 @@ class _Run:
         firsts = {name: mark.after for name, mark in step.topics.items() if name not in state.done.topics}
         compacted = {name: after for name, after in firsts.items() if _is_compacted(histories[name])}
         transfers = [
-            Transfer(
+            MirrorTask(
                 name=self._name,
                 source=mirror.source,
                 target=mirror.target,
@@ -194,15 +194,15 @@ class _Run:
 
     def _guard(self) -> Offset:
         ends = self._checkpoint.state.target_ends
-        marks = {name: Mark(ends.get(name, EARLIEST)) for name in map(str, logs_of(self._topics))}
+        marks = {name: TopicOffset(ends.get(name, EARLIEST)) for name in map(str, logs_of(self._topics))}
         return Offset(subscription=self._name, topics=marks)
 
-    def _prepare_subscriptions(self, histories: dict[str, History]) -> dict[str, dict[str, Cursor]]:
+    def _prepare_subscriptions(self, histories: dict[str, TopicHistory]) -> dict[str, dict[str, RemoteCursor]]:
         """They are created before the entries come, which keeps those from being trimmed."""
         target, state = self._mirror.target, self._checkpoint.state
 
-        def prepare(name: str) -> dict[str, Cursor]:
-            history, found = histories[name], dict[str, Cursor]()
+        def prepare(name: str) -> dict[str, RemoteCursor]:
+            history, found = histories[name], dict[str, RemoteCursor]()
             for layout in reversed(history.layouts):  # After a drain, a subscription stands where it has a backlog.
                 for sub, cursor in cursors_of(layout).items():
                     if sub not in found or layout.held.between(cursor.acked_through):
@@ -220,13 +220,13 @@ class _Run:
             self._checkpoint.save(msgspec.structs.replace(state, cursors=state.cursors | seen))
         return cursors
 
-    def _transfer(self, transfers: list[Transfer]) -> list[Outcome]:
+    def _transfer(self, transfers: list[MirrorTask]) -> list[MirrorTaskResult]:
         if not transfers:
             return []
         spark = self._spark()
         tasks = pack(transfers, [each.extent.size_bytes for each in transfers], count_slots(spark))
         rows = run_tasks(spark, tasks, transfer.run, transfer.COLUMNS).collect()
-        outcomes = [msgspec.json.decode(bytes(row.outcome), type=Outcome) for row in rows]
+        outcomes = [msgspec.json.decode(bytes(row.outcome), type=MirrorTaskResult) for row in rows]
         for outcome in outcomes:
             if outcome.error:
                 raise TurnoutError(outcome.error)
@@ -239,16 +239,16 @@ class _Run:
         return outcomes
 
 
-def _is_compacted(history: History) -> bool:
+def _is_compacted(history: TopicHistory) -> bool:
     return bool((history.layouts[-1].stats.get("compactedLedger") or {}).get("entries", 0) > 0)
 
 
-def _has_passed(history: History, cursor: Cursor) -> bool:
+def _has_passed(history: TopicHistory, cursor: RemoteCursor) -> bool:
     """Whether it may have acked anything that the target holds."""
     return bool(history.held.between(EARLIEST, cursor.last_acked)) or history.layouts[0].trimmed_through != EARLIEST
 
 
-def _is_rewound(history: History, before: Cursor, now: Cursor) -> bool:
+def _is_rewound(history: TopicHistory, before: RemoteCursor, now: RemoteCursor) -> bool:
     """Whether an entry that was acked is not any more. If so, one at the edge of a stretch of either is."""
     edges = [before.acked_through, *(through for _, through in before.ranges)]
     edges = [history.held.between(EARLIEST, edge).last for edge in edges]

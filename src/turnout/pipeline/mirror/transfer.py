@@ -19,14 +19,14 @@ from turnout.model.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.model.reach import ONLY_HERE
 from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.decoding.fields import Fields, Flags, Ints
-from turnout.pipeline.remote.cursors import Cursor, cursors_of
+from turnout.pipeline.remote.cursors import RemoteCursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import history_of, home_of
-from turnout.pipeline.remote.link import Interrupted, Refused
+from turnout.pipeline.remote.link import Interrupted, RemoteRefused
 from turnout.pipeline.remote.reading import read, read_backwards, read_compacted
 from turnout.pipeline.remote.requests import acknowledge, add_schema, schema_version
-from turnout.pipeline.remote.writing import Writer
+from turnout.pipeline.remote.writing import EntryProducer
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp
 from turnout.protocol.positions import EARLIEST, Position
@@ -35,7 +35,7 @@ from turnout.schemas.definition import VERSION, Schema
 COLUMNS: Final = "outcome binary"
 
 
-class Outcome(msgspec.Struct):
+class MirrorTaskResult(msgspec.Struct):
     topic: str
     target_end: Position = EARLIEST
     """Nothing of ours at or before it is newer than the step."""
@@ -45,7 +45,7 @@ class Outcome(msgspec.Struct):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer:
+class MirrorTask:
     name: str
     """Of the mirror, and of its producers."""
     source: Endpoint
@@ -56,7 +56,7 @@ class Transfer:
     target_end: Position
     """As of the last step that the checkpoint has."""
     schema: Schema | None
-    cursors: Mapping[str, Cursor]
+    cursors: Mapping[str, RemoteCursor]
     accept_loss: bool
 
     @property
@@ -64,7 +64,7 @@ class Transfer:
         return self.extent.topic
 
     def run(self) -> Iterator[pa.RecordBatch]:
-        outcome = Outcome(str(self.topic), self.target_end)
+        outcome = MirrorTaskResult(str(self.topic), self.target_end)
         try:
             if self.extent or self.compacted_through:
                 self._copy_patiently(outcome)
@@ -73,13 +73,13 @@ class Transfer:
             outcome.error = str(error)
         yield pa.record_batch({"outcome": [msgspec.json.encode(outcome)]})
 
-    def _copy_patiently(self, outcome: Outcome) -> None:
+    def _copy_patiently(self, outcome: MirrorTaskResult) -> None:
         patience, reached = Patience(self.target.timeout_s), EARLIEST
         while True:
             try:
                 schema = self.schema.on_the_wire(self.topic.base.local) if self.schema else None
                 home = home_of(self.target, self.topic)
-                with Writer(home, self.topic, self.name, schema, resends=False) as writer:
+                with EntryProducer(home, self.topic, self.name, schema, resends=False) as writer:
                     held = self._settled_target().between(self.target_end)
                     after, sequence_id = self._last_copied(held)
                     if after > reached:
@@ -126,7 +126,7 @@ class Transfer:
             yield from read_compacted(home_of(self.source, self.topic), self.topic, after, self.compacted_through)
         yield from read(self.extent.between(after), (lambda _: None) if self.accept_loss else None)
 
-    def _copy(self, writer: Writer, home: Endpoint, groups: Iterator[Entries], last_sequence_id: int) -> None:
+    def _copy(self, writer: EntryProducer, home: Endpoint, groups: Iterator[Entries], last_sequence_id: int) -> None:
         @cache
         def version_at_target(version: bytes) -> bytes:
             try:
@@ -161,7 +161,7 @@ class Transfer:
                     header.ClearField("schema_version")
                 writer.send(header, payload)
 
-    def _translate_cursors(self, outcome: Outcome) -> None:
+    def _translate_cursors(self, outcome: MirrorTaskResult) -> None:
         """An entry is acked at the target only if it is ours and its original is acked."""
         for layout in history_of(self.target, self.topic).layouts if self.cursors else ():
             theirs = cursors_of(layout)
@@ -182,14 +182,14 @@ class Transfer:
                 try:
                     if plan.through or plan.singly:
                         acknowledge(layout.home, self.topic, name, plan.through, plan.singly)
-                except Refused as error:
+                except RemoteRefused as error:
                     if error.error_code != CONSUMER_BUSY:
                         raise
                     outcome.in_use.append(name)
 
 
 class _Acks:
-    def __init__(self, source: Cursor, target: Cursor) -> None:
+    def __init__(self, source: RemoteCursor, target: RemoteCursor) -> None:
         self.source, self.target = source, target
         self.through: tuple[int, int] | None = None
         self.singly: list[tuple[int, int]] = []
@@ -205,5 +205,5 @@ class _Acks:
         self.singly += map(entries.position, (run + np.flatnonzero(is_new[run:])).tolist())
 
 
-def run(transfer: Transfer) -> Iterator[pa.RecordBatch]:
+def run(transfer: MirrorTask) -> Iterator[pa.RecordBatch]:
     return transfer.run()

@@ -9,7 +9,7 @@ import numpy as np
 from turnout.model.own_cursors import is_brokers_own
 from turnout.pipeline.decoding.fields import Flags, Ints
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import Layout
+from turnout.pipeline.remote.layout import TopicLayout
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.protocol.positions import Position
 
@@ -20,7 +20,7 @@ _OF_JOBS: Final = (STREAM_PREFIX, MIRROR_PREFIX, EXPORT_PREFIX)
 _RANGE: Final = re.compile(r"([(\[])(-?\d+):(-?\d+)(?:\.\.|\u2025)(-?\d+):(-?\d+)\]")
 
 
-class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
+class RemoteCursor(msgspec.Struct, frozen=True, omit_defaults=True):
     """A batch that is acked in part counts as not acked: the admin API does not show it."""
 
     acked_through: Position
@@ -54,7 +54,7 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
         return np.searchsorted(key(bounds[:, 0], bounds[:, 1]), key(ledger, entry), "left")
 
 
-def cursors_of(layout: Layout) -> dict[str, Cursor]:
+def cursors_of(layout: TopicLayout) -> dict[str, RemoteCursor]:
     """Those of users."""
     subscriptions = (layout.home.find(topic_path(layout.held.topic, "stats")) or {}).get("subscriptions", {})
     cursors = {}
@@ -66,7 +66,7 @@ def cursors_of(layout: Layout) -> dict[str, Cursor]:
                 for bracket, a, b, c, d in _RANGE.findall(str(shown["individuallyDeletedMessages"]))
             )
             acked_through = Position.parse(str(shown["markDeletePosition"]))
-            cursors[name] = Cursor(
+            cursors[name] = RemoteCursor(
                 acked_through,
                 tuple((max(after, acked_through), through) for after, through in ranges if through > acked_through),
                 is_complete=len(ranges) >= int(str(shown.get("totalNonContiguousDeletedMessagesRange", 0))),
@@ -77,7 +77,7 @@ def cursors_of(layout: Layout) -> dict[str, Cursor]:
     return cursors
 
 
-def acked_through(layout: Layout, name: str) -> Position | None:
+def acked_through(layout: TopicLayout, name: str) -> Position | None:
     """Of any cursor, also one that is not a user's."""
     shown = _shown(layout, name)
     return Position.parse(str(shown["markDeletePosition"])) if shown else None
@@ -87,7 +87,7 @@ def delete_subscription(endpoint: Endpoint, topic: TopicName, name: str) -> None
     endpoint.request("DELETE", topic_path(topic, "subscription", name), unless=404, force=True)
 
 
-def _shown(layout: Layout, name: str) -> dict[str, object] | None:
+def _shown(layout: TopicLayout, name: str) -> dict[str, object] | None:
     cursors: dict[str, dict[str, object]] = layout.stats["cursors"]
     # Apache Pulsar shows the name as it is stored, and it is the one that does not say what it has trimmed.
     return cursors.get(encode_segment(name) if layout.trimmed_through is None else name) or cursors.get(name)

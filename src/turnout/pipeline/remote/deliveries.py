@@ -13,7 +13,7 @@ from turnout.pipeline.decoding.fields import Fields, Spans, big_endian
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import layout_of
-from turnout.pipeline.remote.link import Interrupted, Link
+from turnout.pipeline.remote.link import BlockingConnection, Interrupted
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
@@ -27,12 +27,12 @@ _FAILING_S: Final = 10.0
 """How long a broker may say that it cannot read an entry before we believe it."""
 
 
-class Subscription:
+class ReaderSubscription:
     """A reader's: it is not durable, and ends with the link."""
 
     ID: Final = 1
 
-    def __init__(self, link: Link, topic: TopicName, first: Position, *, compacted: bool = False) -> None:
+    def __init__(self, link: BlockingConnection, topic: TopicName, first: Position, *, compacted: bool = False) -> None:
         self.name = f"turnout-reader-{uuid.uuid4().hex[:16]}"
         self.acked_through = EARLIEST
         self.batch_size, self.entry_bytes = 1.0, 1.0
@@ -92,11 +92,11 @@ class Subscription:
 class ExtentReader:
     """Entries are numbered from the start of the extent, which shows up any that do not come."""
 
-    def __init__(self, link: Link, extent: Extent, message_limit: int | None) -> None:
+    def __init__(self, link: BlockingConnection, extent: Extent, message_limit: int | None) -> None:
         self._link = link
         self._extent = extent
         self._home = extent.spans[0].home
-        self._subscription = Subscription(link, extent.topic, extent.first)
+        self._subscription = ReaderSubscription(link, extent.topic, extent.first)
         self._subscription.entry_bytes = max(1.0, extent.size_bytes / extent.entries)
         self._message_limit = message_limit or 2**31
         self._ledgers = np.array([span.ledger for span in extent.spans], np.int64)

@@ -9,7 +9,7 @@ from turnout.protocol.positions import EARLIEST, LATEST, Position
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class LedgerSpan:
     """Entries `first` to `stop`, exclusive, of one ledger."""
 
     ledger: int
@@ -30,7 +30,7 @@ class Extent:
     """Consecutive entries of one topic. It lists no empty span."""
 
     topic: TopicName
-    spans: tuple[Span, ...]
+    spans: tuple[LedgerSpan, ...]
 
     def __bool__(self) -> bool:
         return bool(self.spans)
@@ -84,10 +84,10 @@ class Extent:
             limit_bytes -= taken * span.entry_bytes
         return self.part(0, count)
 
-    def _clipped(self, bounds: Iterable[tuple[Span, int, int | None]]) -> "Extent":
+    def _clipped(self, bounds: Iterable[tuple[LedgerSpan, int, int | None]]) -> "Extent":
         spans = []
         for span, first, stop in bounds:
             first, stop = max(first, span.first), span.stop if stop is None else min(stop, span.stop)
             if first < stop:
-                spans.append(Span(span.ledger, first, stop, span.entry_bytes, span.home))
+                spans.append(LedgerSpan(span.ledger, first, stop, span.entry_bytes, span.home))
         return Extent(self.topic, tuple(spans))

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 from turnout.client.admin import AdminError
 from turnout.model.errors import Unavailable
 from turnout.pipeline.remote.endpoint import Endpoint, Patience, topic_path
-from turnout.pipeline.remote.extents import Extent, Span
+from turnout.pipeline.remote.extents import Extent, LedgerSpan
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import LATEST, Position
 
@@ -20,7 +20,7 @@ _MAX_HOPS: Final = 8
 
 
 @dataclass(frozen=True)
-class Layout:
+class TopicLayout:
     """A topic in one cluster, at one moment."""
 
     home: Endpoint
@@ -46,12 +46,12 @@ class Layout:
         return self.held.last if self.held else Position(self.ledgers[0], -1)
 
 
-def layout_of(home: Endpoint, topic: TopicName) -> Layout | None:
+def layout_of(home: Endpoint, topic: TopicName) -> TopicLayout | None:
     """None if the topic is not there, as a partition need not be until it is used."""
-    return found if isinstance(found := locate(home, topic), Layout) else None
+    return found if isinstance(found := locate(home, topic), TopicLayout) else None
 
 
-def locate(home: Endpoint, topic: TopicName) -> Layout | Endpoint | None:
+def locate(home: Endpoint, topic: TopicName) -> TopicLayout | Endpoint | None:
     """The topic, or else the cluster that it has gone to."""
     patience = Patience(home.timeout_s)
     while True:
@@ -71,17 +71,19 @@ def locate(home: Endpoint, topic: TopicName) -> Layout | Endpoint | None:
             count = last.entry + 1 if ledger["ledgerId"] == last.ledger else ledger["entries"]
             if count > 0 and ledger["ledgerId"] <= last.ledger:
                 size_bytes = ledger["size"] or stats["currentLedgerSize"]
-                spans.append(Span(ledger["ledgerId"], 0, count, size_bytes / count, home))
+                spans.append(LedgerSpan(ledger["ledgerId"], 0, count, size_bytes / count, home))
         trimmed = Position.parse(stats["lastTrimmedEntry"]) if "lastTrimmedEntry" in stats else None
-        return Layout(home, Extent(topic, tuple(spans)), tuple(each["ledgerId"] for each in listed), trimmed, stats)
+        return TopicLayout(
+            home, Extent(topic, tuple(spans)), tuple(each["ledgerId"] for each in listed), trimmed, stats
+        )
 
 
 @dataclass(frozen=True)
-class History:
+class TopicHistory:
     """A topic in each cluster that holds some of it, oldest first. There are several only after a drain."""
 
     topic: TopicName
-    layouts: tuple[Layout, ...]
+    layouts: tuple[TopicLayout, ...]
 
     @property
     def held(self) -> Extent:
@@ -93,7 +95,7 @@ class History:
         return self.held.last if self.held or not self.layouts else self.layouts[0].end
 
 
-def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -> History:
+def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -> TopicHistory:
     """Follows migrations onward and, as far as `since` calls for, drains backward."""
     patience = Patience(endpoint.timeout_s)
     while (layouts := _onward(endpoint, topic)) is None:
@@ -102,14 +104,14 @@ def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -
         if not (earlier := layout_of(former, topic)) or any(earlier.ledgers[0] in each.ledgers for each in layouts):
             break
         layouts.insert(0, earlier)
-    return History(topic, tuple(layouts))
+    return TopicHistory(topic, tuple(layouts))
 
 
-def _onward(endpoint: Endpoint, topic: TopicName) -> list[Layout] | None:
+def _onward(endpoint: Endpoint, topic: TopicName) -> list[TopicLayout] | None:
     """None while two clusters each name the other, as they do for a moment in a migration."""
-    layouts, next_one = list[Layout](), endpoint
+    layouts, next_one = list[TopicLayout](), endpoint
     for _ in range(_MAX_HOPS):
-        if not isinstance(found := locate(next_one, topic), Layout):
+        if not isinstance(found := locate(next_one, topic), TopicLayout):
             if not found:
                 return layouts
             next_one = found

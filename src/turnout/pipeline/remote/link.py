@@ -43,17 +43,17 @@ class Interrupted(Unavailable):
         self.moved_to = moved_to
 
 
-class Refused(TurnoutError):
+class RemoteRefused(TurnoutError):
     def __init__(self, reason: str, error_code: int = wire.UNKNOWN) -> None:
         super().__init__(reason)
         self.error_code = error_code
 
 
 def failure(code: int, reason: str) -> TurnoutError:
-    return Interrupted(reason) if code in _PASSING else Refused(reason, code)
+    return Interrupted(reason) if code in _PASSING else RemoteRefused(reason, code)
 
 
-class Link:
+class BlockingConnection:
     def __init__(self, url: str, credentials: Credentials, timeout_s: float, behind_proxy: str | None = None) -> None:
         self.url = url
         self._timeout_s = timeout_s
@@ -201,7 +201,7 @@ def _connect(url: str, credentials: Credentials) -> socket.socket:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return plain if parts.scheme == "pulsar" else credentials.context().wrap_socket(plain, server_hostname=host)
     except ssl.SSLCertVerificationError as error:
-        raise Refused(f"cannot trust {url}: {error.verify_message}. Name its authority's certificate") from None
+        raise RemoteRefused(f"cannot trust {url}: {error.verify_message}. Name its authority's certificate") from None
     except ConnectionRefusedError:
         raise Interrupted(f"nothing listens at {url}") from None
     except (OSError, UnicodeError) as error:
@@ -210,16 +210,16 @@ def _connect(url: str, credentials: Credentials) -> socket.socket:
         ) from None
 
 
-def dial(service_url: str, credentials: Credentials, timeout_s: float) -> Link:
+def dial(service_url: str, credentials: Credentials, timeout_s: float) -> BlockingConnection:
     """Any of the URL's hosts."""
     *others, last = each_url(service_url)
     for url in others:
         with suppress(Interrupted):
-            return Link(url, credentials, timeout_s)
-    return Link(last, credentials, timeout_s)
+            return BlockingConnection(url, credentials, timeout_s)
+    return BlockingConnection(last, credentials, timeout_s)
 
 
-def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = None) -> Link:
+def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = None) -> BlockingConnection:
     """The broker that serves the topic."""
     if not (service_url := service_url or endpoint.service_url):
         found = endpoint.get(f"/lookup/v2/topic{topic_path(topic)}")
@@ -240,7 +240,7 @@ def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = N
         if answer.through_service_url or url != link.url:
             link.close()
             target = urlsplit(url).netloc if answer.through_service_url else None
-            link = Link(entrance if target else url, endpoint.credentials, endpoint.timeout_s, target)
+            link = BlockingConnection(entrance if target else url, endpoint.credentials, endpoint.timeout_s, target)
         if is_owner:
             return link
         is_authoritative = answer.authoritative

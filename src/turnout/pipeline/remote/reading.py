@@ -10,11 +10,11 @@ import numpy as np
 from turnout.model.errors import TurnoutError, Unavailable
 from turnout.pipeline.decoding.chunks import ChunkJoiner, add_chunk
 from turnout.pipeline.decoding.entries import Entries
-from turnout.pipeline.remote.deliveries import GROUP_BYTES, ExtentReader, Subscription
+from turnout.pipeline.remote.deliveries import GROUP_BYTES, ExtentReader, ReaderSubscription
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.layout import history_of, layout_of
-from turnout.pipeline.remote.link import Interrupted, Refused, dial_owner
+from turnout.pipeline.remote.link import Interrupted, RemoteRefused, dial_owner
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
@@ -46,9 +46,9 @@ def read(
                     yield entries
                     extent = extent.between(entries.position(-1))
             extent = extent.between(here.last)
-        except (Interrupted, Refused) as error:
-            if isinstance(error, Refused) and error.error_code != wire.TOPIC_NOT_FOUND:
-                raise Refused(f"cannot read {topic}: {error}", error.error_code) from None
+        except (Interrupted, RemoteRefused) as error:
+            if isinstance(error, RemoteRefused) and error.error_code != wire.TOPIC_NOT_FOUND:
+                raise RemoteRefused(f"cannot read {topic}: {error}", error.error_code) from None
             if isinstance(error, Interrupted) and error.moved_to and _is_drained(extent):
                 extent = extent.between(here.last)
                 continue
@@ -119,7 +119,7 @@ def first_entry(extent: Extent) -> Entries | None:
 def read_compacted(home: Endpoint, topic: TopicName, after: Position, through: Position) -> Iterator[Entries]:
     """What compaction has kept of entries that are trimmed. No list says which, so `Interrupted` is not handled."""
     with dial_owner(home, topic) as link:
-        subscription = Subscription(link, topic, EARLIEST, compacted=True)
+        subscription = ReaderSubscription(link, topic, EARLIEST, compacted=True)
         last = link.ask("last_id_response", last_id=wire.LastId(consumer_id=subscription.ID)).last
         through, reached = min(through, Position(last.ledger, last.entry)), EARLIEST
         while reached < through and last.entry >= 0:

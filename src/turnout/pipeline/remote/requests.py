@@ -8,7 +8,7 @@ from urllib.parse import quote
 from turnout.model.errors import NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
 from turnout.pipeline.remote.layout import home_of
-from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner, failure
+from turnout.pipeline.remote.link import BlockingConnection, Interrupted, RemoteRefused, dial_owner, failure
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import VERSION, Schema, SchemaType
@@ -18,15 +18,15 @@ _IDS_PER_ACK: Final = 10_000
 _EXCLUSIVE: Final = 0
 
 
-def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[[Link], T]) -> T:
+def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[[BlockingConnection], T]) -> T:
     """Repeats the errand as needed."""
     patience, moved_to = Patience(endpoint.timeout_s), None
     while True:
         try:
             with dial_owner(endpoint, topic, moved_to) as link:
                 return errand(link)
-        except Refused as error:
-            raise Refused(f"cannot {doing}: {error}", error.error_code) from None
+        except RemoteRefused as error:
+            raise RemoteRefused(f"cannot {doing}: {error}", error.error_code) from None
         except Interrupted as error:
             moved_to = error.moved_to or moved_to
             patience.wait_after(error, doing)
@@ -47,11 +47,11 @@ def schema_version(endpoint: Endpoint, topic: TopicName, number: int) -> Schema:
     try:
         doing = f"get version {number} of the schema of {topic.base}"
         return on_owner(home_of(endpoint, topic), topic, doing, lambda link: _get_schema(link, topic, number))
-    except Refused as error:
+    except RemoteRefused as error:
         raise NotFound(str(error)) if error.error_code == wire.TOPIC_NOT_FOUND else error from None
 
 
-def _get_schema(link: Link, topic: TopicName, number: int) -> Schema:
+def _get_schema(link: BlockingConnection, topic: TopicName, number: int) -> Schema:
     answer = link.ask("get_schema_response", get_schema=wire.GetSchema(topic=str(topic), version=VERSION.pack(number)))
     if not answer.HasField("schema"):
         raise failure(answer.code, answer.reason)
@@ -63,7 +63,7 @@ def _get_schema(link: Link, topic: TopicName, number: int) -> Schema:
 def add_schema(endpoint: Endpoint, topic: TopicName, schema: Schema) -> bytes:
     """Returns its version there, as a header holds it."""
 
-    def errand(link: Link) -> bytes:
+    def errand(link: BlockingConnection) -> bytes:
         answer = link.ask(
             "add_schema_response",
             add_schema=wire.AddSchema(topic=str(topic), schema=schema.on_the_wire(topic.base.local)),
@@ -88,7 +88,7 @@ def acknowledge(
     if through:
         acks.insert(0, wire.Ack(cumulative=True, ids=[wire.MessageId(ledger=through[0], entry=through[1])]))
 
-    def errand(link: Link) -> None:
+    def errand(link: BlockingConnection) -> None:
         request = wire.Subscribe(
             topic=str(topic),
             subscription=subscription,

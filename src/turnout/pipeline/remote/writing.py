@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Final, Self
 
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.link import Interrupted, Link, Refused, dial_owner
+from turnout.pipeline.remote.link import BlockingConnection, Interrupted, RemoteRefused, dial_owner
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
 from turnout.protocol.names import TopicName
@@ -20,7 +20,7 @@ _WRITE_BYTES: Final = 256 * 2**10
 _DEFAULT_MESSAGE_BYTES: Final = 5 * 2**20
 
 
-class Writer:
+class EntryProducer:
     """With `resends`, it reconnects and sends again what has no receipt. Without, that raises `Interrupted`."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Writer:
             command.is_chunk = True
         frame = encode(build(header, payload), send=command)
         if len(frame) > self.max_message_bytes + FRAME_PADDING_BYTES:
-            raise Refused(
+            raise RemoteRefused(
                 f"cannot write {len(frame)} bytes at once to {self._topic}: "
                 f"its broker's maxMessageSize is {self.max_message_bytes}"
             )
@@ -84,8 +84,8 @@ class Writer:
                 while len(self._in_flight) > entries_left or self._in_flight_bytes > bytes_left:
                     self._received(self._link.expect("send_receipt"))
                 return
-            except Refused as error:
-                raise Refused(f"cannot write to {self._topic}: {error}", error.error_code) from None
+            except RemoteRefused as error:
+                raise RemoteRefused(f"cannot write to {self._topic}: {error}", error.error_code) from None
             except Interrupted as error:
                 if not self._resends:
                     raise
@@ -98,7 +98,7 @@ class Writer:
         stored = opened.last_sequence_id
         # Deduplication would drop ours in favour of whatever that one sent.
         if stored > self._confirmed and all(stored != highest for _, highest, _ in self._in_flight):
-            raise Refused(f"another producer named {self.name!r} has written to {self._topic} meanwhile")
+            raise RemoteRefused(f"another producer named {self.name!r} has written to {self._topic} meanwhile")
         self._unsent = bytearray().join(frame for _, _, frame in self._in_flight)
 
     def _push(self) -> None:
@@ -124,7 +124,7 @@ class Writer:
             self.last_stored = Position(receipt.id.ledger, receipt.id.entry)
         self._patience.progressed()
 
-    def _open(self) -> tuple[Link, wire.ProducerSuccess]:
+    def _open(self) -> tuple[BlockingConnection, wire.ProducerSuccess]:
         while True:
             link = None
             try:
@@ -133,11 +133,11 @@ class Writer:
                     topic=str(self._topic), producer_id=_PRODUCER, name=self.name, schema=self._schema
                 )
                 return link, link.ask("producer_success", producer=request)
-            except (Interrupted, Refused) as error:
+            except (Interrupted, RemoteRefused) as error:
                 if link:
                     link.close()
-                if isinstance(error, Refused):
-                    raise Refused(f"cannot write to {self._topic}: {error}", error.error_code) from None
+                if isinstance(error, RemoteRefused):
+                    raise RemoteRefused(f"cannot write to {self._topic}: {error}", error.error_code) from None
                 self._wait_after(error)
 
     def _wait_after(self, error: Interrupted) -> None:

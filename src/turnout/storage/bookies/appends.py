@@ -11,14 +11,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Final, NamedTuple
 
 from turnout.model.errors import StorageError
-from turnout.storage.bookies.context import Context, as_storage_errors
+from turnout.storage.bookies.context import ClientContext, as_storage_errors
 from turnout.storage.bookies.entries import Frames
-from turnout.storage.bookies.link import Failure
-from turnout.storage.bookies.links import Lane
-from turnout.storage.bookies.listing import Listing, Segment
-from turnout.storage.bookies.quorums import Tally, takes
-from turnout.storage.bookies.roster import GRUDGE_S, Marks
-from turnout.storage.bookies.wire import Status
+from turnout.storage.bookies.link import BookieFailure
+from turnout.storage.bookies.links import ChannelKind
+from turnout.storage.bookies.listing import EnsembleSegment, LedgerMetadata
+from turnout.storage.bookies.quorums import AckSet, takes
+from turnout.storage.bookies.roster import GRUDGE_S, ExpiringSet
+from turnout.storage.bookies.wire import BookieStatus
 from turnout.storage.ledgers import Confirm, EntryTooLarge, Fenced
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def in_groups(entries: list[bytes]) -> list[list[bytes]]:
     return [entries[start : start + _GROUP_ENTRIES] for start in range(0, len(entries), _GROUP_ENTRIES)]
 
 
-class End(NamedTuple):
+class LedgerEnd(NamedTuple):
     last_entry: int
     size_bytes: int
 
@@ -45,20 +45,20 @@ class End(NamedTuple):
 class _Group(NamedTuple):
     entry_ids: range
     frames: Frames
-    end: End
+    end: LedgerEnd
     confirm: Confirm
     refusal: StorageError | None
 
 
-class _Seat:
+class _EnsembleMember:
     """One bookie's time in one slot. Once it has failed, nothing more that it says counts."""
 
-    def __init__(self, appends: "Appends", slot: int, bookie: str) -> None:
+    def __init__(self, appends: "PendingAdds", slot: int, bookie: str) -> None:
         self._appends = appends
         self.slot = slot
         self.bookie = bookie
         self.last_stored = appends.confirmed.last_entry
-        self.failure: Failure | None = None
+        self.failure: BookieFailure | None = None
 
     def needs(self, entry_id: int) -> bool:
         """A bookie that trails still gets what was confirmed without it, even after the ledger has ended."""
@@ -69,21 +69,21 @@ class _Seat:
             self.last_stored = entry_id
             self._appends._stored(self.slot, entry_id)
 
-    def failed(self, failure: Failure) -> None:
+    def failed(self, failure: BookieFailure) -> None:
         if not self.failure:
             self.failure = failure
             self._appends._failed(failure)
 
 
-class Appends:
+class PendingAdds:
     def __init__(
         self,
-        context: Context,
-        listing: Listing,
-        lane: Lane,
-        after: End,
+        context: ClientContext,
+        listing: LedgerMetadata,
+        lane: ChannelKind,
+        after: LedgerEnd,
         acks: int,
-        publish: Callable[[Segment], Awaitable[object]] | None = None,
+        publish: Callable[[EnsembleSegment], Awaitable[object]] | None = None,
     ) -> None:
         """Without `publish`, new segments are only in `listing`, for whoever closes the ledger to record."""
         self._context = context
@@ -91,11 +91,11 @@ class Appends:
         self._lane = lane
         self._publish = publish
         self.sent = self.confirmed = after
-        self._tally = Tally(acks, after.last_entry)
-        self._seats = [_Seat(self, slot, bookie) for slot, bookie in enumerate(listing.segments[-1].bookies)]
+        self._tally = AckSet(acks, after.last_entry)
+        self._seats = [_EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(listing.segments[-1].bookies)]
         self._groups: deque[_Group] = deque()
         self._lag_mark = after
-        self._dismissed = Marks(GRUDGE_S)
+        self._dismissed = ExpiringSet(GRUDGE_S)
         self._loop = asyncio.get_running_loop()
         self._settling = self._replacing = False
         self._progress = asyncio.Event()
@@ -134,7 +134,7 @@ class Appends:
         first, refusal = self.sent.last_entry + 1, self.error or self._refusal
         if refusal:
             frames, size_bytes = [], self.sent.size_bytes
-        self.sent = End(first + len(frames) // 2 - 1, size_bytes)
+        self.sent = LedgerEnd(first + len(frames) // 2 - 1, size_bytes)
         self._groups.append(
             group := _Group(range(first, self.sent.last_entry + 1), frames, self.sent, confirm, refusal)
         )
@@ -180,7 +180,7 @@ class Appends:
         if self.error:
             raise self.error
 
-    def _send_to(self, seat: _Seat, group: _Group) -> None:
+    def _send_to(self, seat: _EnsembleMember, group: _Group) -> None:
         quorum, link = self.listing.quorum, self._context.links.to(seat.bookie, self._lane)
         if quorum.write == quorum.ensemble:
             link.add(seat, self.listing.id, group.entry_ids, group.frames)
@@ -193,10 +193,10 @@ class Appends:
         if not self._settling:
             self._settle_soon()
 
-    def _failed(self, failure: Failure) -> None:
-        if failure.status == Status.FENCED:
+    def _failed(self, failure: BookieFailure) -> None:
+        if failure.status == BookieStatus.FENCED:
             self.fail(Fenced(f"{self._title} has been fenced"))
-        elif failure.status in (Status.UNAUTHORIZED, Status.BAD_VERSION):
+        elif failure.status in (BookieStatus.UNAUTHORIZED, BookieStatus.BAD_VERSION):
             self.fail(StorageError(f"cannot write {self._title}: {failure}"))
         else:
             self._context.roster.suspects.add(failure.bookie)
@@ -260,19 +260,19 @@ class Appends:
             self._replacing = False
             self._settle_soon()
 
-    async def _reseat(self, leaving: list[_Seat], avoid: set[str]) -> None:
+    async def _reseat(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
         staying = [None if seat in leaving else seat.bookie for seat in self._seats]
         with as_storage_errors():
             bookies = await self._context.roster.place(staying, self.listing.quorum, avoid)
             if payloads := [payload for group in self._groups for payload in group.frames[1::2]]:
                 await self.check_fit(max(map(len, payloads)), [bookies[seat.slot] for seat in leaving])
-            segment = Segment(self.confirmed.last_entry + 1, bookies)
+            segment = EnsembleSegment(self.confirmed.last_entry + 1, bookies)
             if self._publish:
                 await self._publish(segment)
         self.listing = self.listing.continued_on(segment)
         for slot in (seat.slot for seat in leaving):
             self._tally.forget(slot)
-            self._seats[slot] = _Seat(self, slot, bookies[slot])
+            self._seats[slot] = _EnsembleMember(self, slot, bookies[slot])
             for group in self._groups:
                 if group.frames and not self.error:
                     self._send_to(self._seats[slot], group)

@@ -9,34 +9,34 @@ from turnout.metadata.zookeeper.address import lineage
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.model.errors import MetadataError
 from turnout.storage.bookies.layout import ledger_path
-from turnout.storage.bookies.listing import Listing
+from turnout.storage.bookies.listing import LedgerMetadata
 from turnout.storage.ledgers import LedgerExists, NoSuchLedger
 
 _CLOSED_IN_MEMORY: Final = 1024
 _ATTEMPTS: Final = 3
 
 
-class Catalog:
+class LedgerManager:
     def __init__(self, store: ZooKeeperMetadataStore, cluster: str) -> None:
         self._store = store
         self._cluster = cluster
-        self._closed: dict[int, Listing] = {}
+        self._closed: dict[int, LedgerMetadata] = {}
 
-    async def add(self, listing: Listing) -> None:
+    async def add(self, listing: LedgerMetadata) -> None:
         try:
             await self._store.put(ledger_path(listing.id), listing.encode(), ABSENT)
         except VersionConflict:
             raise LedgerExists(f"{self._cluster} already has a ledger {listing.id}") from None
 
-    async def get(self, ledger_id: int) -> Listing:
+    async def get(self, ledger_id: int) -> LedgerMetadata:
         return self._remember(self._decode(ledger_id, await self._store.get(ledger_path(ledger_id))))
 
-    def remembered(self, ledger_id: int) -> Listing | None:
+    def remembered(self, ledger_id: int) -> LedgerMetadata | None:
         """A closed ledger as it last stood. Since then it may have been deleted, or moved to other bookies."""
         listing = self._closed.get(ledger_id)
         return listing and self._remember(listing)
 
-    async def change(self, ledger_id: int, change: Callable[[Listing], Listing]) -> Listing:
+    async def change(self, ledger_id: int, change: Callable[[LedgerMetadata], LedgerMetadata]) -> LedgerMetadata:
         """`change` must do nothing more when it meets its own result, since a reply may be lost."""
 
         def rewrite(record: Record) -> bytes | None:
@@ -66,13 +66,13 @@ class Catalog:
             while folders and await self._store.is_leaf(folders[-1]):
                 await self._store.commit(Delete(folders.pop()))
 
-    def _decode(self, ledger_id: int, record: Record) -> Listing:
+    def _decode(self, ledger_id: int, record: Record) -> LedgerMetadata:
         if record.version == ABSENT:
             self._closed.pop(ledger_id, None)
             raise NoSuchLedger(f"{self._cluster} has no ledger {ledger_id}")
-        return Listing.decode(ledger_id, record.value)
+        return LedgerMetadata.decode(ledger_id, record.value)
 
-    def _remember(self, listing: Listing) -> Listing:
+    def _remember(self, listing: LedgerMetadata) -> LedgerMetadata:
         if listing.closed:
             self._closed.pop(listing.id, None)
             self._closed[listing.id] = listing

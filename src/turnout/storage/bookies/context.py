@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from turnout.model.errors import MetadataError, StorageError
 from turnout.model.tasks import Tasks
-from turnout.storage.bookies.catalog import Catalog
-from turnout.storage.bookies.links import Links
-from turnout.storage.bookies.roster import Roster
+from turnout.storage.bookies.catalog import LedgerManager
+from turnout.storage.bookies.links import ChannelPool
+from turnout.storage.bookies.roster import BookieWatcher
 
 
 @dataclass(frozen=True)
-class Context:
+class ClientContext:
     name: str
-    catalog: Catalog
-    roster: Roster
-    links: Links
+    catalog: LedgerManager
+    roster: BookieWatcher
+    links: ChannelPool
     tasks: Tasks
 
     def title(self, ledger_id: int) -> str:

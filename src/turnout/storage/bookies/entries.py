@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 from turnout.protocol.entries import crc32c, extend_crc32c
 from turnout.protocol.pb import bookkeeper_pb2 as pb
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.wire import Garbled
+from turnout.storage.bookies.wire import BookieProtocolError
 
 _HEADER: Final = struct.Struct(">qqqq")
 
@@ -21,7 +21,7 @@ Frames = list[bytes]
 """Add requests, two parts each: all that comes before the payload, and the payload, which is never copied."""
 
 
-class Entry(NamedTuple):
+class BookieEntry(NamedTuple):
     id: int
     confirmed: int
     """The last entry that had been confirmed when this one was sent."""
@@ -69,13 +69,13 @@ class EntryCodec:
             frames += (prefix + header + digest(header, payload), payload)
         return frames
 
-    def decode(self, data: memoryview, entry_id: int) -> Entry:
+    def decode(self, data: memoryview, entry_id: int) -> BookieEntry:
         if len(data) < self.overhead_bytes:
-            raise Garbled("an entry that is cut short")
+            raise BookieProtocolError("an entry that is cut short")
         header, payload = data[: _HEADER.size].tobytes(), data[self.overhead_bytes :].tobytes()
         if self._digest(header, payload) != data[_HEADER.size : self.overhead_bytes]:
-            raise Garbled("an entry that does not match its digest")
+            raise BookieProtocolError("an entry that does not match its digest")
         ledger_id, found_id, confirmed, ledger_bytes = _HEADER.unpack(header)
         if ledger_id != self._ledger_id or entry_id not in (found_id, wire.LAST_ENTRY):
-            raise Garbled(f"entry {found_id} of ledger {ledger_id} instead")
-        return Entry(found_id, confirmed, ledger_bytes, payload)
+            raise BookieProtocolError(f"entry {found_id} of ledger {ledger_id} instead")
+        return BookieEntry(found_id, confirmed, ledger_bytes, payload)

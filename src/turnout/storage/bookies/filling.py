@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.appends import Appends, End, in_groups
-from turnout.storage.bookies.context import Context, as_storage_errors
-from turnout.storage.bookies.links import Lane
-from turnout.storage.bookies.listing import CLAIMED, Listing
+from turnout.storage.bookies.appends import LedgerEnd, PendingAdds, in_groups
+from turnout.storage.bookies.context import ClientContext, as_storage_errors
+from turnout.storage.bookies.links import ChannelKind
+from turnout.storage.bookies.listing import CLAIMED, LedgerMetadata
 
 
-async def fill(context: Context, ledger_id: int, groups: AsyncIterator[list[bytes]]) -> Listing:
+async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterator[list[bytes]]) -> LedgerMetadata:
     with as_storage_errors():
         listing = await context.catalog.get(ledger_id)
     if listing.closed:
@@ -22,7 +22,7 @@ async def fill(context: Context, ledger_id: int, groups: AsyncIterator[list[byte
     if CLAIMED not in listing.labels:
         raise StorageError(f"{context.title(ledger_id)} has a writer, so it cannot be filled")
     # The original will be deleted, so the whole write quorum must have each entry, not only the ack quorum.
-    appends = Appends(context, listing, Lane.COPY, End(-1, 0), acks=listing.quorum.write)
+    appends = PendingAdds(context, listing, ChannelKind.COPY, LedgerEnd(-1, 0), acks=listing.quorum.write)
     try:
         await appends.leave_suspects()
         async for group in groups:

@@ -13,9 +13,9 @@ from typing import Final
 from turnout.model.tasks import Tasks
 from turnout.protocol.pb import bookkeeper_pb2 as pb
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.entries import Entry, EntryCodec
-from turnout.storage.bookies.link import Failure, Link
-from turnout.storage.bookies.roster import Roster
+from turnout.storage.bookies.entries import BookieEntry, EntryCodec
+from turnout.storage.bookies.link import BookieChannel, BookieFailure
+from turnout.storage.bookies.roster import BookieWatcher
 
 _NO_SUCH_LEDGER: Final = 2**63 - 1
 _CODEC: Final = EntryCodec(_NO_SUCH_LEDGER, pb.DUMMY, b"")
@@ -41,7 +41,7 @@ class _Bounds:
 class FrameLimits:
     """What is known of each bookie's limit. A bookie that has not been measured counts as having the default."""
 
-    def __init__(self, roster: Roster, timeout_s: float) -> None:
+    def __init__(self, roster: BookieWatcher, timeout_s: float) -> None:
         self._roster = roster
         self._timeout_s = timeout_s
         self._bounds: dict[str, _Bounds] = {}
@@ -117,11 +117,11 @@ class FrameLimits:
 
     async def _probe(self, bookie: str, frame_bytes: int) -> bool:
         """Returns False if the bookie answers a small read, and hangs up on one of this size."""
-        ends: list[Failure] = []
-        link = Link(bookie, self._timeout_s, lambda _, failure, __: ends.append(failure))
+        ends: list[BookieFailure] = []
+        link = BookieChannel(bookie, self._timeout_s, lambda _, failure, __: ends.append(failure))
 
         async def is_answered(size_bytes: int) -> bool:
-            replies: asyncio.Queue[list[Entry] | Failure] = asyncio.Queue()
+            replies: asyncio.Queue[list[BookieEntry] | BookieFailure] = asyncio.Queue()
             if not ends:
                 link.read(_NO_SUCH_LEDGER, 0, _CODEC, replies.put_nowait, padded_to_bytes=size_bytes)
                 await replies.get()

@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from turnout.metadata.store import ABSENT, OutcomeUnknown, Put, VersionConflict
-from turnout.metadata.zookeeper.session import Refusal
+from turnout.metadata.zookeeper.session import ZooKeeperRefusal
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
-from turnout.metadata.zookeeper.transactions import Step, Verb
+from turnout.metadata.zookeeper.transactions import Op, OpType
 from turnout.model.errors import MetadataError, StorageError
 from turnout.model.tasks import Tasks
 from turnout.storage.bookies.layout import LONG_IDS, SHORT_ID_LIMIT, SHORT_IDS
@@ -25,7 +25,7 @@ _ERA_PREFIX: Final = "HOB-"
 _ATTEMPTS: Final = 20
 
 
-class _Era(NamedTuple):
+class _Generation(NamedTuple):
     number: int
     exists: bool
     guard: int
@@ -81,35 +81,35 @@ class IdGenerator:
                 return range(await self._next_in(era), number * _ERA_IDS)
             return range((era.number + 1) * _ERA_IDS, number * _ERA_IDS)
 
-    async def _era(self) -> _Era:
+    async def _era(self) -> _Generation:
         # The guard is read first, so that an era opened between the reads fails the check.
         guard = (await self._store.get(SHORT_IDS)).version
         long_ids, names = await asyncio.gather(self._store.get(LONG_IDS), self._store.children(LONG_IDS))
         digits = (name.removeprefix(_ERA_PREFIX) for name in names)
         if numbers := [int(text) for text in digits if text.isdecimal()]:
-            return _Era(max(numbers), True, guard)
-        return _Era(0, guard != ABSENT, guard) if long_ids.version == ABSENT else _Era(1, False, guard)
+            return _Generation(max(numbers), True, guard)
+        return _Generation(0, guard != ABSENT, guard) if long_ids.version == ABSENT else _Generation(1, False, guard)
 
-    async def _open(self, current: _Era, number: int) -> None:
+    async def _open(self, current: _Generation, number: int) -> None:
         is_new = number > current.number or not current.exists
         folder = [Put(_folder(number), b"", ABSENT)] if number and is_new else []
         await self._store.commit(Put(SHORT_IDS, b"", current.guard), *folder)
 
-    async def _draw(self, era: _Era) -> int | None:
+    async def _draw(self, era: _Generation) -> int | None:
         """Returns None if the era has ended."""
         prefix = f"{self._root}{era.folder}/ID-"
-        check = Step(Verb.CHECK, self._root + SHORT_IDS, version=era.guard)
-        results = await self._store.session.transact([check, Step(Verb.CREATE_NUMBERED, prefix)])
-        if isinstance(results, Refusal):
+        check = Op(OpType.CHECK, self._root + SHORT_IDS, version=era.guard)
+        results = await self._store.session.transact([check, Op(OpType.CREATE_NUMBERED, prefix)])
+        if isinstance(results, ZooKeeperRefusal):
             return None
         self._tasks.spawn(self._discard(results[1]))
         return int(results[1].removeprefix(prefix))
 
     async def _discard(self, path: str) -> None:
         with suppress(MetadataError):  # It goes with the session anyway.
-            await self._store.session.transact([Step(Verb.DELETE, path)])
+            await self._store.session.transact([Op(OpType.DELETE, path)])
 
-    async def _next_in(self, era: _Era) -> int:
+    async def _next_in(self, era: _Generation) -> int:
         stat = await self._store.session.stat(self._root + era.folder)
         # ZooKeeper numbers a node by the count of creations before it, but reports creations plus deletions.
         drawn = (stat.cversion + stat.numChildren) % 2**32 // 2 if stat else 0

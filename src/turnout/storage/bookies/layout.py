@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from turnout.metadata.zookeeper.address import Address
+from turnout.metadata.zookeeper.address import ZooKeeperAddress
 from turnout.model.errors import BadRequest, StorageError
 
 EXAMPLE_URI: Final = "zk+hierarchical://host:port/ledgers"
@@ -22,14 +22,14 @@ SHORT_ID_LIMIT: Final = 2**31 - 1
 _KNOWN_MANAGERS: Final = ("HierarchicalLedgerManagerFactory", "PulsarLedgerManagerFactory")
 
 
-def parse_uri(uri: str) -> Address:
+def parse_uri(uri: str) -> ZooKeeperAddress:
     if uri.startswith(_PULSARS_DRIVER):
-        address = Address.parse(uri.removeprefix(_PULSARS_DRIVER).removeprefix("//"), EXAMPLE_URI)
+        address = ZooKeeperAddress.parse(uri.removeprefix(_PULSARS_DRIVER).removeprefix("//"), EXAMPLE_URI)
         return address._replace(root=f"{address.root}/ledgers")
     scheme, _, rest = uri.partition("://")
     if scheme not in _SCHEMES:
         raise BadRequest(f"cannot use a URI that starts with {uri.partition(':')[0][:40]!r}: expected {EXAMPLE_URI}")
-    address = Address.parse(rest, EXAMPLE_URI)
+    address = ZooKeeperAddress.parse(rest, EXAMPLE_URI)
     if not address.root:
         raise BadRequest(f"the URI does not say where in ZooKeeper the ledgers are: expected {EXAMPLE_URI}")
     return address

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Final, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.entries import Entry, EntryCodec, Frames
-from turnout.storage.bookies.window import Window
-from turnout.storage.bookies.wire import Garbled, Status
+from turnout.storage.bookies.entries import BookieEntry, EntryCodec, Frames
+from turnout.storage.bookies.window import FlowWindow
+from turnout.storage.bookies.wire import BookieProtocolError, BookieStatus
 
 T = TypeVar("T")
 Key = tuple[int, int]
@@ -20,7 +20,7 @@ _JOIN_BELOW_BYTES: Final = 2**11
 _TICKS: Final = 10
 
 
-class Failure(NamedTuple):
+class BookieFailure(NamedTuple):
     bookie: str
     cause: str
     status: int | None = None
@@ -31,22 +31,22 @@ class Failure(NamedTuple):
     @property
     def absent(self) -> bool:
         """Only the bookie's own word counts. Silence says nothing about what it holds."""
-        return self.status in (Status.NO_LEDGER, Status.NO_ENTRY)
+        return self.status in (BookieStatus.NO_LEDGER, BookieStatus.NO_ENTRY)
 
     def __str__(self) -> str:
         return f"bookie {self.bookie} {self.cause}"
 
 
-Answer = Callable[[list[Entry] | Failure], None]
+Answer = Callable[[list[BookieEntry] | BookieFailure], None]
 
 
-class Adder(Protocol):
+class AddCallback(Protocol):
     def needs(self, entry_id: int) -> bool:
         """False once this entry and all after it need not be sent any more."""
 
     def stored(self, entry_id: int) -> None: ...
 
-    def failed(self, failure: Failure) -> None: ...
+    def failed(self, failure: BookieFailure) -> None: ...
 
 
 class _Requests:
@@ -68,7 +68,7 @@ class _Adds(_Requests):
 
     __slots__ = ("_unanswered", "adder", "entry_ids", "ledger_id")
 
-    def __init__(self, adder: Adder, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
+    def __init__(self, adder: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
         super().__init__(frames, len(entry_ids))
         self.adder = adder
         self.ledger_id = ledger_id
@@ -125,7 +125,7 @@ class _Waiting(Generic[T]):
         try:
             request = self.first.pop(key)
         except KeyError:
-            raise Garbled("a reply to nothing that was asked") from None
+            raise BookieProtocolError("a reply to nothing that was asked") from None
         if self._others and key in self._others:
             self.first[key] = self._others[key].popleft()
             if not self._others[key]:
@@ -145,14 +145,16 @@ class _Waiting(Generic[T]):
         return self._ticks
 
 
-class Link(asyncio.BufferedProtocol):
+class BookieChannel(asyncio.BufferedProtocol):
     """Sends as much as its window allows, for all ledgers together, and repeats what an overloaded bookie refuses.
 
     An overloaded bookie counts as failed only when it has served nothing for the whole timeout, or has refused one
     request for that long.
     """
 
-    def __init__(self, bookie: str, timeout_s: float, ended: Callable[["Link", Failure, bool], None]) -> None:
+    def __init__(
+        self, bookie: str, timeout_s: float, ended: Callable[["BookieChannel", BookieFailure, bool], None]
+    ) -> None:
         """`ended` is also told whether any request was waiting."""
         self.bookie = bookie
         self._timeout_s = timeout_s
@@ -161,7 +163,7 @@ class Link(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport | None = None
         self._is_over = False
         self._unsent: list[bytes] = []
-        self._window: Window[_Requests] = Window()
+        self._window: FlowWindow[_Requests] = FlowWindow()
         self._adds: _Waiting[_Adds] = _Waiting()
         self._reads: _Waiting[_Read] = _Waiting()
         self._batches: _Waiting[_Read] = _Waiting()
@@ -187,7 +189,7 @@ class Link(asyncio.BufferedProtocol):
             known = error.errno is not None and error.errno > 0
             self.end(f"cannot be reached: {os.strerror(error.errno or 0) if known else error}")
 
-    def add(self, adder: Adder, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
+    def add(self, adder: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
         self._queue(ledger_id, _Adds(adder, ledger_id, entry_ids, frames))
 
     def read(
@@ -221,7 +223,7 @@ class Link(asyncio.BufferedProtocol):
             self._timer.cancel()
         if self._transport:
             self._transport.abort()
-        failure = Failure(self.bookie, cause, hung_up=hung_up)
+        failure = BookieFailure(self.bookie, cause, hung_up=hung_up)
         requests = [*self._adds.take_all(), *self._reads.take_all(), *self._batches.take_all()]
         requests += self._window.take_all()
         adders = dict.fromkeys(each.adder for each in requests if isinstance(each, _Adds))
@@ -248,7 +250,7 @@ class Link(asyncio.BufferedProtocol):
         self._filled += nbytes
         try:
             self._take_replies()
-        except Garbled as error:
+        except BookieProtocolError as error:
             self.end(f"sent {error}")
         self._send_queued()
 
@@ -258,7 +260,7 @@ class Link(asyncio.BufferedProtocol):
             size, version, operation, status, ledger_id, entry_id = wire.REPLY.unpack_from(buffer, start)
             size += wire.SIZE.size
             if version != wire.VERSION or not wire.REPLY.size <= size <= wire.MAX_REPLY_BYTES:
-                raise Garbled("bytes that are not the bookie protocol")
+                raise BookieProtocolError("bytes that are not the bookie protocol")
             if start + size > self._filled:
                 break
             if operation != wire.ADD:
@@ -280,8 +282,8 @@ class Link(asyncio.BufferedProtocol):
 
     def _take_failed_add(self, status: int, ledger_id: int, entry_id: int) -> None:
         adds = self._adds.take((ledger_id, entry_id))
-        if not (status == Status.TOO_MANY_REQUESTS and self._retry(adds.only(entry_id))):
-            adds.adder.failed(Failure(self.bookie, wire.meaning(status), status))
+        if not (status == BookieStatus.TOO_MANY_REQUESTS and self._retry(adds.only(entry_id))):
+            adds.adder.failed(BookieFailure(self.bookie, wire.meaning(status), status))
         self._window.release(1, adds.answered())
 
     def _take_read(self, operation: int, status: int, ledger_id: int, entry_id: int, body: memoryview) -> None:
@@ -293,8 +295,8 @@ class Link(asyncio.BufferedProtocol):
             parts = itertools.islice(wire.split_batch(body[wire.REQUEST_ID.size :]), read.count_limit)
             self.has_read_a_batch = True
         else:
-            raise Garbled(f"a reply of the unknown kind {operation}")
-        if status != Status.TOO_MANY_REQUESTS:
+            raise BookieProtocolError(f"a reply of the unknown kind {operation}")
+        if status != BookieStatus.TOO_MANY_REQUESTS:
             self._served(1, read.size_bytes)
         else:
             will_retry = self._retry(read)
@@ -302,16 +304,16 @@ class Link(asyncio.BufferedProtocol):
             if will_retry:
                 return
         if status:
-            read.answer(Failure(self.bookie, wire.meaning(status), status))
+            read.answer(BookieFailure(self.bookie, wire.meaning(status), status))
             return
-        entries: list[Entry] = []
+        entries: list[BookieEntry] = []
         fault = "an empty batch"
         try:
             for number, part in enumerate(parts, entry_id):
                 entries.append(read.codec.decode(part, number))
-        except Garbled as error:
+        except BookieProtocolError as error:
             fault = str(error)
-        read.answer(entries or Failure(self.bookie, f"sent {fault}", garbled=True))
+        read.answer(entries or BookieFailure(self.bookie, f"sent {fault}", garbled=True))
 
     def _served(self, count: int, size_bytes: int) -> None:
         self._overloaded_at = None

@@ -6,15 +6,15 @@ from typing import Final
 
 from turnout.model.tasks import Tasks
 from turnout.storage.bookies.frame_limits import FrameLimits
-from turnout.storage.bookies.link import Failure, Link
-from turnout.storage.bookies.roster import Marks, Roster
+from turnout.storage.bookies.link import BookieChannel, BookieFailure
+from turnout.storage.bookies.roster import BookieWatcher, ExpiringSet
 
 log = logging.getLogger(__name__)
 
 _UPGRADE_CHECK_S: Final = 300.0
 
 
-class Lane(Enum):
+class ChannelKind(Enum):
     """Each has a connection of its own, so that no receipt waits behind a backlog being read or copied."""
 
     WRITE = auto()
@@ -26,21 +26,21 @@ class Lane(Enum):
     COPY = auto()
 
 
-class Links:
-    def __init__(self, roster: Roster, timeout_s: float) -> None:
+class ChannelPool:
+    def __init__(self, roster: BookieWatcher, timeout_s: float) -> None:
         self._roster = roster
         self._timeout_s = timeout_s
-        self._open: dict[tuple[str, Lane], Link] = {}
+        self._open: dict[tuple[str, ChannelKind], BookieChannel] = {}
         self._connecting = Tasks()
         self._closed = False
-        self.without_batches = Marks(_UPGRADE_CHECK_S)
+        self.without_batches = ExpiringSet(_UPGRADE_CHECK_S)
         self.frame_limits = FrameLimits(roster, timeout_s)
 
-    def to(self, bookie: str, lane: Lane) -> Link:
+    def to(self, bookie: str, lane: ChannelKind) -> BookieChannel:
         """Use it at once: a link that is kept may have ended."""
         if link := self._open.get((bookie, lane)):
             return link
-        link = Link(bookie, self._timeout_s, lambda *how: self._ended(lane, *how))
+        link = BookieChannel(bookie, self._timeout_s, lambda *how: self._ended(lane, *how))
         self._open[bookie, lane] = link
         self._connecting.spawn(self._connect(link))
         return link
@@ -53,19 +53,19 @@ class Links:
         await self._connecting.join()
         await self.frame_limits.close()
 
-    async def _connect(self, link: Link) -> None:
+    async def _connect(self, link: BookieChannel) -> None:
         if self._closed:
             link.end("is out of reach, since this client is closed")
         else:
             await link.connect(self._roster.locate)
 
-    def _ended(self, lane: Lane, link: Link, failure: Failure, was_in_use: bool) -> None:
+    def _ended(self, lane: ChannelKind, link: BookieChannel, failure: BookieFailure, was_in_use: bool) -> None:
         del self._open[link.bookie, lane]
-        if failure.hung_up and lane is not Lane.BATCH:
+        if failure.hung_up and lane is not ChannelKind.BATCH:
             self.frame_limits.forget(link.bookie)
         if self._closed or not was_in_use:
             return
-        if lane is Lane.BATCH and failure.hung_up and not link.has_read_a_batch:
+        if lane is ChannelKind.BATCH and failure.hung_up and not link.has_read_a_batch:
             self.without_batches.add(link.bookie)
             return
         if link.bookie not in self._roster.suspects.current():

@@ -39,7 +39,7 @@ _TEXT_NAMES: Final = {
 """Format 2 is text, with BookKeeper's names for the fields."""
 
 
-class Segment(NamedTuple):
+class EnsembleSegment(NamedTuple):
     """From its first entry up to the next segment's, entries are striped over these bookies."""
 
     first: int
@@ -47,10 +47,10 @@ class Segment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listing:
+class LedgerMetadata:
     id: int
     quorum: Quorum
-    segments: tuple[Segment, ...]
+    segments: tuple[EnsembleSegment, ...]
     labels: Mapping[str, bytes]
     state: pb.State
     last_entry: int
@@ -72,13 +72,13 @@ class Listing:
         # Pulsar opens a compacted ledger with CRC32, and every other with CRC32C.
         digest = pb.CRC32 if labels.get("component") == b"compacted-ledger" else pb.CRC32C
         fixed = pb.Ledger(digest=digest, password=b"", created_ms=now_ms, token=token)
-        return cls(ledger_id, quorum, (Segment(0, bookies),), dict(labels), pb.OPEN, -1, 0, fixed)
+        return cls(ledger_id, quorum, (EnsembleSegment(0, bookies),), dict(labels), pb.OPEN, -1, 0, fixed)
 
     @classmethod
     def decode(cls, ledger_id: int, data: bytes) -> Self:
         stored = _parse(ledger_id, data)
         quorum = Quorum(stored.ensemble_size, stored.write_quorum, stored.ack_quorum or stored.write_quorum)
-        segments = tuple(Segment(segment.first_entry, tuple(segment.bookies)) for segment in stored.segments)
+        segments = tuple(EnsembleSegment(segment.first_entry, tuple(segment.bookies)) for segment in stored.segments)
         firsts = [segment.first for segment in segments]
         if not (
             stored.IsInitialized()
@@ -127,7 +127,7 @@ class Listing:
         later = self.segments[self._segments_up_to(entry_id) :]
         return min(at_most, later[0].first - 1) if later else at_most
 
-    def continued_on(self, *segments: Segment) -> Self:
+    def continued_on(self, *segments: EnsembleSegment) -> Self:
         """The segments replace whatever the ledger had from the first of them on."""
         kept = (segment for segment in self.segments if segment.first < segments[0].first)
         return dataclasses.replace(self, segments=(*kept, *segments))
@@ -135,7 +135,7 @@ class Listing:
     def in_recovery(self) -> Self:
         return dataclasses.replace(self, state=pb.IN_RECOVERY) if self.state == pb.OPEN else self
 
-    def ended(self, last_entry: int, size_bytes: int, *segments: Segment) -> Self:
+    def ended(self, last_entry: int, size_bytes: int, *segments: EnsembleSegment) -> Self:
         """The first to close a ledger decides where it ends."""
         if self.closed:
             return self

@@ -25,7 +25,7 @@ def is_fenced(fenced_slots: Set[int], quorum: Quorum) -> bool:
     )
 
 
-class Tally:
+class AckSet:
     """Which slots have stored each entry that is not yet confirmed."""
 
     def __init__(self, needed: int, confirmed: int) -> None:

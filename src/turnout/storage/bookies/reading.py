@@ -7,12 +7,12 @@ from typing import Final
 
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.context import Context
-from turnout.storage.bookies.entries import Entry
-from turnout.storage.bookies.link import Answer, Failure
-from turnout.storage.bookies.links import Lane
-from turnout.storage.bookies.listing import Listing
-from turnout.storage.bookies.roster import GRUDGE_S, Marks
+from turnout.storage.bookies.context import ClientContext
+from turnout.storage.bookies.entries import BookieEntry
+from turnout.storage.bookies.link import Answer, BookieFailure
+from turnout.storage.bookies.links import ChannelKind
+from turnout.storage.bookies.listing import LedgerMetadata
+from turnout.storage.bookies.roster import GRUDGE_S, ExpiringSet
 from turnout.storage.ledgers import Damaged
 
 _SECOND_OPINION_S: Final = 1.0
@@ -23,15 +23,17 @@ _MAX_BATCH_ENTRIES: Final = 16_384
 class _Search:
     """Asks one bookie for each entry, and the next when that fails or is slow."""
 
-    def __init__(self, holders: dict[int, list[str]], ask: Callable[[str, int, Answer], None], slow: Marks) -> None:
+    def __init__(
+        self, holders: dict[int, list[str]], ask: Callable[[str, int, Answer], None], slow: ExpiringSet
+    ) -> None:
         self._untried = holders
         self._asked: dict[int, list[str]] = {entry_id: [] for entry_id in holders}
         """Only the entries that may yet be found."""
         self._ask = ask
         self._slow = slow
         self._over = asyncio.Event()
-        self.found: dict[int, list[Entry]] = {}
-        self.failures: dict[int, list[Failure]] = {}
+        self.found: dict[int, list[BookieEntry]] = {}
+        self.failures: dict[int, list[BookieFailure]] = {}
 
     async def run(self) -> None:
         try:
@@ -52,10 +54,10 @@ class _Search:
             self._asked[entry_id].append(bookie := self._untried[entry_id].pop(0))
             self._ask(bookie, entry_id, partial(self._hear, entry_id))
 
-    def _hear(self, entry_id: int, reply: list[Entry] | Failure) -> None:
+    def _hear(self, entry_id: int, reply: list[BookieEntry] | BookieFailure) -> None:
         if entry_id not in self._asked:
             return
-        if isinstance(reply, Failure):
+        if isinstance(reply, BookieFailure):
             self.failures.setdefault(entry_id, []).append(reply)
             self._asked[entry_id].remove(reply.bookie)
             self._ask_next(entry_id)
@@ -68,12 +70,14 @@ class _Search:
             self._over.set()
 
 
-class Reader:
-    def __init__(self, context: Context) -> None:
+class BookieReader:
+    def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._slow = Marks(GRUDGE_S)
+        self._slow = ExpiringSet(GRUDGE_S)
 
-    async def read(self, listing: Listing, first: int, last: int, max_bytes: int, usual_bytes: int) -> list[Entry]:
+    async def read(
+        self, listing: LedgerMetadata, first: int, last: int, max_bytes: int, usual_bytes: int
+    ) -> list[BookieEntry]:
         """Returns `first` and some that follow. Bookies do not know where a ledger ends, so `last` must be in it."""
         links, ledger_id, codec = self._context.links, listing.id, listing.codec
         shunned = self._context.roster.suspects.current() | self._slow.current()
@@ -86,7 +90,7 @@ class Reader:
             if links.without_batches.current().isdisjoint(holders[:1]):
 
                 def ask_for_batch(bookie: str, entry_id: int, answer: Answer) -> None:
-                    links.to(bookie, Lane.BATCH).read_batch(ledger_id, entry_id, count, limit, codec, answer)
+                    links.to(bookie, ChannelKind.BATCH).read_batch(ledger_id, entry_id, count, limit, codec, answer)
 
                 search = _Search({first: list(holders)}, ask_for_batch, self._slow)
                 await search.run()
@@ -94,7 +98,7 @@ class Reader:
                     return list(self._found(listing, search, first))
 
         def ask(bookie: str, entry_id: int, answer: Answer) -> None:
-            links.to(bookie, Lane.READ).read(ledger_id, entry_id, codec, answer)
+            links.to(bookie, ChannelKind.READ).read(ledger_id, entry_id, codec, answer)
 
         count = max(1, min(_MAX_SINGLE_READS, last - first + 1, max_bytes // max(1, usual_bytes)))
         wanted = {n: sorted(listing.holders(n), key=shunned.__contains__) for n in range(first, first + count)}
@@ -102,7 +106,7 @@ class Reader:
         await search.run()
         return list(self._found(listing, search, first))
 
-    def _found(self, listing: Listing, search: _Search, entry_id: int) -> Iterator[Entry]:
+    def _found(self, listing: LedgerMetadata, search: _Search, entry_id: int) -> Iterator[BookieEntry]:
         if entry_id not in search.found:
             failures = search.failures[entry_id]
             kind = Damaged if all(failure.absent or failure.garbled for failure in failures) else StorageError

@@ -16,27 +16,27 @@ from typing import Final
 
 from turnout.model.errors import StorageError
 from turnout.storage.bookies import wire
-from turnout.storage.bookies.appends import Appends, End
-from turnout.storage.bookies.context import Context
-from turnout.storage.bookies.entries import Entry
-from turnout.storage.bookies.link import Failure
-from turnout.storage.bookies.links import Lane
-from turnout.storage.bookies.listing import Listing
+from turnout.storage.bookies.appends import LedgerEnd, PendingAdds
+from turnout.storage.bookies.context import ClientContext
+from turnout.storage.bookies.entries import BookieEntry
+from turnout.storage.bookies.link import BookieFailure
+from turnout.storage.bookies.links import ChannelKind
+from turnout.storage.bookies.listing import LedgerMetadata
 from turnout.storage.bookies.quorums import is_fenced, veto
-from turnout.storage.bookies.reading import Reader
+from turnout.storage.bookies.reading import BookieReader
 
 _MAX_READ_AHEAD: Final = 256
 _MAX_READ_AHEAD_BYTES: Final = 8 * 2**20
 
 
-async def recover(context: Context, reader: Reader, ledger_id: int) -> Listing:
-    listing = await context.catalog.change(ledger_id, Listing.in_recovery)
+async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) -> LedgerMetadata:
+    listing = await context.catalog.change(ledger_id, LedgerMetadata.in_recovery)
     if listing.closed:
         return listing
     # An empty last segment tells nothing, but it began right after a confirmed entry.
     tips = await _tips(context, listing, fence=True)
     confirmed = max([listing.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
-    appends = Appends(context, listing, Lane.RECOVERY, End(confirmed, 0), listing.quorum.ack)
+    appends = PendingAdds(context, listing, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), listing.quorum.ack)
     try:
         async for entry in _entries_from(context, listing, confirmed + 1):
             if entry.id == confirmed + 1:
@@ -52,32 +52,32 @@ async def recover(context: Context, reader: Reader, ledger_id: int) -> Listing:
         appends.fail(StorageError("the recovery is over"))
     end = appends.confirmed
     if end.last_entry == confirmed >= 0:
-        end = End(confirmed, (await reader.read(listing, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+        end = LedgerEnd(confirmed, (await reader.read(listing, confirmed, confirmed, 1, 1))[0].ledger_bytes)
     # AutoRecovery may have mended earlier segments meanwhile, so those stay as they are found.
     segments = appends.listing.segments[len(listing.segments) - 1 :]
     return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
 
 
-async def last_stored(context: Context, listing: Listing) -> int:
+async def last_stored(context: ClientContext, listing: LedgerMetadata) -> int:
     """At or above the last confirmed entry. Fences nothing."""
     return max([listing.segments[-1].first - 1, *(tip.id for tip in await _tips(context, listing, fence=False))])
 
 
-async def _tips(context: Context, listing: Listing, *, fence: bool) -> list[Entry]:
+async def _tips(context: ClientContext, listing: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
     """The last entries of so many bookies that no ack quorum lies among the rest."""
     bookies = listing.segments[-1].bookies
-    replies: asyncio.Queue[tuple[int, list[Entry] | Failure]] = asyncio.Queue(len(bookies))
+    replies: asyncio.Queue[tuple[int, list[BookieEntry] | BookieFailure]] = asyncio.Queue(len(bookies))
 
-    def hear(slot: int, reply: list[Entry] | Failure) -> None:
+    def hear(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
         replies.put_nowait((slot, reply))
 
     for slot, bookie in enumerate(bookies):
-        link = context.links.to(bookie, Lane.RECOVERY if fence else Lane.READ)
+        link = context.links.to(bookie, ChannelKind.RECOVERY if fence else ChannelKind.READ)
         link.read(listing.id, wire.LAST_ENTRY, listing.codec, partial(hear, slot), fence)
     tips, heard, failures = [], set(), []
     for _ in bookies:
         slot, reply = await replies.get()
-        if not isinstance(reply, Failure):
+        if not isinstance(reply, BookieFailure):
             tips.append(reply[0])
         elif not (reply.absent or reply.garbled):
             failures.append(reply)
@@ -89,7 +89,7 @@ async def _tips(context: Context, listing: Listing, *, fence: bool) -> list[Entr
     raise StorageError(f"cannot {verb} {context.title(listing.id)}: {'; '.join(map(str, failures))}")
 
 
-async def _entries_from(context: Context, listing: Listing, entry_id: int) -> AsyncIterator[Entry]:
+async def _entries_from(context: ClientContext, listing: LedgerMetadata, entry_id: int) -> AsyncIterator[BookieEntry]:
     ahead = 2
     while True:
         largest = 1
@@ -97,7 +97,7 @@ async def _entries_from(context: Context, listing: Listing, entry_id: int) -> As
             found = await verdict
             if found is None:
                 return
-            if not isinstance(found, Entry):
+            if not isinstance(found, BookieEntry):
                 causes = "; ".join(map(str, found))
                 raise StorageError(f"cannot tell whether {context.title(listing.id)} has entry {entry_id}: {causes}")
             yield found
@@ -105,15 +105,17 @@ async def _entries_from(context: Context, listing: Listing, entry_id: int) -> As
         ahead = max(1, min(2 * ahead, _MAX_READ_AHEAD, _MAX_READ_AHEAD_BYTES // largest))
 
 
-def _ask(context: Context, listing: Listing, entry_id: int) -> asyncio.Future[Entry | list[Failure] | None]:
+def _ask(
+    context: ClientContext, listing: LedgerMetadata, entry_id: int
+) -> asyncio.Future[BookieEntry | list[BookieFailure] | None]:
     """Gives the entry, or None if it cannot have been confirmed, or why neither is known."""
-    verdict: asyncio.Future[Entry | list[Failure] | None] = asyncio.get_running_loop().create_future()
-    failures: list[Failure] = []
+    verdict: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
+    failures: list[BookieFailure] = []
 
-    def hear(reply: list[Entry] | Failure) -> None:
+    def hear(reply: list[BookieEntry] | BookieFailure) -> None:
         if verdict.done():
             return
-        if not isinstance(reply, Failure):
+        if not isinstance(reply, BookieFailure):
             verdict.set_result(reply[0])
             return
         failures.append(reply)
@@ -123,5 +125,5 @@ def _ask(context: Context, listing: Listing, entry_id: int) -> asyncio.Future[En
             verdict.set_result(failures)
 
     for bookie in listing.holders(entry_id):
-        context.links.to(bookie, Lane.RECOVERY).read(listing.id, entry_id, listing.codec, hear, fence=True)
+        context.links.to(bookie, ChannelKind.RECOVERY).read(listing.id, entry_id, listing.codec, hear, fence=True)
     return verdict

@@ -24,7 +24,7 @@ GRUDGE_S: Final = 30.0
 _LOOKUP_S: Final = 2.0
 
 
-class Marks:
+class ExpiringSet:
     """A set that forgets."""
 
     def __init__(self, keep_s: float) -> None:
@@ -40,7 +40,7 @@ class Marks:
         return set(self._until)
 
 
-class Roster:
+class BookieWatcher:
     def __init__(
         self, store: ZooKeeperMetadataStore, root: str, cluster: str, given_racks: Callable[[], Awaitable[bytes | None]]
     ) -> None:
@@ -52,10 +52,10 @@ class Roster:
         self._rack_paths = [path for path in self._rack_paths if path != root]
         self._addresses: dict[str, tuple[str, int]] = {}
         self._chance = random.Random()
-        self._complaints = Marks(600)
+        self._complaints = ExpiringSet(600)
         self.last_writable: set[str] = set()
         """As they were when a ledger was last placed."""
-        self.suspects = Marks(GRUDGE_S)
+        self.suspects = ExpiringSet(GRUDGE_S)
         """A dead bookie stays registered until its session expires. These are used only for want of others."""
 
     async def writable(self) -> set[str]:

@@ -11,14 +11,14 @@ from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.model.errors import StorageError
 from turnout.model.tasks import Tasks
 from turnout.storage.bookies import filling, layout, recovery, wire
-from turnout.storage.bookies.appends import Appends, End
-from turnout.storage.bookies.catalog import Catalog
-from turnout.storage.bookies.context import Context, as_storage_errors
+from turnout.storage.bookies.appends import LedgerEnd, PendingAdds
+from turnout.storage.bookies.catalog import LedgerManager
+from turnout.storage.bookies.context import ClientContext, as_storage_errors
 from turnout.storage.bookies.ids import IdGenerator
-from turnout.storage.bookies.links import Links
-from turnout.storage.bookies.listing import CLAIMED, Listing
-from turnout.storage.bookies.reading import Reader
-from turnout.storage.bookies.roster import Roster
+from turnout.storage.bookies.links import ChannelPool
+from turnout.storage.bookies.listing import CLAIMED, LedgerMetadata
+from turnout.storage.bookies.reading import BookieReader
+from turnout.storage.bookies.roster import BookieWatcher
 from turnout.storage.bookies.writer import BookieWriter
 from turnout.storage.ledgers import LedgerDescription, LedgerStorage, LedgerWriter, NoSuchLedger, Quorum
 
@@ -31,13 +31,13 @@ class BookieStorage(LedgerStorage):
     def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
         self.identity = identity
         self.metadata = store
-        roster = Roster(store, root, name, self._given_racks)
-        self._context = Context(name, Catalog(store, name), roster, Links(roster, timeout_s), Tasks())
+        roster = BookieWatcher(store, root, name, self._given_racks)
+        self._context = ClientContext(name, LedgerManager(store, name), roster, ChannelPool(roster, timeout_s), Tasks())
         self._catalog = self._context.catalog
         self._ids = IdGenerator(store, root, self._context.tasks)
-        self._reader = Reader(self._context)
-        self._open: dict[int, Appends] = {}
-        self._writing: WeakSet[Appends] = WeakSet()
+        self._reader = BookieReader(self._context)
+        self._open: dict[int, PendingAdds] = {}
+        self._writing: WeakSet[PendingAdds] = WeakSet()
         """Also those that were let go of with appends in flight."""
         self._frame_limit: int | None = None
         """The lowest of the writable bookies', as last measured."""
@@ -83,7 +83,7 @@ class BookieStorage(LedgerStorage):
         await self._add(ledger_id, {**metadata, CLAIMED: b""}, quorum)
 
     async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
-        return (await filling.fill(self._context, ledger_id, entries)).describe()
+        return (await filling.write_copy(self._context, ledger_id, entries)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
         with as_storage_errors():
@@ -170,25 +170,27 @@ class BookieStorage(LedgerStorage):
     async def _given_racks(self) -> bytes | None:
         return await self.racks() if self.racks else None
 
-    async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> Listing:
+    async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> LedgerMetadata:
         if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:
             raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
         with as_storage_errors():
             bookies = await self._context.roster.place([None] * quorum.ensemble, quorum)
-            listing = Listing.new(ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63))
+            listing = LedgerMetadata.new(
+                ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63)
+            )
             await self._catalog.add(listing)
         return listing
 
-    async def _readable(self, ledger_id: int) -> tuple[Listing, End]:
+    async def _readable(self, ledger_id: int) -> tuple[LedgerMetadata, LedgerEnd]:
         listing = self._catalog.remembered(ledger_id)
         if not listing and (appends := self._open.get(ledger_id)):
             return appends.listing, appends.confirmed
         listing = listing or await self._catalog.get(ledger_id)
         if not listing.closed:
             raise StorageError(f"{self._context.title(ledger_id)} must be recovered before it is read")
-        return listing, End(listing.last_entry, listing.size_bytes)
+        return listing, LedgerEnd(listing.last_entry, listing.size_bytes)
 
-    async def _if_moved(self, listing: Listing, entry_id: int) -> Listing | None:
+    async def _if_moved(self, listing: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
         """AutoRecovery moves entries to other bookies. Raises `NoSuchLedger` if the ledger is gone altogether."""
         fresh = await self._catalog.get(listing.id)
         return fresh if fresh.holders(entry_id) != listing.holders(entry_id) else None

@@ -14,7 +14,7 @@ _FIRST_PAUSE_S: Final = 0.005
 _LONGEST_PAUSE_S: Final = 0.5
 
 
-class Requests(Protocol):
+class RequestGroup(Protocol):
     """One or more requests that are queued together."""
 
     count: int
@@ -24,10 +24,10 @@ class Requests(Protocol):
         """The first `count` requests, and the others."""
 
 
-R = TypeVar("R", bound=Requests)
+R = TypeVar("R", bound=RequestGroup)
 
 
-class Window(Generic[R]):
+class FlowWindow(Generic[R]):
     """Decides which requests go out, and holds the others.
 
     No more than `MAX_REQUESTS` are unanswered at once, and none goes out while `MAX_BYTES` are. Ledgers take turns, so

@@ -35,7 +35,7 @@ _READ: Final = struct.Struct(">iBBHqq")
 _BATCH_READ: Final = struct.Struct(">iBBHqqqiq")
 
 
-class Status(IntEnum):
+class BookieStatus(IntEnum):
     OK = 0
     NO_LEDGER = 1
     NO_ENTRY = 2
@@ -50,20 +50,20 @@ class Status(IntEnum):
 
 
 _MEANINGS: Final[dict[int, str]] = {
-    Status.NO_LEDGER: "has nothing of the ledger",
-    Status.NO_ENTRY: "lacks the entry",
-    Status.BAD_REQUEST: "did not understand the request",
-    Status.IO_ERROR: "had an I/O error",
-    Status.UNAUTHORIZED: "wants another ledger password, or credentials",
-    Status.BAD_VERSION: "does not speak version 2 of the protocol",
-    Status.FENCED: "has fenced the ledger",
-    Status.READ_ONLY: "is read-only",
-    Status.TOO_MANY_REQUESTS: "is overloaded",
-    Status.UNKNOWN_LEDGER_STATE: "may have lost part of the ledger",
+    BookieStatus.NO_LEDGER: "has nothing of the ledger",
+    BookieStatus.NO_ENTRY: "lacks the entry",
+    BookieStatus.BAD_REQUEST: "did not understand the request",
+    BookieStatus.IO_ERROR: "had an I/O error",
+    BookieStatus.UNAUTHORIZED: "wants another ledger password, or credentials",
+    BookieStatus.BAD_VERSION: "does not speak version 2 of the protocol",
+    BookieStatus.FENCED: "has fenced the ledger",
+    BookieStatus.READ_ONLY: "is read-only",
+    BookieStatus.TOO_MANY_REQUESTS: "is overloaded",
+    BookieStatus.UNKNOWN_LEDGER_STATE: "may have lost part of the ledger",
 }
 
 
-class Garbled(Exception):
+class BookieProtocolError(Exception):
     """Its text says what was wrong with the bytes."""
 
 
@@ -93,10 +93,10 @@ def split_batch(body: memoryview) -> Iterator[memoryview]:
     start = 0
     while start < len(body):
         if start + SIZE.size > len(body):
-            raise Garbled("a batch that is cut short")
+            raise BookieProtocolError("a batch that is cut short")
         (size,) = SIZE.unpack_from(body, start)
         start += SIZE.size
         if not 0 <= size <= len(body) - start:
-            raise Garbled("a batch that is cut short")
+            raise BookieProtocolError("a batch that is cut short")
         yield body[start : start + size]
         start += size

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from turnout.model.errors import StorageError
 from turnout.protocol.pb import bookkeeper_pb2 as pb
-from turnout.storage.bookies.appends import Appends, End
-from turnout.storage.bookies.context import Context, as_storage_errors
-from turnout.storage.bookies.links import Lane
-from turnout.storage.bookies.listing import Listing, Segment
+from turnout.storage.bookies.appends import LedgerEnd, PendingAdds
+from turnout.storage.bookies.context import ClientContext, as_storage_errors
+from turnout.storage.bookies.links import ChannelKind
+from turnout.storage.bookies.listing import EnsembleSegment, LedgerMetadata
 from turnout.storage.ledgers import Confirm, EntryTooLarge, Fenced, LedgerDescription, LedgerWriter
 
 
@@ -28,12 +28,14 @@ class BookieWriter(LedgerWriter):
     An append is encoded only when its turn comes, so a backlog costs the loop little at a time.
     """
 
-    def __init__(self, context: Context, listing: Listing, released: Callable[[], object]) -> None:
+    def __init__(self, context: ClientContext, listing: LedgerMetadata, released: Callable[[], object]) -> None:
         self._context = context
         self._id = listing.id
         self._codec = listing.codec
         self._released = released
-        self.appends = Appends(context, listing, Lane.WRITE, End(-1, 0), listing.quorum.ack, self._publish)
+        self.appends = PendingAdds(
+            context, listing, ChannelKind.WRITE, LedgerEnd(-1, 0), listing.quorum.ack, self._publish
+        )
         self.appends.on_progress = self._send_held
         self._held: deque[_Held] = deque()
         self._fitting_bytes = 0
@@ -95,8 +97,8 @@ class BookieWriter(LedgerWriter):
         self._is_checking = False
         self._send_held()
 
-    async def _publish(self, segment: Segment) -> None:
-        def change(listing: Listing) -> Listing:
+    async def _publish(self, segment: EnsembleSegment) -> None:
+        def change(listing: LedgerMetadata) -> LedgerMetadata:
             # A recoverer fences only the bookies that it finds listed, so a writer must not move on to others.
             if listing.state != pb.OPEN:
                 raise Fenced(f"{self._context.title(self._id)} has been fenced")

@@ -75,7 +75,7 @@ def is_sound(data: bytes) -> bool:
     return bool(block and (block.start, block.end) == (0, len(data)) and crc32c(data[_HEADER.size :]) == block.body_crc)
 
 
-class Extent(msgspec.Struct, rename="camel"):
+class FileExtent(msgspec.Struct, rename="camel"):
     """How far a ledger's file reaches, with a sparse index into it."""
 
     entries: int = 0

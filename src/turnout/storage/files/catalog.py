@@ -12,7 +12,7 @@ from turnout.metadata.sqlite import SqliteMetadataStore
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record, VersionConflict
 from turnout.model import records
 from turnout.model.errors import NewerFormat
-from turnout.storage.files.blocks import Extent
+from turnout.storage.files.blocks import FileExtent
 from turnout.storage.files.journal_folder import ID_PATTERN
 from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
 
@@ -20,26 +20,26 @@ FILE_NAME: Final = "catalog.db"
 _STORE: Final = "/store"
 
 
-class _Store(records.Versioned, frozen=True):
+class _Store(records.TurnoutRecord, frozen=True):
     """Its format covers the whole folder."""
 
     identity: str
 
 
-class Listing(msgspec.Struct, frozen=True):
+class FileLedgerMetadata(msgspec.Struct, frozen=True):
     token: bytes
     journal: Annotated[str, msgspec.Meta(pattern=ID_PATTERN)] | None
     """None for a ledger that is claimed for a copy."""
     metadata: Mapping[str, bytes]
     quorum: Quorum
-    sealed: Extent | None = None
+    sealed: FileExtent | None = None
 
     def describe(self) -> LedgerDescription:
-        extent = self.sealed or Extent()
+        extent = self.sealed or FileExtent()
         return LedgerDescription(self.sealed is not None, extent.entries, extent.size_bytes, self.metadata, self.quorum)
 
 
-class Catalog:
+class FileCatalog:
     def __init__(self, folder: Path, store: MetadataStore, identity: str) -> None:
         self._folder = folder
         self._store = store
@@ -61,16 +61,16 @@ class Catalog:
             await store.close()
             raise
 
-    async def add(self, ledger_id: int, listing: Listing) -> None:
+    async def add(self, ledger_id: int, listing: FileLedgerMetadata) -> None:
         try:
             await self._store.put(_path(ledger_id), records.encode(listing), ABSENT)
         except VersionConflict:
             raise LedgerExists(f"{self._folder} already has a ledger {ledger_id}") from None
 
-    async def get(self, ledger_id: int) -> Listing:
+    async def get(self, ledger_id: int) -> FileLedgerMetadata:
         return self._decode(ledger_id, await self._store.get(_path(ledger_id)))
 
-    async def seal(self, ledger_id: int, listing: Listing, extent: Extent) -> Listing:
+    async def seal(self, ledger_id: int, listing: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
         """The first to seal a ledger decides where it ends. A seal is the only change that a listing ever has."""
         sealed = msgspec.structs.replace(listing, sealed=extent)
         try:
@@ -85,10 +85,10 @@ class Catalog:
     async def close(self) -> None:
         await self._store.close()
 
-    def _decode(self, ledger_id: int, record: Record) -> Listing:
+    def _decode(self, ledger_id: int, record: Record) -> FileLedgerMetadata:
         if record.version == ABSENT:
             raise NoSuchLedger(f"{self._folder} has no ledger {ledger_id}")
-        return records.decode(record.value, Listing, _path(ledger_id))
+        return records.decode(record.value, FileLedgerMetadata, _path(ledger_id))
 
 
 def _path(ledger_id: int) -> str:

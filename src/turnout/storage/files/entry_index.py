@@ -11,10 +11,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from turnout.model.locks import Locks
+from turnout.model.locks import KeyedLocks
 from turnout.protocol.entries import crc32c
 from turnout.storage.files import blocks, disk, ledger_file
-from turnout.storage.files.threads import Threads
+from turnout.storage.files.threads import StoreThreadPool
 
 _CAPACITY_ENTRIES: Final = 2_000_000
 """Each takes 12 bytes."""
@@ -24,7 +24,7 @@ _Key = tuple[bytes, int]
 """A ledger's token, and where a part of its file begins."""
 
 
-class Part(NamedTuple):
+class IndexedRange(NamedTuple):
     """Consecutive entries, from blocks that were sound."""
 
     file_offset: int
@@ -38,11 +38,11 @@ class Part(NamedTuple):
 class EntryIndex:
     """Keeps the parts that were used last. A ledger's token tells it from an earlier one with the same id."""
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: StoreThreadPool) -> None:
         self._threads = threads
-        self._parts: OrderedDict[_Key, Part] = OrderedDict()
+        self._parts: OrderedDict[_Key, IndexedRange] = OrderedDict()
         self._entries = 0
-        self._surveying = Locks[_Key]()
+        self._surveying = KeyedLocks[_Key]()
 
     async def read(self, path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
         """As `ledger_file.read`."""
@@ -55,13 +55,13 @@ class EntryIndex:
         known = await self._threads.run(_read_known, path, part, first, last)
         return known or await self._threads.run(ledger_file.read, path, token, span, first, last)
 
-    def _find(self, key: _Key, entry: int) -> Part | None:
+    def _find(self, key: _Key, entry: int) -> IndexedRange | None:
         if (part := self._parts.get(key)) and part.first <= entry < part.first + len(part.starts):
             self._parts.move_to_end(key)
             return part
         return None
 
-    def _put(self, key: _Key, part: Part) -> None:
+    def _put(self, key: _Key, part: IndexedRange) -> None:
         if former := self._parts.pop(key, None):
             self._entries -= _cost(former)
         self._parts[key] = part
@@ -70,11 +70,11 @@ class EntryIndex:
             self._entries -= _cost(self._parts.popitem(last=False)[1])
 
 
-def _cost(part: Part) -> int:
+def _cost(part: IndexedRange) -> int:
     return len(part.starts) + _PART_COST_ENTRIES
 
 
-def _read_known(path: Path, part: Part, first: int, last: int) -> list[bytes] | None:
+def _read_known(path: Path, part: IndexedRange, first: int, last: int) -> list[bytes] | None:
     """None if any of them is damaged."""
     wanted = slice(first - part.first, last + 1 - part.first)
     starts, sizes = part.starts[wanted], part.sizes[wanted]
@@ -84,13 +84,15 @@ def _read_known(path: Path, part: Part, first: int, last: int) -> list[bytes] | 
     return entries if array("I", map(crc32c, entries)) == part.checksums[wanted] else None
 
 
-def _read_whole(path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> tuple[list[bytes], Part]:
+def _read_whole(
+    path: Path, token: bytes, span: tuple[int, int], first: int, last: int
+) -> tuple[list[bytes], IndexedRange]:
     with disk.opened(path, os.O_RDONLY) as file:
         data = os.pread(file, span[1] - span[0], span[0])
     return ledger_file.pick(data, path, token, first, last), _survey(data, token, span[0])
 
 
-def _survey(data: bytes, token: bytes, file_offset: int) -> Part:
+def _survey(data: bytes, token: bytes, file_offset: int) -> IndexedRange:
     first, starts, sizes, checksums = 0, array("I"), array("I"), array("I")
     for block in blocks.find_all(data, token):
         first = first if starts else block.first
@@ -100,4 +102,4 @@ def _survey(data: bytes, token: bytes, file_offset: int) -> Part:
         starts.extend(accumulate(lengths[:-1], initial=block.end - sum(lengths)) if lengths else ())
         sizes.extend(lengths)
         checksums.extend(map(crc32c, entries))
-    return Part(file_offset, first, starts, sizes, checksums)
+    return IndexedRange(file_offset, first, starts, sizes, checksums)

@@ -17,10 +17,10 @@ from typing import Final
 from turnout.model.errors import StorageError
 from turnout.model.tasks import for_each
 from turnout.storage.files import blocks, journal_folder, ledger_file
-from turnout.storage.files.blocks import Extent
+from turnout.storage.files.blocks import FileExtent
 from turnout.storage.files.journal_folder import JournalFiles
-from turnout.storage.files.rounds import Placed
-from turnout.storage.files.threads import Threads
+from turnout.storage.files.rounds import JournalRecord
+from turnout.storage.files.threads import StoreThreadPool
 from turnout.storage.ledgers import Confirm, Fenced
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class OpenLedger:
         self.id = ledger_id
         self.path = path
         self.token = token
-        self.extent = Extent()
+        self.extent = FileExtent()
         """Covers confirmed entries only."""
         self.error: StorageError | None = None
         self.next_entry = self.next_offset = 0
@@ -67,7 +67,7 @@ class OpenLedger:
 
 
 class Journal:
-    def __init__(self, folder: Path, files: JournalFiles, threads: Threads) -> None:
+    def __init__(self, folder: Path, files: JournalFiles, threads: StoreThreadPool) -> None:
         self.id = folder.name
         self.error: StorageError | None = None
         """Once set, the journal is abandoned: after a failed write or sync, what its files hold is unknown."""
@@ -77,7 +77,7 @@ class Journal:
         self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._fenced: set[int] = set()
-        self._placed: list[Placed] = []
+        self._placed: list[JournalRecord] = []
         self._waiting: list[tuple[OpenLedger, int, Confirm]] = []
         self._busy = False
         self._in_segment: set[OpenLedger] = set()
@@ -93,7 +93,7 @@ class Journal:
         """With no entries, only waits for the appends before it."""
         if entries and not ledger.error:
             block = blocks.encode(ledger.token, ledger.next_entry, entries)
-            self._placed.append(Placed(ledger.id, ledger.next_offset, block))
+            self._placed.append(JournalRecord(ledger.id, ledger.next_offset, block))
             ledger.next_entry += len(entries)
             ledger.next_offset += len(block)
             self._waiting.append((ledger, len(entries), confirm))
@@ -193,7 +193,7 @@ class Journal:
 
     def _end_round(
         self,
-        placed: list[Placed],
+        placed: list[JournalRecord],
         waiting: list[tuple[OpenLedger, int, Confirm]],
         fenced: list[int],
         ended: Path | None,

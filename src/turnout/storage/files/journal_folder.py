@@ -18,7 +18,7 @@ from typing import Final
 
 from turnout.metadata import folders
 from turnout.storage.files import disk, rounds
-from turnout.storage.files.rounds import Placed
+from turnout.storage.files.rounds import JournalRecord
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class JournalFiles:
             self._fences = os.open(unborn / _FENCES, os.O_RDONLY | os.O_CREAT, 0o666)
             fcntl.flock(self._fences, fcntl.LOCK_EX)
             unborn.rename(folder)
-            folders.sync(folder.parent)
+            folders.sync_folder(folder.parent)
             self.start_segment()
         except OSError:
             self.close()
@@ -64,10 +64,10 @@ class JournalFiles:
         if self._segment >= 0:
             os.close(self._segment)
         self._segment, self._number, self.segment_bytes = segment, self._number + 1, 0
-        folders.sync(self._folder)
+        folders.sync_folder(self._folder)
         return ended
 
-    def commit(self, placed: Sequence[Placed]) -> list[int]:
+    def commit(self, placed: Sequence[JournalRecord]) -> list[int]:
         """Writes, syncs, and only then returns the ledgers that have been fenced since the last round."""
         data = rounds.encode(self._salt, self.segment_bytes, placed)
         disk.write_at(self._segment, data, self.segment_bytes)
@@ -111,15 +111,15 @@ def fence(folder: Path, ledger_ids: Sequence[int]) -> None:
 
 
 @dataclass
-class Contents:
-    blocks: dict[int, list[Placed]] = field(default_factory=dict)
+class JournalContents:
+    blocks: dict[int, list[JournalRecord]] = field(default_factory=dict)
     whole: set[int] | None = None
     """Set if rounds are lost without a trace: the ledgers seen after the loss. Any other may have ended in it."""
 
 
-def read(folder: Path) -> Contents:
+def read(folder: Path) -> JournalContents:
     """A segment that vanishes meanwhile is no loss: its blocks were synced to their ledgers' files first."""
-    contents = Contents()
+    contents = JournalContents()
     segments = _segments(folder)
     for path in segments:
         try:

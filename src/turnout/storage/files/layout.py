@@ -29,14 +29,14 @@ def prepare(folder: Path, may_create: bool) -> bool:
         raise Damaged(f"{folder} holds ledgers, but its {catalog.FILE_NAME} is missing. Restore it from a backup")
     if not may_create:
         raise StorageError(f"there is no ledger store in {folder}")
-    folders.make(folder)
+    folders.make_folder(folder)
     for name in os.listdir(folder):
         if name not in (LEDGERS, JOURNALS, "lost+found") and not name.startswith((catalog.FILE_NAME, ".")):
             raise StorageError(f"{folder} holds other files. Name an empty folder or a new one")
     for name in (LEDGERS, JOURNALS):
         (folder / name).mkdir(exist_ok=True)
-    folders.sync(folder)
-    folders.sync(folder.parent)
+    folders.sync_folder(folder)
+    folders.sync_folder(folder.parent)
     return False
 
 

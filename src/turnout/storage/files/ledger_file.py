@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnout.storage.files import blocks, disk
-from turnout.storage.files.blocks import Extent
-from turnout.storage.files.rounds import Placed
+from turnout.storage.files.blocks import FileExtent
+from turnout.storage.files.rounds import JournalRecord
 from turnout.storage.ledgers import Damaged
 
 
@@ -23,7 +23,7 @@ def write(path: Path, offset: int, data: list[bytes], sync: bool) -> None:
             disk.sync(file)
 
 
-def replay(path: Path, placed: Iterable[Placed]) -> None:
+def replay(path: Path, placed: Iterable[JournalRecord]) -> None:
     """Brings the file up to date with a journal's blocks, and syncs it."""
     with disk.opened(path, os.O_RDWR) as file:
         for _, offset, block in placed:
@@ -34,9 +34,9 @@ def replay(path: Path, placed: Iterable[Placed]) -> None:
         disk.sync(file)
 
 
-def measure(path: Path, token: bytes) -> Extent:
+def measure(path: Path, token: bytes) -> FileExtent:
     """Finds how far the file reaches, and syncs it to there."""
-    extent = Extent()
+    extent = FileExtent()
     with disk.opened(path, os.O_RDWR) as file:
         size = os.fstat(file).st_size
         disk.sync(file)

@@ -9,23 +9,25 @@ from pathlib import Path
 from turnout.model.errors import TurnoutError
 from turnout.model.tasks import for_each, shielded
 from turnout.storage.files import journal_folder, ledger_file
-from turnout.storage.files.catalog import Catalog
+from turnout.storage.files.catalog import FileCatalog
 from turnout.storage.files.journal import SYNCS_AT_ONCE
-from turnout.storage.files.journal_folder import Contents
-from turnout.storage.files.threads import Threads
+from turnout.storage.files.journal_folder import JournalContents
+from turnout.storage.files.threads import StoreThreadPool
 from turnout.storage.ledgers import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
 
 class Replayer:
-    def __init__(self, journals: Path, catalog: Catalog, file_of: Callable[[int], Path], threads: Threads) -> None:
+    def __init__(
+        self, journals: Path, catalog: FileCatalog, file_of: Callable[[int], Path], threads: StoreThreadPool
+    ) -> None:
         self._threads = threads
         self._journals = journals
         self._catalog = catalog
         self._file_of = file_of
         self._lock = asyncio.Lock()
-        self._gathering: dict[str, tuple[list[int], asyncio.Task[Contents]]] = {}
+        self._gathering: dict[str, tuple[list[int], asyncio.Task[JournalContents]]] = {}
         self._damaged: set[str] = set()
 
     async def fence_and_replay(self, journal: str, ledger_id: int) -> None:
@@ -53,13 +55,13 @@ class Replayer:
         folders = [path for path in self._journals.glob("[0-9a-f]" * 16) if path.name not in self._damaged]
         return [folder for folder in folders if not journal_folder.is_live(folder)]
 
-    async def _replay_gathered(self, journal: str) -> Contents:
+    async def _replay_gathered(self, journal: str) -> JournalContents:
         """A takeover recovers many ledgers at once, and they share one reading of the journal."""
         async with self._lock:
             ledger_ids, _ = self._gathering.pop(journal)
             return await self._replay(self._journals / journal, ledger_ids)
 
-    async def _replay(self, folder: Path, ledger_ids: list[int]) -> Contents:
+    async def _replay(self, folder: Path, ledger_ids: list[int]) -> JournalContents:
         is_live = await self._threads.run(journal_folder.is_live, folder)
         if is_live:
             await self._threads.run(journal_folder.fence, folder, ledger_ids)

@@ -22,7 +22,7 @@ _ROUND: Final = struct.Struct("<QI")
 _ROW: Final = struct.Struct("<QQI")
 
 
-class Placed(NamedTuple):
+class JournalRecord(NamedTuple):
     """A block, and where it belongs."""
 
     ledger_id: int
@@ -31,23 +31,23 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
-    placed: list[Placed]
+class JournalSegment:
+    placed: list[JournalRecord]
     """May include damaged blocks, but none from a torn tail."""
     lost_before: int | None
     """If rounds are lost together with both tables: how many of `placed` precede the last such loss."""
     torn: bool
 
 
-def encode(salt: bytes, offset: int, placed: Sequence[Placed]) -> bytes:
+def encode(salt: bytes, offset: int, placed: Sequence[JournalRecord]) -> bytes:
     rows = _ROUND.pack(offset, len(placed)) + b"".join([_ROW.pack(p[0], p[1], len(p[2])) for p in placed])
     table = _MARK.pack(salt, crc32c(rows)) + rows
     return b"".join([table, *[p[2] for p in placed], table])
 
 
-def decode(data: bytes, salt: bytes, is_last: bool) -> Segment:
+def decode(data: bytes, salt: bytes, is_last: bool) -> JournalSegment:
     """Only the last round of the last segment can be torn: every other one was followed by a sync."""
-    placed: list[Placed] = []
+    placed: list[JournalRecord] = []
     lost_before, end = None, 0
     tables = _tables(data, salt)
     for number, (start, rows) in enumerate(tables.items(), 1):
@@ -56,16 +56,16 @@ def decode(data: bytes, salt: bytes, is_last: bool) -> Segment:
         table_bytes = _MARK.size + _ROUND.size + len(rows)
         at, in_round = start + table_bytes, []
         for ledger_id, offset, size in _ROW.iter_unpack(rows):
-            in_round.append(Placed(ledger_id, offset, data[at : at + size].ljust(size, b"\0")))
+            in_round.append(JournalRecord(ledger_id, offset, data[at : at + size].ljust(size, b"\0")))
             at += size
         end = at + table_bytes
         is_tail = is_last and number == len(tables) and end >= len(data)
         if is_tail and not all(blocks.is_sound(p.block) for p in in_round):
-            return Segment(placed, lost_before, torn=True)
+            return JournalSegment(placed, lost_before, torn=True)
         placed += in_round
     if end < len(data) and not is_last:
         lost_before = len(placed)
-    return Segment(placed, lost_before, torn=is_last and end < len(data))
+    return JournalSegment(placed, lost_before, torn=is_last and end < len(data))
 
 
 def _tables(data: bytes, salt: bytes) -> dict[int, bytes]:

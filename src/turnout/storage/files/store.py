@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Final, Self
 
 from turnout.metadata import folders
-from turnout.metadata.lane import Lane
+from turnout.metadata.lane import BatchingThread
 from turnout.model.errors import MetadataError, StorageError
 from turnout.model.tasks import shielded
 from turnout.storage.files import blocks, journal_folder, layout, ledger_file
-from turnout.storage.files.blocks import Extent
-from turnout.storage.files.catalog import Catalog, Listing
+from turnout.storage.files.blocks import FileExtent
+from turnout.storage.files.catalog import FileCatalog, FileLedgerMetadata
 from turnout.storage.files.entry_index import EntryIndex
 from turnout.storage.files.journal import Journal, OpenLedger
 from turnout.storage.files.journal_folder import JournalFiles
 from turnout.storage.files.recovery import Replayer
-from turnout.storage.files.threads import Threads
+from turnout.storage.files.threads import StoreThreadPool
 from turnout.storage.ledgers import Confirm, Damaged, Fenced, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
 _FILL_SYNC_BYTES: Final = 512 * 1024
@@ -30,7 +30,9 @@ _TICK_S: Final = 0.5
 
 
 class _Writer(LedgerWriter):
-    def __init__(self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, listing: Listing) -> None:
+    def __init__(
+        self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, listing: FileLedgerMetadata
+    ) -> None:
         self.listing = listing
         self.journal = journal
         self.ledger = ledger
@@ -49,17 +51,17 @@ class _Writer(LedgerWriter):
 
 
 class FileStorage(LedgerStorage):
-    def __init__(self, folder: Path, opened: Catalog) -> None:
+    def __init__(self, folder: Path, opened: FileCatalog) -> None:
         self.identity = opened.identity
         self._folder = folder
         self._catalog = opened
-        self._threads = Threads()
+        self._threads = StoreThreadPool()
         self._replayer = Replayer(folder / layout.JOURNALS, opened, self._file_of, self._threads)
-        self._new_files = Lane("ledger-create", self._create_files)
+        self._new_files = BatchingThread("ledger-create", self._create_files)
         self._journal: Journal | None = None
         self._starting_journal = asyncio.Lock()
         self._writers: dict[int, _Writer] = {}
-        self._sealed: dict[int, Listing] = {}
+        self._sealed: dict[int, FileLedgerMetadata] = {}
         self._entry_index = EntryIndex(self._threads)
         self._upkeep: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -68,7 +70,7 @@ class FileStorage(LedgerStorage):
     async def open(cls, folder: Path, may_create: bool) -> Self:
         with _reported(folder):
             has_ledgers = await asyncio.to_thread(layout.prepare, folder, may_create)
-            storage = cls(folder, await Catalog.open(folder, has_ledgers))
+            storage = cls(folder, await FileCatalog.open(folder, has_ledgers))
         storage._upkeep = asyncio.create_task(storage._keep_up())
         return storage
 
@@ -98,7 +100,7 @@ class FileStorage(LedgerStorage):
 
     async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         with _reported(self._folder):
-            listing, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), Extent()
+            listing, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
             if listing.sealed:
                 return listing.describe()
             if listing.journal:
@@ -188,21 +190,23 @@ class FileStorage(LedgerStorage):
             await self._catalog.get(ledger_id)
             raise Damaged(f"{self._file_of(ledger_id)} is missing") from None
 
-    async def _add(self, ledger_id: int, journal: str | None, metadata: Mapping[str, bytes], quorum: Quorum) -> Listing:
+    async def _add(
+        self, ledger_id: int, journal: str | None, metadata: Mapping[str, bytes], quorum: Quorum
+    ) -> FileLedgerMetadata:
         # The file is durable before it is listed, so a listed ledger with no file is always damage.
         await self._new_files.submit(self._file_of(ledger_id))
-        listing = Listing(os.urandom(blocks.TOKEN_BYTES), journal, dict(metadata), quorum)
+        listing = FileLedgerMetadata(os.urandom(blocks.TOKEN_BYTES), journal, dict(metadata), quorum)
         await self._catalog.add(ledger_id, listing)
         return listing
 
     def _create_files(self, paths: list[Path]) -> list[None]:
         for path in paths:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666))
-        folders.sync(self._folder / layout.LEDGERS)
+        folders.sync_folder(self._folder / layout.LEDGERS)
         return [None] * len(paths)
 
-    async def _find_end(self, ledger_id: int, listing: Listing) -> Extent:
-        async def measure() -> Extent:
+    async def _find_end(self, ledger_id: int, listing: FileLedgerMetadata) -> FileExtent:
+        async def measure() -> FileExtent:
             async with self._present(ledger_id):
                 return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), listing.token)
 
@@ -245,7 +249,7 @@ class FileStorage(LedgerStorage):
         self._writers.pop(ledger.id, None)
         return listing.describe()
 
-    async def _find(self, ledger_id: int) -> tuple[bytes, Extent]:
+    async def _find(self, ledger_id: int) -> tuple[bytes, FileExtent]:
         listing = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
         if not listing.sealed:
             raise StorageError(f"ledger {ledger_id} in {self._folder} must be recovered before it is read")

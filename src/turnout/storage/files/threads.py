@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Threads:
+class StoreThreadPool:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(thread_name_prefix="ledger-io")
         self._closed = False

@@ -17,12 +17,12 @@ async def held_at(folder, name):
 
 
 def plant_in_switch(folder):
-    from turnout.cluster.new_ledgers import LedgerSource
-    from turnout.moves.switch.follower import Follower
-    from turnout.moves.switch.steps import Steps
+    from turnout.cluster.new_ledgers import LedgerFactory
+    from turnout.moves.switch.follower import SwitchParticipant
+    from turnout.moves.switch.steps import SwitchCoordinator
     from turnout.moves.switch.turns import SwitchDriver
 
-    reported, advance, repeat = Steps._reported, SwitchDriver.advance, Follower._repeat
+    reported, advance, repeat = SwitchCoordinator._reported, SwitchDriver.advance, SwitchParticipant._repeat
 
     def held_step(steps, step):
         async def take(standing):
@@ -42,19 +42,19 @@ def plant_in_switch(folder):
 
         await repeat(follower, take)
 
-    async def held_create(*arguments, create=LedgerSource.create, **options):
+    async def held_create(*arguments, create=LedgerFactory.create, **options):
         new = await create(*arguments, **options)
         await held_at(folder, "created")
         return new
 
-    LedgerSource.create = held_create
-    Steps._reported, SwitchDriver.advance, Follower._repeat = held_step, held_advance, deaf_repeat
+    LedgerFactory.create = held_create
+    SwitchCoordinator._reported, SwitchDriver.advance, SwitchParticipant._repeat = held_step, held_advance, deaf_repeat
 
 
 def plant_in_disks(folder):
     from turnout.model.errors import MetadataError, StorageError
     from turnout.storage.files import disk, layout
-    from turnout.storage.files.catalog import Catalog
+    from turnout.storage.files.catalog import FileCatalog
     from turnout.storage.files.journal_folder import JournalFiles
     from turnout.storage.files.store import FileStorage
 
@@ -94,7 +94,7 @@ def plant_in_disks(folder):
     blocking(layout, "prepare", Path)
     blocking(FileStorage, "_create_files", lambda storage: storage._folder)
     for name in ("add", "get", "seal", "remove"):
-        in_catalog(Catalog, name, MetadataError)
+        in_catalog(FileCatalog, name, MetadataError)
     for name in ("allocate_id", "next_id"):
         in_catalog(FileStorage, name, StorageError)
 
