@@ -13,8 +13,8 @@ import uvloop
 from tests.jvm.bookies import BookieCluster
 from tests.jvm.java_client import JavaClient
 from tests.jvm.zookeeper import ZooKeeper
-from turnout.storage.bookies.store import BookieStorage
-from turnout.storage.ledgers import Quorum
+from turnout.storage.bookkeeper.store import BookieStorage
+from turnout.storage.ledger_storage import Quorum
 
 QUORUM = Quorum(2, 2, 2)
 ROUNDS = 8

@@ -7,7 +7,7 @@ a carry's window is closed before Spark has started to copy the history.
 import statistics
 import time
 
-from turnout.testing import clusters, migrating, traffic
+from turnout.testing import clusters, operations, traffic
 
 RATE = 500
 KEEP = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
@@ -27,7 +27,7 @@ def measure(blue, green, topic, mode):
     with traffic(blue, topic, producers=1, subscriptions={}, rate=RATE, hold=False) as history:
         time.sleep(1.5)
         began_s = time.monotonic()
-        migration = migrating.start(blue, green, topic, mode)
+        migration = operations.start(blue, green, topic, mode)
         while blue.admin.get(f"/migrations/{migration}")["movedCount"] == 0:
             time.sleep(0.1)
         history.wait_for_progress()

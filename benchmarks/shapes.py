@@ -15,7 +15,7 @@ from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 TOPIC: Final = "persistent://public/default/shape"
 PATH: Final = "/persistent/public/default/shape"

@@ -15,14 +15,14 @@ import psutil
 from pyspark.sql import SparkSession
 
 from benchmarks.spark_topics import KEEP_ALL, fill
-from turnout.model.jobs import CopyJob, CopyOutcome, LedgerCopy, StorageLocation
-from turnout.model.locations import local_url
-from turnout.pipeline import copy_job
+from turnout.model.copy_job import CopyJob, CopyOutcome, LedgerCopy, StorageLocation
+from turnout.net.urls import local_url
 from turnout.pipeline.audit.job import compare_clusters
+from turnout.pipeline.copy import job
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.session import spark_session
-from turnout.storage.ledgers import Quorum
-from turnout.storage.uris import open_storage
+from turnout.pipeline.spark_session import spark_session
+from turnout.storage.backends import open_storage
+from turnout.storage.ledger_storage import Quorum
 from turnout.testing import clusters
 from turnout.testing.cluster import Cluster
 
@@ -69,7 +69,7 @@ def prepare_copy(spark: SparkSession, cluster: Cluster, topic: str, folder: Path
 
     def copy() -> None:
         outcomes: list[CopyOutcome] = []
-        copy_job.run(spark, CopyJob("local[*]", {}, 0, 16, None, source, target, ledgers), outcomes.extend)
+        job.run(spark, CopyJob("local[*]", {}, 0, 16, None, source, target, ledgers), outcomes.extend)
         if len(outcomes) != len(ledgers) or any(outcome.error for outcome in outcomes):
             raise RuntimeError(f"the copy failed: {outcomes}")
 

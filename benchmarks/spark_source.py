@@ -8,7 +8,7 @@ import pulsar
 from pyspark.sql import SparkSession
 
 from benchmarks.spark_topics import KEEP_ALL, fill, median_s
-from turnout.pipeline.session import spark_session
+from turnout.pipeline.spark_session import spark_session
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 

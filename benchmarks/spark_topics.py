@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Final
 
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import history_of
-from turnout.pipeline.remote.reading import read
-from turnout.pipeline.remote.writing import EntryProducer
+from turnout.pipeline.remote.producer import EntryProducer
+from turnout.pipeline.remote.reader import read
+from turnout.pipeline.remote.topic_layout import history_of
 from turnout.protocol.names import TopicName
 from turnout.testing.cluster import Cluster
 

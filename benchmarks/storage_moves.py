@@ -3,7 +3,7 @@
 import time
 from typing import Final
 
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.testing import wait_until
 from turnout.testing.cluster import Cluster
 

@@ -8,8 +8,8 @@ import statistics
 import time
 from collections.abc import Mapping
 
-from turnout.testing import pauses, standalone, traffic
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing import client_pauses, standalone, traffic
+from turnout.testing.operations import owners_of, transfer
 
 
 def percentile(values, share):
@@ -37,8 +37,10 @@ def measure(partitions: int, rate: int, transfers: int, settle_s: float, setting
             raise SystemExit(f"the run is void: {problems[:3]}")
         # Partitions answer out of turn, so with several a pause is one send's wait, not a gap between receipts.
         sends = history.events.sends
-        spans = [(s.started_s, s.ended_s) for s in sends] if partitions else list(pauses.send_pauses(history.events))
-        return [[1000 * pauses.longest_s(spans, *window) for window in windows] for windows in (moved, still)]
+        spans = (
+            [(s.started_s, s.ended_s) for s in sends] if partitions else list(client_pauses.send_pauses(history.events))
+        )
+        return [[1000 * client_pauses.longest_s(spans, *window) for window in windows] for windows in (moved, still)]
 
 
 def report(name, moved, still):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from turnout.admin.table import ROUTES
+from turnout.admin.routes import ROUTES
 
 TABLE = Path(__file__).with_suffix(".tsv")
 

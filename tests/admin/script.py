@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pulsar
 
 from tests.auth.vault import ROOT
-from turnout.model.policies import POLICIES
+from turnout.model.policy_table import POLICIES
 
 CLUSTER = "home"
 _CALL = re.compile(r"(?:(\w+): )?([A-Z]+) ?(\S*) ?(.*)")

@@ -11,9 +11,9 @@ import pytest
 from tests.admin.test_bad_requests import send
 from tests.refusals import refusal, status_of
 from tests.topics.stories import path, publish, receive, subscribe, texts
-from turnout.model.policies import resolve
-from turnout.model.settings import Settings
-from turnout.moves.takeover.topic_policies import translate
+from turnout.config.settings import Settings
+from turnout.model.policy_table import resolve
+from turnout.takeover.policy_import import translate
 
 NAMES = ["a/b", "night run", "night+run", "50%", "a%2Fb", "é"]
 

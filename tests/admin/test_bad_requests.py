@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from turnout.admin.table import ROUTES
+from turnout.admin.routes import ROUTES
 from turnout.auth.access import Access
 from turnout.testing import standalone
 

@@ -1,7 +1,7 @@
 from tests.refusals import refusal
 from tests.topics.stories import publish
 from turnout.testing import clusters, wait_until
-from turnout.testing.ownership import owners_of
+from turnout.testing.operations import owners_of
 
 
 def test_any_broker_answers_for_another_with_its_links_summed_over_topics():

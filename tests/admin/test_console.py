@@ -12,7 +12,7 @@ import pytest
 
 from tests.topics.stories import publish
 from turnout.testing import standalone
-from turnout.testing.ownership import transfer
+from turnout.testing.operations import transfer
 
 HOSTILE = ['<img src=x onerror="document.title=`pwned`">', "a&amp;b 50% #1 ?x=+", "x" * 250]
 

@@ -9,7 +9,7 @@ from unittest import mock
 from tests.topics.stories import path
 from tests.wire.peer import ids
 from turnout.admin import topic_lists
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
 from turnout.runtime import environment

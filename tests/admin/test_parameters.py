@@ -11,7 +11,7 @@ import pytest
 
 from tests.admin.pulsar_routes import PULSAR_ROUTES
 from tests.refusals import refusal
-from turnout.model.policies import POLICIES
+from turnout.model.policy_table import POLICIES
 
 SERVED = [route for route in PULSAR_ROUTES if route.is_served]
 HONOURED = "honoured"

@@ -5,7 +5,7 @@ import pytest
 from tests.jvm.process import free_port
 from tests.refusals import refusal
 from tests.topics.stories import publish, stored
-from turnout.testing import clusters, migrating, wait_until
+from turnout.testing import clusters, operations, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_a_migrated_topic_keeps_its_new_policies_and_its_time_of_creation(pair):
     assert "requires encryption here only" in blocker
     blue.admin.post(f"/namespaces/{namespace}/encryptionRequired", False)
 
-    migrating.reach(blue, blue.admin.post("/migrations", start)["id"])
+    operations.reach(blue, blue.admin.post("/migrations", start)["id"])
     wanted = {
         "subscriptionExpirationTime": 600,
         "schemaCompatibilityStrategy": "FORWARD",
@@ -95,6 +95,6 @@ def test_a_migration_may_name_tls_urls_that_are_not_in_use(pair):
     blue.admin.post("/clusters/blue/migrate", urls, migrated=False)
     blue.admin.post(f"/namespaces/{namespace}/migration", True)
     [migration] = (each for each in blue.admin.get("/migrations") if each["scope"] == namespace)
-    migrating.reach(blue, migration["id"])
+    operations.reach(blue, migration["id"])
     producer.send(b"a")
     assert stored(green.client(), f"{namespace}/t") == ["a"]

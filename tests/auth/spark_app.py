@@ -5,7 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
-from turnout.pipeline.session import spark_session
+from turnout.pipeline.spark_session import spark_session
 
 folder = Path(sys.argv[1])
 given = json.loads(Path(sys.argv[2]).read_text())

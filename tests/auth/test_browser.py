@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from turnout.auth.browser import CrossSiteFilter
-from turnout.model.errors import Forbidden
+from turnout.auth.csrf import CrossSiteFilter
+from turnout.errors import Forbidden
 from turnout.testing import standalone
 
 

@@ -10,7 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from tests.auth.secure_peer import code_of, knock, log_in, turned_away
 from tests.auth.vault import ROOT
 from tests.wire.peer import Peer, entry
-from turnout.admin.table import ROUTES
+from turnout.admin.routes import ROUTES
 from turnout.auth.access import Access
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire

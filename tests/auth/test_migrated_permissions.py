@@ -10,9 +10,9 @@ from tests.moves.takeover.test_shadow_topics import in_store
 from tests.refusals import refusal, status_of
 from tests.replication.regions import settle
 from tests.topics.stories import publish, receive, subscribe, texts
-from turnout.model.locations import local_url
 from turnout.moves.migration.permissions import Permission, merge
-from turnout.testing import clusters, migrating
+from turnout.net.urls import local_url
+from turnout.testing import clusters, operations
 
 pytestmark = pytest.mark.slow
 _NUMBERS = itertools.count()
@@ -56,7 +56,7 @@ def may_produce(vault, cluster, role, topic):
 @pytest.mark.parametrize("is_recorded", [True, False], ids=["recorded", "after a release that kept no record"])
 def test_later_migrations_restore_nothing_that_green_has_revoked(pair, vault, tenant, is_recorded):
     blue, green = pair
-    migrating.migrate(blue, green, orders := f"persistent://{tenant}/shop/orders")
+    operations.migrate(blue, green, orders := f"persistent://{tenant}/shop/orders")
     assert all(may_produce(vault, green, role, orders) for role in ("boss", "writer", "app"))
     if not is_recorded:
         in_store(green, lambda store: store.delete_tree(f"/turnout/exchanged-permissions/{tenant}"))
@@ -67,7 +67,7 @@ def test_later_migrations_restore_nothing_that_green_has_revoked(pair, vault, te
     blue.admin.post(f"/namespaces/{tenant}/shop/permissions/newcomer", ["consume"])
 
     for scope in (f"{tenant}/depot", f"{tenant}/shop"):
-        migrating.migrate(blue, green, scope)
+        operations.migrate(blue, green, scope)
 
     assert not any(may_produce(vault, green, role, orders) for role in ("boss", "writer", "app"))
     assert admins(green, tenant) == ["newcomer"] * is_recorded + ["successor"]
@@ -76,22 +76,22 @@ def test_later_migrations_restore_nothing_that_green_has_revoked(pair, vault, te
 
 def test_a_topic_comes_back_without_what_either_side_has_revoked(pair, vault, tenant):
     blue, green = pair
-    migration = migrating.migrate(blue, green, orders := f"persistent://{tenant}/shop/orders")
+    migration = operations.migrate(blue, green, orders := f"persistent://{tenant}/shop/orders")
     set_admins(blue, tenant)
     blue.admin.delete(f"/namespaces/{tenant}/shop/permissions/writer")
     green.admin.delete(f"/persistent/{tenant}/shop/orders/permissions/app")
     green.admin.post(f"/persistent/{tenant}/shop/orders/permissions/newcomer", ["produce"])
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
     roles = ("boss", "writer", "app", "newcomer")
     assert [role for role in roles if may_produce(vault, blue, role, orders)] == ["newcomer"]
 
 
 def test_a_whole_tenant_comes_back_without_the_admin_that_green_has_revoked(pair, vault, tenant):
     blue, green = pair
-    migration = migrating.migrate(blue, green, tenant)
+    migration = operations.migrate(blue, green, tenant)
     set_admins(green, tenant, "successor")
     blue.admin.delete(f"/namespaces/{tenant}/shop/permissions/writer")
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
     assert status_of(vault.admin(blue, "boss").get, f"/namespaces/{tenant}") == 403
     assert admins(blue, tenant) == ["successor"]
     assert [role for role in ("writer", "app") if may_produce(vault, blue, role, f"{tenant}/shop/orders")] == ["app"]
@@ -111,15 +111,15 @@ def test_green_gets_only_the_regions_that_it_needs_and_must_have_its_own_login(p
         allowed = {"adminRoles": ["boss"], "allowedClusters": ["blue", "eu", "open", "unused"]}
         blue.admin.post(f"/tenants/{tenant}", allowed)
         blue.admin.post(f"/namespaces/{tenant}/shop/replication", ["blue", "eu"])
-        migrating.migrate(blue, green, f"{tenant}/depot")
+        operations.migrate(blue, green, f"{tenant}/depot")
         assert green.admin.get("/clusters") == green.admin.get(f"/tenants/{tenant}")["allowedClusters"] == ["green"]
 
-        assert "replication to 'eu' would stop" in refusal(migrating.start, blue, green, tenant).reason
+        assert "replication to 'eu' would stop" in refusal(operations.start, blue, green, tenant).reason
         green.admin.put("/clusters/eu", urls)
-        assert "cannot connect without one" in refusal(migrating.start, blue, green, tenant).reason
+        assert "cannot connect without one" in refusal(operations.start, blue, green, tenant).reason
         green.admin.post("/clusters/eu", own := record("green-brokers"))
         consumer = subscribe(eu.client(), topic)
-        migrating.migrate(blue, green, tenant)
+        operations.migrate(blue, green, tenant)
 
         assert green.admin.get("/clusters") == ["eu", "green", "open"]
         assert (green.admin.get("/clusters/eu"), green.admin.get("/clusters/open")) == (own, urls)

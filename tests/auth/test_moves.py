@@ -10,10 +10,10 @@ from tests.moves.switch import switching
 from tests.refusals import status_of
 from tests.replication.regions import held, send, settle, wait_for_failure
 from turnout.client.admin import AdminError
-from turnout.model.locations import local_url
-from turnout.moves.migration.protection import SecurityProfile, blockers
+from turnout.moves.migration.security_check import SecurityProfile, blockers
+from turnout.net.urls import local_url
 from turnout.testing import clusters, standalone, traffic, wait_until
-from turnout.testing.ownership import metric, transfer
+from turnout.testing.operations import metric, transfer
 
 pytestmark = pytest.mark.slow
 

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from turnout.auth import exposure
 from turnout.auth.authenticator import Authenticator
-from turnout.auth.certificates import ServerTls
 from turnout.client.credentials import Credentials
-from turnout.model.errors import BadSettings
-from turnout.model.settings import Settings
-from turnout.model.settings_file import load_settings
+from turnout.config.loader import load_settings
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
+from turnout.net.tls import ServerTls
+from turnout.server import security_warnings
 
 
 def load(given):
@@ -72,7 +72,7 @@ def test_pulsars_ways_of_saying_it_are_understood(vault):
 
 def test_listening_beyond_loopback_warns_of_what_is_open(vault):
     def warning(given):
-        return " ".join(exposure.warnings(load({"bindAddress": "0.0.0.0"} | given)))
+        return " ".join(security_warnings.warnings(load({"bindAddress": "0.0.0.0"} | given)))
 
     assert "without authentication" in warning({})
     assert "anonymousUserRole" in warning(vault.settings | {"anonymousUserRole": "root"})

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from tests.seeded import seeded
 from turnout.auth.tokens import Tokens
 from turnout.cli import main
-from turnout.model.errors import BadSettings, Unauthenticated
-from turnout.model.security_settings import SecuritySettings
+from turnout.config.security import SecuritySettings
+from turnout.errors import BadSettings, Unauthenticated
 
 KEY = b"k" * 32
 IN_LINE = f"data:;base64,{base64.b64encode(KEY).decode()}"

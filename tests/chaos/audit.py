@@ -9,7 +9,7 @@ from tests.jvm.process import free_port
 from tests.pipeline.processes import SPARK_CONF
 from turnout.pipeline.audit.job import compare_clusters
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.session import spark_session
+from turnout.pipeline.spark_session import spark_session
 
 
 class Spark:

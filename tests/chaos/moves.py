@@ -4,9 +4,9 @@ import shutil
 from contextlib import suppress
 
 from turnout.client.admin import AdminError
-from turnout.model.locations import local_url
-from turnout.testing.ownership import owners_of
-from turnout.testing.ownership import transfer as ask_for_transfer
+from turnout.net.urls import local_url
+from turnout.testing.operations import owners_of
+from turnout.testing.operations import transfer as ask_for_transfer
 
 STORAGE = "/bookie-clusters"
 _STORAGE_AT_REST = ("IDLE", "ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES")

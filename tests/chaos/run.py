@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.chaos import faults, moves
 from tests.chaos.schedule import CLICKS, LOCAL, ORDERS, PAYMENTS, REPLICATED, Schedule
 from tests.chaos.world import SETTINGS, World
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.testing import clusters, traffic
 
 _LOOK_EVERY_S = 10

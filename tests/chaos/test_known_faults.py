@@ -14,7 +14,7 @@ from tests.moves.switch.switching import SMALL_LEDGERS, leader_of, ledgers, on_s
 from tests.storage.bookies.steps import listing_of
 from tests.topics.stories import stored
 from turnout.testing import standalone, traffic, wait_until
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing.operations import owners_of, transfer
 
 ORDERS = "/persistent/public/default/orders"
 DEDUPLICATED = {"brokerDeduplicationEnabled": True, "defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.chaos.planted.planted_disk import SYNCED
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.testing.broker import BrokerFailed
 
 SETTINGS = {

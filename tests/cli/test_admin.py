@@ -5,9 +5,9 @@ import json
 import pytest
 
 from turnout import __version__
-from turnout.cli.groups import contents, properties
-from turnout.cli.groups.policies import SPELLINGS
-from turnout.model.policies import POLICIES
+from turnout.cli.groups import messages, properties
+from turnout.cli.groups.policies import POLICY_FLAGS
+from turnout.model.policy_table import POLICIES
 
 
 def send(cluster, topic, count):
@@ -136,7 +136,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("policy", [each for each in POLICIES if each.is_generic], ids=lambda policy: policy.field)
 def test_each_policy_can_be_set_shown_and_removed(admin, policy):
-    spelling, (namespace_flags, topic_flags, value) = SPELLINGS[policy.field], EXAMPLES[policy.field]
+    spelling, (namespace_flags, topic_flags, value) = POLICY_FLAGS[policy.field], EXAMPLES[policy.field]
     namespace = f"public/{spelling.noun}"
     admin(f"namespaces create {namespace}")
     admin(f"topics create {namespace}/t")
@@ -236,7 +236,7 @@ def test_topics(admin, cluster):
     admin("topics delete-partitioned-topic wide -f")
     assert admin("topics list-partitioned-topics public/default") == []
     assert admin.untried("topics") == {
-        verb.name for verb in (*contents.VERBS, *properties.TOPIC_VERBS)
+        verb.name for verb in (*messages.VERBS, *properties.TOPIC_VERBS)
     }  # See test_contents.
 
 

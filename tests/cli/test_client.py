@@ -10,7 +10,7 @@ import pulsar
 import pytest
 from click.testing import CliRunner
 
-from turnout.cli import main, text
+from turnout.cli import main, terminal_text
 
 ORDER = {"type": "record", "name": "Order", "fields": [{"name": "id", "type": "int"}]}
 
@@ -87,4 +87,9 @@ def test_what_fails_before_connecting(words, status, error):
 
 
 def test_a_hex_dump_shows_offsets_bytes_and_letters():
-    assert text.content(b"A" * 16 + b"\x1b!", as_hex=True).splitlines()[2].split() == ["00000010", "1B", "21", ".!"]
+    assert terminal_text.content(b"A" * 16 + b"\x1b!", as_hex=True).splitlines()[2].split() == [
+        "00000010",
+        "1B",
+        "21",
+        ".!",
+    ]

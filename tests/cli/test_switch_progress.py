@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.scripted_http import HANG_UP, scripted_http
-from turnout.cli import polling, switch_progress
+from turnout.cli import status_polling, switch_progress
 
 FAILED = {"topic": "persistent://a/b/c", "ledgerId": 7, "kind": "data", "reason": "checksum \x1b[2J"}
 
@@ -22,7 +22,7 @@ def status(phase, done_mb=0, **more):
 
 @pytest.fixture(autouse=True)
 def _hurry(monkeypatch):
-    monkeypatch.setattr(polling, "POLL_S", 0)
+    monkeypatch.setattr(status_polling, "POLL_S", 0)
 
 
 def test_waiting_outlasts_a_broker_that_is_away(admin_at, tmp_path):
@@ -47,7 +47,7 @@ def test_waiting_outlasts_a_broker_that_is_away(admin_at, tmp_path):
 
 
 def test_waiting_ends_at_a_refusal_or_a_long_absence(admin_at, monkeypatch):
-    monkeypatch.setattr(polling, "AWAY_LIMIT_S", -1)
+    monkeypatch.setattr(status_polling, "AWAY_LIMIT_S", -1)
     with scripted_http((403, {"reason": "superusers only"}), HANG_UP) as server:
         assert admin_at(server.url).fails("bookie-clusters status --watch") == "Error: superusers only"
         assert "does not stop the switch" in admin_at(server.url).fails("bookie-clusters status --watch")

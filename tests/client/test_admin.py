@@ -5,7 +5,7 @@ import pytest
 from tests.scripted_http import HANG_UP, scripted_http
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import Credentials
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
 
 
 def test_paths_queries_and_answers():

@@ -5,7 +5,7 @@ import pytest
 from tests.auth.vault import ROOT, assert_quiet
 from tests.clients.drivers import driven, go_load
 from turnout.testing import clusters, standalone, wait_until
-from turnout.testing.ownership import metric, transfer
+from turnout.testing.operations import metric, transfer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

@@ -2,17 +2,18 @@
 
 import asyncio
 
-from turnout.cluster import ledger_labels, paths
-from turnout.metadata.commits import in_commits
+from turnout.cluster import paths
+from turnout.cluster.ledgers import ledger_labels
+from turnout.metadata.backends import open_metadata
+from turnout.metadata.commit_splitting import in_commits
 from turnout.metadata.store import Put
-from turnout.metadata.urls import open_metadata
-from turnout.model import protos
-from turnout.model.addresses import LedgerAddress, LedgerCopies
-from turnout.model.tasks import for_each
+from turnout.model import protobuf_records
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
-from turnout.storage.ledgers import Quorum, append_and_wait
-from turnout.storage.uris import open_storage
+from turnout.runtime.tasks import for_each
+from turnout.storage.backends import open_storage
+from turnout.storage.ledger_storage import Quorum, append_and_wait
 
 
 def in_store(cluster, work):
@@ -56,7 +57,7 @@ def write_topic(cluster, name, ledgers, *, entry=None, cursors=("keep",), old_co
             await for_each(ids if entry else (), write_ledger)
         finally:
             await storage.close()
-        await store.put(paths.log(topic), protos.packed(listing(ids, old_copies)))
+        await store.put(paths.log(topic), protobuf_records.packed(listing(ids, old_copies)))
         for group in in_commits([Put(paths.cursor(topic, each), at_start)] for each in cursors):
             await store.commit(*group)
         return ids

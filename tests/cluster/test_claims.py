@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from turnout.cluster.claims import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
 from turnout.cluster.membership import BrokerRef
+from turnout.cluster.ownership.states import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
 
 SOURCE, DESTINATION = BrokerRef("a:1", "1"), BrokerRef("b:1", "1")
 IN_MOTION = [BundleOwnership(state, SOURCE, DESTINATION) for state in (BundleState.RELEASING, BundleState.ASSIGNING)]

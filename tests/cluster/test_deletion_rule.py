@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 import turnout
 from tests.seeded import seeded
-from turnout.cluster.deletion_rule import (
+from turnout.cluster.ledgers.address_change import AddressChange, Promotion, ReadFailure
+from turnout.cluster.ledgers.deletion_queue import DeletionQueue
+from turnout.cluster.ledgers.deletion_rule import (
     Consumed,
     Copied,
     Discarded,
@@ -16,13 +18,11 @@ from turnout.cluster.deletion_rule import (
     Unused,
     enqueue_deletion,
 )
-from turnout.cluster.deletions import DeletionQueue
-from turnout.cluster.ledger_labels import of_log
-from turnout.cluster.restamping import AddressChange, Promotion, ReadFailure
+from turnout.cluster.ledgers.ledger_labels import of_log
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
-from turnout.model.addresses import LedgerAddress, LedgerCopies
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 from turnout.storage.memory import MemoryLedgers, MemoryStorage
 from turnout.storage.router import Location, StorageRouter
 
@@ -95,6 +95,6 @@ def test_nothing_else_writes_to_the_queue_or_deletes_from_storage():
         found = (path for path in source.rglob("*.py") if re.search(pattern, path.read_text()))
         return sorted(str(path.relative_to(source)) for path in found)
 
-    assert files_with(r"Put\(\s*queue_path|paths\.DOOMED\}") == ["cluster/deletion_rule.py"]
+    assert files_with(r"Put\(\s*queue_path|paths\.DOOMED\}") == ["cluster/ledgers/deletion_rule.py"]
     deleters = files_with(r"(storage|router\.get\(.*\)\))\.delete\(")
-    assert [name for name in deleters if not name.startswith("storage/")] == ["cluster/deletions.py"]
+    assert [name for name in deleters if not name.startswith("storage/")] == ["cluster/ledgers/deletion_queue.py"]

@@ -11,14 +11,14 @@ from tests.metadata.memory_backend import MemoryBackend
 from tests.moves.switch.switching import ledgers
 from turnout.client.admin import AdminClient
 from turnout.cluster import paths
-from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
-from turnout.log.removal import discard_log
+from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
+from turnout.log.deletion import discard_log
 from turnout.metadata.store import ABSENT, Delete, RequestTooLarge
-from turnout.model import protos
-from turnout.model.addresses import LedgerAddress
+from turnout.model import protobuf_records
+from turnout.model.ledger_address import LedgerAddress
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
-from turnout.testing import clusters, migrating, standalone, wait_until
+from turnout.testing import clusters, operations, standalone, wait_until
 
 TOPIC = "persistent://public/default/long"
 ROUTE = "/persistent/public/default/long"
@@ -87,20 +87,20 @@ def test_a_long_topic_is_carried_and_its_old_copies_are_released(zookeeper, tmp_
     }
     with clusters(settings=shared) as (blue, green):
         ids = write_topic(blue, TOPIC, 10_000, old_copies=True, cursors=[f"keep-{each}" for each in range(700)])
-        migration = migrating.migrate(blue, green, "public/default")
+        migration = operations.migrate(blue, green, "public/default")
         assert [each["ledgerId"] for each in ledgers(green, "long")][:10_000] == ids
         assert len(green.admin.get(f"{ROUTE}/subscriptions")) == 700
         wait_until(lambda: len(deleted(blue)) >= 10_000 and not queued(blue), 300)
         assert [each for each in deleted(blue) if not ids[-1] < each < 2**40] == [2**40 + each for each in ids]
 
-        migrating.roll_back(blue, migration)
+        operations.roll_back(blue, migration)
         assert [each["ledgerId"] for each in ledgers(blue, "long")][:10_000] == ids
 
 
 @pytest.mark.compat
 def test_apache_pulsar_reads_a_list_that_turnout_has_compressed(apache_pulsar):
     apache_pulsar.start()
-    value = protos.packed(content := listing(range(10_000), old_copies=True))
+    value = protobuf_records.packed(content := listing(range(10_000), old_copies=True))
     assert len(value) < content.ByteSize() / 4
     in_store(SimpleNamespace(settings=apache_pulsar.settings), lambda store: store.put(PATH, value))
     info = AdminClient(apache_pulsar.admin_url).get(f"{ROUTE}/internal-info")
@@ -116,7 +116,7 @@ async def test_a_deletion_that_is_cut_short_anywhere_leaves_each_ledger_listed_o
     backend, topic, evidence = MemoryBackend(), TopicName.parse(TOPIC), Discarded("its topic was deleted")
     store, cursor_ledgers = await backend.open(), range(5000, 5600)
     cluster, commit = SimpleNamespace(store=store, storage=SimpleNamespace(first="default")), store.commit
-    await store.put(PATH, protos.packed(listing(range(1200))))
+    await store.put(PATH, protobuf_records.packed(listing(range(1200))))
     for each in cursor_ledgers:
         await store.put(f"{PATH}/{each}", b"")
 
@@ -129,7 +129,7 @@ async def test_a_deletion_that_is_cut_short_anywhere_leaves_each_ledger_listed_o
     store.commit = commit_and_crash
     for crashes in itertools.count():
         record, cursors = await store.get(PATH), await store.children(PATH)
-        content = protos.parse(LedgerList, record.value, PATH)
+        content = protobuf_records.parse(LedgerList, record.value, PATH)
         doomed = [LedgerAddress.parse(each).stored_id for each in await store.children(paths.DOOMED)]
         listed = [*(each.id for each in content.ledgers), *map(int, cursors)]
         assert sorted([*listed, *doomed]) == [*range(1200), *cursor_ledgers]

@@ -18,7 +18,7 @@ import pytest
 from tests.fuzz.mutations import ODD_TEXTS, damaged, number
 from tests.topics.stories import publish
 from turnout import admin, model
-from turnout.admin.table import ROUTES
+from turnout.admin.routes import ROUTES
 from turnout.client.admin import AdminError
 
 SOURCE = "".join(

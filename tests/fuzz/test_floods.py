@@ -18,7 +18,7 @@ from tests.wire.peer import Peer, send_frame
 from turnout.protocol import entries
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 pytestmark = pytest.mark.slow
 

@@ -26,7 +26,7 @@ def use_if_built():
 
 def _build(scratch):
     from tests.pipeline.processes import SPARK_CONF
-    from turnout.pipeline.session import spark_session
+    from turnout.pipeline.spark_session import spark_session
 
     os.environ["SPARK_SUBMIT_OPTS"] = f'"-XX:DumpLoadedClassList={scratch / "classes"}"'
     with spark_session("classes", "local[2]", SPARK_CONF) as spark:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 
 
 @given(st.integers(0, 20), st.sets(st.integers(0, 19)))

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from tests.seeded import seeded
 from turnout.log import cursor_format
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
-from turnout.log.index import Ledger, LedgerIndex
+from turnout.log.position_index import Ledger, LedgerIndex
 from turnout.log.retention import droppable
-from turnout.model.addresses import LedgerAddress, LedgerCopies
-from turnout.model.policies import Retention
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies
+from turnout.model.policy_table import Retention
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 
 END = 150

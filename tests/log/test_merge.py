@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
+from turnout.errors import Conflict
 from turnout.log import compacted_format, cursor_format
-from turnout.log.acks import AckState
-from turnout.log.index import Ledger, LedgerIndex
+from turnout.log.ack_state import AckState
 from turnout.log.merge import LogPart, merge
-from turnout.model.addresses import LedgerAddress, LedgerCopies
-from turnout.model.errors import Conflict
-from turnout.model.own_cursors import COMPACTION, DEDUPLICATION
+from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.model.internal_cursors import COMPACTION, DEDUPLICATION
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.pb.stored_pb2 import CursorSnapshot
 
 NAMES = ("billing", "audit", "pulsar.repl.west")

@@ -1,6 +1,6 @@
 """The SQLite store, as the contract suite sees it."""
 
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 
 
 class SqliteBackend:

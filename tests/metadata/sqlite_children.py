@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 from turnout.metadata.counter import Counter
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import LeaseLost, Put
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.metadata.waiting import until
+from turnout.errors import MetadataError
 from turnout.metadata.store import (
     ABSENT,
     NOTHING,
@@ -17,7 +18,6 @@ from turnout.metadata.store import (
     Record,
     VersionConflict,
 )
-from turnout.model.errors import MetadataError
 
 
 async def test_a_missing_record_is_nothing_and_has_no_children(store):

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from turnout.errors import MetadataError
 from turnout.metadata.counter import Counter
-from turnout.model.errors import MetadataError
 
 
 async def test_numbers_start_at_zero_and_go_on_in_another_session(store, other):

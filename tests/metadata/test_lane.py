@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from turnout.metadata.lane import MAX_GROUP, BatchingThread
-from turnout.model.errors import MetadataError
+from turnout.errors import MetadataError
+from turnout.runtime.batching_thread import MAX_GROUP, BatchingThread
 
 
 class Doubler:

@@ -9,10 +9,10 @@ from tests.metadata import sqlite_children
 from tests.metadata.faults import child, flip, full_disk
 from tests.metadata.sqlite_backend import SqliteBackend
 from tests.metadata.waiting import until
-from turnout.metadata import sqlite_tables
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.errors import MetadataError, NewerFormat
+from turnout.metadata.sqlite import tables as sqlite_tables
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import ABSENT, NOTHING, OutcomeUnknown, Put, Record
-from turnout.model.errors import MetadataError, NewerFormat
 
 
 @pytest.fixture

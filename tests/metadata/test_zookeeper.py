@@ -7,8 +7,8 @@ import pytest
 
 from tests.jvm.relay import HangUp, Relay
 from tests.metadata.zookeeper_backend import ZooKeeperBackend
+from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, LeaseLost, Put, Record
-from turnout.model.errors import MetadataError
 
 pytestmark = pytest.mark.jvm
 TRANSACTION = 14

@@ -1,6 +1,6 @@
 import asyncio
 
-from turnout.metadata.urls import open_metadata
+from turnout.metadata.backends import open_metadata
 
 
 class ZooKeeperBackend:

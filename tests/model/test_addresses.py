@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.model.addresses import LedgerAddress, LedgerCopies, user_properties
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, user_properties
 from turnout.protocol.pb.stored_pb2 import LedgerList
 
 ADDRESSES = st.builds(LedgerAddress, st.sampled_from(["default", "ssd", "a:1", "b=c"]), st.integers(0, 5))

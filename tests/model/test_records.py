@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from turnout.errors import MetadataError, NewerFormat
 from turnout.model import records
-from turnout.model.errors import MetadataError, NewerFormat
 
 
 class Note(records.TurnoutRecord, frozen=True):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from tests.jvm import jars
 from tests.jvm.process import Jvm
 from tests.seeded import seeded
-from turnout.model import properties, pulsar_settings
-from turnout.model.errors import BadSettings
-from turnout.model.settings import FIELDS_BY_KEY, Settings
-from turnout.model.settings_file import load_settings
+from turnout.config import properties_file, pulsar_defaults
+from turnout.config.loader import load_settings
+from turnout.config.settings import FIELDS_BY_KEY, Settings
+from turnout.errors import BadSettings
 
 CLEAN = {
     "clusterName": "blue",
@@ -74,7 +74,7 @@ def test_a_variable_without_the_prefix_counts_under_the_exact_name_of_a_key():
 
 
 def test_pulsars_defaults_load_with_no_warning(caplog):
-    text = "".join(f"{key}={value}\n" for key, value in pulsar_settings.defaults().items())
+    text = "".join(f"{key}={value}\n" for key, value in pulsar_defaults.defaults().items())
     assert load(text)[1] == []
     assert (
         load(text + "maxUnloadPercentage=0.20\nsubscriptionTypesEnabled=Exclusive, Shared,Failover,Key_Shared")[1] == []
@@ -124,12 +124,12 @@ def test_what_starts_pulsar_is_taken_as_pulsar_takes_it(caplog, text, meant, war
 @pytest.mark.compat
 def test_the_list_of_pulsars_defaults_is_pulsars(tmp_path):
     (printer := Jvm(tmp_path, "pulsar", Path(jars.__file__).with_name("PulsarDefaults.java"))).run()
-    theirs = {each.key: each.value for each in properties.parse(printer.log.read_bytes())}
-    assert theirs.keys() == pulsar_settings.defaults().keys()
+    theirs = {each.key: each.value for each in properties_file.parse(printer.log.read_bytes())}
+    assert theirs.keys() == pulsar_defaults.defaults().keys()
     assert [
         key
-        for key, ours in pulsar_settings.defaults().items()
-        if ours and not pulsar_settings.is_default(key, theirs[key])
+        for key, ours in pulsar_defaults.defaults().items()
+        if ours and not pulsar_defaults.is_default(key, theirs[key])
     ] == []
 
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from turnout.model.errors import Unavailable
-from turnout.model.tasks import Tasks, wait_at_most
+from turnout.errors import Unavailable
+from turnout.runtime.tasks import Tasks, wait_at_most
 
 
 @pytest.mark.parametrize("turns", range(5))

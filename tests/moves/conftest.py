@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.testing import wait_until
 
 

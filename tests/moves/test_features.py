@@ -11,7 +11,7 @@ from pulsar import ProducerAccessMode as Mode
 from tests.moves.switch import switching
 from tests.topics.stories import ledger_sizes, path, receive, subscribe, subscription_stats, texts
 from tests.topics.test_compaction import compact, pairs_of, read_all, trimmed_topic, write
-from turnout.testing import clusters, migrating, ownership, standalone
+from turnout.testing import clusters, operations, standalone
 
 pytestmark = pytest.mark.slow
 
@@ -69,10 +69,10 @@ def test_through_a_transfer():
     with standalone(brokers=2, settings=SETTINGS) as cluster:
 
         def transfer():
-            bundles = {ownership.bundle_of(cluster, topic): topic for topic in TOPICS}
+            bundles = {operations.bundle_of(cluster, topic): topic for topic in TOPICS}
             for topic in bundles.values():
-                (owner,) = ownership.owners_of(cluster, topic)
-                ownership.transfer(cluster, topic, next(each for each in cluster.brokers if each is not owner))
+                (owner,) = operations.owners_of(cluster, topic)
+                operations.transfer(cluster, topic, next(each for each in cluster.brokers if each is not owner))
             return cluster
 
         use_features_around(transfer, cluster)
@@ -119,7 +119,7 @@ def test_through_a_carry_on_shared_storage(folders):
     with clusters(settings=SETTINGS | folders.settings) as (blue, green):
 
         def carry():
-            migrating.migrate(blue, green)
+            operations.migrate(blue, green)
             return green
 
         use_features_around(carry, blue)
@@ -132,7 +132,7 @@ def test_through_a_carry_after_which_blue_s_storage_is_gone():
     with clusters(settings=SETTINGS) as (blue, green):
 
         def carry():
-            migrating.reach(blue, migrating.start(blue, green), timeout_s=300)
+            operations.reach(blue, operations.start(blue, green), timeout_s=300)
             shutil.rmtree(blue.data_dir / "ledgers")
             assert ledger_sizes(green, "table") == [0]
             return green

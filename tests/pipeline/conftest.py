@@ -20,7 +20,7 @@ def connect_port():
 @pytest.fixture(scope="package")
 def spark(connect_port):
     """It serves Spark Connect too, so that a command can run a job without starting a JVM."""
-    from turnout.pipeline.session import spark_session
+    from turnout.pipeline.spark_session import spark_session
 
     conf = SPARK_CONF | {
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",

@@ -9,8 +9,8 @@ from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.selection import Selection
 from turnout.pipeline.connector.source import BatchReader
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import layout_of
-from turnout.pipeline.remote.writing import EntryProducer
+from turnout.pipeline.remote.producer import EntryProducer
+from turnout.pipeline.remote.topic_layout import layout_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 

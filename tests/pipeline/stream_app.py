@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-from turnout.pipeline.session import spark_session
+from turnout.pipeline.spark_session import spark_session
 from turnout.testing import wait_until
 
 

@@ -12,8 +12,8 @@ from tests.pipeline.test_stream_steps import Query
 from turnout.pipeline.audit import job as audit
 from turnout.pipeline.export import Export
 from turnout.pipeline.mirror.job import Mirror
-from turnout.pipeline.remote.reading import read
-from turnout.testing import clusters, migrating, traffic, wait_until
+from turnout.pipeline.remote.reader import read
+from turnout.testing import clusters, operations, traffic, wait_until
 
 MODES = pytest.mark.parametrize("mode", ["carry", "drain"])
 
@@ -34,7 +34,7 @@ def blue(pair, namespace):
 
 def move(pair, blue, mode, topic="t"):
     """Returns once green takes the topic's messages. A drain may still be waiting for subscriptions."""
-    migration = migrating.start(*pair, blue.namespace, mode)
+    migration = operations.start(*pair, blue.namespace, mode)
     wait_until(
         lambda: (
             blue.namespace in pair[1].admin.get("/namespaces/public")
@@ -66,7 +66,7 @@ def test_a_stream_reads_on_and_lets_the_migration_finish(pair, blue, mode, url):
     query.restart(**{"admin.url": pair[url].admin_url, "service.url": pair[url].service_url})
     assert query.tasks() == [["planned"]]
     assert query.values() == ["unread", "on green", "born on green"]
-    migrating.reach(pair[0], migration)
+    operations.reach(pair[0], migration)
     blue.produce(["last"], **text)
     assert query.values() == ["last"]
 
@@ -77,7 +77,7 @@ def test_a_stream_that_caught_up_in_a_drain_needs_blue_no_more(namespace):
         blue.produce([b"one"])
         query = Query(blue, pollTimeoutMs=5000)
         query.values()
-        migrating.migrate(old, new, namespace, "drain")
+        operations.migrate(old, new, namespace, "drain")
         assert query.values() == []
         old.stop()
         query.restart(**{"admin.url": new.admin_url, "service.url": new.service_url})
@@ -89,9 +89,9 @@ def test_a_read_goes_on_through_a_carry_and_its_rollback(pair, blue):
     blue.produce([b"%06d" % number * 20_000 for number in range(300)])
     groups, count = read(blue.layout().held), 0
     count += len(next(groups))
-    migration = migrating.migrate(*pair, blue.namespace)
+    migration = operations.migrate(*pair, blue.namespace)
     count += len(next(groups))
-    migrating.roll_back(pair[0], migration)
+    operations.roll_back(pair[0], migration)
     assert count + sum(map(len, groups)) == 300
 
 
@@ -101,7 +101,7 @@ def test_the_sink_writes_on_and_knows_its_replay(pair, blue, mode):
     values = [value.ljust(1000) for value in numbered(1500)]
 
     def after_the_move():
-        migrating.migrate(*pair, blue.namespace, mode)
+        operations.migrate(*pair, blue.namespace, mode)
         return values[700:1400]
 
     write(blue, values[:700], after_the_move)
@@ -115,7 +115,7 @@ def test_the_audit_passes_it_under_traffic(spark, pair, blue, mode, tmp_path):
     green = dataclasses.replace(blue.endpoint, admin_url=pair[1].admin_url)
     with traffic(pair[0], blue.name(), batching=5, rate=100, hold=False, watch_cursors=False) as history:
         (saved,) = audit.save_fingerprint(lambda: spark, tmp_path / "f", blue.endpoint, blue.namespace).topics
-        migrating.migrate(*pair, blue.namespace, mode)
+        operations.migrate(*pair, blue.namespace, mode)
         history.wait_for_progress()
         later = audit.check_fingerprint(lambda: spark, tmp_path / "f", green, None)
         both = audit.compare_clusters(lambda: spark, blue.endpoint, green, blue.namespace, 0)
@@ -134,7 +134,7 @@ def test_a_drain_after_which_a_producer_repeats_or_skips_fails_the_audit(spark, 
 
     for name in ("good", "repeats", "skips"):
         send(name, range(15))
-    migrating.migrate(*pair, blue.namespace, "drain")
+    operations.migrate(*pair, blue.namespace, "drain")
     for name, first in (("good", 15), ("repeats", 14), ("skips", 16), ("new", 0)):
         send(name, range(first, 20))
     green = dataclasses.replace(blue.endpoint, admin_url=pair[1].admin_url)
@@ -164,4 +164,4 @@ def test_the_mirror_and_the_export_follow_it(spark, pair, blue, other_site, mode
     assert other_site.subscriptions() == {"billing": 11}
     assert sorted(pq.read_table(tmp_path / "rows")["value"].to_pylist()) == sorted(numbered(15))
     blue.consume("billing", 6)
-    migrating.reach(pair[0], migration)
+    operations.reach(pair[0], migration)

@@ -9,8 +9,8 @@ import pulsar.schema as ps
 import pytest
 
 from tests.pipeline.sites import BATCHED, Site
-from turnout.model.errors import TurnoutError
-from turnout.model.locations import local_url
+from turnout.errors import TurnoutError
+from turnout.net.urls import local_url
 from turnout.pipeline.audit import job, presentation
 from turnout.testing import standalone
 

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.moves.switch import switching
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.pipeline.audit import job
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.testing import clusters, standalone
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing.operations import owners_of, transfer
 from turnout.testing.traffic_run import traffic
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(600)]

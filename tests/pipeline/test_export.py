@@ -7,7 +7,7 @@ import pytest
 from tests.pipeline.sites import BATCHED, numbered
 from turnout.pipeline.checkpoint import Checkpoint
 from turnout.pipeline.export import Export
-from turnout.pipeline.remote.reading import Trimmed
+from turnout.pipeline.remote.reader import Trimmed
 
 pytestmark = pytest.mark.jvm
 

@@ -9,9 +9,9 @@ import pytest
 from tests.moves.switch import switching
 from tests.pipeline.processes import Process, StreamApp, pipeline, publishing
 from tests.pipeline.sites import FOR_EVER, NOTHING, Site
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.testing import standalone
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing.operations import owners_of, transfer
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(3600)]
 KILLS = pytest.mark.parametrize("kills", [1, pytest.param(10, marks=pytest.mark.soak)])

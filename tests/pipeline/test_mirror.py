@@ -7,7 +7,7 @@ import pulsar.schema as ps
 import pytest
 
 from tests.pipeline.sites import BATCHED, FOR_EVER, numbered
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.pipeline.audit import job as audit
 from turnout.pipeline.mirror.job import Mirror
 from turnout.pipeline.remote.endpoint import Endpoint

@@ -9,8 +9,8 @@ import pulsar
 import pytest
 
 from tests.pipeline.sites import BATCHED, Site, numbered
-from turnout.model.errors import TurnoutError
-from turnout.pipeline.remote.reading import Trimmed, read
+from turnout.errors import TurnoutError
+from turnout.pipeline.remote.reader import Trimmed, read
 from turnout.testing import standalone
 
 CODECS = ["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]

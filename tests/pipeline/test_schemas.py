@@ -13,7 +13,7 @@ import pytest
 from google.protobuf import descriptor_pb2, struct_pb2, timestamp_pb2
 
 from tests.pipeline.sites import BATCHED
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.pipeline.connector.rows import METADATA
 from turnout.pipeline.decoding.protobuf_types import message_class
 

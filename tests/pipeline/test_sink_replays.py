@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tests.pipeline.sites import numbered
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.sink import BatchWriter
 

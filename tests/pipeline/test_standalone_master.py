@@ -14,7 +14,7 @@ from tests.jvm.process import free_port
 from tests.moves.switch import switching
 from tests.pipeline.processes import PATIENCE_S, SPARK_CONF, Process, StreamApp, pipeline, publishing
 from tests.pipeline.sites import BATCHED, Site, numbered
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.testing import standalone, wait_until
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(1200)]

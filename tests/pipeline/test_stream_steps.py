@@ -6,11 +6,11 @@ import time
 import pytest
 
 from tests.pipeline.sites import BATCHED, numbered
-from turnout.model.errors import NewerFormat
+from turnout.errors import NewerFormat
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.selection import Selection
 from turnout.pipeline.connector.source import StreamReader
-from turnout.pipeline.remote.reading import Trimmed
+from turnout.pipeline.remote.reader import Trimmed
 from turnout.testing import wait_until
 
 

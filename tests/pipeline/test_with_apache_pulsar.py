@@ -15,7 +15,7 @@ from tests.pipeline.test_rows import assert_reads_as_the_client_does, varied
 from tests.pipeline.test_stream_steps import Query
 from turnout.pipeline.audit import job as audit
 from turnout.pipeline.mirror.job import Mirror
-from turnout.pipeline.remote.reading import Trimmed
+from turnout.pipeline.remote.reader import Trimmed
 from turnout.testing import wait_until
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]

@@ -12,7 +12,7 @@ from tests.topics.stories import cluster, path, subscription_stats, topic
 from tests.wire.peer import connect, entry, said, send_frame
 from turnout.protocol.frames import encode, varint
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.topics.hash_ranges import slot_of
+from turnout.topics.dispatch.hash_ranges import slot_of
 
 __all__ = ["cluster", "connect", "topic"]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.protocol import bits
+from turnout.protocol import bit_sets
 from turnout.protocol.frames import DeliveryEncoder, FrameParser, encode, encode_receipts
 from turnout.protocol.pb import wire_pb2 as wire
 
@@ -113,6 +113,6 @@ def test_a_delivery_does_not_depend_on_those_before_it(partition, epoch, deliver
 @seeded
 @given(st.sets(st.integers(0, 300)))
 def test_bit_sets_are_laid_out_as_java_s(members):
-    words = bits.to_words(number := sum(1 << member for member in members))
+    words = bit_sets.to_words(number := sum(1 << member for member in members))
     assert {at for at in range(64 * len(words)) if words[at // 64] >> at % 64 & 1} == members
-    assert bits.from_words(words) == number
+    assert bit_sets.from_words(words) == number

@@ -7,16 +7,15 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from turnout.log import compacted_format, cursor_format, gaps, ledger_list
-from turnout.log.acks import AckState
-from turnout.log.index import Ledger, LedgerIndex
-from turnout.model.addresses import LedgerAddress, LedgerCopies
-from turnout.model.passage import LogMigrationState, MigrationMarker, RemoteCluster
+from turnout.log import compacted_cursor, compacted_format, cursor_format, ledger_list
+from turnout.log.ack_state import AckState
+from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies
+from turnout.model.migration import LogMigrationState, MigrationMarker, RemoteCluster
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
-from turnout.schemas import matching
+from turnout.schemas import definition
 from turnout.schemas.definition import Schema
-from turnout.topics import owed
 
 MOVED = LedgerCopies(LedgerAddress("nvme", 3), (LedgerAddress("default", 7), LedgerAddress("ssd", 12)))
 SCHEMA = Schema("JSON", b'{"type": "record", "name": "Order", "fields": []}')
@@ -41,7 +40,7 @@ def _write_ledgers(record):
         (8, LedgerCopies(LedgerAddress("lost", 8))),
     ):
         copies.stamp(ledger_id, record.ledgers.add(id=ledger_id, entries=2, size=20, sealed_at_ms=1).properties)
-    gaps.open_gap(record.ledgers[-1])
+    ledger_list.open_gap(record.ledgers[-1])
 
 
 def _read_ledgers(record):
@@ -66,12 +65,12 @@ def _read_compacted(record):
 
 def _write_schema(record):
     record.version, record.hash, record.position.ledger, record.position.entry = 4, SCHEMA.hash, 7, 0
-    matching.note_type(record, SCHEMA)
+    definition.note_type(record, SCHEMA)
     MOVED.stamp(7, record.position.properties)
 
 
 def _read_schema(record):
-    found = matching.find_by_hash([record], SCHEMA, lambda _: False)
+    found = definition.find_by_hash([record], SCHEMA, lambda _: False)
     return [found, _copies(LedgerCopies.read(7, record.position.properties, "first"))]
 
 
@@ -87,7 +86,7 @@ def _snapshot(acked):
     for offset in acked:
         acks.add(offset)
     acks.add_part(3, 1 << 70 | 0b101)
-    owed.set_compacted_read_position(cursor, Position(2, 8))
+    compacted_cursor.set_compacted_read_position(cursor, Position(2, 8))
     return cursor_format.encode(acks, cursor.numbers, _index())
 
 
@@ -99,7 +98,11 @@ def _write_cursor_record(record):
 def _read_acks(record):
     acks, numbers = cursor_format.decode(record, _index())
     acked = f"{sum(1 << offset for offset in range(2200) if offset in acks):x}"
-    return [acked, list(acks.partial.items()), owed.compacted_read_position(SimpleNamespace(numbers=numbers))]
+    return [
+        acked,
+        list(acks.partial.items()),
+        compacted_cursor.compacted_read_position(SimpleNamespace(numbers=numbers)),
+    ]
 
 
 def _numbers(record):

@@ -14,7 +14,7 @@ from tests.replication.test_schemas import order, produce
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from turnout.client.admin import AdminClient
 from turnout.testing import wait_until
-from turnout.testing.links import FaultProxy
+from turnout.testing.fault_proxy import FaultProxy
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]
 

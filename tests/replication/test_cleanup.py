@@ -4,7 +4,7 @@ import asyncio
 
 from tests.replication.regions import held, metric, new_namespace, replicator, send, settle, topics_in
 from turnout.cluster import paths
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord
 from turnout.testing import wait_until

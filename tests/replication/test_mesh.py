@@ -7,9 +7,9 @@ import pytest
 
 from tests.moves.switch.switching import SMALL_LEDGERS, register
 from tests.replication.regions import messages, replicator, settle
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.testing import clusters, traffic, wait_until
-from turnout.testing.ownership import transfer
+from turnout.testing.operations import transfer
 
 TOPIC = "shop/global/orders"
 

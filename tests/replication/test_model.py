@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
-from turnout.log.index import Ledger, LedgerIndex
+from turnout.log.position_index import Ledger, LedgerIndex
 from turnout.protocol.entries import build, header_of, payload_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication import marks
-from turnout.replication.follower import PositionApplier
-from turnout.replication.reporter import PositionReporter
+from turnout.replication.inbound import deduplication
+from turnout.replication.subscriptions.position_sync import PositionApplier, PositionReporter
 from turnout.topics.subscription import Subscription
 
 NAMES = "abc"
@@ -26,7 +25,7 @@ class Region:
     def __init__(self, name):
         self.identity, self.entries, self.index = name, [], LedgerIndex()
         self.index.append(Ledger(1, None))
-        self.cursors = {marks.CURSOR: Cursor(marks.CURSOR, AckState(0))}
+        self.cursors = {deduplication.CURSOR: Cursor(deduplication.CURSOR, AckState(0))}
         self.subscription = Subscription(self, Cursor("sub", AckState(0)))
         self.sent = dict.fromkeys(NAMES, 0)
 
@@ -36,7 +35,7 @@ class Region:
     read_unless_left = read
 
     async def load(self):
-        self.marks = await marks.SourcePositions.load(self)
+        self.marks = await deduplication.SourcePositions.load(self)
         self.reporter, self.follower = (
             PositionReporter(self, self.subscription.cursor),
             PositionApplier(self, self.subscription),

@@ -16,7 +16,7 @@ from tests.refusals import refusal
 from tests.schemas.avro_generator import AvroGenerator
 from tests.wire.peer import Peer
 from turnout.client.admin import AdminClient, AdminError
-from turnout.model.settings import Strategy
+from turnout.config.settings import Strategy
 from turnout.protocol.pb import wire_pb2 as wire
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.model.errors import IncompatibleSchema, InvalidSchema
+from turnout.errors import IncompatibleSchema, InvalidSchema
 from turnout.schemas.definition import Schema, SchemaType, check_consumer, check_evolution, find_equal
 
 FIELDS = st.dictionaries(st.sampled_from("abc"), st.booleans())

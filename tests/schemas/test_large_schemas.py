@@ -4,7 +4,7 @@ import pytest
 
 from tests.schemas import cases
 from tests.schemas.cases import Given, described, record
-from turnout.model.errors import InvalidSchema
+from turnout.errors import InvalidSchema
 from turnout.schemas import avro_resolution
 from turnout.schemas.definition import Schema, check_evolution
 

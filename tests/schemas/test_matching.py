@@ -1,6 +1,5 @@
 from turnout.protocol.pb.stored_pb2 import SchemaVersion
-from turnout.schemas.definition import Schema
-from turnout.schemas.matching import find_by_hash, note_type
+from turnout.schemas.definition import Schema, find_by_hash, note_type
 
 ORDER, TEXT = Schema("AVRO", b'{"name": "Order"}'), Schema("STRING", b"")
 

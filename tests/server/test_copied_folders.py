@@ -11,10 +11,10 @@ from tests.refusals import refusal
 from tests.topics.stories import numbers, path, publish, receive, subscribe, texts
 from turnout.cli import main
 from turnout.cluster import paths
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import Delete, Put
-from turnout.model.locations import local_url
-from turnout.testing import clusters, migrating, standalone, wait_until
+from turnout.net.urls import local_url
+from turnout.testing import clusters, operations, standalone, wait_until
 
 pytestmark = pytest.mark.slow
 SENT = numbers(50)
@@ -135,7 +135,7 @@ def test_a_copy_can_leave_the_other_storage_by_force_and_lends_it_to_no_one(tmp_
     write_original(data := tmp_path / "data", ssd := tmp_path / "ssd")
     backup, before = copy_of(data, tmp_path / "backup"), files(ssd)
     with serving(backup) as copy, clusters(names=["green"]) as (green,):
-        assert "is withheld" in refusal(migrating.start, copy, green).reason
+        assert "is withheld" in refusal(operations.start, copy, green).reason
         run(copy, "switch", target="default", force=True)
         publish(copy.client(), "orders", ["new"])
         copy.admin.delete(path("orders"), force=True)
@@ -194,14 +194,14 @@ def test_a_copy_does_not_drive_its_originals_migration_until_it_is_told_to(tmp_p
         with serving(data := tmp_path / "data") as original:
             subscribe(original.client(), "orders").close()
             publish(original.client(), "orders", SENT)
-            migrating.reach(original, migration := migrating.start(original, green, "public", "drain"), "DRAIN")
+            operations.reach(original, migration := operations.start(original, green, "public", "drain"), "DRAIN")
         with serving(copy_of(data, tmp_path / "backup")) as copy:
             copy.admin.post(f"/migrations/{migration}/force", {"subscription": "sub"})
-            assert "migrations are on hold" in refusal(migrating.start, copy, green, "public", "drain").reason
+            assert "migrations are on hold" in refusal(operations.start, copy, green, "public", "drain").reason
             wait_until(lambda: "migrations are on hold" in str(copy.admin.get(f"/migrations/{migration}")))
             assert copy.admin.get(f"/migrations/{migration}")["phase"] == "DRAIN"
             copy.admin.post(f"{ROOT}/default/hand-over")
-            migrating.reach(copy, migration)
+            operations.reach(copy, migration)
 
 
 def test_a_copy_does_not_carry_topics_to_a_cluster_that_uses_its_originals_storage(tmp_path):
@@ -209,4 +209,4 @@ def test_a_copy_does_not_carry_topics_to_a_cluster_that_uses_its_originals_stora
         publish(original.client(), "orders", SENT)
     with serving(copy_of(data, tmp_path / "backup")) as copy, clusters(names=["green"]) as (green,):
         register(green, "lent", local_url(data / "ledgers", "file"))
-        assert "are copies of one folder" in refusal(migrating.start, copy, green).reason
+        assert "are copies of one folder" in refusal(operations.start, copy, green).reason

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from tests.simulation.network import CAUSE
-from turnout.model.errors import Unavailable
+from turnout.errors import Unavailable
 
 _PATIENCE_S = 70
 

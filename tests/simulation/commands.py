@@ -8,7 +8,7 @@ from tests.simulation import stored
 from tests.simulation.model import COMPACTED, WEST, Discard, region_of
 from tests.simulation.stored import base_of, namespace_of
 from tests.simulation.world import STORAGES_PER_CLUSTER
-from turnout.model.policies import POLICIES
+from turnout.model.policy_table import POLICIES
 
 COMMANDS = {}
 _SENSIBLE = 0.8

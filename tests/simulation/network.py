@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from multidict import CIMultiDict
 
 from tests.simulation.loop import PROCESS
-from turnout.admin.routing import HttpRequest
-from turnout.model.errors import Unavailable
+from turnout.admin.http.routing import HttpRequest
+from turnout.errors import Unavailable
 
 CAUSE = contextvars.ContextVar("cause", default=None)
 """The set of requests that are under way for one command of the operator, on any broker."""

@@ -6,21 +6,21 @@ from unittest import mock
 
 import msgspec
 
-from turnout.cluster.deletion_rule import Superseded, enqueue_deletion
-from turnout.cluster.fallback import ReadFallback
-from turnout.cluster.storage_registry import StorageRegistry
+from turnout.cluster.ledgers.deletion_rule import Superseded, enqueue_deletion
+from turnout.cluster.ledgers.read_fallback import ReadFallback
+from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.cluster.topic_catalog import TopicCatalog
-from turnout.log import compacted_format, installation
-from turnout.log.carrying import UnloadedLog
+from turnout.log import compacted_format, merge_writer
+from turnout.log.export import UnloadedLog
 from turnout.log.merge import merge
-from turnout.moves.migration import draining
-from turnout.moves.migration.departure import MigrationSource
-from turnout.moves.migration.host import MigrationTarget
-from turnout.moves.migration.incoming import IncomingMigrations
-from turnout.moves.migration.record import Migration
-from turnout.moves.migration.requests import MigrationService
-from turnout.moves.migration.shared_records import DeletionGuard
-from turnout.moves.migration.topic_mover import TopicMover
+from turnout.moves.migration.deletion_guard import DeletionGuard
+from turnout.moves.migration.service import MigrationService
+from turnout.moves.migration.source import drain
+from turnout.moves.migration.source.owner import MigrationSource
+from turnout.moves.migration.source.topic_mover import TopicMover
+from turnout.moves.migration.state import Migration
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.moves.migration.target.receiver import MigrationTarget
 
 SAFEGUARDS = {}
 
@@ -53,7 +53,7 @@ def _forgetting_backlogs(*, in_rollbacks):
         (forgetting.add if ("-back" in passage.migration) == in_rollbacks else forgetting.discard)(log._topic)
         await install(log, carried, storages, passage, guards)
 
-    async def part(merger, side, part=installation.MergeWriter._part):
+    async def part(merger, side, part=merge_writer.MergeWriter._part):
         found = await part(merger, side)
         if side is merger._sides[0] and merger._topic in forgetting:
             return replace(
@@ -61,7 +61,7 @@ def _forgetting_backlogs(*, in_rollbacks):
             )
         return found
 
-    return [(UnloadedLog, "install", noting_install), (installation.MergeWriter, "_part", part)]
+    return [(UnloadedLog, "install", noting_install), (merge_writer.MergeWriter, "_part", part)]
 
 
 @safeguard
@@ -78,14 +78,14 @@ def backlog_in_reverse_migration():
 def compacted_ledger_in_merge():
     """The compacted ledger that a drain left is deleted when its log comes back."""
 
-    async def merged(merger, real=installation.MergeWriter.merged):
+    async def merged(merger, real=merge_writer.MergeWriter.merged):
         if own := merger._sides[0].cursors.pop(compacted_format.CURSOR, None):
             merger._also += enqueue_deletion(
                 merger._topic, compacted_format.addresses(own, merger._first), Superseded(None)
             )
         return await real(merger)
 
-    return [(installation.MergeWriter, "merged", merged)]
+    return [(merge_writer.MergeWriter, "merged", merged)]
 
 
 @safeguard
@@ -117,7 +117,7 @@ def failed_reads():
 @safeguard
 def delayed_messages():
     """Consumers stay on a drained log until its last delayed message is due."""
-    return [(draining, "leaves_only_delayed", _answering(False))]
+    return [(drain, "leaves_only_delayed", _answering(False))]
 
 
 @safeguard
@@ -178,7 +178,7 @@ def ledger_order():
         merged, left = merge(left_behind, arriving), {each.id for each in left_behind.ledgers}
         return replace(merged, ledgers=sorted(merged.ledgers, key=lambda each: each.id not in left))
 
-    return [(installation, "merge", unsorted)]
+    return [(merge_writer, "merge", unsorted)]
 
 
 @safeguard

@@ -15,7 +15,7 @@ from tests.simulation.ending import Ending
 from tests.simulation.faults import CALLS, FAULTS
 from tests.simulation.stage import Stage
 from tests.simulation.world import REGION, Namespace, Topology
-from turnout.model.tasks import wait_at_most
+from turnout.runtime.tasks import wait_at_most
 
 ACTIONS = COMMANDS | FAULTS
 _MOVES = ("migrate", "migrate", "migrate", "roll_back", "switch", "transfer")

@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 
 from tests.simulation.loop import PROCESS
+from turnout.errors import MetadataError, StorageError
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
 from turnout.metadata.store import OutcomeUnknown
-from turnout.model.errors import MetadataError, StorageError
-from turnout.model.jobs import JobFailed
-from turnout.pipeline.copying import copy_ledgers
-from turnout.storage.ledgers import Damaged
+from turnout.model.copy_job import JobFailed
+from turnout.pipeline.copy.task import copy_ledgers
+from turnout.storage.ledger_storage import Damaged
 from turnout.storage.memory import MemoryLedgers, MemoryStorage
 
 _SERVER = contextvars.Context()

@@ -4,8 +4,8 @@ from tests.simulation.applications import Subscription, Workload
 from tests.simulation.commands import COMMANDS
 from tests.simulation.stage import Stage
 from tests.simulation.world import Namespace, Topology
-from turnout.admin.routing import Router
-from turnout.admin.table import ROUTES
+from turnout.admin.http.routing import Router
+from turnout.admin.routes import ROUTES
 
 _TRIES = {"change_policy": 900, "change_records": 120}
 

@@ -14,8 +14,8 @@ from tests.simulation.network import Network
 from tests.simulation.stores import CopyRunner, Disks, Session, StorageClient, Tree
 from turnout.cluster.backends import Backends
 from turnout.cluster.membership import BrokerInfo, BrokerRef
-from turnout.model.errors import StorageError, TurnoutError
-from turnout.model.settings import Settings
+from turnout.config.settings import Settings
+from turnout.errors import StorageError, TurnoutError
 from turnout.server.node import AdvertisedAddresses, Node
 
 FAMILY = ("blue", "green", "red")

@@ -1,6 +1,6 @@
 """A bookie cluster, as the contract suite sees it."""
 
-from turnout.storage.bookies.store import BookieStorage
+from turnout.storage.bookkeeper.store import BookieStorage
 
 
 class BookKeeperBackend:

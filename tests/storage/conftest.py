@@ -12,7 +12,7 @@ import pytest
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.files_backend import FilesBackend
 from tests.storage.memory_backend import MemoryBackend
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 
 
 @pytest.fixture

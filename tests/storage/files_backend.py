@@ -1,7 +1,7 @@
 """The file store, as the contract suite sees it."""
 
 from turnout.storage.files.store import FileStorage
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 
 
 class FilesBackend:

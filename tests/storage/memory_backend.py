@@ -1,6 +1,6 @@
 """The simulator's storage, as the contract suite sees it."""
 
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 from turnout.storage.memory import MemoryLedgers, MemoryStorage
 
 

@@ -6,8 +6,8 @@ import secrets
 import pytest
 
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
-from turnout.model.errors import StorageError
-from turnout.storage.ledgers import PROBE_IDS, Fenced, LedgerDescription, LedgerExists, NoSuchLedger
+from turnout.errors import StorageError
+from turnout.storage.ledger_storage import PROBE_IDS, Fenced, LedgerDescription, LedgerExists, NoSuchLedger
 
 LABELS = {"application": b"pulsar", "binary/é": bytes(range(256)), "empty": b""}
 

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from turnout.model.errors import NotFound, StorageError
-from turnout.model.locations import local_url
+from turnout.errors import NotFound, StorageError
+from turnout.net.urls import local_url
+from turnout.storage.backends import open_storage
 from turnout.storage.router import Location, StorageRouter
-from turnout.storage.uris import open_storage
 
 
 @pytest.fixture

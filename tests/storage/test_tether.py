@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from turnout.storage.ledgers import LedgerWriter
-from turnout.storage.tether import CircuitBreaker, StorageTimeout
+from turnout.storage.circuit_breaker import CircuitBreaker, StorageTimeout
+from turnout.storage.ledger_storage import LedgerWriter
 
 
 class SilentWriter(LedgerWriter):

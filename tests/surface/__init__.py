@@ -12,10 +12,10 @@ import click
 
 import turnout
 from turnout import testing
-from turnout.admin.table import ROUTES
+from turnout.admin.routes import ROUTES
 from turnout.auth.access import Access
 from turnout.cli import main
-from turnout.model.settings import FIELDS_BY_KEY
+from turnout.config.settings import FIELDS_BY_KEY
 from turnout.testing import fixtures
 from turnout.testing.cluster import Cluster
 

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from turnout.admin.table import ROUTES
-from turnout.cluster import claims
-from turnout.moves.migration import record as migration
-from turnout.moves.switch import record as switch
+from turnout.admin.routes import ROUTES
+from turnout.cluster.ownership import states
+from turnout.moves.migration import state as migration
+from turnout.moves.switch import state as switch
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = (DOCS / "architecture.md", DOCS / "rest.md")
@@ -30,7 +30,7 @@ def _routes():
 
 
 _PARTS = {
-    "bundles": lambda: _diagram(claims.NEXT),
+    "bundles": lambda: _diagram(states.NEXT),
     "switch": lambda: _diagram(switch.UNFORCED),
     "migration": lambda: _diagram(migration.NEXT),
     "routes": _routes,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from turnout.model.settings import FIELDS_BY_KEY
+from turnout.config.settings import FIELDS_BY_KEY
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 _HEAD = "| Key | Default | Meaning |\n|---|---|---|\n"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from turnout.testing import pauses
-from turnout.testing.checker import AnomalyKind, find_anomalies
+from turnout.testing import client_pauses
 from turnout.testing.history import Ack, CursorSeen, History, Message, MessageId, Receive, Scan, Send
+from turnout.testing.history_checker import AnomalyKind, find_anomalies
 
 
 class Story:
@@ -171,12 +171,12 @@ def timed(sends, receives=()):
 
 def test_a_send_pause_is_time_with_sends_waiting_and_no_receipt():
     history = timed([(0, 1), (100, 107), (101, 108), (200, 202)])
-    assert pauses.longest_s(pauses.send_pauses(history)) == 7
-    assert pauses.longest_s(pauses.send_pauses(history), 103, 104) == 7
-    assert pauses.longest_s(pauses.send_pauses(history), 150, 300) == 2
-    assert pauses.longest_s(pauses.send_pauses(history), 20, 30) == 0
+    assert client_pauses.longest_s(client_pauses.send_pauses(history)) == 7
+    assert client_pauses.longest_s(client_pauses.send_pauses(history), 103, 104) == 7
+    assert client_pauses.longest_s(client_pauses.send_pauses(history), 150, 300) == 2
+    assert client_pauses.longest_s(client_pauses.send_pauses(history), 20, 30) == 0
 
 
 def test_a_receive_pause_is_time_with_messages_due_and_none_new():
     history = timed([(0, 1), (100, 101), (102, 103)], receives=[(0, 2), (0, 105), (2, 110), (1, 111)])
-    assert pauses.longest_s(pauses.receive_pauses(history)) == 9
+    assert client_pauses.longest_s(client_pauses.receive_pauses(history)) == 9

@@ -7,7 +7,7 @@ import pulsar
 import pytest
 
 from turnout.client.admin import AdminClient, AdminError
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.testing import clusters, standalone, wait_until
 from turnout.testing.broker import BrokerFailed
 from turnout.testing.client_log import ClientLog

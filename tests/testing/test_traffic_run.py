@@ -6,8 +6,8 @@ import pulsar
 import pytest
 
 from turnout.testing import standalone, traffic, wait_until
-from turnout.testing.checker import AnomalyKind
-from turnout.testing.traffic_link import TrafficFailed
+from turnout.testing.history_checker import AnomalyKind
+from turnout.testing.traffic_run import TrafficFailed
 
 EVERY_TYPE = {"one": "Exclusive", "spare": "Failover", "any": "Shared", "keyed": pulsar.ConsumerType.KeyShared}
 

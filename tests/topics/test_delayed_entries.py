@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.log.acks import AckState
-from turnout.topics import delayed_delivery
+from turnout.log.ack_state import AckState
+from turnout.topics.dispatch import delayed_delivery
 
 TIMES = st.integers(0, 50)
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.seeded import seeded
-from turnout.model.errors import BadHashRanges
-from turnout.topics.hash_ranges import POINTS_PER_OWNER, SLOTS, HashRanges, HashRing
+from turnout.errors import BadHashRanges
+from turnout.topics.dispatch.hash_ranges import POINTS_PER_OWNER, SLOTS, HashRanges, HashRing
 
 
 def slots(ranges, owner):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from tests.wire.peer import ids, said
-from turnout.topics.hash_ranges import slot_of
+from turnout.topics.dispatch.hash_ranges import slot_of
 
 KEYS = 20
 

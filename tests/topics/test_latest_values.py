@@ -10,7 +10,7 @@ from turnout.log.compacted_format import CompactedEntry, unpack
 from turnout.protocol import batches, compression, entries
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
 from turnout.protocol.positions import Position
-from turnout.topics.latest_values import LatestValues
+from turnout.topics.compaction import LatestValues
 
 MESSAGES = st.tuples(st.sampled_from([None, b"", b"a", b"b", b"c"]), st.sampled_from([b"", b"1", b"22"]))
 ENTRIES = st.tuples(MESSAGES | st.lists(MESSAGES, min_size=1, max_size=4), st.integers(0, 4))

@@ -6,7 +6,7 @@ import pytest
 from tests.topics.stories import numbers, path, publish, receive, stored, subscribe, texts
 from tests.wire.peer import said
 from turnout.testing import wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from tests.wire.java_stories import told
 from tests.wire.peer import ids, said
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until
-from turnout.topics.hash_ranges import slot_of
+from turnout.topics.dispatch.hash_ranges import slot_of
 
 SNAPSHOT_MARKER = 12
 LOW_HALF = wire.KeyShared(sticky=True, ranges=[wire.HashRange(first=0, last=32767)])

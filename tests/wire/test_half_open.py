@@ -4,7 +4,7 @@ import pulsar
 import pytest
 
 from tests.topics.stories import path, publish, receive, subscribe, texts
-from turnout.testing.links import FaultProxy
+from turnout.testing.fault_proxy import FaultProxy
 
 SETTINGS = {"connectionLivenessCheckTimeoutMillis": 1000}
 LOW_KEYS = pulsar.ConsumerKeySharedPolicy(pulsar.KeySharedMode.Sticky, sticky_ranges=[(0, 65535)])

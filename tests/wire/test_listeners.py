@@ -2,8 +2,8 @@ import pytest
 
 from tests.jvm.process import free_port
 from tests.topics.stories import receive, subscribe, texts
-from turnout.model.errors import BadSettings
-from turnout.model.settings import Settings
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
 
 PORT = free_port()
 INSIDE, OUTSIDE = f"pulsar://127.0.0.1:{PORT}", f"pulsar://localhost:{PORT}"

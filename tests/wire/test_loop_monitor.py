@@ -5,7 +5,7 @@ import prometheus_client
 
 from turnout.server.loop_monitor import LoopMonitor
 from turnout.testing import wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 
 def spin_for_a_long_while():

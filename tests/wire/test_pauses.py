@@ -11,7 +11,7 @@ from tests.wire.java_stories import told
 from tests.wire.peer import Peer, entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 WAIT_FOR_EXCLUSIVE = 2
 

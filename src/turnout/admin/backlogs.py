@@ -6,14 +6,14 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import TOPIC, AdminRequest, Routes
-from turnout.admin.spreading import in_one_log, over_partitions, partitions_of
+from turnout.admin.http.fan_out import in_one_log, over_partitions, partitions_of
+from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
 from turnout.auth.access import Access
-from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
+from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import EARLIEST
 from turnout.runtime import environment
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import time_sliced
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 

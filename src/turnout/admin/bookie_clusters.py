@@ -5,14 +5,13 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
-from turnout.broker.references import all_references
-from turnout.cluster.storage_registry import StorageCluster
-from turnout.model.errors import BadRequest
-from turnout.moves.switch.outage import read_outage
-from turnout.moves.switch.progress import read_progress
+from turnout.broker.ledger_references import all_references
+from turnout.cluster.ledgers.storage_registry import StorageCluster
+from turnout.errors import BadRequest
 from turnout.moves.switch.repair import failed_reads
+from turnout.moves.switch.status import read_outage, read_progress
 from turnout.protocol.names import TopicName
 
 routes = Routes(f"{ADMIN}/bookie-clusters")

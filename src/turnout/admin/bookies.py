@@ -4,12 +4,12 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, AdminRequest, Routes
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
 from turnout.auth.access import Access
-from turnout.cluster.storage_registry import RACKS
+from turnout.cluster.ledgers.storage_registry import RACKS
+from turnout.errors import NotFound, PreconditionFailed
 from turnout.metadata.store import Record
 from turnout.model import records
-from turnout.model.errors import NotFound, PreconditionFailed
 from turnout.protocol.names import check_name
 
 routes = Routes(f"{ADMIN}/bookies/racks-info")

@@ -1,13 +1,13 @@
 """The brokers of this cluster."""
 
 from turnout import __version__
-from turnout.admin.links import links_of
-from turnout.admin.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
+from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
+from turnout.admin.replication_stats import links_of
 from turnout.auth.access import Access
-from turnout.broker.gate import NotOwner
+from turnout.broker.broker import NotOwner
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.errors import NotFound, Unavailable
-from turnout.model.settings import FIELDS_BY_KEY
+from turnout.config.settings import FIELDS_BY_KEY
+from turnout.errors import NotFound, Unavailable
 from turnout.storage.probe import probe
 
 routes = Routes(f"{ADMIN}/brokers")

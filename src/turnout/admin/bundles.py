@@ -1,10 +1,10 @@
 """Unloading, moving and splitting a namespace's bundles."""
 
-from turnout.admin.routing import NAMESPACE, AdminRequest, Routes
+from turnout.admin.http.routing import NAMESPACE, AdminRequest, Routes
 from turnout.auth.access import Access
-from turnout.cluster.bundles import Bundle
-from turnout.model.tasks import for_each
+from turnout.cluster.ownership.bundles import Bundle
 from turnout.moves.transfer import splitting
+from turnout.runtime.tasks import for_each
 
 routes = Routes(NAMESPACE)
 

@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.client.credentials import CLUSTER_KEYS
 from turnout.cluster.failure_domains import FailureDomain, FailureDomains
-from turnout.model.errors import BadRequest, BadSettings, PreconditionFailed
+from turnout.errors import BadRequest, BadSettings, PreconditionFailed
 
 routes = Routes(ADMIN)
 

@@ -4,16 +4,16 @@ import asyncio
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from turnout.admin.routing import TOPIC, AdminRequest, Routes
-from turnout.admin.spreading import by_name, partitions_of
+from turnout import errors
+from turnout.admin.http.fan_out import by_name, partitions_of
+from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
 from turnout.auth.access import Access
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT
-from turnout.model import protos, reasons
-from turnout.model.tasks import for_each
+from turnout.model import protobuf_records
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import for_each, time_sliced
 
 routes = Routes(TOPIC)
 
@@ -33,11 +33,11 @@ async def _log(call: AdminRequest, topic: TopicName) -> Json:
     store, path = call.cluster.store, paths.log(topic)
     if (found := await store.get(path)).version == ABSENT:
         await call.cluster.whereabouts.guard_creation(topic)  # Says where it went, if it did.
-        raise reasons.no_topic(topic)
-    content, cursors = protos.parse(stored.LedgerList, found.value, path), {}
+        raise errors.no_topic(topic)
+    content, cursors = protobuf_records.parse(stored.LedgerList, found.value, path), {}
     for name in await store.children(path):
         if (cursor := await store.get(f"{path}/{name}")).value:
-            record = protos.parse(stored.CursorRecord, cursor.value, f"{path}/{name}")
+            record = protobuf_records.parse(stored.CursorRecord, cursor.value, f"{path}/{name}")
             cursors[decode_segment(name)] = _cursor(record, cursor.version)
         await asyncio.sleep(0)
     properties = {item.key: item.value for item in content.properties}

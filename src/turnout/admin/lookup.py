@@ -1,10 +1,10 @@
 """Lookup over HTTP."""
 
-from turnout.admin.routing import AdminRequest, RawResponse, Routes
+from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
-from turnout.broker import peers
-from turnout.broker.gate import LOOKUPS
-from turnout.model.errors import NotAllowed
+from turnout.broker import peer_lookup
+from turnout.broker.broker import LOOKUPS
+from turnout.errors import NotAllowed
 
 routes = Routes("")
 _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
@@ -12,7 +12,7 @@ _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
 
 @routes.add("GET", _TOPIC, Access.CLIENT)
 async def lookup(call: AdminRequest) -> object:
-    if urls := await peers.peer_urls(call.broker, call.topic, "serviceUrl"):
+    if urls := await peer_lookup.peer_urls(call.broker, call.topic, "serviceUrl"):
         if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
             raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
         return RawResponse(

@@ -6,15 +6,15 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, AdminRequest, RawResponse, Routes, StatusResponse
+from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Routes, StatusResponse
 from turnout.auth.access import Access
 from turnout.cluster import paths
+from turnout.errors import BadRequest, NotFound, PreconditionFailed, TurnoutError
 from turnout.model import records
-from turnout.model.errors import BadRequest, NotFound, PreconditionFailed, TurnoutError
-from turnout.model.passage import MigrationMode, RemoteCluster, Scope
-from turnout.moves.migration import peer_calls
-from turnout.moves.migration.plan import check_admin_url
-from turnout.moves.migration.record import Migration, MigrationPhase, all_migrations
+from turnout.model.migration import MigrationMode, RemoteCluster, Scope
+from turnout.moves.migration import rpc
+from turnout.moves.migration.precheck import check_admin_url
+from turnout.moves.migration.state import Migration, MigrationPhase, all_migrations
 from turnout.protocol.names import TopicName, check_free_name, check_name
 
 routes = Routes(ADMIN)
@@ -95,7 +95,7 @@ async def force(call: AdminRequest) -> object:
     return StatusResponse(202, await status(call))
 
 
-@routes.add("POST", f"{peer_calls.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
+@routes.add("POST", f"{rpc.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
 async def peer_call(call: AdminRequest) -> object:
     answer = await call.mover.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
     return RawResponse(answer, "application/msgpack")

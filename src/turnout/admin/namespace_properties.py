@@ -1,6 +1,6 @@
 """The labels that users put on namespaces."""
 
-from turnout.admin.routing import NAMESPACE, AdminRequest, RawResponse, Routes, StatusResponse
+from turnout.admin.http.routing import NAMESPACE, AdminRequest, RawResponse, Routes, StatusResponse
 from turnout.admin.topic_properties import checked
 from turnout.auth.access import Access
 

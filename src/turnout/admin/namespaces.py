@@ -1,23 +1,54 @@
-"""Namespaces."""
+"""The routes that create, list and delete namespaces."""
 
+import dataclasses
 import logging
 from typing import Any, Final
 
 import msgspec
 
-from turnout.admin import backlogs, emptying, permissions, subscriptions, topic_lists
-from turnout.admin.routing import ADMIN, AdminRequest, Routes
-from turnout.admin.spreading import on_topics
+from turnout.admin import backlogs, permissions, subscriptions, topic_lists, topics
+from turnout.admin.http.fan_out import on_topics
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
 from turnout.admin.topic_properties import checked
 from turnout.auth import grants
 from turnout.auth.access import Access
-from turnout.cluster.bundles import Boundaries
-from turnout.model.errors import BadRequest, NotFound, PreconditionFailed
-from turnout.model.limits import BY_CLUSTER
-from turnout.model.policies import FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
-from turnout.model.reach import REPLICATOR_PREFIX
-from turnout.model.tasks import for_each
+from turnout.cluster.ownership.bundles import Boundaries
+from turnout.errors import BadRequest, NotAllowed, NotFound, PreconditionFailed
+from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, encode_segment
+from turnout.runtime.tasks import for_each
+
+
+async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
+    catalog, namespace = call.cluster.catalog, call.namespace
+    await call.mover.migrations.shared_records.check_at_rest(namespace)
+    if with_topics:
+        await _delete_topics(call, persistent=True)
+        await _delete_topics(call, persistent=False)
+    # No one sees the topics that Apache Pulsar kept for itself, so they must not keep a namespace alive.
+    if not (await catalog.topics(namespace) or await catalog.partitioned_topics(namespace)):
+        await _delete_topics(call, system=True)
+    keep_shared = await call.mover.migrations.shared_records.are_needed_elsewhere(namespace)
+    await call.cluster.directory.delete_namespace(namespace, keep_shared=keep_shared)
+    await call.broker.schemas.erase_namespace(namespace)
+
+
+async def check_no_topics(call: AdminRequest) -> None:
+    for find in (call.cluster.catalog.partitioned_topics, call.cluster.catalog.topics):
+        if await find(call.namespace) or await find(call.namespace, persistent=False):
+            raise NotAllowed(
+                f"Broker doesn't allow forced deletion of namespaces: {call.namespace} still has topics. "
+                "Delete them, or set forceDeleteNamespaceAllowed"
+            )
+
+
+async def _delete_topics(call: AdminRequest, *, persistent: bool = True, system: bool = False) -> None:
+    catalog, forced = call.cluster.catalog, dataclasses.replace(call, query={"force": "true"})
+    for handler, find in ((topics.delete_partitioned, catalog.partitioned_topics), (topics.delete, catalog.topics)):
+        names = await find(call.namespace, persistent=persistent, system=system)
+        await on_topics(forced, topics.routes.of(handler), names, NotFound.status)
+
 
 log = logging.getLogger(__name__)
 
@@ -95,8 +126,8 @@ async def create(call: AdminRequest) -> None:
 async def delete(call: AdminRequest) -> None:
     is_allowed = call.cluster.settings.force_namespace_deletion
     if (is_forced := call.flag("force")) and not is_allowed:
-        await emptying.check_no_topics(call)
-    await emptying.delete_namespace(call, with_topics=is_forced and is_allowed)
+        await check_no_topics(call)
+    await delete_namespace(call, with_topics=is_forced and is_allowed)
 
 
 @routes.add("GET", "/{namespace}/topics", Access.CLIENT)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from turnout.admin import lookup, subscriptions, topic_lists, topics
-from turnout.admin.routing import ADMIN, AdminRequest, Route
+from turnout.admin.http.routing import ADMIN, AdminRequest, Route
 from turnout.auth.access import Access
 
 _SHARED: Final = (

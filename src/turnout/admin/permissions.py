@@ -2,11 +2,11 @@
 
 import logging
 
-from turnout.admin.routing import NAMESPACE, TOPIC, AdminRequest, Routes
+from turnout.admin.http.routing import NAMESPACE, TOPIC, AdminRequest, Routes
 from turnout.auth import grants
 from turnout.auth.access import Access
 from turnout.auth.grants import Action, Grants, SubscriptionMode
-from turnout.model.errors import PreconditionFailed
+from turnout.errors import PreconditionFailed
 from turnout.protocol.names import check_free_name
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,10 @@
 from functools import partial
 from typing import Any, Final
 
-from turnout.admin.routing import NAMESPACE, TOPIC, AdminRequest, Route, StatusResponse
+from turnout.admin.http.routing import NAMESPACE, TOPIC, AdminRequest, Route, StatusResponse
 from turnout.auth.access import Access
-from turnout.model.errors import PreconditionFailed
-from turnout.model.policies import POLICIES, resolve
-from turnout.model.policy import Policy
+from turnout.errors import PreconditionFailed
+from turnout.model.policy_table import POLICIES, Policy, resolve
 
 _NO_CONTENT_IF_UNSET: Final = {
     "max_subscriptions",

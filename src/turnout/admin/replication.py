@@ -2,13 +2,13 @@
 
 import msgspec
 
-from turnout.admin import remote_comparison
+from turnout.admin import partition_comparison
+from turnout.admin.http.fan_out import over_partitions
+from turnout.admin.http.routing import ADMIN, NAMESPACE, TOPIC, AdminRequest, Routes, StatusResponse
 from turnout.admin.policies import check_topic_takes_policies, own_policies
-from turnout.admin.routing import ADMIN, NAMESPACE, TOPIC, AdminRequest, Routes, StatusResponse
-from turnout.admin.spreading import over_partitions
 from turnout.auth.access import Access
-from turnout.cluster.cluster_lists import PEERS
-from turnout.model.reach import ALLOWED, REPLICATION, ReplicationClusters
+from turnout.cluster.replication_config import PEERS
+from turnout.model.replication_clusters import ALLOWED, REPLICATION, ReplicationClusters
 
 routes = Routes("")
 _STATUS = f"{TOPIC}/subscription/{{subscription}}/replicatedSubscriptionStatus"
@@ -58,7 +58,7 @@ async def set_for_namespace(call: AdminRequest) -> object:
     clusters, lists = _clusters(call), call.cluster.lists
     if call.flag("compareTopicPartitions"):
         await lists.check_replication(call.namespace, clusters)
-        await remote_comparison.check_new_remotes(call, clusters)
+        await partition_comparison.check_new_remotes(call, clusters)
     await lists.set_replication(call.namespace, clusters)
     await call.broker.refresh_policies()
     return StatusResponse(200)

@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.access import Access
-from turnout.model.errors import IncompatibleSchema, InvalidSchema
+from turnout.errors import IncompatibleSchema, InvalidSchema
 from turnout.runtime import environment
 from turnout.schemas.definition import MAX_SCHEMA_BYTES, Schema
 from turnout.schemas.registry import RegisteredSchema

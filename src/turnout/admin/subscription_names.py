@@ -10,7 +10,7 @@ import re
 from typing import Final
 from urllib.parse import unquote, unquote_plus
 
-from turnout.admin.routing import AdminRequest
+from turnout.admin.http.routing import AdminRequest
 from turnout.client.admin import ACCEPT, ENCODED_ONCE
 from turnout.cluster import paths
 from turnout.protocol.names import decode_segment, encode_segment

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from turnout.admin.routing import TOPIC, AdminRequest, Routes
-from turnout.admin.spreading import over_partitions, partitions_of
+from turnout.admin.http.fan_out import over_partitions, partitions_of
+from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
 from turnout.auth.access import Access
+from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.log import compacted_format
-from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import Position
-from turnout.topics import places
+from turnout.topics import seek
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -70,7 +70,7 @@ async def _create(call: AdminRequest) -> None:
     position, replicated = _position(call, b"{}"), call.flag("replicated")
 
     async def add(topic: Topic) -> None:
-        start, owed = places.at_position(topic.log, Position(position.ledger_id, position.entry_id))
+        start, owed = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id))
         if topic.exit and position.ledger_id == _LATEST and call["subscription"] not in topic.subscriptions:
             raise topic.exit.moved
         made = await topic.ensure_subscription(
@@ -96,7 +96,7 @@ async def delete(call: AdminRequest) -> None:
 @over_partitions()
 async def reset_to_time(call: AdminRequest) -> None:
     async def reset(topic: Topic, subscription: Subscription) -> None:
-        await subscription.reset(*await places.at_time(topic.log, time_ms))
+        await subscription.reset(*await seek.at_time(topic.log, time_ms))
 
     time_ms = call.number("timestamp", low=-1)
     await _with_subscription(call, reset)
@@ -124,7 +124,7 @@ async def _reset_to_position(call: AdminRequest) -> None:
                 offset += 1
             elif first:
                 unacked = (1 << size) - (1 << first)
-        owed = places.at_position(topic.log, Position(position.ledger_id, position.entry_id + position.excluded)).owed
+        owed = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id + position.excluded)).owed
         await subscription.reset(offset, owed, unacked)
 
     await _with_subscription(call, reset)

@@ -4,10 +4,10 @@ import dataclasses
 
 import msgspec
 
-from turnout.admin import emptying
-from turnout.admin.routing import ADMIN, AdminRequest, Routes
+from turnout.admin import namespaces
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
 from turnout.auth.access import Access
-from turnout.model.errors import NotAllowed
+from turnout.errors import NotAllowed
 
 routes = Routes(f"{ADMIN}/tenants")
 
@@ -48,5 +48,5 @@ async def delete_tenant(call: AdminRequest) -> None:
                 "Delete it, or set forceDeleteTenantAllowed"
             )
         inside = dataclasses.replace(call, segments={**call.segments, "namespace": namespace.local})
-        await emptying.delete_namespace(inside, with_topics=True)
+        await namespaces.delete_namespace(inside, with_topics=True)
     await call.cluster.directory.delete_tenant(call["tenant"])

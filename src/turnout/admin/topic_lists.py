@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from turnout.admin.routing import AdminRequest
-from turnout.cluster.bundles import Bundle
+from turnout.admin.http.routing import AdminRequest
+from turnout.cluster.ownership.bundles import Bundle
 from turnout.protocol.names import TopicName
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import time_sliced
 
 
 async def find(

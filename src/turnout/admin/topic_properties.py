@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.admin.routing import TOPIC, AdminRequest, Routes
-from turnout.admin.spreading import partitions_of
+from turnout.admin.http.fan_out import partitions_of
+from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
 from turnout.auth.access import Access
-from turnout.log import shadows
-from turnout.model.addresses import RESERVED_PREFIX
-from turnout.model.errors import BadRequest, NotAllowed, PreconditionFailed
-from turnout.topics.access import EPOCH
+from turnout.errors import BadRequest, NotAllowed, PreconditionFailed
+from turnout.log import shadow_topics
+from turnout.model.ledger_address import RESERVED_PREFIX
+from turnout.topics.producer_access import EPOCH
 from turnout.topics.topic import Topic
 
 routes = Routes(TOPIC)
@@ -27,8 +27,8 @@ def checked(properties: Mapping[str, str]) -> Mapping[str, str]:
 def check_settable(call: AdminRequest, properties: Mapping[str, str]) -> None:
     if properties and not call.topic.persistent:
         raise NotAllowed("a non-persistent topic keeps no properties")
-    if shadows.SOURCE in properties:
-        raise NotAllowed(f"cannot set or remove {shadows.SOURCE}: Turnout does not serve shadow topics")
+    if shadow_topics.SOURCE in properties:
+        raise NotAllowed(f"cannot set or remove {shadow_topics.SOURCE}: Turnout does not serve shadow topics")
     if reserved := [key for key in checked(properties) if key.startswith(_BROKERS_OWN)]:
         raise PreconditionFailed(f"the property {reserved[0]!r} is the broker's own")
 

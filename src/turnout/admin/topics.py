@@ -8,21 +8,21 @@ from typing import Any
 
 import msgspec
 
+from turnout import errors
 from turnout.admin import replication, subscriptions, topic_lists, topic_properties
+from turnout.admin.http.fan_out import by_name, on_topic, on_topics, over_partitions, partitions_of
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.admin.messages import message_id
-from turnout.admin.routing import ADMIN, AdminRequest, Routes, StatusResponse
-from turnout.admin.spreading import by_name, on_topic, on_topics, over_partitions, partitions_of
 from turnout.auth.access import Access
-from turnout.broker import peers
+from turnout.broker import peer_lookup
 from turnout.cluster import paths
 from turnout.cluster.topic_catalog import check_not_partition, inheritable
-from turnout.log import shadows
-from turnout.model import reasons
-from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
-from turnout.model.tasks import for_each
+from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
+from turnout.log import shadow_topics
 from turnout.moves.migration import inventory
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.replication.stats import check_not_replicated
+from turnout.runtime.tasks import for_each
 from turnout.topics import stats, termination
 from turnout.topics.topic import Topic
 
@@ -65,7 +65,7 @@ async def delete(call: AdminRequest) -> None:
         raise Conflict(f"{call.topic} is a partitioned topic. Use delete-partitioned-topic")
     if not await call.cluster.catalog.exists(call.topic):
         await call.cluster.whereabouts.guard_creation(call.topic)  # Says where it went, if it did.
-        raise reasons.no_topic(call.topic)
+        raise errors.no_topic(call.topic)
     await call.broker.delete(call.topic, force=call.flag("force"))
     if not await call.cluster.whereabouts.has_left(call.topic):  # Else its grants may be in a record that is shared.
         await call.cluster.permissions.forget_topic(call.topic)
@@ -73,7 +73,7 @@ async def delete(call: AdminRequest) -> None:
 
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
 async def count_partitions(call: AdminRequest) -> object:
-    count = await peers.describe(call.broker, call.topic, may_create=call.flag("checkAllowAutoCreation"))
+    count = await peer_lookup.describe(call.broker, call.topic, may_create=call.flag("checkAllowAutoCreation"))
     properties = await call.cluster.catalog.properties(call.topic)
     return {"partitions": count, "deleted": False} | ({"properties": properties} if properties else {})
 
@@ -142,7 +142,7 @@ async def delete_partitioned(call: AdminRequest) -> None:
     if keep_shared := await shared_records.are_needed_elsewhere(call.topic):
         partitions = await inventory.leftovers_of(call.cluster, call.topic)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
-        served = [each for each in partitions if not await shadows.stored_refusal(call.cluster, each)]
+        served = [each for each in partitions if not await shadow_topics.stored_refusal(call.cluster, each)]
         asked = await on_topics(dataclasses.replace(call, query={}), routes.of(get_stats), served, NotFound.status)
         total = await stats.summed(list(asked.values()))
         check_not_replicated(call.topic, total.get("replication", {}))
@@ -268,7 +268,7 @@ async def trim(call: AdminRequest) -> object:
 async def _partitions(call: AdminRequest) -> list[TopicName]:
     if partitions := await partitions_of(call):
         return partitions
-    raise reasons.no_topic(call.topic, "it does not exist, or is not partitioned")
+    raise errors.no_topic(call.topic, "it does not exist, or is not partitioned")
 
 
 async def _by_partition(count: int, answers: dict[TopicName, Any]) -> dict[str, Any]:

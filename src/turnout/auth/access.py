@@ -1,10 +1,23 @@
-"""Who may call a route or send a request."""
+"""Who is at the other end, and who may call a route or send a request."""
 
 import hmac
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
 from turnout.protocol.names import NamespaceName, TopicName
+
+
+@dataclass(frozen=True)
+class Principal:
+    role: str
+    method: str = "none"
+    """How it proved that: `token`, `tls`, `basic`, or `none` for the anonymous role."""
+    expires_at_s: float | None = None
+
+
+UNCHECKED: Final = Principal("")
+"""Everyone, while authentication is off."""
 
 
 class Access(Enum):

@@ -5,10 +5,10 @@ import ssl
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Final
 
-from turnout.auth.caller import UNCHECKED, Principal
-from turnout.model.errors import Unauthenticated
-from turnout.model.security_settings import SecuritySettings
-from turnout.model.setting_keys import listed
+from turnout.auth.access import UNCHECKED, Principal
+from turnout.config.keys import listed
+from turnout.config.security import SecuritySettings
+from turnout.errors import Unauthenticated
 
 if TYPE_CHECKING:
     from turnout.auth.passwords import Passwords

@@ -6,7 +6,7 @@ from typing import Any, Final, Literal, Self
 import msgspec
 
 from turnout.auth.access import Access, RequiredPermission
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
 from turnout.protocol.names import TopicName
 
 Action = Literal["produce", "consume", "functions", "sources", "sinks", "packages"]

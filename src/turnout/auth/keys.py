@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from urllib.parse import unquote, unquote_to_bytes
 
-from turnout.model.errors import BadSettings
+from turnout.errors import BadSettings
 
 
 def read_secret(place: str, what: str) -> bytes:

@@ -8,9 +8,9 @@ from typing import Final
 
 from passlib.context import CryptContext
 
-from turnout.auth.caller import Principal
+from turnout.auth.access import Principal
 from turnout.auth.keys import read_secret
-from turnout.model.errors import BadSettings, Unauthenticated, Unavailable
+from turnout.errors import BadSettings, Unauthenticated, Unavailable
 
 _SCHEMES: Final = CryptContext(["apr_md5_crypt", "sha256_crypt", "sha512_crypt", "des_crypt"])
 _MAX_PASSWORD_BYTES: Final = 256

@@ -11,10 +11,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from turnout.auth.caller import Principal
+from turnout.auth.access import Principal
 from turnout.auth.keys import read_secret
-from turnout.model.errors import BadSettings, Unauthenticated
-from turnout.model.security_settings import SecuritySettings
+from turnout.config.security import SecuritySettings
+from turnout.errors import BadSettings, Unauthenticated
 
 SECRET_BYTES: Final = {"HS256": 32, "HS384": 48, "HS512": 64}
 _RSA_BITS: Final = {f"{kind}{size}": size * 8 for kind in ("RS", "PS") for size in (256, 384, 512)}

@@ -8,8 +8,8 @@ from typing import Final
 import click
 
 from turnout import __version__
-from turnout.cli.text import example, one_line
-from turnout.model.errors import TurnoutError
+from turnout.cli.terminal_text import example, one_line
+from turnout.errors import TurnoutError
 from turnout.protocol.names import InvalidName
 
 _MODULES: Final = {

@@ -4,11 +4,11 @@ import click
 
 from turnout.cli import credentials
 from turnout.cli.groups import GROUPS
-from turnout.cli.text import example
+from turnout.cli.terminal_text import example
 from turnout.cli.verbs import AdminSession
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
 
 
 @click.group(commands=GROUPS, epilog=example("admin --admin-url http://localhost:8080 topics list public/default"))

@@ -11,12 +11,12 @@ from typing import Any, Final, TypeVar
 
 import click
 
-from turnout.cli import credentials, text, values
-from turnout.cli.service import ClientSession, parse_service_url
-from turnout.cli.text import example
+from turnout.cli import credentials, terminal_text, value_types
+from turnout.cli.client_connection import ClientSession, parse_service_url
+from turnout.cli.terminal_text import example
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
 from turnout.client.credentials import Credentials
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.protocol.names import TopicName
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ def _rate(value: str) -> float:
 
 
 _rate_option: Final = click.option(
-    "-r", "--rate", type=values.ValueType("number", _rate), default=0, help="Messages a second; 0 for no limit."
+    "-r", "--rate", type=value_types.ValueType("number", _rate), default=0, help="Messages a second; 0 for no limit."
 )
 
 
@@ -46,7 +46,7 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option(
     "--url",
-    type=values.ValueType("url", parse_service_url),
+    type=value_types.ValueType("url", parse_service_url),
     default="pulsar://localhost:6650",
     envvar="TURNOUT_SERVICE_URL",
     show_envvar=True,
@@ -60,13 +60,15 @@ def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> 
 
 
 @client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
-@click.argument("topic", type=values.TOPIC)
+@click.argument("topic", type=value_types.TOPIC)
 @click.option("-m", "--messages", multiple=True, help="Messages, parted by the separator.")
-@click.option("-f", "--files", type=values.FILES, multiple=True, help="Files, parted by commas. Each is one message.")
+@click.option(
+    "-f", "--files", type=value_types.FILES, multiple=True, help="Files, parted by commas. Each is one message."
+)
 @click.option("-n", "--num-produce", type=click.IntRange(1), default=1, help="How many times to send them.")
 @click.option("-s", "--separator", default=",", help="Empty for none.")
-@click.option("-k", "--key", type=values.TEXT, help="Every message's key.")
-@click.option("-p", "--properties", type=values.PAIRS, multiple=True, help="Such as a=1,b=2.")
+@click.option("-k", "--key", type=value_types.TEXT, help="Every message's key.")
+@click.option("-p", "--properties", type=value_types.PAIRS, multiple=True, help="Such as a=1,b=2.")
 @click.option("-vs", "--value-schema", type=VALUE_SCHEMA, default="bytes", help="bytes, string, json:DEF or avro:DEF.")
 @click.option("-db", "--disable-batching", is_flag=True, help="Send each message as an entry of its own.")
 @click.option("-c", "--chunking", is_flag=True, help="Split a message that is too large into chunks.")
@@ -101,7 +103,7 @@ def produce(
             chunking_enabled=chunking,
             block_if_queue_full=True,
         )
-        sent, details = 0, {"partition_key": key, "properties": values.merged(properties)}
+        sent, details = 0, {"partition_key": key, "properties": value_types.merged(properties)}
         for body in _paced(itertools.chain.from_iterable(itertools.repeat(bodies, num_produce)), rate):
             producer.send_async(body, lambda result, _: results.append(result), **details)
             sent += 1
@@ -120,8 +122,8 @@ def produce(
 
 
 @client.command(epilog=example("client consume orders -s billing -p Earliest -n 3"))
-@click.argument("topic", type=values.TEXT)
-@click.option("-s", "--subscription-name", "name", type=values.SUBSCRIPTION, required=True)
+@click.argument("topic", type=value_types.TEXT)
+@click.option("-s", "--subscription-name", "name", type=value_types.SUBSCRIPTION, required=True)
 @click.option(
     "-t",
     "--subscription-type",
@@ -201,7 +203,7 @@ def _described(message: Any, as_hex: bool) -> str:
         heading = f"key:[{message.partition_key() or 'null'}], properties:[{properties}]"
     except UnicodeError:
         heading = "key and properties:[not UTF-8]"
-    return f"{text.plain(heading)}, content:{text.content(message.data(), as_hex)}"
+    return f"{terminal_text.plain(heading)}, content:{terminal_text.content(message.data(), as_hex)}"
 
 
 def _paced(items: Iterable[T], rate: float) -> Iterator[T]:

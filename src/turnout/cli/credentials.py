@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from turnout.client.credentials import Credentials
-from turnout.model.errors import BadSettings
+from turnout.errors import BadSettings
 
 Command = Callable[..., Any]
 

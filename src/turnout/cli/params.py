@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import values
+from turnout.cli import value_types
 
 
 class _Argument(click.Argument):
@@ -43,10 +43,12 @@ def words_of(params: Iterable[click.Parameter]) -> Iterator[str]:
             yield shlex.quote(param.example)
 
 
-CLUSTER: Final = argument("cluster", values.name("cluster"), "eu")
-TENANT: Final = argument("tenant", values.name("tenant"), "acme")
-NAMESPACE: Final = argument("namespace", values.NAMESPACE, "acme/shop")
-TOPIC: Final = argument("topic", values.TOPIC, "acme/shop/orders")
-SUBSCRIPTION: Final = option("-s --subscription", values.SUBSCRIPTION, "The subscription.", "billing", required=True)
+CLUSTER: Final = argument("cluster", value_types.name("cluster"), "eu")
+TENANT: Final = argument("tenant", value_types.name("tenant"), "acme")
+NAMESPACE: Final = argument("namespace", value_types.NAMESPACE, "acme/shop")
+TOPIC: Final = argument("topic", value_types.TOPIC, "acme/shop/orders")
+SUBSCRIPTION: Final = option(
+    "-s --subscription", value_types.SUBSCRIPTION, "The subscription.", "billing", required=True
+)
 APPLIED: Final = switch("-ap --applied", "Show what applies, wherever it is set.")
 ON_OFF: Final = (switch("-e --enable", "Turn it on.", in_example=True), switch("-d --disable", "Turn it off."))

@@ -16,8 +16,8 @@ import click
 import msgspec
 
 from turnout.cli import credentials
-from turnout.cli.text import example, plain
-from turnout.model.errors import BadRequest, TurnoutError
+from turnout.cli.terminal_text import example, plain
+from turnout.errors import BadRequest, TurnoutError
 from turnout.protocol.names import InvalidName
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ _RESUMING: Final = _options(
 
 
 def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
+    from turnout.pipeline.remote.connection import dial
     from turnout.pipeline.remote.endpoint import Endpoint
-    from turnout.pipeline.remote.link import dial
     from turnout.pipeline.remote.scope import parse_scope
 
     login = given[f"{prefix}credentials"]
@@ -95,7 +95,7 @@ def _spark(name: str, master: str, conf: Sequence[str]) -> Iterator[Callable[[],
 
         @functools.cache
         def start() -> "SparkSession":
-            from turnout.pipeline.session import check_master, spark_session
+            from turnout.pipeline.spark_session import check_master, spark_session
 
             check_master(master)
             settings = {key: value for key, _, value in (each.partition("=") for each in conf)}
@@ -107,7 +107,7 @@ def _spark(name: str, master: str, conf: Sequence[str]) -> Iterator[Callable[[],
         except Exception as error:
             if not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
                 raise
-            from turnout.pipeline.session import reason_for
+            from turnout.pipeline.spark_session import reason_for
 
             raise TurnoutError(f"Spark failed: {reason_for(error)}") from None
 

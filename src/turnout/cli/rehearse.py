@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from turnout.cli import text
-from turnout.cli.text import example
-from turnout.model.errors import TurnoutError
-from turnout.model.java import why_spark_cannot_start
+from turnout.cli import terminal_text
+from turnout.cli.terminal_text import example
+from turnout.errors import TurnoutError
+from turnout.runtime.java import why_spark_cannot_start
 from turnout.testing.rehearsal import RehearsalDisplay, RehearsalLoad, rehearsal
 
 _SHOWN_FAULTS: Final = 10
@@ -33,7 +33,7 @@ class _Lines:
 
     def show(self, state: str) -> None:
         if time.monotonic() - self._said_s >= _LINE_INTERVAL_S:
-            self.say(f"  {text.one_line(state)}")
+            self.say(f"  {terminal_text.one_line(state)}")
 
 
 class _Spinner(Status):
@@ -41,7 +41,7 @@ class _Spinner(Status):
         self.console.print(Text(line))
 
     def show(self, state: str) -> None:
-        self.update(Text(text.one_line(state)))
+        self.update(Text(terminal_text.one_line(state)))
 
 
 def _screen() -> AbstractContextManager[RehearsalDisplay]:
@@ -76,9 +76,9 @@ def rehearse(topics: int, rate: int, size: int) -> None:
         ]
         for each in outcomes
     ]
-    for line in text.table(("MOVE", "MESSAGES", "LONGEST PAUSE", "LOST", "DUPLICATED", "REORDERED"), rows):
+    for line in terminal_text.table(("MOVE", "MESSAGES", "LONGEST PAUSE", "LOST", "DUPLICATED", "REORDERED"), rows):
         click.echo(line)
     faults = [f"{each.move}: {fault}" for each in outcomes for fault in each.faults[:_SHOWN_FAULTS]]
     faults += [f"audit: {difference}" for difference in differences[:_SHOWN_FAULTS]]
-    click.echo(text.plain("\n".join(faults)) if faults else "The audit found no difference.")
+    click.echo(terminal_text.plain("\n".join(faults)) if faults else "The audit found no difference.")
     sys.exit(1 if faults else 0)

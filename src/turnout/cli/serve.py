@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from turnout.cli.companions import start_companions, stop_with_parent
-from turnout.cli.text import example
-from turnout.model.errors import BadSettings
-from turnout.model.locations import local_url
-from turnout.model.settings import Settings
-from turnout.model.settings_file import load_settings
+from turnout.cli.extra_brokers import start_companions, stop_with_parent
+from turnout.cli.terminal_text import example
+from turnout.config.loader import load_settings
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
+from turnout.net.urls import local_url
 from turnout.server.logs import configure_logging
 from turnout.server.process import serve
 
@@ -74,7 +74,9 @@ def broker(config: Path, check: bool, log_format: str) -> None:
         if not value:
             raise BadSettings(f"{config} does not set {key}")
     if check:
-        from turnout.cli.check import print_check  # A broker on embedded stores starts without what this imports.
+        from turnout.cli.broker_check import (
+            print_check,  # A broker on embedded stores starts without what this imports.
+        )
 
         raise SystemExit(0 if print_check(settings) else 1)
     serve(settings)

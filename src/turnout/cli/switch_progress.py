@@ -9,8 +9,8 @@ from typing import Final
 
 import click
 
-from turnout.cli import polling, text
-from turnout.cli.polling import Status
+from turnout.cli import status_polling, terminal_text
+from turnout.cli.status_polling import Status
 from turnout.client.admin import AdminClient
 
 RESTING_PHASES: Final = frozenset({"IDLE", "ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES"})
@@ -19,7 +19,10 @@ _LINE_INTERVAL_S: Final = 5.0
 
 def follow(admin: AdminClient) -> Status:
     """Returns the first status at rest."""
-    pace, statuses = TimeEstimate(), polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"})
+    pace, statuses = (
+        TimeEstimate(),
+        status_polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"}),
+    )
     with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_lines()) as display:
         while (status := next(statuses))["phase"] not in RESTING_PHASES:
             display(status, pace.left_s(status, time.monotonic()))
@@ -49,7 +52,7 @@ def amounts(status: Status) -> str:
     progress = status.get("progress") or {}
     if not progress.get("ledgersTotal"):
         return ""
-    done, total = map(text.size, _bytes(status))
+    done, total = map(terminal_text.size, _bytes(status))
     return f"{progress['ledgersDone']} of {progress['ledgersTotal']} ledgers, {done} of {total}"
 
 
@@ -64,7 +67,7 @@ def _details(status: Status, left_s: float | None) -> str:
         left_s is not None and f"{datetime.timedelta(seconds=round(min(left_s, 1e9)))} left",
         status.get("waitingFor") and f"waiting for {status['waitingFor']}",
     )
-    return text.one_line(", ".join(part for part in parts if part))
+    return terminal_text.one_line(", ".join(part for part in parts if part))
 
 
 def _lines() -> Callable[[Status, float | None], None]:
@@ -76,7 +79,7 @@ def _lines() -> Callable[[Status, float | None], None]:
         state, moved, now_s = (status["phase"], status.get("waitingFor")), amounts(status), time.monotonic()
         if state != shown[0] or (moved != shown[1] and now_s - shown[2] >= _LINE_INTERVAL_S):
             shown = (state, moved, now_s)
-            click.echo(f"{text.plain(status['phase'])} {_details(status, left_s)}".rstrip(), err=True)
+            click.echo(f"{terminal_text.plain(status['phase'])} {_details(status, left_s)}".rstrip(), err=True)
 
     return display
 
@@ -93,7 +96,7 @@ def _bar() -> Iterator[Callable[[Status, float | None], None]]:
         done, total = _bytes(status)
         row = Table.grid(padding=(0, 1))
         bar = ProgressBar(total or None, done, width=20)
-        row.add_row(Text(text.plain(status["phase"]), "bold"), bar, Text(_details(status, left_s)))
+        row.add_row(Text(terminal_text.plain(status["phase"]), "bold"), bar, Text(_details(status, left_s)))
         live.update(row, refresh=True)
 
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:

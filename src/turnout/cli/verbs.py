@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import click
 
-from turnout.cli import text
+from turnout.cli import terminal_text
 from turnout.cli.params import words_of
 from turnout.client.admin import ENCODED_ONCE, AdminClient
 from turnout.protocol.names import NamespaceName, TopicName
@@ -23,9 +23,9 @@ class AdminSession:
     admin: AdminClient
     as_json: bool
 
-    def show(self, answer: object, show: Show = text.lines_of) -> None:
+    def show(self, answer: object, show: Show = terminal_text.lines_of) -> None:
         for line in [json.dumps(answer)] if self.as_json else show(answer):
-            click.echo(text.plain(line))
+            click.echo(terminal_text.plain(line))
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Verb:
     """Checks flags against each other, or fills in defaults that only the broker knows."""
     answer: Callable[[Any], object] = lambda answer: answer
     """Picks what to show."""
-    show: Show = text.lines_of
+    show: Show = terminal_text.lines_of
     run: Callable[["Verb", AdminSession, Args], None] | None = None
     """For a verb that is more than one request and its answer."""
 
@@ -71,7 +71,7 @@ class Verb:
         def callback(session: AdminSession, /, **values: object) -> None:
             self.invoke(session, Args(**values))
 
-        shown = text.example(" ".join(["admin", group, self.name, *words_of(self.params)]))
+        shown = terminal_text.example(" ".join(["admin", group, self.name, *words_of(self.params)]))
         return click.Command(self.name, params=list(self.params), help=self.help, epilog=shown, callback=callback)
 
     def _query(self, args: Args) -> dict[str, object]:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from turnout import __version__
 from turnout.client.credentials import NO_CREDENTIALS, Credentials, tls_failure
-from turnout.model.errors import BadRequest, TurnoutError
+from turnout.errors import BadRequest, TurnoutError
 
 _ROOT_PATHS: Final = ("/console", "/lookup", "/metrics", "/status")
 ACCEPT: Final = "application/json, */*"

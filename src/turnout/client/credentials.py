@@ -18,9 +18,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Self
 
-from turnout.model import tls
-from turnout.model.errors import BadSettings
-from turnout.model.security_settings import SecuritySettings
+from turnout.config.security import SecuritySettings
+from turnout.errors import BadSettings
+from turnout.net import tls
 
 _METHODS: Final = {
     spelling.lower(): method

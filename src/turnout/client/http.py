@@ -1,13 +1,14 @@
-"""One HTTP exchange with another broker, with no redirect followed."""
+"""HTTP calls from one broker to another."""
 
 from collections.abc import Mapping
 from typing import Final, NamedTuple, Protocol
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from turnout.client.credentials import Credentials, tls_failure
-from turnout.model.errors import Unavailable
+from turnout.errors import NotFound, TurnoutError, Unavailable
 
 _CONNECT_S: Final = 5.0
 
@@ -49,3 +50,59 @@ class AiohttpTransport:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+_MAX_REDIRECTS: Final = 10
+
+
+class HttpRefused(TurnoutError):
+    """Another broker's answer, to be passed on as it came."""
+
+    def __init__(self, http_status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.http_status = http_status
+
+
+class HttpClient:
+    def __init__(self, transport: HttpTransport, credentials: Credentials) -> None:
+        self._transport = transport
+        self._credentials = credentials
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        timeout_s: float = 120,
+        *,
+        credentials: Credentials | None = None,
+    ) -> bytes:
+        """`url` is encoded already. `Unavailable` leaves open whether the other broker acted.
+
+        It logs in with `credentials`, by default the broker's own, unless `headers` has an `Authorization`.
+        """
+        credentials = credentials or self._credentials
+        headers = headers if "Authorization" in headers else {**credentials.headers(), **headers}
+        target = URL(url, encoded=True)
+        for _ in range(_MAX_REDIRECTS):  # aiohttp would follow them without the credentials.
+            response = await self._transport.send(method, target, body, headers, timeout_s, credentials)
+            if response.status not in (307, 308):
+                break
+            try:
+                onward = target.join(URL(response.headers.get("Location", ""), encoded=True))
+            except ValueError:
+                raise Unavailable(f"the broker at {target.origin()} redirected to something that is no URL") from None
+            if onward.scheme not in ("https", target.scheme):
+                raise Unavailable(f"the broker at {target.origin()} redirected away from TLS")
+            target = onward
+        if response.status < 300:
+            return response.body
+        try:
+            reason = str(msgspec.json.decode(response.body)["reason"])
+        except (msgspec.DecodeError, KeyError, TypeError):
+            reason = f"the broker at {target.origin()} answered {response.status}"
+        for kind in (Unavailable, NotFound):
+            if response.status == kind.status:
+                raise kind(reason)
+        raise HttpRefused(response.status, reason)

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from turnout.client.http import HttpTransport
-from turnout.client.links import Connect
+from turnout.client.pool import Connect
 from turnout.metadata.store import MetadataStore
-from turnout.model.jobs import CopyRunner
-from turnout.storage.ledgers import OpenStorage
+from turnout.model.copy_job import CopyRunner
+from turnout.storage.ledger_storage import OpenStorage
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from contextlib import suppress
 import msgspec
 
 from turnout.cluster import paths
+from turnout.errors import Conflict, NotFound, PreconditionFailed
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.errors import Conflict, NotFound, PreconditionFailed
 from turnout.protocol.names import check_name
 
 

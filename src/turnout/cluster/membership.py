@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from turnout.cluster import paths
+from turnout.config.listeners import AdvertisedListener
+from turnout.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
-from turnout.model.listeners import AdvertisedListener
-from turnout.model.tasks import wait_for_event
 from turnout.runtime import environment
+from turnout.runtime.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from turnout.cluster import paths
-from turnout.cluster.directory import Json, Resources
-from turnout.cluster.whereabouts import MigrationRegistry
+from turnout.cluster.migration_registry import MigrationRegistry
+from turnout.cluster.resources import Json, Resources
+from turnout.config.settings import Settings
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
 from turnout.model import records
-from turnout.model.policies import Policies, resolve
-from turnout.model.reach import ReplicationClusters
-from turnout.model.settings import Settings
+from turnout.model.policy_table import Policies, resolve
+from turnout.model.replication_clusters import ReplicationClusters
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 

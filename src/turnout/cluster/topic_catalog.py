@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
+from turnout import errors
 from turnout.cluster import paths
-from turnout.cluster.directory import Document, Json, Resources, change_document, change_map, decode_document
+from turnout.cluster.metadata_stores import MetadataStores
+from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.cluster.policy_store import PolicyStore
-from turnout.cluster.stores import MetadataStores
-from turnout.cluster.whereabouts import MigrationRegistry
+from turnout.cluster.resources import Document, Json, Resources, change_document, change_map, decode_document
+from turnout.config.settings import MAX_PARTITIONS
+from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, VersionConflict
-from turnout.model import protos, reasons, records
-from turnout.model.addresses import user_properties
-from turnout.model.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
-from turnout.model.own_cursors import is_brokers_own
-from turnout.model.reach import NotServed
-from turnout.model.settings import MAX_PARTITIONS
-from turnout.model.tasks import for_each
+from turnout.model import protobuf_records, records
+from turnout.model.internal_cursors import is_brokers_own
+from turnout.model.ledger_address import user_properties
+from turnout.model.replication_clusters import NotServed
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime import environment
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import for_each, time_sliced
 
 CREATED_AT: Final = "turnout.createdAtMs"
 """A property of a topic's log."""
@@ -85,7 +85,7 @@ class TopicCatalog:
 
     async def change_properties(self, topic: TopicName, changes: Mapping[str, str | None]) -> None:
         await change_map(
-            self._stores.configuration, paths.partitioned(topic), "properties", changes, reasons.no_topic(topic)
+            self._stores.configuration, paths.partitioned(topic), "properties", changes, errors.no_topic(topic)
         )
 
     async def growth(self, topic: TopicName) -> tuple[int, int]:
@@ -101,7 +101,7 @@ class TopicCatalog:
         if await self.exists(topic) or 0 <= topic.partition_index < await self.partitions(topic.base):
             return 0
         if not (may_create and creation.allowed) or topic.partition_index >= 0:
-            raise reasons.no_topic(topic)
+            raise errors.no_topic(topic)
         if creation.topic_type == "partitioned" and not topic.local.endswith(_NEVER_PARTITIONED):
             with suppress(Conflict):
                 await self.create_partitioned(topic, creation.partitions or 1)
@@ -113,14 +113,14 @@ class TopicCatalog:
             return
         await self._whereabouts.guard_creation(topic)
         if await self.partitions(topic):
-            raise reasons.no_topic(topic, "it is partitioned. Name one of its partitions")
+            raise errors.no_topic(topic, "it is partitioned. Name one of its partitions")
         allowed = (await self._policies.resolve(topic)).auto_creation.allowed
         if topic.partition_index < 0 and not (may_create and allowed):
-            raise reasons.no_topic(topic)
+            raise errors.no_topic(topic)
         try:
             await self.create(topic)
         except PreconditionFailed:
-            raise reasons.no_topic(topic) from None
+            raise errors.no_topic(topic) from None
         except Conflict:
             if not await self.exists(topic):
                 raise
@@ -227,7 +227,7 @@ class TopicCatalog:
     async def mark_deleted(self, topic: TopicName, deleted: bool) -> None:
         """While marked, a client cannot bring a partition back."""
         changes: Json = {"deleted": deleted or None}
-        await change_document(self._stores.configuration, paths.partitioned(topic), changes, reasons.no_topic(topic))
+        await change_document(self._stores.configuration, paths.partitioned(topic), changes, errors.no_topic(topic))
 
     async def delete_partitioned(self, topic: TopicName) -> None:
         await self._stores.configuration.commit(Delete(paths.partitioned(topic)))
@@ -241,7 +241,7 @@ class TopicCatalog:
             if not is_brokers_own(name) and (value := (await self._stores.local.get(paths.cursor(first, name))).value):
                 cursor = CursorRecord(ledger=-1, mark_ledger=-1, mark_entry=-1)
                 for key, text in inheritable(
-                    user_properties(protos.parse(CursorRecord, value, name).properties)
+                    user_properties(protobuf_records.parse(CursorRecord, value, name).properties)
                 ).items():
                     cursor.properties.add(key=key, value=text)
                 cursors.append(Put(paths.cursor(topic, name), cursor.SerializeToString()))

@@ -10,20 +10,20 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from turnout.cluster import ledger_labels
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster.ledgers import ledger_labels
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
+from turnout.errors import MetadataError, StorageError, TurnoutError, Unavailable
 from turnout.log.cache import CachedRange, EntryCache
-from turnout.log.index import Ledger
+from turnout.log.fenced_record import OwnershipLost, WriteFence
 from turnout.log.ledger_list import TopicLedgers
-from turnout.log.owned_record import OwnershipLost, WriteFence
-from turnout.log.pacer import PublishRateLimiter, Stored
+from turnout.log.position_index import Ledger
+from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
 from turnout.metadata.store import VersionConflict
-from turnout.model.errors import MetadataError, StorageError, TurnoutError, Unavailable
-from turnout.model.tasks import Tasks, backoff
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
-from turnout.storage.ledgers import LedgerWriter, NoSuchLedger
+from turnout.runtime.tasks import Tasks, backoff
+from turnout.storage.ledger_storage import LedgerWriter, NoSuchLedger
 
 log = logging.getLogger(__name__)
 

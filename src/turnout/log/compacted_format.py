@@ -10,14 +10,14 @@ from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from turnout.model import own_cursors
-from turnout.model.addresses import RESERVED_PREFIX, LedgerAddress, LedgerCopies
+from turnout.model import internal_cursors
+from turnout.model.ledger_address import RESERVED_PREFIX, LedgerAddress, LedgerCopies
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
-from turnout.storage.ledgers import Damaged
+from turnout.storage.ledger_storage import Damaged
 
-CURSOR: Final = own_cursors.COMPACTION
+CURSOR: Final = internal_cursors.COMPACTION
 LEDGER: Final = "CompactedTopicLedger"
 
 _PREFIX: Final = f"{RESERVED_PREFIX}compacted."

@@ -6,19 +6,18 @@ Nothing is dropped: a key may come more than once, with its latest value last. T
 from collections.abc import AsyncIterator, Sequence
 from typing import Final
 
-from turnout.cluster import ledger_labels
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster.ledgers import ledger_labels
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
+from turnout.errors import StorageError, TurnoutError
 from turnout.log import compacted_format
 from turnout.log.compacted_format import CompactedEntry, CompactedLedger
 from turnout.log.merge import EntryRange
-from turnout.model.addresses import LedgerCopies
-from turnout.model.errors import StorageError, TurnoutError
-from turnout.protocol.broker_prefix import without_prefixes
-from turnout.protocol.entries import header_of
+from turnout.model.ledger_address import LedgerCopies
+from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
-from turnout.storage.ledgers import append_and_wait
+from turnout.storage.ledger_storage import append_and_wait
 
 _PAGE_BYTES: Final = 2**20
 

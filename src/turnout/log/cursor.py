@@ -13,28 +13,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, Self
 
-from turnout.cluster import ledger_labels, paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.deletion_rule import (
-    Discarded,
-    Evidence,
-    Superseded,
-    enqueue_deletion,
-)
-from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster import paths
+from turnout.cluster.ledgers import ledger_labels
+from turnout.cluster.ledgers.deletion_rule import Discarded, Evidence, Superseded, enqueue_deletion
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
+from turnout.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.log import cursor_format
-from turnout.log.acks import AckState
-from turnout.log.index import LedgerIndex
-from turnout.log.owned_record import FencedRecord, OwnershipLost, WriteFence
+from turnout.log.ack_state import AckState
+from turnout.log.fenced_record import FencedRecord, OwnershipLost, WriteFence
+from turnout.log.position_index import LedgerIndex
 from turnout.metadata.store import ABSENT, Delete, Operation, Put, VersionConflict
-from turnout.model import protos
-from turnout.model.addresses import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
-from turnout.model.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
-from turnout.model.tasks import Tasks, backoff, wait_for_event
+from turnout.model import protobuf_records
+from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.runtime import environment
-from turnout.storage.ledgers import Damaged, LedgerWriter, append_and_wait
+from turnout.runtime.tasks import Tasks, backoff, wait_for_event
+from turnout.storage.ledger_storage import Damaged, LedgerWriter, append_and_wait
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +65,7 @@ async def saved_state(
         if last < 0:
             raise Damaged(f"ledger {at} of subscription {name!r} on {topic} is empty")
         final = (await storage.read(at.stored_id, last, last, 1))[0]
-        snapshot, entries = protos.parse(CursorSnapshot, final, f"ledger {at}"), list[bytes]()
+        snapshot, entries = protobuf_records.parse(CursorSnapshot, final, f"ledger {at}"), list[bytes]()
         first = snapshot.first_entry if snapshot.HasField("first_entry") else last
         while first + len(entries) < last:
             entries += await storage.read(at.stored_id, first + len(entries), last - 1, _MAX_LEDGER_BYTES)
@@ -217,7 +213,7 @@ class DurableCursor(Cursor):
     ) -> Self:
         found = await cluster.store.get(path := paths.cursor(topic, name))
         cursor = cls(cluster, topic, name, index, authority, found.version)
-        cursor._content = protos.parse(CursorRecord, found.value, path)
+        cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
         state = await saved_state(cluster, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
             cursor.acks, cursor.numbers = cursor_format.decode(state, index)
@@ -377,7 +373,7 @@ class DurableCursor(Cursor):
                 acks, (snapshot, floor) = self.acks, await self._snapshot()
                 if not cursor_format.fits_a_record(snapshot):
                     raise
-                await self._save_record(protos.clone(self._content), snapshot, None)
+                await self._save_record(protobuf_records.clone(self._content), snapshot, None)
             except TurnoutError:
                 self._use(None)  # Changes may have been taken and not saved, so the next save must be whole.
                 raise
@@ -406,7 +402,7 @@ class DurableCursor(Cursor):
         snapshot, _ = await self._snapshot()
         ledger, size_bytes = self._ledger, snapshot.ByteSize()
         if not ledger or ledger.size_bytes >= _MAX_LEDGER_BYTES or size_bytes > _piece_bytes(self._cluster):
-            await self._save_in_new_ledger(protos.clone(self._content), snapshot)
+            await self._save_in_new_ledger(protobuf_records.clone(self._content), snapshot)
             return
         ledger.whole_at, ledger.changes_allowed_bytes = ledger.entries, _room_for_changes(size_bytes)
         await self._append(ledger, snapshot)
@@ -424,14 +420,14 @@ class DurableCursor(Cursor):
         return environment.monotonic() - self._recorded_at >= _CHECKPOINT_S
 
     async def _checkpoint(self, snapshot: CursorSnapshot) -> None:
-        cursor_format.write_into(content := protos.clone(self._content), snapshot)
+        cursor_format.write_into(content := protobuf_records.clone(self._content), snapshot)
         await self._store(content)
 
     async def _save_last_active(self) -> None:
         async with self._writing:
             self._check_open()
             recorded_at = self._recorded_at
-            await self._store(protos.clone(self._content))
+            await self._store(protobuf_records.clone(self._content))
             self._recorded_at = recorded_at
 
     async def _store(self, content: CursorRecord, also: Sequence[Operation] = ()) -> None:
@@ -445,7 +441,7 @@ class DurableCursor(Cursor):
         async with self._writing:
             self._use(None)
             acks, (snapshot, floor) = self.acks, await self._snapshot(final=final)
-            content = protos.clone(self._content)
+            content = protobuf_records.clone(self._content)
             if edit:
                 edit(content)
             if cursor_format.fits_a_record(snapshot):

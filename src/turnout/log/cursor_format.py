@@ -6,10 +6,10 @@ from typing import Final
 
 from pyroaring import BitMap64
 
-from turnout.log.acks import AckState
-from turnout.log.index import LedgerIndex
-from turnout.model import protos
-from turnout.protocol import bits
+from turnout.log.ack_state import AckState
+from turnout.log.position_index import LedgerIndex
+from turnout.model import protobuf_records
+from turnout.protocol import bit_sets
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, Position
 
 MAX_RANGES: Final = 1000
@@ -36,9 +36,9 @@ def encode(acks: AckState, numbers: dict[str, int], index: LedgerIndex) -> Curso
     else:
         for ledger in index.ledgers:
             if ledger.entries and acks.above.range_cardinality(ledger.base, ledger.end):
-                snapshot.bits.add(ledger=ledger.id, words=bits.to_words(_bitmap(acks, ledger.base, ledger.end)))
+                snapshot.bits.add(ledger=ledger.id, words=bit_sets.to_words(_bitmap(acks, ledger.base, ledger.end)))
     for offset, unacked in acks.partial.items():
-        snapshot.batches.add(position=position(offset), words=bits.to_words(unacked))
+        snapshot.batches.add(position=position(offset), words=bit_sets.to_words(unacked))
     for key, value in numbers.items():
         snapshot.numbers.add(key=key, value=value)
     return snapshot
@@ -56,7 +56,7 @@ def decode(state: CursorSnapshot | CursorRecord, index: LedgerIndex) -> tuple[Ac
             acks.add_all(_offsets(bitmap.words, ledger.base, ledger.end))
     for batch in state.batches:
         if (found := index.offset(batch.position.ledger, batch.position.entry)) is not None:
-            acks.add_part(found, bits.from_words(batch.words))
+            acks.add_part(found, bit_sets.from_words(batch.words))
     return acks, {number.key: number.value for number in state.numbers}
 
 
@@ -75,9 +75,9 @@ def to_entries(snapshot: CursorSnapshot, piece_bytes: int) -> list[bytes]:
 
 def from_entries(entries: Iterable[bytes], source: str) -> CursorSnapshot:
     """Joins a whole snapshot, or its pieces, and the changes that were saved after it. Only those set `first_entry`."""
-    parsed = [protos.parse(CursorSnapshot, entry, source) for entry in entries]
+    parsed = [protobuf_records.parse(CursorSnapshot, entry, source) for entry in entries]
     if pieces := [each.piece for each in parsed if each.piece]:
-        parsed[: len(pieces)] = [protos.parse(CursorSnapshot, b"".join(pieces), source)]
+        parsed[: len(pieces)] = [protobuf_records.parse(CursorSnapshot, b"".join(pieces), source)]
     last = parsed[-1]
     whole = CursorSnapshot(mark_ledger=last.mark_ledger, mark_entry=last.mark_entry, numbers=last.numbers)
     if len(parsed) > 1:
@@ -117,7 +117,7 @@ def _offsets(words: Sequence[int], start: int, stop: int) -> BitMap64:
     found, step = BitMap64(), _BITMAP_STEP // 64
     for at in range(0, len(words), step):
         first = start + 64 * at
-        flags = f"{bits.from_words(words[at : at + step]):b}"[::-1].encode().replace(b"0", b"\0")
+        flags = f"{bit_sets.from_words(words[at : at + step]):b}"[::-1].encode().replace(b"0", b"\0")
         found.update(compress(range(first, min(stop, first + _BITMAP_STEP)), flags))
     return found
 

@@ -1,5 +1,10 @@
 """A topic's list of ledgers: the record in metadata, and the index that mirrors it in memory.
 
+A gap is a ledger that was open on a storage cluster when that was abandoned, with no owner to say where it ends.
+
+The list marks it, and goes on with the next ledger. In memory it is one entry that can be neither read nor acked, so
+every cursor waits there. Once its end is known, or an operator gives it up, the topic is loaded afresh. No I/O.
+
 Every change is one CAS, and reaches the index only after that has succeeded.
 """
 
@@ -7,31 +12,46 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Final, Self
 
+from turnout import errors
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.deletion_rule import (
-    Discarded,
-    Evidence,
-    Unused,
-    enqueue_deletion,
-)
-from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster.ledgers.deletion_rule import Discarded, Evidence, Unused, enqueue_deletion
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import CREATED_AT
-from turnout.log import gaps, shadows
-from turnout.log.index import Ledger, LedgerIndex
-from turnout.log.owned_record import FencedRecord, WriteFence
-from turnout.log.removal import discard_log
-from turnout.metadata.commits import Step, commit_first
+from turnout.log import shadow_topics
+from turnout.log.deletion import discard_log
+from turnout.log.fenced_record import FencedRecord, WriteFence
+from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.metadata.commit_splitting import Step, commit_first
 from turnout.metadata.store import ABSENT, Operation, Put
-from turnout.model import protos, reasons, records
-from turnout.model.addresses import LedgerCopies, Properties
-from turnout.model.passage import LogMigrationState, MigrationMarker, TopicMoved
+from turnout.model import protobuf_records, records
+from turnout.model.ledger_address import LedgerCopies, Properties
+from turnout.model.migration import LogMigrationState, MigrationMarker, TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
-from turnout.runtime.time_slice import time_sliced
-from turnout.storage.ledgers import LedgerDescription
+from turnout.runtime.tasks import time_sliced
+from turnout.storage.ledger_storage import LedgerDescription
+
+_MARK: Final = "_pulsar.endUnknown"
+
+
+def is_gap(item: stored.LedgerList.Ledger) -> bool:
+    return any(each.key == _MARK for each in item.properties)
+
+
+def open_gap(item: stored.LedgerList.Ledger) -> None:
+    item.entries = item.size = 0
+    if not is_gap(item):
+        item.properties.add(key=_MARK, value="true")
+
+
+def close_gap(item: stored.LedgerList.Ledger, entries: int, size_bytes: int) -> None:
+    item.entries, item.size = entries, size_bytes
+    for each in [each for each in item.properties if each.key == _MARK]:
+        item.properties.remove(each)
+
 
 IDENTITY: Final = "turnout.logId"
 _PASSAGE: Final = "turnout.passage"
@@ -41,14 +61,13 @@ TOPIC_DELETED: Final = Discarded("its topic was deleted")
 def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> Iterator[Ledger]:
     """A `sealed_at_ms` of 0 marks the one ledger whose end only storage knows."""
     for number, item in enumerate(record.ledgers, 1):
-        is_gap = gaps.is_gap(item)
         yield Ledger(
             item.id,
             LedgerCopies.read(item.id, item.properties, first_cluster),
-            1 if is_gap else item.entries,
+            1 if is_gap(item) else item.entries,
             item.size,
             item.sealed_at_ms or (environment.time_ms() if number < len(record.ledgers) else 0),
-            is_gap=is_gap,
+            is_gap=is_gap(item),
             log_id=identity_in(item.properties),
         )
 
@@ -100,16 +119,16 @@ class TopicLedgers:
         found = await cluster.store.get(path := paths.log(topic))
         if found.version == ABSENT:
             await cluster.whereabouts.guard_creation(topic)  # A frozen log may have been released just now.
-            raise reasons.no_topic(topic)
-        content = protos.parse(stored.LedgerList, found.value, path)
+            raise errors.no_topic(topic)
+        content = protobuf_records.parse(stored.LedgerList, found.value, path)
         if (passage := passage_of(content, path)) and passage.stage in (
             LogMigrationState.FROZEN,
             LogMigrationState.ARRIVING,
         ):
             raise TopicMoved(topic, passage.site, passage.migration)
-        if refusal := await shadows.refusal(cluster, topic, content):
+        if refusal := await shadow_topics.refusal(cluster, topic, content):
             raise refusal
-        await shadows.drop_sources_ledgers(cluster, content)
+        await shadow_topics.drop_sources_ledgers(cluster, content)
         ledgers = await read_ledgers(content, cluster.storage.first)
         # A drain's commit ends the last ledger with entries, so a later one is empty, even on dead storage.
         is_drained = passage and passage.stage is LogMigrationState.DRAINING
@@ -141,7 +160,7 @@ class TopicLedgers:
 
     async def extend(self, new: NewLedger) -> Ledger:
         """Ends the last ledger at its confirmed entries, or drops it if it has none, and lists the new one."""
-        content, dropped = protos.clone(self._content), list[Put]()
+        content, dropped = protobuf_records.clone(self._content), list[Put]()
         if content.ledgers:
             self._end_last(content)
             if not (last := self.index.ledgers[-1]).entries:
@@ -160,12 +179,12 @@ class TopicLedgers:
 
     async def end(self) -> None:
         """Records where the last ledger ends, so that the next owner need not ask storage."""
-        self._end_last(content := protos.clone(self._content))
+        self._end_last(content := protobuf_records.clone(self._content))
         await self._save(content, [])
 
     async def mark(self, passage: MigrationMarker, also: Sequence[Operation]) -> None:
         """The commit of a drain. It also records where the last ledger ends, as nothing is appended after it."""
-        self._end_last(content := protos.clone(self._content))
+        self._end_last(content := protobuf_records.clone(self._content))
         set_passage(content, passage)
         await self._save(content, also)
         self.passage = passage
@@ -174,7 +193,7 @@ class TopicLedgers:
         """Drops as many of the first `count` ledgers as one commit takes."""
 
         async def drop(count: int, queued: list[Operation]) -> None:
-            last, content = self.index.ledgers[count - 1], protos.clone(self._content)
+            last, content = self.index.ledgers[count - 1], protobuf_records.clone(self._content)
             del content.ledgers[: next(at for at, item in enumerate(content.ledgers, 1) if item.id == last.id)]
             content.trimmed_through.ledger, content.trimmed_through.entry = last.id, last.entries - 1
             await self._save(content, queued)
@@ -184,7 +203,7 @@ class TopicLedgers:
         await commit_first((enqueue_deletion(self._topic, it.copies.all, evidence_for(it)) for it in ledgers), drop)
 
     async def restamp(self, changes: dict[int, LedgerCopies], also: Sequence[Operation]) -> None:
-        content = protos.clone(self._content)
+        content = protobuf_records.clone(self._content)
         async for item in time_sliced(content.ledgers):
             if item.id in changes:
                 changes[item.id].stamp(item.id, item.properties)
@@ -194,9 +213,9 @@ class TopicLedgers:
 
     async def amend(self, ledger: Ledger, entries: int, size_bytes: int, if_empty: Evidence) -> None:
         """Ends a gap; with no entries, drops the ledger. The index cannot follow, so the topic must be reloaded."""
-        content = protos.clone(self._content)
+        content = protobuf_records.clone(self._content)
         if item := next((item for item in content.ledgers if item.id == ledger.id), None):
-            gaps.close_gap(item, entries, size_bytes)
+            close_gap(item, entries, size_bytes)
             if not entries:
                 content.ledgers.remove(item)
             await self._save(content, enqueue_deletion(self._topic, () if entries else ledger.copies.all, if_empty))
@@ -204,7 +223,7 @@ class TopicLedgers:
     async def edit(self, change: Callable[[stored.LedgerList], None]) -> None:
         """For what the record holds beside its ledgers."""
         async with self.changing:
-            change(content := protos.clone(self._content))
+            change(content := protobuf_records.clone(self._content))
             await self._save(content, [])
 
     async def delete(self, cluster: ClusterServices, cursors: Iterable[Step], also: Sequence[Operation]) -> None:
@@ -219,8 +238,8 @@ class TopicLedgers:
             last.sealed_at_ms or environment.time_ms(),
         )
         if last.is_gap:
-            gaps.open_gap(item)
+            open_gap(item)
 
     async def _save(self, content: stored.LedgerList, also: Sequence[Operation]) -> None:
-        await self._record.save(protos.packed(content), also)
+        await self._record.save(protobuf_records.packed(content), also)
         self._content = content

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from turnout.errors import Conflict
 from turnout.log import compacted_format, cursor_format
-from turnout.log.acks import AckState
-from turnout.log.index import Ledger, LedgerIndex
-from turnout.model import own_cursors
-from turnout.model.errors import Conflict
+from turnout.log.ack_state import AckState
+from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.model import internal_cursors
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.protocol.positions import Position
 
@@ -59,13 +59,18 @@ def merge(left_behind: LogPart, arriving: LogPart) -> MergedLog:
     whole, sides = _index(ledgers), (_Side(left_behind), _Side(arriving))
     cursors, uncompacted = {}, list[EntryRange]()
     for name in sorted({*left_behind.cursors, *arriving.cursors}):
-        if name == own_cursors.COMPACTION:
+        if name == internal_cursors.COMPACTION:
             acks, uncompacted = _compaction(whole, sides)
         else:
-            acks = _acks(name, whole, sides[1:] if own_cursors.keeps_only_numbers(name) else sides)
+            acks = _acks(name, whole, sides[1:] if internal_cursors.keeps_only_numbers(name) else sides)
         is_owed = bool(ledgers) and acks.backlog(whole.end) > 0
         numbers = _numbers(name, left_behind, arriving)
-        if name in arriving.cursors or is_owed or name == own_cursors.COMPACTION or own_cursors.OWED_LEDGER in numbers:
+        if (
+            name in arriving.cursors
+            or is_owed
+            or name == internal_cursors.COMPACTION
+            or internal_cursors.OWED_LEDGER in numbers
+        ):
             cursors[name] = cursor_format.encode(acks, numbers, whole) if ledgers else _at_start(numbers)
     return MergedLog(ledgers, empty, cursors, uncompacted)
 
@@ -121,11 +126,11 @@ def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState,
     """A reader takes all below the horizon from the compacted ledger, so the horizon is the higher of the two."""
     horizon, owed = Position(-1, -1), list[EntryRange]()
     for side in sides:
-        state = side.cursors.get(own_cursors.COMPACTION)
+        state = side.cursors.get(internal_cursors.COMPACTION)
         if state and compacted_format.LEDGER in compacted_format.numbers_of(state):
             horizon = max(horizon, Position(state.mark_ledger, state.mark_entry + 1))
         if side.index.ledgers:
-            owed += _unacked(side.acks(own_cursors.COMPACTION) or AckState(0), side.index)
+            owed += _unacked(side.acks(internal_cursors.COMPACTION) or AckState(0), side.index)
     below = [
         each._replace(stop=min(each.stop, horizon.entry) if each.ledger.id == horizon.ledger else each.stop)
         for each in owed
@@ -136,8 +141,8 @@ def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState,
 
 def _numbers(name: str, left_behind: LogPart, arriving: LogPart) -> dict[str, int]:
     both = [compacted_format.numbers_of(part.cursors[name]) for part in (left_behind, arriving) if name in part.cursors]
-    numbers = {key: number for key, number in both[-1].items() if key != own_cursors.NEXT_DUE}
-    keys = (own_cursors.OWED_LEDGER, own_cursors.OWED_ENTRY)
+    numbers = {key: number for key, number in both[-1].items() if key != internal_cursors.NEXT_DUE}
+    keys = (internal_cursors.OWED_LEDGER, internal_cursors.OWED_ENTRY)
     if places := [tuple(each[key] for key in keys) for each in both if keys[0] in each]:
         numbers |= zip(keys, min(places), strict=True)
     return numbers

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
-from turnout.log import compacted_format, cursor_format, shadows
+from turnout.cluster.services import ClusterServices
+from turnout.log import compacted_format, cursor_format, shadow_topics
 from turnout.log.cursor import cursor_copies
-from turnout.log.index import LedgerIndex
 from turnout.log.ledger_list import passage_of, read_ledgers
+from turnout.log.position_index import LedgerIndex
 from turnout.metadata.store import ABSENT
-from turnout.model import protos
-from turnout.model.addresses import LedgerCopies, LedgerKind, LedgerReference
-from turnout.model.passage import LogMigrationState
+from turnout.model import protobuf_records
+from turnout.model.ledger_address import LedgerCopies, LedgerKind, LedgerReference
+from turnout.model.migration import LogMigrationState
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import time_sliced
 
 
 async def log_references(cluster: ClusterServices, topic: TopicName) -> list[LedgerReference]:
     """The last data ledger and every cursor ledger count as open: only their owner can replace them."""
     path, first = paths.log(topic), cluster.storage.first
-    content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)
-    if await shadows.refusal(cluster, topic, content):
+    content = protobuf_records.parse(LedgerList, (await cluster.store.get(path)).value, path)
+    if await shadow_topics.refusal(cluster, topic, content):
         return []  # Its data ledgers are its source's, and no owner will ever replace those of its cursors.
-    await shadows.drop_sources_ledgers(cluster, content)
+    await shadow_topics.drop_sources_ledgers(cluster, content)
     ledgers, passage = await read_ledgers(content, first), passage_of(content, path)
     references = [
         LedgerReference(
@@ -43,7 +43,7 @@ async def log_references(cluster: ClusterServices, topic: TopicName) -> list[Led
     for name in await cluster.store.children(path):
         found = await cluster.store.get(f"{path}/{name}")
         if found.version != ABSENT:
-            record = protos.parse(CursorRecord, found.value, f"{path}/{name}")
+            record = protobuf_records.parse(CursorRecord, found.value, f"{path}/{name}")
             if copies := cursor_copies(record, first):
                 references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
             elif name == compacted_format.CURSOR:  # While it has a ledger, that says which is the compacted one.
@@ -67,10 +67,12 @@ def _compacted(record: CursorRecord, topic: TopicName, first: str) -> Iterator[L
 async def stored_backlog(cluster: ClusterServices, topic: TopicName) -> int:
     """In entries, over all subscriptions. An estimate, since a record may trail its cursor and its last ledger."""
     path, index, backlog = paths.log(topic), LedgerIndex(), 0
-    content = protos.parse(LedgerList, (await cluster.store.get(path)).value, path)
+    content = protobuf_records.parse(LedgerList, (await cluster.store.get(path)).value, path)
     for ledger in await read_ledgers(content, cluster.storage.first):
         index.append(ledger)
     for name in await cluster.store.children(path) if index.ledgers else ():
         if not name.startswith(("pulsar.", "__")) and (data := (await cluster.store.get(f"{path}/{name}")).value):
-            backlog += cursor_format.decode(protos.parse(CursorRecord, data, path), index)[0].backlog(index.end)
+            backlog += cursor_format.decode(protobuf_records.parse(CursorRecord, data, path), index)[0].backlog(
+                index.end
+            )
     return backlog

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from turnout.log.index import Ledger
-from turnout.model.policies import Retention
+from turnout.log.position_index import Ledger
+from turnout.model.policy_table import Retention
 
 
 def droppable(ledgers: Sequence[Ledger], needed_from: int, retention: Retention, now_ms: int) -> int:

@@ -5,11 +5,11 @@ from typing import Final
 
 from pyroaring import BitMap64
 
+from turnout.errors import StorageError, TurnoutError
 from turnout.log.cache import CachedRange
 from turnout.log.topic_log import READ_BYTES, TopicLog
-from turnout.model.errors import StorageError, TurnoutError
-from turnout.model.tasks import for_each
-from turnout.protocol.broker_prefix import without_prefixes
+from turnout.protocol.entries import without_prefixes
+from turnout.runtime.tasks import for_each
 
 _MAX_ENTRIES: Final = 1000
 _MAX_SPANS: Final = 64

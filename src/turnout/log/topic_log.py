@@ -7,32 +7,30 @@ from functools import partial
 from typing import Final, Self
 
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.deletion_rule import Consumed, Discarded, Unused
-from turnout.cluster.new_ledgers import NewLedger
-from turnout.cluster.restamping import AddressChange
+from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.deletion_rule import Consumed, Discarded, Unused
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
+from turnout.errors import StorageError
 from turnout.log import compacted_format
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
-from turnout.log.compacted import CompactionCursor
+from turnout.log.compacted_cursor import CompactionCursor
 from turnout.log.cursor import Cursor, DurableCursor
-from turnout.log.index import Ledger
+from turnout.log.fenced_record import WriteFence
 from turnout.log.ledger_list import TOPIC_DELETED, TopicLedgers
-from turnout.log.owned_record import WriteFence
-from turnout.log.reading import LedgerReader
+from turnout.log.position_index import Ledger
+from turnout.log.reader import LedgerReader
 from turnout.log.retention import droppable
 from turnout.metadata.store import Operation
-from turnout.model.errors import StorageError
-from turnout.model.passage import MigrationMarker
-from turnout.model.policies import Retention
-from turnout.model.tasks import Tasks, for_each
-from turnout.protocol.broker_prefix import without_prefixes
-from turnout.protocol.entries import header_of
+from turnout.model.migration import MigrationMarker
+from turnout.model.policy_table import Retention
+from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime import environment
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import Tasks, for_each, time_sliced
 
 READ_BYTES: Final = 512 * 1024
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, MetadataStore, Put, Record, VersionConflict
-from turnout.model.errors import MetadataError
 
 
 class Counter:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from turnout.errors import MetadataError
 from turnout.metadata.store import (
     ABSENT,
     NOTHING,
@@ -16,7 +17,6 @@ from turnout.metadata.store import (
     Record,
     VersionConflict,
 )
-from turnout.model.errors import MetadataError
 
 T = TypeVar("T")
 

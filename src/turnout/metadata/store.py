@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from turnout.model.errors import MetadataError
+from turnout.errors import MetadataError
 
 ABSENT: Final = -1
 """The version of a record that does not exist. Expecting it makes a write a create-if-absent."""

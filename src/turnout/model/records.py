@@ -4,7 +4,7 @@ from typing import Any, Final, TypeVar
 
 import msgspec
 
-from turnout.model.errors import MetadataError, NewerFormat
+from turnout.errors import MetadataError, NewerFormat
 
 FORMAT: Final = 1
 T = TypeVar("T")

@@ -11,10 +11,10 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Final, Generic, Protocol, TypeVar
 
+from turnout.errors import Conflict, TurnoutError
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, VersionConflict
 from turnout.model import records
-from turnout.model.errors import Conflict, TurnoutError
-from turnout.model.tasks import backoff, wait_for_event
+from turnout.runtime.tasks import backoff, wait_for_event
 
 log = logging.getLogger(__name__)
 

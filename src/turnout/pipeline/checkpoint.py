@@ -9,8 +9,8 @@ from typing import Final, Generic, TypeVar
 
 import msgspec
 
-from turnout.metadata import folders
-from turnout.model.errors import BadRequest, Conflict, NewerFormat
+from turnout.errors import BadRequest, Conflict, NewerFormat
+from turnout.runtime import disk
 
 S = TypeVar("S", bound=msgspec.Struct)
 FORMAT: Final = 1
@@ -46,7 +46,7 @@ class Checkpoint(Generic[S]):
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
-        folders.sync_folder(self._path.parent)
+        disk.sync_folder(self._path.parent)
         self.state, self.is_new = state, False
 
 

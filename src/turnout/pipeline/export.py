@@ -16,18 +16,18 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 import pyarrow as pa
 
-from turnout.model.errors import InvalidSchema
+from turnout.errors import InvalidSchema
 from turnout.pipeline.checkpoint import open_checkpoint
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.connector.selection import latest_schema
 from turnout.pipeline.decoding.values import RAW
-from turnout.pipeline.following import Offset, OffsetPlanner
-from turnout.pipeline.limits import ReadLimits
+from turnout.pipeline.offsets import Offset, OffsetPlanner
+from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import in_parallel
 from turnout.pipeline.remote.scope import logs_of, topics_in
+from turnout.pipeline.remote.topic_layout import in_parallel
 from turnout.pipeline.tasks import count_slots, run_tasks, split
 from turnout.protocol.names import TopicName
 

@@ -1,6 +1,11 @@
 """An entry: `[u16 0x0e01, u32 CRC32C of the rest], u32 header size, header, payload`.
 
+The header is Pulsar's `MessageMetadata`. Apache Pulsar may store a time and an index before an entry, its
+`BrokerEntryMetadata`: `u16 0x0e02, u32 size`, then that many bytes.
+
 It is stored and dispatched as the producer sent it. One entry holds a message, a whole batch or one chunk.
+
+Clients get it only if they are told to expect it, and Turnout neither writes nor sends it.
 """
 
 import base64
@@ -84,3 +89,14 @@ def ordering_key(header: EntryHeader) -> bytes:
         except binascii.Error:
             return header.key
     return header.key
+
+
+_MAGIC: Final = b"\x0e\x02"
+
+
+def without_prefix(entry: bytes) -> bytes:
+    return entry[6 + int.from_bytes(entry[2:6]) :] if entry.startswith(_MAGIC) else entry
+
+
+def without_prefixes(entries: list[bytes]) -> list[bytes]:
+    return [without_prefix(entry) if entry.startswith(_MAGIC) else entry for entry in entries]

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from turnout.model.errors import PreconditionFailed
-from turnout.model.reach import REPLICATOR_PREFIX, listed
-from turnout.replication.inlet import InboundReplicaProducer
-from turnout.replication.replicator import Replicator
-from turnout.topics.meter import Meter
+from turnout.errors import PreconditionFailed
+from turnout.model.replication_clusters import REPLICATOR_PREFIX, listed
+from turnout.replication.inbound.producer import InboundReplicaProducer
+from turnout.replication.outbound.replicator import Replicator
+from turnout.runtime.rates import Meter
 
 Json = dict[str, Any]
 

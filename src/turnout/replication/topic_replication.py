@@ -9,23 +9,25 @@ from typing import Any, Final
 
 from prometheus_client import Counter
 
+from turnout.errors import Unavailable
 from turnout.log.cursor import Cursor
-from turnout.model.errors import Unavailable
-from turnout.model.limits import DispatchRate
-from turnout.model.reach import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
+from turnout.model.policy_table import DispatchRate
+from turnout.model.replication_clusters import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import InvalidName, check_name
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication import marks, since, subscriptions
-from turnout.replication.inlet import InboundReplicaProducer
-from turnout.replication.marks import SourcePositions, SourceRange
-from turnout.replication.outlet import LOG_KEY
-from turnout.replication.remotes import RemoteClusters
-from turnout.replication.replicator import Replicator
+from turnout.replication import cursor_start
+from turnout.replication.inbound import deduplication
+from turnout.replication.inbound.deduplication import SourcePositions, SourceRange
+from turnout.replication.inbound.producer import InboundReplicaProducer
+from turnout.replication.outbound.remote_clusters import RemoteClusters
+from turnout.replication.outbound.remote_producer import LOG_KEY
+from turnout.replication.outbound.replicator import Replicator
 from turnout.replication.stats import replication_stats
+from turnout.replication.subscriptions import controller
 from turnout.runtime import environment
 from turnout.topics.client import Client
-from turnout.topics.dispatch_rules import RateLimit
+from turnout.topics.dispatch.rate_limiter import RateLimit
 from turnout.topics.producer import Producer, ProducerOptions
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
@@ -52,11 +54,11 @@ class TopicReplication:
         self._marks: SourcePositions | None = None
         self._changing = asyncio.Lock()
         self._warned_at = -_WARN_EVERY_S
-        self._subscriptions = subscriptions.ReplicatedSubscriptions(
+        self._subscriptions = controller.ReplicatedSubscriptions(
             topic, self._settings, self._spans, self._replicators, self._shared_from
         )
         for name, cursor in self._log.cursors.items():
-            if name.startswith(REPLICATOR_PREFIX) and name != marks.CURSOR:
+            if name.startswith(REPLICATOR_PREFIX) and name != deduplication.CURSOR:
                 self._adopt(cursor)
 
     @property
@@ -72,7 +74,7 @@ class TopicReplication:
         # What Apache Pulsar left in a system topic is its own, and means nothing to another cluster.
         if (self._is_applied and reach == self._reach) or self._topic.name.is_system:
             return
-        if marks.CURSOR in self._log.cursors:
+        if deduplication.CURSOR in self._log.cursors:
             await self.expect_replicator()
         async with self._changing:
             self._reach, self._is_applied = reach, False
@@ -129,7 +131,7 @@ class TopicReplication:
         return InboundReplicaProducer(client, options, self._topic.intake, self._marks, self._on_marker)
 
     def is_replicated(self, subscription: Subscription) -> bool:
-        return subscriptions.is_replicated(subscription)
+        return controller.is_replicated(subscription)
 
     async def set_replicated(self, subscription: Subscription, replicated: bool) -> None:
         await self._subscriptions.set(subscription, replicated)
@@ -166,7 +168,7 @@ class TopicReplication:
         starts = [self._replicators[remote].position.cursor.acks.floor for remote in leaving]
         starts.append(self._log.index.start if self._settings.replication_start == "earliest" else self._log.index.end)
         for remote in sorted(wanted - self._replicators.keys()):
-            cursor = await since.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
+            cursor = await cursor_start.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
             self._adopt(cursor)
         for remote in sorted(wanted):
             if not self._topic.is_closing:
@@ -211,5 +213,7 @@ class TopicReplication:
         return self._marks.stored if self._marks else {}
 
     def _shared_from(self, cluster: str) -> int:
-        cursors = (self._log.cursors.get(name) for name in (marks.CURSOR, REPLICATOR_PREFIX + cluster))
-        return min((since.began_at(self._log, cursor) for cursor in cursors if cursor), default=self._log.index.start)
+        cursors = (self._log.cursors.get(name) for name in (deduplication.CURSOR, REPLICATOR_PREFIX + cluster))
+        return min(
+            (cursor_start.began_at(self._log, cursor) for cursor in cursors if cursor), default=self._log.index.start
+        )

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from turnout.schemas import avro_parser
 from turnout.schemas.avro_parser import NO_DEFAULT, AvroDefinition, AvroError, AvroField, AvroType, DefaultChecker
-from turnout.schemas.recursion import Steps, run
+from turnout.schemas.trampoline import Steps, run
 
 MAX_STEPS: Final = 2_000_000
 """A few seconds of work. A schema of 1 MiB takes a tenth of that, unless it has unions of very many records."""

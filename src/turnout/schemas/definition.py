@@ -1,16 +1,20 @@
-"""A schema, and the rules for which may follow which. They are Apache Pulsar's. No I/O."""
+"""A schema, the rules for which may follow which, and how one is found by its hash. They are Pulsar's. No I/O.
+
+So producers can connect while the storage cluster that holds the versions is down.
+"""
 
 import hashlib
 import json
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Final, Self
 
-from turnout.model.errors import IncompatibleSchema, InvalidSchema
-from turnout.model.settings import Strategy
+from turnout.config.settings import Strategy
+from turnout.errors import IncompatibleSchema, InvalidSchema
+from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas import avro_parser, avro_resolution, protobuf_native
 
@@ -314,3 +318,30 @@ def _invalid(schema: Schema, why: str) -> InvalidSchema:
     return InvalidSchema(
         f"Invalid schema definition data for {kind} schema: {why[:300]}. Fix the invalid {kind} schema"
     )
+
+
+_TYPE: Final = "_pulsar.schemaType"
+"""The hash covers only the definition, which every primitive type and a tombstone have in common: none."""
+_TOMBSTONE: Final = "deleted"
+_NO_DEFINITION: Final = hashlib.sha256().digest()
+"""The tombstones that Apache Pulsar writes have an empty hash instead."""
+
+
+def note_type(item: stored.SchemaVersion, schema: Schema | None) -> None:
+    item.position.properties.add(key=_TYPE, value=schema.type if schema else _TOMBSTONE)
+
+
+def find_by_hash(
+    versions: Sequence[stored.SchemaVersion], schema: Schema, is_out_of_reach: Callable[[stored.SchemaVersion], bool]
+) -> int | None:
+    """Apache Pulsar notes no type. Its versions go by the hash alone, if they cannot be read."""
+    if schema.type == "KEY_VALUE" and not any(map(is_out_of_reach, versions)):  # Its halves' types are not hashed.
+        return None
+    wanted = schema.hash
+    for item in reversed(versions):
+        kind = next((each.value for each in item.position.properties if each.key == _TYPE), None)
+        if kind == _TOMBSTONE or (kind is None and item.hash in (b"", _NO_DEFINITION)):
+            break
+        if item.hash == wanted and (kind == schema.type if kind else is_out_of_reach(item)):
+            return item.version
+    return None

@@ -12,23 +12,24 @@ from functools import partial
 from typing import Final, TypeVar
 from weakref import WeakValueDictionary
 
-from turnout.cluster import ledger_labels, paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.deletion_rule import Discarded, enqueue_deletion
-from turnout.cluster.fallback import ReadFallback
-from turnout.cluster.restamping import AddressChange
+from turnout.cluster import paths
+from turnout.cluster.ledgers import ledger_labels
+from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
+from turnout.cluster.ledgers.read_fallback import ReadFallback
+from turnout.cluster.services import ClusterServices
+from turnout.config.settings import Strategy
+from turnout.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict
-from turnout.model import protos
-from turnout.model.addresses import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference
-from turnout.model.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
-from turnout.model.policies import Policies
-from turnout.model.settings import Strategy
-from turnout.model.tasks import for_each
+from turnout.model import protobuf_records
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference
+from turnout.model.policy_table import Policies
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
-from turnout.schemas import matching
+from turnout.runtime.tasks import for_each
+from turnout.schemas import definition
 from turnout.schemas.definition import Schema, check_consumer, check_evolution, checks_consumers_against_all, find_equal
 
 log = logging.getLogger(__name__)
@@ -257,7 +258,7 @@ class SchemaRegistry:
             return await environment.run_blocking(how, schema, known)
 
     def _find_by_hash(self, listed: stored.SchemaList, schema: Schema) -> int | None:
-        return matching.find_by_hash(listed.versions, schema, self._is_out_of_reach)
+        return definition.find_by_hash(listed.versions, schema, self._is_out_of_reach)
 
     def _is_out_of_reach(self, item: stored.SchemaVersion) -> bool:
         return self._cluster.storage.router.is_left(self._copies(item).live.cluster)
@@ -267,7 +268,7 @@ class SchemaRegistry:
 
     async def _load(self, topic: TopicName) -> tuple[stored.SchemaList, int]:
         found = await self._store.get(path := paths.schema(topic))
-        listed = protos.parse(stored.SchemaList, found.value, path) if found.value else stored.SchemaList()
+        listed = protobuf_records.parse(stored.SchemaList, found.value, path) if found.value else stored.SchemaList()
         return listed, found.version
 
     async def _current(self, topic: TopicName) -> tuple[stored.SchemaList, int, list[RegisteredSchema]]:
@@ -295,7 +296,9 @@ class SchemaRegistry:
                     return await self._read(topic, now)
             entry = await self._fallbacks.read(self._copies(item), error, read_at, partial(self.restamp, topic))
         what = f"schema ledger {address}"
-        found = protos.parse(stored.StoredSchema, protos.parse(stored.SchemaEntry, entry, what).schema, what)
+        found = protobuf_records.parse(
+            stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what
+        )
         schema = Schema.from_stored(found.type, found.data, {pair.key: pair.value for pair in found.properties})
         self._cached_bytes += len(entry) + 1024
         if self._cached_bytes > _CACHE_BYTES:
@@ -331,7 +334,7 @@ class SchemaRegistry:
             position=stored.SchemaPosition(ledger=new.id, entry=0),
             hash=content.hash,
         )
-        matching.note_type(item, schema)
+        definition.note_type(item, schema)
         new.copies.stamp(new.id, item.position.properties)
         listed.latest.CopyFrom(item)
         listed.versions.append(item)

@@ -5,25 +5,25 @@ import logging
 from contextlib import AsyncExitStack
 from typing import Final, NamedTuple, Self
 
-from turnout.admin.api import AdminApi
-from turnout.admin.app import AdminServer
-from turnout.admin.guard import AuthFilter
-from turnout.auth import exposure
+from turnout.admin.http.authorization import AuthFilter
+from turnout.admin.http.request_handler import AdminApi
+from turnout.admin.http.server import AdminServer
 from turnout.auth.authenticator import Authenticator
-from turnout.broker import housekeeping, replicated_topics, upkeep
-from turnout.broker.gate import Broker
+from turnout.broker import periodic
+from turnout.broker.broker import Broker
 from turnout.client.credentials import Credentials
 from turnout.cluster.backends import Backends
-from turnout.cluster.context import ClusterServices
 from turnout.cluster.membership import BrokerInfo, Membership
-from turnout.cluster.stores import MetadataStores
+from turnout.cluster.metadata_stores import MetadataStores
+from turnout.cluster.services import ClusterServices
+from turnout.config.settings import Settings
+from turnout.errors import TurnoutError
 from turnout.metadata.store import MetadataStore
-from turnout.model.errors import TurnoutError
-from turnout.model.settings import Settings
-from turnout.model.tasks import Tasks, backoff
-from turnout.moves.mover import MoveServices
+from turnout.moves.service import MoveServices
+from turnout.runtime.tasks import Tasks, backoff
+from turnout.server import security_warnings
 from turnout.server.sockets import Sockets
-from turnout.wire.listener import BinaryServer
+from turnout.wire.server import BinaryServer
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +66,12 @@ class Node:
         """Returns when it can serve whatever reaches `listener` and `api`. Closing `exits` stops the broker."""
         if on_zookeeper := settings.metadata_url.startswith("zk:"):
             # Imported here, so that a broker on embedded stores starts without kazoo and fastavro.
-            from turnout.moves.takeover.start import take_over, watch_for_pulsar
+            from turnout.takeover.start import take_over, watch_for_pulsar
 
-            await take_over(settings)
+            await take_over(settings, backends)
         authenticator = Authenticator(settings)
         Credentials.of_broker(settings).checked()
-        for warning in exposure.warnings(settings):
+        for warning in security_warnings.warnings(settings):
             log.warning("%s", warning)
         cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
         exits.push_async_callback(cluster.close)
@@ -98,9 +98,9 @@ class Node:
         await self._join()
         self._chores.spawn(self.listener.enforce_permissions())
         self._chores.spawn(self.listener.keep_alive())
-        self._chores.spawn(housekeeping.run_maintenance(self._broker))
-        self._chores.spawn(housekeeping.expire_messages(self._broker))
-        self._chores.spawn(upkeep.enforce_policies(self._broker))
+        self._chores.spawn(periodic.run_maintenance(self._broker))
+        self._chores.spawn(periodic.expire_messages(self._broker))
+        self._chores.spawn(periodic.enforce_policies(self._broker))
         for store in self._cluster.stores.distinct:
             self._chores.spawn(self._keep_lease(store))
 
@@ -118,7 +118,7 @@ class Node:
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
         self._broker.open()
-        self._term.spawn(replicated_topics.keep_replicated_topics_loaded(self._broker))
+        self._term.spawn(periodic.keep_replicated_topics_loaded(self._broker))
         self._term.spawn(self._mover.follow())
         self._term.spawn(self._membership.lead(self._lead))
 

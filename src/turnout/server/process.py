@@ -10,9 +10,9 @@ from typing import Final
 
 import uvloop
 
-from turnout.model.errors import BadSettings
-from turnout.model.settings import Settings
-from turnout.server import runtime
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
+from turnout.server import tuning
 from turnout.server.sockets import Sockets
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ Companions = Callable[[AsyncExitStack], Awaitable[None]]
 def serve(settings: Settings, *, update_urls: bool = False, companions: Companions | None = None) -> None:
     """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which is as safe as any crash."""
     sockets = Sockets.bind(settings)
-    runtime.tune()
+    tuning.tune()
     uvloop.run(_serve(settings, sockets, update_urls, companions))
 
 
 async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, companions: Companions | None) -> None:
-    with runtime.importing_quickly():
-        from turnout.moves.backends import real_backends
+    with tuning.importing_quickly():
+        from turnout.server.backends import real_backends
         from turnout.server.loop_monitor import LoopMonitor
         from turnout.server.node import AdvertisedAddresses, Node
 

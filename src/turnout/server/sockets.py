@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Final, Self
 
-from turnout.auth.certificates import ServerTls
-from turnout.auth.lobby import ListeningPort
 from turnout.cluster.membership import BrokerInfo, BrokerRef
-from turnout.model.errors import BadSettings
-from turnout.model.listeners import AdvertisedListener, parse_listeners
-from turnout.model.setting_keys import CLOSED
-from turnout.model.settings import Settings
+from turnout.config.keys import CLOSED
+from turnout.config.listeners import AdvertisedListener, parse_listeners
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
+from turnout.net.acceptor import ListeningPort
+from turnout.net.tls import ServerTls
 
 _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from turnout.model.errors import StorageError
-from turnout.storage.ledgers import (
+from turnout.errors import StorageError
+from turnout.storage.ledger_storage import (
     Confirm,
     Damaged,
     Fenced,

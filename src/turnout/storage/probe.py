@@ -3,9 +3,9 @@
 import asyncio
 from typing import Final
 
-from turnout.model.errors import StorageError
+from turnout.errors import StorageError
 from turnout.runtime import environment
-from turnout.storage.ledgers import PROBE_IDS, Damaged, LedgerStorage, Quorum, append_and_wait
+from turnout.storage.ledger_storage import PROBE_IDS, Damaged, LedgerStorage, Quorum, append_and_wait
 
 _TIMEOUT_S: Final = 20.0
 

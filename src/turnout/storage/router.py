@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import Final, NamedTuple, TypeVar
 
-from turnout.model.errors import StorageError
-from turnout.storage.ledgers import LedgerStorage, OpenStorage, Racks
-from turnout.storage.tether import CircuitBreaker, GuardedStorage
+from turnout.errors import StorageError
+from turnout.storage.circuit_breaker import CircuitBreaker, GuardedStorage
+from turnout.storage.ledger_storage import LedgerStorage, OpenStorage, Racks
 
 T = TypeVar("T")
 _HASTY_S: Final = 1.0

@@ -11,9 +11,9 @@ from typing import Final
 
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
-from turnout.model.errors import TurnoutError
-from turnout.model.settings import SPARK_CONF_PREFIX, Settings
-from turnout.model.settings_file import is_setting_variable, load_settings
+from turnout.config.loader import is_setting_variable, load_settings
+from turnout.config.settings import SPARK_CONF_PREFIX, Settings
+from turnout.errors import TurnoutError
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.waiting import wait_until
 

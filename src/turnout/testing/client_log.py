@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Final
 
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 
 _ERROR: Final = re.compile(r"^\S+ \S+ ERROR ")
 _RECONNECT: Final = re.compile(r"Schedule reconnection")

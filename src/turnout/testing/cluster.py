@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.protocol.names import check_name
 from turnout.testing.broker import BrokerFailed, BrokerProcess
 from turnout.testing.client_log import ClientLog, process_log_path
-from turnout.testing.links import FaultProxy
+from turnout.testing.fault_proxy import FaultProxy
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.waiting import wait_until
 

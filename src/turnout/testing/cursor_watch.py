@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import quote
 
 from turnout.client.admin import AdminClient
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.protocol.names import TopicName
 from turnout.testing.history import CursorSeen, History, MessageId
 

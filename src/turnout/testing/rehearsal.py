@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Final, Protocol
 
-from turnout.model.errors import TurnoutError
-from turnout.model.locations import local_url
-from turnout.testing import migrating
-from turnout.testing.checker import AnomalyKind
+from turnout.errors import TurnoutError
+from turnout.net.urls import local_url
+from turnout.testing import operations
 from turnout.testing.cluster import Clusters, clusters
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing.history_checker import AnomalyKind
+from turnout.testing.operations import owners_of, transfer
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.traffic_run import Traffic, traffic
 
@@ -159,7 +159,7 @@ class Rehearsal:
         self._say("  it has caught up")
 
     def _carry(self) -> None:
-        migration = f"/migrations/{migrating.start(self.blue, self._green, NAMESPACE)}"
+        migration = f"/migrations/{operations.start(self.blue, self._green, NAMESPACE)}"
         self._follow(migration, "EVACUATE", "RENAME", "DONE")
         self._wait_for_progress()
         self._say("  the clients are on green, and Spark copies the history")

@@ -20,7 +20,7 @@ import pulsar
 from pulsar import schema as schemas
 
 from turnout.testing.history import Ack, ClientError, Event, Message, MessageId, Outcome, Receive, Scan, Send
-from turnout.testing.workload import Workload
+from turnout.testing.traffic_workload import Workload
 
 _LABEL: Final = "turnout-check"
 _MAX_PENDING: Final = 1000

@@ -1,29 +1,82 @@
-"""Checked traffic on a topic, in the background of a test."""
+"""Checked traffic on a topic, in the background of a test, and the pipe to the process that makes it."""
 
 import contextlib
 import itertools
+import json
 import math
 import secrets
+import select
+import subprocess
+import sys
 import tempfile
 import time
 import typing
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Final, Protocol
+from typing import IO, Any, Final, Protocol, cast
 
 import msgspec
 
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
-from turnout.testing import pauses
-from turnout.testing.checker import Anomaly, find_anomalies
+from turnout.errors import TurnoutError
+from turnout.testing import client_pauses
 from turnout.testing.client_log import ClientLog
 from turnout.testing.cursor_watch import CursorWatch
-from turnout.testing.history import History, Message, MessageId, Receive, Send, SubscriptionType
-from turnout.testing.traffic_link import TrafficFailed, TrafficPipe
+from turnout.testing.history import Event, History, Message, MessageId, Receive, Send, SubscriptionType
+from turnout.testing.history_checker import Anomaly, find_anomalies
+from turnout.testing.process_group import ProcessGroup
+from turnout.testing.traffic_workload import SchemaName, Workload
 from turnout.testing.waiting import wait_until
-from turnout.testing.workload import SchemaName, Workload
+
+
+class TrafficFailed(TurnoutError):
+    """The clients could not do their part, so there is no whole history to judge."""
+
+
+class TrafficPipe:
+    def __init__(self, workload: Workload) -> None:
+        self._stderr_path = Path(workload.events_path).with_suffix(".stderr")
+        self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+        self._unfinished = b""
+        with contextlib.ExitStack() as stack:
+            self._events = stack.enter_context(Path(workload.events_path).open("w+b", buffering=0))
+            group = stack.enter_context(contextlib.closing(ProcessGroup()))
+            with self._stderr_path.open("wb") as stderr:
+                command = [sys.executable, "-m", "turnout.testing.traffic_process"]
+                self._process = group.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
+            self._orders = stack.enter_context(cast(IO[bytes], self._process.stdin))
+            self._answers = stack.enter_context(cast(IO[bytes], self._process.stdout))
+            self._orders.write(msgspec.json.encode(workload) + b"\n")
+            self._resources = stack.pop_all()
+
+    def order(self, name: str, timeout_s: float) -> Any:
+        with contextlib.suppress(BrokenPipeError):
+            self._orders.write(f"{name}\n".encode())
+            self._orders.flush()
+        poller = select.poll()
+        poller.register(self._answers, select.POLLIN)
+        if not poller.poll(timeout_s * 1000):
+            raise TrafficFailed(f"the clients did not finish {name!r} in {timeout_s:g} s")
+        if not (answer := self._answers.readline()):
+            self._process.wait()
+            self.check_alive()
+        return json.loads(answer)
+
+    def new_events(self) -> list[Event]:
+        lines, _, self._unfinished = (self._unfinished + self._events.read()).rpartition(b"\n")
+        return self._decoder.decode_lines(lines)
+
+    def check_alive(self) -> None:
+        if (status := self._process.poll()) is not None:
+            tail = self._stderr_path.read_text("utf-8", errors="replace").splitlines()[-12:]
+            raise TrafficFailed("\n".join([f"the clients' process ended with status {status}:", *tail]))
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._resources.close()
+
 
 HOLDER: Final = "turnout-hold"
 _DEFAULT_BATCH: Final = 10
@@ -80,11 +133,13 @@ class Traffic:
     @property
     def longest_pause_s(self) -> float:
         """The longest that a producer waited for any receipt, or a subscription for any message that it was due."""
-        return pauses.longest_s(itertools.chain(pauses.send_pauses(self.events), pauses.receive_pauses(self.events)))
+        return client_pauses.longest_s(
+            itertools.chain(client_pauses.send_pauses(self.events), client_pauses.receive_pauses(self.events))
+        )
 
     def longest_send_pause_s(self, since_s: float = -math.inf, until_s: float = math.inf) -> float:
         """Of the pauses that touch the window. One is known when it is over, so wait for progress first."""
-        return pauses.longest_s(pauses.send_pauses(self.events), since_s, until_s)
+        return client_pauses.longest_s(client_pauses.send_pauses(self.events), since_s, until_s)
 
     def anomalies(self) -> list[Anomaly]:
         """Loss can be judged only after the run has ended."""

@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Final
 
-from turnout.log.owned_record import WriteFence
-from turnout.log.topic_log import TopicLog
-from turnout.model.errors import (
+from turnout.errors import (
     Conflict,
     ConsumerBusy,
     NotAllowed,
@@ -15,21 +13,23 @@ from turnout.model.errors import (
     SubscriptionNotFound,
     TopicTerminated,
 )
-from turnout.model.own_cursors import is_brokers_own
-from turnout.model.policies import Policies
-from turnout.model.reach import REPLICATOR_PREFIX
+from turnout.log.compacted_cursor import set_compacted_read_position
+from turnout.log.fenced_record import WriteFence
+from turnout.log.topic_log import TopicLog
+from turnout.model.internal_cursors import is_brokers_own
+from turnout.model.policy_table import Policies
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.names import check_free_name
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
-from turnout.topics import limits
-from turnout.topics.access import ProducerAccess
+from turnout.topics import admission
 from turnout.topics.client import Client, Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions
-from turnout.topics.dispatch_rules import RateLimit
-from turnout.topics.owed import set_compacted_read_position
+from turnout.topics.dispatch.rate_limiter import RateLimit
+from turnout.topics.hooks import ReplicationHook
 from turnout.topics.producer import Producer, ProducerOptions, PublishPath
-from turnout.topics.replication import ReplicationHook
-from turnout.topics.subscribe_rate import SubscribeRateLimiter
+from turnout.topics.producer_access import ProducerAccess
+from turnout.topics.subscribe_rate_limiter import SubscribeRateLimiter
 from turnout.topics.subscription import Subscription
 
 _PLACE_KEPT_S: Final = 5.0
@@ -97,7 +97,7 @@ class Attendance:
             if options.named_by_user or options.attempt <= present.options.attempt:
                 raise ProducerBusy(f"Producer with name '{options.name}' is already connected to topic '{self.name}'")
             self.disconnect(present)
-        limits.check_new_producer(self)
+        admission.check_new_producer(self)
         self.access.check(options)
         producer = self.producers[options.name] = Producer(client, options, self.intake)
         return producer
@@ -159,7 +159,7 @@ class Attendance:
         async with self._changing:
             self._check_subscription_name(name)
             if name not in self.subscriptions:
-                limits.check_new_subscription(self)
+                admission.check_new_subscription(self)
                 cursor = await self.log.add_cursor(name, start, properties)
                 self.subscriptions[name] = Subscription(self.log, cursor)
                 if owed:
@@ -193,7 +193,7 @@ class Attendance:
         self._closing.check()
         consumer = Consumer(client, options, self.name.partition_index, self.policies.max_unacked_per_consumer)
         try:
-            limits.check_new_consumer(self, subscription)
+            admission.check_new_consumer(self, subscription)
             subscription.rules.follow(self.policies, self._dispatch_rate, self.intake.meter)
             subscription.add(consumer)
         finally:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.entries import ordering_key
 from turnout.protocol.frames import DeliveryEncoder
 from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.runtime.rates import Meter
 from turnout.topics.client import Client, timestamp
-from turnout.topics.hash_ranges import slot_of, slots_in
-from turnout.topics.meter import Meter
-from turnout.topics.quirks import quirks_of
+from turnout.topics.dispatch.hash_ranges import slot_of, slots_in
 
 
 class SubscriptionType(IntEnum):

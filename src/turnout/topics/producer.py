@@ -12,13 +12,12 @@ from prometheus_client import Counter
 from turnout.log.appender import Appender
 from turnout.log.cache import CachedRange
 from turnout.protocol import entries
+from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import encode, encode_receipts
 from turnout.protocol.pb.wire_pb2 import CHECKSUM, NOT_ALLOWED, EntryHeader, Send, SendError
+from turnout.runtime.rates import Meter
 from turnout.topics.client import Client, timestamp
-from turnout.topics.deduplication import Deduplication
-from turnout.topics.meter import Meter
-from turnout.topics.quirks import quirks_of
-from turnout.topics.restarts import SequenceResetDetector
+from turnout.topics.deduplication import Deduplication, SequenceResetDetector
 
 IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
 _MAX_UNFINISHED: Final = 1000

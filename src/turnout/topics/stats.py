@@ -8,19 +8,19 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.log.acks import AckState
+from turnout.log.ack_state import AckState
 from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import Cursor, DurableCursor
-from turnout.model.addresses import LedgerCopies, LedgerReference
-from turnout.model.passage import LogMigrationState, MigrationMarker
+from turnout.model.ledger_address import LedgerCopies, LedgerReference
+from turnout.model.migration import LogMigrationState, MigrationMarker
 from turnout.runtime import environment
-from turnout.runtime.time_slice import time_sliced
-from turnout.topics import quota
+from turnout.runtime.rates import Meter
+from turnout.runtime.tasks import time_sliced
+from turnout.topics import backlog_quota
 from turnout.topics.consumer import Consumer
-from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
-from turnout.topics.meter import Meter
+from turnout.topics.dispatch.key_shared import KeySharedDispatcher
+from turnout.topics.dispatch.single_active import SingleDispatcher
 from turnout.topics.producer import Producer
-from turnout.topics.single_dispatcher import SingleDispatcher
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -63,7 +63,7 @@ async def topic_stats(topic: Topic, owner: str, *, with_publishers: bool = True,
         "publishRateLimitedTimes": topic.log.appender.pacer.times_limited,
         "backlogQuotaLimitSize": topic.policies.size_quota.size_bytes,
         "backlogQuotaLimitTime": topic.policies.age_quota.limit_s,
-        "oldestBacklogMessageSubscriptionName": holder.name if (holder := quota.slowest(topic)) else None,
+        "oldestBacklogMessageSubscriptionName": holder.name if (holder := backlog_quota.slowest(topic)) else None,
         "oldestBacklogMessageAgeSeconds": -1,
         "earliestMsgPublishTimeInBacklogs": 0,
         **dict.fromkeys((*_TRANSACTIONS, *_OFFLOAD), 0),
@@ -87,7 +87,7 @@ async def add_ages(topic: Topic, stats: Json) -> None:
     times_ms = []
     async for name, each in time_sliced(stats["subscriptions"].items()):
         if subscription := topic.subscriptions.get(name):
-            each["earliestMsgPublishTimeInBacklog"] = await quota.oldest_ms(topic, subscription)
+            each["earliestMsgPublishTimeInBacklog"] = await backlog_quota.oldest_ms(topic, subscription)
             times_ms += [each["earliestMsgPublishTimeInBacklog"]] * each["durable"]
     stats["earliestMsgPublishTimeInBacklogs"] = earliest_ms = min(filter(None, times_ms), default=0)
     if earliest_ms:

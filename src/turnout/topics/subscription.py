@@ -5,25 +5,25 @@ from contextlib import suppress
 from itertools import islice
 from typing import Final
 
-from turnout.log.acks import AckState
+from turnout.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
+from turnout.log.ack_state import AckState
+from turnout.log.compacted_cursor import compacted_read_position, set_compacted_read_position
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
-from turnout.model.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
-from turnout.protocol import bits
+from turnout.protocol import bit_sets
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import EndOfTopic, MessageId
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
+from turnout.runtime.rates import Meter
 from turnout.topics.client import Redirect
-from turnout.topics.compacted_dispatcher import CompactedDispatcher
 from turnout.topics.consumer import Consumer, SubscriptionType
-from turnout.topics.dispatch_rules import DispatchRateLimiter
-from turnout.topics.dispatcher import Dispatcher
-from turnout.topics.handover import MAX_REDELIVERY_COUNTS, SubscriptionState
-from turnout.topics.key_shared_dispatcher import KeySharedDispatcher
-from turnout.topics.meter import Meter
-from turnout.topics.owed import compacted_read_position, set_compacted_read_position
-from turnout.topics.shared_dispatcher import SharedDispatcher
+from turnout.topics.dispatch.base import Dispatcher
+from turnout.topics.dispatch.compacted import CompactedDispatcher
+from turnout.topics.dispatch.key_shared import KeySharedDispatcher
+from turnout.topics.dispatch.rate_limiter import DispatchRateLimiter
+from turnout.topics.dispatch.shared import SharedDispatcher
+from turnout.topics.handover_state import MAX_REDELIVERY_COUNTS, SubscriptionState
 
 _DISPATCHERS: Final[dict[SubscriptionType, type[CompactedDispatcher | SharedDispatcher]]] = {
     SubscriptionType.Exclusive: CompactedDispatcher,
@@ -183,7 +183,7 @@ class Subscription:
             if cumulative:
                 acks.add_range(0, offset)
             if message.unacked_bits:
-                acks.add_part(offset, bits.from_words(message.unacked_bits))
+                acks.add_part(offset, bit_sets.from_words(message.unacked_bits))
             else:
                 acks.add(offset)
             offsets.append(offset)

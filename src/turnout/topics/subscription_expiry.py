@@ -3,8 +3,8 @@
 import logging
 from contextlib import suppress
 
+from turnout.errors import ConsumerBusy, SubscriptionNotFound
 from turnout.log.cursor import DurableCursor
-from turnout.model.errors import ConsumerBusy, SubscriptionNotFound
 from turnout.runtime import environment
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from turnout.model.errors import StorageError
+from turnout.errors import StorageError
 from turnout.protocol.positions import Position
 from turnout.topics.chunks import ack_orphan_chunks
 from turnout.topics.stopping import await_chunked_messages, stop_between_messages

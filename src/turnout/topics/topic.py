@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.new_ledgers import NewLedger
+from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.services import ClusterServices
 from turnout.log.cache import CacheBudget
-from turnout.log.memory_log import NonPersistentLog
-from turnout.log.owned_record import WriteFence
+from turnout.log.fenced_record import WriteFence
+from turnout.log.non_persistent import NonPersistentLog
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import Operation
-from turnout.model.policies import Policies
+from turnout.model.policy_table import Policies
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
@@ -19,9 +19,8 @@ from turnout.topics.attendance import Attendance
 from turnout.topics.client import Redirect
 from turnout.topics.compaction import Compaction
 from turnout.topics.deduplication import Deduplication
-from turnout.topics.exit import MigrationHook
-from turnout.topics.handover import Handover
-from turnout.topics.replication import ReplicationHook
+from turnout.topics.handover_state import Handover
+from turnout.topics.hooks import MigrationHook, ReplicationHook
 from turnout.topics.stopping import stop_between_messages
 from turnout.topics.subscription import Subscription
 

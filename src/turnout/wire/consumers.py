@@ -5,23 +5,23 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from turnout.broker.gate import Broker
-from turnout.model.errors import ConsumerNotFound, NotAllowed, TurnoutError
-from turnout.protocol import bits
+from turnout.broker.broker import Broker
+from turnout.errors import ConsumerNotFound, NotAllowed, TurnoutError
+from turnout.log.compacted_cursor import set_compacted_read_position
+from turnout.protocol import bit_sets
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
 from turnout.runtime import environment
-from turnout.topics import limits, places
+from turnout.topics import admission, seek
 from turnout.topics.client import Client
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
-from turnout.topics.owed import set_compacted_read_position
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
-from turnout.wire.liveness import past_dead_clients
-from turnout.wire.openings import PendingOpens
-from turnout.wire.queries import NO_TRANSACTIONS, pairs
+from turnout.wire.liveness_check import past_dead_clients
+from turnout.wire.lookup import NO_TRANSACTIONS, pairs
+from turnout.wire.pending_opens import PendingOpens
 from turnout.wire.replies import ack_response, success
 from turnout.wire.schemas import schema_of
 
@@ -119,21 +119,21 @@ class ConsumerCommands:
         async with self._openings.begin(request.consumer_id):
             topic, subscription, consumer = self._get(request.consumer_id)
             if request.HasField("id"):
-                places.check_seekable(topic.log, position := Position(request.id.ledger, request.id.entry))
-                place = places.at_position(topic.log, position)
+                seek.check_seekable(topic.log, position := Position(request.id.ledger, request.id.entry))
+                place = seek.at_position(topic.log, position)
             elif request.HasField("publish_time_ms"):
-                place = await places.at_time(topic.log, request.publish_time_ms)
+                place = await seek.at_time(topic.log, request.publish_time_ms)
             else:
                 raise NotAllowed("a seek needs a message id or a time")
             if topic.exit and consumer not in subscription.consumers:
                 raise NotAllowed(f"cannot seek: the consumer has just been sent on, as {topic.exit.moved}")
-            await subscription.reset(*place, bits.from_words(request.id.unacked_bits))
+            await subscription.reset(*place, bit_sets.from_words(request.id.unacked_bits))
         return success(request.request_id)
 
     async def last_id(self, request: wire.LastId) -> bytes:
         topic, subscription, _ = self._get(request.consumer_id)
-        last = await places.last_id(topic.log, subscription)
-        acked = places.acked_through(topic.log, subscription, last)
+        last = await seek.last_id(topic.log, subscription)
+        acked = seek.acked_through(topic.log, subscription, last)
         return encode(
             last_id_response=wire.LastIdResponse(request_id=request.request_id, last=last, acked_through=acked)
         )
@@ -215,7 +215,7 @@ class ConsumerCommands:
         self, topic: Topic, request: wire.Subscribe, options: ConsumerOptions, still_wanted: Callable[[], None]
     ) -> None:
         index, durable = topic.log.index, request.durable and topic.name.persistent
-        limits.check_subscribing(topic, request.subscription, options, durable)
+        admission.check_subscribing(topic, request.subscription, options, durable)
         topic.replication.check_served()
         if schema := schema_of(request):
             others = (each for subscription in topic.subscriptions.values() for each in subscription.consumers)
@@ -223,14 +223,14 @@ class ConsumerCommands:
             is_idle = is_unused and index.start == index.end
             await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
         if request.start_seconds_ago:
-            start, owed = await places.at_time(topic.log, int((environment.time() - request.start_seconds_ago) * 1000))
+            start, owed = await seek.at_time(topic.log, int((environment.time() - request.start_seconds_ago) * 1000))
         elif request.HasField("start_at") and not request.durable:
             # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
-            start, owed = places.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
+            start, owed = seek.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
         else:
-            start, owed = places.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
+            start, owed = seek.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
         if topic.exit:
-            await topic.exit.admit(request, places.StartPosition(start, owed))
+            await topic.exit.admit(request, seek.StartPosition(start, owed))
         if durable:
             if request.start_seconds_ago and (present := topic.subscriptions.get(request.subscription)):
                 raise NotAllowed(f"subscription {present.name!r} exists, so it cannot start at a time. Seek instead")

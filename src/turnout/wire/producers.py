@@ -4,26 +4,26 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple
 
-from turnout.broker.gate import Broker
-from turnout.model.errors import NotAllowed
-from turnout.model.reach import REPLICATOR_PREFIX
+from turnout.broker.broker import Broker
+from turnout.errors import NotAllowed
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol import entries
+from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import FRAME_PADDING_BYTES, MalformedFrame, encode
 from turnout.protocol.names import TopicName, as_text, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.replication.origins import origin_of
-from turnout.replication.outlet import LOG_KEY
+from turnout.replication.origin_header import origin_of
+from turnout.replication.outbound.remote_producer import LOG_KEY
 from turnout.runtime import environment
 from turnout.schemas.definition import version_bytes
-from turnout.topics import limits, quota
+from turnout.topics import admission, backlog_quota
 from turnout.topics.client import Client
+from turnout.topics.deduplication import SequenceResetDetector
 from turnout.topics.producer import IGNORED_SENDS, AccessMode, Producer, ProducerOptions
-from turnout.topics.quirks import quirks_of
-from turnout.topics.restarts import SequenceResetDetector
 from turnout.topics.topic import Topic
-from turnout.wire.liveness import past_dead_clients
-from turnout.wire.openings import PendingOpens
-from turnout.wire.queries import pairs
+from turnout.wire.liveness_check import past_dead_clients
+from turnout.wire.lookup import pairs
+from turnout.wire.pending_opens import PendingOpens
 from turnout.wire.replies import success
 from turnout.wire.schemas import schema_of
 
@@ -170,7 +170,7 @@ class ProducerCommands:
         self._attached.clear()
 
     def _refuse(self, attached: _OpenProducer, send: wire.Send, header: wire.EntryHeader, entry: bytes) -> bool:
-        if attached.producer.stopped or not (reason := limits.why_refused(attached.topic.policies, header, entry)):
+        if attached.producer.stopped or not (reason := admission.why_refused(attached.topic.policies, header, entry)):
             return False
         attached.producer.refuse(send, reason)
         return True
@@ -190,15 +190,15 @@ class ProducerCommands:
         await topic.refresh_policies()
         topic.replication.check_served()
         topic.check_writable()
-        limits.check_encryption(topic, as_text(request.name), request.is_encrypted)
-        await quota.check_producing(topic)
+        admission.check_encryption(topic, as_text(request.name), request.is_encrypted)
+        await backlog_quota.check_producing(topic)
         schema, version = schema_of(request), None
         if is_replicator := as_text(request.name).startswith(REPLICATOR_PREFIX):
             await topic.replication.expect_replicator()
         if schema or not is_replicator:  # A replicator brings each schema with the first entry that needs it.
             version = await self._broker.schemas.admit_producer(topic.name, schema, topic.policies)
         if request.initial_subscription:
-            limits.check_auto_creation(topic, request.initial_subscription, NotAllowed)
+            admission.check_auto_creation(topic, request.initial_subscription, NotAllowed)
             await topic.ensure_subscription(request.initial_subscription, topic.log.index.start, {})
         options = ProducerOptions(
             id=request.producer_id,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 from turnout.protocol.frames import encode
 from turnout.protocol.names import InvalidName
 from turnout.protocol.pb import wire_pb2 as wire

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, Final
 
-from turnout.model.errors import TurnoutError
-from turnout.model.tasks import Tasks
+from turnout.errors import TurnoutError
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.runtime.tasks import Tasks
 
 MAX_PENDING: Final = 50_000
 MAX_PENDING_BYTES: Final = 32 * 2**20

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from turnout.broker.gate import Broker
-from turnout.model.errors import BadRequest, InvalidSchema, NotFound
+from turnout.broker.broker import Broker
+from turnout.errors import BadRequest, InvalidSchema, NotFound
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import MAX_PROPERTIES, VERSION, WIRE_TYPES, Schema, version_bytes
-from turnout.wire.queries import pairs
+from turnout.wire.lookup import pairs
 
 _AUTO_CONSUME: Final = 21
 """The wire's type for a consumer that takes whatever the topic has."""

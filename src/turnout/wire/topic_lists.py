@@ -13,12 +13,11 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Final
 
 from turnout.cluster import paths
+from turnout.errors import NotAllowed, TurnoutError
 from turnout.metadata.store import MetadataStore
-from turnout.model.errors import NotAllowed, TurnoutError
-from turnout.model.tasks import Tasks, wait_for_event
 from turnout.protocol.entries import crc32c
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
-from turnout.runtime.time_slice import time_sliced
+from turnout.runtime.tasks import Tasks, time_sliced, wait_for_event
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from turnout.pipeline import copy_job
+from turnout.pipeline.copy import job as copy_job
 
 _LEDGERS_PER_TASK = 8
 
@@ -17,4 +17,4 @@ def plant():
             report(copy_job._execute(None, replace(job, ledgers=job.ledgers[first : first + _LEDGERS_PER_TASK])))
 
     copy_job.run = run
-    sys.modules["turnout.pipeline.session"] = SimpleNamespace(spark_session=lambda *_: nullcontext())
+    sys.modules["turnout.pipeline.spark_session"] = SimpleNamespace(spark_session=lambda *_: nullcontext())

@@ -12,13 +12,15 @@ import sys
 import time
 from contextlib import suppress
 
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import Check, OutcomeUnknown
 
 log = logging.getLogger("chaos")
 
 _STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled)":true|"(digest)":"')
-_OWN_CODE = re.compile(r"/turnout/(?!metadata/|model/|storage/files/catalog|storage/tether|log/owned_record)")
+_OWN_CODE = re.compile(
+    r"/turnout/(?!metadata/|runtime/|storage/files/catalog|storage/circuit_breaker|log/fenced_record)"
+)
 _CALLERS_IN_A_NAME = 2
 
 

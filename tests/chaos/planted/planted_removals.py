@@ -5,20 +5,20 @@ import threading
 
 def _fsync():
     """Only the one that a receipt waits for."""
-    from turnout.storage.files import disk
+    from turnout.runtime import disk
 
     sync = disk.sync
     disk.sync = lambda file: None if threading.current_thread().name == "journal" else sync(file)
 
 
 def _fencing():
-    from turnout.storage.files import journal_folder
+    from turnout.storage.files import journal_files
 
-    journal_folder.fence = lambda folder, ledger_ids: None
+    journal_files.fence = lambda folder, ledger_ids: None
 
 
 def _rising_ids():
-    from turnout.cluster.new_ledgers import LedgerFactory
+    from turnout.cluster.ledgers.factory import LedgerFactory
 
     create = LedgerFactory.create
     LedgerFactory.create = lambda source, labels, visible_above=None, topic=None: create(source, labels, None, topic)

@@ -16,7 +16,7 @@ if "broker" in sys.orig_argv:
     planted_disk.mark_syncs(config.parent)
     planted_metadata.plant(config.parent)
     planted_removals.remove(os.environ.get("CHAOS_WITHOUT"))
-elif "turnout.pipeline.copy_job" in sys.orig_argv and "CHAOS_BROKER" in os.environ:
+elif "turnout.pipeline.copy.job" in sys.orig_argv and "CHAOS_BROKER" in os.environ:
     import planted_copy
     import planted_disk
 

@@ -10,7 +10,7 @@ from tests.topics.stories import position, publish, receive, subscribe, texts
 from tests.wire.peer import Peer
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.testing import clusters, migrating, traffic
+from turnout.testing import clusters, operations, traffic
 
 SMALL_LEDGERS = {
     "managedLedgerMaxEntriesPerLedger": 50,
@@ -50,9 +50,9 @@ def test_green_serves_the_whole_history_once_blue_is_gone(storage, request):
         options = {"subscriptions": KINDS, "cumulative": ["exclusive"], "readers": 1, "schema": True, "rate": 40}
         with traffic(blue, "orders", **options) as history:
             history.wait_for_progress(40)
-            migration = migrating.start(blue, green)
+            migration = operations.start(blue, green)
             history.cluster = green
-            status = migrating.reach(blue, migration, timeout_s=300)
+            status = operations.reach(blue, migration, timeout_s=300)
             assert [(each["topic"].rpartition("/")[2], each["state"]) for each in status["topics"]] == [
                 ("holes", "moved"),
                 ("orders", "moved"),
@@ -94,15 +94,15 @@ def test_blue_to_green_to_blue_to_green_shows_no_anomaly():
     with clusters() as (blue, green):
         blue.admin.put("/persistent/public/default/orders/partitions", 2)
         with traffic(blue, "orders", subscriptions=KINDS, cumulative=["exclusive"], readers=1, rate=40) as history:
-            first = migrating.start(blue, green, "public")
+            first = operations.start(blue, green, "public")
             history.cluster = green
-            migrating.reach(blue, first, "EVACUATE")  # Undone while the history is still on its way.
+            operations.reach(blue, first, "EVACUATE")  # Undone while the history is still on its way.
             history.wait_for_progress()
             history.cluster = blue
-            migrating.roll_back(blue, first)
+            operations.roll_back(blue, first)
             history.wait_for_progress()
             history.cluster = green
-            migrating.migrate(blue, green, "public")
+            operations.migrate(blue, green, "public")
             history.wait_for_progress()
         blue.stop()
         assert_no_crash(blue, green)
@@ -115,9 +115,9 @@ def test_round_trips_with_deduplication_batches_and_a_schema(blue, green, topic,
     blue.admin.post(f"/namespaces/{namespace}/deduplication", True)
     with traffic(blue, topic, subscriptions=KINDS, readers=1, batching=4, schema=True, deduplication=True) as history:
         for _ in range(4):
-            migration = migrating.migrate(blue, green, topic)
+            migration = operations.migrate(blue, green, topic)
             history.wait_for_progress(4)
-            migrating.roll_back(blue, migration)
+            operations.roll_back(blue, migration)
             history.wait_for_progress(4)
     assert_clean(history)
 
@@ -129,7 +129,7 @@ def test_a_client_that_comes_late_is_sent_on_and_finds_everything(blue, green, t
     subscribe(early, topic, schema=schema).close()
     sent = early.create_producer(topic, producer_name="till", schema=schema).send("before")
     early.close()
-    migration = migrating.migrate(blue, green, topic)
+    migration = operations.migrate(blue, green, topic)
     assert blue.admin.get(f"/persistent/{namespace}") == []
 
     late = blue.client()
@@ -150,7 +150,7 @@ def test_a_cpp_producer_hears_of_the_migration_only_while_it_cannot_be_sending(b
         peer.write(encode(connect=wire.Connect(client_version="Pulsar-CPP-v4.0.1", protocol_version=21)))
         peer.expect("connected")
     peers[0].produce(topic)
-    migrating.migrate(blue, green, topic)
+    operations.migrate(blue, green, topic)
     assert peers[0].expect("close_producer").assigned_url == owner
     for peer in peers:
         peer.ask("producer", "topic_migrated", topic=topic, producer_id=0)

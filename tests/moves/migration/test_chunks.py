@@ -11,8 +11,8 @@ import pytest
 from tests.moves.migration.conftest import assert_no_crash
 from tests.moves.migration.test_drain import stats
 from tests.topics.stories import publish, receive, stored, subscribe, texts
-from turnout.testing import clusters, migrating, wait_until
-from turnout.testing.links import FaultProxy
+from turnout.testing import clusters, operations, wait_until
+from turnout.testing.fault_proxy import FaultProxy
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +74,7 @@ def test_a_message_on_a_slow_link_finishes_on_blue_while_other_producers_go_on(b
     link.bytes_per_s = 3 * MB
     results = link.send_large(blue, topic)
     wait_until(lambda: link.sent_bytes > sent_mb * MB)
-    migration, small = migrating.start(blue, green, topic, "drain"), []
+    migration, small = operations.start(blue, green, topic, "drain"), []
     wait_until(lambda: small.append(bystander.send(b"small")) or not results.empty())
     assert results.get() == pulsar.Result.Ok
     got = receive(consumer, 1)
@@ -83,7 +83,7 @@ def test_a_message_on_a_slow_link_finishes_on_blue_while_other_producers_go_on(b
         got += receive(consumer, 1)
     consumer.acknowledge(got[-1])
     assert sum(each.data() == LARGE for each in got) == 1
-    migrating.reach(blue, migration)
+    operations.reach(blue, migration)
     assert stats(green, topic)["bytesInCounter"] < MB
 
 
@@ -91,10 +91,10 @@ def test_one_chunk_may_take_longer_than_a_stall(blue, green, topic, link):
     consumer, link.bytes_per_s = subscribe(blue.client(), topic), 0.7 * MB
     results = link.send_large(blue, topic, LARGE[: 6 * MB])
     wait_until(lambda: link.sent_bytes > 100_000)
-    migration = migrating.start(blue, green, topic, "drain")
+    migration = operations.start(blue, green, topic, "drain")
     assert results.get(timeout=25) == pulsar.Result.Ok
     consumer.acknowledge(consumer.receive(20_000))
-    migrating.reach(blue, migration)
+    operations.reach(blue, migration)
     assert (entries(blue, topic), entries(green, topic)) == (2, 0)
 
 
@@ -112,7 +112,7 @@ def test_a_message_that_is_cut_off_holds_up_no_one_and_arrives_whole_on_green(
     if fault == "kill":
         blue.brokers[0].kill()
         blue.brokers[0].start()
-    migrating.reach(blue, migrating.start(blue, green, topic, "drain"), timeout_s=20)
+    operations.reach(blue, operations.start(blue, green, topic, "drain"), timeout_s=20)
     link.heal()
     assert results.get(timeout=20) == pulsar.Result.Ok
     assert gets_large(live)
@@ -129,7 +129,7 @@ def test_chunks_whose_receipts_were_lost_are_not_stored_twice(blue, green, names
     link.stall(only_replies=True)
     wait_until(lambda: entries(blue, topic) == 3)
     link.cut()
-    migrating.reach(blue, migrating.start(blue, green, topic, "drain"), timeout_s=20)
+    operations.reach(blue, operations.start(blue, green, topic, "drain"), timeout_s=20)
     link.heal()
     assert results.get(timeout=20) == pulsar.Result.Ok
     assert gets_large(consumer)
@@ -140,7 +140,7 @@ def test_a_message_whose_first_chunks_are_gone_gets_no_receipt(blue, green, topi
     results = send_two_chunks(link, blue, topic)
     link.cut()
     blue.admin.delete(f"{route(topic)}/truncate")
-    migrating.migrate(blue, green, topic, "drain")
+    operations.migrate(blue, green, topic, "drain")
     link.heal()
     assert results.get(timeout=20) == pulsar.Result.ChecksumError
     link.producer.send(b"next")
@@ -151,8 +151,8 @@ def test_a_message_that_is_cut_off_arrives_after_a_rollback(blue, green, topic, 
     subscribe(blue.client(), topic).close()
     results = send_two_chunks(link, blue, topic)
     link.cut()
-    migrating.reach(blue, migration := migrating.start(blue, green, topic, "drain"), timeout_s=20)
-    migrating.roll_back(blue, migration)
+    operations.reach(blue, migration := operations.start(blue, green, topic, "drain"), timeout_s=20)
+    operations.roll_back(blue, migration)
     link.heal()
     assert results.get(timeout=20) == pulsar.Result.Ok
     assert gets_large(subscribe(blue.client(), topic))
@@ -165,7 +165,7 @@ def test_a_reader_passes_half_a_message_behind_its_last_batch(blue, green, topic
     wait_until(lambda: entries(blue, topic) == 2)
     link.cut()
     assert texts(receive(reader, 3)) == list("abc")
-    migrating.reach(blue, migrating.start(blue, green, topic, "drain"), timeout_s=20)
+    operations.reach(blue, operations.start(blue, green, topic, "drain"), timeout_s=20)
     publish(blue.client(), topic, "d")
     assert texts(receive(reader, 1)) == ["d"]
 
@@ -205,10 +205,10 @@ def test_a_message_from_another_region_arrives_whole(regions, case):
         wait_until(lambda: entries(eu, topic) >= 1 + (case == "cut"))
     if case == "cut":
         link.cut()
-        migrating.reach(eu, migrating.start(eu, green, topic, "drain"), timeout_s=20)
+        operations.reach(eu, operations.start(eu, green, topic, "drain"), timeout_s=20)
         link.heal()
     elif case == "slow":
-        migrating.start(eu, green, topic, "drain")
+        operations.start(eu, green, topic, "drain")
     else:
         eu.admin.post(f"{route(topic)}/terminate")
     assert gets_large(consumer)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
 from tests.topics.stories import position, publish, receive, stored, subscribe, texts
-from turnout.testing import migrating, traffic, wait_until
+from turnout.testing import operations, traffic, wait_until
 
 
 def waits(blue, migration):
@@ -22,7 +22,7 @@ def test_twenty_drains_under_pipelined_sends_and_cumulative_acks(blue, green, na
         topic = f"persistent://{namespace}/orders-{number}"
         options = {"rate": 500, "cumulative": ["sub"], "readers": 1, "hold": False, "watch_cursors": False}
         with traffic(blue, topic, batching=number % 2 * 5, **options) as history:
-            migrating.migrate(blue, green, topic, "drain")
+            operations.migrate(blue, green, topic, "drain")
             history.wait_for_progress()
             assert (len(stats(green, topic)["publishers"]), stats(blue, topic)["publishers"]) == (2, [])
         assert history.anomalies() == []
@@ -37,7 +37,7 @@ def test_a_subscription_stays_until_it_has_acked_and_green_keeps_what_it_misses(
     on_blue = producer.send(b"blue")
     quick.acknowledge(quick.receive())
     held = slow.receive()
-    migration = migrating.start(blue, green, topic, "drain")
+    migration = operations.start(blue, green, topic, "drain")
     wait_until(lambda: waits(blue, migration) == ["subscription 'slow' to ack 1 entries"])
     assert position(producer.send(b"green")) > position(on_blue)
     quick.acknowledge(message := quick.receive(30_000))
@@ -46,14 +46,14 @@ def test_a_subscription_stays_until_it_has_acked_and_green_keeps_what_it_misses(
     assert stats(blue, topic)["subscriptions"]["slow"]["consumers"] != []
     slow.acknowledge_cumulative(held)
     assert texts(receive(slow, 1)) == ["green"]
-    migrating.reach(blue, migration)
+    operations.reach(blue, migration)
 
 
 @pytest.mark.parametrize("batch", [None, 3])
 def test_a_reader_reads_blue_s_history_and_goes_on_into_green_s(blue, green, topic, batch):
     publish(blue.client(), topic, "abcdef", batch=batch)
     idle = blue.client().create_reader(topic, pulsar.MessageId.latest)
-    migrating.migrate(blue, green, topic, "drain")
+    operations.migrate(blue, green, topic, "drain")
     publish(blue.client(), topic, "gh")
     assert stored(green.client(), topic) == ["g", "h"]
     assert texts(receive(idle, 2)) == ["g", "h"]
@@ -68,10 +68,10 @@ def test_a_reader_reads_blue_s_history_and_goes_on_into_green_s(blue, green, top
 def test_an_abandoned_subscription_can_be_forced_past_and_keeps_its_backlog(blue, green, topic):
     subscribe(blue.client(), topic, name="gone").close()
     publish(blue.client(), topic, "a")
-    migration = migrating.start(blue, green, topic, "drain")
+    migration = operations.start(blue, green, topic, "drain")
     wait_until(lambda: waits(blue, migration) == ["subscription 'gone' to ack 1 entries, with no consumer"])
     blue.admin.post(f"/migrations/{migration}/force", {"subscription": "gone"})
-    migrating.reach(blue, migration)
+    operations.reach(blue, migration)
     publish(blue.client(), topic, "b")
     consumer = subscribe(blue.client(), topic, name="gone")
     for text in "ab":
@@ -89,14 +89,14 @@ def test_green_gets_schemas_in_order_partitions_policies_and_deduplication_first
         definition = f'{{"type": "record", "name": "Order", "fields": {fields}}}'
         blue.admin.post(f"/schemas/{namespace}/orders/schema", {"type": "AVRO", "schema": definition})
     publish(blue.client(), f"{topic}-partition-1", "abc", producer_name="till")
-    migration = migrating.start(blue, green, namespace, "drain")
-    migrating.reach(blue, migration, "DRAIN")
+    migration = operations.start(blue, green, namespace, "drain")
+    operations.reach(blue, migration, "DRAIN")
     for query in (f"/schemas/{namespace}/orders/schemas", f"{route}/partitions", f"{route}/subscriptions"):
         assert green.admin.get(query) == blue.admin.get(query)
     assert green.admin.get(f"/namespaces/{namespace}/retention") == blue.admin.get(f"/namespaces/{namespace}/retention")
     assert green.client().create_producer(f"{topic}-partition-1", producer_name="till").last_sequence_id() == 2
     blue.admin.post(f"{route}/subscription/audit/skip_all")
-    migrating.reach(blue, migration)
+    operations.reach(blue, migration)
 
 
 def test_a_drain_rolls_back_with_both_halves_of_the_history(blue, green, topic):
@@ -104,9 +104,9 @@ def test_a_drain_rolls_back_with_both_halves_of_the_history(blue, green, topic):
     consumer, producer = subscribe(client, topic), client.create_producer(topic)
     ids = [producer.send(b"blue")]
     consumer.acknowledge(consumer.receive())
-    migration = migrating.migrate(blue, green, topic, "drain")
+    migration = operations.migrate(blue, green, topic, "drain")
     ids.append(producer.send(b"green"))
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
     ids.append(producer.send(b"blue again"))
     assert list(dict.fromkeys(texts(receive(consumer, 2)))) in (["green"], ["green", "blue again"])
     messages = receive(blue.client().create_reader(topic, pulsar.MessageId.earliest), 3)
@@ -123,6 +123,6 @@ def test_pulsar_s_routes_drain_a_namespace(blue, green, topic, namespace):
     for _ in range(2):
         blue.admin.post(f"/namespaces/{namespace}/migration", True)
     (migration,) = (each for each in blue.admin.get("/migrations") if each["scope"] == namespace)
-    assert migrating.reach(blue, migration["id"])["mode"] == "drain"
+    assert operations.reach(blue, migration["id"])["mode"] == "drain"
     producer.send(b"a")
     assert stored(green.client(), topic) == ["a"]

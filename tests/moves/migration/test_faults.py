@@ -9,7 +9,7 @@ from tests.moves.conftest import plant_breakpoints
 from tests.moves.migration.conftest import assert_no_crash
 from tests.wire.peer import Peer, entry, send_frame
 from turnout.cluster import paths
-from turnout.testing import clusters, migrating, traffic, wait_until
+from turnout.testing import clusters, operations, traffic, wait_until
 
 SETTINGS = {"brokerDeduplicationEnabled": True, "loadBalancerInFlightServiceUnitStateWaitingTimeInMillis": 1000}
 CHECKED = {"crashes": True, "deduplication": True, "rate": 40, "send_timeout_s": 170, "hold": False, "schema": True}
@@ -65,7 +65,7 @@ def test_at_most_one_side_takes_writes_and_the_migration_finishes(pair, holds, t
     blue, green = pair
     with traffic(blue, topic, watch_cursors=False, **CHECKED) as history:
         holds.hold_after(*STEPS[step])
-        migration = migrating.start(blue, green, namespace, mode)
+        migration = operations.start(blue, green, namespace, mode)
         holds.wait_until_held()
         (broker,) = pair[victim].brokers
         broker.kill()
@@ -76,7 +76,7 @@ def test_at_most_one_side_takes_writes_and_the_migration_finishes(pair, holds, t
         is_adopted = list(STEPS).index(step) >= list(STEPS).index("adopted")
         assert not survivor_writes or (is_adopted if survivor is green else not is_committed)
         broker.start()
-        migrating.reach(blue, migration)
+        operations.reach(blue, migration)
         history.wait_for_progress()
         assert (accepts_writes(blue, topic), accepts_writes(green, topic)) == (False, True)
     assert history.anomalies() == []
@@ -109,7 +109,7 @@ def test_a_death_during_the_evacuation_loses_nothing(breakpoints, victim, step):
         with traffic(blue, "orders", **CHECKED | {"hold": True, "rate": 10}) as history:
             history.wait_for_progress(20)
             breakpoints.hold_after(*steps[step])
-            migration = migrating.start(blue, green)
+            migration = operations.start(blue, green)
             history.cluster = green
             breakpoints.wait_until_held()
             if victim == "spark":
@@ -123,7 +123,7 @@ def test_a_death_during_the_evacuation_loses_nothing(breakpoints, victim, step):
                 pair[victim].brokers[0].start()
             if step != "listed":
                 breakpoints.release()
-            migrating.reach(blue, migration, timeout_s=400)
+            operations.reach(blue, migration, timeout_s=400)
         blue.stop()
         shutil.rmtree(blue.data_dir)
         assert history.reread() == history.receipts

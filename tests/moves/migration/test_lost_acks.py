@@ -8,9 +8,9 @@ import pytest
 from tests.moves.migration.test_drain import stats, waits
 from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from tests.wire.peer import Peer
-from turnout.testing import migrating, wait_until
-from turnout.testing.links import FaultProxy
-from turnout.testing.ownership import owners_of
+from turnout.testing import operations, wait_until
+from turnout.testing.fault_proxy import FaultProxy
+from turnout.testing.operations import owners_of
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +37,7 @@ def lose_ack(blue, topic, consumer, message):
 
 def stays(blue, migration, topic):
     """Returns after the drain has waited for the same backlog for longer than blue takes to ask."""
-    migrating.reach(blue, migration, "DRAIN")
+    operations.reach(blue, migration, "DRAIN")
     before, until = backlog(blue, topic), time.monotonic() + SLOW_S
     wait_until(lambda: backlog(blue, topic) != before or time.monotonic() > until)
     assert backlog(blue, topic) == before > 0
@@ -45,7 +45,7 @@ def stays(blue, migration, topic):
 
 def goes_on(blue, topic, migration, consumer):
     """With no operator and no traffic. The next thing that the application sees is green's first message."""
-    migrating.reach(blue, migration, timeout_s=20)
+    operations.reach(blue, migration, timeout_s=20)
     publish(blue.client(), topic, ["green"])
     assert texts(receive(consumer, 1)) == ["green"]
 
@@ -55,7 +55,7 @@ def test_a_drain_ends_by_itself_after_the_last_cumulative_ack_was_lost(blue, gre
     (sent, options), consumer = LAST_MESSAGES[last], subscribe(blue.client(), topic)
     publish(blue.client(), topic, sent, **options)
     lose_ack(blue, topic, consumer, receive(consumer, len(sent))[-1])
-    goes_on(blue, topic, migrating.start(blue, green, topic, "drain"), consumer)
+    goes_on(blue, topic, operations.start(blue, green, topic, "drain"), consumer)
 
 
 @pytest.mark.parametrize("queue_size", [1, 1000])
@@ -64,7 +64,7 @@ def test_so_does_that_of_a_partitioned_topic(blue, green, topic, queue_size):
     consumer = subscribe(blue.client(), topic, receiver_queue_size=queue_size)
     publish(blue.client(), partition := f"{topic}-partition-1", "abc")
     lose_ack(blue, partition, consumer, receive(consumer, 3)[-1])
-    goes_on(blue, partition, migrating.start(blue, green, topic, "drain"), consumer)
+    goes_on(blue, partition, operations.start(blue, green, topic, "drain"), consumer)
 
 
 def test_a_listener_s_ack_of_many_entries_is_lost_with_its_connection(blue, green, topic):
@@ -79,7 +79,7 @@ def test_a_listener_s_ack_of_many_entries_is_lost_with_its_connection(blue, gree
         flushed_at = time.monotonic() + 0.5  # The client tries to send it after 100 ms, and says nothing of that.
         wait_until(lambda: time.monotonic() > flushed_at)
         link.heal()
-        migrating.reach(blue, migrating.start(blue, green, topic, "drain"), timeout_s=20)
+        operations.reach(blue, operations.start(blue, green, topic, "drain"), timeout_s=20)
         assert texts(got) == numbers(2500)
 
 
@@ -91,7 +91,7 @@ def test_a_slow_consumer_keeps_what_it_holds_and_what_is_in_its_queue(blue, gree
     held = receive(holding, len(sent))
     holding.acknowledge_cumulative(held[-2])
     wait_until(lambda: backlog(blue, topic) == {"unbatched": 1, "batched": 1, "chunked": 2}[last])
-    stays(blue, migration := migrating.start(blue, green, topic, "drain"), topic)
+    stays(blue, migration := operations.start(blue, green, topic, "drain"), topic)
     assert len(waits(blue, migration)) == 2
     queued = receive(queueing, len(sent))
     assert texts(queued) == sent
@@ -107,7 +107,7 @@ def test_a_lost_ack_does_not_count_for_a_later_message(blue, green, topic):
     lose_ack(blue, topic, consumer, *receive(consumer, 1))
     publish(blue.client(), topic, "b")
     (held,) = receive(consumer, 1)
-    stays(blue, migration := migrating.start(blue, green, topic, "drain"), topic)
+    stays(blue, migration := operations.start(blue, green, topic, "drain"), topic)
     consumer.acknowledge(held)
     goes_on(blue, topic, migration, consumer)
 
@@ -116,7 +116,7 @@ def test_a_consumer_that_has_sought_into_the_last_batch_keeps_the_rest_of_it(blu
     consumer = subscribe(blue.client(), topic)
     publish(blue.client(), topic, "abc", batch=3)
     consumer.seek(receive(consumer, 3)[0].message_id())
-    stays(blue, migrating.start(blue, green, topic, "drain"), topic)
+    stays(blue, operations.start(blue, green, topic, "drain"), topic)
     assert texts(receive(consumer, 2)) == ["b", "c"]
 
 
@@ -126,7 +126,7 @@ def test_a_drain_ends_by_itself_although_the_client_drops_the_message_that_it_ha
     consumer.seek(receive(consumer, 3)[0].message_id())
     for message in receive(consumer, 2):
         consumer.acknowledge(message)
-    goes_on(blue, topic, migrating.start(blue, green, topic, "drain"), consumer)
+    goes_on(blue, topic, operations.start(blue, green, topic, "drain"), consumer)
 
 
 def test_a_shared_consumer_goes_on_without_the_message_that_it_has_sought_and_that_stays_owed(blue, green, topic):
@@ -134,7 +134,7 @@ def test_a_shared_consumer_goes_on_without_the_message_that_it_has_sought_and_th
     publish(blue.client(), topic, "ab")
     consumer.seek(receive(consumer, 2)[0].message_id())
     consumer.acknowledge(receive(consumer, 1)[0])
-    migrating.reach(blue, migration := migrating.start(blue, green, topic, "drain"), "DRAIN")
+    operations.reach(blue, migration := operations.start(blue, green, topic, "drain"), "DRAIN")
     publish(blue.client(), topic, ["green"])
     assert consumer.receive(60_000).data() == b"green"
     assert "at which a seek has put it" in str(waits(blue, migration))
@@ -145,7 +145,7 @@ def test_a_consumer_that_was_asked_still_has_its_ack_timeout(blue, green, topic)
     consumer = subscribe(blue.client(), topic, unacked_messages_timeout_ms=10_000)
     publish(blue.client(), topic, "a")
     receive(consumer, 1)
-    migration = migrating.start(blue, green, topic, "drain")
+    migration = operations.start(blue, green, topic, "drain")
     consumer.acknowledge(again := consumer.receive(30_000))
     assert again.data() == b"a"
     goes_on(blue, topic, migration, consumer)
@@ -156,8 +156,8 @@ def test_another_client_is_sent_no_probe_and_status_names_the_cure(blue, green, 
     (owner,) = owners_of(blue, topic)
     with closing(Peer(owner.service_url).subscribe(topic)) as consumer:
         consumer.take(1)
-        migration = migrating.start(blue, green, topic, "drain")
+        migration = operations.start(blue, green, topic, "drain")
         wait_until(lambda: "restart it or clear that backlog" in str(waits(blue, migration)), 120)
         assert consumer.take_all() == []
         blue.admin.post(f"/{topic.replace('://', '/')}/subscription/sub/skip_all")
-        migrating.reach(blue, migration)
+        operations.reach(blue, migration)

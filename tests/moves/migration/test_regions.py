@@ -4,7 +4,7 @@ import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
 from tests.topics.stories import publish, receive, stored, subscribe, texts
-from turnout.testing import clusters, migrating, traffic, wait_until
+from turnout.testing import clusters, operations, traffic, wait_until
 
 KEEP = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 NAMES = ("us", "eu", "us2", "eu2")
@@ -74,17 +74,17 @@ def test_the_proposal_s_example(regions, namespace, mode):
     producer = start_stuck(regions, topic, "us", "eu", ["msg1"])
     cut_off(regions, "eu", "us", *(["us2"] if mode == "carry" else []))  # In a drain, green could overtake.
     producer.send(b"msg2")
-    migration = migrating.start(us, us2, namespace, mode)
+    migration = operations.start(us, us2, namespace, mode)
     if mode == "drain":
         wait_until(lambda: waits(us, migration) == ["cluster 'eu' to take 1 entries"])
     else:
-        migrating.reach(us, migration, "RENAME")
+        operations.reach(us, migration, "RENAME")
     producer.send_async(b"msg3", None)
     publish(eu.client(), topic, ["from eu"])
     wait_until(lambda: "from eu" in stored(us2.client(), topic))  # Incoming replicators do not wait.
     assert mode == "carry" or "msg3" not in stored(us2.client(), topic)
     heal(regions)
-    migrating.reach(us, migration)
+    operations.reach(us, migration)
     reader = subscribe(eu.client(), topic)
     assert texts(receive(reader, 4)) == ["msg1", "from eu", "msg2", "msg3"]
     assert eu.admin.get(f"/namespaces/{namespace}/replication") == ["eu", "us2"]
@@ -102,14 +102,14 @@ def test_both_regions_migrate_at_once(regions, namespace, mode):
     cut_off(regions, "us", "eu", "eu2")
     for name, producer in producers.items():
         producer.send(f"{name}2".encode())
-    moves = [(blue, migrating.start(blue, green, namespace, mode)) for blue, green in ((us, us2), (eu, eu2))]
+    moves = [(blue, operations.start(blue, green, namespace, mode)) for blue, green in ((us, us2), (eu, eu2))]
     for blue, migration in moves:
-        migrating.reach(blue, migration, "DRAIN", "RENAME")
+        operations.reach(blue, migration, "DRAIN", "RENAME")
     for name, producer in producers.items():
         producer.send_async(f"{name}3".encode(), None)
     heal(regions)
     for blue, migration in moves:
-        migrating.reach(blue, migration)
+        operations.reach(blue, migration)
     for blue in (us, eu):
         consumer, seen = subscribe(blue.client(), topic), []
         while len(set(seen)) < 6:
@@ -126,11 +126,11 @@ def test_a_dead_region_can_be_forced_past(regions, namespace):
     producer = start_stuck(regions, topic := f"{namespace}/orders", "us", "eu", ["a"])
     cut_off(regions, "eu", "us", "us2")
     producer.send(b"b")
-    migration = migrating.start(us, us2, namespace, "drain")
+    migration = operations.start(us, us2, namespace, "drain")
     wait_until(lambda: waits(us, migration))
     us.admin.post(f"/migrations/{migration}/force", {"cluster": "eu"})
     producer.send(b"c")
-    migrating.reach(us, migration)
+    operations.reach(us, migration)
     heal(regions)
     wait_until(lambda: sorted(stored(eu.client(), topic)) == ["a", "b", "c"])
 
@@ -151,9 +151,9 @@ def test_one_tenant_of_a_mesh_moves_to_a_green_with_another_name(shared, tmp_pat
             traffic(us, "acme/shop/orders", rate=50) as home,
             traffic(eu, "acme/shop/orders", rate=50, subscriptions={}) as abroad,
         ):
-            migration = migrating.start(us, us2, "acme")
+            migration = operations.start(us, us2, "acme")
             home.cluster = us2
-            migrating.reach(us, migration)
+            operations.reach(us, migration)
             publish(us.client(), "other/shop/orders", "b")
             publish(us.client(), "acme/shop/orders", ["from a late client"])
             wait_until(lambda: stored(asia.client(), "other/shop/orders") == ["a", "b"])

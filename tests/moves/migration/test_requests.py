@@ -14,7 +14,7 @@ from tests.wire.peer import Peer
 from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.testing import clusters, migrating, wait_until
+from turnout.testing import clusters, operations, wait_until
 
 
 def plan(blue, url, scope, mode="carry"):
@@ -56,7 +56,7 @@ def test_every_blocker_is_named(blue, green, topic, namespace):
     assert "Pulsar-Java-v3.0.4" in old
     assert "is on the target already" in there
     assert "another TTL" in ttl
-    status, reason = refusal(migrating.start, blue, green, topic)
+    status, reason = refusal(operations.start, blue, green, topic)
     assert status == 409
     assert all(blocker in reason for blocker in (old, there, ttl))
     peer.close()
@@ -96,7 +96,7 @@ def test_a_mistaken_request_is_refused(blue, green, body, status):
 
 def test_new_topics_of_a_scope_that_has_gone_are_made_on_green(blue, green, topic, namespace):
     publish(blue.client(), topic, "a")
-    migration = migrating.migrate(blue, green, namespace)
+    migration = operations.migrate(blue, green, namespace)
     consumer = subscribe(blue.client(), f"{topic}-new")
     publish(blue.client(), f"{topic}-new", "b")
     assert texts(receive(consumer, 1)) == ["b"]
@@ -109,7 +109,7 @@ def test_new_topics_of_a_scope_that_has_gone_are_made_on_green(blue, green, topi
     assert green.admin_url in reason
     assert "too old to follow" in old_client(blue, topic).ask("producer", "error", topic=topic, producer_id=0).reason
 
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
     publish(green.client(), f"{topic}-newer", "c")
     assert (len(blue.admin.get(f"/persistent/{namespace}")), green.admin.get(f"/persistent/{namespace}")) == (5, [])
     assert stored(blue.client(), f"{topic}-new") == ["b"]
@@ -119,11 +119,11 @@ def test_a_rollback_leaves_green_s_own_topics_there(blue, green, topic, namespac
     green.admin.put(f"/namespaces/{namespace}")
     subscribe(green.client(), f"{topic}-of-green").close()
     publish(blue.client(), topic, "a")
-    migration = migrating.migrate(blue, green, namespace)
+    migration = operations.migrate(blue, green, namespace)
     assert green.admin.get(f"/namespaces/{namespace}/retention") is None
     green.admin.put(f"/persistent/{namespace}/orders/unload")
     assert stored(green.client(), topic) == ["a"]  # It has kept blue's retention, as a policy of its own.
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
     assert green.admin.get(f"/persistent/{namespace}") == [f"{topic}-of-green"]
     assert blue.admin.get(f"/persistent/{namespace}") == [topic]
 
@@ -136,13 +136,13 @@ def test_cancel_finishes_the_topics_that_have_begun_and_leaves_the_rest(breakpoi
             subscribe(client, name).close()
             publish(client, name, "a")
         breakpoints.hold_after(paths.SCOPES, '"site"')
-        migration = migrating.start(blue, green)
+        migration = operations.start(blue, green)
         breakpoints.wait_until_held()
         publish(green.client(), "left", "b")  # Reserved there, so it is sent back here.
         publish(client, "new", "a")
         blue.admin.post(f"/migrations/{migration}/cancel")
         breakpoints.release()
-        status = migrating.reach(blue, migration, "CANCELLED")
+        status = operations.reach(blue, migration, "CANCELLED")
         assert [each["state"] for each in status["topics"]] == ["stayed", "stayed", "moved"]
         assert stored(client, "left") == ["a", "b"]
         for name in ("new", "newer"):
@@ -150,11 +150,11 @@ def test_cancel_finishes_the_topics_that_have_begun_and_leaves_the_rest(breakpoi
         assert [name.rpartition("/")[2] for name in green.admin.get("/persistent/public/default")] == ["new"]
 
         breakpoints.hold_after(paths.RESIDENCES, '"away"')
-        migration = migrating.start(blue, green, "persistent://public/default/begun")
+        migration = operations.start(blue, green, "persistent://public/default/begun")
         breakpoints.wait_until_held()
         blue.admin.post(f"/migrations/{migration}/cancel")
         breakpoints.release()
-        assert migrating.reach(blue, migration, "CANCELLED")["movedCount"] == 1
+        assert operations.reach(blue, migration, "CANCELLED")["movedCount"] == 1
         assert stored(green.client(), "begun") == ["a"]
         assert refusal(blue.admin.post, f"/migrations/{migration}/cancel").status == 409
         assert_no_crash(blue, green)

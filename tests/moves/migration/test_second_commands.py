@@ -10,7 +10,7 @@ from tests.moves.migration.conftest import assert_no_crash
 from tests.refusals import refusal
 from tests.topics.stories import position, publish, receive, subscribe, texts
 from turnout.cluster import paths
-from turnout.testing import clusters, migrating, wait_until
+from turnout.testing import clusters, operations, wait_until
 
 
 def route(topic):
@@ -37,18 +37,18 @@ def test_a_waiting_drain_s_backlog_survives_the_way_back(blue, green, topic, nam
     blue.admin.delete(f"/namespaces/{namespace}/retention")
     subscribe(blue.client(), topic, name="billing").close()
     publish(blue.client(), topic, "0123456789")
-    migration = migrating.start(blue, green, namespace, "drain")
-    migrating.reach(blue, migration, "DRAIN")
+    migration = operations.start(blue, green, namespace, "drain")
+    operations.reach(blue, migration, "DRAIN")
     publish(blue.client(), topic, "ab")
 
-    status, reason = refusal(migrating.start, green, blue, namespace)
+    status, reason = refusal(operations.start, green, blue, namespace)
     assert (status, f"migration {migration} of {namespace} is in DRAIN" in reason) == (409, True)
     if way_back == "rollback":
-        migrating.roll_back(blue, migration)
+        operations.roll_back(blue, migration)
     else:
         blue.admin.post(f"/migrations/{migration}/force", {"subscription": "billing"})
-        migrating.reach(blue, migration)
-        migrating.migrate(green, blue, namespace)
+        operations.reach(blue, migration)
+        operations.migrate(green, blue, namespace)
 
     blue.admin.post(f"{route(topic)}/trim")
     assert "".join(texts(receive(subscribe(blue.client(), topic, name="billing"), 12))) == "0123456789ab"
@@ -57,7 +57,7 @@ def test_a_waiting_drain_s_backlog_survives_the_way_back(blue, green, topic, nam
 def test_a_rollback_waits_for_a_consumer_whose_client_would_drop_blue_s_backlog(blue, green, topic):
     subscribe(blue.client(), topic).close()
     publish(blue.client(), topic, "012")
-    migrating.reach(blue, migration := migrating.start(blue, green, topic, "drain"), "DRAIN")
+    operations.reach(blue, migration := operations.start(blue, green, topic, "drain"), "DRAIN")
     publish(blue.client(), topic, "a")
     early = subscribe(green.client(), topic)
     early.acknowledge_cumulative(receive(early, 1)[0])
@@ -66,7 +66,7 @@ def test_a_rollback_waits_for_a_consumer_whose_client_would_drop_blue_s_backlog(
     blue.admin.post(f"/migrations/{migration}/rollback")
     wait_until(lambda: "would drop the 3 older entries" in str(blue.admin.get(f"/migrations/{migration}")))
     early.close()
-    migrating.reach(blue, migration, "ROLLED_BACK")
+    operations.reach(blue, migration, "ROLLED_BACK")
 
     assert "".join(texts(receive(subscribe(blue.client(), topic), 3))) == "012"
 
@@ -78,7 +78,7 @@ def test_compacted_keys_survive_a_drain_and_its_rollback(blue, green, topic, nam
     publish(blue.client(), topic, "abcde", key=str.upper)
     compact(blue, topic)
     wait_until(lambda: not blue.admin.get(f"{route(topic)}/internalStats")["numberOfEntries"])
-    migration = migrating.migrate(blue, green, namespace, "drain")
+    migration = operations.migrate(blue, green, namespace, "drain")
     publish(blue.client(), topic, "f", key=str.upper)
 
     reader = blue.client().create_reader(topic, pulsar.MessageId.earliest, is_read_compacted=True)
@@ -87,7 +87,7 @@ def test_compacted_keys_survive_a_drain_and_its_rollback(blue, green, topic, nam
     publish(blue.client(), topic, [""], key=lambda _: "B")
     if compacts_on_green:
         compact(green, topic)
-    migrating.roll_back(blue, migration)
+    operations.roll_back(blue, migration)
 
     assert latest_values(blue, topic) == {key.upper(): key for key in "acdef"}
     publish(blue.client(), topic, "g", key=str.upper)
@@ -102,7 +102,7 @@ def test_on_a_shared_configuration_store_blue_deletes_only_its_own_records():
         blue.admin.put("/namespaces/acme/shop")
         blue.admin.put("/persistent/acme/shop/wide/partitions", 2)
         blue.admin.put("/persistent/acme/shop/wide/subscription/billing")
-        migrating.migrate(blue, green, "acme/shop", "drain")
+        operations.migrate(blue, green, "acme/shop", "drain")
         publish(green.client(), "acme/shop/wide", "abcd")
 
         blue.admin.delete("/persistent/acme/shop/wide/partitions", force=True)
@@ -129,8 +129,8 @@ def test_a_delayed_message_holds_up_no_other_in_a_drain_and_arrives_when_due(blu
     producer.send(b"tomorrow", deliver_after=timedelta(days=1))
     due_s = time.time() + 8
     sent = producer.send(b"soon", deliver_at=int(due_s * 1000))
-    migration = migrating.start(blue, green, topic, "drain")
-    migrating.reach(blue, migration, "DRAIN")
+    migration = operations.start(blue, green, topic, "drain")
+    operations.reach(blue, migration, "DRAIN")
     producer.send(b"now")
 
     received = {}
@@ -154,7 +154,7 @@ def test_partitions_that_are_added_just_after_a_migration_starts_have_the_subscr
         blue.admin.put(f"{wide}/partitions", 2)
         blue.admin.put(f"{wide}/subscription/billing")
         breakpoints.hold_after(paths.SCOPES, '"site"')
-        migration = migrating.start(blue, green, "public/default")
+        migration = operations.start(blue, green, "public/default")
         breakpoints.wait_until_held()
 
         blue.admin.post(f"{wide}/partitions", 4)
@@ -162,7 +162,7 @@ def test_partitions_that_are_added_just_after_a_migration_starts_have_the_subscr
             blue.brokers[0].kill()
             blue.brokers[0].start()
         breakpoints.release()
-        migrating.reach(blue, migration)
+        operations.reach(blue, migration)
 
         assert refusal(blue.admin.post, f"{wide}/partitions", 6).status == 404
         assert green.admin.get(f"{wide}/partitions")["partitions"] == 4
@@ -176,7 +176,7 @@ def test_a_seek_to_a_message_that_a_drain_has_left_behind_is_refused(blue, green
     consumer = subscribe(blue.client(), topic)
     publish(blue.client(), topic, "a")
     consumer.acknowledge(first := consumer.receive(30_000))
-    migrating.migrate(blue, green, topic, "drain")
+    operations.migrate(blue, green, topic, "drain")
     publish(blue.client(), topic, "b")
     assert texts(receive(consumer, 1)) == ["b"]
     with pytest.raises(pulsar.NotAllowedError):

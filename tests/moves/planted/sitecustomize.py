@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def plant(folder):
-    from turnout.metadata.sqlite import SqliteMetadataStore
+    from turnout.metadata.sqlite.store import SqliteMetadataStore
     from turnout.metadata.store import Delete, MetadataStore
 
     put, commit = MetadataStore.put, SqliteMetadataStore.commit

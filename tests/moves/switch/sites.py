@@ -3,8 +3,8 @@
 from tests.jvm.bookies import BookieCluster
 from tests.moves.switch.switching import SMALL_LEDGERS, on_storage
 from turnout.protocol.pb.bookkeeper_pb2 import CRC32
-from turnout.storage.bookies.layout import ledger_path
-from turnout.storage.bookies.listing import LedgerMetadata
+from turnout.storage.bookkeeper.ledger_manager import ledger_path
+from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
 
 
 class FileSite:

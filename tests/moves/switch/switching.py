@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 
 from turnout.client.admin import AdminError
-from turnout.storage.ledgers import NoSuchLedger, Quorum, append_and_wait
-from turnout.storage.uris import open_storage
+from turnout.storage.backends import open_storage
+from turnout.storage.ledger_storage import NoSuchLedger, Quorum, append_and_wait
 from turnout.testing import wait_until
 
 SMALL_LEDGERS = {

@@ -20,12 +20,12 @@ from tests.moves.switch.switching import (
     stored_ledgers,
 )
 from tests.refusals import refusal
-from turnout.model.jobs import LedgerCopy, StorageLocation
-from turnout.pipeline.copying import copy_ledgers
-from turnout.storage.ledgers import Quorum
-from turnout.storage.uris import open_storage
+from turnout.model.copy_job import LedgerCopy, StorageLocation
+from turnout.pipeline.copy.task import copy_ledgers
+from turnout.storage.backends import open_storage
+from turnout.storage.ledger_storage import Quorum
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 from turnout.testing.traffic_run import traffic
 
 

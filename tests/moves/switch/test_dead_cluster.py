@@ -26,7 +26,7 @@ from tests.moves.switch.switching import (
 )
 from tests.refusals import refusal
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 from turnout.testing.traffic_run import traffic
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]

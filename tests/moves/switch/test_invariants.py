@@ -26,15 +26,15 @@ from tests.moves.switch.switching import (
 )
 from tests.refusals import refusal
 from turnout.cluster import paths
-from turnout.cluster.restamping import AddressChange, Promotion
+from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.metadata.backends import open_metadata
 from turnout.metadata.store import Check
-from turnout.metadata.urls import open_metadata
-from turnout.model.addresses import LedgerAddress, LedgerCopies, erase_stamp
-from turnout.moves.switch.record import AT_REST, NEXT, SwitchPhase
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, erase_stamp
+from turnout.moves.switch.state import AT_REST, NEXT, SwitchPhase
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList, SchemaList
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric
+from turnout.testing.operations import metric
 
 ORDERS = TopicName.parse("orders")
 STAMP = "_pulsar.bookieClusterName"

@@ -23,7 +23,7 @@ from tests.moves.switch.switching import (
 )
 from turnout.cluster import paths
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import owners_of, transfer
+from turnout.testing.operations import owners_of, transfer
 from turnout.testing.traffic_run import traffic
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]

@@ -24,8 +24,8 @@ from tests.moves.switch.switching import (
     wait_until_deleted,
 )
 from turnout.cluster import paths
-from turnout.testing import migrating, standalone, wait_until
-from turnout.testing.ownership import metric, owners_of, transfer
+from turnout.testing import operations, standalone, wait_until
+from turnout.testing.operations import metric, owners_of, transfer
 from turnout.testing.traffic_run import traffic
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -124,7 +124,7 @@ def test_a_topic_is_carried_to_another_cluster_during_the_copy(site, breakpoints
             blue.admin.post(f"{ROOT}/evacuate", {"source": "default"})
             breakpoints.wait_until_held()
 
-            migration = migrating.start(blue, green, "persistent://public/default/orders")
+            migration = operations.start(blue, green, "persistent://public/default/orders")
             history.cluster = green
             wait_until(lambda: "persistent://public/default/orders" in green.admin.get(TOPICS), 120)
             history.wait_for_progress()
@@ -132,7 +132,7 @@ def test_a_topic_is_carried_to_another_cluster_during_the_copy(site, breakpoints
 
             assert settle(blue)["failedLedgers"] == []
             wait_until_deleted(site.uri("ssd"), old)
-            migrating.reach(blue, migration, timeout_s=600)
+            operations.reach(blue, migration, timeout_s=600)
             retire(blue, "default")
             site.destroy("default")
             history.wait_for_progress()

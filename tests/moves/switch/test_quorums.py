@@ -15,8 +15,8 @@ from tests.moves.switch.switching import (
 )
 from tests.refusals import refusal
 from tests.storage.bookies.test_policies import persistence
-from turnout.storage.ledgers import Quorum
-from turnout.testing import clusters, migrating, standalone
+from turnout.storage.ledger_storage import Quorum
+from turnout.testing import clusters, operations, standalone
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(500)]
 NAMESPACE, ORDERS = "/namespaces/public/default", "/persistent/public/default/orders"
@@ -85,7 +85,7 @@ def test_history_is_carried_to_fewer_bookies_and_the_plan_names_what_they_cannot
             admin.delete(f"{route}/persistence")
         assert blockers() == ""
 
-        migrating.migrate(blue, green, "public/default")
+        operations.migrate(blue, green, "public/default")
         for kind in ("ledgers", "schemaLedgers"):
             assert quorums(green, other_bookies, "orders", kind) == {Quorum(2, 2, 1)}
         assert read_all(green, "orders", schema=StringSchema()) == sent

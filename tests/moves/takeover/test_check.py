@@ -11,17 +11,17 @@ import pytest
 from tests.jvm.zookeeper import ZooKeeper
 from tests.moves.switch.switching import internals, on_storage, produce, read_all
 from tests.moves.takeover.checking import run_broker, tree
-from turnout.cli.check import print_check
+from turnout.cli.broker_check import print_check
 from turnout.cluster import paths
-from turnout.cluster.stores import StoreRecord
+from turnout.cluster.metadata_stores import StoreRecord
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings
+from turnout.metadata.backends import open_metadata
 from turnout.metadata.store import ABSENT
-from turnout.metadata.urls import open_metadata
 from turnout.model import records
-from turnout.model.errors import BadSettings
-from turnout.model.locations import local_url
-from turnout.model.settings import Settings
-from turnout.moves.takeover.topic_policies import translate
+from turnout.net.urls import local_url
 from turnout.protocol.pb import stored_pb2 as stored
+from turnout.takeover.policy_import import translate
 from turnout.testing import standalone, wait_until
 
 LOGS = "/managed-ledgers/public/default/persistent"

@@ -16,10 +16,10 @@ from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from turnout.client.admin import AdminClient
 from turnout.cluster import paths
 from turnout.metadata.store import Put
-from turnout.model.locations import local_url
+from turnout.net.urls import local_url
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
-from turnout.testing import clusters, migrating, standalone, wait_until
+from turnout.testing import clusters, operations, standalone, wait_until
 
 pytestmark = pytest.mark.slow
 SENT = numbers(50)
@@ -112,7 +112,7 @@ def test_a_switch_passes_shadow_topics_by_and_a_migration_names_them(shadowed, t
     assert log_of(shadowed, "public/shadows/orders") == before
     with clusters(names=["green"]) as (green,):
         for mode in ("carry", "drain"):
-            assert refusal(migrating.start, shadowed, green, "public/shadows", mode)[1].count("is a shadow topic") == 2
+            assert refusal(operations.start, shadowed, green, "public/shadows", mode)[1].count("is a shadow topic") == 2
     shadowed.admin.delete("/namespaces/public/default", force=True)
     assert (held > 0, shadowed.admin.get(f"{ROOT}/default")["ledgers"]) == (True, 0), "no copy or cleanup sees them"
 

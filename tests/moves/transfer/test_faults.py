@@ -9,7 +9,7 @@ from tests.freezing import pause_outside_sqlite
 from turnout.client.admin import AdminError
 from turnout.cluster import paths
 from turnout.testing import standalone, traffic, wait_until
-from turnout.testing.ownership import bundle_of, owners_of, transfer
+from turnout.testing.operations import bundle_of, owners_of, transfer
 
 SETTINGS = {"metadataStoreSessionTimeoutMillis": 3000, "brokerDeduplicationEnabled": True}
 CHECKED = {"crashes": True, "deduplication": True, "readers": 1, "rate": 60, "send_timeout_s": 120}

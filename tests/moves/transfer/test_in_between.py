@@ -14,7 +14,7 @@ from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import metric, transfer
+from turnout.testing.operations import metric, transfer
 
 __all__ = ["topic"]
 

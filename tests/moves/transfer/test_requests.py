@@ -13,7 +13,7 @@ from tests.refusals import refusal
 from tests.topics.stories import path, publish, stored, subscribe
 from turnout.client.admin import AdminClient
 from turnout.testing import standalone, wait_until
-from turnout.testing.ownership import bundle_of, metric, owners_of, transfer
+from turnout.testing.operations import bundle_of, metric, owners_of, transfer
 
 WHOLE = "0x00000000_0xffffffff"
 

@@ -3,8 +3,8 @@ from statistics import pstdev
 
 import pytest
 
-from turnout.cluster.bundles import Bundle
-from turnout.model.settings import Settings
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.config.settings import Settings
 from turnout.moves.transfer import splitting
 from turnout.moves.transfer.shedding import BrokerLoad, BundleLoad, plan_transfers
 

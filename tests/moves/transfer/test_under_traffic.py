@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from turnout.testing import standalone, traffic, wait_until
-from turnout.testing.ownership import bundle_of, metric, owners_of, transfer
+from turnout.testing.operations import bundle_of, metric, owners_of, transfer
 
 EVERY_TYPE = {kind.lower(): kind for kind in ("Exclusive", "Failover", "Shared", "Key_Shared")}
 LOOKUPS = "pulsar_broker_lookup_answers_total"

@@ -8,7 +8,7 @@ from tests.jvm.java_client import JavaClient
 from tests.jvm.relay import Relay
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from turnout.protocol.pb import bookkeeper_pb2 as pb
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 
 
 @pytest.fixture

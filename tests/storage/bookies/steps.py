@@ -2,9 +2,9 @@
 
 import struct
 
-from turnout.storage.bookies import wire
-from turnout.storage.bookies.layout import ledger_path
-from turnout.storage.bookies.listing import LedgerMetadata
+from turnout.storage.bookkeeper import protocol
+from turnout.storage.bookkeeper.ledger_manager import ledger_path
+from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
 
 
 async def listing_of(storage, ledger_id):
@@ -29,7 +29,7 @@ def with_status(status, only=None):
     def change(reply):
         if only not in (None, operation(reply)):
             return reply
-        return reply[:4] + struct.pack(">i", status) + reply[8 : 32 if operation(reply) == wire.BATCH_READ else 24]
+        return reply[:4] + struct.pack(">i", status) + reply[8 : 32 if operation(reply) == protocol.BATCH_READ else 24]
 
     return change
 

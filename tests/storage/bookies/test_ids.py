@@ -3,9 +3,9 @@ import uuid
 
 import pytest
 
-from turnout.model.errors import BadRequest, StorageError
-from turnout.storage.bookies import ids
-from turnout.storage.bookies.store import BookieStorage
+from turnout.errors import BadRequest, StorageError
+from turnout.storage.bookkeeper import id_generator
+from turnout.storage.bookkeeper.store import BookieStorage
 
 pytestmark = pytest.mark.jvm
 
@@ -28,7 +28,7 @@ async def opened(zookeeper):
 
 
 async def test_a_counter_that_runs_out_gives_way_to_the_next_era(opened, monkeypatch):
-    monkeypatch.setattr(ids, "SHORT_ID_LIMIT", 3)
+    monkeypatch.setattr(id_generator, "SHORT_ID_LIMIT", 3)
     storage = await opened(INSTANCEID=b"x")
     assert [await storage.allocate_id() for _ in range(7)] == [0, 1, 2, 2**32, 2**32 + 1, 2**32 + 2, 2**33]
 

@@ -15,10 +15,10 @@ from tests.storage.bookies.steps import ensemble_of, listing_of, operation, with
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from tests.wire.peer import Peer, entry, send_frame
-from turnout.model.errors import StorageError
-from turnout.storage.bookies import wire
-from turnout.storage.bookies.wire import BookieStatus
-from turnout.storage.ledgers import Quorum
+from turnout.errors import StorageError
+from turnout.storage.bookkeeper import protocol
+from turnout.storage.bookkeeper.protocol import BookieStatus
+from turnout.storage.ledger_storage import Quorum
 from turnout.testing import standalone, wait_until
 
 pytestmark = pytest.mark.jvm
@@ -134,7 +134,7 @@ async def test_a_bookie_that_stays_overloaded_is_asked_ever_less_often_and_then_
         await asyncio.wait([first], timeout=0.02)
     assert await first is None
     assert leaves not in await ensemble_of(storage, ledger_id)
-    assert set(refusals) == {wire.ADD}
+    assert set(refusals) == {protocol.ADD}
     assert len(refusals) < 400
 
 
@@ -161,7 +161,7 @@ async def test_the_largest_entry_is_measured_and_is_stored(small, backend):
     storage = await small.open()
     while (limit := await storage.max_entry_bytes(5 * 2**20)) > SMALL_FRAME_BYTES:
         await asyncio.sleep(0.05)
-    assert limit == SMALL_FRAME_BYTES - wire.MAX_ADD_OVERHEAD_BYTES
+    assert limit == SMALL_FRAME_BYTES - protocol.MAX_ADD_OVERHEAD_BYTES
     _, writer = await start(storage, ALONE, [bytes(limit)])
     assert "is too large for bookie" in str(await send(writer, [bytes(SMALL_FRAME_BYTES)]))
     assert await (await backend.open()).max_entry_bytes(5 * 2**20 - 100) is None

@@ -9,7 +9,7 @@ from tests.jvm.java_client import JavaClient
 from tests.storage.bookies.steps import ensemble_of, listing_of
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.ledger_steps import append, numbered, read_all, send, start
-from turnout.storage.ledgers import Fenced, Quorum
+from turnout.storage.ledger_storage import Fenced, Quorum
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(400)]
 QUORUM = Quorum(2, 2, 2)

@@ -3,9 +3,9 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnout.storage.bookies.placement import parse_racks, place, racks_of
-from turnout.storage.bookies.quorums import write_set
-from turnout.storage.ledgers import Quorum
+from turnout.storage.bookkeeper.placement import parse_racks, place, racks_of
+from turnout.storage.bookkeeper.quorums import write_set
+from turnout.storage.ledger_storage import Quorum
 
 RACKS = {"a1": "a", "a2": "a", "a3": "a", "b1": "b", "b2": "b", "c1": "c"}
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None)

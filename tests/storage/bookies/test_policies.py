@@ -7,7 +7,7 @@ from tests.moves.switch.switching import internals, on_storage, produce
 from tests.refusals import refusal
 from tests.storage.bookies.steps import listing_of
 from turnout.cli import main
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 from turnout.testing import standalone
 
 pytestmark = pytest.mark.jvm

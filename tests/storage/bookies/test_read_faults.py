@@ -5,10 +5,10 @@ import pytest
 from tests.jvm.relay import HangUp
 from tests.storage.bookies.steps import ensemble_of, flip_a_bit, lose, operation, with_status
 from tests.storage.ledger_steps import numbered, read_all, start
-from turnout.model.errors import StorageError
-from turnout.storage.bookies import wire
-from turnout.storage.bookies.wire import BookieStatus
-from turnout.storage.ledgers import Damaged, Quorum
+from turnout.errors import StorageError
+from turnout.storage.bookkeeper import protocol
+from turnout.storage.bookkeeper.protocol import BookieStatus
+from turnout.storage.ledger_storage import Damaged, Quorum
 
 pytestmark = pytest.mark.jvm
 ENTRIES = numbered(40)
@@ -70,7 +70,7 @@ async def test_one_request_reads_a_whole_batch(relayed):
     for relay in relayed.relays.values():
         relay.on_request = lambda request: asked.append(operation(request)) or request
     assert await read_all(await relayed.open(), ledger_id) == ENTRIES
-    assert set(asked) == {wire.BATCH_READ}
+    assert set(asked) == {protocol.BATCH_READ}
     assert len(asked) <= 2  # A slow answer makes the client ask the other bookie too.
 
 
@@ -79,7 +79,7 @@ async def test_bookies_too_old_for_batches_are_read_singly_and_not_asked_again(r
     refused = []
 
     def as_before_4_17(request):
-        if operation(request) == wire.BATCH_READ:
+        if operation(request) == protocol.BATCH_READ:
             refused.append(request)
             raise HangUp
         return request

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from turnout.storage.bookies.window import MAX_BYTES, MAX_REQUESTS, FlowWindow
+from turnout.storage.bookkeeper.flow_control import MAX_BYTES, MAX_REQUESTS, FlowWindow
 
 
 @dataclass

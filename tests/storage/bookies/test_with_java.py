@@ -5,7 +5,7 @@ import pytest
 from tests.jvm.java_client import JavaError
 from tests.storage.bookies.steps import ensemble_of, listing_of
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
-from turnout.storage.ledgers import Fenced, Quorum
+from turnout.storage.ledger_storage import Fenced, Quorum
 
 pytestmark = pytest.mark.jvm
 QUORUMS = pytest.mark.parametrize("quorum", [Quorum(2, 2, 2), Quorum(3, 2, 2), Quorum(3, 3, 2)], ids=str)

@@ -7,10 +7,10 @@ import pytest
 
 from tests.storage.bookies.steps import ensemble_of, flip_a_bit, listing_of, lose, operation, with_status
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
-from turnout.model.errors import StorageError
-from turnout.storage.bookies import appends, wire
-from turnout.storage.bookies.wire import BookieStatus
-from turnout.storage.ledgers import Fenced, Quorum
+from turnout.errors import StorageError
+from turnout.storage.bookkeeper import pending_adds, protocol
+from turnout.storage.bookkeeper.protocol import BookieStatus
+from turnout.storage.ledger_storage import Fenced, Quorum
 
 pytestmark = pytest.mark.jvm
 PAIR = Quorum(2, 2, 2)
@@ -68,7 +68,7 @@ async def test_too_few_bookies_is_said_at_once(relayed):
 
 
 async def test_a_bookie_that_the_ack_quorum_can_spare_is_replaced_before_its_backlog_fills_memory(relayed, monkeypatch):
-    monkeypatch.setattr(appends, "MAX_LAG_BYTES", 100_000)
+    monkeypatch.setattr(pending_adds, "MAX_LAG_BYTES", 100_000)
     storage = await relayed.open(timeout_s=600)
     ledger_id, writer = await start(storage, Quorum(2, 2, 1))
     slow = (await ensemble_of(storage, ledger_id))[0]
@@ -104,10 +104,10 @@ async def test_recovery_writes_back_an_entry_that_only_one_bookie_has(relayed):
 
     assert await read_all(await relayed.open(), ledger_id) == [*ENTRIES[:10], b"lonely"]
 
-    await until(lambda: any(operation(request) == wire.ADD and request.endswith(b"lonely") for request in seen))
-    reads = [request for request in seen if operation(request) == wire.READ]
+    await until(lambda: any(operation(request) == protocol.ADD and request.endswith(b"lonely") for request in seen))
+    reads = [request for request in seen if operation(request) == protocol.READ]
     assert reads
-    assert all(request[3] & wire.FENCE for request in reads), "every read of a recovery fences"
+    assert all(request[3] & protocol.FENCE for request in reads), "every read of a recovery fences"
 
 
 @pytest.mark.parametrize("fault", ["dead", "silent", "failing"])

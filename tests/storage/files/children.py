@@ -6,9 +6,10 @@ import signal
 from pathlib import Path
 
 from tests.storage.ledger_steps import append, numbered, send, start
-from turnout.storage.files import disk, journal
+from turnout.runtime import disk
+from turnout.storage.files import journal
 from turnout.storage.files.store import FileStorage
-from turnout.storage.ledgers import Quorum
+from turnout.storage.ledger_storage import Quorum
 
 QUORUM = Quorum(1, 1, 1)
 ENTRY_BYTES = 1000

@@ -7,8 +7,7 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-from turnout.metadata import folders
-from turnout.storage.files import disk
+from turnout.runtime import disk
 
 SECTOR_BYTES = 512
 
@@ -33,7 +32,7 @@ class Power:
         self._before_sync = before_sync
         self._random = random.Random(1)
         monkeypatch.setattr(disk, "sync", self._sync_file)
-        monkeypatch.setattr(folders, "sync", self._sync_folder)
+        monkeypatch.setattr(disk, "sync", self._sync_folder)
 
     def _sync_file(self, file):
         with self.lock:

@@ -11,10 +11,10 @@ from tests.metadata.faults import flip
 from tests.metadata.waiting import until
 from tests.storage.files.power import copy_catalog
 from tests.storage.ledger_steps import append, numbered, read_all, start
-from turnout.metadata.sqlite import SqliteMetadataStore
-from turnout.model.errors import NewerFormat, StorageError
+from turnout.errors import NewerFormat, StorageError
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.storage.files import journal
-from turnout.storage.ledgers import Damaged
+from turnout.storage.ledger_storage import Damaged
 
 ENTRIES = numbered(4)
 

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnout.storage.files import blocks, rounds
-from turnout.storage.files.blocks import FileExtent
-from turnout.storage.files.rounds import JournalRecord
+from turnout.storage.files import journal_format, ledger_format
+from turnout.storage.files.journal_format import JournalRecord
+from turnout.storage.files.ledger_format import FileExtent
 
 TOKEN, SALT = bytes.fromhex("9a3c51e70b6d84f2"), bytes.fromhex("47d1b8296ec305fa")
 
@@ -14,11 +14,11 @@ appends = st.lists(st.lists(st.binary(max_size=40), min_size=1, max_size=4), min
 
 
 def encoded(groups):
-    return [blocks.encode(TOKEN, sum(map(len, groups[:n])), group) for n, group in enumerate(groups)]
+    return [ledger_format.encode(TOKEN, sum(map(len, groups[:n])), group) for n, group in enumerate(groups)]
 
 
 def decoded(data):
-    found = ((block.first, blocks.decode(data, block)) for block in blocks.find_all(data, TOKEN))
+    found = ((block.first, ledger_format.decode(data, block)) for block in ledger_format.find_all(data, TOKEN))
     return {first: entries for first, entries in found if entries is not None}
 
 
@@ -31,17 +31,17 @@ def flipped(data, at, bit=0):
 
 
 def test_the_stored_bytes_are_those_of_format_1():
-    block = blocks.encode(TOKEN, 7, [b"ab", b"c"])
+    block = ledger_format.encode(TOKEN, 7, [b"ab", b"c"])
     assert block.hex() == "9a3c51e70b6d84f20700000000000000020000000b0000008e9ff2bf33b3f2a80200000001000000616263"
     table = bytes.fromhex("47d1b8296ec305fa8056d0f4400000000000000001000000050000000000000020000000000000002b000000")
-    assert rounds.encode(SALT, 64, [JournalRecord(5, 32, block)]) == table + block + table
+    assert journal_format.encode(SALT, 64, [JournalRecord(5, 32, block)]) == table + block + table
 
 
 @quick
 @given(appends)
 def test_blocks_come_back_as_they_were(groups):
     assert decoded(b"".join(encoded(groups))) == by_first_entry(groups)
-    assert all(map(blocks.is_sound, encoded(groups)))
+    assert all(map(ledger_format.is_sound, encoded(groups)))
 
 
 @quick
@@ -52,7 +52,7 @@ def test_a_flipped_bit_costs_exactly_its_own_block(groups, data):
     expected = by_first_entry(groups)
     del expected[list(expected)[hit]]
     assert decoded(b"".join(parts)) == expected
-    assert not blocks.is_sound(parts[hit])
+    assert not ledger_format.is_sound(parts[hit])
 
 
 @quick
@@ -69,8 +69,8 @@ def test_a_cut_keeps_exactly_the_whole_blocks(groups, data):
 def test_noise_is_never_taken_for_data(parts):
     noise = b"".join(parts)
     assert decoded(noise) == {}
-    assert not blocks.is_sound(noise)
-    assert rounds.decode(noise, SALT, is_last=True).placed == []
+    assert not ledger_format.is_sound(noise)
+    assert journal_format.decode(noise, SALT, is_last=True).placed == []
 
 
 @quick
@@ -92,8 +92,10 @@ def three_rounds():
     """Returns a segment, each round's blocks, and where each round ends."""
     data, placed, ends = b"", [], []
     for n in range(3):
-        placed.append([JournalRecord(ledger, 50 * n, blocks.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)])
-        data += rounds.encode(SALT, len(data), placed[-1])
+        placed.append(
+            [JournalRecord(ledger, 50 * n, ledger_format.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)]
+        )
+        data += journal_format.encode(SALT, len(data), placed[-1])
         ends.append(len(data))
     return data, placed, ends
 
@@ -102,7 +104,7 @@ def test_a_tail_torn_at_any_byte_keeps_every_earlier_round_and_is_no_damage():
     data, (one, two, three), ends = three_rounds()
     for cut in range(ends[1], len(data)):
         for torn in (data[:cut], data[:cut].ljust(len(data), b"\0"), data[: ends[1]].ljust(cut, b"\0") + data[cut:]):
-            segment = rounds.decode(torn, SALT, is_last=True)
+            segment = journal_format.decode(torn, SALT, is_last=True)
             assert segment.placed in (one + two, one + two + three)
             assert segment.lost_before is None
 
@@ -111,22 +113,22 @@ def test_damage_at_any_byte_before_the_last_round_never_hides_a_block():
     data, placed, ends = three_rounds()
     everything = [block for in_round in placed for block in in_round]
     for at in range(ends[1]):
-        segment = rounds.decode(flipped(data, at), SALT, is_last=True)
+        segment = journal_format.decode(flipped(data, at), SALT, is_last=True)
         assert (segment.torn, segment.lost_before) == (False, None)
         assert [found[:2] for found in segment.placed] == [block[:2] for block in everything]
         for found, block in zip(segment.placed, everything, strict=True):
-            assert found == block or not blocks.is_sound(found.block)
+            assert found == block or not ledger_format.is_sound(found.block)
 
 
 def test_a_round_that_is_wiped_out_is_known_to_be_lost():
     data, (one, _, three), ends = three_rounds()
-    segment = rounds.decode(data[: ends[0]].ljust(ends[1], b"\0") + data[ends[1] :], SALT, is_last=True)
+    segment = journal_format.decode(data[: ends[0]].ljust(ends[1], b"\0") + data[ends[1] :], SALT, is_last=True)
     assert (segment.placed, segment.lost_before) == (one + three, len(one))
 
 
 def test_only_the_last_segment_may_be_torn():
     data, (one, two, three), ends = three_rounds()
     for cut in range(ends[1] + 1, len(data)):
-        segment = rounds.decode(data[:cut], SALT, is_last=False)
+        segment = journal_format.decode(data[:cut], SALT, is_last=False)
         assert not segment.torn
         assert segment.lost_before == len(one + two) or len(segment.placed) == len(one + two + three)

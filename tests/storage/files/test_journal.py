@@ -12,9 +12,10 @@ import pytest
 from tests.metadata.faults import full_disk
 from tests.metadata.waiting import until
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
-from turnout.model.errors import StorageError
-from turnout.storage.files import blocks, disk, journal, ledger_file, store
-from turnout.storage.ledgers import Fenced
+from turnout.errors import StorageError
+from turnout.runtime import disk
+from turnout.storage.files import journal, ledger_file, ledger_format, store
+from turnout.storage.ledger_storage import Fenced
 
 
 @pytest.fixture
@@ -215,7 +216,7 @@ async def test_a_recoverer_that_meets_a_rivals_half_written_block_sees_no_damage
         monkeypatch.setattr(ledger_file, "measure", real)
         assert isinstance(asyncio.run_coroutine_threadsafe(late_append(), loop).result(), Fenced)
         with path.open("ab") as file:
-            file.write(blocks.encode(token, 1, numbered(1, first=1))[:40])
+            file.write(ledger_format.encode(token, 1, numbered(1, first=1))[:40])
         return real(path, token)
 
     async def late_append():

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.storage.ledger_steps import in_groups, read_all, send, start
-from turnout.model.errors import StorageError
+from turnout.errors import StorageError
 from turnout.storage.files.store import FileStorage
 
 

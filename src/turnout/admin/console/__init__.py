@@ -3,7 +3,7 @@
 from importlib import resources
 from typing import Final
 
-from turnout.admin.routing import AdminRequest, Handler, RawResponse, Route, Routes
+from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Route, Routes
 from turnout.auth.access import Access
 
 _FILES: Final = {

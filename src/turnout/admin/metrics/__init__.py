@@ -12,8 +12,8 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.admin.metrics import migrations, replication, storage, topics
-from turnout.admin.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
 from turnout.runtime import environment
 

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from turnout.admin.routing import AdminRequest
-from turnout.moves.migration.record import AT_REST, all_migrations
+from turnout.admin.http.routing import AdminRequest
+from turnout.moves.migration.state import AT_REST, all_migrations
 from turnout.runtime import environment
 
 

@@ -5,8 +5,8 @@ from typing import Final
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from turnout.admin.links import links_of
-from turnout.admin.routing import AdminRequest
+from turnout.admin.http.routing import AdminRequest
+from turnout.admin.replication_stats import links_of
 
 _SUMS: Final = {
     "backlog": ("replicationBacklog", "Entries that the remote has not confirmed."),

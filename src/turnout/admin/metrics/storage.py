@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from turnout.admin.routing import AdminRequest
-from turnout.moves.switch.outage import read_outage
-from turnout.moves.switch.progress import read_progress
-from turnout.moves.switch.record import SwitchPhase
+from turnout.admin.http.routing import AdminRequest
 from turnout.moves.switch.repair import failed_reads
+from turnout.moves.switch.state import SwitchPhase
+from turnout.moves.switch.status import read_outage, read_progress
 
 _LABEL = "bookie_cluster"
 

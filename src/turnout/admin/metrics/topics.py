@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Final, TypeVar
 
-from turnout.admin.metrics.text import TextFamily, label_text
-from turnout.admin.routing import AdminRequest
-from turnout.runtime.time_slice import time_sliced
-from turnout.topics import quota
+from turnout.admin.http.routing import AdminRequest
+from turnout.admin.metrics.text_format import TextFamily, label_text
+from turnout.runtime.tasks import time_sliced
+from turnout.topics import backlog_quota
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -20,7 +20,7 @@ def _over_subscriptions(read: Callable[[Subscription], float]) -> Callable[[Topi
 
 
 def _backlog_bytes(topic: Topic) -> int:
-    return topic.log.index.bytes_from(slowest.cursor.acks.floor) if (slowest := quota.slowest(topic)) else 0
+    return topic.log.index.bytes_from(slowest.cursor.acks.floor) if (slowest := backlog_quota.slowest(topic)) else 0
 
 
 _ADDED_UP: Final[Table[Topic]] = {

@@ -7,7 +7,7 @@ from turnout.cli.groups import (
     bookies,
     brokers,
     clusters,
-    contents,
+    messages,
     migrations,
     namespaces,
     permissions,
@@ -52,6 +52,6 @@ GROUPS: Final = (
     group(
         "topics",
         "Topics and their subscriptions.",
-        [*topics.VERBS, *contents.VERBS, *properties.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
+        [*topics.VERBS, *messages.VERBS, *properties.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
     ),
 )

@@ -5,13 +5,13 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import switch_progress, text, values
+from turnout.cli import switch_progress, terminal_text, value_types
 from turnout.cli.params import option, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 
-_STORAGE: Final = values.name("storage cluster")
+_STORAGE: Final = value_types.name("storage cluster")
 _NAME: Final = option("--name", _STORAGE, "The storage cluster.", "ssd", required=True)
 _WAIT: Final = switch("--wait", "Show progress, and return when the move is over.", in_example=True)
 
@@ -29,35 +29,42 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     if failed := status["failedLedgers"]:
         yield "Failed ledgers:"
         rows = [[each["topic"], each["ledgerId"], each["kind"], each["reason"]] for each in failed]
-        yield from text.table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
+        yield from terminal_text.table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
         if (unlisted := status.get("failedLedgerCount", 0) - len(failed)) > 0:
             yield f"and {unlisted} more"
     for each in status.get("unreachableClusters", ()):
-        held = f"{each['ledgers']} ledgers, {text.size(each['bytes'])}"
+        held = f"{each['ledgers']} ledgers, {terminal_text.size(each['bytes'])}"
         yield f"Out of reach: {each['name']} ({held}): {each['reason']}"
     if unreadable := status.get("unreadableLedgers"):
         yield "Unreadable ledgers:"
         rows = [[each["topic"], each["ledgerId"], each["bookieCluster"], each["reason"]] for each in unreadable]
-        yield from text.table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
+        yield from terminal_text.table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
     if failed_reads := status.get("failedReads"):
         yield "Copies that failed a read, whose older copies are kept until they are repaired:"
         rows = [[each["topic"], each["storedLedgerId"], each["bookieCluster"], each["reason"]] for each in failed_reads]
-        yield from text.table(("TOPIC", "STORED ID", "CLUSTER", "REASON"), rows)
+        yield from terminal_text.table(("TOPIC", "STORED ID", "CLUSTER", "REASON"), rows)
 
 
 def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
     rows = [
-        [c["name"], c["status"], c["ledgers"], text.size(c["bytes"]), c["retiredLedgers"], c["metadataServiceUri"]]
+        [
+            c["name"],
+            c["status"],
+            c["ledgers"],
+            terminal_text.size(c["bytes"]),
+            c["retiredLedgers"],
+            c["metadataServiceUri"],
+        ]
         for c in clusters
     ]
-    yield from text.table(("NAME", "STATUS", "LEDGERS", "SIZE", "OLD COPIES", "URI"), rows)
+    yield from terminal_text.table(("NAME", "STATUS", "LEDGERS", "SIZE", "OLD COPIES", "URI"), rows)
     yield from (each["withheld"] for each in clusters if each.get("withheld"))
 
 
 def _target_lines(targets: list[dict[str, Any]]) -> Iterator[str]:
-    rows = [[t["bookieCluster"], t["ledgerId"], t["kind"], text.size(t["bytes"]), t["topic"]] for t in targets]
+    rows = [[t["bookieCluster"], t["ledgerId"], t["kind"], terminal_text.size(t["bytes"]), t["topic"]] for t in targets]
     if rows:
-        yield from text.table(("CLUSTER", "LEDGER", "KIND", "SIZE", "TOPIC"), rows)
+        yield from terminal_text.table(("CLUSTER", "LEDGER", "KIND", "SIZE", "TOPIC"), rows)
     yield _total(targets)
 
 
@@ -66,7 +73,7 @@ def _cleanup_lines(answer: dict[str, Any]) -> Iterator[str]:
 
 
 def _total(targets: list[dict[str, Any]]) -> str:
-    return f"{len(targets)} old copies, {text.size(sum(target['bytes'] for target in targets))}"
+    return f"{len(targets)} old copies, {terminal_text.size(sum(target['bytes'] for target in targets))}"
 
 
 def _follow(session: AdminSession) -> None:
@@ -119,7 +126,7 @@ VERBS: Final = (
             _NAME,
             option(
                 "--metadata-service-uri --uri uri",
-                values.TEXT,
+                value_types.TEXT,
                 "As bookkeeperMetadataServiceUri.",
                 "file:///mnt/ssd/ledgers",
                 required=True,
@@ -137,7 +144,7 @@ VERBS: Final = (
             _NAME,
             option(
                 "--metadata-service-uri --uri uri",
-                values.TEXT,
+                value_types.TEXT,
                 "Where the storage cluster is now, or a copy of its folder. With a copy, the original may go on.",
             ),
         ],
@@ -171,7 +178,7 @@ VERBS: Final = (
         "POST /bookie-clusters/evacuate",
         [
             option("--source", _STORAGE, "The storage cluster to empty.", "default", required=True),
-            option("--max-rate", values.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
+            option("--max-rate", value_types.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
             _WAIT,
         ],
         before=_check_rate,
@@ -186,7 +193,7 @@ VERBS: Final = (
         "Give up on an unreadable ledger. Its messages are lost for good.",
         "POST /bookie-clusters/skip",
         [
-            option("--topic", values.TOPIC, "Its topic.", "acme/shop/orders", required=True),
+            option("--topic", value_types.TOPIC, "Its topic.", "acme/shop/orders", required=True),
             option("--ledger", click.IntRange(0), "Its id.", "12", required=True),
         ],
         body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},

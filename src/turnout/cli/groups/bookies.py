@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import option
 from turnout.cli.verbs import Verb
 
 _BOOKIE: Final = option(
-    "-b --bookie", values.name("bookie"), "Its id, most often host:port.", "bookie-1:3181", required=True
+    "-b --bookie", value_types.name("bookie"), "Its id, most often host:port.", "bookie-1:3181", required=True
 )
 _PATH: Final = "/bookies/racks-info/{bookie}"
 
@@ -20,9 +20,9 @@ VERBS: Final = (
         f"POST {_PATH}",
         [
             _BOOKIE,
-            option("-r --rack", values.TEXT, "The rack's name.", "rack-a", required=True),
-            option("-g --group", values.name("group"), "Listed with the bookie.", default="default"),
-            option("--hostname", values.TEXT, "Listed with the bookie."),
+            option("-r --rack", value_types.TEXT, "The rack's name.", "rack-a", required=True),
+            option("-g --group", value_types.name("group"), "Listed with the bookie.", default="default"),
+            option("--hostname", value_types.TEXT, "Listed with the bookie."),
         ],
         query={"group": "group"},
         body=lambda a: {"rack": a.rack, "hostname": a.hostname},

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
-from turnout.cli import text, values
+from turnout.cli import terminal_text, value_types
 from turnout.cli.params import CLUSTER, argument, option
 from turnout.cli.verbs import Verb
 
-_BROKER: Final = argument("broker", values.BROKER, "broker-1:8080")
+_BROKER: Final = argument("broker", value_types.BROKER, "broker-1:8080")
 
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     if rows := [[each["bundle"], each["source"], each["destination"], each["reason"]] for each in plan["transfers"]]:
-        yield from text.table(("BUNDLE", "FROM", "TO", "REASON"), rows)
+        yield from terminal_text.table(("BUNDLE", "FROM", "TO", "REASON"), rows)
     if plan["reason"]:
         yield plan["reason"]
 
@@ -22,7 +22,7 @@ VERBS: Final = (
         "list",
         "List the live brokers.",
         lambda a: "GET /brokers/{cluster}" if a.cluster else "GET /brokers",
-        [argument("cluster", values.name("cluster"), "", required=False)],
+        [argument("cluster", value_types.name("cluster"), "", required=False)],
     ),
     Verb("leader-broker", "Show the broker that leads.", "GET /brokers/leaderBroker"),
     Verb(
@@ -31,7 +31,7 @@ VERBS: Final = (
         "GET /brokers/{cluster}/{broker}/ownedNamespaces",
         [
             CLUSTER,
-            option("-u --url broker", values.BROKER, "The broker.", "broker-1:8080", required=True),
+            option("-u --url broker", value_types.BROKER, "The broker.", "broker-1:8080", required=True),
         ],
     ),
     Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),

@@ -4,15 +4,15 @@ from typing import Final
 
 import click
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import CLUSTER, option, switch
 from turnout.cli.verbs import Args, Verb
 
 _URLS: Final = (
-    option("--url serviceUrl", values.TEXT, "http://host:port", "http://eu:8080"),
-    option("--url-secure serviceUrlTls", values.TEXT, "https://host:port"),
-    option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port", "pulsar://eu:6650"),
-    option("--broker-url-secure brokerServiceUrlTls", values.TEXT, "pulsar+ssl://host:port"),
+    option("--url serviceUrl", value_types.TEXT, "http://host:port", "http://eu:8080"),
+    option("--url-secure serviceUrlTls", value_types.TEXT, "https://host:port"),
+    option("--broker-url brokerServiceUrl", value_types.TEXT, "pulsar://host:port", "pulsar://eu:6650"),
+    option("--broker-url-secure brokerServiceUrlTls", value_types.TEXT, "pulsar+ssl://host:port"),
 )
 
 
@@ -23,23 +23,27 @@ def _parameters(text: str) -> str:
 
 
 _LOGIN: Final = (
-    option("--auth-plugin authenticationPlugin", values.TEXT, "How brokers log in there. Default: as they are set to."),
+    option(
+        "--auth-plugin authenticationPlugin", value_types.TEXT, "How brokers log in there. Default: as they are set to."
+    ),
     option(
         "--auth-parameters authenticationParameters",
-        values.ValueType("file:PATH", _parameters),
+        value_types.ValueType("file:PATH", _parameters),
         "With what. This and the other paths are on the brokers' machines.",
     ),
     switch("--tls-enable brokerClientTlsEnabled", "Have brokers use its secure URLs."),
     switch("--tls-allow-insecure tlsAllowInsecureConnection", "Have them accept any certificate."),
-    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", values.TEXT, "The authorities to trust."),
-    option("--tls-certificate-filepath brokerClientCertificateFilePath", values.TEXT, "A certificate to show."),
-    option("--tls-key-filepath brokerClientKeyFilePath", values.TEXT, "That certificate's key."),
-    option("--listener-name listenerName", values.TEXT, "The advertised listener that brokers ask for there."),
+    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", value_types.TEXT, "The authorities to trust."),
+    option("--tls-certificate-filepath brokerClientCertificateFilePath", value_types.TEXT, "A certificate to show."),
+    option("--tls-key-filepath brokerClientKeyFilePath", value_types.TEXT, "That certificate's key."),
+    option("--listener-name listenerName", value_types.TEXT, "The advertised listener that brokers ask for there."),
 )
 _DETAILS: Final = (CLUSTER, *_URLS, *_LOGIN)
 _DOMAIN_PATH: Final = "/clusters/{cluster}/failureDomains/{domain}"
-_DOMAIN: Final = option("--domain-name domain", values.name("failure domain"), "The domain.", "rack-1", required=True)
-_BROKERS: Final = option("--broker-list brokers", values.NAMES, "As host:webPort.", "broker-1:8080,broker-2:8080")
+_DOMAIN: Final = option(
+    "--domain-name domain", value_types.name("failure domain"), "The domain.", "rack-1", required=True
+)
+_BROKERS: Final = option("--broker-list brokers", value_types.NAMES, "As host:webPort.", "broker-1:8080,broker-2:8080")
 
 
 def _record(args: Args) -> dict[str, object]:

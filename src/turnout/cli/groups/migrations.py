@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import polling, text, values
+from turnout.cli import status_polling, terminal_text, value_types
 from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one
-from turnout.model.errors import TurnoutError
+from turnout.errors import TurnoutError
 
-_ID: Final = argument("id", values.name("migration"), "3f2a9c1b")
+_ID: Final = argument("id", value_types.name("migration"), "3f2a9c1b")
 _WAIT: Final = switch("--wait", "Show the progress, and return at the end.", in_example=True)
 _ENDS: Final = ("DONE", "CANCELLED", "ROLLED_BACK")
 
@@ -29,7 +29,7 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     if remark := status.get("remark"):
         yield remark
     if rows := [[each["topic"], each["state"], "; ".join(each["waitingFor"])] for each in status.get("topics", ())]:
-        yield from text.table(("TOPIC", "STATE", "WAITS FOR"), rows)
+        yield from terminal_text.table(("TOPIC", "STATE", "WAITS FOR"), rows)
     if "lateClients" in status:
         yield f"{status['movedCount']} of {status['topicCount']} topics have moved"
         yield f"{status['lateClients']} clients have come here for them since, and been sent on"
@@ -37,7 +37,7 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     if rows := [[str(each[key]) for key in ("topic", "partitions", "bytes", "backlog")] for each in plan["topics"]]:
-        yield from text.table(("TOPIC", "PARTITIONS", "BYTES", "BACKLOG"), rows)
+        yield from terminal_text.table(("TOPIC", "PARTITIONS", "BYTES", "BACKLOG"), rows)
     yield f"{len(rows)} topics, {plan['bytes']} bytes, {plan['backlog']} entries of backlog"
     yield from (f"blocked: {blocker}" for blocker in plan["blockers"])
 
@@ -55,10 +55,10 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
 
 
 def _follow(session: AdminSession, status: dict[str, Any]) -> dict[str, Any]:
-    shown, statuses = "", polling.statuses(session.admin, f"/migrations/{status['id']}", "migration", status)
+    shown, statuses = "", status_polling.statuses(session.admin, f"/migrations/{status['id']}", "migration", status)
     while status["phase"] not in _ENDS:
         if shown != (shown := _headline(status)):
-            click.echo(text.plain(shown), err=True)
+            click.echo(terminal_text.plain(shown), err=True)
         status = next(statuses)
     return status
 
@@ -69,10 +69,12 @@ VERBS: Final = (
         "Move a topic, a namespace, a tenant or the whole cluster to another cluster.",
         "POST /migrations",
         [
-            option("--to", values.TEXT, "The target's admin URL.", "http://green:8080", required=True, metavar="URL"),
+            option(
+                "--to", value_types.TEXT, "The target's admin URL.", "http://green:8080", required=True, metavar="URL"
+            ),
             option(
                 "--scope",
-                values.TEXT,
+                value_types.TEXT,
                 "A full topic name, tenant/namespace or a tenant.  [default: everything]",
                 "acme/shop",
             ),
@@ -109,10 +111,10 @@ VERBS: Final = (
             _ID,
             option(
                 "--cluster",
-                values.name("cluster"),
+                value_types.name("cluster"),
                 "A region, or the other end of the migration. The runbook gives the cost.",
             ),
-            option("--subscription", values.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
+            option("--subscription", value_types.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
         ],
         before=exactly_one(cluster="--cluster", subscription="--subscription"),
         body=lambda a: {"cluster": a.cluster} if a.cluster else {"subscription": a.subscription},
@@ -134,10 +136,10 @@ CLUSTER_VERBS: Final = (
         [
             CLUSTER,
             switch("--migrated", "Drain the whole cluster.", in_example=True),
-            option("--service-url serviceUrl", values.TEXT, "http://host:port", "http://green:8080"),
-            option("--service-url-secure serviceUrlTls", values.TEXT, "https://host:port"),
-            option("--broker-url brokerServiceUrl", values.TEXT, "pulsar://host:port", "pulsar://green:6650"),
-            option("--broker-url-secure brokerServiceUrlTls", values.TEXT, "pulsar+ssl://host:port"),
+            option("--service-url serviceUrl", value_types.TEXT, "http://host:port", "http://green:8080"),
+            option("--service-url-secure serviceUrlTls", value_types.TEXT, "https://host:port"),
+            option("--broker-url brokerServiceUrl", value_types.TEXT, "pulsar://host:port", "pulsar://green:6650"),
+            option("--broker-url-secure brokerServiceUrlTls", value_types.TEXT, "pulsar+ssl://host:port"),
         ],
         query={"migrated": "migrated"},
         body=lambda a: {key: url for key, url in vars(a).items() if "Url" in key and url},

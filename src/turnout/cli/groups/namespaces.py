@@ -4,7 +4,7 @@ from typing import Final
 
 import click
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import (
     NAMESPACE,
     TENANT,
@@ -13,10 +13,10 @@ from turnout.cli.params import (
 )
 from turnout.cli.verbs import Args, Verb
 from turnout.client.admin import AdminClient
-from turnout.model.settings import MAX_BUNDLES
+from turnout.config.settings import MAX_BUNDLES
 
 _PATH: Final = "/namespaces/{namespace}"
-_IN_BUNDLE: Final = option("-b --bundle", values.BUNDLE, "Only in this one, such as 0x00000000_0x40000000.")
+_IN_BUNDLE: Final = option("-b --bundle", value_types.BUNDLE, "Only in this one, such as 0x00000000_0x40000000.")
 
 
 def _place(args: Args) -> str:
@@ -54,8 +54,10 @@ VERBS: Final = (
             option(
                 "-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default.", "16"
             ),
-            option("-c --clusters", values.NAMES, "The clusters that it replicates to.", "us,eu"),
-            option("-a --allowed-clusters allowed", values.NAMES, "Those that may serve it; by default, the same."),
+            option("-c --clusters", value_types.NAMES, "The clusters that it replicates to.", "us,eu"),
+            option(
+                "-a --allowed-clusters allowed", value_types.NAMES, "Those that may serve it; by default, the same."
+            ),
         ],
         body=_layout,
     ),
@@ -76,11 +78,14 @@ VERBS: Final = (
         [
             NAMESPACE,
             option(
-                "-b --bundle", values.BUNDLE, "Only this one, such as 0x00000000_0x40000000.", "0x00000000_0x40000000"
+                "-b --bundle",
+                value_types.BUNDLE,
+                "Only this one, such as 0x00000000_0x40000000.",
+                "0x00000000_0x40000000",
             ),
             option(
                 "-d --destinationBroker destination",
-                values.BROKER,
+                value_types.BROKER,
                 "The broker that takes the bundle.",
                 "broker-2:8080",
             ),
@@ -95,10 +100,14 @@ VERBS: Final = (
         [
             NAMESPACE,
             option(
-                "-b --bundle", values.BUNDLE, "Such as 0x00000000_0x40000000.", "0x00000000_0x40000000", required=True
+                "-b --bundle",
+                value_types.BUNDLE,
+                "Such as 0x00000000_0x40000000.",
+                "0x00000000_0x40000000",
+                required=True,
             ),
             switch("-u --unload", "Release the halves afterwards."),
-            option("-san --split-algorithm-name algorithm", values.TEXT, "Such as range_equally_divide."),
+            option("-san --split-algorithm-name algorithm", value_types.TEXT, "Such as range_equally_divide."),
         ],
         query={"unload": "unload", "splitAlgorithmName": "algorithm"},
     ),
@@ -108,7 +117,7 @@ VERBS: Final = (
         lambda a: f"POST {_place(a)}/clearBacklog" + ("/{sub}" if a.sub else ""),
         [
             NAMESPACE,
-            option("-s --sub", values.SUBSCRIPTION, "Only for this subscription.", "billing"),
+            option("-s --sub", value_types.SUBSCRIPTION, "Only for this subscription.", "billing"),
             _IN_BUNDLE,
             switch("-force --force", "Do not ask first."),
         ],
@@ -118,6 +127,10 @@ VERBS: Final = (
         "unsubscribe",
         "Delete a subscription from every topic.",
         lambda a: f"POST {_place(a)}/unsubscribe/{{sub}}",
-        [NAMESPACE, option("-s --sub", values.SUBSCRIPTION, "The subscription.", "billing", required=True), _IN_BUNDLE],
+        [
+            NAMESPACE,
+            option("-s --sub", value_types.SUBSCRIPTION, "The subscription.", "billing", required=True),
+            _IN_BUNDLE,
+        ],
     ),
 )

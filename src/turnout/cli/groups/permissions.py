@@ -6,7 +6,7 @@ from typing import Final, get_args
 import click
 
 from turnout.auth.grants import Action, SubscriptionMode
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import (
     NAMESPACE,
     SUBSCRIPTION,
@@ -26,13 +26,17 @@ def _actions(text: str) -> list[str]:
 
 _ROLE: Final = option(
     "-r --role",
-    values.ValueType("role", functools.partial(check_free_name, "role")),
+    value_types.ValueType("role", functools.partial(check_free_name, "role")),
     "The role.",
     "shop",
     required=True,
 )
 _ACTIONS: Final = option(
-    "-a --actions", values.ValueType("a,b", _actions), "produce, consume or both.", "produce,consume", required=True
+    "-a --actions",
+    value_types.ValueType("a,b", _actions),
+    "produce, consume or both.",
+    "produce,consume",
+    required=True,
 )
 _ON_NAMESPACE: Final = "/namespaces/{namespace}"
 
@@ -74,7 +78,11 @@ NAMESPACE_VERBS: Final = [
         "grant-subscription-permission",
         "Keep a subscription for these roles.",
         f"POST {_ON_NAMESPACE}/permissions/subscription/{{subscription}}",
-        [NAMESPACE, SUBSCRIPTION, option("-rs --roles roles", values.NAMES, "The roles.", "shop,audit", required=True)],
+        [
+            NAMESPACE,
+            SUBSCRIPTION,
+            option("-rs --roles roles", value_types.NAMES, "The roles.", "shop,audit", required=True),
+        ],
         body=lambda args: args.roles,
     ),
     Verb(

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import NAMESPACE, TOPIC, option
 from turnout.cli.verbs import Verb
 
 _PATH: Final = "/persistent/{topic}"
 _NAMESPACE_PATH: Final = "/namespaces/{namespace}"
-_KEY: Final = option("-k --key", values.TEXT, "The property.", "team", required=True)
+_KEY: Final = option("-k --key", value_types.TEXT, "The property.", "team", required=True)
 
 TOPIC_VERBS: Final = (
     Verb("get-properties", "Show a topic's properties.", f"GET {_PATH}/properties", [TOPIC]),
@@ -20,14 +20,14 @@ TOPIC_VERBS: Final = (
             TOPIC,
             option(
                 "-p --property properties",
-                values.PAIRS,
+                value_types.PAIRS,
                 "May be repeated.",
                 "team=billing",
                 multiple=True,
                 required=True,
             ),
         ],
-        body=lambda a: values.merged(a.properties),
+        body=lambda a: value_types.merged(a.properties),
     ),
     Verb("remove-properties", "Remove a property.", f"DELETE {_PATH}/properties", [TOPIC, _KEY], query={"key": "key"}),
 )
@@ -41,10 +41,15 @@ NAMESPACE_VERBS: Final = (
         [
             NAMESPACE,
             option(
-                "-p --properties", values.PAIRS, "As a=1,b=2.", "team=billing,tier=gold", multiple=True, required=True
+                "-p --properties",
+                value_types.PAIRS,
+                "As a=1,b=2.",
+                "team=billing,tier=gold",
+                multiple=True,
+                required=True,
             ),
         ],
-        body=lambda a: values.merged(a.properties),
+        body=lambda a: value_types.merged(a.properties),
     ),
     Verb("clear-properties", "Remove every property.", f"DELETE {_NAMESPACE_PATH}/properties", [NAMESPACE]),
     Verb("get-property", "Show one property.", f"GET {_NAMESPACE_PATH}/property/{{key}}", [NAMESPACE, _KEY]),
@@ -52,7 +57,7 @@ NAMESPACE_VERBS: Final = (
         "set-property",
         "Add or change one property.",
         f"PUT {_NAMESPACE_PATH}/properties",
-        [NAMESPACE, _KEY, option("-v --value", values.TEXT, "Its value.", "billing", required=True)],
+        [NAMESPACE, _KEY, option("-v --value", value_types.TEXT, "Its value.", "billing", required=True)],
         body=lambda a: {a.key: a.value},
     ),
     Verb("remove-property", "Remove one property.", f"DELETE {_NAMESPACE_PATH}/property/{{key}}", [NAMESPACE, _KEY]),

@@ -1,10 +1,15 @@
-"""The verbs of geo-replication, which belong to several groups."""
+"""The verbs of geo-replication, which belong to several groups, and `namespaces join`.
 
-from typing import Final
+Each step adds only what is missing, so a join that stopped half-way is finished by running it again.
+"""
 
-from turnout.cli import values
-from turnout.cli.groups.joining import JOIN
-from turnout.cli.groups.spelling import is_on
+from dataclasses import dataclass
+from typing import Any, Final, Self
+
+import click
+
+from turnout.cli import credentials, value_types
+from turnout.cli.groups.policies import is_on
 from turnout.cli.params import (
     APPLIED,
     CLUSTER,
@@ -14,9 +19,96 @@ from turnout.cli.params import (
     TOPIC,
     option,
 )
-from turnout.cli.verbs import Args, Verb
+from turnout.cli.verbs import AdminSession, Args, Verb
+from turnout.client.admin import AdminClient, AdminError
+from turnout.errors import BadRequest, Conflict
+from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.protocol.names import NamespaceName, check_name
 
-_CLUSTERS: Final = option("-c --clusters", values.NAMES, "Their names.", "us,eu", required=True)
+_URLS: Final = ("serviceUrl", "brokerServiceUrl")
+"""Each has a TLS twin."""
+
+
+@dataclass(frozen=True)
+class _End:
+    admin: AdminClient
+    name: str
+    urls: dict[str, str]
+
+    @classmethod
+    def of(cls, admin: AdminClient) -> Self:
+        name = check_name("cluster", admin.get("/brokers/configuration/runtime")["clusterName"])
+        record = admin.get(f"/clusters/{name}")
+        if not all(record.get(key) or record.get(f"{key}Tls") for key in _URLS):
+            raise Conflict(f"cluster {name!r} does not know its own URLs. Set them with `clusters update`")
+        return cls(admin, name, {key: url for key, url in record.items() if url and key.removesuffix("Tls") in _URLS})
+
+    def find(self, path: str) -> Any:
+        try:
+            return self.admin.get(path)
+        except AdminError as error:
+            if error.http_status != 404:
+                raise
+            return None
+
+    def prepare(self, other: "_End", namespace: NamespaceName) -> list[str]:
+        """Afterwards this cluster takes what the other sends. Returns what it changed."""
+        changes, both = [], {self.name, other.name}
+        if self.find(f"/clusters/{other.name}") is None:
+            self.admin.put(f"/clusters/{other.name}", other.urls)
+            changes.append(f"added cluster {other.name}")
+        if (tenant := self.find(path := f"/tenants/{namespace.tenant}")) is None:
+            self.admin.put(path, {"adminRoles": [], "allowedClusters": sorted(both)})
+            changes.append(f"created tenant {namespace.tenant}")
+        elif not both <= set(tenant["allowedClusters"]):
+            self.admin.post(path, tenant | {"allowedClusters": sorted({*tenant["allowedClusters"], *both})})
+            changes.append(f"allowed tenant {namespace.tenant} on both clusters")
+        if (policies := self.find(path := f"/namespaces/{namespace}")) is None:
+            self.admin.put(path, {REPLICATION: [self.name]})
+            changes.append(f"created namespace {namespace}")
+        elif policies.get(ALLOWED) and not both <= set(policies[ALLOWED]):
+            self.admin.post(f"{path}/allowedClusters", sorted({*policies[ALLOWED], *both}))
+            changes.append(f"allowed namespace {namespace} on both clusters")
+        return changes
+
+    def replicate(self, other: "_End", namespace: NamespaceName) -> list[str]:
+        before = set(self.admin.get(path := f"/namespaces/{namespace}/replication"))
+        if (after := before | {self.name, other.name}) == before:
+            return []
+        self.admin.post(path, sorted(after))
+        return [f"set the clusters of {namespace} to {','.join(sorted(after))}"]
+
+
+def _join(_: Verb, session: AdminSession, args: Args) -> None:
+    try:
+        target = AdminClient(args.to, credentials=credentials.taken_from(vars(args), "target"))
+    except BadRequest as error:
+        raise click.UsageError(str(error)) from None
+    here, there = _End.of(session.admin), _End.of(target)
+    if here.name == there.name:
+        raise Conflict(f"both ends are named {here.name!r}. Give each cluster its own clusterName")
+    changes: dict[str, list[str]] = {here.name: [], there.name: []}
+    for step in (_End.prepare, _End.replicate):
+        for end, other in ((here, there), (there, here)):
+            changes[end.name] += step(end, other, args.namespace)
+    lines = [f"{name}: {change}" for name, made in changes.items() for change in made]
+    lines.append(f"{args.namespace} is replicated both ways between {here.name} and {there.name}")
+    session.show(changes, lambda _: lines)
+
+
+JOIN: Final = Verb(
+    "join",
+    "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
+    "POST /namespaces/{namespace}/replication",
+    [
+        NAMESPACE,
+        option("--to", value_types.TEXT, "The other cluster's admin URL.", "http://eu:8080", required=True),
+        *credentials.flags("target"),
+    ],
+    run=_join,
+)
+
+_CLUSTERS: Final = option("-c --clusters", value_types.NAMES, "Their names.", "us,eu", required=True)
 
 _ALLOWED: Final = "/namespaces/{namespace}/allowedClusters"
 _OF_TOPIC: Final = "/persistent/{topic}/replication"
@@ -33,7 +125,7 @@ CLUSTER_VERBS: Final = (
         "update-peer-clusters",
         "Set the clusters to which it sends clients of a namespace that it does not serve.",
         "POST /clusters/{cluster}/peers",
-        [CLUSTER, option("--peer-clusters clusters", values.NAMES, "Their names; leave out for none.", "eu-west")],
+        [CLUSTER, option("--peer-clusters clusters", value_types.NAMES, "Their names; leave out for none.", "eu-west")],
         body=lambda a: a.clusters or [],
     ),
 )

@@ -4,14 +4,14 @@ from typing import Final
 
 import click
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import TOPIC, option, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
-from turnout.model.errors import IncompatibleSchema
+from turnout.errors import IncompatibleSchema
 
 _FILE: Final = option(
     "-f --filename schema",
-    values.JSON_FILE,
+    value_types.JSON_FILE,
     'A file like {"type": "AVRO", "schema": "..."}.',
     "schema.json",
     required=True,

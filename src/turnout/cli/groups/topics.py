@@ -5,7 +5,7 @@ from typing import Final
 
 import click
 
-from turnout.cli import values
+from turnout.cli import value_types
 from turnout.cli.params import (
     NAMESPACE,
     SUBSCRIPTION,
@@ -15,8 +15,8 @@ from turnout.cli.params import (
 )
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, path
 from turnout.client.admin import AdminClient
-from turnout.model.errors import NotFound
-from turnout.model.settings import MAX_PARTITIONS
+from turnout.config.settings import MAX_PARTITIONS
+from turnout.errors import NotFound
 
 _PATH: Final = "/persistent/{topic}"
 _SUB_PATH: Final = f"{_PATH}/subscription/{{subscription}}"
@@ -26,9 +26,11 @@ _PARTITIONS: Final = option(
     "-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4", required=True
 )
 _FORCE: Final = switch("-f --force", "Disconnect its clients.")
-_AGE: Final = option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", "3h", required=True)
-_PROPERTIES: Final = option("-p --property properties", values.PAIRS, "May be repeated.", "team=billing", multiple=True)
-_METADATA: Final = option("-m --metadata properties", values.PAIRS, "A property; may be repeated.", multiple=True)
+_AGE: Final = option("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h", required=True)
+_PROPERTIES: Final = option(
+    "-p --property properties", value_types.PAIRS, "May be repeated.", "team=billing", multiple=True
+)
+_METADATA: Final = option("-m --metadata properties", value_types.PAIRS, "A property; may be repeated.", multiple=True)
 _STATS_FLAGS: Final = (
     switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact."),
     switch("-sbs --get-subscription-backlog-size sizes", "Turnout always shows it."),
@@ -78,7 +80,7 @@ VERBS: Final = (
         "GET /{domain}/{namespace}",
         [
             NAMESPACE,
-            option("-b --bundle", values.BUNDLE, "Only those in this one, such as 0x00000000_0x40000000."),
+            option("-b --bundle", value_types.BUNDLE, "Only those in this one, such as 0x00000000_0x40000000."),
             option("-td --topic-domain domain", _DOMAINS, "Which kind of topic.", default="persistent"),
             _SYSTEM,
         ],
@@ -92,7 +94,7 @@ VERBS: Final = (
         [NAMESPACE, _SYSTEM],
         query={"includeSystemTopic": "system"},
     ),
-    Verb("create", "Add a topic.", f"PUT {_PATH}", [TOPIC, _METADATA], body=lambda a: values.merged(a.properties)),
+    Verb("create", "Add a topic.", f"PUT {_PATH}", [TOPIC, _METADATA], body=lambda a: value_types.merged(a.properties)),
     Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [TOPIC, _FORCE], query={"force": "force"}),
     Verb(
         "create-partitioned-topic",
@@ -100,7 +102,9 @@ VERBS: Final = (
         f"PUT {_PATH}/partitions",
         [TOPIC, _PARTITIONS, _METADATA],
         body=lambda a: (
-            {"partitions": a.partitions, "properties": values.merged(a.properties)} if a.properties else a.partitions
+            {"partitions": a.partitions, "properties": value_types.merged(a.properties)}
+            if a.properties
+            else a.partitions
         ),
     ),
     Verb(
@@ -173,12 +177,12 @@ VERBS: Final = (
         [
             TOPIC,
             SUBSCRIPTION,
-            option("-m --messageId position", values.POSITION, _POSITION_HELP, default="latest"),
+            option("-m --messageId position", value_types.POSITION, _POSITION_HELP, default="latest"),
             _PROPERTIES,
             switch("-r --replicated", "Keep its position up in other clusters."),
         ],
         query={"replicated": "replicated"},
-        body=lambda a: a.position | {"properties": values.merged(a.properties)},
+        body=lambda a: a.position | {"properties": value_types.merged(a.properties)},
     ),
     Verb(
         "unsubscribe",
@@ -199,7 +203,7 @@ VERBS: Final = (
         f"PUT {_SUB_PATH}/properties",
         [TOPIC, SUBSCRIPTION, _PROPERTIES, switch("-c --clear", "Remove them all.")],
         before=exactly_one(properties="--property", clear="--clear"),
-        body=lambda a: values.merged(a.properties),
+        body=lambda a: value_types.merged(a.properties),
     ),
     Verb(
         "reset-cursor",
@@ -208,8 +212,8 @@ VERBS: Final = (
         [
             TOPIC,
             SUBSCRIPTION,
-            option("-t --time age", values.SECONDS, "How far back, such as 100m, 3h or 2d.", "3h"),
-            option("-m --messageId position", values.POSITION, _POSITION_HELP),
+            option("-t --time age", value_types.SECONDS, "How far back, such as 100m, 3h or 2d.", "3h"),
+            option("-m --messageId position", value_types.POSITION, _POSITION_HELP),
             switch("-e --exclude-reset-position exclude", "Start after that message."),
         ],
         before=_prepare_reset,
@@ -229,8 +233,8 @@ VERBS: Final = (
         [
             TOPIC,
             SUBSCRIPTION,
-            option("-t --expireTime age", values.SECONDS, "Such as 300, 10m or 3h.", "3h"),
-            option("-p --position", values.POSITION, "As ledgerId:entryId."),
+            option("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h"),
+            option("-p --position", value_types.POSITION, "As ledgerId:entryId."),
             switch("-e --exclude-reset-position exclude", "Keep that message."),
         ],
         before=exactly_one(age="--expireTime", position="--position"),

@@ -3,7 +3,7 @@
 import re
 from typing import Final, NamedTuple, Self
 
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
 
 _DEFAULT_PORT: Final = 2181
 _SERVER: Final = re.compile(

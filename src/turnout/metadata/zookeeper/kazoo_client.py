@@ -11,10 +11,10 @@ from kazoo import exceptions as zk
 from kazoo.client import KazooClient
 from kazoo.retry import KazooRetry
 
+from turnout.errors import MetadataError
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
 from turnout.metadata.zookeeper.connection import KazooConnection, KazooHandler
 from turnout.metadata.zookeeper.transactions import Op, OpType
-from turnout.model.errors import MetadataError
 
 # At lower levels kazoo logs every value that it writes, and the session's password.
 _kazoo_log: Final = logging.getLogger(__name__)

@@ -14,6 +14,7 @@ from typing import Any, Final, NamedTuple, Protocol, Self
 from kazoo import exceptions as zk
 from kazoo.protocol.states import KazooState
 
+from turnout.errors import MetadataError
 from turnout.metadata.store import LeaseLost, OutcomeUnknown, RequestTooLarge
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
 from turnout.metadata.zookeeper.kazoo_client import (
@@ -25,8 +26,7 @@ from turnout.metadata.zookeeper.kazoo_client import (
     transaction_of,
 )
 from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES, HEADROOM_BYTES, Op, request_bytes
-from turnout.model.errors import MetadataError
-from turnout.model.tasks import wait_at_most
+from turnout.runtime.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from typing import Final, Self
 
 from kazoo.exceptions import NoNodeError, NotEmptyError
 
+from turnout.errors import MetadataError
 from turnout.metadata.store import (
     ABSENT,
     NOTHING,
@@ -20,8 +21,7 @@ from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineag
 from turnout.metadata.zookeeper.session import ZooKeeperRefusal, ZooKeeperSession
 from turnout.metadata.zookeeper.transactions import Op, OpType, plan
 from turnout.metadata.zookeeper.watches import Watches
-from turnout.model.errors import MetadataError
-from turnout.model.tasks import for_each
+from turnout.runtime.tasks import for_each
 
 _CREATES: Final = (OpType.CREATE, OpType.CREATE_LEASED)
 _MAX_PLANS: Final = 100

@@ -8,10 +8,10 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from turnout.errors import MetadataError
 from turnout.metadata.zookeeper.address import parent_of
 from turnout.metadata.zookeeper.session import ZooKeeperSession
-from turnout.model.errors import MetadataError
-from turnout.model.tasks import Tasks, for_each
+from turnout.runtime.tasks import Tasks, for_each
 
 
 @dataclass(eq=False, slots=True)

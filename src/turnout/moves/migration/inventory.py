@@ -3,18 +3,18 @@
 import hashlib
 from contextlib import suppress
 
-from turnout.broker.gate import Broker
+from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
+from turnout.cluster.migration_registry import Found, Placement
+from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
-from turnout.cluster.whereabouts import Found, Placement
+from turnout.errors import NotFound
 from turnout.metadata.store import ABSENT
-from turnout.model.errors import NotFound
-from turnout.model.passage import RemoteCluster, Scope
-from turnout.model.tasks import for_each
-from turnout.moves.migration.messages import Json, SourceStorage
+from turnout.model.migration import RemoteCluster, Scope
+from turnout.moves.migration.rpc import Json, SourceStorage
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime import environment
+from turnout.runtime.tasks import for_each
 
 
 async def namespaces_in(cluster: ClusterServices, scope: Scope) -> dict[NamespaceName, Json]:

@@ -12,15 +12,15 @@ import msgspec
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
+from turnout.cluster.migration_registry import Placement
+from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
-from turnout.cluster.whereabouts import Placement
 from turnout.metadata.store import Record
 from turnout.model import records
-from turnout.model.passage import Scope
-from turnout.model.tasks import for_each
+from turnout.model.migration import Scope
 from turnout.moves.migration import inventory
-from turnout.moves.migration.messages import Json, MigrationOrigin, Provision
+from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision
+from turnout.runtime.tasks import for_each
 
 log = logging.getLogger(__name__)
 

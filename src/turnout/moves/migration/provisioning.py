@@ -4,18 +4,18 @@ from typing import Any
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.directory import decode_document
-from turnout.cluster.whereabouts import renamed
+from turnout.cluster.migration_registry import renamed
+from turnout.cluster.resources import decode_document
+from turnout.cluster.services import ClusterServices
+from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
 from turnout.model import records
-from turnout.model.errors import Conflict
-from turnout.model.passage import Scope
-from turnout.model.policies import POLICIES
-from turnout.model.reach import REPLICATION
-from turnout.moves.migration import inventory, permissions, regions
-from turnout.moves.migration.messages import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
+from turnout.model.migration import Scope
+from turnout.model.policy_table import POLICIES
+from turnout.model.replication_clusters import REPLICATION
+from turnout.moves.migration import inventory, permissions, replication_peers
 from turnout.moves.migration.permissions import IncomingPermissions
+from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
 _CLUSTERS = "allowedClusters"
@@ -24,7 +24,7 @@ _CLUSTERS = "allowedClusters"
 async def provision(cluster: ClusterServices, request: Provision) -> None:
     origin, local = request.origin, cluster.settings.cluster_name
     blue = origin.site.name
-    await regions.take(cluster, request.clusters)
+    await replication_peers.take(cluster, request.clusters)
     for tenant, record in request.tenants.items():
         await _take_tenant(cluster, check_name("tenant", tenant), record, origin)
     if not origin.shares_configuration:

@@ -6,18 +6,18 @@ from typing import Final
 
 import msgspec
 
-from turnout.broker.references import all_references
-from turnout.cluster.restamping import AddressChange, ReadFailure
-from turnout.model.addresses import LedgerAddress, LedgerReference
-from turnout.model.errors import StorageError
-from turnout.model.jobs import CopyOutcome, JobFailed, LedgerCopy
-from turnout.model.tasks import for_each
+from turnout.broker.ledger_references import all_references
+from turnout.cluster.ledgers.address_change import AddressChange, ReadFailure
+from turnout.errors import StorageError
+from turnout.model.copy_job import CopyOutcome, JobFailed, LedgerCopy
+from turnout.model.ledger_address import LedgerAddress, LedgerReference
 from turnout.moves.driver import RecordState
 from turnout.moves.switch.copies import CopyList, PendingCopy
-from turnout.moves.switch.crew import StepContext
-from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord
-from turnout.moves.switch.vigil import end_gaps
-from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists, NoSuchLedger
+from turnout.moves.switch.outage_monitor import end_gaps
+from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord
+from turnout.moves.switch.step_context import StepContext
+from turnout.runtime.tasks import for_each
+from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger
 
 log = logging.getLogger(__name__)
 

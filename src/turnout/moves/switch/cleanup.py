@@ -2,15 +2,15 @@
 
 import logging
 
-from turnout.broker.references import all_references
-from turnout.cluster.restamping import AddressChange, Promotion
-from turnout.model.addresses import LedgerAddress, LedgerReference
-from turnout.model.errors import StorageError
-from turnout.model.tasks import for_each
+from turnout.broker.ledger_references import all_references
+from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.errors import StorageError
+from turnout.model.ledger_address import LedgerAddress, LedgerReference
 from turnout.moves.driver import RecordState
-from turnout.moves.switch.crew import StepContext
-from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord, name_of
-from turnout.storage.ledgers import Damaged, NoSuchLedger
+from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
+from turnout.moves.switch.step_context import StepContext
+from turnout.runtime.tasks import for_each
+from turnout.storage.ledger_storage import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 

@@ -1,26 +1,75 @@
-"""Copies that are being built. Each is listed before it is created, so that none is ever lost track of."""
+"""The list of copies that are being built, and the ledger ids that are reserved for them.
+
+Each copy is listed before it is created, so that none is ever lost track of.
+
+The record is named by the cluster's identity and outlives its registration, since an id must never be created twice.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
 import msgspec
+from pyroaring import BitMap64
 
 from turnout.cluster import paths
-from turnout.cluster.context import ClusterServices
-from turnout.cluster.deletion_rule import Unused, enqueue_deletion
-from turnout.cluster.restamping import copy_path
-from turnout.metadata.store import ABSENT, Check, Delete, Put
+from turnout.cluster.ledgers.address_change import copy_path
+from turnout.cluster.ledgers.deletion_rule import Unused, enqueue_deletion
+from turnout.cluster.services import ClusterServices
+from turnout.errors import StorageError
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record
 from turnout.model import records
-from turnout.model.addresses import LedgerAddress, LedgerReference
-from turnout.model.errors import StorageError
-from turnout.model.jobs import LedgerCopy
-from turnout.model.tasks import for_each
-from turnout.moves.switch.reserved_ids import ReservedIds
-from turnout.storage.ledgers import LedgerDescription, LedgerExists, NoSuchLedger
+from turnout.model.copy_job import LedgerCopy
+from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerReference
+from turnout.protocol.names import encode_segment
+from turnout.runtime.tasks import for_each
+from turnout.storage.ledger_storage import LedgerDescription, LedgerExists, NoSuchLedger
 
-MARKER: Final = "turnout/copy-of"
-"""In a copy's own metadata. It tells our half-made copy from a stranger's ledger with the same id."""
+
+class _Stored(records.TurnoutRecord, frozen=True):
+    skipped: tuple[tuple[int, int], ...] = ()
+    """Ranges, each as start and stop."""
+    used: bytes = BitMap64().serialize()
+
+
+class ReservedIds:
+    def __init__(self, path: str, record: Record) -> None:
+        self._path = path
+        self._version = record.version
+        stored = _Stored() if record.version == ABSENT else records.decode(record.value, _Stored, path)
+        self._skipped = stored.skipped
+        self._used = BitMap64.deserialize(stored.used)
+
+    @classmethod
+    async def read(cls, store: MetadataStore, identity: str) -> "ReservedIds":
+        return cls(path := _path(identity), await store.get(path))
+
+    @classmethod
+    async def add(cls, store: MetadataStore, identity: str, skipped: range) -> None:
+        def change(record: Record) -> bytes:
+            reserved = cls(_path(identity), record)
+            reserved._skipped += ((skipped.start, skipped.stop),)
+            return reserved.write().value
+
+        if skipped.stop > skipped.start:
+            await store.update(_path(identity), change)
+
+    def take(self, ledger_id: int) -> bool:
+        """The id is the caller's once `write` is committed."""
+        if ledger_id in self._used or not any(start <= ledger_id < stop for start, stop in self._skipped):
+            return False
+        self._used.add(ledger_id)
+        return True
+
+    def write(self) -> Put:
+        self._used.run_optimize()
+        return Put(self._path, records.encode(_Stored(self._skipped, self._used.serialize())), self._version)
+
+
+def _path(identity: str) -> str:
+    return f"{paths.RESERVED_IDS}/{encode_segment(identity)}"
+
+
 _PER_COMMIT: Final = 200
 
 
@@ -92,7 +141,7 @@ class CopyList:
 
     async def create(self, listed: PendingCopy, like: LedgerDescription, reference: LedgerReference) -> None:
         """Creates the empty copy, unless it is there."""
-        target, marked = listed.copy.target, {**like.metadata, MARKER: (listed.copy.marker or "").encode()}
+        target, marked = listed.copy.target, {**like.metadata, COPY_MARKER: (listed.copy.marker or "").encode()}
         quorum = await self._cluster.ledgers.quorum_of_copy(reference)
         try:
             await (await self._router.get(target.cluster)).claim(target.stored_id, marked, quorum)
@@ -120,4 +169,4 @@ class CopyList:
             found = await (await self._router.get(copy.target.cluster)).describe(copy.target.stored_id)
         except NoSuchLedger:
             return False
-        return found.metadata.get(MARKER, b"").decode(errors="replace") != copy.marker
+        return found.metadata.get(COPY_MARKER, b"").decode(errors="replace") != copy.marker

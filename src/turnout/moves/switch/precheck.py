@@ -4,18 +4,18 @@ import asyncio
 from dataclasses import dataclass
 from typing import Final
 
-from turnout.broker.gate import Broker
-from turnout.broker.references import all_references
+from turnout.broker.broker import Broker
+from turnout.broker.ledger_references import all_references
+from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
 from turnout.cluster.membership import BrokerInfo
 from turnout.cluster.topic_catalog import all_topics
-from turnout.model.errors import StorageError, TurnoutError, Unavailable
-from turnout.model.tasks import for_each
-from turnout.moves.owner_calls import BrokerRpc
-from turnout.moves.switch.follower import BROKERS_DEFAULT, PROBE, ProbeStorage
+from turnout.errors import StorageError, TurnoutError, Unavailable
+from turnout.moves.switch.participant import BROKERS_DEFAULT, PROBE, ProbeStorage
 from turnout.protocol.names import NamespaceName, TopicName
-from turnout.storage.ledgers import Quorum
-from turnout.storage.tether import StorageTimeout
+from turnout.runtime.tasks import for_each
+from turnout.storage.circuit_breaker import StorageTimeout
+from turnout.storage.ledger_storage import Quorum
 
 _GENERATOR_S: Final = 10.0
 _HASTY_S: Final = 1.0

@@ -5,17 +5,17 @@ BUILD can take hours. The copies of one task are promoted as soon as it ends, so
 
 from contextlib import aclosing
 
-from turnout.broker.references import all_references
-from turnout.cluster.restamping import AddressChange, Promotion
-from turnout.model.addresses import LedgerAddress, LedgerReference
-from turnout.model.jobs import CopyOutcome
-from turnout.model.tasks import for_each
+from turnout.broker.ledger_references import all_references
+from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.model.copy_job import CopyOutcome
+from turnout.model.ledger_address import LedgerAddress, LedgerReference
 from turnout.moves.driver import RecordState
 from turnout.moves.switch.build import ATTEMPTS
 from turnout.moves.switch.copies import CopyList, PendingCopy
-from turnout.moves.switch.crew import StepContext
-from turnout.moves.switch.record import FailedLedger, SwitchPhase, SwitchRecord, name_of
+from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
+from turnout.moves.switch.step_context import StepContext
 from turnout.runtime import environment
+from turnout.runtime.tasks import for_each
 
 
 class Promote:

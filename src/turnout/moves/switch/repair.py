@@ -6,18 +6,17 @@ from typing import Final
 
 import msgspec
 
-from turnout.broker.gate import Broker
-from turnout.broker.references import all_references
+from turnout.broker.broker import Broker
+from turnout.broker.ledger_references import all_references
 from turnout.cluster import paths
-from turnout.cluster.restamping import FailedRead, failed_read_path
+from turnout.cluster.ledgers.address_change import FailedRead, failed_read_path
+from turnout.errors import TurnoutError
 from turnout.metadata.store import Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
-from turnout.model.addresses import LedgerAddress
-from turnout.model.errors import TurnoutError
-from turnout.model.tasks import for_each, wait_for_event
-from turnout.moves.switch.outage import MAX_LISTED
-from turnout.moves.switch.record import AT_REST, SwitchOperation, SwitchPhase
-from turnout.moves.switch.turns import ConcurrentChange, SwitchDriver
+from turnout.model.ledger_address import LedgerAddress
+from turnout.moves.switch.state import AT_REST, ConcurrentChange, SwitchDriver, SwitchOperation, SwitchPhase
+from turnout.moves.switch.status import MAX_LISTED
+from turnout.runtime.tasks import for_each, wait_for_event
 
 log = logging.getLogger(__name__)
 _BUSY_S: Final = 1.0

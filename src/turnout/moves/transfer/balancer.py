@@ -6,18 +6,18 @@ from collections import Counter
 from contextlib import suppress
 from typing import Final
 
-from turnout.broker.gate import Broker
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
-from turnout.cluster.bundles import Bundle
-from turnout.cluster.claims import BundleState
 from turnout.cluster.membership import BrokerInfo
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.cluster.ownership.states import BundleState
+from turnout.errors import TurnoutError
 from turnout.metadata.store import VersionConflict
-from turnout.model.errors import TurnoutError
-from turnout.model.tasks import wait_for_event
-from turnout.moves.owner_calls import BrokerRpc
-from turnout.moves.transfer.requests import LOAD, SPLIT, UNLOAD, Unload
+from turnout.moves.transfer.service import LOAD, SPLIT, UNLOAD, Unload
 from turnout.moves.transfer.shedding import BrokerLoad, SheddingPlan, plan_transfers
 from turnout.moves.transfer.splitting import why_split
+from turnout.runtime.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 

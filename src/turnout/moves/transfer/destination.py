@@ -6,18 +6,18 @@ from typing import Final
 
 import msgspec
 
-from turnout.broker.gate import Broker, NotOwner
-from turnout.cluster.bundles import Bundle
-from turnout.cluster.claims import BundleOwnership, BundleState, owned_by
+from turnout.broker.broker import Broker, NotOwner
+from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster.membership import BrokerRef
-from turnout.cluster.ownership import OwnershipRecord
-from turnout.model.errors import Conflict, NotFound
-from turnout.model.tasks import Tasks, for_each
-from turnout.moves.owner_calls import BrokerRpc, RpcMethod
-from turnout.moves.transfer.loads import LoadReporter
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.cluster.ownership.registry import OwnershipRecord
+from turnout.cluster.ownership.states import BundleOwnership, BundleState, owned_by
+from turnout.errors import Conflict, NotFound
+from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
-from turnout.topics.handover import Handover
+from turnout.runtime.tasks import Tasks, for_each
+from turnout.topics.handover_state import Handover
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Final
 
 import msgspec
 
-from turnout.model.settings import Settings
+from turnout.config.settings import Settings
 
 _LEAST_GAP: Final = 0.05
 """Two loads this close differ by noise."""

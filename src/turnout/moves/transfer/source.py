@@ -8,19 +8,18 @@ from typing import Final
 
 from prometheus_client import Counter, Histogram
 
-from turnout.broker.gate import Broker, NotOwner
-from turnout.cluster.bundles import Bundle
-from turnout.cluster.claims import FREE, BundleOwnership, BundleState, owned_by
+from turnout.broker.broker import Broker, NotOwner
+from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.membership import BrokerInfo, BrokerRef
-from turnout.cluster.ownership import OwnershipRecord
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.cluster.ownership.registry import OwnershipRecord
+from turnout.cluster.ownership.states import FREE, BundleOwnership, BundleState, owned_by
+from turnout.errors import Conflict, MetadataError, TurnoutError
 from turnout.metadata.store import VersionConflict
-from turnout.model.errors import Conflict, MetadataError, TurnoutError
-from turnout.model.locks import KeyedLocks
-from turnout.model.tasks import Tasks, backoff
-from turnout.moves.owner_calls import BrokerRpc
 from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, AdoptBundle, PrepareBundle
-from turnout.moves.transfer.loads import LoadReporter
+from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.runtime import environment
+from turnout.runtime.tasks import KeyedLocks, Tasks, backoff
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Final
 
-from turnout.cluster.bundles import Bundle
-from turnout.model.errors import PreconditionFailed
-from turnout.model.settings import Settings
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.config.settings import Settings
+from turnout.errors import PreconditionFailed
 from turnout.moves.transfer.shedding import BundleLoad
 
 BY_RANGE: Final = "range_equally_divide"

@@ -10,8 +10,8 @@ from typing import Final
 
 import msgspec
 
-from turnout.model.errors import BadRequest, NewerFormat
-from turnout.pipeline.audit.survey import TopicView
+from turnout.errors import BadRequest, NewerFormat
+from turnout.pipeline.audit.planning import TopicView
 from turnout.protocol.positions import Position
 
 FORMAT: Final = 1

@@ -18,18 +18,18 @@ from typing import TYPE_CHECKING, Final
 
 import msgspec
 
-from turnout.model.errors import NotFound
-from turnout.pipeline.audit import stages
+from turnout.errors import NotFound
+from turnout.pipeline.audit import executor_tasks
+from turnout.pipeline.audit.executor_tasks import Level, LivePart, SavedPart
 from turnout.pipeline.audit.findings import CONTINUING, AuditReport, Difference, Kind, TopicResult
 from turnout.pipeline.audit.fingerprint import Fingerprint, Manifest, new_fingerprint
+from turnout.pipeline.audit.planning import TopicPair, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
 from turnout.pipeline.audit.records import unpack
-from turnout.pipeline.audit.stages import Level, LivePart, SavedPart
-from turnout.pipeline.audit.state import check_names
-from turnout.pipeline.audit.survey import TopicPair, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
+from turnout.pipeline.audit.subscription_checks import check_names
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import in_parallel
 from turnout.pipeline.remote.scope import is_in_scope, logs_of
+from turnout.pipeline.remote.topic_layout import in_parallel
 from turnout.pipeline.tasks import count_slots, pack, run_tasks, split
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
@@ -81,12 +81,16 @@ def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | 
             parts = [[LivePart(numbers[e.topic], 0, e, ("entries", "messages")) for e in task] for task in tasks]
             # The shuffle lets all tasks run at once, while the driver fetches a piece at a time.
             fetches = sum(extent.size_bytes for extent in extents) // _BYTES_PER_FETCH + 1
-            for row in run_tasks(session, parts, stages.rows_of, stages.COLUMNS).repartition(fetches).toLocalIterator():
+            for row in (
+                run_tasks(session, parts, executor_tasks.rows_of, executor_tasks.COLUMNS)
+                .repartition(fetches)
+                .toLocalIterator()
+            ):
                 result, position = results[row.number], Position(row.ledger, row.entry)
                 if row.kind == "unreadable":
                     result.add(Difference("unreadable", result.topic, bytes(row.data).decode()))
                 elif row.kind == "trimmed":
-                    sides[row.number] = stages.after_trimming(sides[row.number], position)
+                    sides[row.number] = executor_tasks.after_trimming(sides[row.number], position)
                 else:
                     writer.add(row.number, row.kind, position, bytes(row.data))
                     if row.kind == "entries":
@@ -149,10 +153,10 @@ class _Audit:
         if self._saved:
             parts = [SavedPart(n, levels[n], self._ship(session), members[n]) for n in cases if members[n]]
             tasks += pack(parts, [sum(self._saved.sizes_bytes[name] for name in part.members) for part in parts], slots)
-        described = run_tasks(session, tasks, stages.rows_of, stages.COLUMNS)
-        by_topic = described.repartition(min(len(cases), slots), "number").sortWithinPartitions(*stages.ORDER)
+        described = run_tasks(session, tasks, executor_tasks.rows_of, executor_tasks.COLUMNS)
+        by_topic = described.repartition(min(len(cases), slots), "number").sortWithinPartitions(*executor_tasks.ORDER)
         light = {number: dataclasses.replace(case, extents=(None, None)) for number, case in cases.items()}
-        judged = by_topic.mapInArrow(partial(stages.compare, light), "number int, result binary").collect()
+        judged = by_topic.mapInArrow(partial(executor_tasks.compare, light), "number int, result binary").collect()
         return {row.number: msgspec.json.decode(bytes(row.result), type=TopicResult) for row in judged}
 
     def _members(self, number: int, level: Level) -> dict[str, Position]:

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import pyarrow as pa
 
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
 from turnout.schemas.definition import Schema
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from typing import Final
 
 from turnout.client.credentials import Credentials
-from turnout.model.errors import BadRequest
+from turnout.errors import BadRequest
+from turnout.pipeline.remote.connection import dial
 from turnout.pipeline.remote.endpoint import DEFAULT_TIMEOUT_S, Endpoint
-from turnout.pipeline.remote.link import dial
 
 _OF_CONNECTIONS: Final = (
     *("authPluginClassName", "authParams", "tlsTrustCertsFilePath", "tlsCertificateFilePath", "tlsKeyFilePath"),

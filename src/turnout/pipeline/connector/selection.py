@@ -8,15 +8,15 @@ from typing import Final
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from turnout.model.errors import BadRequest, NotFound
+from turnout.errors import BadRequest, NotFound
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.remote.endpoint import Endpoint
-from turnout.pipeline.remote.layout import TopicHistory, in_parallel
-from turnout.pipeline.remote.reading import first_entry
+from turnout.pipeline.remote.reader import first_entry
 from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import Topics, count_partitions, logs_of, partitions_if_any, topics_of
+from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import EARLIEST, LATEST, Position

@@ -12,18 +12,18 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceArrowWriter, DataSourceStreamArrowWriter, WriterCommitMessage
 
-from turnout.model.errors import BadRequest, PreconditionFailed
+from turnout.errors import BadRequest, PreconditionFailed
 from turnout.pipeline.connector.encoding import ValueEncoder
 from turnout.pipeline.connector.options import Options
-from turnout.pipeline.connector.outlet import TaskProducer
 from turnout.pipeline.connector.rows import METADATA
+from turnout.pipeline.connector.task_producer import TaskProducer
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
+from turnout.pipeline.remote.connection import BlockingConnection, failure
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
-from turnout.pipeline.remote.layout import home_of
-from turnout.pipeline.remote.link import BlockingConnection, failure
+from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.requests import on_owner
-from turnout.pipeline.remote.writing import EntryProducer
+from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.compression import CODECS
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from turnout.pipeline.decoding.batches import open_batches
 from turnout.pipeline.decoding.entries import MAX_MESSAGE_BYTES, Entries
-from turnout.pipeline.decoding.fields import Fields, Flags, Ints, Spans, big_endian
+from turnout.pipeline.decoding.protobuf_fields import Fields, Flags, Ints, Spans, big_endian
 from turnout.protocol.compression import decompress
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, Pair
 

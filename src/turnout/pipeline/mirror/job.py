@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 import numpy as np
 
-from turnout.model.errors import BadRequest, TurnoutError
+from turnout.errors import BadRequest, TurnoutError
 from turnout.pipeline.checkpoint import Checkpoint, open_checkpoint
-from turnout.pipeline.following import Offset, OffsetPlanner, TopicOffset
-from turnout.pipeline.limits import ReadLimits
-from turnout.pipeline.mirror import preparation, transfer
-from turnout.pipeline.mirror.transfer import MirrorTask, MirrorTaskResult
+from turnout.pipeline.mirror import preparation, task
+from turnout.pipeline.mirror.task import MirrorTask, MirrorTaskResult
+from turnout.pipeline.offsets import Offset, OffsetPlanner, TopicOffset
+from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.layout import TopicHistory, in_parallel
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
+from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import EARLIEST, Position
@@ -225,7 +225,7 @@ class _Run:
             return []
         spark = self._spark()
         tasks = pack(transfers, [each.extent.size_bytes for each in transfers], count_slots(spark))
-        rows = run_tasks(spark, tasks, transfer.run, transfer.COLUMNS).collect()
+        rows = run_tasks(spark, tasks, task.run, task.COLUMNS).collect()
         outcomes = [msgspec.json.decode(bytes(row.outcome), type=MirrorTaskResult) for row in rows]
         for outcome in outcomes:
             if outcome.error:

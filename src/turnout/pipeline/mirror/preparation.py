@@ -3,11 +3,11 @@
 import logging
 
 from turnout.client.admin import AdminError
-from turnout.model.errors import Conflict, NotFound
+from turnout.errors import Conflict, NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import history_of, home_of
 from turnout.pipeline.remote.requests import add_schema, schema_versions
 from turnout.pipeline.remote.scope import count_partitions, logs_of
+from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.schemas.definition import Schema
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
-from turnout.model.errors import PreconditionFailed, Unavailable
-from turnout.model.tasks import backoff
+from turnout.errors import PreconditionFailed, Unavailable
 from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import backoff
 
 DEFAULT_TIMEOUT_S: Final = 120.0
 _PASSING: Final = (None, 429, 500, 502, 503, 504)

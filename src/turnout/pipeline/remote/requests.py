@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Final, TypeVar
 from urllib.parse import quote
 
-from turnout.model.errors import NotFound
+from turnout.errors import NotFound
+from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, dial_owner, failure
 from turnout.pipeline.remote.endpoint import Endpoint, Patience
-from turnout.pipeline.remote.layout import home_of
-from turnout.pipeline.remote.link import BlockingConnection, Interrupted, RemoteRefused, dial_owner, failure
+from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import VERSION, Schema, SchemaType

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Final
 
 from turnout.client.admin import AdminError
-from turnout.model.errors import NotFound
+from turnout.errors import NotFound
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.layout import history_of, in_parallel
+from turnout.pipeline.remote.topic_layout import history_of, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
 _SYSTEM_TOPICS: Final = ("__change_events", "__transaction_", "transaction_coordinator_")

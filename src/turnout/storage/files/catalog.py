@@ -7,14 +7,14 @@ from typing import Annotated, Final, Self
 
 import msgspec
 
+from turnout.errors import NewerFormat
 from turnout.metadata.counter import Counter
-from turnout.metadata.sqlite import SqliteMetadataStore
+from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record, VersionConflict
 from turnout.model import records
-from turnout.model.errors import NewerFormat
-from turnout.storage.files.blocks import FileExtent
-from turnout.storage.files.journal_folder import ID_PATTERN
-from turnout.storage.ledgers import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
+from turnout.storage.files.journal_files import ID_PATTERN
+from turnout.storage.files.ledger_format import FileExtent
+from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
 
 FILE_NAME: Final = "catalog.db"
 _STORE: Final = "/store"

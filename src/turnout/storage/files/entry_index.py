@@ -11,10 +11,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from turnout.model.locks import KeyedLocks
 from turnout.protocol.entries import crc32c
-from turnout.storage.files import blocks, disk, ledger_file
-from turnout.storage.files.threads import StoreThreadPool
+from turnout.runtime import disk
+from turnout.runtime.tasks import KeyedLocks
+from turnout.storage.files import ledger_file, ledger_format
+from turnout.storage.files.thread_pool import StoreThreadPool
 
 _CAPACITY_ENTRIES: Final = 2_000_000
 """Each takes 12 bytes."""
@@ -94,9 +95,9 @@ def _read_whole(
 
 def _survey(data: bytes, token: bytes, file_offset: int) -> IndexedRange:
     first, starts, sizes, checksums = 0, array("I"), array("I"), array("I")
-    for block in blocks.find_all(data, token):
+    for block in ledger_format.find_all(data, token):
         first = first if starts else block.first
-        if block.first != first + len(starts) or (entries := blocks.decode(data, block)) is None:
+        if block.first != first + len(starts) or (entries := ledger_format.decode(data, block)) is None:
             break
         lengths = list(map(len, entries))
         starts.extend(accumulate(lengths[:-1], initial=block.end - sum(lengths)) if lengths else ())

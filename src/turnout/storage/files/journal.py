@@ -14,14 +14,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from turnout.model.errors import StorageError
-from turnout.model.tasks import for_each
-from turnout.storage.files import blocks, journal_folder, ledger_file
-from turnout.storage.files.blocks import FileExtent
-from turnout.storage.files.journal_folder import JournalFiles
-from turnout.storage.files.rounds import JournalRecord
-from turnout.storage.files.threads import StoreThreadPool
-from turnout.storage.ledgers import Confirm, Fenced
+from turnout.errors import StorageError
+from turnout.runtime.tasks import for_each
+from turnout.storage.files import journal_files, ledger_file, ledger_format
+from turnout.storage.files.journal_files import JournalFiles
+from turnout.storage.files.journal_format import JournalRecord
+from turnout.storage.files.ledger_format import FileExtent
+from turnout.storage.files.thread_pool import StoreThreadPool
+from turnout.storage.ledger_storage import Confirm, Fenced
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ class Journal:
     def append(self, ledger: OpenLedger, entries: list[bytes], confirm: Confirm) -> None:
         """With no entries, only waits for the appends before it."""
         if entries and not ledger.error:
-            block = blocks.encode(ledger.token, ledger.next_entry, entries)
+            block = ledger_format.encode(ledger.token, ledger.next_entry, entries)
             self._placed.append(JournalRecord(ledger.id, ledger.next_offset, block))
             ledger.next_entry += len(entries)
             ledger.next_offset += len(block)
@@ -151,7 +151,7 @@ class Journal:
         await asyncio.gather(*self._copies, *filter(None, [self._checkpoint]))
         try:
             if not self._failed and await self._sync_all(self._in_segment):
-                await self._threads.run(journal_folder.remove, self._folder)
+                await self._threads.run(journal_files.remove, self._folder)
         except OSError:
             pass  # The folder stays, and whoever opens the store next replays it.
         finally:

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Final
 
-from turnout.metadata import folders
-from turnout.model.errors import StorageError
+from turnout.errors import StorageError
+from turnout.runtime import disk
 from turnout.storage.files import catalog
-from turnout.storage.ledgers import Damaged
+from turnout.storage.ledger_storage import Damaged
 
 LEDGERS: Final = "ledgers"
 JOURNALS: Final = "journals"
@@ -29,14 +29,14 @@ def prepare(folder: Path, may_create: bool) -> bool:
         raise Damaged(f"{folder} holds ledgers, but its {catalog.FILE_NAME} is missing. Restore it from a backup")
     if not may_create:
         raise StorageError(f"there is no ledger store in {folder}")
-    folders.make_folder(folder)
+    disk.make_folder(folder)
     for name in os.listdir(folder):
         if name not in (LEDGERS, JOURNALS, "lost+found") and not name.startswith((catalog.FILE_NAME, ".")):
             raise StorageError(f"{folder} holds other files. Name an empty folder or a new one")
     for name in (LEDGERS, JOURNALS):
         (folder / name).mkdir(exist_ok=True)
-    folders.sync_folder(folder)
-    folders.sync_folder(folder.parent)
+    disk.sync_folder(folder)
+    disk.sync_folder(folder.parent)
     return False
 
 

@@ -9,10 +9,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnout.storage.files import blocks, disk
-from turnout.storage.files.blocks import FileExtent
-from turnout.storage.files.rounds import JournalRecord
-from turnout.storage.ledgers import Damaged
+from turnout.runtime import disk
+from turnout.storage.files import ledger_format
+from turnout.storage.files.journal_format import JournalRecord
+from turnout.storage.files.ledger_format import FileExtent
+from turnout.storage.ledger_storage import Damaged
 
 
 def write(path: Path, offset: int, data: list[bytes], sync: bool) -> None:
@@ -29,7 +30,7 @@ def replay(path: Path, placed: Iterable[JournalRecord]) -> None:
         for _, offset, block in placed:
             # A damaged block is written too, unless the file has it whole: a read must find the damage
             # there, not a ledger that ends early.
-            if blocks.is_sound(block) or not blocks.is_sound(os.pread(file, len(block), offset)):
+            if ledger_format.is_sound(block) or not ledger_format.is_sound(os.pread(file, len(block), offset)):
                 disk.write_at(file, block, offset)
         disk.sync(file)
 
@@ -42,7 +43,7 @@ def measure(path: Path, token: bytes) -> FileExtent:
         disk.sync(file)
         if size:
             with mmap.mmap(file, size, access=mmap.ACCESS_READ) as data:
-                for block in blocks.find_all(data, token):
+                for block in ledger_format.find_all(data, token):
                     extent.add(block.first, block.entries, block.start, block.end)
     if extent.file_bytes != size:
         raise Damaged(f"{path} is damaged from byte {extent.file_bytes} to its end, so its last entry is unknown")
@@ -57,11 +58,11 @@ def read(path: Path, token: bytes, span: tuple[int, int], first: int, last: int)
 def pick(data: bytes, path: Path, token: bytes, first: int, last: int) -> list[bytes]:
     """Takes entries from a part of the file. Stops before damage, and raises only if that leaves nothing."""
     entries: list[bytes] = []
-    for block in blocks.find_all(data, token):
+    for block in ledger_format.find_all(data, token):
         wanted = first + len(entries)
         if block.first + block.entries <= wanted:
             continue
-        if block.first > wanted or wanted > last or (decoded := blocks.decode(data, block)) is None:
+        if block.first > wanted or wanted > last or (decoded := ledger_format.decode(data, block)) is None:
             break
         entries += decoded[wanted - block.first : last + 1 - block.first]
     if not entries:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from turnout.model.errors import TurnoutError
-from turnout.model.tasks import for_each, shielded
-from turnout.storage.files import journal_folder, ledger_file
+from turnout.errors import TurnoutError
+from turnout.runtime.tasks import for_each, shielded
+from turnout.storage.files import journal_files, ledger_file
 from turnout.storage.files.catalog import FileCatalog
 from turnout.storage.files.journal import SYNCS_AT_ONCE
-from turnout.storage.files.journal_folder import JournalContents
-from turnout.storage.files.threads import StoreThreadPool
-from turnout.storage.ledgers import Damaged, NoSuchLedger
+from turnout.storage.files.journal_files import JournalContents
+from turnout.storage.files.thread_pool import StoreThreadPool
+from turnout.storage.ledger_storage import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Replayer:
 
     def _dead_journals(self) -> list[Path]:
         folders = [path for path in self._journals.glob("[0-9a-f]" * 16) if path.name not in self._damaged]
-        return [folder for folder in folders if not journal_folder.is_live(folder)]
+        return [folder for folder in folders if not journal_files.is_live(folder)]
 
     async def _replay_gathered(self, journal: str) -> JournalContents:
         """A takeover recovers many ledgers at once, and they share one reading of the journal."""
@@ -62,10 +62,10 @@ class Replayer:
             return await self._replay(self._journals / journal, ledger_ids)
 
     async def _replay(self, folder: Path, ledger_ids: list[int]) -> JournalContents:
-        is_live = await self._threads.run(journal_folder.is_live, folder)
+        is_live = await self._threads.run(journal_files.is_live, folder)
         if is_live:
-            await self._threads.run(journal_folder.fence, folder, ledger_ids)
-        contents = await self._threads.run(journal_folder.read, folder)
+            await self._threads.run(journal_files.fence, folder, ledger_ids)
+        contents = await self._threads.run(journal_files.read, folder)
 
         async def replay(ledger_id: int) -> None:
             # Deleted; or its file is lost, which its own recovery will report.
@@ -77,7 +77,7 @@ class Replayer:
         if contents.whole is not None:
             self._damaged.add(folder.name)  # It stays on disk: it is the only sign that entries may be missing.
         elif not is_live:
-            await self._threads.run(journal_folder.remove, folder)
+            await self._threads.run(journal_files.remove, folder)
         return contents
 
 

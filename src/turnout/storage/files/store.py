@@ -7,19 +7,27 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Final, Self
 
-from turnout.metadata import folders
-from turnout.metadata.lane import BatchingThread
-from turnout.model.errors import MetadataError, StorageError
-from turnout.model.tasks import shielded
-from turnout.storage.files import blocks, journal_folder, layout, ledger_file
-from turnout.storage.files.blocks import FileExtent
+from turnout.errors import MetadataError, StorageError
+from turnout.runtime import disk
+from turnout.runtime.batching_thread import BatchingThread
+from turnout.runtime.tasks import shielded
+from turnout.storage.files import journal_files, layout, ledger_file, ledger_format
 from turnout.storage.files.catalog import FileCatalog, FileLedgerMetadata
 from turnout.storage.files.entry_index import EntryIndex
 from turnout.storage.files.journal import Journal, OpenLedger
-from turnout.storage.files.journal_folder import JournalFiles
+from turnout.storage.files.journal_files import JournalFiles
+from turnout.storage.files.ledger_format import FileExtent
 from turnout.storage.files.recovery import Replayer
-from turnout.storage.files.threads import StoreThreadPool
-from turnout.storage.ledgers import Confirm, Damaged, Fenced, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
+from turnout.storage.files.thread_pool import StoreThreadPool
+from turnout.storage.ledger_storage import (
+    Confirm,
+    Damaged,
+    Fenced,
+    LedgerDescription,
+    LedgerStorage,
+    LedgerWriter,
+    Quorum,
+)
 
 _FILL_SYNC_BYTES: Final = 512 * 1024
 """Receipts wait behind a sync on the same disk, so a copy syncs as it goes and not a whole ledger at its end."""
@@ -109,7 +117,7 @@ class FileStorage(LedgerStorage):
             async for groups in _regrouped(entries):
                 offset, data = extent.file_bytes, []
                 for group in groups:
-                    data.append(blocks.encode(listing.token, extent.entries, group))
+                    data.append(ledger_format.encode(listing.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
                 async with self._present(ledger_id):
                     sync = extent.file_bytes - synced_bytes >= _FILL_SYNC_BYTES
@@ -195,14 +203,14 @@ class FileStorage(LedgerStorage):
     ) -> FileLedgerMetadata:
         # The file is durable before it is listed, so a listed ledger with no file is always damage.
         await self._new_files.submit(self._file_of(ledger_id))
-        listing = FileLedgerMetadata(os.urandom(blocks.TOKEN_BYTES), journal, dict(metadata), quorum)
+        listing = FileLedgerMetadata(os.urandom(ledger_format.TOKEN_BYTES), journal, dict(metadata), quorum)
         await self._catalog.add(ledger_id, listing)
         return listing
 
     def _create_files(self, paths: list[Path]) -> list[None]:
         for path in paths:
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666))
-        folders.sync_folder(self._folder / layout.LEDGERS)
+        disk.sync_folder(self._folder / layout.LEDGERS)
         return [None] * len(paths)
 
     async def _find_end(self, ledger_id: int, listing: FileLedgerMetadata) -> FileExtent:
@@ -226,7 +234,7 @@ class FileStorage(LedgerStorage):
             if self._closing:
                 raise StorageError("the storage is closed")
             if not self._journal:
-                folder = self._folder / layout.JOURNALS / journal_folder.new_id()
+                folder = self._folder / layout.JOURNALS / journal_files.new_id()
                 self._journal = Journal(folder, await self._threads.run(JournalFiles, folder), self._threads)
             return self._journal
 
@@ -276,7 +284,7 @@ async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[
         for entry in batch:
             group.append(entry)
             size += len(entry) + 4
-            if size >= blocks.INDEX_STRIDE_BYTES:
+            if size >= ledger_format.INDEX_STRIDE_BYTES:
                 full.append(group)
                 group, size = [], 0
         yield full

@@ -17,10 +17,10 @@ async def held_at(folder, name):
 
 
 def plant_in_switch(folder):
-    from turnout.cluster.new_ledgers import LedgerFactory
-    from turnout.moves.switch.follower import SwitchParticipant
-    from turnout.moves.switch.steps import SwitchCoordinator
-    from turnout.moves.switch.turns import SwitchDriver
+    from turnout.cluster.ledgers.factory import LedgerFactory
+    from turnout.moves.switch.coordinator import SwitchCoordinator
+    from turnout.moves.switch.participant import SwitchParticipant
+    from turnout.moves.switch.state import SwitchDriver
 
     reported, advance, repeat = SwitchCoordinator._reported, SwitchDriver.advance, SwitchParticipant._repeat
 
@@ -52,10 +52,11 @@ def plant_in_switch(folder):
 
 
 def plant_in_disks(folder):
-    from turnout.model.errors import MetadataError, StorageError
-    from turnout.storage.files import disk, layout
+    from turnout.errors import MetadataError, StorageError
+    from turnout.runtime import disk
+    from turnout.storage.files import layout
     from turnout.storage.files.catalog import FileCatalog
-    from turnout.storage.files.journal_folder import JournalFiles
+    from turnout.storage.files.journal_files import JournalFiles
     from turnout.storage.files.store import FileStorage
 
     def has(fault, path):

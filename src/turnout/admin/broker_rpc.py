@@ -1,0 +1,12 @@
+"""The private route by which the brokers of a cluster call each other."""
+
+from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
+from turnout.auth.access import Access
+from turnout.broker.rpc import ROUTE
+
+routes = Routes(ROUTE)
+
+
+@routes.add("POST", "/{name}", Access.BROKER)
+async def owner_call(call: AdminRequest) -> object:
+    return RawResponse(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")

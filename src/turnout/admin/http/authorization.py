@@ -1,0 +1,68 @@
+"""Stands before every route: it turns away browsers' strays, finds out who calls, and checks that they may."""
+
+import socket
+from collections.abc import Mapping
+from typing import Final
+
+from turnout.admin.http.routing import AdminRequest, HttpRequest
+from turnout.admin.subscription_names import with_name_encoded_once
+from turnout.auth.access import Access, RequiredPermission, is_bearer_of
+from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.auth.csrf import CrossSiteFilter, is_loopback
+from turnout.cluster.services import ClusterServices
+from turnout.config.keys import listed
+from turnout.errors import Unauthenticated
+from turnout.protocol.names import check_name
+
+_CHALLENGES: Final = {"token": "Bearer", "basic": 'Basic realm="Turnout"'}
+
+
+class AuthFilter:
+    def __init__(self, cluster: ClusterServices, authenticator: Authenticator, own_host: str) -> None:
+        self._cluster = cluster
+        self._authenticator = authenticator
+        settings = cluster.settings
+        names = [own_host, settings.bind_address, socket.gethostname(), *listed(settings.web_hosts)]
+        self._browsers = CrossSiteFilter(names, on_loopback=is_loopback(settings.bind_address))
+        self._open = {Access.ANYONE} if settings.closed_metrics else {Access.ANYONE, Access.METRICS}
+        challenges = [text for method, text in _CHALLENGES.items() if method in authenticator.methods]
+        self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
+        """The headers of a 401."""
+
+    async def admit(self, request: HttpRequest, call: AdminRequest) -> AdminRequest:
+        """Returns the call with the subscription's name that was authorized.
+
+        The call's body has not been read yet, so a stranger cannot make the broker hold one.
+        """
+        access, authorization = call.route.access, request.headers.get("Authorization", "")
+        if is_bearer_of(self._cluster.stores.broker_secret, authorization):
+            return call  # A broker has settled the name already.
+        caller = None
+        if access not in self._open:
+            if self._authenticator.methods and "X-Original-Principal" in request.headers:
+                raise Unauthenticated(NO_PROXY)
+            caller = await self._authenticator.identify_request(authorization, request.certificate)
+        is_proven = request.secure or bool(caller and caller.method != "none")
+        self._browsers.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
+        call = await with_name_encoded_once(call)
+        if caller:
+            permissions = self._cluster.permissions
+            await permissions.check(
+                caller, RequiredPermission(access) if permissions.is_superuser(caller) else _need_of(call)
+            )
+        return call
+
+    def note_done(self, call: AdminRequest) -> None:
+        """Any change to a tenant or namespace may be one to its permissions."""
+        if call.route.method != "GET" and "tenant" in call.segments and "topic" not in call.segments:
+            self._cluster.permissions.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
+
+
+def _need_of(call: AdminRequest) -> RequiredPermission:
+    access, named = call.route.access, call.segments
+    subscription = call["subscription"] if "subscription" in named else None
+    if access is Access.CLIENT and subscription is not None:
+        access = Access.CONSUMER
+    if "namespace" in named:
+        return RequiredPermission.on(access, call.topic if "topic" in named else call.namespace, subscription)
+    return RequiredPermission(access, check_name("tenant", call["tenant"]) if "tenant" in named else None)

@@ -1,0 +1,89 @@
+"""The admin API without its socket: it finds a request's route, checks the caller, and makes the answer."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+
+import msgspec
+
+from turnout.admin.error_wording import as_on_pulsar
+from turnout.admin.http.authorization import AuthFilter
+from turnout.admin.http.fan_out import read_from
+from turnout.admin.http.large_entry_sender import LargeEntry
+from turnout.admin.http.routing import AdminRequest, HttpRequest, RawResponse, Route, Router, StatusResponse
+from turnout.admin.routes import ROUTES
+from turnout.broker.broker import Broker, NotOwner
+from turnout.client.http import HttpAnswer, HttpRefused
+from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated
+from turnout.model.migration import TopicMoved
+from turnout.moves.service import MoveServices
+from turnout.protocol.names import InvalidName
+
+log = logging.getLogger(__name__)
+
+
+class AdminApi:
+    def __init__(self, broker: Broker, mover: MoveServices, guard: AuthFilter) -> None:
+        self._guard = guard
+        self._broker = broker
+        self._mover = mover
+        self._router = Router(ROUTES)
+
+    async def answer(self, request: HttpRequest) -> HttpAnswer | LargeEntry:
+        try:
+            route, segments = self._router.find(request.method, request.url.raw_path)
+        except TurnoutError as error:
+            return _refusal(error.status, error)
+        try:
+            return await self._handle(request, route, segments)
+        except Unauthenticated as error:
+            return _refusal(error.status, error, self._guard.challenge)
+        except TopicMoved as error:
+            if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
+                onward = error.site.admin_url.split(",")[0]
+                if onward.startswith("https:") or not request.secure:
+                    return _refusal(307, error, {"Location": onward + request.url.raw_path_qs})
+            return _refusal(error.status, error)
+        except HttpRefused as error:
+            return _refusal(error.http_status, as_on_pulsar(route, str(error)))
+        except TurnoutError as error:
+            return _refusal(error.status, as_on_pulsar(route, str(error)))
+        except InvalidName as error:
+            return _refusal(PreconditionFailed.status, as_on_pulsar(route, str(error)))
+        except Exception:
+            log.exception("%s %r failed", request.method, request.url.raw_path)
+            return _refusal(500, "the broker failed; its log says why")
+
+    async def _handle(self, request: HttpRequest, route: Route, segments: Mapping[str, str]) -> HttpAnswer | LargeEntry:
+        call = AdminRequest(
+            self._broker, self._mover, route, segments, request.url.query, request.headers, b"", request.secure
+        )
+        call = await self._guard.admit(request, call)
+        try:
+            answer = await route.handler(dataclasses.replace(call, data=await request.read_body()))
+        except NotOwner as error:
+            if request.method == "GET" and request.headers.get("Prefer") == "no-redirect":
+                return _response(await read_from(error.owner, call))
+            owner_url = error.owner.web(secure=request.secure)
+            return _refusal(307, error, {"Location": owner_url + request.url.raw_path_qs})
+        self._guard.note_done(call)
+        return answer if isinstance(answer, LargeEntry) else _response(answer)
+
+
+def _response(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpAnswer:
+    if isinstance(answer, StatusResponse):
+        return HttpAnswer(answer.code, {}, b"") if answer.json is None else _response(answer.json, answer.code)
+    if answer is None:
+        return HttpAnswer(204, {}, b"")
+    raw = (
+        answer
+        if isinstance(answer, RawResponse)
+        else RawResponse(msgspec.json.encode(answer), "application/json", headers, status)
+    )
+    fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+    return HttpAnswer(raw.status, {**fixed, **(raw.headers or {})}, raw.body)
+
+
+def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> HttpAnswer:
+    onward = {"migratedTo": reason.site} if isinstance(reason, TopicMoved) else {}
+    return _response({"reason": str(reason).encode(errors="replace").decode(), **onward}, status, headers)

@@ -1,0 +1,78 @@
+"""Bounds on what HTTP callers can make a broker hold: idle connections, and bodies that are half-way in."""
+
+import asyncio
+from typing import Any, Final
+
+from aiohttp import web
+
+from turnout.admin.http.repeated_headers import allow_repeated_headers
+from turnout.config.settings import Settings
+from turnout.errors import TurnoutError, Unavailable
+from turnout.net.acceptor import Acceptor
+
+MAX_BODY_BYTES: Final = 16 * 2**20
+_SMALL_BODY_BYTES: Final = 64 * 1024
+_ALL_BODIES_BYTES: Final = 4 * MAX_BODY_BYTES
+_MAX_HEADERS: Final = 64
+
+
+class BodyTooLarge(TurnoutError):
+    status = 413
+
+
+class BodyTooSlow(TurnoutError):
+    status = 408
+
+
+class LimitedHttpServer(web.Server):
+    """A connection is in the lobby except while a whole request of its is being served."""
+
+    def __init__(self, answer: Any, settings: Settings, **options: Any) -> None:
+        self._idle_s = settings.web_idle_ms / 1000
+        super().__init__(
+            answer, keepalive_timeout=self._idle_s, max_headers=_MAX_HEADERS, auto_decompress=False, **options
+        )
+        self.lobby = Acceptor(settings.max_idle_web_connections)
+        self._unfinished_bytes = 0
+
+    def __call__(self) -> web.RequestHandler:
+        allow_repeated_headers(handler := super().__call__(), asyncio.get_running_loop())
+        return handler
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        self.lobby.enter(handler, transport.abort)
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self.lobby.leave(handler)
+
+    async def take(self, request: web.BaseRequest) -> bytes:
+        """Returns the body."""
+        if request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        parts, size_bytes = [], 0
+        try:
+            async with asyncio.timeout(self._idle_s):
+                async for part in request.content.iter_any():
+                    parts.append(part)
+                    size_bytes += len(part)
+                    self._unfinished_bytes += len(part)
+                    if size_bytes > MAX_BODY_BYTES:
+                        raise BodyTooLarge(f"a request's body may have at most {MAX_BODY_BYTES} bytes")
+                    if size_bytes > _SMALL_BODY_BYTES and self._unfinished_bytes > _ALL_BODIES_BYTES:
+                        raise Unavailable("too many large requests are coming in at once. Try again")
+        except TimeoutError:
+            raise BodyTooSlow(f"the request's body did not arrive in {self._idle_s:g} s") from None
+        else:
+            self.lobby.leave(request.protocol)
+            return b"".join(parts)
+        finally:
+            self._unfinished_bytes -= size_bytes
+            parts.clear()
+
+    def rest(self, request: web.BaseRequest) -> None:
+        self.lobby.leave(request.protocol)
+        if transport := request.transport:
+            self.lobby.enter(request.protocol, transport.abort)

@@ -1,0 +1,68 @@
+"""The HTTP server in front of the admin API."""
+
+import logging
+from typing import Final
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from turnout.admin.http.large_entry_sender import LargeEntry, LargeEntrySender
+from turnout.admin.http.request_handler import AdminApi
+from turnout.admin.http.request_limits import LimitedHttpServer
+from turnout.admin.http.routing import HttpRequest
+from turnout.config.settings import Settings
+from turnout.errors import BadRequest
+from turnout.net.acceptor import ListeningPort
+
+log = logging.getLogger(__name__)
+
+_CLOSE_S: Final = 2.0
+
+
+class _OneLine(logging.Filter):
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+            record.msg, record.args, record.exc_info = (
+                "refused a malformed HTTP request (%s)",
+                (type(error).__name__,),
+                None,
+            )
+        return True
+
+
+log.addFilter(_OneLine())
+
+
+class AdminServer:
+    def __init__(self, api: AdminApi, settings: Settings) -> None:
+        self._api = api
+        self._intake = LimitedHttpServer(self._answer, settings, access_log=None, logger=log)
+        self._large_entries = LargeEntrySender(settings.web_idle_ms / 1000)
+        self._runner = web.ServerRunner(self._intake, shutdown_timeout=_CLOSE_S)
+
+    async def start(self, port: ListeningPort) -> None:
+        if not self._runner.server:
+            await self._runner.setup()
+        self._intake.lobby.listen(port, self._intake)
+
+    async def close(self) -> None:
+        await self._intake.lobby.close()
+        await self._runner.cleanup()
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        async def read_body() -> bytes:
+            try:
+                return await self._intake.take(request)
+            except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+                raise BadRequest("the request's body is malformed or cut short") from None
+
+        certificate = request.get_extra_info("peercert")
+        try:
+            answer = await self._api.answer(
+                HttpRequest(request.method, request.rel_url, request.headers, read_body, request.secure, certificate)
+            )
+            if isinstance(answer, LargeEntry):
+                return await self._large_entries.send(request, answer)
+        finally:
+            self._intake.rest(request)
+        return web.Response(status=answer.status, headers=answer.headers, body=answer.body or None)

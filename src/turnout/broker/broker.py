@@ -1,0 +1,325 @@
+"""The one gate: every use of a topic on this broker starts with `acquire`."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Final, TypeVar
+
+from prometheus_client import Counter
+
+from turnout.broker.incoming_topics import IncomingTopics
+from turnout.cluster import paths
+from turnout.cluster.membership import BrokerInfo, Membership
+from turnout.cluster.migration_registry import Placement
+from turnout.cluster.ownership.bundles import Bundle
+from turnout.cluster.ownership.registry import OwnershipRegistry
+from turnout.cluster.services import ClusterServices
+from turnout.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
+from turnout.log import shadow_topics
+from turnout.log.cache import CacheBudget
+from turnout.log.fenced_record import WriteFence
+from turnout.metadata.store import Delete, Operation, VersionConflict
+from turnout.model.migration import TopicMoved
+from turnout.protocol.names import TopicName
+from turnout.replication.outbound.remote_clusters import RemoteClusters
+from turnout.replication.stats import check_not_replicated
+from turnout.replication.topic_replication import TopicReplication
+from turnout.runtime.tasks import KeyedLocks, Tasks, for_each, wait_at_most
+from turnout.schemas.registry import SchemaRegistry
+from turnout.topics.non_persistent import NonPersistentTopic
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_LAST_WRITES_S: Final = 10.0
+LOOKUPS: Final = Counter("pulsar_broker_lookup_answers", "Lookups that clients asked for and got.")
+
+
+class NotOwner(Unavailable):
+    def __init__(self, topic: object, owner: BrokerInfo) -> None:
+        super().__init__(f"{topic} is served by broker {owner.ref.id}. Please redo the lookup")
+        self.owner = owner
+
+
+class Broker:
+    def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
+        self.cluster = cluster
+        self.membership = membership
+        self.ownership = OwnershipRegistry(cluster.store, cluster.directory, membership, cluster.settings)
+        self.arrivals = IncomingTopics(cluster)
+        self.schemas = SchemaRegistry(cluster)
+        self.remotes = RemoteClusters(cluster, self.schemas)
+        self.topics: dict[TopicName, Topic] = {}
+        self.transients: dict[TopicName, Topic] = {}
+        """The non-persistent topics. They are kept apart, since no move has anything of theirs to carry."""
+        self.on_loaded: list[Callable[[Topic], None]] = []
+        self.count_abroad: Callable[[TopicMoved, bool, int], Awaitable[int]]
+        """Asks the cluster that a topic has migrated to for its partitions."""
+        self.cache = CacheBudget(cluster.settings.cache_mb << 20)
+        self.refusal: str | None = "the broker is starting"
+        """Why no topic can be acquired just now."""
+        self._refusal_changed = asyncio.Event()
+        self.is_closed = False
+        self._locks = KeyedLocks[TopicName]()
+        """Held while a topic is loaded, sealed or deleted."""
+        self._loading: list[WriteFence] = []
+        self._tasks = Tasks()
+        self._changed_policies: set[str] = set()
+        self._refreshing = asyncio.Lock()
+        cluster.policies.listen(self._note_policy_change)
+
+    @property
+    def loaded(self) -> list[Topic]:
+        return [*self.topics.values(), *self.transients.values()]
+
+    def open(self) -> None:
+        self.refusal = None
+        self._refusal_changed.set()
+
+    async def lookup(self, name: TopicName) -> BrokerInfo:
+        """Waits, for a limited time, while this broker has no lease or the topic is on its way to another."""
+        if self.refusal and not self.is_closed:
+            self._refusal_changed.clear()
+            await wait_at_most(self.cluster.settings.hold_ms / 1000, self._refusal_changed.wait())
+        self._check_serving()
+        return await self.ownership.owner_of(name)
+
+    async def acquire(self, name: TopicName, *, may_create: bool = False) -> Topic:
+        """Returns the topic, loaded, or raises `NotOwner`. A caller that comes during a move waits for it."""
+        if (topic := self._shelf(name).get(name)) and name not in self._locks:
+            return topic
+
+        async def load() -> Topic:
+            async with self._holding(name, may_create) as topic:
+                return topic
+
+        return await self._tasks.finish(load())
+
+    async def with_topic(self, name: TopicName, may_create: bool, use: Callable[[Topic], Awaitable[T]]) -> T:
+        """Acquires the topic again if it closes under `use`, since some clients never retry a refusal."""
+        while True:
+            topic = await self.acquire(name, may_create=may_create)
+            try:
+                return await use(topic)
+            except Unavailable:
+                if not topic.is_closing:
+                    raise
+
+    async def unload(self, name: TopicName) -> None:
+        """Closes the topic if it is loaded. Its clients reconnect, and load it again."""
+
+        async def close() -> None:
+            async with self._locks.hold(name):
+                if topic := self._shelf(name).get(name):
+                    await self._seal(topic)
+                    if name.persistent:
+                        self.arrivals.expect(topic.handover())
+                    topic.release(None)
+                    self.remotes.topics_changed.set()
+
+        await self._tasks.finish(close())
+
+    async def seal(self, bundle: Bundle, at_once: int) -> list[Topic]:
+        """For a bundle that is no longer owned. The caller must release the topics, whose clients still wait."""
+
+        async def seal_one(name: TopicName) -> Topic | None:
+            async with self._locks.hold(name):
+                return await self.take_out(name)
+
+        names = [name for name in dict.fromkeys((*self.topics, *self.transients, *self._locks.names)) if name in bundle]
+        await for_each((name for name in names if not name.persistent), self.unload)
+        return list(filter(None, await for_each(names, seal_one, at_once)))
+
+    async def delete(self, name: TopicName, *, force: bool, check: Callable[[Topic], None] = lambda _: None) -> None:
+        """Its schema and policies go in the same commit, so that a crash leaves them to no successor."""
+
+        def check_unused(topic: Topic) -> None:
+            check(topic)
+            if topic.has_clients and not force:
+                consumers = sum(len(each.consumers) for each in topic.subscriptions.values())
+                raise PreconditionFailed(
+                    f"Topic has {len(topic.publishers) + consumers} clients connected Including {consumers} consumers: "
+                    f"cannot delete {name}, as it has producers or consumers. Add --force"
+                )
+
+        async def schema_and_policies() -> list[Operation]:
+            if name.persistent and name.partition_index < 0:
+                return [*await self.schemas.erasure(name), Delete(paths.topic_policies(name))]
+            return []
+
+        async def remove() -> None:
+            async with self.exclusively(name):
+                try:
+                    topic = self._shelf(name).get(name) or await self._load(name, may_create=False)
+                except shadow_topics.ShadowTopic:
+                    await shadow_topics.delete(self.cluster, name, await schema_and_policies())
+                    return
+                residence = (await self.cluster.whereabouts.of(name)).residence
+                if residence and residence.stay is Placement.EXPECTED:
+                    raise PreconditionFailed(
+                        f"cannot delete {name}: migration {residence.migration} is bringing it here"
+                    )
+                if residence and topic.exit and not residence.is_settled:  # The other cluster may lack its cursors.
+                    raise PreconditionFailed(
+                        f"cannot delete {name}: migration {residence.migration} is handing it over"
+                    )
+                if not force:
+                    check_not_replicated(name, await topic.replication.stats())
+                also = await schema_and_policies()
+                try:
+                    await topic.delete(check_unused, also)
+                finally:
+                    if topic.is_closing:
+                        self._forget(topic)
+
+        while True:
+            try:
+                return await self._tasks.finish(remove())
+            except VersionConflict as conflict:
+                if conflict.path != paths.schema(name):
+                    raise
+
+    async def forget_topic_data(self, name: TopicName) -> None:
+        """Deletes what a topic's partitions share."""
+        if name.persistent:
+            await self.schemas.erase(name)
+            await self.cluster.policies.forget_topic(name)
+
+    async def settled_topics(self) -> list[Topic]:
+        """The loaded topics, once every load that is under way has ended."""
+        for name in self._locks.names:
+            async with self._locks.hold(name):
+                pass
+        return list(self.topics.values())
+
+    async def refresh_policies(self) -> None:
+        """Applies to loaded topics every policy change that this broker has heard of."""
+
+        async def refresh(topic: Topic) -> None:
+            try:
+                await topic.refresh_policies()
+            except Unavailable:
+                pass  # It is closing, and its next load reads them anew.
+            except NotFound as error:  # Its namespace is gone. We hear of it if it is created again.
+                if topic.name.persistent:
+                    log.warning("%s keeps the policies that it had: %s", topic.name, error)
+                else:
+                    await self.unload(topic.name)
+            except TurnoutError as error:
+                log.warning("cannot apply the policies of %s yet: %s", topic.name, error)
+                asyncio.get_running_loop().call_later(1, self._note_policy_change, paths.topic_policies(topic.name))
+
+        def is_touched(topic: Topic) -> bool:
+            return paths.namespace(topic.name.namespace) in changed or paths.topic_policies(topic.name) in changed
+
+        async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
+            changed, self._changed_policies = self._changed_policies, set()
+            await for_each(filter(is_touched, [*await self.settled_topics(), *self.transients.values()]), refresh)
+
+    def abandon_all(self, reason: str) -> None:
+        """For when the lease is lost: other brokers may own these topics already."""
+        self.refusal = reason
+        for authority in self._loading:
+            authority.lose(reason)
+        for topic in self.loaded:
+            topic.log.authority.lose(reason)
+
+    async def close(self) -> None:
+        self.refusal, self.is_closed = "the broker is shutting down", True
+        self._refusal_changed.set()
+        await for_each(
+            [*(topic.name for topic in await self.settled_topics()), *self.transients], self.unload, at_once=256
+        )
+        await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
+        await self.arrivals.close()
+        await self.remotes.close()
+
+    def _shelf(self, name: TopicName) -> dict[TopicName, Topic]:
+        return self.topics if name.persistent else self.transients
+
+    def _check_serving(self) -> None:
+        if self.refusal:
+            raise Unavailable(self.refusal)
+
+    @asynccontextmanager
+    async def exclusively(self, name: TopicName) -> AsyncIterator[None]:
+        """Inside, the topic is this broker's, and no one else loads, seals or deletes it. Raises `NotOwner`."""
+        while True:
+            # Not under the lock, which the transfer that this may wait for needs.
+            if (owner := await self.lookup(name)).ref != self.membership.me.ref:
+                raise NotOwner(name, owner)
+            async with self._locks.hold(name):
+                if not self.refusal and await self.ownership.is_mine(name):
+                    yield
+                    return
+
+    async def take_out(self, name: TopicName) -> Topic | None:
+        """Seals the topic if it is loaded. The caller holds it `exclusively`, and must release it."""
+        if topic := self.topics.get(name):
+            await self._seal(topic)
+        return topic
+
+    @asynccontextmanager
+    async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
+        async with self.exclusively(name):
+            yield self._shelf(name).get(name) or await self._load(name, may_create)
+
+    async def _seal(self, topic: Topic) -> None:
+        """Never fails: a topic that cannot be sealed is left as after a crash, for the next load to recover."""
+        sealing = self._tasks.spawn(topic.seal())
+        try:
+            if not (await asyncio.wait([sealing], timeout=self.cluster.settings.seal_ms / 1000))[0]:
+                log.error("%s was not sealed in time, and will be recovered", topic.name)
+                topic.halt(f"{topic.name} is being unloaded")
+        finally:
+            self._forget(topic)
+        self._tasks.spawn(self._finish_after_release(topic))
+
+    @staticmethod
+    async def _finish_after_release(topic: Topic) -> None:
+        await topic.released.wait()  # Its clients' pause comes first.
+        await topic.log.appender.join()
+
+    async def _load(self, name: TopicName, may_create: bool) -> Topic:
+        prepared, handover = self.arrivals.take(name)
+        self._loading.append(authority := WriteFence())
+        try:
+            self._check_serving()
+            if not handover:
+                await self.cluster.catalog.ensure(name, may_create=may_create)
+            replicate = partial(TopicReplication, self.remotes)
+            topic = await (Topic if name.persistent else NonPersistentTopic).open(
+                self.cluster, name, self.cache, authority, replicate, prepared, handover
+            )
+        except NotFound:
+            if prepared:
+                self._tasks.spawn(prepared.discard())
+            raise
+        finally:
+            self._loading.remove(authority)
+        if authority.revoked:
+            topic.abandon(authority.revoked)
+            authority.check()
+        authority.on_lost = lambda reason: self._abandon(topic, reason)
+        for hook in self.on_loaded if name.persistent else ():
+            hook(topic)
+        self._shelf(name)[name] = topic
+        return topic
+
+    def _abandon(self, topic: Topic, reason: str) -> None:
+        log.warning("dropping %s: %s", topic.name, reason)
+        self._forget(topic)
+        topic.abandon(reason)
+
+    def _forget(self, topic: Topic) -> None:
+        if self._shelf(topic.name).get(topic.name) is topic:
+            del self._shelf(topic.name)[topic.name]
+
+    def _note_policy_change(self, path: str) -> None:
+        if not self._changed_policies and not self.refusal:
+            self._tasks.spawn(self.refresh_policies())
+        if not self.refusal:
+            self._changed_policies.add(path)

@@ -1,0 +1,56 @@
+"""Sends the clients of a namespace that this cluster does not serve to a peer that does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from turnout import errors
+from turnout.broker.broker import Broker
+from turnout.errors import PreconditionFailed, Unavailable
+from turnout.model.migration import TopicMoved
+from turnout.model.replication_clusters import NotServed
+from turnout.protocol.names import TopicName
+
+
+async def peer_urls(broker: Broker, topic: TopicName, key: str = "brokerServiceUrl") -> tuple[str, str] | None:
+    """The plain URL and the TLS one, of which one may be empty. None if the topic is served here.
+
+    Raises if no peer serves it either.
+    """
+    peer = await broker.cluster.lists.serving_peer(topic.namespace)
+    return None if peer is None else _urls(peer, key, topic)
+
+
+def _urls(peer: Mapping[str, Any], key: str, topic: TopicName) -> tuple[str, str]:
+    if not (peer.get(key) or peer.get(f"{key}Tls")):
+        raise PreconditionFailed(
+            f"the peer cluster that serves {topic.namespace} has no {key}. Set it with `clusters update`"
+        )
+    return peer.get(key) or "", peer.get(f"{key}Tls") or ""
+
+
+async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_ask: bool = True, hops: int = 0) -> int:
+    """A client asks for the partitions before any lookup, and cannot be redirected then. So we ask for it."""
+    if (peer := await broker.cluster.lists.serving_peer(topic.namespace)) is None:
+        return await _describe_wherever(broker, topic, may_create, hops)
+    credentials = broker.cluster.credentials.toward(peer)
+    url = credentials.choose(*_urls(peer, "brokerServiceUrl", topic))
+    if not may_ask:
+        raise NotServed(topic.namespace, await broker.cluster.policies.namespace_reach(topic.namespace))
+    if (count := await broker.remotes.links.partitions(url, credentials, topic, may_create=may_create)) is None:
+        raise errors.no_topic(topic)
+    return count
+
+
+async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool, hops: int) -> int:
+    try:
+        await broker.cluster.whereabouts.guard_authority(topic)
+    except TopicMoved as moved:
+        try:
+            return await broker.count_abroad(moved, may_create, hops)
+        except Unavailable:
+            # What is still draining here must not depend on the other cluster.
+            if hops or not (
+                await broker.cluster.catalog.exists(topic) or await broker.cluster.catalog.partitions(topic)
+            ):
+                raise
+    return await broker.cluster.catalog.describe(topic, may_create=may_create)

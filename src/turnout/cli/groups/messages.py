@@ -1,0 +1,136 @@
+"""The verbs of `topics` that show, compact, end or drop a topic's messages."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import count, islice
+from typing import Final
+
+import click
+
+from turnout.cli import status_polling, value_types
+from turnout.cli.message_output import Message, messages_of, print_messages
+from turnout.cli.params import (
+    SUBSCRIPTION,
+    TOPIC,
+    option,
+    switch,
+)
+from turnout.cli.verbs import AdminSession, Args, Verb, path
+from turnout.client.admin import AdminError
+from turnout.errors import TurnoutError
+
+_PATH: Final = "/persistent/{topic}"
+_SIDE: Final = click.Choice(["earliest", "latest"])
+
+
+def _peek(verb: Verb, session: AdminSession, args: Args) -> None:
+    def backlog() -> Iterator[Message]:
+        for args.position in count(1):
+            try:
+                yield from messages_of(*verb.fetch(session.admin, args))
+            except AdminError as error:
+                if error.http_status != 404:
+                    raise
+                if args.position == 1 and args.subscription not in session.admin.get(
+                    path(f"{_PATH}/subscriptions", args)
+                ):
+                    raise
+                return
+
+    print_messages(session, islice(backlog(), args.count))
+
+
+def _show_entry(verb: Verb, session: AdminSession, args: Args) -> None:
+    print_messages(session, messages_of(*verb.fetch(session.admin, args)))
+
+
+def _await_compaction(verb: Verb, session: AdminSession, args: Args) -> None:
+    while (status := verb.send(session.admin, args))["status"] == "RUNNING" and args.wait:
+        time.sleep(status_polling.POLL_S)
+    session.show(status, lambda _: [status["status"]])
+    if status["status"] == "ERROR":
+        raise TurnoutError(f"compaction failed: {status['lastError']}")
+
+
+def _moment_ms(given: str) -> int:
+    moment = datetime.fromisoformat(given)
+    return max(0, int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000))
+
+
+VERBS: Final = (
+    Verb(
+        "peek-messages",
+        "Show the first messages of a backlog.",
+        f"GET {_PATH}/subscription/{{subscription}}/position/{{position}}",
+        [TOPIC, SUBSCRIPTION, option("-n --count", click.IntRange(1), "How many.", "5", default=1)],
+        run=_peek,
+    ),
+    Verb(
+        "get-message-by-id",
+        "Show the messages of one entry.",
+        f"GET {_PATH}/ledger/{{ledger}}/entry/{{entry}}",
+        [
+            TOPIC,
+            option("-l --ledgerId ledger", click.IntRange(0), "The ledger.", "12", required=True),
+            option("-e --entryId entry", click.IntRange(0), "The entry.", "0", required=True),
+        ],
+        run=_show_entry,
+    ),
+    Verb(
+        "examine-messages",
+        "Show the nth entry from either end.",
+        f"GET {_PATH}/examinemessage",
+        [
+            TOPIC,
+            option("-i --initialPosition side", _SIDE, "Where to count from.", "earliest", default="latest"),
+            option("-m --messagePosition number", click.IntRange(1), "Counted from 1.", default=1),
+        ],
+        query={"initialPosition": "side", "messagePosition": "number"},
+        run=_show_entry,
+    ),
+    Verb(
+        "get-message-id",
+        "Show the id of the first message at or after a time.",
+        f"GET {_PATH}/messageid/{{moment}}",
+        [
+            TOPIC,
+            option(
+                "-d --datetime moment",
+                value_types.ValueType("date", _moment_ms),
+                "As 2026-06-28T16:53:08Z.",
+                "2026-06-28T16:53:08Z",
+                required=True,
+            ),
+        ],
+        show=lambda found: ["{ledgerId}:{entryId}:{partitionIndex}".format(**found)],
+    ),
+    Verb(
+        "get-backlog-size",
+        "Show how many bytes follow a message.",
+        f"PUT {_PATH}/backlogSize",
+        [
+            TOPIC,
+            option("-m --messageId position", value_types.POSITION, "As ledgerId:entryId.", "12:0", default="earliest"),
+        ],
+        body=lambda a: a.position,
+    ),
+    Verb(
+        "analyze-backlog",
+        "Count the messages in a backlog's batches.",
+        f"POST {_PATH}/subscription/{{subscription}}/analyzeBacklog",
+        [TOPIC, SUBSCRIPTION, option("-p --position", value_types.POSITION, "Where to begin.")],
+        body=lambda a: a.position,
+    ),
+    Verb("compact", "Start to keep only each key's last message.", f"PUT {_PATH}/compaction", [TOPIC]),
+    Verb(
+        "compaction-status",
+        "Show how the last compaction went.",
+        f"GET {_PATH}/compaction",
+        [TOPIC, switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
+        run=_await_compaction,
+    ),
+    Verb("terminate", "Take no more messages, ever.", f"POST {_PATH}/terminate", [TOPIC]),
+    Verb("partitioned-terminate", "Terminate every partition.", f"POST {_PATH}/terminate/partitions", [TOPIC]),
+    Verb("truncate", "Drop every message, acked or not.", f"DELETE {_PATH}/truncate", [TOPIC]),
+)

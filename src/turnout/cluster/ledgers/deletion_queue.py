@@ -1,0 +1,101 @@
+"""The durable queue of ledgers to delete. Nothing else deletes a ledger that was ever listed.
+
+A copy enters the queue by `enqueue_deletion`, in the commit that takes it off its record, and never comes back.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from typing import Final
+
+from turnout.cluster import paths
+from turnout.cluster.ledgers import ledger_labels
+from turnout.cluster.ledgers.deletion_rule import DeletionReason, QueuedDeletion, queue_path
+from turnout.errors import TurnoutError
+from turnout.metadata.store import ABSENT, Delete, MetadataStore
+from turnout.model import records
+from turnout.model.ledger_address import LedgerAddress
+from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import for_each, time_sliced, wait_for_event
+from turnout.storage.ledger_storage import LedgerStorage, NoSuchLedger
+from turnout.storage.router import StorageRouter
+
+log = logging.getLogger(__name__)
+
+_PAGE: Final = 256
+
+
+async def delete_unlisted(storage: LedgerStorage, ledger: LedgerAddress) -> None:
+    """For a ledger that this broker has just created, and that no record lists. It needs no place in the queue."""
+    await storage.delete(ledger.stored_id)
+    log.info("deleted ledger %s as %s: it was never listed", ledger, DeletionReason.UNUSED)
+
+
+class DeletionQueue:
+    def __init__(self, store: MetadataStore, router: StorageRouter) -> None:
+        self._store = store
+        self._router = router
+
+    async def pending(self) -> list[LedgerAddress]:
+        return [LedgerAddress.parse(name) async for name in time_sliced(await self._store.children(paths.DOOMED))]
+
+    async def delete_pending(self) -> None:
+        """A storage cluster that fails does not hold up the others."""
+        by_cluster = defaultdict[str, list[LedgerAddress]](list)
+        async for copy in time_sliced(await self.pending()):
+            by_cluster[copy.cluster].append(copy)
+        await for_each(by_cluster.values(), self._delete_all)
+
+    async def run(self) -> None:
+        """A duty of the leader."""
+        while True:
+            try:
+                await self.delete_pending()
+                # Watched only while it is empty. ZooKeeper lists a watched folder anew after each change.
+                with self._store.watching(paths.DOOMED) as changed:
+                    if not await self._store.children(paths.DOOMED):
+                        await wait_for_event(changed, 30)
+                await asyncio.sleep(0.1)  # Lets a burst gather, and a move that doomed them finish first.
+            except TurnoutError as error:
+                log.warning("cannot delete unused ledgers yet: %s", error)
+                await asyncio.sleep(2)
+
+    async def _delete_all(self, copies: list[LedgerAddress]) -> None:
+        """Goes on past a ledger that fails, but not past a whole page of them, which means that storage is down."""
+
+        async def failure_of(copy: LedgerAddress) -> TurnoutError | None:
+            try:
+                await self._delete(copy)
+            except TurnoutError as error:
+                return error
+            return None
+
+        first_error = None
+        for start in range(0, len(copies), _PAGE):
+            errors = await for_each(copies[start : start + _PAGE], failure_of)
+            first_error = first_error or next(filter(None, errors), None)
+            if all(errors):
+                break
+        if first_error:
+            raise first_error
+
+    async def _delete(self, copy: LedgerAddress) -> None:
+        storage = await self._router.get(copy.cluster)
+        # Unregistering empties a cluster's queue, and its name may since have gone to another cluster.
+        if (found := await self._store.get(path := queue_path(copy))).version == ABSENT:
+            return
+        queued = records.decode(found.value, QueuedDeletion, path)
+        if queued.topic and (owner := await _other_owner(storage, copy, TopicName.parse(queued.topic))):
+            log.warning("ledger %s is kept: %s listed it, but it belongs to %r", copy, queued.topic, owner[:300])
+        else:
+            await storage.delete(copy.stored_id)
+            why = f"as {queued.reason}: {queued.evidence}" if queued.reason else "that an earlier release had queued"
+            log.info("deleted ledger %s%s %s", copy, f" of {queued.topic}" if queued.topic else "", why)
+        await self._store.commit(Delete(path))
+
+
+async def _other_owner(storage: LedgerStorage, copy: LedgerAddress, topic: TopicName) -> str | None:
+    try:
+        return ledger_labels.other_owner((await storage.describe(copy.stored_id)).metadata, topic)
+    except NoSuchLedger:
+        return None

@@ -1,0 +1,190 @@
+"""The storage clusters that this cluster knows, and which of them takes new ledgers."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.cluster.ledgers.data_folder_identity import DataFolder, StorageWithheld
+from turnout.config.settings import Settings
+from turnout.errors import BadRequest, BadSettings, NotFound, StorageError
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.protocol.names import check_name
+from turnout.storage.backends import configured_uri
+from turnout.storage.ledger_storage import OpenStorage
+from turnout.storage.router import Location, StorageRouter
+
+RACKS: Final = "/bookies"
+
+RESERVED_NAMES: Final = frozenset(
+    {"switch", "evacuate", "rollback", "retry", "cancel", "skip", "cleanup", "cleanup-targets", "status", "precheck"}
+)
+"""These are routes, beside which a cluster of that name could not be reached."""
+
+
+class StorageCluster(records.TurnoutRecord, frozen=True):
+    name: str
+    metadata_service_uri: str
+    identity: str
+    deprecated: bool = False
+
+
+class ActiveStorage(records.TurnoutRecord, frozen=True):
+    active: str
+    epoch: int
+    """Rises by one with each switch."""
+    first: str
+    """Where a ledger with no stamp is. Never changes."""
+    left: frozenset[str] = frozenset()
+    """Clusters that a forced switch has left. No broker waits for one, until it is made active again."""
+
+
+class Epoch(NamedTuple):
+    storage: ActiveStorage
+    unchanged: Check
+    """Part of every commit that records a new ledger, so that none is recorded on a cluster after it was left."""
+
+
+def _decode(path: str, record: Record) -> StorageCluster | None:
+    return None if record.version == ABSENT else records.decode(record.value, StorageCluster, path)
+
+
+def _decode_folder(path: str, record: Record) -> DataFolder:
+    return DataFolder() if record.version == ABSENT else records.decode(record.value, DataFolder, path)
+
+
+def cluster_path(name: str) -> str:
+    return f"{paths.STORAGE_CLUSTERS}/{check_name('storage cluster', name)}"
+
+
+class StorageRegistry:
+    def __init__(self, store: MetadataStore, open_storage: OpenStorage) -> None:
+        self._open_storage = open_storage
+        self._store = store
+        self._clusters = RecordCache(store, _decode)
+        self._folder = RecordCache(store, _decode_folder)
+        self.router = StorageRouter(open_storage, self.locate, self._racks)
+        self.first = ""
+        self._seen_epoch = -1
+        self._seen_folder = DataFolder()
+        self._patience_s = 0.0
+
+    async def bootstrap(self, settings: Settings) -> None:
+        """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
+        uri, self._patience_s = configured_uri(settings), settings.left_storage_timeout_ms / 1000
+        if (await self._store.get(paths.ACTIVE_STORAGE)).version == ABSENT:
+            if not uri:
+                raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
+            first = await self._identify(settings.first_storage_name, uri, may_create=True)
+            with suppress(VersionConflict):
+                await self._store.commit(
+                    Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
+                    Put(cluster_path(first.name), records.encode(first), ABSENT),
+                )
+        self.first = (await self.epoch()).storage.first
+
+    async def epoch(self) -> Epoch:
+        """Never cached: a broker that missed a watch must still find the active cluster."""
+        record = await self._store.get(paths.ACTIVE_STORAGE)
+        storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
+        if storage.epoch > self._seen_epoch:
+            self._seen_epoch = storage.epoch
+            self.router.leave(storage.left, self._patience_s)
+        return Epoch(storage, Check(paths.ACTIVE_STORAGE, record.version))
+
+    async def clusters(self) -> list[StorageCluster]:
+        found = await asyncio.gather(*map(self._find, await self._store.children(paths.STORAGE_CLUSTERS)))
+        return [cluster for cluster in found if cluster]
+
+    async def get(self, name: str) -> StorageCluster:
+        if cluster := await self._find(name):
+            return cluster
+        raise NotFound(f"no storage cluster is registered as {name!r}")
+
+    async def locate(self, name: str) -> Location:
+        """The way to a storage cluster, for this broker or for whoever acts on its behalf. Raises `StorageWithheld`."""
+        folder = await self._folder.get(paths.DATA_FOLDER)
+        if folder != self._seen_folder:  # A hand-over may change a URI too, and the two watches fire in any order.
+            for each in await self._store.children(paths.STORAGE_CLUSTERS):
+                self._clusters.forget(cluster_path(each))
+            self._seen_folder = folder
+        cluster = await self._clusters.get(cluster_path(name)) or await self._find(name)
+        if not cluster:
+            raise StorageError(f"no storage cluster is registered as {name!r}")
+        if refusal := folder.refusal(name, cluster.metadata_service_uri, cluster.identity):
+            raise StorageWithheld(refusal)
+        return Location(cluster.metadata_service_uri, cluster.identity)
+
+    async def data_folder(self) -> tuple[DataFolder, int]:
+        """Never cached. With the record's version."""
+        record = await self._store.get(paths.DATA_FOLDER)
+        return _decode_folder(paths.DATA_FOLDER, record), record.version
+
+    async def register(self, name: str, uri: str, deprecated: bool) -> None:
+        if await self._find(name):
+            raise BadRequest(f"a storage cluster is already registered as {name!r}")
+        try:
+            cluster = msgspec.structs.replace(await self._identify(name, uri, may_create=True), deprecated=deprecated)
+        except StorageError as error:
+            raise BadRequest(f"cannot register {name!r}: {error}") from None
+        while True:
+            # Every registration rewrites the parent, so that two names for one cluster cannot both get in.
+            parent = await self._store.get(paths.STORAGE_CLUSTERS)
+            for other in await self.clusters():
+                if other.identity == cluster.identity or other.name == name:
+                    raise BadRequest(f"cannot register {name!r}: it is already registered as {other.name!r}")
+            with suppress(VersionConflict):
+                await self._store.commit(
+                    Put(paths.STORAGE_CLUSTERS, b"", parent.version),
+                    Put(cluster_path(name), records.encode(cluster), ABSENT),
+                )
+                return
+
+    async def change(self, name: str, **changes: object) -> None:
+        def change(record: Record) -> bytes | None:
+            cluster = _decode(name, record)
+            return records.encode(msgspec.structs.replace(cluster, **changes)) if cluster else None
+
+        await self._store.update(cluster_path(name), change)
+
+    async def reinstatement(self, name: str) -> Put:
+        """Part of the commit that makes a cluster active, which so fails if it has been unregistered."""
+        found = await self._store.get(path := cluster_path(name))
+        cluster = _decode(path, found) or await self.get(name)
+        return Put(path, records.encode(msgspec.structs.replace(cluster, deprecated=False)), found.version)
+
+    async def arrival_on(self, names: Iterable[str]) -> list[Operation]:
+        """Part of the commit that adopts ledgers on these clusters. Of that and `unregister`, the later one fails."""
+        checks: list[Operation] = []
+        for name in sorted(names):
+            if (found := await self._store.get(path := cluster_path(name))).version == ABSENT:
+                raise StorageError(f"storage cluster {name!r} has just been unregistered")
+            checks.append(Check(path, found.version))
+        return [*checks, Put(paths.STORAGE_ARRIVALS, b"")] if checks else []
+
+    async def no_arrival(self) -> Check:
+        """Holds until a carried topic is next adopted."""
+        return Check(paths.STORAGE_ARRIVALS, (await self._store.get(paths.STORAGE_ARRIVALS)).version)
+
+    async def release_unregistered(self) -> None:
+        for name in self.router.open_names:
+            if not await self._find(name):
+                await self.router.release(name)
+
+    async def _find(self, name: str) -> StorageCluster | None:
+        return _decode(name, await self._store.get(cluster_path(name)))
+
+    async def _racks(self) -> bytes:
+        return (await self._store.get(RACKS)).value
+
+    async def _identify(self, name: str, uri: str, may_create: bool) -> StorageCluster:
+        if check_name("storage cluster", name) in RESERVED_NAMES:
+            raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")
+        storage = await self._open_storage(uri, may_create=may_create)
+        await storage.close()
+        return StorageCluster(name, uri, storage.identity)

@@ -1,0 +1,160 @@
+"""Which topics have migrated away or are expected, and where new topics belong.
+
+A topic's record here covers all of its partitions, and outlives its log: it is the tombstone that redirects late
+clients. It also names the one cluster that may change the topic's schemas and its number of partitions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.cluster.migration_links import MigrationLinks
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, VersionConflict
+from turnout.model import records
+from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.model.policy_table import BY_CLUSTER
+from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.protocol.names import NamespaceName, TopicName, decode_segment
+from turnout.runtime.tasks import for_each
+
+
+class Placement(StrEnum):
+    EXPECTED = "expected"
+    HERE = "here"
+    AWAY = "away"
+
+
+class TopicMigration(records.TurnoutRecord, frozen=True):
+    stay: Placement
+    generation: int
+    """Rises with each migration of the topic, so that a late message of an earlier one changes nothing."""
+    migration: str
+    mode: MigrationMode
+    site: RemoteCluster
+    """The other end of that migration."""
+    is_settled: bool = False
+    """When away: every partition is adopted. When expected: the schemas are here, and may be added to."""
+    former: "TopicMigration | None" = None
+    """What a reservation replaced, for when it is called off."""
+    partitions: int = 0
+    """The most that it has had here. A drain may have left a log for each."""
+
+
+class ScopeRedirect(msgspec.Struct, frozen=True):
+    site: RemoteCluster
+    migration: str
+
+
+class ScopeRedirects(records.TurnoutRecord, frozen=True):
+    homes: dict[str, ScopeRedirect | None] = msgspec.field(default_factory=dict)
+    """Where a scope's new topics belong; None for here. The narrowest decides."""
+    aliases: dict[str, str] = msgspec.field(default_factory=dict)
+    """By scope, the cluster that counts as this one in lists that the two share."""
+
+    def home_of(self, scope: Scope) -> ScopeRedirect | None:
+        return next((self.homes[text] for text in scope.enclosing if text in self.homes), None)
+
+
+class Found(NamedTuple):
+    residence: TopicMigration | None
+    unchanged: Check
+
+
+def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    """A namespace's or a topic's policies, with one cluster in another's place."""
+    lists = {key: document[key] for key in (REPLICATION, ALLOWED) if old in (document.get(key) or ())}
+    rates = {key: {new: document[key][old], **document[key]} for key in BY_CLUSTER if old in (document.get(key) or ())}
+    return {**document, **rates, **{key: sorted({*names} - {old} | {new}) for key, names in lists.items()}}
+
+
+def _decode_scopes(path: str, record: Record) -> ScopeRedirects:
+    return ScopeRedirects() if record.version == ABSENT else records.decode(record.value, ScopeRedirects, path)
+
+
+class MigrationRegistry:
+    def __init__(self, store: MetadataStore, links: MigrationLinks) -> None:
+        self._links = links
+        self._store = store
+        self._scopes = RecordCache(store, _decode_scopes)
+
+    async def of(self, topic: TopicName) -> Found:
+        record = await self._store.get(path := paths.residence(topic))
+        residence = None if record.version == ABSENT else records.decode(record.value, TopicMigration, path)
+        return Found(residence, Check(path, record.version))
+
+    async def has_left(self, topic: TopicName) -> bool:
+        residence = (await self.of(topic)).residence
+        return bool(residence and residence.stay is not Placement.HERE)
+
+    async def write(self, found: Found, residence: TopicMigration | None, also: Sequence[Operation] = ()) -> None:
+        path, version = found.unchanged.path, found.unchanged.expect
+        if residence:
+            await self._store.put(path, records.encode(residence), version, also)
+        else:
+            await self._store.commit(Delete(path, version), *also)
+
+    async def guard_creation(self, topic: TopicName) -> list[Check]:
+        """Raises `TopicMoved` if the topic may not be created here. Else returns the checks for its creation."""
+        residence, unchanged = await self.of(topic)
+        if residence and residence.stay is not Placement.HERE:
+            raise TopicMoved(topic, residence.site, residence.migration)
+        record = await self._store.get(paths.SCOPES)
+        if not residence and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
+            raise TopicMoved(topic, home.site, home.migration, is_new=True)
+        return [unchanged, Check(paths.SCOPES, record.version)]
+
+    async def guard_authority(self, topic: TopicName) -> Check:
+        """Raises `TopicMoved` unless this cluster decides on the topic's schemas and partitions."""
+        residence, unchanged = await self.of(topic)
+        if residence and (
+            residence.stay is Placement.AWAY or (residence.stay is Placement.EXPECTED and not residence.is_settled)
+        ):
+            raise TopicMoved(topic, residence.site, residence.migration)
+        if not residence and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
+            logs = (paths.log(each) for each in (topic, topic.base.partition(0)))
+            if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
+                raise TopicMoved(topic, home.site, home.migration, is_new=True)
+        return unchanged
+
+    async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], RemoteCluster | None]:
+        """The topics that have migrated away, and where the namespace's new ones belong if that is not here."""
+        names = await self._store.children(f"{paths.RESIDENCES}/{namespace}")
+        found = await for_each(topics := [TopicName(namespace, decode_segment(name)) for name in names], self.of)
+        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.stay is Placement.AWAY]
+        home = (await self._scopes.get(paths.SCOPES)).home_of(Scope(str(namespace)))
+        return away, home.site if home else None
+
+    async def as_seen_here(
+        self, namespace: NamespaceName, document: Mapping[str, Any], local: str
+    ) -> Mapping[str, Any]:
+        if aliases := (await self._scopes.get(paths.SCOPES)).aliases:
+            for scope in Scope(str(namespace)).enclosing:
+                document = renamed(document, aliases[scope], local) if scope in aliases else document
+        if local not in (listed := {*(document.get(REPLICATION) or ()), *(document.get(ALLOWED) or ())}) and listed:
+            for name in sorted(listed.intersection(await self._links.linked_to(local, Scope(str(namespace))))):
+                document = renamed(document, name, local)
+        return document
+
+    async def scopes(self) -> ScopeRedirects:
+        """Never cached."""
+        return _decode_scopes(paths.SCOPES, await self._store.get(paths.SCOPES))
+
+    async def change_scopes(self, change: Callable[[ScopeRedirects], None], also: Sequence[Operation] = ()) -> None:
+        while True:
+            record = await self._store.get(paths.SCOPES)
+            change(scopes := _decode_scopes(paths.SCOPES, record))
+            try:
+                await self._store.put(paths.SCOPES, records.encode(scopes), record.version, also)
+                return
+            except VersionConflict as conflict:
+                if conflict.path != paths.SCOPES:
+                    raise
+
+
+def _home(scopes: ScopeRedirects, topic: TopicName) -> ScopeRedirect | None:
+    may_migrate = scopes.homes and topic.persistent and topic in Scope("")
+    return scopes.home_of(Scope(str(topic.base))) if may_migrate else None

@@ -1,0 +1,208 @@
+"""Who owns each bundle. Whoever needs a bundle gives it an owner, or repairs its record, by compare-and-set."""
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from turnout.cluster import paths
+from turnout.cluster.membership import BrokerInfo, BrokerRef, Membership
+from turnout.cluster.ownership.bundles import Boundaries, Bundle
+from turnout.cluster.ownership.states import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
+from turnout.cluster.resources import Resources, decode_document
+from turnout.config.settings import Settings
+from turnout.errors import Conflict, PreconditionFailed, Unavailable
+from turnout.metadata.cache import RecordCache
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
+from turnout.model import records
+from turnout.protocol.names import NamespaceName, TopicName
+from turnout.runtime.tasks import wait_for_event
+
+
+def place(bundle: Bundle, brokers: Iterable[BrokerInfo], siblings: Counter[BrokerRef], overload: float) -> BrokerInfo:
+    """`siblings` counts the bundles of the same namespace on each broker.
+
+    A drained broker is chosen only if there is no other, since a topic that is served beats one that is not. Loads
+    are old by the time they are read, so they only break ties: else a dead broker's bundles would all go to one.
+    """
+
+    def rank(broker: BrokerInfo) -> tuple[object, ...]:
+        lot = hashlib.sha256(f"{bundle} {broker.ref.id}".encode()).digest()
+        return broker.leaving, broker.drained, broker.load > overload, siblings[broker.ref], int(broker.load * 4), lot
+
+    return min(brokers, key=rank)
+
+
+_POLL_S: Final = 0.25
+"""While a claim is in motion, how soon a waiter notices that a broker named in it has died."""
+
+
+class OwnershipRecord(NamedTuple):
+    bundle: Bundle
+    claim: BundleOwnership
+    version: int
+
+
+def _decode(path: str, record: Record) -> OwnershipRecord:
+    claim = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
+    return OwnershipRecord(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), claim, record.version)
+
+
+class OwnershipRegistry:
+    def __init__(self, store: MetadataStore, directory: Resources, membership: Membership, settings: Settings) -> None:
+        self._store = store
+        self._directory = directory
+        self._membership = membership
+        self._settings = settings
+        self._claims = RecordCache(store, _decode)
+        self._splits = RecordCache(store, decode_document)
+        self._placing = asyncio.Lock()
+        """Each choice then counts the one before it."""
+
+    async def boundaries(self, namespace: NamespaceName, *, fresh: bool = False) -> Boundaries:
+        if fresh:
+            self._splits.forget(_splits_path(namespace))
+        return (await self._boundaries(namespace))[0]
+
+    async def is_mine(self, topic: TopicName) -> bool:
+        """Only this broker gives up what it owns, so a yes from the cache is never stale."""
+        bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
+        return (await self._claims.get(_path(bundle))).claim == owned_by(self._membership.me.ref)
+
+    async def owner_of(self, topic: TopicName) -> BrokerInfo:
+        """Waits, for a limited time, while the topic's bundle is being moved."""
+        if await self.is_mine(topic):
+            return self._membership.me
+        try:
+            async with asyncio.timeout(self._settings.hold_ms / 1000):
+                while True:
+                    if owner := await self.settle((await self.boundaries(topic.namespace)).bundle_of(topic)):
+                        return owner
+        except TimeoutError:
+            raise Unavailable(f"the bundle of {topic} is being unloaded, and has no new owner yet") from None
+
+    async def settle(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
+        """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
+        with self._store.watching(_path(bundle)) as changed:
+            while True:
+                try:
+                    standing = await self.repair(await self.read(bundle), preferred)
+                except VersionConflict:
+                    continue
+                if standing.claim.state is BundleState.FREE:
+                    return None
+                if standing.claim.state is not BundleState.OWNED:
+                    await wait_for_event(changed, _POLL_S)
+                elif standing.claim.owner and (owner := await self._membership.if_alive(standing.claim.owner)):
+                    if owner.ref == self._membership.me.ref and not await self._is_cached(standing):
+                        continue
+                    return owner
+                else:
+                    preferred = None
+
+    async def repair(self, standing: OwnershipRecord, preferred: BrokerInfo | None = None) -> OwnershipRecord:
+        """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""
+        alive = [ref for ref in standing.claim.brokers if await self._membership.if_alive(ref)]
+        claim = repaired(standing.claim, alive)
+        if claim != FREE:
+            return standing if claim == standing.claim else await self._write(standing, claim)
+        async with self._placing:
+            self._splits.forget(_splits_path(standing.bundle.namespace))
+            boundaries, unchanged = await self._boundaries(standing.bundle.namespace)
+            if standing.bundle not in boundaries.bundles(standing.bundle.namespace):
+                return standing._replace(claim=FREE)
+            brokers = [preferred] if preferred and preferred.takes_bundles else await self._membership.live()
+            owner = await self.choose(standing.bundle, brokers)
+            return await self._write(standing, owned_by(owner.ref), [unchanged])
+
+    async def choose(self, bundle: Bundle, brokers: list[BrokerInfo]) -> BrokerInfo:
+        if not brokers:
+            raise Unavailable(f"no broker can take {bundle}")
+        if len(brokers) == 1:
+            return brokers[0]
+        others = [each.claim for each in await self._claims_in(bundle.namespace) if each.bundle != bundle]
+        siblings = Counter(claim.brokers[-1] for claim in others if claim.brokers)
+        return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
+
+    async def read(self, bundle: Bundle) -> OwnershipRecord:
+        return _decode(path := _path(bundle), await self._store.get(path))
+
+    async def advance(self, standing: OwnershipRecord, to: BundleOwnership) -> OwnershipRecord:
+        """Raises `VersionConflict` if someone else has changed the claim."""
+        if to.state not in NEXT[standing.claim.state]:
+            raise Conflict(f"{standing.bundle} is {standing.claim.state}, which {to.state} cannot follow")
+        return await self._write(standing, to)
+
+    async def divide(self, splitting: OwnershipRecord, cuts: Sequence[int]) -> list[Bundle]:
+        """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
+        bundle, claim = splitting.bundle, records.encode(owned_by(self._membership.me.ref))
+        parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
+        claims: list[Operation] = [Delete(_path(bundle), splitting.version), *(Put(_path(p), claim) for p in parts)]
+        while True:
+            self._splits.forget(path := _splits_path(bundle.namespace))
+            boundaries, unchanged = await self._boundaries(bundle.namespace)
+            divided = Boundaries.parse([f"{value:#x}" for value in (*boundaries.values, *cuts)])
+            value = records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
+            try:
+                await self._store.put(path, value, unchanged.expect, claims)
+                return parts
+            except VersionConflict as conflict:
+                if conflict.path != path:
+                    raise
+
+    async def check_exists(self, bundle: Bundle) -> None:
+        if bundle not in (await self.boundaries(bundle.namespace, fresh=True)).bundles(bundle.namespace):
+            raise PreconditionFailed(
+                f"Invalid upper boundary for bundle {bundle}: {bundle.namespace} has no bundle {bundle.span}. "
+                "`namespaces bundles` lists them"
+            )
+
+    async def claims(self, *, fresh: bool = False) -> list[OwnershipRecord]:
+        found = []
+        for tenant in await self._store.children(paths.OWNERS):
+            for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
+                found += await self._claims_in(NamespaceName(tenant, name), fresh)
+        return found
+
+    async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
+        return [each.bundle for each in await self.claims(fresh=True) if each.claim.owner == broker]
+
+    async def _claims_in(self, namespace: NamespaceName, fresh: bool = False) -> list[OwnershipRecord]:
+        bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
+        if fresh:
+            return list(await asyncio.gather(*map(self.read, bundles)))
+        return [await self._claims.get(_path(bundle)) for bundle in bundles]
+
+    async def _is_cached(self, standing: OwnershipRecord) -> bool:
+        """Brings the cache up to a claim that another broker wrote, whose watch may not have fired yet."""
+        if await self._claims.get(path := _path(standing.bundle)) == standing:
+            return True
+        self._claims.forget(path)
+        return False
+
+    async def _write(
+        self, standing: OwnershipRecord, claim: BundleOwnership, also: Sequence[Operation] = ()
+    ) -> OwnershipRecord:
+        version = await self._store.put(_path(standing.bundle), records.encode(claim), standing.version, also)
+        return OwnershipRecord(standing.bundle, claim, version)
+
+    async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:
+        created = await self._directory.namespace(namespace)
+        split = await self._splits.get(path := _splits_path(namespace))
+        bundles = split.json.get("bundles") or created.json.get("bundles") or {}
+        return _parsed(tuple(bundles.get("boundaries", ()))), Check(path, split.version)
+
+
+@lru_cache(maxsize=256)
+def _parsed(boundaries: tuple[str, ...]) -> Boundaries:
+    return Boundaries.parse(list(boundaries))
+
+
+def _path(bundle: Bundle) -> str:
+    return f"{paths.OWNERS}/{bundle}"
+
+
+def _splits_path(namespace: NamespaceName) -> str:
+    return f"{paths.LOCAL_POLICIES}/{namespace}"

@@ -1,0 +1,51 @@
+"""One broker's handles on everything that the cluster shares."""
+
+import asyncio
+from typing import Final
+
+from turnout.client.credentials import Credentials
+from turnout.client.http import HttpClient
+from turnout.cluster.authorization import Authorizer
+from turnout.cluster.backends import Backends
+from turnout.cluster.ledgers.data_folder_relocation import StorageOwnership
+from turnout.cluster.ledgers.deletion_queue import DeletionQueue
+from turnout.cluster.ledgers.factory import LedgerFactory
+from turnout.cluster.ledgers.storage_registry import StorageRegistry
+from turnout.cluster.metadata_stores import MetadataStores
+from turnout.cluster.migration_links import MigrationLinks
+from turnout.cluster.migration_registry import MigrationRegistry
+from turnout.cluster.policy_store import PolicyStore
+from turnout.cluster.replication_config import ReplicationConfig
+from turnout.cluster.resources import Resources
+from turnout.cluster.topic_catalog import TopicCatalog
+from turnout.config.settings import Settings
+
+_COMPACTIONS_AT_ONCE: Final = 2
+"""In one broker. Each holds its topic's keys in memory."""
+
+
+class ClusterServices:
+    def __init__(self, stores: MetadataStores, settings: Settings, backends: Backends) -> None:
+        self.backends = backends
+        self.settings = settings
+        self.stores = stores
+        self.store = stores.local
+        self.directory = Resources(stores, settings)
+        self.permissions = Authorizer(stores.configuration, settings)
+        self.credentials = Credentials.of_broker(settings)
+        self.peers = HttpClient(backends.http, self.credentials)
+        self.links = MigrationLinks(stores.configuration)
+        self.whereabouts = MigrationRegistry(stores.local, self.links)
+        self.policies = PolicyStore(stores.local, self.directory, self.whereabouts, settings)
+        self.catalog = TopicCatalog(stores, self.directory, self.policies, self.whereabouts)
+        self.lists = ReplicationConfig(stores, self.directory, self.policies, settings.cluster_name)
+        self.storage = StorageRegistry(stores.local, backends.open_storage)
+        self.storage_ownership = StorageOwnership(stores.local, self.storage, backends.open_storage)
+        self.ledgers = LedgerFactory(stores.local, self.storage, self.policies, settings)
+        self.deletions = DeletionQueue(stores.local, self.storage.router)
+        self.compaction_turns = asyncio.Semaphore(_COMPACTIONS_AT_ONCE)
+
+    async def close(self) -> None:
+        await self.backends.http.close()
+        await self.storage.router.close()
+        await self.stores.close()

@@ -1,0 +1,300 @@
+"""A log's stored records on their way to another cluster: frozen and read out at one end, written at the other."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Final
+
+import msgspec
+
+from turnout.cluster import paths
+from turnout.cluster.ledgers.deletion_rule import Copied, Discarded, enqueue_deletion
+from turnout.cluster.services import ClusterServices
+from turnout.errors import Unavailable
+from turnout.log import compacted_format, ledger_list
+from turnout.log.cursor import cursor_copies
+from turnout.log.deletion import discard_log, remove_records
+from turnout.log.ledger_list import IDENTITY, passage_of, read_ledgers, set_passage
+from turnout.log.merge_writer import LogRecords, MergeWriter
+from turnout.log.topic_log import TopicLog
+from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
+from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
+from turnout.model import internal_cursors, protobuf_records
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, Properties
+from turnout.model.migration import LogMigrationState, MigrationMarker
+from turnout.protocol.names import TopicName, decode_segment
+from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
+from turnout.runtime.tasks import for_each, time_sliced
+
+_PAST_EVERY_ENTRY: Final = 2**62
+LEFT: Final = (LogMigrationState.FROZEN, LogMigrationState.DRAINING)
+
+
+class LogSnapshot(msgspec.Struct, frozen=True):
+    """Every ledger in it is stamped, with the source's name for its storage cluster."""
+
+    ledgers: bytes
+    cursors: dict[str, bytes]
+
+
+class UnloadedLog:
+    def __init__(self, cluster: ClusterServices, topic: TopicName, content: LedgerList, version: int) -> None:
+        self._cluster = cluster
+        self._topic = topic
+        self._path = paths.log(topic)
+        self._content = content
+        self._version = version
+
+    @classmethod
+    async def read(cls, cluster: ClusterServices, topic: TopicName) -> "UnloadedLog":
+        found = await cluster.store.get(path := paths.log(topic))
+        return cls(cluster, topic, protobuf_records.parse(LedgerList, found.value, path), found.version)
+
+    @property
+    def passage(self) -> MigrationMarker | None:
+        return passage_of(self._content, self._path)
+
+    @property
+    def unchanged(self) -> Check:
+        return Check(self._path, self._version)
+
+    def has_left(self, generation: int) -> bool:
+        """Whether the migration of that generation, or a later one, has been committed here."""
+        return bool((passage := self.passage) and passage.stage in LEFT and passage.generation >= generation)
+
+    async def freeze(self, last_ledger_id: int, passage: MigrationMarker, guard: Check) -> None:
+        """The commit of a carry. Old copies that a switch has kept stay listed here, until `release`."""
+        ledgers, first = self._content.ledgers, self._cluster.storage.first
+        if not ledgers or ledgers[-1].id != last_ledger_id or not ledgers[-1].sealed_at_ms:
+            raise Unavailable(f"{self._topic} was not sealed cleanly, and must be recovered before it is carried")
+        also: list[Operation] = [guard]
+        async for item in time_sliced(ledgers):
+            if ledger_list.is_gap(item):
+                raise Unavailable(
+                    f"{self._topic} has a ledger whose end is unknown. `bookie-clusters status` says more"
+                )
+            self._check_not_in_doubt(copies := LedgerCopies.read(item.id, item.properties, first))
+            copies.stamp(item.id, item.properties)
+        found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
+        if found.version != ABSENT:
+            record = protobuf_records.parse(CursorRecord, found.value, path)
+            if compacted := compacted_format.listed(record, compacted_format.numbers_of(record), first):
+                self._check_not_in_doubt(compacted.copies)
+            compacted_format.write_into(record, compacted, compacted_format.building(record))
+            also.append(Put(path, record.SerializeToString(), found.version))
+        set_passage(self._content, passage)
+        await self._cluster.store.put(self._path, protobuf_records.packed(self._content), self._version, also)
+
+    async def export(self) -> LogSnapshot:
+        """With the live copies only."""
+        content, cursors, first = (
+            protobuf_records.clone(self._content),
+            await self._cursors(),
+            self._cluster.storage.first,
+        )
+        async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
+            LedgerCopies(LedgerCopies.read(ledger_id, properties, first).live).stamp(ledger_id, properties)
+        if compaction := cursors.get(compacted_format.CURSOR):
+            compacted_format.readdress(compaction, lambda at: at, first)
+        return LogSnapshot(content.SerializeToString(), {n: c.SerializeToString() for n, c in cursors.items()})
+
+    async def old_copies(self) -> list[LedgerCopies]:
+        """Of each ledger that has any."""
+        first = self._cluster.storage.first
+        listed = [ledger.copies for ledger in await read_ledgers(self._content, first)]
+        found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
+        record = protobuf_records.parse(CursorRecord, found.value, path) if found.value else CursorRecord()
+        if compacted := compacted_format.listed(record, compacted_format.numbers_of(record), first):
+            listed.append(compacted.copies)
+        return [copies for copies in listed if copies.retired]
+
+    async def release(self, returning: LogRecords | None = None) -> None:
+        """Forgets a frozen log. Its live copies are the other cluster's to delete, and the old ones go now.
+
+        A ledger that returns at the same address has not been copied there, so it gets its old copies back.
+        """
+        old = {copies.live: copies for copies in await self.old_copies()}
+        for live in await _restore_old_copies(returning, old) if returning else ():
+            del old[live]
+        await self._drop_old_copies(old)
+        cursors = await self._cursor_deletions(lambda _: [])
+        await remove_records(
+            self._cluster.store, self.unchanged, cursors, [*chain(*map(self._as_copied, old.values()))]
+        )
+        self._content, self._version = LedgerList(), ABSENT
+
+    async def discard(self) -> None:
+        """Deletes what a drain left here, of a topic that has since been deleted where it went."""
+        evidence = Discarded("its topic was deleted on the cluster that it had migrated to")
+
+        def queued(cursor: CursorRecord) -> list[Put]:
+            own = cursor_copies(cursor, first := self._cluster.storage.first)
+            copies = [*(own.all if own else ()), *compacted_format.addresses(cursor, first)]
+            return enqueue_deletion(self._topic, copies, evidence)
+
+        cursors = await self._cursor_deletions(queued)
+        await discard_log(self._cluster, self._topic, self._content, self._version, evidence, cursors)
+        self._content, self._version = LedgerList(), ABSENT
+
+    async def install(
+        self, carried: LogSnapshot, storages: Mapping[str, str], passage: MigrationMarker, guards: Sequence[Operation]
+    ) -> None:
+        """Puts an arriving log in this one's place. What a drain has left here is merged into it."""
+        before = self.passage
+        if self._version != ABSENT and (not before or before.stage is LogMigrationState.ADOPTED):
+            raise VersionConflict(self._path)
+        log = await _readdressed(carried, storages)
+        if (
+            before and before.stage is LogMigrationState.FROZEN
+        ):  # The arriving log lists whatever is left of its ledgers.
+            await self.release(log)
+        drained = _drains_before(log.content, passage)
+        if self._content.ledgers:
+            left_behind = LogRecords(self._content, await self._cursors())
+            log = await MergeWriter(self._cluster, self._topic, left_behind, log).merged()
+            drained -= {before.generation} if before and before.stage is LogMigrationState.DRAINING else set()
+        set_passage(log.content, msgspec.structs.replace(passage, drained=drained))
+        await self._write(log, passage, guards)
+
+    async def _write(self, log: LogRecords, passage: MigrationMarker, guards: Sequence[Operation]) -> None:
+        """Cursors that do not fit one commit go first. Merging again with some of them written gives the same."""
+        store, version = self._cluster.store, self._version
+        present = [] if version == ABSENT else map(decode_segment, await store.children(self._path))
+        changes: list[Step] = [
+            [Delete(paths.cursor(self._topic, name))] async for name in time_sliced(present) if name not in log.cursors
+        ]
+        async for name in time_sliced(sorted(log.cursors, key=lambda name: name == compacted_format.CURSOR)):
+            changes.append([Put(paths.cursor(self._topic, name), log.cursors[name].SerializeToString())])
+        *earlier, last = in_commits(changes)
+        if earlier:
+            set_passage(self._content, msgspec.structs.replace(passage, stage=LogMigrationState.ARRIVING))
+            version = await store.put(self._path, protobuf_records.packed(self._content), version, guards)
+            for group in earlier:
+                await store.commit(Check(self._path, version), *group)
+        # A merge that is repeated reads the ledgers that it replaces, so none may be queued before the list is
+        # written. Those that do not fit that commit follow it, and a crash just then wastes their space.
+        checks = [each for each in log.also if isinstance(each, Check)]
+        queued, *later = in_commits([each] for each in log.also if not isinstance(each, Check))
+        await store.put(self._path, protobuf_records.packed(log.content), version, [*guards, *checks, *queued, *last])
+        for group in later:
+            await store.commit(*group)
+
+    async def _drop_old_copies(self, old: dict[LedgerAddress, LedgerCopies]) -> None:
+        """Unlists and queues old copies, and takes them out of `old`, until the others fit the last commit."""
+        ledgers = await read_ledgers(self._content, self._cluster.storage.first)
+        due = [(at, ledger.copies) for at, ledger in enumerate(ledgers) if ledger.copies.live in old]
+
+        async def unlist(count: int, queued: list[Operation]) -> None:
+            content = protobuf_records.clone(self._content)
+            for at, copies in due[:count]:
+                LedgerCopies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
+            self._version = await self._cluster.store.put(
+                self._path, protobuf_records.packed(content), self._version, queued
+            )
+            self._content = content
+            for _, copies in due[:count]:
+                del old[copies.live]
+            del due[:count]
+
+        while len(due) > MAX_OPERATIONS // 2:
+            await commit_first((self._as_copied(copies) for _, copies in due), unlist)
+
+    def _as_copied(self, copies: LedgerCopies) -> list[Put]:
+        return enqueue_deletion(self._topic, copies.retired, Copied(copies))
+
+    async def _cursor_deletions(self, queued: Callable[[CursorRecord], list[Put]]) -> Iterator[Step]:
+        """That of `__compaction` comes last, and so shares a commit with the log's own."""
+        cursors = await self._cursors()
+        names = sorted(cursors, key=lambda name: name == compacted_format.CURSOR)
+        return ([Delete(paths.cursor(self._topic, name)), *queued(cursors[name])] for name in names)
+
+    def _check_not_in_doubt(self, copies: LedgerCopies) -> None:
+        if copies.is_in_doubt:
+            raise Unavailable(
+                f"ledger {copies.live} of {self._topic} has failed a read, so it needs its older copy. "
+                "Run `bookie-clusters retry` to repair it, or skip it"
+            )
+
+    async def _cursors(self) -> dict[str, CursorRecord]:
+        store = self._cluster.store
+        names = await store.children(self._path)
+        found = await for_each(names, lambda name: store.get(f"{self._path}/{name}"))
+        return {
+            decode_segment(name): protobuf_records.parse(CursorRecord, record.value, f"{self._path}/{name}")
+            async for name, record in time_sliced(zip(names, found, strict=True))
+            if record.version != ABSENT
+        }
+
+
+def empty_successor(log: TopicLog) -> LogSnapshot:
+    """For a drain: a log with no entries and a new identity, whose cursors keep all but their positions.
+
+    It keeps the topic's labels and its termination. An empty `__compaction` makes it keep what has not been compacted.
+    """
+    content, carried = protobuf_records.clone(log.content), {}
+    del content.ledgers[:]
+    content.ClearField("trimmed_through")
+    for item in [item for item in content.properties if item.key == IDENTITY]:
+        content.properties.remove(item)
+    for cursor in log.durable_cursors:
+        record = CursorRecord(ledger=-1, mark_ledger=log.last_ledger_id, mark_entry=_PAST_EVERY_ENTRY)
+        for key, number in cursor.numbers.items():
+            if key not in (compacted_format.LEDGER, internal_cursors.NEXT_DUE):
+                record.numbers.add(key=key, value=number)
+        for key, value in cursor.properties.items():
+            record.properties.add(key=key, value=value)
+        carried[cursor.name] = record.SerializeToString()
+    return LogSnapshot(content.SerializeToString(), carried)
+
+
+async def _readdressed(carried: LogSnapshot, storages: Mapping[str, str]) -> LogRecords:
+    """Under this cluster's names for the storage clusters."""
+
+    def renamed(at: LedgerAddress) -> LedgerAddress:
+        return LedgerAddress(storages[at.cluster], at.stored_id)
+
+    content = protobuf_records.parse(LedgerList, carried.ledgers, "a carried log")
+    cursors = {
+        name: protobuf_records.parse(CursorRecord, data, "a carried cursor")
+        async for name, data in time_sliced(carried.cursors.items())
+    }
+    async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
+        LedgerCopies(renamed(LedgerCopies.read(ledger_id, properties, "").live)).stamp(ledger_id, properties)
+    if compaction := cursors.get(compacted_format.CURSOR):
+        compacted_format.readdress(compaction, renamed)
+    return LogRecords(content, cursors)
+
+
+async def _restore_old_copies(log: LogRecords, old: Mapping[LedgerAddress, LedgerCopies]) -> list[LedgerAddress]:
+    """Returns the live copies that the log lists."""
+    restored = []
+    async for item in time_sliced(log.content.ledgers):
+        if copies := old.get(LedgerCopies.read(item.id, item.properties, "").live):
+            copies.stamp(item.id, item.properties)
+            restored.append(copies.live)
+    if record := log.cursors.get(compacted_format.CURSOR):
+        compacted = compacted_format.listed(record, compacted_format.numbers_of(record), "")
+        if compacted and (copies := old.get(compacted.copies.live)):
+            compacted_format.write_into(record, compacted._replace(copies=copies), compacted_format.building(record))
+            restored.append(copies.live)
+    return restored
+
+
+def _drains_before(content: LedgerList, adopted: MigrationMarker) -> frozenset[int]:
+    left = passage_of(content, "a carried log")
+    return (left.drained if left else frozenset()) | ({adopted.generation} if not content.ledgers else set())
+
+
+async def storages_in(carried: LogSnapshot) -> set[str]:
+    cursors = [CursorRecord.FromString(data) for data in carried.cursors.values()]
+    compacted = {
+        address.cluster async for cursor in time_sliced(cursors) for address in compacted_format.addresses(cursor, "")
+    }
+    stamps = _stamps(LedgerList.FromString(carried.ledgers), cursors)
+    return compacted | {
+        LedgerCopies.read(ledger_id, properties, "").live.cluster async for ledger_id, properties in time_sliced(stamps)
+    }
+
+
+def _stamps(content: LedgerList, cursors: Iterable[CursorRecord]) -> Iterator[tuple[int, Properties]]:
+    yield from ((item.id, item.properties) for item in content.ledgers)
+    yield from ((cursor.ledger, cursor.properties) for cursor in cursors if cursor.ledger >= 0)

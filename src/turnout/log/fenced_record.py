@@ -1,0 +1,59 @@
+"""A metadata record that only a topic's owner writes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from turnout.errors import MetadataError, Unavailable
+from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, VersionConflict
+
+
+class OwnershipLost(Unavailable):
+    """The authority was gone beforehand, so nothing was attempted."""
+
+
+class WriteFence:
+    """One load of one topic. Once it is revoked, that load writes nothing more to metadata."""
+
+    def __init__(self) -> None:
+        self.revoked: str | None = None
+        self.on_lost: Callable[[str], None] = lambda _: None
+
+    def check(self) -> None:
+        if self.revoked:
+            raise OwnershipLost(self.revoked)
+
+    def lose(self, reason: str) -> Unavailable:
+        if not self.revoked:
+            self.revoked = reason
+            self.on_lost(reason)
+        return Unavailable(reason)
+
+
+class FencedRecord:
+    def __init__(self, store: MetadataStore, path: str, version: int, authority: WriteFence) -> None:
+        self._store = store
+        self._authority = authority
+        self.path = path
+        self.version = version
+
+    async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
+        """After `OwnershipLost` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
+        authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
+        with self._in_doubt_loses_authority():
+            self.version = await self._store.put(self.path, value, self.version, also)
+
+    async def delete(self, operations: Sequence[Operation]) -> None:
+        """Commits the record's deletion, which is among the operations. It fails as `save` does."""
+        with self._in_doubt_loses_authority():
+            await self._store.commit(*operations)
+
+    @contextmanager
+    def _in_doubt_loses_authority(self) -> Iterator[None]:
+        self._authority.check()
+        try:
+            yield
+        except MetadataError as error:
+            ours = isinstance(error, VersionConflict) and error.path == self.path
+            if ours or isinstance(error, LeaseLost | OutcomeUnknown):
+                raise self._authority.lose(f"the topic is being unloaded: {error}") from None
+            raise

@@ -1,0 +1,59 @@
+"""Reads a log's ledgers from whichever of their copies answers, and remembers those of which none does."""
+
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.read_fallback import ReadFallback
+from turnout.errors import StorageError
+from turnout.log.position_index import Ledger
+from turnout.model.ledger_address import LedgerAddress
+from turnout.runtime import environment
+from turnout.storage.router import StorageRouter
+
+_REMEMBERED_S: Final = 15.0
+"""Whoever waits for a ledger asks again sooner than this."""
+
+
+class LedgerReader:
+    def __init__(self, router: StorageRouter, restamp: Callable[[AddressChange], Awaitable[None]]) -> None:
+        self.fallbacks = ReadFallback()
+        self._restamp = restamp
+        self._router = router
+        self._failures: dict[int, tuple[str, float]] = {}
+
+    def failures(self) -> dict[int, str]:
+        """Why each ledger that someone waits for cannot be read."""
+        if self._failures:
+            since = environment.monotonic() - _REMEMBERED_S
+            self._failures = {key: failure for key, failure in self._failures.items() if failure[1] > since}
+        return {ledger_id: reason for ledger_id, (reason, _) in self._failures.items()}
+
+    async def read(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> list[bytes]:
+        try:
+            entries = await self._from_any_copy(ledger, first, last, max_bytes)
+        except StorageError as error:
+            self._failures[ledger.id] = (str(error), environment.monotonic())
+            raise
+        self._failures.pop(ledger.id, None)
+        return entries
+
+    async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> list[bytes]:
+        async def read_at(copy: LedgerAddress) -> list[bytes]:
+            return await (await self._router.get(copy.cluster)).read(copy.stored_id, first, last, max_bytes)
+
+        address = ledger.copies.live
+        if ledger.is_gap:
+            raise StorageError(f"the end of ledger {ledger.id} is unknown until {address.cluster!r} answers again")
+        try:
+            storage = await self._router.get(address.cluster)
+            if ledger.readable_at != address:
+                await storage.recover(address.stored_id)
+                ledger.readable_at = address
+            return await storage.read(address.stored_id, first, last, max_bytes)
+        except StorageError as error:
+            if ledger.copies.live != address:  # It was promoted, and the old copy cleaned up, under this read.
+                return await self._from_any_copy(ledger, first, last, max_bytes)
+            if ledger.sealed_at_ms:
+                ledger.readable_at = None
+            return await self.fallbacks.read(ledger.copies, error, read_at, self._restamp)

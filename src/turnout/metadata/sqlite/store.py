@@ -1,0 +1,265 @@
+"""The embedded metadata store: one SQLite file that several processes on a machine share.
+
+One thread writes, and gathers every commit that waits into one transaction. Another reads, so that a read
+never waits for a sync or for another process.
+"""
+
+import asyncio
+import fcntl
+import logging
+import os
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Final, Self, TypeVar
+
+import msgspec
+
+from turnout.errors import MetadataError
+from turnout.metadata.sqlite import leases as sqlite_leases
+from turnout.metadata.sqlite.leases import LeaseFiles
+from turnout.metadata.sqlite.tables import LoggedChange, Tables
+from turnout.metadata.store import LeaseLost, MetadataStore, Operation, Record
+from turnout.runtime import disk
+from turnout.runtime.batching_thread import BatchingThread
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_REAP_INTERVAL_S: Final = 0.1
+
+
+class SqliteMetadataStore(MetadataStore):
+    def __init__(self, path: Path, lease_s: float | None) -> None:
+        self._path = path
+        self._lease_s = lease_s
+        self._lease_folder = path.with_name(f"{path.name}-leases")
+        self._lease: LeaseFiles | None = None
+        self.lease_lost = asyncio.Event()
+        disk.make_folder(path.parent)
+        with ExitStack() as on_failure:
+            self._writer = on_failure.enter_context(closing(Tables(path)))
+            self._reader = on_failure.enter_context(closing(Tables(path)))
+            self._seen_change = self._reader.last_change()
+            self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
+            on_failure.pop_all()
+        self._writer.on_change = self._publish
+        self._writes, self._reads = (
+            BatchingThread("metadata-write", self._write),
+            BatchingThread("metadata-read", self._read),
+        )
+        self._writes.before_replies = self._announce_own
+        self._watches: dict[str, dict[object, Callable[[], None]]] = {}
+        self._own_changes: deque[LoggedChange] = deque()
+        self._company: list[str] = []
+        """The other sessions' leases."""
+        self._has_company = asyncio.Event()
+        self._rung = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, path: Path, lease_s: float | None = None) -> Self:
+        """With no `lease_s`, the session has no lease, and its watches see only its own commits."""
+        try:
+            store = await asyncio.to_thread(cls, path, lease_s)
+        except (OSError, sqlite3.Error) as error:
+            raise MetadataError(f"cannot open {path}: {error}") from None
+        if lease_s is not None:
+            try:
+                await store.renew_lease()
+                store._keep_company(await store._reads.submit(store._reader.leases))
+                await store._end_expired_leases()
+            except BaseException:
+                await store.close()
+                raise
+            store._tasks = [asyncio.create_task(job) for job in (store._beat(lease_s), store._listen(), store._reap())]
+        return store
+
+    async def get(self, path: str) -> Record:
+        record: Record = await self._reads.submit(lambda: self._reader.get(path))
+        return record
+
+    async def children(self, path: str) -> list[str]:
+        names: list[str] = await self._reads.submit(lambda: self._reader.children(path))
+        return names
+
+    async def commit(self, *operations: Operation) -> list[int]:
+        if self.lease_lost.is_set():
+            raise LeaseLost
+        try:
+            versions: list[int] = await self._writes.submit((self._lease and self._lease.id, operations))
+        except LeaseLost:
+            self._rung.set()
+            raise
+        return versions
+
+    def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
+        watchers = self._watches.setdefault(path, {})
+
+        def cancel() -> None:
+            if watchers.pop(cancel, None) and not watchers:
+                del self._watches[path]
+
+        watchers[cancel] = changed
+        return cancel
+
+    async def renew_lease(self) -> None:
+        if self._closing:
+            raise MetadataError("the store is closed")
+        if self._lease_s is None:
+            raise MetadataError("this session was opened without a lease")
+        try:
+            lease = LeaseFiles(self._lease_folder, self._lease_s)
+        except OSError as error:
+            raise MetadataError(f"cannot take a lease on {self._path}: {error.strerror}") from None
+        try:
+            await self._change_leases(self._writer.add_lease, lease.id)
+        except BaseException:
+            lease.close()
+            raise
+        self._drop_lease_files()
+        self._lease = lease
+        self.lease_lost.clear()
+        self._rung.set()
+        asyncio.get_running_loop().add_reader(lease.bell, self._hear_bell, lease)
+
+    async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._writes.finish()
+        await self._reads.finish()
+        if self._lease:
+            with suppress(MetadataError):  # Without its files the lease has expired anyway.
+                await self._change_leases(self._writer.end_lease, self._lease.id)
+            self._drop_lease_files()
+        for lane, tables in ((self._reads, self._reader), (self._writes, self._writer)):
+            await lane.call(tables.close)
+            lane.thread.shutdown()
+        os.close(self._turn)
+
+    def _drop_lease_files(self) -> None:
+        if self._lease:
+            asyncio.get_running_loop().remove_reader(self._lease.bell)
+            self._lease.close()
+
+    def _read(self, reads: list[Callable[[], object]]) -> list[object]:
+        results: list[object] = []
+        for read in reads:
+            try:
+                results.append(read())
+            except (sqlite3.Error, msgspec.DecodeError) as error:
+                results.append(MetadataError(f"cannot read {self._path}: {error}"))
+            except Exception as error:
+                results.append(error)
+        return results
+
+    def _write(self, commits: list[tuple[str | None, Sequence[Operation]]]) -> Sequence[object]:
+        return self._in_turn(lambda: self._writer.commit(commits))
+
+    async def _change_leases(self, change: Callable[[str], None], lease: str) -> None:
+        await self._writes.call(self._in_turn, lambda: change(lease))
+        self._announce_own()
+
+    def _in_turn(self, write: Callable[[], T]) -> T:
+        # SQLite's own lock is polled, with sleeps that grow to 100 ms. This one is handed over at once.
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        try:
+            return write()
+        finally:
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+    def _publish(self, change: LoggedChange, leases: list[str]) -> None:
+        self._own_changes.append(change)
+        for lease in self._others(leases):
+            sqlite_leases.ring(self._lease_folder, lease)
+
+    def _others(self, leases: list[str]) -> list[str]:
+        own = self._lease and self._lease.id
+        return [lease for lease in leases if lease != own]
+
+    def _announce_own(self) -> None:
+        while self._own_changes:
+            change = self._own_changes.popleft()
+            if change.number == self._seen_change + 1:
+                self._seen_change = change.number
+            self._tell_watchers(change.paths)
+
+    def _announce(self, changes: list[LoggedChange]) -> None:
+        if changes := [change for change in changes if change.number > self._seen_change]:
+            missed_some = changes[0].number > self._seen_change + 1
+            self._seen_change = changes[-1].number
+            self._tell_watchers(list(self._watches) if missed_some else {path for c in changes for path in c.paths})
+
+    def _tell_watchers(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            for changed in list(self._watches.get(path, {}).values()):
+                try:
+                    changed()
+                except Exception:  # One watcher's fault must not hold up the others, or the replies to commits.
+                    log.exception("a watcher of %s failed", path)
+
+    def _hear_bell(self, lease: LeaseFiles) -> None:
+        lease.silence_bell()
+        self._rung.set()
+
+    async def _beat(self, lease_s: float) -> None:
+        """Runs on the loop, and waits for nothing else: a lease says that the loop turns."""
+        while True:
+            await asyncio.sleep(min(1.0, lease_s / 5))
+            if self._lease:
+                with suppress(OSError):
+                    self._lease.beat()
+            self._rung.set()
+
+    async def _listen(self) -> None:
+        while True:
+            await self._rung.wait()
+            self._rung.clear()
+            lease = self._lease
+            try:
+                changes, leases = await self._reads.submit(
+                    lambda: (self._reader.changes_after(self._seen_change), self._reader.leases())
+                )
+            except MetadataError as error:
+                log.warning("%s", error)
+                continue
+            if lease and lease is self._lease and lease.id not in leases:
+                self.lease_lost.set()
+            self._keep_company(leases)
+            self._announce(changes)
+
+    async def _reap(self) -> None:
+        while True:
+            await self._has_company.wait()
+            await asyncio.sleep(_REAP_INTERVAL_S)
+            try:
+                await self._end_expired_leases()
+            except MetadataError as error:
+                log.warning("%s", error)
+                await asyncio.sleep(1)
+
+    def _keep_company(self, leases: list[str]) -> None:
+        self._company = self._others(leases)
+        if self._company:
+            self._has_company.set()
+        else:
+            self._has_company.clear()
+
+    async def _end_expired_leases(self) -> None:
+        try:
+            for lease in self._company:
+                # On the loop, as the heartbeat is: waking a thread costs several times more than this probe.
+                if sqlite_leases.has_expired(self._lease_folder, lease):
+                    await self._change_leases(self._writer.end_lease, lease)
+                    sqlite_leases.remove(self._lease_folder, lease)
+                    self._rung.set()
+        except OSError as error:
+            raise MetadataError(f"cannot check the leases in {self._lease_folder}: {error.strerror}") from None

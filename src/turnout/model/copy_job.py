@@ -1,0 +1,63 @@
+"""What a broker hands to a Spark job, and what it gets back: one JSON line each."""
+
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+import msgspec
+
+from turnout.errors import TurnoutError
+
+
+class StorageLocation(msgspec.Struct, frozen=True):
+    uri: str
+    identity: str
+
+
+class LedgerCopy(msgspec.Struct, frozen=True):
+    source_id: int
+    target_id: int
+    entries: int
+    size_bytes: int
+    digest: bytes | None = None
+    """What the target must read back as, in a job that only checks."""
+
+
+class CopyJob(msgspec.Struct, frozen=True):
+    master: str
+    conf: dict[str, str]
+    niceness: int
+    concurrency: int
+    max_bytes_per_second: int | None
+    source: StorageLocation | None
+    """With None, the job writes nothing. It checks that each target reads to its end."""
+    target: StorageLocation
+    ledgers: list[LedgerCopy]
+
+
+class CopyOutcome(msgspec.Struct, frozen=True):
+    target_id: int
+    error: str | None = None
+    digest: bytes | None = None
+    """Without an error: of what the copy read back as."""
+    is_spoiled: bool = False
+    """With an error: the copy is sealed and wrong, so writing it again cannot help."""
+    is_source_damaged: bool = False
+
+
+class JobFailed(TurnoutError):
+    pass
+
+
+class CopyRunner(Protocol):
+    """Runs one broker's copy jobs, one at a time."""
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the next job would begin without the wait for a start."""
+
+    async def why_cannot_start(self, master: str) -> str | None: ...
+
+    def run(self, job: CopyJob) -> AsyncGenerator[list[CopyOutcome]]:
+        """Yields each task's outcomes, or raises `JobFailed`. Closing the generator early kills the job."""
+
+    async def stop(self, *, is_idle: bool) -> None: ...

@@ -1,0 +1,28 @@
+"""The cursors that a broker keeps for itself, under Pulsar's names. They are no one's subscription."""
+
+from typing import Final
+
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
+
+COMPACTION: Final = "__compaction"
+DEDUPLICATION: Final = "pulsar.dedup"
+SOURCE_POSITIONS: Final = f"{REPLICATOR_PREFIX}@marks"
+"""No cluster can have this name."""
+ORPHAN_CHUNKS: Final = f"{REPLICATOR_PREFIX}@chunks"
+"""Turnout's own, and never stored. It keeps a drained log that holds the first chunks of a message."""
+
+
+OWED_LEDGER: Final = "turnout.owedLedger"
+OWED_ENTRY: Final = "turnout.owedEntry"
+"""Numbers of a subscription's cursor: its place in the compacted ledger, before the start of the log."""
+NEXT_DUE: Final = "turnout.nextDueMs"
+"""A number of a cursor on a drained log, whose consumers have gone on: when its next delayed message is due."""
+
+
+def is_brokers_own(cursor_name: str) -> bool:
+    return cursor_name in (COMPACTION, DEDUPLICATION) or cursor_name.startswith(REPLICATOR_PREFIX)
+
+
+def keeps_only_numbers(cursor_name: str) -> bool:
+    """Whether a cursor is owed no entry, and only marks how far the numbers that it saves have been counted."""
+    return cursor_name in (DEDUPLICATION, SOURCE_POSITIONS)

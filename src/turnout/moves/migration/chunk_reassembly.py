@@ -1,0 +1,191 @@
+"""Makes whole a chunked message whose first chunks a drain left on blue.
+
+A client forgets each chunk that has its receipt. So one that stalled, or lost its connection or its broker, sends green
+only the rest. Green holds those sends, copies the first chunks from blue, and stores the rest behind them. If blue no
+longer has them, the rest is refused, so that the application gets no receipt for a message that cannot arrive.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Final, TypeVar
+
+from msgspec import Struct
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import RpcMethod
+from turnout.client.http import HttpRefused
+from turnout.errors import NotFound, TurnoutError, Unavailable
+from turnout.model.migration import LogMigrationState, RemoteCluster
+from turnout.moves.migration.rpc import ClusterRpc
+from turnout.protocol import entries
+from turnout.protocol.frames import MalformedFrame
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.runtime import environment
+from turnout.runtime.tasks import KeyedLocks, Tasks, backoff
+from turnout.topics.chunks import ChunkedMessage, find_chunks
+from turnout.topics.producer import FirstChunks, Producer
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_PATIENCE_S: Final = 120.0
+"""For a cluster or storage that does not answer. After it, the first chunks count as gone."""
+_MAX_MESSAGES: Final = 10_000
+
+
+class FindChunks(Struct, frozen=True):
+    topic: str
+    replicated_from: str
+    producer_name: str
+    uuid: str
+    publish_time_ms: int
+    """Tells it from an earlier message of a producer that has restarted and used the uuid again."""
+
+
+class ReadChunk(Struct, frozen=True):
+    topic: str
+    ledger: int
+    entry: int
+
+
+FIND_CHUNKS: Final = RpcMethod("find-chunks", FindChunks, list[tuple[int, int]])
+"""Answers with the ledger and entry of each chunk, from the first on."""
+READ_CHUNK: Final = RpcMethod("read-chunk", ReadChunk, bytes)
+
+
+class ChunkReassembly:
+    """A broker's part at both ends: it answers for the logs that stayed here, and equips those that arrived."""
+
+    def __init__(self, broker: Broker, peers: ClusterRpc, tasks: Tasks) -> None:
+        self._broker = broker
+        self._peers = peers
+        self._tasks = tasks
+        peers.serve(FIND_CHUNKS, self._find)
+        peers.serve(READ_CHUNK, self._read)
+        broker.on_loaded.append(self._equip)
+
+    def _equip(self, topic: Topic) -> None:
+        if (passage := topic.log.passage) and passage.stage is LogMigrationState.ADOPTED:
+            topic.intake.heads = _Heads(topic, self._peers, passage.site, self._tasks)
+
+    async def _find(self, request: FindChunks) -> list[tuple[int, int]]:
+        topic_log = (await self._broker.acquire(TopicName.parse(request.topic))).log
+        message = ChunkedMessage(request.replicated_from, request.producer_name, request.uuid)
+        offsets = (await find_chunks(topic_log, message)).offsets
+        if offsets and entries.header_of(await topic_log.entry(offsets[0])).publish_time_ms != request.publish_time_ms:
+            return []
+        return [topic_log.index.position(offset) for offset in offsets]
+
+    async def _read(self, request: ReadChunk) -> bytes:
+        topic_log = (await self._broker.acquire(TopicName.parse(request.topic))).log
+        if (offset := topic_log.index.offset(request.ledger, request.entry)) is None:
+            raise NotFound(f"{request.topic} no longer has the entry {request.ledger}:{request.entry}")
+        return await topic_log.entry(offset)
+
+
+class _Heads:
+    """How much of each recent chunked message one loaded topic has. What is not known here is found in the logs."""
+
+    def __init__(self, topic: Topic, peers: ClusterRpc, source: RemoteCluster, tasks: Tasks) -> None:
+        self._topic = topic
+        self._peers = peers
+        self._source = source
+        self._tasks = tasks
+        self._known: dict[ChunkedMessage, FirstChunks] = {}
+        self._locks = KeyedLocks[ChunkedMessage]()
+
+    def before(self, chunk: EntryHeader) -> FirstChunks | None:
+        head = self._known.get(ChunkedMessage.of(chunk))
+        return head if head and (not head.chunks or head.chunks >= chunk.chunk_id) else None
+
+    def note(self, chunk: EntryHeader, copy_uuid: str) -> None:
+        self._remember(ChunkedMessage.of(chunk), FirstChunks(chunk.chunk_id + 1, copy_uuid))
+
+    def fetch(self, chunk: EntryHeader, producer: Producer) -> None:
+        self._tasks.spawn(self._fetch(chunk, producer))
+
+    def _remember(self, message: ChunkedMessage, head: FirstChunks) -> None:
+        self._known.pop(message, None)
+        self._known[message] = head
+        if len(self._known) > _MAX_MESSAGES:
+            del self._known[next(iter(self._known))]
+
+    async def _fetch(self, chunk: EntryHeader, producer: Producer) -> None:
+        try:
+            async with self._locks.hold(message := ChunkedMessage.of(chunk)):
+                if not self.before(chunk):
+                    self._remember(message, await self._restore_patiently(chunk))
+                producer.release_held()
+        except (TurnoutError, MalformedFrame) as error:
+            log.info("%s disconnects producer %r: %s", self._topic.name, producer.name, error)
+            producer.stop()
+            producer.release_held()
+            if not (self._topic.is_closing or self._topic.exit):  # Those tell it where to go.
+                producer.when_drained(partial(self._topic.disconnect, producer))
+
+    async def _restore_patiently(self, chunk: EntryHeader) -> FirstChunks:
+        delays, deadline_s = backoff(0.05, 2), environment.monotonic() + _PATIENCE_S
+        while True:
+            self._check_writable()
+            try:
+                return await self._restore(chunk)
+            except TurnoutError as error:
+                self._check_writable()
+                is_refused = isinstance(error, HttpRefused) and error.http_status < 500
+                if is_refused or isinstance(error, NotFound) or environment.monotonic() > deadline_s:
+                    log.warning("%s lacks the first chunks of %r: %s", self._topic.name, chunk.chunk_uuid, error)
+                    return FirstChunks(0)
+            await asyncio.sleep(next(delays))
+
+    async def _restore(self, chunk: EntryHeader) -> FirstChunks:
+        topic, message = self._topic, ChunkedMessage.of(chunk)
+        await self._flush()
+        uuid, offsets = await find_chunks(topic.log, message)
+        if len(offsets) >= chunk.chunk_id:
+            # A drain that was rolled back has acked them, so consumers would not be sent them again.
+            acks = [each.cursor.acks for each in topic.subscriptions.values() if each.cursor.durable]
+            if len(offsets) < chunk.chunk_count and any(offset in each for each in acks for offset in offsets):
+                return await self._copy(message, offsets, topic.log.entry)
+            return FirstChunks(len(offsets), "" if uuid == message.uuid else uuid)
+
+        async def read(position: tuple[int, int]) -> bytes:
+            return await self._peers.ask(url, READ_CHUNK, ReadChunk(str(topic.name), *position), topic.name)
+
+        url, request = self._source.admin_url, FindChunks(str(topic.name), *message, chunk.publish_time_ms)
+        positions = await self._peers.ask(url, FIND_CHUNKS, request, topic.name)
+        if len(positions) < chunk.chunk_id:
+            raise NotFound(f"cluster {self._source.name!r} does not have them either")
+        if len(positions) >= chunk.chunk_count:  # It is whole there, and only receipts were lost.
+            return FirstChunks(len(positions))
+        return await self._copy(message, positions, read)
+
+    async def _copy(
+        self, message: ChunkedMessage, places: Sequence[T], read: Callable[[T], Awaitable[bytes]]
+    ) -> FirstChunks:
+        topic, uuid = self._topic, message.new_copy_uuid()
+        for place in places:
+            header = entries.header_of(entry := await read(place))
+            header.chunk_uuid = uuid
+            self._check_writable()
+            topic.log.appender.append([entries.build(header, entries.payload_of(entry))], lambda *_: None)
+            await self._flush()
+        # The marks have counted these chunks already, and would fall back if the next load read them from the log.
+        if topic.intake.deduplication:
+            topic.intake.deduplication.snapshot()
+        topic.replication.snapshot()
+        log.info("%s has copied the first %d chunks of %r", topic.name, len(places), message.uuid)
+        return FirstChunks(len(places), uuid)
+
+    async def _flush(self) -> None:
+        await self._topic.log.appender.flush()
+        if failure := self._topic.log.appender.failure:
+            raise failure
+
+    def _check_writable(self) -> None:
+        self._topic.check_writable()
+        if self._topic.exit:
+            raise Unavailable(f"{self._topic.name} is migrating")

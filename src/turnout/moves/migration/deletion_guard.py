@@ -1,0 +1,85 @@
+"""What a deletion may touch where topics have migrated. A cluster deletes only its own records.
+
+Clusters on one configuration store share the records of namespaces and of partitioned topics, and the grants in them.
+"""
+
+from turnout.broker.broker import Broker
+from turnout.cluster.migration_registry import Placement
+from turnout.errors import Conflict, TurnoutError
+from turnout.model.migration import RemoteCluster, Scope
+from turnout.model.replication_clusters import ReplicationClusters
+from turnout.moves.migration import inventory, rpc
+from turnout.moves.migration.rpc import ClusterRpc
+from turnout.moves.migration.state import MOVING, all_migrations
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.protocol.names import NamespaceName, TopicName
+
+
+class DeletionGuard:
+    def __init__(self, broker: Broker, peers: ClusterRpc) -> None:
+        self._cluster = broker.cluster
+        self._peers = peers
+        self._remotes = broker.remotes
+
+    async def check_at_rest(self, namespace: NamespaceName) -> None:
+        store, scope = self._cluster.store, Scope(str(namespace))
+        moving = [each.id for each in await all_migrations(store) if each.phase in MOVING and each.overlaps(scope.text)]
+        moving += [
+            it.id for it in await IncomingMigrations(store).all() if it.is_open and scope.overlaps(Scope(it.scope))
+        ]
+        if moving:
+            raise Conflict(
+                f"cannot delete namespace {namespace}: migration {moving[0]} is moving it. Wait, or cancel that"
+            )
+
+    async def check_topic_at_rest(self, topic: TopicName) -> None:
+        residence = (await self._cluster.whereabouts.of(topic)).residence
+        if residence and (
+            residence.stay is Placement.EXPECTED or (residence.stay is Placement.AWAY and not residence.is_settled)
+        ):
+            raise Conflict(f"cannot delete {topic}: migration {residence.migration} is moving it. Wait for that")
+
+    async def are_needed_elsewhere(self, name: NamespaceName | TopicName) -> bool:
+        """Whether another cluster on the same configuration store serves the topic, or any of the namespace."""
+        cluster, local = self._cluster, self._cluster.settings.cluster_name
+        if isinstance(name, TopicName) and not name.persistent:
+            return False
+        namespace, scope = (
+            (name.namespace, Scope(str(name.base))) if isinstance(name, TopicName) else (name, Scope(str(name)))
+        )
+        linked = await self._linked(scope.outline)
+        residences = [it for it, _ in (await inventory.topics_in(cluster, scope)).values() if it]
+        pointed_at = {it.site.name for it in residences if it.stay is Placement.AWAY}
+        if scope.topic and residences:
+            if pointed_at & linked.keys():
+                return True
+        elif (home := (await cluster.whereabouts.scopes()).home_of(scope)) and home.site.name in linked:
+            return True
+        listed = ReplicationClusters.of(local, (await cluster.directory.fresh_namespace(namespace)).json).serving
+        is_served = local in listed or bool(listed & linked.keys())
+        # Regions that replicate a namespace delete its shared records for all of them, as in Pulsar.
+        others: dict[str, RemoteCluster | None] = {**linked}
+        for serving in () if is_served or cluster.store is cluster.stores.configuration else sorted(listed):
+            # Until its migration ends, the lists still name the cluster that the topics have left.
+            others = {serving: None} | others | await cluster.links.linked_to(serving, scope.outline)
+        for other in sorted(others):
+            is_named = other in pointed_at | listed or other not in linked
+            if await self._serves(other, others[other], scope, if_silent=is_named):
+                return True
+        return False
+
+    async def _linked(self, scope: Scope) -> dict[str, RemoteCluster]:
+        linked = await self._cluster.links.linked_to(self._cluster.settings.cluster_name, scope)
+        for each in await all_migrations(self._cluster.store):  # The first release recorded no links.
+            if each.shares_configuration and each.overlaps(scope.text):
+                linked.setdefault(each.target.name, each.target)
+        return linked
+
+    async def _serves(self, name: str, site: RemoteCluster | None, scope: Scope, *, if_silent: bool) -> bool:
+        """A cluster that does not answer counts as retired, unless something still names it."""
+        try:
+            _, url, credentials = (None, site.admin_url, None) if site else await self._remotes.addresses(name)
+            found = await self._peers.ask(url, rpc.SURVEY, rpc.DescribeTarget(scope.text, []), credentials=credentials)
+        except TurnoutError:
+            return if_silent
+        return bool(found.topics) and found.configuration_id == await inventory.configuration_id(self._cluster)

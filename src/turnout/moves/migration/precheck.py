@@ -1,0 +1,226 @@
+"""What a migration would move, and all that stands in its way. It changes nothing."""
+
+from collections import defaultdict
+from typing import Final
+from urllib.parse import urlsplit
+
+import msgspec
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc
+from turnout.cluster.ledgers.data_folder_identity import StorageWithheld
+from turnout.errors import BadRequest, NotFound, TurnoutError
+from turnout.log import shadow_topics
+from turnout.log.references import log_references, stored_backlog
+from turnout.model.migration import MigrationMode, Scope
+from turnout.model.replication_clusters import REPLICATION
+from turnout.moves.migration import inventory, quorum_check, replication_peers, rpc, security_check
+from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
+from turnout.moves.migration.source.owner import CENSUS
+from turnout.moves.migration.state import Migration, MigrationPhase
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.moves.migration.target.receiver import defaults_of
+from turnout.protocol.names import NamespaceName, TopicName
+from turnout.runtime.tasks import for_each
+
+_MAX_LISTED: Final = 20
+_GUARDING_DATA: Final = {
+    "retention_policies": "retention",
+    "message_ttl_in_seconds": "TTL",
+    "deduplicationEnabled": "deduplication",
+    "subscription_expiration_time_minutes": "subscription expiry",
+}
+"""Policies whose change would delete history or store resends twice."""
+_OF_FIRST_RELEASE: Final = {"subscription_expiration_time_minutes": 0}
+"""What holds on a target that does not know these policies."""
+_ENCRYPTION: Final = "encryption_required"
+
+
+class PlannedTopic(msgspec.Struct, rename="camel"):
+    topic: str
+    partitions: int
+    bytes: int = 0
+    backlog: int = 0
+    """In entries, over all subscriptions."""
+
+
+class MigrationPlan(msgspec.Struct, rename="camel"):
+    mode: MigrationMode
+    scope: str
+    target: str | None = None
+    topics: list[PlannedTopic] = []
+    bytes: int = 0
+    backlog: int = 0
+    blockers: list[str] = []
+
+
+def check_admin_url(url: str) -> str:
+    scheme, _, hosts = url.rstrip("/").partition("://")
+    try:
+        parts = [urlsplit(f"//{host}") for host in hosts.split(",")]
+        is_plain = all(each.hostname and each.port != 0 and each.netloc == each.geturl()[2:] for each in parts)
+    except ValueError:
+        is_plain = False
+    if scheme not in ("http", "https") or not is_plain or not url.isascii() or any(c in url for c in "@ \t\r\n"):
+        raise BadRequest("the target's admin URL must look like http://host:port, with commas between several hosts")
+    return url.rstrip("/")
+
+
+class MigrationPlanner:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._calls = calls
+        self._peers = peers
+        self._incoming = IncomingMigrations(broker.cluster.store)
+
+    async def plan(self, draft: Migration) -> tuple[MigrationPlan, Migration]:
+        """`draft` names its target by admin URL alone. Returns it with all that green has said filled in."""
+        scope, plan = Scope(draft.scope), MigrationPlan(draft.mode, draft.scope)
+        if not (namespaces := await inventory.namespaces_in(self._cluster, scope)) and scope.text and not draft.undoes:
+            raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
+        topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
+        if scope.topic and not topics and not draft.undoes:
+            await self._cluster.whereabouts.guard_creation(scope.topic)
+            raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
+        held = await self._measure(plan, scope, topics)
+        plan.blockers += await self._incoming.overlapping(scope.text)
+        try:
+            storages = await inventory.storages(self._cluster, held if draft.mode is MigrationMode.CARRY else set())
+        except StorageWithheld as error:
+            plan.blockers.append(str(error))
+            return plan, draft
+        try:
+            green = await self._peers.ask(
+                draft.target.admin_url,
+                rpc.SURVEY,
+                rpc.DescribeTarget(scope.text, storages, undoes=draft.undoes),
+            )
+        except TurnoutError as error:
+            kind = "is not a Turnout cluster" if isinstance(error, NotFound) else "cannot be used"
+            plan.blockers.append(f"the target at {draft.target.admin_url} {kind}: {error}")
+            return plan, draft
+        given = {
+            key: url for key in ("admin_url", "service_url", "service_url_tls") if (url := getattr(draft.target, key))
+        }
+        migration = draft.to(
+            draft.phase,
+            source=await inventory.own_site(self._broker),
+            target=msgspec.structs.replace(green.site, **given),
+            shares_configuration=green.configuration_id == await inventory.configuration_id(self._cluster),
+            greens_own=frozenset(green.topics),
+            generation=1 + max(green.generation, await self._incoming.highest_generation()),
+        )
+        plan.target = green.site.name
+        if migration.source.id == migration.target.id:
+            plan.blockers.append(f"{draft.target.admin_url} is this very cluster")
+            return plan, migration
+        plan.blockers += [f"on the target, {reason}" for reason in green.busy]
+        if not (green.generation or draft.undoes):  # The first release does not say, and would drop such a backlog.
+            plan.blockers += [
+                f"on the target, migration {each.id} of {Scope(each.scope or '')} is in DRAIN. Wait for it"
+                for each in await self._peers.migrations_of(draft.target.admin_url)
+                if each.phase == MigrationPhase.DRAIN and scope.overlaps(Scope(each.scope or "")) and not green.busy
+            ]
+        plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
+        plan.blockers += _few([f"{topic} is on the target already" for topic in topics if str(topic) in green.topics])
+        plan.blockers += security_check.blockers(
+            security_check.SecurityProfile.of(self._cluster.settings), green.protection
+        )
+        plan.blockers += await self._client_route(migration, topics)
+        url = draft.target.admin_url
+        plan.blockers += await quorum_check.blockers(self._cluster, self._peers, url, scope, namespaces, topics, green)
+        plan.blockers += await replication_peers.blockers(self._cluster, self._peers, migration, namespaces)
+        by_namespace = defaultdict[NamespaceName, list[TopicName]](list)
+        for topic in topics:
+            by_namespace[topic.namespace].append(topic)
+        for name, policies in namespaces.items():
+            own = by_namespace[name]
+            plan.blockers += await self._policy_conflicts(migration, str(name), policies, own, green)
+        return plan, migration
+
+    async def _measure(self, plan: MigrationPlan, scope: Scope, topics: list[TopicName]) -> set[str]:
+        """Returns the storage clusters that hold them."""
+        censuses = await for_each(await self._broker.membership.live(), lambda b: self._calls.to(b, CENSUS, scope.text))
+        backlogs = {name: count for census in censuses for name, count in census.backlogs.items()}
+        sizes, held = {name: size for census in censuses for name, size in census.sizes.items()}, set[str]()
+        unserved: dict[TopicName, str] = {}
+
+        async def measure(topic: TopicName) -> PlannedTopic:
+            planned = PlannedTopic(str(topic), await self._cluster.catalog.partitions(topic))
+            for name in await inventory.logs_of(self._cluster, topic):
+                if refusal := await shadow_topics.stored_refusal(self._cluster, name):
+                    unserved[topic] = str(refusal)
+                    break
+                references = await log_references(self._cluster, name)
+                held.update(each.copies.live.cluster for each in references)
+                if plan.mode is MigrationMode.CARRY and any(each.is_gap for each in references):
+                    plan.blockers.append(f"{name} has a ledger on a dead storage cluster. Bring that back, or skip it")
+                if plan.mode is MigrationMode.CARRY and any(each.copies.is_in_doubt for each in references):
+                    plan.blockers.append(
+                        f"{name} has a ledger that failed a read. Run `bookie-clusters retry`, or skip it"
+                    )
+                planned.bytes += sizes.get(str(name), sum(each.size_bytes for each in references))
+                planned.backlog += (
+                    backlogs[str(name)] if str(name) in backlogs else await stored_backlog(self._cluster, name)
+                )
+            return planned
+
+        plan.topics = await for_each(topics, measure)
+        plan.bytes, plan.backlog = sum(each.bytes for each in plan.topics), sum(each.backlog for each in plan.topics)
+        plan.blockers += _few([unserved[topic] for topic in topics if topic in unserved])
+        old = [client for census in censuses for client in census.old_clients]
+        plan.blockers += _few([f"{client} is too old to follow a migration. Upgrade it" for client in old])
+        return held
+
+    async def _client_route(self, migration: Migration, topics: list[TopicName]) -> list[str]:
+        source, target = migration.source, migration.target
+        cure = f"Set it with `clusters update {target.name} --broker-url` there"
+        if source.service_url_tls and not target.service_url_tls:
+            return [f"the target has no TLS port for the clients that use this cluster's. {cure}"]
+        if target.service_url and target.service_url == source.service_url:
+            return [f"the target's broker URL is this cluster's, {source.service_url}. {cure}"]
+        try:
+            await self._broker.remotes.check_reachable(target.service_url, target.service_url_tls)
+        except TurnoutError as error:
+            return [f"clients would be sent to {target.service_url or target.service_url_tls}, but {error}. {cure}"]
+        return []
+
+    async def _policy_conflicts(
+        self, migration: Migration, namespace: str, policies: Json, topics: list[TopicName], green: TargetDescription
+    ) -> list[str]:
+        replicas, name = policies.get(REPLICATION) or (), migration.target.name
+        if topics and name != migration.source.name and {name, migration.source.name} <= {*replicas}:
+            return [f"{namespace} is replicated to {name!r}, which would then replicate to itself. Remove it first"]
+        keeps_own = Scope(migration.scope).topic or any(f"://{namespace}/" in topic for topic in green.topics)
+        inherited = {k: v for k, v in green.namespaces.get(namespace, {}).items() if v is not None} if keeps_own else {}
+        here, there, differing = (
+            defaults_of(self._broker),
+            _OF_FIRST_RELEASE | green.defaults | inherited,
+            defaultdict[str, list[TopicName]](list),
+        )
+        # Only a namespace has this policy, so a topic cannot take it along.
+        is_required = bool(policies.get(_ENCRYPTION) or here[_ENCRYPTION])
+        kept = inherited if keeps_own and namespace in green.namespaces else policies
+        would_be = _ENCRYPTION in green.defaults and bool(kept.get(_ENCRYPTION) or green.defaults[_ENCRYPTION])
+        if topics and is_required != would_be:
+            return [
+                f"{namespace} requires encryption {'here' if is_required else 'on the target'} only. "
+                "Make both alike with `namespaces set-encryption-required`, and upgrade a target that lacks it"
+            ]
+        keys = [key for key in _GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
+        for topic in topics if keys else ():
+            own = await self._cluster.policies.fresh_of_topic(topic)
+            for key in keys:
+                differing[key] += [] if key in own else [topic]
+        return [
+            f"{found[0]} would get another {_GUARDING_DATA[key]} on the target: {there.get(key)}, not {here[key]}. "
+            f"Set it on {namespace} first"
+            for key, found in differing.items()
+            if found
+        ]
+
+
+def _few(blockers: list[str]) -> list[str]:
+    more = [f"and {len(blockers) - _MAX_LISTED} more of that kind"] if len(blockers) > _MAX_LISTED else []
+    return blockers[:_MAX_LISTED] + more

@@ -1,0 +1,295 @@
+"""What an operator, or another cluster, can ask of migrations. A request has changed the phase when it returns."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from turnout.broker import peer_lookup as peer_clusters
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc
+from turnout.client.http import HttpClient
+from turnout.cluster import paths
+from turnout.cluster.migration_registry import Placement, ScopeRedirects
+from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
+from turnout.metadata.store import ABSENT, Check, Put, VersionConflict
+from turnout.model import records
+from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.moves.migration import inventory, provisioning, rename_fence, rpc
+from turnout.moves.migration.deletion_guard import DeletionGuard
+from turnout.moves.migration.new_topic_placement import NewTopicPlacement
+from turnout.moves.migration.precheck import MigrationPlan, MigrationPlanner
+from turnout.moves.migration.rpc import ClusterRpc
+from turnout.moves.migration.source.coordinator import MigrationCoordinator
+from turnout.moves.migration.source.owner import CENSUS, MigrationSource
+from turnout.moves.migration.state import (
+    AT_REST,
+    MOVING,
+    Migration,
+    MigrationPhase,
+    MigrationProgress,
+    all_migrations,
+    driver_of,
+)
+from turnout.moves.migration.target import source_storage
+from turnout.moves.migration.target.incoming_migrations import IncomingMigration, IncomingMigrations
+from turnout.moves.migration.target.receiver import MigrationTarget
+from turnout.moves.switch.service import SwitchService
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import Tasks, for_each, wait_for_event
+
+_POLL_S: Final = 30.0
+
+
+class MigrationService:
+    def __init__(self, broker: Broker, calls: BrokerRpc, http: HttpClient, switch: SwitchService) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._store = broker.cluster.store
+        self._calls = calls
+        self.peers = peers = ClusterRpc(broker, calls, http)
+        self.departures = MigrationSource(broker, calls, peers)
+        self.new_topics = NewTopicPlacement(broker, peers)
+        self.shared_records = DeletionGuard(broker, peers)
+        self._incoming = IncomingMigrations(self._store)
+        self._switch = switch
+        self._host = MigrationTarget(broker, calls, peers)
+        self._planner = MigrationPlanner(broker, calls, peers)
+        peers.serve(rpc.EVACUATE, self._evacuate)
+        peers.serve(rpc.RENAME, self._rename)
+        peers.serve(rpc.CARRY_BACK, self._carry_back)
+        peers.serve(rpc.COUNT, self._count)
+        broker.count_abroad = self._count_abroad
+
+    async def plan(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> MigrationPlan:
+        return (await self._planner.plan(Migration(mode=mode, scope=scope.text, target=target)))[0]
+
+    async def start(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> Migration:
+        """Of the target, only the admin URL is needed. Other URLs that are given outrank what it says of itself."""
+        return await self._start(Migration(id=environment.random_hex(4), mode=mode, scope=scope.text, target=target))
+
+    async def get(self, migration_id: str) -> Migration:
+        if migration_id not in await self._store.children(paths.MIGRATIONS):
+            raise NotFound(f"there is no migration {migration_id[:80]!r}. `migrations list` shows them")
+        return (await driver_of(self._store, migration_id).read()).record
+
+    async def cancel(self, migration_id: str) -> None:
+        async def change(migration: Migration) -> Migration:
+            if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) or (
+                migration.gives_up_target and migration.phase not in AT_REST
+            ):
+                return migration.to(MigrationPhase.CANCEL)
+            if migration.phase is MigrationPhase.ROLLBACK:
+                return migration.to(MigrationPhase.ROLLBACK, is_rollback_cancelled=True)
+            if migration.phase is MigrationPhase.CANCEL:
+                raise Conflict(
+                    f"migration {migration.id} is being cancelled already. If its target is gone for good, run "
+                    f"`migrations force {migration.id} --cluster {migration.target.name}`"
+                )
+            cure = "" if migration.phase is MigrationPhase.ROLLED_BACK else " Use rollback instead"
+            raise Conflict(f"cannot cancel: in {migration.phase} no topic is left to move.{cure}")
+
+        await self._change(migration_id, change)
+
+    async def roll_back(self, migration_id: str) -> None:
+        async def change(migration: Migration) -> Migration:
+            if migration.phase in (MigrationPhase.ROLLBACK, MigrationPhase.ROLLED_BACK):
+                raise Conflict(f"cannot roll back: migration {migration.id} is in {migration.phase} already")
+            if reasons := await self._incoming.overlapping(migration.scope, besides=migration.id):
+                raise Conflict(f"cannot roll back: {reasons[0]}")
+            await self._check_target_can_give_back(migration)
+            return migration.to(
+                MigrationPhase.ROLLBACK,
+                rollbacks=migration.rollbacks + 1,
+                rolled_back_from=MigrationPhase.CANCEL
+                if migration.phase in MOVING or migration.is_unfinished
+                else migration.phase,
+                is_rollback_cancelled=False,
+                is_unfinished=False,
+                remark=None,
+            )
+
+        await self._change(migration_id, change, begins_to_move=True)
+
+    async def force(self, migration_id: str, clusters: set[str], subscriptions: set[str]) -> None:
+        async def change(migration: Migration) -> Migration:
+            if migration.phase in AT_REST:
+                raise Conflict(f"cannot force: migration {migration.id} is {migration.phase}, and waits for nothing")
+            reasons = [reason for each in (await self.progress(migration)).topics.values() for reason in each]
+            for name in sorted(clusters - {migration.target.name} - migration.forced_clusters):
+                if not any(source_storage.moved_on(name) in reason for reason in reasons):
+                    await self._cluster.directory.cluster(name)
+            return migration.to(
+                migration.phase,
+                forced_clusters=migration.forced_clusters | clusters,
+                forced_subscriptions=migration.forced_subscriptions | subscriptions,
+            )
+
+        await self._change(migration_id, change)
+
+    async def give_up_source(self, migration_id: str, cluster: str) -> IncomingMigration | None:
+        """On the target of a migration whose source is gone. None if no such migration comes from that cluster."""
+        if migration_id in await self._store.children(paths.INCOMING_MIGRATIONS):
+            incoming, _ = await self._incoming.get(migration_id)
+            if incoming and incoming.source.name == cluster:
+                await self._incoming.close(migration_id)
+                return incoming
+        return None
+
+    async def progress(self, migration: Migration) -> MigrationProgress:
+        found = await self._store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration.id}")
+        return (
+            records.decode(found.value, MigrationProgress, path)
+            if found.value and migration.phase not in AT_REST
+            else MigrationProgress()
+        )
+
+    async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
+        states = {}
+        for topic, (found, _) in (await inventory.topics_in(self._cluster, Scope(migration.scope))).items():
+            if found and (found.stay, found.migration) == (Placement.AWAY, migration.id):
+                states[topic] = "moved" if found.is_settled else "moving"
+            elif found and found.migration.startswith(f"{migration.id}-back"):
+                states[topic] = "back" if found.stay is Placement.HERE else "returning"
+            elif found and found.stay is Placement.EXPECTED and migration.takes(topic):
+                states[topic] = "never arrived" if migration.phase not in MOVING else "pending"
+            elif (
+                migration.takes(topic)
+                and (not found or found.stay is Placement.HERE)
+                and migration.phase is not MigrationPhase.DONE
+            ):
+                states[topic] = (
+                    "pending" if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) else "stayed"
+                )
+        return states
+
+    async def late_clients(self, migration: Migration) -> int:
+        async def count(broker: Any) -> int:
+            with suppress(Unavailable):
+                return (await self._calls.to(broker, CENSUS, migration.scope)).late_clients.get(migration.id, 0)
+            return 0
+
+        return sum(await for_each(await self._broker.membership.live(), count))
+
+    async def lead(self) -> None:
+        """A duty of the leader."""
+        drivers, driven = Tasks(), set[str]()
+        try:
+            with self._store.watching(paths.MIGRATIONS) as changed:
+                while True:
+                    with suppress(TurnoutError):
+                        for name in sorted(set(await self._store.children(paths.MIGRATIONS)) - driven):
+                            driven.add(name)
+                            drivers.spawn(
+                                MigrationCoordinator(self._broker, self._calls, self.peers, self.new_topics, name).run()
+                            )
+                    await wait_for_event(changed, _POLL_S)
+        finally:
+            await drivers.stop()
+
+    async def _start(self, draft: Migration, guards: Sequence[Check] = ()) -> Migration:
+        no_new_migration = await self._incoming.no_new_migration()
+        plan, migration = await self._planner.plan(draft)
+        if plan.blockers:
+            raise Conflict(f"cannot migrate {Scope(draft.scope)}: {'; '.join(plan.blockers)}")
+        migration = migration.to(MigrationPhase.PREPARE, started_ms=environment.time_ms())
+        record = Put(f"{paths.MIGRATIONS}/{migration.id}", records.encode(migration), ABSENT)
+        try:
+            await self._store.commit(no_new_migration, record, *guards)
+        except VersionConflict as conflict:
+            if conflict.path != paths.MIGRATIONS:
+                raise
+            return await self._start(draft, guards)
+        return migration
+
+    async def _change(
+        self, migration_id: str, change: Callable[[Migration], Awaitable[Migration]], *, begins_to_move: bool = False
+    ) -> None:
+        await self.get(migration_id)
+        driver = driver_of(self._store, migration_id)
+        while True:
+            standing, also = await driver.read(), [await self._incoming.no_new_migration()] if begins_to_move else []
+            with suppress(VersionConflict):
+                return await driver.advance(standing, await change(standing.record), also)
+
+    async def _check_target_can_give_back(self, migration: Migration) -> None:
+        """If green does not answer now, the rollback waits for it, and says at its end what did not come back."""
+        origin = rpc.MigrationOrigin(
+            migration.id, migration.mode, migration.scope, migration.source, migration.shares_configuration
+        )
+        try:
+            moved_on = await self.peers.ask(migration.target.admin_url, rpc.MOVED_ON, origin)
+            survey = rpc.DescribeTarget(migration.scope, [], undoes=migration.id)
+            busy = (await self.peers.ask(migration.target.admin_url, rpc.SURVEY, survey)).busy
+        except TurnoutError:
+            return
+        states = await self.topic_states(migration) if moved_on else {}
+        for topic, where in moved_on.items():
+            if states.get(TopicName.parse(topic)) in ("moved", "moving"):
+                raise Conflict(f"cannot roll back: {topic} {where}. Roll that back on {migration.target.name!r} first")
+        if busy:
+            raise Conflict(f"cannot roll back: on {migration.target.name!r}, {busy[0]}")
+
+    async def _evacuate(self, request: rpc.Evacuate) -> dict[str, str]:
+        if request.origin:
+            await self._incoming.admit(request.origin, brings_topics=False)
+        return await source_storage.evacuate(self._broker, self._calls, self._switch, request)
+
+    async def _carry_back(self, request: rpc.StartRollback) -> tuple[MigrationPhase, str]:
+        guards = await self._incoming.admit(request.origin, brings_topics=False) if request.origin else []
+        if request.id not in await self._store.children(paths.MIGRATIONS):
+            scope = Scope.parse(request.scope)
+            if request.is_cancelled:
+                return MigrationPhase.CANCELLED, ""
+            if not (
+                await inventory.topics_in(self._cluster, scope) or await inventory.namespaces_in(self._cluster, scope)
+            ):
+                return MigrationPhase.DONE, ""  # Nothing of the scope ever came here.
+            undoes = request.origin.migration if request.origin else request.id.removesuffix("-back")
+            draft = Migration(
+                id=request.id, scope=scope.text, target=request.to, excepted=request.excepted, undoes=undoes
+            )
+            await self._start(draft, guards)
+        migration = await self.get(request.id)
+        known = request.forced_clusters.intersection(await self._cluster.directory.clusters()) - {migration.target.name}
+        if known - migration.forced_clusters:
+            with suppress(Conflict):
+                await self.force(request.id, set(known), set())
+        if request.is_cancelled and migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
+            with suppress(Conflict):
+                await self.cancel(request.id)
+        progress = await self.progress(migration)
+        example = [f", such as {topic}: {reasons[0]}" for topic, reasons in islice(progress.topics.items(), 1)]
+        return migration.phase, (progress.waiting_for or "") + "".join(example)
+
+    async def _rename(self, request: rpc.RenameCluster) -> None:
+        """A region that has itself migrated passes this on."""
+
+        def drop_alias(scopes: ScopeRedirects) -> None:
+            if request.new == self._cluster.settings.cluster_name:
+                scopes.aliases.pop(request.scope, None)
+
+        if not await rename_fence.is_current(self._cluster.stores.configuration, request):
+            return
+        await provisioning.rename(self._cluster, request)
+        await self._cluster.whereabouts.change_scopes(drop_alias)
+        scope = Scope.parse(request.scope)
+        for other in await all_migrations(self._store) if not request.hops else ():
+            overlaps = scope.overlaps(Scope(other.scope))
+            is_in_use = other.phase is not MigrationPhase.ROLLED_BACK and not other.is_unfinished
+            if overlaps and is_in_use and other.target.name not in (request.old, request.new):
+                await self.peers.ask(other.target.admin_url, rpc.RENAME, replace(request, hops=1))
+
+    async def _count(self, request: rpc.CountPartitions) -> int:
+        topic = TopicName.parse(request.topic)
+        return await peer_clusters.describe(self._broker, topic, may_create=request.may_create, hops=request.hops)
+
+    async def _count_abroad(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
+        if hops >= rpc.MAX_HOPS:
+            raise Unavailable(f"{moved.topic} is between two clusters")
+        return await self.peers.ask(
+            moved.site.admin_url, rpc.COUNT, rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
+        )

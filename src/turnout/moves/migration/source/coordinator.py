@@ -1,0 +1,303 @@
+"""What blue's leader does in each phase of one migration."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Final
+
+from msgspec.structs import replace
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc
+from turnout.client.http import HttpRefused
+from turnout.cluster import paths
+from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
+from turnout.log.export import UnloadedLog
+from turnout.model import records
+from turnout.model.migration import LogMigrationState, MigrationMode, Scope
+from turnout.model.replication_clusters import ReplicationClusters
+from turnout.moves.driver import RecordState, Step
+from turnout.moves.migration import inventory, new_topic_placement, provisioning, rpc
+from turnout.moves.migration.new_topic_placement import NewTopicPlacement
+from turnout.moves.migration.rpc import ClusterRpc
+from turnout.moves.migration.source.owner import URGE, AdvanceDrain
+from turnout.moves.migration.source.topic_mover import TopicMover
+from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
+from turnout.moves.migration.target import source_storage
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import Tasks, backoff, for_each
+
+log = logging.getLogger(__name__)
+
+MAX_EXPLAINED: Final = 500
+_TARGET_POLL_S: Final = 5.0
+Waiting = Mapping[str, list[str]]
+
+
+class MigrationCoordinator:
+    def __init__(
+        self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, new_topics: NewTopicPlacement, migration_id: str
+    ) -> None:
+        self._new_topics = new_topics
+        self._incoming = IncomingMigrations(broker.cluster.store)
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._calls = calls
+        self._peers = peers
+        self._id = migration_id
+        self._progress = MigrationProgress()
+        self._phase = MigrationPhase.NONE
+        self._reports = Tasks()
+
+    async def run(self) -> None:
+        steps: dict[MigrationPhase, Step[Migration]] = {
+            MigrationPhase.PREPARE: self._prepare,
+            MigrationPhase.MOVE: self._move,
+            MigrationPhase.CANCEL: self._cancel,
+            MigrationPhase.EVACUATE: self._evacuate,
+            MigrationPhase.DRAIN: self._drain,
+            MigrationPhase.RENAME: self._rename,
+            MigrationPhase.ROLLBACK: self._roll_back,
+            MigrationPhase.CANCELLED: self._await_target,
+        }
+
+        def stuck(why: str) -> None:
+            self._reports.spawn(self._report(MigrationProgress(why, self._progress.topics)))
+
+        await driver_of(self._cluster.store, self._id).run({p: self._logged(step) for p, step in steps.items()}, stuck)
+
+    def _logged(self, step: Step[Migration]) -> Step[Migration]:
+        async def take(standing: RecordState[Migration]) -> Migration:
+            if self._phase != standing.record.phase:  # An operator may have cut the last step short.
+                self._phase, self._progress = standing.record.phase, MigrationProgress()
+            after = await step(standing)
+            await self._reports.join()
+            await self._report(MigrationProgress())
+            log.info("migration %s of %s to %r: %s", after.id, Scope(after.scope), after.target.name, after.phase)
+            return after
+
+        return take
+
+    async def _prepare(self, standing: RecordState[Migration]) -> Migration:
+        migration, mover = standing.record, self._mover(standing)
+        await mover.provision()
+        await mover.reserve(await mover.pending())
+        await self._cluster.whereabouts.change_scopes(
+            lambda it: new_topic_placement.hand_over(it, migration), [standing.unchanged]
+        )
+        return migration.to(MigrationPhase.MOVE)
+
+    async def _move(self, standing: RecordState[Migration]) -> Migration:
+        await self._until_none_wait(self._mover(standing).move_all, "to be moved")
+        await self._mover(standing).copy_tombstones()
+        return _afterwards(standing.record)
+
+    async def _cancel(self, standing: RecordState[Migration]) -> Migration:
+        """New topics belong here again. Those that were made on green meanwhile stay there, and get a tombstone."""
+        migration, mover = standing.record.to(MigrationPhase.CANCEL, cancelled=True), self._mover(standing)
+        try:
+            await self._finish_begun(standing)
+            for _ in range(2):  # The second look finds a topic that was made during the first.
+                served = await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
+                for topic in map(TopicName.parse, sorted(set(served) - migration.greens_own)):
+                    await self._new_topics.leave_tombstone(topic, migration.id, migration.target, [standing.unchanged])
+                await self._take_scope_back(standing)
+        except TurnoutError as error:
+            if not migration.gives_up_target:
+                raise
+            await mover.take_back_begun()
+            await self._take_scope_back(standing)
+            remark = f"{migration.target.name!r} was given up, and what had left for it stays there: {error}"
+            return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
+        return _afterwards(migration)
+
+    async def _finish_begun(self, standing: RecordState[Migration]) -> None:
+        async def ask() -> Waiting:
+            waiting = await self._mover(standing).finish_begun()
+            if waiting and standing.record.gives_up_target and standing.record.phase is MigrationPhase.CANCEL:
+                raise Unavailable(next(iter(waiting.values()))[0])
+            return waiting
+
+        await self._until_none_wait(ask, "to finish moving")
+
+    async def _take_scope_back(self, standing: RecordState[Migration]) -> None:
+        await self._cluster.whereabouts.change_scopes(
+            lambda it: new_topic_placement.take_back(it, standing.record), [standing.unchanged]
+        )
+
+    async def _await_target(self, standing: RecordState[Migration]) -> Migration:
+        """A target that was given up may return. It then has reservations to drop, and perhaps topics to adopt."""
+        migration = standing.record
+        if not migration.is_unfinished:
+            await asyncio.Event().wait()  # Only a rollback follows, which cancels this step.
+        while True:
+            await asyncio.sleep(_TARGET_POLL_S)
+            with suppress(TurnoutError):
+                await self._peers.ask(migration.target.admin_url, rpc.MOVED_ON, self._mover(standing).origin)
+                no_new_migration = await self._incoming.no_new_migration()
+                if not await self._incoming.overlapping(migration.scope):
+                    again = migration.to(MigrationPhase.CANCEL, is_unfinished=False, remark=None)
+                    await driver_of(self._cluster.store, self._id).advance(standing, again, [no_new_migration])
+
+    async def _finish(self, standing: RecordState[Migration]) -> None:
+        migration = standing.record
+        finish = rpc.FinishMigration(
+            self._mover(standing).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
+        )
+        await self._peers.tell(migration.target.admin_url, rpc.FINISH, finish)
+
+    async def _evacuate(self, standing: RecordState[Migration]) -> Migration:
+        migration, moved = standing.record, set(await self._mover(standing).still_away())
+        kept: list[TopicName] = []
+        given_up = [source_storage.moved_on(name) for name in sorted(migration.forced_clusters)]
+
+        async def ask() -> Waiting:
+            lent = rpc.Evacuate(
+                migration.scope,
+                [each.identity for each in await self._cluster.storage.clusters()],
+                self._mover(standing).origin,
+            )
+            answer = await self._peers.ask(migration.target.admin_url, rpc.EVACUATE, lent)
+            names = [name for name in map(TopicName.parse, answer) if name.base in moved]
+            kept[:] = [name for name in names if answer[str(name)].startswith(tuple(given_up))]
+            return {str(name): await explain(name, answer[str(name)]) for name in names if name not in kept}
+
+        async def explain(name: TopicName, why: str) -> list[str]:
+            if " failed: " in why and await (await UnloadedLog.read(self._cluster, name)).old_copies():
+                return [f"green: {why}. If that copy is damaged, roll back: this cluster still has an older one"]
+            return [f"green: {why}"]
+
+        async def release(name: TopicName) -> None:
+            stored = await UnloadedLog.read(self._cluster, name)
+            if (passage := stored.passage) and (passage.stage, passage.migration) == (
+                LogMigrationState.FROZEN,
+                migration.id,
+            ):
+                await stored.release()
+
+        await self._finish(standing)
+        await self._until_none_wait(ask, "to leave this cluster's storage")
+        await for_each([name for name in await self._mover(standing).logs_left() if name not in kept], release)
+        if kept:
+            remark = (
+                f"the history of {len(kept)} topics, such as {kept[0]}, stays on this cluster's storage, "
+                "because they moved on to a cluster that was given up"
+            )
+            migration = replace(migration, remark=remark)
+        return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
+
+    async def _drain(self, standing: RecordState[Migration]) -> Migration:
+        migration, left = standing.record, await self._mover(standing).logs_left()
+
+        async def urge(name: TopicName) -> list[str]:
+            request = AdvanceDrain(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
+            try:
+                return await self._calls.to_owner(name, URGE, request)
+            except NotFound:
+                return []
+            except TurnoutError as error:
+                return [str(error)]
+
+        async def ask() -> Waiting:
+            waiting = {name: reasons for name, reasons in zip(left, await for_each(left, urge), strict=True) if reasons}
+            left[:] = waiting
+            return {str(name): reasons for name, reasons in waiting.items()}
+
+        await self._finish(standing)
+        await self._until_none_wait(ask, "to drain")
+        return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
+
+    async def _rename(self, standing: RecordState[Migration]) -> Migration:
+        migration, green = standing.record, standing.record.target
+        scope, local = Scope(migration.scope), migration.source.name
+        if scope.topic or (green.name == local and scope.text):
+            return migration.to(MigrationPhase.DONE)
+        left_out = {*migration.excepted, *await self._mover(standing).copy_tombstones()}
+        for topic in map(TopicName.parse, sorted(left_out)):
+            with suppress(NotFound):
+                if (await self._cluster.policies.reach(topic)).remotes:  # Other regions can reach it only through here.
+                    return migration.to(MigrationPhase.DONE)
+        secure = green.admin_url.startswith("https")
+        urls = {"serviceUrlTls" if secure else "serviceUrl": green.admin_url, "brokerServiceUrl": green.service_url}
+        if green.service_url == green.service_url_tls:  # It has no plain port.
+            del urls["brokerServiceUrl"]
+        record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
+        request, regions = (
+            rpc.RenameCluster(scope.text, local, green.name, record, generation=migration.generation),
+            set[str](),
+        )
+        for name, policies in (await inventory.namespaces_in(self._cluster, scope)).items():
+            regions |= ReplicationClusters.of(local, policies).remotes
+            for topic in await self._cluster.policies.topics_with_own(name):
+                regions |= ReplicationClusters.of(
+                    local, policies, await self._cluster.policies.fresh_of_topic(topic)
+                ).remotes
+        if migration.shares_configuration:
+            await provisioning.rename(self._cluster, request)
+            await self._peers.ask(green.admin_url, rpc.RENAME, replace(request, hops=1))  # Not to be passed on.
+        for region in sorted(regions - {green.name} - migration.forced_clusters):
+            try:
+                _, admin_url, credentials = await self._broker.remotes.addresses(region)
+                await self._peers.ask(admin_url, rpc.RENAME, request, credentials=credentials)
+            except TurnoutError as error:
+                raise Unavailable(
+                    f"cluster {region!r} has yet to put {green.name!r} in its lists: {error}. If you have done that "
+                    f"yourself, or it is gone, run `migrations force {migration.id} --cluster {region}`"
+                ) from None
+        return migration.to(MigrationPhase.DONE)
+
+    async def _roll_back(self, standing: RecordState[Migration]) -> Migration:
+        migration, mover = standing.record, self._mover(standing)
+        request = rpc.StartRollback(
+            migration.rollback_id,
+            migration.scope,
+            migration.source,
+            migration.greens_own,
+            mover.origin,
+            migration.is_rollback_cancelled,
+            migration.forced_clusters - {migration.target.name},
+        )
+        await self._finish_begun(standing)
+        await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
+        await self._finish(standing)
+        for delay_s in backoff(0.05, 1):
+            try:
+                phase, detail = await self._peers.ask(migration.target.admin_url, rpc.CARRY_BACK, request)
+            except HttpRefused as error:
+                raise Conflict(f"{error}. To give up the rollback, run `migrations cancel {migration.id}`") from None
+            if phase in AT_REST or phase is MigrationPhase.ROLLBACK:
+                break
+            await self._report(
+                MigrationProgress(f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else ""))
+            )
+            await asyncio.sleep(delay_s)
+        away = await mover.still_away()
+        if phase is MigrationPhase.DONE and not away:
+            await self._take_scope_back(standing)
+            return migration.to(MigrationPhase.ROLLED_BACK)
+        why = f"{len(away)} topics did not come back, such as {away[0]}" if away else "it was stopped"
+        return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
+
+    async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str) -> None:
+        delays = backoff(0.02, 1)
+        while waiting := await ask():
+            await self._report(
+                MigrationProgress(f"{len(waiting)} topics {purpose}", dict(islice(waiting.items(), MAX_EXPLAINED)))
+            )
+            await asyncio.sleep(next(delays))
+
+    async def _report(self, progress: MigrationProgress) -> None:
+        if progress != self._progress or progress == MigrationProgress():
+            with suppress(TurnoutError):
+                await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", records.encode(progress))
+                self._progress = progress
+
+    def _mover(self, standing: RecordState[Migration]) -> TopicMover:
+        return TopicMover(self._broker, self._calls, self._peers, standing)
+
+
+def _afterwards(migration: Migration) -> Migration:
+    return migration.to(MigrationPhase.EVACUATE if migration.mode is MigrationMode.CARRY else MigrationPhase.DRAIN)

@@ -1,0 +1,274 @@
+"""A topic on blue that takes no more entries: each client goes as soon as that can lose or reorder nothing."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Final, NoReturn
+
+from turnout.broker.broker import Broker
+from turnout.errors import TurnoutError, Unavailable
+from turnout.log.compacted_cursor import compacted_read_position
+from turnout.log.export import empty_successor
+from turnout.model import internal_cursors
+from turnout.model.migration import MigrationMarker, TopicMoved
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.moves.migration import rpc
+from turnout.moves.migration.rpc import ClusterRpc
+from turnout.moves.migration.source.consumer_recall import ConsumerRecall, leaves_only_delayed, next_due_ms
+from turnout.moves.migration.source.stuck_backlog import StuckBacklog
+from turnout.protocol.entries import header_of
+from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
+from turnout.protocol.positions import Position
+from turnout.runtime import environment
+from turnout.runtime.tasks import backoff, wait_at_most
+from turnout.topics import seek
+from turnout.topics.chunks import next_whole_message
+from turnout.topics.client import Redirect
+from turnout.topics.consumer import SubscriptionType
+from turnout.topics.seek import StartPosition
+from turnout.topics.subscription import Subscription
+from turnout.topics.topic import Topic
+
+log = logging.getLogger(__name__)
+
+_REMIND_S: Final = 30.0
+"""Green forgets a reader that it has not heard of for two minutes."""
+_ASK_READER_S: Final = 0.5
+_LONGEST_LOOK_S: Final = 0.1
+_SILENT_S: Final = 15.0
+_LAST_DATE_S: Final = 253_402_300_799
+"""The end of the year 9999. A producer may name any time."""
+_IF_SILENT: Final = ", which its consumer was sent. If it has handled them, restart it or clear that backlog"
+"""A client drops what it once acked cumulatively, and never repeats that ack. Only some clients can be asked."""
+_IF_SOUGHT: Final = (
+    ", at which a seek has put it. A client drops that message unless its seek is inclusive. "
+    "If it is not wanted, clear that backlog"
+)
+
+
+class TopicDrain:
+    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, passage: MigrationMarker) -> None:
+        self.passage = passage
+        self._broker = broker
+        self._peers = peers
+        self._topic = topic
+        self._index = topic.log.index
+        self._to: Redirect | None = None
+        self._adopted = asyncio.Event()
+        self._producers_may_go = asyncio.Event()
+        self._knock = asyncio.Event()
+        self._stepping = asyncio.Lock()
+        self._lost_acks = StuckBacklog(topic)
+        self._recalls = ConsumerRecall(broker, peers, topic, passage)
+        self._told: set[str] = set()
+        self._told_at_s = 0.0
+        self._asked_at_s: dict[str, float] = {}
+        self._all_sent: dict[str, tuple[int, float]] = {}
+        """For each subscription whose consumers have all of its backlog: its size, and since when."""
+
+    @property
+    def moved(self) -> TopicMoved:
+        return TopicMoved(self._topic.name, self.passage.site, self.passage.migration)
+
+    async def turn_away(self, producer_name: str) -> NoReturn:
+        """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
+        await self._go_when(self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go)
+
+    def wake(self) -> None:
+        self._knock.set()
+
+    async def admit(self, request: Subscribe, start: StartPosition) -> None:
+        subscription = self._topic.subscriptions.get(request.subscription)
+        is_back = subscription and not (request.durable or subscription.consumers or subscription.awaits_seeker)
+        if subscription and is_back and await self._has_read_all(subscription, request.start_at):
+            subscription.ack_below(self._index.end)
+            subscription.forget_reader()
+        if subscription:
+            is_shared = request.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared)
+            is_too_early = is_shared and (next_due_ms(subscription) or 0) > environment.time_ms()
+            has_backlog, owed = subscription.backlog and not is_too_early, compacted_read_position(subscription.cursor)
+        else:
+            has_backlog, owed = start.offset < self._index.end, start.owed
+        if not has_backlog and not (request.read_compacted and await self._has_compacted_from(owed)):
+            await self._go_when(self._adopted)
+
+    async def announce(self, subscription: str, properties: Mapping[str, str]) -> None:
+        await self._wait_for(self._adopted)
+        await self._arrive({subscription: dict(properties)}, [])
+
+    def waits_for(self) -> list[str]:
+        reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
+        for each in self._topic.subscriptions.values():
+            if each.backlog and self._is_awaited(each) and each.name not in self.passage.forced_subscriptions:
+                kind = "subscription" if each.cursor.durable else "reader"
+                why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
+                if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > environment.time_ms():
+                    due = datetime.fromtimestamp(min(due_ms // 1000, _LAST_DATE_S), UTC).isoformat()
+                    why = f", which are delayed. The next is due at {due}, and this cluster must run until the last is"
+                elif each.cursor.durable and each.has_only_sought_entry:
+                    why = _IF_SOUGHT
+                reasons.append(f"{kind} {each.name!r} to ack {each.backlog} entries{why}")
+        return reasons
+
+    async def run(self) -> None:
+        delays, failure = backoff(0.002, _LONGEST_LOOK_S), ""
+        while not self._topic.is_closing:
+            readers = any(each.consumers or not each.cursor.durable for each in self._topic.subscriptions.values())
+            if not (readers or self._topic.producers or self._topic.replication.positions or self._knock.is_set()):
+                await wait_at_most(min(_REMIND_S, self._recalls.wait_s()), self._knock.wait())
+                self._recalls.ask()
+                delays = backoff(0.002, _LONGEST_LOOK_S)
+                continue
+            self._knock.clear()
+            try:
+                await self.step()
+            except TurnoutError as error:
+                if failure != (failure := str(error)) and not self._topic.is_closing:
+                    log.warning("%s cannot send its clients on yet: %s", self._topic.name, error)
+                await asyncio.sleep(_LONGEST_LOOK_S * 5)
+            await asyncio.sleep(next(delays))
+
+    async def step(self) -> None:
+        async with self._stepping:
+            topic = self._topic
+            awaited = {name: each for name, each in topic.subscriptions.items() if self._is_awaited(each)}
+            is_stale = awaited and environment.monotonic() - self._told_at_s > _REMIND_S
+            if not self._to or awaited.keys() - self._told or is_stale:
+                await self._tell_green(awaited)
+            if not self._replicating():
+                self._producers_may_go.set()
+            for name, producer in list(topic.producers.items()):
+                if self._producers_may_go.is_set() or name.startswith(REPLICATOR_PREFIX):
+                    topic.disconnect(producer, self._to)
+            for subscription in awaited.values():
+                self._lost_acks.review(subscription)
+                await self._let_go(subscription)
+            self._recalls.ask()
+            for name, position in topic.replication.positions.items():
+                if not position.backlog:
+                    await topic.replication.retire(name.removeprefix(REPLICATOR_PREFIX))
+
+    async def _tell_green(self, awaited: dict[str, Subscription]) -> None:
+        topic = self._topic
+        if topic.intake.deduplication:
+            topic.intake.deduplication.snapshot()
+        topic.replication.snapshot()
+        new = {name: each for name, each in awaited.items() if name not in self._told or not each.cursor.durable}
+        owner = await self._arrive(
+            {name: dict(each.cursor.properties) for name, each in new.items() if each.cursor.durable},
+            [name for name, each in new.items() if not each.cursor.durable],
+        )
+        self._to, self._told, self._told_at_s = owner.abroad(self.passage.site), set(awaited), environment.monotonic()
+        self._adopted.set()
+
+    async def _arrive(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
+        name, topic_log = self._topic.name, self._topic.log
+        arrive = rpc.AdoptTopic(
+            str(name),
+            self.passage.generation,
+            topic_log.last_ledger_id,
+            empty_successor(topic_log),
+            subscriptions=subscriptions,
+            readers=readers,
+        )
+        return await self._peers.ask(self.passage.site.admin_url, rpc.ARRIVE, arrive, name)
+
+    async def _let_go(self, subscription: Subscription) -> None:
+        """A redirect empties the client's queue, so it waits for the acks, not for the deliveries."""
+        backlog, since_s = self._all_sent.pop(subscription.name, (0, 0.0))
+        if not (dispatcher := subscription.dispatcher):
+            return
+        has_sent_all = dispatcher.next_offset >= self._index.end and not subscription.delayed
+        if subscription.cursor.durable and has_sent_all:
+            since_s = since_s if backlog == subscription.backlog else environment.monotonic()
+            self._all_sent[subscription.name] = (subscription.backlog, since_s)
+        acks, is_compacted = subscription.cursor.acks, subscription.reads_compacted
+        is_finished = await self._has_acked_compacted(subscription) if is_compacted else not subscription.backlog
+        is_asked = has_sent_all and not subscription.cursor.durable and not is_finished
+        is_asked = is_asked and (is_compacted or subscription.backlog == 1 or await self._may_not_ack(acks.floor))
+        if subscription.dispatcher is not dispatcher or subscription.cursor.acks is not acks:
+            return
+        if is_finished:
+            if is_compacted:
+                subscription.ack_below(self._index.end)
+            await subscription.settle()
+            if not subscription.backlog and subscription.dispatcher is dispatcher:
+                subscription.disconnect(self._to)
+        elif subscription.delayed and await self._recalls.are_possible() and await leaves_only_delayed(subscription):
+            subscription.disconnect(self._to)
+        elif subscription.has_only_sought_entry and self._is_silent(subscription):
+            subscription.disconnect(self._to)  # The entry stays owed here.
+        elif is_asked:
+            # C++ and Python readers never ack their last batch. But one that reconnects says how far it has read.
+            now_s = environment.monotonic()
+            if now_s - self._asked_at_s.setdefault(subscription.name, now_s) > _ASK_READER_S:
+                del self._asked_at_s[subscription.name]
+                subscription.expect_reader()
+                subscription.disconnect(Redirect.to(self._broker.membership.me))
+
+    async def _may_not_ack(self, floor: int) -> bool:
+        """Whether a reader has only its last batch left, and chunks whose first or last one is missing."""
+        first = await next_whole_message(self._topic.log, floor)
+        return first is None or (first == floor and await next_whole_message(self._topic.log, floor + 1) is None)
+
+    async def _has_read_all(self, subscription: Subscription, message: MessageId) -> bool:
+        """For a reader that comes back, and names the last message that it has read."""
+        if subscription.reads_compacted:
+            last = await seek.last_id(self._topic.log, subscription)
+            if (message.ledger, message.entry) == (last.ledger, last.entry):
+                return message.batch_index >= last.batch_index
+        start = subscription.cursor.acks.floor
+        if (offset := self._index.offset(message.ledger, message.entry)) is not None:
+            header = header_of(await self._topic.log.entry(offset))
+            is_whole = not header.HasField("batch_size") or message.batch_index >= header.batch_size - 1
+            start = offset + is_whole
+        elif subscription.reads_compacted and await self._has_compacted_from(
+            compacted_read_position(subscription.cursor)
+        ):
+            return False
+        return await next_whole_message(self._topic.log, start) is None
+
+    async def _has_compacted_from(self, position: Position | None) -> bool:
+        """Whether the compacted ledger has an entry from there on that the log has trimmed."""
+        if not (position and (compaction := self._topic.log.compaction)):
+            return False
+        last = await compaction.last_before(self._index.first)
+        return last is not None and last.position >= position
+
+    async def _has_acked_compacted(self, subscription: Subscription) -> bool:
+        """The entries that compaction has dropped are never sent, so no ack for them will come."""
+        last = await seek.last_id(self._topic.log, subscription)
+        offset = self._index.offset(last.ledger, last.entry)
+        is_acked = offset is None or offset < subscription.cursor.acks.floor
+        return is_acked and not await self._has_compacted_from(compacted_read_position(subscription.cursor))
+
+    async def _go_when(self, allowed: asyncio.Event) -> NoReturn:
+        await self._wait_for(allowed)
+        raise self.moved
+
+    async def _wait_for(self, allowed: asyncio.Event) -> None:
+        self._knock.set()
+        waits = [asyncio.create_task(event.wait()) for event in (allowed, self._topic.released)]
+        try:
+            await asyncio.wait(
+                waits, timeout=self._broker.cluster.settings.hold_ms / 1000, return_when="FIRST_COMPLETED"
+            )
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if not allowed.is_set():
+            cause = next(iter(self.waits_for()), f"cluster {self.passage.site.name!r} to answer")
+            raise Unavailable(f"{self._topic.name} is migrating, and waits for {cause}")
+
+    def _replicating(self) -> dict[str, int]:
+        backlogs = self._topic.replication.backlogs
+        return {name: count for name, count in backlogs.items() if name not in self.passage.forced_clusters}
+
+    def _is_silent(self, subscription: Subscription) -> bool:
+        backlog, since_s = self._all_sent.get(subscription.name, (0, 0.0))
+        return backlog == subscription.backlog and environment.monotonic() - since_s > _SILENT_S
+
+    def _is_awaited(self, subscription: Subscription) -> bool:
+        is_own = subscription.name == internal_cursors.COMPACTION
+        return not (is_own or subscription.is_abandoned) and bool(subscription.consumers or subscription.backlog)

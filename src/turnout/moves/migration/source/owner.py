@@ -1,0 +1,205 @@
+"""The part of a topic's owner on blue: it seals the topic, commits, hands it over and sends the clients after it."""
+
+from collections import Counter
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter as Metric
+from prometheus_client import Histogram
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc, RpcMethod
+from turnout.cluster.migration_registry import Placement
+from turnout.errors import Conflict, Unavailable
+from turnout.log.export import UnloadedLog, storages_in
+from turnout.metadata.store import Check
+from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
+from turnout.moves.migration import inventory, rpc
+from turnout.moves.migration.chunk_reassembly import ChunkReassembly
+from turnout.moves.migration.rpc import AdoptTopic, ClusterRpc, PrepareTopic
+from turnout.moves.migration.source.drain import TopicDrain
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import Tasks, shielded
+from turnout.topics.client import Redirect, follows_migrations
+from turnout.topics.handover_state import Handover
+from turnout.topics.stopping import await_chunked_messages, stop_between_messages
+from turnout.topics.topic import Topic
+
+
+class HandOffTopic(Struct, frozen=True):
+    topic: str
+    mode: MigrationMode
+    passage: MigrationMarker
+
+
+class AdvanceDrain(Struct, frozen=True):
+    topic: str
+    forced_clusters: frozenset[str]
+    forced_subscriptions: frozenset[str]
+    migration: str = ""
+
+
+class ScopeStats(Struct, frozen=True):
+    old_clients: list[str]
+    late_clients: dict[str, int]
+    """By migration, since the broker started."""
+    backlogs: dict[str, int]
+    sizes: dict[str, int]
+
+
+DEPART: Final = RpcMethod("depart", HandOffTopic, type(None), timeout_s=180)
+URGE: Final = RpcMethod("urge-drain", AdvanceDrain, list[str])
+"""Answers with what the topic waits for."""
+CENSUS: Final = RpcMethod("census", str, ScopeStats, timeout_s=10)
+
+_LATE: Final = Metric("turnout_migration_late_clients", "Clients that came here for a topic that has migrated.")
+_PAUSE: Final = Histogram(
+    "turnout_migration_pause_seconds",
+    "From sealing a carried topic until its clients were told where to go.",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
+)
+
+
+class MigrationSource:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._peers = peers
+        self._tasks = Tasks()
+        self._unsent: dict[TopicName, Handover] = {}
+        self._late: Counter[str] = Counter()
+        calls.serve(DEPART, lambda request: self._tasks.finish(self._depart(request)))
+        calls.serve(URGE, self._urge)
+        calls.serve(CENSUS, self._census)
+        ChunkReassembly(broker, peers, self._tasks)
+        broker.on_loaded.append(self._resume_drain)
+
+    async def see_off(self, moved: TopicMoved, *, is_client: bool) -> None:
+        """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
+        if is_client:
+            self._late[moved.migration] += 1
+            _LATE.inc()
+        residence = (await self._cluster.whereabouts.of(moved.topic)).residence
+        if residence and not residence.is_settled and residence.migration == moved.migration:
+            await self._hand_over(moved.topic, await UnloadedLog.read(self._cluster, moved.topic))
+
+    async def close(self) -> None:
+        await self._tasks.stop()
+
+    async def _depart(self, request: HandOffTopic) -> None:
+        name, site = TopicName.parse(request.topic), request.passage.site
+        guard = await self._check_current(name, request.passage)
+        try:
+            topic = await self._broker.acquire(name)
+        except TopicMoved:
+            await self._hand_over(name, await UnloadedLog.read(self._cluster, name))
+            return
+        if not topic.exit:
+            await await_chunked_messages(topic.log, list(topic.producers.values()))
+            held = {ledger.copies.live.cluster for ledger in topic.log.index.ledgers}
+            if compaction := topic.log.compaction:
+                await compaction.leave_ledger_unless_on(topic.log.index.ledgers[-1].copies.live.cluster)
+                held |= {compaction.ledger.copies.live.cluster} if compaction.ledger else set()
+            storages = await inventory.storages(self._cluster, held if request.mode is MigrationMode.CARRY else set())
+            cumulative = [
+                each.name
+                for each in topic.subscriptions.values()
+                if each.cursor.durable and any(consumer.has_acked_cumulatively for consumer in each.consumers)
+            ]
+            local = self._cluster.settings.cluster_name
+            ready = PrepareTopic(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
+            await self._peers.ask(site.admin_url, rpc.READY, ready, name)
+            async with self._broker.exclusively(name):
+                if self._broker.topics.get(name) is not topic:
+                    raise Unavailable(f"{name} was unloaded just as it was to leave")
+                passage = replace(
+                    request.passage, drained=topic.log.passage.drained if topic.log.passage else frozenset()
+                )
+                if request.mode is MigrationMode.CARRY:
+                    await self._carry(topic, passage, guard)
+                elif not topic.exit:
+                    await self._begin_drain(topic, passage, guard)
+        if isinstance(topic.exit, TopicDrain):
+            await topic.exit.step()
+
+    async def _check_current(self, name: TopicName, passage: MigrationMarker) -> Check:
+        """A call may come late, when the topic is back or was never to go. The commit checks the same again."""
+        residence, unchanged = await self._cluster.whereabouts.of(name)
+        if not residence or (residence.stay, residence.generation) != (Placement.AWAY, passage.generation):
+            raise Conflict(f"{name} is not leaving under migration {passage.migration} any more")
+        return unchanged
+
+    async def _carry(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
+        name, started_s, to = topic.name, environment.monotonic(), None
+        await self._broker.take_out(name)
+        try:
+            self._broker.arrivals.expect(handover := topic.handover())  # In case it stays.
+            stored = await UnloadedLog.read(self._cluster, name)
+            await stored.freeze(topic.log.last_ledger_id, passage, guard)
+            self._broker.arrivals.forget(name)
+            self._unsent[name] = handover
+            to = await self._hand_over(name, stored)
+        finally:
+            topic.release(to)
+            _PAUSE.observe(environment.monotonic() - started_s)
+
+    async def _hand_over(self, name: TopicName, stored: UnloadedLog) -> Redirect | None:
+        if not (passage := stored.passage) or passage.stage is not LogMigrationState.FROZEN:
+            return None
+        log = await stored.export()
+        storages = await inventory.storages(self._cluster, await storages_in(log))
+        arrive = AdoptTopic(str(name), passage.generation, -1, log, storages, self._unsent.get(name))
+        owner = await self._peers.ask(passage.site.admin_url, rpc.ARRIVE, arrive, name)
+        self._unsent.pop(name, None)
+        return owner.abroad(passage.site)
+
+    async def _begin_drain(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
+        draining = topic.exit = TopicDrain(self._broker, self._peers, topic, passage)
+        try:
+            await stop_between_messages(topic.log, list(topic.producers.values()), [])
+            if failure := topic.log.appender.failure:
+                raise failure
+            await topic.log.set_passage(passage, [guard])
+        except BaseException:
+            await shielded(self._broker.take_out(topic.name))
+            topic.release(None)
+            raise
+        self._tasks.spawn(draining.run())
+
+    def _resume_drain(self, topic: Topic) -> None:
+        if (passage := topic.log.passage) and passage.stage is LogMigrationState.DRAINING:
+            topic.exit = draining = TopicDrain(self._broker, self._peers, topic, passage)
+            self._tasks.spawn(draining.run())
+
+    async def _urge(self, request: AdvanceDrain) -> list[str]:
+        async def urge(topic: Topic) -> list[str]:
+            if not isinstance(draining := topic.exit, TopicDrain) or request.migration not in (
+                "",
+                draining.passage.migration,
+            ):
+                return []  # What that drain left has been merged into a log that came back.
+            forced = {
+                "forced_clusters": request.forced_clusters | draining.passage.forced_clusters,
+                "forced_subscriptions": request.forced_subscriptions | draining.passage.forced_subscriptions,
+            }
+            if (passage := replace(draining.passage, **forced)) != draining.passage:
+                await topic.log.set_passage(passage)
+                draining.passage = passage
+            await draining.step()
+            return draining.waits_for()
+
+        return await self._broker.with_topic(TopicName.parse(request.topic), False, urge)
+
+    async def _census(self, scope: str) -> ScopeStats:
+        topics, old = [topic for name, topic in self._broker.topics.items() if name in Scope(scope)], set()
+        for topic in topics:
+            consumers = (consumer for each in topic.subscriptions.values() for consumer in each.consumers)
+            for client in [each.client for each in topic.publishers] + [each.client for each in consumers]:
+                if not follows_migrations(client):
+                    old.add(f"{client.version or 'a client'} at {client.address.lstrip('/')} on {topic.name}")
+        backlogs = {str(topic.name): sum(each.backlog for each in topic.subscriptions.values()) for topic in topics}
+        return ScopeStats(
+            sorted(old), self._late, backlogs, {str(each.name): each.log.index.size_bytes for each in topics}
+        )

@@ -1,0 +1,219 @@
+"""How blue's leader takes one topic across, with all of its partitions.
+
+Its tombstone is written first, guarded by the migration's record, so a cancel either comes before or lets the whole
+topic go. From then on its schemas and partitions cannot change here, and green's copy of them is the one that counts.
+"""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Final
+
+from msgspec.structs import replace
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc
+from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, TopicMigration
+from turnout.errors import Conflict, NotFound, TurnoutError
+from turnout.log.export import UnloadedLog
+from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
+from turnout.moves.driver import RecordState
+from turnout.moves.migration import inventory, new_topic_placement, permissions, replication_peers, rpc
+from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
+from turnout.moves.migration.source.owner import DEPART, HandOffTopic
+from turnout.moves.migration.state import Migration
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.moves.switch.precheck import next_id_on
+from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import for_each
+
+_TOPICS_AT_ONCE: Final = 4
+_PARTITIONS_AT_ONCE: Final = 4
+"""Few, because the pause of each grows with the number that are sealed at one time."""
+_RESERVED_PER_CALL: Final = 500
+
+
+class TopicMover:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, standing: RecordState[Migration]) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._whereabouts = broker.cluster.whereabouts
+        self._calls = calls
+        self._peers = peers
+        self._migration = migration = standing.record
+        self._guard = standing.unchanged
+        self._green = migration.target.admin_url
+        self.origin = rpc.MigrationOrigin(
+            migration.id,
+            migration.mode,
+            migration.scope,
+            migration.source,
+            migration.shares_configuration,
+            standing.unchanged.expect,
+            migration.generation,
+            migration.undoes,
+        )
+
+    async def provision(self) -> None:
+        directory, scope = self._cluster.directory, Scope(self._migration.scope)
+        namespaces = await inventory.namespaces_in(self._cluster, scope)
+        tenants = {name.tenant for name in namespaces}
+        tenants |= {each for each in await directory.tenants() if scope.covers(Scope(each)) and each != "pulsar"}
+        documents = {name: await directory.tenant(name) for name in sorted(tenants)}
+        request = rpc.Provision(
+            self.origin,
+            await replication_peers.to_send(self._cluster, scope, documents, namespaces),
+            documents,
+            {str(name): policies for name, policies in namespaces.items()},
+            homes_elsewhere=new_topic_placement.elsewhere(await self._whereabouts.scopes(), scope),
+            target=self._migration.target,
+        )
+        await permissions.note_sent(self._cluster, request)
+        await self._peers.ask(self._green, rpc.PROVISION, request)
+
+    async def pending(self) -> dict[TopicName, Found]:
+        """The topics that have yet to begin, or to finish.
+
+        One that is reserved here for a source that was given up stays reserved, because that source may return.
+        """
+        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
+        given_up = {each.id for each in await IncomingMigrations(self._cluster.store).all() if not each.is_open}
+        return {
+            topic: found
+            for topic, found in known.items()
+            if self._migration.takes(topic)
+            and (self._is_begun(found) or not found.residence or found.residence.stay is not Placement.AWAY)
+            and not ((it := found.residence) and it.stay is Placement.EXPECTED and it.migration in given_up)
+        }
+
+    async def logs_left(self) -> list[TopicName]:
+        """What the topics that went have left here."""
+        found = await for_each(await self.still_away(), lambda topic: inventory.leftovers_of(self._cluster, topic))
+        return [name for names in found for name in names]
+
+    async def reserve(self, topics: dict[TopicName, Found]) -> dict[str, int | str]:
+        residents = (
+            (str(topic), found.residence.generation if found.residence else 0)
+            for topic, found in topics.items()
+            if inventory.is_resident(found)
+        )
+        answers: dict[str, int | str] = {}
+        while some := dict(islice(residents, _RESERVED_PER_CALL)):
+            answers |= await self._peers.ask(self._green, rpc.RESERVE, rpc.ReserveTopics(self.origin, some))
+        return answers
+
+    async def move_all(self) -> dict[str, list[str]]:
+        """Returns what each topic that could not be moved waits for. Empty once a fresh look finds none left."""
+        while topics := await self.pending():
+            if waiting := await self._move(topics, await self.reserve(topics)):
+                await self.provision()  # A namespace may have been made since.
+                return waiting
+        return {}
+
+    async def copy_tombstones(self) -> list[str]:
+        """Tells green of the scope's topics that are on third clusters. Returns those that it will not send there."""
+        known, green = await inventory.topics_in(self._cluster, Scope(self._migration.scope)), self._migration.target
+        elsewhere = (
+            (str(topic), ScopeRedirect(it.site, it.migration))
+            for topic, (it, _) in known.items()
+            if it and it.stay is Placement.AWAY and it.is_settled and it.site.id != green.id
+        )
+        left_out: list[str] = []
+        while some := dict(islice(elsewhere, _RESERVED_PER_CALL)):
+            try:
+                request = rpc.Tombstones(self.origin, some)
+                left_out += await self._peers.ask(self._green, rpc.TOMBSTONES, request)
+            except TurnoutError as error:
+                if not is_unknown_call(error):
+                    raise
+                left_out += some
+        return left_out
+
+    async def finish_begun(self) -> dict[str, list[str]]:
+        return await self._move({topic: it for topic, it in (await self.pending()).items() if self._is_begun(it)}, {})
+
+    async def take_back_begun(self) -> None:
+        """Without green: a topic of which no partition has been committed is this cluster's again."""
+        for topic, found in (await self.pending()).items():
+            if (residence := found.residence) and self._is_begun(found):
+                logs = [
+                    await UnloadedLog.read(self._cluster, name)
+                    for name in await inventory.logs_of(self._cluster, topic)
+                ]
+                if not any(each.has_left(residence.generation) for each in logs):
+                    here = replace(residence, stay=Placement.HERE, is_settled=True)
+                    await self._whereabouts.write(found, here, [self._guard, *(each.unchanged for each in logs)])
+
+    async def still_away(self) -> list[TopicName]:
+        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
+        return [
+            topic
+            for topic, (it, _) in known.items()
+            if it and (it.stay, it.migration) == (Placement.AWAY, self._migration.id)
+        ]
+
+    async def _move(self, topics: dict[TopicName, Found], reserved: dict[str, int | str]) -> dict[str, list[str]]:
+        async def move(topic: TopicName) -> list[str]:
+            try:
+                found = topics[topic]
+                await self._finish(topic, found if self._is_begun(found) else await self._begin(topic, found, reserved))
+            except TurnoutError as error:
+                return [str(error)]
+            return []
+
+        outcomes = await for_each(topics, move, _TOPICS_AT_ONCE)
+        return {str(topic): reasons for topic, reasons in zip(topics, outcomes, strict=True) if reasons}
+
+    async def _begin(self, topic: TopicName, found: Found, reserved: dict[str, int | str]) -> Found:
+        migration, generation = self._migration, reserved.get(str(topic))
+        if not isinstance(generation, int):
+            raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
+        away = TopicMigration(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
+        await self._whereabouts.write(found, away, [self._guard])
+        return await self._whereabouts.of(topic)
+
+    async def _finish(self, topic: TopicName, found: Found) -> None:
+        if not (residence := found.residence):
+            raise Conflict(f"the tombstone of {topic} has vanished")
+        partitioned, namespace = await self._cluster.catalog.fence_growth(topic), {}
+        partitions, logs = partitioned.get("partitions", 0), await inventory.logs_of(self._cluster, topic)
+        with suppress(NotFound):  # Only the record of where the topic is may be left.
+            namespace = (await self._cluster.directory.fresh_namespace(topic.namespace)).json
+        sync = rpc.SyncTopic(
+            str(topic),
+            residence.generation,
+            partitioned or None,
+            await self._cluster.policies.fresh_of_topic(topic),
+            namespace,
+            await self._broker.schemas.history(topic),
+            self._migration.shares_configuration,
+            ids_from=await self._above_all_shown()
+            if len(logs) < max(1, partitions) and residence.generation > 1
+            else 0,
+        )
+        await self._peers.ask(self._green, rpc.SYNC, sync)
+        stage = LogMigrationState.FROZEN if residence.mode is MigrationMode.CARRY else LogMigrationState.DRAINING
+        passage = MigrationMarker(stage, residence.generation, residence.site, residence.migration)
+
+        async def depart(name: TopicName) -> None:
+            try:
+                await self._calls.to_owner(name, DEPART, HandOffTopic(str(name), residence.mode, passage))
+            except NotFound:
+                if await self._cluster.catalog.exists(name):
+                    raise
+
+        await for_each(logs, depart, _PARTITIONS_AT_ONCE)
+        await self._peers.ask(self._green, rpc.SETTLE, (str(topic), residence.generation))
+        await self._whereabouts.write(found, replace(residence, is_settled=True, partitions=partitions))
+
+    async def _above_all_shown(self) -> int:
+        """If the topic is made anew and comes to where an old part of it lies, the two must not share an id."""
+        active = (await self._cluster.storage.epoch()).storage.active
+        return max(await next_id_on(self._broker, active), await self._cluster.ledgers.visible_ids.peek())
+
+    def _is_begun(self, found: Found) -> bool:
+        residence = found.residence
+        return bool(
+            residence
+            and (residence.stay, residence.migration) == (Placement.AWAY, self._migration.id)
+            and not residence.is_settled
+        )

@@ -1,0 +1,319 @@
+"""Green's part: it reserves a topic, takes its schemas, adopts each partition, and only then calls it its own."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from turnout.broker.broker import Broker, NotOwner
+from turnout.broker.rpc import BrokerRpc, RpcMethod
+from turnout.cluster import paths
+from turnout.cluster.migration_registry import Found, Placement, TopicMigration
+from turnout.errors import Conflict, NotFound, TurnoutError
+from turnout.log.export import LEFT, UnloadedLog
+from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
+from turnout.model import records
+from turnout.model.migration import LogMigrationState, MigrationMarker, Scope, TopicMoved
+from turnout.model.policy_table import POLICIES
+from turnout.moves.migration import inventory, new_topic_placement, provisioning, quorum_check, replication_peers, rpc
+from turnout.moves.migration.rpc import (
+    AdoptTopic,
+    ClusterRpc,
+    DescribeTarget,
+    FinishMigration,
+    MigrationOrigin,
+    PrepareTopic,
+    Provision,
+    RecallConsumers,
+    ReserveTopics,
+    SyncTopic,
+    TargetDescription,
+)
+from turnout.moves.migration.security_check import SecurityProfile
+from turnout.moves.migration.source import consumer_recall
+from turnout.moves.migration.target import source_storage
+from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import Tasks, for_each
+from turnout.topics.client import Redirect
+from turnout.topics.topic import Topic
+
+_REACH = RpcMethod("reach-storage", list[rpc.SourceStorage], list[str], timeout_s=20)
+
+_DROP_LEFTOVER = RpcMethod("drop-leftover", tuple[str, int], type(None))
+
+_Onward = TypeVar("_Onward", AdoptTopic, RecallConsumers)
+
+
+def defaults_of(broker: Broker) -> rpc.Json:
+    return {policy.key: msgspec.to_builtins(policy.default(broker.cluster.settings)) for policy in POLICIES}
+
+
+class MigrationTarget:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._whereabouts = broker.cluster.whereabouts
+        self._calls = calls
+        self._peers = peers
+        self._incoming = IncomingMigrations(broker.cluster.store)
+        self._tasks = Tasks()
+        calls.serve(_REACH, lambda storages: source_storage.unreachable(broker, storages))
+        peers.serve(rpc.SURVEY, self._survey)
+        peers.serve(rpc.PROVISION, self._provision)
+        peers.serve(rpc.FINISH, self._finish)
+        peers.serve(rpc.MOVED_ON, self._moved_on)
+        peers.serve(rpc.RECALL, self._recall)
+        calls.serve(_DROP_LEFTOVER, lambda request: self._tasks.finish(self._drop_leftover(request)))
+        peers.serve(quorum_check.CHECK, lambda demands: quorum_check.unmet(broker, demands))
+        peers.serve(replication_peers.CHECK, lambda names: replication_peers.missing_logins(broker, names))
+        peers.serve(rpc.RESERVE, self._reserve)
+        peers.serve(rpc.CALL_OFF, self._call_off)
+        peers.serve(rpc.SYNC, self._sync)
+        peers.serve(rpc.READY, self._ready)
+        peers.serve(rpc.ARRIVE, lambda request: self._tasks.finish(self._arrive(request)))
+        peers.serve(rpc.SETTLE, self._settle)
+
+    async def _survey(self, request: DescribeTarget) -> TargetDescription:
+        scope, problems = Scope.parse(request.scope), []
+        for broker in await self._broker.membership.live() if request.storages else ():
+            found = await self._calls.to(broker, _REACH, request.storages)
+            problems += [f"for broker {broker.ref.id}, {problem}" for problem in found]
+        known = await inventory.topics_in(self._cluster, scope)
+        expected = [topic for topic, (found, _) in known.items() if found and found.stay is Placement.EXPECTED]
+        return TargetDescription(
+            await inventory.own_site(self._broker),
+            await inventory.configuration_id(self._cluster),
+            list(map(str, await inventory.served_in(self._cluster, scope) + expected)),
+            defaults_of(self._broker),
+            {str(name): json for name, json in (await inventory.namespaces_in(self._cluster, scope)).items()},
+            problems,
+            SecurityProfile.of(self._cluster.settings),
+            generation=await self._incoming.highest_generation(),
+            busy=await self._incoming.overlapping(scope.text, besides=request.undoes),
+        )
+
+    async def _provision(self, request: Provision) -> None:
+        await new_topic_placement.take_in(
+            self._cluster, request, await self._incoming.admit(request.origin, brings_topics=True)
+        )
+        await provisioning.provision(self._cluster, request)
+
+    async def _reserve(self, request: ReserveTopics) -> dict[str, int | str]:
+        async def reserve(name: str) -> int | str:
+            topic, origin = TopicName.parse(name), request.origin
+            found = await self._whereabouts.of(topic)
+            former = found.residence
+            if former and former.stay is Placement.EXPECTED:
+                is_ours = (former.migration, former.site.id) == (origin.migration, origin.site.id)
+                return former.generation if is_ours else f"migration {former.migration} has reserved it there"
+            guards = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
+            if former and former.stay is Placement.AWAY:
+                if not former.is_settled:
+                    return f"it is still leaving there, under migration {former.migration}"
+                guards = []
+            elif await inventory.logs_of(self._cluster, topic):
+                return "it exists there already. Delete one of the two, or cancel"
+            generation = 1 + max(request.generations[name], former.generation if former else 0)
+            reserved = TopicMigration(
+                Placement.EXPECTED,
+                generation,
+                origin.migration,
+                origin.mode,
+                origin.site,
+                former=former,
+                partitions=former.partitions if former else 0,
+            )
+            try:
+                await self._whereabouts.write(found, reserved, [*guards, *admitted])
+            except VersionConflict as conflict:
+                if any(conflict.path == each.path for each in admitted):
+                    raise
+                return await reserve(name)
+            return generation
+
+        admitted = await self._incoming.admit(request.origin, brings_topics=True)
+        return dict(zip(request.generations, await for_each(request.generations, reserve), strict=True))
+
+    async def _call_off(self, origin: MigrationOrigin) -> list[str]:
+        """Blue has finished every topic that it began, so what is still reserved will never come."""
+        await self._drop_reservations(origin)
+        return list(map(str, await inventory.served_in(self._cluster, Scope.parse(origin.scope))))
+
+    async def _finish(self, request: FinishMigration) -> None:
+        """A topic that was deleted on blue before its turn is still reserved, even if nothing was called off."""
+        admitted = await self._drop_reservations(request.origin)
+        if request.is_undone:
+            await new_topic_placement.give_back(self._cluster, request.origin, admitted)
+        await self._incoming.close(request.origin.migration)
+
+    async def _drop_reservations(self, origin: MigrationOrigin) -> list[Check]:
+        admitted = await self._incoming.admit(origin, brings_topics=False)
+        for found in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).values():
+            if (it := found.residence) and it.stay is Placement.EXPECTED and it.migration == origin.migration:
+                await self._whereabouts.write(found, it.former, admitted)
+        return admitted
+
+    async def _moved_on(self, origin: MigrationOrigin) -> dict[str, str]:
+        return {
+            str(topic): f"has moved on to {it.site.name!r}, under migration {it.migration}"
+            for topic, (it, _) in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).items()
+            if it and it.stay is Placement.AWAY and it.site.id != origin.site.id
+        }
+
+    async def _sync(self, request: SyncTopic) -> None:
+        topic = TopicName.parse(request.topic)
+        found = await self._expected(topic, request.generation)
+        if not found or not found.residence or found.residence.is_settled:
+            return
+        await provisioning.take_policies(self._cluster, request, found.residence.site.name)
+        await self._broker.schemas.become(topic, request.schemas, found.unchanged)
+        if request.ids_from:
+            await self._cluster.ledgers.visible_ids.advance(request.ids_from)
+        most = max(found.residence.partitions, await self._cluster.catalog.partitions(topic))
+        if not request.shares_configuration:
+            path = paths.partitioned(topic)
+            change = Put(path, records.encode(request.partitioned)) if request.partitioned else Delete(path)
+            await self._cluster.stores.commit(
+                (self._cluster.store, [found.unchanged]), (self._cluster.stores.configuration, [change])
+            )
+        await self._whereabouts.write(found, replace(found.residence, is_settled=True, partitions=most))
+
+    async def _ready(self, request: PrepareTopic) -> None:
+        """All that can fail or take long, before blue commits."""
+        topic = TopicName.parse(request.topic)
+        for name in (await source_storage.local_names(self._broker, request.source_name, request.storages)).values():
+            await self._cluster.storage.router.get(name)
+        await self._check_no_backlog_is_hidden(topic, request.cumulative)
+        await self._broker.schemas.versions(topic)
+        await self._broker.arrivals.prepare(topic, request.last_ledger_id)
+
+    async def _check_no_backlog_is_hidden(self, name: TopicName, cumulative: list[str]) -> None:
+        """A client drops all that is below its last cumulative ack, and its next one would then ack that too."""
+
+        async def check(topic: Topic) -> None:
+            for each in filter(None, map(topic.subscriptions.get, cumulative)):
+                if each.backlog:
+                    raise Conflict(
+                        f"a consumer of subscription {each.name!r} has acked cumulatively, so its client would drop "
+                        f"the {each.backlog} older entries that a drain left on cluster {local!r}. "
+                        "Stop that consumer until the topic has moved, or clear that backlog"
+                    )
+
+        local = self._cluster.settings.cluster_name
+        left = (await UnloadedLog.read(self._cluster, name)).passage if cumulative else None
+        if left and left.stage is LogMigrationState.DRAINING:
+            await self._broker.with_topic(name, False, check)
+
+    async def _arrive(self, request: AdoptTopic) -> Redirect:
+        name, here = TopicName.parse(request.topic), Redirect.to(self._broker.membership.me)
+        async with self._broker.exclusively(name):
+            if (found := await self._expected(name, request.generation)) and found.residence:
+                await self._install(name, request, found.residence, found.unchanged)
+        if request.subscriptions or request.readers:
+            await self._await_consumers(name, request)
+        else:  # It loads while its clients are on the way.
+            self._tasks.spawn(self._load(name))
+        return here
+
+    async def _install(self, name: TopicName, request: AdoptTopic, residence: TopicMigration, guard: Check) -> None:
+        stored = await UnloadedLog.read(self._cluster, name)
+        if (
+            (present := stored.passage)
+            and present.generation >= request.generation
+            and present.stage is not LogMigrationState.ARRIVING
+        ):
+            return
+        if await self._unload_leftover(name):
+            stored = await UnloadedLog.read(self._cluster, name)
+        storages = await source_storage.local_names(self._broker, residence.site.name, request.storages)
+        adopted = MigrationMarker(
+            LogMigrationState.ADOPTED, request.generation, residence.site, residence.migration, request.last_ledger_id
+        )
+        with_old_copies = {copy.cluster for each in await stored.old_copies() for copy in each.retired}
+        still_registered = await self._cluster.storage.arrival_on(sorted({*storages.values(), *with_old_copies}))
+        await stored.install(request.log, storages, adopted, [guard, *still_registered])
+        if request.handover:
+            self._broker.arrivals.expect(request.handover)
+
+    async def _load(self, name: TopicName) -> None:
+        with suppress(NotOwner, NotFound):
+            await self._broker.acquire(name)
+
+    async def _settle(self, request: tuple[str, int]) -> None:
+        topic = TopicName.parse(request[0])
+        if (found := await self._expected(topic, request[1])) and found.residence:
+            for name in await inventory.logs_of(self._cluster, topic, found.residence.partitions):
+                if await self._is_leftover(name, request[1]):
+                    await self._calls.to_owner(name, _DROP_LEFTOVER, (str(name), request[1]))
+            await self._whereabouts.write(found, replace(found.residence, stay=Placement.HERE, former=None))
+        with suppress(TurnoutError):  # A partition that is left out is created on first use.
+            await self._cluster.catalog.create_partitions(topic)
+
+    async def _is_leftover(self, name: TopicName, generation: int) -> bool:
+        passage = (await UnloadedLog.read(self._cluster, name)).passage
+        return bool(passage and passage.stage in LEFT and passage.generation < generation)
+
+    async def _drop_leftover(self, request: tuple[str, int]) -> None:
+        """The topic has come back without this log, which was therefore deleted where it had gone."""
+        name = TopicName.parse(request[0])
+        async with self._broker.exclusively(name):
+            if await self._expected(name, request[1]) and await self._is_leftover(name, request[1]):
+                await self._unload_leftover(name)
+                stored = await UnloadedLog.read(self._cluster, name)
+                await (
+                    stored.release()
+                    if stored.passage and stored.passage.stage is LogMigrationState.FROZEN
+                    else stored.discard()
+                )
+
+    async def _unload_leftover(self, name: TopicName) -> bool:
+        if drained := await self._broker.take_out(name):
+            drained.release(Redirect.to(self._broker.membership.me))
+        return drained is not None
+
+    async def _await_consumers(self, name: TopicName, request: AdoptTopic) -> None:
+        """Keeps the entries for those that are still on the drained log, wherever the topic has gone since."""
+
+        async def keep_entries(topic: Topic) -> None:
+            if not (passage := topic.log.passage) or not passage.continues(request.generation):
+                return
+            start = topic.log.index.offset_from(passage.last_ledger_id + 1, 0)
+            for subscription, properties in request.subscriptions.items():
+                await topic.ensure_subscription(subscription, start, properties)
+            for reader in request.readers:
+                topic.ensure_reader(reader, start).expect_reader()
+            if topic.exit:
+                raise TopicMoved(name, passage.site, passage.migration)
+
+        await self._here_or_onward(name, keep_entries, rpc.ARRIVE, request)
+
+    async def _recall(self, request: RecallConsumers) -> None:
+        async def send_back(topic: Topic) -> None:
+            if (passage := topic.log.passage) and passage.continues(request.generation):
+                if (subscription := topic.subscriptions.get(request.subscription)) and subscription.consumers:
+                    await consumer_recall.send_back(topic, subscription, request.to)
+                elif topic.exit:
+                    raise TopicMoved(topic.name, passage.site, passage.migration)
+
+        await self._here_or_onward(TopicName.parse(request.topic), send_back, rpc.RECALL, request)
+
+    async def _here_or_onward(
+        self, name: TopicName, use: Callable[[Topic], Awaitable[None]], call: RpcMethod[_Onward, Any], request: _Onward
+    ) -> None:
+        try:
+            await self._broker.with_topic(name, False, use)
+        except TopicMoved as moved:
+            if request.hops < rpc.MAX_HOPS and not moved.is_new:
+                await self._peers.ask(moved.site.admin_url, call, replace(request, hops=request.hops + 1), name)
+        except NotFound:
+            pass
+
+    async def _expected(self, topic: TopicName, generation: int) -> Found | None:
+        """None if that migration of the topic is over."""
+        found = await self._whereabouts.of(topic)
+        if not found.residence or found.residence.generation < generation:
+            raise Conflict(f"{topic.base} is not reserved on cluster {self._cluster.settings.cluster_name!r}")
+        return found if (found.residence.stay, found.residence.generation) == (Placement.EXPECTED, generation) else None

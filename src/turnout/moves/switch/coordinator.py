@@ -1,0 +1,96 @@
+"""What the leader does in each phase."""
+
+import asyncio
+import logging
+
+from turnout.broker.broker import Broker
+from turnout.broker.ledger_references import all_references
+from turnout.broker.rpc import BrokerRpc
+from turnout.errors import StorageError
+from turnout.moves.driver import RecordState, Step
+from turnout.moves.switch.build import Build
+from turnout.moves.switch.cleanup import Cleanup
+from turnout.moves.switch.outage_monitor import OutageMonitor
+from turnout.moves.switch.participant import ROLL
+from turnout.moves.switch.precheck import above_listed_ids, next_id_on
+from turnout.moves.switch.promote import Promote
+from turnout.moves.switch.repair import keep_repairing
+from turnout.moves.switch.state import SwitchDriver, SwitchPhase, SwitchRecord
+from turnout.moves.switch.step_context import StepContext
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import backoff, for_each
+
+log = logging.getLogger(__name__)
+
+
+class SwitchCoordinator:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._crew = StepContext(broker, calls)
+        self._reporter = self._crew.reporter
+
+    async def run(self, driver: SwitchDriver) -> None:
+        steps: dict[SwitchPhase, Step[SwitchRecord]] = {
+            SwitchPhase.SWITCH_TRIGGERED: self._confirm_epoch,
+            SwitchPhase.ROLLBACK: self._confirm_epoch,
+            SwitchPhase.LIVE_DUAL_READ: self._roll_the_rest,
+            SwitchPhase.BUILD: lambda standing: Build(self._crew, standing).run(),
+            SwitchPhase.PROMOTE: lambda standing: Promote(self._crew, standing).run(),
+            SwitchPhase.ROLLBACK_WINDOW: self._wait_out_window,
+            SwitchPhase.CLEANUP: lambda standing: Cleanup(self._crew, standing).run(),
+        }
+        reported = {phase: self._reported(step) for phase, step in steps.items()}
+        try:
+            await asyncio.gather(
+                driver.run(reported, lambda why: self._reporter.note(waiting_for=why)),
+                self._reporter.publish(),
+                OutageMonitor(self._crew, driver).run(),
+                keep_repairing(self._broker, driver),
+            )
+        finally:
+            await self._crew.spark.stop(is_idle=False)
+
+    def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
+        async def take(standing: RecordState[SwitchRecord]) -> SwitchRecord:
+            await self._reporter.take_up(standing.record.run)
+            if standing.record.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
+                await self._crew.spark.stop(is_idle=True)
+            after = await step(standing)
+            self._reporter.note(waiting_for=None)
+            await self._reporter.flush()
+            log.info("storage %s from %r to %r: %s", after.activity, after.source, after.target, after.phase)
+            return after
+
+        return take
+
+    async def _confirm_epoch(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
+        epoch = (await self._cluster.storage.epoch()).storage.epoch
+        for delay_s in backoff(0.01, 0.5):
+            late = [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]
+            if not late:
+                break
+            self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
+            await asyncio.sleep(delay_s)
+        try:  # Ids that it issued after the switch began. Each topic also guards its own.
+            shown = await next_id_on(self._broker, standing.record.source or "")
+        except StorageError:
+            shown = await above_listed_ids(self._broker)
+        await self._cluster.ledgers.visible_ids.advance(shown)
+        return standing.record.to(SwitchPhase.LIVE_DUAL_READ)
+
+    async def _roll_the_rest(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
+        while topics := {
+            each.topic
+            for each in await all_references(self._broker)
+            if not each.sealed and each.copies.live.cluster != standing.record.target
+        }:
+            self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
+            await for_each(sorted(topics), lambda name: self._crew.ask_owner(TopicName.parse(name), ROLL, name))
+        return standing.record.to(SwitchPhase.BUILD)
+
+    async def _wait_out_window(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
+        while (left_s := (standing.record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+            await asyncio.sleep(min(left_s, 60))
+        return standing.record.to(SwitchPhase.CLEANUP)

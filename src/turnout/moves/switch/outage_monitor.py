@@ -1,0 +1,94 @@
+"""The leader's watch over storage that was left by force: it tells what is out of reach, and ends the gaps there."""
+
+import logging
+from collections.abc import Iterable
+from typing import Final
+
+from turnout.broker.ledger_references import all_references
+from turnout.cluster import paths
+from turnout.errors import StorageError, TurnoutError
+from turnout.model import records
+from turnout.model.ledger_address import LedgerReference
+from turnout.moves.switch.participant import AMEND, SetLedgerEnd
+from turnout.moves.switch.state import AT_REST, SwitchDriver, SwitchPhase
+from turnout.moves.switch.status import MAX_REASON_CHARS, Outage, UnreachableCluster, UnreadableLedger
+from turnout.moves.switch.step_context import StepContext
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import for_each, wait_for_event
+from turnout.storage.ledger_storage import Damaged, NoSuchLedger
+
+log = logging.getLogger(__name__)
+
+_TROUBLED_S: Final = 1.0
+_CALM_S: Final = 30.0
+
+
+async def end_gaps(crew: StepContext, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
+    """Returns those that remain. Recovery fences a writer that may still be alive, and keeps all that it confirmed."""
+
+    async def end(gap: LedgerReference) -> UnreadableLedger | None:
+        at = gap.copies.live
+        try:
+            found = await (await crew.cluster.storage.router.get(at.cluster)).recover(at.stored_id)
+            amendment = SetLedgerEnd(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
+            await crew.ask_owner(TopicName.parse(gap.topic), AMEND, amendment)
+        except TurnoutError as error:
+            return UnreadableLedger(gap.topic, gap.ledger_id, at.cluster, True, str(error)[:MAX_REASON_CHARS])
+        log.info("ledger %d of %s can be read again, and has %d entries", gap.ledger_id, gap.topic, found.entries)
+        return None
+
+    return list(filter(None, await for_each([each for each in references if each.is_gap], end)))
+
+
+class OutageMonitor:
+    def __init__(self, crew: StepContext, driver: SwitchDriver) -> None:
+        self._crew = crew
+        self._cluster = crew.cluster
+        self._driver = driver
+        self._published: Outage | None = None
+        self._seen_version: int | None = None
+
+    async def run(self) -> None:
+        with self._cluster.store.watching(paths.SWITCH) as changed:
+            while True:
+                try:
+                    pause_s = await self._look()
+                except TurnoutError as error:
+                    log.warning("cannot look after storage that was left: %s", error)
+                    pause_s = _TROUBLED_S
+                await wait_for_event(changed, pause_s)
+
+    async def _look(self) -> float:
+        """Returns when to look again."""
+        standing, left = await self._driver.read(), (await self._cluster.storage.epoch()).storage.left
+        names = [each.name for each in await self._cluster.storage.clusters() if each.name in left]
+        # A gap can outlive the mark on its cluster, if that is made active again.
+        has_come_to_rest = standing.record.phase in AT_REST and standing.unchanged.expect != self._seen_version
+        if standing.record.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
+            return _CALM_S
+        started = environment.monotonic()
+        references = await all_references(self._crew.broker)
+        scan_s = environment.monotonic() - started
+        silent = await for_each(names, lambda name: self._sound_out(name, references))
+        outage = Outage.of(await end_gaps(self._crew, references), filter(None, silent))
+        if outage != self._published:
+            await self._cluster.store.put(paths.OUTAGE, records.encode(outage))
+        self._published, self._seen_version = outage, standing.unchanged.expect
+        return max(_CALM_S if outage == Outage() else _TROUBLED_S, 10 * scan_s)
+
+    async def _sound_out(self, name: str, references: list[LedgerReference]) -> UnreachableCluster | None:
+        held = [each for each in references if each.copies.live.cluster == name]
+        # Only a sealed one: recovering any other would fence an owner that is about to leave it in good order.
+        if not (sample := next((each for each in held if each.sealed), None)):
+            return None
+        try:
+            storage, stored_id = await self._cluster.storage.router.get(name), sample.copies.live.stored_id
+            if (await storage.recover(stored_id)).entries:
+                await storage.read(stored_id, 0, 0, 1)
+        except (Damaged, NoSuchLedger):
+            return None  # It answers. That ledger shows when someone needs it.
+        except StorageError as error:
+            size_bytes = sum(each.size_bytes for each in held)
+            return UnreachableCluster(name, len(held), size_bytes, str(error)[:MAX_REASON_CHARS])
+        return None

@@ -1,0 +1,340 @@
+"""What an operator can ask of the storage switch. A request has changed the phase by the time it returns."""
+
+import logging
+from contextlib import nullcontext, suppress
+from typing import Final
+
+import msgspec
+
+from turnout.broker.broker import Broker
+from turnout.broker.ledger_references import all_references
+from turnout.broker.rpc import BrokerRpc
+from turnout.cluster import paths
+from turnout.cluster.ledgers.deletion_rule import queue_path
+from turnout.cluster.ledgers.storage_registry import Epoch, cluster_path
+from turnout.errors import Conflict, NotFound, StorageError, TurnoutError
+from turnout.log.references import log_references
+from turnout.metadata import store as metadata
+from turnout.metadata.store import Put
+from turnout.model import records
+from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
+from turnout.moves.driver import RecordState
+from turnout.moves.switch.copies import ReservedIds
+from turnout.moves.switch.participant import AMEND, RELEASE_STORAGE, SetLedgerEnd
+from turnout.moves.switch.precheck import (
+    LedgerIdComparison,
+    above_listed_ids,
+    compare_ids,
+    next_id_on,
+    probe_from_every_broker,
+)
+from turnout.moves.switch.repair import repair_again
+from turnout.moves.switch.state import (
+    AT_REST,
+    ConcurrentChange,
+    SwitchDriver,
+    SwitchOperation,
+    SwitchPhase,
+    SwitchRecord,
+    busy,
+    name_of,
+)
+from turnout.moves.switch.status import StorageUsage
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import for_each, wait_at_most
+
+_ID_HEADROOM: Final = 10_000
+"""For the ledgers that are created between reading the old generator and leaving it."""
+
+
+class StorageActivation:
+    def __init__(self, broker: Broker, calls: BrokerRpc, driver: SwitchDriver) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._registry = broker.cluster.storage
+        self._calls = calls
+        self._driver = driver
+
+    async def precheck(
+        self, target: str, operation: SwitchOperation = SwitchOperation.SWITCH
+    ) -> tuple[list[str], LedgerIdComparison | None]:
+        """Returns what stands in the way besides ids, and the ids if both clusters answer."""
+        await self._registry.get(target)
+        active = (await self._registry.epoch()).storage.active
+        if target == active:
+            return ["it is the active cluster already"], None
+        planned = SwitchRecord(operation=operation, source=active, target=target)
+        needs_spark = any(map(planned.copies, await all_references(self._broker)))
+        problems = await probe_from_every_broker(self._broker, self._calls, target, needs_spark=needs_spark)
+        try:
+            return problems, await compare_ids(self._broker, active, target)
+        except StorageError as error:
+            return problems or [str(error)], None
+
+    async def switch(self, target: str, *, advance_ids: bool, remap_ids: bool) -> None:
+        standing = await self._driver.at_rest_for(SwitchPhase.SWITCH_TRIGGERED, f"switch to {target!r}")
+        problems, ids = await self.precheck(target)
+        if ids and ids.problem and not (advance_ids or remap_ids or self._cluster.settings.skip_id_precheck):
+            problems.append(ids.problem)
+        if problems or not ids:
+            raise Conflict(f"cannot switch to {target!r}: {'; '.join(problems)}")
+        await self._make_room(target, ids, advance_ids)
+        await self._commit(standing, await self._registry.epoch(), target, SwitchOperation.SWITCH)
+
+    async def force(self, target: str, *, advance_ids: bool) -> None:
+        """Asks nothing of any other storage cluster, and overtakes whatever is under way.
+
+        The target may be active already: storage can die in the middle of an ordinary switch, or after it.
+        """
+        await self._registry.get(target)
+        refused = f"cannot switch to {target!r}"
+        problems = await probe_from_every_broker(self._broker, self._calls, target, needs_spark=False, is_forced=True)
+        if problems:
+            raise Conflict(f"{refused}: {'; '.join(problems)}")
+        if advance_ids:
+            shown = max(await above_listed_ids(self._broker), await self._cluster.ledgers.visible_ids.peek())
+            await self._make_room(
+                target, LedgerIdComparison(await next_id_on(self._broker, target), shown), advance_ids
+            )
+        while True:
+            standing, epoch = await self._driver.read(), await self._registry.epoch()
+            others = frozenset(each.name for each in await self._registry.clusters()) - {target}
+            if target == epoch.storage.active and not others & {standing.record.source, standing.record.previous}:
+                raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
+            with suppress(ConcurrentChange):
+                await self._commit(standing, epoch, target, SwitchOperation.SWITCH, left=others)
+                return
+
+    async def roll_back(self) -> None:
+        standing = await self._driver.read()
+        if not (target := standing.record.previous) or not self._driver.allows(standing, SwitchPhase.ROLLBACK):
+            raise Conflict("cannot roll back: no switch is under way or in its rollback window. Use switch instead")
+        problems, ids = await self.precheck(target, SwitchOperation.ROLLBACK)
+        if problems or not ids:
+            raise Conflict(f"cannot roll back to {target!r}: {'; '.join(problems)}")
+        await self._make_room(target, ids, advance_ids=False)
+        while True:  # The run that is being undone goes on meanwhile.
+            standing, epoch = await self._driver.read(), await self._registry.epoch()
+            if standing.record.previous != target or not self._driver.allows(standing, SwitchPhase.ROLLBACK):
+                raise Conflict("cannot roll back: cleanup or another request came first. See status")
+            with suppress(ConcurrentChange):
+                await self._commit(standing, epoch, target, SwitchOperation.ROLLBACK)
+                return
+
+    async def _make_room(self, target: str, ids: LedgerIdComparison, advance_ids: bool) -> None:
+        if advance_ids and ids.problem:
+            storage = await self._registry.router.get(target)
+            skipped = await storage.advance_ids(ids.above_all_shown + _ID_HEADROOM)
+            await ReservedIds.add(self._cluster.store, storage.identity, skipped)
+        await self._cluster.ledgers.visible_ids.advance(ids.above_all_shown)
+
+    async def _commit(
+        self,
+        standing: RecordState[SwitchRecord],
+        epoch: Epoch,
+        target: str,
+        operation: SwitchOperation,
+        left: frozenset[str] = frozenset(),
+    ) -> None:
+        """The active cluster and the phase change together."""
+        before, now = standing.record, epoch.storage
+        if target == now.active:
+            source, previous = (before.previous if before.source == target else before.source) or "", before.previous
+        else:
+            source = previous = now.active
+        after = msgspec.structs.replace(now, active=target, epoch=now.epoch + 1, left=(now.left | left) - {target})
+        record = before.restarted(
+            SwitchPhase.ROLLBACK if operation is SwitchOperation.ROLLBACK else SwitchPhase.SWITCH_TRIGGERED,
+            operation=operation,
+            source=source,
+            target=target,
+            previous=previous,
+            replaced=before.replaced | {source},
+            forced=bool(left),
+            max_bytes_per_second=None,
+        )
+        flip = Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.unchanged.expect)
+        await self._driver.request(standing, record, [flip, await self._registry.reinstatement(target)])
+
+
+log = logging.getLogger(__name__)
+
+_SKIPPABLE = (LedgerKind.DATA, LedgerKind.SCHEMA)
+"""A compacted ledger is given up by deleting the subscription `__compaction`."""
+
+
+async def skip(broker: Broker, calls: BrokerRpc, driver: SwitchDriver, topic: TopicName, ledger_id: int) -> None:
+    listed = [*await log_references(broker.cluster, topic), *await broker.schemas.references(topic)]
+    # With remapped ids, a data ledger and a schema's can show the same one.
+    if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind in _SKIPPABLE]):
+        raise NotFound(f"{topic} lists no ledger {ledger_id}. For a partitioned topic, name the partition")
+    refused = f"cannot skip ledger {ledger_id} of {topic}"
+    if not any(each.sealed for each in named):
+        raise Conflict(f"{refused}: it is the topic's last. If it cannot be written or recovered, run switch --force")
+    lost = [each for each in named if each.sealed and not await _is_readable(broker, each)]
+    if not lost:
+        raise Conflict(f"{refused}: it can be read. To pass messages that are not wanted, use topics reset-cursor")
+    for reference in lost:
+        if reference.kind is LedgerKind.SCHEMA:
+            await broker.schemas.give_up(topic, reference.copies.live)
+        else:
+            await calls.to_owner(topic, AMEND, SetLedgerEnd(str(topic), ledger_id, 0, 0))
+        log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
+        await _strike_from_failures(driver, reference)
+
+
+async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
+    async def reads_whole(copy: LedgerAddress) -> bool:
+        try:
+            storage = await broker.cluster.storage.router.get(copy.cluster)
+            found = await storage.recover(copy.stored_id)
+            async for _ in storage.scan(copy.stored_id, found.entries if reference.is_gap else reference.entries):
+                pass
+        except StorageError:
+            return False
+        return True
+
+    return any([await reads_whole(copy) for copy in reference.copies.all])
+
+
+async def _strike_from_failures(driver: SwitchDriver, reference: LedgerReference) -> None:
+    """A run that is under way finds out for itself. Writing the record also has the leader look again."""
+    while (record := (standing := await driver.read()).record).phase in AT_REST - {SwitchPhase.IDLE}:
+        failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
+        count = record.failed_count - len(record.failed) + len(failed)
+        phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
+        with suppress(ConcurrentChange):
+            await driver.request(standing, record.to(phase, failed=failed, failed_count=count))
+            return
+
+
+_CLEANUP_WAIT_S: Final = 60.0
+_LAST_DELETIONS_S: Final = 45.0
+
+
+class SwitchService:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+        self._broker = broker
+        self._cluster = broker.cluster
+        self._registry = broker.cluster.storage
+        self._calls = calls
+        self.driver = SwitchDriver(broker.cluster.store)
+        self.activation = StorageActivation(broker, calls, self.driver)
+        self.census = StorageUsage(broker)
+
+    async def evacuate(self, source: str, max_bytes_per_second: int | None) -> None:
+        await self._registry.get(source)
+        active = (await self._registry.epoch()).storage.active
+        if source == active:
+            raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
+        standing = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
+        if standing.record.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
+            raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
+        needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
+        if problems := await probe_from_every_broker(self._broker, self._calls, active, needs_spark=needs_spark):
+            raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
+        changes = {
+            "operation": SwitchOperation.EVACUATION,
+            "source": source,
+            "target": active,
+            "max_bytes_per_second": max_bytes_per_second,
+        }
+        replaced = standing.record.replaced | {source}
+        await self.driver.request(standing, standing.record.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
+
+    async def retry(self) -> None:
+        standing = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
+        record, has_failed_reads = standing.record, await repair_again(self._cluster.store)
+        if not (record.failed or has_failed_reads):
+            raise Conflict("cannot retry: no ledger has failed")
+        with (
+            suppress(ConcurrentChange) if has_failed_reads else nullcontext()
+        ):  # The leader may have begun a repair just now.
+            after = record.restarted(SwitchPhase.BUILD, repairs_only=record.repairs_only or not record.failed)
+            await self.driver.request(standing, after)
+
+    async def cancel(self) -> None:
+        """In BUILD, the copies that are verified by now are still promoted. In PROMOTE, no more are."""
+        standing = await self.driver.read()
+        phase = standing.record.phase
+        if standing.record.operation is not SwitchOperation.EVACUATION or phase not in (
+            SwitchPhase.BUILD,
+            SwitchPhase.PROMOTE,
+        ):
+            raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
+        after = standing.record.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
+        await self.driver.request(standing, after)
+
+    async def clean_up(self, *, force: bool) -> None:
+        """Waits a while for the end of it, so that `unregister` can follow at once."""
+        standing = await self.driver.read()
+        if standing.record.phase is SwitchPhase.DONE and any(
+            it.copies.retired for it in await all_references(self._broker)
+        ):
+            # A carried topic has come back with its old copies since the last cleanup. This opens a window for them.
+            await self.driver.request(standing, standing.record.restarted(SwitchPhase.BUILD, repairs_only=True))
+        await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
+        standing = await self.driver.read()
+        record = standing.record
+        if record.phase in (SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE_WITH_FAILURES):
+            if not force and (left_s := (record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+                raise Conflict(
+                    f"cannot clean up: the rollback window is open for {left_s / 3600:.1f} more hours. "
+                    "Add --force to end it now"
+                )
+            with suppress(metadata.VersionConflict):  # The leader may have seen the window end too.
+                await self.driver.advance(standing, record.to(SwitchPhase.CLEANUP))
+            standing = await self.driver.read()
+            if standing.record.run != record.run or standing.record.phase is SwitchPhase.ROLLBACK_WINDOW:
+                raise Conflict("cannot clean up: a rollback or another request came first. See status")
+        if standing.record.phase is SwitchPhase.CLEANUP:
+            await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(standing))
+        elif standing.record.phase not in AT_REST:
+            raise busy("clean up", standing.record)
+
+    async def unregister(self, name: str) -> None:
+        await self._registry.get(name)
+        standing, epoch = await self.driver.read(), await self._registry.epoch()
+        refused = f"cannot unregister {name!r}"
+        if name == epoch.storage.active:
+            raise Conflict(f"{refused}: it is the active cluster")
+        if standing.record.phase not in AT_REST:
+            raise busy(f"unregister {name!r}", standing.record)
+        no_arrival = await self._registry.no_arrival()
+        references = await all_references(self._broker, frozen=True)
+        if any(each.is_frozen and each.copies.live.cluster == name for each in references):
+            raise Conflict(f"{refused}: another cluster still reads carried topics from it. See `migrations list`")
+        if any(each.is_frozen and copy.cluster == name for each in references for copy in each.copies.retired):
+            raise Conflict(f"{refused}: it keeps old copies of carried topics until their migration is DONE")
+        if held := sum(each.copies.live.cluster == name for each in references):
+            raise Conflict(f"{refused}: it holds the only copy of {held} ledgers. Run evacuate, or skip what is lost")
+        retired = (copy.cluster for each in references for copy in each.copies.retired)
+        if name == standing.record.previous or name in retired:
+            raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
+        with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
+            await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
+        store = self._cluster.store
+        doomed = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
+        try:
+            await for_each(
+                doomed, lambda copy: store.commit(standing.unchanged, no_arrival, metadata.Delete(queue_path(copy)))
+            )
+            await store.commit(standing.unchanged, epoch.unchanged, no_arrival, metadata.Delete(cluster_path(name)))
+        except metadata.VersionConflict:
+            raise Conflict(f"{refused}: another request, or a carried topic, came first. See status") from None
+        with suppress(TurnoutError):  # A broker that misses this lets go of it within seconds.
+            await for_each(
+                await self._broker.membership.live(), lambda peer: self._calls.to(peer, RELEASE_STORAGE, None)
+            )
+
+    async def _wait_for_repair(self) -> None:
+        """The leader began it unasked, so it is no reason to refuse."""
+        while (standing := await self.driver.read()).record.repairs_only and standing.record.phase in (
+            SwitchPhase.BUILD,
+            SwitchPhase.PROMOTE,
+        ):
+            await self.driver.wait_until_changed(standing)
+
+    async def skip(self, topic: TopicName, ledger_id: int) -> None:
+        await skip(self._broker, self._calls, self.driver, topic, ledger_id)

@@ -1,0 +1,154 @@
+"""What `status` shows: what each storage cluster holds, what cannot be read, and how far the present run has come.
+
+The leader and each broker publish their part, so that any broker can answer.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+import msgspec
+
+from turnout.broker.broker import Broker
+from turnout.broker.ledger_references import all_references
+from turnout.cluster import paths
+from turnout.errors import MetadataError
+from turnout.metadata.store import ABSENT, MetadataStore
+from turnout.model import records
+from turnout.runtime import environment
+from turnout.runtime.tasks import for_each, time_sliced
+
+_FRESH_SCANS: Final = 100
+"""A count is kept for this many times as long as it took, so that scrapes cost at most a hundredth of a broker."""
+
+
+@dataclass
+class ClusterUsage:
+    ledgers: int = 0
+    bytes: int = 0
+    retired_ledgers: int = 0
+    retired_bytes: int = 0
+    gaps: int = 0
+
+
+class StorageUsage:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._counting = asyncio.Lock()
+        self._holdings = defaultdict[str, ClusterUsage](ClusterUsage)
+        self._stale_at = 0.0
+
+    async def recent(self) -> defaultdict[str, ClusterUsage]:
+        async with self._counting:
+            return self._holdings if environment.monotonic() < self._stale_at else await self.now()
+
+    async def now(self) -> defaultdict[str, ClusterUsage]:
+        started, holdings = environment.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
+        async for each in time_sliced(await all_references(self._broker)):
+            live = holdings[each.copies.live.cluster]
+            live.ledgers, live.bytes, live.gaps = (
+                live.ledgers + 1,
+                live.bytes + each.size_bytes,
+                live.gaps + each.is_gap,
+            )
+            for copy in each.copies.retired:
+                holdings[copy.cluster].retired_ledgers += 1
+                holdings[copy.cluster].retired_bytes += each.size_bytes
+        self._holdings, self._stale_at = holdings, started + _FRESH_SCANS * (environment.monotonic() - started)
+        return holdings
+
+
+MAX_LISTED: Final = 500
+MAX_REASON_CHARS: Final = 400
+
+
+class UnreadableLedger(msgspec.Struct, frozen=True, rename="camel"):
+    topic: str
+    ledger_id: int
+    bookie_cluster: str
+    end_unknown: bool
+    reason: str
+
+
+class UnreachableCluster(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    ledgers: int
+    bytes: int
+    reason: str
+
+
+class Outage(records.TurnoutRecord, frozen=True):
+    clusters: tuple[UnreachableCluster, ...] = ()
+    """Those that were left by force, hold live ledgers, and do not answer."""
+    ledgers: tuple[UnreadableLedger, ...] = ()
+    """Gaps, and ledgers that someone is waiting for."""
+
+    @classmethod
+    def of(cls, ledgers: Iterable[UnreadableLedger], clusters: Iterable[UnreachableCluster] = ()) -> "Outage":
+        distinct = {(each.topic, each.ledger_id): each for each in ledgers}
+        return cls(tuple(clusters), tuple(distinct[key] for key in sorted(distinct)[:MAX_LISTED]))
+
+
+async def read_outage(store: MetadataStore) -> Outage:
+    async def read(path: str) -> Outage:
+        found = await store.get(path)
+        return records.decode(found.value, Outage, path) if found.value else Outage()
+
+    of_brokers = [f"{paths.UNREADABLE}/{name}" for name in await store.children(paths.UNREADABLE)]
+    parts = await for_each([*of_brokers, paths.OUTAGE], read)
+    return Outage.of((each for part in parts for each in part.ledgers), parts[-1].clusters)
+
+
+_INTERVAL_S: Final = 0.25
+
+
+class SwitchProgress(records.TurnoutRecord, frozen=True):
+    run: int = 0
+    ledgers_done: int = 0
+    ledgers_total: int = 0
+    bytes_done: int = 0
+    bytes_total: int = 0
+    waiting_for: str | None = None
+
+
+async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
+    found = await store.get(paths.SWITCH_PROGRESS)
+    progress = (
+        SwitchProgress()
+        if found.version == ABSENT
+        else records.decode(found.value, SwitchProgress, paths.SWITCH_PROGRESS)
+    )
+    return progress if progress.run == run else SwitchProgress(run)
+
+
+class ProgressReporter:
+    def __init__(self, store: MetadataStore) -> None:
+        self._store = store
+        self._changed = asyncio.Event()
+        self._writing = asyncio.Lock()
+        self.now = SwitchProgress()
+
+    async def take_up(self, run: int) -> None:
+        if self.now.run != run:
+            self.now = await read_progress(self._store, run)
+
+    def note(self, **changes: object) -> None:
+        if (changed := msgspec.structs.replace(self.now, **changes)) != self.now:
+            self.now = changed
+            self._changed.set()
+
+    async def flush(self) -> None:
+        async with self._writing:
+            if self._changed.is_set():
+                self._changed.clear()
+                with suppress(MetadataError):  # No decision rests on it.
+                    await self._store.put(paths.SWITCH_PROGRESS, records.encode(self.now))
+
+    async def publish(self) -> None:
+        while True:
+            await self._changed.wait()
+            await self.flush()
+            await asyncio.sleep(_INTERVAL_S)

@@ -1,0 +1,89 @@
+"""What the leader's steps have to work with."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Final
+
+from turnout.broker.broker import Broker
+from turnout.broker.rpc import BrokerRpc, Request, RpcMethod
+from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.errors import NotFound, StorageError, Unavailable
+from turnout.model.copy_job import CopyJob, LedgerCopy, StorageLocation
+from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
+from turnout.moves.switch.participant import RESTAMP, ChangeTopicAddresses
+from turnout.moves.switch.state import SwitchRecord
+from turnout.moves.switch.status import ProgressReporter
+from turnout.protocol.names import TopicName
+from turnout.runtime.tasks import backoff, for_each
+
+_LEDGERS_PER_COMMIT: Final = 500
+_OWNER_RETRIES: Final = 8
+
+
+class StepContext:
+    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+        self.broker = broker
+        self.cluster = broker.cluster
+        self.calls = calls
+        self.reporter = ProgressReporter(broker.cluster.store)
+        self.spark = broker.cluster.backends.copy_runner
+
+    async def copy_job(self, record: SwitchRecord, ledgers: list[LedgerCopy], *, only_check: bool) -> CopyJob:
+        async def locate(name: str | None) -> StorageLocation:
+            found = await self.cluster.storage.locate(name or "")
+            return StorageLocation(found.uri, found.identity)
+
+        settings = self.cluster.settings
+        return CopyJob(
+            master=settings.spark_master,
+            conf=dict(settings.spark_conf),
+            niceness=settings.copy_niceness,
+            concurrency=settings.copy_concurrency,
+            max_bytes_per_second=record.max_bytes_per_second,
+            source=None if only_check else await locate(record.source),
+            target=await locate(record.target),
+            ledgers=ledgers,
+        )
+
+    async def restamp(
+        self, references: Iterable[LedgerReference], change: Callable[[list[LedgerReference]], AddressChange]
+    ) -> None:
+        """Changes the records that list these ledgers: through the owner for a topic's, directly for a schema's."""
+        by_record = defaultdict(list)
+        for reference in references:
+            by_record[reference.kind, reference.topic].append(reference)
+
+        async def restamp_record(group: list[LedgerReference]) -> None:
+            topic = TopicName.parse(group[0].topic)
+            for start in range(0, len(group), _LEDGERS_PER_COMMIT):
+                restamp = change(group[start : start + _LEDGERS_PER_COMMIT])
+                if group[0].kind is LedgerKind.SCHEMA:
+                    await self.broker.schemas.restamp(topic, restamp)
+                else:
+                    await self.ask_owner(topic, RESTAMP, ChangeTopicAddresses(group[0].topic, restamp))
+
+        await for_each(by_record.values(), restamp_record)
+
+    async def probe(self, copy: LedgerAddress, entries: int) -> StorageError | None:
+        """Reads only the last entry, which finds a ledger that is lost or cut short, and a cluster that is down."""
+        try:
+            storage = await self.cluster.storage.router.get(copy.cluster)
+            await storage.recover(copy.stored_id)
+            if entries:
+                await storage.read(copy.stored_id, entries - 1, entries - 1, 1)
+        except StorageError as error:
+            return error
+        return None
+
+    async def ask_owner(self, topic: TopicName, call: RpcMethod[Request, None], request: Request) -> None:
+        """Outlasts a change of owner, since a step that fails takes its Spark job with it. A topic may be gone."""
+        with suppress(NotFound):
+            for delay_s in islice(backoff(0.05, 2), _OWNER_RETRIES):
+                with suppress(Unavailable):
+                    await self.calls.to_owner(topic, call, request)
+                    return
+                await asyncio.sleep(delay_s)
+            await self.calls.to_owner(topic, call, request)

@@ -1,0 +1,117 @@
+"""TLS for both ends: versions, cipher suites and PEM files, with errors that name the file.
+
+The server's certificates can be replaced on disk while the broker runs.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import ssl
+from typing import Final, NoReturn
+
+from turnout.config.keys import listed
+from turnout.config.security import SecuritySettings
+from turnout.errors import BadSettings
+
+_VERSIONS: Final = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
+_RETIRED_VERSIONS: Final = ("TLSv1", "TLSv1.1")
+
+
+def restrict(context: ssl.SSLContext, protocols: str, ciphers: str) -> None:
+    """Takes both lists as Java writes them. OpenSSL's three TLS 1.3 suites are on or off together."""
+    names = [name for name in listed(protocols) if name not in _RETIRED_VERSIONS] if protocols else list(_VERSIONS)
+    if not names or set(names) - set(_VERSIONS):
+        raise BadSettings(f"cannot speak the TLS protocols {protocols!r}: choose TLSv1.2, TLSv1.3 or both")
+    if suites := listed(ciphers):
+        known = {suite["name"]: suite["protocol"] == "TLSv1.3" for suite in context.get_ciphers()}
+        chosen = [name for name in map(_openssl_name, suites) if name in known]
+        names = [name for name in names if any(known[suite] == (name == "TLSv1.3") for suite in chosen)]
+        if not names:
+            raise BadSettings(f"none of the TLS cipher suites {ciphers!r} is both safe and fit for the protocols")
+        if older := [name for name in chosen if not known[name]]:
+            context.set_ciphers(":".join(older))
+    context.minimum_version, context.maximum_version = _VERSIONS[min(names)], _VERSIONS[max(names)]
+
+
+def _openssl_name(standard: str) -> str:
+    if "_WITH_" not in standard:
+        return standard
+    name = re.sub(r"^TLS_|_WITH|_CBC|(?<=AES)_|(?<=POLY1305)_SHA256", "", standard)
+    return name.replace("_", "-")
+
+
+def load_identity(context: ssl.SSLContext, certificate_path: str, key_path: str) -> None:
+    def refuse_to_prompt() -> NoReturn:
+        raise BadSettings(f"the key in {key_path} has a password. Store it without one, readable only by its user")
+
+    read_pem(certificate_path), read_pem(key_path)  # OpenSSL would not say which is missing.
+    try:
+        context.load_cert_chain(certificate_path, key_path, refuse_to_prompt)
+    except OSError as error:
+        fault = "do not belong together" if "MISMATCH" in str(error) else f"are not a PEM certificate and key: {error}"
+        raise BadSettings(f"{certificate_path} and {key_path} {fault}") from None
+
+
+def load_authorities(context: ssl.SSLContext, pem: str, source: str) -> None:
+    try:
+        context.load_verify_locations(cadata=pem)
+    except (OSError, ValueError):
+        raise BadSettings(f"{source} holds no PEM certificate") from None
+
+
+def read_pem(path: str) -> str:
+    try:
+        with open(path, encoding="ascii", errors="ignore") as file:
+            return file.read(2**24)
+    except (OSError, ValueError) as error:
+        raise BadSettings(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def stamps(*paths: str) -> tuple[tuple[int, int, int] | None, ...]:
+    """Changes when any of the files does."""
+
+    def stamp(path: str) -> tuple[int, int, int] | None:
+        try:
+            found = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return found.st_ino, found.st_mtime_ns, found.st_size
+
+    return tuple(map(stamp, paths))
+
+
+log = logging.getLogger(__name__)
+
+
+class ServerTls:
+    def __init__(self, settings: SecuritySettings, protocols: str, ciphers: str) -> None:
+        self._settings = settings
+        self._limits = protocols, ciphers
+        self._paths = settings.tls_certificate_path, settings.tls_key_path, settings.tls_trust_path
+        self._stamps = stamps(*self._paths)
+        self.context = self._load()
+
+    async def keep_fresh(self) -> None:
+        while interval_s := self._settings.tls_refresh_s:
+            await asyncio.sleep(interval_s)
+            if (found := stamps(*self._paths)) != self._stamps:
+                self._stamps = found
+                try:
+                    self.context = await asyncio.to_thread(self._load)
+                except BadSettings as error:
+                    log.warning("keeping the former certificates: %s", error)
+                else:
+                    log.info("read the changed certificates")
+
+    def _load(self) -> ssl.SSLContext:
+        settings, context = self._settings, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        restrict(context, *self._limits)
+        load_identity(context, settings.tls_certificate_path, settings.tls_key_path)
+        # A resumed session would skip the check of a certificate that has expired or lost its authority since.
+        context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION
+        context.num_tickets = 0
+        if settings.tls_requires_certificate or "tls" in settings.methods:
+            load_authorities(context, read_pem(settings.tls_trust_path), settings.tls_trust_path)
+            context.verify_mode = ssl.CERT_REQUIRED if settings.tls_requires_certificate else ssl.CERT_OPTIONAL
+        return context

@@ -1,0 +1,119 @@
+"""What an executor does in the copy job: it moves whole entries, reads them back and compares digests."""
+
+import asyncio
+import hashlib
+import time
+from array import array
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from typing import Final
+
+from turnout.errors import TurnoutError
+from turnout.model.copy_job import CopyOutcome, LedgerCopy, StorageLocation
+from turnout.runtime.tasks import for_each
+from turnout.storage.backends import open_storage
+from turnout.storage.ledger_storage import Damaged, LedgerStorage, NoSuchLedger, OpenStorage
+
+_READ_BYTES: Final = 4 * 2**20
+_PACED_READ_BYTES: Final = 512 * 1024
+"""A limit is asked for to spare clients, who feel the size of each burst more than the mean."""
+_LEDGERS_AT_ONCE: Final = 4
+
+
+class _SourceDamaged(Damaged):
+    pass
+
+
+class Digest:
+    """Of entries, their order and their boundaries, however they are grouped."""
+
+    def __init__(self) -> None:
+        self._content, self._sizes = hashlib.sha256(), hashlib.sha256()
+
+    def add(self, entries: list[bytes]) -> None:
+        self._content.update(b"".join(entries))
+        self._sizes.update(array("Q", map(len, entries)))
+
+    @property
+    def value(self) -> bytes:
+        return self._content.digest() + self._sizes.digest()
+
+
+class CopyThrottle:
+    def __init__(self, bytes_per_second: float | None) -> None:
+        self._bytes_per_second = bytes_per_second
+        self._due = time.monotonic()
+        self.read_bytes = min(_PACED_READ_BYTES, int(bytes_per_second / 10) + 1) if bytes_per_second else _READ_BYTES
+
+    async def wait_after(self, entries: list[bytes]) -> None:
+        if self._bytes_per_second:
+            self._due = max(self._due, time.monotonic() - 0.1) + sum(map(len, entries)) / self._bytes_per_second
+            await asyncio.sleep(self._due - time.monotonic())
+
+
+async def copy_ledgers(
+    source_at: StorageLocation | None,
+    target_at: StorageLocation,
+    ledgers: Sequence[LedgerCopy],
+    bytes_per_second: float | None,
+    open_storage: OpenStorage = open_storage,
+) -> list[CopyOutcome]:
+    """With no source, only reads the copies back. Safe to repeat, or to run twice at once, as Spark may."""
+    # A copy moves each byte three times: it reads, writes and reads back. A check may make the same traffic.
+    pace = CopyThrottle(bytes_per_second and bytes_per_second * (1 if source_at else 3))
+
+    async def attempt(ledger: LedgerCopy) -> CopyOutcome:
+        try:
+            if not source:
+                return await _read_back(target, ledger, ledger.digest, pace)
+            return await _read_back(target, ledger, await _copy(source, target, ledger, pace), CopyThrottle(None))
+        except TurnoutError as error:
+            return CopyOutcome(ledger.target_id, str(error), is_source_damaged=isinstance(error, _SourceDamaged))
+
+    async def opened(location: StorageLocation) -> LedgerStorage:
+        storage = await open_storage(location.uri, identity=location.identity)
+        exits.push_async_callback(storage.close)
+        return storage
+
+    async with AsyncExitStack() as exits:
+        try:
+            source, target = await opened(source_at) if source_at else None, await opened(target_at)
+        except TurnoutError as error:
+            return [
+                CopyOutcome(each.target_id, f"a Spark executor cannot reach the storage: {error}") for each in ledgers
+            ]
+        return await for_each(ledgers, attempt, _LEDGERS_AT_ONCE)
+
+
+async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: CopyThrottle) -> bytes:
+    """Returns the source's digest."""
+    original = Digest()
+
+    async def read_source() -> AsyncIterator[list[bytes]]:
+        try:
+            async for entries in source.scan(ledger.source_id, ledger.entries, pace.read_bytes):
+                original.add(entries)
+                yield entries
+                await pace.wait_after(entries)
+        except (Damaged, NoSuchLedger) as error:
+            raise _SourceDamaged(str(error)) from None
+
+    await target.fill(ledger.target_id, unread := read_source())
+    async for _ in unread:  # A target that was sealed already took none of it.
+        pass
+    return original.value
+
+
+async def _read_back(
+    target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, pace: CopyThrottle
+) -> CopyOutcome:
+    found = Digest()
+    try:
+        async for entries in target.scan(ledger.target_id, ledger.entries, pace.read_bytes):
+            found.add(entries)
+            await pace.wait_after(entries)
+    except (Damaged, NoSuchLedger) as error:
+        return CopyOutcome(ledger.target_id, f"its copy is damaged: {error}", is_spoiled=True)
+    if expected not in (None, found.value):
+        return CopyOutcome(ledger.target_id, "its copy reads back differently from its source", is_spoiled=True)
+    return CopyOutcome(ledger.target_id, digest=found.value)

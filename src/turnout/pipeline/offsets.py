@@ -1,0 +1,234 @@
+"""Follows topics step by step, for streams, the mirror and the export.
+
+An `Offset` is all that a step needs, so whoever stores one can repeat the step exactly. A subscription on each
+topic trails the finished steps and keeps what is unread from being trimmed.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from turnout.errors import NewerFormat, TurnoutError, Unavailable
+from turnout.pipeline.read_limits import ReadLimits, share_out
+from turnout.pipeline.remote.connection import RemoteRefused
+from turnout.pipeline.remote.cursors import acked_through, delete_subscription
+from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.reader import Trimmed, read
+from turnout.pipeline.remote.requests import acknowledge
+from turnout.pipeline.remote.topic_layout import TopicHistory, history_of, in_parallel, layout_of
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY
+from turnout.protocol.positions import EARLIEST, LATEST, Position
+
+log = logging.getLogger(__name__)
+
+FORMAT: Final = 1
+_FORMER_S: Final = 3.0
+_CHUNK_SEARCH_ENTRIES: Final = 64
+_CHUNK_SEARCH_BYTES: Final = 8 * 2**20
+_CHUNK_LIFE_MS: Final = 600_000
+
+
+class TopicOffset(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far one topic is read, with what the last step knew of it."""
+
+    through: Position
+    after: Position | None = None
+    """Where the step began, if that is not where the one before ended."""
+    size_bytes: int = 0
+    is_behind: bool = False
+
+
+class Offset(msgspec.Struct, frozen=True):
+    format: int = FORMAT
+    subscription: str = ""
+    """Empty before the first step."""
+    slots: int = 1
+    topics: dict[str, TopicOffset] = {}
+
+    def __post_init__(self) -> None:
+        if self.format > FORMAT:
+            raise NewerFormat("the checkpoint", self.format, FORMAT)
+
+
+class OffsetPlanner:
+    def __init__(self, endpoint: Endpoint, *, fail_on_data_loss: bool, cure: str) -> None:
+        self._endpoint = endpoint
+        self._fail_on_data_loss = fail_on_data_loss
+        self._cure = cure
+        self._acked: dict[tuple[str, str], Position] = {}
+        self._left_behind: set[tuple[str, str]] = set()
+        self._turn = 0
+
+    def look(self, topics: Sequence[TopicName], done: Offset | None = None) -> dict[str, TopicHistory]:
+        """With `done`, also at a cluster that the topic has been drained from before it was read to its end."""
+
+        def look(topic: TopicName) -> TopicHistory:
+            mark = done.topics.get(str(topic)) if done else None
+            try:
+                return history_of(self._endpoint, topic, mark.through if mark else LATEST)
+            except Unavailable:
+                if self._fail_on_data_loss or not mark:
+                    raise
+                return history_of(self._endpoint, topic)
+
+        return {str(history.topic): history for history in in_parallel(look, topics)}
+
+    def step(
+        self,
+        start: Offset,
+        histories: Mapping[str, TopicHistory],
+        limits: ReadLimits,
+        ends: Mapping[str, Position] | None = None,
+        begin: Callable[[TopicHistory], Position] = lambda _: EARLIEST,
+    ) -> Offset:
+        """Returns `start` if there is nothing new. `begin` places a topic that `start` lacks."""
+        marks = {name: TopicOffset(mark.through, is_behind=mark.is_behind) for name, mark in start.topics.items()}
+        unread: dict[str, Extent] = {}
+        after: Position | None
+        for name, history in histories.items():
+            if name not in marks:
+                if not history.layouts:
+                    continue
+                after = max(min(begin(history), history.end), Position(history.layouts[0].ledgers[0], -1))
+                marks[name] = TopicOffset(after, after)
+            elif (after := self._resume_after(history, marks[name], start.subscription)) is None:
+                del marks[name]
+                continue
+            elif after != marks[name].through:
+                marks[name] = TopicOffset(after, after)
+            unread[name] = history.held.between(after, history.end if ends is None else ends.get(name, EARLIEST))
+        self._turn += 1
+        for name, taken in share_out({name: each for name, each in unread.items() if each}, limits, self._turn).items():
+            marks[name] = TopicOffset(taken.last, marks[name].after, taken.size_bytes, taken.last < unread[name].last)
+        if {name: mark.through for name, mark in marks.items()} == {n: m.through for n, m in start.topics.items()}:
+            return start
+        return msgspec.structs.replace(start, topics=marks)
+
+    def extents(self, start: Offset, end: Offset, known: Mapping[str, TopicHistory]) -> list[Extent]:
+        """Those of a step, which an earlier run may have planned. `known` may spare a look at the cluster."""
+        moved = {
+            name: (after, mark.through)
+            for name, mark in sorted(end.topics.items())
+            if (after := mark.after or start.topics[name].through) < mark.through
+        }
+        stale = [name for name, (_, through) in moved.items() if name not in known or known[name].end < through]
+        histories, extents = {**known, **self.look([TopicName.parse(name) for name in stale], start)}, []
+        for name, (after, through) in moved.items():
+            extents.append(extent := histories[name].held.between(after, through))
+            if name in stale:
+                self._resume_after(histories[name], TopicOffset(after), end.subscription)
+                if extent.last != through:
+                    self._lost(f"{name} no longer holds its entries from after {after} through {through}")
+        return extents
+
+    def hold(self, offset: Offset, known: Mapping[str, TopicHistory]) -> None:
+        """Creates the subscription on the topics that this step is the first to see."""
+        new = {name: mark.after for name, mark in offset.topics.items() if mark.after}
+        self._move(offset.subscription, new, known)
+
+    def release(self, done: Offset, known: Mapping[str, TopicHistory]) -> None:
+        """Lets the cluster trim what has been processed."""
+        self._move(done.subscription, {name: mark.through for name, mark in done.topics.items()}, known)
+
+    def unsubscribe(self, offset: Offset) -> None:
+        for history in self.look([TopicName.parse(name) for name in offset.topics]).values():
+            for layout in history.layouts:
+                delete_subscription(layout.home, history.topic, offset.subscription)
+
+    def _move(self, subscription: str, positions: Mapping[str, Position], known: Mapping[str, TopicHistory]) -> None:
+        def move(name: str) -> None:
+            history = known.get(name) or history_of(self._endpoint, TopicName.parse(name))
+            for layout in history.layouts:
+                before, done = acked_through(layout, subscription), layout.held.between(EARLIEST, positions[name])
+                if (done := _before_open_chunks(done.between(before or EARLIEST))) or before is None:
+                    try:
+                        acknowledge(layout.home, history.topic, subscription, done.last if done else None)
+                    except RemoteRefused as error:
+                        if error.error_code != CONSUMER_BUSY:
+                            raise
+                        log.warning("%s", error)  # It still keeps the data. The next step tries again.
+                        return
+            self._release_former(history, subscription, positions[name])
+            self._acked[subscription, name] = positions[name]
+
+        in_parallel(move, [name for name, at in positions.items() if self._acked.get((subscription, name)) != at])
+
+    def _release_former(self, history: TopicHistory, subscription: str, position: Position) -> None:
+        """A drain waits for our subscription at the cluster that we have read past, which may be off by now."""
+        former = history.layouts[0].drained_from(EARLIEST) if history.layouts else None
+        if not former or (key := (subscription, str(history.topic))) in self._left_behind:
+            return
+        with suppress(TurnoutError):
+            layout = layout_of(replace(former, timeout_s=_FORMER_S), history.topic)
+            if (
+                layout
+                and (before := acked_through(layout, subscription))
+                and (done := layout.held.between(before, position))
+            ):
+                acknowledge(former, history.topic, subscription, done.last)
+        self._left_behind.add(key)
+
+    def _resume_after(self, history: TopicHistory, mark: TopicOffset, subscription: str) -> Position | None:
+        """None if the topic is gone."""
+        if not history.layouts:
+            self._lost(f"{history.topic} has been deleted")
+            return None
+        if mark.through.ledger > history.layouts[-1].ledgers[-1] or (
+            mark.through > history.end and mark.through.entry >= 0
+        ):
+            self._lost(f"{history.topic} ends before {mark.through}, which was read from it. Is this the same cluster?")
+            return Position(history.layouts[0].ledgers[0], -1)
+        if _is_missing_some(history, mark, subscription):
+            self._lost(f"entries of {history.topic} after {mark.through} were deleted before they were read")
+            return Position(next(n for each in history.layouts for n in each.ledgers if n > mark.through.ledger), -1)
+        newest = Position(history.layouts[-1].ledgers[0], -1)
+        if len(history.layouts) > 1 and mark.through < newest and not history.held.between(mark.through, newest):
+            return newest  # Past a drain, so that the drained cluster may be turned off.
+        return mark.through
+
+    def _lost(self, what: str) -> None:
+        if self._fail_on_data_loss:
+            raise Trimmed(f"{what.removesuffix('.')}{'' if what.endswith('?') else '.'} {self._cure}")
+        log.warning("%s", what)
+
+
+def _is_missing_some(history: TopicHistory, mark: TopicOffset, subscription: str) -> bool:
+    later = [layout for layout in history.layouts if layout.ledgers[-1] >= mark.through.ledger]
+    if any((layout.trimmed_through or EARLIEST) > mark.through for layout in later):
+        return True
+    first = later[0]
+    if any(each.ledgers[0] <= mark.through.ledger or each.trimmed_through == mark.through for each in later):
+        return False
+    if first.trimmed_through is not None and mark.through.entry < 0:
+        return False
+    # The ledger is gone, and the broker does not say where it ended. It held nothing more if our subscription
+    # has been there all along and nothing has pushed it on.
+    position = acked_through(first, subscription)
+    if mark.is_behind or position is None or first.held.between(mark.through, position):
+        return True
+    stats = first.home.get(topic_path(history.topic, "stats"))
+    return bool(stats["subscriptions"].get(subscription, {}).get("totalMsgExpired"))
+
+
+def _before_open_chunks(done: Extent) -> Extent:
+    """A chunked message is read with its last chunk, so its first ones must stay until then."""
+    if not done:
+        return done
+    count = min(_CHUNK_SEARCH_ENTRIES, int(_CHUNK_SEARCH_BYTES / max(1, done.spans[-1].entry_bytes)) + 1)
+    begun: dict[str, tuple[int, int]] = {}
+    for entries in read(done.part(-count), lambda _: None):
+        for row in np.flatnonzero(entries.chunk_counts > 1).tolist():
+            header = entries.header(row)
+            if header.chunk_id + 1 == header.chunk_count:
+                begun.pop(header.chunk_uuid, None)
+            elif header.publish_time_ms > time.time() * 1000 - _CHUNK_LIFE_MS:
+                begun.setdefault(header.chunk_uuid, done.first if header.chunk_id else entries.position(row))
+    return done.before(min(begun.values())) if begun else done

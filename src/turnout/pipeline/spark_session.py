@@ -1,0 +1,82 @@
+"""Starts Spark for a job."""
+
+import os
+import re
+import shlex
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+from pyspark.sql import SparkSession
+
+from turnout.errors import TurnoutError
+from turnout.runtime.java import why_spark_cannot_start
+
+_DEFAULTS: Final = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+_PROBE_S: Final = 10
+_ON_THIS_MACHINE: Final = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+
+
+@contextmanager
+def spark_session(name: str, master: str, conf: Mapping[str, str]) -> Iterator[SparkSession]:
+    if problem := why_spark_cannot_start(master):
+        raise TurnoutError(problem)
+    if master.startswith("sc://"):
+        session = SparkSession.builder.remote(master).config(map=dict(conf)).getOrCreate()
+    else:
+        session = _launch({"spark.app.name": name, "spark.master": master, **conf}, master.startswith("local"))
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def check_master(master: str) -> None:
+    """Spark would try a closed port for minutes, and then report something else."""
+    scheme, _, rest = master.partition("://")
+    if not (default_port := {"spark": 7077, "sc": 15002}.get(scheme)):
+        return
+    for address in rest.partition("/")[0].split(","):
+        try:
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or default_port), _PROBE_S).close()
+            return
+        except (OSError, ValueError) as error:
+            failure = f"cannot reach Spark at {scheme}://{address}: {getattr(error, 'strerror', None) or error}"
+    raise TurnoutError(failure)
+
+
+def reason_for(error: Exception) -> str:
+    """The one line that matters out of Spark's Java and Python stack traces."""
+    text = str(error)
+    if ours := re.findall(r"^turnout\.[\w.]+: (.+)", text, re.MULTILINE):
+        return str(ours[-1])
+    if "No module named" in text:
+        missing = re.findall(r"No module named '[^']*'", text)[-1:]
+        return f"{''.join(missing)} on an executor. Install Turnout on every node, in the Python that Spark runs"
+    causes = re.findall(r"^(?:: |Caused by: )?[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
+    return (causes[-1] if causes else " ".join(text.split()))[:600]
+
+
+def _launch(conf: Mapping[str, str], is_local: bool) -> SparkSession:
+    if is_local:
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.setdefault("PYSPARK_PYTHON", conf.get("spark.pyspark.python", sys.executable))
+    # PySpark would put the builder's settings on the JVM's command line, and they may hold credentials.
+    with tempfile.TemporaryDirectory(prefix="turnout-spark-") as folder:
+        properties = Path(folder, "spark.conf")
+        settings = _DEFAULTS | (_ON_THIS_MACHINE if is_local else {}) | dict(conf)
+        properties.write_text("".join(f"{_escaped(key)}={_escaped(value)}\n" for key, value in settings.items()))
+        os.environ["PYSPARK_SUBMIT_ARGS"] = f"--properties-file {shlex.quote(str(properties))} pyspark-shell"
+        return SparkSession.builder.getOrCreate()
+
+
+def _escaped(text: str) -> str:
+    """For a Java properties file."""
+    units = memoryview(text.encode("utf-16")[2:]).cast("H")
+    return "".join(chr(unit) if unit < 128 and chr(unit).isalnum() else f"\\u{unit:04x}" for unit in units)

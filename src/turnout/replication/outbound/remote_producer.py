@@ -1,0 +1,170 @@
+"""A replicator's producer on a remote broker, and the lookups that find that broker.
+
+What was sent and has no receipt is not kept. The next life reads it from the log again.
+"""
+
+import asyncio
+import struct
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from turnout.client.connection import ClientConnection
+from turnout.client.pool import BrokerAddress
+from turnout.protocol import entries
+from turnout.protocol.frames import FRAME_PADDING_BYTES, encode, varint
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.replication.outbound import remote_topic
+from turnout.replication.outbound.remote_clusters import RemoteAddresses, RemoteClusters
+from turnout.runtime import environment
+from turnout.topics.client import timestamp
+
+LOG_KEY: Final = "turnout.log"
+"""In a producer's metadata. With it a replicator names its log, and asks for one receipt for each stored group."""
+WINDOW_BYTES: Final = 4 * 2**20
+"""Sent and not confirmed. It is half of what stops a broker reading a connection, which other topics share."""
+_DEFAULT_MAX_MESSAGE_BYTES: Final = 5 * 2**20
+_SIZES: Final = struct.Struct(">II")
+
+
+class RemoteProducer:
+    def __init__(self, link: ClientConnection, greeting: wire.Connected, wake: Callable[[], None]) -> None:
+        self.link = link
+        self.wake = wake
+        self.is_turnout = greeting.server_version.startswith("Turnout")
+        self.max_frame_bytes = (greeting.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
+        self.since = timestamp()
+        self.used_at = environment.monotonic()
+        self.unconfirmed: deque[int] = deque()
+        """The offsets of the entries that have no receipt."""
+        self.has_receipts = False
+        self.is_over = False
+        self.failure: str | None = None
+        self.assigned_url = ""
+        self.migrated_url = ""
+        self._id = next(link.ids)
+        self._send_prefix = b"\x08%b\x10" % varint(self._id)
+        self._writes: deque[tuple[int, int]] = deque()
+        """The last offset in each write that is not confirmed, and its size."""
+        self._unconfirmed_bytes = 0
+        self._opening: asyncio.Task[object] | None = None
+
+    @property
+    def has_room(self) -> bool:
+        return self.link.writable and self._unconfirmed_bytes < WINDOW_BYTES
+
+    async def open(self, topic: TopicName, name: str, log_id: str) -> None:
+        """A broker may answer with a redirect alone, so this also returns when the producer is closed."""
+        self.link.listeners[self._id] = self
+        request = wire.Producer(
+            topic=str(topic), producer_id=self._id, name=name, metadata=[wire.Pair(key=LOG_KEY, value=log_id)]
+        )
+        opening = self._opening = asyncio.create_task(self.link.ask(producer=request))
+        try:
+            await asyncio.wait([opening])
+        finally:
+            opening.cancel()
+        if not opening.cancelled():
+            opening.result()
+
+    def frame(self, offset: int, header: wire.EntryHeader, entry: bytes) -> bytes:
+        """The offset serves as the sequence id."""
+        if not self.is_turnout:
+            send = wire.Send(producer_id=self._id, sequence_id=offset, message_count=header.batch_size)
+            send.is_chunk = header.chunk_count > 1
+            return encode(entry, send=send)
+        body = self._send_prefix + varint(offset)
+        size = len(body) + 4
+        return b"%b\x08\x06\x32%c%b%b" % (_SIZES.pack(4 + size + len(entry), size), len(body), body, entry)
+
+    def send(self, offsets: list[int], frames: bytes) -> None:
+        self.used_at = environment.monotonic()
+        self.unconfirmed += offsets
+        self._writes.append((offsets[-1], len(frames)))
+        self._unconfirmed_bytes += len(frames)
+        self.link.write(frames)
+
+    def send_marker(self, kind: int, payload: bytes, source: str) -> None:
+        """A marker is in no log here, so nothing waits for its receipt. Only Apache Pulsar gives one."""
+        header = wire.EntryHeader(
+            producer_name="pulsar.marker",
+            sequence_id=0,
+            publish_time_ms=environment.time_ms(),
+            replicated_from=source,
+            marker_type=kind,
+        )
+        if not self.is_turnout:
+            self.unconfirmed.append(-1)
+        send = wire.Send(producer_id=self._id, sequence_id=0, is_marker=True)
+        self.link.write(encode(entries.build(header, payload), send=send))
+
+    def confirmed(self, receipt: wire.SendReceipt) -> None:
+        waiting = self.unconfirmed
+        if self.is_turnout:
+            through = receipt.sequence_id
+            while waiting and waiting[0] <= through:
+                waiting.popleft()
+        else:  # What Pulsar puts in a receipt depends on its version and settings, but there is one for each send.
+            through = waiting.popleft() if waiting else -1
+        while self._writes and self._writes[0][0] <= through:
+            self._unconfirmed_bytes -= self._writes.popleft()[1]
+        self.has_receipts = True
+        self.wake()
+
+    def migrated(self, service_url: str) -> None:
+        self.migrated_url = service_url
+
+    def ended(self, failure: str | None, assigned_url: str = "") -> None:
+        """Receipts that come after this count for nothing, since an entry before theirs may have been refused."""
+        if not self.is_over:
+            self.is_over, self.failure, self.assigned_url = True, failure, assigned_url
+            self.link.listeners.pop(self._id, None)
+            self.link.write(encode(close_producer=wire.Close(id=self._id, request_id=next(self.link.ids))))
+            if self._opening:
+                self._opening.cancel()
+            self.wake()
+
+
+_TRIES_AFTER_MIGRATION: Final = 5
+
+
+class RemoteLookup:
+    def __init__(self, remotes: RemoteClusters, topic: TopicName, remote: str) -> None:
+        self._remotes = remotes
+        self._topic = topic
+        self._remote = remote
+        self._addresses: RemoteAddresses | None = None
+        self._route: BrokerAddress | None = None
+        self._assigned: BrokerAddress | None = None
+        self._migrated_url = ""
+        self._tries = 0
+
+    async def is_outdated(self) -> bool:
+        """Whether the cluster's record has another broker URL or other credentials than at the last call."""
+        before, self._addresses = self._addresses, await self._remotes.addresses(self._remote)
+        if changed := bool(before and before._replace(admin_url=self._addresses.admin_url) != self._addresses):
+            self._assigned, self._migrated_url = None, ""
+        return changed
+
+    async def dial(self, wake: Callable[[], None]) -> RemoteProducer:
+        await self.is_outdated()
+        route, self._assigned = self._assigned, None
+        if not route:
+            addresses = await self._remotes.addresses(self._remote)
+            self._tries += 1
+            # The topic may have left its new cluster too. The old one still knows where it is.
+            if self._migrated_url and self._tries % (_TRIES_AFTER_MIGRATION + 1):
+                addresses = addresses._replace(service_url=self._migrated_url)
+            await remote_topic.prepare(self._remotes, self._topic, self._remote, addresses)
+            route = await self._remotes.links.look_up(addresses.service_url, addresses.credentials, self._topic)
+        self._route = route
+        return RemoteProducer(*await self._remotes.links.to(route), wake)
+
+    def follow(self, ended: RemoteProducer) -> None:
+        if ended.migrated_url or ended.has_receipts:
+            self._migrated_url, self._tries = ended.migrated_url or self._migrated_url, 0
+        if ended.assigned_url and self._route:
+            self._assigned = self._route._replace(
+                url=ended.assigned_url, proxy_url=None if ended.migrated_url else self._route.proxy_url
+            )

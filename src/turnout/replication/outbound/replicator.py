@@ -1,0 +1,261 @@
+"""A replicator: a cursor, and a producer on one other cluster.
+
+The cursor passes an entry when the remote has confirmed it and all before it. After any fault the replicator starts
+again from the cursor, and the remote's marks drop what it has already.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+from typing import Final
+
+from turnout.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
+from turnout.log.ack_state import AckState
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.protocol.entries import header_of
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.replication.outbound.frames import FrameBuilder
+from turnout.replication.outbound.remote_clusters import RemoteClusters
+from turnout.replication.outbound.remote_producer import RemoteLookup, RemoteProducer
+from turnout.replication.outbound.remote_topic import SchemaMap
+from turnout.runtime import environment
+from turnout.runtime.rates import Meter
+from turnout.runtime.tasks import Tasks, backoff, wait_for_event
+from turnout.topics.dispatch.base import ENTRIES_PER_TURN
+from turnout.topics.dispatch.rate_limiter import RateLimit
+from turnout.topics.subscription import Subscription
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY_S: Final = 1.0
+_SETTLE_S: Final = 5.0
+_IDLE_S: Final = 10.0
+"""After this, one that sends only on request gives up its producer."""
+_MAX_MARKERS: Final = 100
+_ON_REQUEST: Final = "turnout.onRequest"
+"""The cursor has been passing over entries that name no cluster."""
+
+
+class Replicator:
+    def __init__(self, remotes: RemoteClusters, topic_log: TopicLog, cursor: Cursor, rate: RateLimit) -> None:
+        self.remote = cursor.name.removeprefix(REPLICATOR_PREFIX)
+        self.by_default = False
+        """Whether it sends entries that name no cluster. If not, it connects only once an entry names the remote."""
+        self.position = Subscription(topic_log, cursor)
+        """Has no consumers. Through it, an operator or the TTL can drop the backlog."""
+        self.meter = Meter()
+        self.rate = rate
+        self.outlet: RemoteProducer | None = None
+        """Only while the remote has admitted the producer."""
+        self.failure: str | None = None
+        self.on_connected: Callable[[], None] = lambda: None
+        self._next_offset = cursor.acks.floor
+        self._remotes = remotes
+        self._local = remotes.cluster.settings.cluster_name
+        self._log = topic_log
+        self._cursor = cursor
+        self._dialer = RemoteLookup(remotes, topic_log.topic, self.remote)
+        self._tasks = Tasks()
+        self._running: asyncio.Task[None] | None = None
+        self._news = asyncio.Event()
+        self._progress = asyncio.Event()
+        self._record_changed = asyncio.Event()
+        self._is_settling = False
+        self._markers: deque[tuple[int, int, bytes]] = deque(maxlen=_MAX_MARKERS)
+
+    @property
+    def backlog(self) -> int:
+        """In entries."""
+        return self.position.backlog
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.by_default or bool(self.outlet or self.failure)
+
+    def start(self, by_default: bool) -> None:
+        if self.by_default and not by_default:
+            self.stop()
+        self.by_default = by_default
+        if by_default == (_ON_REQUEST in self._cursor.numbers):
+            self._cursor.numbers = {} if by_default else {_ON_REQUEST: 1}
+            if by_default and self._remotes.cluster.settings.replication_start == "earliest":
+                self.stop()
+                self._cursor.acks = AckState(self._log.index.start)
+            self._cursor.changed()
+        if not self._running:
+            self._remotes.watchers.setdefault(self.remote, {})[self._note_record_change] = None
+            self._running = self._tasks.spawn(self._run())
+        self.wake()
+
+    def stop(self) -> None:
+        """Waits for nothing, so that no remote can hold up an unload."""
+        self._remotes.watchers.get(self.remote, {}).pop(self._note_record_change, None)
+        self._tasks.cancel()
+        if outlet := self.outlet:
+            self._pass_confirmed(outlet)
+            outlet.ended(None)
+        self._running = self.outlet = None
+        self._progress.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def send_marker(self, behind: int, kind: int, payload: bytes) -> None:
+        """Sends it after the entries below an offset. It may be lost."""
+        self._markers.append((behind, kind, payload))
+        self.wake()
+
+    async def settle(self) -> None:
+        """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
+        self._is_settling, deadline = True, environment.monotonic() + _SETTLE_S
+        while self.outlet and not self.outlet.is_turnout and self.outlet.unconfirmed:
+            if (left_s := deadline - environment.monotonic()) <= 0:
+                return
+            await wait_for_event(self._progress, left_s)
+
+    async def delay_s(self) -> int:
+        """The age of the oldest entry that the remote has not confirmed."""
+        try:
+            oldest_ms = header_of(await self._log.entry(self._cursor.acks.floor)).publish_time_ms if self.backlog else 0
+        except StorageError:
+            return 0
+        return max(0, int(environment.time() - oldest_ms / 1000)) if oldest_ms else 0
+
+    def _note_record_change(self) -> None:
+        self._record_changed.set()
+        self.wake()
+
+    async def _run(self) -> None:
+        delays = backoff(0.01, _LONGEST_RETRY_S)
+        while True:
+            outlet, started = None, environment.monotonic()
+            try:
+                await self._wait_for_work()
+                outlet = await self._dialer.dial(self.wake)
+                try:
+                    await self._use(outlet)
+                finally:
+                    outlet.ended(None)
+                    self._dialer.follow(outlet)
+                    if self.outlet is outlet:
+                        self.outlet = None
+                        self._progress.set()
+            except TurnoutError as error:
+                self._report(str(error))
+            except Exception:
+                log.exception("the replicator of %s to %r failed", self._log.topic, self.remote)
+                self.failure = "the replicator failed; the broker's log says why"
+            if outlet and (outlet.has_receipts or environment.monotonic() - started > 10 * _LONGEST_RETRY_S):
+                delays = backoff(0.01, _LONGEST_RETRY_S)
+            # A first redirect is followed at once, and two brokers that point at each other are not.
+            if (delay_s := next(delays)) > 0.01 or not (outlet and outlet.assigned_url):
+                await wait_for_event(self._record_changed, delay_s)
+
+    def _report(self, failure: str | None) -> None:
+        if failure and failure != self.failure:
+            log.warning("%s is not being replicated to %r: %s", self._log.topic, self.remote, failure)
+        elif self.failure and not failure:
+            log.info("%s is being replicated to %r again", self._log.topic, self.remote)
+        self.failure = failure
+
+    def _is_wanted(self, header: EntryHeader) -> bool:
+        if header.replicated_from or header.marker_type:  # One hop only.
+            return False
+        return self.remote in header.replicate_to if header.replicate_to else self.by_default
+
+    async def _wait_for_work(self) -> None:
+        """Passes what is not for the remote, so that one which is down has only its own entries as a backlog."""
+        while True:
+            self._news.clear()
+            while (offset := self._cursor.acks.floor) < self._log.index.end:
+                run = await self._log.read(offset)
+                for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+                    if self._is_wanted(header_of(entry)):
+                        self._pass(offset)
+                        return
+                    offset += 1
+                self._pass(offset)
+                await asyncio.sleep(0)
+            if self.by_default:
+                return
+            self.failure = None
+            await self._news.wait()
+
+    async def _use(self, outlet: RemoteProducer) -> None:
+        name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
+        await outlet.open(self._log.topic, name, self._log.identity)
+        schemas = SchemaMap(self._remotes.schemas, self._log.topic, outlet.link)
+        self._next_offset = self._cursor.acks.floor
+        if not outlet.is_over:
+            self.outlet = outlet
+            self.on_connected()
+        while True:
+            self._news.clear()
+            self._pass_confirmed(outlet)
+            if outlet.is_over:
+                break
+            if self._record_changed.is_set():
+                self._record_changed.clear()
+                if await self._dialer.is_outdated():
+                    return
+            offset = self._next_offset = max(self._next_offset, self._cursor.acks.floor)
+            if self.failure and (outlet.has_receipts or not self.backlog):
+                self._report(None)
+            while self._markers and self._markers[0][0] <= offset:
+                outlet.send_marker(*self._markers.popleft()[1:], self._local)
+            if offset >= self._log.index.end or not outlet.has_room or self._is_settling:
+                if self.by_default:
+                    await self._news.wait()
+                elif outlet.unconfirmed or environment.monotonic() - outlet.used_at < _IDLE_S:
+                    await wait_for_event(self._news, _IDLE_S)
+                else:
+                    return
+                continue
+            if self.rate.allowance.is_limited and min(self.rate.room()) < 1:
+                await wait_for_event(self._news, min(_LONGEST_RETRY_S, self.rate.allowance.wait_s()))
+                continue
+            try:
+                await self._send_from(offset, outlet, schemas)
+            except TurnoutError:
+                # What is on its way is confirmed first. Else the cursor would never reach the entry that is at fault.
+                while outlet.unconfirmed and not outlet.is_over:
+                    await wait_for_event(self._news, _LONGEST_RETRY_S)
+                self._pass_confirmed(outlet)
+                raise
+        if outlet.failure:
+            raise Unavailable(outlet.failure)
+
+    async def _send_from(self, offset: int, outlet: RemoteProducer, schemas: SchemaMap) -> None:
+        run = await self._log.read(offset)
+        if outlet.is_over or self._is_settling:
+            return
+        packer = FrameBuilder(outlet, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted)
+        # Only a cursor that Apache Pulsar wrote has acks above its floor.
+        parcel = packer.pack(run, offset, self._cursor.acks.above, self.rate.room())
+        self._next_offset = parcel.next_offset
+        if parcel.frames:
+            outlet.send(parcel.offsets, b"".join(parcel.frames))
+            self.meter.add(parcel.messages, parcel.size_bytes)
+            self.rate.allowance.spend(parcel.messages, parcel.size_bytes)
+        if parcel.oversize_bytes:
+            raise PreconditionFailed(
+                f"entry {self._log.index.position(parcel.next_offset)} has {parcel.oversize_bytes} bytes, too many for "
+                f"the remote. Raise maxMessageSize there, or drop it with `topics skip -s {self._cursor.name} -n 1`"
+            )
+        if parcel.unknown_version:
+            await schemas.learn(parcel.unknown_version)
+        elif parcel.next_offset < self._log.index.end:
+            await asyncio.sleep(0)
+
+    def _pass_confirmed(self, outlet: RemoteProducer) -> None:
+        self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self._next_offset))
+        self._progress.set()
+
+    def _pass(self, offset: int) -> None:
+        if offset > self._cursor.acks.floor:
+            self._cursor.acks.add_range(0, offset)
+            self._cursor.changed()

@@ -1,0 +1,194 @@
+"""Reports a replicated subscription's position in terms that hold in every region, and applies such reports.
+
+Regions store the same entries in different orders, but each source log's entries in that log's order. So "all before
+my cursor" comes to one stretch of each source log, and any region can tell which of its own entries lie in them.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from itertools import islice
+from typing import Annotated, Final
+
+import msgspec
+
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.model.records import FORMAT
+from turnout.protocol.entries import header_of
+from turnout.protocol.frames import MalformedFrame
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.replication.inbound.deduplication import SourceRange, from_numbers, to_numbers
+from turnout.replication.origin_header import NOWHERE, Place, origin_of
+from turnout.topics.dispatch.base import ENTRIES_PER_TURN
+from turnout.topics.subscription import Subscription
+
+MARKER: Final = 1001
+"""The marker type that carries a `PositionReport` between brokers. It is never stored."""
+
+_Id = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
+
+
+class PositionReport(msgspec.Struct, frozen=True):
+    subscription: str
+    acked: dict[str, tuple[tuple[_Id, _Id], tuple[_Id, _Id]]]
+    format: int = FORMAT
+
+    @property
+    def spans(self) -> dict[str, SourceRange]:
+        return {log: SourceRange(*span) for log, span in self.acked.items()}
+
+
+def decode(payload: bytes) -> PositionReport | None:
+    """None for a report in a newer format, whose messages then come again after a failover."""
+    try:
+        if msgspec.json.decode(payload, type=dict).get("format") != FORMAT:
+            return None
+        return msgspec.json.decode(payload, type=PositionReport)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise MalformedFrame("it sent a subscription's position that cannot be read") from None
+
+
+def is_beyond(spans: Mapping[str, SourceRange], known: Mapping[str, SourceRange]) -> bool:
+    return any(span.last > known.get(log, SourceRange()).last for log, span in spans.items())
+
+
+def merged(older: Mapping[str, SourceRange], newer: Mapping[str, SourceRange]) -> dict[str, SourceRange]:
+    return {**older, **{log: span for log, span in newer.items() if span.last >= older.get(log, SourceRange()).last}}
+
+
+def came_by_default(span: SourceRange, place: Place) -> bool:
+    """Whether the reporter was sent an entry that names no cluster."""
+    return NOWHERE < span.first <= place
+
+
+_START: Final[Place] = (0, 0)
+
+
+class PositionReporter:
+    def __init__(self, log: TopicLog, cursor: Cursor) -> None:
+        self._log = log
+        self._cursor = cursor
+        self._passed: dict[str, Place] = {}
+        """Of each other log, the last entry known to lie before the cursor. Knowing less only repeats messages."""
+        self._read_to = cursor.acks.floor
+
+    def rewound(self) -> None:
+        self._passed, self._read_to = {}, self._cursor.acks.floor
+
+    async def report(self, marks: dict[str, SourceRange]) -> PositionReport:
+        """`marks` stays current across the waits in here."""
+        index, acks, floor = self._log.index, self._cursor.acks, self._cursor.acks.floor
+        if floor == index.end:
+            self._passed = {source: span.last for source, span in marks.items()}
+        while (offset := max(self._read_to, index.start)) < floor and any(
+            span.last != self._passed.get(source) for source, span in marks.items()
+        ):
+            run = await self._log.read(offset)
+            if self._cursor.acks is not acks:
+                return await self.report(marks)
+            for entry in run.entries[offset - run.start : floor - run.start]:
+                if origin := origin_of(header_of(entry)):
+                    self._passed[origin[0]] = origin[1]
+            self._read_to = min(run.end, floor)
+            await asyncio.sleep(0)
+        if self._cursor.acks is not acks:
+            return await self.report(marks)
+        self._read_to = floor
+        acked = {source: (marks[source].first, last) for source, last in self._passed.items() if source in marks}
+        acked[self._log.identity] = (_START, index.position(floor - 1))
+        return PositionReport(self._cursor.name, acked)
+
+
+_HEARD: Final = "turnout.heard "
+_BEFORE_SEEK: Final = "@seek"
+"""Stands in for a cluster. What it has "reported" is old news, which must not undo a seek."""
+
+
+class PositionApplier:
+    def __init__(self, log: TopicLog, subscription: Subscription) -> None:
+        self._log = log
+        self._subscription = subscription
+        self._cursor = subscription.cursor
+        clusters = {key.split(" ")[1] for key in self._cursor.numbers if key.startswith(_HEARD)}
+        self._heard = {cluster: from_numbers(self._cursor.numbers, f"{_HEARD}{cluster} ") for cluster in clusters}
+        """Saved with the cursor, for the entries of a third region that come late."""
+        self._next: dict[str, int] = {}
+        """By source log, the offset below which its entries have been judged."""
+        self._waiting: dict[str, Place] = {}
+        """By source log, the entry at that offset, if it was beyond every report."""
+
+    def hear(self, cluster: str, spans: dict[str, SourceRange]) -> None:
+        if _BEFORE_SEEK in self._heard:
+            if not is_beyond(spans, self._heard[_BEFORE_SEEK]):
+                return
+            del self._heard[_BEFORE_SEEK]
+        if (after := merged(self._heard.get(cluster, {}), spans)) != self._heard.get(cluster):
+            self._heard[cluster] = after
+            self._save()
+
+    def rewound(self, marks: dict[str, SourceRange]) -> None:
+        known = marks | {self._log.identity: SourceRange(last=self._log.index.position(self._log.index.end - 1))}
+        for spans in self._heard.values():
+            known = merged(known, spans)
+        self._heard, self._next, self._waiting = {_BEFORE_SEEK: known}, {}, {}
+        self._save()
+
+    async def follow(self) -> int:
+        """Returns how many entries it acked."""
+        count, end = 0, self._log.index.end
+        while reported := self._unjudged(end):
+            offset = self._cursor.acks.next_unacked(min(self._next.get(source, 0) for source in reported))
+            if offset >= end:
+                self._next |= dict.fromkeys(reported, end)
+                break
+            heard, run = self._heard, await self._log.read(offset)
+            if self._heard is not heard:  # There was a seek.
+                break
+            acked = []
+            for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+                header = header_of(entry)
+                here = (self._log.identity, (run.ledger_id, offset - run.start + run.first_entry))
+                source, place = origin_of(header) or (("", NOWHERE) if header.replicated_from else here)
+                if source in reported and offset >= self._next.get(source, 0):
+                    if place > reported[source]:
+                        self._next[source], self._waiting[source] = offset, place
+                        del reported[source]
+                        if not reported:
+                            break
+                    elif offset not in self._cursor.acks and self._was_acked(header, source, place):
+                        acked.append(offset)
+                offset += 1
+            self._next |= {source: max(offset, self._next.get(source, 0)) for source in reported}
+            self._subscription.ack_offsets(acked)
+            count += len(acked)
+            await asyncio.sleep(0)
+        return count
+
+    def _unjudged(self, end: int) -> dict[str, Place]:
+        """The source logs that may have more entries to ack, each with the furthest that anyone has reported."""
+        furthest: dict[str, SourceRange] = {}
+        for cluster, spans in self._heard.items():
+            furthest = furthest if cluster == _BEFORE_SEEK else merged(furthest, spans)
+        return {
+            source: span.last
+            for source, span in furthest.items()
+            if self._waiting.get(source, NOWHERE) <= span.last and self._next.get(source, 0) < end
+        }
+
+    def _was_acked(self, header: EntryHeader, source: str, place: Place) -> bool:
+        """An entry that never reached a region was not consumed there, however far its cursor is."""
+        for cluster, spans in self._heard.items():
+            if (span := spans.get(source)) and place <= span.last:
+                if header.replicate_to:
+                    if cluster in header.replicate_to or cluster == header.replicated_from:
+                        return True
+                elif came_by_default(span, place):
+                    return True
+        return False
+
+    def _save(self) -> None:
+        numbers = {key: number for key, number in self._cursor.numbers.items() if not key.startswith(_HEARD)}
+        for cluster, spans in self._heard.items():
+            numbers.update(to_numbers(spans, f"{_HEARD}{cluster} "))
+        self._cursor.numbers = numbers
+        self._cursor.changed()

@@ -1,0 +1,116 @@
+"""BookKeeper's id generators, shared with its Java clients.
+
+An id is `era * 2**32 + n`, where n is the number that ZooKeeper gives a sequential node in the era's folder. Era 0
+is `idgen`. Later ones are under `idgen-long`, and the highest is in use. So opening an era lifts the generator at once.
+
+Opening one also rewrites `idgen`, and each draw checks that node's version in the same transaction. That is how no
+Turnout draws from an era that has ended. A running Java client does, until it is restarted.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+from turnout.errors import MetadataError, StorageError
+from turnout.metadata.store import ABSENT, OutcomeUnknown, Put, VersionConflict
+from turnout.metadata.zookeeper.session import ZooKeeperRefusal
+from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.metadata.zookeeper.transactions import Op, OpType
+from turnout.runtime.tasks import Tasks
+from turnout.storage.bookkeeper.ledger_manager import LONG_IDS, SHORT_ID_LIMIT, SHORT_IDS
+from turnout.storage.ledger_storage import PROBE_IDS
+
+_ERA_IDS: Final = 2**32
+_ERA_PREFIX: Final = "HOB-"
+_ATTEMPTS: Final = 20
+
+
+class _Generation(NamedTuple):
+    number: int
+    exists: bool
+    guard: int
+    """The version of `idgen`."""
+
+    @property
+    def folder(self) -> str:
+        return _folder(self.number)
+
+
+def _folder(era: int) -> str:
+    return f"{LONG_IDS}/{_ERA_PREFIX}{era:010}" if era else SHORT_IDS
+
+
+class IdGenerator:
+    def __init__(self, store: ZooKeeperMetadataStore, root: str, tasks: Tasks) -> None:
+        self._store = store
+        self._root = root
+        self._tasks = tasks
+
+    async def allocate(self) -> int:
+        for _ in range(_ATTEMPTS):
+            era = await self._era()
+            # A lost reply spends an id that no one uses, which does no harm.
+            with suppress(OutcomeUnknown, VersionConflict):
+                if not era.exists or era.guard == ABSENT:
+                    await self._open(era, era.number)
+                elif (number := await self._draw(era)) is None:
+                    continue
+                elif 0 <= number < SHORT_ID_LIMIT:
+                    return era.number * _ERA_IDS + number
+                else:
+                    await self._open(era, era.number + 1)
+        raise StorageError(f"cannot get a ledger id from {self._store.session.name}: every attempt was cut short")
+
+    async def peek(self) -> int:
+        return await self._next_in(await self._era())
+
+    async def advance(self, at_least: int) -> range:
+        number = -(-at_least // _ERA_IDS)
+        if number * _ERA_IDS >= PROBE_IDS.start:
+            raise StorageError(f"cannot advance ledger ids to {at_least}: those from 2**62 on are kept for probes")
+        while True:
+            era = await self._era()
+            if (next_id := await self._next_in(era)) >= at_least:
+                return range(next_id, next_id)
+            try:
+                await self._open(era, number)
+            except VersionConflict:
+                continue
+            # Only now has the old era's counter stopped. Java removes old eras, and then nothing is known of it.
+            if await self._store.session.stat(self._root + era.folder) or not era.exists:
+                return range(await self._next_in(era), number * _ERA_IDS)
+            return range((era.number + 1) * _ERA_IDS, number * _ERA_IDS)
+
+    async def _era(self) -> _Generation:
+        # The guard is read first, so that an era opened between the reads fails the check.
+        guard = (await self._store.get(SHORT_IDS)).version
+        long_ids, names = await asyncio.gather(self._store.get(LONG_IDS), self._store.children(LONG_IDS))
+        digits = (name.removeprefix(_ERA_PREFIX) for name in names)
+        if numbers := [int(text) for text in digits if text.isdecimal()]:
+            return _Generation(max(numbers), True, guard)
+        return _Generation(0, guard != ABSENT, guard) if long_ids.version == ABSENT else _Generation(1, False, guard)
+
+    async def _open(self, current: _Generation, number: int) -> None:
+        is_new = number > current.number or not current.exists
+        folder = [Put(_folder(number), b"", ABSENT)] if number and is_new else []
+        await self._store.commit(Put(SHORT_IDS, b"", current.guard), *folder)
+
+    async def _draw(self, era: _Generation) -> int | None:
+        """Returns None if the era has ended."""
+        prefix = f"{self._root}{era.folder}/ID-"
+        check = Op(OpType.CHECK, self._root + SHORT_IDS, version=era.guard)
+        results = await self._store.session.transact([check, Op(OpType.CREATE_NUMBERED, prefix)])
+        if isinstance(results, ZooKeeperRefusal):
+            return None
+        self._tasks.spawn(self._discard(results[1]))
+        return int(results[1].removeprefix(prefix))
+
+    async def _discard(self, path: str) -> None:
+        with suppress(MetadataError):  # It goes with the session anyway.
+            await self._store.session.transact([Op(OpType.DELETE, path)])
+
+    async def _next_in(self, era: _Generation) -> int:
+        stat = await self._store.session.stat(self._root + era.folder)
+        # ZooKeeper numbers a node by the count of creations before it, but reports creations plus deletions.
+        drawn = (stat.cversion + stat.numChildren) % 2**32 // 2 if stat else 0
+        return era.number * _ERA_IDS + drawn

@@ -1,0 +1,278 @@
+"""Sends entries to their bookies without waiting, confirms them in order, and replaces a bookie that fails.
+
+While a bookie is being replaced nothing is confirmed. The new segment starts at the first unconfirmed entry, so each
+confirmed entry stays on the bookies that its segment names, and the newcomer is sent all the rest.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Final, NamedTuple
+
+from turnout.errors import StorageError
+from turnout.storage.bookkeeper.bookie_watcher import GRUDGE_S, ExpiringSet
+from turnout.storage.bookkeeper.channel import BookieFailure
+from turnout.storage.bookkeeper.channel_pool import ChannelKind
+from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
+from turnout.storage.bookkeeper.digests import Frames
+from turnout.storage.bookkeeper.ledger_metadata import EnsembleSegment, LedgerMetadata
+from turnout.storage.bookkeeper.protocol import BookieStatus
+from turnout.storage.bookkeeper.quorums import AckSet, takes
+from turnout.storage.ledger_storage import Confirm, EntryTooLarge, Fenced
+
+log = logging.getLogger(__name__)
+
+MAX_LAG_BYTES: Final = 32 * 2**20
+"""A bookie that the ack quorum can do without is replaced when it trails by between one and two times this."""
+MAX_LAG_ENTRIES: Final = 2**18
+"""The same for small entries, whose memory is mostly that of their frames."""
+_WINDOW_BYTES: Final = 16 * 2**20
+_WINDOW_ENTRIES: Final = 4096
+_GROUP_ENTRIES: Final = 1024
+
+
+def in_groups(entries: list[bytes]) -> list[list[bytes]]:
+    """Cuts a long run, since the window opens and closes only between groups."""
+    return [entries[start : start + _GROUP_ENTRIES] for start in range(0, len(entries), _GROUP_ENTRIES)]
+
+
+class LedgerEnd(NamedTuple):
+    last_entry: int
+    size_bytes: int
+
+
+class _Group(NamedTuple):
+    entry_ids: range
+    frames: Frames
+    end: LedgerEnd
+    confirm: Confirm
+    refusal: StorageError | None
+
+
+class _EnsembleMember:
+    """One bookie's time in one slot. Once it has failed, nothing more that it says counts."""
+
+    def __init__(self, appends: "PendingAdds", slot: int, bookie: str) -> None:
+        self._appends = appends
+        self.slot = slot
+        self.bookie = bookie
+        self.last_stored = appends.confirmed.last_entry
+        self.failure: BookieFailure | None = None
+
+    def needs(self, entry_id: int) -> bool:
+        """A bookie that trails still gets what was confirmed without it, even after the ledger has ended."""
+        return not self.failure and (not self._appends.error or entry_id <= self._appends.confirmed.last_entry)
+
+    def stored(self, entry_id: int) -> None:
+        if not self.failure:
+            self.last_stored = entry_id
+            self._appends._stored(self.slot, entry_id)
+
+    def failed(self, failure: BookieFailure) -> None:
+        if not self.failure:
+            self.failure = failure
+            self._appends._failed(failure)
+
+
+class PendingAdds:
+    def __init__(
+        self,
+        context: ClientContext,
+        listing: LedgerMetadata,
+        lane: ChannelKind,
+        after: LedgerEnd,
+        acks: int,
+        publish: Callable[[EnsembleSegment], Awaitable[object]] | None = None,
+    ) -> None:
+        """Without `publish`, new segments are only in `listing`, for whoever closes the ledger to record."""
+        self._context = context
+        self.listing = listing
+        self._lane = lane
+        self._publish = publish
+        self.sent = self.confirmed = after
+        self._tally = AckSet(acks, after.last_entry)
+        self._seats = [_EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(listing.segments[-1].bookies)]
+        self._groups: deque[_Group] = deque()
+        self._lag_mark = after
+        self._dismissed = ExpiringSet(GRUDGE_S)
+        self._loop = asyncio.get_running_loop()
+        self._settling = self._replacing = False
+        self._progress = asyncio.Event()
+        self._refusal: StorageError | None = None
+        self.error: StorageError | None = None
+        """Once set, `confirmed` is final."""
+        self.on_progress: Callable[[], None] = lambda: None
+
+    @property
+    def has_room(self) -> bool:
+        return (
+            self.sent.size_bytes - self.confirmed.size_bytes < _WINDOW_BYTES
+            and self.sent.last_entry - self.confirmed.last_entry < _WINDOW_ENTRIES
+        )
+
+    @property
+    def is_refusing(self) -> bool:
+        return bool(self.error or self._refusal)
+
+    def is_known_to_fit(self, payload_bytes: int) -> bool:
+        frame_bytes, limits = self.listing.codec.frame_bytes(payload_bytes), self._context.links.frame_limits
+        return all(frame_bytes <= limits.of(seat.bookie) for seat in self._seats)
+
+    async def check_fit(self, payload_bytes: int, bookies: Iterable[str] | None = None) -> None:
+        """Raises `EntryTooLarge` if a bookie would hang up on such an entry, and so on every other ledger too."""
+        frame_bytes = self.listing.codec.frame_bytes(payload_bytes)
+        for bookie in bookies or self.listing.segments[-1].bookies:
+            if await self._context.links.frame_limits.refuses(bookie, frame_bytes):
+                raise EntryTooLarge(
+                    f"an entry of {payload_bytes} bytes is too large for bookie {bookie}, so {self._title} refuses it. "
+                    f"Raise nettyMaxFrameSizeBytes on every bookie to at least {frame_bytes}"
+                )
+
+    def send(self, frames: Frames, size_bytes: int, confirm: Confirm = lambda _: None) -> None:
+        """The frames hold the entries after `sent`, and bring the ledger to `size_bytes`."""
+        first, refusal = self.sent.last_entry + 1, self.error or self._refusal
+        if refusal:
+            frames, size_bytes = [], self.sent.size_bytes
+        self.sent = LedgerEnd(first + len(frames) // 2 - 1, size_bytes)
+        self._groups.append(
+            group := _Group(range(first, self.sent.last_entry + 1), frames, self.sent, confirm, refusal)
+        )
+        if not frames:
+            self._settle_soon()
+            return
+        for seat in self._seats:
+            if not seat.failure:
+                self._send_to(seat, group)
+
+    async def room(self) -> None:
+        """Waits until little enough is unconfirmed."""
+        await self._until(lambda: self.has_room)
+
+    async def drain(self) -> None:
+        await self._until(lambda: not self._groups and not self._replacing)
+
+    def refuse_more(self, reason: StorageError) -> None:
+        self._refusal = self._refusal or reason
+
+    def fail(self, error: StorageError) -> None:
+        if not self.error:
+            self.error = error
+            self._settle_soon()
+
+    async def leave_suspects(self) -> None:
+        """Before anything is sent, trades bookies that have just failed for spare ones, to save a timeout."""
+        suspects = self._context.roster.suspects.current()
+        if seats := [seat for seat in self._seats if seat.bookie in suspects]:
+            try:
+                await self._reseat(seats, suspects)
+            except StorageError as error:
+                log.debug("%s stays on suspect bookies: %s", self._title, error)
+
+    @property
+    def _title(self) -> str:
+        return self._context.title(self.listing.id)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not (condition() or (self.error and not self._groups)):
+            self._progress.clear()
+            await self._progress.wait()
+        if self.error:
+            raise self.error
+
+    def _send_to(self, seat: _EnsembleMember, group: _Group) -> None:
+        quorum, link = self.listing.quorum, self._context.links.to(seat.bookie, self._lane)
+        if quorum.write == quorum.ensemble:
+            link.add(seat, self.listing.id, group.entry_ids, group.frames)
+        elif entry_ids := [entry_id for entry_id in group.entry_ids if takes(seat.slot, entry_id, quorum)]:
+            starts = (2 * (entry_id - group.entry_ids.start) for entry_id in entry_ids)
+            link.add(seat, self.listing.id, entry_ids, [part for at in starts for part in group.frames[at : at + 2]])
+
+    def _stored(self, slot: int, entry_id: int) -> None:
+        self._tally.note(slot, entry_id)
+        if not self._settling:
+            self._settle_soon()
+
+    def _failed(self, failure: BookieFailure) -> None:
+        if failure.status == BookieStatus.FENCED:
+            self.fail(Fenced(f"{self._title} has been fenced"))
+        elif failure.status in (BookieStatus.UNAUTHORIZED, BookieStatus.BAD_VERSION):
+            self.fail(StorageError(f"cannot write {self._title}: {failure}"))
+        else:
+            self._context.roster.suspects.add(failure.bookie)
+            self._dismissed.add(failure.bookie)
+            if not (self._replacing or self.error):
+                self._replacing = True
+                self._context.tasks.spawn(self._replace_failed())
+
+    def _settle_soon(self) -> None:
+        if not self._settling:
+            self._settling = True
+            self._loop.call_soon(self._settle)
+
+    def _settle(self) -> None:
+        self._settling = False
+        self._progress.set()
+        # Those that a confirmation adds wait for the next round, so that nothing is confirmed inside its own append.
+        for _ in range(len(self._groups)):
+            group = self._groups[0]
+            if not self.error:
+                if self._replacing or not self._tally.confirm(group.end.last_entry):
+                    break
+                self.confirmed = group.end
+            self._groups.popleft()
+            try:
+                group.confirm(group.refusal or self.error)
+            except Exception:
+                log.exception("a confirmation for %s failed", self._title)
+        if (
+            self.confirmed.size_bytes - self._lag_mark.size_bytes >= MAX_LAG_BYTES
+            or self.confirmed.last_entry - self._lag_mark.last_entry >= MAX_LAG_ENTRIES
+        ):
+            self._drop_laggards()
+        self.on_progress()
+
+    def _drop_laggards(self) -> None:
+        """What they have yet to store waits in this process's memory."""
+        due, self._lag_mark = self._lag_mark.last_entry - self.listing.quorum.ensemble, self.confirmed
+        for seat in self._seats:
+            if seat.last_stored < due and not seat.failure:
+                self._context.links.to(seat.bookie, self._lane).end("has fallen too far behind")
+
+    async def _replace_failed(self) -> None:
+        try:
+            while not self.error and (seats := [seat for seat in self._seats if seat.failure]):
+                causes = "; ".join(str(seat.failure) for seat in seats)
+                try:
+                    await self._reseat(seats, self._dismissed.current())
+                except Fenced as error:
+                    self.fail(error)
+                except StorageError as error:
+                    self.fail(StorageError(f"cannot write {self._title}: {causes}, and {error}"))
+                else:
+                    log.info(
+                        "%s continues on %s: %s", self._title, ", ".join(self.listing.segments[-1].bookies), causes
+                    )
+        except BaseException:
+            self.fail(StorageError(f"cannot write {self._title}: the change of bookies was interrupted"))
+            raise
+        finally:
+            self._replacing = False
+            self._settle_soon()
+
+    async def _reseat(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
+        staying = [None if seat in leaving else seat.bookie for seat in self._seats]
+        with as_storage_errors():
+            bookies = await self._context.roster.place(staying, self.listing.quorum, avoid)
+            if payloads := [payload for group in self._groups for payload in group.frames[1::2]]:
+                await self.check_fit(max(map(len, payloads)), [bookies[seat.slot] for seat in leaving])
+            segment = EnsembleSegment(self.confirmed.last_entry + 1, bookies)
+            if self._publish:
+                await self._publish(segment)
+        self.listing = self.listing.continued_on(segment)
+        for slot in (seat.slot for seat in leaving):
+            self._tally.forget(slot)
+            self._seats[slot] = _EnsembleMember(self, slot, bookies[slot])
+            for group in self._groups:
+                if group.frames and not self.error:
+                    self._send_to(self._seats[slot], group)

@@ -1,0 +1,129 @@
+"""Finds the end of a ledger whose writer is gone, or only seems to be.
+
+1. Mark the record, so that the writer can no longer move to other bookies.
+2. Fence enough bookies that no entry can reach its ack quorum. Their last entries tell how much was confirmed.
+3. Read on from there until enough bookies say that they lack an entry. These reads fence too: else a bookie that
+   missed step 2 could deny having an entry, and store it a moment later.
+4. Write back each entry found, unchanged, since it may be on one bookie only.
+5. Close the record. Changes of bookies in step 4 appear only now, or a rival recoverer would read from a bookie
+   that has not got everything yet, and end the ledger short.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Final
+
+from turnout.errors import StorageError
+from turnout.storage.bookkeeper import protocol
+from turnout.storage.bookkeeper.channel import BookieFailure
+from turnout.storage.bookkeeper.channel_pool import ChannelKind
+from turnout.storage.bookkeeper.context import ClientContext
+from turnout.storage.bookkeeper.digests import BookieEntry
+from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
+from turnout.storage.bookkeeper.pending_adds import LedgerEnd, PendingAdds
+from turnout.storage.bookkeeper.quorums import is_fenced, veto
+from turnout.storage.bookkeeper.reader import BookieReader
+
+_MAX_READ_AHEAD: Final = 256
+_MAX_READ_AHEAD_BYTES: Final = 8 * 2**20
+
+
+async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) -> LedgerMetadata:
+    listing = await context.catalog.change(ledger_id, LedgerMetadata.in_recovery)
+    if listing.closed:
+        return listing
+    # An empty last segment tells nothing, but it began right after a confirmed entry.
+    tips = await _tips(context, listing, fence=True)
+    confirmed = max([listing.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
+    appends = PendingAdds(context, listing, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), listing.quorum.ack)
+    try:
+        async for entry in _entries_from(context, listing, confirmed + 1):
+            if entry.id == confirmed + 1:
+                await appends.leave_suspects()
+            await appends.room()
+            before = entry.ledger_bytes - len(entry.payload)
+            frames = listing.codec.frames(
+                entry.id, entry.confirmed, before, [entry.payload], protocol.PAST_FENCE | protocol.URGENT
+            )
+            appends.send(frames, entry.ledger_bytes)
+        await appends.drain()
+    finally:
+        appends.fail(StorageError("the recovery is over"))
+    end = appends.confirmed
+    if end.last_entry == confirmed >= 0:
+        end = LedgerEnd(confirmed, (await reader.read(listing, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+    # AutoRecovery may have mended earlier segments meanwhile, so those stay as they are found.
+    segments = appends.listing.segments[len(listing.segments) - 1 :]
+    return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
+
+
+async def last_stored(context: ClientContext, listing: LedgerMetadata) -> int:
+    """At or above the last confirmed entry. Fences nothing."""
+    return max([listing.segments[-1].first - 1, *(tip.id for tip in await _tips(context, listing, fence=False))])
+
+
+async def _tips(context: ClientContext, listing: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
+    """The last entries of so many bookies that no ack quorum lies among the rest."""
+    bookies = listing.segments[-1].bookies
+    replies: asyncio.Queue[tuple[int, list[BookieEntry] | BookieFailure]] = asyncio.Queue(len(bookies))
+
+    def hear(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
+        replies.put_nowait((slot, reply))
+
+    for slot, bookie in enumerate(bookies):
+        link = context.links.to(bookie, ChannelKind.RECOVERY if fence else ChannelKind.READ)
+        link.read(listing.id, protocol.LAST_ENTRY, listing.codec, partial(hear, slot), fence)
+    tips, heard, failures = [], set(), []
+    for _ in bookies:
+        slot, reply = await replies.get()
+        if not isinstance(reply, BookieFailure):
+            tips.append(reply[0])
+        elif not (reply.absent or reply.garbled):
+            failures.append(reply)
+            continue
+        heard.add(slot)
+        if is_fenced(heard, listing.quorum):
+            return tips
+    verb = "fence" if fence else "find the end of"
+    raise StorageError(f"cannot {verb} {context.title(listing.id)}: {'; '.join(map(str, failures))}")
+
+
+async def _entries_from(context: ClientContext, listing: LedgerMetadata, entry_id: int) -> AsyncIterator[BookieEntry]:
+    ahead = 2
+    while True:
+        largest = 1
+        for verdict in [_ask(context, listing, n) for n in range(entry_id, entry_id + ahead)]:
+            found = await verdict
+            if found is None:
+                return
+            if not isinstance(found, BookieEntry):
+                causes = "; ".join(map(str, found))
+                raise StorageError(f"cannot tell whether {context.title(listing.id)} has entry {entry_id}: {causes}")
+            yield found
+            entry_id, largest = entry_id + 1, max(largest, len(found.payload))
+        ahead = max(1, min(2 * ahead, _MAX_READ_AHEAD, _MAX_READ_AHEAD_BYTES // largest))
+
+
+def _ask(
+    context: ClientContext, listing: LedgerMetadata, entry_id: int
+) -> asyncio.Future[BookieEntry | list[BookieFailure] | None]:
+    """Gives the entry, or None if it cannot have been confirmed, or why neither is known."""
+    verdict: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
+    failures: list[BookieFailure] = []
+
+    def hear(reply: list[BookieEntry] | BookieFailure) -> None:
+        if verdict.done():
+            return
+        if not isinstance(reply, BookieFailure):
+            verdict.set_result(reply[0])
+            return
+        failures.append(reply)
+        if sum(failure.absent for failure in failures) >= veto(listing.quorum):
+            verdict.set_result(None)
+        elif len(failures) == listing.quorum.write:
+            verdict.set_result(failures)
+
+    for bookie in listing.holders(entry_id):
+        context.links.to(bookie, ChannelKind.RECOVERY).read(listing.id, entry_id, listing.codec, hear, fence=True)
+    return verdict

@@ -1,0 +1,196 @@
+"""`LedgerStorage` on a BookKeeper cluster."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Final, Self
+from weakref import WeakSet
+
+from turnout.errors import StorageError
+from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.runtime.tasks import Tasks
+from turnout.storage.bookkeeper import ledger_manager, protocol, recovery, writer
+from turnout.storage.bookkeeper.bookie_watcher import BookieWatcher
+from turnout.storage.bookkeeper.channel_pool import ChannelPool
+from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
+from turnout.storage.bookkeeper.id_generator import IdGenerator
+from turnout.storage.bookkeeper.ledger_manager import LedgerManager
+from turnout.storage.bookkeeper.ledger_metadata import CLAIMED, LedgerMetadata
+from turnout.storage.bookkeeper.pending_adds import LedgerEnd, PendingAdds
+from turnout.storage.bookkeeper.reader import BookieReader
+from turnout.storage.bookkeeper.writer import BookieWriter
+from turnout.storage.ledger_storage import LedgerDescription, LedgerStorage, LedgerWriter, NoSuchLedger, Quorum
+
+BOOKIE_TIMEOUT_S: Final = 10.0
+"""Well inside a client's send timeout of 30 s, so that a stalled bookie is replaced before any send fails."""
+_FIRST_MEASUREMENT_S: Final = 3.0
+
+
+class BookieStorage(LedgerStorage):
+    def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
+        self.identity = identity
+        self.metadata = store
+        roster = BookieWatcher(store, root, name, self._given_racks)
+        self._context = ClientContext(name, LedgerManager(store, name), roster, ChannelPool(roster, timeout_s), Tasks())
+        self._catalog = self._context.catalog
+        self._ids = IdGenerator(store, root, self._context.tasks)
+        self._reader = BookieReader(self._context)
+        self._open: dict[int, PendingAdds] = {}
+        self._writing: WeakSet[PendingAdds] = WeakSet()
+        """Also those that were let go of with appends in flight."""
+        self._frame_limit: int | None = None
+        """The lowest of the writable bookies', as last measured."""
+
+    @classmethod
+    async def open(cls, uri: str, timeout_s: float = BOOKIE_TIMEOUT_S) -> Self:
+        address = ledger_manager.parse_uri(uri)
+        name = f"BookKeeper at {address.hosts}{address.root}"
+        with as_storage_errors():
+            store = await ZooKeeperMetadataStore.open(address)
+            try:
+                ledger_manager.check_layout((await store.get(ledger_manager.LAYOUT)).value, name)
+                if not (identity := (await store.get(ledger_manager.IDENTITY)).value.decode(errors="replace").strip()):
+                    raise StorageError(
+                        f"there is no {name}: that path has no INSTANCEID. "
+                        "Check the path, or run `bookkeeper shell initnewcluster` and start the bookies"
+                    )
+            except BaseException:
+                await store.close()
+                raise
+        return cls(store, address.root, name, identity, timeout_s)
+
+    async def allocate_id(self) -> int:
+        with as_storage_errors():
+            return await self._ids.allocate()
+
+    async def next_id(self) -> int:
+        with as_storage_errors():
+            return await self._ids.peek()
+
+    async def advance_ids(self, at_least: int) -> range:
+        with as_storage_errors():
+            return await self._ids.advance(at_least)
+
+    async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
+        listing = await self._add(ledger_id, metadata, quorum)
+        writer = BookieWriter(self._context, listing, released=lambda: self._open.pop(ledger_id, None))
+        self._open[ledger_id] = writer.appends
+        self._writing.add(writer.appends)
+        return writer
+
+    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+        await self._add(ledger_id, {**metadata, CLAIMED: b""}, quorum)
+
+    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+        return (await writer.write_copy(self._context, ledger_id, entries)).describe()
+
+    async def describe(self, ledger_id: int) -> LedgerDescription:
+        with as_storage_errors():
+            return (await self._catalog.get(ledger_id)).describe()
+
+    async def recover(self, ledger_id: int) -> LedgerDescription:
+        with as_storage_errors():
+            listing = await recovery.recover(self._context, self._reader, ledger_id)
+        self._open.pop(ledger_id, None)
+        return listing.describe()
+
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+        with as_storage_errors():
+            listing, end = await self._readable(ledger_id)
+            if not 0 <= first <= min(last, end.last_entry):
+                raise StorageError(f"{self._context.title(ledger_id)} has no entry {first}")
+            span = (first, min(last, end.last_entry), max_bytes, end.size_bytes // (end.last_entry + 1))
+            try:
+                entries = await self._reader.read(listing, *span)
+            except StorageError:
+                if not (moved := await self._if_moved(listing, first)):
+                    raise
+                entries = await self._reader.read(moved, *span)
+        limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
+        return [entries[0].payload, *(entry.payload for entry in entries[1:] if entry.ledger_bytes <= limit)]
+
+    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[list[bytes]]:
+        """A bookie fetches the next group while the caller works on this one."""
+
+        def read_from(first: int) -> asyncio.Task[list[bytes]] | None:
+            return asyncio.create_task(self.read(ledger_id, first, entries - 1, max_bytes)) if first < entries else None
+
+        first, reading = 0, read_from(0)
+        try:
+            while reading:
+                group = await reading
+                reading = read_from(first := first + len(group))
+                yield group
+        finally:
+            if reading and not reading.cancel() and not reading.cancelled():
+                reading.exception()
+
+    async def glimpse(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
+        """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
+        with as_storage_errors():
+            listing = await self._catalog.get(ledger_id)
+        last = await recovery.last_stored(self._context, listing)
+        first = max(0, last) if only_last else 0
+        while first <= last:
+            for entry in await self._reader.read(listing, first, last, 2**20, 2**10):
+                first += 1
+                yield entry.payload
+
+    async def delete(self, ledger_id: int) -> None:
+        with as_storage_errors():
+            await self._catalog.remove(ledger_id)
+        if appends := self._open.pop(ledger_id, None):
+            appends.refuse_more(NoSuchLedger(f"{self._context.title(ledger_id)} was deleted"))
+
+    async def max_entry_bytes(self, wanted_bytes: int) -> int | None:
+        """Waits only for the first measurement, and not for long. Bookies that come later are measured meanwhile."""
+        roster, limits = self._context.roster, self._context.links.frame_limits
+        frame_bytes = wanted_bytes + protocol.MAX_ADD_OVERHEAD_BYTES
+        with as_storage_errors():
+            bookies = roster.last_writable or await roster.writable()
+        searches = limits.measure(bookies - roster.suspects.current(), frame_bytes)
+        if searches and self._frame_limit is None:
+            await asyncio.wait(searches, timeout=_FIRST_MEASUREMENT_S)
+        known = list(filter(None, map(limits.measured, bookies)))
+        if not (known and all(search.done() for search in searches)):
+            # Too high a guess would let in entries that cannot be stored.
+            known.append(self._frame_limit or protocol.USUAL_FRAME_LIMIT_BYTES)
+        self._frame_limit = min(known)
+        return self._frame_limit - protocol.MAX_ADD_OVERHEAD_BYTES if self._frame_limit < frame_bytes else None
+
+    async def close(self) -> None:
+        for appends in self._writing:
+            appends.fail(StorageError(f"the client of {self._context.name} is closed"))
+        await self._context.tasks.stop()
+        await self._context.links.close()
+        await self.metadata.close()
+        await self._context.tasks.join()
+
+    async def _given_racks(self) -> bytes | None:
+        return await self.racks() if self.racks else None
+
+    async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> LedgerMetadata:
+        if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:
+            raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
+        with as_storage_errors():
+            bookies = await self._context.roster.place([None] * quorum.ensemble, quorum)
+            listing = LedgerMetadata.new(
+                ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63)
+            )
+            await self._catalog.add(listing)
+        return listing
+
+    async def _readable(self, ledger_id: int) -> tuple[LedgerMetadata, LedgerEnd]:
+        listing = self._catalog.remembered(ledger_id)
+        if not listing and (appends := self._open.get(ledger_id)):
+            return appends.listing, appends.confirmed
+        listing = listing or await self._catalog.get(ledger_id)
+        if not listing.closed:
+            raise StorageError(f"{self._context.title(ledger_id)} must be recovered before it is read")
+        return listing, LedgerEnd(listing.last_entry, listing.size_bytes)
+
+    async def _if_moved(self, listing: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
+        """AutoRecovery moves entries to other bookies. Raises `NoSuchLedger` if the ledger is gone altogether."""
+        fresh = await self._catalog.get(listing.id)
+        return fresh if fresh.holders(entry_id) != listing.holders(entry_id) else None

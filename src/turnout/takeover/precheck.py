@@ -1,0 +1,211 @@
+"""What a broker would serve from Apache Pulsar's stores, and what keeps it from starting there. It changes nothing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+import msgspec
+
+from turnout.auth import grants
+from turnout.cluster import paths
+from turnout.cluster.metadata_stores import check_store_record
+from turnout.cluster.resources import decode_document
+from turnout.errors import TurnoutError
+from turnout.metadata.store import ABSENT
+from turnout.model.internal_cursors import is_brokers_own
+from turnout.model.policy_table import resolve, unenforced
+from turnout.protocol.names import InvalidName, NamespaceName, TopicName
+from turnout.runtime.tasks import for_each
+from turnout.takeover import ledger_locations, request_size_check
+from turnout.takeover.inventory import Mention, StoredTopic, list_names, read_topic
+from turnout.takeover.policy_import import EVENTS, read_policies, read_table
+from turnout.takeover.stores import ExistingStores
+
+
+async def live_pulsar(site: ExistingStores) -> str | None:
+    if not (brokers := await site.live_pulsar_brokers()):
+        return None
+    return (
+        f"Apache Pulsar is live on this metadata store, as {', '.join(brokers[:10])}. Stop every Pulsar broker. "
+        "One that was killed counts until its ZooKeeper session has expired"
+    )
+
+
+async def wrong_cluster_name(site: ExistingStores) -> str | None:
+    """The first start ties the store to its cluster's name for good."""
+    clusters = await site.cluster.directory.clusters()
+    if site.settings.cluster_name in clusters:
+        return None
+    if not clusters:
+        return "the configuration store lists no cluster. Set configurationMetadataStoreUrl as Pulsar had it"
+    return f"clusterName is {site.settings.cluster_name!r}, but the store knows only {', '.join(clusters[:10])}"
+
+
+async def is_health_check(site: ExistingStores, topic: TopicName) -> bool:
+    """Each Pulsar broker has one, in a namespace that is named after it and has no record."""
+    if (topic.namespace.tenant, topic.local) != ("pulsar", "healthcheck"):
+        return False
+    return (await site.cluster.stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
+
+
+_DYNAMIC_SETTINGS: Final = "/admin/configuration"
+_TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
+_PENDING_ACKS: Final = "__transaction_pending_ack"
+
+
+class Finding(NamedTuple):
+    subject: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem}"
+
+
+@dataclass
+class PrecheckReport:
+    counts: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+    homes: Counter[str] = field(default_factory=Counter)
+    """How many ledgers each storage cluster holds. This and the next are known only if ledgers were looked at."""
+    remapped: int = 0
+    """Ledgers that are stored under another id than their own."""
+
+    def add(self, subject: object, problem: str) -> None:
+        self.findings.append(Finding(str(subject), problem))
+
+    @contextmanager
+    def noting_errors(self, subject: object) -> Iterator[None]:
+        try:
+            yield
+        except (TurnoutError, InvalidName) as error:
+            self.add(subject, str(error))
+
+
+async def survey(site: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
+    report = PrecheckReport()
+    await _survey_cluster(site, report)
+    if look_at_ledgers:
+        with report.noting_errors("storage"):
+            look_at_ledgers = False
+            await site.storage(site.active)
+            look_at_ledgers = True
+    namespaces = await _survey_namespaces(site, report)
+    names = await list_names(site)
+    for path, why in names.unusable.items():
+        report.add(path, f"cannot be served: {why}")
+
+    async def visit(name: TopicName) -> None:
+        with report.noting_errors(name):
+            if await is_health_check(site, name):
+                return
+            topic = await read_topic(site, name)
+            if topic.shadow:
+                report.add(name, topic.shadow.problem)
+                return
+            if problem := request_size_check.oversized_record(site, topic):
+                report.add(name, problem)
+            _survey_topic(topic, name.namespace in namespaces, report)
+            if look_at_ledgers:
+                await _survey_ledgers(site, topic, report)
+            if topic.data:
+                await _survey_table(site, name, report)
+
+    await for_each(names.topics, visit)
+    report.findings = sorted(set(report.findings))
+    return report
+
+
+async def _survey_cluster(site: ExistingStores, report: PrecheckReport) -> None:
+    if obstacle := await live_pulsar(site):
+        report.add("cluster", obstacle)
+    if obstacle := await request_size_check.limit_above_servers(site):
+        report.add("cluster", obstacle)
+    if (found := await site.store.get(paths.STORE)).version != ABSENT:
+        with report.noting_errors("cluster"):
+            check_store_record(found.value, site.settings)
+    elif await site.pulsar_runs() and (obstacle := await wrong_cluster_name(site)):
+        report.add("cluster", obstacle)
+    with report.noting_errors("cluster"):
+        if keys := decode_document(_DYNAMIC_SETTINGS, await site.store.get(_DYNAMIC_SETTINGS)).json:
+            report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
+
+
+async def _survey_namespaces(site: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
+    directory, found = site.cluster.directory, set()
+
+    async def visit(tenant: str, local: str) -> None:
+        with report.noting_errors(f"{tenant}/{local}"):
+            found.add(name := NamespaceName(tenant, local))
+            policies = (await directory.fresh_namespace(name)).json
+            if problem := request_size_check.oversized(site, paths.namespace(name), len(msgspec.json.encode(policies))):
+                report.add(name, problem)
+            path = f"{paths.LOCAL_POLICIES}/{name}"
+            if site.cluster.settings.authorization:
+                policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
+            if keys := unenforced(policies | decode_document(path, await site.store.get(path)).json):
+                report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
+            try:
+                resolve(site.settings, policies)
+            except msgspec.ValidationError as error:
+                report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
+            partitioned = await site.cluster.stores.configuration.children(paths.partitioned_in(name))
+            report.counts["partitioned topics"] += len(partitioned)
+
+    tenants = await directory.tenants()
+    for tenant in tenants:
+        locals_ = await site.cluster.stores.configuration.children(f"{paths.TENANTS}/{tenant}")
+        await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
+    report.counts.update(tenants=len(tenants), namespaces=len(found))
+    return found
+
+
+def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:
+    name = topic.name
+    if topic.data and not has_namespace:
+        report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
+    if name.local.endswith(_PENDING_ACKS):
+        report.add(name, "holds acks made in transactions. Those of an open transaction are dropped")
+    if offloaded := [item.id for item in topic.ledgers.ledgers if item.offload.left_bookies]:
+        report.add(name, f"offloaded ledgers cannot be read, and subscriptions wait at them: {_some(offloaded)}")
+    report.counts["schema versions"] += len(topic.schemas)
+    if not name.is_system and any(record.path == paths.log(name) for record in topic.records):
+        report.counts["topics"] += 1
+        report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
+
+
+async def _survey_ledgers(site: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
+    offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
+
+    async def is_missing(mention: Mention) -> bool:
+        home = await ledger_locations.home_of(site, mention)
+        report.homes[home.cluster] += 1
+        report.remapped += home.stored_id != mention.ledger_id
+        return not await ledger_locations.is_at(site, mention, home)
+
+    mentions = [
+        each
+        for each in await ledger_locations.all_mentions(site, topic)
+        if each.role != "data" or each.ledger_id not in offloaded
+    ]
+    missing = [each for each, gone in zip(mentions, await for_each(mentions, is_missing, 4), strict=True) if gone]
+    if missing:  # A broker that is live may have dropped them meanwhile.
+        fresh = await ledger_locations.all_mentions(site, await read_topic(site, topic.name))
+        listed = {(each.role, each.address) for each in fresh}
+        if names := [f"{each.address} ({each.role})" for each in missing if (each.role, each.address) in listed]:
+            report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
+
+
+async def _survey_table(site: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
+    if name.base.local == EVENTS:
+        for topic, found in (await read_policies(site, name)).items():
+            if found.unenforced:
+                report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
+    elif name.base.local in _TRANSACTION_TABLES:
+        for written in await read_table(site, name):
+            report.add(written, "was written in transactions. Messages of aborted and open ones would be delivered")
+
+
+def _some(items: list[int] | list[str]) -> str:
+    return ", ".join(map(str, items[:5])) + (f" and {len(items) - 5} more" if len(items) > 5 else "")

@@ -1,0 +1,47 @@
+"""Whether Turnout, ZooKeeper and the stored records agree on how large a request may be.
+
+Apache Pulsar's scripts start ZooKeeper and the brokers with a `jute.maxbuffer` of 10 MB. ZooKeeper's default is 1 MB.
+"""
+
+from typing import Final
+
+from turnout.cluster import paths
+from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES
+from turnout.model import protobuf_records
+from turnout.takeover.inventory import StoredTopic
+from turnout.takeover.stores import ExistingStores
+
+_ROOM_BYTES: Final = 2**14
+"""For a record's growth at its first load, and for the rest of the commit."""
+
+
+async def limit_above_servers(site: ExistingStores) -> str | None:
+    """A server hangs up on a larger request, so the write's outcome would be unknown."""
+    limit = site.settings.metadata_request_bytes
+    for store in site.cluster.stores.distinct if limit > DEFAULT_BUFFER_BYTES else ():
+        if isinstance(store, ZooKeeperMetadataStore) and not await store.session.takes_largest_request():
+            return (
+                f"metadataStoreMaxRequestBytes is {limit}, but {store.session.name} hangs up on a request of that "
+                "size. Set it to the servers' jute.maxbuffer, or raise that on every server"
+            )
+    return None
+
+
+def oversized_record(site: ExistingStores, topic: StoredTopic) -> str | None:
+    for record in topic.records:
+        is_list = record.path == paths.log(topic.name)
+        size_bytes = len(protobuf_records.packed(record.content)) if is_list else record.content.ByteSize()
+        if problem := oversized(site, record.path, size_bytes):
+            return problem
+    return None
+
+
+def oversized(site: ExistingStores, path: str, size_bytes: int) -> str | None:
+    limit = site.settings.metadata_request_bytes
+    if not isinstance(site.store, ZooKeeperMetadataStore) or size_bytes + _ROOM_BYTES <= limit:
+        return None
+    return (
+        f"the record {path} has {size_bytes} bytes, too many to be written again while metadataStoreMaxRequestBytes is "
+        f"{limit}. Set that to the ZooKeeper servers' jute.maxbuffer, which is 10485760 under Apache Pulsar's scripts"
+    )

@@ -1,0 +1,114 @@
+"""What a broker does before it serves a store that Apache Pulsar has used.
+
+Every step can be repeated, and the record that says it is done comes last. It names the run of Pulsar that it
+followed, so after going back to Pulsar the steps are taken again.
+"""
+
+import asyncio
+import logging
+from typing import Final
+
+from turnout.cluster.backends import Backends
+from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
+from turnout.config.settings import Settings
+from turnout.errors import BadSettings, MetadataError
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
+from turnout.model import records
+from turnout.protocol.names import TopicName
+from turnout.runtime import environment
+from turnout.runtime.tasks import for_each, wait_for_event
+from turnout.takeover import ledger_locations, request_size_check
+from turnout.takeover.inventory import list_names, read_topic
+from turnout.takeover.policy_import import import_policies
+from turnout.takeover.precheck import is_health_check, live_pulsar, survey, wrong_cluster_name
+from turnout.takeover.stores import PULSAR_BROKERS, ExistingStores
+
+log = logging.getLogger(__name__)
+
+_DONE: Final = "/turnout/takeover/done"
+_TURN: Final = "/turnout/takeover/turn"
+_SAMPLE: Final = 64
+_MAX_WARNINGS: Final = 100
+
+
+class _Done(records.TurnoutRecord, frozen=True):
+    pulsar_runs: int
+
+
+async def take_over(settings: Settings, backends: Backends) -> None:
+    """Refuses settings that would do harm before it has written anything."""
+    async with ExistingStores.open(settings, backends, to_change=True) as site:
+        if obstacle := await live_pulsar(site) or await request_size_check.limit_above_servers(site):
+            raise BadSettings(f"cannot start: {obstacle}")
+        if not await _is_due(site):
+            return
+        topics = (await list_names(site)).topics
+        sample = environment.random().sample(topics, min(_SAMPLE, len(topics)))
+        obstacle = await wrong_cluster_name(site) or await ledger_locations.wrong_storage(site, sample)
+        if obstacle := obstacle or await _oversized_record(site, topics):
+            raise BadSettings(f"cannot take over from Apache Pulsar: {obstacle}")
+        await _wait_for_turn(site.store)
+        if await _is_due(site):
+            await _adopt(site, topics)
+
+
+async def watch_for_pulsar(store: MetadataStore) -> None:
+    """Pulsar does not know to stay away. Fencing keeps one writer to a topic, but the two take it from each other."""
+    with store.watching(PULSAR_BROKERS) as changed:
+        while True:
+            try:
+                if brokers := await store.children(PULSAR_BROKERS):
+                    log.error("Apache Pulsar has started on this cluster's store, as %s. Stop it", ", ".join(brokers))
+            except MetadataError:
+                pass  # The outage is logged where it is met.
+            await wait_for_event(changed, 60)
+
+
+async def _is_due(site: ExistingStores) -> bool:
+    found = await site.store.get(_DONE)
+    known = 0 if found.version == ABSENT else records.decode(found.value, _Done, _DONE).pulsar_runs
+    return await site.pulsar_runs() != known
+
+
+async def _oversized_record(site: ExistingStores, topics: list[TopicName]) -> str | None:
+    async def check(name: TopicName) -> str | None:
+        topic = await ledger_locations.read_if_sound(site, name)
+        return request_size_check.oversized_record(site, topic) if topic else None
+
+    return next(filter(None, await for_each(topics, check)), None)
+
+
+async def _wait_for_turn(store: MetadataStore) -> None:
+    """Of brokers that start together, one does the work. Its turn ends with its session."""
+    while True:
+        try:
+            await store.commit(Put(_TURN, b"", ABSENT, leased=True))
+            return
+        except VersionConflict:
+            await asyncio.sleep(0.2)
+
+
+async def _adopt(site: ExistingStores, topics: list[TopicName]) -> None:
+    runs = await site.pulsar_runs()
+    log.info("taking over from Apache Pulsar")
+    if site.active != site.first:
+        await for_each(topics, lambda topic: ledger_locations.stamp_those_on_active(site, topic))
+    await for_each(topics, lambda topic: _drop_if_health_check(site, topic))
+    imported = await import_policies(site, topics)
+    report = await survey(site, look_at_ledgers=False)
+    for finding in report.findings[:_MAX_WARNINGS]:
+        log.warning("%s", finding)
+    if len(report.findings) > _MAX_WARNINGS:
+        log.warning("`turnout broker --check` lists %d more", len(report.findings) - _MAX_WARNINGS)
+    await site.store.put(_DONE, records.encode(_Done(runs)))
+    log.info("took over %d topics, and the policies of %d", report.counts["topics"], imported)
+
+
+async def _drop_if_health_check(site: ExistingStores, name: TopicName) -> None:
+    """A killed Pulsar broker leaves one. No broker could load it, so it would hold its storage for ever."""
+    if await is_health_check(site, name):
+        topic = await read_topic(site, name)
+        deletions = [Delete(record.path, record.version) for record in topic.records]
+        copies = (copy for each in topic.mentions for copy in each.copies.all)
+        evidence = Discarded("it held a Pulsar broker's health checks, which a takeover drops")
+        await site.store.commit(*deletions, *enqueue_deletion(None, copies, evidence))

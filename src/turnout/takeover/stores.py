@@ -1,0 +1,91 @@
+"""A cluster's stores as they are found, before a broker has written anything to them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Final
+
+from turnout.cluster import paths
+from turnout.cluster.backends import Backends
+from turnout.cluster.metadata_stores import MetadataStores
+from turnout.cluster.services import ClusterServices
+from turnout.config.settings import Settings
+from turnout.metadata.store import ABSENT, MetadataStore
+from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.model.ledger_address import LedgerAddress
+from turnout.storage.backends import configured_uri, open_storage
+from turnout.storage.bookkeeper.store import BookieStorage
+from turnout.storage.ledger_storage import LedgerStorage
+
+PULSAR_BROKERS: Final = "/loadbalance/brokers"
+"""Under every one of Pulsar's load managers, a live broker has an ephemeral node here."""
+_PULSAR_NAMES: Final = "/counters/producer-name"
+"""Each Pulsar broker holds a numbered node below this one while it runs."""
+
+
+class ExistingStores:
+    def __init__(self, cluster: ClusterServices, may_fence: bool) -> None:
+        self.cluster = cluster
+        self.settings = cluster.settings
+        self.store = cluster.store
+        self.first = self.active = cluster.settings.first_storage_name
+        self._may_fence = may_fence
+        self._is_registered = False
+        self._configured: LedgerStorage | None = None
+        self._opening = asyncio.Lock()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings, backends: Backends, *, to_change: bool) -> AsyncIterator["ExistingStores"]:
+        async def connect(url: str, lease_s: float | None) -> MetadataStore:
+            store = await backends.open_metadata(url, lease_s)
+            exits.push_async_callback(store.close)
+            store.limit_requests(settings.metadata_request_bytes)
+            return store
+
+        async with AsyncExitStack() as exits:
+            local = await connect(settings.metadata_url, settings.lease_ms / 1000 if to_change else None)
+            is_one = settings.configuration_url in ("", settings.metadata_url)
+            configuration = local if is_one else await connect(settings.configuration_url, None)
+            site = cls(
+                ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, backends),
+                to_change,
+            )
+            exits.push_async_callback(site._close)
+            if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:
+                storage = (await site.cluster.storage.epoch()).storage
+                site.first, site.active, site._is_registered = storage.first, storage.active, True
+            yield site
+
+    async def live_pulsar_brokers(self) -> list[str]:
+        return await self.store.children(PULSAR_BROKERS)
+
+    async def pulsar_runs(self) -> int:
+        """A number that changes whenever a Pulsar broker starts or stops here. 0 if none ever has."""
+        return await self.store.child_changes(_PULSAR_NAMES) if isinstance(self.store, ZooKeeperMetadataStore) else 0
+
+    async def storage(self, name: str) -> LedgerStorage:
+        if self._is_registered:
+            return await self.cluster.storage.router.get(name)
+        async with self._opening:
+            self._configured = self._configured or await open_storage(configured_uri(self.settings))
+        return self._configured
+
+    async def entries(self, address: LedgerAddress, *, only_last: bool = False) -> AsyncIterator[bytes]:
+        """A site that is only looked at may have a live Pulsar, whose open ledgers must not be fenced."""
+        storage = await self.storage(address.cluster)
+        described = await (storage.recover if self._may_fence else storage.describe)(address.stored_id)
+        if not described.sealed and isinstance(storage, BookieStorage):
+            async for entry in storage.glimpse(address.stored_id, only_last):
+                yield entry
+            return
+        next_entry = max(0, described.entries - 1) if only_last else 0
+        while next_entry < described.entries:
+            for entry in await storage.read(address.stored_id, next_entry, described.entries - 1, 2**20):
+                next_entry += 1
+                yield entry
+
+    async def _close(self) -> None:
+        await self.cluster.storage.router.close()
+        if self._configured:
+            await self._configured.close()

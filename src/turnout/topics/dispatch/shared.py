@@ -1,0 +1,258 @@
+"""Shared subscriptions: each entry goes to one of the consumers, and comes back if that one does not ack it."""
+
+import asyncio
+import heapq
+import math
+from collections.abc import Iterable
+from itertools import count
+from typing import Final
+
+from pyroaring import BitMap64
+
+from turnout.log.cursor import Cursor
+from turnout.log.topic_log import TopicLog
+from turnout.protocol.entries import header_of
+from turnout.protocol.pb.wire_pb2 import EntryHeader
+from turnout.runtime import environment
+from turnout.runtime.rates import Meter
+from turnout.topics.consumer import Consumer
+from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatch.delayed_delivery import DelayedEntries
+from turnout.topics.dispatch.ready_consumers import ReadyConsumers
+
+MAX_SET_ASIDE: Final = 50_000
+"""Entries that wait for a particular consumer. At this many, no new ones are read."""
+MAX_DELAYED: Final = 10_000_000
+_MAX_CHUNKED_MESSAGES: Final = 10_000
+_LONGEST_ALARM_S: Final = 60.0
+"""The clock may be set meanwhile."""
+
+
+class SharedDispatcher(Dispatcher):
+    """Always takes the lowest offset that can be sent, which is what keeps a key's messages in order.
+
+    An unacked entry below `next_offset` is in exactly one place: held by a consumer, queued to be sent again, set aside
+    for a particular consumer, or delayed. The work for one entry does not grow with the number of consumers.
+    """
+
+    def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
+        super().__init__(topic_log, cursor, meter, redeliveries)
+        self._ready = ReadyConsumers()
+        self._holders: dict[int, Consumer] = {}
+        self._again = BitMap64()
+        self._parked: dict[Consumer, BitMap64] = {}
+        """Entries that must go to a consumer which cannot take them yet."""
+        self._unparked: list[tuple[int, int, Consumer]] = []
+        """A heap with the lowest parked offset of each consumer that is ready, among others that no longer hold."""
+        self._tie_breakers = count()
+        self._set_aside = 0
+        self._delayed = DelayedEntries()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_ms = math.inf
+        self._chunk_takers: dict[str, Consumer] = {}
+
+    @property
+    def delayed_entries(self) -> int:
+        return len(self._delayed.offsets)
+
+    @property
+    def next_due_ms(self) -> int | None:
+        return self._delayed.next_due_ms()
+
+    @property
+    def is_mid_message(self) -> bool:
+        return bool(self._chunk_takers) and bool(
+            self.next_offset < self._log.index.end or self._set_aside or self._again
+        )
+
+    def add(self, consumer: Consumer) -> None:
+        self.consumers.append(consumer)
+
+    def remove(self, consumer: Consumer) -> None:
+        self.consumers.remove(consumer)
+        consumer.stop_deliveries()
+        self._ready.discard(consumer)
+        self._chunk_takers = {uuid: taker for uuid, taker in self._chunk_takers.items() if taker is not consumer}
+        self._choose_again(self._parked.pop(consumer, None))
+        self._take_back(consumer, list(consumer.unacked))
+
+    def redeliver(self, consumer: Consumer, offsets: Iterable[int] | None) -> None:
+        held = list(consumer.unacked) if offsets is None else list(consumer.unacked.keys() & offsets)
+        consumer.redeliveries.add(sum(map(consumer.unacked.__getitem__, held)), 0)
+        for offset in held:
+            self._redeliveries[offset] = self._redeliveries.get(offset, 0) + 1
+        self._take_back(consumer, held)
+
+    def acked(self, offsets: Iterable[int] | None) -> None:
+        acks, released = self._cursor.acks, dict[Consumer, list[int]]()
+        if offsets is None:
+            self._delayed.drop_acked(acks)
+            self._again.remove_range(0, acks.floor)
+            self._choose_all_again()
+        for offset in self._holders if offsets is None else dict.fromkeys(offsets):
+            if not (holder := self._holders.get(offset)):
+                if offset in acks:
+                    self._delayed.offsets.discard(offset)
+            elif offset in acks:
+                released.setdefault(holder, []).append(offset)
+            elif offset in acks.partial and (fewer := holder.unacked[offset] - acks.partial[offset].bit_count()) > 0:
+                holder.unacked[offset] -= fewer
+                self._count_unacked(holder, -fewer)
+                self.note_ready(holder)
+        for holder, held in released.items():
+            self._release(holder, held)
+        self.wake()
+
+    def note_ready(self, consumer: Consumer) -> None:
+        if self._ready.add(consumer):
+            self._note_unparked(consumer)
+
+    def wake(self) -> None:
+        if not self.rules.honours_delays and self._delayed.offsets:
+            self._again |= self._delayed.offsets
+            self._delayed = DelayedEntries()
+        super().wake()
+
+    def stop(self) -> None:
+        super().stop()
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _choose(self, offset: int, header: EntryHeader, next_in_turn: Consumer) -> Consumer | None:
+        """Returns who must get the entry, ready or not; or None after setting it aside."""
+        return (header.chunk_count > 1 and self._chunk_takers.get(header.chunk_uuid)) or next_in_turn
+
+    def _hold(self, consumer: Consumer, offset: int, header: EntryHeader, messages: int) -> None:
+        if header.chunk_count > 1:
+            self._chunk_takers.pop(header.chunk_uuid, None)
+            if header.chunk_id + 1 < header.chunk_count:
+                self._chunk_takers[header.chunk_uuid] = consumer
+                messages = 0  # The consumer cannot ack before the last chunk, so these must not block it.
+                if len(self._chunk_takers) > _MAX_CHUNKED_MESSAGES:
+                    del self._chunk_takers[next(iter(self._chunk_takers))]
+        self._holders[offset] = consumer
+        consumer.unacked[offset] = messages
+        self._count_unacked(consumer, messages)
+
+    def _release(self, consumer: Consumer, offsets: list[int]) -> None:
+        for offset in offsets:
+            del self._holders[offset]
+        self._count_unacked(consumer, -sum(map(consumer.unacked.pop, offsets)))
+        self.note_ready(consumer)
+
+    def _count_unacked(self, consumer: Consumer, messages: int) -> None:
+        consumer.unacked_messages += messages
+        self.unacked_messages += messages
+
+    def _take_back(self, consumer: Consumer, offsets: list[int]) -> None:
+        self._release(consumer, offsets)
+        self._again.update(offsets)
+        self.wake()
+
+    def _choose_again(self, set_aside: BitMap64 | None) -> None:
+        if set_aside:
+            self._again |= set_aside
+            self._set_aside -= len(set_aside)
+            self.wake()
+
+    def _choose_all_again(self) -> None:
+        for parked in self._parked.values():
+            self._choose_again(parked)
+        self._parked, self._unparked = {}, []
+
+    def _note_unparked(self, consumer: Consumer) -> None:
+        if parked := self._parked.get(consumer):
+            heapq.heappush(self._unparked, (parked.min(), next(self._tie_breakers), consumer))
+
+    def _lowest_waiting(self) -> tuple[BitMap64 | None, Consumer | None]:
+        """The queue with the lowest offset that can be sent, and the consumer for which it was set aside, if any."""
+        while self._unparked:
+            offset, _, consumer = self._unparked[0]
+            if (parked := self._parked.get(consumer)) and parked.min() == offset and self._ready.has(consumer):
+                if self._again and self._again.min() < offset:
+                    break
+                return parked, consumer
+            heapq.heappop(self._unparked)
+        return self._again or None, None
+
+    def _dispatch(self) -> None:
+        acks, end, ready, run = self._cursor.acks, self._log.index.end, self._ready, None
+        outgoing: dict[Consumer, tuple[list[bytes], list[int]]] = {}
+        now_ms = environment.time() * 1000 if self.rules.honours_delays else math.inf
+        size, room = 0, self._room_messages
+        if self.rules.max_unacked and (room := min(room, self.rules.max_unacked - self.unacked_messages)) <= 0:
+            return
+        for _ in range(ENTRIES_PER_TURN):
+            if not (next_in_turn := ready.first()) or (self._finishing and not self._chunk_takers):
+                break
+            if size >= self._room_bytes or room <= 0:
+                self.wake()
+                break
+            queue, parked_for = self._lowest_waiting()
+            if queue:
+                offset = queue.min()
+            else:
+                offset = self.next_offset = acks.next_unacked(self.next_offset)
+                if offset >= end or self._set_aside >= MAX_SET_ASIDE or self.delayed_entries >= MAX_DELAYED:
+                    break
+            is_acked = queue is not None and offset in acks
+            scattered = None if parked_for else queue  # What is parked lies among what other consumers wait for.
+            if not (is_acked or (run and run.start <= offset < run.end) or (run := self._run_at(offset, scattered))):
+                break
+            if queue is None:
+                self.next_offset += 1
+            else:
+                queue.remove(offset)
+                if parked_for:
+                    self._set_aside -= 1
+                    self._note_unparked(parked_for)
+            if is_acked or not run:
+                continue
+            header = header_of(entry := run.entries[offset - run.start])
+            if header.marker_type:
+                self._skip(offset)
+            elif header.deliver_at_ms > now_ms:
+                self._delay(offset, header.deliver_at_ms)
+            elif not (consumer := self._choose(offset, header, next_in_turn)):
+                self._set_aside += 1
+            elif consumer is not next_in_turn and not ready.has(consumer):
+                self._parked.setdefault(consumer, BitMap64()).add(offset)
+                self._set_aside += 1
+            else:
+                messages, words = header.batch_size, NO_WORDS
+                if offset in acks.partial:
+                    messages, words = self._unacked_part(offset, messages)
+                entry_id, redeliveries = offset - run.start + run.first_entry, self._redeliveries.get(offset, 0)
+                parts, totals = outgoing.get(consumer) or outgoing.setdefault(consumer, ([], [0, 0]))
+                parts += (consumer.encoder.prefix(run.ledger_id, entry_id, len(entry), redeliveries, words), entry)
+                totals[0] += messages
+                totals[1] += len(entry)
+                size += len(entry)
+                consumer.permits -= messages
+                room -= messages
+                self._hold(consumer, offset, header, messages)
+                ready.end_turn(consumer)
+        else:
+            self.wake()
+        if not self._again:
+            self._scattered.clear()
+        for consumer, (parts, totals) in outgoing.items():
+            self._send(consumer, parts, *totals)
+
+    def _delay(self, offset: int, due_ms: int) -> None:
+        self._delayed.add(offset, due_ms)
+        if due_ms < self._alarm_ms:
+            self._set_alarm(due_ms)
+
+    def _set_alarm(self, due_ms: int | None) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_ms = None, math.inf
+        if due_ms is not None:
+            wait_s = max(0.001, min(_LONGEST_ALARM_S, due_ms / 1000 - environment.time()))
+            self._alarm, self._alarm_ms = self._loop.call_later(wait_s, self._release_due), due_ms
+
+    def _release_due(self) -> None:
+        self._again.update(self._delayed.take_due(environment.time() * 1000))
+        self._set_alarm(self._delayed.next_due_ms())
+        self.wake()

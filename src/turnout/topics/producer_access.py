@@ -1,0 +1,138 @@
+"""Producer access modes: who may write while one producer has the topic to itself.
+
+Each new sole producer raises the topic's epoch, which is stored. One that comes back with a lower epoch has been
+replaced meanwhile, and is fenced for good.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from turnout.errors import ProducerBusy, ProducerFenced
+from turnout.runtime.tasks import wait_for_event
+from turnout.topics.producer import AccessMode, ProducerOptions
+
+if TYPE_CHECKING:
+    from turnout.topics.attendance import Attendance
+
+EPOCH: Final = "pulsar.topic.epoch"
+RETURN_S: Final = 10.0
+"""How long a topic that has moved is kept for the producers that it had."""
+_RECHECK_S: Final = 1.0
+_HAS_EXCLUSIVE: Final = "Topic has an existing exclusive producer"
+
+
+class ProducerAccess:
+    def __init__(self, topic: "Attendance") -> None:
+        self._topic = topic
+        stored = topic.log.properties.get(EPOCH, "")
+        self.epoch = int(stored) if stored.isdecimal() else -1
+        self.holder: str | None = None
+        """The sole producer, whether it is connected, being admitted or on its way here."""
+        self._expected: set[str] = set()
+        self._line: deque[asyncio.Event] = deque()
+        self._expiry: asyncio.TimerHandle | None = None
+        self._fencings = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self._line)
+
+    def to_hand_over(self) -> list[str]:
+        """The producers that a waiting one must not get ahead of at the next owner."""
+        if self.holder:
+            return [self.holder]
+        return [*self._expected, *(each.name for each in self._topic.publishers)] if self._line else []
+
+    def expect(self, names: Iterable[str], holder: str | None) -> None:
+        self._expected, self.holder = set(names), holder
+        if self._expiry:
+            self._expiry.cancel()
+        if self._expected:
+            self._expiry = asyncio.get_running_loop().call_later(RETURN_S, self._stop_expecting)
+
+    def check(self, options: ProducerOptions) -> None:
+        """As a producer is added."""
+        if options.access is not AccessMode.Shared:
+            if self.holder != options.name:
+                raise ProducerFenced(f"another producer has taken {self._topic.name} for itself")
+        elif self.holder or (self._line and options.name not in self._expected and not options.attempt):
+            raise ProducerBusy(f"{_HAS_EXCLUSIVE}: {self._topic.name} is taken, or waited for")
+        self._expected.discard(options.name)
+
+    async def claim(
+        self, options: ProducerOptions, epoch: int | None, still_wanted: Callable[[], None], queued: Callable[[], None]
+    ) -> None:
+        """Makes the producer the holder. If it is not added after all, the caller must say that it has `left`."""
+        self._check_epoch(epoch)
+        if self.holder == options.name and (epoch == self.epoch or options.name in self._expected):
+            if former := self._topic.producers.get(options.name):  # Its last connection has died unnoticed.
+                self._topic.disconnect(former)
+        elif options.access is AccessMode.ExclusiveWithFencing:
+            self._fence()
+        elif self._is_taken(options.name) or self._line:
+            if options.access is AccessMode.Exclusive:
+                opening = _HAS_EXCLUSIVE if self.holder else "Topic has existing shared producers"
+                raise ProducerFenced(f"{opening}: {self._topic.name} has another producer")
+            queued()
+            await self._wait_in_line(options.name, still_wanted)
+            self._check_epoch(epoch)
+        self._expected.discard(options.name)
+        self.holder, self.epoch = options.name, self.epoch + 1 if epoch is None else epoch
+        try:
+            if self._topic.log.properties.get(EPOCH) != str(self.epoch):
+                await self._topic.log.set_properties({EPOCH: str(self.epoch)})
+        except BaseException:
+            self.left(options.name)
+            raise
+
+    def left(self, name: str) -> None:
+        self._expected.discard(name)
+        if self.holder == name and name not in self._topic.producers:
+            self.holder = None
+        if self._line:
+            self._line[0].set()
+
+    def wake_all(self) -> None:
+        for turn in self._line:
+            turn.set()
+
+    def _stop_expecting(self) -> None:
+        for name in list(self._expected):
+            self.left(name)
+
+    def _check_epoch(self, epoch: int | None) -> None:
+        if epoch is not None and epoch < self.epoch:
+            raise ProducerFenced(f"another producer has had {self._topic.name} since: its epoch is now {self.epoch}")
+
+    def _is_taken(self, asking: str) -> bool:
+        return bool(self.holder or self._expected - {asking} or self._topic.publishers)
+
+    def _fence(self) -> None:
+        """What they have sent is ahead of the newcomer's in the log, and still gets its receipts."""
+        self._fencings += 1
+        self._expected.clear()
+        self.wake_all()
+        for producer in self._topic.publishers:
+            producer.stop()
+            self._topic.remove_producer(producer)
+            producer.when_drained(partial(self._topic.disconnect, producer))
+
+    async def _wait_in_line(self, name: str, still_wanted: Callable[[], None]) -> None:
+        self._line.append(turn := asyncio.Event())
+        fencings = self._fencings
+        try:
+            while self._line[0] is not turn or self._is_taken(name):
+                await wait_for_event(turn, _RECHECK_S)
+                still_wanted()
+                if self._topic.is_closing:  # It stays in line until the handover record has been made.
+                    await self._topic.released.wait()
+                self._topic.check_writable()
+                if self._fencings != fencings:
+                    raise ProducerFenced(f"another producer has taken {self._topic.name}, with fencing")
+        finally:
+            self._line.remove(turn)
+            if self._line:
+                self._line[0].set()

@@ -1,0 +1,33 @@
+"""Limits how often one consumer may subscribe to a topic, which slows a client that reconnects in a loop. No I/O."""
+
+from typing import Final
+
+from turnout.errors import NotAllowed
+from turnout.model.policy_table import SubscribeRate
+from turnout.runtime.rates import TokenBucket
+from turnout.topics.consumer import ConsumerOptions
+
+_REMEMBERED: Final = 10_000
+
+
+class SubscribeRateLimiter:
+    """As in Pulsar, a consumer is known by its host, its name and its id. Those that came last are remembered."""
+
+    def __init__(self) -> None:
+        self._allowances: dict[tuple[str, str, int], TokenBucket] = {}
+
+    def check(self, rate: SubscribeRate, host: str, options: ConsumerOptions) -> None:
+        if min(rate.count, rate.period_s) <= 0:
+            self._allowances.clear()
+            return
+        key = (host, options.name[:200], options.id)
+        allowance = self._allowances[key] = self._allowances.pop(key, TokenBucket())
+        if len(self._allowances) > _REMEMBERED:
+            del self._allowances[next(iter(self._allowances))]
+        allowance.set(rate.count, 0, rate.period_s)
+        if allowance.wait_s():
+            raise NotAllowed(
+                f"Subscribe limited by subscribe rate limit per consumer: it may subscribe {rate.count} times in "
+                f"{rate.period_s} s. Wait, or raise the subscribeRate policy"
+            )
+        allowance.spend(1, 0)

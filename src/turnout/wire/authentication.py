@@ -1,0 +1,182 @@
+"""Who is on one connection, for how long that holds, and what each of its requests needs."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from turnout.auth.access import UNCHECKED, Access, Principal, RequiredPermission
+from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.cluster.services import ClusterServices
+from turnout.errors import Forbidden, TurnoutError, Unauthenticated
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.protocol.frames import MalformedFrame, encode
+from turnout.protocol.names import NamespaceName, TopicName, as_text
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.runtime import environment
+from turnout.runtime.tasks import Tasks
+from turnout.wire.frame_transport import FrameTransport
+from turnout.wire.replies import NO_REQUEST, refusal
+
+log = logging.getLogger(__name__)
+
+_REFRESH: Final = b"PulsarAuthRefresh"
+"""The challenge that asks a client for its present credentials."""
+
+
+def _on_topic(access: Access) -> Callable[[Any], Iterable[RequiredPermission]]:
+    return lambda request: [RequiredPermission.on(access, TopicName.parse_any(request.topic))]
+
+
+def need_of_producer(topic: TopicName, name: str) -> RequiredPermission:
+    """A replicator moves subscriptions, and decides what counts as a duplicate from its cluster."""
+    return RequiredPermission.on(Access.TENANT_ADMIN if name.startswith(REPLICATOR_PREFIX) else Access.PRODUCER, topic)
+
+
+def _to_produce(request: wire.Producer) -> Iterable[RequiredPermission]:
+    topic = TopicName.parse_any(request.topic)
+    yield need_of_producer(topic, as_text(request.name))
+    if request.initial_subscription:
+        yield RequiredPermission.on(Access.CONSUMER, topic, as_text(request.initial_subscription))
+
+
+def _to_subscribe(request: wire.Subscribe) -> Iterable[RequiredPermission]:
+    return [RequiredPermission.on(Access.CONSUMER, TopicName.parse_any(request.topic), as_text(request.subscription))]
+
+
+def _to_list(request: Any) -> Iterable[RequiredPermission]:
+    return [RequiredPermission.on(Access.CLIENT, NamespaceName.parse(request.namespace))]
+
+
+def _nothing_more(_: object) -> Iterable[RequiredPermission]:
+    return ()
+
+
+NEEDS: Final[dict[str, Callable[[Any], Iterable[RequiredPermission]]]] = {
+    "producer": _to_produce,
+    "subscribe": _to_subscribe,
+    "add_schema": _on_topic(Access.PRODUCER),
+    **dict.fromkeys(("list_topics", "watch_topics"), _to_list),
+    **dict.fromkeys(("lookup", "partitions", "get_schema"), _on_topic(Access.CLIENT)),
+    # These act on what the connection has opened, which it loses with the permission.
+    **dict.fromkeys(("close_producer", "close_consumer", "unsubscribe", "seek", "last_id"), _nothing_more),
+    **dict.fromkeys(("consumer_stats", "close_watcher"), _nothing_more),
+    # These are refused to everyone.
+    **dict.fromkeys(("new_transaction", "coordinator_connect"), _nothing_more),
+}
+"""A request that is not listed is for superusers."""
+
+
+class ConnectionAuth:
+    def __init__(
+        self, cluster: ClusterServices, authenticator: Authenticator, connection: FrameTransport, tasks: Tasks
+    ) -> None:
+        self._permissions = cluster.permissions
+        self._grace_s = cluster.settings.refresh_s
+        self._authenticator = authenticator
+        self._connection = connection
+        self._tasks = tasks
+        self.caller: Principal | None = None
+        self._is_checking = False
+        self._can_renew = False
+        self._valid = asyncio.Event()
+        """Clear while the credentials have expired, and set again when the connection ends."""
+        self._turn = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_ended = False
+
+    def begin(self, connect: wire.Connect, admitted: Callable[[], None]) -> None:
+        if not self._authenticator.methods:
+            self.caller = UNCHECKED
+            admitted()
+        elif connect.original_principal:
+            self.turn_away(Unauthenticated(NO_PROXY))
+        else:
+            self._can_renew = connect.features.auth_refresh
+            self._identify(as_text(connect.auth_method), connect.auth_data, admitted)
+
+    def renew(self, response: wire.AuthResponse) -> None:
+        if self.caller and self._authenticator.methods:
+            self._identify(self.caller.method, response.proof.data, lambda: None)
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._valid.set()
+        if self._timer:
+            self._timer.cancel()
+
+    async def check(self, name: str, request: Any) -> None:
+        """Requests pass in the order in which they came, so that a close cannot overtake what it closes."""
+        if not self._authenticator.methods:
+            return
+        async with self._turn:
+            await self._valid.wait()
+            if self._has_ended or not self.caller:
+                raise Unauthenticated("the connection has ended")
+            if not self._permissions.is_superuser(self.caller):
+                for need in NEEDS[name](request) if name in NEEDS else [RequiredPermission(Access.SUPERUSER)]:
+                    await self._permissions.check(self.caller, need)
+
+    @property
+    def is_limited(self) -> bool:
+        return self.caller is not None and not self._permissions.is_superuser(self.caller)
+
+    async def has_lost(self, need: RequiredPermission) -> bool:
+        """While the metadata store cannot say, a client keeps what it has."""
+        try:
+            if self.caller:
+                await self._permissions.check(self.caller, need)
+        except TurnoutError as error:
+            if isinstance(error, Forbidden):
+                log.warning("closing a producer, consumer or watcher of %s: %s", self._connection.address, error)
+                return True
+        return False
+
+    def _identify(self, method: str, proof: bytes, then: Callable[[], None]) -> None:
+        async def identify() -> None:
+            try:
+                caller = await self._authenticator.identify(method, proof, self._connection.certificate)
+                if self.caller and caller.role != self.caller.role:
+                    raise Unauthenticated("the new credentials are those of another role")
+                if caller.expires_at_s is not None and caller.expires_at_s <= environment.time():
+                    raise Unauthenticated("the credentials have expired")
+            except TurnoutError as error:
+                self.turn_away(error)
+                return
+            self._is_checking = False
+            if not self._has_ended:
+                self.caller = caller
+                self._valid.set()
+                self._set_timer(
+                    None if caller.expires_at_s is None else caller.expires_at_s - environment.time(), self._expire
+                )
+                then()
+
+        if self._is_checking:
+            raise MalformedFrame("it sent credentials again before the first were checked")
+        self._is_checking = True
+        self._tasks.spawn(identify())
+
+    def _expire(self) -> None:
+        """Sends and acks flow on for the grace, since the answer may be queued behind them. Requests wait for it."""
+        expired = Unauthenticated("the credentials have expired")
+        if not self.caller or not self._can_renew:
+            self.turn_away(expired)
+        elif (
+            left_s := (self.caller.expires_at_s or 0) - environment.time()
+        ) > 0:  # A timer may be early, or the clock set.
+            self._set_timer(left_s + 0.001, self._expire)
+        else:
+            self._valid.clear()
+            challenge = wire.AuthProof(method=self.caller.method, data=_REFRESH)
+            self._connection.write(encode(auth_challenge=wire.AuthChallenge(challenge=challenge)))
+            self._set_timer(self._grace_s, lambda: self.turn_away(expired))
+
+    def _set_timer(self, delay_s: float | None, action: Callable[[], None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if delay_s is None else asyncio.get_running_loop().call_later(delay_s, action)
+
+    def turn_away(self, error: TurnoutError) -> None:
+        self.end()
+        self._connection.dismiss(refusal("connect", NO_REQUEST, error), str(error))

@@ -1,0 +1,84 @@
+"""Bounds over all binary connections together: on their number, and on the large frames that are half-way in."""
+
+import asyncio
+from collections import Counter
+from typing import Final, Protocol
+
+from turnout.config.settings import Settings
+from turnout.errors import NotAllowed
+from turnout.net.acceptor import Acceptor, open_file_limit
+
+SMALL_FRAME_BYTES: Final = 64 * 1024
+"""Up to this size, a frame is read without asking for room."""
+_STALL_S: Final = 2.0
+
+
+class LimitedConnection(Protocol):
+    host: str
+
+    def read_on(self) -> None:
+        """There is room for its frame now."""
+
+    def has_stalled(self) -> bool:
+        """Whether it has sent nothing since the last call, although it was being read."""
+
+    def refuse(self, reason: str) -> None: ...
+
+
+class ConnectionLimits:
+    def __init__(self, settings: Settings) -> None:
+        self.lobby = Acceptor(settings.max_handshakes)
+        most_connections = open_file_limit() // 2  # The rest are for ledgers, peers and the admin API.
+        self._most = min(settings.max_connections or most_connections, most_connections)
+        self._most_per_host = settings.max_connections_per_host or self._most
+        self._members: set[LimitedConnection] = set()
+        self._by_host: Counter[str] = Counter()
+        self._free_bytes = max(settings.publish_buffer_mb << 21, 4 * settings.max_message_bytes)
+        self._holding: dict[LimitedConnection, int] = {}
+        self._waiting: dict[LimitedConnection, int] = {}
+        self._sweep: asyncio.TimerHandle | None = None
+
+    def admit(self, guest: LimitedConnection) -> None:
+        if len(self._members) >= self._most:
+            raise NotAllowed(
+                f"this broker has its {self._most} connections. Raise brokerMaxConnections, or its limit on open files"
+            )
+        if self._by_host[guest.host] >= self._most_per_host:
+            raise NotAllowed(f"{guest.host} has its {self._most_per_host} connections (brokerMaxConnectionsPerIp)")
+        self.lobby.leave(guest)
+        self._members.add(guest)
+        self._by_host[guest.host] += 1
+
+    def forget(self, guest: LimitedConnection) -> None:
+        self.lobby.leave(guest)
+        self.release(guest)
+        if guest in self._members:
+            self._members.remove(guest)
+            self._by_host[guest.host] -= 1
+            if not self._by_host[guest.host]:
+                del self._by_host[guest.host]
+
+    def reserve(self, guest: LimitedConnection, size_bytes: int) -> bool:
+        """Room for a whole frame, so that whoever has begun one can finish. If false, the guest waits its turn."""
+        if self._waiting or size_bytes > self._free_bytes:
+            self._waiting[guest] = size_bytes
+            self._sweep = self._sweep or asyncio.get_running_loop().call_later(_STALL_S, self._close_stalled)
+            return False
+        self._holding[guest] = size_bytes
+        self._free_bytes -= size_bytes
+        return True
+
+    def release(self, guest: LimitedConnection) -> None:
+        self._waiting.pop(guest, None)
+        self._free_bytes += self._holding.pop(guest, 0)
+        while self._waiting and self._waiting[first := next(iter(self._waiting))] <= self._free_bytes:
+            self._holding[first] = self._waiting.pop(first)
+            self._free_bytes -= self._holding[first]
+            first.read_on()
+
+    def _close_stalled(self) -> None:
+        self._sweep = None
+        if self._waiting:
+            for guest in [guest for guest in self._holding if guest.has_stalled()]:
+                guest.refuse("it has stalled in the middle of a large frame, while others wait for room")
+            self._sweep = asyncio.get_running_loop().call_later(_STALL_S, self._close_stalled)

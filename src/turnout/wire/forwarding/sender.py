@@ -1,0 +1,155 @@
+"""Passes on to a topic's owner what a client has said to another broker, so that a move refuses nothing.
+
+A consumer goes on acking, and may seek or close, while its topic is sealed and until it has seen our Close. And a
+producer or consumer may knock here just after the topic has left.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import msgspec
+from prometheus_client import Counter
+
+from turnout.broker.rpc import BrokerRpc, RpcMethod
+from turnout.errors import TurnoutError, Unavailable
+from turnout.protocol.names import TopicName
+from turnout.protocol.pb import wire_pb2 as wire
+from turnout.runtime import environment
+from turnout.runtime.tasks import Tasks, backoff
+from turnout.topics.client import Redirect
+from turnout.topics.topic import Topic
+from turnout.wire.replies import ack_response, refusal, success
+
+FORWARDED: Final = frozenset({"ack", "seek", "last_id", "consumer_stats", "unsubscribe", "close_consumer"})
+INTRODUCED: Final = frozenset({"producer", "subscribe", "get_schema", "add_schema"})
+_REMEMBER_S: Final = 60.0
+_MAX_WAITING_BYTES: Final = 2**20
+
+_FORWARDED_ACKS: Final = Counter("turnout_lb_forwarded_ack", "Acks passed on to a topic's new owner.")
+IGNORED_ACKS: Final = Counter("brk_lb_ignored_ack", "Acks dropped during a move. Their messages come again.")
+
+
+class ForwardRequest(msgspec.Struct, frozen=True):
+    topic: str
+    subscription: str
+    sealed_ledger: int | None
+    """The last ledger of the load that delivered what is being acked."""
+    commands: list[tuple[str, bytes]]
+    hops: int = 0
+    """How many times it has passed from one cluster to another."""
+
+
+class ForwardResponse(msgspec.Struct, frozen=True):
+    replies: bytes
+    redirect: Redirect | None = None
+    """Where a producer or consumer that was accepted must go."""
+    is_queued: bool = False
+    """It is a producer that will have to wait there, so its request stays open."""
+
+
+FORWARD: Final = RpcMethod("forward", ForwardRequest, ForwardResponse)
+
+
+def consumer_of(command: Any) -> int:
+    return int(command.id if isinstance(command, wire.Close) else command.consumer_id)
+
+
+@dataclass(eq=False)
+class ForwardQueue:
+    """A consumer whose topic has been sealed here."""
+
+    topic: TopicName
+    subscription: str
+    sealed: Topic | None
+    """None if the consumer only knocked here."""
+    waiting: list[tuple[str, Any]] = field(default_factory=list)
+    waiting_bytes: int = 0
+    is_sending: bool = False
+    has_left: bool = False
+    farewell: bytes = b""
+
+
+class Forwarder:
+    """One connection's."""
+
+    def __init__(self, calls: BrokerRpc, write: Callable[[bytes], None], tasks: Tasks, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._calls = calls
+        self._write = write
+        self._tasks = tasks
+        self.absences: dict[int, ForwardQueue] = {}
+
+    def note_absence(self, consumer_id: int, topic: TopicName, subscription: str, sealed: Topic | None) -> None:
+        known = self.absences.get(consumer_id)
+        if not known or known.topic != topic or (sealed and known.sealed is not sealed):
+            self.absences[consumer_id] = ForwardQueue(topic, subscription, sealed)
+
+    async def introduce(self, topic: TopicName, name: str, request: Any) -> ForwardResponse:
+        """Has the owner admit a producer or consumer, creating what it needs, and returns the owner's answer."""
+        return await self._call(topic, ForwardRequest(str(topic), "", None, [(name, request.SerializeToString())]))
+
+    def forward(self, consumer_id: int, name: str, body: Any) -> None:
+        absence = self.absences[consumer_id]
+        absence.has_left |= name == "close_consumer"
+        if absence.waiting_bytes > _MAX_WAITING_BYTES:
+            self._fail([(name, body)], Unavailable(f"{absence.topic} is being unloaded"))
+            return
+        absence.waiting.append((name, body))
+        absence.waiting_bytes += body.ByteSize() + 100
+        if not absence.is_sending:
+            absence.is_sending = True
+            self._tasks.spawn(self._send(absence))
+
+    def dismiss(self, consumer_id: int, close: bytes) -> None:
+        """Writes our Close after the acks so far have reached the owner, which then need not deliver them again."""
+        if absence := self.absences.get(consumer_id):
+            asyncio.get_running_loop().call_later(_REMEMBER_S, self._forget, consumer_id, absence)
+            if absence.is_sending and close:
+                absence.farewell = close
+                return
+        self._write(close)
+
+    async def _send(self, absence: ForwardQueue) -> None:
+        if absence.sealed:
+            await absence.sealed.released.wait()
+        sealed_ledger = absence.sealed.log.last_ledger_id if absence.sealed else None
+        while commands := absence.waiting:
+            absence.waiting, absence.waiting_bytes = [], 0
+            encoded = [(name, body.SerializeToString()) for name, body in commands]
+            request = ForwardRequest(str(absence.topic), absence.subscription, sealed_ledger, encoded)
+            try:
+                replies = (await self._call(absence.topic, request)).replies
+            except TurnoutError as error:
+                self._fail(commands, error)
+            else:
+                self._write(replies)
+                _FORWARDED_ACKS.inc(sum(name == "ack" for name, _ in commands))
+                absence.has_left |= any(n == "unsubscribe" and success(b.request_id) in replies for n, b in commands)
+            if absence.farewell and not absence.has_left:
+                self._write(absence.farewell)
+            absence.farewell = b""
+        absence.is_sending = False
+
+    async def _call(self, topic: TopicName, request: ForwardRequest) -> ForwardResponse:
+        delays, deadline_s = backoff(0.002, 0.25), environment.monotonic() + self._patience_s
+        while True:
+            try:
+                return await self._calls.to_owner(topic, FORWARD, request)
+            except Unavailable:
+                if environment.monotonic() > deadline_s or self._calls.is_closed:
+                    raise
+                await asyncio.sleep(next(delays))
+
+    def _fail(self, commands: list[tuple[str, Any]], error: TurnoutError) -> None:
+        for name, body in commands:
+            IGNORED_ACKS.inc(name == "ack")
+            if name == "close_consumer":
+                self._write(success(body.request_id))
+            elif body.HasField("request_id"):
+                self._write(ack_response(body, error) if name == "ack" else refusal(name, body.request_id, error))
+
+    def _forget(self, consumer_id: int, absence: ForwardQueue) -> None:
+        if self.absences.get(consumer_id) is absence:
+            del self.absences[consumer_id]

@@ -1,0 +1,63 @@
+"""What all binary connections share: the socket they come by, and the bound on sends that wait for disk."""
+
+import asyncio
+
+from turnout.auth.authenticator import Authenticator
+from turnout.broker.broker import Broker
+from turnout.moves.service import MoveServices
+from turnout.net.acceptor import ListeningPort
+from turnout.runtime.tasks import wait_for_event
+from turnout.wire.connection_limits import ConnectionLimits
+from turnout.wire.forwarding.receiver import answer_forwarded
+from turnout.wire.forwarding.sender import FORWARD
+from turnout.wire.frame_transport import FrameTransport, PublishBuffer
+from turnout.wire.server_connection import ServerConnection
+from turnout.wire.topic_lists import TopicLists
+
+
+class BinaryServer:
+    def __init__(self, broker: Broker, mover: MoveServices, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
+        self._broker = broker
+        self._calls = mover.calls
+        mover.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, mover.migrations, request))
+        self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
+        self.connections: dict[FrameTransport, None] = {}
+        self.accepted = 0
+        self._lists = TopicLists(broker.cluster.store)
+        self._crowd = ConnectionLimits(broker.cluster.settings)
+
+    async def start(self, port: ListeningPort) -> None:
+        self._crowd.lobby.listen(port, self.accept)
+
+    async def enforce_permissions(self) -> None:
+        """A revocation also ends what is open."""
+        cluster, changed = self._broker.cluster, asyncio.Event()
+        cluster.permissions.listen(lambda _: changed.set())
+        while cluster.settings.authorization:
+            await wait_for_event(changed, cluster.settings.refresh_s)
+            for connection in list(self.connections):
+                if isinstance(connection, ServerConnection):
+                    await connection.review()
+
+    async def keep_alive(self) -> None:
+        while interval_s := self._broker.cluster.settings.keep_alive_s:
+            await asyncio.sleep(interval_s)
+            for connection in list(self.connections):
+                connection.check_alive()
+
+    async def close(self, timeout_s: float) -> None:
+        """Ends each connection after its last replies, reading it to its end so that none of them is reset away."""
+        await self._crowd.lobby.close()
+        for connection in list(self.connections):
+            connection.finish()
+        if closing := [asyncio.ensure_future(connection.closed.wait()) for connection in self.connections]:
+            await asyncio.wait(closing, timeout=timeout_s)
+        for connection in list(self.connections):
+            connection.abort()
+
+    def accept(self) -> FrameTransport:
+        self.accepted += 1
+        return ServerConnection(
+            self._broker, self._calls, self._authenticator, self._buffer, self._crowd, self._lists, self.connections
+        )
