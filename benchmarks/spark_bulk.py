@@ -60,7 +60,7 @@ def prepare_copy(spark: SparkSession, cluster: Cluster, topic: str, folder: Path
     async def locate(uri: str, claims: list[LedgerCopy]) -> StorageLocation:
         storage = await open_storage(uri, may_create=True)
         for ledger in claims:
-            await storage.claim(ledger.target_id, {}, Quorum(1, 1, 1))
+            await storage.create_copy(ledger.target_id, {}, Quorum(1, 1, 1))
         await storage.close()
         return StorageLocation(uri, storage.identity)
 

@@ -28,7 +28,7 @@ def in_store(cluster, work):
 
 
 def queued(cluster):
-    return in_store(cluster, lambda store: store.children(paths.DOOMED))
+    return in_store(cluster, lambda store: store.children(paths.DELETION_QUEUE))
 
 
 def listing(ledger_ids, old_copies=False):

@@ -81,7 +81,7 @@ def test_no_copy_is_deleted_while_the_one_that_stays_has_failed_a_read(steps):
             restamp = AddressChange(None, failures=(ReadFailure(live, other if step == "fall back" else None, ""),))
             has_failed.add(live)
         else:
-            restamp = AddressChange(0, doom_retired_of=frozenset([live]))
+            restamp = AddressChange(0, enqueue_retired_of=frozenset([live]))
         after = restamp.apply(ORDERS, {1: copies})[0].get(1, copies)
         assert set(copies.all) <= set(after.all) or after.live not in has_failed
         assert set(after.failed) == has_failed & set(after.all)
@@ -95,6 +95,6 @@ def test_nothing_else_writes_to_the_queue_or_deletes_from_storage():
         found = (path for path in source.rglob("*.py") if re.search(pattern, path.read_text()))
         return sorted(str(path.relative_to(source)) for path in found)
 
-    assert files_with(r"Put\(\s*queue_path|paths\.DOOMED\}") == ["cluster/ledgers/deletion_rule.py"]
+    assert files_with(r"Put\(\s*queue_path|paths\.DELETION_QUEUE\}") == ["cluster/ledgers/deletion_rule.py"]
     deleters = files_with(r"(storage|router\.get\(.*\)\))\.delete\(")
     assert [name for name in deleters if not name.startswith("storage/")] == ["cluster/ledgers/deletion_queue.py"]

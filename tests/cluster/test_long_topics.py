@@ -130,7 +130,7 @@ async def test_a_deletion_that_is_cut_short_anywhere_leaves_each_ledger_listed_o
     for crashes in itertools.count():
         record, cursors = await store.get(PATH), await store.children(PATH)
         content = protobuf_records.parse(LedgerList, record.value, PATH)
-        doomed = [LedgerAddress.parse(each).stored_id for each in await store.children(paths.DOOMED)]
+        doomed = [LedgerAddress.parse(each).stored_id for each in await store.children(paths.DELETION_QUEUE)]
         listed = [*(each.id for each in content.ledgers), *map(int, cursors)]
         assert sorted([*listed, *doomed]) == [*range(1200), *cursor_ledgers]
         if record.version == ABSENT:

@@ -40,7 +40,7 @@ async def test_work_that_fails_after_its_caller_has_gone_is_logged_in_one_line(c
         raise Unavailable("not sealed")
 
     tasks = Tasks()
-    caller = asyncio.create_task(tasks.finish(depart()))
+    caller = asyncio.create_task(tasks.run_uninterrupted(depart()))
     await asyncio.wait([caller])
     await tasks.join()
     [record] = caplog.records

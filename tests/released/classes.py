@@ -25,7 +25,7 @@ JSON_RECORDS = {
     "reserved-ids": "turnout.moves.switch.copies:_Stored",
     "migration": "turnout.moves.migration.state:Migration",
     "migration-progress": "turnout.moves.migration.state:MigrationProgress",
-    "topic-whereabouts": "turnout.cluster.migration_registry:TopicMigration",
+    "topic-whereabouts": "turnout.cluster.migration_registry:TopicLocation",
     "scope-whereabouts": "turnout.cluster.migration_registry:ScopeRedirects",
     "passage": "turnout.model.migration:MigrationMarker",
     "queued-deletion": "turnout.cluster.ledgers.deletion_rule:QueuedDeletion",
@@ -80,7 +80,7 @@ PATH_BUILDERS = {
     "partitioned-topic": lambda paths, topic: paths.partitioned(topic),
     "schema": lambda paths, topic: paths.schema(topic),
     "topic-policies": lambda paths, topic: paths.topic_policies(topic),
-    "topic-whereabouts": lambda paths, topic: paths.residence(topic),
+    "topic-whereabouts": lambda paths, topic: paths.topic_location(topic),
     "cluster-migration": lambda paths, topic: paths.cluster_migration("blue"),
 }
 

@@ -49,7 +49,7 @@ def _read_ledgers(record):
 
 def _write_passage(record):
     site = RemoteCluster("id", "green", "http://green:8080", "pulsar://green:6650")
-    ledger_list.set_passage(record, MigrationMarker(LogMigrationState("draining"), 2, site, "move"))
+    ledger_list.set_migration_marker(record, MigrationMarker(LogMigrationState("draining"), 2, site, "move"))
 
 
 def _write_compacted(record):
@@ -111,7 +111,7 @@ def _numbers(record):
 
 CASES = {
     "ledger-addresses": Case(stored.LedgerList, _write_ledgers, _read_ledgers),
-    "passage": Case(stored.LedgerList, _write_passage, lambda record: ledger_list.passage_of(record, "path")),
+    "passage": Case(stored.LedgerList, _write_passage, lambda record: ledger_list.migration_marker_of(record, "path")),
     "compacted-ledger": Case(stored.CursorRecord, _write_compacted, _read_compacted),
     "schema-version": Case(stored.SchemaVersion, _write_schema, _read_schema),
     "acks-in-a-record": Case(stored.CursorRecord, _write_cursor_record, _read_acks),

@@ -120,7 +120,7 @@ def test_a_copy_of_a_copy_is_not_handed_the_storage_of_a_broker_that_runs(tmp_pa
 def test_a_copy_can_be_given_a_copy_of_the_other_storage_and_its_queued_deletions_wait_for_that(tmp_path):
     stored_ids = write_original(data := tmp_path / "data", ssd := tmp_path / "ssd")
     backup, spare = copy_of(data, tmp_path / "backup"), local_url(copy_of(ssd, tmp_path / "spare"), "file")
-    commit(backup, Put(f"{paths.DOOMED}/ssd:{stored_ids[0]}", b'{"format": 1}'))
+    commit(backup, Put(f"{paths.DELETION_QUEUE}/ssd:{stored_ids[0]}", b'{"format": 1}'))
     with serving(data) as original, serving(backup) as copy:
         wait_until(lambda: "cannot delete unused ledgers yet" in copy.brokers[0].log())
         wrong = {"metadataServiceUri": local_url(backup / "ledgers", "file")}

@@ -49,9 +49,9 @@ def _forgetting_backlogs(*, in_rollbacks):
     """The arriving cursors replace those that a drain left, in rollbacks or in all other migrations."""
     install, forgetting = UnloadedLog.install, set()
 
-    async def noting_install(log, carried, storages, passage, guards):
-        (forgetting.add if ("-back" in passage.migration) == in_rollbacks else forgetting.discard)(log._topic)
-        await install(log, carried, storages, passage, guards)
+    async def noting_install(log, carried, storages, marker, guards):
+        (forgetting.add if ("-back" in marker.migration) == in_rollbacks else forgetting.discard)(log._topic)
+        await install(log, carried, storages, marker, guards)
 
     async def part(merger, side, part=merge_writer.MergeWriter._part):
         found = await part(merger, side)
@@ -153,8 +153,8 @@ def arrivals_against_unregister():
 def stale_departures():
     """A late `depart` is obeyed."""
 
-    async def check_current(departures, name, passage):
-        return (await departures._cluster.whereabouts.of(name)).unchanged
+    async def check_current(departures, name, marker):
+        return (await departures._cluster.migration_registry.of(name)).unchanged
 
     return [(MigrationSource, "_check_current", check_current)]
 

@@ -56,7 +56,7 @@ def partitions(tree, topic):
     return (document(tree, f"/admin/partitioned-topics/{namespace}/persistent/{local}") or {}).get("partitions", 0)
 
 
-def whereabouts(tree):
+def migration_registry(tree):
     """By topic, the record of where it has gone or come from."""
     root = "/turnout/whereabouts/topics"
     names = (
@@ -69,7 +69,7 @@ def whereabouts(tree):
 
 
 def has_left(tree, topic):
-    return whereabouts(tree).get(topic, {"stay": "here"})["stay"] != "here"
+    return migration_registry(tree).get(topic, {"stay": "here"})["stay"] != "here"
 
 
 def storages(tree):

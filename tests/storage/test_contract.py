@@ -219,7 +219,8 @@ async def test_a_chosen_id_is_created_once_and_leaves_the_generator_alone(storag
 async def test_of_rival_claims_one_wins(storage, other, quorum):
     ledger_id = await storage.allocate_id()
     outcomes = await asyncio.gather(
-        *((storage, other)[n % 2].claim(ledger_id, {"by": b"%d" % n}, quorum) for n in range(6)), return_exceptions=True
+        *((storage, other)[n % 2].create_copy(ledger_id, {"by": b"%d" % n}, quorum) for n in range(6)),
+        return_exceptions=True,
     )
     assert sum(isinstance(outcome, LedgerExists) for outcome in outcomes) == 5
     assert (await storage.describe(ledger_id)).metadata == {"by": b"%d" % outcomes.index(None)}
@@ -228,7 +229,7 @@ async def test_of_rival_claims_one_wins(storage, other, quorum):
 @pytest.mark.parametrize("count", [0, 1, 150])
 async def test_one_client_fills_what_another_claimed(storage, other, quorum, count):
     ledger_id, entries = await storage.allocate_id(), numbered(count, size=3000)
-    await storage.claim(ledger_id, LABELS, quorum)
+    await storage.create_copy(ledger_id, LABELS, quorum)
     assert not (await other.describe(ledger_id)).sealed
     filled = await other.fill(ledger_id, in_groups(entries, 7))
     assert filled == LedgerDescription(True, count, count * 3000, LABELS, quorum)
@@ -241,12 +242,12 @@ async def test_a_fill_that_broke_off_can_be_repeated_even_twice_at_once(storage,
         raise StorageError("the source went away")
 
     ledger_id, entries = await storage.allocate_id(), numbered(150, size=3000)
-    await storage.claim(ledger_id, {}, quorum)
+    await storage.create_copy(ledger_id, {}, quorum)
     with pytest.raises(StorageError, match="the source went away"):
-        await storage.fill(ledger_id, breaking())
+        await storage.write_copy(ledger_id, breaking())
     assert not (await storage.describe(ledger_id)).sealed
     one, two = await asyncio.gather(
-        storage.fill(ledger_id, in_groups(entries, 7)), other.fill(ledger_id, in_groups(entries, 60))
+        storage.write_copy(ledger_id, in_groups(entries, 7)), other.fill(ledger_id, in_groups(entries, 60))
     )
     assert one == two
     assert await read_all(storage, ledger_id) == entries
@@ -254,7 +255,7 @@ async def test_a_fill_that_broke_off_can_be_repeated_even_twice_at_once(storage,
 
 async def test_a_fill_leaves_a_sealed_ledger_as_it_is(storage, quorum):
     ledger_id, writer = await start(storage, quorum, [b"original"])
-    assert await writer.seal() == await storage.fill(ledger_id, in_groups(numbered(5), 5))
+    assert await writer.seal() == await storage.write_copy(ledger_id, in_groups(numbered(5), 5))
     assert await read_all(storage, ledger_id) == [b"original"]
 
 
@@ -273,7 +274,7 @@ async def test_a_ledger_that_is_not_there_says_so(storage, other, quorum, state)
             client.describe,
             client.recover,
             lambda ledger_id, client=client: client.read(ledger_id, 0, 0, 1000),
-            lambda ledger_id, client=client: client.fill(ledger_id, in_groups([b"one"], 1)),
+            lambda ledger_id, client=client: client.write_copy(ledger_id, in_groups([b"one"], 1)),
         ):
             with pytest.raises(NoSuchLedger):
                 await call(ledger_id)

@@ -25,29 +25,29 @@ async def answer():
 
 
 async def test_cutting_fails_the_calls_that_wait_and_for_a_while_those_that_follow():
-    tether = CircuitBreaker("hdd")
-    waiting = asyncio.create_task(tether.call(asyncio.Event().wait))
+    breaker = CircuitBreaker("hdd")
+    waiting = asyncio.create_task(breaker.call(asyncio.Event().wait))
     await asyncio.sleep(0)
-    tether.cut(patience_s=3600)
+    breaker.trip(timeout_s=3600)
     with pytest.raises(StorageTimeout, match="'hdd' does not answer"):
         await waiting
     with pytest.raises(StorageTimeout):
-        await tether.call(answer)
-    tether.mend()
-    assert await tether.call(answer) == 42
+        await breaker.call(answer)
+    breaker.reset()
+    assert await breaker.call(answer) == 42
 
 
 async def test_a_cut_cluster_that_answers_is_still_used_and_one_that_does_not_is_not_waited_for():
-    tether = CircuitBreaker("hdd")
-    tether.cut(patience_s=3600)
-    assert await tether.call(answer) == 42
+    breaker = CircuitBreaker("hdd")
+    breaker.trip(timeout_s=3600)
+    assert await breaker.call(answer) == 42
     with pytest.raises(StorageTimeout):
-        await tether.call(asyncio.Event().wait, patience_s=0.01)
+        await breaker.call(asyncio.Event().wait, timeout_s=0.01)
 
 
 async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_later():
-    tether, storage, answers = CircuitBreaker("hdd"), SilentWriter(), []
-    writer = tether.hold(storage)
+    breaker, storage, answers = CircuitBreaker("hdd"), SilentWriter(), []
+    writer = breaker.hold(storage)
 
     def append(name):
         writer.append([b"entry"], lambda error: answers.append((name, type(error))))
@@ -55,7 +55,7 @@ async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_l
     for name in "abc":
         append(name)
     storage.confirms[0](None)
-    tether.cut(patience_s=3600)
+    breaker.trip(timeout_s=3600)
     append("d")
     for confirm in storage.confirms[1:]:
         confirm(None)
@@ -63,6 +63,6 @@ async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_l
 
     assert answers == [("a", type(None)), ("b", StorageTimeout), ("c", StorageTimeout), ("d", StorageTimeout)]
     assert len(storage.confirms) == 3
-    tether.mend()
+    breaker.reset()
     with pytest.raises(StorageTimeout):
         await writer.seal()

@@ -170,8 +170,8 @@ async def truncate(call: AdminRequest) -> None:
             await topic.forget_compacted(end)
         for each in (*topic.subscriptions.values(), *topic.replication.positions.values()):
             each.ack_below(end)
-        if topic.intake.deduplication:
-            topic.intake.deduplication.snapshot()
+        if topic.publish_path.deduplication:
+            topic.publish_path.deduplication.snapshot()
         topic.replication.snapshot()
         for cursor in topic.log.durable_cursors:
             await cursor.save()

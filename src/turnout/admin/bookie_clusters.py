@@ -73,7 +73,7 @@ async def register(call: AdminRequest) -> None:
 
 @routes.add("DELETE", "/{name}", Access.SUPERUSER)
 async def unregister(call: AdminRequest) -> None:
-    await call.mover.switch.unregister(call["name"])
+    await call.moves.switch.unregister(call["name"])
 
 
 @routes.add("POST", "/{name}/hand-over", Access.SUPERUSER)
@@ -83,7 +83,7 @@ async def hand_over(call: AdminRequest) -> None:
 
 @routes.add("GET", "/precheck/{name}", Access.SUPERUSER)
 async def precheck(call: AdminRequest) -> object:
-    problems, ids = await call.mover.switch.activation.precheck(call["name"])
+    problems, ids = await call.moves.switch.activation.precheck(call["name"])
     if ids and ids.problem and not call.cluster.settings.skip_id_precheck:
         problems.append(ids.problem)
     return {
@@ -100,7 +100,7 @@ async def switch(call: AdminRequest) -> object:
     given = call.body(_Switch)
     if given.advance_ids and given.remap_ids:
         raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
-    activation = call.mover.switch.activation
+    activation = call.moves.switch.activation
     if given.force:
         await activation.force(given.target, advance_ids=given.advance_ids)
     else:
@@ -111,32 +111,32 @@ async def switch(call: AdminRequest) -> object:
 @routes.add("POST", "/evacuate", Access.SUPERUSER)
 async def evacuate(call: AdminRequest) -> object:
     given = call.body(_Evacuation)
-    await call.mover.switch.evacuate(given.source, given.max_bytes_per_second or None)
+    await call.moves.switch.evacuate(given.source, given.max_bytes_per_second or None)
     return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/rollback", Access.SUPERUSER)
 async def rollback(call: AdminRequest) -> object:
-    await call.mover.switch.activation.roll_back()
+    await call.moves.switch.activation.roll_back()
     return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/retry", Access.SUPERUSER)
 async def retry(call: AdminRequest) -> object:
-    await call.mover.switch.retry()
+    await call.moves.switch.retry()
     return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/cancel", Access.SUPERUSER)
 async def cancel(call: AdminRequest) -> object:
-    await call.mover.switch.cancel()
+    await call.moves.switch.cancel()
     return StatusResponse(202, await _status(call))
 
 
 @routes.add("POST", "/skip", Access.SUPERUSER)
 async def skip(call: AdminRequest) -> None:
     given = call.body(_Skip)
-    await call.mover.switch.skip(TopicName.parse(given.topic), given.ledger_id)
+    await call.moves.switch.skip(TopicName.parse(given.topic), given.ledger_id)
 
 
 @routes.add("GET", "/cleanup-targets", Access.SUPERUSER)
@@ -159,7 +159,7 @@ async def cleanup_targets(call: AdminRequest) -> object:
 async def cleanup(call: AdminRequest) -> object:
     given, targets = call.body(_Cleanup, b"{}"), await cleanup_targets(call)
     if not given.dry_run:
-        await call.mover.switch.clean_up(force=given.force)
+        await call.moves.switch.clean_up(force=given.force)
     return await _status(call) | {"dryRun": given.dry_run, "targets": targets}
 
 
@@ -169,7 +169,7 @@ async def get_status(call: AdminRequest) -> object:
 
 
 async def _status(call: AdminRequest) -> dict[str, Any]:
-    record = (await call.mover.switch.driver.read()).record
+    record = (await call.moves.switch.driver.read()).record
     storage, progress = (
         (await call.cluster.storage.epoch()).storage,
         await read_progress(call.cluster.store, record.run),
@@ -208,7 +208,7 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
 
 
 async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
-    active, holdings = (await call.cluster.storage.epoch()).storage.active, await call.mover.switch.census.now()
+    active, holdings = (await call.cluster.storage.epoch()).storage.active, await call.moves.switch.census.now()
     folder, _ = await call.cluster.storage.data_folder()
 
     def describe(cluster: StorageCluster) -> dict[str, Any]:

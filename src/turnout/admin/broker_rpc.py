@@ -9,4 +9,4 @@ routes = Routes(ROUTE)
 
 @routes.add("POST", "/{name}", Access.BROKER)
 async def owner_call(call: AdminRequest) -> object:
-    return RawResponse(await call.mover.calls.answer(call["name"], call.data), "application/msgpack")
+    return RawResponse(await call.moves.calls.answer(call["name"], call.data), "application/msgpack")

@@ -42,7 +42,7 @@ async def get_stats(call: AdminRequest) -> object:
     topics, links = call.broker.loaded, await links_of(call.broker)
     return {
         "topics": len(topics),
-        "msgRateIn": sum(topic.intake.meter.rates()[0] for topic in topics),
+        "msgRateIn": sum(topic.publish_path.meter.rates()[0] for topic in topics),
         "msgRateOut": sum(each.meter.rates()[0] for topic in topics for each in topic.subscriptions.values()),
         "drained": me.drained,
         "leaving": me.leaving,
@@ -55,17 +55,17 @@ async def get_stats(call: AdminRequest) -> object:
 
 @routes.add("POST", "/{broker}/drain", Access.SUPERUSER)
 async def drain(call: AdminRequest) -> None:
-    await call.mover.transfers.drain(await _named_broker(call))
+    await call.moves.transfers.drain(await _named_broker(call))
 
 
 @routes.add("POST", "/{broker}/undrain", Access.SUPERUSER)
 async def undrain(call: AdminRequest) -> None:
-    await call.mover.transfers.undrain(call["broker"])
+    await call.moves.transfers.undrain(call["broker"])
 
 
 @routes.add("GET", "/balance-plan", Access.SUPERUSER)
 async def balance_plan(call: AdminRequest) -> object:
-    return await call.mover.balancer.plan()
+    return await call.moves.balancer.plan()
 
 
 @routes.add("GET", "/configuration", Access.SUPERUSER)
@@ -100,8 +100,8 @@ async def version(call: AdminRequest) -> object:
 
 @routes.add("GET", "/ready", Access.ANYONE)
 async def ready(call: AdminRequest) -> object:
-    if call.broker.refusal or call.broker.membership.me.leaving:
-        raise Unavailable(call.broker.refusal or "the broker is shutting down")
+    if call.broker.not_ready_reason or call.broker.membership.me.leaving:
+        raise Unavailable(call.broker.not_ready_reason or "the broker is shutting down")
     return RawResponse(b"ok")
 
 

@@ -19,17 +19,17 @@ async def unload_namespace(call: AdminRequest) -> None:
 @routes.add("PUT", "/{bundle}/unload", Access.SUPERUSER)
 async def unload(call: AdminRequest) -> None:
     destination = call.query.get("destinationBroker", "").removeprefix("http://").removeprefix("https://")
-    await call.mover.transfers.unload(Bundle.of(call.namespace, call["bundle"]), destination or None, "admin")
+    await call.moves.transfers.unload(Bundle.of(call.namespace, call["bundle"]), destination or None, "admin")
 
 
 @routes.add("PUT", "/{bundle}/split", Access.SUPERUSER)
 async def split(call: AdminRequest) -> None:
     algorithm, unload_parts = call.query.get("splitAlgorithmName") or splitting.BY_RANGE, call.flag("unload")
     positions = call.body(list[int], b"[]")
-    parts = await call.mover.transfers.split(Bundle.of(call.namespace, call["bundle"]), algorithm, positions)
+    parts = await call.moves.transfers.split(Bundle.of(call.namespace, call["bundle"]), algorithm, positions)
     if unload_parts:
         await _unload_all(call, parts)
 
 
 async def _unload_all(call: AdminRequest, bundles: list[Bundle]) -> None:
-    await for_each(bundles, lambda bundle: call.mover.transfers.unload_anywhere(bundle, None, "admin"), at_once=4)
+    await for_each(bundles, lambda bundle: call.moves.transfers.unload_anywhere(bundle, None, "admin"), at_once=4)

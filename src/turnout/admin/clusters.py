@@ -41,30 +41,30 @@ class _Typed(msgspec.Struct, rename="camel", omit_defaults=True):
 
 @routes.add("GET", "/clusters", Access.CLIENT)
 async def list_clusters(call: AdminRequest) -> object:
-    return await call.cluster.directory.clusters()
+    return await call.cluster.resources.clusters()
 
 
 @routes.add("GET", "/clusters/{cluster}", Access.SUPERUSER)
 async def get_cluster(call: AdminRequest) -> object:
-    return await call.cluster.directory.cluster(call["cluster"])
+    return await call.cluster.resources.cluster(call["cluster"])
 
 
 @routes.add("PUT", "/clusters/{cluster}", Access.SUPERUSER)
 async def create_cluster(call: AdminRequest) -> object:
-    await call.cluster.directory.create_cluster(call["cluster"], _cluster_data(call))
+    await call.cluster.resources.create_cluster(call["cluster"], _cluster_data(call))
     return StatusResponse(200)
 
 
 @routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
 async def update_cluster(call: AdminRequest) -> object:
     changes = dict.fromkeys((*_URL_SCHEMES, *CLUSTER_KEYS, *_PROXY_KEYS, *_PLUGIN_KEYS)) | _cluster_data(call)
-    await call.cluster.directory.update_cluster(call["cluster"], changes)
+    await call.cluster.resources.update_cluster(call["cluster"], changes)
     return StatusResponse(200)
 
 
 @routes.add("DELETE", "/clusters/{cluster}", Access.SUPERUSER)
 async def delete_cluster(call: AdminRequest) -> None:
-    await call.cluster.directory.delete_cluster(call["cluster"])
+    await call.cluster.resources.delete_cluster(call["cluster"])
 
 
 @routes.add("GET", "/clusters/{cluster}/failureDomains", Access.SUPERUSER)

@@ -32,7 +32,7 @@ async def get(call: AdminRequest) -> object:
 async def _log(call: AdminRequest, topic: TopicName) -> Json:
     store, path = call.cluster.store, paths.log(topic)
     if (found := await store.get(path)).version == ABSENT:
-        await call.cluster.whereabouts.guard_creation(topic)  # Says where it went, if it did.
+        await call.cluster.migration_registry.guard_creation(topic)  # Says where it went, if it did.
         raise errors.no_topic(topic)
     content, cursors = protobuf_records.parse(stored.LedgerList, found.value, path), {}
     for name in await store.children(path):

@@ -161,11 +161,12 @@ async def find_by_time(call: AdminRequest) -> object:
     """The first entry at or after a time; past the last one, the place of the next."""
 
     async def find(topic: Topic) -> object:
-        index, (offset, owed) = topic.log.index, await seek.at_time(topic.log, call.number("timestamp"))
-        if not owed and index.start == index.end:
+        index, (offset, compacted_at) = topic.log.index, await seek.at_time(topic.log, call.number("timestamp"))
+        if not compacted_at and index.start == index.end:
             return message_id(EARLIEST)
         return message_id(
-            min(owed, index.position(offset)) if owed else index.position(offset), topic.name.partition_index
+            min(compacted_at, index.position(offset)) if compacted_at else index.position(offset),
+            topic.name.partition_index,
         )
 
     return await in_one_log(call, find)

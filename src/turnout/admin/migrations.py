@@ -53,8 +53,8 @@ async def start(call: AdminRequest) -> object:
     given = call.body(_Start)
     target, scope = RemoteCluster("", "", check_admin_url(given.target_admin_url), ""), Scope.parse(given.scope)
     if given.dry_run:
-        return await call.mover.migrations.plan(target, given.mode, scope)
-    return StatusResponse(202, _summary(await call.mover.migrations.start(target, given.mode, scope)))
+        return await call.moves.migrations.plan(target, given.mode, scope)
+    return StatusResponse(202, _summary(await call.moves.migrations.start(target, given.mode, scope)))
 
 
 @routes.add("GET", "/migrations", Access.SUPERUSER)
@@ -64,18 +64,18 @@ async def list_migrations(call: AdminRequest) -> object:
 
 @routes.add("GET", "/migrations/{id}", Access.SUPERUSER)
 async def status(call: AdminRequest) -> object:
-    return await _status(call, await call.mover.migrations.get(call["id"]))
+    return await _status(call, await call.moves.migrations.get(call["id"]))
 
 
 @routes.add("POST", "/migrations/{id}/rollback", Access.SUPERUSER)
 async def roll_back(call: AdminRequest) -> object:
-    await call.mover.migrations.roll_back(call["id"])
+    await call.moves.migrations.roll_back(call["id"])
     return StatusResponse(202, await status(call))
 
 
 @routes.add("POST", "/migrations/{id}/cancel", Access.SUPERUSER)
 async def cancel(call: AdminRequest) -> object:
-    await call.mover.migrations.cancel(call["id"])
+    await call.moves.migrations.cancel(call["id"])
     return StatusResponse(202, await status(call))
 
 
@@ -85,19 +85,19 @@ async def force(call: AdminRequest) -> object:
     if (given.cluster is None) == (given.subscription is None):
         raise BadRequest("name either a cluster or a subscription to stop waiting for")
     if given.cluster is not None:
-        if incoming := await call.mover.migrations.give_up_source(call["id"], check_name("cluster", given.cluster)):
+        if incoming := await call.moves.migrations.give_up_source(call["id"], check_name("cluster", given.cluster)):
             return StatusResponse(
                 202, {"id": incoming.id, "scope": incoming.scope or None, "gaveUpSource": incoming.source.name}
             )
-        await call.mover.migrations.force(call["id"], {given.cluster}, set())
+        await call.moves.migrations.force(call["id"], {given.cluster}, set())
     else:
-        await call.mover.migrations.force(call["id"], set(), {check_free_name("subscription", given.subscription)})
+        await call.moves.migrations.force(call["id"], set(), {check_free_name("subscription", given.subscription)})
     return StatusResponse(202, await status(call))
 
 
 @routes.add("POST", f"{rpc.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
 async def peer_call(call: AdminRequest) -> object:
-    answer = await call.mover.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
+    answer = await call.moves.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
     return RawResponse(answer, "application/msgpack")
 
 
@@ -124,14 +124,14 @@ async def set_cluster_flag(call: AdminRequest) -> object:
 @routes.add("GET", "/namespaces/{tenant}/{namespace}/migration", Access.TENANT_ADMIN)
 async def list_departures(call: AdminRequest) -> object:
     """What the namespace's list of topics no longer shows. Spark jobs follow it."""
-    await call.cluster.directory.fresh_namespace(call.namespace)
-    topics, home = await call.cluster.whereabouts.departures(call.namespace)
+    await call.cluster.resources.fresh_namespace(call.namespace)
+    topics, home = await call.cluster.migration_registry.departures(call.namespace)
     return {"topics": list(map(str, topics)), "migratedTo": home}
 
 
 @routes.add("POST", "/namespaces/{tenant}/{namespace}/migration", Access.SUPERUSER)
 async def set_namespace_flag(call: AdminRequest) -> None:
-    await call.cluster.directory.fresh_namespace(call.namespace)
+    await call.cluster.resources.fresh_namespace(call.namespace)
     found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
     if (migrated := call.body(bool)) and not found.value:
         raise PreconditionFailed("no target is set. Run `clusters update-cluster-migration` without --migrated first")
@@ -145,14 +145,14 @@ async def _follow_flag(call: AdminRequest, scope: Scope, migrated: bool, urls: _
     latest = next((each for each in reversed(drains) if each.scope == scope.text), None)
     if not migrated:
         if latest and latest.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
-            await call.mover.migrations.cancel(latest.id)
+            await call.moves.migrations.cancel(latest.id)
     elif not (urls.service_url_tls or urls.service_url):
         raise BadRequest("a migration needs the target's serviceUrl or serviceUrlTls, by which it prepares the target")
     elif not latest or latest.phase in _UNDONE or latest.cancelled:
         target = RemoteCluster(
             "", "", await _admin_url_in_use(call, urls), urls.broker_service_url or "", urls.broker_service_url_tls
         )
-        await call.mover.migrations.start(target, MigrationMode.DRAIN, scope)
+        await call.moves.migrations.start(target, MigrationMode.DRAIN, scope)
 
 
 async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
@@ -163,7 +163,7 @@ async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
     scheme, _, hosts = secure.partition("://")
     for host in hosts.split(","):
         with suppress(TurnoutError):
-            await call.cluster.peers.request("GET", f"{scheme}://{host}{ADMIN}/brokers/version", b"", {}, _PROBE_S)
+            await call.cluster.http.request("GET", f"{scheme}://{host}{ADMIN}/brokers/version", b"", {}, _PROBE_S)
             return secure
     return plain
 
@@ -184,7 +184,7 @@ def _summary(migration: Migration) -> dict[str, Any]:
 
 
 async def _status(call: AdminRequest, migration: Migration) -> dict[str, Any]:
-    migrations = call.mover.migrations
+    migrations = call.moves.migrations
     progress, states = await migrations.progress(migration), await migrations.topic_states(migration)
     waits: dict[TopicName, list[str]] = {}
     for text, reasons in progress.topics.items():

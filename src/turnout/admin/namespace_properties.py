@@ -14,7 +14,7 @@ async def get_all(call: AdminRequest) -> object:
 
 
 async def _stored(call: AdminRequest) -> dict[str, str]:
-    return (await call.cluster.directory.fresh_namespace(call.namespace)).json.get(_KEY) or {}
+    return (await call.cluster.resources.fresh_namespace(call.namespace)).json.get(_KEY) or {}
 
 
 @routes.add("PUT", "/properties", Access.TENANT_ADMIN)
@@ -22,12 +22,12 @@ async def _stored(call: AdminRequest) -> dict[str, str]:
 async def change(call: AdminRequest) -> None:
     given = {call["key"]: call["value"]} if "key" in call.segments else call.body(dict[str, str])
     checked(await _stored(call) | given)
-    await call.cluster.directory.change_entries(call.namespace, _KEY, given)
+    await call.cluster.resources.change_entries(call.namespace, _KEY, given)
 
 
 @routes.add("DELETE", "/properties", Access.TENANT_ADMIN)
 async def clear(call: AdminRequest) -> None:
-    await call.cluster.directory.change_namespace(call.namespace, {_KEY: {}})
+    await call.cluster.resources.change_namespace(call.namespace, {_KEY: {}})
 
 
 @routes.add("GET", "/property/{key}", Access.TENANT_ADMIN)
@@ -39,5 +39,5 @@ async def get(call: AdminRequest) -> object:
 @routes.add("DELETE", "/property/{key}", Access.TENANT_ADMIN)
 async def remove(call: AdminRequest) -> object:
     former = await get(call)
-    await call.cluster.directory.change_entries(call.namespace, _KEY, {call["key"]: None})
+    await call.cluster.resources.change_entries(call.namespace, _KEY, {call["key"]: None})
     return former

@@ -22,15 +22,15 @@ from turnout.runtime.tasks import for_each
 
 async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
     catalog, namespace = call.cluster.catalog, call.namespace
-    await call.mover.migrations.shared_records.check_at_rest(namespace)
+    await call.moves.migrations.shared_records.check_at_rest(namespace)
     if with_topics:
         await _delete_topics(call, persistent=True)
         await _delete_topics(call, persistent=False)
     # No one sees the topics that Apache Pulsar kept for itself, so they must not keep a namespace alive.
     if not (await catalog.topics(namespace) or await catalog.partitioned_topics(namespace)):
         await _delete_topics(call, system=True)
-    keep_shared = await call.mover.migrations.shared_records.are_needed_elsewhere(namespace)
-    await call.cluster.directory.delete_namespace(namespace, keep_shared=keep_shared)
+    keep_shared = await call.moves.migrations.shared_records.are_needed_elsewhere(namespace)
+    await call.cluster.resources.delete_namespace(namespace, keep_shared=keep_shared)
     await call.broker.schemas.erase_namespace(namespace)
 
 
@@ -85,12 +85,12 @@ class _Layout(msgspec.Struct):
 
 @routes.add("GET", "", Access.TENANT_ADMIN)
 async def list_namespaces(call: AdminRequest) -> object:
-    return list(map(str, await call.cluster.directory.namespaces(call["tenant"])))
+    return list(map(str, await call.cluster.resources.namespaces(call["tenant"])))
 
 
 @routes.add("GET", "/{namespace}", Access.TENANT_ADMIN)
 async def get(call: AdminRequest) -> object:
-    stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
+    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).json
     return _ALWAYS_SHOWN | stored | {"bundles": await get_bundles(call)}
 
 
@@ -107,7 +107,7 @@ async def create(call: AdminRequest) -> None:
         log.warning("%s is created without %.200r, which are no policies of Pulsar's", call.namespace, unknown)
     policies = {each.key: each.parse_whole(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
     replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()
-    policies |= await call.cluster.lists.for_new_namespace(call.namespace, replication, allowed)
+    policies |= await call.cluster.replication_config.for_new_namespace(call.namespace, replication, allowed)
     if layout.properties:
         policies["properties"] = checked(layout.properties)
     if layout.sample_rates:
@@ -117,7 +117,7 @@ async def create(call: AdminRequest) -> None:
         boundaries = Boundaries.parse(bundles.boundaries)
     else:
         boundaries = Boundaries.even(max(bundles.num_bundles, 0) or settings.default_bundles)
-    await call.cluster.directory.create_namespace(call.namespace, policies | rules, boundaries)
+    await call.cluster.resources.create_namespace(call.namespace, policies | rules, boundaries)
     if any((rules.get(grants.KEY) or {}).values()) or rules.get(grants.MODE_KEY) == "Prefix":
         permissions.warn_if_not_enforced(call)
 

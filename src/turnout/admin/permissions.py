@@ -22,12 +22,12 @@ async def of_namespace(call: AdminRequest) -> object:
 @routes.add("POST", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def grant_on_namespace(call: AdminRequest) -> None:
     granted = _granted(call)
-    await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.update(granted))
+    await call.cluster.authorizer.change(call.namespace, lambda given: given.namespace_auth.update(granted))
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def revoke_on_namespace(call: AdminRequest) -> None:
-    await call.cluster.permissions.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
+    await call.cluster.authorizer.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
 
 
 @routes.add("GET", f"{TOPIC}/permissions", Access.TENANT_ADMIN)
@@ -43,7 +43,7 @@ async def of_topic(call: AdminRequest) -> object:
 @routes.add("POST", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def grant_on_topic(call: AdminRequest) -> None:
     granted, topic = _granted(call), str(call.topic)
-    await call.cluster.permissions.change(
+    await call.cluster.authorizer.change(
         call.namespace, lambda given: given.destination_auth.setdefault(topic, {}).update(granted)
     )
 
@@ -58,7 +58,7 @@ async def revoke_on_topic(call: AdminRequest) -> None:
             given.destination_auth.pop(str(call.topic), None)
 
     role = call["role"]
-    await call.cluster.permissions.change(call.namespace, revoke)
+    await call.cluster.authorizer.change(call.namespace, revoke)
 
 
 @routes.add("GET", f"{NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
@@ -71,7 +71,7 @@ async def grant_on_subscription(call: AdminRequest) -> None:
     roles = sorted({check_free_name("role", role) for role in call.body(list[str])})
     granted = {check_free_name("subscription", call["subscription"]): roles}
     warn_if_not_enforced(call)
-    await call.cluster.permissions.change(call.namespace, lambda given: given.subscription_auth_roles.update(granted))
+    await call.cluster.authorizer.change(call.namespace, lambda given: given.subscription_auth_roles.update(granted))
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
@@ -81,12 +81,12 @@ async def revoke_on_subscription(call: AdminRequest) -> None:
         if others := [role for role in roles if role != call["role"]]:
             given.subscription_auth_roles[call["subscription"]] = others
 
-    await call.cluster.permissions.change(call.namespace, revoke)
+    await call.cluster.authorizer.change(call.namespace, revoke)
 
 
 @routes.add("GET", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
 async def get_subscription_mode(call: AdminRequest) -> object:
-    return (await call.cluster.permissions.rules(call.namespace)).mode or "None"
+    return (await call.cluster.authorizer.rules(call.namespace)).mode or "None"
 
 
 @routes.add("POST", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
@@ -96,11 +96,11 @@ async def set_subscription_mode(call: AdminRequest) -> None:
     )
     if mode != "None":
         warn_if_not_enforced(call)
-    await call.cluster.directory.change_namespace(call.namespace, {grants.MODE_KEY: mode})
+    await call.cluster.resources.change_namespace(call.namespace, {grants.MODE_KEY: mode})
 
 
 async def _grants(call: AdminRequest) -> Grants:
-    return (await call.cluster.permissions.rules(call.namespace)).grants or Grants()
+    return (await call.cluster.authorizer.rules(call.namespace)).grants or Grants()
 
 
 def _granted(call: AdminRequest) -> dict[str, list[str]]:

@@ -27,7 +27,7 @@ _OF_TOPIC_REMOVED_BY_EMPTY_BODY: Final = {
 
 
 async def get_for_namespace(policy: Policy, call: AdminRequest) -> StatusResponse:
-    stored = (await call.cluster.directory.fresh_namespace(call.namespace)).json
+    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).json
     value = policy.unset if (own := policy.stored_in(stored, call.cluster.settings)) is None else own
     if value is None and (policy.shows_default or call.flag("applied")):
         value = getattr(resolve(call.cluster.settings, stored), policy.field)
@@ -35,7 +35,7 @@ async def get_for_namespace(policy: Policy, call: AdminRequest) -> StatusRespons
 
 
 async def change_for_namespace(policy: Policy, call: AdminRequest) -> None:
-    directory, value = call.cluster.directory, _given(policy, call)
+    directory, value = call.cluster.resources, _given(policy, call)
     if policy.slot:
         await directory.change_entries(call.namespace, policy.key, {policy.slot(call.cluster.settings): value})
     else:
@@ -47,7 +47,7 @@ async def get_for_topic(policy: Policy, call: AdminRequest) -> StatusResponse:
     await call.cluster.catalog.describe(call.topic, may_create=False)
     own = await own_policies(call)
     if call.flag("applied"):
-        inherited = (await call.cluster.directory.fresh_namespace(call.namespace)).json
+        inherited = (await call.cluster.resources.fresh_namespace(call.namespace)).json
         return StatusResponse(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
     value = own.get(policy.topic_key)
     return StatusResponse(204 if value is None and policy.field in _NO_CONTENT_IF_UNSET else 200, value)

@@ -26,7 +26,7 @@ def _clusters(call: AdminRequest) -> list[str]:
 
 
 async def _reach(call: AdminRequest) -> ReplicationClusters:
-    stored = await call.cluster.directory.fresh_namespace(call.namespace)
+    stored = await call.cluster.resources.fresh_namespace(call.namespace)
     return ReplicationClusters.of(call.cluster.settings.cluster_name, stored.json)
 
 
@@ -37,14 +37,14 @@ async def get_allowed(call: AdminRequest) -> object:
 
 @routes.add("POST", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def set_allowed(call: AdminRequest) -> object:
-    await call.cluster.lists.set_allowed(call.namespace, _clusters(call))
+    await call.cluster.replication_config.set_allowed(call.namespace, _clusters(call))
     await call.broker.refresh_policies()
     return StatusResponse(200)
 
 
 @routes.add("DELETE", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def remove_allowed(call: AdminRequest) -> None:
-    await call.cluster.directory.change_namespace(call.namespace, {ALLOWED: None})
+    await call.cluster.resources.change_namespace(call.namespace, {ALLOWED: None})
     await call.broker.refresh_policies()
 
 
@@ -55,7 +55,7 @@ async def get_for_namespace(call: AdminRequest) -> object:
 
 @routes.add("POST", f"{NAMESPACE}/replication", Access.TENANT_ADMIN)
 async def set_for_namespace(call: AdminRequest) -> object:
-    clusters, lists = _clusters(call), call.cluster.lists
+    clusters, lists = _clusters(call), call.cluster.replication_config
     if call.flag("compareTopicPartitions"):
         await lists.check_replication(call.namespace, clusters)
         await partition_comparison.check_new_remotes(call, clusters)
@@ -78,20 +78,20 @@ async def change_for_topic(call: AdminRequest) -> None:
     if call.route.method == "DELETE":
         await call.cluster.policies.change_topic(call.topic, REPLICATION, None)
     else:
-        await call.cluster.lists.set_topic_replication(call.topic, _clusters(call))
+        await call.cluster.replication_config.set_topic_replication(call.topic, _clusters(call))
     await call.broker.refresh_policies()
 
 
 @routes.add("GET", f"{ADMIN}/clusters/{{cluster}}/peers", Access.SUPERUSER)
 async def get_peers(call: AdminRequest) -> object:
-    return (await call.cluster.directory.cluster(call["cluster"])).get(PEERS) or []
+    return (await call.cluster.resources.cluster(call["cluster"])).get(PEERS) or []
 
 
 @routes.add("POST", f"{ADMIN}/clusters/{{cluster}}/peers", Access.SUPERUSER)
 async def set_peers(call: AdminRequest) -> None:
     peers = list(dict.fromkeys(call.body(list[str], b"[]")))
-    await call.cluster.lists.check_peers(call["cluster"], peers)
-    await call.cluster.directory.update_cluster(call["cluster"], {PEERS: peers or None})
+    await call.cluster.replication_config.check_peers(call["cluster"], peers)
+    await call.cluster.resources.update_cluster(call["cluster"], {PEERS: peers or None})
 
 
 @routes.add("GET", _STATUS, Access.CONSUMER)

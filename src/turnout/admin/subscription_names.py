@@ -49,7 +49,7 @@ async def _names_only_existing(call: AdminRequest, once: str, twice: str) -> boo
         return False
     topic = call.topic.partition(0) if await call.cluster.catalog.partitions(call.topic) else call.topic
     names = set(map(decode_segment, await call.cluster.store.children(paths.log(topic))))
-    if loaded := call.broker.topics.get(topic) or call.broker.transients.get(topic):
+    if loaded := call.broker.topics.get(topic) or call.broker.non_persistent_topics.get(topic):
         names.update(loaded.subscriptions)  # Those of readers and of non-persistent topics are not stored.
     return once in names and twice not in names
 

@@ -38,8 +38,8 @@ def _position(call: AdminRequest, if_empty: bytes = b"") -> _Position:
 async def _with_subscription(call: AdminRequest, use: Callable[[Topic, Subscription], Awaitable[object]]) -> None:
     async def use_it(topic: Topic) -> None:
         await use(topic, topic.subscription(call["subscription"]))
-        if topic.exit:
-            topic.exit.wake()
+        if topic.migration:
+            topic.migration.wake()
 
     await call.broker.with_topic(call.topic, False, use_it)
 
@@ -70,11 +70,11 @@ async def _create(call: AdminRequest) -> None:
     position, replicated = _position(call, b"{}"), call.flag("replicated")
 
     async def add(topic: Topic) -> None:
-        start, owed = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id))
-        if topic.exit and position.ledger_id == _LATEST and call["subscription"] not in topic.subscriptions:
-            raise topic.exit.moved
+        start, compacted_at = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id))
+        if topic.migration and position.ledger_id == _LATEST and call["subscription"] not in topic.subscriptions:
+            raise topic.migration.moved
         made = await topic.ensure_subscription(
-            call["subscription"], start, position.properties or {}, must_be_new=True, owed=owed
+            call["subscription"], start, position.properties or {}, must_be_new=True, compacted_at=compacted_at
         )
         if replicated:
             await topic.replication.set_replicated(made, True)
@@ -124,8 +124,10 @@ async def _reset_to_position(call: AdminRequest) -> None:
                 offset += 1
             elif first:
                 unacked = (1 << size) - (1 << first)
-        owed = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id + position.excluded)).owed
-        await subscription.reset(offset, owed, unacked)
+        compacted_at = seek.at_position(
+            topic.log, Position(position.ledger_id, position.entry_id + position.excluded)
+        ).compacted_at
+        await subscription.reset(offset, compacted_at, unacked)
 
     await _with_subscription(call, reset)
 

@@ -19,29 +19,29 @@ class _Tenant(msgspec.Struct, rename="camel"):
 
 @routes.add("GET", "", Access.SUPERUSER)
 async def list_tenants(call: AdminRequest) -> object:
-    return await call.cluster.directory.tenants()
+    return await call.cluster.resources.tenants()
 
 
 @routes.add("GET", "/{tenant}", Access.SUPERUSER)
 async def get_tenant(call: AdminRequest) -> object:
-    return await call.cluster.directory.tenant(call["tenant"])
+    return await call.cluster.resources.tenant(call["tenant"])
 
 
 @routes.add("PUT", "/{tenant}", Access.SUPERUSER)
 async def create_tenant(call: AdminRequest) -> None:
     tenant = call.body(_Tenant, b"{}")
-    await call.cluster.directory.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+    await call.cluster.resources.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
 
 
 @routes.add("POST", "/{tenant}", Access.SUPERUSER)
 async def update_tenant(call: AdminRequest) -> None:
     tenant = call.body(_Tenant, b"{}")
-    await call.cluster.directory.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+    await call.cluster.resources.update_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
 
 
 @routes.add("DELETE", "/{tenant}", Access.SUPERUSER)
 async def delete_tenant(call: AdminRequest) -> None:
-    for namespace in await call.cluster.directory.namespaces(call["tenant"]) if call.flag("force") else ():
+    for namespace in await call.cluster.resources.namespaces(call["tenant"]) if call.flag("force") else ():
         if not call.cluster.settings.force_tenant_deletion:
             raise NotAllowed(
                 f"Broker doesn't allow forced deletion of tenants: {namespace} still exists. "
@@ -49,4 +49,4 @@ async def delete_tenant(call: AdminRequest) -> None:
             )
         inside = dataclasses.replace(call, segments={**call.segments, "namespace": namespace.local})
         await namespaces.delete_namespace(inside, with_topics=True)
-    await call.cluster.directory.delete_tenant(call["tenant"])
+    await call.cluster.resources.delete_tenant(call["tenant"])

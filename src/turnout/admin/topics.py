@@ -64,11 +64,13 @@ async def delete(call: AdminRequest) -> None:
     if await partitions_of(call):
         raise Conflict(f"{call.topic} is a partitioned topic. Use delete-partitioned-topic")
     if not await call.cluster.catalog.exists(call.topic):
-        await call.cluster.whereabouts.guard_creation(call.topic)  # Says where it went, if it did.
+        await call.cluster.migration_registry.guard_creation(call.topic)  # Says where it went, if it did.
         raise errors.no_topic(call.topic)
     await call.broker.delete(call.topic, force=call.flag("force"))
-    if not await call.cluster.whereabouts.has_left(call.topic):  # Else its grants may be in a record that is shared.
-        await call.cluster.permissions.forget_topic(call.topic)
+    if not await call.cluster.migration_registry.has_left(
+        call.topic
+    ):  # Else its grants may be in a record that is shared.
+        await call.cluster.authorizer.forget_topic(call.topic)
 
 
 @routes.add("GET", "/{topic}/partitions", Access.CLIENT)
@@ -137,7 +139,7 @@ async def delete_partitioned(call: AdminRequest) -> None:
     catalog = call.cluster.catalog
     if not await partitions_of(call) and await catalog.exists(call.topic):
         raise Conflict(f"{call.topic} is a non-partitioned topic. Use delete")
-    partitions, shared_records = await _partitions(call), call.mover.migrations.shared_records
+    partitions, shared_records = await _partitions(call), call.moves.migrations.shared_records
     await shared_records.check_topic_at_rest(call.topic)
     if keep_shared := await shared_records.are_needed_elsewhere(call.topic):
         partitions = await inventory.leftovers_of(call.cluster, call.topic)
@@ -151,16 +153,16 @@ async def delete_partitioned(call: AdminRequest) -> None:
                 f"Topic has active producers/subscriptions: cannot delete {call.topic}: "
                 "it has producers or consumers. Add --force"
             )
-    had_left = await call.cluster.whereabouts.has_left(call.topic)
+    had_left = await call.cluster.migration_registry.has_left(call.topic)
     if not keep_shared:
         await catalog.mark_deleted(call.topic, True)
     await on_topics(dataclasses.replace(call, query={"force": "true"}), routes.of(delete), partitions, NotFound.status)
-    if await call.cluster.whereabouts.has_left(call.topic) and not had_left:
+    if await call.cluster.migration_registry.has_left(call.topic) and not had_left:
         raise Conflict(f"{call.topic} began to migrate while it was being deleted. Delete it again where it has gone")
     await call.broker.forget_topic_data(call.topic)
     if not keep_shared:
         if not had_left:
-            await call.cluster.permissions.forget_topic(call.topic)
+            await call.cluster.authorizer.forget_topic(call.topic)
         await catalog.delete_partitioned(call.topic)
 
 

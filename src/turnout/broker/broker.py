@@ -48,20 +48,20 @@ class Broker:
     def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
         self.cluster = cluster
         self.membership = membership
-        self.ownership = OwnershipRegistry(cluster.store, cluster.directory, membership, cluster.settings)
-        self.arrivals = IncomingTopics(cluster)
+        self.ownership = OwnershipRegistry(cluster.store, cluster.resources, membership, cluster.settings)
+        self.incoming = IncomingTopics(cluster)
         self.schemas = SchemaRegistry(cluster)
         self.remotes = RemoteClusters(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
-        self.transients: dict[TopicName, Topic] = {}
+        self.non_persistent_topics: dict[TopicName, Topic] = {}
         """The non-persistent topics. They are kept apart, since no move has anything of theirs to carry."""
         self.on_loaded: list[Callable[[Topic], None]] = []
-        self.count_abroad: Callable[[TopicMoved, bool, int], Awaitable[int]]
+        self.remote_partition_count: Callable[[TopicMoved, bool, int], Awaitable[int]]
         """Asks the cluster that a topic has migrated to for its partitions."""
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
-        self.refusal: str | None = "the broker is starting"
+        self.not_ready_reason: str | None = "the broker is starting"
         """Why no topic can be acquired just now."""
-        self._refusal_changed = asyncio.Event()
+        self._readiness_changed = asyncio.Event()
         self.is_closed = False
         self._locks = KeyedLocks[TopicName]()
         """Held while a topic is loaded, sealed or deleted."""
@@ -73,30 +73,30 @@ class Broker:
 
     @property
     def loaded(self) -> list[Topic]:
-        return [*self.topics.values(), *self.transients.values()]
+        return [*self.topics.values(), *self.non_persistent_topics.values()]
 
     def open(self) -> None:
-        self.refusal = None
-        self._refusal_changed.set()
+        self.not_ready_reason = None
+        self._readiness_changed.set()
 
     async def lookup(self, name: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while this broker has no lease or the topic is on its way to another."""
-        if self.refusal and not self.is_closed:
-            self._refusal_changed.clear()
-            await wait_at_most(self.cluster.settings.hold_ms / 1000, self._refusal_changed.wait())
+        if self.not_ready_reason and not self.is_closed:
+            self._readiness_changed.clear()
+            await wait_at_most(self.cluster.settings.hold_ms / 1000, self._readiness_changed.wait())
         self._check_serving()
         return await self.ownership.owner_of(name)
 
     async def acquire(self, name: TopicName, *, may_create: bool = False) -> Topic:
         """Returns the topic, loaded, or raises `NotOwner`. A caller that comes during a move waits for it."""
-        if (topic := self._shelf(name).get(name)) and name not in self._locks:
+        if (topic := self._topics_for(name).get(name)) and name not in self._locks:
             return topic
 
         async def load() -> Topic:
             async with self._holding(name, may_create) as topic:
                 return topic
 
-        return await self._tasks.finish(load())
+        return await self._tasks.run_uninterrupted(load())
 
     async def with_topic(self, name: TopicName, may_create: bool, use: Callable[[Topic], Awaitable[T]]) -> T:
         """Acquires the topic again if it closes under `use`, since some clients never retry a refusal."""
@@ -113,23 +113,27 @@ class Broker:
 
         async def close() -> None:
             async with self._locks.hold(name):
-                if topic := self._shelf(name).get(name):
+                if topic := self._topics_for(name).get(name):
                     await self._seal(topic)
                     if name.persistent:
-                        self.arrivals.expect(topic.handover())
+                        self.incoming.expect(topic.handover())
                     topic.release(None)
                     self.remotes.topics_changed.set()
 
-        await self._tasks.finish(close())
+        await self._tasks.run_uninterrupted(close())
 
     async def seal(self, bundle: Bundle, at_once: int) -> list[Topic]:
         """For a bundle that is no longer owned. The caller must release the topics, whose clients still wait."""
 
         async def seal_one(name: TopicName) -> Topic | None:
             async with self._locks.hold(name):
-                return await self.take_out(name)
+                return await self.seal_and_remove(name)
 
-        names = [name for name in dict.fromkeys((*self.topics, *self.transients, *self._locks.names)) if name in bundle]
+        names = [
+            name
+            for name in dict.fromkeys((*self.topics, *self.non_persistent_topics, *self._locks.names))
+            if name in bundle
+        ]
         await for_each((name for name in names if not name.persistent), self.unload)
         return list(filter(None, await for_each(names, seal_one, at_once)))
 
@@ -153,19 +157,17 @@ class Broker:
         async def remove() -> None:
             async with self.exclusively(name):
                 try:
-                    topic = self._shelf(name).get(name) or await self._load(name, may_create=False)
+                    topic = self._topics_for(name).get(name) or await self._load(name, may_create=False)
                 except shadow_topics.ShadowTopic:
                     await shadow_topics.delete(self.cluster, name, await schema_and_policies())
                     return
-                residence = (await self.cluster.whereabouts.of(name)).residence
-                if residence and residence.stay is Placement.EXPECTED:
+                location = (await self.cluster.migration_registry.of(name)).location
+                if location and location.placement is Placement.EXPECTED:
                     raise PreconditionFailed(
-                        f"cannot delete {name}: migration {residence.migration} is bringing it here"
+                        f"cannot delete {name}: migration {location.migration} is bringing it here"
                     )
-                if residence and topic.exit and not residence.is_settled:  # The other cluster may lack its cursors.
-                    raise PreconditionFailed(
-                        f"cannot delete {name}: migration {residence.migration} is handing it over"
-                    )
+                if location and topic.migration and not location.is_settled:  # The other cluster may lack its cursors.
+                    raise PreconditionFailed(f"cannot delete {name}: migration {location.migration} is handing it over")
                 if not force:
                     check_not_replicated(name, await topic.replication.stats())
                 also = await schema_and_policies()
@@ -177,7 +179,7 @@ class Broker:
 
         while True:
             try:
-                return await self._tasks.finish(remove())
+                return await self._tasks.run_uninterrupted(remove())
             except VersionConflict as conflict:
                 if conflict.path != paths.schema(name):
                     raise
@@ -217,32 +219,36 @@ class Broker:
 
         async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
             changed, self._changed_policies = self._changed_policies, set()
-            await for_each(filter(is_touched, [*await self.settled_topics(), *self.transients.values()]), refresh)
+            await for_each(
+                filter(is_touched, [*await self.settled_topics(), *self.non_persistent_topics.values()]), refresh
+            )
 
     def abandon_all(self, reason: str) -> None:
         """For when the lease is lost: other brokers may own these topics already."""
-        self.refusal = reason
-        for authority in self._loading:
-            authority.lose(reason)
+        self.not_ready_reason = reason
+        for write_fence in self._loading:
+            write_fence.lose(reason)
         for topic in self.loaded:
-            topic.log.authority.lose(reason)
+            topic.log.write_fence.lose(reason)
 
     async def close(self) -> None:
-        self.refusal, self.is_closed = "the broker is shutting down", True
-        self._refusal_changed.set()
+        self.not_ready_reason, self.is_closed = "the broker is shutting down", True
+        self._readiness_changed.set()
         await for_each(
-            [*(topic.name for topic in await self.settled_topics()), *self.transients], self.unload, at_once=256
+            [*(topic.name for topic in await self.settled_topics()), *self.non_persistent_topics],
+            self.unload,
+            at_once=256,
         )
         await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
-        await self.arrivals.close()
+        await self.incoming.close()
         await self.remotes.close()
 
-    def _shelf(self, name: TopicName) -> dict[TopicName, Topic]:
-        return self.topics if name.persistent else self.transients
+    def _topics_for(self, name: TopicName) -> dict[TopicName, Topic]:
+        return self.topics if name.persistent else self.non_persistent_topics
 
     def _check_serving(self) -> None:
-        if self.refusal:
-            raise Unavailable(self.refusal)
+        if self.not_ready_reason:
+            raise Unavailable(self.not_ready_reason)
 
     @asynccontextmanager
     async def exclusively(self, name: TopicName) -> AsyncIterator[None]:
@@ -252,11 +258,11 @@ class Broker:
             if (owner := await self.lookup(name)).ref != self.membership.me.ref:
                 raise NotOwner(name, owner)
             async with self._locks.hold(name):
-                if not self.refusal and await self.ownership.is_mine(name):
+                if not self.not_ready_reason and await self.ownership.is_mine(name):
                     yield
                     return
 
-    async def take_out(self, name: TopicName) -> Topic | None:
+    async def seal_and_remove(self, name: TopicName) -> Topic | None:
         """Seals the topic if it is loaded. The caller holds it `exclusively`, and must release it."""
         if topic := self.topics.get(name):
             await self._seal(topic)
@@ -265,7 +271,7 @@ class Broker:
     @asynccontextmanager
     async def _holding(self, name: TopicName, may_create: bool) -> AsyncIterator[Topic]:
         async with self.exclusively(name):
-            yield self._shelf(name).get(name) or await self._load(name, may_create)
+            yield self._topics_for(name).get(name) or await self._load(name, may_create)
 
     async def _seal(self, topic: Topic) -> None:
         """Never fails: a topic that cannot be sealed is left as after a crash, for the next load to recover."""
@@ -273,7 +279,7 @@ class Broker:
         try:
             if not (await asyncio.wait([sealing], timeout=self.cluster.settings.seal_ms / 1000))[0]:
                 log.error("%s was not sealed in time, and will be recovered", topic.name)
-                topic.halt(f"{topic.name} is being unloaded")
+                topic.fence(f"{topic.name} is being unloaded")
         finally:
             self._forget(topic)
         self._tasks.spawn(self._finish_after_release(topic))
@@ -284,29 +290,29 @@ class Broker:
         await topic.log.appender.join()
 
     async def _load(self, name: TopicName, may_create: bool) -> Topic:
-        prepared, handover = self.arrivals.take(name)
-        self._loading.append(authority := WriteFence())
+        prepared, handover = self.incoming.take(name)
+        self._loading.append(write_fence := WriteFence())
         try:
             self._check_serving()
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
             replicate = partial(TopicReplication, self.remotes)
             topic = await (Topic if name.persistent else NonPersistentTopic).open(
-                self.cluster, name, self.cache, authority, replicate, prepared, handover
+                self.cluster, name, self.cache, write_fence, replicate, prepared, handover
             )
         except NotFound:
             if prepared:
                 self._tasks.spawn(prepared.discard())
             raise
         finally:
-            self._loading.remove(authority)
-        if authority.revoked:
-            topic.abandon(authority.revoked)
-            authority.check()
-        authority.on_lost = lambda reason: self._abandon(topic, reason)
+            self._loading.remove(write_fence)
+        if write_fence.revoked:
+            topic.abandon(write_fence.revoked)
+            write_fence.check()
+        write_fence.on_lost = lambda reason: self._abandon(topic, reason)
         for hook in self.on_loaded if name.persistent else ():
             hook(topic)
-        self._shelf(name)[name] = topic
+        self._topics_for(name)[name] = topic
         return topic
 
     def _abandon(self, topic: Topic, reason: str) -> None:
@@ -315,11 +321,11 @@ class Broker:
         topic.abandon(reason)
 
     def _forget(self, topic: Topic) -> None:
-        if self._shelf(topic.name).get(topic.name) is topic:
-            del self._shelf(topic.name)[topic.name]
+        if self._topics_for(topic.name).get(topic.name) is topic:
+            del self._topics_for(topic.name)[topic.name]
 
     def _note_policy_change(self, path: str) -> None:
-        if not self._changed_policies and not self.refusal:
+        if not self._changed_policies and not self.not_ready_reason:
             self._tasks.spawn(self.refresh_policies())
-        if not self.refusal:
+        if not self.not_ready_reason:
             self._changed_policies.add(path)

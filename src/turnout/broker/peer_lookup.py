@@ -16,7 +16,7 @@ async def peer_urls(broker: Broker, topic: TopicName, key: str = "brokerServiceU
 
     Raises if no peer serves it either.
     """
-    peer = await broker.cluster.lists.serving_peer(topic.namespace)
+    peer = await broker.cluster.replication_config.serving_peer(topic.namespace)
     return None if peer is None else _urls(peer, key, topic)
 
 
@@ -30,12 +30,12 @@ def _urls(peer: Mapping[str, Any], key: str, topic: TopicName) -> tuple[str, str
 
 async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_ask: bool = True, hops: int = 0) -> int:
     """A client asks for the partitions before any lookup, and cannot be redirected then. So we ask for it."""
-    if (peer := await broker.cluster.lists.serving_peer(topic.namespace)) is None:
+    if (peer := await broker.cluster.replication_config.serving_peer(topic.namespace)) is None:
         return await _describe_wherever(broker, topic, may_create, hops)
     credentials = broker.cluster.credentials.toward(peer)
     url = credentials.choose(*_urls(peer, "brokerServiceUrl", topic))
     if not may_ask:
-        raise NotServed(topic.namespace, await broker.cluster.policies.namespace_reach(topic.namespace))
+        raise NotServed(topic.namespace, await broker.cluster.policies.namespace_clusters(topic.namespace))
     if (count := await broker.remotes.links.partitions(url, credentials, topic, may_create=may_create)) is None:
         raise errors.no_topic(topic)
     return count
@@ -43,10 +43,10 @@ async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_as
 
 async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool, hops: int) -> int:
     try:
-        await broker.cluster.whereabouts.guard_authority(topic)
+        await broker.cluster.migration_registry.guard_shared_records(topic)
     except TopicMoved as moved:
         try:
-            return await broker.count_abroad(moved, may_create, hops)
+            return await broker.remote_partition_count(moved, may_create, hops)
         except Unavailable:
             # What is still draining here must not depend on the other cluster.
             if hops or not (

@@ -19,17 +19,17 @@ from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
 
-_LONGEST_TIDY_INTERVAL_S: Final = 10.0
+_LONGEST_MAINTENANCE_INTERVAL_S: Final = 10.0
 _TOPICS_PER_TURN: Final = 100
 
 
 async def run_maintenance(broker: Broker) -> None:
     settings = broker.cluster.settings
     while True:
-        await asyncio.sleep(min(settings.retention_check_s, _LONGEST_TIDY_INTERVAL_S))
+        await asyncio.sleep(min(settings.retention_check_s, _LONGEST_MAINTENANCE_INTERVAL_S))
         for count, topic in enumerate(broker.loaded, 1):
             if not topic.is_closing:
-                topic.tidy()
+                topic.run_maintenance()
             if count % _TOPICS_PER_TURN == 0:
                 await asyncio.sleep(0)
 
@@ -45,7 +45,7 @@ async def expire_messages(broker: Broker) -> None:
 
 
 _LAST_ACTIVE_S: Final = 300.0
-_PATIENCE_S: Final = 10.0
+_TIMEOUT_S: Final = 10.0
 """For one topic. Another's check does not wait longer for storage that is away."""
 
 
@@ -77,7 +77,7 @@ async def _visit(broker: Broker, policy: str, apply: Callable[[Topic], Awaitable
     for count, topic in enumerate(broker.loaded, 1):
         try:
             if not topic.is_closing:
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_TIMEOUT_S):
                     await apply(topic)
         except Unavailable:
             pass  # It is moving, and its next owner will look.
@@ -104,8 +104,8 @@ async def _delete_inactive(broker: Broker) -> None:
 
     await _visit(broker, "inactive topic policy", delete)
     try:
-        for tenant in await broker.cluster.directory.tenants():
-            for namespace in await broker.cluster.directory.namespaces(tenant):
+        for tenant in await broker.cluster.resources.tenants():
+            for namespace in await broker.cluster.resources.namespaces(tenant):
                 await _load_candidates(broker, namespace)
     except TurnoutError as error:
         log.warning("cannot look for inactive topics: %s", error)
@@ -114,7 +114,7 @@ async def _delete_inactive(broker: Broker) -> None:
 async def _load_candidates(broker: Broker, namespace: NamespaceName) -> None:
     """A topic that no client asks for is never loaded, and only a loaded one can be judged."""
     cluster = broker.cluster
-    inherited = resolve(cluster.settings, (await cluster.directory.namespace(namespace)).json).inactivity.deletes
+    inherited = resolve(cluster.settings, (await cluster.resources.namespace(namespace)).json).inactivity.deletes
     own = set(await cluster.policies.topics_with_own(namespace))
     for name in await cluster.catalog.topics(namespace) if inherited or own else ():
         if name not in broker.topics and (inherited or name.base in own):
@@ -130,13 +130,19 @@ def _is_disposable(topic: Topic) -> bool:
         is_wanted = any(each.backlog for each in subscriptions)
     else:
         is_wanted = bool(subscriptions)
-    if is_wanted or topic.has_clients or topic.producers or topic.replication.positions or topic.access.holder:
+    if (
+        is_wanted
+        or topic.has_clients
+        or topic.producers
+        or topic.replication.positions
+        or topic.access.exclusive_producer
+    ):
         topic.used_at = environment.monotonic()
         return False
     idle_s, compaction = environment.monotonic() - topic.used_at, topic.log.compaction
-    if topic.name.is_system or topic.exit or idle_s < policies.inactivity.after_s:
+    if topic.name.is_system or topic.migration or idle_s < policies.inactivity.after_s:
         return False
-    if (passage := topic.log.passage) and passage.has_earlier_parts:
+    if (marker := topic.log.migration_marker) and marker.has_earlier_parts:
         return False  # What a drain has left on another cluster would go with it, and cannot be judged from here.
     if not topic.name.persistent:  # Nothing is lost with it, if the next client brings it back.
         return policies.inactivity.deletes or policies.auto_creation.allowed
@@ -172,8 +178,8 @@ async def _sweep(broker: Broker, failures: set[str]) -> None:
         except TurnoutError as error:
             _note(failures, topic, error)
 
-    directory = broker.cluster.directory
-    if broker.refusal or len(await directory.clusters()) < 2:
+    directory = broker.cluster.resources
+    if broker.not_ready_reason or len(await directory.clusters()) < 2:
         return
     for tenant in await directory.tenants():
         with suppress(NotFound):
@@ -183,7 +189,7 @@ async def _sweep(broker: Broker, failures: set[str]) -> None:
 
 async def _to_load(broker: Broker, namespace: NamespaceName) -> list[TopicName]:
     policies = broker.cluster.policies
-    if not (reach := await policies.namespace_reach(namespace, fresh=False)).is_served:
+    if not (reach := await policies.namespace_clusters(namespace, fresh=False)).is_served:
         return []
     if not reach.remotes:
         own = {topic for topic in await policies.topics_with_own(namespace) if (await policies.reach(topic)).remotes}

@@ -52,12 +52,12 @@ def print_check(settings: Settings) -> bool:
 
 
 async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
-    async with ExistingStores.open(settings, real_backends(), to_change=False) as site:
-        was_pulsars = bool(await site.pulsar_runs())
-        is_new = not was_pulsars and (await site.store.get(paths.ACTIVE_STORAGE)).version == ABSENT
+    async with ExistingStores.open(settings, real_backends(), to_change=False) as stores:
+        was_pulsars = bool(await stores.pulsar_runs())
+        is_new = not was_pulsars and (await stores.store.get(paths.ACTIVE_STORAGE)).version == ABSENT
         if is_new:
             await _check_first_storage(settings)
-        return await survey(site, look_at_ledgers=not is_new), was_pulsars
+        return await survey(stores, look_at_ledgers=not is_new), was_pulsars
 
 
 async def _check_other_stores(settings: Settings, absent: list[Path]) -> None:

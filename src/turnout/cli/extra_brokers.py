@@ -13,7 +13,7 @@ from turnout.server.process import READY
 log = logging.getLogger(__name__)
 
 
-async def start_companions(count: int, arguments: list[str], exits: AsyncExitStack) -> None:
+async def start_extra_brokers(count: int, arguments: list[str], exits: AsyncExitStack) -> None:
     command = [sys.executable, "-m", "turnout", "standalone", *arguments, "--companion"]
     pipe, processes = asyncio.subprocess.PIPE, list[asyncio.subprocess.Process]()
     exits.push_async_callback(_stop, processes)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from turnout.cli.extra_brokers import start_companions, stop_with_parent
+from turnout.cli.extra_brokers import start_extra_brokers, stop_with_parent
 from turnout.cli.terminal_text import example
 from turnout.config.loader import load_settings
 from turnout.config.settings import Settings
@@ -39,7 +39,7 @@ def standalone(
     web_port: int | None,
     config: Path | None,
     brokers: int,
-    companion: bool,
+    extra_broker: bool,
     log_format: str,
 ) -> None:
     """Run the cluster `standalone` on embedded stores."""
@@ -54,13 +54,13 @@ def standalone(
         port=settings.port if port is None else port,
         web_port=settings.web_port if web_port is None else web_port,
     )
-    if companion:  # A free port for each that is open.
+    if extra_broker:  # A free port for each that is open.
         names = ("port", "web_port", "tls_port", "web_tls_port")
         ports: dict[str, Any] = {name: min(0, getattr(settings, name)) for name in names}
         settings = dataclasses.replace(settings, **ports)
     arguments = [f"--data-dir={data_dir}", f"--log-format={log_format}", *([f"--config={config}"] if config else [])]
-    others = stop_with_parent if companion else partial(start_companions, brokers - 1, arguments)
-    serve(settings, update_urls=not companion, companions=others)
+    others = stop_with_parent if extra_broker else partial(start_extra_brokers, brokers - 1, arguments)
+    serve(settings, update_urls=not extra_broker, extra_brokers=others)
 
 
 @click.command(epilog=example("broker --config broker.conf"))

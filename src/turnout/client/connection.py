@@ -44,7 +44,7 @@ class ClientConnection(asyncio.Protocol):
         self.is_secure = url.startswith("pulsar+ssl:")
         self.credentials = credentials
         self.address = ""
-        self.greeting: asyncio.Future[wire.Connected | None] = asyncio.get_running_loop().create_future()
+        self.connected: asyncio.Future[wire.Connected | None] = asyncio.get_running_loop().create_future()
         """None if the link failed first."""
         self.failure: str | None = None
         self.writable = True
@@ -130,7 +130,7 @@ class ClientConnection(asyncio.Protocol):
             self._timer.cancel()
         if self._transport:
             self._transport.abort()
-        for waiting in (self.greeting, *self._requests.values()):
+        for waiting in (self.connected, *self._requests.values()):
             if not waiting.done():
                 waiting.set_result(None)
         for listener in list(self.listeners.values()):
@@ -155,11 +155,11 @@ class ClientConnection(asyncio.Protocol):
             self.write(encode(auth_response=wire.AuthResponse(proof=proof)))
         elif name == "ping":
             self.write(encode(pong=wire.Empty()))
-        elif name == "error" and (body.code == wire.AUTHENTICATION or not self.greeting.done()):
+        elif name == "error" and (body.code == wire.AUTHENTICATION or not self.connected.done()):
             self.fail(f"{self.url} refused the connection: {body.reason[:1000]}")
-        elif not self.greeting.done():
+        elif not self.connected.done():
             if name == "connected":
-                self.greeting.set_result(body)
+                self.connected.set_result(body)
         elif (answer := self._requests.get(getattr(body, "request_id", 0))) and not answer.done():
             answer.set_result(body)
 
@@ -180,6 +180,6 @@ class ClientConnection(asyncio.Protocol):
         elif self._idle_checks > 2:
             self.fail(f"the connection to {self.url} was closed as unused")
         else:
-            if self._silent_checks == 2 and self.greeting.done():
+            if self._silent_checks == 2 and self.connected.done():
                 self.write(encode(ping=wire.Empty()))
             self._timer = asyncio.get_running_loop().call_later(self._keep_alive_s, self._check_alive)

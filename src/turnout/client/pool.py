@@ -47,9 +47,9 @@ class ConnectionPool:
             self._links = {known: each for known, each in self._links.items() if not each.failure}
             link = self._links[route] = ClientConnection(route.url, behind, self._keep_alive_s, route.credentials)
             self._tasks.spawn(_open(self._connect, link, host, port))
-        if not (greeting := await asyncio.shield(link.greeting)):
+        if not (connected := await asyncio.shield(link.connected)):
             raise Unavailable(link.failure)
-        return link, greeting
+        return link, connected
 
     async def to_any(self, service_url: str, credentials: Credentials) -> tuple[ClientConnection, wire.Connected]:
         """A service URL may list several hosts. One that is connected already comes first."""
@@ -67,8 +67,8 @@ class ConnectionPool:
         self, service_url: str, credentials: Credentials, topic: TopicName, *, may_create: bool = False
     ) -> int | None:
         """None if there is no such topic."""
-        link, greeting = await self.to_any(service_url, credentials)
-        if not (may_create or greeting.features.metadata_without_creation):
+        link, connected = await self.to_any(service_url, credentials)
+        if not (may_create or connected.features.metadata_without_creation):
             raise Unavailable(f"{link.url} is too old to say whether a topic exists. It needs Pulsar 3.0.6 or 3.3.1")
         try:
             answer = await link.ask(
@@ -108,7 +108,7 @@ async def _open(connect: Connect, link: ClientConnection, host: str, port: int) 
         async with asyncio.timeout(_CONNECT_S):
             tls = link.credentials.context() if link.is_secure else None
             await connect(link, host, port, tls)
-            await asyncio.shield(link.greeting)
+            await asyncio.shield(link.connected)
     except TimeoutError:
         link.fail(f"{host}:{port} gave no answer in {_CONNECT_S:g} s")
     except (OSError, ValueError, TurnoutError) as error:

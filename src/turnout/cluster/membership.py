@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class BrokerRef(msgspec.Struct, frozen=True):
     id: str
     """`host:webPort`."""
-    life: str
+    incarnation: str = msgspec.field(name="life")
     """New with each lease, so that a restarted broker does not inherit what its former self owned."""
 
 
@@ -71,9 +71,9 @@ class Membership:
         self._store = store
         self._publishing = asyncio.Lock()
         self.me = me
-        self.begin_life()
+        self.begin_incarnation()
 
-    def begin_life(self) -> None:
+    def begin_incarnation(self) -> None:
         """Comes before each new lease."""
         self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.me.ref.id, environment.random_hex(6)))
 

@@ -28,24 +28,24 @@ class Placement(StrEnum):
     AWAY = "away"
 
 
-class TopicMigration(records.TurnoutRecord, frozen=True):
-    stay: Placement
+class TopicLocation(records.TurnoutRecord, frozen=True):
+    placement: Placement = msgspec.field(name="stay")
     generation: int
     """Rises with each migration of the topic, so that a late message of an earlier one changes nothing."""
     migration: str
     mode: MigrationMode
-    site: RemoteCluster
+    remote: RemoteCluster = msgspec.field(name="site")
     """The other end of that migration."""
     is_settled: bool = False
     """When away: every partition is adopted. When expected: the schemas are here, and may be added to."""
-    former: "TopicMigration | None" = None
+    former: "TopicLocation | None" = None
     """What a reservation replaced, for when it is called off."""
     partitions: int = 0
     """The most that it has had here. A drain may have left a log for each."""
 
 
 class ScopeRedirect(msgspec.Struct, frozen=True):
-    site: RemoteCluster
+    remote: RemoteCluster = msgspec.field(name="site")
     migration: str
 
 
@@ -60,7 +60,7 @@ class ScopeRedirects(records.TurnoutRecord, frozen=True):
 
 
 class Found(NamedTuple):
-    residence: TopicMigration | None
+    location: TopicLocation | None
     unchanged: Check
 
 
@@ -82,51 +82,52 @@ class MigrationRegistry:
         self._scopes = RecordCache(store, _decode_scopes)
 
     async def of(self, topic: TopicName) -> Found:
-        record = await self._store.get(path := paths.residence(topic))
-        residence = None if record.version == ABSENT else records.decode(record.value, TopicMigration, path)
-        return Found(residence, Check(path, record.version))
+        record = await self._store.get(path := paths.topic_location(topic))
+        location = None if record.version == ABSENT else records.decode(record.value, TopicLocation, path)
+        return Found(location, Check(path, record.version))
 
     async def has_left(self, topic: TopicName) -> bool:
-        residence = (await self.of(topic)).residence
-        return bool(residence and residence.stay is not Placement.HERE)
+        location = (await self.of(topic)).location
+        return bool(location and location.placement is not Placement.HERE)
 
-    async def write(self, found: Found, residence: TopicMigration | None, also: Sequence[Operation] = ()) -> None:
+    async def write(self, found: Found, location: TopicLocation | None, also: Sequence[Operation] = ()) -> None:
         path, version = found.unchanged.path, found.unchanged.expect
-        if residence:
-            await self._store.put(path, records.encode(residence), version, also)
+        if location:
+            await self._store.put(path, records.encode(location), version, also)
         else:
             await self._store.commit(Delete(path, version), *also)
 
     async def guard_creation(self, topic: TopicName) -> list[Check]:
         """Raises `TopicMoved` if the topic may not be created here. Else returns the checks for its creation."""
-        residence, unchanged = await self.of(topic)
-        if residence and residence.stay is not Placement.HERE:
-            raise TopicMoved(topic, residence.site, residence.migration)
+        location, unchanged = await self.of(topic)
+        if location and location.placement is not Placement.HERE:
+            raise TopicMoved(topic, location.remote, location.migration)
         record = await self._store.get(paths.SCOPES)
-        if not residence and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
-            raise TopicMoved(topic, home.site, home.migration, is_new=True)
+        if not location and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
+            raise TopicMoved(topic, home.remote, home.migration, is_new=True)
         return [unchanged, Check(paths.SCOPES, record.version)]
 
-    async def guard_authority(self, topic: TopicName) -> Check:
+    async def guard_shared_records(self, topic: TopicName) -> Check:
         """Raises `TopicMoved` unless this cluster decides on the topic's schemas and partitions."""
-        residence, unchanged = await self.of(topic)
-        if residence and (
-            residence.stay is Placement.AWAY or (residence.stay is Placement.EXPECTED and not residence.is_settled)
+        location, unchanged = await self.of(topic)
+        if location and (
+            location.placement is Placement.AWAY
+            or (location.placement is Placement.EXPECTED and not location.is_settled)
         ):
-            raise TopicMoved(topic, residence.site, residence.migration)
-        if not residence and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
+            raise TopicMoved(topic, location.remote, location.migration)
+        if not location and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
             logs = (paths.log(each) for each in (topic, topic.base.partition(0)))
             if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
-                raise TopicMoved(topic, home.site, home.migration, is_new=True)
+                raise TopicMoved(topic, home.remote, home.migration, is_new=True)
         return unchanged
 
     async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], RemoteCluster | None]:
         """The topics that have migrated away, and where the namespace's new ones belong if that is not here."""
-        names = await self._store.children(f"{paths.RESIDENCES}/{namespace}")
+        names = await self._store.children(f"{paths.TOPIC_LOCATIONS}/{namespace}")
         found = await for_each(topics := [TopicName(namespace, decode_segment(name)) for name in names], self.of)
-        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.stay is Placement.AWAY]
+        away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.placement is Placement.AWAY]
         home = (await self._scopes.get(paths.SCOPES)).home_of(Scope(str(namespace)))
-        return away, home.site if home else None
+        return away, home.remote if home else None
 
     async def as_seen_here(
         self, namespace: NamespaceName, document: Mapping[str, Any], local: str

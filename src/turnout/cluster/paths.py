@@ -14,7 +14,7 @@ SCHEMAS: Final = "/schemas"
 STORAGE_CLUSTERS: Final = "/admin/bookie-clusters/clusters"
 ACTIVE_STORAGE: Final = "/admin/bookie-clusters/active"
 VISIBLE_IDS: Final = "/admin/bookie-clusters/next-visible-id"
-DOOMED: Final = "/admin/bookie-clusters/doomed"
+DELETION_QUEUE: Final = "/admin/bookie-clusters/doomed"
 SWITCH: Final = "/admin/bookie-clusters/switch"
 SWITCH_PROGRESS: Final = "/admin/bookie-clusters/progress"
 OUTAGE: Final = "/admin/bookie-clusters/outage"
@@ -34,7 +34,7 @@ INCOMING_MIGRATIONS: Final = "/turnout/incoming-migrations"
 MIGRATION_LINKS: Final = "/turnout/migration-links"
 RENAMES: Final = "/turnout/renames"
 EXCHANGED_PERMISSIONS: Final = "/turnout/exchanged-permissions"
-RESIDENCES: Final = "/turnout/whereabouts/topics"
+TOPIC_LOCATIONS: Final = "/turnout/whereabouts/topics"
 SCOPES: Final = "/turnout/whereabouts/scopes"
 CONFIGURATION_ID: Final = "/turnout/configuration-id"
 DRAINED: Final = "/turnout/drained"
@@ -76,9 +76,9 @@ def topic_policies(topic: TopicName) -> str:
     return f"{TOPIC_POLICIES}/{topic.namespace}/{topic.base.encoded}"
 
 
-def residence(topic: TopicName) -> str:
+def topic_location(topic: TopicName) -> str:
     """A non-persistent topic never has one, since it does not migrate."""
-    root = RESIDENCES if topic.persistent else f"{TRANSIENT}-residences"
+    root = TOPIC_LOCATIONS if topic.persistent else f"{TRANSIENT}-residences"
     return f"{root}/{topic.namespace}/{topic.base.encoded}"
 
 

@@ -27,22 +27,22 @@ class PolicyStore:
     """A partitioned topic's policies apply to all of its partitions."""
 
     def __init__(
-        self, store: MetadataStore, directory: Resources, whereabouts: MigrationRegistry, settings: Settings
+        self, store: MetadataStore, resources: Resources, migration_registry: MigrationRegistry, settings: Settings
     ) -> None:
-        self._whereabouts = whereabouts
+        self._migration_registry = migration_registry
         self._last_inherited: tuple[Json, Policies] | None = None
         self._store = store
-        self._directory = directory
+        self._resources = resources
         self._settings = settings
         self._topics = RecordCache(store, _decode)
 
     def listen(self, changed: Callable[[str], None]) -> None:
         """`changed` gets the path of a namespace's or topic's record that `resolve` has read."""
         self._topics.listeners.append(changed)
-        self._directory.namespace_cache.listeners.append(changed)
+        self._resources.namespace_cache.listeners.append(changed)
 
     async def resolve(self, topic: TopicName) -> Policies:
-        namespace = await self._directory.namespace(topic.namespace)
+        namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:
             return resolve(self._settings, namespace.json).without_storage()
         if own := await self._topics.get(paths.topic_policies(topic)):
@@ -53,19 +53,19 @@ class PolicyStore:
         return self._last_inherited[1]
 
     async def reach(self, topic: TopicName) -> ReplicationClusters:
-        namespace = await self._directory.namespace(topic.namespace)
+        namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:  # It is served where its namespace is, and not replicated.
             reach = await self._reach(topic.namespace, namespace.json)
             return ReplicationClusters.of(reach.local, {}) if reach.is_served else reach
         return await self._reach(topic.namespace, namespace.json, await self._topics.get(paths.topic_policies(topic)))
 
-    async def namespace_reach(self, name: NamespaceName, *, fresh: bool = True) -> ReplicationClusters:
+    async def namespace_clusters(self, name: NamespaceName, *, fresh: bool = True) -> ReplicationClusters:
         """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
-        cached = await self._directory.namespace(name)
+        cached = await self._resources.namespace(name)
         reach = await self._reach(name, cached.json)
-        if fresh and not reach.is_served and await self._directory.fresh_namespace(name) != cached:
-            self._directory.namespace_cache.forget(paths.namespace(name))
-            return await self.namespace_reach(name, fresh=False)
+        if fresh and not reach.is_served and await self._resources.fresh_namespace(name) != cached:
+            self._resources.namespace_cache.forget(paths.namespace(name))
+            return await self.namespace_clusters(name, fresh=False)
         return reach
 
     async def topics_with_own(self, namespace: NamespaceName) -> list[TopicName]:
@@ -91,5 +91,5 @@ class PolicyStore:
     async def _reach(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
         local = self._settings.cluster_name
         return ReplicationClusters.of(
-            local, *[await self._whereabouts.as_seen_here(namespace, level, local) for level in levels]
+            local, *[await self._migration_registry.as_seen_here(namespace, level, local) for level in levels]
         )

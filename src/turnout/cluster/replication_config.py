@@ -19,9 +19,9 @@ PEERS: Final = "peerClusterNames"
 
 
 class ReplicationConfig:
-    def __init__(self, stores: MetadataStores, directory: Resources, policies: PolicyStore, local: str) -> None:
+    def __init__(self, stores: MetadataStores, resources: Resources, policies: PolicyStore, local: str) -> None:
         self._stores = stores
-        self._directory = directory
+        self._resources = resources
         self._policies = policies
         self._local = local
 
@@ -34,7 +34,7 @@ class ReplicationConfig:
             await self._check(name, allowed, NotFound)
             lists = {ALLOWED: sorted(set(allowed)), REPLICATION: sorted({self._local} & set(allowed))}
         if replication:
-            tenant = await self._directory.tenant(name.tenant)
+            tenant = await self._resources.tenant(name.tenant)
             if barred := set(replication) - {*(tenant.get("allowedClusters") or ()), "global"}:
                 raise not_allowed_for_tenant(check_name("cluster", min(barred)), name.tenant)
             await self._check(name, replication, Forbidden)
@@ -43,7 +43,7 @@ class ReplicationConfig:
         return lists
 
     async def set_allowed(self, name: NamespaceName, clusters: Collection[str]) -> None:
-        await self._directory.fresh_namespace(name)
+        await self._resources.fresh_namespace(name)
         if not clusters:
             raise BadRequest(f"the allowed clusters of {name} must include its replication clusters, but are empty")
         await self._check(name, clusters, NotFound)
@@ -52,7 +52,7 @@ class ReplicationConfig:
         await self._change(name, ALLOWED, clusters)
 
     async def check_replication(self, name: NamespaceName, clusters: Collection[str]) -> None:
-        await self._directory.fresh_namespace(name)
+        await self._resources.fresh_namespace(name)
         await self._check(name, clusters, Forbidden)
 
     async def set_replication(self, name: NamespaceName, clusters: Collection[str]) -> None:
@@ -61,13 +61,13 @@ class ReplicationConfig:
 
     async def set_topic_replication(self, topic: TopicName, clusters: Collection[str]) -> None:
         await self._check(topic.namespace, clusters, Forbidden)
-        _check_subset(topic, clusters, (await self._directory.fresh_namespace(topic.namespace)).json.get(ALLOWED))
+        _check_subset(topic, clusters, (await self._resources.fresh_namespace(topic.namespace)).json.get(ALLOWED))
         await self._policies.change_topic(topic, REPLICATION, sorted(set(clusters)))
 
     async def check_peers(self, cluster: str, peers: Collection[str]) -> None:
         if cluster in peers:
             raise PreconditionFailed(f"{cluster} itself can't be part of peer-list: a cluster cannot be its own peer")
-        if unknown := set(peers) - set(await self._directory.clusters()):
+        if unknown := set(peers) - set(await self._resources.clusters()):
             raise PreconditionFailed(
                 f"Peer cluster {min(unknown)} does not exist. Add {listed(unknown)} with `clusters create`"
             )
@@ -75,15 +75,15 @@ class ReplicationConfig:
     async def serving_peer(self, name: NamespaceName) -> Json | None:
         """None if this cluster serves the namespace; else the record of a peer that does, or `NotServed`."""
         try:
-            reach = await self._policies.namespace_reach(name)
+            reach = await self._policies.namespace_clusters(name)
         except NotFound:
             raise errors.no_namespace_to_serve(name) from None
         if reach.is_served:
             return None
-        for peer in (await self._directory.cluster(self._local)).get(PEERS) or ():
+        for peer in (await self._resources.cluster(self._local)).get(PEERS) or ():
             if peer in reach.serving:
                 with suppress(NotFound):
-                    return await self._directory.cluster(peer)
+                    return await self._resources.cluster(peer)
         raise NotServed(name, reach)
 
     async def _check(self, name: NamespaceName, clusters: Collection[str], if_unknown: type[TurnoutError]) -> None:
@@ -91,14 +91,14 @@ class ReplicationConfig:
             raise PreconditionFailed("ClusterIds should not be null or empty: give at least one cluster")
         if "global" in {check_name("cluster", cluster) for cluster in clusters}:
             raise PreconditionFailed("'global' is not a cluster")
-        if unknown := set(clusters) - set(await self._directory.clusters()):
+        if unknown := set(clusters) - set(await self._resources.clusters()):
             raise if_unknown(
                 f"Invalid cluster id: these clusters do not exist: {listed(unknown)}. Add them with `clusters create`"
             )
-        if barred := set(clusters) - set((await self._directory.tenant(name.tenant)).get("allowedClusters", ())):
+        if barred := set(clusters) - set((await self._resources.tenant(name.tenant)).get("allowedClusters", ())):
             raise not_allowed_for_tenant(min(barred), name.tenant)
         for cluster in sorted(clusters):
-            if peers := set((await self._directory.cluster(cluster)).get(PEERS) or ()) & set(clusters):
+            if peers := set((await self._resources.cluster(cluster)).get(PEERS) or ()) & set(clusters):
                 raise Conflict(f"cluster {cluster!r} has {listed(peers)} as a peer, and peers share no namespace")
 
     async def _change(self, name: NamespaceName, key: str, clusters: Collection[str]) -> None:

@@ -45,24 +45,24 @@ class TooManyTopics(NotAllowed):
 
 class TopicCatalog:
     def __init__(
-        self, stores: MetadataStores, directory: Resources, policies: PolicyStore, whereabouts: MigrationRegistry
+        self, stores: MetadataStores, resources: Resources, policies: PolicyStore, migration_registry: MigrationRegistry
     ) -> None:
-        self._whereabouts = whereabouts
+        self._migration_registry = migration_registry
         self._stores = stores
-        self._directory = directory
+        self._resources = resources
         self._policies = policies
 
     async def topics(
         self, namespace: NamespaceName, *, system: bool = False, persistent: bool = True
     ) -> list[TopicName]:
         """Non-partitioned topics and partitions. With `system`, those of Apache Pulsar's own instead."""
-        await self._directory.namespace(namespace)
+        await self._resources.namespace(namespace)
         return await _names(self._stores.local, paths.logs_of(namespace, persistent), namespace, persistent, system)
 
     async def partitioned_topics(
         self, namespace: NamespaceName, *, system: bool = False, persistent: bool = True
     ) -> list[TopicName]:
-        await self._directory.namespace(namespace)
+        await self._resources.namespace(namespace)
         folder = paths.partitioned_in(namespace, persistent)
         return await _names(self._stores.configuration, folder, namespace, persistent, system)
 
@@ -111,7 +111,7 @@ class TopicCatalog:
         """Makes sure that a topic can be loaded, creating it if policy and the caller allow."""
         if await self.exists(topic):
             return
-        await self._whereabouts.guard_creation(topic)
+        await self._migration_registry.guard_creation(topic)
         if await self.partitions(topic):
             raise errors.no_topic(topic, "it is partitioned. Name one of its partitions")
         allowed = (await self._policies.resolve(topic)).auto_creation.allowed
@@ -128,8 +128,8 @@ class TopicCatalog:
     async def create(self, topic: TopicName, properties: Mapping[str, str] | None = None) -> None:
         _check_not_system(topic)
         await self._check_served(topic)
-        namespace = await self._directory.namespace(topic.namespace)
-        belongs_here = await self._whereabouts.guard_creation(topic)
+        namespace = await self._resources.namespace(topic.namespace)
+        belongs_here = await self._migration_registry.guard_creation(topic)
         parent = await self._partitioned(topic.base)
         if topic.partition_index < 0:
             if parent.version != ABSENT:
@@ -154,7 +154,7 @@ class TopicCatalog:
         except VersionConflict as conflict:
             if conflict.path == paths.log(topic):
                 raise _exists_already(topic) from None
-            self._directory.namespace_cache.forget(paths.namespace(topic.namespace))
+            self._resources.namespace_cache.forget(paths.namespace(topic.namespace))
             await self.create(topic, properties)
 
     async def create_partitioned(
@@ -165,8 +165,8 @@ class TopicCatalog:
         check_not_partition(topic)
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
         await self._check_served(topic)
-        namespace = await self._directory.namespace(topic.namespace)
-        belongs_here = await self._whereabouts.guard_creation(topic)
+        namespace = await self._resources.namespace(topic.namespace)
+        belongs_here = await self._migration_registry.guard_creation(topic)
         await self._check_room(topic, count)
         creation: list[Operation] = [
             Check(paths.namespace(topic.namespace), namespace.version),
@@ -184,7 +184,7 @@ class TopicCatalog:
         except VersionConflict as conflict:
             if conflict.path in (paths.log(topic), paths.partitioned(topic)):
                 raise _exists_already(topic) from None
-            self._directory.namespace_cache.forget(paths.namespace(topic.namespace))
+            self._resources.namespace_cache.forget(paths.namespace(topic.namespace))
             await self.create_partitioned(topic, count, properties)
         await self.create_partitions(topic)
 
@@ -195,7 +195,7 @@ class TopicCatalog:
         store, path = self._stores.configuration, paths.partitioned(topic)
         while True:
             found = await store.get(path)  # Before the guard, so that `fence_growth` overtakes a guard that has passed.
-            await self._whereabouts.guard_authority(topic)
+            await self._migration_registry.guard_shared_records(topic)
             await self._check_room(topic, count)
             if found.version == ABSENT:
                 raise Conflict(
@@ -257,7 +257,7 @@ class TopicCatalog:
                 )
 
     async def _check_served(self, topic: TopicName) -> None:
-        if not (reach := await self._policies.namespace_reach(topic.namespace)).is_served:
+        if not (reach := await self._policies.namespace_clusters(topic.namespace)).is_served:
             raise NotServed(topic.namespace, reach)
 
     async def _partitioned(self, topic: TopicName) -> Document:

@@ -39,14 +39,14 @@ class Appender:
         topic: TopicName,
         ledgers: TopicLedgers,
         cache: EntryCache,
-        authority: WriteFence,
+        write_fence: WriteFence,
     ) -> None:
         self._cluster = cluster
         self._settings = cluster.settings
         self._topic = topic
         self._ledgers = ledgers
         self._cache = cache
-        self._authority = authority
+        self._write_fence = write_fence
         self._tasks = Tasks()
         self._writer: LedgerWriter | None = None
         self._unsealed: LedgerWriter | None = None
@@ -68,7 +68,7 @@ class Appender:
         """Why appends are waiting, until one succeeds again."""
         self._broken = False
         self._retry_delays = backoff(0.001)
-        self.pacer = PublishRateLimiter(self._write)
+        self.rate_limiter = PublishRateLimiter(self._write)
         self.on_appended: Callable[[], None] = lambda: None
         self.on_rolled: Callable[[], None] = lambda: None
 
@@ -79,11 +79,11 @@ class Appender:
     @property
     def is_delayed(self) -> bool:
         """Whether appends wait for the publish rate or for storage that fails, and not just for the disk."""
-        return self.pacer.is_holding or self.failure is not None
+        return self.rate_limiter.is_holding or self.failure is not None
 
     def append(self, entries: list[bytes], stored: Stored) -> None:
         """With no entries, `stored` is called once all earlier appends are durable."""
-        self.pacer.append(entries, stored)
+        self.rate_limiter.append(entries, stored)
 
     def _write(self, entries: list[bytes], stored: Stored) -> None:
         if self._holding or self._writer is None:
@@ -104,7 +104,7 @@ class Appender:
 
     async def roll(self, unless: Callable[[], bool] = lambda: False, prepared: NewLedger | None = None) -> None:
         """Continues on a new ledger. Appends flow while it is created, and wait only for the CAS that lists it."""
-        await self._tasks.finish(self._roll(unless, prepared))
+        await self._tasks.run_uninterrupted(self._roll(unless, prepared))
 
     def roll_if_due(self) -> None:
         if self._is_due():
@@ -112,8 +112,8 @@ class Appender:
 
     async def flush(self) -> None:
         """Waits until all that was appended is stored, unless storage is failing."""
-        self._authority.check()
-        self.pacer.release_all()
+        self._write_fence.check()
+        self.rate_limiter.release_all()
         if (self._in_flight or self._held) and not self.failure:
             self._flushes.append(over := asyncio.Event())
             self.append([], lambda *_: over.set())
@@ -134,7 +134,7 @@ class Appender:
 
     def abandon(self) -> None:
         self._closed = self._holding = True
-        self.pacer.clear()
+        self.rate_limiter.clear()
         self._held.clear()
         self._end_flushes()
         if self._writer:
@@ -201,7 +201,7 @@ class Appender:
 
     async def _roll_while_needed(self) -> None:
         try:
-            while (self._broken or self._is_due()) and not (self._closed or self._authority.revoked):
+            while (self._broken or self._is_due()) and not (self._closed or self._write_fence.revoked):
                 if self._broken:
                     await asyncio.sleep(next(self._retry_delays))
                 try:
@@ -209,7 +209,7 @@ class Appender:
                 except TurnoutError as error:
                     if self._broken:
                         self._note_failure(error)
-                    elif not self._authority.revoked:
+                    elif not self._write_fence.revoked:
                         log.warning("%s stays on its full ledger for now: %s", self._topic, error)
                         await asyncio.sleep(1)
         finally:
@@ -222,7 +222,7 @@ class Appender:
                     self._tasks.spawn(prepared.discard())
                     prepared = None
                 while not (self._closed or unless()):
-                    self._authority.check()
+                    self._write_fence.check()
                     new = prepared or await new_ledger(self._cluster, self._topic, self._ledgers.last_id)
                     prepared = None
                     try:
@@ -253,7 +253,7 @@ class Appender:
         self.on_rolled()
 
     def _release_held(self) -> None:
-        if not (self._broken or self._closed or self._authority.revoked or self._writer is None):
+        if not (self._broken or self._closed or self._write_fence.revoked or self._writer is None):
             self._holding = False
             while self._held and not self._holding:
                 self._write(*self._held.popleft())

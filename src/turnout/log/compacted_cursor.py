@@ -24,8 +24,8 @@ from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
 
-_LEDGER: Final = internal_cursors.OWED_LEDGER
-_ENTRY: Final = internal_cursors.OWED_ENTRY
+_LEDGER: Final = internal_cursors.COMPACTED_READ_LEDGER
+_ENTRY: Final = internal_cursors.COMPACTED_READ_ENTRY
 
 
 def compacted_read_position(cursor: Cursor) -> Position | None:
@@ -123,7 +123,7 @@ class CompactionCursor(DurableCursor):
             self._new = new
             return new
 
-        return await self._tasks.finish(create())
+        return await self._tasks.run_uninterrupted(create())
 
     def check_building(self, new: NewLedger) -> None:
         if self.unfinished != new.copies.live:
@@ -140,7 +140,7 @@ class CompactionCursor(DurableCursor):
                 await self._commit(ledger, horizon, None, [new.epoch_unchanged, *replaced])
             self.on_saved()
 
-        await self._tasks.finish(swap())
+        await self._tasks.run_uninterrupted(swap())
 
     async def give_up(self) -> None:
         async def drop() -> None:
@@ -148,7 +148,7 @@ class CompactionCursor(DurableCursor):
                 if self.unfinished:
                     await self._commit(self.ledger, self.acks.floor, None)
 
-        await self._tasks.finish(drop())
+        await self._tasks.run_uninterrupted(drop())
 
     async def leave_ledger_unless_on(self, cluster: str) -> None:
         """Also records the length of a ledger that Pulsar wrote, which a copy needs."""
@@ -164,12 +164,12 @@ class CompactionCursor(DurableCursor):
                 if self.copies or (ledger, stays) != (self.ledger, unfinished):
                     await self._commit(ledger, self.acks.floor, stays)
 
-        await self._tasks.finish(settle())
+        await self._tasks.run_uninterrupted(settle())
 
-    async def restamp(self, restamp: AddressChange) -> None:
+    async def change_addresses(self, change: AddressChange) -> None:
         async with self._writing:
             if (ledger := self.ledger) and ledger.entries is not None:
-                changes, also = self._fallbacks.sparing(restamp).apply(self._topic, {ledger.id: ledger.copies})
+                changes, also = self._fallbacks.sparing(change).apply(self._topic, {ledger.id: ledger.copies})
                 if changes:
                     await self._commit(
                         ledger._replace(copies=changes[ledger.id]), self.acks.floor, self.unfinished, also
@@ -222,8 +222,8 @@ class CompactionCursor(DurableCursor):
                 ledger._replace(copies=LedgerCopies(address)), opened[1] if ledger.entries is None else ledger.entries
             )
 
-        def restamp(change: AddressChange) -> Awaitable[None]:
-            return self._tasks.finish(self.restamp(change))
+        def change_addresses(change: AddressChange) -> Awaitable[None]:
+            return self._tasks.run_uninterrupted(self.change_addresses(change))
 
         while ledger := self.ledger:
             try:
@@ -231,7 +231,7 @@ class CompactionCursor(DurableCursor):
             except StorageError as error:
                 self._opened = None
                 if self.ledger == ledger:  # Else it was replaced, or copied and cleaned up, under this read.
-                    return await self._fallbacks.read(ledger.copies, error, partial(read_at, ledger), restamp)
+                    return await self._fallbacks.read(ledger.copies, error, partial(read_at, ledger), change_addresses)
         return None
 
     async def _read(self, ledger: CompactedLedger, first: int, last: int) -> list[CompactedEntry]:

@@ -74,7 +74,7 @@ async def saved_state(
     if not (copies := cursor_copies(record, cluster.storage.first)):
         return record
     at = copies.live
-    if (entries := await cluster.storage.router.unless_left(at.cluster, last_entries)) is None:
+    if (entries := await cluster.storage.router.unless_abandoned(at.cluster, last_entries)) is None:
         log.warning("subscription %r on %s goes back to its checkpoint: %s is out of reach", name, topic, at)
         return record
     if len(entries) == 1:
@@ -179,15 +179,15 @@ class DurableCursor(Cursor):
         topic: TopicName,
         name: str,
         index: LedgerIndex,
-        authority: WriteFence,
+        write_fence: WriteFence,
         version: int = ABSENT,
     ) -> None:
         super().__init__(name, AckState(index.start))
         self._cluster = cluster
         self._topic = topic
         self._index = index
-        self._authority = authority
-        self._record = FencedRecord(cluster.store, paths.cursor(topic, name), version, authority)
+        self._write_fence = write_fence
+        self._record = FencedRecord(cluster.store, paths.cursor(topic, name), version, write_fence)
         self._content = CursorRecord(ledger=_NO_LEDGER)
         self._ledger: _OpenLedger | None = None
         self._was_left_as_changes = False
@@ -209,10 +209,10 @@ class DurableCursor(Cursor):
 
     @classmethod
     async def load(
-        cls, cluster: ClusterServices, topic: TopicName, name: str, index: LedgerIndex, authority: WriteFence
+        cls, cluster: ClusterServices, topic: TopicName, name: str, index: LedgerIndex, write_fence: WriteFence
     ) -> Self:
         found = await cluster.store.get(path := paths.cursor(topic, name))
-        cursor = cls(cluster, topic, name, index, authority, found.version)
+        cursor = cls(cluster, topic, name, index, write_fence, found.version)
         cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
         state = await saved_state(cluster, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
@@ -252,7 +252,7 @@ class DurableCursor(Cursor):
     async def refresh_last_active(self) -> None:
         """For a cursor that saves no acks. Older releases of Pulsar expire a subscription by the stored time."""
         if self._active_ms - self._content.last_active_ms >= _ACTIVE_GRAIN_MS:
-            await self._tasks.finish(self._save_last_active())
+            await self._tasks.run_uninterrupted(self._save_last_active())
 
     def changed(self) -> None:
         self._dirty = True
@@ -275,21 +275,21 @@ class DurableCursor(Cursor):
             for key, value in properties.items():
                 content.properties.add(key=key, value=value)
 
-        await self._tasks.finish(self._rewrite(edit))
+        await self._tasks.run_uninterrupted(self._rewrite(edit))
 
     async def leave_ledger_unless_on(self, cluster: str) -> None:
         """For a switch: afterwards the cursor has no ledger on any other storage cluster."""
         async with self._writing:  # A ledger that is just being recorded counts too.
             stays = not self.copies or self.copies.live.cluster == cluster
         if not stays:
-            await self._tasks.finish(self._rewrite())
+            await self._tasks.run_uninterrupted(self._rewrite())
 
     async def close(self) -> None:
         """Saves every ack received so far."""
         try:
             was_used = self._active_ms - self._content.last_active_ms >= _ACTIVE_GRAIN_MS
             if self.is_unsaved or self._ledger or was_used or self._was_left_as_changes:
-                await self._tasks.finish(self._rewrite(final=True))
+                await self._tasks.run_uninterrupted(self._rewrite(final=True))
         finally:
             await self.abandon()
 
@@ -315,14 +315,14 @@ class DurableCursor(Cursor):
     async def _keep_saving(self) -> None:
         delays = backoff(0.05, 5)
         try:
-            while self._dirty and not (self._closed or self._authority.revoked):
+            while self._dirty and not (self._closed or self._write_fence.revoked):
                 await wait_for_event(self._hurry, SAVE_DELAY_S)
                 waiting, self._waiting, self._dirty = self._waiting, [], False
                 try:
                     await self._append_state()
                 except TurnoutError as error:
                     self._dirty, self._waiting = True, waiting + self._waiting
-                    if not (self._closed or self._authority.revoked):
+                    if not (self._closed or self._write_fence.revoked):
                         log.warning("cannot save subscription %r on %s yet: %s", self.name, self._topic, error)
                         self._answer(error)
                         await wait_for_event(self._hurry, next(delays))
@@ -330,7 +330,7 @@ class DurableCursor(Cursor):
                     for saved in waiting:
                         saved(None)
                     self.on_saved()
-            if self._closed or self._authority.revoked:
+            if self._closed or self._write_fence.revoked:
                 async with self._writing:
                     self._answer(None if self._is_final else Unavailable(f"{self._topic} is being unloaded"))
         finally:
@@ -411,7 +411,7 @@ class DurableCursor(Cursor):
             await self._checkpoint(snapshot)
 
     async def _append(self, ledger: _OpenLedger, snapshot: CursorSnapshot) -> None:
-        self._authority.check()
+        self._write_fence.check()
         ledger.entries += 1
         ledger.size_bytes += len(data := snapshot.SerializeToString())
         await append_and_wait(ledger.writer, data)

@@ -13,7 +13,7 @@ from turnout.errors import Unavailable
 from turnout.log import compacted_format, ledger_list
 from turnout.log.cursor import cursor_copies
 from turnout.log.deletion import discard_log, remove_records
-from turnout.log.ledger_list import IDENTITY, passage_of, read_ledgers, set_passage
+from turnout.log.ledger_list import IDENTITY, migration_marker_of, read_ledgers, set_migration_marker
 from turnout.log.merge_writer import LogRecords, MergeWriter
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
@@ -50,8 +50,8 @@ class UnloadedLog:
         return cls(cluster, topic, protobuf_records.parse(LedgerList, found.value, path), found.version)
 
     @property
-    def passage(self) -> MigrationMarker | None:
-        return passage_of(self._content, self._path)
+    def migration_marker(self) -> MigrationMarker | None:
+        return migration_marker_of(self._content, self._path)
 
     @property
     def unchanged(self) -> Check:
@@ -59,9 +59,9 @@ class UnloadedLog:
 
     def has_left(self, generation: int) -> bool:
         """Whether the migration of that generation, or a later one, has been committed here."""
-        return bool((passage := self.passage) and passage.stage in LEFT and passage.generation >= generation)
+        return bool((marker := self.migration_marker) and marker.stage in LEFT and marker.generation >= generation)
 
-    async def freeze(self, last_ledger_id: int, passage: MigrationMarker, guard: Check) -> None:
+    async def freeze(self, last_ledger_id: int, marker: MigrationMarker, guard: Check) -> None:
         """The commit of a carry. Old copies that a switch has kept stay listed here, until `release`."""
         ledgers, first = self._content.ledgers, self._cluster.storage.first
         if not ledgers or ledgers[-1].id != last_ledger_id or not ledgers[-1].sealed_at_ms:
@@ -81,7 +81,7 @@ class UnloadedLog:
                 self._check_not_in_doubt(compacted.copies)
             compacted_format.write_into(record, compacted, compacted_format.building(record))
             also.append(Put(path, record.SerializeToString(), found.version))
-        set_passage(self._content, passage)
+        set_migration_marker(self._content, marker)
         await self._cluster.store.put(self._path, protobuf_records.packed(self._content), self._version, also)
 
     async def export(self) -> LogSnapshot:
@@ -136,10 +136,10 @@ class UnloadedLog:
         self._content, self._version = LedgerList(), ABSENT
 
     async def install(
-        self, carried: LogSnapshot, storages: Mapping[str, str], passage: MigrationMarker, guards: Sequence[Operation]
+        self, carried: LogSnapshot, storages: Mapping[str, str], marker: MigrationMarker, guards: Sequence[Operation]
     ) -> None:
         """Puts an arriving log in this one's place. What a drain has left here is merged into it."""
-        before = self.passage
+        before = self.migration_marker
         if self._version != ABSENT and (not before or before.stage is LogMigrationState.ADOPTED):
             raise VersionConflict(self._path)
         log = await _readdressed(carried, storages)
@@ -147,15 +147,15 @@ class UnloadedLog:
             before and before.stage is LogMigrationState.FROZEN
         ):  # The arriving log lists whatever is left of its ledgers.
             await self.release(log)
-        drained = _drains_before(log.content, passage)
+        drained = _drains_before(log.content, marker)
         if self._content.ledgers:
             left_behind = LogRecords(self._content, await self._cursors())
             log = await MergeWriter(self._cluster, self._topic, left_behind, log).merged()
             drained -= {before.generation} if before and before.stage is LogMigrationState.DRAINING else set()
-        set_passage(log.content, msgspec.structs.replace(passage, drained=drained))
-        await self._write(log, passage, guards)
+        set_migration_marker(log.content, msgspec.structs.replace(marker, drained=drained))
+        await self._write(log, marker, guards)
 
-    async def _write(self, log: LogRecords, passage: MigrationMarker, guards: Sequence[Operation]) -> None:
+    async def _write(self, log: LogRecords, marker: MigrationMarker, guards: Sequence[Operation]) -> None:
         """Cursors that do not fit one commit go first. Merging again with some of them written gives the same."""
         store, version = self._cluster.store, self._version
         present = [] if version == ABSENT else map(decode_segment, await store.children(self._path))
@@ -166,7 +166,7 @@ class UnloadedLog:
             changes.append([Put(paths.cursor(self._topic, name), log.cursors[name].SerializeToString())])
         *earlier, last = in_commits(changes)
         if earlier:
-            set_passage(self._content, msgspec.structs.replace(passage, stage=LogMigrationState.ARRIVING))
+            set_migration_marker(self._content, msgspec.structs.replace(marker, stage=LogMigrationState.ARRIVING))
             version = await store.put(self._path, protobuf_records.packed(self._content), version, guards)
             for group in earlier:
                 await store.commit(Check(self._path, version), *group)
@@ -280,7 +280,7 @@ async def _restore_old_copies(log: LogRecords, old: Mapping[LedgerAddress, Ledge
 
 
 def _drains_before(content: LedgerList, adopted: MigrationMarker) -> frozenset[int]:
-    left = passage_of(content, "a carried log")
+    left = migration_marker_of(content, "a carried log")
     return (left.drained if left else frozenset()) | ({adopted.generation} if not content.ledgers else set())
 
 

@@ -30,30 +30,30 @@ class WriteFence:
 
 
 class FencedRecord:
-    def __init__(self, store: MetadataStore, path: str, version: int, authority: WriteFence) -> None:
+    def __init__(self, store: MetadataStore, path: str, version: int, write_fence: WriteFence) -> None:
         self._store = store
-        self._authority = authority
+        self._write_fence = write_fence
         self.path = path
         self.version = version
 
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
         """After `OwnershipLost` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
         authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
-        with self._in_doubt_loses_authority():
+        with self._fenced_if_in_doubt():
             self.version = await self._store.put(self.path, value, self.version, also)
 
     async def delete(self, operations: Sequence[Operation]) -> None:
         """Commits the record's deletion, which is among the operations. It fails as `save` does."""
-        with self._in_doubt_loses_authority():
+        with self._fenced_if_in_doubt():
             await self._store.commit(*operations)
 
     @contextmanager
-    def _in_doubt_loses_authority(self) -> Iterator[None]:
-        self._authority.check()
+    def _fenced_if_in_doubt(self) -> Iterator[None]:
+        self._write_fence.check()
         try:
             yield
         except MetadataError as error:
             ours = isinstance(error, VersionConflict) and error.path == self.path
             if ours or isinstance(error, LeaseLost | OutcomeUnknown):
-                raise self._authority.lose(f"the topic is being unloaded: {error}") from None
+                raise self._write_fence.lose(f"the topic is being unloaded: {error}") from None
             raise

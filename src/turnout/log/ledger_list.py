@@ -54,7 +54,7 @@ def close_gap(item: stored.LedgerList.Ledger, entries: int, size_bytes: int) -> 
 
 
 IDENTITY: Final = "turnout.logId"
-_PASSAGE: Final = "turnout.passage"
+_MIGRATION_MARKER: Final = "turnout.passage"
 TOPIC_DELETED: Final = Discarded("its topic was deleted")
 
 
@@ -87,14 +87,14 @@ def identity_in(properties: Properties) -> str:
     return next((item.value for item in properties if item.key == IDENTITY), "")
 
 
-def passage_of(record: stored.LedgerList, path: str) -> MigrationMarker | None:
-    texts = [item.value for item in record.properties if item.key == _PASSAGE]
+def migration_marker_of(record: stored.LedgerList, path: str) -> MigrationMarker | None:
+    texts = [item.value for item in record.properties if item.key == _MIGRATION_MARKER]
     return records.decode(texts[0].encode(), MigrationMarker, path) if texts else None
 
 
-def set_passage(record: stored.LedgerList, passage: MigrationMarker) -> None:
-    item = next((item for item in record.properties if item.key == _PASSAGE), None)
-    (item or record.properties.add(key=_PASSAGE)).value = records.encode(passage).decode()
+def set_migration_marker(record: stored.LedgerList, marker: MigrationMarker) -> None:
+    item = next((item for item in record.properties if item.key == _MIGRATION_MARKER), None)
+    (item or record.properties.add(key=_MIGRATION_MARKER)).value = records.encode(marker).decode()
 
 
 class TopicLedgers:
@@ -104,7 +104,7 @@ class TopicLedgers:
         self._topic = topic
         self._record = record
         self._content = content
-        self.passage = passage_of(content, record.path)
+        self.migration_marker = migration_marker_of(content, record.path)
         self.changing = asyncio.Lock()
         """Held around each change, and around whatever decided on it."""
         self.index = LedgerIndex()
@@ -114,35 +114,35 @@ class TopicLedgers:
             self.index.append(ledger)
 
     @classmethod
-    async def load(cls, cluster: ClusterServices, topic: TopicName, authority: WriteFence) -> Self:
+    async def load(cls, cluster: ClusterServices, topic: TopicName, write_fence: WriteFence) -> Self:
         """Fences the former writer. Nothing may be served until `extend` has confirmed the end that this finds."""
         found = await cluster.store.get(path := paths.log(topic))
         if found.version == ABSENT:
-            await cluster.whereabouts.guard_creation(topic)  # A frozen log may have been released just now.
+            await cluster.migration_registry.guard_creation(topic)  # A frozen log may have been released just now.
             raise errors.no_topic(topic)
         content = protobuf_records.parse(stored.LedgerList, found.value, path)
-        if (passage := passage_of(content, path)) and passage.stage in (
+        if (marker := migration_marker_of(content, path)) and marker.stage in (
             LogMigrationState.FROZEN,
             LogMigrationState.ARRIVING,
         ):
-            raise TopicMoved(topic, passage.site, passage.migration)
+            raise TopicMoved(topic, marker.remote, marker.migration)
         if refusal := await shadow_topics.refusal(cluster, topic, content):
             raise refusal
         await shadow_topics.drop_sources_ledgers(cluster, content)
         ledgers = await read_ledgers(content, cluster.storage.first)
         # A drain's commit ends the last ledger with entries, so a later one is empty, even on dead storage.
-        is_drained = passage and passage.stage is LogMigrationState.DRAINING
+        is_drained = marker and marker.stage is LogMigrationState.DRAINING
         if ledgers and not (last := ledgers[-1]).sealed_at_ms and not is_drained:
             router, at = cluster.storage.router, last.copies.live
 
             async def recover() -> LedgerDescription:
                 return await (await router.get(at.cluster)).recover(at.stored_id)
 
-            if recovered := await router.unless_left(at.cluster, recover):
+            if recovered := await router.unless_abandoned(at.cluster, recover):
                 last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, at
             else:
                 last.entries, last.is_gap = 1, True
-        return cls(topic, FencedRecord(cluster.store, path, found.version, authority), content, ledgers)
+        return cls(topic, FencedRecord(cluster.store, path, found.version, write_fence), content, ledgers)
 
     @property
     def identity(self) -> str:
@@ -156,7 +156,7 @@ class TopicLedgers:
     @property
     def last_id(self) -> int:
         listed = self.index.ledgers[-1].id if self.index.ledgers else -1
-        return max(listed, self.passage.last_ledger_id) if self.passage else listed
+        return max(listed, self.migration_marker.last_ledger_id) if self.migration_marker else listed
 
     async def extend(self, new: NewLedger) -> Ledger:
         """Ends the last ledger at its confirmed entries, or drops it if it has none, and lists the new one."""
@@ -182,12 +182,12 @@ class TopicLedgers:
         self._end_last(content := protobuf_records.clone(self._content))
         await self._save(content, [])
 
-    async def mark(self, passage: MigrationMarker, also: Sequence[Operation]) -> None:
+    async def mark(self, marker: MigrationMarker, also: Sequence[Operation]) -> None:
         """The commit of a drain. It also records where the last ledger ends, as nothing is appended after it."""
         self._end_last(content := protobuf_records.clone(self._content))
-        set_passage(content, passage)
+        set_migration_marker(content, marker)
         await self._save(content, also)
-        self.passage = passage
+        self.migration_marker = marker
 
     async def drop_first(self, count: int, evidence_for: Callable[[Ledger], Evidence]) -> None:
         """Drops as many of the first `count` ledgers as one commit takes."""
@@ -202,7 +202,7 @@ class TopicLedgers:
         ledgers = self.index.ledgers[:count]
         await commit_first((enqueue_deletion(self._topic, it.copies.all, evidence_for(it)) for it in ledgers), drop)
 
-    async def restamp(self, changes: dict[int, LedgerCopies], also: Sequence[Operation]) -> None:
+    async def change_addresses(self, changes: dict[int, LedgerCopies], also: Sequence[Operation]) -> None:
         content = protobuf_records.clone(self._content)
         async for item in time_sliced(content.ledgers):
             if item.id in changes:
@@ -211,7 +211,7 @@ class TopicLedgers:
         for ledger_id, copies in changes.items():
             self.index.by_id[ledger_id].copies = copies
 
-    async def amend(self, ledger: Ledger, entries: int, size_bytes: int, if_empty: Evidence) -> None:
+    async def set_ledger_end(self, ledger: Ledger, entries: int, size_bytes: int, if_empty: Evidence) -> None:
         """Ends a gap; with no entries, drops the ledger. The index cannot follow, so the topic must be reloaded."""
         content = protobuf_records.clone(self._content)
         if item := next((item for item in content.ledgers if item.id == ledger.id), None):

@@ -62,14 +62,14 @@ def merge(left_behind: LogPart, arriving: LogPart) -> MergedLog:
         if name == internal_cursors.COMPACTION:
             acks, uncompacted = _compaction(whole, sides)
         else:
-            acks = _acks(name, whole, sides[1:] if internal_cursors.keeps_only_numbers(name) else sides)
+            acks = _acks(name, whole, sides[1:] if internal_cursors.keeps_only_properties(name) else sides)
         is_owed = bool(ledgers) and acks.backlog(whole.end) > 0
         numbers = _numbers(name, left_behind, arriving)
         if (
             name in arriving.cursors
             or is_owed
             or name == internal_cursors.COMPACTION
-            or internal_cursors.OWED_LEDGER in numbers
+            or internal_cursors.COMPACTED_READ_LEDGER in numbers
         ):
             cursors[name] = cursor_format.encode(acks, numbers, whole) if ledgers else _at_start(numbers)
     return MergedLog(ledgers, empty, cursors, uncompacted)
@@ -142,7 +142,7 @@ def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState,
 def _numbers(name: str, left_behind: LogPart, arriving: LogPart) -> dict[str, int]:
     both = [compacted_format.numbers_of(part.cursors[name]) for part in (left_behind, arriving) if name in part.cursors]
     numbers = {key: number for key, number in both[-1].items() if key != internal_cursors.NEXT_DUE}
-    keys = (internal_cursors.OWED_LEDGER, internal_cursors.OWED_ENTRY)
+    keys = (internal_cursors.COMPACTED_READ_LEDGER, internal_cursors.COMPACTED_READ_ENTRY)
     if places := [tuple(each[key] for key in keys) for each in both if keys[0] in each]:
         numbers |= zip(keys, min(places), strict=True)
     return numbers

@@ -40,7 +40,7 @@ class _EmptyIndex(LedgerIndex):
 
 class _Unsaved(FencedRecord):
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
-        self._authority.check()
+        self._write_fence.check()
 
 
 class _InFlight(EntryCache):
@@ -69,16 +69,18 @@ class _Relay(Appender):
 
 
 class NonPersistentLog(TopicLog):
-    def __init__(self, cluster: ClusterServices, topic: TopicName, budget: CacheBudget, authority: WriteFence) -> None:
+    def __init__(
+        self, cluster: ClusterServices, topic: TopicName, budget: CacheBudget, write_fence: WriteFence
+    ) -> None:
         ledgers = TopicLedgers(
-            topic, _Unsaved(cluster.store, paths.log(topic), ABSENT, authority), stored.LedgerList(), []
+            topic, _Unsaved(cluster.store, paths.log(topic), ABSENT, write_fence), stored.LedgerList(), []
         )
         ledgers.index = _EmptyIndex()
         # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
         ledgers.index.append(Ledger(int(environment.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
-        super().__init__(cluster, topic, ledgers, budget, authority)
+        super().__init__(cluster, topic, ledgers, budget, write_fence)
         self.cache = _InFlight(budget)
-        self.appender = _Relay(cluster, topic, ledgers, self.cache, authority)
+        self.appender = _Relay(cluster, topic, ledgers, self.cache, write_fence)
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
         raise NotAllowed(f"{self.topic} keeps no messages, so a subscription lasts only as long as its consumers")

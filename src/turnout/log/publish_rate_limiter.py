@@ -18,7 +18,7 @@ Stored = Callable[[CachedRange, int], None]
 class PublishRateLimiter:
     def __init__(self, write: Callable[[list[bytes], Stored], None]) -> None:
         self._write = write
-        self._allowance = TokenBucket()
+        self._bucket = TokenBucket()
         self._waiting: deque[tuple[list[bytes], Stored]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self.times_limited = 0
@@ -28,11 +28,11 @@ class PublishRateLimiter:
         return bool(self._waiting)
 
     def set_rate(self, messages: int, size_bytes: int) -> None:
-        self._allowance.set(messages, size_bytes)
+        self._bucket.set(messages, size_bytes)
         self._release()
 
     def append(self, entries: list[bytes], stored: Stored) -> None:
-        if not (self._allowance.is_limited or self._waiting):
+        if not (self._bucket.is_limited or self._waiting):
             self._write(entries, stored)
             return
         self._waiting.append((entries, stored))
@@ -56,13 +56,13 @@ class PublishRateLimiter:
         while self._waiting:
             entries, stored = self._waiting[0]
             count = 0
-            while count < len(entries) and not self._allowance.wait_s():
-                self._allowance.spend(header_of(entries[count]).batch_size, len(entries[count]))
+            while count < len(entries) and not self._bucket.wait_s():
+                self._bucket.spend(header_of(entries[count]).batch_size, len(entries[count]))
                 count += 1
             if count == len(entries):
                 self._write(*self._waiting.popleft())
                 continue
-            self._timer = asyncio.get_running_loop().call_later(self._allowance.wait_s(), self._release)
+            self._timer = asyncio.get_running_loop().call_later(self._bucket.wait_s(), self._release)
             if count:
                 self._waiting[0] = (entries[count:], stored)
                 self._write(entries[:count], stored)

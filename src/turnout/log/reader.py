@@ -16,9 +16,9 @@ _REMEMBERED_S: Final = 15.0
 
 
 class LedgerReader:
-    def __init__(self, router: StorageRouter, restamp: Callable[[AddressChange], Awaitable[None]]) -> None:
+    def __init__(self, router: StorageRouter, change: Callable[[AddressChange], Awaitable[None]]) -> None:
         self.fallbacks = ReadFallback()
-        self._restamp = restamp
+        self._change_addresses = change
         self._router = router
         self._failures: dict[int, tuple[str, float]] = {}
 
@@ -56,4 +56,4 @@ class LedgerReader:
                 return await self._from_any_copy(ledger, first, last, max_bytes)
             if ledger.sealed_at_ms:
                 ledger.readable_at = None
-            return await self.fallbacks.read(ledger.copies, error, read_at, self._restamp)
+            return await self.fallbacks.read(ledger.copies, error, read_at, self._change_addresses)

@@ -8,7 +8,7 @@ from turnout.cluster import paths
 from turnout.cluster.services import ClusterServices
 from turnout.log import compacted_format, cursor_format, shadow_topics
 from turnout.log.cursor import cursor_copies
-from turnout.log.ledger_list import passage_of, read_ledgers
+from turnout.log.ledger_list import migration_marker_of, read_ledgers
 from turnout.log.position_index import LedgerIndex
 from turnout.metadata.store import ABSENT
 from turnout.model import protobuf_records
@@ -26,7 +26,7 @@ async def log_references(cluster: ClusterServices, topic: TopicName) -> list[Led
     if await shadow_topics.refusal(cluster, topic, content):
         return []  # Its data ledgers are its source's, and no owner will ever replace those of its cursors.
     await shadow_topics.drop_sources_ledgers(cluster, content)
-    ledgers, passage = await read_ledgers(content, first), passage_of(content, path)
+    ledgers, marker = await read_ledgers(content, first), migration_marker_of(content, path)
     references = [
         LedgerReference(
             LedgerKind.DATA,
@@ -48,7 +48,7 @@ async def log_references(cluster: ClusterServices, topic: TopicName) -> list[Led
                 references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
             elif name == compacted_format.CURSOR:  # While it has a ledger, that says which is the compacted one.
                 references += _compacted(record, topic, first)
-    is_frozen = passage and passage.stage is LogMigrationState.FROZEN
+    is_frozen = marker and marker.stage is LogMigrationState.FROZEN
     return [replace(each, is_frozen=True) async for each in time_sliced(references)] if is_frozen else references
 
 

@@ -50,16 +50,16 @@ class TopicLog:
         topic: TopicName,
         ledgers: TopicLedgers,
         budget: CacheBudget,
-        authority: WriteFence,
+        write_fence: WriteFence,
     ) -> None:
         self.topic = topic
-        self.authority = authority
+        self.write_fence = write_fence
         self.index = ledgers.index
         self.opened_after = ledgers.last_id
         """The last ledger of the load before this one."""
         self.cache = EntryCache(budget)
-        self.appender = Appender(cluster, topic, ledgers, self.cache, authority)
-        self.reader = LedgerReader(cluster.storage.router, self.restamp)
+        self.appender = Appender(cluster, topic, ledgers, self.cache, write_fence)
+        self.reader = LedgerReader(cluster.storage.router, self.change_addresses)
         self.is_terminated = ledgers.content.HasField("terminated_at")
         self.cursors: dict[str, Cursor] = {}
         self.retention: Retention | None = None
@@ -76,15 +76,15 @@ class TopicLog:
         cluster: ClusterServices,
         topic: TopicName,
         budget: CacheBudget,
-        authority: WriteFence,
+        write_fence: WriteFence,
         prepared: NewLedger | None = None,
     ) -> Self:
         """Fences any former writer, and continues on a new ledger."""
-        log = cls(cluster, topic, await TopicLedgers.load(cluster, topic, authority), budget, authority)
+        log = cls(cluster, topic, await TopicLedgers.load(cluster, topic, write_fence), budget, write_fence)
         await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-            cursors = await for_each(names, lambda name: _kind(name).load(cluster, topic, name, log.index, authority))
+            cursors = await for_each(names, lambda name: _kind(name).load(cluster, topic, name, log.index, write_fence))
         except BaseException:
             log.abandon(f"{topic} could not be loaded")
             raise
@@ -106,8 +106,8 @@ class TopicLog:
         return self._ledgers.content
 
     @property
-    def passage(self) -> MigrationMarker | None:
-        return self._ledgers.passage
+    def migration_marker(self) -> MigrationMarker | None:
+        return self._ledgers.migration_marker
 
     @property
     def last_ledger_id(self) -> int:
@@ -134,7 +134,7 @@ class TopicLog:
             del content.properties[:]
             content.properties.extend(stored.Property(key=k, value=v) for k, v in merged.items() if v is not None)
 
-        await self._tasks.finish(self._ledgers.edit(change))
+        await self._tasks.run_uninterrupted(self._ledgers.edit(change))
 
     async def terminate(self) -> None:
         """The caller has stopped every producer."""
@@ -147,10 +147,10 @@ class TopicLog:
             self.is_terminated = True
 
         if not self.is_terminated:
-            await self._tasks.finish(record())
+            await self._tasks.run_uninterrupted(record())
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
-        cursor = _kind(name)(self._cluster, self.topic, name, self.index, self.authority)
+        cursor = _kind(name)(self._cluster, self.topic, name, self.index, self.write_fence)
         cursor.acks = AckState(max(start, self.index.start))
         self._adopt(cursor)  # From now on it holds back trimming.
         try:
@@ -166,7 +166,7 @@ class TopicLog:
 
     async def delete_cursor(self, cursor: Cursor) -> None:
         if isinstance(cursor, DurableCursor):
-            await self._tasks.finish(cursor.delete())
+            await self._tasks.run_uninterrupted(cursor.delete())
         self.forget_cursor(cursor)
 
     def forget_cursor(self, cursor: Cursor) -> None:
@@ -184,15 +184,17 @@ class TopicLog:
         stop = min(ledger.end, self.cache.next_start(offset) or ledger.end)
         entries = await self.reader.read(ledger, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
         run = CachedRange(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
-        if max_bytes >= READ_BYTES and not self.authority.revoked:
+        if max_bytes >= READ_BYTES and not self.write_fence.revoked:
             self.cache.add(run, sum(map(len, entries)))
         return run
 
-    async def read_unless_left(self, offset: int) -> CachedRange | None:
+    async def read_unless_abandoned(self, offset: int) -> CachedRange | None:
         """For loading, which must not wait for storage that was left by force. None if the entry is out of reach."""
         if (ledger := self.index.ledger_at(offset)).is_gap:
             return None
-        return await self._cluster.storage.router.unless_left(ledger.copies.live.cluster, lambda: self.read(offset))
+        return await self._cluster.storage.router.unless_abandoned(
+            ledger.copies.live.cluster, lambda: self.read(offset)
+        )
 
     async def entry(self, offset: int) -> bytes:
         run = await self.read(offset, max_bytes=1)
@@ -232,7 +234,7 @@ class TopicLog:
             self._trimming = self._tasks.spawn(self._trim())
 
     async def trim(self) -> None:
-        await self._tasks.finish(self._trim())
+        await self._tasks.run_uninterrupted(self._trim())
 
     async def drop_below(self, offset: int) -> None:
         """Drops the sealed ledgers that end by there, whatever cursors and retention would keep."""
@@ -247,7 +249,7 @@ class TopicLog:
                 if not count:
                     return
 
-        await self._tasks.finish(drop())
+        await self._tasks.run_uninterrupted(drop())
 
     async def move_to_active_storage(self) -> None:
         """Afterwards no ledger that is still written to, data or cursor, is on another storage cluster."""
@@ -255,19 +257,19 @@ class TopicLog:
         await self.appender.roll(unless=lambda: self.index.ledgers[-1].copies.live.cluster == active)
         await for_each(self.durable_cursors, lambda cursor: cursor.leave_ledger_unless_on(active))
 
-    async def restamp(self, restamp: AddressChange) -> None:
+    async def change_addresses(self, change: AddressChange) -> None:
         async def apply() -> None:
             async with self._ledgers.changing:
                 sealed = {ledger.id: ledger.copies for ledger in self.index.ledgers[:-1]}
-                changes, also = self.reader.fallbacks.sparing(restamp).apply(self.topic, sealed)
+                changes, also = self.reader.fallbacks.sparing(change).apply(self.topic, sealed)
                 if changes:
-                    await self._ledgers.restamp(changes, also)
+                    await self._ledgers.change_addresses(changes, also)
             if self.compaction:
-                await self.compaction.restamp(restamp)
+                await self.compaction.change_addresses(change)
 
-        await self._tasks.finish(apply())
+        await self._tasks.run_uninterrupted(apply())
 
-    async def amend(self, ledger_id: int, entries: int, size_bytes: int, *, is_recovered: bool) -> bool:
+    async def set_ledger_end(self, ledger_id: int, entries: int, size_bytes: int, *, is_recovered: bool) -> bool:
         """Ends a gap as it was recovered, or else gives up a sealed ledger. True if the topic must be reloaded."""
 
         async def apply() -> bool:
@@ -277,18 +279,18 @@ class TopicLog:
                     return False
                 found_empty = Unused("a ledger that was recovered with no entry", entries)
                 if_empty = found_empty if is_recovered else Discarded("it was unreadable, and an operator skipped it")
-                await self._ledgers.amend(ledger, entries, size_bytes, if_empty)
+                await self._ledgers.set_ledger_end(ledger, entries, size_bytes, if_empty)
                 self.retention = None
                 return True
 
-        return await self._tasks.finish(apply())
+        return await self._tasks.run_uninterrupted(apply())
 
-    async def set_passage(self, passage: MigrationMarker, also: Sequence[Operation] = ()) -> None:
+    async def set_migration_marker(self, marker: MigrationMarker, also: Sequence[Operation] = ()) -> None:
         async def mark() -> None:
             async with self._ledgers.changing:
-                await self._ledgers.mark(passage, also)
+                await self._ledgers.mark(marker, also)
 
-        await self._tasks.finish(mark())
+        await self._tasks.run_uninterrupted(mark())
 
     async def close(self) -> None:
         """Stores every append and ack that has come in, and leaves the log ready for its next owner."""
@@ -301,7 +303,7 @@ class TopicLog:
 
     def abandon(self, reason: str) -> None:
         """Stops at once and writes nothing more. The next owner recovers, as after a crash."""
-        self.authority.revoked = self.authority.revoked or reason
+        self.write_fence.revoked = self.write_fence.revoked or reason
         self.retention = None
         self.appender.abandon()
         for cursor in self.durable_cursors:
@@ -310,7 +312,7 @@ class TopicLog:
 
     async def delete(self, also: Sequence[Operation] = ()) -> None:
         """Removes the records and queues the ledgers for deletion. `also` goes into the last commit."""
-        self.authority.check()
+        self.write_fence.check()
         self.abandon(f"{self.topic} is being deleted")
         await asyncio.gather(self.appender.join(), self._tasks.join())
         async for cursor in time_sliced(self.durable_cursors):

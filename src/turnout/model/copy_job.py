@@ -39,7 +39,7 @@ class CopyOutcome(msgspec.Struct, frozen=True):
     error: str | None = None
     digest: bytes | None = None
     """Without an error: of what the copy read back as."""
-    is_spoiled: bool = False
+    is_corrupt: bool = msgspec.field(default=False, name="is_spoiled")
     """With an error: the copy is sealed and wrong, so writing it again cannot help."""
     is_source_damaged: bool = False
 

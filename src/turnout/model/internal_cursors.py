@@ -12,8 +12,8 @@ ORPHAN_CHUNKS: Final = f"{REPLICATOR_PREFIX}@chunks"
 """Turnout's own, and never stored. It keeps a drained log that holds the first chunks of a message."""
 
 
-OWED_LEDGER: Final = "turnout.owedLedger"
-OWED_ENTRY: Final = "turnout.owedEntry"
+COMPACTED_READ_LEDGER: Final = "turnout.owedLedger"
+COMPACTED_READ_ENTRY: Final = "turnout.owedEntry"
 """Numbers of a subscription's cursor: its place in the compacted ledger, before the start of the log."""
 NEXT_DUE: Final = "turnout.nextDueMs"
 """A number of a cursor on a drained log, whose consumers have gone on: when its next delayed message is due."""
@@ -23,6 +23,6 @@ def is_brokers_own(cursor_name: str) -> bool:
     return cursor_name in (COMPACTION, DEDUPLICATION) or cursor_name.startswith(REPLICATOR_PREFIX)
 
 
-def keeps_only_numbers(cursor_name: str) -> bool:
+def keeps_only_properties(cursor_name: str) -> bool:
     """Whether a cursor is owed no entry, and only marks how far the numbers that it saves have been counted."""
     return cursor_name in (DEDUPLICATION, SOURCE_POSITIONS)

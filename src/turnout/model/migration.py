@@ -41,7 +41,7 @@ class MigrationMarker(records.TurnoutRecord, frozen=True):
 
     stage: LogMigrationState
     generation: int
-    site: RemoteCluster
+    remote: RemoteCluster = msgspec.field(name="site")
     """Where it went, or came from."""
     migration: str
     last_ledger_id: int = -1
@@ -61,10 +61,10 @@ class MigrationMarker(records.TurnoutRecord, frozen=True):
 
 
 class TopicMoved(NotFound):
-    def __init__(self, topic: TopicName, site: RemoteCluster, migration: str, *, is_new: bool = False) -> None:
+    def __init__(self, topic: TopicName, remote: RemoteCluster, migration: str, *, is_new: bool = False) -> None:
         verb = "belongs on" if is_new else "is served by"
-        super().__init__(f"{topic} {verb} cluster {site.name!r} at {site.admin_url}, under migration {migration}")
-        self.topic, self.site, self.migration, self.is_new = topic, site, migration, is_new
+        super().__init__(f"{topic} {verb} cluster {remote.name!r} at {remote.admin_url}, under migration {migration}")
+        self.topic, self.remote, self.migration, self.is_new = topic, remote, migration, is_new
 
 
 @dataclass(frozen=True)

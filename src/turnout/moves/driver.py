@@ -51,17 +51,17 @@ class Driver(Generic[R]):
         record = self._initial if absent else records.decode(found.value, type(self._initial), self._path)
         return RecordState(record, Check(self._path, found.version))
 
-    def allows(self, standing: RecordState[R], phase: str) -> bool:
-        return phase in self._transitions[standing.record.phase]
+    def allows(self, current: RecordState[R], phase: str) -> bool:
+        return phase in self._transitions[current.record.phase]
 
-    async def advance(self, standing: RecordState[R], to: R, also: Sequence[Operation] = ()) -> None:
-        if not self.allows(standing, to.phase):
-            raise Conflict(f"{to.phase} cannot follow {standing.record.phase}")
-        await self._store.put(self._path, records.encode(to), standing.unchanged.expect, also)
+    async def advance(self, current: RecordState[R], to: R, also: Sequence[Operation] = ()) -> None:
+        if not self.allows(current, to.phase):
+            raise Conflict(f"{to.phase} cannot follow {current.record.phase}")
+        await self._store.put(self._path, records.encode(to), current.unchanged.expect, also)
 
-    async def wait_until_changed(self, standing: RecordState[R]) -> None:
+    async def wait_until_changed(self, current: RecordState[R]) -> None:
         with self._store.watching(self._path) as changed:
-            while (await self._store.get(self._path)).version == standing.unchanged.expect:
+            while (await self._store.get(self._path)).version == current.unchanged.expect:
                 await wait_for_event(changed, _POLL_S)
 
     async def run(self, steps: Mapping[Any, Step[R]], stuck: Callable[[str], None]) -> None:
@@ -69,11 +69,11 @@ class Driver(Generic[R]):
         delays = backoff(0.05, 5)
         while True:
             try:
-                standing = await self.read()
-                if step := steps.get(standing.record.phase):
-                    await self._take(step, standing)
+                current = await self.read()
+                if step := steps.get(current.record.phase):
+                    await self._take(step, current)
                 else:
-                    await self.wait_until_changed(standing)
+                    await self.wait_until_changed(current)
                 delays = backoff(0.05, 5)
             except Exception as error:
                 if not (isinstance(error, VersionConflict) and error.path == self._path):
@@ -81,8 +81,8 @@ class Driver(Generic[R]):
                     stuck(str(error))
                 await asyncio.sleep(next(delays))
 
-    async def _take(self, step: Step[R], standing: RecordState[R]) -> None:
-        work, overtaken = asyncio.create_task(step(standing)), asyncio.create_task(self.wait_until_changed(standing))
+    async def _take(self, step: Step[R], current: RecordState[R]) -> None:
+        work, overtaken = asyncio.create_task(step(current)), asyncio.create_task(self.wait_until_changed(current))
         try:
             done, _ = await asyncio.wait((work, overtaken), return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -92,4 +92,4 @@ class Driver(Generic[R]):
         if overtaken in done:
             overtaken.result()
         else:
-            await self.advance(standing, work.result())
+            await self.advance(current, work.result())

@@ -14,7 +14,7 @@ from turnout.moves.transfer.service import TransferService
 
 class MoveServices:
     def __init__(self, broker: Broker) -> None:
-        self.peers = broker.cluster.peers
+        self.peers = broker.cluster.http
         self.calls = BrokerRpc(broker, self.peers)
         self.switch = SwitchService(broker, self.calls)
         self.transfers = TransferService(broker, self.calls)

@@ -13,11 +13,14 @@ Json = dict[str, Any]
 
 
 async def replication_stats(
-    replicators: Sequence[Replicator], inlets: Sequence[InboundReplicaProducer]
+    replicators: Sequence[Replicator], replica_producers: Sequence[InboundReplicaProducer]
 ) -> dict[str, Json]:
     """A cluster that only sends to this one is listed too. It has no `cursor`."""
     outgoing = {replicator.remote: replicator for replicator in replicators}
-    incoming = {inlet.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: inlet for inlet in inlets}
+    incoming = {
+        replica_producer.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: replica_producer
+        for replica_producer in replica_producers
+    }
     return {
         remote: _inbound(incoming.get(remote)) | await _outbound(outgoing.get(remote))
         for remote in sorted({*outgoing, *incoming})
@@ -32,19 +35,19 @@ def check_not_replicated(topic: object, stats: Mapping[str, Json]) -> None:
         )
 
 
-def _inbound(inlet: InboundReplicaProducer | None) -> Json:
-    return _flow("In", inlet.meter if inlet else Meter()) | {
-        "inboundConnection": inlet and inlet.client.address,
-        "inboundConnectedSince": inlet and inlet.connected_since,
+def _inbound(replica_producer: InboundReplicaProducer | None) -> Json:
+    return _flow("In", replica_producer.meter if replica_producer else Meter()) | {
+        "inboundConnection": replica_producer and replica_producer.client.address,
+        "inboundConnectedSince": replica_producer and replica_producer.connected_since,
     }
 
 
 async def _outbound(replicator: Replicator | None) -> Json:
-    outlet = replicator.outlet if replicator and not replicator.failure else None
+    producer = replicator.producer if replicator and not replicator.failure else None
     return _flow("Out", replicator.meter if replicator else Meter()) | {
-        "connected": outlet is not None,
-        "outboundConnection": outlet and outlet.link.address,
-        "outboundConnectedSince": outlet and outlet.since,
+        "connected": producer is not None,
+        "outboundConnection": producer and producer.link.address,
+        "outboundConnectedSince": producer and producer.since,
         "replicationBacklog": replicator.backlog if replicator else 0,
         "replicationDelayInSeconds": await replicator.delay_s() if replicator else 0,
         "totalMsgExpired": replicator.position.expiries.messages if replicator else 0,

@@ -51,7 +51,7 @@ class TopicReplication:
         self._rate = topic.policies.replicator_rate
         self._replicators: dict[str, Replicator] = {}
         self._retired: set[str | None] = set()
-        self._marks: SourcePositions | None = None
+        self._source_positions: SourcePositions | None = None
         self._changing = asyncio.Lock()
         self._warned_at = -_WARN_EVERY_S
         self._subscriptions = controller.ReplicatedSubscriptions(
@@ -116,10 +116,10 @@ class TopicReplication:
 
     async def expect_replicator(self) -> None:
         async with self._changing:
-            self._marks = self._marks or await SourcePositions.load(self._log)
+            self._source_positions = self._source_positions or await SourcePositions.load(self._log)
 
-    def inlet(self, client: Client, options: ProducerOptions) -> Producer:
-        if not self._marks:
+    def replica_producer(self, client: Client, options: ProducerOptions) -> Producer:
+        if not self._source_positions:
             raise Unavailable(f"{self._topic.name} is not ready for a replicator")
         present, source = self._topic.producers.get(options.name), options.metadata.get(LOG_KEY, "")
         if present and present.options.metadata.get(LOG_KEY, "") != source:
@@ -128,7 +128,9 @@ class TopicReplication:
         # The source topic has moved, and its former broker's connection may linger. The marks make both safe.
         if present := self._topic.producers.get(options.name):
             self._topic.disconnect(present)
-        return InboundReplicaProducer(client, options, self._topic.intake, self._marks, self._on_marker)
+        return InboundReplicaProducer(
+            client, options, self._topic.publish_path, self._source_positions, self._on_marker
+        )
 
     def is_replicated(self, subscription: Subscription) -> bool:
         return controller.is_replicated(subscription)
@@ -137,22 +139,24 @@ class TopicReplication:
         await self._subscriptions.set(subscription, replicated)
 
     async def stats(self) -> dict[str, dict[str, Any]]:
-        inlets = [
+        replica_producers = [
             producer for producer in self._topic.producers.values() if isinstance(producer, InboundReplicaProducer)
         ]
-        return await replication_stats([each for each in self._replicators.values() if each.is_in_use], inlets)
+        return await replication_stats(
+            [each for each in self._replicators.values() if each.is_in_use], replica_producers
+        )
 
     def wake(self) -> None:
         for replicator in self._replicators.values():
             replicator.wake()
 
     def snapshot(self) -> None:
-        if self._marks:
-            self._marks.snapshot()
+        if self._source_positions:
+            self._source_positions.snapshot()
 
-    async def settle(self) -> None:
+    async def stop_gracefully(self) -> None:
         if self._replicators:
-            await asyncio.gather(*(replicator.settle() for replicator in self._replicators.values()))
+            await asyncio.gather(*(replicator.stop_gracefully() for replicator in self._replicators.values()))
         self.stop()
 
     def stop(self) -> None:
@@ -188,7 +192,7 @@ class TopicReplication:
             subscription.disconnect()
 
     def _adopt(self, cursor: Cursor) -> None:
-        replicator = Replicator(self._remotes, self._log, cursor, RateLimit(self._topic.intake.meter))
+        replicator = Replicator(self._remotes, self._log, cursor, RateLimit(self._topic.publish_path.meter))
         replicator.rate.set(self._rate)
         self._replicators[replicator.remote] = replicator
         replicator.on_connected = self._subscriptions.hurry
@@ -210,7 +214,7 @@ class TopicReplication:
         self._subscriptions.hear(cluster, kind, payload)
 
     def _spans(self) -> dict[str, SourceRange]:
-        return self._marks.stored if self._marks else {}
+        return self._source_positions.stored if self._source_positions else {}
 
     def _shared_from(self, cluster: str) -> int:
         cursors = (self._log.cursors.get(name) for name in (deduplication.CURSOR, REPLICATOR_PREFIX + cluster))

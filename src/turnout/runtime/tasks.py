@@ -42,7 +42,7 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
-    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+    async def run_uninterrupted(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs work to its end even if the caller is cancelled, which would leave a write's outcome unknown."""
         task = _named_task(work)
         self._running[task] = None

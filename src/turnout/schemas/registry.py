@@ -222,10 +222,10 @@ class SchemaRegistry:
             for item in listed.versions
         ]
 
-    async def restamp(self, topic: TopicName, restamp: AddressChange) -> None:
+    async def change_addresses(self, topic: TopicName, change: AddressChange) -> None:
         while True:
             listed, record_version = await self._load(topic)
-            changes, also = self._fallbacks.sparing(restamp).apply(
+            changes, also = self._fallbacks.sparing(change).apply(
                 topic.base, {item.version: self._copies(item) for item in listed.versions}
             )
             if not changes:
@@ -261,7 +261,7 @@ class SchemaRegistry:
         return definition.find_by_hash(listed.versions, schema, self._is_out_of_reach)
 
     def _is_out_of_reach(self, item: stored.SchemaVersion) -> bool:
-        return self._cluster.storage.router.is_left(self._copies(item).live.cluster)
+        return self._cluster.storage.router.is_abandoned(self._copies(item).live.cluster)
 
     def _copies(self, item: stored.SchemaVersion) -> LedgerCopies:
         return LedgerCopies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
@@ -294,7 +294,9 @@ class SchemaRegistry:
             for now in (await self._load(topic))[0].versions:
                 if now.version == item.version and self._copies(now).live != address:  # It moved under this read.
                     return await self._read(topic, now)
-            entry = await self._fallbacks.read(self._copies(item), error, read_at, partial(self.restamp, topic))
+            entry = await self._fallbacks.read(
+                self._copies(item), error, read_at, partial(self.change_addresses, topic)
+            )
         what = f"schema ledger {address}"
         found = protobuf_records.parse(
             stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what
@@ -315,7 +317,7 @@ class SchemaRegistry:
         like: tuple[RegisteredSchema, Check] | None = None,
     ) -> int | None:
         """Adds a version, or a tombstone. Returns None if someone else changed the record first."""
-        guard = like[1] if like else await self._cluster.whereabouts.guard_authority(topic)
+        guard = like[1] if like else await self._cluster.migration_registry.guard_shared_records(topic)
         number = like[0].number if like else listed.latest.version + 1 if listed.HasField("latest") else 0
         schema_id, content = f"{topic.namespace}/{topic.base.encoded}", schema or Schema("NONE", b"")
         body = stored.StoredSchema(

@@ -27,7 +27,7 @@ from turnout.wire.server import BinaryServer
 
 log = logging.getLogger(__name__)
 
-_GOODBYE_S: Final = 1.0
+_CLOSE_TIMEOUT_S: Final = 1.0
 """How long a client has to close its end, once the broker has closed its own."""
 
 
@@ -45,12 +45,12 @@ class Node:
         self._cluster = cluster
         self._membership = Membership(cluster.store, addresses.broker)
         self._broker = Broker(cluster, self._membership)
-        self._mover = MoveServices(self._broker)
-        self.listener = BinaryServer(self._broker, self._mover, authenticator)
-        self.api = AdminApi(self._broker, self._mover, AuthFilter(cluster, authenticator, addresses.host))
+        self._moves = MoveServices(self._broker)
+        self.listener = BinaryServer(self._broker, self._moves, authenticator)
+        self.api = AdminApi(self._broker, self._moves, AuthFilter(cluster, authenticator, addresses.host))
         self._admin = AdminServer(self.api, cluster.settings)
-        self._chores = Tasks()
-        self._term = Tasks()
+        self._background = Tasks()
+        self._leased_tasks = Tasks()
         """What may run only under the present lease."""
 
     @classmethod
@@ -77,13 +77,13 @@ class Node:
         exits.push_async_callback(cluster.close)
         await cluster.storage.bootstrap(settings)
         await cluster.storage_ownership.establish(settings)
-        await cluster.directory.bootstrap(addresses.urls, update_urls=update_urls)
+        await cluster.resources.bootstrap(addresses.urls, update_urls=update_urls)
         node = cls(cluster, addresses, authenticator)
         exits.push_async_callback(node._stop)
         await node._start()
         if on_zookeeper:
-            node._chores.spawn(cluster.ledgers.measure_storage())
-            node._chores.spawn(watch_for_pulsar(cluster.store))
+            node._background.spawn(cluster.ledgers.measure_storage())
+            node._background.spawn(watch_for_pulsar(cluster.store))
         return node
 
     async def listen(self, sockets: Sockets) -> None:
@@ -92,38 +92,38 @@ class Node:
                 await server.start(port)
                 if port.tls:
                     log.info("serving TLS at %s", port.url)
-                    self._chores.spawn(port.tls.keep_fresh())
+                    self._background.spawn(port.tls.keep_fresh())
 
     async def _start(self) -> None:
         await self._join()
-        self._chores.spawn(self.listener.enforce_permissions())
-        self._chores.spawn(self.listener.keep_alive())
-        self._chores.spawn(periodic.run_maintenance(self._broker))
-        self._chores.spawn(periodic.expire_messages(self._broker))
-        self._chores.spawn(periodic.enforce_policies(self._broker))
+        self._background.spawn(self.listener.enforce_permissions())
+        self._background.spawn(self.listener.keep_alive())
+        self._background.spawn(periodic.run_maintenance(self._broker))
+        self._background.spawn(periodic.expire_messages(self._broker))
+        self._background.spawn(periodic.enforce_policies(self._broker))
         for store in self._cluster.stores.distinct:
-            self._chores.spawn(self._keep_lease(store))
+            self._background.spawn(self._keep_lease(store))
 
     async def _stop(self) -> None:
-        await self._term.stop()
-        if not self._broker.refusal:
-            await self._mover.transfers.leave()
-        await self._chores.stop()
-        await self._term.stop()
+        await self._leased_tasks.stop()
+        if not self._broker.not_ready_reason:
+            await self._moves.transfers.leave()
+        await self._background.stop()
+        await self._leased_tasks.stop()
         await self._broker.close()
-        await self.listener.close(_GOODBYE_S)
+        await self.listener.close(_CLOSE_TIMEOUT_S)
         await self._admin.close()
-        await self._mover.close()
+        await self._moves.close()
 
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
         self._broker.open()
-        self._term.spawn(periodic.keep_replicated_topics_loaded(self._broker))
-        self._term.spawn(self._mover.follow())
-        self._term.spawn(self._membership.lead(self._lead))
+        self._leased_tasks.spawn(periodic.keep_replicated_topics_loaded(self._broker))
+        self._leased_tasks.spawn(self._moves.follow())
+        self._leased_tasks.spawn(self._membership.lead(self._lead))
 
     async def _lead(self) -> None:
-        await asyncio.gather(self._cluster.deletions.run(), self._mover.lead())
+        await asyncio.gather(self._cluster.deletions.run(), self._moves.lead())
 
     async def _keep_lease(self, store: MetadataStore) -> None:
         holds_topics = store is self._cluster.store
@@ -132,12 +132,12 @@ class Node:
             log.warning("the lease on the metadata store has expired; taking a new one")
             if holds_topics:
                 self._broker.abandon_all("the broker has lost its lease, and its topics are being unloaded")
-                await self._term.stop()
+                await self._leased_tasks.stop()
             for delay_s in backoff(0.05, 5):
                 try:
                     if store.lease_lost.is_set():
                         if holds_topics:
-                            self._membership.begin_life()
+                            self._membership.begin_incarnation()
                         await store.renew_lease()
                     if holds_topics:
                         await self._join()

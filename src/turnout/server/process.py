@@ -20,18 +20,18 @@ log = logging.getLogger(__name__)
 READY: Final = "Turnout is ready:"
 _STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
 
-Companions = Callable[[AsyncExitStack], Awaitable[None]]
+ExtraBrokers = Callable[[AsyncExitStack], Awaitable[None]]
 """Starts what must also be up before the ready line."""
 
 
-def serve(settings: Settings, *, update_urls: bool = False, companions: Companions | None = None) -> None:
+def serve(settings: Settings, *, update_urls: bool = False, extra_brokers: ExtraBrokers | None = None) -> None:
     """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which is as safe as any crash."""
     sockets = Sockets.bind(settings)
     tuning.tune()
-    uvloop.run(_serve(settings, sockets, update_urls, companions))
+    uvloop.run(_serve(settings, sockets, update_urls, extra_brokers))
 
 
-async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, companions: Companions | None) -> None:
+async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, extra_brokers: ExtraBrokers | None) -> None:
     with tuning.importing_quickly():
         from turnout.server.backends import real_backends
         from turnout.server.loop_monitor import LoopMonitor
@@ -44,8 +44,8 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, compan
         await node.listen(sockets)
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        if companions:
-            await companions(exits)
+        if extra_brokers:
+            await extra_brokers(exits)
         exits.enter_context(LoopMonitor().running())
         _say_ready(sockets)
         await stopping.wait()

@@ -28,7 +28,7 @@ class StorageTimeout(StorageError):
 class CircuitBreaker:
     def __init__(self, cluster: str) -> None:
         self.cluster = cluster
-        self.patience_s: float | None = None
+        self.timeout_s: float | None = None
         """None until it is cut."""
         self.appended_entries = self.read_entries = self.failures = 0
         self._silent_until = 0.0
@@ -36,29 +36,29 @@ class CircuitBreaker:
         self._writers: WeakKeyDictionary[_Writer, None] = WeakKeyDictionary()
 
     @property
-    def is_cut(self) -> bool:
-        return self.patience_s is not None
+    def is_tripped(self) -> bool:
+        return self.timeout_s is not None
 
-    def cut(self, patience_s: float) -> None:
-        if self.is_cut:
+    def trip(self, timeout_s: float) -> None:
+        if self.is_tripped:
             return
-        self.patience_s = patience_s
+        self.timeout_s = timeout_s
         while self._waits:
             self._waits.popitem()[0].reschedule(0)
         for writer in list(self._writers):
-            if writer.cut():
+            if writer.trip():
                 self._fall_silent()
 
-    def mend(self) -> None:
-        self.patience_s, self._silent_until = None, 0.0
+    def reset(self) -> None:
+        self.timeout_s, self._silent_until = None, 0.0
 
-    async def call(self, work: Callable[[], Awaitable[T]], patience_s: float | None = None) -> T:
-        """`patience_s` replaces the usual limit, which holds only once the tether is cut."""
-        if self.is_cut and environment.monotonic() < self._silent_until:
+    async def call(self, work: Callable[[], Awaitable[T]], timeout_s: float | None = None) -> T:
+        """`timeout_s` replaces the usual limit, which holds only once the tether is cut."""
+        if self.is_tripped and environment.monotonic() < self._silent_until:
             raise StorageTimeout(self.cluster)
         try:
-            async with asyncio.timeout(self.patience_s and (patience_s or self.patience_s)) as wait:
-                if not self.is_cut:
+            async with asyncio.timeout(self.timeout_s and (timeout_s or self.timeout_s)) as wait:
+                if not self.is_tripped:
                     self._waits[wait] = None
                 return await work()
         except TimeoutError:
@@ -78,31 +78,31 @@ class CircuitBreaker:
 
 
 class _Writer(LedgerWriter):
-    def __init__(self, tether: CircuitBreaker, writer: LedgerWriter) -> None:
-        self._tether = tether
+    def __init__(self, breaker: CircuitBreaker, writer: LedgerWriter) -> None:
+        self._breaker = breaker
         self._writer = writer
         self._unanswered: deque[Confirm] = deque()
-        self._is_cut = False
+        self._is_tripped = False
 
     def append(self, entries: list[bytes], confirm: Confirm) -> None:
-        if self._is_cut:
-            asyncio.get_running_loop().call_soon(confirm, StorageTimeout(self._tether.cluster))
+        if self._is_tripped:
+            asyncio.get_running_loop().call_soon(confirm, StorageTimeout(self._breaker.cluster))
             return
-        self._tether.appended_entries += len(entries)
+        self._breaker.appended_entries += len(entries)
         self._unanswered.append(confirm)
         self._writer.append(entries, self._confirm)
 
     async def seal(self) -> LedgerDescription:
-        if self._is_cut:
-            raise StorageTimeout(self._tether.cluster)
-        return await self._tether.call(self._writer.seal)
+        if self._is_tripped:
+            raise StorageTimeout(self._breaker.cluster)
+        return await self._breaker.call(self._writer.seal)
 
     def abandon(self) -> None:
         self._writer.abandon()
 
-    def cut(self) -> bool:
+    def trip(self) -> bool:
         """Fails the appends that wait, whatever storage says of them later. Returns whether there were any."""
-        self._is_cut = True
+        self._is_tripped = True
         self._writer.abandon()
         unanswered, self._unanswered = self._unanswered, deque()
         for confirm in unanswered:
@@ -110,16 +110,16 @@ class _Writer(LedgerWriter):
         return bool(unanswered)
 
     def _confirm(self, error: StorageError | None) -> None:
-        if not self._is_cut:
-            self._tether.failures += error is not None
+        if not self._is_tripped:
+            self._breaker.failures += error is not None
             self._unanswered.popleft()(error)
 
 
 class GuardedStorage(LedgerStorage):
-    def __init__(self, storage: LedgerStorage, tether: CircuitBreaker) -> None:
+    def __init__(self, storage: LedgerStorage, breaker: CircuitBreaker) -> None:
         self.identity = storage.identity
         self._storage = storage
-        self._tether = tether
+        self._breaker = breaker
 
     async def allocate_id(self) -> int:
         return await self._call(self._storage.allocate_id)
@@ -131,13 +131,13 @@ class GuardedStorage(LedgerStorage):
         return await self._call(lambda: self._storage.advance_ids(at_least))
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        return self._tether.hold(await self._call(lambda: self._storage.create(ledger_id, metadata, quorum)))
+        return self._breaker.hold(await self._call(lambda: self._storage.create(ledger_id, metadata, quorum)))
 
-    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
-        await self._call(lambda: self._storage.claim(ledger_id, metadata, quorum))
+    async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+        await self._call(lambda: self._storage.create_copy(ledger_id, metadata, quorum))
 
-    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
-        return await self._call(lambda: self._storage.fill(ledger_id, entries))
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+        return await self._call(lambda: self._storage.write_copy(ledger_id, entries))
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
         return await self._call(lambda: self._storage.describe(ledger_id))
@@ -147,7 +147,7 @@ class GuardedStorage(LedgerStorage):
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
         entries = await self._call(lambda: self._storage.read(ledger_id, first, last, max_bytes))
-        self._tether.read_entries += len(entries)
+        self._breaker.read_entries += len(entries)
         return entries
 
     async def delete(self, ledger_id: int) -> None:
@@ -158,12 +158,12 @@ class GuardedStorage(LedgerStorage):
 
     async def close(self) -> None:
         closing = asyncio.ensure_future(self._storage.close())
-        if (await asyncio.wait([closing], timeout=self._tether.patience_s))[0]:
+        if (await asyncio.wait([closing], timeout=self._breaker.timeout_s))[0]:
             closing.result()
 
     async def _call(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            return await self._tether.call(work)
+            return await self._breaker.call(work)
         except StorageError:
-            self._tether.failures += 1
+            self._breaker.failures += 1
             raise

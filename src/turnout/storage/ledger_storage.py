@@ -113,11 +113,11 @@ class LedgerStorage(ABC):
         """Raises `LedgerExists` if the id is taken."""
 
     @abstractmethod
-    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+    async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         """As `create`, for a ledger that `fill` will write, perhaps from another process."""
 
     @abstractmethod
-    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         """Writes a claimed ledger from entry 0 and seals it. Safe to repeat, or run twice at once, with the
         same entries. Leaves a sealed ledger as it is."""
 

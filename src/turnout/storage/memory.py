@@ -126,13 +126,13 @@ class MemoryStorage(LedgerStorage):
         return await self.call(lambda: self.cluster.take_ids(at_least))
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        await self.claim(ledger_id, metadata, quorum)
+        await self.create_copy(ledger_id, metadata, quorum)
         return _Writer(self, ledger_id)
 
-    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+    async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self.call(lambda: self.cluster.create(ledger_id, metadata, quorum))
 
-    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         def write() -> LedgerDescription:
             if not self.cluster.get(ledger_id).sealed:
                 self.cluster.append(ledger_id, whole)

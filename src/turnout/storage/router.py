@@ -34,7 +34,7 @@ class StorageRouter:
         self._open: dict[str, _Opened] = {}
         self._opening: dict[str, asyncio.Task[_Opened]] = {}
         """One at a time, and never cancelled, so that a cluster which hangs does not gather them."""
-        self.tethers: dict[str, CircuitBreaker] = {}
+        self.breakers: dict[str, CircuitBreaker] = {}
 
     @property
     def open_names(self) -> list[str]:
@@ -43,32 +43,32 @@ class StorageRouter:
     async def get(self, name: str) -> LedgerStorage:
         location, opened = await self._locate(name), self._open.get(name)
         while not opened or opened.location != location:
-            opened = await self._tether(name).call(lambda: asyncio.shield(self._start_opening(name, location)))
+            opened = await self._breaker(name).call(lambda: asyncio.shield(self._start_opening(name, location)))
         return opened.storage
 
-    def leave(self, names: Collection[str], patience_s: float) -> None:
+    def abandon(self, names: Collection[str], timeout_s: float) -> None:
         """Stops waiting for these clusters. Any other is waited for again."""
-        for name in sorted({*names, *self.tethers}):
+        for name in sorted({*names, *self.breakers}):
             if name in names:
-                self._tether(name).cut(patience_s)
+                self._breaker(name).trip(timeout_s)
             else:
-                self._tether(name).mend()
+                self._breaker(name).reset()
 
-    def is_left(self, name: str) -> bool:
-        return self._tether(name).is_cut
+    def is_abandoned(self, name: str) -> bool:
+        return self._breaker(name).is_tripped
 
-    async def unless_left(self, name: str, work: Callable[[], Awaitable[T]]) -> T | None:
+    async def unless_abandoned(self, name: str, work: Callable[[], Awaitable[T]]) -> T | None:
         """For what a topic can be loaded without. None if the cluster was left by force, and is not quick to do it."""
         try:
-            return await self._tether(name).call(work, _HASTY_S)
+            return await self._breaker(name).call(work, _HASTY_S)
         except StorageError:
-            if self.is_left(name):
+            if self.is_abandoned(name):
                 return None
             raise
 
     async def release(self, name: str) -> None:
         if opening := self._opening.get(name):
-            await asyncio.wait([opening], timeout=self._tether(name).patience_s)
+            await asyncio.wait([opening], timeout=self._breaker(name).timeout_s)
         if opened := self._open.pop(name, None):
             await opened.storage.close()
 
@@ -76,10 +76,10 @@ class StorageRouter:
         for name in sorted({*self._open, *self._opening}):
             await self.release(name)
 
-    def _tether(self, name: str) -> CircuitBreaker:
-        if name not in self.tethers:
-            self.tethers[name] = CircuitBreaker(name)
-        return self.tethers[name]
+    def _breaker(self, name: str) -> CircuitBreaker:
+        if name not in self.breakers:
+            self.breakers[name] = CircuitBreaker(name)
+        return self.breakers[name]
 
     def _start_opening(self, name: str, location: Location) -> asyncio.Task[_Opened]:
         async def open_it() -> _Opened:
@@ -88,7 +88,7 @@ class StorageRouter:
                     await former.storage.close()
                 storage = await self._open_storage(location.uri, identity=location.identity)
                 storage.racks = self._racks
-                self._open[name] = _Opened(location, GuardedStorage(storage, self._tether(name)))
+                self._open[name] = _Opened(location, GuardedStorage(storage, self._breaker(name)))
                 return self._open[name]
             finally:
                 del self._opening[name]

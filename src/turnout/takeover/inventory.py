@@ -76,17 +76,17 @@ class StoredNames(NamedTuple):
     """Paths of ledger lists, with why Turnout has no name for them."""
 
 
-async def list_names(site: ExistingStores) -> StoredNames:
+async def list_names(stores: ExistingStores) -> StoredNames:
     found: dict[TopicName, None] = {}
     unusable: dict[str, str] = {}
     for root, suffix in ((paths.LOGS, "/persistent"), (paths.SCHEMAS, "")):
-        for tenant in await site.store.children(root):
-            for namespace in await site.store.children(f"{root}/{tenant}"):
+        for tenant in await stores.store.children(root):
+            for namespace in await stores.store.children(f"{root}/{tenant}"):
                 folder = f"{root}/{tenant}/{namespace}"
-                for other in set(await site.store.children(folder)) - {"persistent"} if suffix else ():
-                    if await site.store.children(f"{folder}/{other}/persistent"):
+                for other in set(await stores.store.children(folder)) - {"persistent"} if suffix else ():
+                    if await stores.store.children(f"{folder}/{other}/persistent"):
                         unusable[f"{folder}/{other}"] = "its namespace has the old form tenant/cluster/namespace"
-                for name in await site.store.children(folder + suffix):
+                for name in await stores.store.children(folder + suffix):
                     try:
                         found[TopicName(NamespaceName(tenant, namespace), decode_segment(name))] = None
                     except InvalidName as error:
@@ -94,8 +94,8 @@ async def list_names(site: ExistingStores) -> StoredNames:
     return StoredNames(list(found), unusable)
 
 
-async def read_topic(site: ExistingStores, name: TopicName) -> StoredTopic:
-    found = await site.store.get(path := paths.log(name))
+async def read_topic(stores: ExistingStores, name: TopicName) -> StoredTopic:
+    found = await stores.store.get(path := paths.log(name))
     topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
     label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
 
@@ -104,11 +104,11 @@ async def read_topic(site: ExistingStores, name: TopicName) -> StoredTopic:
             for properties in places:
                 copies.stamp(ledger_id, properties)
 
-        copies = LedgerCopies.read(ledger_id, places[0], site.first)
+        copies = LedgerCopies.read(ledger_id, places[0], stores.first)
         return Mention(role, ledger_id, copies, label, record, is_stamped(places[0]), stamp)
 
     async def read_cursor(child: str) -> None:
-        record = await site.store.get(f"{path}/{child}")
+        record = await stores.store.get(f"{path}/{child}")
         if record.value:
             cursor = _parse(stored.CursorRecord, record.value, f"{path}/{child}")
             topic.cursors[title := decode_segment(child)] = cursor
@@ -116,13 +116,13 @@ async def read_topic(site: ExistingStores, name: TopicName) -> StoredTopic:
             if cursor.ledger >= 0:
                 topic.cursor_ledgers[title] = mention(f"cursor {title!r}", cursor.ledger, held, cursor.properties)
 
-    await for_each(await site.store.children(path), read_cursor, at_once=4)
+    await for_each(await stores.store.children(path), read_cursor, at_once=4)
     if found.version >= 0:
         topic.records.append(held := Held(path, found.version, topic.ledgers))
-        topic.shadow = await shadow_topics.refusal(site.cluster, name, topic.ledgers)
+        topic.shadow = await shadow_topics.refusal(stores.cluster, name, topic.ledgers)
         if not topic.shadow:
             topic.data = [mention("data", item.id, held, item.properties) for item in topic.ledgers.ledgers]
-    if name == name.base and (found := await site.store.get(path := paths.schema(name))).value:
+    if name == name.base and (found := await stores.store.get(path := paths.schema(name))).value:
         schemas = _parse(stored.SchemaList, found.value, path)
         topic.records.append(held := Held(path, found.version, schemas))
         label = ("pulsar/schemaId", path.removeprefix(f"{paths.SCHEMAS}/").encode())

@@ -12,9 +12,9 @@ from turnout.takeover.inventory import DamagedRecord, Mention, StoredTopic, read
 from turnout.takeover.stores import ExistingStores
 
 
-async def is_at(site: ExistingStores, mention: Mention, address: LedgerAddress) -> bool:
+async def is_at(stores: ExistingStores, mention: Mention, address: LedgerAddress) -> bool:
     try:
-        found = await (await site.storage(address.cluster)).describe(address.stored_id)
+        found = await (await stores.storage(address.cluster)).describe(address.stored_id)
     except NoSuchLedger:
         return False
     key, value = mention.label
@@ -24,21 +24,21 @@ async def is_at(site: ExistingStores, mention: Mention, address: LedgerAddress) 
     )
 
 
-async def home_of(site: ExistingStores, mention: Mention) -> LedgerAddress:
+async def home_of(stores: ExistingStores, mention: Mention) -> LedgerAddress:
     """Pulsar stamps nothing, and drops some stamps. After a switch, what it wrote is not on the first cluster."""
-    on_active = LedgerAddress(site.active, mention.ledger_id)
-    moved = not mention.is_stamped and site.active != site.first and await is_at(site, mention, on_active)
+    on_active = LedgerAddress(stores.active, mention.ledger_id)
+    moved = not mention.is_stamped and stores.active != stores.first and await is_at(stores, mention, on_active)
     return on_active if moved else mention.address
 
 
-async def compacted_ledger(site: ExistingStores, topic: StoredTopic) -> Mention | None:
+async def compacted_ledger(stores: ExistingStores, topic: StoredTopic) -> Mention | None:
     if (cursor := topic.cursors.get(compacted_format.CURSOR)) is None:
         return None
     numbers = cursor.numbers
     if own := topic.cursor_ledgers.get(compacted_format.CURSOR):
-        async for entry in site.entries(await home_of(site, own), only_last=True):
+        async for entry in stores.entries(await home_of(stores, own), only_last=True):
             numbers = protobuf_records.parse(CursorSnapshot, entry, f"ledger {own.address}").numbers
-    if not (found := compacted_format.listed(cursor, {each.key: each.value for each in numbers}, site.first)):
+    if not (found := compacted_format.listed(cursor, {each.key: each.value for each in numbers}, stores.first)):
         return None
 
     def stamp(copies: LedgerCopies, ledger: LedgerDescription) -> None:
@@ -50,32 +50,32 @@ async def compacted_ledger(site: ExistingStores, topic: StoredTopic) -> Mention 
     return Mention("compacted", found.id, found.copies, label, record, found.entries is not None, stamp)
 
 
-async def all_mentions(site: ExistingStores, topic: StoredTopic) -> list[Mention]:
-    compacted = await compacted_ledger(site, topic)
+async def all_mentions(stores: ExistingStores, topic: StoredTopic) -> list[Mention]:
+    compacted = await compacted_ledger(stores, topic)
     return [*topic.mentions, compacted] if compacted else topic.mentions
 
 
-async def wrong_storage(site: ExistingStores, sample: list[TopicName]) -> str | None:
+async def wrong_storage(stores: ExistingStores, sample: list[TopicName]) -> str | None:
     """On another cluster's bookies, a broker would fence and then delete that cluster's ledgers."""
 
     async def has_last_ledger(name: TopicName) -> bool | None:
-        data = topic.data if (topic := await read_if_sound(site, name)) else []
-        return await is_at(site, data[-1], await home_of(site, data[-1])) if data else None
+        data = topic.data if (topic := await read_if_sound(stores, name)) else []
+        return await is_at(stores, data[-1], await home_of(stores, data[-1])) if data else None
 
     found = [answer for answer in await for_each(sample, has_last_ledger) if answer is not None]
     if any(found) or not found:
         return None
     return (
-        f"storage cluster {site.active!r} holds none of the last ledgers of {len(found)} topics. "
+        f"storage cluster {stores.active!r} holds none of the last ledgers of {len(found)} topics. "
         "Set bookkeeperMetadataServiceUri to the bookies that Pulsar used"
     )
 
 
-async def stamp_those_on_active(site: ExistingStores, name: TopicName) -> None:
+async def stamp_those_on_active(stores: ExistingStores, name: TopicName) -> None:
     changed = {}
-    for mention in await all_mentions(site, topic) if (topic := await read_if_sound(site, name)) else ():
-        if (home := await home_of(site, mention)) != mention.address:
-            mention.stamp(LedgerCopies(home), await (await site.storage(home.cluster)).describe(home.stored_id))
+    for mention in await all_mentions(stores, topic) if (topic := await read_if_sound(stores, name)) else ():
+        if (home := await home_of(stores, mention)) != mention.address:
+            mention.stamp(LedgerCopies(home), await (await stores.storage(home.cluster)).describe(home.stored_id))
             changed[mention.record.path] = mention.record
     for record in changed.values():
         value = (
@@ -83,11 +83,11 @@ async def stamp_those_on_active(site: ExistingStores, name: TopicName) -> None:
             if record.path == paths.log(name)
             else record.content.SerializeToString()
         )
-        await site.store.put(record.path, value, record.version)
+        await stores.store.put(record.path, value, record.version)
 
 
-async def read_if_sound(site: ExistingStores, name: TopicName) -> StoredTopic | None:
+async def read_if_sound(stores: ExistingStores, name: TopicName) -> StoredTopic | None:
     try:
-        return await read_topic(site, name)
+        return await read_topic(stores, name)
     except DamagedRecord:
         return None  # The survey reports it.

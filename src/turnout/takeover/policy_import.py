@@ -24,10 +24,10 @@ from turnout.takeover.ledger_locations import compacted_ledger, home_of
 from turnout.takeover.stores import ExistingStores
 
 
-async def read_table(site: ExistingStores, name: TopicName) -> dict[str, Any]:
+async def read_table(stores: ExistingStores, name: TopicName) -> dict[str, Any]:
     """Returns each key's Avro value. Pulsar writes these topics with no batching and no compression."""
     rows: dict[str, tuple[bytes, bytes]] = {}
-    async for entry in _history(site, await read_topic(site, name)):
+    async for entry in _history(stores, await read_topic(stores, name)):
         header = header_of(entry := without_prefix(entry))
         if header.marker_type or not header.HasField("key"):
             continue
@@ -38,7 +38,7 @@ async def read_table(site: ExistingStores, name: TopicName) -> dict[str, Any]:
     if not rows:
         return {}
     try:
-        schemas = await _schemas(site, name.base)
+        schemas = await _schemas(stores, name.base)
         return {
             key: fastavro.schemaless_reader(io.BytesIO(payload), schemas[int.from_bytes(version)], None)
             for key, (version, payload) in rows.items()
@@ -47,21 +47,21 @@ async def read_table(site: ExistingStores, name: TopicName) -> dict[str, Any]:
         raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
 
 
-async def _history(site: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
+async def _history(stores: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
     """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
-    if compacted := await compacted_ledger(site, topic):
-        async for kept in site.entries(await home_of(site, compacted)):
+    if compacted := await compacted_ledger(stores, topic):
+        async for kept in stores.entries(await home_of(stores, compacted)):
             yield compacted_format.unpack(kept).entry
     for ledger in topic.data:
-        async for entry in site.entries(await home_of(site, ledger)):
+        async for entry in stores.entries(await home_of(stores, ledger)):
             yield entry
 
 
-async def _schemas(site: ExistingStores, name: TopicName) -> list[Any]:
+async def _schemas(stores: ExistingStores, name: TopicName) -> list[Any]:
     """In the order of their versions."""
     schemas = []
-    for ledger in (await read_topic(site, name)).schemas:
-        async for entry in site.entries(await home_of(site, ledger), only_last=True):
+    for ledger in (await read_topic(stores, name)).schemas:
+        async for entry in stores.entries(await home_of(stores, ledger), only_last=True):
             what = f"schema ledger {ledger.address}"
             found = protobuf_records.parse(
                 stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what
@@ -143,10 +143,10 @@ def _regrouped(given: Mapping[str, Any]) -> dict[str, Any]:
     return policies
 
 
-async def read_policies(site: ExistingStores, events: TopicName) -> dict[TopicName, TranslatedPolicies]:
+async def read_policies(stores: ExistingStores, events: TopicName) -> dict[TopicName, TranslatedPolicies]:
     """A topic may have policies for every cluster, and others for this one, which outrank them."""
     found: dict[TopicName, dict[str, Any]] = {}
-    changes = (row.get("topicPoliciesEvent") or {} for row in (await read_table(site, events)).values() if _sets(row))
+    changes = (row.get("topicPoliciesEvent") or {} for row in (await read_table(stores, events)).values() if _sets(row))
     for change in sorted(changes, key=lambda change: not change["policies"].get("isGlobal")):
         try:
             topic = TopicName.parse(f"{change['domain']}://{change['tenant']}/{change['namespace']}/{change['topic']}")
@@ -160,12 +160,12 @@ def _sets(event: Mapping[str, Any]) -> bool:
     return event.get("actionType") != "DELETE" and bool((event.get("topicPoliciesEvent") or {}).get("policies"))
 
 
-async def import_policies(site: ExistingStores, topics: Iterable[TopicName]) -> int:
+async def import_policies(stores: ExistingStores, topics: Iterable[TopicName]) -> int:
     """Applies what has changed in Pulsar since the last import, so what was set in Turnout meanwhile stays."""
 
     async def read(events: TopicName) -> dict[TopicName, TranslatedPolicies]:
         try:
-            return await read_policies(site, events)
+            return await read_policies(stores, events)
         except StorageError as error:  # Without a topic's retention, a broker would delete what it must keep.
             raise StorageError(
                 f"cannot import the topic policies of {events.namespace}: {error}. "
@@ -176,16 +176,16 @@ async def import_policies(site: ExistingStores, topics: Iterable[TopicName]) -> 
     wanted = {topic: found.policies for table in tables for topic, found in table.items()}
 
     async def apply(topic: TopicName) -> None:
-        found = await site.store.get(path := f"{_IMPORTED}/{topic.namespace}/{topic.encoded}")
+        found = await stores.store.get(path := f"{_IMPORTED}/{topic.namespace}/{topic.encoded}")
         before = {} if found.version == ABSENT else records.decode(found.value, _Imported, path).policies
         after = wanted.get(topic, {})
         for key in before.keys() | after.keys():
             if before.get(key) != after.get(key):
-                await site.cluster.policies.change_topic(topic, key, after.get(key))
+                await stores.cluster.policies.change_topic(topic, key, after.get(key))
         if after:
-            await site.store.put(path, records.encode(_Imported(after)))
+            await stores.store.put(path, records.encode(_Imported(after)))
         else:
-            await site.store.commit(Delete(path))
+            await stores.store.commit(Delete(path))
 
-    await for_each({*wanted, *await all_topics(site.store, _IMPORTED)}, apply)
+    await for_each({*wanted, *await all_topics(stores.store, _IMPORTED)}, apply)
     return sum(map(bool, wanted.values()))

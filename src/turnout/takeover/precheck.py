@@ -24,8 +24,8 @@ from turnout.takeover.policy_import import EVENTS, read_policies, read_table
 from turnout.takeover.stores import ExistingStores
 
 
-async def live_pulsar(site: ExistingStores) -> str | None:
-    if not (brokers := await site.live_pulsar_brokers()):
+async def live_pulsar(stores: ExistingStores) -> str | None:
+    if not (brokers := await stores.live_pulsar_brokers()):
         return None
     return (
         f"Apache Pulsar is live on this metadata store, as {', '.join(brokers[:10])}. Stop every Pulsar broker. "
@@ -33,21 +33,21 @@ async def live_pulsar(site: ExistingStores) -> str | None:
     )
 
 
-async def wrong_cluster_name(site: ExistingStores) -> str | None:
+async def wrong_cluster_name(stores: ExistingStores) -> str | None:
     """The first start ties the store to its cluster's name for good."""
-    clusters = await site.cluster.directory.clusters()
-    if site.settings.cluster_name in clusters:
+    clusters = await stores.cluster.resources.clusters()
+    if stores.settings.cluster_name in clusters:
         return None
     if not clusters:
         return "the configuration store lists no cluster. Set configurationMetadataStoreUrl as Pulsar had it"
-    return f"clusterName is {site.settings.cluster_name!r}, but the store knows only {', '.join(clusters[:10])}"
+    return f"clusterName is {stores.settings.cluster_name!r}, but the store knows only {', '.join(clusters[:10])}"
 
 
-async def is_health_check(site: ExistingStores, topic: TopicName) -> bool:
+async def is_health_check(stores: ExistingStores, topic: TopicName) -> bool:
     """Each Pulsar broker has one, in a namespace that is named after it and has no record."""
     if (topic.namespace.tenant, topic.local) != ("pulsar", "healthcheck"):
         return False
-    return (await site.cluster.stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
+    return (await stores.cluster.stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
 
 
 _DYNAMIC_SETTINGS: Final = "/admin/configuration"
@@ -83,79 +83,81 @@ class PrecheckReport:
             self.add(subject, str(error))
 
 
-async def survey(site: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
+async def survey(stores: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
     report = PrecheckReport()
-    await _survey_cluster(site, report)
+    await _survey_cluster(stores, report)
     if look_at_ledgers:
         with report.noting_errors("storage"):
             look_at_ledgers = False
-            await site.storage(site.active)
+            await stores.storage(stores.active)
             look_at_ledgers = True
-    namespaces = await _survey_namespaces(site, report)
-    names = await list_names(site)
+    namespaces = await _survey_namespaces(stores, report)
+    names = await list_names(stores)
     for path, why in names.unusable.items():
         report.add(path, f"cannot be served: {why}")
 
     async def visit(name: TopicName) -> None:
         with report.noting_errors(name):
-            if await is_health_check(site, name):
+            if await is_health_check(stores, name):
                 return
-            topic = await read_topic(site, name)
+            topic = await read_topic(stores, name)
             if topic.shadow:
                 report.add(name, topic.shadow.problem)
                 return
-            if problem := request_size_check.oversized_record(site, topic):
+            if problem := request_size_check.oversized_record(stores, topic):
                 report.add(name, problem)
             _survey_topic(topic, name.namespace in namespaces, report)
             if look_at_ledgers:
-                await _survey_ledgers(site, topic, report)
+                await _survey_ledgers(stores, topic, report)
             if topic.data:
-                await _survey_table(site, name, report)
+                await _survey_table(stores, name, report)
 
     await for_each(names.topics, visit)
     report.findings = sorted(set(report.findings))
     return report
 
 
-async def _survey_cluster(site: ExistingStores, report: PrecheckReport) -> None:
-    if obstacle := await live_pulsar(site):
+async def _survey_cluster(stores: ExistingStores, report: PrecheckReport) -> None:
+    if obstacle := await live_pulsar(stores):
         report.add("cluster", obstacle)
-    if obstacle := await request_size_check.limit_above_servers(site):
+    if obstacle := await request_size_check.limit_above_servers(stores):
         report.add("cluster", obstacle)
-    if (found := await site.store.get(paths.STORE)).version != ABSENT:
+    if (found := await stores.store.get(paths.STORE)).version != ABSENT:
         with report.noting_errors("cluster"):
-            check_store_record(found.value, site.settings)
-    elif await site.pulsar_runs() and (obstacle := await wrong_cluster_name(site)):
+            check_store_record(found.value, stores.settings)
+    elif await stores.pulsar_runs() and (obstacle := await wrong_cluster_name(stores)):
         report.add("cluster", obstacle)
     with report.noting_errors("cluster"):
-        if keys := decode_document(_DYNAMIC_SETTINGS, await site.store.get(_DYNAMIC_SETTINGS)).json:
+        if keys := decode_document(_DYNAMIC_SETTINGS, await stores.store.get(_DYNAMIC_SETTINGS)).json:
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
-async def _survey_namespaces(site: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
-    directory, found = site.cluster.directory, set()
+async def _survey_namespaces(stores: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
+    directory, found = stores.cluster.resources, set()
 
     async def visit(tenant: str, local: str) -> None:
         with report.noting_errors(f"{tenant}/{local}"):
             found.add(name := NamespaceName(tenant, local))
             policies = (await directory.fresh_namespace(name)).json
-            if problem := request_size_check.oversized(site, paths.namespace(name), len(msgspec.json.encode(policies))):
+            if problem := request_size_check.oversized(
+                stores, paths.namespace(name), len(msgspec.json.encode(policies))
+            ):
                 report.add(name, problem)
             path = f"{paths.LOCAL_POLICIES}/{name}"
-            if site.cluster.settings.authorization:
+            if stores.cluster.settings.authorization:
                 policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
-            if keys := unenforced(policies | decode_document(path, await site.store.get(path)).json):
+            if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).json):
                 report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
             try:
-                resolve(site.settings, policies)
+                resolve(stores.settings, policies)
             except msgspec.ValidationError as error:
                 report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
-            partitioned = await site.cluster.stores.configuration.children(paths.partitioned_in(name))
+            partitioned = await stores.cluster.stores.configuration.children(paths.partitioned_in(name))
             report.counts["partitioned topics"] += len(partitioned)
 
     tenants = await directory.tenants()
     for tenant in tenants:
-        locals_ = await site.cluster.stores.configuration.children(f"{paths.TENANTS}/{tenant}")
+        locals_ = await stores.cluster.stores.configuration.children(f"{paths.TENANTS}/{tenant}")
         await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
     report.counts.update(tenants=len(tenants), namespaces=len(found))
     return found
@@ -175,35 +177,35 @@ def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckRepor
         report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
 
 
-async def _survey_ledgers(site: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
+async def _survey_ledgers(stores: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
     offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
 
     async def is_missing(mention: Mention) -> bool:
-        home = await ledger_locations.home_of(site, mention)
+        home = await ledger_locations.home_of(stores, mention)
         report.homes[home.cluster] += 1
         report.remapped += home.stored_id != mention.ledger_id
-        return not await ledger_locations.is_at(site, mention, home)
+        return not await ledger_locations.is_at(stores, mention, home)
 
     mentions = [
         each
-        for each in await ledger_locations.all_mentions(site, topic)
+        for each in await ledger_locations.all_mentions(stores, topic)
         if each.role != "data" or each.ledger_id not in offloaded
     ]
     missing = [each for each, gone in zip(mentions, await for_each(mentions, is_missing, 4), strict=True) if gone]
     if missing:  # A broker that is live may have dropped them meanwhile.
-        fresh = await ledger_locations.all_mentions(site, await read_topic(site, topic.name))
+        fresh = await ledger_locations.all_mentions(stores, await read_topic(stores, topic.name))
         listed = {(each.role, each.address) for each in fresh}
         if names := [f"{each.address} ({each.role})" for each in missing if (each.role, each.address) in listed]:
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
 
 
-async def _survey_table(site: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
+async def _survey_table(stores: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
     if name.base.local == EVENTS:
-        for topic, found in (await read_policies(site, name)).items():
+        for topic, found in (await read_policies(stores, name)).items():
             if found.unenforced:
                 report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
     elif name.base.local in _TRANSACTION_TABLES:
-        for written in await read_table(site, name):
+        for written in await read_table(stores, name):
             report.add(written, "was written in transactions. Messages of aborted and open ones would be delivered")
 
 

@@ -16,10 +16,10 @@ _ROOM_BYTES: Final = 2**14
 """For a record's growth at its first load, and for the rest of the commit."""
 
 
-async def limit_above_servers(site: ExistingStores) -> str | None:
+async def limit_above_servers(stores: ExistingStores) -> str | None:
     """A server hangs up on a larger request, so the write's outcome would be unknown."""
-    limit = site.settings.metadata_request_bytes
-    for store in site.cluster.stores.distinct if limit > DEFAULT_BUFFER_BYTES else ():
+    limit = stores.settings.metadata_request_bytes
+    for store in stores.cluster.stores.distinct if limit > DEFAULT_BUFFER_BYTES else ():
         if isinstance(store, ZooKeeperMetadataStore) and not await store.session.takes_largest_request():
             return (
                 f"metadataStoreMaxRequestBytes is {limit}, but {store.session.name} hangs up on a request of that "
@@ -28,18 +28,18 @@ async def limit_above_servers(site: ExistingStores) -> str | None:
     return None
 
 
-def oversized_record(site: ExistingStores, topic: StoredTopic) -> str | None:
+def oversized_record(stores: ExistingStores, topic: StoredTopic) -> str | None:
     for record in topic.records:
         is_list = record.path == paths.log(topic.name)
         size_bytes = len(protobuf_records.packed(record.content)) if is_list else record.content.ByteSize()
-        if problem := oversized(site, record.path, size_bytes):
+        if problem := oversized(stores, record.path, size_bytes):
             return problem
     return None
 
 
-def oversized(site: ExistingStores, path: str, size_bytes: int) -> str | None:
-    limit = site.settings.metadata_request_bytes
-    if not isinstance(site.store, ZooKeeperMetadataStore) or size_bytes + _ROOM_BYTES <= limit:
+def oversized(stores: ExistingStores, path: str, size_bytes: int) -> str | None:
+    limit = stores.settings.metadata_request_bytes
+    if not isinstance(stores.store, ZooKeeperMetadataStore) or size_bytes + _ROOM_BYTES <= limit:
         return None
     return (
         f"the record {path} has {size_bytes} bytes, too many to be written again while metadataStoreMaxRequestBytes is "

@@ -37,19 +37,19 @@ class _Done(records.TurnoutRecord, frozen=True):
 
 async def take_over(settings: Settings, backends: Backends) -> None:
     """Refuses settings that would do harm before it has written anything."""
-    async with ExistingStores.open(settings, backends, to_change=True) as site:
-        if obstacle := await live_pulsar(site) or await request_size_check.limit_above_servers(site):
+    async with ExistingStores.open(settings, backends, to_change=True) as stores:
+        if obstacle := await live_pulsar(stores) or await request_size_check.limit_above_servers(stores):
             raise BadSettings(f"cannot start: {obstacle}")
-        if not await _is_due(site):
+        if not await _is_due(stores):
             return
-        topics = (await list_names(site)).topics
+        topics = (await list_names(stores)).topics
         sample = environment.random().sample(topics, min(_SAMPLE, len(topics)))
-        obstacle = await wrong_cluster_name(site) or await ledger_locations.wrong_storage(site, sample)
-        if obstacle := obstacle or await _oversized_record(site, topics):
+        obstacle = await wrong_cluster_name(stores) or await ledger_locations.wrong_storage(stores, sample)
+        if obstacle := obstacle or await _oversized_record(stores, topics):
             raise BadSettings(f"cannot take over from Apache Pulsar: {obstacle}")
-        await _wait_for_turn(site.store)
-        if await _is_due(site):
-            await _adopt(site, topics)
+        await _wait_for_turn(stores.store)
+        if await _is_due(stores):
+            await _adopt(stores, topics)
 
 
 async def watch_for_pulsar(store: MetadataStore) -> None:
@@ -64,16 +64,16 @@ async def watch_for_pulsar(store: MetadataStore) -> None:
             await wait_for_event(changed, 60)
 
 
-async def _is_due(site: ExistingStores) -> bool:
-    found = await site.store.get(_DONE)
+async def _is_due(stores: ExistingStores) -> bool:
+    found = await stores.store.get(_DONE)
     known = 0 if found.version == ABSENT else records.decode(found.value, _Done, _DONE).pulsar_runs
-    return await site.pulsar_runs() != known
+    return await stores.pulsar_runs() != known
 
 
-async def _oversized_record(site: ExistingStores, topics: list[TopicName]) -> str | None:
+async def _oversized_record(stores: ExistingStores, topics: list[TopicName]) -> str | None:
     async def check(name: TopicName) -> str | None:
-        topic = await ledger_locations.read_if_sound(site, name)
-        return request_size_check.oversized_record(site, topic) if topic else None
+        topic = await ledger_locations.read_if_sound(stores, name)
+        return request_size_check.oversized_record(stores, topic) if topic else None
 
     return next(filter(None, await for_each(topics, check)), None)
 
@@ -88,27 +88,27 @@ async def _wait_for_turn(store: MetadataStore) -> None:
             await asyncio.sleep(0.2)
 
 
-async def _adopt(site: ExistingStores, topics: list[TopicName]) -> None:
-    runs = await site.pulsar_runs()
+async def _adopt(stores: ExistingStores, topics: list[TopicName]) -> None:
+    runs = await stores.pulsar_runs()
     log.info("taking over from Apache Pulsar")
-    if site.active != site.first:
-        await for_each(topics, lambda topic: ledger_locations.stamp_those_on_active(site, topic))
-    await for_each(topics, lambda topic: _drop_if_health_check(site, topic))
-    imported = await import_policies(site, topics)
-    report = await survey(site, look_at_ledgers=False)
+    if stores.active != stores.first:
+        await for_each(topics, lambda topic: ledger_locations.stamp_those_on_active(stores, topic))
+    await for_each(topics, lambda topic: _drop_if_health_check(stores, topic))
+    imported = await import_policies(stores, topics)
+    report = await survey(stores, look_at_ledgers=False)
     for finding in report.findings[:_MAX_WARNINGS]:
         log.warning("%s", finding)
     if len(report.findings) > _MAX_WARNINGS:
         log.warning("`turnout broker --check` lists %d more", len(report.findings) - _MAX_WARNINGS)
-    await site.store.put(_DONE, records.encode(_Done(runs)))
+    await stores.store.put(_DONE, records.encode(_Done(runs)))
     log.info("took over %d topics, and the policies of %d", report.counts["topics"], imported)
 
 
-async def _drop_if_health_check(site: ExistingStores, name: TopicName) -> None:
+async def _drop_if_health_check(stores: ExistingStores, name: TopicName) -> None:
     """A killed Pulsar broker leaves one. No broker could load it, so it would hold its storage for ever."""
-    if await is_health_check(site, name):
-        topic = await read_topic(site, name)
+    if await is_health_check(stores, name):
+        topic = await read_topic(stores, name)
         deletions = [Delete(record.path, record.version) for record in topic.records]
         copies = (copy for each in topic.mentions for copy in each.copies.all)
         evidence = Discarded("it held a Pulsar broker's health checks, which a takeover drops")
-        await site.store.commit(*deletions, *enqueue_deletion(None, copies, evidence))
+        await stores.store.commit(*deletions, *enqueue_deletion(None, copies, evidence))

@@ -47,15 +47,15 @@ class ExistingStores:
             local = await connect(settings.metadata_url, settings.lease_ms / 1000 if to_change else None)
             is_one = settings.configuration_url in ("", settings.metadata_url)
             configuration = local if is_one else await connect(settings.configuration_url, None)
-            site = cls(
+            stores = cls(
                 ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, backends),
                 to_change,
             )
-            exits.push_async_callback(site._close)
+            exits.push_async_callback(stores._close)
             if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:
-                storage = (await site.cluster.storage.epoch()).storage
-                site.first, site.active, site._is_registered = storage.first, storage.active, True
-            yield site
+                storage = (await stores.cluster.storage.epoch()).storage
+                stores.first, stores.active, stores._is_registered = storage.first, storage.active, True
+            yield stores
 
     async def live_pulsar_brokers(self) -> list[str]:
         return await self.store.children(PULSAR_BROKERS)

@@ -25,7 +25,7 @@ _PORT_KEYS: Final = {
     "http": "webServicePort",
     "https": "webServicePortTls",
 }
-_PATIENCE_S: Final = 90
+_TIMEOUT_S: Final = 90
 
 
 def _line(key: str, value: str) -> str:
@@ -90,10 +90,10 @@ class BrokerProcess:
 
     def wait_until_ready(self) -> None:
         try:
-            ready = wait_until(self._ready_line, _PATIENCE_S)
+            ready = wait_until(self._ready_line, _TIMEOUT_S)
         except TimeoutError:
             self.kill()
-            raise self._failure(f"was not ready in {_PATIENCE_S} s") from None
+            raise self._failure(f"was not ready in {_TIMEOUT_S} s") from None
         settings, _ = load_settings(Settings(), self.config_path.read_bytes(), str(self.config_path), {})
         secure = _TLS.findall(self.log()) if settings.has_tls else []
         self.urls = {url.partition(":")[0]: url for url in (*secure, ready[1], ready[2])}
@@ -119,10 +119,10 @@ class BrokerProcess:
 
     def wait_for_exit(self) -> int:
         try:
-            return self._process.wait(_PATIENCE_S)
+            return self._process.wait(_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             self.kill()
-            raise self._failure(f"did not exit in {_PATIENCE_S} s") from None
+            raise self._failure(f"did not exit in {_TIMEOUT_S} s") from None
 
     def pause(self) -> None:
         """Freezes it, with its sockets open."""

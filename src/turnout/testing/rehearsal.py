@@ -21,7 +21,7 @@ from turnout.testing.traffic_run import Traffic, traffic
 
 NAMESPACE: Final = "shop/orders"
 _OUTAGE_S: Final = 2.0
-_PATIENCE_S: Final = 600.0
+_TIMEOUT_S: Final = 600.0
 _LOOK_S: Final = 0.2
 _KEEP_ALL: Final = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 
@@ -178,7 +178,7 @@ class Rehearsal:
 
     def _watch(self, look: Callable[[], tuple[str, bool]]) -> None:
         """`look` says how the move stands, and whether the wait is over."""
-        deadline_s = time.monotonic() + _PATIENCE_S
+        deadline_s = time.monotonic() + _TIMEOUT_S
         while True:
             state, is_over = look()
             self._show(f"{sum(run.receipts for run in self._runs)} messages stored: {state}")

@@ -25,7 +25,7 @@ from turnout.testing.traffic_workload import Workload
 _LABEL: Final = "turnout-check"
 _MAX_PENDING: Final = 1000
 _POLL_MS: Final = 100
-_SCAN_PATIENCE_MS: Final = 30_000
+_SCAN_TIMEOUT_MS: Final = 30_000
 _FLUSH_S: Final = 0.02
 _NEVER_SENT: Final = (pulsar.Result.ProducerQueueIsFull, pulsar.Result.MessageTooBig)
 _CONSUMER_TYPES: Final = {
@@ -121,7 +121,7 @@ class _Clients:
         for partition in self._partitions:
             reader = self._reader(partition)
             while reader.has_message_available():
-                if found := self._identify(reader.read_next(_SCAN_PATIENCE_MS)):
+                if found := self._identify(reader.read_next(_SCAN_TIMEOUT_MS)):
                     stored.append(found)
             reader.close()
         self._recorder.add(Scan(started_s, stored))

@@ -187,10 +187,10 @@ class Traffic:
             self.look_at_cursors()
         return len(history.scans[-1].stored)
 
-    def finish(self, patience_s: float) -> None:
+    def finish(self, timeout_s: float) -> None:
         link = typing.cast(TrafficPipe, self._link)
         link.order("stop_sending", _ORDER_TIMEOUT_S + self._work.send_timeout_s)
-        self._drain(patience_s)
+        self._drain(timeout_s)
         self._cursors.stop()
         errors = len(self.events.errors)
         link.order("close", _ORDER_TIMEOUT_S)
@@ -214,7 +214,7 @@ class Traffic:
                 self._arrivals[event.subscription] += (event.message, None) not in received
                 received |= {(event.message, event.id), (event.message, None)}
 
-    def _drain(self, patience_s: float) -> None:
+    def _drain(self, timeout_s: float) -> None:
         """Ends when all that has a receipt is received and acked, or when nothing has moved for a while."""
         due = {(send.message, send.id) for send in self.events.sends if send.outcome == "ok"}
         last = {id.partition: id for id in sorted(id for _, id in due if id is not None)}
@@ -233,7 +233,7 @@ class Traffic:
 
         with contextlib.suppress(TimeoutError):
             while any(state := remaining()):
-                wait_until(lambda: remaining() != state, patience_s)
+                wait_until(lambda: remaining() != state, timeout_s)
 
     def look_at_cursors(self, saved: bool = False) -> None:
         try:
@@ -272,7 +272,7 @@ def traffic(
     watch_cursors: bool = True,
     cursor_interval_s: float = 0.2,
     send_timeout_s: float = 30,
-    patience_s: float = 30,
+    timeout_s: float = 30,
 ) -> Iterator[Traffic]:
     """Runs producers and consumers of the official client, from their first messages until all are consumed and acked.
 
@@ -284,7 +284,7 @@ def traffic(
     `crashes` says that processes or connections will die, and `deduplication` that the caller has turned it on for the
     topic. Duplicates are allowed only with the first and without the second. `hold` adds the subscription
     `turnout-hold`, which never acks, so that readers and `reread` find everything. At the end, what is still missing
-    after `patience_s` without progress is lost.
+    after `timeout_s` without progress is lost.
 
     The Python client cannot ask for ack receipts. So an ack counts as confirmed when `internalStats`, polled unless
     `watch_cursors` is off, has shown the cursor past it. With `crashes`, only a cursor known to be saved counts:
@@ -318,7 +318,7 @@ def traffic(
             try:
                 run.wait_for_progress(1)
                 yield run
-                run.finish(patience_s)
+                run.finish(timeout_s)
             finally:
                 run.detach()
 

@@ -43,7 +43,7 @@ class Attendance:
         self.name = log.topic
         self.log = log
         self.policies = policies
-        self.intake = PublishPath(log.appender)
+        self.publish_path = PublishPath(log.appender)
         self.producers: dict[str, Producer] = {}
         self.subscriptions = {
             name: Subscription(log, cursor) for name, cursor in log.cursors.items() if not is_brokers_own(name)
@@ -54,7 +54,7 @@ class Attendance:
         """Those under way."""
         self.used_at = environment.monotonic()
         self.subscribe_limiter = SubscribeRateLimiter()
-        self._dispatch_rate = RateLimit(self.intake.meter)
+        self._dispatch_rate = RateLimit(self.publish_path.meter)
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""
         self._closing = WriteFence()
@@ -86,11 +86,11 @@ class Attendance:
             raise StorageError(f"{self.name} cannot be written to: {failure}")
         self.replication.check_served()
         if check_free_name("producer", options.name).startswith(REPLICATOR_PREFIX):
-            inlet = self.replication.inlet(client, options)
-            self.producers[inlet.name] = inlet
-            return inlet
+            replica_producer = self.replication.replica_producer(client, options)
+            self.producers[replica_producer.name] = replica_producer
+            return replica_producer
         if (present := self.producers.get(options.name)) and present.is_returning_as(options):
-            producer = self.producers[options.name] = Producer(client, options, self.intake)
+            producer = self.producers[options.name] = Producer(client, options, self.publish_path)
             return producer
         if present:
             # Only a name that a broker made up proves that this is the same producer, on a new connection.
@@ -99,7 +99,7 @@ class Attendance:
             self.disconnect(present)
         admission.check_new_producer(self)
         self.access.check(options)
-        producer = self.producers[options.name] = Producer(client, options, self.intake)
+        producer = self.producers[options.name] = Producer(client, options, self.publish_path)
         return producer
 
     def remove_producer(self, producer: Producer) -> None:
@@ -154,7 +154,7 @@ class Attendance:
         properties: Mapping[str, str],
         *,
         must_be_new: bool = False,
-        owed: Position | None = None,
+        compacted_at: Position | None = None,
     ) -> Subscription:
         async with self._changing:
             self._check_subscription_name(name)
@@ -162,8 +162,8 @@ class Attendance:
                 admission.check_new_subscription(self)
                 cursor = await self.log.add_cursor(name, start, properties)
                 self.subscriptions[name] = Subscription(self.log, cursor)
-                if owed:
-                    set_compacted_read_position(cursor, owed)
+                if compacted_at:
+                    set_compacted_read_position(cursor, compacted_at)
                     await cursor.save()
             elif must_be_new:
                 raise Conflict(
@@ -177,11 +177,11 @@ class Attendance:
             self.subscriptions[name].cursor.last_active_ms = environment.time_ms()  # It must not expire now.
             return self.subscriptions[name]
 
-    def ensure_reader(self, name: str, start: int, owed: Position | None = None) -> Subscription:
+    def ensure_reader(self, name: str, start: int, compacted_at: Position | None = None) -> Subscription:
         self._check_subscription_name(name)
         if name not in self.log.cursors:
             self.subscriptions[name] = Subscription(self.log, self.log.add_reader(name, start))
-            set_compacted_read_position(self.log.cursors[name], owed)
+            set_compacted_read_position(self.log.cursors[name], compacted_at)
         if self.log.cursors[name].durable:
             raise NotAllowed(
                 "Durable subscription with the same name already exists: "
@@ -194,7 +194,7 @@ class Attendance:
         consumer = Consumer(client, options, self.name.partition_index, self.policies.max_unacked_per_consumer)
         try:
             admission.check_new_consumer(self, subscription)
-            subscription.rules.follow(self.policies, self._dispatch_rate, self.intake.meter)
+            subscription.rules.follow(self.policies, self._dispatch_rate, self.publish_path.meter)
             subscription.add(consumer)
         finally:
             self._drop_if_abandoned(subscription)

@@ -27,15 +27,15 @@ class Redirect:
     """For a broker of another cluster: where the client must look the topic up from then on."""
 
     @property
-    def is_abroad(self) -> bool:
+    def is_cross_cluster(self) -> bool:
         return bool(self.cluster_url or self.cluster_url_tls)
 
-    def abroad(self, site: RemoteCluster) -> Self:
+    def via_cluster(self, remote: RemoteCluster) -> Self:
         """As an answer from that cluster reads here. One that already names a third cluster stays as it is."""
         return (
             self
-            if self.is_abroad
-            else replace(self, cluster_url=site.service_url, cluster_url_tls=site.service_url_tls)
+            if self.is_cross_cluster
+            else replace(self, cluster_url=remote.service_url, cluster_url_tls=remote.service_url_tls)
         )
 
     @classmethod

@@ -191,7 +191,7 @@ class Compaction:
             return  # The topic is moving. It still counts as running, so that the next owner starts it again.
         except Exception as error:
             self.error, self.failed_at_ms = str(error) or repr(error), environment.time_ms()
-            if not self._log.authority.revoked:
+            if not self._log.write_fence.revoked:
                 expected = isinstance(error, TurnoutError)
                 log.error("cannot compact %s: %s", self._log.topic, error, exc_info=not expected)
                 with suppress(TurnoutError):
@@ -199,8 +199,8 @@ class Compaction:
         self.is_running = False
 
     async def _compact(self, cursor: CompactionCursor) -> None:
-        horizon, passage = self._log.index.end, self._log.passage
-        values = LatestValues(self._settings.compaction_keeps_keyless, bool(passage and passage.has_earlier_parts))
+        horizon, marker = self._log.index.end, self._log.migration_marker
+        values = LatestValues(self._settings.compaction_keeps_keyless, bool(marker and marker.has_earlier_parts))
         if horizon == cursor.acks.floor:
             await cursor.give_up()
             return

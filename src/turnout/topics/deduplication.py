@@ -107,7 +107,7 @@ class Deduplication:
         cursor = log.cursors.get(CURSOR) or await log.add_cursor(CURSOR, log.index.end, {})
         loaded, offset = cls(log, cursor, connected, capacity), cursor.acks.floor
         while offset < log.index.end:
-            if not (run := await log.read_unless_left(offset)):  # A resend of what it holds is then stored again.
+            if not (run := await log.read_unless_abandoned(offset)):  # A resend of what it holds is then stored again.
                 offset = log.index.ledger_at(offset).end
                 continue
             for entry in run.entries[offset - run.start :]:

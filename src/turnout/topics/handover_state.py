@@ -14,11 +14,11 @@ class SubscriptionState(msgspec.Struct, frozen=True):
     type: SubscriptionType | None
     reader_at: tuple[int, int] | None
     """A reader's next entry. One that started at the latest message and has read none cannot say where it was."""
-    awaits_seeker: bool
+    seek_pending: bool = msgspec.field(name="awaits_seeker")
     redeliveries: list[tuple[int, int, int]]
     """Ledger, entry and count, by which clients decide on dead letters."""
     reads_compacted: bool = False
-    owed_from: tuple[int, int] | None = None
+    compacted_at: tuple[int, int] | None = msgspec.field(default=None, name="owed_from")
     """A reader's place in the compacted ledger."""
 
 

@@ -17,7 +17,7 @@ class MigrationHook(Protocol):
     def moved(self) -> TopicMoved:
         """The answer to what only the cluster that now takes the topic's writes can do."""
 
-    async def turn_away(self, producer_name: str) -> NoReturn:
+    async def redirect_producer(self, producer_name: str) -> NoReturn:
         """Waits until the producer may go, then raises `TopicMoved`."""
 
     async def admit(self, request: Subscribe, start: StartPosition) -> None:
@@ -54,9 +54,9 @@ class ReplicationHook(Protocol):
         """Counts a message that names a cluster to which it will not go. Returns a reason if it is to be refused."""
 
     async def expect_replicator(self) -> None:
-        """Must have returned before `inlet` is called."""
+        """Must have returned before `replica_producer` is called."""
 
-    def inlet(self, client: Client, options: ProducerOptions) -> Producer:
+    def replica_producer(self, client: Client, options: ProducerOptions) -> Producer:
         """Admits another cluster's replicator."""
 
     def is_replicated(self, subscription: Subscription) -> bool: ...
@@ -70,7 +70,7 @@ class ReplicationHook(Protocol):
 
     def snapshot(self) -> None: ...
 
-    async def settle(self) -> None:
+    async def stop_gracefully(self) -> None:
         """Before a seal: stops, after a bounded wait for what must not be sent twice."""
 
     def stop(self) -> None: ...

@@ -82,16 +82,16 @@ class ProducerOptions:
 
 
 class Producer:
-    def __init__(self, client: Client, options: ProducerOptions, intake: PublishPath) -> None:
+    def __init__(self, client: Client, options: ProducerOptions, publish_path: PublishPath) -> None:
         self.client = client
         self.options = options
         self.name = options.name
         self.connected_since = timestamp()
         self.meter = Meter()
-        self._intake = intake
+        self._publish_path = publish_path
         self._gathered: list[bytes] = []
         self._gathered_messages = 0
-        self._owed: list[tuple[int, int]] = []
+        self._pending_receipts: list[tuple[int, int]] = []
         """The sequence ids of sends that have no receipt yet, oldest first."""
         self._unstored_bytes = 0
         self._set_aside_bytes = 0
@@ -111,7 +111,7 @@ class Producer:
         self.attached = True
         """False once the client knows the producer as closed. A receipt could then be taken for another's."""
 
-    def offer(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
+    def publish(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
         """Gathers a send. Nothing reaches the log until `flush`."""
         if self.stopped:
             IGNORED_SENDS.inc()
@@ -120,7 +120,7 @@ class Producer:
             self._follow_chunks(send, header, entry)
             return
         ids = (send.sequence_id, send.highest_sequence_id)
-        deduplication = self._intake.deduplication
+        deduplication = self._publish_path.deduplication
         if deduplication and self.restarts and self.restarts.is_restart(header):
             deduplication.restart(self.name)
         if deduplication and not deduplication.accept(self.name, header):
@@ -128,23 +128,23 @@ class Producer:
             return
         self._gathered.append(entry)
         self._gathered_messages += header.batch_size
-        self._owed.append(ids)
+        self._pending_receipts.append(ids)
 
     def flush(self) -> None:
         if gathered := self._gathered:
             size = sum(map(len, gathered))
             self.meter.add(self._gathered_messages, size)
-            self._intake.meter.add(self._gathered_messages, size)
+            self._publish_path.meter.add(self._gathered_messages, size)
             self._gathered, self._gathered_messages = [], 0
             self._count_unstored(size)
-            self._intake.appender.append(gathered, self._stored)
+            self._publish_path.appender.append(gathered, self._stored)
 
     def set_aside_if_delayed(self) -> bool:
         """Keeps sends that wait for their topic from pausing the connection, which other topics share.
 
         Returns False if they are too many. The caller must then have the client keep the rest, and send it again.
         """
-        if not (self._intake.appender.is_delayed and (counted := self._unstored_bytes - self._set_aside_bytes)):
+        if not (self._publish_path.appender.is_delayed and (counted := self._unstored_bytes - self._set_aside_bytes)):
             return True
         if not self.client.set_aside(counted):
             return False
@@ -168,7 +168,7 @@ class Producer:
             return
         self.flush()
         self._count_unstored(cost := len(frame) + _FRAME_COST_BYTES)
-        self._intake.appender.append([], reply)
+        self._publish_path.appender.append([], reply)
 
     def refuse(self, send: Send, reason: str) -> None:
         """Fails one send, in the way that the client passes on to its application."""
@@ -201,7 +201,7 @@ class Producer:
 
     def when_drained(self, then: Callable[[], None]) -> None:
         self.flush()
-        self._intake.appender.append([], lambda *_: then())
+        self._publish_path.appender.append([], lambda *_: then())
 
     async def drain(self) -> None:
         """Waits until every send so far has its receipt, or never will."""
@@ -222,19 +222,19 @@ class Producer:
 
     def _follow_chunks(self, send: Send, header: EntryHeader, entry: bytes) -> None:
         """Takes each chunk, and every other send that comes in the middle of a chunked message."""
-        if self._hold(partial(self.offer, send, header, entry), len(entry)):
+        if self._hold(partial(self.publish, send, header, entry), len(entry)):
             return
-        heads = self._intake.heads if header.chunk_count > 1 else None
+        heads = self._publish_path.heads if header.chunk_count > 1 else None
         if not heads:
-            self.offer(send, header, entry, True)
+            self.publish(send, header, entry, True)
         elif not header.chunk_id or self._is_stored_whole(header):
-            self._offer_after(FirstChunks(header.chunk_id), heads, send, header, entry)
+            self._publish_after(FirstChunks(header.chunk_id), heads, send, header, entry)
         elif head := heads.before(header):
-            self._offer_after(head, heads, send, header, entry)
+            self._publish_after(head, heads, send, header, entry)
         else:
             self.flush()
             self._held, self.is_mid_message = [], True
-            self._hold(partial(self.offer, send, header, entry), len(entry))
+            self._hold(partial(self.publish, send, header, entry), len(entry))
             heads.fetch(header, self)
             return
         self._unfinished.pop(sender := self._sender_of(header), None)
@@ -245,7 +245,7 @@ class Producer:
         self.is_mid_message = bool(self._unfinished)
         self.stopped = self._finishing and not self.is_mid_message
 
-    def _offer_after(
+    def _publish_after(
         self, head: FirstChunks, heads: FirstChunkSource, send: Send, header: EntryHeader, entry: bytes
     ) -> None:
         if header.chunk_id < head.chunks:
@@ -258,7 +258,7 @@ class Producer:
                 renamed = entries.header_of(entry)
                 renamed.chunk_uuid = head.copy_uuid
                 entry = entries.build(renamed, entries.payload_of(entry))
-            self.offer(send, header, entry, True)
+            self.publish(send, header, entry, True)
             if self._gathered and self._gathered[-1] is entry:
                 heads.note(header, head.copy_uuid)
 
@@ -274,7 +274,7 @@ class Producer:
         return self.name
 
     def _is_stored_whole(self, header: EntryHeader) -> bool:
-        deduplication = self._intake.deduplication
+        deduplication = self._publish_path.deduplication
         return deduplication is not None and header.sequence_id <= deduplication.last_sequence_id(self.name)
 
     def _confirm_resend(self, ids: tuple[int, int]) -> None:
@@ -291,16 +291,18 @@ class Producer:
         self.client.count_unstored(change_bytes)
         if self._unstored_bytes:
             self._drained.clear()
-            self._intake.busy.add(self)
+            self._publish_path.busy.add(self)
         else:
             self._drained.set()
-            self._intake.busy.discard(self)
+            self._publish_path.busy.discard(self)
 
     def _stored(self, run: CachedRange, size_bytes: int) -> None:
         count = len(run.entries)
         if self.attached:
-            self.client.write(encode_receipts(self.options.id, run.ledger_id, run.first_entry, self._owed[:count]))
-        del self._owed[:count]
+            self.client.write(
+                encode_receipts(self.options.id, run.ledger_id, run.first_entry, self._pending_receipts[:count])
+            )
+        del self._pending_receipts[:count]
         self._count_unstored(-size_bytes)
-        if self._intake.deduplication:
-            self._intake.deduplication.note_stored(self.name, run.entries)
+        if self._publish_path.deduplication:
+            self._publish_path.deduplication.note_stored(self.name, run.entries)

@@ -29,25 +29,25 @@ class ProducerAccess:
         self._topic = topic
         stored = topic.log.properties.get(EPOCH, "")
         self.epoch = int(stored) if stored.isdecimal() else -1
-        self.holder: str | None = None
+        self.exclusive_producer: str | None = None
         """The sole producer, whether it is connected, being admitted or on its way here."""
         self._expected: set[str] = set()
-        self._line: deque[asyncio.Event] = deque()
+        self._waiting_turns: deque[asyncio.Event] = deque()
         self._expiry: asyncio.TimerHandle | None = None
         self._fencings = 0
 
     @property
     def waiting(self) -> int:
-        return len(self._line)
+        return len(self._waiting_turns)
 
     def to_hand_over(self) -> list[str]:
         """The producers that a waiting one must not get ahead of at the next owner."""
-        if self.holder:
-            return [self.holder]
-        return [*self._expected, *(each.name for each in self._topic.publishers)] if self._line else []
+        if self.exclusive_producer:
+            return [self.exclusive_producer]
+        return [*self._expected, *(each.name for each in self._topic.publishers)] if self._waiting_turns else []
 
-    def expect(self, names: Iterable[str], holder: str | None) -> None:
-        self._expected, self.holder = set(names), holder
+    def expect(self, names: Iterable[str], exclusive_producer: str | None) -> None:
+        self._expected, self.exclusive_producer = set(names), exclusive_producer
         if self._expiry:
             self._expiry.cancel()
         if self._expected:
@@ -56,9 +56,11 @@ class ProducerAccess:
     def check(self, options: ProducerOptions) -> None:
         """As a producer is added."""
         if options.access is not AccessMode.Shared:
-            if self.holder != options.name:
+            if self.exclusive_producer != options.name:
                 raise ProducerFenced(f"another producer has taken {self._topic.name} for itself")
-        elif self.holder or (self._line and options.name not in self._expected and not options.attempt):
+        elif self.exclusive_producer or (
+            self._waiting_turns and options.name not in self._expected and not options.attempt
+        ):
             raise ProducerBusy(f"{_HAS_EXCLUSIVE}: {self._topic.name} is taken, or waited for")
         self._expected.discard(options.name)
 
@@ -67,20 +69,20 @@ class ProducerAccess:
     ) -> None:
         """Makes the producer the holder. If it is not added after all, the caller must say that it has `left`."""
         self._check_epoch(epoch)
-        if self.holder == options.name and (epoch == self.epoch or options.name in self._expected):
+        if self.exclusive_producer == options.name and (epoch == self.epoch or options.name in self._expected):
             if former := self._topic.producers.get(options.name):  # Its last connection has died unnoticed.
                 self._topic.disconnect(former)
         elif options.access is AccessMode.ExclusiveWithFencing:
             self._fence()
-        elif self._is_taken(options.name) or self._line:
+        elif self._is_taken(options.name) or self._waiting_turns:
             if options.access is AccessMode.Exclusive:
-                opening = _HAS_EXCLUSIVE if self.holder else "Topic has existing shared producers"
+                opening = _HAS_EXCLUSIVE if self.exclusive_producer else "Topic has existing shared producers"
                 raise ProducerFenced(f"{opening}: {self._topic.name} has another producer")
             queued()
-            await self._wait_in_line(options.name, still_wanted)
+            await self._wait_for_turn(options.name, still_wanted)
             self._check_epoch(epoch)
         self._expected.discard(options.name)
-        self.holder, self.epoch = options.name, self.epoch + 1 if epoch is None else epoch
+        self.exclusive_producer, self.epoch = options.name, self.epoch + 1 if epoch is None else epoch
         try:
             if self._topic.log.properties.get(EPOCH) != str(self.epoch):
                 await self._topic.log.set_properties({EPOCH: str(self.epoch)})
@@ -90,13 +92,13 @@ class ProducerAccess:
 
     def left(self, name: str) -> None:
         self._expected.discard(name)
-        if self.holder == name and name not in self._topic.producers:
-            self.holder = None
-        if self._line:
-            self._line[0].set()
+        if self.exclusive_producer == name and name not in self._topic.producers:
+            self.exclusive_producer = None
+        if self._waiting_turns:
+            self._waiting_turns[0].set()
 
     def wake_all(self) -> None:
-        for turn in self._line:
+        for turn in self._waiting_turns:
             turn.set()
 
     def _stop_expecting(self) -> None:
@@ -108,7 +110,7 @@ class ProducerAccess:
             raise ProducerFenced(f"another producer has had {self._topic.name} since: its epoch is now {self.epoch}")
 
     def _is_taken(self, asking: str) -> bool:
-        return bool(self.holder or self._expected - {asking} or self._topic.publishers)
+        return bool(self.exclusive_producer or self._expected - {asking} or self._topic.publishers)
 
     def _fence(self) -> None:
         """What they have sent is ahead of the newcomer's in the log, and still gets its receipts."""
@@ -120,11 +122,11 @@ class ProducerAccess:
             self._topic.remove_producer(producer)
             producer.when_drained(partial(self._topic.disconnect, producer))
 
-    async def _wait_in_line(self, name: str, still_wanted: Callable[[], None]) -> None:
-        self._line.append(turn := asyncio.Event())
+    async def _wait_for_turn(self, name: str, still_wanted: Callable[[], None]) -> None:
+        self._waiting_turns.append(turn := asyncio.Event())
         fencings = self._fencings
         try:
-            while self._line[0] is not turn or self._is_taken(name):
+            while self._waiting_turns[0] is not turn or self._is_taken(name):
                 await wait_for_event(turn, _RECHECK_S)
                 still_wanted()
                 if self._topic.is_closing:  # It stays in line until the handover record has been made.
@@ -133,6 +135,6 @@ class ProducerAccess:
                 if self._fencings != fencings:
                     raise ProducerFenced(f"another producer has taken {self._topic.name}, with fencing")
         finally:
-            self._line.remove(turn)
-            if self._line:
-                self._line[0].set()
+            self._waiting_turns.remove(turn)
+            if self._waiting_turns:
+                self._waiting_turns[0].set()

@@ -36,7 +36,7 @@ _MAX_STEP_ENTRIES: Final = 4096
 
 class StartPosition(NamedTuple):
     offset: int
-    owed: Position | None = None
+    compacted_at: Position | None = None
     """The same place in the compacted ledger, which may reach further back than the log."""
 
 
@@ -54,8 +54,8 @@ async def at_time(log: TopicLog, time_ms: int) -> StartPosition:
 
 def check_seekable(log: TopicLog, position: Position) -> None:
     """Refuses a message that a drain has left on another cluster. A seek to it would replay nothing of that part."""
-    passage = log.passage
-    if passage and 0 <= position.ledger <= passage.last_ledger_id and position.ledger not in log.index.by_id:
+    marker = log.migration_marker
+    if marker and 0 <= position.ledger <= marker.last_ledger_id and position.ledger not in log.index.by_id:
         raise NotAllowed(
             f"cannot seek to {position}: that part of {log.topic} stayed behind when the topic was drained to this "
             "cluster. Reset the subscription on the cluster that has it, or read it there"
@@ -114,10 +114,10 @@ def acked_through(log: TopicLog, subscription: Subscription, last: MessageId) ->
     ledger, entry = log.index.position(subscription.cursor.acks.floor - 1)
     if (
         subscription.reads_compacted
-        and (owed := compacted_read_position(subscription.cursor))
-        and owed < log.index.first
+        and (compacted_at := compacted_read_position(subscription.cursor))
+        and compacted_at < log.index.first
     ):
-        ledger, entry = owed.ledger, max(-1, owed.entry - 1)
+        ledger, entry = compacted_at.ledger, max(-1, compacted_at.entry - 1)
     has_skipped = subscription.dispatcher and subscription.dispatcher.has_skipped and not subscription.reads_compacted
     if last.entry >= 0 and not has_skipped:
         ledger, entry = min((ledger, entry), (last.ledger, last.entry))

@@ -52,18 +52,20 @@ async def topic_stats(topic: Topic, owner: str, *, with_publishers: bool = True,
     holders = (*subscriptions, *topic.replication.positions.values())
     slowest = min((each.cursor.acks.floor for each in holders if each.cursor.durable), default=index.end)
     return {
-        **_flow("In", [topic.intake.meter]),
+        **_flow("In", [topic.publish_path.meter]),
         **_flow("Out", [subscription.meter for subscription in subscriptions]),
         "storageSize": index.size_bytes,
         "backlogSize": index.bytes_from(slowest),
         "publishers": publishers,
         "subscriptions": by_subscription,
-        "averageMsgSize": topic.intake.meter.average_bytes,
-        "lastPublishTimeStamp": topic.intake.meter.last_ms,
-        "publishRateLimitedTimes": topic.log.appender.pacer.times_limited,
+        "averageMsgSize": topic.publish_path.meter.average_bytes,
+        "lastPublishTimeStamp": topic.publish_path.meter.last_ms,
+        "publishRateLimitedTimes": topic.log.appender.rate_limiter.times_limited,
         "backlogQuotaLimitSize": topic.policies.size_quota.size_bytes,
         "backlogQuotaLimitTime": topic.policies.age_quota.limit_s,
-        "oldestBacklogMessageSubscriptionName": holder.name if (holder := backlog_quota.slowest(topic)) else None,
+        "oldestBacklogMessageSubscriptionName": exclusive_producer.name
+        if (exclusive_producer := backlog_quota.slowest(topic))
+        else None,
         "oldestBacklogMessageAgeSeconds": -1,
         "earliestMsgPublishTimeInBacklogs": 0,
         **dict.fromkeys((*_TRANSACTIONS, *_OFFLOAD), 0),
@@ -76,7 +78,7 @@ async def topic_stats(topic: Topic, owner: str, *, with_publishers: bool = True,
         "waitingPublishers": topic.access.waiting,
         "topicEpoch": None if topic.access.epoch < 0 else topic.access.epoch,
         "replication": replication,
-        "deduplicationStatus": "Enabled" if topic.intake.deduplication else "Disabled",
+        "deduplicationStatus": "Enabled" if topic.publish_path.deduplication else "Disabled",
         "ownerBroker": owner,
         "writeFailure": str(topic.log.appender.failure or "") or None,
     }
@@ -114,16 +116,16 @@ async def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]
         "cursors": cursors,
         "schemaLedgers": [_ledger(each.ledger_id, 1, each.size_bytes, each.copies) for each in schema_ledgers],
         "compactedLedger": _compacted(log.compaction.ledger if log.compaction else None),
-        **_drain(log.passage),
+        **_drain(log.migration_marker),
     }
 
 
-def _drain(passage: MigrationMarker | None) -> Json:
+def _drain(marker: MigrationMarker | None) -> Json:
     """A drain leaves a topic's entries in two clusters. Whoever reads by position needs to find the other."""
-    if passage and passage.stage is LogMigrationState.DRAINING:
-        return {"migratedTo": passage.site}
-    if passage and passage.last_ledger_id >= 0:
-        return {"drainedFrom": msgspec.to_builtins(passage.site) | {"lastLedgerId": passage.last_ledger_id}}
+    if marker and marker.stage is LogMigrationState.DRAINING:
+        return {"migratedTo": marker.remote}
+    if marker and marker.last_ledger_id >= 0:
+        return {"drainedFrom": msgspec.to_builtins(marker.remote) | {"lastLedgerId": marker.last_ledger_id}}
     return {}
 
 

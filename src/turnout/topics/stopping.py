@@ -28,7 +28,7 @@ async def await_chunked_messages(log: TopicLog, producers: Sequence[Producer]) -
         for producer in producers
         for uuid, progress in producer.chunk_progress().items()
     }
-    while awaited and not (log.authority.revoked or log.appender.failure):
+    while awaited and not (log.write_fence.revoked or log.appender.failure):
         await asyncio.sleep(_LOOK_S)
         if (now_s := environment.monotonic()) - started_s > _LONGEST_MESSAGE_S:
             return

@@ -14,20 +14,20 @@ class SubscribeRateLimiter:
     """As in Pulsar, a consumer is known by its host, its name and its id. Those that came last are remembered."""
 
     def __init__(self) -> None:
-        self._allowances: dict[tuple[str, str, int], TokenBucket] = {}
+        self._buckets: dict[tuple[str, str, int], TokenBucket] = {}
 
     def check(self, rate: SubscribeRate, host: str, options: ConsumerOptions) -> None:
         if min(rate.count, rate.period_s) <= 0:
-            self._allowances.clear()
+            self._buckets.clear()
             return
         key = (host, options.name[:200], options.id)
-        allowance = self._allowances[key] = self._allowances.pop(key, TokenBucket())
-        if len(self._allowances) > _REMEMBERED:
-            del self._allowances[next(iter(self._allowances))]
-        allowance.set(rate.count, 0, rate.period_s)
-        if allowance.wait_s():
+        bucket = self._buckets[key] = self._buckets.pop(key, TokenBucket())
+        if len(self._buckets) > _REMEMBERED:
+            del self._buckets[next(iter(self._buckets))]
+        bucket.set(rate.count, 0, rate.period_s)
+        if bucket.wait_s():
             raise NotAllowed(
                 f"Subscribe limited by subscribe rate limit per consumer: it may subscribe {rate.count} times in "
                 f"{rate.period_s} s. Wait, or raise the subscribeRate policy"
             )
-        allowance.spend(1, 0)
+        bucket.spend(1, 0)

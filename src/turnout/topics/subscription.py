@@ -56,7 +56,7 @@ class Subscription:
         """The offset at which it was last reset."""
         self.was_reset = False
         """Since the topic was loaded."""
-        self.awaits_seeker = False
+        self.seek_pending = False
         """It was reset, and no consumer has asked for messages since."""
         self.is_stopped = False
         self.on_reset: Callable[[], None] = lambda: None
@@ -114,17 +114,17 @@ class Subscription:
             self.name,
             self.type,
             reader_at,
-            self.awaits_seeker,
+            self.seek_pending,
             redeliveries,
             self.reads_compacted,
             compacted_read_position(self.cursor),
         )
 
     def take_over(self, state: SubscriptionState) -> None:
-        self.type, self.awaits_seeker = state.type, state.awaits_seeker
+        self.type, self.seek_pending = state.type, state.seek_pending
         self.reads_compacted = state.reads_compacted
-        if state.reader_at and state.owed_from:
-            set_compacted_read_position(self.cursor, Position(*state.owed_from))
+        if state.reader_at and state.compacted_at:
+            set_compacted_read_position(self.cursor, Position(*state.compacted_at))
         self.expect_reader()
         for ledger, entry, count in state.redeliveries:
             if (offset := self._log.index.offset(ledger, entry)) is not None:
@@ -189,7 +189,7 @@ class Subscription:
             offsets.append(offset)
         if offsets:
             self.acks.add(len(offsets), 0)
-            if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.owes_trimmed)):
+            if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.has_unread_compacted)):
                 set_compacted_read_position(self.cursor, None)
             self._changed(offsets)
 
@@ -230,14 +230,14 @@ class Subscription:
             found = None if ids is None else (self._log.index.offset(each.ledger, each.entry) for each in ids)
             self.dispatcher.redeliver(consumer, None if found is None else [o for o in found if o is not None])
 
-    async def reset(self, offset: int, owed: Position | None = None, unacked_bits: int = 0) -> None:
+    async def reset(self, offset: int, compacted_at: Position | None = None, unacked_bits: int = 0) -> None:
         """Makes `offset` the next entry. Consumers reconnect, which empties their queues."""
         self._check_running()
         self.expect_reader()
         self.disconnect()
-        self.was_reset = self.awaits_seeker = True
+        self.was_reset = self.seek_pending = True
         self._redeliveries.clear()
-        set_compacted_read_position(self.cursor, owed)
+        set_compacted_read_position(self.cursor, compacted_at)
         self.cursor.acks = AckState(min(max(offset, self._log.index.start), self._log.index.end))
         self._sought = self.cursor.acks.floor
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
@@ -260,7 +260,7 @@ class Subscription:
         self.ack_below(offset)
         self.expiries.add(before - self.backlog, 0)
 
-    async def settle(self) -> None:
+    async def flush_acks(self) -> None:
         """Saves the acks so far, if it can: an application expects them kept once its consumer has closed."""
         if self.cursor.is_unsaved and not self.is_stopped:
             with suppress(TurnoutError):
@@ -268,17 +268,22 @@ class Subscription:
 
     def _ack_trimmed(self, message: MessageId, cumulative: bool) -> None:
         position = Position(message.ledger, message.entry)
-        if (owed := compacted_read_position(self.cursor)) and position < self._log.index.first:
+        if (compacted_at := compacted_read_position(self.cursor)) and position < self._log.index.first:
             if cumulative:
                 set_compacted_read_position(
-                    self.cursor, max(owed, Position(message.ledger, message.entry + (not message.unacked_bits)))
+                    self.cursor, max(compacted_at, Position(message.ledger, message.entry + (not message.unacked_bits)))
                 )
             if self.dispatcher and not message.unacked_bits:
                 self.dispatcher.acked_trimmed(position, cumulative)
                 self.wake()
 
     def _tell_of_end(self) -> None:
-        if self._log.is_terminated and self.dispatcher and not self.backlog and not self.dispatcher.owes_trimmed:
+        if (
+            self._log.is_terminated
+            and self.dispatcher
+            and not self.backlog
+            and not self.dispatcher.has_unread_compacted
+        ):
             for consumer in self.consumers:
                 if consumer.awaits_end:
                     consumer.awaits_end = False

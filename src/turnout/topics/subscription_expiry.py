@@ -34,9 +34,9 @@ async def save_last_active(topic: Topic) -> None:
 def _has_expired(topic: Topic, subscription: Subscription) -> bool:
     """Never while its consumers may be on another cluster: in another region, or at either end of a drain."""
     cursor, minutes = subscription.cursor, topic.policies.subscription_expiry_minutes
-    if not isinstance(cursor, DurableCursor) or subscription.consumers or topic.name.is_system or topic.exit:
+    if not isinstance(cursor, DurableCursor) or subscription.consumers or topic.name.is_system or topic.migration:
         return False
-    if (passage := topic.log.passage) and passage.has_earlier_parts and not cursor.has_been_active:
+    if (marker := topic.log.migration_marker) and marker.has_earlier_parts and not cursor.has_been_active:
         return False
     is_old = 0 < minutes * 60_000 < environment.time_ms() - cursor.last_active_ms
     return is_old and not topic.replication.is_replicated(subscription)

@@ -11,8 +11,8 @@ from turnout.topics.topic import Topic
 
 async def terminate(topic: Topic) -> Position:
     """Returns the last entry's position. Every send that came before has its receipt."""
-    if topic.exit:
-        raise topic.exit.moved
+    if topic.migration:
+        raise topic.migration.moved
     log = topic.log
     await await_chunked_messages(log, list(topic.producers.values()))
     topic.terminations += 1

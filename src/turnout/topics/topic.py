@@ -34,7 +34,7 @@ class Topic(Attendance):
         replicate: Callable[["Topic"], ReplicationHook],
     ) -> None:
         super().__init__(log, policies)
-        self.exit: MigrationHook | None = None
+        self.migration: MigrationHook | None = None
         """Set once it drains to another cluster."""
         self.compaction = Compaction(log, cluster.settings, cluster.compaction_turns)
         self._cluster = cluster
@@ -48,16 +48,16 @@ class Topic(Attendance):
         cluster: ClusterServices,
         name: TopicName,
         budget: CacheBudget,
-        authority: WriteFence,
+        write_fence: WriteFence,
         replicate: Callable[["Topic"], ReplicationHook],
         prepared: NewLedger | None = None,
         handover: Handover | None = None,
     ) -> Self:
         policies = await cluster.policies.resolve(name)
         if name.persistent:
-            topic = cls(cluster, await TopicLog.open(cluster, name, budget, authority, prepared), policies, replicate)
+            topic = cls(cluster, await TopicLog.open(cluster, name, budget, write_fence, prepared), policies, replicate)
         else:
-            topic = cls(cluster, NonPersistentLog(cluster, name, budget, authority), policies, replicate)
+            topic = cls(cluster, NonPersistentLog(cluster, name, budget, write_fence), policies, replicate)
         try:
             if handover and handover.last_ledger == topic.log.opened_after:
                 topic._take_over(handover)
@@ -74,27 +74,29 @@ class Topic(Attendance):
         properties: Mapping[str, str],
         *,
         must_be_new: bool = False,
-        owed: Position | None = None,
+        compacted_at: Position | None = None,
     ) -> Subscription:
         """One that is created on a drained log exists where the topic has gone before anyone is told of it."""
-        is_new, was_draining = name not in self.subscriptions, self.exit
-        if is_new and self.exit:
+        is_new, was_draining = name not in self.subscriptions, self.migration
+        if is_new and self.migration:
             self._check_subscription_name(name)
-            await self.exit.announce(name, properties)
-        subscription = await super().ensure_subscription(name, start, properties, must_be_new=must_be_new, owed=owed)
-        if is_new and self.exit and not was_draining:
-            await self.exit.announce(name, properties)
+            await self.migration.announce(name, properties)
+        subscription = await super().ensure_subscription(
+            name, start, properties, must_be_new=must_be_new, compacted_at=compacted_at
+        )
+        if is_new and self.migration and not was_draining:
+            await self.migration.announce(name, properties)
         return subscription
 
     async def refresh_policies(self) -> None:
         async with self._changing:
             self._closing.check()
             policies = await self._cluster.policies.resolve(self.name)
-            if policies.deduplication and not self.intake.deduplication:
+            if policies.deduplication and not self.publish_path.deduplication:
                 capacity = self._cluster.settings.deduplication_producers
-                self.intake.deduplication = await Deduplication.load(self.log, self.producers, capacity)
+                self.publish_path.deduplication = await Deduplication.load(self.log, self.producers, capacity)
             elif not policies.deduplication and (cursor := self.log.cursors.get(deduplication.CURSOR)):
-                self.intake.deduplication = None
+                self.publish_path.deduplication = None
                 await self.log.delete_cursor(cursor)
             if policies.compaction_bytes:
                 await self.compaction.cursor()
@@ -102,9 +104,9 @@ class Topic(Attendance):
             self.replication.set_rate(policies.replicator_rate)
             self._closing.check()
             self.policies, self.log.retention = policies, policies.retention
-            self.log.appender.pacer.set_rate(policies.publish_rate.messages, policies.publish_rate.size_bytes)
+            self.log.appender.rate_limiter.set_rate(policies.publish_rate.messages, policies.publish_rate.size_bytes)
             for subscription in self.subscriptions.values():
-                subscription.rules.follow(policies, self._dispatch_rate, self.intake.meter)
+                subscription.rules.follow(policies, self._dispatch_rate, self.publish_path.meter)
                 for consumer in subscription.consumers:
                     consumer.max_unacked = policies.max_unacked_per_consumer
                 subscription.wake(*subscription.consumers)
@@ -117,11 +119,11 @@ class Topic(Attendance):
         """With a threshold, compaction starts anew at once, so that no later message is trimmed uncompacted."""
         await self.compaction.forget(below if self.policies.compaction_bytes else None)
 
-    def tidy(self) -> None:
+    def run_maintenance(self) -> None:
         """Does what falls due with time and not with traffic."""
         self.log.appender.roll_if_due()
-        if self.intake.deduplication:
-            self.intake.deduplication.snapshot_if_due(self.policies.deduplication_snapshot_s)
+        if self.publish_path.deduplication:
+            self.publish_path.deduplication.snapshot_if_due(self.policies.deduplication_snapshot_s)
         self.replication.snapshot()
         for subscription in list(self.subscriptions.values()):
             self._drop_if_abandoned(subscription)
@@ -139,15 +141,15 @@ class Topic(Attendance):
             await stop_between_messages(self.log, list(self.producers.values()), list(self.subscriptions.values()))
             async with self._changing:
                 await self.log.appender.flush()
-                if self.intake.deduplication:
-                    self.intake.deduplication.snapshot()
-                await self.replication.settle()
+                if self.publish_path.deduplication:
+                    self.publish_path.deduplication.snapshot()
+                await self.replication.stop_gracefully()
                 self.replication.snapshot()
                 await self.log.close()
         finally:
-            self.halt(f"{self.name} is being unloaded")
+            self.fence(f"{self.name} is being unloaded")
 
-    def halt(self, reason: str) -> None:
+    def fence(self, reason: str) -> None:
         """Stops at once, and stores nothing more."""
         self._closing.revoked = reason
         for producer in self.producers.values():
@@ -165,7 +167,7 @@ class Topic(Attendance):
             self.log.last_ledger_id,
             states,
             self.access.to_hand_over(),
-            self.access.holder,
+            self.access.exclusive_producer,
             self.compaction.is_running,
         )
 
@@ -174,7 +176,7 @@ class Topic(Attendance):
         self._disconnect_all(to)
         self.released.set()
         self.access.wake_all()
-        for producer in list(self.intake.busy):
+        for producer in list(self.publish_path.busy):
             producer.forget_unstored()
 
     async def delete(self, check: Callable[["Topic"], None], also: Sequence[Operation]) -> None:
@@ -191,7 +193,7 @@ class Topic(Attendance):
                 self.abandon(f"{self.name} is being deleted")
 
     def abandon(self, reason: str) -> None:
-        self.halt(reason)
+        self.fence(reason)
         self.release(None)
 
     def _take_over(self, handover: Handover) -> None:

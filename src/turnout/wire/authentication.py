@@ -71,7 +71,7 @@ class ConnectionAuth:
     def __init__(
         self, cluster: ClusterServices, authenticator: Authenticator, connection: FrameTransport, tasks: Tasks
     ) -> None:
-        self._permissions = cluster.permissions
+        self._permissions = cluster.authorizer
         self._grace_s = cluster.settings.refresh_s
         self._authenticator = authenticator
         self._connection = connection
@@ -90,7 +90,7 @@ class ConnectionAuth:
             self.caller = UNCHECKED
             admitted()
         elif connect.original_principal:
-            self.turn_away(Unauthenticated(NO_PROXY))
+            self.refuse(Unauthenticated(NO_PROXY))
         else:
             self._can_renew = connect.features.auth_refresh
             self._identify(as_text(connect.auth_method), connect.auth_data, admitted)
@@ -141,7 +141,7 @@ class ConnectionAuth:
                 if caller.expires_at_s is not None and caller.expires_at_s <= environment.time():
                     raise Unauthenticated("the credentials have expired")
             except TurnoutError as error:
-                self.turn_away(error)
+                self.refuse(error)
                 return
             self._is_checking = False
             if not self._has_ended:
@@ -161,7 +161,7 @@ class ConnectionAuth:
         """Sends and acks flow on for the grace, since the answer may be queued behind them. Requests wait for it."""
         expired = Unauthenticated("the credentials have expired")
         if not self.caller or not self._can_renew:
-            self.turn_away(expired)
+            self.refuse(expired)
         elif (
             left_s := (self.caller.expires_at_s or 0) - environment.time()
         ) > 0:  # A timer may be early, or the clock set.
@@ -170,13 +170,13 @@ class ConnectionAuth:
             self._valid.clear()
             challenge = wire.AuthProof(method=self.caller.method, data=_REFRESH)
             self._connection.write(encode(auth_challenge=wire.AuthChallenge(challenge=challenge)))
-            self._set_timer(self._grace_s, lambda: self.turn_away(expired))
+            self._set_timer(self._grace_s, lambda: self.refuse(expired))
 
     def _set_timer(self, delay_s: float | None, action: Callable[[], None]) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None if delay_s is None else asyncio.get_running_loop().call_later(delay_s, action)
 
-    def turn_away(self, error: TurnoutError) -> None:
+    def refuse(self, error: TurnoutError) -> None:
         self.end()
-        self._connection.dismiss(refusal("connect", NO_REQUEST, error), str(error))
+        self._connection.close_after_forwarding(refusal("connect", NO_REQUEST, error), str(error))

@@ -27,7 +27,7 @@ class LimitedConnection(Protocol):
 
 class ConnectionLimits:
     def __init__(self, settings: Settings) -> None:
-        self.lobby = Acceptor(settings.max_handshakes)
+        self.acceptor = Acceptor(settings.max_handshakes)
         most_connections = open_file_limit() // 2  # The rest are for ledgers, peers and the admin API.
         self._most = min(settings.max_connections or most_connections, most_connections)
         self._most_per_host = settings.max_connections_per_host or self._most
@@ -38,39 +38,39 @@ class ConnectionLimits:
         self._waiting: dict[LimitedConnection, int] = {}
         self._sweep: asyncio.TimerHandle | None = None
 
-    def admit(self, guest: LimitedConnection) -> None:
+    def admit(self, connection: LimitedConnection) -> None:
         if len(self._members) >= self._most:
             raise NotAllowed(
                 f"this broker has its {self._most} connections. Raise brokerMaxConnections, or its limit on open files"
             )
-        if self._by_host[guest.host] >= self._most_per_host:
-            raise NotAllowed(f"{guest.host} has its {self._most_per_host} connections (brokerMaxConnectionsPerIp)")
-        self.lobby.leave(guest)
-        self._members.add(guest)
-        self._by_host[guest.host] += 1
+        if self._by_host[connection.host] >= self._most_per_host:
+            raise NotAllowed(f"{connection.host} has its {self._most_per_host} connections (brokerMaxConnectionsPerIp)")
+        self.acceptor.leave(connection)
+        self._members.add(connection)
+        self._by_host[connection.host] += 1
 
-    def forget(self, guest: LimitedConnection) -> None:
-        self.lobby.leave(guest)
-        self.release(guest)
-        if guest in self._members:
-            self._members.remove(guest)
-            self._by_host[guest.host] -= 1
-            if not self._by_host[guest.host]:
-                del self._by_host[guest.host]
+    def forget(self, connection: LimitedConnection) -> None:
+        self.acceptor.leave(connection)
+        self.release(connection)
+        if connection in self._members:
+            self._members.remove(connection)
+            self._by_host[connection.host] -= 1
+            if not self._by_host[connection.host]:
+                del self._by_host[connection.host]
 
-    def reserve(self, guest: LimitedConnection, size_bytes: int) -> bool:
+    def reserve(self, connection: LimitedConnection, size_bytes: int) -> bool:
         """Room for a whole frame, so that whoever has begun one can finish. If false, the guest waits its turn."""
         if self._waiting or size_bytes > self._free_bytes:
-            self._waiting[guest] = size_bytes
+            self._waiting[connection] = size_bytes
             self._sweep = self._sweep or asyncio.get_running_loop().call_later(_STALL_S, self._close_stalled)
             return False
-        self._holding[guest] = size_bytes
+        self._holding[connection] = size_bytes
         self._free_bytes -= size_bytes
         return True
 
-    def release(self, guest: LimitedConnection) -> None:
-        self._waiting.pop(guest, None)
-        self._free_bytes += self._holding.pop(guest, 0)
+    def release(self, connection: LimitedConnection) -> None:
+        self._waiting.pop(connection, None)
+        self._free_bytes += self._holding.pop(connection, 0)
         while self._waiting and self._waiting[first := next(iter(self._waiting))] <= self._free_bytes:
             self._holding[first] = self._waiting.pop(first)
             self._free_bytes -= self._holding[first]
@@ -79,6 +79,6 @@ class ConnectionLimits:
     def _close_stalled(self) -> None:
         self._sweep = None
         if self._waiting:
-            for guest in [guest for guest in self._holding if guest.has_stalled()]:
-                guest.refuse("it has stalled in the middle of a large frame, while others wait for room")
+            for connection in [connection for connection in self._holding if connection.has_stalled()]:
+                connection.refuse("it has stalled in the middle of a large frame, while others wait for room")
             self._sweep = asyncio.get_running_loop().call_later(_STALL_S, self._close_stalled)

@@ -44,7 +44,7 @@ class ConsumerCommands:
         self._broker = broker
         self._client = client
         self.attached: dict[int, OpenConsumer] = {}
-        self._openings = PendingOpens()
+        self._pending_opens = PendingOpens()
         self.requests: dict[str, Callable[[Any], Awaitable[bytes]]] = {
             "subscribe": self.open,
             "close_consumer": self.close,
@@ -67,7 +67,7 @@ class ConsumerCommands:
                 partial(_holders, topic, request.subscription),
             )
 
-        async with self._openings.begin(request.consumer_id) as still_wanted:
+        async with self._pending_opens.begin(request.consumer_id) as still_wanted:
             if attached := self.attached.get(request.consumer_id):  # The client asked again before our answer.
                 if (attached.topic.name, attached.subscription.name) != (name, request.subscription):
                     raise NotAllowed(f"consumer id {request.consumer_id} is in use for {attached.topic.name}")
@@ -79,7 +79,7 @@ class ConsumerCommands:
         if attached := self.attached.get(flow.consumer_id):
             attached.consumer.permits = min(_MAX_PERMITS, attached.consumer.permits + flow.permits)
             attached.consumer.queue_size = attached.consumer.queue_size or flow.permits
-            attached.subscription.awaits_seeker = False
+            attached.subscription.seek_pending = False
             attached.subscription.wake(attached.consumer)
 
     def ack(self, ack: wire.Ack) -> None:
@@ -116,7 +116,7 @@ class ConsumerCommands:
 
     async def seek(self, request: wire.Seek) -> bytes:
         # Clients empty their queue on this answer, so the consumer must not be back and receiving before it.
-        async with self._openings.begin(request.consumer_id):
+        async with self._pending_opens.begin(request.consumer_id):
             topic, subscription, consumer = self._get(request.consumer_id)
             if request.HasField("id"):
                 seek.check_seekable(topic.log, position := Position(request.id.ledger, request.id.entry))
@@ -125,8 +125,8 @@ class ConsumerCommands:
                 place = await seek.at_time(topic.log, request.publish_time_ms)
             else:
                 raise NotAllowed("a seek needs a message id or a time")
-            if topic.exit and consumer not in subscription.consumers:
-                raise NotAllowed(f"cannot seek: the consumer has just been sent on, as {topic.exit.moved}")
+            if topic.migration and consumer not in subscription.consumers:
+                raise NotAllowed(f"cannot seek: the consumer has just been sent on, as {topic.migration.moved}")
             await subscription.reset(*place, bit_sets.from_words(request.id.unacked_bits))
         return success(request.request_id)
 
@@ -171,11 +171,11 @@ class ConsumerCommands:
 
     async def close(self, request: wire.Close) -> bytes:
         if attached := self.cancel(request.id):
-            await attached.subscription.settle()
+            await attached.subscription.flush_acks()
         return success(request.request_id)
 
     def cancel(self, consumer_id: int) -> OpenConsumer | None:
-        self._openings.cancel(consumer_id)
+        self._pending_opens.cancel(consumer_id)
         if attached := self.attached.pop(consumer_id, None):
             attached.topic.remove_consumer(attached.subscription, attached.consumer)
         return attached
@@ -194,7 +194,7 @@ class ConsumerCommands:
 
     def close_one_by_one(self) -> Iterator[None]:
         """Other work may come between two, since each may give back very many messages."""
-        self._openings.cancel_all()
+        self._pending_opens.cancel_all()
         closing, self.attached = self.attached, {}
         for topic, subscription, consumer in closing.values():
             topic.remove_consumer(subscription, consumer)
@@ -223,38 +223,40 @@ class ConsumerCommands:
             is_idle = is_unused and index.start == index.end
             await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
         if request.start_seconds_ago:
-            start, owed = await seek.at_time(topic.log, int((environment.time() - request.start_seconds_ago) * 1000))
+            start, compacted_at = await seek.at_time(
+                topic.log, int((environment.time() - request.start_seconds_ago) * 1000)
+            )
         elif request.HasField("start_at") and not request.durable:
             # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
-            start, owed = seek.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
+            start, compacted_at = seek.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
         else:
-            start, owed = seek.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
-        if topic.exit:
-            await topic.exit.admit(request, seek.StartPosition(start, owed))
+            start, compacted_at = seek.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
+        if topic.migration:
+            await topic.migration.admit(request, seek.StartPosition(start, compacted_at))
         if durable:
             if request.start_seconds_ago and (present := topic.subscriptions.get(request.subscription)):
                 raise NotAllowed(f"subscription {present.name!r} exists, so it cannot start at a time. Seek instead")
             subscription = await topic.ensure_subscription(
-                request.subscription, start, pairs(request.properties), owed=owed
+                request.subscription, start, pairs(request.properties), compacted_at=compacted_at
             )
             if request.replicated:
                 await topic.replication.set_replicated(subscription, True)
             still_wanted()
         else:
             still_wanted()
-            subscription = topic.ensure_reader(request.subscription, start, owed)
+            subscription = topic.ensure_reader(request.subscription, start, compacted_at)
             subscription.cursor.offer_properties(pairs(request.properties))
             # A reader that comes back after a move may have read further than it had acked.
             knows_its_place = request.HasField("start_at") and request.start_at.ledger != _LATEST
             if knows_its_place and not (
-                request.start_seconds_ago or subscription.awaits_seeker or subscription.consumers
+                request.start_seconds_ago or subscription.seek_pending or subscription.consumers
             ):
                 subscription.ack_below(start)
-                set_compacted_read_position(subscription.cursor, owed)
+                set_compacted_read_position(subscription.cursor, compacted_at)
         consumer = topic.add_consumer(subscription, self._client, options)
         self.attached[options.id] = OpenConsumer(topic, subscription, consumer)
-        if topic.exit:
-            topic.exit.wake()
+        if topic.migration:
+            topic.migration.wake()
 
 
 def _holders(topic: Topic, name: str) -> list[Client]:

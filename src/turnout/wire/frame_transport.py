@@ -71,11 +71,11 @@ class FrameTransport(asyncio.Protocol, ABC):
         self,
         max_message_bytes: int,
         buffer: PublishBuffer,
-        crowd: ConnectionLimits,
+        limits: ConnectionLimits,
         open_connections: dict["FrameTransport", None],
     ) -> None:
         self.address = self.host = ""
-        self._crowd = crowd
+        self._limits = limits
         self._has_asked_for_room = False
         self._reads = self._reads_at_last_look = 0
         self.writable = True
@@ -97,7 +97,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._turn_ends_at = 0.0
         self._heard: asyncio.Event | None = None
         """While someone waits for a sign of life."""
-        self._greeted = False
+        self._is_connected = False
         self._silent_checks = 0
         self._ending = False
         self._pings: deque[asyncio.Event] = deque()
@@ -134,7 +134,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)
         self.host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         self.address = f"/{self.host}:{port}"
-        self._crowd.lobby.enter(self, self.abort)
+        self._limits.acceptor.enter(self, self.abort)
         self._open_connections[self] = None
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -144,7 +144,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._open_connections.pop(self, None)
         self._buffer.paused.discard(self)
         self._parser = FrameParser(0)  # Half a frame would stay until the garbage collector found this connection.
-        self._crowd.forget(self)
+        self._limits.forget(self)
         self._unhandled.clear()
         self._pauses.clear()
         self._note_stuck(None)
@@ -195,7 +195,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         yield from self._handle(frames := self._parser.split(data))
         if self._parser.error:
             raise self._parser.error
-        if not self._greeted:
+        if not self._is_connected:
             if self._parser.buffered_bytes > _HANDSHAKE_BYTES:
                 raise MalformedFrame("its first frame is too large to be a CONNECT")
             return
@@ -203,11 +203,11 @@ class FrameTransport(asyncio.Protocol, ABC):
             self._silent_checks = 0
             if self._has_asked_for_room:
                 self._has_asked_for_room = False
-                self._crowd.release(self)
+                self._limits.release(self)
                 self.read_on()
         if self._parser.buffered_bytes > SMALL_FRAME_BYTES and not self._has_asked_for_room:
             self._has_asked_for_room = True
-            if not self._crowd.reserve(self, self._parser.needed_bytes):
+            if not self._limits.reserve(self, self._parser.needed_bytes):
                 self._pause(PauseReason.ROOM)
         yield  # The loop may read one socket many times in a row.
 
@@ -285,7 +285,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         if self._silent_checks > 2:
             log.warning("closing the connection of %s: it has been silent for too long", self.address)
             self.abort()
-        elif self._silent_checks == 2 and self._greeted:
+        elif self._silent_checks == 2 and self._is_connected:
             self._ping()
 
     async def round_trip(self) -> None:
@@ -298,7 +298,7 @@ class FrameTransport(asyncio.Protocol, ABC):
             self._flush()
             self.abort()
 
-    def dismiss(self, last_frame: bytes, reason: str) -> None:
+    def close_after_forwarding(self, last_frame: bytes, reason: str) -> None:
         """As `refuse`, for a peer that should get to read why."""
         if not self._ending:
             log.warning("closing the connection of %s: %s", self.address, reason)

@@ -50,7 +50,7 @@ class ProducerCommands:
         self._client = client
         self._ledgers = broker.cluster.ledgers
         self._attached: dict[int, _OpenProducer] = {}
-        self._openings = PendingOpens()
+        self._pending_opens = PendingOpens()
         self._gathering: _OpenProducer | None = None
         self.has_had_one = False
         self._may_wait = True
@@ -70,7 +70,7 @@ class ProducerCommands:
                 partial(_holders, topic, request),
             )
 
-        async with self._openings.begin(request.producer_id) as still_wanted:
+        async with self._pending_opens.begin(request.producer_id) as still_wanted:
             if attached := self._attached.get(request.producer_id):  # The client asked again before our answer.
                 if attached.topic.name != name:
                     raise NotAllowed(f"producer id {request.producer_id} is in use for {attached.topic.name}")
@@ -86,7 +86,7 @@ class ProducerCommands:
         )
         return encode(producer_success=answer)
 
-    async def introduce(self, request: wire.Producer) -> bytes:
+    async def open_at_owner(self, request: wire.Producer) -> bytes:
         """For one that is about to come in person. It is not made to wait, and a topic that it won is kept for it."""
         self._may_wait = False
         try:
@@ -123,7 +123,7 @@ class ProducerCommands:
             if has_limits and self._refuse(attached, send, header, entry):
                 return
             if not (header.replicate_to and self._refuse_clusters(attached, send, header)):
-                producer.offer(send, header, entry)
+                producer.publish(send, header, entry)
         except entries.ChecksumMismatch:
             if producer.stopped:  # The client sends this one again, and takes an error out of turn for a fault.
                 return
@@ -145,7 +145,7 @@ class ProducerCommands:
             _set_aside_if_delayed(attached)
 
     async def close(self, request: wire.Close) -> bytes:
-        self._openings.cancel(request.id)
+        self._pending_opens.cancel(request.id)
         if attached := self._attached.pop(request.id, None):
             attached.topic.remove_producer(attached.producer)
             await attached.producer.drain()
@@ -163,7 +163,7 @@ class ProducerCommands:
         return attached is not None
 
     def close_all(self) -> None:
-        self._openings.cancel_all()
+        self._pending_opens.cancel_all()
         for topic, producer, _ in self._attached.values():
             topic.remove_producer(producer)
             producer.attached = False
@@ -185,8 +185,8 @@ class ProducerCommands:
         return True
 
     async def _attach(self, topic: Topic, request: wire.Producer, still_wanted: Callable[[], None]) -> _OpenProducer:
-        if topic.exit:
-            await topic.exit.turn_away(as_text(request.name))
+        if topic.migration:
+            await topic.migration.redirect_producer(as_text(request.name))
         await topic.refresh_policies()
         topic.replication.check_served()
         topic.check_writable()
@@ -213,10 +213,10 @@ class ProducerCommands:
         if options.access:
             await self._claim(topic, request, options, still_wanted)
         try:
-            if topic.intake.deduplication and topic.intake.deduplication.is_storing(request.name):
+            if topic.publish_path.deduplication and topic.publish_path.deduplication.is_storing(request.name):
                 await topic.log.appender.flush()  # The answer says where to resume, which its last sends still change.
-            if topic.exit:  # It began to drain meanwhile.
-                await topic.exit.turn_away(as_text(request.name))
+            if topic.migration:  # It began to drain meanwhile.
+                await topic.migration.redirect_producer(as_text(request.name))
             still_wanted()
             attached = self._attached[options.id] = _OpenProducer(
                 topic, topic.add_producer(self._client, options), version
@@ -270,7 +270,7 @@ def _holders(topic: Topic, request: wire.Producer) -> list[Client]:
 
 
 def _last_sequence_id(attached: _OpenProducer, request: wire.Producer) -> int:
-    if not (deduplication := attached.topic.intake.deduplication):
+    if not (deduplication := attached.topic.publish_path.deduplication):
         return -1
     last = deduplication.last_sequence_id(attached.producer.name)
     # A C++ or Python producer that reconnects before its first receipt numbers its next messages from this answer,

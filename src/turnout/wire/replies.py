@@ -27,7 +27,7 @@ def close(handle: int, to: Redirect | None, *, is_consumer: bool) -> bytes:
     if to:
         body.MergeFrom(wire.Close(assigned_url=to.url or None, assigned_url_tls=to.url_tls))
     notice = encode(close_consumer=body) if is_consumer else encode(close_producer=body)
-    if not (to and to.is_abroad):
+    if not (to and to.is_cross_cluster):
         return notice
     migrated = wire.TopicMigrated(
         id=handle, is_consumer=is_consumer, url=to.cluster_url or None, url_tls=to.cluster_url_tls

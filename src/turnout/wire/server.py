@@ -16,24 +16,24 @@ from turnout.wire.topic_lists import TopicLists
 
 
 class BinaryServer:
-    def __init__(self, broker: Broker, mover: MoveServices, authenticator: Authenticator) -> None:
+    def __init__(self, broker: Broker, moves: MoveServices, authenticator: Authenticator) -> None:
         self._authenticator = authenticator
         self._broker = broker
-        self._calls = mover.calls
-        mover.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, mover.migrations, request))
+        self._calls = moves.calls
+        moves.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, moves.migrations, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: dict[FrameTransport, None] = {}
         self.accepted = 0
         self._lists = TopicLists(broker.cluster.store)
-        self._crowd = ConnectionLimits(broker.cluster.settings)
+        self._limits = ConnectionLimits(broker.cluster.settings)
 
     async def start(self, port: ListeningPort) -> None:
-        self._crowd.lobby.listen(port, self.accept)
+        self._limits.acceptor.listen(port, self.accept)
 
     async def enforce_permissions(self) -> None:
         """A revocation also ends what is open."""
         cluster, changed = self._broker.cluster, asyncio.Event()
-        cluster.permissions.listen(lambda _: changed.set())
+        cluster.authorizer.listen(lambda _: changed.set())
         while cluster.settings.authorization:
             await wait_for_event(changed, cluster.settings.refresh_s)
             for connection in list(self.connections):
@@ -48,7 +48,7 @@ class BinaryServer:
 
     async def close(self, timeout_s: float) -> None:
         """Ends each connection after its last replies, reading it to its end so that none of them is reset away."""
-        await self._crowd.lobby.close()
+        await self._limits.acceptor.close()
         for connection in list(self.connections):
             connection.finish()
         if closing := [asyncio.ensure_future(connection.closed.wait()) for connection in self.connections]:
@@ -59,5 +59,5 @@ class BinaryServer:
     def accept(self) -> FrameTransport:
         self.accepted += 1
         return ServerConnection(
-            self._broker, self._calls, self._authenticator, self._buffer, self._crowd, self._lists, self.connections
+            self._broker, self._calls, self._authenticator, self._buffer, self._limits, self._lists, self.connections
         )

@@ -32,7 +32,7 @@ from turnout.wire import lookup, schemas
 from turnout.wire.authentication import ConnectionAuth, need_of_producer
 from turnout.wire.connection_limits import ConnectionLimits
 from turnout.wire.consumers import ConsumerCommands
-from turnout.wire.forwarding.sender import FORWARDED, INTRODUCED, Forwarder, consumer_of
+from turnout.wire.forwarding.sender import FORWARDED, OPENED_AT_OWNER, Forwarder, consumer_of
 from turnout.wire.frame_transport import FrameTransport, PublishBuffer
 from turnout.wire.producers import ProducerCommands
 from turnout.wire.replies import close, refusal
@@ -56,11 +56,11 @@ class ServerConnection(FrameTransport):
         calls: BrokerRpc,
         authenticator: Authenticator,
         buffer: PublishBuffer,
-        crowd: ConnectionLimits,
+        limits: ConnectionLimits,
         lists: TopicLists,
         open_connections: dict[FrameTransport, None],
     ) -> None:
-        super().__init__(broker.cluster.settings.max_message_bytes, buffer, crowd, open_connections)
+        super().__init__(broker.cluster.settings.max_message_bytes, buffer, limits, open_connections)
         self.version = ""
         self.protocol_version = 0
         self._broker = broker
@@ -69,11 +69,11 @@ class ServerConnection(FrameTransport):
         self._watchers = TopicWatchers(lists, self)
         self._under_way = Tasks()
         self._queue = RequestQueue(self._under_way)
-        self._knocking: dict[int, Redirect] = {}
+        self._deferred_redirects: dict[int, Redirect] = {}
         self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
-        self._admission = ConnectionAuth(broker.cluster, authenticator, self, self._under_way)
-        self._notices: dict[str, Callable[[Any], None]] = {
-            "auth_response": self._admission.renew,
+        self._auth = ConnectionAuth(broker.cluster, authenticator, self, self._under_way)
+        self._one_way_handlers: dict[str, Callable[[Any], None]] = {
+            "auth_response": self._auth.renew,
             "ack": self._consumers.ack,
             "flow": self._consumers.flow,
             "redeliver": self._consumers.redeliver,
@@ -97,15 +97,17 @@ class ServerConnection(FrameTransport):
 
     def close_producer(self, producer_id: int, to: Redirect | None = None) -> None:
         if self._producers.forget(producer_id):
-            if to and self._followable(to) and self._must_knock(to):
-                self._knocking[producer_id], to = to, Redirect.to(self._broker.membership.me)
+            if to and self._followable(to) and self._must_defer_redirect(to):
+                self._deferred_redirects[producer_id], to = to, Redirect.to(self._broker.membership.me)
             self.write(close(producer_id, self._followable(to), is_consumer=False))
 
     def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None:
         if not self._is_absent(consumer_id) and to and (attached := self._consumers.attached.get(consumer_id)):
-            self._forwarder.note_absence(consumer_id, attached.topic.name, attached.subscription.name, None)
+            self._forwarder.start_queue(consumer_id, attached.topic.name, attached.subscription.name, None)
         if self._consumers.forget(consumer_id):
-            self._forwarder.dismiss(consumer_id, close(consumer_id, self._followable(to), is_consumer=True))
+            self._forwarder.close_after_forwarding(
+                consumer_id, close(consumer_id, self._followable(to), is_consumer=True)
+            )
 
     def arriving(self, producer_id: int) -> tuple[wire.EntryHeader, int] | None:
         if not (begun := self._parser.peek(FRAME_PADDING_BYTES)):
@@ -119,19 +121,19 @@ class ServerConnection(FrameTransport):
 
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
-        if not self._admission.is_limited:
+        if not self._auth.is_limited:
             return
         for producer_id, topic, producer_name in self._producers.listed():
-            if await self._admission.has_lost(need_of_producer(topic, producer_name)):
+            if await self._auth.has_lost(need_of_producer(topic, producer_name)):
                 self._under_way.spawn(self._evict_producer(producer_id))
         for watcher_id, namespace in list(self._watchers.namespaces.items()):
-            if await self._admission.has_lost(RequiredPermission.on(Access.CLIENT, namespace)):
+            if await self._auth.has_lost(RequiredPermission.on(Access.CLIENT, namespace)):
                 self._watchers.cancel(watcher_id)
         held = [(key, each.topic.name, each.subscription.name) for key, each in self._consumers.attached.items()]
-        held += [(key, each.topic, each.subscription) for key, each in self._forwarder.absences.items()]
+        held += [(key, each.topic, each.subscription) for key, each in self._forwarder.queues.items()]
         for consumer_id, name, subscription in held:
-            if await self._admission.has_lost(RequiredPermission.on(Access.CONSUMER, name, subscription)):
-                self._forwarder.absences.pop(consumer_id, None)
+            if await self._auth.has_lost(RequiredPermission.on(Access.CONSUMER, name, subscription)):
+                self._forwarder.queues.pop(consumer_id, None)
                 if self._consumers.cancel(consumer_id):
                     self.write(close(consumer_id, None, is_consumer=True))
 
@@ -140,7 +142,7 @@ class ServerConnection(FrameTransport):
         self.write(close(producer_id, None, is_consumer=False))
 
     def _let_go(self) -> Iterator[None]:
-        self._admission.end()
+        self._auth.end()
         self._queue.clear()
         self._watchers.close_all()
         self._producers.close_all()
@@ -177,20 +179,20 @@ class ServerConnection(FrameTransport):
 
     def _handle_other(self, command: wire.Command, encoded: bytes) -> Iterator[None]:
         name: Any = _FIELDS.get(command.type)
-        is_known = name in self._notices or name in self._requests or name == "connect"
+        is_known = name in self._one_way_handlers or name in self._requests or name == "connect"
         if not is_known:
             raise MalformedFrame(f"it sent command {command.type}, which Turnout does not take")
         if not command.IsInitialized() or not (command.HasField(name) or name in ("ping", "pong")):
             raise MalformedFrame(f"its {name} command lacks a required field")
-        if self._greeted == (name == "connect"):
-            raise MalformedFrame("it sent a second CONNECT" if self._greeted else "it did not begin with CONNECT")
+        if self._is_connected == (name == "connect"):
+            raise MalformedFrame("it sent a second CONNECT" if self._is_connected else "it did not begin with CONNECT")
         body = getattr(command, name)
         if name == "connect":
-            self._admission.begin(body, partial(self._greet, body))
-        elif name in self._notices:
+            self._auth.begin(body, partial(self._complete_handshake, body))
+        elif name in self._one_way_handlers:
             for part in _in_parts(body) if name in ("ack", "redeliver") and len(body.ids) > _IDS_AT_ONCE else (body,):
                 if not self._forward(name, part):
-                    self._notices[name](part)
+                    self._one_way_handlers[name](part)
                 yield
         else:
             try:
@@ -199,14 +201,14 @@ class ServerConnection(FrameTransport):
                 self.write(refusal(name, body.request_id, error))
             yield
 
-    def _greet(self, connect: wire.Connect) -> None:
+    def _complete_handshake(self, connect: wire.Connect) -> None:
         try:
-            self._crowd.admit(self)
+            self._limits.admit(self)
         except NotAllowed as error:
-            self._admission.turn_away(error)
+            self._auth.refuse(error)
             return
-        self._greeted, self.version = True, as_text(connect.client_version)[:200]
-        self._producers.is_trusted = not self._admission.is_limited
+        self._is_connected, self.version = True, as_text(connect.client_version)[:200]
+        self._producers.is_trusted = not self._auth.is_limited
         me, self.protocol_version = self._broker.membership.me, connect.protocol_version
         most_bytes = self._broker.cluster.settings.max_message_bytes
         if entry_bytes := self._broker.cluster.ledgers.max_entry_bytes:
@@ -222,10 +224,10 @@ class ServerConnection(FrameTransport):
 
     async def _answer(self, name: str, encoded: bytes) -> None:
         """A request waits for its turn as bytes, since a parsed one takes many times the memory."""
-        permissions, request = self._broker.cluster.permissions, getattr(wire.Command.FromString(encoded), name)
+        permissions, request = self._broker.cluster.authorizer, getattr(wire.Command.FromString(encoded), name)
         try:
             changes = permissions.changes
-            await self._admission.check(name, request)  # Here, since an owner trusts what is forwarded to it.
+            await self._auth.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))
             if permissions.changes != changes and name in ("producer", "subscribe", "watch_topics"):
                 self._under_way.spawn(self.review())
@@ -235,30 +237,30 @@ class ServerConnection(FrameTransport):
     async def _serve(self, name: str, request: Any) -> bytes:
         if self._forward(name, request):
             return b""
-        if name == "producer" and (to := self._knocking.pop(request.producer_id, None)):
+        if name == "producer" and (to := self._deferred_redirects.pop(request.producer_id, None)):
             return close(request.producer_id, to, is_consumer=False)
         try:
             return await self._requests[name](request)
         except (NotOwner, TopicMoved):
-            if name not in INTRODUCED or not TopicName.parse_any(request.topic).persistent:
+            if name not in OPENED_AT_OWNER or not TopicName.parse_any(request.topic).persistent:
                 raise
         except Unavailable:
             if name in FORWARDED and await self._is_sealed(request) and self._forward(name, request):
                 return b""
             raise
-        return await self._introduce(name, request)
+        return await self._open_at_owner(name, request)
 
-    async def _introduce(self, name: str, request: Any) -> bytes:
+    async def _open_at_owner(self, name: str, request: Any) -> bytes:
         """Accepts a producer or consumer and sends it on in one breath. Some never retry a refusal; all follow this."""
         topic = TopicName.parse_any(request.topic)
-        answer = await self._forwarder.introduce(topic, name, request)
+        answer = await self._forwarder.open_at_owner(topic, name, request)
         if not answer.redirect:
             return answer.replies
         if not self._followable(answer.redirect):
             raise NotAllowed(
                 f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow"
             )
-        if name == "producer" and self._must_knock(answer.redirect):
+        if name == "producer" and self._must_defer_redirect(answer.redirect):
             return close(request.producer_id, answer.redirect, is_consumer=False)
         if name == "producer":
             self._producers.has_had_one = True
@@ -266,16 +268,16 @@ class ServerConnection(FrameTransport):
             if answer.is_queued and not quirks_of(self.version).reconnects_while_queued:
                 replies += refusal(name, request.request_id, Unavailable(f"{topic} has moved"))
             return replies
-        self._forwarder.note_absence(request.consumer_id, topic, request.subscription, None)
-        self._forwarder.dismiss(request.consumer_id, b"")
+        self._forwarder.start_queue(request.consumer_id, topic, request.subscription, None)
+        self._forwarder.close_after_forwarding(request.consumer_id, b"")
         return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)
 
-    def _must_knock(self, to: Redirect) -> bool:
+    def _must_defer_redirect(self, to: Redirect) -> bool:
         """A producer cannot be sending while it asks to be opened. So it is closed first, and told when it asks."""
-        return to.is_abroad and quirks_of(self.version).deadlocks_if_migrated_while_sending
+        return to.is_cross_cluster and quirks_of(self.version).deadlocks_if_migrated_while_sending
 
     def _followable(self, to: Redirect | None) -> Redirect | None:
-        return None if to and to.is_abroad and not follows_migrations(self) else to
+        return None if to and to.is_cross_cluster and not follows_migrations(self) else to
 
     async def _is_sealed(self, request: Any) -> bool:
         """For a request that a closing topic turned away: waits until the topic has gone."""
@@ -289,7 +291,7 @@ class ServerConnection(FrameTransport):
             return False
         if name == "close_consumer":
             self._consumers.cancel(consumer_id)
-            self._forwarder.dismiss(consumer_id, b"")
+            self._forwarder.close_after_forwarding(consumer_id, b"")
         self._forwarder.forward(consumer_id, name, body)
         return True
 
@@ -298,10 +300,10 @@ class ServerConnection(FrameTransport):
         if attached := self._consumers.attached.get(consumer_id):
             topic, subscription, _ = attached
             if subscription.is_stopped and topic.name.persistent:
-                self._forwarder.note_absence(consumer_id, topic.name, subscription.name, topic)
-            elif self._forwarder.absences:
-                self._forwarder.absences.pop(consumer_id, None)
-        return consumer_id in self._forwarder.absences
+                self._forwarder.start_queue(consumer_id, topic.name, subscription.name, topic)
+            elif self._forwarder.queues:
+                self._forwarder.queues.pop(consumer_id, None)
+        return consumer_id in self._forwarder.queues
 
 
 def _in_parts(command: wire.Ack | wire.Redeliver) -> Iterator[wire.Ack | wire.Redeliver]:

@@ -15,15 +15,15 @@ SETTINGS = {"brokerDeduplicationEnabled": True, "loadBalancerInFlightServiceUnit
 CHECKED = {"crashes": True, "deduplication": True, "rate": 40, "send_timeout_s": 170, "hold": False, "schema": True}
 STEPS = {
     "provisioned": (paths.SCOPES, "null"),
-    "reserved": (paths.RESIDENCES, '"expected"'),
+    "reserved": (paths.TOPIC_LOCATIONS, '"expected"'),
     "scope claimed": (paths.SCOPES, '"site"'),
     "prepared": (paths.MIGRATIONS, '"MOVE"'),
-    "begun": (paths.RESIDENCES, '"away"'),
+    "begun": (paths.TOPIC_LOCATIONS, '"away"'),
     "schema copied": (paths.SCHEMAS, ""),
-    "synced": (paths.RESIDENCES, '"isSettled":true'),
+    "synced": (paths.TOPIC_LOCATIONS, '"isSettled":true'),
     "committed": (paths.LOGS, '"stage"'),
     "adopted": (paths.LOGS, '"adopted"'),
-    "settled": (paths.RESIDENCES, '"here"'),
+    "settled": (paths.TOPIC_LOCATIONS, '"here"'),
     "moved": (paths.MIGRATIONS, '"RENAME"'),
 }
 IN_EVERY_RUN = {"committed", "adopted"}

@@ -149,7 +149,7 @@ def test_cancel_finishes_the_topics_that_have_begun_and_leaves_the_rest(breakpoi
             publish(client, name, "b")
         assert [name.rpartition("/")[2] for name in green.admin.get("/persistent/public/default")] == ["new"]
 
-        breakpoints.hold_after(paths.RESIDENCES, '"away"')
+        breakpoints.hold_after(paths.TOPIC_LOCATIONS, '"away"')
         migration = operations.start(blue, green, "persistent://public/default/begun")
         breakpoints.wait_until_held()
         blue.admin.post(f"/migrations/{migration}/cancel")

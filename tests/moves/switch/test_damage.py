@@ -118,8 +118,8 @@ async def test_a_copy_of_the_right_length_with_other_content_fails_both_checks(f
             yield entries
 
         storage = await open_storage(folders.uri(name), may_create=True)
-        await storage.claim(7, {}, Quorum(1, 1, 1))
-        await storage.fill(7, groups())
+        await storage.create_copy(7, {}, Quorum(1, 1, 1))
+        await storage.write_copy(7, groups())
         await storage.close()
         return StorageLocation(folders.uri(name), storage.identity)
 
@@ -132,4 +132,4 @@ async def test_a_copy_of_the_right_length_with_other_content_fails_both_checks(f
     assert await copy_ledgers(None, twin, check, None) == [built]
     for origin in (source, None):
         (outcome,) = await copy_ledgers(origin, stranger, check, None)
-        assert (outcome.digest, outcome.is_spoiled) == (None, True)
+        assert (outcome.digest, outcome.is_corrupt) == (None, True)

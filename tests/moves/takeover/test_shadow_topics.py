@@ -67,7 +67,7 @@ def shadowed():
 
 
 def assert_sources_are_whole(cluster):
-    wait_until(lambda: not in_store(cluster, lambda it: it.children(paths.DOOMED)))
+    wait_until(lambda: not in_store(cluster, lambda it: it.children(paths.DELETION_QUEUE)))
     cluster.restart()  # So that nothing is read from a cache.
     for topic in (ORDERS, f"{WIDE}-partition-0"):
         assert texts(receive(subscribe(cluster.client(), topic), len(SENT))) == SENT

@@ -55,8 +55,8 @@ async def test_short_queues_slow_down_writes_copies_recoveries_and_reads_and_fai
     assert set(await asyncio.gather(*(send(writer, entries[at : at + 100]) for at in range(0, 1000, 100)))) == {None}
     assert await read_all(await small.open(), ledger_id) == entries
 
-    await storage.claim(copy_id := await storage.allocate_id(), {}, ALONE)
-    assert (await storage.fill(copy_id, in_groups(entries, 1000))).entries == 1000
+    await storage.create_copy(copy_id := await storage.allocate_id(), {}, ALONE)
+    assert (await storage.write_copy(copy_id, in_groups(entries, 1000))).entries == 1000
     for last in (0, 1):  # Single reads, and batches.
         reads = (storage.read(copy_id, at, at + last, 2**10) for at in range(500))
         assert await asyncio.gather(*reads) == [entries[at : at + last + 1] for at in range(500)]
@@ -152,9 +152,9 @@ async def test_an_entry_that_is_too_large_fails_its_own_ledger_and_no_other(rela
     assert (await writer.seal()).entries == 2
     assert [len(each) for each in await read_all(storage, ledger_id)] == [5, largest]
 
-    await storage.claim(copy_id := await storage.allocate_id(), {}, ALL_THREE)
+    await storage.create_copy(copy_id := await storage.allocate_id(), {}, ALL_THREE)
     with pytest.raises(StorageError, match="is too large for bookie"):
-        await storage.fill(copy_id, in_groups([bytes(6 * 2**20)], 1))
+        await storage.write_copy(copy_id, in_groups([bytes(6 * 2**20)], 1))
 
 
 async def test_the_largest_entry_is_measured_and_is_stored(small, backend):

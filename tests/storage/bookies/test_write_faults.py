@@ -167,9 +167,9 @@ async def test_recovery_of_an_empty_last_segment_keeps_the_earlier_ones(relayed)
 
 async def test_a_copy_is_whole_on_every_bookie_of_its_write_quorum_though_one_fails(relayed):
     storage = await relayed.open()
-    await storage.claim(ledger_id := await storage.allocate_id(), {}, Quorum(2, 2, 1))
+    await storage.create_copy(ledger_id := await storage.allocate_id(), {}, Quorum(2, 2, 1))
     relayed.relays[leaves := (await ensemble_of(storage, ledger_id))[0]].cut()
-    await storage.fill(ledger_id, in_groups(ENTRIES, 7))
+    await storage.write_copy(ledger_id, in_groups(ENTRIES, 7))
     for name in relayed.relays.keys() - {leaves}:
         assert await read_from_only(relayed, name, ledger_id, 0, 39) == ENTRIES
 

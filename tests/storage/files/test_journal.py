@@ -180,7 +180,7 @@ async def test_after_a_failed_sync_a_ledgers_file_is_rebuilt_from_the_journal(
 async def test_a_full_disk_gives_no_receipt_serves_reads_and_recovers_with_space(storage, quorum):
     entries = numbered(10, 1000)
     ledger_id, writer = await start(storage, quorum, entries)
-    await storage.claim(1000, {}, quorum)
+    await storage.create_copy(1000, {}, quorum)
     with full_disk():
         assert isinstance(await send(writer, [b"refused"]), StorageError)
         for attempt in (
@@ -188,14 +188,14 @@ async def test_a_full_disk_gives_no_receipt_serves_reads_and_recovers_with_space
             storage.allocate_id,
             lambda: storage.create(2000, {}, quorum),
             lambda: storage.recover(ledger_id),
-            lambda: storage.fill(1000, in_groups(entries, 3)),
+            lambda: storage.write_copy(1000, in_groups(entries, 3)),
         ):
             with pytest.raises(StorageError, match="cannot"):
                 await attempt()
         assert await storage.read(ledger_id, 0, 9, 2**20) == entries
 
     fresh, _ = await start(storage, quorum, [b"fresh"])
-    await storage.fill(1000, in_groups(entries, 3))
+    await storage.write_copy(1000, in_groups(entries, 3))
     assert await read_all(storage, fresh) == [b"fresh"]
     assert await read_all(storage, ledger_id) == await read_all(storage, 1000) == entries
 

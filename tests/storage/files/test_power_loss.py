@@ -41,7 +41,7 @@ async def test_no_power_cut_loses_a_confirmed_entry(backend, storage, other, quo
     await append(writer, numbered(1, 700, 5))
     promise(sealed, (await writer.seal()).entries)
     promise(recovered, (await other.recover(recovered)).entries)
-    await other.claim(1000, {}, quorum)
+    await other.create_copy(1000, {}, quorum)
     promise(1000, (await other.fill(1000, in_groups(numbered(3, 700), 2))).entries)
     await write(1)
     await storage.close()

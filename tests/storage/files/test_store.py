@@ -41,7 +41,7 @@ async def test_only_a_ledger_id_can_name_a_file(backend, storage, quorum, tmp_pa
     (tmp_path / "precious").touch()
     for attempt in (
         lambda: storage.create(ledger_id, {}, quorum),
-        lambda: storage.claim(ledger_id, {}, quorum),
+        lambda: storage.create_copy(ledger_id, {}, quorum),
         lambda: storage.read(ledger_id, 0, 0, 1),
         lambda: storage.delete(ledger_id),
     ):
@@ -54,7 +54,7 @@ async def test_only_a_ledger_id_can_name_a_file(backend, storage, quorum, tmp_pa
 async def test_a_ledger_with_a_writer_cannot_be_filled(storage, quorum):
     ledger_id, _ = await start(storage, quorum, [b"mine"])
     with pytest.raises(StorageError, match="has a writer"):
-        await storage.fill(ledger_id, in_groups([b"theirs"], 1))
+        await storage.write_copy(ledger_id, in_groups([b"theirs"], 1))
     assert await read_all(storage, ledger_id) == [b"mine"]
 
 

@@ -46,7 +46,7 @@ class AuthFilter:
         self._browsers.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
         call = await with_name_encoded_once(call)
         if caller:
-            permissions = self._cluster.permissions
+            permissions = self._cluster.authorizer
             await permissions.check(
                 caller, RequiredPermission(access) if permissions.is_superuser(caller) else _need_of(call)
             )
@@ -55,7 +55,7 @@ class AuthFilter:
     def note_done(self, call: AdminRequest) -> None:
         """Any change to a tenant or namespace may be one to its permissions."""
         if call.route.method != "GET" and "tenant" in call.segments and "topic" not in call.segments:
-            self._cluster.permissions.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
+            self._cluster.authorizer.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
 
 
 def _need_of(call: AdminRequest) -> RequiredPermission:

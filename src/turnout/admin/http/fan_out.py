@@ -43,7 +43,7 @@ async def _ask(owner: BrokerInfo, call: AdminRequest) -> bytes:
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     url = owner.web(secure=call.cluster.settings.client_tls) + call.route.path.format_map(call.segments)
     url += f"?{urlencode(call.query)}"
-    return await call.mover.peers.request(call.route.method, url, call.data, headers)
+    return await call.moves.peers.request(call.route.method, url, call.data, headers)
 
 
 async def on_topics(

@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class AdminApi:
-    def __init__(self, broker: Broker, mover: MoveServices, guard: AuthFilter) -> None:
+    def __init__(self, broker: Broker, moves: MoveServices, guard: AuthFilter) -> None:
         self._guard = guard
         self._broker = broker
-        self._mover = mover
+        self._moves = moves
         self._router = Router(ROUTES)
 
     async def answer(self, request: HttpRequest) -> HttpAnswer | LargeEntry:
@@ -40,7 +40,7 @@ class AdminApi:
             return _refusal(error.status, error, self._guard.challenge)
         except TopicMoved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
-                onward = error.site.admin_url.split(",")[0]
+                onward = error.remote.admin_url.split(",")[0]
                 if onward.startswith("https:") or not request.secure:
                     return _refusal(307, error, {"Location": onward + request.url.raw_path_qs})
             return _refusal(error.status, error)
@@ -56,7 +56,7 @@ class AdminApi:
 
     async def _handle(self, request: HttpRequest, route: Route, segments: Mapping[str, str]) -> HttpAnswer | LargeEntry:
         call = AdminRequest(
-            self._broker, self._mover, route, segments, request.url.query, request.headers, b"", request.secure
+            self._broker, self._moves, route, segments, request.url.query, request.headers, b"", request.secure
         )
         call = await self._guard.admit(request, call)
         try:
@@ -85,5 +85,5 @@ def _response(answer: object, status: int = 200, headers: Mapping[str, str] | No
 
 
 def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> HttpAnswer:
-    onward = {"migratedTo": reason.site} if isinstance(reason, TopicMoved) else {}
+    onward = {"migratedTo": reason.remote} if isinstance(reason, TopicMoved) else {}
     return _response({"reason": str(reason).encode(errors="replace").decode(), **onward}, status, headers)

@@ -32,7 +32,7 @@ class LimitedHttpServer(web.Server):
         super().__init__(
             answer, keepalive_timeout=self._idle_s, max_headers=_MAX_HEADERS, auto_decompress=False, **options
         )
-        self.lobby = Acceptor(settings.max_idle_web_connections)
+        self.acceptor = Acceptor(settings.max_idle_web_connections)
         self._unfinished_bytes = 0
 
     def __call__(self) -> web.RequestHandler:
@@ -41,11 +41,11 @@ class LimitedHttpServer(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self.lobby.enter(handler, transport.abort)
+        self.acceptor.enter(handler, transport.abort)
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        self.lobby.leave(handler)
+        self.acceptor.leave(handler)
 
     async def take(self, request: web.BaseRequest) -> bytes:
         """Returns the body."""
@@ -66,13 +66,13 @@ class LimitedHttpServer(web.Server):
         except TimeoutError:
             raise BodyTooSlow(f"the request's body did not arrive in {self._idle_s:g} s") from None
         else:
-            self.lobby.leave(request.protocol)
+            self.acceptor.leave(request.protocol)
             return b"".join(parts)
         finally:
             self._unfinished_bytes -= size_bytes
             parts.clear()
 
     def rest(self, request: web.BaseRequest) -> None:
-        self.lobby.leave(request.protocol)
+        self.acceptor.leave(request.protocol)
         if transport := request.transport:
-            self.lobby.enter(request.protocol, transport.abort)
+            self.acceptor.enter(request.protocol, transport.abort)

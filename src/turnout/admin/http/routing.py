@@ -57,7 +57,7 @@ class StatusResponse(NamedTuple):
 @dataclass(frozen=True)
 class AdminRequest:
     broker: Broker
-    mover: MoveServices
+    moves: MoveServices
     route: "Route"
     segments: Mapping[str, str]
     """The variable parts of the path, still encoded."""

@@ -36,23 +36,23 @@ log.addFilter(_OneLine())
 class AdminServer:
     def __init__(self, api: AdminApi, settings: Settings) -> None:
         self._api = api
-        self._intake = LimitedHttpServer(self._answer, settings, access_log=None, logger=log)
+        self._server = LimitedHttpServer(self._answer, settings, access_log=None, logger=log)
         self._large_entries = LargeEntrySender(settings.web_idle_ms / 1000)
-        self._runner = web.ServerRunner(self._intake, shutdown_timeout=_CLOSE_S)
+        self._runner = web.ServerRunner(self._server, shutdown_timeout=_CLOSE_S)
 
     async def start(self, port: ListeningPort) -> None:
         if not self._runner.server:
             await self._runner.setup()
-        self._intake.lobby.listen(port, self._intake)
+        self._server.acceptor.listen(port, self._server)
 
     async def close(self) -> None:
-        await self._intake.lobby.close()
+        await self._server.acceptor.close()
         await self._runner.cleanup()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         async def read_body() -> bytes:
             try:
-                return await self._intake.take(request)
+                return await self._server.take(request)
             except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
                 raise BadRequest("the request's body is malformed or cut short") from None
 
@@ -64,5 +64,5 @@ class AdminServer:
             if isinstance(answer, LargeEntry):
                 return await self._large_entries.send(request, answer)
         finally:
-            self._intake.rest(request)
+            self._server.rest(request)
         return web.Response(status=answer.status, headers=answer.headers, body=answer.body or None)

@@ -32,13 +32,13 @@ def _of_this_broker(call: AdminRequest) -> Iterable[Metric]:
         ("failures", "Calls and appends to the storage cluster that failed."),
     ):
         counter = CounterMetricFamily(f"turnout_storage_{name}", about, labels=[_LABEL])
-        for cluster, tether in call.cluster.storage.router.tethers.items():
-            counter.add_metric([cluster], getattr(tether, name))
+        for cluster, breaker in call.cluster.storage.router.breakers.items():
+            counter.add_metric([cluster], getattr(breaker, name))
         yield counter
 
 
 async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
-    record, store = (await call.mover.switch.driver.read()).record, call.cluster.store
+    record, store = (await call.moves.switch.driver.read()).record, call.cluster.store
     progress, epoch = await read_progress(store, record.run), (await call.cluster.storage.epoch()).storage.epoch
     plain = (
         ("epoch", "Rises with each switch and rollback.", epoch),
@@ -63,7 +63,7 @@ async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
 async def _of_clusters(call: AdminRequest) -> Iterable[Metric]:
     names = [each.name for each in await call.cluster.storage.clusters()]
     active, outage = (await call.cluster.storage.epoch()).storage.active, await read_outage(call.cluster.store)
-    holdings, doomed = await call.mover.switch.census.recent(), await call.cluster.deletions.pending()
+    holdings, doomed = await call.moves.switch.census.recent(), await call.cluster.deletions.pending()
     failed = await failed_reads(call.cluster.store)
     columns = (
         ("active", "1 if it takes new ledgers.", lambda name: name == active),

@@ -51,7 +51,7 @@ class AddressChange(msgspec.Struct, frozen=True):
     switch_version: int | None
     """The driver's record as it stood when this was decided. A call that arrives after it changed does nothing."""
     promotions: tuple[Promotion, ...] = ()
-    doom_retired_of: frozenset[LedgerAddress] = frozenset()
+    enqueue_retired_of: frozenset[LedgerAddress] = msgspec.field(default=frozenset(), name="doom_retired_of")
     """Live copies that were just found readable, and so need no other."""
     failures: tuple[ReadFailure, ...] = ()
 
@@ -74,7 +74,7 @@ class AddressChange(msgspec.Struct, frozen=True):
                 if not copies.is_in_doubt:
                     told = FailedRead(str(topic), failure.reason[:_MAX_REASON_CHARS])
                     also.append(Put(failed_read_path(copies.live), records.encode(told)))
-            elif copies.live in self.doom_retired_of and not copies.is_in_doubt:
+            elif copies.live in self.enqueue_retired_of and not copies.is_in_doubt:
                 changes[key] = LedgerCopies(copies.live)
                 also += enqueue_deletion(topic, copies.retired, Copied(copies))
         return changes, also

@@ -37,7 +37,9 @@ class DeletionQueue:
         self._router = router
 
     async def pending(self) -> list[LedgerAddress]:
-        return [LedgerAddress.parse(name) async for name in time_sliced(await self._store.children(paths.DOOMED))]
+        return [
+            LedgerAddress.parse(name) async for name in time_sliced(await self._store.children(paths.DELETION_QUEUE))
+        ]
 
     async def delete_pending(self) -> None:
         """A storage cluster that fails does not hold up the others."""
@@ -52,8 +54,8 @@ class DeletionQueue:
             try:
                 await self.delete_pending()
                 # Watched only while it is empty. ZooKeeper lists a watched folder anew after each change.
-                with self._store.watching(paths.DOOMED) as changed:
-                    if not await self._store.children(paths.DOOMED):
+                with self._store.watching(paths.DELETION_QUEUE) as changed:
+                    if not await self._store.children(paths.DELETION_QUEUE):
                         await wait_for_event(changed, 30)
                 await asyncio.sleep(0.1)  # Lets a burst gather, and a move that doomed them finish first.
             except TurnoutError as error:

@@ -139,4 +139,4 @@ def enqueue_deletion(topic: TopicName | None, copies: Iterable[LedgerAddress], e
 
 
 def queue_path(copy: LedgerAddress) -> str:
-    return f"{paths.DOOMED}/{copy}"
+    return f"{paths.DELETION_QUEUE}/{copy}"

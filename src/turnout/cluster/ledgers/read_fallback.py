@@ -27,12 +27,12 @@ class ReadFallback:
         copies: LedgerCopies,
         error: StorageError,
         read: Callable[[LedgerAddress], Awaitable[T]],
-        restamp: Callable[[AddressChange], Awaitable[None]],
+        change: Callable[[AddressChange], Awaitable[None]],
     ) -> T:
         """`error` is what the live copy gave, and is raised if no other does better."""
 
         async def record(readable: LedgerAddress | None) -> None:
-            await restamp(AddressChange(None, failures=(ReadFailure(copies.live, readable, str(error)),)))
+            await change(AddressChange(None, failures=(ReadFailure(copies.live, readable, str(error)),)))
 
         self._under_way[copies.live] += 1
         try:
@@ -50,6 +50,6 @@ class ReadFallback:
         finally:
             self._under_way -= Counter([copies.live])
 
-    def sparing(self, restamp: AddressChange) -> AddressChange:
+    def sparing(self, change: AddressChange) -> AddressChange:
         """Keeps the retired copies of ledgers whose failure is not recorded yet."""
-        return msgspec.structs.replace(restamp, doom_retired_of=restamp.doom_retired_of.difference(self._under_way))
+        return msgspec.structs.replace(change, enqueue_retired_of=change.enqueue_retired_of.difference(self._under_way))

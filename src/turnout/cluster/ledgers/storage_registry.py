@@ -72,11 +72,11 @@ class StorageRegistry:
         self.first = ""
         self._seen_epoch = -1
         self._seen_folder = DataFolder()
-        self._patience_s = 0.0
+        self._timeout_s = 0.0
 
     async def bootstrap(self, settings: Settings) -> None:
         """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
-        uri, self._patience_s = configured_uri(settings), settings.left_storage_timeout_ms / 1000
+        uri, self._timeout_s = configured_uri(settings), settings.left_storage_timeout_ms / 1000
         if (await self._store.get(paths.ACTIVE_STORAGE)).version == ABSENT:
             if not uri:
                 raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
@@ -94,7 +94,7 @@ class StorageRegistry:
         storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
         if storage.epoch > self._seen_epoch:
             self._seen_epoch = storage.epoch
-            self.router.leave(storage.left, self._patience_s)
+            self.router.abandon(storage.left, self._timeout_s)
         return Epoch(storage, Check(paths.ACTIVE_STORAGE, record.version))
 
     async def clusters(self) -> list[StorageCluster]:

@@ -41,22 +41,22 @@ _POLL_S: Final = 0.25
 
 class OwnershipRecord(NamedTuple):
     bundle: Bundle
-    claim: BundleOwnership
+    ownership: BundleOwnership
     version: int
 
 
 def _decode(path: str, record: Record) -> OwnershipRecord:
-    claim = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
-    return OwnershipRecord(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), claim, record.version)
+    ownership = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
+    return OwnershipRecord(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), ownership, record.version)
 
 
 class OwnershipRegistry:
-    def __init__(self, store: MetadataStore, directory: Resources, membership: Membership, settings: Settings) -> None:
+    def __init__(self, store: MetadataStore, resources: Resources, membership: Membership, settings: Settings) -> None:
         self._store = store
-        self._directory = directory
+        self._resources = resources
         self._membership = membership
         self._settings = settings
-        self._claims = RecordCache(store, _decode)
+        self._ownerships = RecordCache(store, _decode)
         self._splits = RecordCache(store, decode_document)
         self._placing = asyncio.Lock()
         """Each choice then counts the one before it."""
@@ -69,7 +69,7 @@ class OwnershipRegistry:
     async def is_mine(self, topic: TopicName) -> bool:
         """Only this broker gives up what it owns, so a yes from the cache is never stale."""
         bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
-        return (await self._claims.get(_path(bundle))).claim == owned_by(self._membership.me.ref)
+        return (await self._ownerships.get(_path(bundle))).ownership == owned_by(self._membership.me.ref)
 
     async def owner_of(self, topic: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while the topic's bundle is being moved."""
@@ -78,75 +78,78 @@ class OwnershipRegistry:
         try:
             async with asyncio.timeout(self._settings.hold_ms / 1000):
                 while True:
-                    if owner := await self.settle((await self.boundaries(topic.namespace)).bundle_of(topic)):
+                    if owner := await self.await_owner((await self.boundaries(topic.namespace)).bundle_of(topic)):
                         return owner
         except TimeoutError:
             raise Unavailable(f"the bundle of {topic} is being unloaded, and has no new owner yet") from None
 
-    async def settle(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
+    async def await_owner(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
         """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
         with self._store.watching(_path(bundle)) as changed:
             while True:
                 try:
-                    standing = await self.repair(await self.read(bundle), preferred)
+                    current = await self.repair(await self.read(bundle), preferred)
                 except VersionConflict:
                     continue
-                if standing.claim.state is BundleState.FREE:
+                if current.ownership.state is BundleState.FREE:
                     return None
-                if standing.claim.state is not BundleState.OWNED:
+                if current.ownership.state is not BundleState.OWNED:
                     await wait_for_event(changed, _POLL_S)
-                elif standing.claim.owner and (owner := await self._membership.if_alive(standing.claim.owner)):
-                    if owner.ref == self._membership.me.ref and not await self._is_cached(standing):
+                elif current.ownership.owner and (owner := await self._membership.if_alive(current.ownership.owner)):
+                    if owner.ref == self._membership.me.ref and not await self._is_cached(current):
                         continue
                     return owner
                 else:
                     preferred = None
 
-    async def repair(self, standing: OwnershipRecord, preferred: BrokerInfo | None = None) -> OwnershipRecord:
+    async def repair(self, current: OwnershipRecord, preferred: BrokerInfo | None = None) -> OwnershipRecord:
         """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""
-        alive = [ref for ref in standing.claim.brokers if await self._membership.if_alive(ref)]
-        claim = repaired(standing.claim, alive)
-        if claim != FREE:
-            return standing if claim == standing.claim else await self._write(standing, claim)
+        alive = [ref for ref in current.ownership.brokers if await self._membership.if_alive(ref)]
+        ownership = repaired(current.ownership, alive)
+        if ownership != FREE:
+            return current if ownership == current.ownership else await self._write(current, ownership)
         async with self._placing:
-            self._splits.forget(_splits_path(standing.bundle.namespace))
-            boundaries, unchanged = await self._boundaries(standing.bundle.namespace)
-            if standing.bundle not in boundaries.bundles(standing.bundle.namespace):
-                return standing._replace(claim=FREE)
+            self._splits.forget(_splits_path(current.bundle.namespace))
+            boundaries, unchanged = await self._boundaries(current.bundle.namespace)
+            if current.bundle not in boundaries.bundles(current.bundle.namespace):
+                return current._replace(ownership=FREE)
             brokers = [preferred] if preferred and preferred.takes_bundles else await self._membership.live()
-            owner = await self.choose(standing.bundle, brokers)
-            return await self._write(standing, owned_by(owner.ref), [unchanged])
+            owner = await self.choose(current.bundle, brokers)
+            return await self._write(current, owned_by(owner.ref), [unchanged])
 
     async def choose(self, bundle: Bundle, brokers: list[BrokerInfo]) -> BrokerInfo:
         if not brokers:
             raise Unavailable(f"no broker can take {bundle}")
         if len(brokers) == 1:
             return brokers[0]
-        others = [each.claim for each in await self._claims_in(bundle.namespace) if each.bundle != bundle]
-        siblings = Counter(claim.brokers[-1] for claim in others if claim.brokers)
+        others = [each.ownership for each in await self._ownerships_in(bundle.namespace) if each.bundle != bundle]
+        siblings = Counter(ownership.brokers[-1] for ownership in others if ownership.brokers)
         return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
 
     async def read(self, bundle: Bundle) -> OwnershipRecord:
         return _decode(path := _path(bundle), await self._store.get(path))
 
-    async def advance(self, standing: OwnershipRecord, to: BundleOwnership) -> OwnershipRecord:
+    async def advance(self, current: OwnershipRecord, to: BundleOwnership) -> OwnershipRecord:
         """Raises `VersionConflict` if someone else has changed the claim."""
-        if to.state not in NEXT[standing.claim.state]:
-            raise Conflict(f"{standing.bundle} is {standing.claim.state}, which {to.state} cannot follow")
-        return await self._write(standing, to)
+        if to.state not in NEXT[current.ownership.state]:
+            raise Conflict(f"{current.bundle} is {current.ownership.state}, which {to.state} cannot follow")
+        return await self._write(current, to)
 
     async def divide(self, splitting: OwnershipRecord, cuts: Sequence[int]) -> list[Bundle]:
         """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
-        bundle, claim = splitting.bundle, records.encode(owned_by(self._membership.me.ref))
+        bundle, ownership = splitting.bundle, records.encode(owned_by(self._membership.me.ref))
         parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
-        claims: list[Operation] = [Delete(_path(bundle), splitting.version), *(Put(_path(p), claim) for p in parts)]
+        ownerships: list[Operation] = [
+            Delete(_path(bundle), splitting.version),
+            *(Put(_path(p), ownership) for p in parts),
+        ]
         while True:
             self._splits.forget(path := _splits_path(bundle.namespace))
             boundaries, unchanged = await self._boundaries(bundle.namespace)
             divided = Boundaries.parse([f"{value:#x}" for value in (*boundaries.values, *cuts)])
             value = records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
             try:
-                await self._store.put(path, value, unchanged.expect, claims)
+                await self._store.put(path, value, unchanged.expect, ownerships)
                 return parts
             except VersionConflict as conflict:
                 if conflict.path != path:
@@ -159,37 +162,37 @@ class OwnershipRegistry:
                 "`namespaces bundles` lists them"
             )
 
-    async def claims(self, *, fresh: bool = False) -> list[OwnershipRecord]:
+    async def ownerships(self, *, fresh: bool = False) -> list[OwnershipRecord]:
         found = []
         for tenant in await self._store.children(paths.OWNERS):
             for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
-                found += await self._claims_in(NamespaceName(tenant, name), fresh)
+                found += await self._ownerships_in(NamespaceName(tenant, name), fresh)
         return found
 
     async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
-        return [each.bundle for each in await self.claims(fresh=True) if each.claim.owner == broker]
+        return [each.bundle for each in await self.ownerships(fresh=True) if each.ownership.owner == broker]
 
-    async def _claims_in(self, namespace: NamespaceName, fresh: bool = False) -> list[OwnershipRecord]:
+    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[OwnershipRecord]:
         bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
-        return [await self._claims.get(_path(bundle)) for bundle in bundles]
+        return [await self._ownerships.get(_path(bundle)) for bundle in bundles]
 
-    async def _is_cached(self, standing: OwnershipRecord) -> bool:
+    async def _is_cached(self, current: OwnershipRecord) -> bool:
         """Brings the cache up to a claim that another broker wrote, whose watch may not have fired yet."""
-        if await self._claims.get(path := _path(standing.bundle)) == standing:
+        if await self._ownerships.get(path := _path(current.bundle)) == current:
             return True
-        self._claims.forget(path)
+        self._ownerships.forget(path)
         return False
 
     async def _write(
-        self, standing: OwnershipRecord, claim: BundleOwnership, also: Sequence[Operation] = ()
+        self, current: OwnershipRecord, ownership: BundleOwnership, also: Sequence[Operation] = ()
     ) -> OwnershipRecord:
-        version = await self._store.put(_path(standing.bundle), records.encode(claim), standing.version, also)
-        return OwnershipRecord(standing.bundle, claim, version)
+        version = await self._store.put(_path(current.bundle), records.encode(ownership), current.version, also)
+        return OwnershipRecord(current.bundle, ownership, version)
 
     async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:
-        created = await self._directory.namespace(namespace)
+        created = await self._resources.namespace(namespace)
         split = await self._splits.get(path := _splits_path(namespace))
         bundles = split.json.get("bundles") or created.json.get("bundles") or {}
         return _parsed(tuple(bundles.get("boundaries", ()))), Check(path, split.version)

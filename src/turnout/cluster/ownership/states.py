@@ -54,9 +54,9 @@ def owned_by(broker: BrokerRef) -> BundleOwnership:
     return BundleOwnership(BundleState.OWNED, broker)
 
 
-def repaired(claim: BundleOwnership, alive: Container[BrokerRef]) -> BundleOwnership:
+def repaired(ownership: BundleOwnership, alive: Container[BrokerRef]) -> BundleOwnership:
     """The claim itself, if the brokers that must act on it are alive."""
-    if claim.owner in alive:
-        lacks_destination = claim.state is BundleState.ASSIGNING and claim.destination not in alive
-        return owned_by(claim.owner) if lacks_destination and claim.owner else claim
-    return owned_by(claim.destination) if claim.destination and claim.destination in alive else FREE
+    if ownership.owner in alive:
+        lacks_destination = ownership.state is BundleState.ASSIGNING and ownership.destination not in alive
+        return owned_by(ownership.owner) if lacks_destination and ownership.owner else ownership
+    return owned_by(ownership.destination) if ownership.destination and ownership.destination in alive else FREE

@@ -30,7 +30,7 @@ from turnout.runtime.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
-_LEAST_PATIENCE_S: Final = 10.0
+_LEAST_TIMEOUT_S: Final = 10.0
 _PROBE_AFTER_S: Final = 0.5
 _UNLEASED_TIMEOUT_S: Final = 15.0
 _MAX_IN_FLIGHT: Final = 64
@@ -62,7 +62,7 @@ class ZooKeeperSession:
         """What the servers' `jute.maxbuffer` is taken to be."""
         self._address = address
         self._lease_s = lease_s
-        self._patience_s = max(_LEAST_PATIENCE_S, lease_s or 0)
+        self._timeout_s = max(_LEAST_TIMEOUT_S, lease_s or 0)
         self._loop = asyncio.get_running_loop()
         self._client: Any = None
         self._room = asyncio.Semaphore(_MAX_IN_FLIGHT)
@@ -192,7 +192,7 @@ class ZooKeeperSession:
 
     async def _read(self, path: str, send: Callable[[Any], Any]) -> Any:
         """Returns None for a missing node."""
-        deadline = self._loop.time() + self._patience_s
+        deadline = self._loop.time() + self._timeout_s
         while True:
             try:
                 return await self._ask(send)
@@ -208,7 +208,7 @@ class ZooKeeperSession:
     async def _ask(self, send: Callable[[Any], Any]) -> Any:
         """Raises `MetadataError` only when nothing was sent."""
         try:
-            async with asyncio.timeout(self._patience_s):
+            async with asyncio.timeout(self._timeout_s):
                 await self._room.acquire()
         except TimeoutError:
             raise MetadataError(f"{self.name} is not answering") from None
@@ -221,7 +221,7 @@ class ZooKeeperSession:
         reply = self._loop.create_future()
         # A callback that held the request would form a cycle, and collecting thousands of those stalls the loop.
         request.rawlink(lambda answered: self._post(self._answered, answered, reply))
-        async with asyncio.timeout(self._patience_s):
+        async with asyncio.timeout(self._timeout_s):
             return await reply
 
     def _answered(self, request: Any, reply: asyncio.Future[Any]) -> None:
@@ -236,7 +236,7 @@ class ZooKeeperSession:
     async def _until_connected(self) -> None:
         try:
             while not self._connected.is_set():
-                async with asyncio.timeout_at(self._down_since + self._patience_s):
+                async with asyncio.timeout_at(self._down_since + self._timeout_s):
                     await self._connected.wait()
         except TimeoutError:
             down_s = self._loop.time() - self._down_since
@@ -258,7 +258,7 @@ class ZooKeeperSession:
         client.add_listener(hear_state)
         client.start_async()
         try:
-            async with asyncio.timeout(_LEAST_PATIENCE_S):
+            async with asyncio.timeout(_LEAST_TIMEOUT_S):
                 await wait_at_most(_PROBE_AFTER_S, up.wait())
                 if not up.is_set():
                     await explain_if_unreachable(self._address, self.name)
@@ -266,7 +266,7 @@ class ZooKeeperSession:
         except BaseException as error:
             await dispose(client)
             if isinstance(error, TimeoutError):
-                raise MetadataError(f"{self.name} did not answer within {_LEAST_PATIENCE_S:.0f} s") from None
+                raise MetadataError(f"{self.name} did not answer within {_LEAST_TIMEOUT_S:.0f} s") from None
             raise
         return client
 

@@ -32,7 +32,7 @@ from turnout.topics.topic import Topic
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_PATIENCE_S: Final = 120.0
+_TIMEOUT_S: Final = 120.0
 """For a cluster or storage that does not answer. After it, the first chunks count as gone."""
 _MAX_MESSAGES: Final = 10_000
 
@@ -69,8 +69,8 @@ class ChunkReassembly:
         broker.on_loaded.append(self._equip)
 
     def _equip(self, topic: Topic) -> None:
-        if (passage := topic.log.passage) and passage.stage is LogMigrationState.ADOPTED:
-            topic.intake.heads = _Heads(topic, self._peers, passage.site, self._tasks)
+        if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.ADOPTED:
+            topic.publish_path.heads = _Heads(topic, self._peers, marker.remote, self._tasks)
 
     async def _find(self, request: FindChunks) -> list[tuple[int, int]]:
         topic_log = (await self._broker.acquire(TopicName.parse(request.topic))).log
@@ -124,11 +124,11 @@ class _Heads:
             log.info("%s disconnects producer %r: %s", self._topic.name, producer.name, error)
             producer.stop()
             producer.release_held()
-            if not (self._topic.is_closing or self._topic.exit):  # Those tell it where to go.
+            if not (self._topic.is_closing or self._topic.migration):  # Those tell it where to go.
                 producer.when_drained(partial(self._topic.disconnect, producer))
 
     async def _restore_patiently(self, chunk: EntryHeader) -> FirstChunks:
-        delays, deadline_s = backoff(0.05, 2), environment.monotonic() + _PATIENCE_S
+        delays, deadline_s = backoff(0.05, 2), environment.monotonic() + _TIMEOUT_S
         while True:
             self._check_writable()
             try:
@@ -174,8 +174,8 @@ class _Heads:
             topic.log.appender.append([entries.build(header, entries.payload_of(entry))], lambda *_: None)
             await self._flush()
         # The marks have counted these chunks already, and would fall back if the next load read them from the log.
-        if topic.intake.deduplication:
-            topic.intake.deduplication.snapshot()
+        if topic.publish_path.deduplication:
+            topic.publish_path.deduplication.snapshot()
         topic.replication.snapshot()
         log.info("%s has copied the first %d chunks of %r", topic.name, len(places), message.uuid)
         return FirstChunks(len(places), uuid)
@@ -187,5 +187,5 @@ class _Heads:
 
     def _check_writable(self) -> None:
         self._topic.check_writable()
-        if self._topic.exit:
+        if self._topic.migration:
             raise Unavailable(f"{self._topic.name} is migrating")

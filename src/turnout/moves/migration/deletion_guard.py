@@ -33,11 +33,12 @@ class DeletionGuard:
             )
 
     async def check_topic_at_rest(self, topic: TopicName) -> None:
-        residence = (await self._cluster.whereabouts.of(topic)).residence
-        if residence and (
-            residence.stay is Placement.EXPECTED or (residence.stay is Placement.AWAY and not residence.is_settled)
+        location = (await self._cluster.migration_registry.of(topic)).location
+        if location and (
+            location.placement is Placement.EXPECTED
+            or (location.placement is Placement.AWAY and not location.is_settled)
         ):
-            raise Conflict(f"cannot delete {topic}: migration {residence.migration} is moving it. Wait for that")
+            raise Conflict(f"cannot delete {topic}: migration {location.migration} is moving it. Wait for that")
 
     async def are_needed_elsewhere(self, name: NamespaceName | TopicName) -> bool:
         """Whether another cluster on the same configuration store serves the topic, or any of the namespace."""
@@ -48,20 +49,20 @@ class DeletionGuard:
             (name.namespace, Scope(str(name.base))) if isinstance(name, TopicName) else (name, Scope(str(name)))
         )
         linked = await self._linked(scope.outline)
-        residences = [it for it, _ in (await inventory.topics_in(cluster, scope)).values() if it]
-        pointed_at = {it.site.name for it in residences if it.stay is Placement.AWAY}
-        if scope.topic and residences:
+        locations = [it for it, _ in (await inventory.topics_in(cluster, scope)).values() if it]
+        pointed_at = {it.remote.name for it in locations if it.placement is Placement.AWAY}
+        if scope.topic and locations:
             if pointed_at & linked.keys():
                 return True
-        elif (home := (await cluster.whereabouts.scopes()).home_of(scope)) and home.site.name in linked:
+        elif (home := (await cluster.migration_registry.scopes()).home_of(scope)) and home.remote.name in linked:
             return True
-        listed = ReplicationClusters.of(local, (await cluster.directory.fresh_namespace(namespace)).json).serving
+        listed = ReplicationClusters.of(local, (await cluster.resources.fresh_namespace(namespace)).json).serving
         is_served = local in listed or bool(listed & linked.keys())
         # Regions that replicate a namespace delete its shared records for all of them, as in Pulsar.
         others: dict[str, RemoteCluster | None] = {**linked}
         for serving in () if is_served or cluster.store is cluster.stores.configuration else sorted(listed):
             # Until its migration ends, the lists still name the cluster that the topics have left.
-            others = {serving: None} | others | await cluster.links.linked_to(serving, scope.outline)
+            others = {serving: None} | others | await cluster.migration_links.linked_to(serving, scope.outline)
         for other in sorted(others):
             is_named = other in pointed_at | listed or other not in linked
             if await self._serves(other, others[other], scope, if_silent=is_named):
@@ -69,16 +70,16 @@ class DeletionGuard:
         return False
 
     async def _linked(self, scope: Scope) -> dict[str, RemoteCluster]:
-        linked = await self._cluster.links.linked_to(self._cluster.settings.cluster_name, scope)
+        linked = await self._cluster.migration_links.linked_to(self._cluster.settings.cluster_name, scope)
         for each in await all_migrations(self._cluster.store):  # The first release recorded no links.
             if each.shares_configuration and each.overlaps(scope.text):
                 linked.setdefault(each.target.name, each.target)
         return linked
 
-    async def _serves(self, name: str, site: RemoteCluster | None, scope: Scope, *, if_silent: bool) -> bool:
+    async def _serves(self, name: str, remote: RemoteCluster | None, scope: Scope, *, if_silent: bool) -> bool:
         """A cluster that does not answer counts as retired, unless something still names it."""
         try:
-            _, url, credentials = (None, site.admin_url, None) if site else await self._remotes.addresses(name)
+            _, url, credentials = (None, remote.admin_url, None) if remote else await self._remotes.addresses(name)
             found = await self._peers.ask(url, rpc.SURVEY, rpc.DescribeTarget(scope.text, []), credentials=credentials)
         except TurnoutError:
             return if_silent

@@ -19,7 +19,7 @@ from turnout.runtime.tasks import for_each
 
 async def namespaces_in(cluster: ClusterServices, scope: Scope) -> dict[NamespaceName, Json]:
     """Of a topic's scope, the one that holds it."""
-    found, directory = {}, cluster.directory
+    found, directory = {}, cluster.resources
     for tenant in await directory.tenants():
         if tenant != "pulsar" and scope.overlaps(Scope(tenant)):
             with suppress(NotFound):
@@ -35,24 +35,26 @@ async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, F
         names = {scope.topic}
         has_schema = (await cluster.store.get(paths.schema(scope.topic))).version != ABSENT
         if not (
-            has_schema or await logs_of(cluster, scope.topic) or (await cluster.whereabouts.of(scope.topic)).residence
+            has_schema
+            or await logs_of(cluster, scope.topic)
+            or (await cluster.migration_registry.of(scope.topic)).location
         ):
             return {}
     else:
-        roots = ((paths.LOGS, "/persistent"), (paths.SCHEMAS, ""), (paths.RESIDENCES, ""))
+        roots = ((paths.LOGS, "/persistent"), (paths.SCHEMAS, ""), (paths.TOPIC_LOCATIONS, ""))
         recorded = [await all_topics(cluster.store, root, suffix, scope.text) for root, suffix in roots]
         names = {topic.base for topics in recorded for topic in topics if topic in scope}
-    return dict(zip(listed := sorted(names), await for_each(listed, cluster.whereabouts.of), strict=True))
+    return dict(zip(listed := sorted(names), await for_each(listed, cluster.migration_registry.of), strict=True))
 
 
-def is_resident(found: Found) -> bool:
-    return not found.residence or found.residence.stay is Placement.HERE
+def is_local(found: Found) -> bool:
+    return not found.location or found.location.placement is Placement.HERE
 
 
 async def served_in(cluster: ClusterServices, scope: Scope) -> list[TopicName]:
-    residents = [topic for topic, found in (await topics_in(cluster, scope)).items() if is_resident(found)]
-    logs = await for_each(residents, lambda topic: logs_of(cluster, topic))
-    return [topic for topic, has_logs in zip(residents, logs, strict=True) if has_logs]
+    local_topics = [topic for topic, found in (await topics_in(cluster, scope)).items() if is_local(found)]
+    logs = await for_each(local_topics, lambda topic: logs_of(cluster, topic))
+    return [topic for topic, has_logs in zip(local_topics, logs, strict=True) if has_logs]
 
 
 async def logs_of(cluster: ClusterServices, topic: TopicName, former_partitions: int = 0) -> list[TopicName]:
@@ -63,8 +65,8 @@ async def logs_of(cluster: ClusterServices, topic: TopicName, former_partitions:
 
 async def leftovers_of(cluster: ClusterServices, topic: TopicName) -> list[TopicName]:
     """The logs here of a topic that has left. Its shared record may since have been changed where it went."""
-    residence = (await cluster.whereabouts.of(topic)).residence
-    return await logs_of(cluster, topic, residence.partitions if residence else 0)
+    location = (await cluster.migration_registry.of(topic)).location
+    return await logs_of(cluster, topic, location.partitions if location else 0)
 
 
 async def storages(cluster: ClusterServices, names: set[str]) -> list[SourceStorage]:
@@ -81,10 +83,10 @@ async def configuration_id(cluster: ClusterServices) -> str:
     ).value.decode()
 
 
-async def own_site(broker: Broker) -> RemoteCluster:
+async def own_description(broker: Broker) -> RemoteCluster:
     """Goes by the cluster's record where an operator has put other URLs there than one broker's own."""
     cluster, brokers = broker.cluster, await broker.membership.live()
-    record = await cluster.directory.cluster(name := cluster.settings.cluster_name)
+    record = await cluster.resources.cluster(name := cluster.settings.cluster_name)
 
     def is_unused(key: str) -> bool:
         """Pulsar's Helm chart records TLS URLs even where no broker has a TLS port. A proxy may end TLS for HTTP."""

@@ -11,7 +11,7 @@ from itertools import compress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, ScopeRedirects, TopicMigration
+from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, ScopeRedirects, TopicLocation
 from turnout.cluster.services import ClusterServices
 from turnout.errors import Unavailable
 from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict
@@ -63,27 +63,27 @@ async def take_in(cluster: ClusterServices, request: Provision, guards: Sequence
             scopes.homes.pop(text, None)
         if not scope.topic:
             scopes.homes[scope.text] = None
-        if origin.shares_configuration and origin.site.name != local:
-            scopes.aliases[scope.outline.text] = origin.site.name
+        if origin.shares_configuration and origin.remote.name != local:
+            scopes.aliases[scope.outline.text] = origin.remote.name
 
     if origin.shares_configuration and request.target:
-        await cluster.links.add(scope, origin.site, request.target)
+        await cluster.migration_links.add(scope, origin.remote, request.target)
     also: list[Operation] = [*guards]
     record, _ = await IncomingMigrations(cluster.store).get(origin.migration)
-    if record and guards and (former := replaced(await cluster.whereabouts.scopes())):
+    if record and guards and (former := replaced(await cluster.migration_registry.scopes())):
         also = [rewrite(guards[0], record, former_homes=former)]
-    await cluster.whereabouts.change_scopes(change, also)
+    await cluster.migration_registry.change_scopes(change, also)
 
 
 async def give_back(cluster: ClusterServices, origin: MigrationOrigin, guards: Sequence[Check]) -> None:
     """On the target, once the source has taken the scope back: what pointed at the source does so again."""
 
     def change(scopes: ScopeRedirects) -> None:
-        scopes.homes.update({text: home for text, home in former.items() if home.site.id == origin.site.id})
+        scopes.homes.update({text: home for text, home in former.items() if home.remote.id == origin.remote.id})
 
     record, _ = await IncomingMigrations(cluster.store).get(origin.migration)
     if record and record.is_open and (former := record.former_homes):
-        await cluster.whereabouts.change_scopes(change, guards)
+        await cluster.migration_registry.change_scopes(change, guards)
 
 
 class NewTopicPlacement:
@@ -92,7 +92,7 @@ class NewTopicPlacement:
     def __init__(self, broker: Broker, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._whereabouts = broker.cluster.whereabouts
+        self._migration_registry = broker.cluster.migration_registry
         self._peers = peers
         peers.serve(rpc.PIN, self._pin)
         peers.serve(rpc.TOMBSTONES, self._copy_tombstones)
@@ -102,35 +102,37 @@ class NewTopicPlacement:
         scopes_unchanged = Check(paths.SCOPES, (await self._cluster.store.get(paths.SCOPES)).version)
         with suppress(VersionConflict):
             try:
-                await self._whereabouts.guard_creation(moved.topic)
+                await self._migration_registry.guard_creation(moved.topic)
             except TopicMoved as now:
-                if now.site.id == moved.site.id:
+                if now.remote.id == moved.remote.id:
                     if now.is_new:
-                        await self.leave_tombstone(moved.topic.base, now.migration, now.site, [scopes_unchanged], hops)
+                        await self.leave_tombstone(
+                            moved.topic.base, now.migration, now.remote, [scopes_unchanged], hops
+                        )
                     return
         raise Unavailable(f"the scope of {moved.topic} has just changed clusters")
 
     async def leave_tombstone(
-        self, topic: TopicName, migration: str, site: RemoteCluster, guards: Sequence[Check], hops: int = 0
+        self, topic: TopicName, migration: str, remote: RemoteCluster, guards: Sequence[Check], hops: int = 0
     ) -> None:
         """Unless something of the topic is known here."""
-        found = await self._whereabouts.of(topic)
-        if found.residence or await inventory.logs_of(self._cluster, topic):
+        found = await self._migration_registry.of(topic)
+        if found.location or await inventory.logs_of(self._cluster, topic):
             return
-        source = await inventory.own_site(self._broker)
-        await self._peers.tell(site.admin_url, rpc.PIN, PinTopic(str(topic), migration, source, hops))
-        await self._write_tombstone(topic, found, ScopeRedirect(site, migration), guards)
+        source = await inventory.own_description(self._broker)
+        await self._peers.tell(remote.admin_url, rpc.PIN, PinTopic(str(topic), migration, source, hops))
+        await self._write_tombstone(topic, found, ScopeRedirect(remote, migration), guards)
 
     async def _copy_tombstones(self, request: rpc.Tombstones) -> list[str]:
         """Without them, a client or a replicator that now comes here would create each of those topics anew."""
 
         async def is_ours_too(name: str) -> bool:
             topic, home = TopicName.parse(name), request.homes[name]
-            found = await self._whereabouts.of(topic)
-            if not (found.residence or await inventory.logs_of(self._cluster, topic)):
+            found = await self._migration_registry.of(topic)
+            if not (found.location or await inventory.logs_of(self._cluster, topic)):
                 await self._write_tombstone(topic, found, home, admitted)
                 return False
-            return inventory.is_resident(found)
+            return inventory.is_local(found)
 
         admitted = await IncomingMigrations(self._cluster.store).admit(request.origin, brings_topics=False)
         return list(compress(request.homes, await for_each(request.homes, is_ours_too)))
@@ -139,24 +141,24 @@ class NewTopicPlacement:
         self, topic: TopicName, found: Found, home: ScopeRedirect, guards: Sequence[Check]
     ) -> None:
         unused = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
-        tombstone = TopicMigration(Placement.AWAY, 0, home.migration, MigrationMode.CARRY, home.site, is_settled=True)
-        await self._whereabouts.write(found, tombstone, [*guards, *unused])
+        tombstone = TopicLocation(Placement.AWAY, 0, home.migration, MigrationMode.CARRY, home.remote, is_settled=True)
+        await self._migration_registry.write(found, tombstone, [*guards, *unused])
 
     async def _pin(self, request: PinTopic) -> None:
         """With this record, the name stays here even if the topic is deleted, and goes along if its scope moves."""
         topic = TopicName.parse(request.topic).base
-        while not (found := await self._whereabouts.of(topic)).residence:
+        while not (found := await self._migration_registry.of(topic)).location:
             guards = []
             try:
                 if not await inventory.logs_of(self._cluster, topic):
-                    guards = await self._whereabouts.guard_creation(topic)
+                    guards = await self._migration_registry.guard_creation(topic)
             except TopicMoved as moved:
                 if request.hops >= rpc.MAX_HOPS:
                     raise Unavailable(f"{topic} is between two clusters") from None
                 return await self.remember(moved, request.hops + 1)
-            here = TopicMigration(
+            here = TopicLocation(
                 Placement.HERE, 0, request.migration, MigrationMode.CARRY, request.source, is_settled=True
             )
             with suppress(VersionConflict):
-                await self._whereabouts.write(found, here, [each for each in guards if each != found.unchanged])
+                await self._migration_registry.write(found, here, [each for each in guards if each != found.unchanged])
         return None

@@ -109,19 +109,19 @@ class IncomingPermissions:
         cls, cluster: ClusterServices, origin: MigrationOrigin, name: str, document: Json
     ) -> "IncomingPermissions":
         scope, here = Scope.parse(origin.scope), Scope(name)
-        topics = [topic for topic in await all_topics(cluster.store, paths.RESIDENCES) if topic in here]
-        residences = {
+        topics = [topic for topic in await all_topics(cluster.store, paths.TOPIC_LOCATIONS) if topic in here]
+        locations = {
             topic: it.former if it.migration == origin.migration else it
-            for topic, (it, _) in zip(topics, await for_each(topics, cluster.whereabouts.of), strict=True)
+            for topic, (it, _) in zip(topics, await for_each(topics, cluster.migration_registry.of), strict=True)
             if it
         }
         found = await cluster.store.get(path := f"{paths.EXCHANGED_PERMISSIONS}/{name}")
-        before = _decode(path, found) or _Exchanged([], is_complete=not any(residences.values()))
+        before = _decode(path, found) or _Exchanged([], is_complete=not any(locations.values()))
         arrival = cls(cluster, name, held_in(document, scope), before)
         arrival._returning = {
             str(topic)
-            for topic, it in residences.items()
-            if it and topic in scope and (it.stay, it.site.id) == (Placement.AWAY, origin.site.id)
+            for topic, it in locations.items()
+            if it and topic in scope and (it.placement, it.remote.id) == (Placement.AWAY, origin.remote.id)
         }
         arrival._serves_others = not arrival._returning or bool(await inventory.served_in(cluster, here))
         return arrival

@@ -81,7 +81,7 @@ class MigrationPlanner:
             raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
         topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
         if scope.topic and not topics and not draft.undoes:
-            await self._cluster.whereabouts.guard_creation(scope.topic)
+            await self._cluster.migration_registry.guard_creation(scope.topic)
             raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
         held = await self._measure(plan, scope, topics)
         plan.blockers += await self._incoming.overlapping(scope.text)
@@ -105,13 +105,13 @@ class MigrationPlanner:
         }
         migration = draft.to(
             draft.phase,
-            source=await inventory.own_site(self._broker),
-            target=msgspec.structs.replace(green.site, **given),
+            source=await inventory.own_description(self._broker),
+            target=msgspec.structs.replace(green.remote, **given),
             shares_configuration=green.configuration_id == await inventory.configuration_id(self._cluster),
             greens_own=frozenset(green.topics),
             generation=1 + max(green.generation, await self._incoming.highest_generation()),
         )
-        plan.target = green.site.name
+        plan.target = green.remote.name
         if migration.source.id == migration.target.id:
             plan.blockers.append(f"{draft.target.admin_url} is this very cluster")
             return plan, migration

@@ -23,7 +23,7 @@ _CLUSTERS = "allowedClusters"
 
 async def provision(cluster: ClusterServices, request: Provision) -> None:
     origin, local = request.origin, cluster.settings.cluster_name
-    blue = origin.site.name
+    blue = origin.remote.name
     await replication_peers.take(cluster, request.clusters)
     for tenant, record in request.tenants.items():
         await _take_tenant(cluster, check_name("tenant", tenant), record, origin)
@@ -51,7 +51,7 @@ async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str)
 async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
     """In one commit for each namespace, by which its replicators hand their backlog to the new name."""
     scope, old, new = Scope.parse(request.scope), request.old, check_name("cluster", request.new)
-    directory, store = cluster.directory, cluster.stores.configuration
+    directory, store = cluster.resources, cluster.stores.configuration
     namespaces = await inventory.namespaces_in(cluster, scope)
     try:
         await directory.create_cluster(new, request.record)
@@ -77,7 +77,7 @@ async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
 
 
 async def _rename_in(cluster: ClusterServices, name: NamespaceName, old: str, new: str) -> bool:
-    stored, version = await cluster.directory.fresh_namespace(name)
+    stored, version = await cluster.resources.fresh_namespace(name)
     shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), version)]
     own: list[Operation] = []
     for topic in await cluster.policies.topics_with_own(name):
@@ -97,7 +97,7 @@ async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin
         await _merge(cluster, path, {_CLUSTERS: [local]})
         return
     # A tenant that names an unknown cluster could not be updated.
-    allowed = {*record.get(_CLUSTERS, ())}.intersection(await cluster.directory.clusters()) - {origin.site.name}
+    allowed = {*record.get(_CLUSTERS, ())}.intersection(await cluster.resources.clusters()) - {origin.remote.name}
     arrival = await IncomingPermissions.survey(cluster, origin, name, record)
 
     def change(stored: Record) -> bytes:

@@ -72,7 +72,7 @@ async def take(cluster: ClusterServices, given: Mapping[str, Json]) -> None:
     """A record that is here already stays as it is. An older release sends logins too."""
     for name, record in given.items():
         with suppress(Conflict):
-            await cluster.directory.create_cluster(name, public_part(record))
+            await cluster.resources.create_cluster(name, public_part(record))
             if has_login(record):
                 log.warning("a migration has added cluster %r without its login. Set one with `clusters update`", name)
 
@@ -118,7 +118,7 @@ async def _ask(cluster: ClusterServices, peers: ClusterRpc, admin_url: str, name
         if not is_unknown_call(error):
             raise
     url = f"{admin_url.partition(',')[0]}/admin/v2/clusters"
-    known = msgspec.json.decode(await cluster.peers.request("GET", url, b"", {}, _TIMEOUT_S), type=list[str])
+    known = msgspec.json.decode(await cluster.http.request("GET", url, b"", {}, _TIMEOUT_S), type=list[str])
     return {name: _UNKNOWN for name in names if name not in known}
 
 
@@ -126,5 +126,5 @@ async def _records(cluster: ClusterServices, names: set[str]) -> dict[str, Json]
     found = {}
     for name in sorted(names):
         with suppress(NotFound):
-            found[name] = await cluster.directory.cluster(name)
+            found[name] = await cluster.resources.cluster(name)
     return found

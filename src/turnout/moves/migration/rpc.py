@@ -33,7 +33,7 @@ class MigrationOrigin(Struct, frozen=True):
     migration: str
     mode: MigrationMode
     scope: str
-    site: RemoteCluster
+    remote: RemoteCluster = msgspec.field(name="site")
     shares_configuration: bool
     version: int | None = None
     """Of the migration's record, which rises with each phase. A call with a lower one than before does nothing.
@@ -59,7 +59,7 @@ class DescribeTarget(Struct, frozen=True):
 
 
 class TargetDescription(Struct, frozen=True):
-    site: RemoteCluster
+    remote: RemoteCluster = msgspec.field(name="site")
     configuration_id: str
     topics: list[str]
     """Those in the scope that it serves, or has reserved."""

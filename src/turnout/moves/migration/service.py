@@ -62,7 +62,7 @@ class MigrationService:
         peers.serve(rpc.RENAME, self._rename)
         peers.serve(rpc.CARRY_BACK, self._carry_back)
         peers.serve(rpc.COUNT, self._count)
-        broker.count_abroad = self._count_abroad
+        broker.remote_partition_count = self._remote_partition_count
 
     async def plan(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> MigrationPlan:
         return (await self._planner.plan(Migration(mode=mode, scope=scope.text, target=target)))[0]
@@ -121,7 +121,7 @@ class MigrationService:
             reasons = [reason for each in (await self.progress(migration)).topics.values() for reason in each]
             for name in sorted(clusters - {migration.target.name} - migration.forced_clusters):
                 if not any(source_storage.moved_on(name) in reason for reason in reasons):
-                    await self._cluster.directory.cluster(name)
+                    await self._cluster.resources.cluster(name)
             return migration.to(
                 migration.phase,
                 forced_clusters=migration.forced_clusters | clusters,
@@ -150,15 +150,15 @@ class MigrationService:
     async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
         states = {}
         for topic, (found, _) in (await inventory.topics_in(self._cluster, Scope(migration.scope))).items():
-            if found and (found.stay, found.migration) == (Placement.AWAY, migration.id):
+            if found and (found.placement, found.migration) == (Placement.AWAY, migration.id):
                 states[topic] = "moved" if found.is_settled else "moving"
             elif found and found.migration.startswith(f"{migration.id}-back"):
-                states[topic] = "back" if found.stay is Placement.HERE else "returning"
-            elif found and found.stay is Placement.EXPECTED and migration.takes(topic):
+                states[topic] = "back" if found.placement is Placement.HERE else "returning"
+            elif found and found.placement is Placement.EXPECTED and migration.takes(topic):
                 states[topic] = "never arrived" if migration.phase not in MOVING else "pending"
             elif (
                 migration.takes(topic)
-                and (not found or found.stay is Placement.HERE)
+                and (not found or found.placement is Placement.HERE)
                 and migration.phase is not MigrationPhase.DONE
             ):
                 states[topic] = (
@@ -211,9 +211,9 @@ class MigrationService:
         await self.get(migration_id)
         driver = driver_of(self._store, migration_id)
         while True:
-            standing, also = await driver.read(), [await self._incoming.no_new_migration()] if begins_to_move else []
+            current, also = await driver.read(), [await self._incoming.no_new_migration()] if begins_to_move else []
             with suppress(VersionConflict):
-                return await driver.advance(standing, await change(standing.record), also)
+                return await driver.advance(current, await change(current.record), also)
 
     async def _check_target_can_give_back(self, migration: Migration) -> None:
         """If green does not answer now, the rollback waits for it, and says at its end what did not come back."""
@@ -254,7 +254,7 @@ class MigrationService:
             )
             await self._start(draft, guards)
         migration = await self.get(request.id)
-        known = request.forced_clusters.intersection(await self._cluster.directory.clusters()) - {migration.target.name}
+        known = request.forced_clusters.intersection(await self._cluster.resources.clusters()) - {migration.target.name}
         if known - migration.forced_clusters:
             with suppress(Conflict):
                 await self.force(request.id, set(known), set())
@@ -275,7 +275,7 @@ class MigrationService:
         if not await rename_fence.is_current(self._cluster.stores.configuration, request):
             return
         await provisioning.rename(self._cluster, request)
-        await self._cluster.whereabouts.change_scopes(drop_alias)
+        await self._cluster.migration_registry.change_scopes(drop_alias)
         scope = Scope.parse(request.scope)
         for other in await all_migrations(self._store) if not request.hops else ():
             overlaps = scope.overlaps(Scope(other.scope))
@@ -287,9 +287,9 @@ class MigrationService:
         topic = TopicName.parse(request.topic)
         return await peer_clusters.describe(self._broker, topic, may_create=request.may_create, hops=request.hops)
 
-    async def _count_abroad(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
+    async def _remote_partition_count(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
         if hops >= rpc.MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters")
         return await self.peers.ask(
-            moved.site.admin_url, rpc.COUNT, rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
+            moved.remote.admin_url, rpc.COUNT, rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
         )

@@ -25,12 +25,12 @@ ATTEMPTS: Final = 3
 
 
 class Build:
-    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
-        self._crew = crew
-        self._reporter = crew.reporter
-        self._record = standing.record
-        self._target = standing.record.target or ""
-        self._list = CopyList(crew.cluster, standing.unchanged)
+    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+        self._context = context
+        self._reporter = context.reporter
+        self._record = current.record
+        self._target = current.record.target or ""
+        self._list = CopyList(context.cluster, current.unchanged)
         self._left: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""
         self._listed: dict[LedgerAddress, PendingCopy] = {}
@@ -38,12 +38,12 @@ class Build:
         """Ledgers of which a copy has failed its check, which therefore get a new one."""
         self._errors: dict[LedgerAddress, str] = {}
         self._damaged: set[LedgerAddress] = set()
-        self._switch_version = standing.unchanged.expect
+        self._switch_version = current.unchanged.expect
 
     async def run(self) -> SwitchRecord:
         await self._survey()
         if any(each.is_gap for each in self._left.values()):
-            await end_gaps(self._crew, self._left.values())
+            await end_gaps(self._context, self._left.values())
             await self._survey()
         for _ in range(ATTEMPTS):
             if self._left:
@@ -52,7 +52,7 @@ class Build:
                 await self._survey()
         with_others = [each for each in self._left.values() if each.copies.retired]
         found = {each.copy: each for each in await for_each(with_others, self._as_failed_read) if each}
-        await self._crew.restamp(
+        await self._context.change_addresses(
             (each for each in with_others if each.copies.live in found),
             lambda some: AddressChange(self._switch_version, failures=tuple(found[each.copies.live] for each in some)),
         )
@@ -68,15 +68,15 @@ class Build:
         older = next((copy for copy in reversed(copies.retired) if copy not in copies.failed), None)
         if is_damaged and older:
             return ReadFailure(copies.live, older, self._errors[copies.live])
-        if is_damaged or (copies.failed and await self._crew.probe(copies.live, reference.entries)):
+        if is_damaged or (copies.failed and await self._context.probe(copies.live, reference.entries)):
             for copy in reversed(copies.retired):
-                if not await self._crew.probe(copy, reference.entries):
+                if not await self._context.probe(copy, reference.entries):
                     return ReadFailure(copies.live, copy, self._errors.get(copies.live, "it cannot be read"))
         return ReadFailure(copies.live, None, self._errors[copies.live]) if is_damaged else None
 
     async def _survey(self) -> None:
         """Ledgers may have been trimmed, and topics deleted, since the last look."""
-        references = await all_references(self._crew.broker)
+        references = await all_references(self._context.broker)
         wanted = {each.copies.live: each for each in references if self._record.copies(each)}
         self._left, self._listed = dict(wanted), {}
         for source, listed in (await self._list.read()).items():
@@ -119,7 +119,7 @@ class Build:
                 try:
                     await self._list.create(listed, description, self._left[source])
                 except StorageError as error:
-                    await self._fail(listed, str(error), is_spoiled=isinstance(error, LedgerExists))
+                    await self._fail(listed, str(error), is_corrupt=isinstance(error, LedgerExists))
                 else:
                     task = listed.task(self._left[source])
                     tasks[listed] = msgspec.structs.replace(task, size_bytes=description.size_bytes)
@@ -132,7 +132,7 @@ class Build:
         try:
             if self._left[source].is_gap:
                 raise StorageError(f"its end is unknown until {source.cluster!r} answers again")
-            storage = await self._crew.cluster.storage.router.get(source.cluster)
+            storage = await self._context.cluster.storage.router.get(source.cluster)
             found = await storage.recover(source.stored_id)
             if found.entries < entries:
                 raise Damaged(f"ledger {source} has {found.entries} entries, but its topic lists {entries}")
@@ -149,10 +149,10 @@ class Build:
         if not tasks:
             return
         by_target = {task.target_id: listed for listed, task in tasks.items()}
-        self._reporter.note(waiting_for=None if self._crew.spark.is_running else "Spark to start")
-        order = await self._crew.copy_job(self._record, [*tasks.values()], only_check=only_check)
+        self._reporter.note(waiting_for=None if self._context.spark.is_running else "Spark to start")
+        order = await self._context.copy_job(self._record, [*tasks.values()], only_check=only_check)
         try:
-            async with aclosing(self._crew.spark.run(order)) as job:
+            async with aclosing(self._context.spark.run(order)) as job:
                 async for outcomes in job:
                     await for_each(outcomes, lambda outcome: self._note(by_target[outcome.target_id], outcome))
         except JobFailed as error:
@@ -164,15 +164,15 @@ class Build:
             self._damaged.add(listed.source)
         if not outcome.digest:
             # A retired copy that does not read is not worth a second try while the live one may.
-            await self._fail(listed, outcome.error or "", is_spoiled=outcome.is_spoiled or not listed.copy.marker)
+            await self._fail(listed, outcome.error or "", is_corrupt=outcome.is_corrupt or not listed.copy.marker)
             return
         await self._list.mark_verified(listed, outcome.digest)
         del self._listed[listed.source]
         size_bytes, now = self._left.pop(listed.source).size_bytes, self._reporter.now
         self._reporter.note(ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + size_bytes, waiting_for=None)
 
-    async def _fail(self, listed: PendingCopy, reason: str, *, is_spoiled: bool) -> None:
+    async def _fail(self, listed: PendingCopy, reason: str, *, is_corrupt: bool) -> None:
         self._errors[listed.source] = reason
-        if is_spoiled:  # A sealed ledger cannot be mended, so the next attempt takes another id.
+        if is_corrupt:  # A sealed ledger cannot be mended, so the next attempt takes another id.
             self._spoiled.add(listed.source)
             await self._list.discard(self._listed.pop(listed.source))

@@ -16,22 +16,22 @@ log = logging.getLogger(__name__)
 
 
 class Cleanup:
-    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
-        self._crew = crew
-        self._cluster = crew.cluster
-        self._record = standing.record
-        self._switch_version = standing.unchanged.expect
-        self._reasons = {name_of(each): each.reason for each in standing.record.failed}
+    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+        self._context = context
+        self._cluster = context.cluster
+        self._record = current.record
+        self._switch_version = current.unchanged.expect
+        self._reasons = {name_of(each): each.reason for each in current.record.failed}
         self._kept: set[LedgerAddress] = set()
         """Live copies that cannot be read just now."""
 
     async def run(self) -> SwitchRecord:
         while True:
-            references = await all_references(self._crew.broker)
+            references = await all_references(self._context.broker)
             if not (due := [each for each in references if each.copies.retired and each.copies.live not in self._kept]):
                 break
             verdicts = zip(due, await for_each(due, self._may_lose_retired), strict=True)
-            await self._crew.restamp([each for each, may in verdicts if may], self._doom)
+            await self._context.change_addresses([each for each, may in verdicts if may], self._doom)
         try:
             await self._cluster.deletions.delete_pending()
         except StorageError as error:
@@ -55,17 +55,19 @@ class Cleanup:
             self._reasons[name_of(reference)] = f"every copy is kept until it is repaired, since {failed} failed a read"
             self._kept.add(live)
             return False
-        if not (fault := await self._crew.probe(live, reference.entries)):
+        if not (fault := await self._context.probe(live, reference.entries)):
             return True
         is_damaged = isinstance(fault, Damaged | NoSuchLedger)
-        if is_damaged and old not in reference.copies.failed and not await self._crew.probe(old, reference.entries):
+        if is_damaged and old not in reference.copies.failed and not await self._context.probe(old, reference.entries):
             self._reasons[name_of(reference)] = f"its copy was damaged, so {old} is in use again: {fault}"
             back = AddressChange(self._switch_version, (Promotion(live, old, None),))
-            await self._crew.restamp([reference], lambda _: back)
+            await self._context.change_addresses([reference], lambda _: back)
         else:
             self._reasons[name_of(reference)] = f"its old copy is kept, because {live} cannot be read: {fault}"
             self._kept.add(live)
         return False
 
     def _doom(self, references: list[LedgerReference]) -> AddressChange:
-        return AddressChange(self._switch_version, doom_retired_of=frozenset(each.copies.live for each in references))
+        return AddressChange(
+            self._switch_version, enqueue_retired_of=frozenset(each.copies.live for each in references)
+        )

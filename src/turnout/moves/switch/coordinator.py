@@ -28,36 +28,36 @@ class SwitchCoordinator:
     def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._crew = StepContext(broker, calls)
-        self._reporter = self._crew.reporter
+        self._context = StepContext(broker, calls)
+        self._reporter = self._context.reporter
 
     async def run(self, driver: SwitchDriver) -> None:
         steps: dict[SwitchPhase, Step[SwitchRecord]] = {
             SwitchPhase.SWITCH_TRIGGERED: self._confirm_epoch,
             SwitchPhase.ROLLBACK: self._confirm_epoch,
             SwitchPhase.LIVE_DUAL_READ: self._roll_the_rest,
-            SwitchPhase.BUILD: lambda standing: Build(self._crew, standing).run(),
-            SwitchPhase.PROMOTE: lambda standing: Promote(self._crew, standing).run(),
+            SwitchPhase.BUILD: lambda current: Build(self._context, current).run(),
+            SwitchPhase.PROMOTE: lambda current: Promote(self._context, current).run(),
             SwitchPhase.ROLLBACK_WINDOW: self._wait_out_window,
-            SwitchPhase.CLEANUP: lambda standing: Cleanup(self._crew, standing).run(),
+            SwitchPhase.CLEANUP: lambda current: Cleanup(self._context, current).run(),
         }
         reported = {phase: self._reported(step) for phase, step in steps.items()}
         try:
             await asyncio.gather(
                 driver.run(reported, lambda why: self._reporter.note(waiting_for=why)),
                 self._reporter.publish(),
-                OutageMonitor(self._crew, driver).run(),
+                OutageMonitor(self._context, driver).run(),
                 keep_repairing(self._broker, driver),
             )
         finally:
-            await self._crew.spark.stop(is_idle=False)
+            await self._context.spark.stop(is_idle=False)
 
     def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
-        async def take(standing: RecordState[SwitchRecord]) -> SwitchRecord:
-            await self._reporter.take_up(standing.record.run)
-            if standing.record.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
-                await self._crew.spark.stop(is_idle=True)
-            after = await step(standing)
+        async def take(current: RecordState[SwitchRecord]) -> SwitchRecord:
+            await self._reporter.take_up(current.record.run)
+            if current.record.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
+                await self._context.spark.stop(is_idle=True)
+            after = await step(current)
             self._reporter.note(waiting_for=None)
             await self._reporter.flush()
             log.info("storage %s from %r to %r: %s", after.activity, after.source, after.target, after.phase)
@@ -65,7 +65,7 @@ class SwitchCoordinator:
 
         return take
 
-    async def _confirm_epoch(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
+    async def _confirm_epoch(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
         epoch = (await self._cluster.storage.epoch()).storage.epoch
         for delay_s in backoff(0.01, 0.5):
             late = [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]
@@ -74,23 +74,23 @@ class SwitchCoordinator:
             self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
             await asyncio.sleep(delay_s)
         try:  # Ids that it issued after the switch began. Each topic also guards its own.
-            shown = await next_id_on(self._broker, standing.record.source or "")
+            shown = await next_id_on(self._broker, current.record.source or "")
         except StorageError:
             shown = await above_listed_ids(self._broker)
         await self._cluster.ledgers.visible_ids.advance(shown)
-        return standing.record.to(SwitchPhase.LIVE_DUAL_READ)
+        return current.record.to(SwitchPhase.LIVE_DUAL_READ)
 
-    async def _roll_the_rest(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
+    async def _roll_the_rest(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
         while topics := {
             each.topic
             for each in await all_references(self._broker)
-            if not each.sealed and each.copies.live.cluster != standing.record.target
+            if not each.sealed and each.copies.live.cluster != current.record.target
         }:
             self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
-            await for_each(sorted(topics), lambda name: self._crew.ask_owner(TopicName.parse(name), ROLL, name))
-        return standing.record.to(SwitchPhase.BUILD)
+            await for_each(sorted(topics), lambda name: self._context.ask_owner(TopicName.parse(name), ROLL, name))
+        return current.record.to(SwitchPhase.BUILD)
 
-    async def _wait_out_window(self, standing: RecordState[SwitchRecord]) -> SwitchRecord:
-        while (left_s := (standing.record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+    async def _wait_out_window(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
+        while (left_s := (current.record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
             await asyncio.sleep(min(left_s, 60))
-        return standing.record.to(SwitchPhase.CLEANUP)
+        return current.record.to(SwitchPhase.CLEANUP)

@@ -144,7 +144,7 @@ class CopyList:
         target, marked = listed.copy.target, {**like.metadata, COPY_MARKER: (listed.copy.marker or "").encode()}
         quorum = await self._cluster.ledgers.quorum_of_copy(reference)
         try:
-            await (await self._router.get(target.cluster)).claim(target.stored_id, marked, quorum)
+            await (await self._router.get(target.cluster)).create_copy(target.stored_id, marked, quorum)
         except LedgerExists:
             if await self._is_a_strangers(listed.copy):
                 raise LedgerExists(f"{target} is someone else's ledger") from None

@@ -9,7 +9,7 @@ from turnout.cluster import paths
 from turnout.errors import StorageError, TurnoutError
 from turnout.model import records
 from turnout.model.ledger_address import LedgerReference
-from turnout.moves.switch.participant import AMEND, SetLedgerEnd
+from turnout.moves.switch.participant import SET_LEDGER_END, SetLedgerEnd
 from turnout.moves.switch.state import AT_REST, SwitchDriver, SwitchPhase
 from turnout.moves.switch.status import MAX_REASON_CHARS, Outage, UnreachableCluster, UnreadableLedger
 from turnout.moves.switch.step_context import StepContext
@@ -24,15 +24,15 @@ _TROUBLED_S: Final = 1.0
 _CALM_S: Final = 30.0
 
 
-async def end_gaps(crew: StepContext, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
+async def end_gaps(context: StepContext, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
     """Returns those that remain. Recovery fences a writer that may still be alive, and keeps all that it confirmed."""
 
     async def end(gap: LedgerReference) -> UnreadableLedger | None:
         at = gap.copies.live
         try:
-            found = await (await crew.cluster.storage.router.get(at.cluster)).recover(at.stored_id)
+            found = await (await context.cluster.storage.router.get(at.cluster)).recover(at.stored_id)
             amendment = SetLedgerEnd(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
-            await crew.ask_owner(TopicName.parse(gap.topic), AMEND, amendment)
+            await context.ask_owner(TopicName.parse(gap.topic), SET_LEDGER_END, amendment)
         except TurnoutError as error:
             return UnreadableLedger(gap.topic, gap.ledger_id, at.cluster, True, str(error)[:MAX_REASON_CHARS])
         log.info("ledger %d of %s can be read again, and has %d entries", gap.ledger_id, gap.topic, found.entries)
@@ -42,9 +42,9 @@ async def end_gaps(crew: StepContext, references: Iterable[LedgerReference]) -> 
 
 
 class OutageMonitor:
-    def __init__(self, crew: StepContext, driver: SwitchDriver) -> None:
-        self._crew = crew
-        self._cluster = crew.cluster
+    def __init__(self, context: StepContext, driver: SwitchDriver) -> None:
+        self._context = context
+        self._cluster = context.cluster
         self._driver = driver
         self._published: Outage | None = None
         self._seen_version: int | None = None
@@ -61,20 +61,20 @@ class OutageMonitor:
 
     async def _look(self) -> float:
         """Returns when to look again."""
-        standing, left = await self._driver.read(), (await self._cluster.storage.epoch()).storage.left
+        current, left = await self._driver.read(), (await self._cluster.storage.epoch()).storage.left
         names = [each.name for each in await self._cluster.storage.clusters() if each.name in left]
         # A gap can outlive the mark on its cluster, if that is made active again.
-        has_come_to_rest = standing.record.phase in AT_REST and standing.unchanged.expect != self._seen_version
-        if standing.record.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
+        has_come_to_rest = current.record.phase in AT_REST and current.unchanged.expect != self._seen_version
+        if current.record.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
             return _CALM_S
         started = environment.monotonic()
-        references = await all_references(self._crew.broker)
+        references = await all_references(self._context.broker)
         scan_s = environment.monotonic() - started
         silent = await for_each(names, lambda name: self._sound_out(name, references))
-        outage = Outage.of(await end_gaps(self._crew, references), filter(None, silent))
+        outage = Outage.of(await end_gaps(self._context, references), filter(None, silent))
         if outage != self._published:
             await self._cluster.store.put(paths.OUTAGE, records.encode(outage))
-        self._published, self._seen_version = outage, standing.unchanged.expect
+        self._published, self._seen_version = outage, current.unchanged.expect
         return max(_CALM_S if outage == Outage() else _TROUBLED_S, 10 * scan_s)
 
     async def _sound_out(self, name: str, references: list[LedgerReference]) -> UnreachableCluster | None:

@@ -38,7 +38,7 @@ class ProbeStorage(msgspec.Struct, frozen=True):
 
 class ChangeTopicAddresses(msgspec.Struct, frozen=True):
     topic: str
-    restamp: AddressChange
+    change: AddressChange = msgspec.field(name="restamp")
 
 
 class SetLedgerEnd(msgspec.Struct, frozen=True):
@@ -55,8 +55,8 @@ class SetLedgerEnd(msgspec.Struct, frozen=True):
 NOTHING: Final = type(None)
 PROBE: Final = RpcMethod("probe", ProbeStorage, list[str])
 ROLL: Final = RpcMethod("roll", str, NOTHING)
-RESTAMP: Final = RpcMethod("restamp", ChangeTopicAddresses, NOTHING)
-AMEND: Final = RpcMethod("amend", SetLedgerEnd, NOTHING)
+CHANGE_ADDRESSES: Final = RpcMethod("restamp", ChangeTopicAddresses, NOTHING)
+SET_LEDGER_END: Final = RpcMethod("amend", SetLedgerEnd, NOTHING)
 RELEASE_STORAGE: Final = RpcMethod("release-storage", NOTHING, NOTHING)
 
 
@@ -67,8 +67,8 @@ class SwitchParticipant:
         self._tasks = Tasks()
         calls.serve(PROBE, self._probe)
         calls.serve(ROLL, self._roll)
-        calls.serve(RESTAMP, self._restamp)
-        calls.serve(AMEND, self._amend)
+        calls.serve(CHANGE_ADDRESSES, self._change_addresses)
+        calls.serve(SET_LEDGER_END, self._set_ledger_end)
         calls.serve(RELEASE_STORAGE, lambda _: self._registry.release_unregistered())
 
     async def run(self) -> None:
@@ -129,19 +129,21 @@ class SwitchParticipant:
     async def _roll(self, name: str) -> None:
         await self._broker.with_topic(TopicName.parse(name), False, lambda topic: topic.log.move_to_active_storage())
 
-    async def _restamp(self, request: ChangeTopicAddresses) -> None:
+    async def _change_addresses(self, request: ChangeTopicAddresses) -> None:
         name = TopicName.parse(request.topic)
-        await self._broker.with_topic(name, False, lambda topic: topic.log.restamp(request.restamp))
+        await self._broker.with_topic(name, False, lambda topic: topic.log.change_addresses(request.change))
 
-    async def _amend(self, request: SetLedgerEnd) -> None:
-        async def amend(topic: Topic) -> None:
-            if await topic.log.amend(
+    async def _set_ledger_end(self, request: SetLedgerEnd) -> None:
+        async def set_ledger_end(topic: Topic) -> None:
+            if await topic.log.set_ledger_end(
                 request.ledger_id, request.entries, request.size_bytes, is_recovered=request.is_recovered
             ):
                 await self._broker.unload(topic.name)
 
         # To its end: were the caller to go away, the topic would stay loaded with a list that has changed.
-        await self._tasks.finish(self._broker.with_topic(TopicName.parse(request.topic), False, amend))
+        await self._tasks.run_uninterrupted(
+            self._broker.with_topic(TopicName.parse(request.topic), False, set_ledger_end)
+        )
 
 
 async def _move_unless_closing(topic: Topic) -> None:

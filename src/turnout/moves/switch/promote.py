@@ -19,11 +19,11 @@ from turnout.runtime.tasks import for_each
 
 
 class Promote:
-    def __init__(self, crew: StepContext, standing: RecordState[SwitchRecord]) -> None:
-        self._crew = crew
-        self._record = standing.record
-        self._switch_version = standing.unchanged.expect
-        self._list = CopyList(crew.cluster, standing.unchanged)
+    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+        self._context = context
+        self._record = current.record
+        self._switch_version = current.unchanged.expect
+        self._list = CopyList(context.cluster, current.unchanged)
         self._listed: dict[LedgerAddress, PendingCopy] = {}
         self._errors: dict[LedgerAddress, str] = {}
 
@@ -36,13 +36,13 @@ class Promote:
                 references = await self._survey()
         # What is left failed or was cancelled, or its source has been trimmed.
         await for_each(self._listed.values(), self._list.discard)
-        window_ms = int(self._crew.cluster.settings.rollback_window_hours * 3_600_000)
+        window_ms = int(self._context.cluster.settings.rollback_window_hours * 3_600_000)
         after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + window_ms)
         return after.with_failures(self._failures(references))
 
     async def _survey(self) -> list[LedgerReference]:
         self._listed = await self._list.read()
-        return await all_references(self._crew.broker)
+        return await all_references(self._context.broker)
 
     def _is_ready(self, reference: LedgerReference) -> bool:
         listed = self._listed.get(reference.copies.live)
@@ -56,17 +56,17 @@ class Promote:
             source = by_target[outcome.target_id].copies.live
             if outcome.error:
                 self._errors[source] = outcome.error
-            if outcome.is_spoiled:
+            if outcome.is_corrupt:
                 await self._list.discard(self._listed[source])
             return not outcome.error
 
-        self._crew.reporter.note(waiting_for=f"{waiting} copies to be checked again")
-        order = await self._crew.copy_job(self._record, tasks, only_check=True)
-        async with aclosing(self._crew.spark.run(order)) as job:
+        self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
+        order = await self._context.copy_job(self._record, tasks, only_check=True)
+        async with aclosing(self._context.spark.run(order)) as job:
             async for outcomes in job:
                 sound = [by_target[outcome.target_id] for outcome in outcomes if await is_sound(outcome)]
-                await self._crew.restamp(sound, self._promotion)
-                self._crew.reporter.note(
+                await self._context.change_addresses(sound, self._promotion)
+                self._context.reporter.note(
                     waiting_for=f"{(waiting := waiting - len(outcomes))} copies to be checked again"
                 )
 

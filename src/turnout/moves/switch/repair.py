@@ -64,7 +64,7 @@ async def keep_repairing(broker: Broker, driver: SwitchDriver) -> None:
 
 async def _look(broker: Broker, driver: SwitchDriver) -> None:
     store = broker.cluster.store
-    if not (known := await failed_reads(store)) or (standing := await driver.read()).record.phase not in AT_REST:
+    if not (known := await failed_reads(store)) or (current := await driver.read()).record.phase not in AT_REST:
         return
     active = (await broker.cluster.storage.epoch()).storage.active
     sources = {
@@ -78,7 +78,7 @@ async def _look(broker: Broker, driver: SwitchDriver) -> None:
     ]:
         await store.commit(*mended)
     if due := [copy for copy, (failed, _) in known.items() if copy in sources and not failed.was_retried]:
-        source, before = sources[due[0]], standing.record
+        source, before = sources[due[0]], current.record
         # An evacuation that has failures is run again whole, so that `status` does not lose sight of them.
         is_retry = bool(before.failed) and (before.activity, before.source) == (SwitchOperation.EVACUATION, source)
         repair = before.restarted(
@@ -90,7 +90,7 @@ async def _look(broker: Broker, driver: SwitchDriver) -> None:
             replaced=before.replaced | {source},
         )
         marks = [_marked(copy, *known[copy], was_retried=True) for copy in due if sources[copy] == source]
-        await driver.request(standing, repair, marks)
+        await driver.request(current, repair, marks)
 
 
 def _marked(copy: LedgerAddress, failed: FailedRead, version: int, *, was_retried: bool) -> Put:

@@ -20,7 +20,7 @@ from turnout.model import records
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
 from turnout.moves.driver import RecordState
 from turnout.moves.switch.copies import ReservedIds
-from turnout.moves.switch.participant import AMEND, RELEASE_STORAGE, SetLedgerEnd
+from turnout.moves.switch.participant import RELEASE_STORAGE, SET_LEDGER_END, SetLedgerEnd
 from turnout.moves.switch.precheck import (
     LedgerIdComparison,
     above_listed_ids,
@@ -73,14 +73,14 @@ class StorageActivation:
             return problems or [str(error)], None
 
     async def switch(self, target: str, *, advance_ids: bool, remap_ids: bool) -> None:
-        standing = await self._driver.at_rest_for(SwitchPhase.SWITCH_TRIGGERED, f"switch to {target!r}")
+        current = await self._driver.at_rest_for(SwitchPhase.SWITCH_TRIGGERED, f"switch to {target!r}")
         problems, ids = await self.precheck(target)
         if ids and ids.problem and not (advance_ids or remap_ids or self._cluster.settings.skip_id_precheck):
             problems.append(ids.problem)
         if problems or not ids:
             raise Conflict(f"cannot switch to {target!r}: {'; '.join(problems)}")
         await self._make_room(target, ids, advance_ids)
-        await self._commit(standing, await self._registry.epoch(), target, SwitchOperation.SWITCH)
+        await self._commit(current, await self._registry.epoch(), target, SwitchOperation.SWITCH)
 
     async def force(self, target: str, *, advance_ids: bool) -> None:
         """Asks nothing of any other storage cluster, and overtakes whatever is under way.
@@ -98,28 +98,28 @@ class StorageActivation:
                 target, LedgerIdComparison(await next_id_on(self._broker, target), shown), advance_ids
             )
         while True:
-            standing, epoch = await self._driver.read(), await self._registry.epoch()
+            current, epoch = await self._driver.read(), await self._registry.epoch()
             others = frozenset(each.name for each in await self._registry.clusters()) - {target}
-            if target == epoch.storage.active and not others & {standing.record.source, standing.record.previous}:
+            if target == epoch.storage.active and not others & {current.record.source, current.record.previous}:
                 raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
             with suppress(ConcurrentChange):
-                await self._commit(standing, epoch, target, SwitchOperation.SWITCH, left=others)
+                await self._commit(current, epoch, target, SwitchOperation.SWITCH, left=others)
                 return
 
     async def roll_back(self) -> None:
-        standing = await self._driver.read()
-        if not (target := standing.record.previous) or not self._driver.allows(standing, SwitchPhase.ROLLBACK):
+        current = await self._driver.read()
+        if not (target := current.record.previous) or not self._driver.allows(current, SwitchPhase.ROLLBACK):
             raise Conflict("cannot roll back: no switch is under way or in its rollback window. Use switch instead")
         problems, ids = await self.precheck(target, SwitchOperation.ROLLBACK)
         if problems or not ids:
             raise Conflict(f"cannot roll back to {target!r}: {'; '.join(problems)}")
         await self._make_room(target, ids, advance_ids=False)
         while True:  # The run that is being undone goes on meanwhile.
-            standing, epoch = await self._driver.read(), await self._registry.epoch()
-            if standing.record.previous != target or not self._driver.allows(standing, SwitchPhase.ROLLBACK):
+            current, epoch = await self._driver.read(), await self._registry.epoch()
+            if current.record.previous != target or not self._driver.allows(current, SwitchPhase.ROLLBACK):
                 raise Conflict("cannot roll back: cleanup or another request came first. See status")
             with suppress(ConcurrentChange):
-                await self._commit(standing, epoch, target, SwitchOperation.ROLLBACK)
+                await self._commit(current, epoch, target, SwitchOperation.ROLLBACK)
                 return
 
     async def _make_room(self, target: str, ids: LedgerIdComparison, advance_ids: bool) -> None:
@@ -131,14 +131,14 @@ class StorageActivation:
 
     async def _commit(
         self,
-        standing: RecordState[SwitchRecord],
+        current: RecordState[SwitchRecord],
         epoch: Epoch,
         target: str,
         operation: SwitchOperation,
         left: frozenset[str] = frozenset(),
     ) -> None:
         """The active cluster and the phase change together."""
-        before, now = standing.record, epoch.storage
+        before, now = current.record, epoch.storage
         if target == now.active:
             source, previous = (before.previous if before.source == target else before.source) or "", before.previous
         else:
@@ -155,7 +155,7 @@ class StorageActivation:
             max_bytes_per_second=None,
         )
         flip = Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.unchanged.expect)
-        await self._driver.request(standing, record, [flip, await self._registry.reinstatement(target)])
+        await self._driver.request(current, record, [flip, await self._registry.reinstatement(target)])
 
 
 log = logging.getLogger(__name__)
@@ -179,7 +179,7 @@ async def skip(broker: Broker, calls: BrokerRpc, driver: SwitchDriver, topic: To
         if reference.kind is LedgerKind.SCHEMA:
             await broker.schemas.give_up(topic, reference.copies.live)
         else:
-            await calls.to_owner(topic, AMEND, SetLedgerEnd(str(topic), ledger_id, 0, 0))
+            await calls.to_owner(topic, SET_LEDGER_END, SetLedgerEnd(str(topic), ledger_id, 0, 0))
         log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
         await _strike_from_failures(driver, reference)
 
@@ -200,12 +200,12 @@ async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
 
 async def _strike_from_failures(driver: SwitchDriver, reference: LedgerReference) -> None:
     """A run that is under way finds out for itself. Writing the record also has the leader look again."""
-    while (record := (standing := await driver.read()).record).phase in AT_REST - {SwitchPhase.IDLE}:
+    while (record := (current := await driver.read()).record).phase in AT_REST - {SwitchPhase.IDLE}:
         failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
         count = record.failed_count - len(record.failed) + len(failed)
         phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
         with suppress(ConcurrentChange):
-            await driver.request(standing, record.to(phase, failed=failed, failed_count=count))
+            await driver.request(current, record.to(phase, failed=failed, failed_count=count))
             return
 
 
@@ -228,8 +228,8 @@ class SwitchService:
         active = (await self._registry.epoch()).storage.active
         if source == active:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
-        standing = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
-        if standing.record.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
+        current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
+        if current.record.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
             raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
         if problems := await probe_from_every_broker(self._broker, self._calls, active, needs_spark=needs_spark):
@@ -240,43 +240,43 @@ class SwitchService:
             "target": active,
             "max_bytes_per_second": max_bytes_per_second,
         }
-        replaced = standing.record.replaced | {source}
-        await self.driver.request(standing, standing.record.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
+        replaced = current.record.replaced | {source}
+        await self.driver.request(current, current.record.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
 
     async def retry(self) -> None:
-        standing = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
-        record, has_failed_reads = standing.record, await repair_again(self._cluster.store)
+        current = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
+        record, has_failed_reads = current.record, await repair_again(self._cluster.store)
         if not (record.failed or has_failed_reads):
             raise Conflict("cannot retry: no ledger has failed")
         with (
             suppress(ConcurrentChange) if has_failed_reads else nullcontext()
         ):  # The leader may have begun a repair just now.
             after = record.restarted(SwitchPhase.BUILD, repairs_only=record.repairs_only or not record.failed)
-            await self.driver.request(standing, after)
+            await self.driver.request(current, after)
 
     async def cancel(self) -> None:
         """In BUILD, the copies that are verified by now are still promoted. In PROMOTE, no more are."""
-        standing = await self.driver.read()
-        phase = standing.record.phase
-        if standing.record.operation is not SwitchOperation.EVACUATION or phase not in (
+        current = await self.driver.read()
+        phase = current.record.phase
+        if current.record.operation is not SwitchOperation.EVACUATION or phase not in (
             SwitchPhase.BUILD,
             SwitchPhase.PROMOTE,
         ):
             raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
-        after = standing.record.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
-        await self.driver.request(standing, after)
+        after = current.record.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
+        await self.driver.request(current, after)
 
     async def clean_up(self, *, force: bool) -> None:
         """Waits a while for the end of it, so that `unregister` can follow at once."""
-        standing = await self.driver.read()
-        if standing.record.phase is SwitchPhase.DONE and any(
+        current = await self.driver.read()
+        if current.record.phase is SwitchPhase.DONE and any(
             it.copies.retired for it in await all_references(self._broker)
         ):
             # A carried topic has come back with its old copies since the last cleanup. This opens a window for them.
-            await self.driver.request(standing, standing.record.restarted(SwitchPhase.BUILD, repairs_only=True))
+            await self.driver.request(current, current.record.restarted(SwitchPhase.BUILD, repairs_only=True))
         await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
-        standing = await self.driver.read()
-        record = standing.record
+        current = await self.driver.read()
+        record = current.record
         if record.phase in (SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE_WITH_FAILURES):
             if not force and (left_s := (record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
                 raise Conflict(
@@ -284,23 +284,23 @@ class SwitchService:
                     "Add --force to end it now"
                 )
             with suppress(metadata.VersionConflict):  # The leader may have seen the window end too.
-                await self.driver.advance(standing, record.to(SwitchPhase.CLEANUP))
-            standing = await self.driver.read()
-            if standing.record.run != record.run or standing.record.phase is SwitchPhase.ROLLBACK_WINDOW:
+                await self.driver.advance(current, record.to(SwitchPhase.CLEANUP))
+            current = await self.driver.read()
+            if current.record.run != record.run or current.record.phase is SwitchPhase.ROLLBACK_WINDOW:
                 raise Conflict("cannot clean up: a rollback or another request came first. See status")
-        if standing.record.phase is SwitchPhase.CLEANUP:
-            await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(standing))
-        elif standing.record.phase not in AT_REST:
-            raise busy("clean up", standing.record)
+        if current.record.phase is SwitchPhase.CLEANUP:
+            await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(current))
+        elif current.record.phase not in AT_REST:
+            raise busy("clean up", current.record)
 
     async def unregister(self, name: str) -> None:
         await self._registry.get(name)
-        standing, epoch = await self.driver.read(), await self._registry.epoch()
+        current, epoch = await self.driver.read(), await self._registry.epoch()
         refused = f"cannot unregister {name!r}"
         if name == epoch.storage.active:
             raise Conflict(f"{refused}: it is the active cluster")
-        if standing.record.phase not in AT_REST:
-            raise busy(f"unregister {name!r}", standing.record)
+        if current.record.phase not in AT_REST:
+            raise busy(f"unregister {name!r}", current.record)
         no_arrival = await self._registry.no_arrival()
         references = await all_references(self._broker, frozen=True)
         if any(each.is_frozen and each.copies.live.cluster == name for each in references):
@@ -310,7 +310,7 @@ class SwitchService:
         if held := sum(each.copies.live.cluster == name for each in references):
             raise Conflict(f"{refused}: it holds the only copy of {held} ledgers. Run evacuate, or skip what is lost")
         retired = (copy.cluster for each in references for copy in each.copies.retired)
-        if name == standing.record.previous or name in retired:
+        if name == current.record.previous or name in retired:
             raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
         with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
             await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
@@ -318,9 +318,9 @@ class SwitchService:
         doomed = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
         try:
             await for_each(
-                doomed, lambda copy: store.commit(standing.unchanged, no_arrival, metadata.Delete(queue_path(copy)))
+                doomed, lambda copy: store.commit(current.unchanged, no_arrival, metadata.Delete(queue_path(copy)))
             )
-            await store.commit(standing.unchanged, epoch.unchanged, no_arrival, metadata.Delete(cluster_path(name)))
+            await store.commit(current.unchanged, epoch.unchanged, no_arrival, metadata.Delete(cluster_path(name)))
         except metadata.VersionConflict:
             raise Conflict(f"{refused}: another request, or a carried topic, came first. See status") from None
         with suppress(TurnoutError):  # A broker that misses this lets go of it within seconds.
@@ -330,11 +330,11 @@ class SwitchService:
 
     async def _wait_for_repair(self) -> None:
         """The leader began it unasked, so it is no reason to refuse."""
-        while (standing := await self.driver.read()).record.repairs_only and standing.record.phase in (
+        while (current := await self.driver.read()).record.repairs_only and current.record.phase in (
             SwitchPhase.BUILD,
             SwitchPhase.PROMOTE,
         ):
-            await self.driver.wait_until_changed(standing)
+            await self.driver.wait_until_changed(current)
 
     async def skip(self, topic: TopicName, ledger_id: int) -> None:
         await skip(self._broker, self._calls, self.driver, topic, ledger_id)

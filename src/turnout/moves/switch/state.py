@@ -157,18 +157,18 @@ class SwitchDriver(Driver[SwitchRecord]):
         super().__init__(store, paths.SWITCH, SwitchRecord(), NEXT)
 
     async def at_rest_for(self, phase: SwitchPhase, action: str) -> RecordState[SwitchRecord]:
-        standing = await self.read()
-        if standing.record.phase not in AT_REST:
-            raise busy(action, standing.record)
-        if not self.allows(standing, phase):
+        current = await self.read()
+        if current.record.phase not in AT_REST:
+            raise busy(action, current.record)
+        if not self.allows(current, phase):
             raise Conflict(f"cannot {action}: there has been no switch")
-        return standing
+        return current
 
     async def request(
-        self, standing: RecordState[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()
+        self, current: RecordState[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()
     ) -> None:
         try:
-            await self.advance(standing, to, also)
+            await self.advance(current, to, also)
         except VersionConflict:
             raise ConcurrentChange from None
 

@@ -13,7 +13,7 @@ from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.errors import NotFound, StorageError, Unavailable
 from turnout.model.copy_job import CopyJob, LedgerCopy, StorageLocation
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
-from turnout.moves.switch.participant import RESTAMP, ChangeTopicAddresses
+from turnout.moves.switch.participant import CHANGE_ADDRESSES, ChangeTopicAddresses
 from turnout.moves.switch.state import SwitchRecord
 from turnout.moves.switch.status import ProgressReporter
 from turnout.protocol.names import TopicName
@@ -48,24 +48,24 @@ class StepContext:
             ledgers=ledgers,
         )
 
-    async def restamp(
-        self, references: Iterable[LedgerReference], change: Callable[[list[LedgerReference]], AddressChange]
+    async def change_addresses(
+        self, references: Iterable[LedgerReference], change_for: Callable[[list[LedgerReference]], AddressChange]
     ) -> None:
         """Changes the records that list these ledgers: through the owner for a topic's, directly for a schema's."""
         by_record = defaultdict(list)
         for reference in references:
             by_record[reference.kind, reference.topic].append(reference)
 
-        async def restamp_record(group: list[LedgerReference]) -> None:
+        async def change_record_addresses(group: list[LedgerReference]) -> None:
             topic = TopicName.parse(group[0].topic)
             for start in range(0, len(group), _LEDGERS_PER_COMMIT):
-                restamp = change(group[start : start + _LEDGERS_PER_COMMIT])
+                change = change_for(group[start : start + _LEDGERS_PER_COMMIT])
                 if group[0].kind is LedgerKind.SCHEMA:
-                    await self.broker.schemas.restamp(topic, restamp)
+                    await self.broker.schemas.change_addresses(topic, change)
                 else:
-                    await self.ask_owner(topic, RESTAMP, ChangeTopicAddresses(group[0].topic, restamp))
+                    await self.ask_owner(topic, CHANGE_ADDRESSES, ChangeTopicAddresses(group[0].topic, change))
 
-        await for_each(by_record.values(), restamp_record)
+        await for_each(by_record.values(), change_record_addresses)
 
     async def probe(self, copy: LedgerAddress, entries: int) -> StorageError | None:
         """Reads only the last entry, which finds a ledger that is lost or cut short, and a cluster that is down."""

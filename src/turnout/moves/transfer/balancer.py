@@ -45,10 +45,10 @@ class Balancer:
         with self._broker.cluster.store.watching(paths.BROKERS) as changed:
             while True:
                 try:
-                    for standing in await self._broker.ownership.claims(fresh=True):
-                        if standing.claim.state not in (BundleState.OWNED, BundleState.FREE):
+                    for current in await self._broker.ownership.ownerships(fresh=True):
+                        if current.ownership.state not in (BundleState.OWNED, BundleState.FREE):
                             with suppress(VersionConflict):
-                                await self._broker.ownership.repair(standing)
+                                await self._broker.ownership.repair(current)
                     await wait_for_event(changed, _REPAIR_EVERY_S)
                 except TurnoutError as error:
                     log.warning("cannot repair the ownership of bundles yet: %s", error)

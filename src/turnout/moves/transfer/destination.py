@@ -51,7 +51,7 @@ class TransferDestination:
         self.adoptions = Tasks()
         self._loads = Tasks()
         calls.serve(PREPARE, self._prepare)
-        calls.serve(ADOPT, lambda request: self.adoptions.finish(self._adopt(request)))
+        calls.serve(ADOPT, lambda request: self.adoptions.run_uninterrupted(self._adopt(request)))
         calls.serve(FORGET, self._forget)
 
     async def close(self) -> None:
@@ -61,11 +61,11 @@ class TransferDestination:
     async def _prepare(self, request: PrepareBundle) -> None:
         self._check_willing()
         ledgers = {TopicName.parse(name): last_id for name, last_id in request.last_ledger_ids.items()}
-        await for_each(ledgers, lambda name: self._broker.arrivals.prepare(name, ledgers[name]), AT_ONCE)
+        await for_each(ledgers, lambda name: self._broker.incoming.prepare(name, ledgers[name]), AT_ONCE)
 
     async def _forget(self, topics: list[str]) -> None:
         for name in topics:
-            self._broker.arrivals.forget(TopicName.parse(name))
+            self._broker.incoming.forget(TopicName.parse(name))
 
     async def _adopt(self, request: AdoptBundle) -> None:
         """Answers once the bundle is ours. The topics load while their clients are on the way."""
@@ -75,7 +75,7 @@ class TransferDestination:
         if request.destination != me:
             raise Conflict(f"broker {me.id} has lost its lease since the transfer began")
         for handover in request.topics:
-            self._broker.arrivals.expect(handover)
+            self._broker.incoming.expect(handover)
         bundle = Bundle.parse(request.bundle)
         assigning = OwnershipRecord(
             bundle, BundleOwnership(BundleState.ASSIGNING, request.source, me), request.claim_version
@@ -90,6 +90,8 @@ class TransferDestination:
 
     def _check_willing(self) -> None:
         me = self._broker.membership.me
-        if not me.takes_bundles or self._broker.refusal:
-            why = self._broker.refusal or ("it is shutting down" if me.leaving else "it is drained. Undrain it first")
+        if not me.takes_bundles or self._broker.not_ready_reason:
+            why = self._broker.not_ready_reason or (
+                "it is shutting down" if me.leaving else "it is drained. Undrain it first"
+            )
             raise Conflict(f"broker {me.ref.id} takes no bundles: {why}")

@@ -70,7 +70,7 @@ class LoadReporter:
     async def _measure_bundles(self, span_s: float) -> list[BundleLoad]:
         sums: dict[Bundle, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
         for count, topic in enumerate(list(self._broker.topics.values()), 1):
-            meters = [topic.intake.meter, *(subscription.meter for subscription in topic.subscriptions.values())]
+            meters = [topic.publish_path.meter, *(subscription.meter for subscription in topic.subscriptions.values())]
             before = self._totals.get(topic, (0, 0))
             now = self._totals[topic] = sum(meter.bytes for meter in meters), sum(meter.messages for meter in meters)
             clients = len(topic.producers) + sum(len(each.consumers) for each in topic.subscriptions.values())

@@ -53,7 +53,7 @@ class TransferService:
         """Raises `NotOwner`. With no destination, a bundle in use goes where it fits best, and any other is freed."""
         await self._ownership.check_exists(bundle)
         if destination is None:
-            if (await self._ownership.read(bundle)).claim.state is BundleState.FREE:
+            if (await self._ownership.read(bundle)).ownership.state is BundleState.FREE:
                 return
             in_use = any(topic.has_clients for topic in self._source.topics_in(bundle))
             others = await self._other_takers() if in_use else []
@@ -61,7 +61,7 @@ class TransferService:
             await self._source.transfer(bundle, to, reason)
         elif not (to := await self._membership.find(destination)):
             raise Conflict(f"cannot move {bundle} to {destination[:100]!r}: no such broker is live")
-        elif (owner := await self._ownership.settle(bundle, preferred=to)) and owner.ref != to.ref:
+        elif (owner := await self._ownership.await_owner(bundle, preferred=to)) and owner.ref != to.ref:
             await self._source.transfer(bundle, to, reason)
 
     async def unload_anywhere(self, bundle: Bundle, destination: str | None, reason: str) -> None:
@@ -74,7 +74,7 @@ class TransferService:
         """Raises `NotOwner`."""
         await self._ownership.check_exists(bundle)
         names = [name for name in await self._broker.cluster.catalog.topics(bundle.namespace) if name in bundle]
-        loaded = {topic.name: topic.intake.meter.rates()[1] for topic in self._source.topics_in(bundle)}
+        loaded = {topic.name: topic.publish_path.meter.rates()[1] for topic in self._source.topics_in(bundle)}
         traffic = {topic_hash(name): loaded.get(name, 0.0) for name in names}
         return await self._source.split(bundle, splitting.cuts(bundle, algorithm, traffic, positions))
 

@@ -46,10 +46,10 @@ class TransferSource:
 
     async def transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
         """With no destination, the bundle is left free. If this fails, the bundle stays here and is served on."""
-        await self._tasks.finish(self._transfer(bundle, destination, reason))
+        await self._tasks.run_uninterrupted(self._transfer(bundle, destination, reason))
 
     async def split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
-        return await self._tasks.finish(self._split(bundle, cuts))
+        return await self._tasks.run_uninterrupted(self._split(bundle, cuts))
 
     async def close(self) -> None:
         await self._tasks.join()
@@ -59,9 +59,9 @@ class TransferSource:
 
     async def _split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
         async with self._busy.hold(bundle):
-            me, standing = await self._mine(bundle)
+            me, current = await self._mine(bundle)
             try:
-                splitting = await self._ownership.advance(standing, BundleOwnership(BundleState.SPLITTING, me))
+                splitting = await self._ownership.advance(current, BundleOwnership(BundleState.SPLITTING, me))
                 parts = await self._ownership.divide(splitting, cuts)
             except TurnoutError:
                 await self._take_back(bundle, me)
@@ -72,12 +72,12 @@ class TransferSource:
 
     async def _transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
         async with self._busy.hold(bundle):
-            me, standing = await self._mine(bundle)
+            me, current = await self._mine(bundle)
             prepare = PrepareBundle({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
             try:
                 if destination:
                     await self._calls.to(destination, PREPARE, prepare)
-                await self._hand_over(me, standing, destination)
+                await self._hand_over(me, current, destination)
             except TurnoutError as error:
                 _TRANSFERS.labels(reason, "failed").inc()
                 log.warning("%s was not moved: %s", bundle, error)
@@ -89,26 +89,26 @@ class TransferSource:
         self._meter.note_move(bundle, environment.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
-    async def _hand_over(self, me: BrokerRef, standing: OwnershipRecord, destination: BrokerInfo | None) -> None:
-        bundle, to = standing.bundle, destination.ref if destination else None
+    async def _hand_over(self, me: BrokerRef, current: OwnershipRecord, destination: BrokerInfo | None) -> None:
+        bundle, to = current.bundle, destination.ref if destination else None
         sealed: list[Topic] = []
         owner, started_s = None, environment.monotonic()
         try:
-            standing = await self._ownership.advance(standing, BundleOwnership(BundleState.RELEASING, me, to))
+            current = await self._ownership.advance(current, BundleOwnership(BundleState.RELEASING, me, to))
             started_s = environment.monotonic()
             sealed = await self._broker.seal(bundle, AT_ONCE)
             if not destination:
-                await self._ownership.advance(standing, FREE)
+                await self._ownership.advance(current, FREE)
                 return
-            standing = await self._ownership.advance(standing, BundleOwnership(BundleState.ASSIGNING, me, to))
+            current = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))
             adopt = AdoptBundle(
-                str(bundle), me, destination.ref, standing.version, [topic.handover() for topic in sealed]
+                str(bundle), me, destination.ref, current.version, [topic.handover() for topic in sealed]
             )
             await self._calls.to(destination, ADOPT, adopt)
             owner = destination
         except TurnoutError as error:
             for topic in sealed:
-                self._broker.arrivals.expect(topic.handover())
+                self._broker.incoming.expect(topic.handover())
             owner = await self._take_back(bundle, me)
             if not (owner and owner.ref == to):  # Else only the answer was lost.
                 raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
@@ -126,11 +126,13 @@ class TransferSource:
         membership, delays = self._broker.membership, backoff()
         while membership.me.ref == me and not self._broker.cluster.store.lease_lost.is_set():
             try:
-                standing = await self._ownership.read(bundle)
-                if standing.claim.owner != me:
-                    return await membership.if_alive(standing.claim.brokers[-1]) if standing.claim.brokers else None
-                if standing.claim.state is not BundleState.OWNED:
-                    await self._ownership.advance(standing, owned_by(me))
+                current = await self._ownership.read(bundle)
+                if current.ownership.owner != me:
+                    return (
+                        await membership.if_alive(current.ownership.brokers[-1]) if current.ownership.brokers else None
+                    )
+                if current.ownership.state is not BundleState.OWNED:
+                    await self._ownership.advance(current, owned_by(me))
                 return membership.me
             except VersionConflict:
                 continue
@@ -146,8 +148,8 @@ class TransferSource:
     async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, OwnershipRecord]:
         while True:
             await self._ownership.check_exists(bundle)
-            me, standing = self._broker.membership.me.ref, await self._ownership.read(bundle)
-            if standing.claim == owned_by(me):
-                return me, standing
-            if (owner := await self._ownership.settle(bundle)) and owner.ref != me:
+            me, current = self._broker.membership.me.ref, await self._ownership.read(bundle)
+            if current.ownership == owned_by(me):
+                return me, current
+            if (owner := await self._ownership.await_owner(bundle)) and owner.ref != me:
                 raise NotOwner(bundle, owner)

@@ -51,13 +51,15 @@ class Comparison:
 
     def _match(self) -> None:
         """From the strictest likeness to the loosest, so that a repeated message finds its own twin."""
-        sheets, case, relation = (self._source, self._target), self._case, self._result.relation
+        record_files, case, relation = (self._source, self._target), self._case, self._result.relation
         self._keeps_ids = relation in CONTINUING
         if relation != "drain":
             in_place = (
-                match(sheets, (*_IDENTITY, "time", "ledger", "entry", "index", "origin")) if self._keeps_ids else 0
+                match(record_files, (*_IDENTITY, "time", "ledger", "entry", "index", "origin"))
+                if self._keeps_ids
+                else 0
             )
-            moved = match(sheets, (*_IDENTITY, "time"))
+            moved = match(record_files, (*_IDENTITY, "time"))
             if relation == "fingerprint":  # It may be checked against a mirror, too.
                 is_past = case.target.has_trimmed or case.target.first_ledger > case.source.end.ledger
                 self._keeps_ids = in_place > moved if in_place or moved else is_past or not len(self._source)
@@ -66,13 +68,15 @@ class Comparison:
         if relation == "drain":
             return
         stops = self._source.count_through(case.source.due_through), min(self._newer_from, self._due_at_target())
-        match(sheets, _IDENTITY, stops)
+        match(record_files, _IDENTITY, stops)
         if relation == "copy":  # Whoever republished it may have numbered it afresh.
-            match(sheets, ("producer", "digest"), stops, lambda records: ~_is_copied(records))
+            match(record_files, ("producer", "digest"), stops, lambda records: ~_is_copied(records))
         # Two regions may each have a producer of one name.
-        match(sheets, ("producer", "sequence", "time") if relation == "replica" else ("producer", "sequence"), stops)
+        match(
+            record_files, ("producer", "sequence", "time") if relation == "replica" else ("producer", "sequence"), stops
+        )
         if self._keeps_ids:
-            match(sheets, ("ledger", "entry", "index"), stops)
+            match(record_files, ("ledger", "entry", "index"), stops)
 
     def _due_at_target(self) -> int:
         return self._target.count_through(self._case.target.due_through)
@@ -102,23 +106,25 @@ class Comparison:
                         "changed", np.setdiff1d(numbers[differs], np.concatenate(misplaced)), f"{detail} differs"
                     )
 
-    def _check_unmatched(self, sheet: RecordFile, own: TopicView, other: TopicView, stop: int, kind: Kind) -> None:
+    def _check_unmatched(
+        self, record_file: RecordFile, own: TopicView, other: TopicView, stop: int, kind: Kind
+    ) -> None:
         first_matched: dict[int, int] | None = None
-        for numbers, records in sheet.windows(matched=False, stop=stop):
+        for numbers, records in record_file.windows(matched=False, stop=stop):
             is_not_due = ~_is_through(records, own.due_through) | (records["local"] == 1)
             if first_matched is None:
-                first_matched = _first_matched(sheet)
+                first_matched = _first_matched(record_file)
             regions, of_record = np.unique(records["region"], return_inverse=True)
-            anywhere = min(first_matched.values(), default=len(sheet))
+            anywhere = min(first_matched.values(), default=len(record_file))
             is_trimmed = numbers < np.array([first_matched.get(each, anywhere) for each in regions.tolist()])[of_record]
             is_trimmed &= self._could_be_trimmed(records, other) & _is_through(records, own.delivered_through)
             self._result.not_due += int(records["count"][is_not_due].sum())
             self._result.trimmed += int(records["count"][is_trimmed & ~is_not_due].sum())
             faulty = numbers[~is_trimmed & ~is_not_due]
             if kind == "missing":
-                self._add(kind, sheet, faulty, lambda _: "the target does not have it")
+                self._add(kind, record_file, faulty, lambda _: "the target does not have it")
             elif len(faulty):
-                self._add(kind, sheet, faulty, self._explain_extras(faulty[: self._result.room_for(kind)]))
+                self._add(kind, record_file, faulty, self._explain_extras(faulty[: self._result.room_for(kind)]))
 
     def _could_be_trimmed(self, records: Records, other: TopicView) -> Flags:
         """Trimming takes whole ledgers from the front, and there must be a sign that it has happened."""
@@ -144,23 +150,23 @@ class Comparison:
     def _add_pairs(self, kind: Kind, numbers: Ints, detail: str) -> None:
         self._add(kind, self._source, numbers, lambda _: detail)
 
-    def _add(self, kind: Kind, sheet: RecordFile, numbers: Ints, explain: Callable[[Any], str]) -> None:
-        result, other = self._result, self._target if sheet is self._source else self._source
+    def _add(self, kind: Kind, record_file: RecordFile, numbers: Ints, explain: Callable[[Any], str]) -> None:
+        result, other = self._result, self._target if record_file is self._source else self._source
         listed = numbers[: result.room_for(kind)]
         for number in listed.tolist():
-            record, partner = sheet.records[number], int(sheet.partner[number])
+            record, partner = record_file.records[number], int(record_file.partner[number])
             ids = [message_id(record), message_id(other.records[partner]) if partner >= 0 else None]
-            producer = sheet.producers.get(int(record["producer"]), "")
-            named = ids if sheet is self._source else ids[::-1]
+            producer = record_file.producers.get(int(record["producer"]), "")
+            named = ids if record_file is self._source else ids[::-1]
             result.add(Difference(kind, result.topic, explain(record), producer, int(record["sequence"]), *named))
         if len(numbers) > len(listed):
             result.counts[kind] += len(numbers) - len(listed)
 
 
-def _first_matched(sheet: RecordFile) -> dict[int, int]:
+def _first_matched(record_file: RecordFile) -> dict[int, int]:
     """For each region, since two clusters interleave their regions' messages differently."""
     first: dict[int, int] = {}
-    for numbers, records in sheet.windows(matched=True):
+    for numbers, records in record_file.windows(matched=True):
         regions, rows = np.unique(records["region"], return_index=True)
         first = dict(zip(regions.tolist(), numbers[rows].tolist(), strict=True)) | first
     return first

@@ -111,7 +111,7 @@ def compare(cases: Mapping[int, TopicPair], batches: Iterable[pa.RecordBatch]) -
 
 def judge(case: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
     with ExitStack() as files:
-        sheets, result = (RecordFile(files), RecordFile(files)), case.result
+        record_files, result = (RecordFile(files), RecordFile(files)), case.result
         trimmed = [case.source.trimmed_through or EARLIEST, case.target.trimmed_through or EARLIEST]
         for row in rows:
             if row["kind"] == "trimmed":
@@ -120,13 +120,13 @@ def judge(case: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
                 detail = f"at the {('source', 'target')[row['side']]}: {row['data'].decode()}"
                 result.add(Difference("unreadable", result.topic, detail))
             else:
-                sheets[row["side"]].append(row["data"])
+                record_files[row["side"]].append(row["data"])
         if "unreadable" in result.counts:  # What was read in part would only show false differences.
             return result
-        for sheet, after in zip(sheets, trimmed, strict=True):
-            sheet.seal(after)
+        for record_file, after in zip(record_files, trimmed, strict=True):
+            record_file.seal(after)
         case.source, case.target = after_trimming(case.source, trimmed[0]), after_trimming(case.target, trimmed[1])
-        return Comparison(case, *sheets).judge()
+        return Comparison(case, *record_files).judge()
 
 
 def after_trimming(side: TopicView, through: Position) -> TopicView:

@@ -75,20 +75,20 @@ def _mapped(file: IO[bytes], kind: Any) -> Any:
 
 
 def match(
-    sheets: Sequence[RecordFile],
+    record_files: Sequence[RecordFile],
     fields: Sequence[str],
     stops: Sequence[int | None] = (None, None),
     only: Callable[[Records], Flags] | None = None,
 ) -> int:
     """Pairs unmatched records that agree in these fields, the nth of one side with the nth of the other."""
-    left = [int((sheet.partner[:stop] < 0).sum()) for sheet, stop in zip(sheets, stops, strict=True)]
+    left = [int((record_file.partner[:stop] < 0).sum()) for record_file, stop in zip(record_files, stops, strict=True)]
     if not all(left):
         return 0
     shards, pairs = min(_MAX_SHARDS, max(left) // (4 * WINDOW) + 1), 0
     with ExitStack() as files:
-        spilled = [[scratch_file(files) for _ in range(shards)] for _ in sheets]
-        for sheet, stop, outputs in zip(sheets, stops, spilled, strict=True):
-            for numbers, records in sheet.windows(matched=False, stop=stop):
+        spilled = [[scratch_file(files) for _ in range(shards)] for _ in record_files]
+        for record_file, stop, outputs in zip(record_files, stops, spilled, strict=True):
+            for numbers, records in record_file.windows(matched=False, stop=stop):
                 keyed = np.stack([mix(*(records[name] for name in fields)), numbers], axis=1)
                 keyed = keyed[only(records)] if only else keyed
                 shard_of = keyed[:, 0] % shards
@@ -99,7 +99,10 @@ def match(
         for shard in zip(*spilled, strict=True):
             ours, theirs = (np.array(_mapped(file, np.int64)).reshape(-1, 2) for file in shard)
             here, there = _equal_keys(ours[:, 0], theirs[:, 0])
-            sheets[0].partner[ours[here, 1]], sheets[1].partner[theirs[there, 1]] = theirs[there, 1], ours[here, 1]
+            record_files[0].partner[ours[here, 1]], record_files[1].partner[theirs[there, 1]] = (
+                theirs[there, 1],
+                ours[here, 1],
+            )
             pairs += len(here)
     return pairs
 

@@ -75,16 +75,16 @@ class _Sink:
         task = context.partitionId() if (context := TaskContext.get()) else 0
         hash_of = _HASHES[self._hashing]
         with ExitStack() as exits:
-            outlets: list[TaskProducer] = []
+            producers: list[TaskProducer] = []
             partitions_of = cache(self._partitions)
 
             @cache
-            def outlet_to(log: str) -> TaskProducer:
+            def producer_to(log: str) -> TaskProducer:
                 opener = partial(self._open, TopicName.parse(log))
-                outlets.append(
+                producers.append(
                     TaskProducer(opener, f"{STREAM_PREFIX}-{run}-{task}", step, self._codec, self._batches, exits)
                 )
-                return outlets[-1]
+                return producers[-1]
 
             for row, (value, topic, (key, is_base64), event_ms, pairs) in enumerate(self._rows(batches)):
                 partitions, turn = partitions_of(topic), 0
@@ -98,9 +98,9 @@ class _Sink:
                     event_time_ms=event_ms,
                     properties=pairs,
                 )
-                outlet_to(partitions[turn % len(partitions)]).add(item.SerializeToString(), value or b"")
-            for outlet in outlets:
-                outlet.finish()
+                producer_to(partitions[turn % len(partitions)]).add(item.SerializeToString(), value or b"")
+            for producer in producers:
+                producer.finish()
         return WriterCommitMessage()
 
     def _rows(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:

@@ -98,7 +98,7 @@ async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy
         except (Damaged, NoSuchLedger) as error:
             raise _SourceDamaged(str(error)) from None
 
-    await target.fill(ledger.target_id, unread := read_source())
+    await target.write_copy(ledger.target_id, unread := read_source())
     async for _ in unread:  # A target that was sealed already took none of it.
         pass
     return original.value
@@ -113,7 +113,7 @@ async def _read_back(
             found.add(entries)
             await pace.wait_after(entries)
     except (Damaged, NoSuchLedger) as error:
-        return CopyOutcome(ledger.target_id, f"its copy is damaged: {error}", is_spoiled=True)
+        return CopyOutcome(ledger.target_id, f"its copy is damaged: {error}", is_corrupt=True)
     if expected not in (None, found.value):
-        return CopyOutcome(ledger.target_id, "its copy reads back differently from its source", is_spoiled=True)
+        return CopyOutcome(ledger.target_id, "its copy reads back differently from its source", is_corrupt=True)
     return CopyOutcome(ledger.target_id, digest=found.value)

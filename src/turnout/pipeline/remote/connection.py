@@ -63,7 +63,7 @@ class BlockingConnection:
         self._credentials = credentials
         proof = credentials.proof()
         self._socket = _connect(url, credentials)
-        greeting = wire.Connect(
+        connected = wire.Connect(
             client_version=f"Turnout-Spark-{__version__}",
             protocol_version=PROTOCOL_VERSION,
             proxy_to_broker_url=behind_proxy,
@@ -73,7 +73,7 @@ class BlockingConnection:
         )
         try:
             self._socket.settimeout(timeout_s)
-            self.send(encode(connect=greeting))
+            self.send(encode(connect=connected))
             self.connected: wire.Connected = self.expect("connected", min(timeout_s, 3 * _CONNECT_S))
         except BaseException:
             self.close()

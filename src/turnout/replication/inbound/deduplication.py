@@ -60,15 +60,15 @@ class SourcePositions:
     async def load(cls, log: TopicLog) -> Self:
         """No replicator may be admitted until this returns."""
         cursor = log.cursors.get(CURSOR) or await cursor_start.add_cursor(log, CURSOR, log.index.end)
-        marks, offset = cls(log, cursor), cursor.acks.floor
+        source_positions, offset = cls(log, cursor), cursor.acks.floor
         while offset < log.index.end:
-            if not (run := await log.read_unless_left(offset)):  # A resend of what it holds is then stored again.
+            if not (run := await log.read_unless_abandoned(offset)):  # A resend of what it holds is then stored again.
                 offset = log.index.ledger_at(offset).end
                 continue
-            marks._note(run.entries[offset - run.start :])
+            source_positions._note(run.entries[offset - run.start :])
             offset = run.end
-        marks._accepted = {source: span.last for source, span in marks.stored.items()}
-        return marks
+        source_positions._accepted = {source: span.last for source, span in source_positions.stored.items()}
+        return source_positions
 
     def accept(self, header: EntryHeader) -> bool:
         """False for a resend."""

@@ -19,15 +19,20 @@ class InboundReplicaProducer(Producer):
     """Its entries are deduplicated by their origin, never by the name of the producer that first sent them."""
 
     def __init__(
-        self, client: Client, options: ProducerOptions, intake: PublishPath, marks: SourcePositions, on_marker: OnMarker
+        self,
+        client: Client,
+        options: ProducerOptions,
+        publish_path: PublishPath,
+        source_positions: SourcePositions,
+        on_marker: OnMarker,
     ) -> None:
-        super().__init__(client, options, intake)
-        self._marks = marks
+        super().__init__(client, options, publish_path)
+        self._source_positions = source_positions
         self._on_marker = on_marker
         self._is_turnout = LOG_KEY in options.metadata
         self._last_resend: tuple[int, int] | None = None
 
-    def offer(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
+    def publish(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
         if self.stopped:
             IGNORED_SENDS.inc()
             return
@@ -43,11 +48,11 @@ class InboundReplicaProducer(Producer):
             self._on_marker(str(header.replicated_from), header.marker_type, payload_of(entry))
             if not self._is_turnout:
                 self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))
-        elif self._marks.accept(header):
+        elif self._source_positions.accept(header):
             self._last_resend = None
             self._gathered.append(entry)
             self._gathered_messages += header.batch_size
-            self._owed.append(ids)
+            self._pending_receipts.append(ids)
         else:
             self._confirm_resend(ids)
 
@@ -73,8 +78,8 @@ class InboundReplicaProducer(Producer):
         count = len(run.entries)
         if self.attached:
             skipped = count - 1 if self._is_turnout else 0
-            receipted = self._owed[skipped:count]
+            receipted = self._pending_receipts[skipped:count]
             self.client.write(encode_receipts(self.options.id, run.ledger_id, run.first_entry + skipped, receipted))
-        del self._owed[:count]
+        del self._pending_receipts[:count]
         self._count_unstored(-size_bytes)
-        self._marks.note_stored(run.entries)
+        self._source_positions.note_stored(run.entries)

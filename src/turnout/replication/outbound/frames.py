@@ -31,7 +31,7 @@ class FrameBatch:
 
 @dataclass(frozen=True)
 class FrameBuilder:
-    outlet: RemoteProducer
+    producer: RemoteProducer
     cluster: str
     log_id: str
     versions: Mapping[bytes, bytes]
@@ -40,12 +40,12 @@ class FrameBuilder:
     def pack(self, run: CachedRange, offset: int, confirmed: BitMap64, room: tuple[float, float]) -> FrameBatch:
         """`room` is the messages and bytes that the rate allows. The entry that reaches it is the last."""
         room_messages, room_bytes = room[0], min(room[1], BYTES_PER_TURN)
-        parcel, outlet, shift = FrameBatch(offset), self.outlet, run.first_entry - run.start
+        batch, producer, shift = FrameBatch(offset), self.producer, run.first_entry - run.start
         for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
             if self.is_wanted(header := header_of(entry)) and not (confirmed and offset in confirmed):
                 if version := header.schema_version:
                     if (theirs := self.versions.get(version)) is None:
-                        parcel.unknown_version = version
+                        batch.unknown_version = version
                         break
                     if theirs:
                         header.schema_version = theirs
@@ -53,18 +53,18 @@ class FrameBuilder:
                         header.ClearField("schema_version")
                 header.replicated_from, header.origin_log = self.cluster, self.log_id
                 header.origin_ledger, header.origin_entry = run.ledger_id, offset + shift
-                if not outlet.is_turnout:
+                if not producer.is_turnout:
                     tell_pulsar(header, run.ledger_id, offset + shift)
-                frame = outlet.frame(offset, header, build(header, payload_of(entry)))
-                if len(frame) > outlet.max_frame_bytes:
-                    parcel.oversize_bytes = len(frame)
+                frame = producer.frame(offset, header, build(header, payload_of(entry)))
+                if len(frame) > producer.max_frame_bytes:
+                    batch.oversize_bytes = len(frame)
                     break
-                parcel.frames.append(frame)
-                parcel.offsets.append(offset)
-                parcel.messages += header.batch_size
-                parcel.size_bytes += len(frame)
+                batch.frames.append(frame)
+                batch.offsets.append(offset)
+                batch.messages += header.batch_size
+                batch.size_bytes += len(frame)
             offset += 1
-            if parcel.size_bytes >= room_bytes or parcel.messages >= room_messages:
+            if batch.size_bytes >= room_bytes or batch.messages >= room_messages:
                 break
-        parcel.next_offset = offset
-        return parcel
+        batch.next_offset = offset
+        return batch

@@ -26,7 +26,7 @@ class RemoteClusters:
         self.cluster = cluster
         self.schemas = schemas
         self.links = ConnectionPool(cluster.backends.connect, cluster.settings.keep_alive_s)
-        self.http = cluster.peers
+        self.http = cluster.http
         self.watchers: dict[str, dict[Callable[[], None], None]] = {}
         """By cluster. Told when its record may have changed."""
         self.topics_changed = asyncio.Event()

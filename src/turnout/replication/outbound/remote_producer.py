@@ -29,11 +29,11 @@ _SIZES: Final = struct.Struct(">II")
 
 
 class RemoteProducer:
-    def __init__(self, link: ClientConnection, greeting: wire.Connected, wake: Callable[[], None]) -> None:
+    def __init__(self, link: ClientConnection, connected: wire.Connected, wake: Callable[[], None]) -> None:
         self.link = link
         self.wake = wake
-        self.is_turnout = greeting.server_version.startswith("Turnout")
-        self.max_frame_bytes = (greeting.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
+        self.is_turnout = connected.server_version.startswith("Turnout")
+        self.max_frame_bytes = (connected.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
         self.since = timestamp()
         self.used_at = environment.monotonic()
         self.unconfirmed: deque[int] = deque()

@@ -49,7 +49,7 @@ class Replicator:
         """Has no consumers. Through it, an operator or the TTL can drop the backlog."""
         self.meter = Meter()
         self.rate = rate
-        self.outlet: RemoteProducer | None = None
+        self.producer: RemoteProducer | None = None
         """Only while the remote has admitted the producer."""
         self.failure: str | None = None
         self.on_connected: Callable[[], None] = lambda: None
@@ -58,7 +58,7 @@ class Replicator:
         self._local = remotes.cluster.settings.cluster_name
         self._log = topic_log
         self._cursor = cursor
-        self._dialer = RemoteLookup(remotes, topic_log.topic, self.remote)
+        self._lookup = RemoteLookup(remotes, topic_log.topic, self.remote)
         self._tasks = Tasks()
         self._running: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
@@ -74,7 +74,7 @@ class Replicator:
 
     @property
     def is_in_use(self) -> bool:
-        return self.by_default or bool(self.outlet or self.failure)
+        return self.by_default or bool(self.producer or self.failure)
 
     def start(self, by_default: bool) -> None:
         if self.by_default and not by_default:
@@ -95,10 +95,10 @@ class Replicator:
         """Waits for nothing, so that no remote can hold up an unload."""
         self._remotes.watchers.get(self.remote, {}).pop(self._note_record_change, None)
         self._tasks.cancel()
-        if outlet := self.outlet:
-            self._pass_confirmed(outlet)
-            outlet.ended(None)
-        self._running = self.outlet = None
+        if producer := self.producer:
+            self._pass_confirmed(producer)
+            producer.ended(None)
+        self._running = self.producer = None
         self._progress.set()
 
     def wake(self) -> None:
@@ -109,10 +109,10 @@ class Replicator:
         self._markers.append((behind, kind, payload))
         self.wake()
 
-    async def settle(self) -> None:
+    async def stop_gracefully(self) -> None:
         """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
         self._is_settling, deadline = True, environment.monotonic() + _SETTLE_S
-        while self.outlet and not self.outlet.is_turnout and self.outlet.unconfirmed:
+        while self.producer and not self.producer.is_turnout and self.producer.unconfirmed:
             if (left_s := deadline - environment.monotonic()) <= 0:
                 return
             await wait_for_event(self._progress, left_s)
@@ -132,27 +132,27 @@ class Replicator:
     async def _run(self) -> None:
         delays = backoff(0.01, _LONGEST_RETRY_S)
         while True:
-            outlet, started = None, environment.monotonic()
+            producer, started = None, environment.monotonic()
             try:
                 await self._wait_for_work()
-                outlet = await self._dialer.dial(self.wake)
+                producer = await self._lookup.dial(self.wake)
                 try:
-                    await self._use(outlet)
+                    await self._use(producer)
                 finally:
-                    outlet.ended(None)
-                    self._dialer.follow(outlet)
-                    if self.outlet is outlet:
-                        self.outlet = None
+                    producer.ended(None)
+                    self._lookup.follow(producer)
+                    if self.producer is producer:
+                        self.producer = None
                         self._progress.set()
             except TurnoutError as error:
                 self._report(str(error))
             except Exception:
                 log.exception("the replicator of %s to %r failed", self._log.topic, self.remote)
                 self.failure = "the replicator failed; the broker's log says why"
-            if outlet and (outlet.has_receipts or environment.monotonic() - started > 10 * _LONGEST_RETRY_S):
+            if producer and (producer.has_receipts or environment.monotonic() - started > 10 * _LONGEST_RETRY_S):
                 delays = backoff(0.01, _LONGEST_RETRY_S)
             # A first redirect is followed at once, and two brokers that point at each other are not.
-            if (delay_s := next(delays)) > 0.01 or not (outlet and outlet.assigned_url):
+            if (delay_s := next(delays)) > 0.01 or not (producer and producer.assigned_url):
                 await wait_for_event(self._record_changed, delay_s)
 
     def _report(self, failure: str | None) -> None:
@@ -185,74 +185,76 @@ class Replicator:
             self.failure = None
             await self._news.wait()
 
-    async def _use(self, outlet: RemoteProducer) -> None:
+    async def _use(self, producer: RemoteProducer) -> None:
         name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
-        await outlet.open(self._log.topic, name, self._log.identity)
-        schemas = SchemaMap(self._remotes.schemas, self._log.topic, outlet.link)
+        await producer.open(self._log.topic, name, self._log.identity)
+        schemas = SchemaMap(self._remotes.schemas, self._log.topic, producer.link)
         self._next_offset = self._cursor.acks.floor
-        if not outlet.is_over:
-            self.outlet = outlet
+        if not producer.is_over:
+            self.producer = producer
             self.on_connected()
         while True:
             self._news.clear()
-            self._pass_confirmed(outlet)
-            if outlet.is_over:
+            self._pass_confirmed(producer)
+            if producer.is_over:
                 break
             if self._record_changed.is_set():
                 self._record_changed.clear()
-                if await self._dialer.is_outdated():
+                if await self._lookup.is_outdated():
                     return
             offset = self._next_offset = max(self._next_offset, self._cursor.acks.floor)
-            if self.failure and (outlet.has_receipts or not self.backlog):
+            if self.failure and (producer.has_receipts or not self.backlog):
                 self._report(None)
             while self._markers and self._markers[0][0] <= offset:
-                outlet.send_marker(*self._markers.popleft()[1:], self._local)
-            if offset >= self._log.index.end or not outlet.has_room or self._is_settling:
+                producer.send_marker(*self._markers.popleft()[1:], self._local)
+            if offset >= self._log.index.end or not producer.has_room or self._is_settling:
                 if self.by_default:
                     await self._news.wait()
-                elif outlet.unconfirmed or environment.monotonic() - outlet.used_at < _IDLE_S:
+                elif producer.unconfirmed or environment.monotonic() - producer.used_at < _IDLE_S:
                     await wait_for_event(self._news, _IDLE_S)
                 else:
                     return
                 continue
-            if self.rate.allowance.is_limited and min(self.rate.room()) < 1:
-                await wait_for_event(self._news, min(_LONGEST_RETRY_S, self.rate.allowance.wait_s()))
+            if self.rate.bucket.is_limited and min(self.rate.room()) < 1:
+                await wait_for_event(self._news, min(_LONGEST_RETRY_S, self.rate.bucket.wait_s()))
                 continue
             try:
-                await self._send_from(offset, outlet, schemas)
+                await self._send_from(offset, producer, schemas)
             except TurnoutError:
                 # What is on its way is confirmed first. Else the cursor would never reach the entry that is at fault.
-                while outlet.unconfirmed and not outlet.is_over:
+                while producer.unconfirmed and not producer.is_over:
                     await wait_for_event(self._news, _LONGEST_RETRY_S)
-                self._pass_confirmed(outlet)
+                self._pass_confirmed(producer)
                 raise
-        if outlet.failure:
-            raise Unavailable(outlet.failure)
+        if producer.failure:
+            raise Unavailable(producer.failure)
 
-    async def _send_from(self, offset: int, outlet: RemoteProducer, schemas: SchemaMap) -> None:
+    async def _send_from(self, offset: int, producer: RemoteProducer, schemas: SchemaMap) -> None:
         run = await self._log.read(offset)
-        if outlet.is_over or self._is_settling:
+        if producer.is_over or self._is_settling:
             return
-        packer = FrameBuilder(outlet, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted)
+        packer = FrameBuilder(
+            producer, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted
+        )
         # Only a cursor that Apache Pulsar wrote has acks above its floor.
-        parcel = packer.pack(run, offset, self._cursor.acks.above, self.rate.room())
-        self._next_offset = parcel.next_offset
-        if parcel.frames:
-            outlet.send(parcel.offsets, b"".join(parcel.frames))
-            self.meter.add(parcel.messages, parcel.size_bytes)
-            self.rate.allowance.spend(parcel.messages, parcel.size_bytes)
-        if parcel.oversize_bytes:
+        batch = packer.pack(run, offset, self._cursor.acks.above, self.rate.room())
+        self._next_offset = batch.next_offset
+        if batch.frames:
+            producer.send(batch.offsets, b"".join(batch.frames))
+            self.meter.add(batch.messages, batch.size_bytes)
+            self.rate.bucket.spend(batch.messages, batch.size_bytes)
+        if batch.oversize_bytes:
             raise PreconditionFailed(
-                f"entry {self._log.index.position(parcel.next_offset)} has {parcel.oversize_bytes} bytes, too many for "
+                f"entry {self._log.index.position(batch.next_offset)} has {batch.oversize_bytes} bytes, too many for "
                 f"the remote. Raise maxMessageSize there, or drop it with `topics skip -s {self._cursor.name} -n 1`"
             )
-        if parcel.unknown_version:
-            await schemas.learn(parcel.unknown_version)
-        elif parcel.next_offset < self._log.index.end:
+        if batch.unknown_version:
+            await schemas.learn(batch.unknown_version)
+        elif batch.next_offset < self._log.index.end:
             await asyncio.sleep(0)
 
-    def _pass_confirmed(self, outlet: RemoteProducer) -> None:
-        self._pass(next((offset for offset in outlet.unconfirmed if offset >= 0), self._next_offset))
+    def _pass_confirmed(self, producer: RemoteProducer) -> None:
+        self._pass(next((offset for offset in producer.unconfirmed if offset >= 0), self._next_offset))
         self._progress.set()
 
     def _pass(self, offset: int) -> None:

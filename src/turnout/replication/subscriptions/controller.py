@@ -36,12 +36,14 @@ def is_replicated(subscription: Subscription) -> bool:
 class _ReplicatedSubscription:
     """One subscription's part."""
 
-    def __init__(self, topic: Topic, subscription: Subscription, marks: Callable[[], dict[str, SourceRange]]) -> None:
+    def __init__(
+        self, topic: Topic, subscription: Subscription, source_positions: Callable[[], dict[str, SourceRange]]
+    ) -> None:
         self.subscription = subscription
         self.reporter = PositionReporter(topic.log, subscription.cursor)
         self.follower = PositionApplier(topic.log, subscription)
         self.told: dict[RemoteProducer, tuple[int, bytes] | None] = {}
-        self._marks = marks
+        self._source_positions = source_positions
         self._acked = self._count_acked()
         subscription.on_reset = self._rewound
 
@@ -66,7 +68,7 @@ class _ReplicatedSubscription:
 
     def _rewound(self) -> None:
         self.reporter.rewound()
-        self.follower.rewound(self._marks())
+        self.follower.rewound(self._source_positions())
 
     def _count_acked(self) -> int:
         return self.subscription.cursor.acks.floor + len(self.subscription.cursor.acks.above)
@@ -77,18 +79,18 @@ class ReplicatedSubscriptions:
         self,
         topic: Topic,
         settings: Settings,
-        marks: Callable[[], dict[str, SourceRange]],
+        source_positions: Callable[[], dict[str, SourceRange]],
         replicators: Mapping[str, Replicator],
         shared_from: Callable[[str], int],
     ) -> None:
         """`shared_from` gives the offset before which the log holds nothing that a cluster can have."""
         self._topic = topic
         self._settings = settings
-        self._marks = marks
+        self._source_positions = source_positions
         self._replicators = replicators
         self._snapshots = PulsarSnapshots(topic.log, settings.cluster_name, self._note)
         self._shared_from = shared_from
-        self._twins: dict[str, _ReplicatedSubscription] = {}
+        self._subscriptions: dict[str, _ReplicatedSubscription] = {}
         self._reports: dict[tuple[str, str], PositionReport | int] = {}
         """The latest by cluster and subscription. Pulsar's is the offset below which all is acked."""
         self._news = asyncio.Event()
@@ -97,7 +99,7 @@ class ReplicatedSubscriptions:
 
     def start(self) -> None:
         for subscription in filter(is_replicated, self._topic.subscriptions.values()):
-            self._twin(subscription)
+            self._replicated(subscription)
 
     def stop(self) -> None:
         self._tasks.cancel()
@@ -112,7 +114,7 @@ class ReplicatedSubscriptions:
         for key, is_set in ((_REPLICATED, replicated), (_LEADS, replicated), (_TURNED_OFF, not replicated)):
             _set(subscription, key, is_set)
         if replicated:
-            self._twin(subscription)
+            self._replicated(subscription)
         if replicated != was_replicated:
             await subscription.cursor.save()
 
@@ -127,12 +129,14 @@ class ReplicatedSubscriptions:
             self._reports[cluster, name] = report
             self._keep_running()
 
-    def _twin(self, subscription: Subscription) -> _ReplicatedSubscription:
-        twin = self._twins.get(subscription.name)
-        if not twin or twin.subscription is not subscription:
-            twin = self._twins[subscription.name] = _ReplicatedSubscription(self._topic, subscription, self._marks)
+    def _replicated(self, subscription: Subscription) -> _ReplicatedSubscription:
+        replicated = self._subscriptions.get(subscription.name)
+        if not replicated or replicated.subscription is not subscription:
+            replicated = self._subscriptions[subscription.name] = _ReplicatedSubscription(
+                self._topic, subscription, self._source_positions
+            )
             self._keep_running()
-        return twin
+        return replicated
 
     def _keep_running(self) -> None:
         self._news.set()
@@ -144,11 +148,13 @@ class ReplicatedSubscriptions:
             await wait_for_event(self._news, self._settings.replicated_subscriptions_ms / 1000)
             for key in list(self._reports):
                 await self._attempt(self._take(key), key[1])
-            for name, twin in list(self._twins.items()):
-                if self._topic.subscriptions.get(name) is twin.subscription and is_replicated(twin.subscription):
-                    await self._attempt(self._keep_up(twin), name)
-                elif self._twins.get(name) is twin:
-                    del self._twins[name]
+            for name, replicated in list(self._subscriptions.items()):
+                if self._topic.subscriptions.get(name) is replicated.subscription and is_replicated(
+                    replicated.subscription
+                ):
+                    await self._attempt(self._keep_up(replicated), name)
+                elif self._subscriptions.get(name) is replicated:
+                    del self._subscriptions[name]
 
     async def _attempt(self, work: Awaitable[None], name: str) -> None:
         try:
@@ -168,32 +174,36 @@ class ReplicatedSubscriptions:
         if _TURNED_OFF not in subscription.cursor.numbers:
             _set(subscription, _REPLICATED, True)
             if isinstance(report, PositionReport):
-                self._twin(subscription).follower.hear(cluster, report.spans)
+                self._replicated(subscription).follower.hear(cluster, report.spans)
             else:
-                self._twin(subscription).follow_to(report)
+                self._replicated(subscription).follow_to(report)
 
-    async def _keep_up(self, twin: _ReplicatedSubscription) -> None:
-        await twin.follow()
-        if not (twin.leads and any(replicator.outlet for replicator in self._replicators.values())):
+    async def _keep_up(self, replicated: _ReplicatedSubscription) -> None:
+        await replicated.follow()
+        if not (replicated.leads and any(replicator.producer for replicator in self._replicators.values())):
             return
-        report = await twin.reporter.report(self._marks())
-        told, twin.told = twin.told, {}
+        report = await replicated.reporter.report(self._source_positions())
+        told, replicated.told = replicated.told, {}
         for replicator in self._replicators.values():
-            if replicator.by_default and (outlet := replicator.outlet):
-                marker = twin.told[outlet] = self._marker(replicator, outlet, twin, report)
-                if marker and marker != told.get(outlet):
-                    outlet.send_marker(*marker, self._settings.cluster_name)
+            if replicator.by_default and (producer := replicator.producer):
+                marker = replicated.told[producer] = self._marker(replicator, producer, replicated, report)
+                if marker and marker != told.get(producer):
+                    producer.send_marker(*marker, self._settings.cluster_name)
 
     def _marker(
-        self, replicator: Replicator, outlet: RemoteProducer, twin: _ReplicatedSubscription, report: PositionReport
+        self,
+        replicator: Replicator,
+        producer: RemoteProducer,
+        replicated: _ReplicatedSubscription,
+        report: PositionReport,
     ) -> tuple[int, bytes] | None:
-        if outlet.is_turnout:
+        if producer.is_turnout:
             return position_sync.MARKER, msgspec.json.encode(report)
         # With a third cluster, Pulsar's log could hold entries that this one has yet to get.
         if len(self._replicators) > 1:
             return None
         self._snapshots.ask(replicator)
-        return self._snapshots.update(twin.subscription.name, twin.subscription.cursor.acks.floor)
+        return self._snapshots.update(replicated.subscription.name, replicated.subscription.cursor.acks.floor)
 
 
 def _set(subscription: Subscription, key: str, is_set: bool) -> None:

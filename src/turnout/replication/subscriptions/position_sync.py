@@ -75,26 +75,30 @@ class PositionReporter:
     def rewound(self) -> None:
         self._passed, self._read_to = {}, self._cursor.acks.floor
 
-    async def report(self, marks: dict[str, SourceRange]) -> PositionReport:
-        """`marks` stays current across the waits in here."""
+    async def report(self, source_positions: dict[str, SourceRange]) -> PositionReport:
+        """`source_positions` stays current across the waits in here."""
         index, acks, floor = self._log.index, self._cursor.acks, self._cursor.acks.floor
         if floor == index.end:
-            self._passed = {source: span.last for source, span in marks.items()}
+            self._passed = {source: span.last for source, span in source_positions.items()}
         while (offset := max(self._read_to, index.start)) < floor and any(
-            span.last != self._passed.get(source) for source, span in marks.items()
+            span.last != self._passed.get(source) for source, span in source_positions.items()
         ):
             run = await self._log.read(offset)
             if self._cursor.acks is not acks:
-                return await self.report(marks)
+                return await self.report(source_positions)
             for entry in run.entries[offset - run.start : floor - run.start]:
                 if origin := origin_of(header_of(entry)):
                     self._passed[origin[0]] = origin[1]
             self._read_to = min(run.end, floor)
             await asyncio.sleep(0)
         if self._cursor.acks is not acks:
-            return await self.report(marks)
+            return await self.report(source_positions)
         self._read_to = floor
-        acked = {source: (marks[source].first, last) for source, last in self._passed.items() if source in marks}
+        acked = {
+            source: (source_positions[source].first, last)
+            for source, last in self._passed.items()
+            if source in source_positions
+        }
         acked[self._log.identity] = (_START, index.position(floor - 1))
         return PositionReport(self._cursor.name, acked)
 
@@ -126,8 +130,10 @@ class PositionApplier:
             self._heard[cluster] = after
             self._save()
 
-    def rewound(self, marks: dict[str, SourceRange]) -> None:
-        known = marks | {self._log.identity: SourceRange(last=self._log.index.position(self._log.index.end - 1))}
+    def rewound(self, source_positions: dict[str, SourceRange]) -> None:
+        known = source_positions | {
+            self._log.identity: SourceRange(last=self._log.index.position(self._log.index.end - 1))
+        }
         for spans in self._heard.values():
             known = merged(known, spans)
         self._heard, self._next, self._waiting = {_BEFORE_SEEK: known}, {}, {}

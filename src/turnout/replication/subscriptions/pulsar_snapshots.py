@@ -18,7 +18,7 @@ from turnout.replication.outbound.replicator import Replicator
 from turnout.runtime import environment
 
 _QUESTION, _ANSWER, _UPDATE = 10, 11, 13
-_PATIENCE_S: Final = 30.0
+_TIMEOUT_S: Final = 30.0
 _MAX_SNAPSHOTS: Final = 256
 
 
@@ -52,7 +52,7 @@ class PulsarSnapshots:
     def ask(self, replicator: Replicator) -> None:
         """Only when the log has grown, since Pulsar stores every marker."""
         end, now = self._log.index.end, environment.monotonic()
-        if now - self._asked_at > _PATIENCE_S if self._question else end != self._asked_behind:
+        if now - self._asked_at > _TIMEOUT_S if self._question else end != self._asked_behind:
             self._question, self._asked_at, self._asked_behind = environment.random_hex(16), now, end
             replicator.send_marker(
                 end, _QUESTION, Question(id=self._question, asked_by=self._local).SerializeToString()

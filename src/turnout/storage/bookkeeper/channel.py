@@ -66,11 +66,11 @@ class _Requests:
 class _Adds(_Requests):
     """Entries of one ledger, in rising order."""
 
-    __slots__ = ("_unanswered", "adder", "entry_ids", "ledger_id")
+    __slots__ = ("_unanswered", "callback", "entry_ids", "ledger_id")
 
-    def __init__(self, adder: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
+    def __init__(self, callback: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
         super().__init__(frames, len(entry_ids))
-        self.adder = adder
+        self.callback = callback
         self.ledger_id = ledger_id
         self.entry_ids = entry_ids
         self._unanswered = self.count
@@ -87,7 +87,7 @@ class _Adds(_Requests):
         return 0 if self._unanswered else self.size_bytes
 
     def _part(self, start: int, stop: int) -> Self:
-        part = type(self)(self.adder, self.ledger_id, self.entry_ids[start:stop], self.frames[2 * start : 2 * stop])
+        part = type(self)(self.callback, self.ledger_id, self.entry_ids[start:stop], self.frames[2 * start : 2 * stop])
         part.refused_at = self.refused_at
         return part
 
@@ -189,8 +189,8 @@ class BookieChannel(asyncio.BufferedProtocol):
             known = error.errno is not None and error.errno > 0
             self.end(f"cannot be reached: {os.strerror(error.errno or 0) if known else error}")
 
-    def add(self, adder: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
-        self._queue(ledger_id, _Adds(adder, ledger_id, entry_ids, frames))
+    def add(self, callback: AddCallback, ledger_id: int, entry_ids: Sequence[int], frames: Frames) -> None:
+        self._queue(ledger_id, _Adds(callback, ledger_id, entry_ids, frames))
 
     def read(
         self,
@@ -228,11 +228,11 @@ class BookieChannel(asyncio.BufferedProtocol):
         failure = BookieFailure(self.bookie, cause, hung_up=hung_up)
         requests = [*self._adds.take_all(), *self._reads.take_all(), *self._batches.take_all()]
         requests += self._window.take_all()
-        adders = dict.fromkeys(each.adder for each in requests if isinstance(each, _Adds))
+        callbacks = dict.fromkeys(each.callback for each in requests if isinstance(each, _Adds))
         reads = [each for each in requests if isinstance(each, _Read)]
-        self._ended(self, failure, bool(adders or reads))
-        for adder in adders:
-            adder.failed(failure)
+        self._ended(self, failure, bool(callbacks or reads))
+        for callback in callbacks:
+            callback.failed(failure)
         for read in reads:
             read.answer(failure)
 
@@ -274,7 +274,7 @@ class BookieChannel(asyncio.BufferedProtocol):
             else:
                 adds = self._adds.take((ledger_id, entry_id))
                 stored, stored_bytes = stored + 1, stored_bytes + adds.answered()
-                adds.adder.stored(entry_id)
+                adds.callback.stored(entry_id)
             start += size
         if stored:
             self._served(stored, stored_bytes)
@@ -287,7 +287,7 @@ class BookieChannel(asyncio.BufferedProtocol):
     def _take_failed_add(self, status: int, ledger_id: int, entry_id: int) -> None:
         adds = self._adds.take((ledger_id, entry_id))
         if not (status == BookieStatus.TOO_MANY_REQUESTS and self._retry(adds.only(entry_id))):
-            adds.adder.failed(BookieFailure(self.bookie, protocol.meaning(status), status))
+            adds.callback.failed(BookieFailure(self.bookie, protocol.meaning(status), status))
         self._window.release(1, adds.answered())
 
     def _take_read(self, operation: int, status: int, ledger_id: int, entry_id: int, body: memoryview) -> None:
@@ -350,7 +350,7 @@ class BookieChannel(asyncio.BufferedProtocol):
         while requests := self._window.take():
             if isinstance(requests, _Read):
                 requests.waiting.add(requests.key, requests)
-            elif isinstance(requests, _Adds) and requests.adder.needs(requests.entry_ids[0]):
+            elif isinstance(requests, _Adds) and requests.callback.needs(requests.entry_ids[0]):
                 for entry_id in requests.entry_ids:
                     self._adds.add((requests.ledger_id, entry_id), requests)
             else:

@@ -27,23 +27,23 @@ class ChannelKind(Enum):
 
 
 class ChannelPool:
-    def __init__(self, roster: BookieWatcher, timeout_s: float) -> None:
-        self._roster = roster
+    def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
+        self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
         self._open: dict[tuple[str, ChannelKind], BookieChannel] = {}
         self._connecting = Tasks()
         self._closed = False
         self.without_batches = ExpiringSet(_UPGRADE_CHECK_S)
-        self.frame_limits = FrameLimits(roster, timeout_s)
+        self.frame_limits = FrameLimits(bookie_watcher, timeout_s)
 
-    def to(self, bookie: str, lane: ChannelKind) -> BookieChannel:
+    def to(self, bookie: str, kind: ChannelKind) -> BookieChannel:
         """Use it at once: a link that is kept may have ended."""
-        if link := self._open.get((bookie, lane)):
-            return link
-        link = BookieChannel(bookie, self._timeout_s, lambda *how: self._ended(lane, *how))
-        self._open[bookie, lane] = link
-        self._connecting.spawn(self._connect(link))
-        return link
+        if channel := self._open.get((bookie, kind)):
+            return channel
+        channel = BookieChannel(bookie, self._timeout_s, lambda *how: self._ended(kind, *how))
+        self._open[bookie, kind] = channel
+        self._connecting.spawn(self._connect(channel))
+        return channel
 
     async def close(self) -> None:
         self._closed = True
@@ -53,21 +53,21 @@ class ChannelPool:
         await self._connecting.join()
         await self.frame_limits.close()
 
-    async def _connect(self, link: BookieChannel) -> None:
+    async def _connect(self, channel: BookieChannel) -> None:
         if self._closed:
-            link.end("is out of reach, since this client is closed")
+            channel.end("is out of reach, since this client is closed")
         else:
-            await link.connect(self._roster.locate)
+            await channel.connect(self._bookie_watcher.locate)
 
-    def _ended(self, lane: ChannelKind, link: BookieChannel, failure: BookieFailure, was_in_use: bool) -> None:
-        del self._open[link.bookie, lane]
-        if failure.hung_up and lane is not ChannelKind.BATCH:
-            self.frame_limits.forget(link.bookie)
+    def _ended(self, kind: ChannelKind, channel: BookieChannel, failure: BookieFailure, was_in_use: bool) -> None:
+        del self._open[channel.bookie, kind]
+        if failure.hung_up and kind is not ChannelKind.BATCH:
+            self.frame_limits.forget(channel.bookie)
         if self._closed or not was_in_use:
             return
-        if lane is ChannelKind.BATCH and failure.hung_up and not link.has_read_a_batch:
-            self.without_batches.add(link.bookie)
+        if kind is ChannelKind.BATCH and failure.hung_up and not channel.has_read_a_batch:
+            self.without_batches.add(channel.bookie)
             return
-        if link.bookie not in self._roster.suspects.current():
+        if channel.bookie not in self._bookie_watcher.suspects.current():
             log.warning("%s", failure)
-        self._roster.suspects.add(link.bookie)
+        self._bookie_watcher.suspects.add(channel.bookie)

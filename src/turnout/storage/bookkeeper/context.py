@@ -15,8 +15,8 @@ from turnout.storage.bookkeeper.ledger_manager import LedgerManager
 class ClientContext:
     name: str
     catalog: LedgerManager
-    roster: BookieWatcher
-    links: ChannelPool
+    bookie_watcher: BookieWatcher
+    channels: ChannelPool
     tasks: Tasks
 
     def title(self, ledger_id: int) -> str:

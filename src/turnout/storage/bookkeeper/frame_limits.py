@@ -41,8 +41,8 @@ class _Bounds:
 class FrameLimits:
     """What is known of each bookie's limit. A bookie that has not been measured counts as having the default."""
 
-    def __init__(self, roster: BookieWatcher, timeout_s: float) -> None:
-        self._roster = roster
+    def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
+        self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
         self._bounds: dict[str, _Bounds] = {}
         self._turns = asyncio.Semaphore(_BOOKIES_AT_ONCE)
@@ -118,21 +118,21 @@ class FrameLimits:
     async def _probe(self, bookie: str, frame_bytes: int) -> bool:
         """Returns False if the bookie answers a small read, and hangs up on one of this size."""
         ends: list[BookieFailure] = []
-        link = BookieChannel(bookie, self._timeout_s, lambda _, failure, __: ends.append(failure))
+        channel = BookieChannel(bookie, self._timeout_s, lambda _, failure, __: ends.append(failure))
 
         async def is_answered(size_bytes: int) -> bool:
             replies: asyncio.Queue[list[BookieEntry] | BookieFailure] = asyncio.Queue()
             if not ends:
-                link.read(_NO_SUCH_LEDGER, 0, _CODEC, replies.put_nowait, padded_to_bytes=size_bytes)
+                channel.read(_NO_SUCH_LEDGER, 0, _CODEC, replies.put_nowait, padded_to_bytes=size_bytes)
                 await replies.get()
             return not ends
 
         try:
-            await link.connect(self._roster.locate)
+            await channel.connect(self._bookie_watcher.locate)
             if not await is_answered(0):
                 raise _NoVerdict
             if not await is_answered(frame_bytes) and not ends[0].hung_up:
                 raise _NoVerdict
             return not ends
         finally:
-            link.end("is not needed any more")
+            channel.end("is not needed any more")

@@ -71,19 +71,19 @@ class LedgerManager:
         self._cluster = cluster
         self._closed: dict[int, LedgerMetadata] = {}
 
-    async def add(self, listing: LedgerMetadata) -> None:
+    async def add(self, ledger_metadata: LedgerMetadata) -> None:
         try:
-            await self._store.put(ledger_path(listing.id), listing.encode(), ABSENT)
+            await self._store.put(ledger_path(ledger_metadata.id), ledger_metadata.encode(), ABSENT)
         except VersionConflict:
-            raise LedgerExists(f"{self._cluster} already has a ledger {listing.id}") from None
+            raise LedgerExists(f"{self._cluster} already has a ledger {ledger_metadata.id}") from None
 
     async def get(self, ledger_id: int) -> LedgerMetadata:
         return self._remember(self._decode(ledger_id, await self._store.get(ledger_path(ledger_id))))
 
     def remembered(self, ledger_id: int) -> LedgerMetadata | None:
         """A closed ledger as it last stood. Since then it may have been deleted, or moved to other bookies."""
-        listing = self._closed.get(ledger_id)
-        return listing and self._remember(listing)
+        ledger_metadata = self._closed.get(ledger_id)
+        return ledger_metadata and self._remember(ledger_metadata)
 
     async def change(self, ledger_id: int, change: Callable[[LedgerMetadata], LedgerMetadata]) -> LedgerMetadata:
         """`change` must do nothing more when it meets its own result, since a reply may be lost."""
@@ -121,10 +121,10 @@ class LedgerManager:
             raise NoSuchLedger(f"{self._cluster} has no ledger {ledger_id}")
         return LedgerMetadata.decode(ledger_id, record.value)
 
-    def _remember(self, listing: LedgerMetadata) -> LedgerMetadata:
-        if listing.closed:
-            self._closed.pop(listing.id, None)
-            self._closed[listing.id] = listing
+    def _remember(self, ledger_metadata: LedgerMetadata) -> LedgerMetadata:
+        if ledger_metadata.closed:
+            self._closed.pop(ledger_metadata.id, None)
+            self._closed[ledger_metadata.id] = ledger_metadata
             if len(self._closed) > _CLOSED_IN_MEMORY:
                 del self._closed[next(iter(self._closed))]
-        return listing
+        return ledger_metadata

@@ -139,10 +139,10 @@ class LedgerMetadata:
         """The first to close a ledger decides where it ends."""
         if self.closed:
             return self
-        listing = self.continued_on(*segments) if segments else self
+        ledger_metadata = self.continued_on(*segments) if segments else self
         labels = self.describe().metadata
         return dataclasses.replace(
-            listing, state=pb.CLOSED, last_entry=last_entry, size_bytes=size_bytes, labels=labels
+            ledger_metadata, state=pb.CLOSED, last_entry=last_entry, size_bytes=size_bytes, labels=labels
         )
 
     def _segments_up_to(self, entry_id: int) -> int:

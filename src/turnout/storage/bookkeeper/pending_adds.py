@@ -79,20 +79,22 @@ class PendingAdds:
     def __init__(
         self,
         context: ClientContext,
-        listing: LedgerMetadata,
-        lane: ChannelKind,
+        ledger_metadata: LedgerMetadata,
+        kind: ChannelKind,
         after: LedgerEnd,
         acks: int,
         publish: Callable[[EnsembleSegment], Awaitable[object]] | None = None,
     ) -> None:
-        """Without `publish`, new segments are only in `listing`, for whoever closes the ledger to record."""
+        """Without `publish`, new segments are only in `ledger_metadata`, for whoever closes the ledger to record."""
         self._context = context
-        self.listing = listing
-        self._lane = lane
+        self.ledger_metadata = ledger_metadata
+        self._kind = kind
         self._publish = publish
         self.sent = self.confirmed = after
         self._tally = AckSet(acks, after.last_entry)
-        self._seats = [_EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(listing.segments[-1].bookies)]
+        self._members = [
+            _EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(ledger_metadata.segments[-1].bookies)
+        ]
         self._groups: deque[_Group] = deque()
         self._lag_mark = after
         self._dismissed = ExpiringSet(GRUDGE_S)
@@ -116,14 +118,14 @@ class PendingAdds:
         return bool(self.error or self._refusal)
 
     def is_known_to_fit(self, payload_bytes: int) -> bool:
-        frame_bytes, limits = self.listing.codec.frame_bytes(payload_bytes), self._context.links.frame_limits
-        return all(frame_bytes <= limits.of(seat.bookie) for seat in self._seats)
+        frame_bytes, limits = self.ledger_metadata.codec.frame_bytes(payload_bytes), self._context.channels.frame_limits
+        return all(frame_bytes <= limits.of(member.bookie) for member in self._members)
 
     async def check_fit(self, payload_bytes: int, bookies: Iterable[str] | None = None) -> None:
         """Raises `EntryTooLarge` if a bookie would hang up on such an entry, and so on every other ledger too."""
-        frame_bytes = self.listing.codec.frame_bytes(payload_bytes)
-        for bookie in bookies or self.listing.segments[-1].bookies:
-            if await self._context.links.frame_limits.refuses(bookie, frame_bytes):
+        frame_bytes = self.ledger_metadata.codec.frame_bytes(payload_bytes)
+        for bookie in bookies or self.ledger_metadata.segments[-1].bookies:
+            if await self._context.channels.frame_limits.refuses(bookie, frame_bytes):
                 raise EntryTooLarge(
                     f"an entry of {payload_bytes} bytes is too large for bookie {bookie}, so {self._title} refuses it. "
                     f"Raise nettyMaxFrameSizeBytes on every bookie to at least {frame_bytes}"
@@ -141,9 +143,9 @@ class PendingAdds:
         if not frames:
             self._settle_soon()
             return
-        for seat in self._seats:
-            if not seat.failure:
-                self._send_to(seat, group)
+        for member in self._members:
+            if not member.failure:
+                self._send_to(member, group)
 
     async def room(self) -> None:
         """Waits until little enough is unconfirmed."""
@@ -162,16 +164,16 @@ class PendingAdds:
 
     async def leave_suspects(self) -> None:
         """Before anything is sent, trades bookies that have just failed for spare ones, to save a timeout."""
-        suspects = self._context.roster.suspects.current()
-        if seats := [seat for seat in self._seats if seat.bookie in suspects]:
+        suspects = self._context.bookie_watcher.suspects.current()
+        if members := [member for member in self._members if member.bookie in suspects]:
             try:
-                await self._reseat(seats, suspects)
+                await self._replace_member(members, suspects)
             except StorageError as error:
                 log.debug("%s stays on suspect bookies: %s", self._title, error)
 
     @property
     def _title(self) -> str:
-        return self._context.title(self.listing.id)
+        return self._context.title(self.ledger_metadata.id)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not (condition() or (self.error and not self._groups)):
@@ -180,13 +182,18 @@ class PendingAdds:
         if self.error:
             raise self.error
 
-    def _send_to(self, seat: _EnsembleMember, group: _Group) -> None:
-        quorum, link = self.listing.quorum, self._context.links.to(seat.bookie, self._lane)
+    def _send_to(self, member: _EnsembleMember, group: _Group) -> None:
+        quorum, channel = self.ledger_metadata.quorum, self._context.channels.to(member.bookie, self._kind)
         if quorum.write == quorum.ensemble:
-            link.add(seat, self.listing.id, group.entry_ids, group.frames)
-        elif entry_ids := [entry_id for entry_id in group.entry_ids if takes(seat.slot, entry_id, quorum)]:
+            channel.add(member, self.ledger_metadata.id, group.entry_ids, group.frames)
+        elif entry_ids := [entry_id for entry_id in group.entry_ids if takes(member.slot, entry_id, quorum)]:
             starts = (2 * (entry_id - group.entry_ids.start) for entry_id in entry_ids)
-            link.add(seat, self.listing.id, entry_ids, [part for at in starts for part in group.frames[at : at + 2]])
+            channel.add(
+                member,
+                self.ledger_metadata.id,
+                entry_ids,
+                [part for at in starts for part in group.frames[at : at + 2]],
+            )
 
     def _stored(self, slot: int, entry_id: int) -> None:
         self._tally.note(slot, entry_id)
@@ -199,7 +206,7 @@ class PendingAdds:
         elif failure.status in (BookieStatus.UNAUTHORIZED, BookieStatus.BAD_VERSION):
             self.fail(StorageError(f"cannot write {self._title}: {failure}"))
         else:
-            self._context.roster.suspects.add(failure.bookie)
+            self._context.bookie_watcher.suspects.add(failure.bookie)
             self._dismissed.add(failure.bookie)
             if not (self._replacing or self.error):
                 self._replacing = True
@@ -234,24 +241,27 @@ class PendingAdds:
 
     def _drop_laggards(self) -> None:
         """What they have yet to store waits in this process's memory."""
-        due, self._lag_mark = self._lag_mark.last_entry - self.listing.quorum.ensemble, self.confirmed
-        for seat in self._seats:
-            if seat.last_stored < due and not seat.failure:
-                self._context.links.to(seat.bookie, self._lane).end("has fallen too far behind")
+        due, self._lag_mark = self._lag_mark.last_entry - self.ledger_metadata.quorum.ensemble, self.confirmed
+        for member in self._members:
+            if member.last_stored < due and not member.failure:
+                self._context.channels.to(member.bookie, self._kind).end("has fallen too far behind")
 
     async def _replace_failed(self) -> None:
         try:
-            while not self.error and (seats := [seat for seat in self._seats if seat.failure]):
-                causes = "; ".join(str(seat.failure) for seat in seats)
+            while not self.error and (members := [member for member in self._members if member.failure]):
+                causes = "; ".join(str(member.failure) for member in members)
                 try:
-                    await self._reseat(seats, self._dismissed.current())
+                    await self._replace_member(members, self._dismissed.current())
                 except Fenced as error:
                     self.fail(error)
                 except StorageError as error:
                     self.fail(StorageError(f"cannot write {self._title}: {causes}, and {error}"))
                 else:
                     log.info(
-                        "%s continues on %s: %s", self._title, ", ".join(self.listing.segments[-1].bookies), causes
+                        "%s continues on %s: %s",
+                        self._title,
+                        ", ".join(self.ledger_metadata.segments[-1].bookies),
+                        causes,
                     )
         except BaseException:
             self.fail(StorageError(f"cannot write {self._title}: the change of bookies was interrupted"))
@@ -260,19 +270,19 @@ class PendingAdds:
             self._replacing = False
             self._settle_soon()
 
-    async def _reseat(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
-        staying = [None if seat in leaving else seat.bookie for seat in self._seats]
+    async def _replace_member(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
+        staying = [None if member in leaving else member.bookie for member in self._members]
         with as_storage_errors():
-            bookies = await self._context.roster.place(staying, self.listing.quorum, avoid)
+            bookies = await self._context.bookie_watcher.place(staying, self.ledger_metadata.quorum, avoid)
             if payloads := [payload for group in self._groups for payload in group.frames[1::2]]:
-                await self.check_fit(max(map(len, payloads)), [bookies[seat.slot] for seat in leaving])
+                await self.check_fit(max(map(len, payloads)), [bookies[member.slot] for member in leaving])
             segment = EnsembleSegment(self.confirmed.last_entry + 1, bookies)
             if self._publish:
                 await self._publish(segment)
-        self.listing = self.listing.continued_on(segment)
-        for slot in (seat.slot for seat in leaving):
+        self.ledger_metadata = self.ledger_metadata.continued_on(segment)
+        for slot in (member.slot for member in leaving):
             self._tally.forget(slot)
-            self._seats[slot] = _EnsembleMember(self, slot, bookies[slot])
+            self._members[slot] = _EnsembleMember(self, slot, bookies[slot])
             for group in self._groups:
                 if group.frames and not self.error:
-                    self._send_to(self._seats[slot], group)
+                    self._send_to(self._members[slot], group)

@@ -76,42 +76,48 @@ class BookieReader:
         self._slow = ExpiringSet(GRUDGE_S)
 
     async def read(
-        self, listing: LedgerMetadata, first: int, last: int, max_bytes: int, usual_bytes: int
+        self, ledger_metadata: LedgerMetadata, first: int, last: int, max_bytes: int, usual_bytes: int
     ) -> list[BookieEntry]:
         """Returns `first` and some that follow. Bookies do not know where a ledger ends, so `last` must be in it."""
-        links, ledger_id, codec = self._context.links, listing.id, listing.codec
-        shunned = self._context.roster.suspects.current() | self._slow.current()
+        channels, ledger_id, codec = self._context.channels, ledger_metadata.id, ledger_metadata.codec
+        shunned = self._context.bookie_watcher.suspects.current() | self._slow.current()
         # A bookie's batch stops at the first entry that it lacks, and with striping that is at once.
-        if listing.quorum.write == listing.quorum.ensemble and first < last and max_bytes >= 2 * usual_bytes:
-            count = min(_MAX_BATCH_ENTRIES, listing.last_in_segment(first, last) - first + 1)
+        if (
+            ledger_metadata.quorum.write == ledger_metadata.quorum.ensemble
+            and first < last
+            and max_bytes >= 2 * usual_bytes
+        ):
+            count = min(_MAX_BATCH_ENTRIES, ledger_metadata.last_in_segment(first, last) - first + 1)
             limit = min(protocol.USUAL_FRAME_LIMIT_BYTES, max_bytes)
             # The same bookie serves a whole ledger, so that its read-ahead is not wasted.
-            holders = sorted(listing.holders(first), key=lambda bookie: (bookie in shunned, hash((bookie, ledger_id))))
-            if links.without_batches.current().isdisjoint(holders[:1]):
+            holders = sorted(
+                ledger_metadata.holders(first), key=lambda bookie: (bookie in shunned, hash((bookie, ledger_id)))
+            )
+            if channels.without_batches.current().isdisjoint(holders[:1]):
 
                 def ask_for_batch(bookie: str, entry_id: int, answer: Answer) -> None:
-                    links.to(bookie, ChannelKind.BATCH).read_batch(ledger_id, entry_id, count, limit, codec, answer)
+                    channels.to(bookie, ChannelKind.BATCH).read_batch(ledger_id, entry_id, count, limit, codec, answer)
 
                 search = _Search({first: list(holders)}, ask_for_batch, self._slow)
                 await search.run()
-                if search.found or links.without_batches.current().isdisjoint(holders):
-                    return list(self._found(listing, search, first))
+                if search.found or channels.without_batches.current().isdisjoint(holders):
+                    return list(self._found(ledger_metadata, search, first))
 
         def ask(bookie: str, entry_id: int, answer: Answer) -> None:
-            links.to(bookie, ChannelKind.READ).read(ledger_id, entry_id, codec, answer)
+            channels.to(bookie, ChannelKind.READ).read(ledger_id, entry_id, codec, answer)
 
         count = max(1, min(_MAX_SINGLE_READS, last - first + 1, max_bytes // max(1, usual_bytes)))
-        wanted = {n: sorted(listing.holders(n), key=shunned.__contains__) for n in range(first, first + count)}
+        wanted = {n: sorted(ledger_metadata.holders(n), key=shunned.__contains__) for n in range(first, first + count)}
         search = _Search(wanted, ask, self._slow)
         await search.run()
-        return list(self._found(listing, search, first))
+        return list(self._found(ledger_metadata, search, first))
 
-    def _found(self, listing: LedgerMetadata, search: _Search, entry_id: int) -> Iterator[BookieEntry]:
+    def _found(self, ledger_metadata: LedgerMetadata, search: _Search, entry_id: int) -> Iterator[BookieEntry]:
         if entry_id not in search.found:
             failures = search.failures[entry_id]
             kind = Damaged if all(failure.absent or failure.garbled for failure in failures) else StorageError
             causes = "; ".join(map(str, failures))
-            raise kind(f"cannot read entry {entry_id} of {self._context.title(listing.id)}: {causes}")
+            raise kind(f"cannot read entry {entry_id} of {self._context.title(ledger_metadata.id)}: {causes}")
         while entry_id in search.found:
             yield from search.found[entry_id]
             entry_id += 1

@@ -30,20 +30,22 @@ _MAX_READ_AHEAD_BYTES: Final = 8 * 2**20
 
 
 async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) -> LedgerMetadata:
-    listing = await context.catalog.change(ledger_id, LedgerMetadata.in_recovery)
-    if listing.closed:
-        return listing
+    ledger_metadata = await context.catalog.change(ledger_id, LedgerMetadata.in_recovery)
+    if ledger_metadata.closed:
+        return ledger_metadata
     # An empty last segment tells nothing, but it began right after a confirmed entry.
-    tips = await _tips(context, listing, fence=True)
-    confirmed = max([listing.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
-    appends = PendingAdds(context, listing, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), listing.quorum.ack)
+    tips = await _tips(context, ledger_metadata, fence=True)
+    confirmed = max([ledger_metadata.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
+    appends = PendingAdds(
+        context, ledger_metadata, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), ledger_metadata.quorum.ack
+    )
     try:
-        async for entry in _entries_from(context, listing, confirmed + 1):
+        async for entry in _entries_from(context, ledger_metadata, confirmed + 1):
             if entry.id == confirmed + 1:
                 await appends.leave_suspects()
             await appends.room()
             before = entry.ledger_bytes - len(entry.payload)
-            frames = listing.codec.frames(
+            frames = ledger_metadata.codec.frames(
                 entry.id, entry.confirmed, before, [entry.payload], protocol.PAST_FENCE | protocol.URGENT
             )
             appends.send(frames, entry.ledger_bytes)
@@ -52,28 +54,33 @@ async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) 
         appends.fail(StorageError("the recovery is over"))
     end = appends.confirmed
     if end.last_entry == confirmed >= 0:
-        end = LedgerEnd(confirmed, (await reader.read(listing, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+        end = LedgerEnd(confirmed, (await reader.read(ledger_metadata, confirmed, confirmed, 1, 1))[0].ledger_bytes)
     # AutoRecovery may have mended earlier segments meanwhile, so those stay as they are found.
-    segments = appends.listing.segments[len(listing.segments) - 1 :]
+    segments = appends.ledger_metadata.segments[len(ledger_metadata.segments) - 1 :]
     return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
 
 
-async def last_stored(context: ClientContext, listing: LedgerMetadata) -> int:
+async def last_stored(context: ClientContext, ledger_metadata: LedgerMetadata) -> int:
     """At or above the last confirmed entry. Fences nothing."""
-    return max([listing.segments[-1].first - 1, *(tip.id for tip in await _tips(context, listing, fence=False))])
+    return max(
+        [
+            ledger_metadata.segments[-1].first - 1,
+            *(tip.id for tip in await _tips(context, ledger_metadata, fence=False)),
+        ]
+    )
 
 
-async def _tips(context: ClientContext, listing: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
+async def _tips(context: ClientContext, ledger_metadata: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
     """The last entries of so many bookies that no ack quorum lies among the rest."""
-    bookies = listing.segments[-1].bookies
+    bookies = ledger_metadata.segments[-1].bookies
     replies: asyncio.Queue[tuple[int, list[BookieEntry] | BookieFailure]] = asyncio.Queue(len(bookies))
 
     def hear(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
         replies.put_nowait((slot, reply))
 
     for slot, bookie in enumerate(bookies):
-        link = context.links.to(bookie, ChannelKind.RECOVERY if fence else ChannelKind.READ)
-        link.read(listing.id, protocol.LAST_ENTRY, listing.codec, partial(hear, slot), fence)
+        channel = context.channels.to(bookie, ChannelKind.RECOVERY if fence else ChannelKind.READ)
+        channel.read(ledger_metadata.id, protocol.LAST_ENTRY, ledger_metadata.codec, partial(hear, slot), fence)
     tips, heard, failures = [], set(), []
     for _ in bookies:
         slot, reply = await replies.get()
@@ -83,30 +90,34 @@ async def _tips(context: ClientContext, listing: LedgerMetadata, *, fence: bool)
             failures.append(reply)
             continue
         heard.add(slot)
-        if is_fenced(heard, listing.quorum):
+        if is_fenced(heard, ledger_metadata.quorum):
             return tips
     verb = "fence" if fence else "find the end of"
-    raise StorageError(f"cannot {verb} {context.title(listing.id)}: {'; '.join(map(str, failures))}")
+    raise StorageError(f"cannot {verb} {context.title(ledger_metadata.id)}: {'; '.join(map(str, failures))}")
 
 
-async def _entries_from(context: ClientContext, listing: LedgerMetadata, entry_id: int) -> AsyncIterator[BookieEntry]:
+async def _entries_from(
+    context: ClientContext, ledger_metadata: LedgerMetadata, entry_id: int
+) -> AsyncIterator[BookieEntry]:
     ahead = 2
     while True:
         largest = 1
-        for verdict in [_ask(context, listing, n) for n in range(entry_id, entry_id + ahead)]:
+        for verdict in [_ask(context, ledger_metadata, n) for n in range(entry_id, entry_id + ahead)]:
             found = await verdict
             if found is None:
                 return
             if not isinstance(found, BookieEntry):
                 causes = "; ".join(map(str, found))
-                raise StorageError(f"cannot tell whether {context.title(listing.id)} has entry {entry_id}: {causes}")
+                raise StorageError(
+                    f"cannot tell whether {context.title(ledger_metadata.id)} has entry {entry_id}: {causes}"
+                )
             yield found
             entry_id, largest = entry_id + 1, max(largest, len(found.payload))
         ahead = max(1, min(2 * ahead, _MAX_READ_AHEAD, _MAX_READ_AHEAD_BYTES // largest))
 
 
 def _ask(
-    context: ClientContext, listing: LedgerMetadata, entry_id: int
+    context: ClientContext, ledger_metadata: LedgerMetadata, entry_id: int
 ) -> asyncio.Future[BookieEntry | list[BookieFailure] | None]:
     """Gives the entry, or None if it cannot have been confirmed, or why neither is known."""
     verdict: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
@@ -119,11 +130,13 @@ def _ask(
             verdict.set_result(reply[0])
             return
         failures.append(reply)
-        if sum(failure.absent for failure in failures) >= veto(listing.quorum):
+        if sum(failure.absent for failure in failures) >= veto(ledger_metadata.quorum):
             verdict.set_result(None)
-        elif len(failures) == listing.quorum.write:
+        elif len(failures) == ledger_metadata.quorum.write:
             verdict.set_result(failures)
 
-    for bookie in listing.holders(entry_id):
-        context.links.to(bookie, ChannelKind.RECOVERY).read(listing.id, entry_id, listing.codec, hear, fence=True)
+    for bookie in ledger_metadata.holders(entry_id):
+        context.channels.to(bookie, ChannelKind.RECOVERY).read(
+            ledger_metadata.id, entry_id, ledger_metadata.codec, hear, fence=True
+        )
     return verdict

@@ -31,8 +31,10 @@ class BookieStorage(LedgerStorage):
     def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
         self.identity = identity
         self.metadata = store
-        roster = BookieWatcher(store, root, name, self._given_racks)
-        self._context = ClientContext(name, LedgerManager(store, name), roster, ChannelPool(roster, timeout_s), Tasks())
+        bookie_watcher = BookieWatcher(store, root, name, self._given_racks)
+        self._context = ClientContext(
+            name, LedgerManager(store, name), bookie_watcher, ChannelPool(bookie_watcher, timeout_s), Tasks()
+        )
         self._catalog = self._context.catalog
         self._ids = IdGenerator(store, root, self._context.tasks)
         self._reader = BookieReader(self._context)
@@ -73,16 +75,16 @@ class BookieStorage(LedgerStorage):
             return await self._ids.advance(at_least)
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        listing = await self._add(ledger_id, metadata, quorum)
-        writer = BookieWriter(self._context, listing, released=lambda: self._open.pop(ledger_id, None))
+        ledger_metadata = await self._add(ledger_id, metadata, quorum)
+        writer = BookieWriter(self._context, ledger_metadata, released=lambda: self._open.pop(ledger_id, None))
         self._open[ledger_id] = writer.appends
         self._writing.add(writer.appends)
         return writer
 
-    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+    async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self._add(ledger_id, {**metadata, CLAIMED: b""}, quorum)
 
-    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         return (await writer.write_copy(self._context, ledger_id, entries)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
@@ -91,20 +93,20 @@ class BookieStorage(LedgerStorage):
 
     async def recover(self, ledger_id: int) -> LedgerDescription:
         with as_storage_errors():
-            listing = await recovery.recover(self._context, self._reader, ledger_id)
+            ledger_metadata = await recovery.recover(self._context, self._reader, ledger_id)
         self._open.pop(ledger_id, None)
-        return listing.describe()
+        return ledger_metadata.describe()
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
         with as_storage_errors():
-            listing, end = await self._readable(ledger_id)
+            ledger_metadata, end = await self._readable(ledger_id)
             if not 0 <= first <= min(last, end.last_entry):
                 raise StorageError(f"{self._context.title(ledger_id)} has no entry {first}")
             span = (first, min(last, end.last_entry), max_bytes, end.size_bytes // (end.last_entry + 1))
             try:
-                entries = await self._reader.read(listing, *span)
+                entries = await self._reader.read(ledger_metadata, *span)
             except StorageError:
-                if not (moved := await self._if_moved(listing, first)):
+                if not (moved := await self._if_moved(ledger_metadata, first)):
                     raise
                 entries = await self._reader.read(moved, *span)
         limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
@@ -129,11 +131,11 @@ class BookieStorage(LedgerStorage):
     async def glimpse(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
         """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
         with as_storage_errors():
-            listing = await self._catalog.get(ledger_id)
-        last = await recovery.last_stored(self._context, listing)
+            ledger_metadata = await self._catalog.get(ledger_id)
+        last = await recovery.last_stored(self._context, ledger_metadata)
         first = max(0, last) if only_last else 0
         while first <= last:
-            for entry in await self._reader.read(listing, first, last, 2**20, 2**10):
+            for entry in await self._reader.read(ledger_metadata, first, last, 2**20, 2**10):
                 first += 1
                 yield entry.payload
 
@@ -145,11 +147,11 @@ class BookieStorage(LedgerStorage):
 
     async def max_entry_bytes(self, wanted_bytes: int) -> int | None:
         """Waits only for the first measurement, and not for long. Bookies that come later are measured meanwhile."""
-        roster, limits = self._context.roster, self._context.links.frame_limits
+        bookie_watcher, limits = self._context.bookie_watcher, self._context.channels.frame_limits
         frame_bytes = wanted_bytes + protocol.MAX_ADD_OVERHEAD_BYTES
         with as_storage_errors():
-            bookies = roster.last_writable or await roster.writable()
-        searches = limits.measure(bookies - roster.suspects.current(), frame_bytes)
+            bookies = bookie_watcher.last_writable or await bookie_watcher.writable()
+        searches = limits.measure(bookies - bookie_watcher.suspects.current(), frame_bytes)
         if searches and self._frame_limit is None:
             await asyncio.wait(searches, timeout=_FIRST_MEASUREMENT_S)
         known = list(filter(None, map(limits.measured, bookies)))
@@ -163,7 +165,7 @@ class BookieStorage(LedgerStorage):
         for appends in self._writing:
             appends.fail(StorageError(f"the client of {self._context.name} is closed"))
         await self._context.tasks.stop()
-        await self._context.links.close()
+        await self._context.channels.close()
         await self.metadata.close()
         await self._context.tasks.join()
 
@@ -174,23 +176,23 @@ class BookieStorage(LedgerStorage):
         if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:
             raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
         with as_storage_errors():
-            bookies = await self._context.roster.place([None] * quorum.ensemble, quorum)
-            listing = LedgerMetadata.new(
+            bookies = await self._context.bookie_watcher.place([None] * quorum.ensemble, quorum)
+            ledger_metadata = LedgerMetadata.new(
                 ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63)
             )
-            await self._catalog.add(listing)
-        return listing
+            await self._catalog.add(ledger_metadata)
+        return ledger_metadata
 
     async def _readable(self, ledger_id: int) -> tuple[LedgerMetadata, LedgerEnd]:
-        listing = self._catalog.remembered(ledger_id)
-        if not listing and (appends := self._open.get(ledger_id)):
-            return appends.listing, appends.confirmed
-        listing = listing or await self._catalog.get(ledger_id)
-        if not listing.closed:
+        ledger_metadata = self._catalog.remembered(ledger_id)
+        if not ledger_metadata and (appends := self._open.get(ledger_id)):
+            return appends.ledger_metadata, appends.confirmed
+        ledger_metadata = ledger_metadata or await self._catalog.get(ledger_id)
+        if not ledger_metadata.closed:
             raise StorageError(f"{self._context.title(ledger_id)} must be recovered before it is read")
-        return listing, LedgerEnd(listing.last_entry, listing.size_bytes)
+        return ledger_metadata, LedgerEnd(ledger_metadata.last_entry, ledger_metadata.size_bytes)
 
-    async def _if_moved(self, listing: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
+    async def _if_moved(self, ledger_metadata: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
         """AutoRecovery moves entries to other bookies. Raises `NoSuchLedger` if the ledger is gone altogether."""
-        fresh = await self._catalog.get(listing.id)
-        return fresh if fresh.holders(entry_id) != listing.holders(entry_id) else None
+        fresh = await self._catalog.get(ledger_metadata.id)
+        return fresh if fresh.holders(entry_id) != ledger_metadata.holders(entry_id) else None

@@ -33,13 +33,13 @@ class BookieWriter(LedgerWriter):
     An append is encoded only when its turn comes, so a backlog costs the loop little at a time.
     """
 
-    def __init__(self, context: ClientContext, listing: LedgerMetadata, released: Callable[[], object]) -> None:
+    def __init__(self, context: ClientContext, ledger_metadata: LedgerMetadata, released: Callable[[], object]) -> None:
         self._context = context
-        self._id = listing.id
-        self._codec = listing.codec
+        self._id = ledger_metadata.id
+        self._codec = ledger_metadata.codec
         self._released = released
         self.appends = PendingAdds(
-            context, listing, ChannelKind.WRITE, LedgerEnd(-1, 0), listing.quorum.ack, self._publish
+            context, ledger_metadata, ChannelKind.WRITE, LedgerEnd(-1, 0), ledger_metadata.quorum.ack, self._publish
         )
         self.appends.on_progress = self._send_held
         self._held: deque[_Held] = deque()
@@ -63,12 +63,12 @@ class BookieWriter(LedgerWriter):
         self.appends.fail(sealed)
         try:
             with as_storage_errors():
-                listing = await self._context.catalog.change(
+                ledger_metadata = await self._context.catalog.change(
                     self._id, lambda found: found.ended(*self.appends.confirmed)
                 )
         finally:
             self._released()
-        return listing.describe()
+        return ledger_metadata.describe()
 
     def abandon(self) -> None:
         self.appends.refuse_more(StorageError(f"{self._context.title(self._id)} was abandoned"))
@@ -103,11 +103,11 @@ class BookieWriter(LedgerWriter):
         self._send_held()
 
     async def _publish(self, segment: EnsembleSegment) -> None:
-        def change(listing: LedgerMetadata) -> LedgerMetadata:
+        def change(ledger_metadata: LedgerMetadata) -> LedgerMetadata:
             # A recoverer fences only the bookies that it finds listed, so a writer must not move on to others.
-            if listing.state != pb.OPEN:
+            if ledger_metadata.state != pb.OPEN:
                 raise Fenced(f"{self._context.title(self._id)} has been fenced")
-            return listing.continued_on(segment)
+            return ledger_metadata.continued_on(segment)
 
         self._fitting_bytes = 0
         await self._context.catalog.change(self._id, change)
@@ -115,13 +115,15 @@ class BookieWriter(LedgerWriter):
 
 async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterator[list[bytes]]) -> LedgerMetadata:
     with as_storage_errors():
-        listing = await context.catalog.get(ledger_id)
-    if listing.closed:
-        return listing
-    if CLAIMED not in listing.labels:
+        ledger_metadata = await context.catalog.get(ledger_id)
+    if ledger_metadata.closed:
+        return ledger_metadata
+    if CLAIMED not in ledger_metadata.labels:
         raise StorageError(f"{context.title(ledger_id)} has a writer, so it cannot be filled")
     # The original will be deleted, so the whole write quorum must have each entry, not only the ack quorum.
-    appends = PendingAdds(context, listing, ChannelKind.COPY, LedgerEnd(-1, 0), acks=listing.quorum.write)
+    appends = PendingAdds(
+        context, ledger_metadata, ChannelKind.COPY, LedgerEnd(-1, 0), acks=ledger_metadata.quorum.write
+    )
     try:
         await appends.leave_suspects()
         async for group in groups:
@@ -129,11 +131,11 @@ async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterat
             for part in in_groups(group):
                 await appends.room()
                 last, size_bytes = appends.sent
-                frames = listing.codec.frames(last + 1, -1, size_bytes, part, protocol.PAST_FENCE)
+                frames = ledger_metadata.codec.frames(last + 1, -1, size_bytes, part, protocol.PAST_FENCE)
                 appends.send(frames, size_bytes + sum(map(len, part)))
         await appends.drain()
     finally:
         appends.fail(StorageError("the copy is over"))
     with as_storage_errors():
-        segments = appends.listing.segments
+        segments = appends.ledger_metadata.segments
         return await context.catalog.change(ledger_id, lambda found: found.ended(*appends.confirmed, *segments))

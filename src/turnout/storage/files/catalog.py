@@ -61,18 +61,18 @@ class FileCatalog:
             await store.close()
             raise
 
-    async def add(self, ledger_id: int, listing: FileLedgerMetadata) -> None:
+    async def add(self, ledger_id: int, ledger_metadata: FileLedgerMetadata) -> None:
         try:
-            await self._store.put(_path(ledger_id), records.encode(listing), ABSENT)
+            await self._store.put(_path(ledger_id), records.encode(ledger_metadata), ABSENT)
         except VersionConflict:
             raise LedgerExists(f"{self._folder} already has a ledger {ledger_id}") from None
 
     async def get(self, ledger_id: int) -> FileLedgerMetadata:
         return self._decode(ledger_id, await self._store.get(_path(ledger_id)))
 
-    async def seal(self, ledger_id: int, listing: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
+    async def seal(self, ledger_id: int, ledger_metadata: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
         """The first to seal a ledger decides where it ends. A seal is the only change that a listing ever has."""
-        sealed = msgspec.structs.replace(listing, sealed=extent)
+        sealed = msgspec.structs.replace(ledger_metadata, sealed=extent)
         try:
             await self._store.put(_path(ledger_id), records.encode(sealed), 0)
         except VersionConflict:

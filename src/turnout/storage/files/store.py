@@ -39,9 +39,9 @@ _TICK_S: Final = 0.5
 
 class _Writer(LedgerWriter):
     def __init__(
-        self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, listing: FileLedgerMetadata
+        self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, ledger_metadata: FileLedgerMetadata
     ) -> None:
-        self.listing = listing
+        self.ledger_metadata = ledger_metadata
         self.journal = journal
         self.ledger = ledger
         self._storage = storage
@@ -97,27 +97,29 @@ class FileStorage(LedgerStorage):
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
         with _reported(self._folder):
             journal = await self._working_journal()
-            listing = await self._add(ledger_id, journal.id, metadata, quorum)
-        writer = _Writer(self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), listing.token), listing)
+            ledger_metadata = await self._add(ledger_id, journal.id, metadata, quorum)
+        writer = _Writer(
+            self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), ledger_metadata.token), ledger_metadata
+        )
         self._writers[ledger_id] = writer
         return writer
 
-    async def claim(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
+    async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         with _reported(self._folder):
             await self._add(ledger_id, None, metadata, quorum)
 
-    async def fill(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         with _reported(self._folder):
-            listing, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
-            if listing.sealed:
-                return listing.describe()
-            if listing.journal:
+            ledger_metadata, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
+            if ledger_metadata.sealed:
+                return ledger_metadata.describe()
+            if ledger_metadata.journal:
                 raise StorageError(f"ledger {ledger_id} in {self._folder} has a writer, so it cannot be filled")
             synced_bytes = 0
             async for groups in _regrouped(entries):
                 offset, data = extent.file_bytes, []
                 for group in groups:
-                    data.append(ledger_format.encode(listing.token, extent.entries, group))
+                    data.append(ledger_format.encode(ledger_metadata.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
                 async with self._present(ledger_id):
                     sync = extent.file_bytes - synced_bytes >= _FILL_SYNC_BYTES
@@ -125,7 +127,7 @@ class FileStorage(LedgerStorage):
                     synced_bytes = extent.file_bytes if sync else synced_bytes
             async with self._present(ledger_id):
                 await self._threads.run(ledger_file.write, path, 0, [], sync=True)
-            return (await self._catalog.seal(ledger_id, listing, extent)).describe()
+            return (await self._catalog.seal(ledger_id, ledger_metadata, extent)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
         with _reported(self._folder):
@@ -133,11 +135,13 @@ class FileStorage(LedgerStorage):
 
     async def recover(self, ledger_id: int) -> LedgerDescription:
         with _reported(self._folder):
-            listing = await self._catalog.get(ledger_id)
-            if not listing.sealed:
-                listing = await self._catalog.seal(ledger_id, listing, await self._find_end(ledger_id, listing))
+            ledger_metadata = await self._catalog.get(ledger_id)
+            if not ledger_metadata.sealed:
+                ledger_metadata = await self._catalog.seal(
+                    ledger_id, ledger_metadata, await self._find_end(ledger_id, ledger_metadata)
+                )
             self._writers.pop(ledger_id, None)
-            return listing.describe()
+            return ledger_metadata.describe()
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
         path = self._file_of(ledger_id)
@@ -203,9 +207,9 @@ class FileStorage(LedgerStorage):
     ) -> FileLedgerMetadata:
         # The file is durable before it is listed, so a listed ledger with no file is always damage.
         await self._new_files.submit(self._file_of(ledger_id))
-        listing = FileLedgerMetadata(os.urandom(ledger_format.TOKEN_BYTES), journal, dict(metadata), quorum)
-        await self._catalog.add(ledger_id, listing)
-        return listing
+        ledger_metadata = FileLedgerMetadata(os.urandom(ledger_format.TOKEN_BYTES), journal, dict(metadata), quorum)
+        await self._catalog.add(ledger_id, ledger_metadata)
+        return ledger_metadata
 
     def _create_files(self, paths: list[Path]) -> list[None]:
         for path in paths:
@@ -213,15 +217,15 @@ class FileStorage(LedgerStorage):
         disk.sync_folder(self._folder / layout.LEDGERS)
         return [None] * len(paths)
 
-    async def _find_end(self, ledger_id: int, listing: FileLedgerMetadata) -> FileExtent:
+    async def _find_end(self, ledger_id: int, ledger_metadata: FileLedgerMetadata) -> FileExtent:
         async def measure() -> FileExtent:
             async with self._present(ledger_id):
-                return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), listing.token)
+                return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), ledger_metadata.token)
 
         await self._release_failed_journal()
         for _ in range(_RECOVERY_ATTEMPTS):
-            if listing.journal:
-                await self._replayer.fence_and_replay(listing.journal, ledger_id)
+            if ledger_metadata.journal:
+                await self._replayer.fence_and_replay(ledger_metadata.journal, ledger_id)
             # A rival recoverer may be halfway through a block that reached the journal after this reading of it.
             # A fenced writer adds at most two rounds, so only real damage outlasts the attempts.
             with suppress(Damaged):
@@ -253,18 +257,18 @@ class FileStorage(LedgerStorage):
             await writer.journal.copy(ledger, sync=True)
             if writer.journal.error:  # After a failed sync, a second one may report success and have done nothing.
                 return await self.recover(ledger.id)
-            listing = await self._catalog.seal(ledger.id, writer.listing, ledger.extent)
+            ledger_metadata = await self._catalog.seal(ledger.id, writer.ledger_metadata, ledger.extent)
         self._writers.pop(ledger.id, None)
-        return listing.describe()
+        return ledger_metadata.describe()
 
     async def _find(self, ledger_id: int) -> tuple[bytes, FileExtent]:
-        listing = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
-        if not listing.sealed:
+        ledger_metadata = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
+        if not ledger_metadata.sealed:
             raise StorageError(f"ledger {ledger_id} in {self._folder} must be recovered before it is read")
-        self._sealed[ledger_id] = listing
+        self._sealed[ledger_id] = ledger_metadata
         if len(self._sealed) > _SEALED_IN_MEMORY:
             del self._sealed[next(iter(self._sealed))]
-        return listing.token, listing.sealed
+        return ledger_metadata.token, ledger_metadata.sealed
 
     async def _keep_up(self) -> None:
         while True:

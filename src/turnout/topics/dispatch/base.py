@@ -82,7 +82,7 @@ class Dispatcher(ABC):
     def _dispatch(self) -> None: ...
 
     @property
-    def owes_trimmed(self) -> bool:
+    def has_unread_compacted(self) -> bool:
         """Whether compacted entries from before the log's start are yet to be sent or acked."""
         return False
 

@@ -51,7 +51,7 @@ class CompactedDispatcher(SingleDispatcher):
         return self._replay.horizon if self._replay else None
 
     @property
-    def owes_trimmed(self) -> bool:
+    def has_unread_compacted(self) -> bool:
         if not (replay := self._replay):
             return False
         return bool(replay.held) or (not replay.is_over and replay.next < self._log.index.first)
@@ -74,8 +74,8 @@ class CompactedDispatcher(SingleDispatcher):
         super()._rewind()
         self._replay, source, index = None, self._log.compaction, self._log.index
         if self.active and self.active.options.read_compacted and source and source.ledger:
-            owed, horizon = compacted_read_position(self._cursor), source.acks.floor
-            start = owed if owed and owed < index.first else index.position(self.next_offset)
+            compacted_at, horizon = compacted_read_position(self._cursor), source.acks.floor
+            start = compacted_at if compacted_at and compacted_at < index.first else index.position(self.next_offset)
             self._replay = _Replay(source, start, horizon, stop := index.position(horizon), is_over=start >= stop)
 
     def _dispatch(self) -> None:

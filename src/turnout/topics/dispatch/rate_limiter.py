@@ -16,19 +16,19 @@ class RateLimit:
     """A dispatch rate. One that is relative to the publish rate gets back whatever is published."""
 
     def __init__(self, published: Meter) -> None:
-        self.allowance = TokenBucket()
+        self.bucket = TokenBucket()
         self._published = published
         self._credited: tuple[int, int] | None = None
 
     def set(self, rate: DispatchRate) -> None:
-        self.allowance.set(rate.messages, rate.size_bytes, rate.period_s)
+        self.bucket.set(rate.messages, rate.size_bytes, rate.period_s)
         self._credited = (self._published.messages, self._published.bytes) if rate.is_relative else None
 
     def room(self) -> tuple[float, float]:
         if credited := self._credited:
             self._credited = (self._published.messages, self._published.bytes)
-            self.allowance.spend(credited[0] - self._credited[0], credited[1] - self._credited[1])
-        return self.allowance.room()
+            self.bucket.spend(credited[0] - self._credited[0], credited[1] - self._credited[1])
+        return self.bucket.room()
 
 
 @dataclass
@@ -43,7 +43,7 @@ class DispatchRateLimiter:
         self._own = self._own or RateLimit(published)
         of_topic.set(policies.dispatch_rate)
         self._own.set(policies.subscription_rate)
-        self.rates = tuple(rate for rate in (of_topic, self._own) if rate.allowance.is_limited)
+        self.rates = tuple(rate for rate in (of_topic, self._own) if rate.bucket.is_limited)
         self.max_unacked, self.honours_delays = policies.max_unacked_per_subscription, policies.delays.active
 
     def room(self) -> tuple[float, float]:
@@ -52,10 +52,10 @@ class DispatchRateLimiter:
 
     def wait_s(self) -> float:
         # Subscriptions that wait for one allowance would otherwise always wake in one order, and the first take all.
-        return min(_LONGEST_WAIT_S, max(rate.allowance.wait_s() for rate in self.rates)) * environment.random().uniform(
+        return min(_LONGEST_WAIT_S, max(rate.bucket.wait_s() for rate in self.rates)) * environment.random().uniform(
             1, 1.3
         )
 
     def spend(self, messages: int, size_bytes: int) -> None:
         for rate in self.rates:
-            rate.allowance.spend(messages, size_bytes)
+            rate.bucket.spend(messages, size_bytes)

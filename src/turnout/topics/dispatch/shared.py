@@ -24,7 +24,7 @@ MAX_SET_ASIDE: Final = 50_000
 """Entries that wait for a particular consumer. At this many, no new ones are read."""
 MAX_DELAYED: Final = 10_000_000
 _MAX_CHUNKED_MESSAGES: Final = 10_000
-_LONGEST_ALARM_S: Final = 60.0
+_LONGEST_DELAY_TIMER_S: Final = 60.0
 """The clock may be set meanwhile."""
 
 
@@ -38,17 +38,17 @@ class SharedDispatcher(Dispatcher):
     def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
         super().__init__(topic_log, cursor, meter, redeliveries)
         self._ready = ReadyConsumers()
-        self._holders: dict[int, Consumer] = {}
-        self._again = BitMap64()
-        self._parked: dict[Consumer, BitMap64] = {}
+        self._pending_acks: dict[int, Consumer] = {}
+        self._redelivery_queue = BitMap64()
+        self._blocked: dict[Consumer, BitMap64] = {}
         """Entries that must go to a consumer which cannot take them yet."""
         self._unparked: list[tuple[int, int, Consumer]] = []
         """A heap with the lowest parked offset of each consumer that is ready, among others that no longer hold."""
         self._tie_breakers = count()
-        self._set_aside = 0
+        self._blocked_count = 0
         self._delayed = DelayedEntries()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_ms = math.inf
+        self._delay_timer: asyncio.TimerHandle | None = None
+        self._delay_timer_ms = math.inf
         self._chunk_takers: dict[str, Consumer] = {}
 
     @property
@@ -62,7 +62,7 @@ class SharedDispatcher(Dispatcher):
     @property
     def is_mid_message(self) -> bool:
         return bool(self._chunk_takers) and bool(
-            self.next_offset < self._log.index.end or self._set_aside or self._again
+            self.next_offset < self._log.index.end or self._blocked_count or self._redelivery_queue
         )
 
     def add(self, consumer: Consumer) -> None:
@@ -73,7 +73,7 @@ class SharedDispatcher(Dispatcher):
         consumer.stop_deliveries()
         self._ready.discard(consumer)
         self._chunk_takers = {uuid: taker for uuid, taker in self._chunk_takers.items() if taker is not consumer}
-        self._choose_again(self._parked.pop(consumer, None))
+        self._choose_again(self._blocked.pop(consumer, None))
         self._take_back(consumer, list(consumer.unacked))
 
     def redeliver(self, consumer: Consumer, offsets: Iterable[int] | None) -> None:
@@ -87,10 +87,10 @@ class SharedDispatcher(Dispatcher):
         acks, released = self._cursor.acks, dict[Consumer, list[int]]()
         if offsets is None:
             self._delayed.drop_acked(acks)
-            self._again.remove_range(0, acks.floor)
+            self._redelivery_queue.remove_range(0, acks.floor)
             self._choose_all_again()
-        for offset in self._holders if offsets is None else dict.fromkeys(offsets):
-            if not (holder := self._holders.get(offset)):
+        for offset in self._pending_acks if offsets is None else dict.fromkeys(offsets):
+            if not (holder := self._pending_acks.get(offset)):
                 if offset in acks:
                     self._delayed.offsets.discard(offset)
             elif offset in acks:
@@ -109,14 +109,14 @@ class SharedDispatcher(Dispatcher):
 
     def wake(self) -> None:
         if not self.rules.honours_delays and self._delayed.offsets:
-            self._again |= self._delayed.offsets
+            self._redelivery_queue |= self._delayed.offsets
             self._delayed = DelayedEntries()
         super().wake()
 
     def stop(self) -> None:
         super().stop()
-        if self._alarm:
-            self._alarm.cancel()
+        if self._delay_timer:
+            self._delay_timer.cancel()
 
     def _choose(self, offset: int, header: EntryHeader, next_in_turn: Consumer) -> Consumer | None:
         """Returns who must get the entry, ready or not; or None after setting it aside."""
@@ -130,13 +130,13 @@ class SharedDispatcher(Dispatcher):
                 messages = 0  # The consumer cannot ack before the last chunk, so these must not block it.
                 if len(self._chunk_takers) > _MAX_CHUNKED_MESSAGES:
                     del self._chunk_takers[next(iter(self._chunk_takers))]
-        self._holders[offset] = consumer
+        self._pending_acks[offset] = consumer
         consumer.unacked[offset] = messages
         self._count_unacked(consumer, messages)
 
     def _release(self, consumer: Consumer, offsets: list[int]) -> None:
         for offset in offsets:
-            del self._holders[offset]
+            del self._pending_acks[offset]
         self._count_unacked(consumer, -sum(map(consumer.unacked.pop, offsets)))
         self.note_ready(consumer)
 
@@ -146,34 +146,34 @@ class SharedDispatcher(Dispatcher):
 
     def _take_back(self, consumer: Consumer, offsets: list[int]) -> None:
         self._release(consumer, offsets)
-        self._again.update(offsets)
+        self._redelivery_queue.update(offsets)
         self.wake()
 
-    def _choose_again(self, set_aside: BitMap64 | None) -> None:
-        if set_aside:
-            self._again |= set_aside
-            self._set_aside -= len(set_aside)
+    def _choose_again(self, blocked_count: BitMap64 | None) -> None:
+        if blocked_count:
+            self._redelivery_queue |= blocked_count
+            self._blocked_count -= len(blocked_count)
             self.wake()
 
     def _choose_all_again(self) -> None:
-        for parked in self._parked.values():
-            self._choose_again(parked)
-        self._parked, self._unparked = {}, []
+        for blocked in self._blocked.values():
+            self._choose_again(blocked)
+        self._blocked, self._unparked = {}, []
 
     def _note_unparked(self, consumer: Consumer) -> None:
-        if parked := self._parked.get(consumer):
-            heapq.heappush(self._unparked, (parked.min(), next(self._tie_breakers), consumer))
+        if blocked := self._blocked.get(consumer):
+            heapq.heappush(self._unparked, (blocked.min(), next(self._tie_breakers), consumer))
 
     def _lowest_waiting(self) -> tuple[BitMap64 | None, Consumer | None]:
         """The queue with the lowest offset that can be sent, and the consumer for which it was set aside, if any."""
         while self._unparked:
             offset, _, consumer = self._unparked[0]
-            if (parked := self._parked.get(consumer)) and parked.min() == offset and self._ready.has(consumer):
-                if self._again and self._again.min() < offset:
+            if (blocked := self._blocked.get(consumer)) and blocked.min() == offset and self._ready.has(consumer):
+                if self._redelivery_queue and self._redelivery_queue.min() < offset:
                     break
-                return parked, consumer
+                return blocked, consumer
             heapq.heappop(self._unparked)
-        return self._again or None, None
+        return self._redelivery_queue or None, None
 
     def _dispatch(self) -> None:
         acks, end, ready, run = self._cursor.acks, self._log.index.end, self._ready, None
@@ -193,7 +193,7 @@ class SharedDispatcher(Dispatcher):
                 offset = queue.min()
             else:
                 offset = self.next_offset = acks.next_unacked(self.next_offset)
-                if offset >= end or self._set_aside >= MAX_SET_ASIDE or self.delayed_entries >= MAX_DELAYED:
+                if offset >= end or self._blocked_count >= MAX_SET_ASIDE or self.delayed_entries >= MAX_DELAYED:
                     break
             is_acked = queue is not None and offset in acks
             scattered = None if parked_for else queue  # What is parked lies among what other consumers wait for.
@@ -204,7 +204,7 @@ class SharedDispatcher(Dispatcher):
             else:
                 queue.remove(offset)
                 if parked_for:
-                    self._set_aside -= 1
+                    self._blocked_count -= 1
                     self._note_unparked(parked_for)
             if is_acked or not run:
                 continue
@@ -214,10 +214,10 @@ class SharedDispatcher(Dispatcher):
             elif header.deliver_at_ms > now_ms:
                 self._delay(offset, header.deliver_at_ms)
             elif not (consumer := self._choose(offset, header, next_in_turn)):
-                self._set_aside += 1
+                self._blocked_count += 1
             elif consumer is not next_in_turn and not ready.has(consumer):
-                self._parked.setdefault(consumer, BitMap64()).add(offset)
-                self._set_aside += 1
+                self._blocked.setdefault(consumer, BitMap64()).add(offset)
+                self._blocked_count += 1
             else:
                 messages, words = header.batch_size, NO_WORDS
                 if offset in acks.partial:
@@ -234,25 +234,25 @@ class SharedDispatcher(Dispatcher):
                 ready.end_turn(consumer)
         else:
             self.wake()
-        if not self._again:
+        if not self._redelivery_queue:
             self._scattered.clear()
         for consumer, (parts, totals) in outgoing.items():
             self._send(consumer, parts, *totals)
 
     def _delay(self, offset: int, due_ms: int) -> None:
         self._delayed.add(offset, due_ms)
-        if due_ms < self._alarm_ms:
-            self._set_alarm(due_ms)
+        if due_ms < self._delay_timer_ms:
+            self._set_delay_timer(due_ms)
 
-    def _set_alarm(self, due_ms: int | None) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm, self._alarm_ms = None, math.inf
+    def _set_delay_timer(self, due_ms: int | None) -> None:
+        if self._delay_timer:
+            self._delay_timer.cancel()
+        self._delay_timer, self._delay_timer_ms = None, math.inf
         if due_ms is not None:
-            wait_s = max(0.001, min(_LONGEST_ALARM_S, due_ms / 1000 - environment.time()))
-            self._alarm, self._alarm_ms = self._loop.call_later(wait_s, self._release_due), due_ms
+            wait_s = max(0.001, min(_LONGEST_DELAY_TIMER_S, due_ms / 1000 - environment.time()))
+            self._delay_timer, self._delay_timer_ms = self._loop.call_later(wait_s, self._release_due), due_ms
 
     def _release_due(self) -> None:
-        self._again.update(self._delayed.take_due(environment.time() * 1000))
-        self._set_alarm(self._delayed.next_due_ms())
+        self._redelivery_queue.update(self._delayed.take_due(environment.time() * 1000))
+        self._set_delay_timer(self._delayed.next_due_ms())
         self.wake()

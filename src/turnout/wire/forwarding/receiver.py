@@ -20,7 +20,7 @@ from turnout.wire.consumers import ConsumerCommands, OpenConsumer
 from turnout.wire.forwarding.sender import (
     FORWARD,
     IGNORED_ACKS,
-    INTRODUCED,
+    OPENED_AT_OWNER,
     ForwardRequest,
     ForwardResponse,
     consumer_of,
@@ -74,18 +74,18 @@ async def answer_forwarded(broker: Broker, migrations: MigrationService, request
         if request.hops >= MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters") from None
         is_client = not request.hops and request.commands[0][0] in ("producer", "subscribe")
-        await migrations.departures.see_off(moved, is_client=is_client)
+        await migrations.departures.finish_handoff(moved, is_client=is_client)
         onward = replace(request, hops=request.hops + 1)
-        answer = await migrations.peers.ask(moved.site.admin_url, FORWARD, onward, moved.topic)
+        answer = await migrations.peers.ask(moved.remote.admin_url, FORWARD, onward, moved.topic)
         if moved.is_new and answer.redirect:
             await migrations.new_topics.remember(moved)
-        return replace(answer, redirect=answer.redirect and answer.redirect.abroad(moved.site))
+        return replace(answer, redirect=answer.redirect and answer.redirect.via_cluster(moved.remote))
 
 
 async def _answer(broker: Broker, request: ForwardRequest) -> ForwardResponse:
     commands = [(command, _BODIES[command].FromString(data)) for command, data in request.commands]
     command, body = commands[0]
-    if command not in INTRODUCED:
+    if command not in OPENED_AT_OWNER:
         name = TopicName.parse(request.topic)
         return ForwardResponse(
             await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands))
@@ -105,7 +105,7 @@ async def _answer(broker: Broker, request: ForwardRequest) -> ForwardResponse:
 async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> bytes:
     """Does all that admitting it would, and then lets it go: it is about to come in person."""
     if isinstance(request, wire.Producer):
-        return await ProducerCommands(broker, _ForwardedClient()).introduce(request)
+        return await ProducerCommands(broker, _ForwardedClient()).open_at_owner(request)
     consumers = ConsumerCommands(broker, _ForwardedClient())
     try:
         answer = await consumers.open(request)

@@ -23,7 +23,7 @@ from turnout.topics.topic import Topic
 from turnout.wire.replies import ack_response, refusal, success
 
 FORWARDED: Final = frozenset({"ack", "seek", "last_id", "consumer_stats", "unsubscribe", "close_consumer"})
-INTRODUCED: Final = frozenset({"producer", "subscribe", "get_schema", "add_schema"})
+OPENED_AT_OWNER: Final = frozenset({"producer", "subscribe", "get_schema", "add_schema"})
 _REMEMBER_S: Final = 60.0
 _MAX_WAITING_BYTES: Final = 2**20
 
@@ -68,72 +68,72 @@ class ForwardQueue:
     waiting_bytes: int = 0
     is_sending: bool = False
     has_left: bool = False
-    farewell: bytes = b""
+    deferred_close: bytes = b""
 
 
 class Forwarder:
     """One connection's."""
 
-    def __init__(self, calls: BrokerRpc, write: Callable[[bytes], None], tasks: Tasks, patience_s: float) -> None:
-        self._patience_s = patience_s
+    def __init__(self, calls: BrokerRpc, write: Callable[[bytes], None], tasks: Tasks, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._calls = calls
         self._write = write
         self._tasks = tasks
-        self.absences: dict[int, ForwardQueue] = {}
+        self.queues: dict[int, ForwardQueue] = {}
 
-    def note_absence(self, consumer_id: int, topic: TopicName, subscription: str, sealed: Topic | None) -> None:
-        known = self.absences.get(consumer_id)
+    def start_queue(self, consumer_id: int, topic: TopicName, subscription: str, sealed: Topic | None) -> None:
+        known = self.queues.get(consumer_id)
         if not known or known.topic != topic or (sealed and known.sealed is not sealed):
-            self.absences[consumer_id] = ForwardQueue(topic, subscription, sealed)
+            self.queues[consumer_id] = ForwardQueue(topic, subscription, sealed)
 
-    async def introduce(self, topic: TopicName, name: str, request: Any) -> ForwardResponse:
+    async def open_at_owner(self, topic: TopicName, name: str, request: Any) -> ForwardResponse:
         """Has the owner admit a producer or consumer, creating what it needs, and returns the owner's answer."""
         return await self._call(topic, ForwardRequest(str(topic), "", None, [(name, request.SerializeToString())]))
 
     def forward(self, consumer_id: int, name: str, body: Any) -> None:
-        absence = self.absences[consumer_id]
-        absence.has_left |= name == "close_consumer"
-        if absence.waiting_bytes > _MAX_WAITING_BYTES:
-            self._fail([(name, body)], Unavailable(f"{absence.topic} is being unloaded"))
+        queue = self.queues[consumer_id]
+        queue.has_left |= name == "close_consumer"
+        if queue.waiting_bytes > _MAX_WAITING_BYTES:
+            self._fail([(name, body)], Unavailable(f"{queue.topic} is being unloaded"))
             return
-        absence.waiting.append((name, body))
-        absence.waiting_bytes += body.ByteSize() + 100
-        if not absence.is_sending:
-            absence.is_sending = True
-            self._tasks.spawn(self._send(absence))
+        queue.waiting.append((name, body))
+        queue.waiting_bytes += body.ByteSize() + 100
+        if not queue.is_sending:
+            queue.is_sending = True
+            self._tasks.spawn(self._send(queue))
 
-    def dismiss(self, consumer_id: int, close: bytes) -> None:
+    def close_after_forwarding(self, consumer_id: int, close: bytes) -> None:
         """Writes our Close after the acks so far have reached the owner, which then need not deliver them again."""
-        if absence := self.absences.get(consumer_id):
-            asyncio.get_running_loop().call_later(_REMEMBER_S, self._forget, consumer_id, absence)
-            if absence.is_sending and close:
-                absence.farewell = close
+        if queue := self.queues.get(consumer_id):
+            asyncio.get_running_loop().call_later(_REMEMBER_S, self._forget, consumer_id, queue)
+            if queue.is_sending and close:
+                queue.deferred_close = close
                 return
         self._write(close)
 
-    async def _send(self, absence: ForwardQueue) -> None:
-        if absence.sealed:
-            await absence.sealed.released.wait()
-        sealed_ledger = absence.sealed.log.last_ledger_id if absence.sealed else None
-        while commands := absence.waiting:
-            absence.waiting, absence.waiting_bytes = [], 0
+    async def _send(self, queue: ForwardQueue) -> None:
+        if queue.sealed:
+            await queue.sealed.released.wait()
+        sealed_ledger = queue.sealed.log.last_ledger_id if queue.sealed else None
+        while commands := queue.waiting:
+            queue.waiting, queue.waiting_bytes = [], 0
             encoded = [(name, body.SerializeToString()) for name, body in commands]
-            request = ForwardRequest(str(absence.topic), absence.subscription, sealed_ledger, encoded)
+            request = ForwardRequest(str(queue.topic), queue.subscription, sealed_ledger, encoded)
             try:
-                replies = (await self._call(absence.topic, request)).replies
+                replies = (await self._call(queue.topic, request)).replies
             except TurnoutError as error:
                 self._fail(commands, error)
             else:
                 self._write(replies)
                 _FORWARDED_ACKS.inc(sum(name == "ack" for name, _ in commands))
-                absence.has_left |= any(n == "unsubscribe" and success(b.request_id) in replies for n, b in commands)
-            if absence.farewell and not absence.has_left:
-                self._write(absence.farewell)
-            absence.farewell = b""
-        absence.is_sending = False
+                queue.has_left |= any(n == "unsubscribe" and success(b.request_id) in replies for n, b in commands)
+            if queue.deferred_close and not queue.has_left:
+                self._write(queue.deferred_close)
+            queue.deferred_close = b""
+        queue.is_sending = False
 
     async def _call(self, topic: TopicName, request: ForwardRequest) -> ForwardResponse:
-        delays, deadline_s = backoff(0.002, 0.25), environment.monotonic() + self._patience_s
+        delays, deadline_s = backoff(0.002, 0.25), environment.monotonic() + self._timeout_s
         while True:
             try:
                 return await self._calls.to_owner(topic, FORWARD, request)
@@ -150,6 +150,6 @@ class Forwarder:
             elif body.HasField("request_id"):
                 self._write(ack_response(body, error) if name == "ack" else refusal(name, body.request_id, error))
 
-    def _forget(self, consumer_id: int, absence: ForwardQueue) -> None:
-        if self.absences.get(consumer_id) is absence:
-            del self.absences[consumer_id]
+    def _forget(self, consumer_id: int, queue: ForwardQueue) -> None:
+        if self.queues.get(consumer_id) is queue:
+            del self.queues[consumer_id]

@@ -25,15 +25,15 @@ def plant_in_switch(folder):
     reported, advance, repeat = SwitchCoordinator._reported, SwitchDriver.advance, SwitchParticipant._repeat
 
     def held_step(steps, step):
-        async def take(standing):
-            await held_at(folder, f"in-{standing.record.phase}")
-            return await step(standing)
+        async def take(current):
+            await held_at(folder, f"in-{current.record.phase}")
+            return await step(current)
 
         return reported(steps, take)
 
-    async def held_advance(driver, standing, to, also=()):
+    async def held_advance(driver, current, to, also=()):
         await held_at(folder, f"before-{to.phase}")
-        await advance(driver, standing, to, also)
+        await advance(driver, current, to, also)
 
     async def deaf_repeat(follower, step):
         async def take():

@@ -35,9 +35,7 @@ _NO_ONE: Final = ""
 
 def next_due_ms(subscription: Subscription) -> int | None:
     """Of a subscription whose consumers have gone on, and whose backlog is all delayed."""
-    return (
-        subscription.cursor.numbers.get(NEXT_DUE) if subscription.backlog and not subscription.awaits_seeker else None
-    )
+    return subscription.cursor.numbers.get(NEXT_DUE) if subscription.backlog and not subscription.seek_pending else None
 
 
 async def leaves_only_delayed(subscription: Subscription) -> bool:
@@ -59,11 +57,11 @@ async def leaves_only_delayed(subscription: Subscription) -> bool:
 class ConsumerRecall:
     """Blue's part, for one drained log."""
 
-    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, passage: MigrationMarker) -> None:
+    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
         self._broker = broker
         self._peers = peers
         self._topic = topic
-        self._passage = passage
+        self._marker = marker
         self._not_before_s: dict[str, float] = {}
         self._is_known = False
         self._tasks = Tasks()
@@ -92,7 +90,7 @@ class ConsumerRecall:
     def _wait_s(self, subscription: Subscription) -> float:
         if subscription.consumers or not (subscription.cursor.durable and subscription.backlog):
             return math.inf
-        due_ms = 0 if subscription.awaits_seeker else next_due_ms(subscription)
+        due_ms = 0 if subscription.seek_pending else next_due_ms(subscription)
         if due_ms is None:
             return math.inf
         rest_s = min(_INTERVAL_S, self._not_before_s.get(subscription.name, 0) - environment.monotonic())
@@ -107,9 +105,9 @@ class ConsumerRecall:
             self._not_before_s[name] = environment.monotonic() + _INTERVAL_S
 
     async def _call(self, name: str) -> None:
-        here = Redirect.to(self._broker.membership.me).abroad(await inventory.own_site(self._broker))
-        request = rpc.RecallConsumers(str(self._topic.name), self._passage.generation, name, here)
-        await self._peers.ask(self._passage.site.admin_url, rpc.RECALL, request, self._topic.name)
+        here = Redirect.to(self._broker.membership.me).via_cluster(await inventory.own_description(self._broker))
+        request = rpc.RecallConsumers(str(self._topic.name), self._marker.generation, name, here)
+        await self._peers.ask(self._marker.remote.admin_url, rpc.RECALL, request, self._topic.name)
 
 
 async def send_back(topic: Topic, subscription: Subscription, to: Redirect) -> None:

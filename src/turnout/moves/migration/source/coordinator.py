@@ -22,7 +22,7 @@ from turnout.moves.driver import RecordState, Step
 from turnout.moves.migration import inventory, new_topic_placement, provisioning, rpc
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement
 from turnout.moves.migration.rpc import ClusterRpc
-from turnout.moves.migration.source.owner import URGE, AdvanceDrain
+from turnout.moves.migration.source.owner import ADVANCE_DRAIN, AdvanceDrain
 from turnout.moves.migration.source.topic_mover import TopicMover
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
 from turnout.moves.migration.target import source_storage
@@ -70,10 +70,10 @@ class MigrationCoordinator:
         await driver_of(self._cluster.store, self._id).run({p: self._logged(step) for p, step in steps.items()}, stuck)
 
     def _logged(self, step: Step[Migration]) -> Step[Migration]:
-        async def take(standing: RecordState[Migration]) -> Migration:
-            if self._phase != standing.record.phase:  # An operator may have cut the last step short.
-                self._phase, self._progress = standing.record.phase, MigrationProgress()
-            after = await step(standing)
+        async def take(current: RecordState[Migration]) -> Migration:
+            if self._phase != current.record.phase:  # An operator may have cut the last step short.
+                self._phase, self._progress = current.record.phase, MigrationProgress()
+            after = await step(current)
             await self._reports.join()
             await self._report(MigrationProgress())
             log.info("migration %s of %s to %r: %s", after.id, Scope(after.scope), after.target.name, after.phase)
@@ -81,76 +81,76 @@ class MigrationCoordinator:
 
         return take
 
-    async def _prepare(self, standing: RecordState[Migration]) -> Migration:
-        migration, mover = standing.record, self._mover(standing)
+    async def _prepare(self, current: RecordState[Migration]) -> Migration:
+        migration, mover = current.record, self._mover(current)
         await mover.provision()
         await mover.reserve(await mover.pending())
-        await self._cluster.whereabouts.change_scopes(
-            lambda it: new_topic_placement.hand_over(it, migration), [standing.unchanged]
+        await self._cluster.migration_registry.change_scopes(
+            lambda it: new_topic_placement.hand_over(it, migration), [current.unchanged]
         )
         return migration.to(MigrationPhase.MOVE)
 
-    async def _move(self, standing: RecordState[Migration]) -> Migration:
-        await self._until_none_wait(self._mover(standing).move_all, "to be moved")
-        await self._mover(standing).copy_tombstones()
-        return _afterwards(standing.record)
+    async def _move(self, current: RecordState[Migration]) -> Migration:
+        await self._until_none_wait(self._mover(current).move_all, "to be moved")
+        await self._mover(current).copy_tombstones()
+        return _afterwards(current.record)
 
-    async def _cancel(self, standing: RecordState[Migration]) -> Migration:
+    async def _cancel(self, current: RecordState[Migration]) -> Migration:
         """New topics belong here again. Those that were made on green meanwhile stay there, and get a tombstone."""
-        migration, mover = standing.record.to(MigrationPhase.CANCEL, cancelled=True), self._mover(standing)
+        migration, mover = current.record.to(MigrationPhase.CANCEL, cancelled=True), self._mover(current)
         try:
-            await self._finish_begun(standing)
+            await self._finish_begun(current)
             for _ in range(2):  # The second look finds a topic that was made during the first.
                 served = await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
                 for topic in map(TopicName.parse, sorted(set(served) - migration.greens_own)):
-                    await self._new_topics.leave_tombstone(topic, migration.id, migration.target, [standing.unchanged])
-                await self._take_scope_back(standing)
+                    await self._new_topics.leave_tombstone(topic, migration.id, migration.target, [current.unchanged])
+                await self._take_scope_back(current)
         except TurnoutError as error:
             if not migration.gives_up_target:
                 raise
             await mover.take_back_begun()
-            await self._take_scope_back(standing)
+            await self._take_scope_back(current)
             remark = f"{migration.target.name!r} was given up, and what had left for it stays there: {error}"
             return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
         return _afterwards(migration)
 
-    async def _finish_begun(self, standing: RecordState[Migration]) -> None:
+    async def _finish_begun(self, current: RecordState[Migration]) -> None:
         async def ask() -> Waiting:
-            waiting = await self._mover(standing).finish_begun()
-            if waiting and standing.record.gives_up_target and standing.record.phase is MigrationPhase.CANCEL:
+            waiting = await self._mover(current).finish_begun()
+            if waiting and current.record.gives_up_target and current.record.phase is MigrationPhase.CANCEL:
                 raise Unavailable(next(iter(waiting.values()))[0])
             return waiting
 
         await self._until_none_wait(ask, "to finish moving")
 
-    async def _take_scope_back(self, standing: RecordState[Migration]) -> None:
-        await self._cluster.whereabouts.change_scopes(
-            lambda it: new_topic_placement.take_back(it, standing.record), [standing.unchanged]
+    async def _take_scope_back(self, current: RecordState[Migration]) -> None:
+        await self._cluster.migration_registry.change_scopes(
+            lambda it: new_topic_placement.take_back(it, current.record), [current.unchanged]
         )
 
-    async def _await_target(self, standing: RecordState[Migration]) -> Migration:
+    async def _await_target(self, current: RecordState[Migration]) -> Migration:
         """A target that was given up may return. It then has reservations to drop, and perhaps topics to adopt."""
-        migration = standing.record
+        migration = current.record
         if not migration.is_unfinished:
             await asyncio.Event().wait()  # Only a rollback follows, which cancels this step.
         while True:
             await asyncio.sleep(_TARGET_POLL_S)
             with suppress(TurnoutError):
-                await self._peers.ask(migration.target.admin_url, rpc.MOVED_ON, self._mover(standing).origin)
+                await self._peers.ask(migration.target.admin_url, rpc.MOVED_ON, self._mover(current).origin)
                 no_new_migration = await self._incoming.no_new_migration()
                 if not await self._incoming.overlapping(migration.scope):
                     again = migration.to(MigrationPhase.CANCEL, is_unfinished=False, remark=None)
-                    await driver_of(self._cluster.store, self._id).advance(standing, again, [no_new_migration])
+                    await driver_of(self._cluster.store, self._id).advance(current, again, [no_new_migration])
 
-    async def _finish(self, standing: RecordState[Migration]) -> None:
-        migration = standing.record
+    async def _finish(self, current: RecordState[Migration]) -> None:
+        migration = current.record
         finish = rpc.FinishMigration(
-            self._mover(standing).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
+            self._mover(current).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
         )
         await self._peers.tell(migration.target.admin_url, rpc.FINISH, finish)
 
-    async def _evacuate(self, standing: RecordState[Migration]) -> Migration:
-        migration, moved = standing.record, set(await self._mover(standing).still_away())
+    async def _evacuate(self, current: RecordState[Migration]) -> Migration:
+        migration, moved = current.record, set(await self._mover(current).still_away())
         kept: list[TopicName] = []
         given_up = [source_storage.moved_on(name) for name in sorted(migration.forced_clusters)]
 
@@ -158,7 +158,7 @@ class MigrationCoordinator:
             lent = rpc.Evacuate(
                 migration.scope,
                 [each.identity for each in await self._cluster.storage.clusters()],
-                self._mover(standing).origin,
+                self._mover(current).origin,
             )
             answer = await self._peers.ask(migration.target.admin_url, rpc.EVACUATE, lent)
             names = [name for name in map(TopicName.parse, answer) if name.base in moved]
@@ -172,15 +172,15 @@ class MigrationCoordinator:
 
         async def release(name: TopicName) -> None:
             stored = await UnloadedLog.read(self._cluster, name)
-            if (passage := stored.passage) and (passage.stage, passage.migration) == (
+            if (marker := stored.migration_marker) and (marker.stage, marker.migration) == (
                 LogMigrationState.FROZEN,
                 migration.id,
             ):
                 await stored.release()
 
-        await self._finish(standing)
+        await self._finish(current)
         await self._until_none_wait(ask, "to leave this cluster's storage")
-        await for_each([name for name in await self._mover(standing).logs_left() if name not in kept], release)
+        await for_each([name for name in await self._mover(current).logs_left() if name not in kept], release)
         if kept:
             remark = (
                 f"the history of {len(kept)} topics, such as {kept[0]}, stays on this cluster's storage, "
@@ -189,13 +189,13 @@ class MigrationCoordinator:
             migration = replace(migration, remark=remark)
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _drain(self, standing: RecordState[Migration]) -> Migration:
-        migration, left = standing.record, await self._mover(standing).logs_left()
+    async def _drain(self, current: RecordState[Migration]) -> Migration:
+        migration, left = current.record, await self._mover(current).logs_left()
 
         async def urge(name: TopicName) -> list[str]:
             request = AdvanceDrain(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
             try:
-                return await self._calls.to_owner(name, URGE, request)
+                return await self._calls.to_owner(name, ADVANCE_DRAIN, request)
             except NotFound:
                 return []
             except TurnoutError as error:
@@ -206,16 +206,16 @@ class MigrationCoordinator:
             left[:] = waiting
             return {str(name): reasons for name, reasons in waiting.items()}
 
-        await self._finish(standing)
+        await self._finish(current)
         await self._until_none_wait(ask, "to drain")
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _rename(self, standing: RecordState[Migration]) -> Migration:
-        migration, green = standing.record, standing.record.target
+    async def _rename(self, current: RecordState[Migration]) -> Migration:
+        migration, green = current.record, current.record.target
         scope, local = Scope(migration.scope), migration.source.name
         if scope.topic or (green.name == local and scope.text):
             return migration.to(MigrationPhase.DONE)
-        left_out = {*migration.excepted, *await self._mover(standing).copy_tombstones()}
+        left_out = {*migration.excepted, *await self._mover(current).copy_tombstones()}
         for topic in map(TopicName.parse, sorted(left_out)):
             with suppress(NotFound):
                 if (await self._cluster.policies.reach(topic)).remotes:  # Other regions can reach it only through here.
@@ -249,8 +249,8 @@ class MigrationCoordinator:
                 ) from None
         return migration.to(MigrationPhase.DONE)
 
-    async def _roll_back(self, standing: RecordState[Migration]) -> Migration:
-        migration, mover = standing.record, self._mover(standing)
+    async def _roll_back(self, current: RecordState[Migration]) -> Migration:
+        migration, mover = current.record, self._mover(current)
         request = rpc.StartRollback(
             migration.rollback_id,
             migration.scope,
@@ -260,9 +260,9 @@ class MigrationCoordinator:
             migration.is_rollback_cancelled,
             migration.forced_clusters - {migration.target.name},
         )
-        await self._finish_begun(standing)
+        await self._finish_begun(current)
         await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
-        await self._finish(standing)
+        await self._finish(current)
         for delay_s in backoff(0.05, 1):
             try:
                 phase, detail = await self._peers.ask(migration.target.admin_url, rpc.CARRY_BACK, request)
@@ -276,7 +276,7 @@ class MigrationCoordinator:
             await asyncio.sleep(delay_s)
         away = await mover.still_away()
         if phase is MigrationPhase.DONE and not away:
-            await self._take_scope_back(standing)
+            await self._take_scope_back(current)
             return migration.to(MigrationPhase.ROLLED_BACK)
         why = f"{len(away)} topics did not come back, such as {away[0]}" if away else "it was stopped"
         return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
@@ -295,8 +295,8 @@ class MigrationCoordinator:
                 await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", records.encode(progress))
                 self._progress = progress
 
-    def _mover(self, standing: RecordState[Migration]) -> TopicMover:
-        return TopicMover(self._broker, self._calls, self._peers, standing)
+    def _mover(self, current: RecordState[Migration]) -> TopicMover:
+        return TopicMover(self._broker, self._calls, self._peers, current)
 
 
 def _afterwards(migration: Migration) -> Migration:

@@ -48,8 +48,8 @@ _IF_SOUGHT: Final = (
 
 
 class TopicDrain:
-    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, passage: MigrationMarker) -> None:
-        self.passage = passage
+    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
+        self.marker = marker
         self._broker = broker
         self._peers = peers
         self._topic = topic
@@ -60,7 +60,7 @@ class TopicDrain:
         self._knock = asyncio.Event()
         self._stepping = asyncio.Lock()
         self._lost_acks = StuckBacklog(topic)
-        self._recalls = ConsumerRecall(broker, peers, topic, passage)
+        self._recalls = ConsumerRecall(broker, peers, topic, marker)
         self._told: set[str] = set()
         self._told_at_s = 0.0
         self._asked_at_s: dict[str, float] = {}
@@ -69,9 +69,9 @@ class TopicDrain:
 
     @property
     def moved(self) -> TopicMoved:
-        return TopicMoved(self._topic.name, self.passage.site, self.passage.migration)
+        return TopicMoved(self._topic.name, self.marker.remote, self.marker.migration)
 
-    async def turn_away(self, producer_name: str) -> NoReturn:
+    async def redirect_producer(self, producer_name: str) -> NoReturn:
         """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
         await self._go_when(self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go)
 
@@ -80,17 +80,20 @@ class TopicDrain:
 
     async def admit(self, request: Subscribe, start: StartPosition) -> None:
         subscription = self._topic.subscriptions.get(request.subscription)
-        is_back = subscription and not (request.durable or subscription.consumers or subscription.awaits_seeker)
+        is_back = subscription and not (request.durable or subscription.consumers or subscription.seek_pending)
         if subscription and is_back and await self._has_read_all(subscription, request.start_at):
             subscription.ack_below(self._index.end)
             subscription.forget_reader()
         if subscription:
             is_shared = request.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared)
             is_too_early = is_shared and (next_due_ms(subscription) or 0) > environment.time_ms()
-            has_backlog, owed = subscription.backlog and not is_too_early, compacted_read_position(subscription.cursor)
+            has_backlog, compacted_at = (
+                subscription.backlog and not is_too_early,
+                compacted_read_position(subscription.cursor),
+            )
         else:
-            has_backlog, owed = start.offset < self._index.end, start.owed
-        if not has_backlog and not (request.read_compacted and await self._has_compacted_from(owed)):
+            has_backlog, compacted_at = start.offset < self._index.end, start.compacted_at
+        if not has_backlog and not (request.read_compacted and await self._has_compacted_from(compacted_at)):
             await self._go_when(self._adopted)
 
     async def announce(self, subscription: str, properties: Mapping[str, str]) -> None:
@@ -100,7 +103,7 @@ class TopicDrain:
     def waits_for(self) -> list[str]:
         reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
         for each in self._topic.subscriptions.values():
-            if each.backlog and self._is_awaited(each) and each.name not in self.passage.forced_subscriptions:
+            if each.backlog and self._is_awaited(each) and each.name not in self.marker.forced_subscriptions:
                 kind = "subscription" if each.cursor.durable else "reader"
                 why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
                 if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > environment.time_ms():
@@ -151,28 +154,32 @@ class TopicDrain:
 
     async def _tell_green(self, awaited: dict[str, Subscription]) -> None:
         topic = self._topic
-        if topic.intake.deduplication:
-            topic.intake.deduplication.snapshot()
+        if topic.publish_path.deduplication:
+            topic.publish_path.deduplication.snapshot()
         topic.replication.snapshot()
         new = {name: each for name, each in awaited.items() if name not in self._told or not each.cursor.durable}
         owner = await self._arrive(
             {name: dict(each.cursor.properties) for name, each in new.items() if each.cursor.durable},
             [name for name, each in new.items() if not each.cursor.durable],
         )
-        self._to, self._told, self._told_at_s = owner.abroad(self.passage.site), set(awaited), environment.monotonic()
+        self._to, self._told, self._told_at_s = (
+            owner.via_cluster(self.marker.remote),
+            set(awaited),
+            environment.monotonic(),
+        )
         self._adopted.set()
 
     async def _arrive(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
         name, topic_log = self._topic.name, self._topic.log
         arrive = rpc.AdoptTopic(
             str(name),
-            self.passage.generation,
+            self.marker.generation,
             topic_log.last_ledger_id,
             empty_successor(topic_log),
             subscriptions=subscriptions,
             readers=readers,
         )
-        return await self._peers.ask(self.passage.site.admin_url, rpc.ARRIVE, arrive, name)
+        return await self._peers.ask(self.marker.remote.admin_url, rpc.ARRIVE, arrive, name)
 
     async def _let_go(self, subscription: Subscription) -> None:
         """A redirect empties the client's queue, so it waits for the acks, not for the deliveries."""
@@ -192,7 +199,7 @@ class TopicDrain:
         if is_finished:
             if is_compacted:
                 subscription.ack_below(self._index.end)
-            await subscription.settle()
+            await subscription.flush_acks()
             if not subscription.backlog and subscription.dispatcher is dispatcher:
                 subscription.disconnect(self._to)
         elif subscription.delayed and await self._recalls.are_possible() and await leaves_only_delayed(subscription):
@@ -258,12 +265,12 @@ class TopicDrain:
             for wait in waits:
                 wait.cancel()
         if not allowed.is_set():
-            cause = next(iter(self.waits_for()), f"cluster {self.passage.site.name!r} to answer")
+            cause = next(iter(self.waits_for()), f"cluster {self.marker.remote.name!r} to answer")
             raise Unavailable(f"{self._topic.name} is migrating, and waits for {cause}")
 
     def _replicating(self) -> dict[str, int]:
         backlogs = self._topic.replication.backlogs
-        return {name: count for name, count in backlogs.items() if name not in self.passage.forced_clusters}
+        return {name: count for name, count in backlogs.items() if name not in self.marker.forced_clusters}
 
     def _is_silent(self, subscription: Subscription) -> bool:
         backlog, since_s = self._all_sent.get(subscription.name, (0, 0.0))

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 from prometheus_client import Counter as Metric
 from prometheus_client import Histogram
@@ -31,7 +31,7 @@ from turnout.topics.topic import Topic
 class HandOffTopic(Struct, frozen=True):
     topic: str
     mode: MigrationMode
-    passage: MigrationMarker
+    marker: MigrationMarker = field(name="passage")
 
 
 class AdvanceDrain(Struct, frozen=True):
@@ -50,7 +50,7 @@ class ScopeStats(Struct, frozen=True):
 
 
 DEPART: Final = RpcMethod("depart", HandOffTopic, type(None), timeout_s=180)
-URGE: Final = RpcMethod("urge-drain", AdvanceDrain, list[str])
+ADVANCE_DRAIN: Final = RpcMethod("urge-drain", AdvanceDrain, list[str])
 """Answers with what the topic waits for."""
 CENSUS: Final = RpcMethod("census", str, ScopeStats, timeout_s=10)
 
@@ -70,33 +70,33 @@ class MigrationSource:
         self._tasks = Tasks()
         self._unsent: dict[TopicName, Handover] = {}
         self._late: Counter[str] = Counter()
-        calls.serve(DEPART, lambda request: self._tasks.finish(self._depart(request)))
-        calls.serve(URGE, self._urge)
+        calls.serve(DEPART, lambda request: self._tasks.run_uninterrupted(self._depart(request)))
+        calls.serve(ADVANCE_DRAIN, self._urge)
         calls.serve(CENSUS, self._census)
         ChunkReassembly(broker, peers, self._tasks)
         broker.on_loaded.append(self._resume_drain)
 
-    async def see_off(self, moved: TopicMoved, *, is_client: bool) -> None:
+    async def finish_handoff(self, moved: TopicMoved, *, is_client: bool) -> None:
         """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
         if is_client:
             self._late[moved.migration] += 1
             _LATE.inc()
-        residence = (await self._cluster.whereabouts.of(moved.topic)).residence
-        if residence and not residence.is_settled and residence.migration == moved.migration:
+        location = (await self._cluster.migration_registry.of(moved.topic)).location
+        if location and not location.is_settled and location.migration == moved.migration:
             await self._hand_over(moved.topic, await UnloadedLog.read(self._cluster, moved.topic))
 
     async def close(self) -> None:
         await self._tasks.stop()
 
     async def _depart(self, request: HandOffTopic) -> None:
-        name, site = TopicName.parse(request.topic), request.passage.site
-        guard = await self._check_current(name, request.passage)
+        name, remote = TopicName.parse(request.topic), request.marker.remote
+        guard = await self._check_current(name, request.marker)
         try:
             topic = await self._broker.acquire(name)
         except TopicMoved:
             await self._hand_over(name, await UnloadedLog.read(self._cluster, name))
             return
-        if not topic.exit:
+        if not topic.migration:
             await await_chunked_messages(topic.log, list(topic.producers.values()))
             held = {ledger.copies.live.cluster for ledger in topic.log.index.ledgers}
             if compaction := topic.log.compaction:
@@ -110,35 +110,36 @@ class MigrationSource:
             ]
             local = self._cluster.settings.cluster_name
             ready = PrepareTopic(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
-            await self._peers.ask(site.admin_url, rpc.READY, ready, name)
+            await self._peers.ask(remote.admin_url, rpc.READY, ready, name)
             async with self._broker.exclusively(name):
                 if self._broker.topics.get(name) is not topic:
                     raise Unavailable(f"{name} was unloaded just as it was to leave")
-                passage = replace(
-                    request.passage, drained=topic.log.passage.drained if topic.log.passage else frozenset()
+                marker = replace(
+                    request.marker,
+                    drained=topic.log.migration_marker.drained if topic.log.migration_marker else frozenset(),
                 )
                 if request.mode is MigrationMode.CARRY:
-                    await self._carry(topic, passage, guard)
-                elif not topic.exit:
-                    await self._begin_drain(topic, passage, guard)
-        if isinstance(topic.exit, TopicDrain):
-            await topic.exit.step()
+                    await self._carry(topic, marker, guard)
+                elif not topic.migration:
+                    await self._begin_drain(topic, marker, guard)
+        if isinstance(topic.migration, TopicDrain):
+            await topic.migration.step()
 
-    async def _check_current(self, name: TopicName, passage: MigrationMarker) -> Check:
+    async def _check_current(self, name: TopicName, marker: MigrationMarker) -> Check:
         """A call may come late, when the topic is back or was never to go. The commit checks the same again."""
-        residence, unchanged = await self._cluster.whereabouts.of(name)
-        if not residence or (residence.stay, residence.generation) != (Placement.AWAY, passage.generation):
-            raise Conflict(f"{name} is not leaving under migration {passage.migration} any more")
+        location, unchanged = await self._cluster.migration_registry.of(name)
+        if not location or (location.placement, location.generation) != (Placement.AWAY, marker.generation):
+            raise Conflict(f"{name} is not leaving under migration {marker.migration} any more")
         return unchanged
 
-    async def _carry(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
+    async def _carry(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:
         name, started_s, to = topic.name, environment.monotonic(), None
-        await self._broker.take_out(name)
+        await self._broker.seal_and_remove(name)
         try:
-            self._broker.arrivals.expect(handover := topic.handover())  # In case it stays.
+            self._broker.incoming.expect(handover := topic.handover())  # In case it stays.
             stored = await UnloadedLog.read(self._cluster, name)
-            await stored.freeze(topic.log.last_ledger_id, passage, guard)
-            self._broker.arrivals.forget(name)
+            await stored.freeze(topic.log.last_ledger_id, marker, guard)
+            self._broker.incoming.forget(name)
             self._unsent[name] = handover
             to = await self._hand_over(name, stored)
         finally:
@@ -146,47 +147,47 @@ class MigrationSource:
             _PAUSE.observe(environment.monotonic() - started_s)
 
     async def _hand_over(self, name: TopicName, stored: UnloadedLog) -> Redirect | None:
-        if not (passage := stored.passage) or passage.stage is not LogMigrationState.FROZEN:
+        if not (marker := stored.migration_marker) or marker.stage is not LogMigrationState.FROZEN:
             return None
         log = await stored.export()
         storages = await inventory.storages(self._cluster, await storages_in(log))
-        arrive = AdoptTopic(str(name), passage.generation, -1, log, storages, self._unsent.get(name))
-        owner = await self._peers.ask(passage.site.admin_url, rpc.ARRIVE, arrive, name)
+        arrive = AdoptTopic(str(name), marker.generation, -1, log, storages, self._unsent.get(name))
+        owner = await self._peers.ask(marker.remote.admin_url, rpc.ARRIVE, arrive, name)
         self._unsent.pop(name, None)
-        return owner.abroad(passage.site)
+        return owner.via_cluster(marker.remote)
 
-    async def _begin_drain(self, topic: Topic, passage: MigrationMarker, guard: Check) -> None:
-        draining = topic.exit = TopicDrain(self._broker, self._peers, topic, passage)
+    async def _begin_drain(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:
+        draining = topic.migration = TopicDrain(self._broker, self._peers, topic, marker)
         try:
             await stop_between_messages(topic.log, list(topic.producers.values()), [])
             if failure := topic.log.appender.failure:
                 raise failure
-            await topic.log.set_passage(passage, [guard])
+            await topic.log.set_migration_marker(marker, [guard])
         except BaseException:
-            await shielded(self._broker.take_out(topic.name))
+            await shielded(self._broker.seal_and_remove(topic.name))
             topic.release(None)
             raise
         self._tasks.spawn(draining.run())
 
     def _resume_drain(self, topic: Topic) -> None:
-        if (passage := topic.log.passage) and passage.stage is LogMigrationState.DRAINING:
-            topic.exit = draining = TopicDrain(self._broker, self._peers, topic, passage)
+        if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.DRAINING:
+            topic.migration = draining = TopicDrain(self._broker, self._peers, topic, marker)
             self._tasks.spawn(draining.run())
 
     async def _urge(self, request: AdvanceDrain) -> list[str]:
         async def urge(topic: Topic) -> list[str]:
-            if not isinstance(draining := topic.exit, TopicDrain) or request.migration not in (
+            if not isinstance(draining := topic.migration, TopicDrain) or request.migration not in (
                 "",
-                draining.passage.migration,
+                draining.marker.migration,
             ):
                 return []  # What that drain left has been merged into a log that came back.
             forced = {
-                "forced_clusters": request.forced_clusters | draining.passage.forced_clusters,
-                "forced_subscriptions": request.forced_subscriptions | draining.passage.forced_subscriptions,
+                "forced_clusters": request.forced_clusters | draining.marker.forced_clusters,
+                "forced_subscriptions": request.forced_subscriptions | draining.marker.forced_subscriptions,
             }
-            if (passage := replace(draining.passage, **forced)) != draining.passage:
-                await topic.log.set_passage(passage)
-                draining.passage = passage
+            if (marker := replace(draining.marker, **forced)) != draining.marker:
+                await topic.log.set_migration_marker(marker)
+                draining.marker = marker
             await draining.step()
             return draining.waits_for()
 

@@ -59,8 +59,8 @@ class StuckBacklog:
 
     def review(self, subscription: Subscription) -> None:
         """To be called again and again. It never waits, so that no client or storage holds up another subscription."""
-        name, now_s, passage = subscription.name, environment.monotonic(), self._log.passage
-        if name in self._busy or not passage or passage.stage is not LogMigrationState.DRAINING:
+        name, now_s, marker = subscription.name, environment.monotonic(), self._log.migration_marker
+        if name in self._busy or not marker or marker.stage is not LogMigrationState.DRAINING:
             return
         if (last_unacked := subscription.last_unacked) is None:
             self._watches.pop(name, None)

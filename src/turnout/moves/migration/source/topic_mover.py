@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, TopicMigration
+from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, TopicLocation
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import UnloadedLog
 from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
@@ -33,14 +33,14 @@ _RESERVED_PER_CALL: Final = 500
 
 
 class TopicMover:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, standing: RecordState[Migration]) -> None:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, current: RecordState[Migration]) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._whereabouts = broker.cluster.whereabouts
+        self._migration_registry = broker.cluster.migration_registry
         self._calls = calls
         self._peers = peers
-        self._migration = migration = standing.record
-        self._guard = standing.unchanged
+        self._migration = migration = current.record
+        self._guard = current.unchanged
         self._green = migration.target.admin_url
         self.origin = rpc.MigrationOrigin(
             migration.id,
@@ -48,13 +48,13 @@ class TopicMover:
             migration.scope,
             migration.source,
             migration.shares_configuration,
-            standing.unchanged.expect,
+            current.unchanged.expect,
             migration.generation,
             migration.undoes,
         )
 
     async def provision(self) -> None:
-        directory, scope = self._cluster.directory, Scope(self._migration.scope)
+        directory, scope = self._cluster.resources, Scope(self._migration.scope)
         namespaces = await inventory.namespaces_in(self._cluster, scope)
         tenants = {name.tenant for name in namespaces}
         tenants |= {each for each in await directory.tenants() if scope.covers(Scope(each)) and each != "pulsar"}
@@ -64,7 +64,7 @@ class TopicMover:
             await replication_peers.to_send(self._cluster, scope, documents, namespaces),
             documents,
             {str(name): policies for name, policies in namespaces.items()},
-            homes_elsewhere=new_topic_placement.elsewhere(await self._whereabouts.scopes(), scope),
+            homes_elsewhere=new_topic_placement.elsewhere(await self._migration_registry.scopes(), scope),
             target=self._migration.target,
         )
         await permissions.note_sent(self._cluster, request)
@@ -81,8 +81,8 @@ class TopicMover:
             topic: found
             for topic, found in known.items()
             if self._migration.takes(topic)
-            and (self._is_begun(found) or not found.residence or found.residence.stay is not Placement.AWAY)
-            and not ((it := found.residence) and it.stay is Placement.EXPECTED and it.migration in given_up)
+            and (self._is_begun(found) or not found.location or found.location.placement is not Placement.AWAY)
+            and not ((it := found.location) and it.placement is Placement.EXPECTED and it.migration in given_up)
         }
 
     async def logs_left(self) -> list[TopicName]:
@@ -91,13 +91,13 @@ class TopicMover:
         return [name for names in found for name in names]
 
     async def reserve(self, topics: dict[TopicName, Found]) -> dict[str, int | str]:
-        residents = (
-            (str(topic), found.residence.generation if found.residence else 0)
+        local_topics = (
+            (str(topic), found.location.generation if found.location else 0)
             for topic, found in topics.items()
-            if inventory.is_resident(found)
+            if inventory.is_local(found)
         )
         answers: dict[str, int | str] = {}
-        while some := dict(islice(residents, _RESERVED_PER_CALL)):
+        while some := dict(islice(local_topics, _RESERVED_PER_CALL)):
             answers |= await self._peers.ask(self._green, rpc.RESERVE, rpc.ReserveTopics(self.origin, some))
         return answers
 
@@ -113,9 +113,9 @@ class TopicMover:
         """Tells green of the scope's topics that are on third clusters. Returns those that it will not send there."""
         known, green = await inventory.topics_in(self._cluster, Scope(self._migration.scope)), self._migration.target
         elsewhere = (
-            (str(topic), ScopeRedirect(it.site, it.migration))
+            (str(topic), ScopeRedirect(it.remote, it.migration))
             for topic, (it, _) in known.items()
-            if it and it.stay is Placement.AWAY and it.is_settled and it.site.id != green.id
+            if it and it.placement is Placement.AWAY and it.is_settled and it.remote.id != green.id
         )
         left_out: list[str] = []
         while some := dict(islice(elsewhere, _RESERVED_PER_CALL)):
@@ -134,21 +134,21 @@ class TopicMover:
     async def take_back_begun(self) -> None:
         """Without green: a topic of which no partition has been committed is this cluster's again."""
         for topic, found in (await self.pending()).items():
-            if (residence := found.residence) and self._is_begun(found):
+            if (location := found.location) and self._is_begun(found):
                 logs = [
                     await UnloadedLog.read(self._cluster, name)
                     for name in await inventory.logs_of(self._cluster, topic)
                 ]
-                if not any(each.has_left(residence.generation) for each in logs):
-                    here = replace(residence, stay=Placement.HERE, is_settled=True)
-                    await self._whereabouts.write(found, here, [self._guard, *(each.unchanged for each in logs)])
+                if not any(each.has_left(location.generation) for each in logs):
+                    here = replace(location, placement=Placement.HERE, is_settled=True)
+                    await self._migration_registry.write(found, here, [self._guard, *(each.unchanged for each in logs)])
 
     async def still_away(self) -> list[TopicName]:
         known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
         return [
             topic
             for topic, (it, _) in known.items()
-            if it and (it.stay, it.migration) == (Placement.AWAY, self._migration.id)
+            if it and (it.placement, it.migration) == (Placement.AWAY, self._migration.id)
         ]
 
     async def _move(self, topics: dict[TopicName, Found], reserved: dict[str, int | str]) -> dict[str, list[str]]:
@@ -167,43 +167,41 @@ class TopicMover:
         migration, generation = self._migration, reserved.get(str(topic))
         if not isinstance(generation, int):
             raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
-        away = TopicMigration(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
-        await self._whereabouts.write(found, away, [self._guard])
-        return await self._whereabouts.of(topic)
+        away = TopicLocation(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
+        await self._migration_registry.write(found, away, [self._guard])
+        return await self._migration_registry.of(topic)
 
     async def _finish(self, topic: TopicName, found: Found) -> None:
-        if not (residence := found.residence):
+        if not (location := found.location):
             raise Conflict(f"the tombstone of {topic} has vanished")
         partitioned, namespace = await self._cluster.catalog.fence_growth(topic), {}
         partitions, logs = partitioned.get("partitions", 0), await inventory.logs_of(self._cluster, topic)
         with suppress(NotFound):  # Only the record of where the topic is may be left.
-            namespace = (await self._cluster.directory.fresh_namespace(topic.namespace)).json
+            namespace = (await self._cluster.resources.fresh_namespace(topic.namespace)).json
         sync = rpc.SyncTopic(
             str(topic),
-            residence.generation,
+            location.generation,
             partitioned or None,
             await self._cluster.policies.fresh_of_topic(topic),
             namespace,
             await self._broker.schemas.history(topic),
             self._migration.shares_configuration,
-            ids_from=await self._above_all_shown()
-            if len(logs) < max(1, partitions) and residence.generation > 1
-            else 0,
+            ids_from=await self._above_all_shown() if len(logs) < max(1, partitions) and location.generation > 1 else 0,
         )
         await self._peers.ask(self._green, rpc.SYNC, sync)
-        stage = LogMigrationState.FROZEN if residence.mode is MigrationMode.CARRY else LogMigrationState.DRAINING
-        passage = MigrationMarker(stage, residence.generation, residence.site, residence.migration)
+        stage = LogMigrationState.FROZEN if location.mode is MigrationMode.CARRY else LogMigrationState.DRAINING
+        marker = MigrationMarker(stage, location.generation, location.remote, location.migration)
 
         async def depart(name: TopicName) -> None:
             try:
-                await self._calls.to_owner(name, DEPART, HandOffTopic(str(name), residence.mode, passage))
+                await self._calls.to_owner(name, DEPART, HandOffTopic(str(name), location.mode, marker))
             except NotFound:
                 if await self._cluster.catalog.exists(name):
                     raise
 
         await for_each(logs, depart, _PARTITIONS_AT_ONCE)
-        await self._peers.ask(self._green, rpc.SETTLE, (str(topic), residence.generation))
-        await self._whereabouts.write(found, replace(residence, is_settled=True, partitions=partitions))
+        await self._peers.ask(self._green, rpc.SETTLE, (str(topic), location.generation))
+        await self._migration_registry.write(found, replace(location, is_settled=True, partitions=partitions))
 
     async def _above_all_shown(self) -> int:
         """If the topic is made anew and comes to where an old part of it lies, the two must not share an id."""
@@ -211,9 +209,9 @@ class TopicMover:
         return max(await next_id_on(self._broker, active), await self._cluster.ledgers.visible_ids.peek())
 
     def _is_begun(self, found: Found) -> bool:
-        residence = found.residence
+        location = found.location
         return bool(
-            residence
-            and (residence.stay, residence.migration) == (Placement.AWAY, self._migration.id)
-            and not residence.is_settled
+            location
+            and (location.placement, location.migration) == (Placement.AWAY, self._migration.id)
+            and not location.is_settled
         )

@@ -60,7 +60,7 @@ class IncomingMigrations:
                 return [unchanged]
             also = await self._opening(origin) if brings_topics and not record else []
             record = record or IncomingMigration(
-                origin.migration, origin.site, origin.scope, origin.generation, 0, brings_topics
+                origin.migration, origin.remote, origin.scope, origin.generation, 0, brings_topics
             )
             with suppress(VersionConflict):
                 await self._store.commit(rewrite(unchanged, record, version=origin.version), *also)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Found, Placement, TopicMigration
+from turnout.cluster.migration_registry import Found, Placement, TopicLocation
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import LEFT, UnloadedLog
 from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
@@ -55,7 +55,7 @@ class MigrationTarget:
     def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._whereabouts = broker.cluster.whereabouts
+        self._migration_registry = broker.cluster.migration_registry
         self._calls = calls
         self._peers = peers
         self._incoming = IncomingMigrations(broker.cluster.store)
@@ -66,14 +66,14 @@ class MigrationTarget:
         peers.serve(rpc.FINISH, self._finish)
         peers.serve(rpc.MOVED_ON, self._moved_on)
         peers.serve(rpc.RECALL, self._recall)
-        calls.serve(_DROP_LEFTOVER, lambda request: self._tasks.finish(self._drop_leftover(request)))
+        calls.serve(_DROP_LEFTOVER, lambda request: self._tasks.run_uninterrupted(self._drop_leftover(request)))
         peers.serve(quorum_check.CHECK, lambda demands: quorum_check.unmet(broker, demands))
         peers.serve(replication_peers.CHECK, lambda names: replication_peers.missing_logins(broker, names))
         peers.serve(rpc.RESERVE, self._reserve)
         peers.serve(rpc.CALL_OFF, self._call_off)
         peers.serve(rpc.SYNC, self._sync)
         peers.serve(rpc.READY, self._ready)
-        peers.serve(rpc.ARRIVE, lambda request: self._tasks.finish(self._arrive(request)))
+        peers.serve(rpc.ARRIVE, lambda request: self._tasks.run_uninterrupted(self._arrive(request)))
         peers.serve(rpc.SETTLE, self._settle)
 
     async def _survey(self, request: DescribeTarget) -> TargetDescription:
@@ -82,9 +82,9 @@ class MigrationTarget:
             found = await self._calls.to(broker, _REACH, request.storages)
             problems += [f"for broker {broker.ref.id}, {problem}" for problem in found]
         known = await inventory.topics_in(self._cluster, scope)
-        expected = [topic for topic, (found, _) in known.items() if found and found.stay is Placement.EXPECTED]
+        expected = [topic for topic, (found, _) in known.items() if found and found.placement is Placement.EXPECTED]
         return TargetDescription(
-            await inventory.own_site(self._broker),
+            await inventory.own_description(self._broker),
             await inventory.configuration_id(self._cluster),
             list(map(str, await inventory.served_in(self._cluster, scope) + expected)),
             defaults_of(self._broker),
@@ -104,30 +104,30 @@ class MigrationTarget:
     async def _reserve(self, request: ReserveTopics) -> dict[str, int | str]:
         async def reserve(name: str) -> int | str:
             topic, origin = TopicName.parse(name), request.origin
-            found = await self._whereabouts.of(topic)
-            former = found.residence
-            if former and former.stay is Placement.EXPECTED:
-                is_ours = (former.migration, former.site.id) == (origin.migration, origin.site.id)
+            found = await self._migration_registry.of(topic)
+            former = found.location
+            if former and former.placement is Placement.EXPECTED:
+                is_ours = (former.migration, former.remote.id) == (origin.migration, origin.remote.id)
                 return former.generation if is_ours else f"migration {former.migration} has reserved it there"
             guards = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
-            if former and former.stay is Placement.AWAY:
+            if former and former.placement is Placement.AWAY:
                 if not former.is_settled:
                     return f"it is still leaving there, under migration {former.migration}"
                 guards = []
             elif await inventory.logs_of(self._cluster, topic):
                 return "it exists there already. Delete one of the two, or cancel"
             generation = 1 + max(request.generations[name], former.generation if former else 0)
-            reserved = TopicMigration(
+            reserved = TopicLocation(
                 Placement.EXPECTED,
                 generation,
                 origin.migration,
                 origin.mode,
-                origin.site,
+                origin.remote,
                 former=former,
                 partitions=former.partitions if former else 0,
             )
             try:
-                await self._whereabouts.write(found, reserved, [*guards, *admitted])
+                await self._migration_registry.write(found, reserved, [*guards, *admitted])
             except VersionConflict as conflict:
                 if any(conflict.path == each.path for each in admitted):
                     raise
@@ -152,34 +152,34 @@ class MigrationTarget:
     async def _drop_reservations(self, origin: MigrationOrigin) -> list[Check]:
         admitted = await self._incoming.admit(origin, brings_topics=False)
         for found in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).values():
-            if (it := found.residence) and it.stay is Placement.EXPECTED and it.migration == origin.migration:
-                await self._whereabouts.write(found, it.former, admitted)
+            if (it := found.location) and it.placement is Placement.EXPECTED and it.migration == origin.migration:
+                await self._migration_registry.write(found, it.former, admitted)
         return admitted
 
     async def _moved_on(self, origin: MigrationOrigin) -> dict[str, str]:
         return {
-            str(topic): f"has moved on to {it.site.name!r}, under migration {it.migration}"
+            str(topic): f"has moved on to {it.remote.name!r}, under migration {it.migration}"
             for topic, (it, _) in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).items()
-            if it and it.stay is Placement.AWAY and it.site.id != origin.site.id
+            if it and it.placement is Placement.AWAY and it.remote.id != origin.remote.id
         }
 
     async def _sync(self, request: SyncTopic) -> None:
         topic = TopicName.parse(request.topic)
         found = await self._expected(topic, request.generation)
-        if not found or not found.residence or found.residence.is_settled:
+        if not found or not found.location or found.location.is_settled:
             return
-        await provisioning.take_policies(self._cluster, request, found.residence.site.name)
+        await provisioning.take_policies(self._cluster, request, found.location.remote.name)
         await self._broker.schemas.become(topic, request.schemas, found.unchanged)
         if request.ids_from:
             await self._cluster.ledgers.visible_ids.advance(request.ids_from)
-        most = max(found.residence.partitions, await self._cluster.catalog.partitions(topic))
+        most = max(found.location.partitions, await self._cluster.catalog.partitions(topic))
         if not request.shares_configuration:
             path = paths.partitioned(topic)
             change = Put(path, records.encode(request.partitioned)) if request.partitioned else Delete(path)
             await self._cluster.stores.commit(
                 (self._cluster.store, [found.unchanged]), (self._cluster.stores.configuration, [change])
             )
-        await self._whereabouts.write(found, replace(found.residence, is_settled=True, partitions=most))
+        await self._migration_registry.write(found, replace(found.location, is_settled=True, partitions=most))
 
     async def _ready(self, request: PrepareTopic) -> None:
         """All that can fail or take long, before blue commits."""
@@ -188,7 +188,7 @@ class MigrationTarget:
             await self._cluster.storage.router.get(name)
         await self._check_no_backlog_is_hidden(topic, request.cumulative)
         await self._broker.schemas.versions(topic)
-        await self._broker.arrivals.prepare(topic, request.last_ledger_id)
+        await self._broker.incoming.prepare(topic, request.last_ledger_id)
 
     async def _check_no_backlog_is_hidden(self, name: TopicName, cumulative: list[str]) -> None:
         """A client drops all that is below its last cumulative ack, and its next one would then ack that too."""
@@ -203,40 +203,40 @@ class MigrationTarget:
                     )
 
         local = self._cluster.settings.cluster_name
-        left = (await UnloadedLog.read(self._cluster, name)).passage if cumulative else None
+        left = (await UnloadedLog.read(self._cluster, name)).migration_marker if cumulative else None
         if left and left.stage is LogMigrationState.DRAINING:
             await self._broker.with_topic(name, False, check)
 
     async def _arrive(self, request: AdoptTopic) -> Redirect:
         name, here = TopicName.parse(request.topic), Redirect.to(self._broker.membership.me)
         async with self._broker.exclusively(name):
-            if (found := await self._expected(name, request.generation)) and found.residence:
-                await self._install(name, request, found.residence, found.unchanged)
+            if (found := await self._expected(name, request.generation)) and found.location:
+                await self._install(name, request, found.location, found.unchanged)
         if request.subscriptions or request.readers:
             await self._await_consumers(name, request)
         else:  # It loads while its clients are on the way.
             self._tasks.spawn(self._load(name))
         return here
 
-    async def _install(self, name: TopicName, request: AdoptTopic, residence: TopicMigration, guard: Check) -> None:
+    async def _install(self, name: TopicName, request: AdoptTopic, location: TopicLocation, guard: Check) -> None:
         stored = await UnloadedLog.read(self._cluster, name)
         if (
-            (present := stored.passage)
+            (present := stored.migration_marker)
             and present.generation >= request.generation
             and present.stage is not LogMigrationState.ARRIVING
         ):
             return
         if await self._unload_leftover(name):
             stored = await UnloadedLog.read(self._cluster, name)
-        storages = await source_storage.local_names(self._broker, residence.site.name, request.storages)
+        storages = await source_storage.local_names(self._broker, location.remote.name, request.storages)
         adopted = MigrationMarker(
-            LogMigrationState.ADOPTED, request.generation, residence.site, residence.migration, request.last_ledger_id
+            LogMigrationState.ADOPTED, request.generation, location.remote, location.migration, request.last_ledger_id
         )
         with_old_copies = {copy.cluster for each in await stored.old_copies() for copy in each.retired}
         still_registered = await self._cluster.storage.arrival_on(sorted({*storages.values(), *with_old_copies}))
         await stored.install(request.log, storages, adopted, [guard, *still_registered])
         if request.handover:
-            self._broker.arrivals.expect(request.handover)
+            self._broker.incoming.expect(request.handover)
 
     async def _load(self, name: TopicName) -> None:
         with suppress(NotOwner, NotFound):
@@ -244,17 +244,17 @@ class MigrationTarget:
 
     async def _settle(self, request: tuple[str, int]) -> None:
         topic = TopicName.parse(request[0])
-        if (found := await self._expected(topic, request[1])) and found.residence:
-            for name in await inventory.logs_of(self._cluster, topic, found.residence.partitions):
+        if (found := await self._expected(topic, request[1])) and found.location:
+            for name in await inventory.logs_of(self._cluster, topic, found.location.partitions):
                 if await self._is_leftover(name, request[1]):
                     await self._calls.to_owner(name, _DROP_LEFTOVER, (str(name), request[1]))
-            await self._whereabouts.write(found, replace(found.residence, stay=Placement.HERE, former=None))
+            await self._migration_registry.write(found, replace(found.location, placement=Placement.HERE, former=None))
         with suppress(TurnoutError):  # A partition that is left out is created on first use.
             await self._cluster.catalog.create_partitions(topic)
 
     async def _is_leftover(self, name: TopicName, generation: int) -> bool:
-        passage = (await UnloadedLog.read(self._cluster, name)).passage
-        return bool(passage and passage.stage in LEFT and passage.generation < generation)
+        marker = (await UnloadedLog.read(self._cluster, name)).migration_marker
+        return bool(marker and marker.stage in LEFT and marker.generation < generation)
 
     async def _drop_leftover(self, request: tuple[str, int]) -> None:
         """The topic has come back without this log, which was therefore deleted where it had gone."""
@@ -265,12 +265,12 @@ class MigrationTarget:
                 stored = await UnloadedLog.read(self._cluster, name)
                 await (
                     stored.release()
-                    if stored.passage and stored.passage.stage is LogMigrationState.FROZEN
+                    if stored.migration_marker and stored.migration_marker.stage is LogMigrationState.FROZEN
                     else stored.discard()
                 )
 
     async def _unload_leftover(self, name: TopicName) -> bool:
-        if drained := await self._broker.take_out(name):
+        if drained := await self._broker.seal_and_remove(name):
             drained.release(Redirect.to(self._broker.membership.me))
         return drained is not None
 
@@ -278,25 +278,25 @@ class MigrationTarget:
         """Keeps the entries for those that are still on the drained log, wherever the topic has gone since."""
 
         async def keep_entries(topic: Topic) -> None:
-            if not (passage := topic.log.passage) or not passage.continues(request.generation):
+            if not (marker := topic.log.migration_marker) or not marker.continues(request.generation):
                 return
-            start = topic.log.index.offset_from(passage.last_ledger_id + 1, 0)
+            start = topic.log.index.offset_from(marker.last_ledger_id + 1, 0)
             for subscription, properties in request.subscriptions.items():
                 await topic.ensure_subscription(subscription, start, properties)
             for reader in request.readers:
                 topic.ensure_reader(reader, start).expect_reader()
-            if topic.exit:
-                raise TopicMoved(name, passage.site, passage.migration)
+            if topic.migration:
+                raise TopicMoved(name, marker.remote, marker.migration)
 
         await self._here_or_onward(name, keep_entries, rpc.ARRIVE, request)
 
     async def _recall(self, request: RecallConsumers) -> None:
         async def send_back(topic: Topic) -> None:
-            if (passage := topic.log.passage) and passage.continues(request.generation):
+            if (marker := topic.log.migration_marker) and marker.continues(request.generation):
                 if (subscription := topic.subscriptions.get(request.subscription)) and subscription.consumers:
                     await consumer_recall.send_back(topic, subscription, request.to)
-                elif topic.exit:
-                    raise TopicMoved(topic.name, passage.site, passage.migration)
+                elif topic.migration:
+                    raise TopicMoved(topic.name, marker.remote, marker.migration)
 
         await self._here_or_onward(TopicName.parse(request.topic), send_back, rpc.RECALL, request)
 
@@ -307,13 +307,15 @@ class MigrationTarget:
             await self._broker.with_topic(name, False, use)
         except TopicMoved as moved:
             if request.hops < rpc.MAX_HOPS and not moved.is_new:
-                await self._peers.ask(moved.site.admin_url, call, replace(request, hops=request.hops + 1), name)
+                await self._peers.ask(moved.remote.admin_url, call, replace(request, hops=request.hops + 1), name)
         except NotFound:
             pass
 
     async def _expected(self, topic: TopicName, generation: int) -> Found | None:
         """None if that migration of the topic is over."""
-        found = await self._whereabouts.of(topic)
-        if not found.residence or found.residence.generation < generation:
+        found = await self._migration_registry.of(topic)
+        if not found.location or found.location.generation < generation:
             raise Conflict(f"{topic.base} is not reserved on cluster {self._cluster.settings.cluster_name!r}")
-        return found if (found.residence.stay, found.residence.generation) == (Placement.EXPECTED, generation) else None
+        return (
+            found if (found.location.placement, found.location.generation) == (Placement.EXPECTED, generation) else None
+        )

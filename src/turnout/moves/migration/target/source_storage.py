@@ -97,6 +97,6 @@ def _cure(cluster: str, request: Evacuate) -> str:
 
 async def _third_cluster(broker: Broker, topic: str, request: Evacuate) -> str | None:
     """Where a topic has gone from here. None if that is back to blue."""
-    if not (residence := (await broker.cluster.whereabouts.of(TopicName.parse(topic))).residence):
+    if not (location := (await broker.cluster.migration_registry.of(TopicName.parse(topic))).location):
         return "another cluster"
-    return None if request.origin and residence.site.id == request.origin.site.id else residence.site.name
+    return None if request.origin and location.remote.id == request.origin.remote.id else location.remote.name
