@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+ENSURE := sh scripts/ensure-installed.sh
 # A test mostly waits for its processes, so there is one worker more than a small machine has cores.
 WORKERS ?= 3
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
@@ -10,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: run test quick soak compat simulate chaos sweep lint bench protos java jars spark-classes bookies
 
 run: .venv/.runtime
-	@sh scripts/ensure-java.sh || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
+	@$(ENSURE) java $(BIN)/python || echo "Starting without Java: the broker works, but Spark jobs will not." >&2
 	@exec $(BIN)/turnout standalone $(ARGS)
 
 test: .venv/.dev java
@@ -44,17 +45,17 @@ bench: .venv/.bench java jars
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src src/turnout/protocol/pb/*.proto
 
-java:
-	@sh scripts/ensure-java.sh
+java: .venv/.runtime
+	@$(ENSURE) java $(BIN)/python --unattended
 
 jars: .venv/.runtime java
-	@$(BIN)/python -m tests.jvm.jars
+	@$(BIN)/python -m tests.support.jvm.jars
 
 spark-classes: .venv/.dev java
-	@$(BIN)/python -m tests.jvm.spark_classes || echo "Spark will start more slowly in the tests." >&2
+	@$(BIN)/python -m tests.support.jvm.spark_classes || echo "Spark will start more slowly in the tests." >&2
 
 bookies: .venv/.runtime java
-	@exec $(BIN)/python -m tests.jvm $(ARGS)
+	@exec $(BIN)/python -m tests.support.jvm $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Turnout needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Final
 
-from tests.wire.peer import Peer, entry, send_frame
+from tests.support.peer import Peer, entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster

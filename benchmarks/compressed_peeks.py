@@ -11,7 +11,7 @@ import psutil
 from benchmarks.runs import require
 from tests.admin.packed_entries import batch_of, count_zeros, peak_bytes, send_packed
 from tests.schemas.cases import asking, described, record
-from tests.wire.peer import Peer
+from tests.support.peer import Peer
 from turnout.protocol import compression
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import uvloop
 
-from tests.jvm.bookies import BookieCluster
-from tests.jvm.java_client import JavaClient
-from tests.jvm.zookeeper import ZooKeeper
+from tests.support.jvm.bookies import BookieCluster
+from tests.support.jvm.java_client import JavaClient
+from tests.support.jvm.zookeeper import ZooKeeper
 from turnout.storage.bookkeeper.store import BookieStorage
 from turnout.storage.ledger_storage import Quorum
 

@@ -8,10 +8,10 @@ from typing import Final, NamedTuple
 
 import psutil
 
-from tests.cluster.long_topics import queued, write_topic
-from tests.jvm.bookies import BookieCluster
-from tests.jvm.zookeeper import ZooKeeper
-from tests.wire.peer import entry
+from tests.support.jvm.bookies import BookieCluster
+from tests.support.jvm.zookeeper import ZooKeeper
+from tests.support.long_topics import queued, write_topic
+from tests.support.peer import entry
 from turnout.testing import standalone, wait_until
 
 LEDGERS: Final = 10_000

@@ -15,7 +15,7 @@ from benchmarks.race_moves import drain_pause_ms, transfer_pause_ms
 from benchmarks.race_report import Row, publish
 from benchmarks.racers import Server
 from tests.clients.drivers import go_program
-from tests.jvm.bookies import BookieCluster
+from tests.support.jvm.bookies import BookieCluster
 
 Figures = dict[str, float]
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from tests.jvm.bookies import BookieCluster, loopback_interface
-from tests.jvm.process import HOST, Jvm, free_port, write_properties
-from tests.jvm.pulsar import PulsarBroker
-from tests.jvm.zookeeper import ZooKeeper
+from tests.support.jvm.bookies import BookieCluster, loopback_interface
+from tests.support.jvm.process import HOST, Jvm, free_port, write_properties
+from tests.support.jvm.pulsar import PulsarBroker
+from tests.support.jvm.zookeeper import ZooKeeper
 from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
 

@@ -3,7 +3,7 @@
 import contextlib
 import resource
 
-from tests.wire.peer import Peer
+from tests.support.peer import Peer
 from turnout.testing.cluster import Cluster
 
 

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 import psutil
 
 from benchmarks.runs import allow_many_connections, connected, require
-from tests.wire.peer import Peer, entry, send_frame
+from tests.support.peer import Peer, entry, send_frame
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone

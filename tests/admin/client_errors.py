@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pulsar
 
-from tests.auth.vault import ROOT
-from tests.wire.peer import Peer
+from tests.support.credentials import ROOT
+from tests.support.peer import Peer
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tests.wire.peer import send_frame
+from tests.support.peer import send_frame
 from turnout.protocol import compression, entries
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader
 

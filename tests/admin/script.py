@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pulsar
 
-from tests.auth.vault import ROOT
+from tests.support.credentials import ROOT
 from turnout.model.policy_table import POLICIES
 
 CLUSTER = "home"

@@ -8,9 +8,9 @@ import pytest
 
 from tests.admin.client_errors import provoke
 from tests.admin.script import CLUSTER, play
-from tests.auth.vault import ROOT, Vault, assert_quiet
 from tests.docs.pages import ROOT as REPOSITORY
-from tests.jvm.pulsar import PulsarBroker
+from tests.support.credentials import ROOT, SampleCredentials, assert_quiet
+from tests.support.jvm.pulsar import PulsarBroker
 from turnout.testing import standalone
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]
@@ -24,7 +24,7 @@ def outcomes(shared_zookeeper, shared_bookies, tmp_path_factory):
         played = play(cluster.service_url, cluster.admin_url, vault)
         return played, provoke(cluster.service_url, vault.admin(cluster, ROOT), vault)
 
-    vault, url = Vault(tmp_path_factory.mktemp("vault")), shared_zookeeper.start().fresh_url()
+    vault, url = SampleCredentials(tmp_path_factory.mktemp("vault")), shared_zookeeper.start().fresh_url()
     pulsar = PulsarBroker(
         tmp_path_factory.mktemp("pulsar"), url, shared_bookies.start().uri, CLUSTER, vault.tokens_for_pulsar
     )

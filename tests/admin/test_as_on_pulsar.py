@@ -9,8 +9,8 @@ import pulsar
 import pytest
 
 from tests.admin.test_bad_requests import send
-from tests.refusals import refusal, status_of
-from tests.topics.stories import path, publish, receive, subscribe, texts
+from tests.support.messaging import path, publish, receive, subscribe, texts
+from tests.support.refusals import refusal, status_of
 from turnout.config.settings import Settings
 from turnout.model.policy_table import resolve
 from turnout.takeover.policy_import import translate

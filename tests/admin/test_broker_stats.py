@@ -1,5 +1,5 @@
-from tests.refusals import refusal
-from tests.topics.stories import publish
+from tests.support.messaging import publish
+from tests.support.refusals import refusal
 from turnout.testing import clusters, wait_until
 from turnout.testing.operations import owners_of
 

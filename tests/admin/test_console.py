@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from tests.topics.stories import publish
+from tests.support.messaging import publish
 from turnout.testing import standalone
 from turnout.testing.operations import transfer
 

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.moves.conftest import breakpoints
+from tests.support.breakpoints import breakpoints
 from turnout.client.admin import AdminError
 from turnout.testing import standalone
 

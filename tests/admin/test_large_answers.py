@@ -6,8 +6,8 @@ import itertools
 from types import SimpleNamespace
 from unittest import mock
 
-from tests.topics.stories import path
-from tests.wire.peer import ids
+from tests.support.messaging import path
+from tests.support.peer import ids
 from turnout.admin import topic_lists
 from turnout.log.ack_state import AckState
 from turnout.protocol.names import TopicName

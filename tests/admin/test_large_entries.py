@@ -11,9 +11,9 @@ from contextlib import closing
 import pytest
 
 from tests.admin.packed_entries import batch_of, begin_get, count_zeros, peak_bytes, send_packed
-from tests.refusals import refusal
-from tests.topics.stories import path
-from tests.wire.peer import Peer
+from tests.support.messaging import path
+from tests.support.peer import Peer
+from tests.support.refusals import refusal
 from turnout.protocol import compression
 from turnout.protocol.entries import header_of
 from turnout.testing import standalone

@@ -1,8 +1,7 @@
 import base64
 import json
 
-from tests.refusals import status_of
-from tests.topics.stories import (
+from tests.support.messaging import (
     ledger_sizes,
     numbers,
     path,
@@ -13,7 +12,8 @@ from tests.topics.stories import (
     subscription_stats,
     texts,
 )
-from tests.wire.peer import ids, said
+from tests.support.peer import ids, said
+from tests.support.refusals import status_of
 
 
 def test_a_peek_passes_over_what_is_acked_and_consumes_nothing(cluster, client, connect, topic):

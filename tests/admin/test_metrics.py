@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.topics.stories import numbers, publish
-from tests.wire.peer import ids
+from tests.support.messaging import numbers, publish
+from tests.support.peer import ids
 from turnout.testing import standalone
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.admin.pulsar_routes import PULSAR_ROUTES
-from tests.refusals import refusal
+from tests.support.refusals import refusal
 from turnout.model.policy_table import POLICIES
 
 SERVED = [route for route in PULSAR_ROUTES if route.is_served]

@@ -8,7 +8,7 @@ import pytest
 from tests.admin.pulsar_routes import PULSAR_ROUTES, TABLE
 from tests.admin.test_bad_requests import send
 from tests.docs.pages import ROOT
-from tests.jvm.process import Jvm
+from tests.support.jvm.process import Jvm
 
 REFUSED = [route for route in PULSAR_ROUTES if not route.is_served]
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.jvm.process import free_port
-from tests.refusals import refusal
-from tests.topics.stories import publish, stored
+from tests.support.jvm.process import free_port
+from tests.support.messaging import publish, stored
+from tests.support.refusals import refusal
 from turnout.testing import clusters, operations, wait_until
 
 pytestmark = pytest.mark.slow

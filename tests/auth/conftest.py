@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tests.auth.vault import Vault, assert_quiet, found_tenant
+from tests.support.credentials import SampleCredentials, assert_quiet, found_tenant
 from turnout.testing import standalone
 
 _NUMBERS = itertools.count()
@@ -10,7 +10,7 @@ _NUMBERS = itertools.count()
 
 @pytest.fixture(scope="package")
 def vault(tmp_path_factory):
-    return Vault(tmp_path_factory.mktemp("vault"))
+    return SampleCredentials(tmp_path_factory.mktemp("vault"))
 
 
 @pytest.fixture(scope="package")

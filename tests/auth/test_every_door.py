@@ -7,9 +7,9 @@ from http.client import HTTPSConnection
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
-from tests.auth.secure_peer import code_of, knock, log_in, turned_away
-from tests.auth.vault import ROOT
-from tests.wire.peer import Peer, entry
+from tests.support.credentials import ROOT
+from tests.support.peer import Peer, entry
+from tests.support.secure_peer import code_of, knock, log_in, turned_away
 from turnout.admin.routes import ROUTES
 from turnout.auth.access import Access
 from turnout.protocol.frames import encode

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.auth.secure_peer import last_words, log_in
-from tests.auth.vault import ROOT, assert_quiet
-from tests.topics.stories import receive, texts
+from tests.support.credentials import ROOT, assert_quiet
+from tests.support.messaging import receive, texts
+from tests.support.secure_peer import last_words, log_in
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until

@@ -3,11 +3,11 @@
 import pulsar
 import pytest
 
-from tests.auth.secure_peer import code_of, log_in
 from tests.cli.conftest import Admin
-from tests.refusals import status_of
-from tests.topics.stories import receive, texts
-from tests.wire.peer import entry, send_frame
+from tests.support.messaging import receive, texts
+from tests.support.peer import entry, send_frame
+from tests.support.refusals import status_of
+from tests.support.secure_peer import code_of, log_in
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until
 

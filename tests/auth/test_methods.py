@@ -7,10 +7,10 @@ import pulsar
 import pytest
 from passlib.hash import sha512_crypt
 
-from tests.auth.secure_peer import log_in, turned_away
-from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant
-from tests.refusals import status_of
-from tests.topics.stories import receive, texts
+from tests.support.credentials import ROOT, SampleCredentials, assert_quiet, found_tenant
+from tests.support.messaging import receive, texts
+from tests.support.refusals import status_of
+from tests.support.secure_peer import log_in, turned_away
 from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
 
@@ -68,7 +68,10 @@ def test_a_certified_caller_reaches_topics_on_other_brokers_and_stays_on_tls(mix
 def test_a_foreign_expired_or_nameless_certificate_gives_no_role(mixed, vault, tmp_path):
     urls = mixed.brokers[0].urls
     past = {"not_before": datetime.datetime(2001, 1, 1), "not_after": datetime.datetime(2002, 1, 1)}
-    for unfit in (replace(Vault(tmp_path).certified(ROOT), trust_path=vault.trust_path), vault.certified(ROOT, **past)):
+    for unfit in (
+        replace(SampleCredentials(tmp_path).certified(ROOT), trust_path=vault.trust_path),
+        vault.certified(ROOT, **past),
+    ):
         with pytest.raises(AdminError) as refused:
             AdminClient(urls["https"], credentials=unfit).get("/tenants")
         assert refused.value.http_status is None

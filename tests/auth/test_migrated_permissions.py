@@ -5,11 +5,11 @@ import itertools
 import pulsar
 import pytest
 
-from tests.auth.vault import Vault, assert_quiet, found_tenant
-from tests.moves.takeover.test_shadow_topics import in_store
-from tests.refusals import refusal, status_of
-from tests.replication.regions import settle
-from tests.topics.stories import publish, receive, subscribe, texts
+from tests.support.credentials import SampleCredentials, assert_quiet, found_tenant
+from tests.support.messaging import publish, receive, subscribe, texts
+from tests.support.refusals import refusal, status_of
+from tests.support.regions import settle
+from tests.takeover.test_shadow_topics import in_store
 from turnout.moves.migration.permissions import Permission, merge
 from turnout.net.urls import local_url
 from turnout.testing import clusters, operations
@@ -98,7 +98,7 @@ def test_a_whole_tenant_comes_back_without_the_admin_that_green_has_revoked(pair
 
 
 def test_green_gets_only_the_regions_that_it_needs_and_must_have_its_own_login(pair, tenant, tmp_path):
-    (blue, green), foreign, topic = pair, Vault(tmp_path / "foreign"), f"{tenant}/shop/orders"
+    (blue, green), foreign, topic = pair, SampleCredentials(tmp_path / "foreign"), f"{tenant}/shop/orders"
     with clusters(names=["eu"], settings=foreign.tokens) as (eu,):
         urls = {"serviceUrl": eu.admin_url, "brokerServiceUrl": eu.service_url}
 

@@ -5,10 +5,10 @@ import pytest
 
 from tests.auth.test_start import load
 from tests.auth.test_tls import turnout
-from tests.auth.vault import ROOT, Vault, assert_quiet, found_tenant
-from tests.moves.switch import switching
-from tests.refusals import status_of
-from tests.replication.regions import held, send, settle, wait_for_failure
+from tests.support import switching
+from tests.support.credentials import ROOT, SampleCredentials, assert_quiet, found_tenant
+from tests.support.refusals import status_of
+from tests.support.regions import held, send, settle, wait_for_failure
 from turnout.client.admin import AdminError
 from turnout.moves.migration.security_check import SecurityProfile, blockers
 from turnout.net.urls import local_url
@@ -97,7 +97,7 @@ def test_three_regions_in_a_mesh(vault):
 
 def test_a_replicator_says_what_it_lacks_and_catches_up_once_it_has_it(vault, tmp_path):
     """The regions have their own authorities and keys, so the login is in the cluster's record."""
-    foreign = Vault(tmp_path / "foreign")
+    foreign = SampleCredentials(tmp_path / "foreign")
     with (
         clusters(names=["us"], settings=vault.settings) as (us,),
         clusters(names=["eu"], settings=foreign.settings) as (eu,),
@@ -174,7 +174,7 @@ def test_a_target_must_admit_the_same_clients_and_no_others(vault, tmp_path):
         )
 
     assert objections({"superUserRoles": "other", "tokenSecretKey": f"data:,{vault.key.decode()}"}) == ""
-    assert "same token key" in objections({"tokenSecretKey": Vault(tmp_path).key_path})
+    assert "same token key" in objections({"tokenSecretKey": SampleCredentials(tmp_path).key_path})
     assert "providers token" in objections({"authenticationProviders": "tls"})
     assert "authorizationEnabled=true" in objections({"authorizationEnabled": False})
     assert "open to more" in objections({"anonymousUserRole": "guest"})

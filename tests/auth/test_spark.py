@@ -13,10 +13,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from tests.auth.vault import assert_quiet, found_tenant
-from tests.jvm.process import free_port
-from tests.pipeline.processes import SPARK_CONF, Process, pipeline
-from tests.topics.stories import publish, stored
+from tests.support.credentials import assert_quiet, found_tenant
+from tests.support.jvm.process import free_port
+from tests.support.messaging import publish, stored
+from tests.support.spark_processes import SPARK_CONF, Process, pipeline
 from turnout.testing import clusters
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 from click.testing import CliRunner
 
-from tests.auth.vault import ROOT, Vault, assert_quiet
-from tests.refusals import status_of
+from tests.support.credentials import ROOT, SampleCredentials, assert_quiet
+from tests.support.refusals import status_of
 from turnout.cli import main
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import Credentials
@@ -60,7 +60,7 @@ def test_credentials_work_on_a_machine_that_lacks_their_files(cluster, vault, tm
 
 @pytest.mark.slow
 def test_limits_hold_and_new_certificates_are_served_without_a_restart(tmp_path):
-    old, new = Vault(tmp_path / "old"), Vault(tmp_path / "new")
+    old, new = SampleCredentials(tmp_path / "old"), SampleCredentials(tmp_path / "new")
     old_client, new_client = (
         replace(each.certified("ann"), trust_path=each.write(each.authority.cert_pem.bytes())) for each in (old, new)
     )

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.auth.tokens import Tokens
 from turnout.cli import main
 from turnout.config.security import SecuritySettings

@@ -8,7 +8,7 @@ import click
 
 from tests.chaos.audit import shared_spark
 from tests.chaos.run import run_seed
-from tests.chaos.world import planted
+from tests.chaos.world import with_failpoints
 
 _SPARK_COPIES_EVERY = 5
 
@@ -33,7 +33,7 @@ def _seeds(context, option, text):
 def main(seeds, seconds, jobs, patience, without, timeline):
     """Runs moves and faults under checked traffic, and exits 1 if any seed fails."""
     verdicts = []
-    with planted(without), shared_spark() as spark, ThreadPoolExecutor(jobs) as pool:
+    with with_failpoints(without), shared_spark() as spark, ThreadPoolExecutor(jobs) as pool:
         runs = [pool.submit(run_seed, s, seconds, spark, s % _SPARK_COPIES_EVERY == 0, patience) for s in seeds]
         try:
             for run in as_completed(runs):

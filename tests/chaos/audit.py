@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from tests.jvm.process import free_port
-from tests.pipeline.processes import SPARK_CONF
+from tests.support.jvm.process import free_port
+from tests.support.spark_processes import SPARK_CONF
 from turnout.pipeline.audit.job import compare_clusters
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.spark_session import spark_session

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.chaos import faults, moves
 from tests.chaos.schedule import CLICKS, LOCAL, ORDERS, PAYMENTS, REPLICATED, Schedule
-from tests.chaos.world import SETTINGS, World
+from tests.chaos.world import SETTINGS, ChaosClusters
 from turnout.errors import TurnoutError
 from turnout.testing import clusters, traffic
 
@@ -53,12 +53,12 @@ class Failed(Exception):
 
 
 def run_seed(seed, seconds, spark, copies_on_spark=False, patience_s=240):
-    """Call it inside `planted`. `patience_s` bounds each wait for something that must happen."""
+    """Call it inside `with_failpoints`. `patience_s` bounds each wait for something that must happen."""
     verdict, began_s, runs = Verdict(seed), time.monotonic(), {}
     settings = SETTINGS | {"metadataStoreSessionTimeoutMillis": faults.LEASE_S * 1000}
     settings |= {"pipeline.master": spark.connect_url()} if copies_on_spark else {}
     with clusters(names=("us", "eu", "green"), linked=True, settings=settings) as running:
-        world = World(running, patience_s)
+        world = ChaosClusters(running, patience_s)
         try:
             _set_up(running)
             _under_traffic(world, seed, seconds, runs)

@@ -1,7 +1,7 @@
 """The crash sweep: a broker dies before and after each durable step of each move, in turn. Or it hears no reply.
 
 No list of steps is kept. Clean runs of a move show which writes it makes, to metadata and to the storage catalogs, and
-`planted_metadata` names them. So a step that is added is swept from then on.
+`metadata_faults` names them. So a step that is added is swept from then on.
 """
 
 import random
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.chaos import moves
-from tests.chaos.world import SETTINGS, World, label
+from tests.chaos.world import SETTINGS, ChaosClusters, label
 from turnout.testing import clusters, traffic
 from turnout.testing.broker import BrokerFailed
 
@@ -30,7 +30,7 @@ _TRAFFIC = {"crashes": True, "deduplication": True, "hold": False, "schema": Tru
 
 
 @dataclass(frozen=True)
-class Story:
+class Scenario:
     """Moves of which each needs those before it. A run of the story has new clusters, and one blow in each move."""
 
     brokers: dict[str, int]
@@ -42,7 +42,9 @@ def _migration(mode):
         world.migration = moves.Migration(world, *world.clusters, SCOPE, mode)
         world.migration.finish()
 
-    return Story({"blue": 1, "green": 1}, {mode: leave, f"{mode} rollback": lambda world: world.migration.roll_back()})
+    return Scenario(
+        {"blue": 1, "green": 1}, {mode: leave, f"{mode} rollback": lambda world: world.migration.roll_back()}
+    )
 
 
 def _clean_up(world):
@@ -50,8 +52,8 @@ def _clean_up(world):
 
 
 STORIES = {
-    "transfer": Story({"blue": 2}, {"transfer": lambda w: moves.transfer(w, w.clusters[0], f"{TOPIC}-partition-0")}),
-    "storage": Story(
+    "transfer": Scenario({"blue": 2}, {"transfer": lambda w: moves.transfer(w, w.clusters[0], f"{TOPIC}-partition-0")}),
+    "storage": Scenario(
         {"blue": 1},
         {
             "switch": lambda world: moves.switch(world, world.clusters[0], "new", "advanceIds"),
@@ -59,7 +61,7 @@ STORIES = {
             "cleanup": _clean_up,
         },
     ),
-    "storage-back": Story(
+    "storage-back": Scenario(
         {"blue": 1},
         {
             "remapping switch": lambda world: moves.switch(world, world.clusters[0], "new", "remapIds"),
@@ -77,7 +79,7 @@ class Step(NamedTuple):
     write: str
 
 
-class Blow(NamedTuple):
+class Fault(NamedTuple):
     step: Step
     kind: str
 
@@ -86,7 +88,7 @@ class Blow(NamedTuple):
 
 
 class Sweep:
-    """Call `run` inside `planted`."""
+    """Call `run` inside `with_failpoints`."""
 
     def __init__(self, story, kinds, jobs=2):
         self._story, self._kinds, self._jobs = story, kinds, jobs
@@ -98,7 +100,7 @@ class Sweep:
         with ThreadPoolExecutor(self._jobs) as pool:
             for steps in pool.map(lambda _: self._tell({}), range(_CLEAN_RUNS)):
                 self.seen.update(steps)
-            due = [Blow(step, kind) for step in self.seen for kind in self._kinds]
+            due = [Fault(step, kind) for step in self.seen for kind in self._kinds]
             for _ in range(0 if self.problems else _TRIES):
                 list(pool.map(self._tell, _rounds(due)))
                 due = [blow for blow in due if blow not in self.dealt]
@@ -111,7 +113,7 @@ class Sweep:
         """Returns the steps that were made."""
         settings, steps, runs = SETTINGS | {"managedLedgerMaxEntriesPerLedger": 100_000}, [], {}
         with clusters(names=list(self._story.brokers), linked=True, settings=settings) as running:
-            world, problems = World(running, _PATIENCE_S), []
+            world, problems = ChaosClusters(running, _PATIENCE_S), []
             try:
                 for name, count in self._story.brokers.items():
                     for _ in range(count - 1):

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.chaos.world import SETTINGS, needs_linux, planted
-from tests.freezing import pause_outside_sqlite
+from tests.chaos.world import SETTINGS, needs_linux, with_failpoints
+from tests.support.freezing import pause_outside_sqlite
 from turnout.client.admin import AdminError
 from turnout.testing import standalone, wait_until
 
@@ -14,8 +14,8 @@ ORDERS = "/persistent/public/default/orders"
 
 
 @pytest.fixture(autouse=True)
-def _planted():
-    with planted():
+def _failpoints():
+    with with_failpoints():
         yield
 
 

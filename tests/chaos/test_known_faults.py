@@ -8,11 +8,11 @@ from pathlib import Path
 import pulsar
 import pytest
 
-from tests.jvm.bookies import BookieCluster
 from tests.log.test_disk_faults import limit_files, needs_prlimit
-from tests.moves.switch.switching import SMALL_LEDGERS, leader_of, ledgers, on_storage, produce, read_all
-from tests.storage.bookies.steps import listing_of
-from tests.topics.stories import stored
+from tests.storage.bookkeeper.steps import listing_of
+from tests.support.jvm.bookies import BookieCluster
+from tests.support.messaging import stored
+from tests.support.switching import SMALL_LEDGERS, leader_of, ledgers, on_storage, produce, read_all
 from turnout.testing import standalone, traffic, wait_until
 from turnout.testing.operations import owners_of, transfer
 

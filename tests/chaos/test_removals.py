@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.chaos.run import run_seed
-from tests.chaos.world import needs_linux, planted
+from tests.chaos.world import needs_linux, with_failpoints
 
 pytestmark = [pytest.mark.jvm, pytest.mark.soak, pytest.mark.timeout(900), needs_linux]
 
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.jvm, pytest.mark.soak, pytest.mark.timeout(900), needs
     ],
 )
 def test_a_run_fails_without(spark, safeguard, symptom):
-    with planted(without=safeguard):
+    with with_failpoints(without=safeguard):
         verdict = run_seed(2, 60, spark, patience_s=60)
     assert re.search(symptom, "\n".join(verdict.problems)), verdict
     assert "seed 2 FAILED" in str(verdict)

@@ -13,7 +13,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from tests.chaos.planted.planted_disk import SYNCED
+from tests.support import failpoints
+from tests.support.failpoints.synced_bytes import SYNCED
 from turnout.errors import TurnoutError
 from turnout.testing.broker import BrokerFailed
 
@@ -33,10 +34,9 @@ needs_linux = pytest.mark.skipif(not hasattr(os, "setxattr"), reason="the disk f
 
 
 @contextmanager
-def planted(without=None):
+def with_failpoints(without=None):
     """For the brokers that are started inside it. `without` names a safeguard that they then lack."""
-    path = [str(Path(__file__).with_name("planted")), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(path), CHAOS_WITHOUT=without or ""):
+    with mock.patch.dict(os.environ, failpoints.environment(chaos=without)):
         yield
 
 
@@ -44,7 +44,7 @@ class Abandoned(Exception):
     """The run has failed elsewhere."""
 
 
-class World:
+class ChaosClusters:
     def __init__(self, clusters, patience_s):
         self.clusters = clusters
         self.patience_s = patience_s
@@ -148,7 +148,7 @@ def jobs_of(broker):
 
 
 def synced_bytes(file):
-    """None if no planted process has written to it."""
+    """None if no process with failpoints has written to it."""
     try:
         return int(os.getxattr(file, SYNCED))
     except OSError:

@@ -1,6 +1,6 @@
 """The storage verbs. The topic holds no message, so nothing is copied and Spark need not start."""
 
-from tests.scripted_http import scripted_http
+from tests.support.scripted_http import scripted_http
 
 
 def test_a_switch_its_rollback_and_the_removal_of_the_other_cluster(admin, tmp_path):

@@ -2,7 +2,7 @@ import base64
 
 import pulsar
 
-from tests.topics.stories import numbers, publish, subscribe
+from tests.support.messaging import numbers, publish, subscribe
 
 
 def test_messages_are_shown_one_by_one_whatever_their_batch_and_codec(admin, cluster):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.scripted_http import HANG_UP, scripted_http
+from tests.support.scripted_http import HANG_UP, scripted_http
 from turnout.cli import status_polling, switch_progress
 
 FAILED = {"topic": "persistent://a/b/c", "ledgerId": 7, "kind": "data", "reason": "checksum \x1b[2J"}

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.scripted_http import HANG_UP, scripted_http
+from tests.support.scripted_http import HANG_UP, scripted_http
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import Credentials
 from turnout.errors import BadRequest

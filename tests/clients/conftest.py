@@ -1,6 +1,6 @@
 import pytest
 
-from tests.auth.vault import Vault
+from tests.support.credentials import SampleCredentials
 
 
 @pytest.fixture(params=[pytest.param("java", marks=pytest.mark.jvm), pytest.param("go", marks=pytest.mark.compat)])
@@ -10,4 +10,4 @@ def language(request):
 
 @pytest.fixture
 def vault(tmp_path_factory):
-    return Vault(tmp_path_factory.mktemp("vault"))
+    return SampleCredentials(tmp_path_factory.mktemp("vault"))

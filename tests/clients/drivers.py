@@ -22,8 +22,8 @@ import subprocess
 import threading
 from pathlib import Path
 
-from tests.jvm.jars import cache_folder
-from tests.jvm.process import Jvm
+from tests.support.jvm.jars import cache_folder
+from tests.support.jvm.process import Jvm
 from turnout.client.credentials import NO_CREDENTIALS
 from turnout.testing import wait_until
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.auth.vault import assert_quiet
 from tests.clients.drivers import HERE, PATIENCE_S, flags, go_program
-from tests.jvm.process import Jvm
+from tests.support.credentials import assert_quiet
+from tests.support.jvm.process import Jvm
 from turnout.testing import standalone
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]

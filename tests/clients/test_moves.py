@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.auth.vault import ROOT, assert_quiet
 from tests.clients.drivers import driven, go_load
+from tests.support.credentials import ROOT, assert_quiet
 from turnout.testing import clusters, standalone, wait_until
 from turnout.testing.operations import metric, transfer
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import turnout
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.cluster.ledgers.address_change import AddressChange, Promotion, ReadFailure
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.deletion_rule import (

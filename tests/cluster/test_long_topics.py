@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.long_topics import in_store, listing, queued, write_topic
 from tests.metadata.memory_backend import MemoryBackend
-from tests.moves.switch.switching import ledgers
+from tests.support.long_topics import in_store, listing, queued, write_topic
+from tests.support.switching import ledgers
 from turnout.client.admin import AdminClient
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.jvm.process import free_port
+from tests.support.jvm.process import free_port
 from turnout.server.process import READY
 from turnout.testing import wait_until
 from turnout.testing.process_group import ProcessGroup

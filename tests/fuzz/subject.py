@@ -5,7 +5,7 @@ import re
 
 import psutil
 
-from tests.topics.stories import receive, texts
+from tests.support.messaging import receive, texts
 
 
 class Subject:

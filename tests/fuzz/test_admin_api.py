@@ -16,13 +16,13 @@ from urllib.parse import quote
 import pytest
 
 from tests.fuzz.mutations import ODD_TEXTS, damaged, number
-from tests.topics.stories import publish
+from tests.support.messaging import publish
 from turnout import admin, model
 from turnout.admin.routes import ROUTES
 from turnout.client.admin import AdminError
 
 SOURCE = "".join(
-    path.read_text() for each in (admin, model) for path in sorted(Path(each.__file__).parent.glob("*.py"))
+    path.read_text() for each in (admin, model) for path in sorted(Path(each.__file__).parent.rglob("*.py"))
 )
 WORDS = sorted({*re.findall(r'"([A-Za-z][A-Za-z_-]{2,40})"', SOURCE)} - {"bystander"})
 QUERY_KEYS = sorted({*re.findall(r'(?:flag|number|query\.get)\("(\w+)"', SOURCE), "messageTTL"})

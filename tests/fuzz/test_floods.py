@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.auth.secure_peer import knock
-from tests.auth.vault import Vault
 from tests.fuzz.subject import Subject
-from tests.topics.stories import publish
-from tests.wire.peer import Peer, send_frame
+from tests.support.credentials import SampleCredentials
+from tests.support.messaging import publish
+from tests.support.peer import Peer, send_frame
+from tests.support.secure_peer import knock
 from turnout.protocol import entries
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until
@@ -59,7 +59,7 @@ def test_a_client_that_asks_and_never_reads_is_no_longer_read(subject):
 
 def test_idle_connections_on_every_port_keep_no_one_out(tmp_path):
     """With so few file descriptors, the flood could take them all, and then no ledger could be opened."""
-    vault, resource = Vault(tmp_path), pytest.importorskip("resource")
+    vault, resource = SampleCredentials(tmp_path), pytest.importorskip("resource")
     settings = {"managedLedgerMaxEntriesPerLedger": 1, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
     settings |= vault.tokens | vault.tls | {"maxHttpServerConnections": 50, "maxPendingHandshakes": 50}
     with standalone(settings=settings) as cluster, ExitStack() as stack:

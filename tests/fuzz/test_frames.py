@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from tests.fuzz.mutations import ODD_TEXTS, damaged, number
-from tests.wire.peer import CONNECT, Peer
+from tests.support.peer import CONNECT, Peer
 from turnout.protocol import entries
 from turnout.protocol.frames import FrameParser, encode
 from turnout.protocol.pb import wire_pb2 as wire

@@ -1,4 +1,4 @@
-from tests.topics.stories import client, cluster, topic
-from tests.wire.peer import connect
+from tests.support.messaging import client, cluster, topic
+from tests.support.peer import connect
 
 __all__ = ["client", "cluster", "connect", "topic"]

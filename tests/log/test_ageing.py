@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tests.topics.stories import (
+from tests.support.messaging import (
     interrupt,
     ledger_sizes,
     numbers,

@@ -2,7 +2,7 @@ import psutil
 import pulsar
 import pytest
 
-from tests.topics.stories import (
+from tests.support.messaging import (
     numbers,
     path,
     publish,
@@ -13,7 +13,7 @@ from tests.topics.stories import (
     subscription_stats,
     texts,
 )
-from tests.wire.peer import said
+from tests.support.peer import said
 
 SETTINGS = {"managedLedgerMaxEntriesPerLedger": 10, "managedLedgerMinLedgerRolloverTimeMinutes": 0}
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.errors import Conflict
 from turnout.log import compacted_format, cursor_format
 from turnout.log.ack_state import AckState

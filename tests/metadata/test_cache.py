@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.metadata.waiting import until
+from tests.support.waiting import until
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import Delete
 

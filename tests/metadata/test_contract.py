@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.metadata.waiting import until
+from tests.support.waiting import until
 from turnout.errors import MetadataError
 from turnout.metadata.store import (
     ABSENT,

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, closing
 import pytest
 
 from tests.metadata import sqlite_children
-from tests.metadata.faults import child, flip, full_disk
 from tests.metadata.sqlite_backend import SqliteBackend
-from tests.metadata.waiting import until
+from tests.support.child_processes import child, flip, full_disk
+from tests.support.waiting import until
 from turnout.errors import MetadataError, NewerFormat
 from turnout.metadata.sqlite import tables as sqlite_tables
 from turnout.metadata.sqlite.store import SqliteMetadataStore

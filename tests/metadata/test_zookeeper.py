@@ -5,8 +5,8 @@ import struct
 
 import pytest
 
-from tests.jvm.relay import HangUp, Relay
 from tests.metadata.zookeeper_backend import ZooKeeperBackend
+from tests.support.frame_relay import HangUp, Relay
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, LeaseLost, Put, Record
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, user_properties
 from turnout.protocol.pb.stored_pb2 import LedgerList
 

@@ -4,7 +4,7 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.config.settings import Settings
 from turnout.model.policy_table import resolve, unenforced
 from turnout.runtime.rates import TokenBucket

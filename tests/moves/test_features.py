@@ -8,8 +8,8 @@ import pulsar
 import pytest
 from pulsar import ProducerAccessMode as Mode
 
-from tests.moves.switch import switching
-from tests.topics.stories import ledger_sizes, path, receive, subscribe, subscription_stats, texts
+from tests.support import switching
+from tests.support.messaging import ledger_sizes, path, receive, subscribe, subscription_stats, texts
 from tests.topics.test_compaction import compact, pairs_of, read_all, trimmed_topic, write
 from turnout.testing import clusters, operations, standalone
 

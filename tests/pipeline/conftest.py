@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
-from tests.jvm.process import free_port
-from tests.pipeline.processes import SPARK_CONF
 from tests.pipeline.sites import Site
+from tests.support.jvm.process import free_port
+from tests.support.spark_processes import SPARK_CONF
 from turnout.testing import clusters
 
 

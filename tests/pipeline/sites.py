@@ -3,7 +3,7 @@
 import pulsar
 import pyarrow as pa
 
-from tests import official_client
+from tests.support import official_client
 from turnout.client.admin import AdminClient
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.selection import Selection

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.moves.switch import switching
+from tests.support import switching
 from turnout.net.urls import local_url
 from turnout.pipeline.audit import job
 from turnout.pipeline.remote.endpoint import Endpoint

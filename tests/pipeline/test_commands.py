@@ -7,9 +7,9 @@ from html.parser import HTMLParser
 import pytest
 from click.testing import CliRunner
 
-from tests.jvm.process import free_port
-from tests.pipeline.processes import pipeline
 from tests.pipeline.sites import numbered
+from tests.support.jvm.process import free_port
+from tests.support.spark_processes import pipeline
 from turnout.cli import main
 
 

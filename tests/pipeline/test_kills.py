@@ -6,9 +6,9 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
-from tests.moves.switch import switching
-from tests.pipeline.processes import Process, StreamApp, pipeline, publishing
 from tests.pipeline.sites import FOR_EVER, NOTHING, Site
+from tests.support import switching
+from tests.support.spark_processes import Process, StreamApp, pipeline, publishing
 from turnout.net.urls import local_url
 from turnout.testing import standalone
 from turnout.testing.operations import owners_of, transfer

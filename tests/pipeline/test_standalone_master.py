@@ -10,10 +10,10 @@ import psutil
 import pyspark
 import pytest
 
-from tests.jvm.process import free_port
-from tests.moves.switch import switching
-from tests.pipeline.processes import PATIENCE_S, SPARK_CONF, Process, StreamApp, pipeline, publishing
 from tests.pipeline.sites import BATCHED, Site, numbered
+from tests.support import switching
+from tests.support.jvm.process import free_port
+from tests.support.spark_processes import PATIENCE_S, SPARK_CONF, Process, StreamApp, pipeline, publishing
 from turnout.net.urls import local_url
 from turnout.testing import standalone, wait_until
 

@@ -7,12 +7,12 @@ import pulsar
 import pulsar.schema as ps
 import pytest
 
-from tests.jvm.pulsar import PulsarBroker
 from tests.pipeline.sites import BATCHED, NOTHING, Site, numbered
 from tests.pipeline.test_dataframes import load, save
 from tests.pipeline.test_mirror import faults, mirror_a_compacted_topic, seen
 from tests.pipeline.test_rows import assert_reads_as_the_client_does, varied
 from tests.pipeline.test_stream_steps import Query
+from tests.support.jvm.pulsar import PulsarBroker
 from turnout.pipeline.audit import job as audit
 from turnout.pipeline.mirror.job import Mirror
 from turnout.pipeline.remote.reader import Trimmed

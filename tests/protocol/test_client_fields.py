@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.jvm.process import Jvm
-from tests.topics.stories import cluster, path, subscription_stats, topic
-from tests.wire.peer import connect, entry, said, send_frame
+from tests.support.jvm.process import Jvm
+from tests.support.messaging import cluster, path, subscription_stats, topic
+from tests.support.peer import connect, entry, said, send_frame
 from turnout.protocol.frames import encode, varint
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.dispatch.hash_ranges import slot_of

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.wire_pb2 import EntryHeader

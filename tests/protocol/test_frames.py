@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.protocol import bit_sets
 from turnout.protocol.frames import DeliveryEncoder, FrameParser, encode, encode_receipts
 from turnout.protocol.pb import wire_pb2 as wire

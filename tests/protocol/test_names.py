@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.protocol.names import InvalidName, TopicName, decode_segment, encode_segment
 
 AWKWARD = st.lists(st.sampled_from([*"/.%+ ~*\\:\0\né✓", "..", "://", "-partition-1", "persistent"]) | st.text()).map(

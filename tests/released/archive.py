@@ -8,7 +8,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from tests.jvm.process import free_port
+from tests.support.jvm.process import free_port
 from turnout.testing import standalone
 
 ARCHIVE = Path(__file__).with_name("d0b4155.tar.xz")

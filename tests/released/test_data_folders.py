@@ -3,11 +3,11 @@
 import pulsar
 import pytest
 
-from tests.moves.switch.switching import ROOT, run
-from tests.refusals import refusal
 from tests.released.archive import Unpacked, stored_records
 from tests.released.pins import differences
-from tests.topics.stories import position, publish, receive, subscribe, texts
+from tests.support.messaging import position, publish, receive, subscribe, texts
+from tests.support.refusals import refusal
+from tests.support.switching import ROOT, run
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.testing import wait_until
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.pipeline.processes import pipeline
-from tests.topics.stories import publish, stored
+from tests.support.messaging import publish, stored
+from tests.support.spark_processes import pipeline
 from turnout.pipeline.audit.fingerprint import Fingerprint
 
 MIRRORED = "acme/mirrored/orders"

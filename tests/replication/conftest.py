@@ -1,3 +1,3 @@
-from tests.replication.regions import namespace, regions, shared_regions, topic
+from tests.support.regions import namespace, regions, shared_regions, topic
 
 __all__ = ["namespace", "regions", "shared_regions", "topic"]

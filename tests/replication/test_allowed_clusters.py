@@ -3,19 +3,10 @@
 import pulsar
 import pytest
 
-from tests.refusals import refusal
-from tests.replication.regions import (
-    held,
-    metric,
-    new_namespace,
-    partitions,
-    replicator,
-    send,
-    settle,
-    topics_in,
-)
-from tests.topics.stories import receive, subscribe, texts
-from tests.wire.peer import Peer, entry, send_frame
+from tests.support.messaging import receive, subscribe, texts
+from tests.support.peer import Peer, entry, send_frame
+from tests.support.refusals import refusal
+from tests.support.regions import held, metric, new_namespace, partitions, replicator, send, settle, topics_in
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until

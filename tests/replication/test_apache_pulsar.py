@@ -7,11 +7,11 @@ import pulsar.schema as fields
 import pytest
 
 from tests.cli.conftest import Admin
-from tests.jvm.process import Jvm
-from tests.jvm.pulsar import PulsarBroker
-from tests.replication.regions import held, messages, new_namespace, partitions, send, settle
 from tests.replication.test_schemas import order, produce
-from tests.topics.stories import numbers, publish, receive, subscribe, texts
+from tests.support.jvm.process import Jvm
+from tests.support.jvm.pulsar import PulsarBroker
+from tests.support.messaging import numbers, publish, receive, subscribe, texts
+from tests.support.regions import held, messages, new_namespace, partitions, send, settle
 from turnout.client.admin import AdminClient
 from turnout.testing import wait_until
 from turnout.testing.fault_proxy import FaultProxy

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.replication.regions import held, metric, new_namespace, replicator, send, settle, topics_in
+from tests.support.regions import held, metric, new_namespace, replicator, send, settle, topics_in
 from turnout.cluster import paths
 from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.protocol.names import TopicName

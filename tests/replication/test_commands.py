@@ -1,8 +1,8 @@
 """The commands of the runbook, on two clusters that have never heard of each other."""
 
 from tests.cli.conftest import Admin
-from tests.replication.regions import held, send, settle
-from tests.topics.stories import subscribe
+from tests.support.messaging import subscribe
+from tests.support.regions import held, send, settle
 
 REGIONS = {
     "linked": False,

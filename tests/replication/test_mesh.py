@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.moves.switch.switching import SMALL_LEDGERS, register
-from tests.replication.regions import messages, replicator, settle
+from tests.support.regions import messages, replicator, settle
+from tests.support.switching import SMALL_LEDGERS, register
 from turnout.net.urls import local_url
 from turnout.testing import clusters, traffic, wait_until
 from turnout.testing.operations import transfer

@@ -5,7 +5,7 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.log.ack_state import AckState
 from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor

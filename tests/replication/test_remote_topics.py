@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.replication.regions import (
+from tests.support.regions import (
     held,
     metric,
     new_namespace,

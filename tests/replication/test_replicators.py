@@ -4,8 +4,9 @@ import shutil
 import pulsar
 import pytest
 
-from tests.refusals import refusal
-from tests.replication.regions import (
+from tests.support.messaging import numbers, publish, receive, subscribe, texts
+from tests.support.refusals import refusal
+from tests.support.regions import (
     held,
     messages,
     metric,
@@ -16,7 +17,6 @@ from tests.replication.regions import (
     topics_in,
     wait_for_failure,
 )
-from tests.topics.stories import numbers, publish, receive, subscribe, texts
 from turnout.testing import wait_until
 
 REGIONS = {"settings": {"keepAliveIntervalSeconds": 1, "messageExpiryCheckIntervalInMinutes": 0.005}}

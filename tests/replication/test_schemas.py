@@ -1,8 +1,8 @@
 import pulsar.schema as fields
 import pytest
 
-from tests.replication.regions import held, messages, replicator, settle, wait_for_failure
-from tests.wire.peer import Peer
+from tests.support.peer import Peer
+from tests.support.regions import held, messages, replicator, settle, wait_for_failure
 
 
 def order(*extras):

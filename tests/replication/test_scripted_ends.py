@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from tests.replication.regions import held, new_namespace, replicator, send, settle, wait_for_failure
-from tests.topics.stories import numbers
-from tests.wire.peer import Peer, entry, send_frame
+from tests.support.messaging import numbers
+from tests.support.peer import Peer, entry, send_frame
+from tests.support.regions import held, new_namespace, replicator, send, settle, wait_for_failure
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire

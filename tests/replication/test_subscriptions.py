@@ -1,9 +1,9 @@
 import pulsar
 import pytest
 
-from tests.refusals import refusal
-from tests.replication.regions import held, new_namespace, send, settle, topics_in
-from tests.topics.stories import numbers, publish, receive, subscribe, texts
+from tests.support.messaging import numbers, publish, receive, subscribe, texts
+from tests.support.refusals import refusal
+from tests.support.regions import held, new_namespace, send, settle, topics_in
 from turnout.testing import wait_until
 
 REGIONS = {"names": ("us", "eu", "ap"), "settings": {"replicatedSubscriptionsSnapshotFrequencyMillis": 50}}

@@ -12,9 +12,9 @@ from typing import NamedTuple, get_args
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from tests.refusals import refusal
 from tests.schemas.avro_generator import AvroGenerator
-from tests.wire.peer import Peer
+from tests.support.peer import Peer
+from tests.support.refusals import refusal
 from turnout.client.admin import AdminClient, AdminError
 from turnout.config.settings import Strategy
 from turnout.protocol.pb import wire_pb2 as wire

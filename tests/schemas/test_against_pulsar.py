@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from tests.clients.drivers import go_bytes_schema
-from tests.jvm.pulsar import PulsarBroker
 from tests.schemas import cases
 from tests.schemas.cases import Case, Given, described, pair, record
-from tests.wire.peer import Peer
+from tests.support.jvm.pulsar import PulsarBroker
+from tests.support.peer import Peer
 from turnout.client.admin import AdminClient
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(1200)]

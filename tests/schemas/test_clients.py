@@ -4,7 +4,7 @@ import pulsar
 import pytest
 from pulsar.schema import AvroSchema, Integer, JsonSchema, Record, String, StringSchema
 
-from tests.topics.stories import INTERRUPTIONS, interrupt, path, publish, receive, subscribe
+from tests.support.messaging import INTERRUPTIONS, interrupt, path, publish, receive, subscribe
 
 NAME = {"name": "name", "type": "string"}
 AGE = {"name": "age", "type": "int"}

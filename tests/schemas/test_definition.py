@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.errors import IncompatibleSchema, InvalidSchema
 from turnout.schemas.definition import Schema, SchemaType, check_consumer, check_evolution, find_equal
 

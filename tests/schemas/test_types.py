@@ -2,10 +2,11 @@
 
 import pytest
 
-from tests.refusals import refusal
 from tests.schemas import cases
 from tests.schemas.cases import Given
-from tests.topics.stories import publish
+from tests.support import failpoints
+from tests.support.messaging import publish
+from tests.support.refusals import refusal
 from turnout.pipeline.audit.records import schema_digest
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import Schema
@@ -42,7 +43,7 @@ def test_a_consumer_that_takes_any_schema_does_not_keep_another_from_bringing_th
 
 def test_a_stored_schema_of_an_unknown_type_is_shown_as_raw_bytes_and_can_be_deleted(monkeypatch):
     path, text = "/schemas/public/default/later", Given("STRING").as_upload()
-    monkeypatch.setenv("PYTHONPATH", str(cases.HERE / "planted"))
+    failpoints.enable(monkeypatch, unknown_schema_type=99)
     with standalone() as cluster:
         cluster.admin.post(f"{path}/schema", Given("JSON", '"int"').as_upload())
         monkeypatch.undo()

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from tests.moves.switch.switching import ROOT, SMALL_LEDGERS, ledgers, register, run, wait_until_deleted
-from tests.refusals import refusal
-from tests.topics.stories import numbers, path, publish, receive, subscribe, texts
+from tests.support.messaging import numbers, path, publish, receive, subscribe, texts
+from tests.support.refusals import refusal
+from tests.support.switching import ROOT, SMALL_LEDGERS, ledgers, register, run, wait_until_deleted
 from turnout.cli import main
 from turnout.cluster import paths
 from turnout.metadata.sqlite.store import SqliteMetadataStore

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from tests.wire.peer import Peer, said
+from tests.support.peer import Peer, said
 from turnout.client.admin import AdminClient, AdminError
 
 TURNOUT = [sys.executable, "-m", "turnout"]

@@ -4,7 +4,7 @@ import asyncio
 
 from tests.simulation import stored
 from tests.simulation.clients import Reader
-from tests.simulation.network import Mishap
+from tests.simulation.network import NetworkFault
 
 FAULTS = {}
 CALLS = (
@@ -70,7 +70,7 @@ async def lose_cluster(stage, rng):
 async def disturb_call(stage, rng, name=None):
     """The next few calls of one name, whenever they come."""
     name = name or rng.choice(rng.choice([CALLS, ("depart", "reserve", "provision", "arrive", "call-off")]))
-    mishap = Mishap(rng.choice(["late", "late", "late", "slow", "lost", "lost reply"]))
+    mishap = NetworkFault(rng.choice(["late", "late", "late", "slow", "lost", "lost reply"]))
     mishap.delay_s = rng.choice([0.05, 1, 4, 10]) * rng.uniform(1, 2) if mishap.kind in ("late", "slow") else 0
     stage.world.note(f"FAULT the next {name} calls will be {mishap.kind} ({mishap.delay_s:.2f} s)")
     stage.mishaps[name] += [mishap] * rng.randint(1, 3)

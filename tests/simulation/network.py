@@ -16,7 +16,7 @@ CAUSE = contextvars.ContextVar("cause", default=None)
 
 
 @dataclass
-class Mishap:
+class NetworkFault:
     """What happens to one HTTP call."""
 
     kind: str

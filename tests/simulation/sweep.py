@@ -158,7 +158,7 @@ MOVES = {
 
 
 @dataclass(frozen=True)
-class Blow:
+class Fault:
     step: str
     fate: str
 

@@ -4,8 +4,8 @@ import pulsar
 import pytest
 from pulsar import ProducerAccessMode as Mode
 
-from tests.topics.stories import INTERRUPTIONS, interrupt, path, receive, stored, subscribe, texts
-from tests.wire.peer import Peer
+from tests.support.messaging import INTERRUPTIONS, interrupt, path, receive, stored, subscribe, texts
+from tests.support.peer import Peer
 from turnout.protocol.pb import wire_pb2 as wire
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.topics.stories import (
+from tests.support.messaging import (
     INTERRUPTIONS,
     interrupt,
     numbers,
@@ -10,7 +10,7 @@ from tests.topics.stories import (
     subscribe,
     subscription_stats,
 )
-from tests.wire.peer import ids, said
+from tests.support.peer import ids, said
 from turnout.protocol.pb import wire_pb2 as wire
 
 SETTINGS = {"managedLedgerMaxEntriesPerLedger": 1000, "managedLedgerMinLedgerRolloverTimeMinutes": 0}

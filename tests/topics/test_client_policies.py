@@ -5,8 +5,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.topics.stories import path, publish, receive, subscribe, subscription_stats, texts
-from tests.wire.peer import entry, send_frame
+from tests.support.messaging import path, publish, receive, subscribe, subscription_stats, texts
+from tests.support.peer import entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until
 

@@ -3,8 +3,8 @@ import random
 import pulsar
 import pytest
 
-from tests.topics.stories import INTERRUPTIONS, interrupt, ledger_sizes, path, position, receive, subscribe
-from tests.wire.peer import ids, said
+from tests.support.messaging import INTERRUPTIONS, interrupt, ledger_sizes, path, position, receive, subscribe
+from tests.support.peer import ids, said
 from turnout.protocol.pb.wire_pb2 import MessageId
 
 SETTINGS = {

@@ -1,8 +1,8 @@
 import pulsar
 import pytest
 
-from tests.topics.stories import INTERRUPTIONS, interrupt, numbers, path, publish, send_all, stored, subscribe
-from tests.wire.peer import entry, said, send_frame
+from tests.support.messaging import INTERRUPTIONS, interrupt, numbers, path, publish, send_all, stored, subscribe
+from tests.support.peer import entry, said, send_frame
 
 SETTINGS = {"brokerDeduplicationEnabled": True, "defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 DUPLICATE = -1

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.wire.peer import ids
+from tests.support.peer import ids
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.errors import BadHashRanges
 from turnout.topics.dispatch.hash_ranges import POINTS_PER_OWNER, SLOTS, HashRanges, HashRing
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, publish, receive, subscribe, texts
-from tests.wire.peer import ids, said
+from tests.support.messaging import numbers, publish, receive, subscribe, texts
+from tests.support.peer import ids, said
 from turnout.topics.dispatch.hash_ranges import slot_of
 
 KEYS = 20

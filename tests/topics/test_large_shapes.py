@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from tests.topics.stories import (
+from tests.support.messaging import (
     INTERRUPTIONS,
     interrupt,
     numbers,
@@ -18,7 +18,7 @@ from tests.topics.stories import (
     subscription_stats,
     texts,
 )
-from tests.wire.peer import ids, said
+from tests.support.peer import ids, said
 from turnout.testing import wait_until
 
 SETTINGS = {"managedLedgerCacheSizeMB": 1}

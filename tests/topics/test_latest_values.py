@@ -5,7 +5,7 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.seeded import seeded
+from tests.support.seeded import seeded
 from turnout.log.compacted_format import CompactedEntry, unpack
 from turnout.protocol import batches, compression, entries
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, path, publish, receive, stored, subscribe, subscription_stats, texts
-from tests.wire.peer import entry, ids, said, send_frame
+from tests.support.messaging import numbers, path, publish, receive, stored, subscribe, subscription_stats, texts
+from tests.support.peer import entry, ids, said, send_frame
 from turnout.client.admin import AdminError
 from turnout.protocol.pb import wire_pb2 as wire
 

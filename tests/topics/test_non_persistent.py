@@ -3,8 +3,8 @@ import re
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, path, publish, receive, stored, subscribe, texts
-from tests.wire.peer import said
+from tests.support.messaging import numbers, path, publish, receive, stored, subscribe, texts
+from tests.support.peer import said
 from turnout.testing import wait_until
 from turnout.testing.operations import metric
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pulsar
 import pytest
 
-from tests.topics.stories import interrupt, numbers, path, position, publish, receive, rest, stored, subscribe, texts
+from tests.support.messaging import interrupt, numbers, path, position, publish, receive, rest, stored, subscribe, texts
 
 SETTINGS = {"maxMessageSize": 100_000}
 

@@ -3,19 +3,8 @@ import time
 import pulsar
 import pytest
 
-from tests.topics.stories import (
-    interrupt,
-    numbers,
-    path,
-    position,
-    publish,
-    receive,
-    rest,
-    stored,
-    subscribe,
-    texts,
-)
-from tests.wire.peer import ids, said
+from tests.support.messaging import interrupt, numbers, path, position, publish, receive, rest, stored, subscribe, texts
+from tests.support.peer import ids, said
 from turnout.protocol.pb import wire_pb2 as wire
 
 SETTINGS = {

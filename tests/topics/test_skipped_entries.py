@@ -3,9 +3,9 @@
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, path, publish, stored, subscription_stats
+from tests.support.messaging import numbers, path, publish, stored, subscription_stats
+from tests.support.peer import ids, said
 from tests.wire.java_stories import told
-from tests.wire.peer import ids, said
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until
 from turnout.topics.dispatch.hash_ranges import slot_of

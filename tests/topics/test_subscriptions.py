@@ -4,8 +4,8 @@ from datetime import timedelta
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, path, publish, receive, rest, subscribe, subscription_stats, texts
-from tests.wire.peer import ids, said
+from tests.support.messaging import numbers, path, publish, receive, rest, subscribe, subscription_stats, texts
+from tests.support.peer import ids, said
 from turnout.protocol.pb import wire_pb2 as wire
 
 

@@ -1,8 +1,8 @@
 import pulsar
 import pytest
 
-from tests.topics.stories import INTERRUPTIONS, interrupt, numbers, path, publish, receive, stored, subscribe, texts
-from tests.wire.peer import ids
+from tests.support.messaging import INTERRUPTIONS, interrupt, numbers, path, publish, receive, stored, subscribe, texts
+from tests.support.peer import ids
 from turnout.client.admin import AdminError
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tests.topics.stories import interrupt, numbers, position, receive, send_all, stored, subscribe
+from tests.support.messaging import interrupt, numbers, position, receive, send_all, stored, subscribe
 
 SETTINGS = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}
 

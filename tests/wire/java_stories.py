@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.jvm.process import Jvm
+from tests.support.jvm.process import Jvm
 
 
 def told(folder, cluster, story, topic):

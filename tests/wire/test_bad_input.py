@@ -4,8 +4,8 @@ import struct
 
 import pytest
 
-from tests.topics.stories import publish, receive, subscribe, texts
-from tests.wire.peer import CONNECT, entry, said, send_frame
+from tests.support.messaging import publish, receive, subscribe, texts
+from tests.support.peer import CONNECT, entry, said, send_frame
 from turnout.protocol import entries
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire

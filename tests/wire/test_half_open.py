@@ -3,7 +3,7 @@
 import pulsar
 import pytest
 
-from tests.topics.stories import path, publish, receive, subscribe, texts
+from tests.support.messaging import path, publish, receive, subscribe, texts
 from turnout.testing.fault_proxy import FaultProxy
 
 SETTINGS = {"connectionLivenessCheckTimeoutMillis": 1000}

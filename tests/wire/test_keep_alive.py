@@ -1,6 +1,6 @@
 import pytest
 
-from tests.topics.stories import publish, receive, subscribe, texts
+from tests.support.messaging import publish, receive, subscribe, texts
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.jvm.process import free_port
-from tests.topics.stories import receive, subscribe, texts
+from tests.support.jvm.process import free_port
+from tests.support.messaging import receive, subscribe, texts
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 

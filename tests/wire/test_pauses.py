@@ -6,9 +6,9 @@ from contextlib import suppress
 import pulsar
 import pytest
 
-from tests.topics.stories import numbers, path, publish, stored, subscription_stats
+from tests.support.messaging import numbers, path, publish, stored, subscription_stats
+from tests.support.peer import Peer, entry, send_frame
 from tests.wire.java_stories import told
-from tests.wire.peer import Peer, entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone, wait_until
 from turnout.testing.operations import metric

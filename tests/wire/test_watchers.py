@@ -1,6 +1,6 @@
 import re
 
-from tests.topics.stories import subscribe
+from tests.support.messaging import subscribe
 from turnout.wire.topic_lists import list_hash
 
 PREFIX = "persistent://public/default/"

@@ -1,4 +1,4 @@
-"""Whether this machine can start Spark."""
+"""Where Java is, and whether it can start Spark. Run as a program, it prints why not, for `make run`."""
 
 import os
 import re
@@ -7,21 +7,33 @@ import subprocess
 from typing import Final
 
 _OLDEST: Final = 17
+_NEEDS: Final = f"Spark needs Java {_OLDEST} or newer"
 
 
-def why_spark_cannot_start(master: str) -> str | None:
-    """Blocks while it asks Java for its version."""
-    if master.startswith("sc://"):  # Spark Connect runs its JVM elsewhere.
-        return None
+def find_java() -> str | None:
+    """Looks where Spark does: in JAVA_HOME if that is set, and else on PATH."""
     home = os.environ.get("JAVA_HOME")
-    needs = f"Spark needs Java {_OLDEST} or newer"
-    cure = "Install it (on Debian or Ubuntu: apt-get install default-jre-headless)"
-    if not (java := shutil.which(os.path.join(home, "bin", "java") if home else "java")):
-        return f"{needs}, and JAVA_HOME holds none" if home else f"{needs}, and none is on PATH. {cure}"
+    return shutil.which(os.path.join(home, "bin", "java") if home else "java")
+
+
+def why_java_is_unfit() -> str | None:
+    """Blocks while it asks Java for its version."""
+    if not (java := find_java()):
+        return f"{_NEEDS}, and {'JAVA_HOME holds none' if os.environ.get('JAVA_HOME') else 'none is on PATH'}"
     try:
         said = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60, check=False).stderr
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{needs}, and {java} does not run: {error}"
+        return f"{_NEEDS}, and {java} does not run: {error}"
     if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < _OLDEST:
-        return f"{needs}, and {java} is older or broken. {cure}"
+        return f"{_NEEDS}, and {java} is older or broken"
     return None
+
+
+def why_spark_cannot_start(master: str) -> str | None:
+    if master.startswith("sc://") or not (why := why_java_is_unfit()):  # Spark Connect runs its JVM elsewhere.
+        return None
+    return f"{why}. Install it (on Debian or Ubuntu: apt-get install default-jre-headless)"
+
+
+if __name__ == "__main__":
+    print(why_java_is_unfit() or "")

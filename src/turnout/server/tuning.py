@@ -2,15 +2,12 @@
 
 import ctypes
 import gc
-import os
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Final
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_TRUSTED: Final = "SSL_CERT_FILE"
 
 
 def tune() -> None:
@@ -30,16 +27,10 @@ def tune() -> None:
 
 @contextmanager
 def importing_quickly() -> Iterator[None]:
-    """aiohttp parses the system's authorities as it is imported, for a default context that no call of ours uses."""
-    trusted = os.environ.get(_TRUSTED)
-    os.environ[_TRUSTED] = os.devnull
+    """Imports make many objects and no garbage, so collecting meanwhile would only slow the start."""
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()  # A full collection stops the loop, and need not walk what start-up loaded.
         gc.enable()
-        if trusted is None:
-            del os.environ[_TRUSTED]
-        else:
-            os.environ[_TRUSTED] = trusted

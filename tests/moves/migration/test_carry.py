@@ -6,8 +6,8 @@ import pulsar
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
-from tests.topics.stories import position, publish, receive, subscribe, texts
-from tests.wire.peer import Peer
+from tests.support.messaging import position, publish, receive, subscribe, texts
+from tests.support.peer import Peer
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import clusters, operations, traffic

@@ -10,7 +10,7 @@ import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
 from tests.moves.migration.test_drain import stats
-from tests.topics.stories import publish, receive, stored, subscribe, texts
+from tests.support.messaging import publish, receive, stored, subscribe, texts
 from turnout.testing import clusters, operations, wait_until
 from turnout.testing.fault_proxy import FaultProxy
 

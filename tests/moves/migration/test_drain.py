@@ -4,7 +4,7 @@ import pulsar
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
-from tests.topics.stories import position, publish, receive, stored, subscribe, texts
+from tests.support.messaging import position, publish, receive, stored, subscribe, texts
 from turnout.testing import operations, traffic, wait_until
 
 

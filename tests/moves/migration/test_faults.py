@@ -5,9 +5,9 @@ import shutil
 import psutil
 import pytest
 
-from tests.moves.conftest import plant_breakpoints
 from tests.moves.migration.conftest import assert_no_crash
-from tests.wire.peer import Peer, entry, send_frame
+from tests.support.breakpoints import enable_breakpoints
+from tests.support.peer import Peer, entry, send_frame
 from turnout.cluster import paths
 from turnout.testing import clusters, operations, traffic, wait_until
 
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def holds(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        yield plant_breakpoints(tmp_path_factory, patch)
+        yield enable_breakpoints(tmp_path_factory, patch)
 
 
 @pytest.fixture(scope="module")

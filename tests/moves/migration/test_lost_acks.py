@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from tests.moves.migration.test_drain import stats, waits
-from tests.topics.stories import numbers, publish, receive, subscribe, texts
-from tests.wire.peer import Peer
+from tests.support.messaging import numbers, publish, receive, subscribe, texts
+from tests.support.peer import Peer
 from turnout.testing import operations, wait_until
 from turnout.testing.fault_proxy import FaultProxy
 from turnout.testing.operations import owners_of

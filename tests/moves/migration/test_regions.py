@@ -3,7 +3,7 @@
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
-from tests.topics.stories import publish, receive, stored, subscribe, texts
+from tests.support.messaging import publish, receive, stored, subscribe, texts
 from turnout.testing import clusters, operations, traffic, wait_until
 
 KEEP = {"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
-from tests.refusals import refusal
-from tests.topics.stories import publish, receive, stored, subscribe, texts
-from tests.wire.peer import Peer
+from tests.support.messaging import publish, receive, stored, subscribe, texts
+from tests.support.peer import Peer
+from tests.support.refusals import refusal
 from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire

@@ -7,8 +7,8 @@ import pulsar
 import pytest
 
 from tests.moves.migration.conftest import assert_no_crash
-from tests.refusals import refusal
-from tests.topics.stories import position, publish, receive, subscribe, texts
+from tests.support.messaging import position, publish, receive, subscribe, texts
+from tests.support.refusals import refusal
 from turnout.cluster import paths
 from turnout.testing import clusters, operations, wait_until
 

@@ -1,15 +1,14 @@
-import os
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.moves.switch.sites import BookieSite, FileSite
+from tests.support import failpoints
 from turnout.testing import wait_until
 
 
 class Faults:
-    """The names are in `planted/sitecustomize.py`."""
+    """The names are in `tests/support/failpoints/switch_faults.py`."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -29,8 +28,7 @@ class Faults:
 @pytest.fixture
 def faults(breakpoints, tmp_path_factory, monkeypatch):
     """For brokers that are started afterwards."""
-    monkeypatch.setenv("FAULTS", str(folder := tmp_path_factory.mktemp("faults")))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("planted")), prepend=os.pathsep)
+    failpoints.enable(monkeypatch, switch_faults=(folder := tmp_path_factory.mktemp("faults")))
     return Faults(folder)
 
 

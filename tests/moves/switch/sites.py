@@ -1,7 +1,7 @@
 """Storage clusters of each kind, and the harm that can be done to them."""
 
-from tests.jvm.bookies import BookieCluster
-from tests.moves.switch.switching import SMALL_LEDGERS, on_storage
+from tests.support.jvm.bookies import BookieCluster
+from tests.support.switching import SMALL_LEDGERS, on_storage
 from turnout.protocol.pb.bookkeeper_pb2 import CRC32
 from turnout.storage.bookkeeper.ledger_manager import ledger_path
 from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata

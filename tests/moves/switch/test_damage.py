@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.refusals import refusal
+from tests.support.switching import (
     ROOT,
     SLOWLY,
     addresses,
@@ -19,7 +20,6 @@ from tests.moves.switch.switching import (
     status,
     stored_ledgers,
 )
-from tests.refusals import refusal
 from turnout.model.copy_job import LedgerCopy, StorageLocation
 from turnout.pipeline.copy.task import copy_ledgers
 from turnout.storage.backends import open_storage

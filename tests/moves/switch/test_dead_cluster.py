@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pulsar
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.refusals import refusal
+from tests.support.switching import (
     ROOT,
     SLOWLY,
     SMALL_LEDGERS,
@@ -24,7 +25,6 @@ from tests.moves.switch.switching import (
     settle,
     status,
 )
-from tests.refusals import refusal
 from turnout.testing import standalone, wait_until
 from turnout.testing.operations import metric
 from turnout.testing.traffic_run import traffic

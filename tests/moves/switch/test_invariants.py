@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from google.protobuf.empty_pb2 import Empty
 
-from tests.moves.switch.switching import (
+from tests.support.refusals import refusal
+from tests.support.switching import (
     ROOT,
     SMALL_LEDGERS,
     addresses,
@@ -24,7 +25,6 @@ from tests.moves.switch.switching import (
     wait_until_deleted,
     write_strangers,
 )
-from tests.refusals import refusal
 from turnout.cluster import paths
 from turnout.cluster.ledgers.address_change import AddressChange, Promotion
 from turnout.metadata.backends import open_metadata

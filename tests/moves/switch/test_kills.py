@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.switching import (
     ROOT,
     SLOWLY,
     SUBSCRIPTIONS,

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.switching import (
     ROOT,
     SLOWLY,
     SMALL_LEDGERS,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.moves.switch.switching import SMALL_LEDGERS
 from tests.moves.switch.test_under_traffic import replace_storage
+from tests.support.switching import SMALL_LEDGERS
 from turnout.testing import standalone
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(500)]

@@ -3,18 +3,9 @@
 import pytest
 from pulsar.schema import StringSchema
 
-from tests.moves.switch.switching import (
-    ROOT,
-    SMALL_LEDGERS,
-    internals,
-    produce,
-    read_all,
-    register,
-    run,
-    stored_ledgers,
-)
-from tests.refusals import refusal
-from tests.storage.bookies.test_policies import persistence
+from tests.storage.bookkeeper.test_policies import persistence
+from tests.support.refusals import refusal
+from tests.support.switching import ROOT, SMALL_LEDGERS, internals, produce, read_all, register, run, stored_ledgers
 from turnout.storage.ledger_storage import Quorum
 from turnout.testing import clusters, operations, standalone
 

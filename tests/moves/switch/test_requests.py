@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.refusals import refusal
+from tests.support.switching import (
     ROOT,
     SMALL_LEDGERS,
     homes,
@@ -16,7 +17,6 @@ from tests.moves.switch.switching import (
     settle,
     status,
 )
-from tests.refusals import refusal
 from turnout.testing import standalone
 from turnout.testing.traffic_run import traffic
 

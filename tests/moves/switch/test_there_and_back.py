@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.refusals import refusal
+from tests.support.switching import (
     ROOT,
     SLOWLY,
     SUBSCRIPTIONS,
@@ -20,7 +21,6 @@ from tests.moves.switch.switching import (
     status,
     stored_ledgers,
 )
-from tests.refusals import refusal
 from turnout.testing import standalone
 from turnout.testing.traffic_run import traffic
 

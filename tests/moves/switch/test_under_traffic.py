@@ -1,6 +1,6 @@
 import pytest
 
-from tests.moves.switch.switching import (
+from tests.support.switching import (
     SLOWLY,
     SMALL_LEDGERS,
     SUBSCRIPTIONS,

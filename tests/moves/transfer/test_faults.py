@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.freezing import pause_outside_sqlite
+from tests.support.freezing import pause_outside_sqlite
 from turnout.client.admin import AdminError
 from turnout.cluster import paths
 from turnout.testing import standalone, traffic, wait_until

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pulsar
 import pytest
 
-from tests.moves.conftest import plant_breakpoints
-from tests.topics.stories import path, publish, receive, stored, texts, topic
-from tests.wire.peer import Peer, entry, ids, said, send_frame
+from tests.support.breakpoints import enable_breakpoints
+from tests.support.messaging import path, publish, receive, stored, texts, topic
+from tests.support.peer import Peer, entry, ids, said, send_frame
 from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
@@ -22,7 +22,7 @@ __all__ = ["topic"]
 @pytest.fixture(scope="module")
 def holds(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        yield plant_breakpoints(tmp_path_factory, patch)
+        yield enable_breakpoints(tmp_path_factory, patch)
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from tests import official_client
-from tests.refusals import refusal
-from tests.topics.stories import path, publish, stored, subscribe
+from tests.support import official_client
+from tests.support.messaging import path, publish, stored, subscribe
+from tests.support.refusals import refusal
 from turnout.client.admin import AdminClient
 from turnout.testing import standalone, wait_until
 from turnout.testing.operations import bundle_of, metric, owners_of, transfer

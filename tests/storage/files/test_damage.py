@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.metadata.faults import flip
-from tests.metadata.waiting import until
 from tests.storage.files.power import copy_catalog
 from tests.storage.ledger_steps import append, numbered, read_all, start
+from tests.support.child_processes import flip
+from tests.support.waiting import until
 from turnout.errors import NewerFormat, StorageError
 from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.storage.files import journal

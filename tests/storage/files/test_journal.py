@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import pytest
 
-from tests.metadata.faults import full_disk
-from tests.metadata.waiting import until
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
+from tests.support.child_processes import full_disk
+from tests.support.waiting import until
 from turnout.errors import StorageError
 from turnout.runtime import disk
 from turnout.storage.files import journal, ledger_file, ledger_format, store

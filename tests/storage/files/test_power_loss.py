@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from tests.metadata.waiting import until
 from tests.storage.files.power import Power
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, start
+from tests.support.waiting import until
 from turnout.storage.files import journal
 from turnout.storage.files.store import FileStorage
 

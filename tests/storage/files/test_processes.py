@@ -5,10 +5,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.metadata.faults import child
-from tests.metadata.waiting import until
 from tests.storage.files.children import ENTRY_BYTES, freeze_in_a_round, write_ledgers
 from tests.storage.ledger_steps import numbered, read_all
+from tests.support.child_processes import child
+from tests.support.waiting import until
 
 
 def last_counts(lines):
