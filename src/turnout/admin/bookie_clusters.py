@@ -169,9 +169,9 @@ async def get_status(call: AdminRequest) -> object:
 
 
 async def _status(call: AdminRequest) -> dict[str, Any]:
-    record = (await call.moves.switch.driver.read()).record
+    record = (await call.moves.switch.driver.read()).value
     storage, progress = (
-        (await call.cluster.storage.epoch()).storage,
+        (await call.cluster.storage.epoch()).value,
         await read_progress(call.cluster.store, record.run),
     )
     outage = await read_outage(call.cluster.store)
@@ -208,7 +208,7 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
 
 
 async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
-    active, holdings = (await call.cluster.storage.epoch()).storage.active, await call.moves.switch.census.now()
+    active, holdings = (await call.cluster.storage.epoch()).value.active, await call.moves.switch.census.now()
     folder, _ = await call.cluster.storage.data_folder()
 
     def describe(cluster: StorageCluster) -> dict[str, Any]:

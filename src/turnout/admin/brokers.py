@@ -88,7 +88,7 @@ async def stores(call: AdminRequest) -> object:
         "metadataStoreUrl": settings.metadata_url,
         "configurationMetadataStoreUrl": settings.configuration_url or settings.metadata_url,
         "bookkeeperMetadataServiceUri": (
-            await registry.get((await registry.epoch()).storage.active)
+            await registry.get((await registry.epoch()).value.active)
         ).metadata_service_uri,
     }
 
@@ -119,7 +119,7 @@ async def health(call: AdminRequest) -> object:
     if (wanted := call.query.get("brokerId", "").strip()) not in ("", call.broker.membership.me.ref.id):
         raise NotOwner("this call", await _live_broker(call, wanted))
     registry = call.cluster.storage
-    await probe(await registry.router.get((await registry.epoch()).storage.active), call.cluster.ledgers.quorum)
+    await probe(await registry.router.get((await registry.epoch()).value.active), call.cluster.ledgers.quorum)
     return await ready(call)
 
 

@@ -14,7 +14,7 @@ async def get_all(call: AdminRequest) -> object:
 
 
 async def _stored(call: AdminRequest) -> dict[str, str]:
-    return (await call.cluster.resources.fresh_namespace(call.namespace)).json.get(_KEY) or {}
+    return (await call.cluster.resources.fresh_namespace(call.namespace)).value.get(_KEY) or {}
 
 
 @routes.add("PUT", "/properties", Access.TENANT_ADMIN)

@@ -90,7 +90,7 @@ async def list_namespaces(call: AdminRequest) -> object:
 
 @routes.add("GET", "/{namespace}", Access.TENANT_ADMIN)
 async def get(call: AdminRequest) -> object:
-    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).json
+    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).value
     return _ALWAYS_SHOWN | stored | {"bundles": await get_bundles(call)}
 
 

@@ -18,7 +18,7 @@ _TIMEOUT_S: Final = 30.0
 async def check_new_remotes(call: AdminRequest, clusters: Iterable[str]) -> None:
     local, stored = (
         call.cluster.settings.cluster_name,
-        (await call.cluster.resources.fresh_namespace(call.namespace)).json,
+        (await call.cluster.resources.fresh_namespace(call.namespace)).value,
     )
     if local in (wanted := set(clusters)):
         for remote in sorted(wanted - ReplicationClusters.of(local, stored).by_default - {local}):

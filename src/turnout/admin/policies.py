@@ -27,7 +27,7 @@ _OF_TOPIC_REMOVED_BY_EMPTY_BODY: Final = {
 
 
 async def get_for_namespace(policy: Policy, call: AdminRequest) -> StatusResponse:
-    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).json
+    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).value
     value = policy.unset if (own := policy.stored_in(stored, call.cluster.settings)) is None else own
     if value is None and (policy.shows_default or call.flag("applied")):
         value = getattr(resolve(call.cluster.settings, stored), policy.field)
@@ -47,7 +47,7 @@ async def get_for_topic(policy: Policy, call: AdminRequest) -> StatusResponse:
     await call.cluster.catalog.describe(call.topic, may_create=False)
     own = await own_policies(call)
     if call.flag("applied"):
-        inherited = (await call.cluster.resources.fresh_namespace(call.namespace)).json
+        inherited = (await call.cluster.resources.fresh_namespace(call.namespace)).value
         return StatusResponse(200, getattr(resolve(call.cluster.settings, own, inherited), policy.field))
     value = own.get(policy.topic_key)
     return StatusResponse(204 if value is None and policy.field in _NO_CONTENT_IF_UNSET else 200, value)

@@ -27,7 +27,7 @@ def _clusters(call: AdminRequest) -> list[str]:
 
 async def _reach(call: AdminRequest) -> ReplicationClusters:
     stored = await call.cluster.resources.fresh_namespace(call.namespace)
-    return ReplicationClusters.of(call.cluster.settings.cluster_name, stored.json)
+    return ReplicationClusters.of(call.cluster.settings.cluster_name, stored.value)
 
 
 @routes.add("GET", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)

@@ -20,7 +20,7 @@ from turnout.errors import NotFound, PreconditionFailed, TurnoutError, Unavailab
 from turnout.log import shadow_topics
 from turnout.log.cache import CacheBudget
 from turnout.log.fenced_record import WriteFence
-from turnout.metadata.store import Delete, Operation, VersionConflict
+from turnout.metadata.store import Delete, Operation, retry_on_conflict
 from turnout.model.migration import TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.replication.outbound.remote_clusters import RemoteClusters
@@ -161,7 +161,7 @@ class Broker:
                 except shadow_topics.ShadowTopic:
                     await shadow_topics.delete(self.cluster, name, await schema_and_policies())
                     return
-                location = (await self.cluster.migration_registry.of(name)).location
+                location = (await self.cluster.migration_registry.of(name)).value
                 if location and location.placement is Placement.EXPECTED:
                     raise PreconditionFailed(
                         f"cannot delete {name}: migration {location.migration} is bringing it here"
@@ -177,12 +177,7 @@ class Broker:
                     if topic.is_closing:
                         self._forget(topic)
 
-        while True:
-            try:
-                return await self._tasks.run_uninterrupted(remove())
-            except VersionConflict as conflict:
-                if conflict.path != paths.schema(name):
-                    raise
+        await retry_on_conflict(lambda: self._tasks.run_uninterrupted(remove()), paths.schema(name))
 
     async def forget_topic_data(self, name: TopicName) -> None:
         """Deletes what a topic's partitions share."""

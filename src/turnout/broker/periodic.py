@@ -114,7 +114,7 @@ async def _delete_inactive(broker: Broker) -> None:
 async def _load_candidates(broker: Broker, namespace: NamespaceName) -> None:
     """A topic that no client asks for is never loaded, and only a loaded one can be judged."""
     cluster = broker.cluster
-    inherited = resolve(cluster.settings, (await cluster.resources.namespace(namespace)).json).inactivity.deletes
+    inherited = resolve(cluster.settings, (await cluster.resources.namespace(namespace)).value).inactivity.deletes
     own = set(await cluster.policies.topics_with_own(namespace))
     for name in await cluster.catalog.topics(namespace) if inherited or own else ():
         if name not in broker.topics and (inherited or name.base in own):

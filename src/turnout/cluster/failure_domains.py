@@ -1,12 +1,10 @@
 """A cluster's failure domains, in Pulsar's records: named sets of brokers that may fail together."""
 
-from contextlib import suppress
-
 import msgspec
 
 from turnout.cluster import paths
 from turnout.errors import Conflict, NotFound, PreconditionFailed
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, retry_on_conflict
 from turnout.model import records
 from turnout.protocol.names import check_name
 
@@ -40,18 +38,19 @@ class FailureDomains:
     async def set(self, name: str, domain: FailureDomain) -> None:
         brokers = dict.fromkeys(domain.brokers or ())
         value = records.encode(domain if domain.brokers is None else FailureDomain(list(brokers)))
-        while True:
+
+        async def attempt() -> None:
             cluster_unchanged, folder = await self._cluster_unchanged(), await self._store.get(self._folder)
             for other, taken in (await self.all()).items():
                 if other != name and (both := [broker for broker in taken.brokers or () if broker in brokers]):
                     raise Conflict(
                         f"[{', '.join(both[:20])}] already exists in {other}. Take it out of that domain first"
                     )
-            with suppress(VersionConflict):
-                await self._store.commit(
-                    cluster_unchanged, Put(self._folder, b"", folder.version), Put(self._path(name), value)
-                )
-                return
+            await self._store.commit(
+                cluster_unchanged, Put(self._folder, b"", folder.version), Put(self._path(name), value)
+            )
+
+        await retry_on_conflict(attempt)
 
     async def delete(self, name: str) -> None:
         await self._cluster_unchanged()

@@ -6,14 +6,22 @@ clients. It also names the one cluster that may change the topic's schemas and i
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from turnout.cluster import paths
 from turnout.cluster.migration_links import MigrationLinks
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    Delete,
+    MetadataStore,
+    Operation,
+    Record,
+    Versioned,
+)
 from turnout.model import records
 from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.policy_table import BY_CLUSTER
@@ -59,11 +67,6 @@ class ScopeRedirects(records.TurnoutRecord, frozen=True):
         return next((self.homes[text] for text in scope.enclosing if text in self.homes), None)
 
 
-class Found(NamedTuple):
-    location: TopicLocation | None
-    unchanged: Check
-
-
 def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
     """A namespace's or a topic's policies, with one cluster in another's place."""
     lists = {key: document[key] for key in (REPLICATION, ALLOWED) if old in (document.get(key) or ())}
@@ -81,16 +84,18 @@ class MigrationRegistry:
         self._store = store
         self._scopes = RecordCache(store, _decode_scopes)
 
-    async def of(self, topic: TopicName) -> Found:
+    async def of(self, topic: TopicName) -> Versioned[TopicLocation | None]:
         record = await self._store.get(path := paths.topic_location(topic))
         location = None if record.version == ABSENT else records.decode(record.value, TopicLocation, path)
-        return Found(location, Check(path, record.version))
+        return Versioned(location, Check(path, record.version))
 
     async def has_left(self, topic: TopicName) -> bool:
-        location = (await self.of(topic)).location
+        location = (await self.of(topic)).value
         return bool(location and location.placement is not Placement.HERE)
 
-    async def write(self, found: Found, location: TopicLocation | None, also: Sequence[Operation] = ()) -> None:
+    async def write(
+        self, found: Versioned[TopicLocation | None], location: TopicLocation | None, also: Sequence[Operation] = ()
+    ) -> None:
         path, version = found.unchanged.path, found.unchanged.expect
         if location:
             await self._store.put(path, records.encode(location), version, also)
@@ -145,15 +150,11 @@ class MigrationRegistry:
         return _decode_scopes(paths.SCOPES, await self._store.get(paths.SCOPES))
 
     async def change_scopes(self, change: Callable[[ScopeRedirects], None], also: Sequence[Operation] = ()) -> None:
-        while True:
-            record = await self._store.get(paths.SCOPES)
+        def changed(record: Record) -> bytes:
             change(scopes := _decode_scopes(paths.SCOPES, record))
-            try:
-                await self._store.put(paths.SCOPES, records.encode(scopes), record.version, also)
-                return
-            except VersionConflict as conflict:
-                if conflict.path != paths.SCOPES:
-                    raise
+            return records.encode(scopes)
+
+        await self._store.update(paths.SCOPES, changed, also)
 
 
 def _home(scopes: ScopeRedirects, topic: TopicName) -> ScopeRedirect | None:

@@ -44,25 +44,25 @@ class PolicyStore:
     async def resolve(self, topic: TopicName) -> Policies:
         namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:
-            return resolve(self._settings, namespace.json).without_storage()
+            return resolve(self._settings, namespace.value).without_storage()
         if own := await self._topics.get(paths.topic_policies(topic)):
-            return resolve(self._settings, own, namespace.json)
+            return resolve(self._settings, own, namespace.value)
         # A bundle's topics load side by side, and most have no policy of their own.
-        if not self._last_inherited or self._last_inherited[0] is not namespace.json:
-            self._last_inherited = namespace.json, resolve(self._settings, namespace.json)
+        if not self._last_inherited or self._last_inherited[0] is not namespace.value:
+            self._last_inherited = namespace.value, resolve(self._settings, namespace.value)
         return self._last_inherited[1]
 
     async def reach(self, topic: TopicName) -> ReplicationClusters:
         namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:  # It is served where its namespace is, and not replicated.
-            reach = await self._reach(topic.namespace, namespace.json)
+            reach = await self._reach(topic.namespace, namespace.value)
             return ReplicationClusters.of(reach.local, {}) if reach.is_served else reach
-        return await self._reach(topic.namespace, namespace.json, await self._topics.get(paths.topic_policies(topic)))
+        return await self._reach(topic.namespace, namespace.value, await self._topics.get(paths.topic_policies(topic)))
 
     async def namespace_clusters(self, name: NamespaceName, *, fresh: bool = True) -> ReplicationClusters:
         """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
         cached = await self._resources.namespace(name)
-        reach = await self._reach(name, cached.json)
+        reach = await self._reach(name, cached.value)
         if fresh and not reach.is_served and await self._resources.fresh_namespace(name) != cached:
             self._resources.namespace_cache.forget(paths.namespace(name))
             return await self.namespace_clusters(name, fresh=False)

@@ -61,7 +61,7 @@ class ReplicationConfig:
 
     async def set_topic_replication(self, topic: TopicName, clusters: Collection[str]) -> None:
         await self._check(topic.namespace, clusters, Forbidden)
-        _check_subset(topic, clusters, (await self._resources.fresh_namespace(topic.namespace)).json.get(ALLOWED))
+        _check_subset(topic, clusters, (await self._resources.fresh_namespace(topic.namespace)).value.get(ALLOWED))
         await self._policies.change_topic(topic, REPLICATION, sorted(set(clusters)))
 
     async def check_peers(self, cluster: str, peers: Collection[str]) -> None:
@@ -105,7 +105,7 @@ class ReplicationConfig:
         def change(record: Record) -> bytes:
             if record.version == ABSENT:
                 raise errors.no_namespace(name)
-            lists = decode_document(paths.namespace(name), record).json | {key: clusters}
+            lists = decode_document(paths.namespace(name), record).value | {key: clusters}
             _check_subset(name, lists.get(REPLICATION) or (), lists.get(ALLOWED))
             return records.merge(record.value, {key: sorted(set(clusters))})
 

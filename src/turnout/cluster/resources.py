@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnout import errors
 from turnout.cluster import paths
@@ -11,7 +11,17 @@ from turnout.cluster.ownership.bundles import Boundaries
 from turnout.config.settings import Settings
 from turnout.errors import Conflict, Forbidden, NotFound, PreconditionFailed
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, NotEmpty, Put, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    Delete,
+    MetadataStore,
+    NotEmpty,
+    Put,
+    Record,
+    VersionConflict,
+    Versioned,
+)
 from turnout.model import records
 from turnout.model.replication_clusters import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, TopicName, check_name, decode_segment
@@ -19,13 +29,8 @@ from turnout.protocol.names import NamespaceName, TopicName, check_name, decode_
 Json = dict[str, Any]
 
 
-class Document(NamedTuple):
-    json: Json
-    version: int
-
-
-def decode_document(path: str, record: Record) -> Document:
-    return Document(records.decode(record.value or b"{}", dict, path), record.version)
+def decode_document(path: str, record: Record) -> Versioned[Json]:
+    return Versioned(records.decode(record.value or b"{}", dict, path), Check(path, record.version))
 
 
 class Resources:
@@ -55,7 +60,7 @@ class Resources:
         return await self._store.children(paths.CLUSTERS)
 
     async def cluster(self, name: str) -> Json:
-        return (await self._read(_cluster_path(name), errors.no_cluster(name))).json
+        return (await self._read(_cluster_path(name), errors.no_cluster(name))).value
 
     async def create_cluster(self, name: str, data: Json) -> None:
         await self._create(
@@ -79,7 +84,7 @@ class Resources:
         return await self._store.children(paths.TENANTS)
 
     async def tenant(self, name: str) -> Json:
-        return (await self._read(_tenant_path(name), errors.no_tenant(name))).json
+        return (await self._read(_tenant_path(name), errors.no_tenant(name))).value
 
     async def create_tenant(self, name: str, admin_roles: list[str], allowed_clusters: list[str]) -> None:
         path = _tenant_path(name)
@@ -110,20 +115,20 @@ class Resources:
         await self.tenant(tenant)
         return [NamespaceName(tenant, name) for name in await self._store.children(_tenant_path(tenant))]
 
-    async def namespace(self, name: NamespaceName) -> Document:
+    async def namespace(self, name: NamespaceName) -> Versioned[Json]:
         document = await self.namespace_cache.get(paths.namespace(name))
         if document.version == ABSENT:  # Another broker may have made it a moment ago.
             self.namespace_cache.forget(paths.namespace(name))
             return await self.fresh_namespace(name)
         return document
 
-    async def fresh_namespace(self, name: NamespaceName) -> Document:
+    async def fresh_namespace(self, name: NamespaceName) -> Versioned[Json]:
         return await self._read(paths.namespace(name), errors.no_namespace(name))
 
     async def create_namespace(self, name: NamespaceName, policies: Json, boundaries: Boundaries) -> None:
         tenant = await self._read(_tenant_path(name.tenant), errors.no_tenant(name.tenant))
         cluster = self._settings.cluster_name
-        if REPLICATION not in policies and cluster not in tenant.json.get("allowedClusters", ()):
+        if REPLICATION not in policies and cluster not in tenant.value.get("allowedClusters", ()):
             raise not_allowed_for_tenant(cluster, name.tenant)
         value = records.encode(self._new_namespace(policies, boundaries))
         try:
@@ -165,7 +170,7 @@ class Resources:
         """As in Pulsar, a new cluster on a shared store adds itself to the lists that another has made."""
 
         def change(record: Record) -> bytes | None:
-            stored, cluster = decode_document(path, record).json, self._settings.cluster_name
+            stored, cluster = decode_document(path, record).value, self._settings.cluster_name
             lacking = [key for key in keys if stored.get(key) and cluster not in stored[key]]
             return records.merge(record.value, {k: sorted([*stored[k], cluster]) for k in lacking}) if lacking else None
 
@@ -182,15 +187,15 @@ class Resources:
 
     async def _check_unused(self, cluster: str, tenant: str, refusal: Callable[[str], Exception]) -> None:
         for name in await self.namespaces(tenant):
-            stored = (await self.fresh_namespace(name)).json
+            stored = (await self.fresh_namespace(name)).value
             if any(cluster in (stored.get(key) or ()) for key in (REPLICATION, ALLOWED)):
                 raise refusal(f"cluster {cluster!r} is still used by namespace {name}")
             for topic in await self._stores.local.children(folder := f"{paths.TOPIC_POLICIES}/{name}"):
-                own = decode_document(folder, await self._stores.local.get(f"{folder}/{topic}")).json
+                own = decode_document(folder, await self._stores.local.get(f"{folder}/{topic}")).value
                 if cluster in own.get("policies", {}).get(REPLICATION, ()):
                     raise refusal(f"cluster {cluster!r} is still used by {TopicName(name, decode_segment(topic))}")
 
-    async def _read(self, path: str, missing: NotFound) -> Document:
+    async def _read(self, path: str, missing: NotFound) -> Versioned[Json]:
         document = decode_document(path, await self._store.get(path))
         if document.version == ABSENT:
             raise missing
@@ -221,7 +226,7 @@ async def change_map(store: MetadataStore, path: str, key: str, changes: Mapping
     def change(record: Record) -> bytes:
         if record.version == ABSENT:
             raise missing
-        entries = {**(decode_document(path, record).json.get(key) or {}), **changes}
+        entries = {**(decode_document(path, record).value.get(key) or {}), **changes}
         return records.merge(record.value, {key: {name: value for name, value in entries.items() if value is not None}})
 
     await store.update(path, change)

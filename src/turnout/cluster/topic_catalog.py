@@ -9,10 +9,20 @@ from turnout.cluster import paths
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.cluster.policy_store import PolicyStore
-from turnout.cluster.resources import Document, Json, Resources, change_document, change_map, decode_document
+from turnout.cluster.resources import Json, Resources, change_document, change_map, decode_document
 from turnout.config.settings import MAX_PARTITIONS
 from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    Delete,
+    MetadataStore,
+    Operation,
+    Put,
+    VersionConflict,
+    Versioned,
+    retry_on_conflict,
+)
 from turnout.model import protobuf_records, records
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.ledger_address import user_properties
@@ -77,11 +87,11 @@ class TopicCatalog:
 
     async def partitions(self, topic: TopicName) -> int:
         """0 unless the topic is partitioned."""
-        return int((await self._partitioned(topic)).json.get("partitions", 0))
+        return int((await self._partitioned(topic)).value.get("partitions", 0))
 
     async def properties(self, topic: TopicName) -> dict[str, str]:
         """Of a partitioned topic."""
-        return (await self._partitioned(topic)).json.get("properties") or {}
+        return (await self._partitioned(topic)).value.get("properties") or {}
 
     async def change_properties(self, topic: TopicName, changes: Mapping[str, str | None]) -> None:
         await change_map(
@@ -90,7 +100,7 @@ class TopicCatalog:
 
     async def growth(self, topic: TopicName) -> tuple[int, int]:
         """Its partitions, and the number that its replicators are to raise other clusters' to."""
-        stored = (await self._partitioned(topic)).json
+        stored = (await self._partitioned(topic)).value
         return int(stored.get("partitions", 0)), int(stored.get(_GROWN, 0))
 
     async def describe(self, topic: TopicName, *, may_create: bool) -> int:
@@ -135,7 +145,7 @@ class TopicCatalog:
             if parent.version != ABSENT:
                 raise _exists_already(topic, ", as a partitioned topic")
             await self._check_room(topic, 1)
-        elif parent.json.get("deleted") or topic.partition_index >= parent.json.get("partitions", 0):
+        elif parent.value.get("deleted") or topic.partition_index >= parent.value.get("partitions", 0):
             raise PreconditionFailed(
                 f'Can\'t create topic {topic.local} with "-partition-" followed by its number: '
                 f"{topic.base} has no partition {topic.partition_index}"
@@ -193,7 +203,8 @@ class TopicCatalog:
         _check_count(max(1, count))  # Fewer than one is refused below, as a fall.
         await self._check_served(topic)
         store, path = self._stores.configuration, paths.partitioned(topic)
-        while True:
+
+        async def attempt() -> None:
             found = await store.get(path)  # Before the guard, so that `fence_growth` overtakes a guard that has passed.
             await self._migration_registry.guard_shared_records(topic)
             await self._check_room(topic, count)
@@ -201,15 +212,15 @@ class TopicCatalog:
                 raise Conflict(
                     f"Topic {topic} is not the partitioned topic. Add one with `topics create-partitioned-topic`"
                 )
-            if count < (present := decode_document(path, found).json["partitions"]):
+            if count < (present := decode_document(path, found).value["partitions"]):
                 raise FewerPartitions(
                     f"Desired partitions {count} can't be less than the current partitions {present}: "
                     f"{topic} has {present} partitions, and their number cannot fall"
                 )
             grown = records.merge(found.value, {"partitions": count} | ({_GROWN: count} if everywhere else {}))
-            with suppress(VersionConflict):
-                await store.put(path, grown, found.version)
-                break
+            await store.put(path, grown, found.version)
+
+        await retry_on_conflict(attempt)
         with suppress(NotFound):  # It has begun to migrate.
             await self.create_partitions(topic)
 
@@ -217,7 +228,7 @@ class TopicCatalog:
         """For a topic that has begun to migrate: its final record. A `grow` that began earlier now fails its CAS."""
         path = paths.partitioned(topic)
         found = await self._stores.configuration.update(path, lambda it: None if it.version == ABSENT else it.value)
-        return decode_document(path, found).json
+        return decode_document(path, found).value
 
     async def create_partitions(self, topic: TopicName) -> None:
         """A partition that a crash leaves out is created on first use."""
@@ -260,7 +271,7 @@ class TopicCatalog:
         if not (reach := await self._policies.namespace_clusters(topic.namespace)).is_served:
             raise NotServed(topic.namespace, reach)
 
-    async def _partitioned(self, topic: TopicName) -> Document:
+    async def _partitioned(self, topic: TopicName) -> Versioned[Json]:
         path = paths.partitioned(topic)
         return decode_document(path, await self._stores.configuration.get(path))
 

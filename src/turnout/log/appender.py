@@ -22,7 +22,8 @@ from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
 from turnout.metadata.store import VersionConflict
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
-from turnout.runtime.tasks import Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks
 from turnout.storage.ledger_storage import LedgerWriter, NoSuchLedger
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class Appender:
         self.failure: StorageError | None = None
         """Why appends are waiting, until one succeeds again."""
         self._broken = False
-        self._retry_delays = backoff(0.001)
+        self._retry = Retry(0.001)
         self.rate_limiter = PublishRateLimiter(self._write)
         self.on_appended: Callable[[], None] = lambda: None
         self.on_rolled: Callable[[], None] = lambda: None
@@ -167,7 +168,8 @@ class Appender:
                 self._cache.add(run, size)
         if self.failure and (entries or not self.pending_entries):
             log.info("%s is being written again", self._topic)
-            self.failure, self._retry_delays = None, backoff(0.001)
+            self.failure = None
+            self._retry.reset()
         stored(run, size)
         if entries:
             self.on_appended()
@@ -203,7 +205,7 @@ class Appender:
         try:
             while (self._broken or self._is_due()) and not (self._closed or self._write_fence.revoked):
                 if self._broken:
-                    await asyncio.sleep(next(self._retry_delays))
+                    await self._retry.wait()
                 try:
                     await self._roll(unless=lambda: not (self._broken or self._is_due()))
                 except TurnoutError as error:

@@ -29,7 +29,8 @@ from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_st
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.runtime import environment
-from turnout.runtime.tasks import Tasks, backoff, wait_for_event
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks, wait_for_event
 from turnout.storage.ledger_storage import Damaged, LedgerWriter, append_and_wait
 
 log = logging.getLogger(__name__)
@@ -313,7 +314,7 @@ class DurableCursor(Cursor):
         await self.abandon()
 
     async def _keep_saving(self) -> None:
-        delays = backoff(0.05, 5)
+        retry = Retry(0.05, 5)
         try:
             while self._dirty and not (self._closed or self._write_fence.revoked):
                 await wait_for_event(self._hurry, SAVE_DELAY_S)
@@ -325,7 +326,7 @@ class DurableCursor(Cursor):
                     if not (self._closed or self._write_fence.revoked):
                         log.warning("cannot save subscription %r on %s yet: %s", self.name, self._topic, error)
                         self._answer(error)
-                        await wait_for_event(self._hurry, next(delays))
+                        await wait_for_event(self._hurry, retry.next_delay_s())
                 else:
                     for saved in waiting:
                         saved(None)

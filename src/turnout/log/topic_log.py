@@ -253,7 +253,7 @@ class TopicLog:
 
     async def move_to_active_storage(self) -> None:
         """Afterwards no ledger that is still written to, data or cursor, is on another storage cluster."""
-        active = (await self._cluster.storage.epoch()).storage.active
+        active = (await self._cluster.storage.epoch()).value.active
         await self.appender.roll(unless=lambda: self.index.ledgers[-1].copies.live.cluster == active)
         await for_each(self.durable_cursors, lambda cursor: cursor.leave_ledger_unless_on(active))
 

@@ -3,7 +3,13 @@
 import asyncio
 
 from turnout.errors import MetadataError
-from turnout.metadata.store import ABSENT, MetadataStore, Put, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    MetadataStore,
+    Put,
+    Record,
+    retry_on_conflict,
+)
 
 
 class Counter:
@@ -40,16 +46,15 @@ class Counter:
         return range(before, taken.start)
 
     async def _move(self, at_least: int, count: int) -> tuple[int, range]:
-        while True:
+        async def attempt() -> tuple[int, range]:
             record = await self._store.get(self._path)
             before = self._number(record)
             start = max(before, at_least)
-            try:
-                # A lost reply stays an error: another process may have written the very same value.
-                await self._store.commit(Put(self._path, b"%d" % (start + count), record.version))
-            except VersionConflict:
-                continue
+            # A lost reply stays an error: another process may have written the very same value.
+            await self._store.commit(Put(self._path, b"%d" % (start + count), record.version))
             return before, range(start, start + count)
+
+        return await retry_on_conflict(attempt)
 
     def _number(self, record: Record) -> int:
         if record.version != ABSENT and not record.value.isdigit():

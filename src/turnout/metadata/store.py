@@ -6,19 +6,22 @@ children cannot be deleted. A version starts at 0 and rises by one with each wri
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final, Generic, NamedTuple, TypeVar
 
 from turnout.errors import MetadataError
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 ABSENT: Final = -1
 """The version of a record that does not exist. Expecting it makes a write a create-if-absent."""
 
 _PUT_ATTEMPTS: Final = 10
-_SETTLE_POLL_S: Final = 0.05
-_SETTLE_POLLS: Final = 1200
+_READ_BACK_S: Final = 0.05
+_READ_BACK_TRIES: Final = 1200
 
 
 class Record(NamedTuple):
@@ -55,6 +58,22 @@ class Check:
 Operation = Put | Delete | Check
 
 
+class Versioned(NamedTuple, Generic[T_co]):
+    """What a record held when it was read, decoded."""
+
+    value: T_co
+    unchanged: Check
+    """Add it to a commit that rests on the value. That commit then fails if the record has changed since."""
+
+    @property
+    def path(self) -> str:
+        return self.unchanged.path
+
+    @property
+    def version(self) -> int:
+        return self.unchanged.expect
+
+
 class VersionConflict(MetadataError):
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} was changed by someone else")
@@ -77,6 +96,19 @@ class OutcomeUnknown(MetadataError):
 class LeaseLost(MetadataError):
     def __init__(self) -> None:
         super().__init__("this process's lease on the metadata store has expired")
+
+
+async def retry_on_conflict(attempt: Callable[[], Awaitable[T]], path: str | None = None) -> T:
+    """The compare-and-set loop: repeats an attempt, which reads and then commits, until no one comes in between.
+
+    With a path, only a conflict on that record is tried again. One on any other record is the caller's to handle.
+    """
+    while True:
+        try:
+            return await attempt()
+        except VersionConflict as conflict:
+            if path not in (None, conflict.path):
+                raise
 
 
 class MetadataStore(ABC):
@@ -136,16 +168,16 @@ class MetadataStore(ABC):
             except OutcomeUnknown:
                 if expect is None:
                     raise
-                found = await self._settled(path)
+                found = await self._read_back(path)
                 if found == Record(value, expect + 1):
                     return expect + 1
                 if found.version not in (expect, expect + 1):
                     raise  # Later writes have covered the evidence, and a conflict would claim that ours failed.
         raise OutcomeUnknown(f"the metadata store keeps failing in the middle of a write to {path}")
 
-    async def _settled(self, path: str) -> Record:
-        for _ in range(_SETTLE_POLLS):
-            await asyncio.sleep(_SETTLE_POLL_S)
+    async def _read_back(self, path: str) -> Record:
+        for _ in range(_READ_BACK_TRIES):
+            await asyncio.sleep(_READ_BACK_S)
             try:
                 return await self.get(path)
             except MetadataError:
@@ -153,16 +185,17 @@ class MetadataStore(ABC):
                     raise OutcomeUnknown(f"the lease expired during a write to {path}") from None
         raise OutcomeUnknown(f"the metadata store went out of reach during a write to {path}")
 
-    async def update(self, path: str, change: Callable[[Record], bytes | None]) -> Record:
+    async def update(
+        self, path: str, change: Callable[[Record], bytes | None], also: Sequence[Operation] = ()
+    ) -> Record:
         """Reads, changes and writes back until no one else comes in between. None from `change` writes nothing."""
-        while True:
+
+        async def attempt() -> Record:
             record = await self.get(path)
-            if (value := change(record)) is None:
-                return record
-            try:
-                return Record(value, await self.put(path, value, record.version))
-            except VersionConflict:
-                continue
+            value = change(record)
+            return record if value is None else Record(value, await self.put(path, value, record.version, also))
+
+        return await retry_on_conflict(attempt, path if also else None)
 
     async def delete_tree(self, path: str) -> None:
         for child in await self.children(path):

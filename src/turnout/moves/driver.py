@@ -8,13 +8,20 @@ again from its start, by this leader or the next, so it finds out from the store
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence, Set
-from dataclasses import dataclass
 from typing import Any, Final, Generic, Protocol, TypeVar
 
 from turnout.errors import Conflict, TurnoutError
-from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    MetadataStore,
+    Operation,
+    VersionConflict,
+    Versioned,
+)
 from turnout.model import records
-from turnout.runtime.tasks import backoff, wait_for_event
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +36,7 @@ class Phased(Protocol):
 R = TypeVar("R", bound=Phased)
 
 
-@dataclass(frozen=True)
-class RecordState(Generic[R]):
-    record: R
-    unchanged: Check
-
-
-Step = Callable[[RecordState[R]], Coroutine[Any, Any, R]]
+Step = Callable[[Versioned[R]], Coroutine[Any, Any, R]]
 
 
 class Driver(Generic[R]):
@@ -45,43 +46,43 @@ class Driver(Generic[R]):
         self._initial = initial
         self._transitions = transitions
 
-    async def read(self) -> RecordState[R]:
+    async def read(self) -> Versioned[R]:
         found = await self._store.get(self._path)
         absent = found.version == ABSENT
         record = self._initial if absent else records.decode(found.value, type(self._initial), self._path)
-        return RecordState(record, Check(self._path, found.version))
+        return Versioned(record, Check(self._path, found.version))
 
-    def allows(self, current: RecordState[R], phase: str) -> bool:
-        return phase in self._transitions[current.record.phase]
+    def allows(self, current: Versioned[R], phase: str) -> bool:
+        return phase in self._transitions[current.value.phase]
 
-    async def advance(self, current: RecordState[R], to: R, also: Sequence[Operation] = ()) -> None:
+    async def advance(self, current: Versioned[R], to: R, also: Sequence[Operation] = ()) -> None:
         if not self.allows(current, to.phase):
-            raise Conflict(f"{to.phase} cannot follow {current.record.phase}")
+            raise Conflict(f"{to.phase} cannot follow {current.value.phase}")
         await self._store.put(self._path, records.encode(to), current.unchanged.expect, also)
 
-    async def wait_until_changed(self, current: RecordState[R]) -> None:
+    async def wait_until_changed(self, current: Versioned[R]) -> None:
         with self._store.watching(self._path) as changed:
             while (await self._store.get(self._path)).version == current.unchanged.expect:
                 await wait_for_event(changed, _POLL_S)
 
     async def run(self, steps: Mapping[Any, Step[R]], stuck: Callable[[str], None]) -> None:
         """A duty of the leader. `stuck` hears why a step failed, which is then tried again."""
-        delays = backoff(0.05, 5)
+        retry = Retry(0.05, 5)
         while True:
             try:
                 current = await self.read()
-                if step := steps.get(current.record.phase):
+                if step := steps.get(current.value.phase):
                     await self._take(step, current)
                 else:
                     await self.wait_until_changed(current)
-                delays = backoff(0.05, 5)
+                retry.reset()
             except Exception as error:
                 if not (isinstance(error, VersionConflict) and error.path == self._path):
                     log.warning("a move waits: %s", error, exc_info=not isinstance(error, TurnoutError))
                     stuck(str(error))
-                await asyncio.sleep(next(delays))
+                await retry.wait()
 
-    async def _take(self, step: Step[R], current: RecordState[R]) -> None:
+    async def _take(self, step: Step[R], current: Versioned[R]) -> None:
         work, overtaken = asyncio.create_task(step(current)), asyncio.create_task(self.wait_until_changed(current))
         try:
             done, _ = await asyncio.wait((work, overtaken), return_when=asyncio.FIRST_COMPLETED)

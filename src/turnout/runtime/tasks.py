@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Final, Generic, TypeVar
 
@@ -117,12 +117,6 @@ async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
     """Returns when the event is set or the time is up, with the event cleared."""
     await wait_at_most(timeout_s, event.wait())
     event.clear()
-
-
-def backoff(first_s: float = 0.02, longest_s: float = 1.0) -> Iterator[float]:
-    while True:
-        yield first_s
-        first_s = min(longest_s, first_s * 2)
 
 
 K = TypeVar("K")

@@ -6,7 +6,6 @@ Any broker may add one. The record's CAS decides between them.
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Final, TypeVar
@@ -20,7 +19,7 @@ from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Strategy
 from turnout.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
-from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict, retry_on_conflict
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference
 from turnout.model.policy_table import Policies
@@ -181,10 +180,11 @@ class SchemaRegistry:
 
     async def erase(self, topic: TopicName, why: str = "its schema or topic was deleted") -> None:
         """Deletes every version, with its ledger."""
-        while True:
-            with suppress(VersionConflict):
-                await self._store.commit(*await self.erasure(topic, why))
-                return
+
+        async def attempt() -> None:
+            await self._store.commit(*await self.erasure(topic, why))
+
+        await retry_on_conflict(attempt)
 
     async def erasure(self, topic: TopicName, why: str = "its topic was deleted") -> list[Operation]:
         """What `erase` commits. It conflicts if a version is added meanwhile."""
@@ -223,7 +223,7 @@ class SchemaRegistry:
         ]
 
     async def change_addresses(self, topic: TopicName, change: AddressChange) -> None:
-        while True:
+        async def attempt() -> None:
             listed, record_version = await self._load(topic)
             changes, also = self._fallbacks.sparing(change).apply(
                 topic.base, {item.version: self._copies(item) for item in listed.versions}
@@ -233,12 +233,9 @@ class SchemaRegistry:
             for item in (listed.latest, *listed.versions):
                 if item.version in changes:
                     changes[item.version].stamp(item.position.ledger, item.position.properties)
-            try:
-                await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, also)
-                return
-            except VersionConflict as conflict:
-                if conflict.path != paths.schema(topic):
-                    raise
+            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, also)
+
+        await retry_on_conflict(attempt, paths.schema(topic))
 
     async def give_up(self, topic: TopicName, ledger: LedgerAddress) -> None:
         """Forgets the version that an unreadable ledger holds. Its number is not used again."""

@@ -20,7 +20,8 @@ from turnout.config.settings import Settings
 from turnout.errors import TurnoutError
 from turnout.metadata.store import MetadataStore
 from turnout.moves.service import MoveServices
-from turnout.runtime.tasks import Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks
 from turnout.server import security_warnings
 from turnout.server.sockets import Sockets
 from turnout.wire.server import BinaryServer
@@ -133,7 +134,8 @@ class Node:
             if holds_topics:
                 self._broker.abandon_all("the broker has lost its lease, and its topics are being unloaded")
                 await self._leased_tasks.stop()
-            for delay_s in backoff(0.05, 5):
+            retry = Retry(0.05, 5)
+            while True:
                 try:
                     if store.lease_lost.is_set():
                         if holds_topics:
@@ -144,4 +146,4 @@ class Node:
                     break
                 except TurnoutError as error:
                     log.warning("cannot rejoin the cluster yet: %s", error)
-                    await asyncio.sleep(delay_s)
+                    await retry.wait()

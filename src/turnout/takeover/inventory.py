@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from turnout.cluster import paths
 from turnout.errors import MetadataError
 from turnout.log import shadow_topics
+from turnout.metadata.store import Check, Versioned
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, Properties, is_stamped
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
@@ -22,14 +23,6 @@ class DamagedRecord(MetadataError):
     """Its topic cannot be loaded. The others can."""
 
 
-class Held(NamedTuple):
-    """A record, as it was read."""
-
-    path: str
-    version: int
-    content: Message
-
-
 @dataclass(frozen=True)
 class Mention:
     """A ledger that a record refers to."""
@@ -39,7 +32,7 @@ class Mention:
     copies: LedgerCopies
     label: tuple[str, bytes]
     """Whoever wrote the ledger, Pulsar or Turnout, gave it this."""
-    record: Held
+    record: Versioned[Message]
     is_stamped: bool
     stamp: Callable[[LedgerCopies, LedgerDescription], None]
     """Changes the content of `record` to say where the ledger is."""
@@ -54,7 +47,7 @@ class StoredTopic:
     name: TopicName
     ledgers: stored.LedgerList
     cursors: dict[str, stored.CursorRecord] = field(default_factory=dict)
-    records: list[Held] = field(default_factory=list)
+    records: list[Versioned[Message]] = field(default_factory=list)
     """Children before their parent."""
     data: list[Mention] = field(default_factory=list)
     cursor_ledgers: dict[str, Mention] = field(default_factory=dict)
@@ -99,7 +92,7 @@ async def read_topic(stores: ExistingStores, name: TopicName) -> StoredTopic:
     topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
     label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
 
-    def mention(role: str, ledger_id: int, record: Held, *places: Properties) -> Mention:
+    def mention(role: str, ledger_id: int, record: Versioned[Message], *places: Properties) -> Mention:
         def stamp(copies: LedgerCopies, _: LedgerDescription) -> None:
             for properties in places:
                 copies.stamp(ledger_id, properties)
@@ -112,19 +105,19 @@ async def read_topic(stores: ExistingStores, name: TopicName) -> StoredTopic:
         if record.value:
             cursor = _parse(stored.CursorRecord, record.value, f"{path}/{child}")
             topic.cursors[title := decode_segment(child)] = cursor
-            topic.records.append(held := Held(f"{path}/{child}", record.version, cursor))
+            topic.records.append(held := Versioned[Message](cursor, Check(f"{path}/{child}", record.version)))
             if cursor.ledger >= 0:
                 topic.cursor_ledgers[title] = mention(f"cursor {title!r}", cursor.ledger, held, cursor.properties)
 
     await for_each(await stores.store.children(path), read_cursor, at_once=4)
     if found.version >= 0:
-        topic.records.append(held := Held(path, found.version, topic.ledgers))
+        topic.records.append(held := Versioned[Message](topic.ledgers, Check(path, found.version)))
         topic.shadow = await shadow_topics.refusal(stores.cluster, name, topic.ledgers)
         if not topic.shadow:
             topic.data = [mention("data", item.id, held, item.properties) for item in topic.ledgers.ledgers]
     if name == name.base and (found := await stores.store.get(path := paths.schema(name))).value:
         schemas = _parse(stored.SchemaList, found.value, path)
-        topic.records.append(held := Held(path, found.version, schemas))
+        topic.records.append(held := Versioned[Message](schemas, Check(path, found.version)))
         label = ("pulsar/schemaId", path.removeprefix(f"{paths.SCHEMAS}/").encode())
         for item in schemas.versions:
             stamps = _stamps_of(item, schemas)

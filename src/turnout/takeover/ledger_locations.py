@@ -45,7 +45,7 @@ async def compacted_ledger(stores: ExistingStores, topic: StoredTopic) -> Mentio
         whole = compacted_format.CompactedLedger(found.id, copies, ledger.entries, ledger.size_bytes)
         compacted_format.write_into(cursor, whole, compacted_format.building(cursor))
 
-    record = next(record for record in topic.records if record.content is cursor)
+    record = next(record for record in topic.records if record.value is cursor)
     label = ("pulsar/compactedTopic", str(topic.name).encode())
     return Mention("compacted", found.id, found.copies, label, record, found.entries is not None, stamp)
 
@@ -79,9 +79,9 @@ async def stamp_those_on_active(stores: ExistingStores, name: TopicName) -> None
             changed[mention.record.path] = mention.record
     for record in changed.values():
         value = (
-            protobuf_records.packed(record.content)
+            protobuf_records.packed(record.value)
             if record.path == paths.log(name)
-            else record.content.SerializeToString()
+            else record.value.SerializeToString()
         )
         await stores.store.put(record.path, value, record.version)
 

@@ -128,7 +128,7 @@ async def _survey_cluster(stores: ExistingStores, report: PrecheckReport) -> Non
     elif await stores.pulsar_runs() and (obstacle := await wrong_cluster_name(stores)):
         report.add("cluster", obstacle)
     with report.noting_errors("cluster"):
-        if keys := decode_document(_DYNAMIC_SETTINGS, await stores.store.get(_DYNAMIC_SETTINGS)).json:
+        if keys := decode_document(_DYNAMIC_SETTINGS, await stores.store.get(_DYNAMIC_SETTINGS)).value:
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
@@ -138,7 +138,7 @@ async def _survey_namespaces(stores: ExistingStores, report: PrecheckReport) -> 
     async def visit(tenant: str, local: str) -> None:
         with report.noting_errors(f"{tenant}/{local}"):
             found.add(name := NamespaceName(tenant, local))
-            policies = (await directory.fresh_namespace(name)).json
+            policies = (await directory.fresh_namespace(name)).value
             if problem := request_size_check.oversized(
                 stores, paths.namespace(name), len(msgspec.json.encode(policies))
             ):
@@ -146,7 +146,7 @@ async def _survey_namespaces(stores: ExistingStores, report: PrecheckReport) -> 
             path = f"{paths.LOCAL_POLICIES}/{name}"
             if stores.cluster.settings.authorization:
                 policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
-            if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).json):
+            if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).value):
                 report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
             try:
                 resolve(stores.settings, policies)

@@ -31,7 +31,7 @@ async def limit_above_servers(stores: ExistingStores) -> str | None:
 def oversized_record(stores: ExistingStores, topic: StoredTopic) -> str | None:
     for record in topic.records:
         is_list = record.path == paths.log(topic.name)
-        size_bytes = len(protobuf_records.packed(record.content)) if is_list else record.content.ByteSize()
+        size_bytes = len(protobuf_records.packed(record.value)) if is_list else record.value.ByteSize()
         if problem := oversized(stores, record.path, size_bytes):
             return problem
     return None

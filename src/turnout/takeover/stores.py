@@ -53,7 +53,7 @@ class ExistingStores:
             )
             exits.push_async_callback(stores._close)
             if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:
-                storage = (await stores.cluster.storage.epoch()).storage
+                storage = (await stores.cluster.storage.epoch()).value
                 stores.first, stores.active, stores._is_registered = storage.first, storage.active, True
             yield stores
 

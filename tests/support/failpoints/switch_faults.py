@@ -24,7 +24,7 @@ def _install_in_switch(folder):
 
     def held_step(steps, step):
         async def take(current):
-            await held_at(folder, f"in-{current.record.phase}")
+            await held_at(folder, f"in-{current.value.phase}")
             return await step(current)
 
         return reported(steps, take)

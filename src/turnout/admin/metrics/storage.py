@@ -38,8 +38,8 @@ def _of_this_broker(call: AdminRequest) -> Iterable[Metric]:
 
 
 async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
-    record, store = (await call.moves.switch.driver.read()).record, call.cluster.store
-    progress, epoch = await read_progress(store, record.run), (await call.cluster.storage.epoch()).storage.epoch
+    record, store = (await call.moves.switch.driver.read()).value, call.cluster.store
+    progress, epoch = await read_progress(store, record.run), (await call.cluster.storage.epoch()).value.epoch
     plain = (
         ("epoch", "Rises with each switch and rollback.", epoch),
         ("ledgers", "Ledgers that the present run copies.", progress.ledgers_total),
@@ -62,7 +62,7 @@ async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
 
 async def _of_clusters(call: AdminRequest) -> Iterable[Metric]:
     names = [each.name for each in await call.cluster.storage.clusters()]
-    active, outage = (await call.cluster.storage.epoch()).storage.active, await read_outage(call.cluster.store)
+    active, outage = (await call.cluster.storage.epoch()).value.active, await read_outage(call.cluster.store)
     holdings, doomed = await call.moves.switch.census.recent(), await call.cluster.deletions.pending()
     failed = await failed_reads(call.cluster.store)
     columns = (

@@ -156,7 +156,7 @@ class StorageOwnership:
                 return
         identity = await self._identity_at(uri)
         if not (moved := next((each for each in clusters if each.identity == identity), None)):
-            active = (await self._registry.epoch()).storage.active
+            active = (await self._registry.epoch()).value.active
             log.info("bookkeeperMetadataServiceUri names no registered storage cluster; %r is active", active)
             return
         log.warning("storage cluster %r is now at %s", moved.name, uri)

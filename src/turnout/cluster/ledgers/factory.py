@@ -65,7 +65,7 @@ class LedgerFactory:
         """
         quorum = await self.quorum_of(topic) if topic else self.quorum
         epoch = await self._registry.epoch()
-        storage = await self._registry.router.get(epoch.storage.active)
+        storage = await self._registry.router.get(epoch.value.active)
         if visible_above is not None:
             self.max_entry_bytes = await storage.max_entry_bytes(self._largest_entry_bytes)
         ledger_id = stored_id = await storage.allocate_id()
@@ -75,13 +75,13 @@ class LedgerFactory:
         metadata = {"application": b"pulsar"} | {k: v.encode() if isinstance(v, str) else v for k, v in labels.items()}
         writer = await storage.create(stored_id, metadata, quorum)
         return NewLedger(
-            ledger_id, LedgerCopies(LedgerAddress(epoch.storage.active, stored_id)), writer, epoch.unchanged, storage
+            ledger_id, LedgerCopies(LedgerAddress(epoch.value.active, stored_id)), writer, epoch.unchanged, storage
         )
 
     async def measure_storage(self) -> None:
         """Sets `max_entry_bytes` ahead of the first topic. If storage is away, that topic's load does."""
         with suppress(TurnoutError):
-            storage = await self._registry.router.get((await self._registry.epoch()).storage.active)
+            storage = await self._registry.router.get((await self._registry.epoch()).value.active)
             self.max_entry_bytes = await storage.max_entry_bytes(self._largest_entry_bytes)
 
     async def create_holding(

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Final, NamedTuple
+from typing import Final
 
 import msgspec
 
@@ -12,7 +12,17 @@ from turnout.cluster.ledgers.data_folder_identity import DataFolder, StorageWith
 from turnout.config.settings import Settings
 from turnout.errors import BadRequest, BadSettings, NotFound, StorageError
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    MetadataStore,
+    Operation,
+    Put,
+    Record,
+    VersionConflict,
+    Versioned,
+    retry_on_conflict,
+)
 from turnout.model import records
 from turnout.protocol.names import check_name
 from turnout.storage.backends import configured_uri
@@ -40,14 +50,8 @@ class ActiveStorage(records.TurnoutRecord, frozen=True):
     """Rises by one with each switch."""
     first: str
     """Where a ledger with no stamp is. Never changes."""
-    left: frozenset[str] = frozenset()
+    abandoned: frozenset[str] = msgspec.field(default=frozenset(), name="left")
     """Clusters that a forced switch has left. No broker waits for one, until it is made active again."""
-
-
-class Epoch(NamedTuple):
-    storage: ActiveStorage
-    unchanged: Check
-    """Part of every commit that records a new ledger, so that none is recorded on a cluster after it was left."""
 
 
 def _decode(path: str, record: Record) -> StorageCluster | None:
@@ -86,16 +90,16 @@ class StorageRegistry:
                     Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
                     Put(cluster_path(first.name), records.encode(first), ABSENT),
                 )
-        self.first = (await self.epoch()).storage.first
+        self.first = (await self.epoch()).value.first
 
-    async def epoch(self) -> Epoch:
+    async def epoch(self) -> Versioned[ActiveStorage]:
         """Never cached: a broker that missed a watch must still find the active cluster."""
         record = await self._store.get(paths.ACTIVE_STORAGE)
         storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
         if storage.epoch > self._seen_epoch:
             self._seen_epoch = storage.epoch
-            self.router.abandon(storage.left, self._timeout_s)
-        return Epoch(storage, Check(paths.ACTIVE_STORAGE, record.version))
+            self.router.abandon(storage.abandoned, self._timeout_s)
+        return Versioned(storage, Check(paths.ACTIVE_STORAGE, record.version))
 
     async def clusters(self) -> list[StorageCluster]:
         found = await asyncio.gather(*map(self._find, await self._store.children(paths.STORAGE_CLUSTERS)))
@@ -132,18 +136,17 @@ class StorageRegistry:
             cluster = msgspec.structs.replace(await self._identify(name, uri, may_create=True), deprecated=deprecated)
         except StorageError as error:
             raise BadRequest(f"cannot register {name!r}: {error}") from None
-        while True:
+
+        async def attempt() -> None:
             # Every registration rewrites the parent, so that two names for one cluster cannot both get in.
             parent = await self._store.get(paths.STORAGE_CLUSTERS)
             for other in await self.clusters():
                 if other.identity == cluster.identity or other.name == name:
                     raise BadRequest(f"cannot register {name!r}: it is already registered as {other.name!r}")
-            with suppress(VersionConflict):
-                await self._store.commit(
-                    Put(paths.STORAGE_CLUSTERS, b"", parent.version),
-                    Put(cluster_path(name), records.encode(cluster), ABSENT),
-                )
-                return
+            added = Put(cluster_path(name), records.encode(cluster), ABSENT)
+            await self._store.commit(Put(paths.STORAGE_CLUSTERS, b"", parent.version), added)
+
+        await retry_on_conflict(attempt)
 
     async def change(self, name: str, **changes: object) -> None:
         def change(record: Record) -> bytes | None:

@@ -5,7 +5,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Final, NamedTuple
+from typing import Final
 
 from turnout.cluster import paths
 from turnout.cluster.membership import BrokerInfo, BrokerRef, Membership
@@ -15,7 +15,17 @@ from turnout.cluster.resources import Resources, decode_document
 from turnout.config.settings import Settings
 from turnout.errors import Conflict, PreconditionFailed, Unavailable
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Put, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    Check,
+    Delete,
+    MetadataStore,
+    Operation,
+    Put,
+    Record,
+    Versioned,
+    retry_on_conflict,
+)
 from turnout.model import records
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import wait_for_event
@@ -39,15 +49,17 @@ _POLL_S: Final = 0.25
 """While a claim is in motion, how soon a waiter notices that a broker named in it has died."""
 
 
-class OwnershipRecord(NamedTuple):
-    bundle: Bundle
-    ownership: BundleOwnership
-    version: int
+def bundle_of(current: Versioned[BundleOwnership]) -> Bundle:
+    return Bundle.parse(current.path.removeprefix(f"{paths.OWNERS}/"))
 
 
-def _decode(path: str, record: Record) -> OwnershipRecord:
+def at_version(bundle: Bundle, ownership: BundleOwnership, version: int) -> Versioned[BundleOwnership]:
+    return Versioned(ownership, Check(_path(bundle), version))
+
+
+def _decode(path: str, record: Record) -> Versioned[BundleOwnership]:
     ownership = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
-    return OwnershipRecord(Bundle.parse(path.removeprefix(f"{paths.OWNERS}/")), ownership, record.version)
+    return Versioned(ownership, Check(path, record.version))
 
 
 class OwnershipRegistry:
@@ -69,7 +81,7 @@ class OwnershipRegistry:
     async def is_mine(self, topic: TopicName) -> bool:
         """Only this broker gives up what it owns, so a yes from the cache is never stale."""
         bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
-        return (await self._ownerships.get(_path(bundle))).ownership == owned_by(self._membership.me.ref)
+        return (await self._ownerships.get(_path(bundle))).value == owned_by(self._membership.me.ref)
 
     async def owner_of(self, topic: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while the topic's bundle is being moved."""
@@ -85,36 +97,40 @@ class OwnershipRegistry:
 
     async def await_owner(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
         """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
+
+        async def read_and_repair() -> Versioned[BundleOwnership]:
+            return await self.repair(await self.read(bundle), preferred)
+
         with self._store.watching(_path(bundle)) as changed:
             while True:
-                try:
-                    current = await self.repair(await self.read(bundle), preferred)
-                except VersionConflict:
-                    continue
-                if current.ownership.state is BundleState.FREE:
+                current = await retry_on_conflict(read_and_repair)
+                if current.value.state is BundleState.FREE:
                     return None
-                if current.ownership.state is not BundleState.OWNED:
+                if current.value.state is not BundleState.OWNED:
                     await wait_for_event(changed, _POLL_S)
-                elif current.ownership.owner and (owner := await self._membership.if_alive(current.ownership.owner)):
+                elif current.value.owner and (owner := await self._membership.if_alive(current.value.owner)):
                     if owner.ref == self._membership.me.ref and not await self._is_cached(current):
                         continue
                     return owner
                 else:
                     preferred = None
 
-    async def repair(self, current: OwnershipRecord, preferred: BrokerInfo | None = None) -> OwnershipRecord:
+    async def repair(
+        self, current: Versioned[BundleOwnership], preferred: BrokerInfo | None = None
+    ) -> Versioned[BundleOwnership]:
         """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""
-        alive = [ref for ref in current.ownership.brokers if await self._membership.if_alive(ref)]
-        ownership = repaired(current.ownership, alive)
+        alive = [ref for ref in current.value.brokers if await self._membership.if_alive(ref)]
+        ownership = repaired(current.value, alive)
         if ownership != FREE:
-            return current if ownership == current.ownership else await self._write(current, ownership)
+            return current if ownership == current.value else await self._write(current, ownership)
         async with self._placing:
-            self._splits.forget(_splits_path(current.bundle.namespace))
-            boundaries, unchanged = await self._boundaries(current.bundle.namespace)
-            if current.bundle not in boundaries.bundles(current.bundle.namespace):
-                return current._replace(ownership=FREE)
+            bundle = bundle_of(current)
+            self._splits.forget(_splits_path(bundle.namespace))
+            boundaries, unchanged = await self._boundaries(bundle.namespace)
+            if bundle not in boundaries.bundles(bundle.namespace):
+                return current._replace(value=FREE)
             brokers = [preferred] if preferred and preferred.takes_bundles else await self._membership.live()
-            owner = await self.choose(current.bundle, brokers)
+            owner = await self.choose(bundle, brokers)
             return await self._write(current, owned_by(owner.ref), [unchanged])
 
     async def choose(self, bundle: Bundle, brokers: list[BrokerInfo]) -> BrokerInfo:
@@ -122,38 +138,38 @@ class OwnershipRegistry:
             raise Unavailable(f"no broker can take {bundle}")
         if len(brokers) == 1:
             return brokers[0]
-        others = [each.ownership for each in await self._ownerships_in(bundle.namespace) if each.bundle != bundle]
+        others = [each.value for each in await self._ownerships_in(bundle.namespace) if each.path != _path(bundle)]
         siblings = Counter(ownership.brokers[-1] for ownership in others if ownership.brokers)
         return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
 
-    async def read(self, bundle: Bundle) -> OwnershipRecord:
+    async def read(self, bundle: Bundle) -> Versioned[BundleOwnership]:
         return _decode(path := _path(bundle), await self._store.get(path))
 
-    async def advance(self, current: OwnershipRecord, to: BundleOwnership) -> OwnershipRecord:
+    async def advance(self, current: Versioned[BundleOwnership], to: BundleOwnership) -> Versioned[BundleOwnership]:
         """Raises `VersionConflict` if someone else has changed the claim."""
-        if to.state not in NEXT[current.ownership.state]:
-            raise Conflict(f"{current.bundle} is {current.ownership.state}, which {to.state} cannot follow")
+        if to.state not in NEXT[current.value.state]:
+            raise Conflict(f"{bundle_of(current)} is {current.value.state}, which {to.state} cannot follow")
         return await self._write(current, to)
 
-    async def divide(self, splitting: OwnershipRecord, cuts: Sequence[int]) -> list[Bundle]:
+    async def divide(self, splitting: Versioned[BundleOwnership], cuts: Sequence[int]) -> list[Bundle]:
         """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
-        bundle, ownership = splitting.bundle, records.encode(owned_by(self._membership.me.ref))
+        bundle, ownership = bundle_of(splitting), records.encode(owned_by(self._membership.me.ref))
         parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
         ownerships: list[Operation] = [
             Delete(_path(bundle), splitting.version),
             *(Put(_path(p), ownership) for p in parts),
         ]
-        while True:
-            self._splits.forget(path := _splits_path(bundle.namespace))
+        path = _splits_path(bundle.namespace)
+
+        async def attempt() -> None:
+            self._splits.forget(path)
             boundaries, unchanged = await self._boundaries(bundle.namespace)
             divided = Boundaries.parse([f"{value:#x}" for value in (*boundaries.values, *cuts)])
             value = records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
-            try:
-                await self._store.put(path, value, unchanged.expect, ownerships)
-                return parts
-            except VersionConflict as conflict:
-                if conflict.path != path:
-                    raise
+            await self._store.put(path, value, unchanged.expect, ownerships)
+
+        await retry_on_conflict(attempt, path)
+        return parts
 
     async def check_exists(self, bundle: Bundle) -> None:
         if bundle not in (await self.boundaries(bundle.namespace, fresh=True)).bundles(bundle.namespace):
@@ -162,7 +178,7 @@ class OwnershipRegistry:
                 "`namespaces bundles` lists them"
             )
 
-    async def ownerships(self, *, fresh: bool = False) -> list[OwnershipRecord]:
+    async def ownerships(self, *, fresh: bool = False) -> list[Versioned[BundleOwnership]]:
         found = []
         for tenant in await self._store.children(paths.OWNERS):
             for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
@@ -170,31 +186,31 @@ class OwnershipRegistry:
         return found
 
     async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
-        return [each.bundle for each in await self.ownerships(fresh=True) if each.ownership.owner == broker]
+        return [bundle_of(each) for each in await self.ownerships(fresh=True) if each.value.owner == broker]
 
-    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[OwnershipRecord]:
+    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[Versioned[BundleOwnership]]:
         bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
         return [await self._ownerships.get(_path(bundle)) for bundle in bundles]
 
-    async def _is_cached(self, current: OwnershipRecord) -> bool:
+    async def _is_cached(self, current: Versioned[BundleOwnership]) -> bool:
         """Brings the cache up to a claim that another broker wrote, whose watch may not have fired yet."""
-        if await self._ownerships.get(path := _path(current.bundle)) == current:
+        if await self._ownerships.get(current.path) == current:
             return True
-        self._ownerships.forget(path)
+        self._ownerships.forget(current.path)
         return False
 
     async def _write(
-        self, current: OwnershipRecord, ownership: BundleOwnership, also: Sequence[Operation] = ()
-    ) -> OwnershipRecord:
-        version = await self._store.put(_path(current.bundle), records.encode(ownership), current.version, also)
-        return OwnershipRecord(current.bundle, ownership, version)
+        self, current: Versioned[BundleOwnership], ownership: BundleOwnership, also: Sequence[Operation] = ()
+    ) -> Versioned[BundleOwnership]:
+        version = await self._store.put(current.path, records.encode(ownership), current.version, also)
+        return Versioned(ownership, Check(current.path, version))
 
     async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:
         created = await self._resources.namespace(namespace)
         split = await self._splits.get(path := _splits_path(namespace))
-        bundles = split.json.get("bundles") or created.json.get("bundles") or {}
+        bundles = split.value.get("bundles") or created.value.get("bundles") or {}
         return _parsed(tuple(bundles.get("boundaries", ()))), Check(path, split.version)
 
 

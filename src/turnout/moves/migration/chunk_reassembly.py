@@ -5,7 +5,6 @@ only the rest. Green holds those sends, copies the first chunks from blue, and s
 longer has them, the rest is refused, so that the application gets no receipt for a message that cannot arrive.
 """
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -23,8 +22,8 @@ from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.runtime import environment
-from turnout.runtime.tasks import KeyedLocks, Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import KeyedLocks, Tasks
 from turnout.topics.chunks import ChunkedMessage, find_chunks
 from turnout.topics.producer import FirstChunks, Producer
 from turnout.topics.topic import Topic
@@ -128,7 +127,7 @@ class _Heads:
                 producer.when_drained(partial(self._topic.disconnect, producer))
 
     async def _restore_patiently(self, chunk: EntryHeader) -> FirstChunks:
-        delays, deadline_s = backoff(0.05, 2), environment.monotonic() + _TIMEOUT_S
+        retry = Retry(0.05, 2, _TIMEOUT_S, from_now=True)
         while True:
             self._check_writable()
             try:
@@ -136,10 +135,10 @@ class _Heads:
             except TurnoutError as error:
                 self._check_writable()
                 is_refused = isinstance(error, HttpRefused) and error.http_status < 500
-                if is_refused or isinstance(error, NotFound) or environment.monotonic() > deadline_s:
+                if is_refused or isinstance(error, NotFound) or retry.has_timed_out():
                     log.warning("%s lacks the first chunks of %r: %s", self._topic.name, chunk.chunk_uuid, error)
                     return FirstChunks(0)
-            await asyncio.sleep(next(delays))
+            await retry.wait()
 
     async def _restore(self, chunk: EntryHeader) -> FirstChunks:
         topic, message = self._topic, ChunkedMessage.of(chunk)

@@ -33,7 +33,7 @@ class DeletionGuard:
             )
 
     async def check_topic_at_rest(self, topic: TopicName) -> None:
-        location = (await self._cluster.migration_registry.of(topic)).location
+        location = (await self._cluster.migration_registry.of(topic)).value
         if location and (
             location.placement is Placement.EXPECTED
             or (location.placement is Placement.AWAY and not location.is_settled)
@@ -56,7 +56,7 @@ class DeletionGuard:
                 return True
         elif (home := (await cluster.migration_registry.scopes()).home_of(scope)) and home.remote.name in linked:
             return True
-        listed = ReplicationClusters.of(local, (await cluster.resources.fresh_namespace(namespace)).json).serving
+        listed = ReplicationClusters.of(local, (await cluster.resources.fresh_namespace(namespace)).value).serving
         is_served = local in listed or bool(listed & linked.keys())
         # Regions that replicate a namespace delete its shared records for all of them, as in Pulsar.
         others: dict[str, RemoteCluster | None] = {**linked}

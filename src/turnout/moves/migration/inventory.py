@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Found, Placement
+from turnout.cluster.migration_registry import Placement, TopicLocation
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
 from turnout.errors import NotFound
-from turnout.metadata.store import ABSENT
+from turnout.metadata.store import ABSENT, Versioned
 from turnout.model.migration import RemoteCluster, Scope
 from turnout.moves.migration.rpc import Json, SourceStorage
 from turnout.protocol.names import NamespaceName, TopicName
@@ -25,11 +25,11 @@ async def namespaces_in(cluster: ClusterServices, scope: Scope) -> dict[Namespac
             with suppress(NotFound):
                 for name in await directory.namespaces(tenant):
                     if scope.outline.covers(Scope(str(name))):
-                        found[name] = (await directory.fresh_namespace(name)).json
+                        found[name] = (await directory.fresh_namespace(name)).value
     return found
 
 
-async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, Found]:
+async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, Versioned[TopicLocation | None]]:
     """Each topic of which anything is recorded here: a log, a schema or its whereabouts. Partitions count as one."""
     if scope.topic:
         names = {scope.topic}
@@ -37,7 +37,7 @@ async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, F
         if not (
             has_schema
             or await logs_of(cluster, scope.topic)
-            or (await cluster.migration_registry.of(scope.topic)).location
+            or (await cluster.migration_registry.of(scope.topic)).value
         ):
             return {}
     else:
@@ -47,8 +47,8 @@ async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, F
     return dict(zip(listed := sorted(names), await for_each(listed, cluster.migration_registry.of), strict=True))
 
 
-def is_local(found: Found) -> bool:
-    return not found.location or found.location.placement is Placement.HERE
+def is_local(found: Versioned[TopicLocation | None]) -> bool:
+    return not found.value or found.value.placement is Placement.HERE
 
 
 async def served_in(cluster: ClusterServices, scope: Scope) -> list[TopicName]:
@@ -65,7 +65,7 @@ async def logs_of(cluster: ClusterServices, topic: TopicName, former_partitions:
 
 async def leftovers_of(cluster: ClusterServices, topic: TopicName) -> list[TopicName]:
     """The logs here of a topic that has left. Its shared record may since have been changed where it went."""
-    location = (await cluster.migration_registry.of(topic)).location
+    location = (await cluster.migration_registry.of(topic)).value
     return await logs_of(cluster, topic, location.partitions if location else 0)
 
 

@@ -11,10 +11,10 @@ from itertools import compress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, ScopeRedirects, TopicLocation
+from turnout.cluster.migration_registry import Placement, ScopeRedirect, ScopeRedirects, TopicLocation
 from turnout.cluster.services import ClusterServices
 from turnout.errors import Unavailable
-from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict, Versioned
 from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc, MigrationOrigin, PinTopic, Provision
@@ -117,7 +117,7 @@ class NewTopicPlacement:
     ) -> None:
         """Unless something of the topic is known here."""
         found = await self._migration_registry.of(topic)
-        if found.location or await inventory.logs_of(self._cluster, topic):
+        if found.value or await inventory.logs_of(self._cluster, topic):
             return
         source = await inventory.own_description(self._broker)
         await self._peers.tell(remote.admin_url, rpc.PIN, PinTopic(str(topic), migration, source, hops))
@@ -129,7 +129,7 @@ class NewTopicPlacement:
         async def is_ours_too(name: str) -> bool:
             topic, home = TopicName.parse(name), request.homes[name]
             found = await self._migration_registry.of(topic)
-            if not (found.location or await inventory.logs_of(self._cluster, topic)):
+            if not (found.value or await inventory.logs_of(self._cluster, topic)):
                 await self._write_tombstone(topic, found, home, admitted)
                 return False
             return inventory.is_local(found)
@@ -138,7 +138,7 @@ class NewTopicPlacement:
         return list(compress(request.homes, await for_each(request.homes, is_ours_too)))
 
     async def _write_tombstone(
-        self, topic: TopicName, found: Found, home: ScopeRedirect, guards: Sequence[Check]
+        self, topic: TopicName, found: Versioned[TopicLocation | None], home: ScopeRedirect, guards: Sequence[Check]
     ) -> None:
         unused = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
         tombstone = TopicLocation(Placement.AWAY, 0, home.migration, MigrationMode.CARRY, home.remote, is_settled=True)
@@ -147,7 +147,7 @@ class NewTopicPlacement:
     async def _pin(self, request: PinTopic) -> None:
         """With this record, the name stays here even if the topic is deleted, and goes along if its scope moves."""
         topic = TopicName.parse(request.topic).base
-        while not (found := await self._migration_registry.of(topic)).location:
+        while not (found := await self._migration_registry.of(topic)).value:
             guards = []
             try:
                 if not await inventory.logs_of(self._cluster, topic):

@@ -36,7 +36,7 @@ async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str)
     """What the topic inherited on blue and would not inherit here becomes its own."""
     topic, local = TopicName.parse(request.topic), cluster.settings.cluster_name
     path = paths.namespace(topic.namespace)
-    stored = decode_document(path, await cluster.stores.configuration.get(path)).json
+    stored = decode_document(path, await cluster.stores.configuration.get(path)).value
     here, there = renamed(stored, blue, local), renamed(request.namespace, blue, local)
     pinned = {REPLICATION: there[REPLICATION]} if there.get(REPLICATION) not in (None, here.get(REPLICATION)) else {}
     for policy in (policy for policy in POLICIES if policy.topic_route):
@@ -69,7 +69,7 @@ async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
             pass
 
     def drop(record: Record) -> bytes | None:
-        allowed = decode_document(paths.TENANTS, record).json.get(_CLUSTERS, ())
+        allowed = decode_document(paths.TENANTS, record).value.get(_CLUSTERS, ())
         return records.merge(record.value, {_CLUSTERS: [n for n in allowed if n != old]}) if old in allowed else None
 
     for tenant in tenants if "/" not in scope.text else ():
@@ -77,13 +77,13 @@ async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
 
 
 async def _rename_in(cluster: ClusterServices, name: NamespaceName, old: str, new: str) -> bool:
-    stored, version = await cluster.resources.fresh_namespace(name)
-    shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), version)]
+    stored, unchanged = await cluster.resources.fresh_namespace(name)
+    shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), unchanged.expect)]
     own: list[Operation] = []
     for topic in await cluster.policies.topics_with_own(name):
-        document, own_version = decode_document(path := paths.topic_policies(topic), await cluster.store.get(path))
+        document, as_read = decode_document(path := paths.topic_policies(topic), await cluster.store.get(path))
         if (policies := renamed(document.get("policies", {}), old, new)) != document.get("policies", {}):
-            own.append(Put(path, records.encode(document | {"policies": policies}), own_version))
+            own.append(Put(path, records.encode(document | {"policies": policies}), as_read.expect))
     try:
         await cluster.stores.commit((cluster.stores.configuration, shared), (cluster.store, own))
     except VersionConflict:
@@ -101,7 +101,7 @@ async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin
     arrival = await IncomingPermissions.survey(cluster, origin, name, record)
 
     def change(stored: Record) -> bytes:
-        present = decode_document(path, stored).json
+        present = decode_document(path, stored).value
         admins = arrival.joined_with(None if stored.version == ABSENT else present)
         united = _united(present, record | {_CLUSTERS: sorted(allowed | {local})})
         return records.encode(united | {permissions.ADMINS: sorted(each.role for each in admins)})
@@ -116,7 +116,7 @@ async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record:
     keeps_own = bool(Scope.parse(origin.scope).topic or await inventory.served_in(cluster, Scope(str(name))))
 
     def change(stored: Record) -> bytes:
-        present = None if stored.version == ABSENT else decode_document(path, stored).json
+        present = None if stored.version == ABSENT else decode_document(path, stored).value
         if present is not None and keeps_own:
             kept, granted = present, arrival.joined_with(present)
         else:
@@ -131,7 +131,7 @@ async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record:
 
 async def _merge(cluster: ClusterServices, path: str, record: Json) -> None:
     def change(stored: Record) -> bytes:
-        return records.encode(_united(decode_document(path, stored).json, record))
+        return records.encode(_united(decode_document(path, stored).value, record))
 
     await cluster.stores.configuration.update(path, change)
 

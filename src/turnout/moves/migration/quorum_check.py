@@ -64,7 +64,7 @@ async def blockers(
 
 async def unmet(broker: Broker, demands: list[RequiredQuorum]) -> list[str]:
     cluster, problems = broker.cluster, []
-    active = (await cluster.storage.epoch()).storage.active
+    active = (await cluster.storage.epoch()).value.active
     storage = await cluster.storage.router.get(active)
     demands = [RequiredQuorum(cluster.ledgers.quorum, BROKERS_DEFAULT), *demands]
     for demand in sorted(demands, key=lambda each: -each.quorum.ensemble):

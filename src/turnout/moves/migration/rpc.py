@@ -287,8 +287,8 @@ class ClusterRpc:
         cluster = self._broker.cluster
         folder, _ = await cluster.storage.data_folder()
         for name in folder.held_migrations:
-            if (await driver_of(cluster.store, name).read()).record.phase not in AT_REST:
-                active = (await cluster.storage.epoch()).storage.active
+            if (await driver_of(cluster.store, name).read()).value.phase not in AT_REST:
+                active = (await cluster.storage.epoch()).value.active
                 raise Unavailable(
                     f"migrations are on hold: {folder.origin}, which may still drive migration {name}. "
                     f"Once the original has stopped for good, run `bookie-clusters hand-over --name {active}`"

@@ -14,7 +14,7 @@ from turnout.client.http import HttpClient
 from turnout.cluster import paths
 from turnout.cluster.migration_registry import Placement, ScopeRedirects
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
-from turnout.metadata.store import ABSENT, Check, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Put, VersionConflict, retry_on_conflict
 from turnout.model import records
 from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.moves.migration import inventory, provisioning, rename_fence, rpc
@@ -74,7 +74,7 @@ class MigrationService:
     async def get(self, migration_id: str) -> Migration:
         if migration_id not in await self._store.children(paths.MIGRATIONS):
             raise NotFound(f"there is no migration {migration_id[:80]!r}. `migrations list` shows them")
-        return (await driver_of(self._store, migration_id).read()).record
+        return (await driver_of(self._store, migration_id).read()).value
 
     async def cancel(self, migration_id: str) -> None:
         async def change(migration: Migration) -> Migration:
@@ -210,10 +210,12 @@ class MigrationService:
     ) -> None:
         await self.get(migration_id)
         driver = driver_of(self._store, migration_id)
-        while True:
+
+        async def attempt() -> None:
             current, also = await driver.read(), [await self._incoming.no_new_migration()] if begins_to_move else []
-            with suppress(VersionConflict):
-                return await driver.advance(current, await change(current.record), also)
+            await driver.advance(current, await change(current.value), also)
+
+        await retry_on_conflict(attempt)
 
     async def _check_target_can_give_back(self, migration: Migration) -> None:
         """If green does not answer now, the rollback waits for it, and says at its end what did not come back."""

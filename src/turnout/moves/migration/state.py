@@ -142,5 +142,5 @@ def driver_of(store: MetadataStore, migration_id: str) -> Driver[Migration]:
 
 
 async def all_migrations(store: MetadataStore) -> list[Migration]:
-    found = [(await driver_of(store, name).read()).record for name in await store.children(paths.MIGRATIONS)]
+    found = [(await driver_of(store, name).read()).value for name in await store.children(paths.MIGRATIONS)]
     return sorted(found, key=lambda migration: migration.started_ms)

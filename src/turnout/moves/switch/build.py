@@ -9,9 +9,9 @@ import msgspec
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.address_change import AddressChange, ReadFailure
 from turnout.errors import StorageError
+from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome, JobFailed, LedgerCopy
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.driver import RecordState
 from turnout.moves.switch.copies import CopyList, PendingCopy
 from turnout.moves.switch.outage_monitor import end_gaps
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord
@@ -25,11 +25,11 @@ ATTEMPTS: Final = 3
 
 
 class Build:
-    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+    def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
         self._reporter = context.reporter
-        self._record = current.record
-        self._target = current.record.target or ""
+        self._record = current.value
+        self._target = current.value.target or ""
         self._list = CopyList(context.cluster, current.unchanged)
         self._left: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""

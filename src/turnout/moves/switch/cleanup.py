@@ -5,8 +5,8 @@ import logging
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.address_change import AddressChange, Promotion
 from turnout.errors import StorageError
+from turnout.metadata.store import Versioned
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.driver import RecordState
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
 from turnout.runtime.tasks import for_each
@@ -16,12 +16,12 @@ log = logging.getLogger(__name__)
 
 
 class Cleanup:
-    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+    def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
         self._cluster = context.cluster
-        self._record = current.record
+        self._record = current.value
         self._switch_version = current.unchanged.expect
-        self._reasons = {name_of(each): each.reason for each in current.record.failed}
+        self._reasons = {name_of(each): each.reason for each in current.value.failed}
         self._kept: set[LedgerAddress] = set()
         """Live copies that cannot be read just now."""
 

@@ -7,7 +7,8 @@ from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.errors import StorageError
-from turnout.moves.driver import RecordState, Step
+from turnout.metadata.store import Versioned
+from turnout.moves.driver import Step
 from turnout.moves.switch.build import Build
 from turnout.moves.switch.cleanup import Cleanup
 from turnout.moves.switch.outage_monitor import OutageMonitor
@@ -19,7 +20,8 @@ from turnout.moves.switch.state import SwitchDriver, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
-from turnout.runtime.tasks import backoff, for_each
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import for_each
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +55,9 @@ class SwitchCoordinator:
             await self._context.spark.stop(is_idle=False)
 
     def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
-        async def take(current: RecordState[SwitchRecord]) -> SwitchRecord:
-            await self._reporter.take_up(current.record.run)
-            if current.record.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
+        async def take(current: Versioned[SwitchRecord]) -> SwitchRecord:
+            await self._reporter.take_up(current.value.run)
+            if current.value.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
                 await self._context.spark.stop(is_idle=True)
             after = await step(current)
             self._reporter.note(waiting_for=None)
@@ -65,32 +67,30 @@ class SwitchCoordinator:
 
         return take
 
-    async def _confirm_epoch(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
-        epoch = (await self._cluster.storage.epoch()).storage.epoch
-        for delay_s in backoff(0.01, 0.5):
-            late = [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]
-            if not late:
-                break
+    async def _confirm_epoch(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
+        epoch = (await self._cluster.storage.epoch()).value.epoch
+        retry = Retry(0.01, 0.5)
+        while late := [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]:
             self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
-            await asyncio.sleep(delay_s)
+            await retry.wait()
         try:  # Ids that it issued after the switch began. Each topic also guards its own.
-            shown = await next_id_on(self._broker, current.record.source or "")
+            shown = await next_id_on(self._broker, current.value.source or "")
         except StorageError:
             shown = await above_listed_ids(self._broker)
         await self._cluster.ledgers.visible_ids.advance(shown)
-        return current.record.to(SwitchPhase.LIVE_DUAL_READ)
+        return current.value.to(SwitchPhase.LIVE_DUAL_READ)
 
-    async def _roll_the_rest(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
+    async def _roll_the_rest(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
         while topics := {
             each.topic
             for each in await all_references(self._broker)
-            if not each.sealed and each.copies.live.cluster != current.record.target
+            if not each.sealed and each.copies.live.cluster != current.value.target
         }:
             self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
             await for_each(sorted(topics), lambda name: self._context.ask_owner(TopicName.parse(name), ROLL, name))
-        return current.record.to(SwitchPhase.BUILD)
+        return current.value.to(SwitchPhase.BUILD)
 
-    async def _wait_out_window(self, current: RecordState[SwitchRecord]) -> SwitchRecord:
-        while (left_s := (current.record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+    async def _wait_out_window(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
+        while (left_s := (current.value.window_ends_ms or 0) / 1000 - environment.time()) > 0:
             await asyncio.sleep(min(left_s, 60))
-        return current.record.to(SwitchPhase.CLEANUP)
+        return current.value.to(SwitchPhase.CLEANUP)

@@ -61,11 +61,11 @@ class OutageMonitor:
 
     async def _look(self) -> float:
         """Returns when to look again."""
-        current, left = await self._driver.read(), (await self._cluster.storage.epoch()).storage.left
+        current, left = await self._driver.read(), (await self._cluster.storage.epoch()).value.abandoned
         names = [each.name for each in await self._cluster.storage.clusters() if each.name in left]
         # A gap can outlive the mark on its cluster, if that is made active again.
-        has_come_to_rest = current.record.phase in AT_REST and current.unchanged.expect != self._seen_version
-        if current.record.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
+        has_come_to_rest = current.value.phase in AT_REST and current.unchanged.expect != self._seen_version
+        if current.value.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
             return _CALM_S
         started = environment.monotonic()
         references = await all_references(self._context.broker)

@@ -86,7 +86,7 @@ class SwitchParticipant:
                 await wait_for_event(changed, _POLL_S)
 
     async def _follow(self) -> None:
-        epoch, membership = (await self._registry.epoch()).storage.epoch, self._broker.membership
+        epoch, membership = (await self._registry.epoch()).value.epoch, self._broker.membership
         if membership.me.storage_epoch != epoch:
             await for_each(await self._broker.settled_topics(), _move_unless_closing, _TOPICS_AT_ONCE)
             await membership.publish(storage_epoch=epoch)

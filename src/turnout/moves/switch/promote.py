@@ -7,9 +7,9 @@ from contextlib import aclosing
 
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.driver import RecordState
 from turnout.moves.switch.build import ATTEMPTS
 from turnout.moves.switch.copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
@@ -19,9 +19,9 @@ from turnout.runtime.tasks import for_each
 
 
 class Promote:
-    def __init__(self, context: StepContext, current: RecordState[SwitchRecord]) -> None:
+    def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
-        self._record = current.record
+        self._record = current.value
         self._switch_version = current.unchanged.expect
         self._list = CopyList(context.cluster, current.unchanged)
         self._listed: dict[LedgerAddress, PendingCopy] = {}

@@ -64,9 +64,9 @@ async def keep_repairing(broker: Broker, driver: SwitchDriver) -> None:
 
 async def _look(broker: Broker, driver: SwitchDriver) -> None:
     store = broker.cluster.store
-    if not (known := await failed_reads(store)) or (current := await driver.read()).record.phase not in AT_REST:
+    if not (known := await failed_reads(store)) or (current := await driver.read()).value.phase not in AT_REST:
         return
-    active = (await broker.cluster.storage.epoch()).storage.active
+    active = (await broker.cluster.storage.epoch()).value.active
     sources = {
         copy: each.copies.live.cluster
         for each in await all_references(broker)
@@ -78,7 +78,7 @@ async def _look(broker: Broker, driver: SwitchDriver) -> None:
     ]:
         await store.commit(*mended)
     if due := [copy for copy, (failed, _) in known.items() if copy in sources and not failed.was_retried]:
-        source, before = sources[due[0]], current.record
+        source, before = sources[due[0]], current.value
         # An evacuation that has failures is run again whole, so that `status` does not lose sight of them.
         is_retry = bool(before.failed) and (before.activity, before.source) == (SwitchOperation.EVACUATION, source)
         repair = before.restarted(

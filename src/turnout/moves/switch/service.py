@@ -11,14 +11,13 @@ from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import queue_path
-from turnout.cluster.ledgers.storage_registry import Epoch, cluster_path
+from turnout.cluster.ledgers.storage_registry import ActiveStorage, cluster_path
 from turnout.errors import Conflict, NotFound, StorageError, TurnoutError
 from turnout.log.references import log_references
 from turnout.metadata import store as metadata
-from turnout.metadata.store import Put
+from turnout.metadata.store import Put, Versioned
 from turnout.model import records
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
-from turnout.moves.driver import RecordState
 from turnout.moves.switch.copies import ReservedIds
 from turnout.moves.switch.participant import RELEASE_STORAGE, SET_LEDGER_END, SetLedgerEnd
 from turnout.moves.switch.precheck import (
@@ -61,7 +60,7 @@ class StorageActivation:
     ) -> tuple[list[str], LedgerIdComparison | None]:
         """Returns what stands in the way besides ids, and the ids if both clusters answer."""
         await self._registry.get(target)
-        active = (await self._registry.epoch()).storage.active
+        active = (await self._registry.epoch()).value.active
         if target == active:
             return ["it is the active cluster already"], None
         planned = SwitchRecord(operation=operation, source=active, target=target)
@@ -100,7 +99,7 @@ class StorageActivation:
         while True:
             current, epoch = await self._driver.read(), await self._registry.epoch()
             others = frozenset(each.name for each in await self._registry.clusters()) - {target}
-            if target == epoch.storage.active and not others & {current.record.source, current.record.previous}:
+            if target == epoch.value.active and not others & {current.value.source, current.value.previous}:
                 raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
             with suppress(ConcurrentChange):
                 await self._commit(current, epoch, target, SwitchOperation.SWITCH, left=others)
@@ -108,7 +107,7 @@ class StorageActivation:
 
     async def roll_back(self) -> None:
         current = await self._driver.read()
-        if not (target := current.record.previous) or not self._driver.allows(current, SwitchPhase.ROLLBACK):
+        if not (target := current.value.previous) or not self._driver.allows(current, SwitchPhase.ROLLBACK):
             raise Conflict("cannot roll back: no switch is under way or in its rollback window. Use switch instead")
         problems, ids = await self.precheck(target, SwitchOperation.ROLLBACK)
         if problems or not ids:
@@ -116,7 +115,7 @@ class StorageActivation:
         await self._make_room(target, ids, advance_ids=False)
         while True:  # The run that is being undone goes on meanwhile.
             current, epoch = await self._driver.read(), await self._registry.epoch()
-            if current.record.previous != target or not self._driver.allows(current, SwitchPhase.ROLLBACK):
+            if current.value.previous != target or not self._driver.allows(current, SwitchPhase.ROLLBACK):
                 raise Conflict("cannot roll back: cleanup or another request came first. See status")
             with suppress(ConcurrentChange):
                 await self._commit(current, epoch, target, SwitchOperation.ROLLBACK)
@@ -131,19 +130,21 @@ class StorageActivation:
 
     async def _commit(
         self,
-        current: RecordState[SwitchRecord],
-        epoch: Epoch,
+        current: Versioned[SwitchRecord],
+        epoch: Versioned[ActiveStorage],
         target: str,
         operation: SwitchOperation,
         left: frozenset[str] = frozenset(),
     ) -> None:
         """The active cluster and the phase change together."""
-        before, now = current.record, epoch.storage
+        before, now = current.value, epoch.value
         if target == now.active:
             source, previous = (before.previous if before.source == target else before.source) or "", before.previous
         else:
             source = previous = now.active
-        after = msgspec.structs.replace(now, active=target, epoch=now.epoch + 1, left=(now.left | left) - {target})
+        after = msgspec.structs.replace(
+            now, active=target, epoch=now.epoch + 1, abandoned=(now.abandoned | left) - {target}
+        )
         record = before.restarted(
             SwitchPhase.ROLLBACK if operation is SwitchOperation.ROLLBACK else SwitchPhase.SWITCH_TRIGGERED,
             operation=operation,
@@ -200,7 +201,7 @@ async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
 
 async def _strike_from_failures(driver: SwitchDriver, reference: LedgerReference) -> None:
     """A run that is under way finds out for itself. Writing the record also has the leader look again."""
-    while (record := (current := await driver.read()).record).phase in AT_REST - {SwitchPhase.IDLE}:
+    while (record := (current := await driver.read()).value).phase in AT_REST - {SwitchPhase.IDLE}:
         failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
         count = record.failed_count - len(record.failed) + len(failed)
         phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
@@ -225,11 +226,11 @@ class SwitchService:
 
     async def evacuate(self, source: str, max_bytes_per_second: int | None) -> None:
         await self._registry.get(source)
-        active = (await self._registry.epoch()).storage.active
+        active = (await self._registry.epoch()).value.active
         if source == active:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
-        if current.record.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
+        if current.value.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
             raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
         if problems := await probe_from_every_broker(self._broker, self._calls, active, needs_spark=needs_spark):
@@ -240,12 +241,12 @@ class SwitchService:
             "target": active,
             "max_bytes_per_second": max_bytes_per_second,
         }
-        replaced = current.record.replaced | {source}
-        await self.driver.request(current, current.record.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
+        replaced = current.value.replaced | {source}
+        await self.driver.request(current, current.value.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
 
     async def retry(self) -> None:
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
-        record, has_failed_reads = current.record, await repair_again(self._cluster.store)
+        record, has_failed_reads = current.value, await repair_again(self._cluster.store)
         if not (record.failed or has_failed_reads):
             raise Conflict("cannot retry: no ledger has failed")
         with (
@@ -257,26 +258,26 @@ class SwitchService:
     async def cancel(self) -> None:
         """In BUILD, the copies that are verified by now are still promoted. In PROMOTE, no more are."""
         current = await self.driver.read()
-        phase = current.record.phase
-        if current.record.operation is not SwitchOperation.EVACUATION or phase not in (
+        phase = current.value.phase
+        if current.value.operation is not SwitchOperation.EVACUATION or phase not in (
             SwitchPhase.BUILD,
             SwitchPhase.PROMOTE,
         ):
             raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
-        after = current.record.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
+        after = current.value.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
         await self.driver.request(current, after)
 
     async def clean_up(self, *, force: bool) -> None:
         """Waits a while for the end of it, so that `unregister` can follow at once."""
         current = await self.driver.read()
-        if current.record.phase is SwitchPhase.DONE and any(
+        if current.value.phase is SwitchPhase.DONE and any(
             it.copies.retired for it in await all_references(self._broker)
         ):
             # A carried topic has come back with its old copies since the last cleanup. This opens a window for them.
-            await self.driver.request(current, current.record.restarted(SwitchPhase.BUILD, repairs_only=True))
+            await self.driver.request(current, current.value.restarted(SwitchPhase.BUILD, repairs_only=True))
         await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
         current = await self.driver.read()
-        record = current.record
+        record = current.value
         if record.phase in (SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE_WITH_FAILURES):
             if not force and (left_s := (record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
                 raise Conflict(
@@ -286,21 +287,21 @@ class SwitchService:
             with suppress(metadata.VersionConflict):  # The leader may have seen the window end too.
                 await self.driver.advance(current, record.to(SwitchPhase.CLEANUP))
             current = await self.driver.read()
-            if current.record.run != record.run or current.record.phase is SwitchPhase.ROLLBACK_WINDOW:
+            if current.value.run != record.run or current.value.phase is SwitchPhase.ROLLBACK_WINDOW:
                 raise Conflict("cannot clean up: a rollback or another request came first. See status")
-        if current.record.phase is SwitchPhase.CLEANUP:
+        if current.value.phase is SwitchPhase.CLEANUP:
             await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(current))
-        elif current.record.phase not in AT_REST:
-            raise busy("clean up", current.record)
+        elif current.value.phase not in AT_REST:
+            raise busy("clean up", current.value)
 
     async def unregister(self, name: str) -> None:
         await self._registry.get(name)
         current, epoch = await self.driver.read(), await self._registry.epoch()
         refused = f"cannot unregister {name!r}"
-        if name == epoch.storage.active:
+        if name == epoch.value.active:
             raise Conflict(f"{refused}: it is the active cluster")
-        if current.record.phase not in AT_REST:
-            raise busy(f"unregister {name!r}", current.record)
+        if current.value.phase not in AT_REST:
+            raise busy(f"unregister {name!r}", current.value)
         no_arrival = await self._registry.no_arrival()
         references = await all_references(self._broker, frozen=True)
         if any(each.is_frozen and each.copies.live.cluster == name for each in references):
@@ -310,7 +311,7 @@ class SwitchService:
         if held := sum(each.copies.live.cluster == name for each in references):
             raise Conflict(f"{refused}: it holds the only copy of {held} ledgers. Run evacuate, or skip what is lost")
         retired = (copy.cluster for each in references for copy in each.copies.retired)
-        if name == current.record.previous or name in retired:
+        if name == current.value.previous or name in retired:
             raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
         with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
             await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
@@ -330,7 +331,7 @@ class SwitchService:
 
     async def _wait_for_repair(self) -> None:
         """The leader began it unasked, so it is no reason to refuse."""
-        while (current := await self.driver.read()).record.repairs_only and current.record.phase in (
+        while (current := await self.driver.read()).value.repairs_only and current.value.phase in (
             SwitchPhase.BUILD,
             SwitchPhase.PROMOTE,
         ):

@@ -12,10 +12,10 @@ import msgspec
 
 from turnout.cluster import paths
 from turnout.errors import Conflict
-from turnout.metadata.store import MetadataStore, Operation, VersionConflict
+from turnout.metadata.store import MetadataStore, Operation, VersionConflict, Versioned
 from turnout.model import records
 from turnout.model.ledger_address import LedgerKind, LedgerReference
-from turnout.moves.driver import Driver, RecordState
+from turnout.moves.driver import Driver
 from turnout.moves.switch.status import MAX_LISTED, MAX_REASON_CHARS
 
 
@@ -156,17 +156,15 @@ class SwitchDriver(Driver[SwitchRecord]):
     def __init__(self, store: MetadataStore) -> None:
         super().__init__(store, paths.SWITCH, SwitchRecord(), NEXT)
 
-    async def at_rest_for(self, phase: SwitchPhase, action: str) -> RecordState[SwitchRecord]:
+    async def at_rest_for(self, phase: SwitchPhase, action: str) -> Versioned[SwitchRecord]:
         current = await self.read()
-        if current.record.phase not in AT_REST:
-            raise busy(action, current.record)
+        if current.value.phase not in AT_REST:
+            raise busy(action, current.value)
         if not self.allows(current, phase):
             raise Conflict(f"cannot {action}: there has been no switch")
         return current
 
-    async def request(
-        self, current: RecordState[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()
-    ) -> None:
+    async def request(self, current: Versioned[SwitchRecord], to: SwitchRecord, also: Sequence[Operation] = ()) -> None:
         try:
             await self.advance(current, to, also)
         except VersionConflict:

@@ -1,10 +1,8 @@
 """What the leader's steps have to work with."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import Final
 
 from turnout.broker.broker import Broker
@@ -17,7 +15,8 @@ from turnout.moves.switch.participant import CHANGE_ADDRESSES, ChangeTopicAddres
 from turnout.moves.switch.state import SwitchRecord
 from turnout.moves.switch.status import ProgressReporter
 from turnout.protocol.names import TopicName
-from turnout.runtime.tasks import backoff, for_each
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import for_each
 
 _LEDGERS_PER_COMMIT: Final = 500
 _OWNER_RETRIES: Final = 8
@@ -81,9 +80,10 @@ class StepContext:
     async def ask_owner(self, topic: TopicName, call: RpcMethod[Request, None], request: Request) -> None:
         """Outlasts a change of owner, since a step that fails takes its Spark job with it. A topic may be gone."""
         with suppress(NotFound):
-            for delay_s in islice(backoff(0.05, 2), _OWNER_RETRIES):
+            retry = Retry(0.05, 2)
+            while retry.waits < _OWNER_RETRIES:
                 with suppress(Unavailable):
                     await self.calls.to_owner(topic, call, request)
                     return
-                await asyncio.sleep(delay_s)
+                await retry.wait()
             await self.calls.to_owner(topic, call, request)

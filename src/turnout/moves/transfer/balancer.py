@@ -46,7 +46,7 @@ class Balancer:
             while True:
                 try:
                     for current in await self._broker.ownership.ownerships(fresh=True):
-                        if current.ownership.state not in (BundleState.OWNED, BundleState.FREE):
+                        if current.value.state not in (BundleState.OWNED, BundleState.FREE):
                             with suppress(VersionConflict):
                                 await self._broker.ownership.repair(current)
                     await wait_for_event(changed, _REPAIR_EVERY_S)

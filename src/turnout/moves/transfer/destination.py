@@ -10,7 +10,7 @@ from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster.membership import BrokerRef
 from turnout.cluster.ownership.bundles import Bundle
-from turnout.cluster.ownership.registry import OwnershipRecord
+from turnout.cluster.ownership.registry import at_version
 from turnout.cluster.ownership.states import BundleOwnership, BundleState, owned_by
 from turnout.errors import Conflict, NotFound
 from turnout.moves.transfer.load_reporter import LoadReporter
@@ -77,7 +77,7 @@ class TransferDestination:
         for handover in request.topics:
             self._broker.incoming.expect(handover)
         bundle = Bundle.parse(request.bundle)
-        assigning = OwnershipRecord(
+        assigning = at_version(
             bundle, BundleOwnership(BundleState.ASSIGNING, request.source, me), request.claim_version
         )
         await self._broker.ownership.advance(assigning, owned_by(me))

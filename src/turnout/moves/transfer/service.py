@@ -53,7 +53,7 @@ class TransferService:
         """Raises `NotOwner`. With no destination, a bundle in use goes where it fits best, and any other is freed."""
         await self._ownership.check_exists(bundle)
         if destination is None:
-            if (await self._ownership.read(bundle)).ownership.state is BundleState.FREE:
+            if (await self._ownership.read(bundle)).value.state is BundleState.FREE:
                 return
             in_use = any(topic.has_clients for topic in self._source.topics_in(bundle))
             others = await self._other_takers() if in_use else []

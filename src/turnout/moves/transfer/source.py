@@ -1,6 +1,5 @@
 """The owner's part in a transfer, an unload or a split. It drives each from start to end."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,14 +11,15 @@ from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.cluster.ownership.bundles import Bundle
-from turnout.cluster.ownership.registry import OwnershipRecord
+from turnout.cluster.ownership.registry import bundle_of
 from turnout.cluster.ownership.states import FREE, BundleOwnership, BundleState, owned_by
 from turnout.errors import Conflict, MetadataError, TurnoutError
-from turnout.metadata.store import VersionConflict
+from turnout.metadata.store import VersionConflict, Versioned
 from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, AdoptBundle, PrepareBundle
 from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.runtime import environment
-from turnout.runtime.tasks import KeyedLocks, Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import KeyedLocks, Tasks
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 
@@ -89,8 +89,10 @@ class TransferSource:
         self._meter.note_move(bundle, environment.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
-    async def _hand_over(self, me: BrokerRef, current: OwnershipRecord, destination: BrokerInfo | None) -> None:
-        bundle, to = current.bundle, destination.ref if destination else None
+    async def _hand_over(
+        self, me: BrokerRef, current: Versioned[BundleOwnership], destination: BrokerInfo | None
+    ) -> None:
+        bundle, to = bundle_of(current), destination.ref if destination else None
         sealed: list[Topic] = []
         owner, started_s = None, environment.monotonic()
         try:
@@ -123,33 +125,31 @@ class TransferSource:
 
         No one else repairs the claim of a live broker, so this keeps trying for as long as the lease lasts.
         """
-        membership, delays = self._broker.membership, backoff()
+        membership, retry = self._broker.membership, Retry()
         while membership.me.ref == me and not self._broker.cluster.store.lease_lost.is_set():
             try:
                 current = await self._ownership.read(bundle)
-                if current.ownership.owner != me:
-                    return (
-                        await membership.if_alive(current.ownership.brokers[-1]) if current.ownership.brokers else None
-                    )
-                if current.ownership.state is not BundleState.OWNED:
+                if current.value.owner != me:
+                    return await membership.if_alive(current.value.brokers[-1]) if current.value.brokers else None
+                if current.value.state is not BundleState.OWNED:
                     await self._ownership.advance(current, owned_by(me))
                 return membership.me
             except VersionConflict:
                 continue
             except MetadataError as error:
                 log.warning("cannot take %s back yet: %s", bundle, error)
-                await asyncio.sleep(next(delays))
+                await retry.wait()
         return None
 
     async def _forget(self, destination: BrokerInfo, topics: list[str]) -> None:
         with suppress(TurnoutError):  # What it has prepared expires anyway.
             await self._calls.to(destination, FORGET, topics)
 
-    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, OwnershipRecord]:
+    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, Versioned[BundleOwnership]]:
         while True:
             await self._ownership.check_exists(bundle)
             me, current = self._broker.membership.me.ref, await self._ownership.read(bundle)
-            if current.ownership == owned_by(me):
+            if current.value == owned_by(me):
                 return me, current
             if (owner := await self._ownership.await_owner(bundle)) and owner.ref != me:
                 raise NotOwner(bundle, owner)

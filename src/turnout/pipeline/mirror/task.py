@@ -21,7 +21,7 @@ from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.decoding.protobuf_fields import Fields, Flags, Ints
 from turnout.pipeline.remote.connection import Interrupted, RemoteRefused
 from turnout.pipeline.remote.cursors import RemoteCursor, cursors_of
-from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.reader import read, read_backwards, read_compacted
@@ -30,6 +30,7 @@ from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp
 from turnout.protocol.positions import EARLIEST, Position
+from turnout.runtime.retry import Retry
 from turnout.schemas.definition import VERSION, Schema
 
 COLUMNS: Final = "outcome binary"
@@ -74,7 +75,7 @@ class MirrorTask:
         yield pa.record_batch({"outcome": [msgspec.json.encode(outcome)]})
 
     def _copy_patiently(self, outcome: MirrorTaskResult) -> None:
-        patience, reached = Patience(self.target.timeout_s), EARLIEST
+        retry, reached = Retry(0.01, 1, self.target.timeout_s), EARLIEST
         while True:
             try:
                 schema = self.schema.on_the_wire(self.topic.base.local) if self.schema else None
@@ -84,7 +85,7 @@ class MirrorTask:
                     after, sequence_id = self._last_copied(held)
                     if after > reached:
                         reached = after
-                        patience.progressed()
+                        retry.reset()
                     self._copy(writer, home, self._entries(after), max(sequence_id, writer.last_sequence_id))
                 if writer.duplicates:
                     raise Conflict(f"the target's deduplication dropped {writer.duplicates} entries of {self.topic}")
@@ -93,18 +94,18 @@ class MirrorTask:
                     outcome.target_end = max(self.target_end, held.last, writer.last_stored)
                 return
             except Interrupted as error:
-                patience.wait_after(error, f"write to {self.topic} at the target")
+                retry.block_after(error, f"write to {self.topic} at the target")
 
     def _settled_target(self) -> Extent:
         """We have the name, so an earlier attempt sends no more. What it did send may be on its way to disk."""
-        patience, first = Patience(self.target.timeout_s), None
+        retry, first = Retry(0.01, 1, self.target.timeout_s), None
         while True:
             history = history_of(self.target, self.topic)
             pending = sum(layout.stats.get("pendingAddEntriesCount", 0) for layout in history.layouts)
             first = first or (history.end, pending)
             if not pending or history.held.between(first[0]).entries >= first[1]:
                 return history.held
-            patience.wait_after(Unavailable("its last writes are not stored yet"), f"resume {self.topic}")
+            retry.block_after(Unavailable("its last writes are not stored yet"), f"resume {self.topic}")
 
     def _last_copied(self, held: Extent) -> tuple[Position, int]:
         """The source position and our sequence id of the last of these entries that this mirror wrote."""

@@ -1,6 +1,5 @@
 """Where a cluster is, and its admin API."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -9,30 +8,12 @@ from urllib.parse import quote
 
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
-from turnout.errors import PreconditionFailed, Unavailable
+from turnout.errors import PreconditionFailed
 from turnout.protocol.names import TopicName
-from turnout.runtime.tasks import backoff
+from turnout.runtime.retry import Retry
 
 DEFAULT_TIMEOUT_S: Final = 120.0
 _PASSING: Final = (None, 429, 500, 502, 503, 504)
-
-
-class Patience:
-    """Rides out a move or a restart, and gives up when nothing has worked for a while."""
-
-    def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
-        self.progressed()
-
-    def progressed(self) -> None:
-        self._since: float | None = None
-        self._delays = backoff(0.01, 1)
-
-    def wait_after(self, error: Exception, doing: str) -> None:
-        self._since = self._since or time.monotonic()
-        if time.monotonic() - self._since >= self._timeout_s:
-            raise Unavailable(f"cannot {doing}, after trying for {self._timeout_s:g} s: {error}") from None
-        time.sleep(next(self._delays))
 
 
 @dataclass(frozen=True)
@@ -82,7 +63,7 @@ class Endpoint:
 
     def request(self, method: str, path: str, /, body: object = None, *, unless: int = 0, **query: object) -> Any:
         """Repeats the call as needed, so it must be safe to repeat. The status `unless` answers None."""
-        patience, urls = Patience(self.timeout_s), cycle(each_url(self.admin_url))
+        retry, urls = Retry(0.01, 1, self.timeout_s), cycle(each_url(self.admin_url))
         while True:
             client = AdminClient(next(urls), credentials=self.credentials, timeout_s=self.timeout_s)
             try:
@@ -93,7 +74,7 @@ class Endpoint:
                 if error.http_status not in _PASSING:
                     reason = f"{client.admin_url} refuses {method} {path}: {error}"
                     raise AdminError(reason, error.http_status, error.details) from None
-                patience.wait_after(error, f"{method} {path} at {self.admin_url}")
+                retry.block_after(error, f"{method} {path} at {self.admin_url}")
 
 
 def each_url(url: str) -> list[str]:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Final, Self
 
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, dial_owner
-from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
+from turnout.runtime.retry import Retry
 
 _PRODUCER: Final = 1
 _IN_FLIGHT_BYTES: Final = 8 * 2**20
@@ -32,7 +33,7 @@ class EntryProducer:
         """Entries that the broker's deduplication dropped."""
         self._endpoint, self._topic, self._schema, self._resends = endpoint, topic, schema, resends
         self._moved_to: str | None = None
-        self._patience = Patience(endpoint.timeout_s)
+        self._retry = Retry(0.01, 1, endpoint.timeout_s)
         self._in_flight: deque[tuple[int, int, bytes]] = deque()
         """The first and the highest sequence id of each frame."""
         self._in_flight_bytes = 0
@@ -122,7 +123,7 @@ class EntryProducer:
             self.duplicates += 1
         else:
             self.last_stored = Position(receipt.id.ledger, receipt.id.entry)
-        self._patience.progressed()
+        self._retry.reset()
 
     def _open(self) -> tuple[BlockingConnection, wire.ProducerSuccess]:
         while True:
@@ -142,4 +143,4 @@ class EntryProducer:
 
     def _wait_after(self, error: Interrupted) -> None:
         self._moved_to = error.moved_to or self._moved_to
-        self._patience.wait_after(error, f"write to {self._topic}")
+        self._retry.block_after(error, f"write to {self._topic}")

@@ -12,12 +12,13 @@ from turnout.pipeline.decoding.chunks import ChunkJoiner, add_chunk
 from turnout.pipeline.decoding.entries import Entries
 from turnout.pipeline.remote.connection import Interrupted, RemoteRefused, dial_owner
 from turnout.pipeline.remote.consumer import GROUP_BYTES, ExtentReader, ReaderSubscription
-from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.topic_layout import history_of, layout_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
+from turnout.runtime.retry import Retry
 
 _COMPACTED_AHEAD: Final = 10_000
 
@@ -35,14 +36,14 @@ def read(
 
     `message_limit` only keeps the broker from sending far ahead of a caller who will stop there.
     """
-    topic, patience = extent.topic, Patience(extent.spans[0].home.timeout_s if extent else 0)
+    topic, retry = extent.topic, Retry(0.01, 1, extent.spans[0].home.timeout_s if extent else 0)
     while extent:
         home = extent.spans[0].home
         here = Extent(topic, tuple(itertools.takewhile(lambda span: span.home == home, extent.spans)))  # noqa: B023
         try:
             with dial_owner(home, topic) as link:
                 for entries in ExtentReader(link, here, message_limit).groups():
-                    patience.progressed()
+                    retry.reset()
                     yield entries
                     extent = extent.between(entries.position(-1))
             extent = extent.between(here.last)
@@ -52,7 +53,7 @@ def read(
             if isinstance(error, Interrupted) and error.moved_to and _is_drained(extent):
                 extent = extent.between(here.last)
                 continue
-            patience.wait_after(error, f"read entry {(extent or here).first} of {topic}")
+            retry.block_after(error, f"read entry {(extent or here).first} of {topic}")
             extent = _found_again(extent, on_trimmed)
 
 

@@ -7,10 +7,11 @@ from urllib.parse import quote
 
 from turnout.errors import NotFound
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, dial_owner, failure
-from turnout.pipeline.remote.endpoint import Endpoint, Patience
+from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.runtime.retry import Retry
 from turnout.schemas.definition import VERSION, Schema, SchemaType
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _EXCLUSIVE: Final = 0
 
 def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[[BlockingConnection], T]) -> T:
     """Repeats the errand as needed."""
-    patience, moved_to = Patience(endpoint.timeout_s), None
+    retry, moved_to = Retry(0.01, 1, endpoint.timeout_s), None
     while True:
         try:
             with dial_owner(endpoint, topic, moved_to) as link:
@@ -29,7 +30,7 @@ def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[
             raise RemoteRefused(f"cannot {doing}: {error}", error.error_code) from None
         except Interrupted as error:
             moved_to = error.moved_to or moved_to
-            patience.wait_after(error, doing)
+            retry.block_after(error, doing)
 
 
 def schema_versions(endpoint: Endpoint, topic: TopicName) -> dict[int, Schema]:

@@ -8,10 +8,11 @@ from typing import Any, Final, TypeVar
 
 from turnout.client.admin import AdminError
 from turnout.errors import Unavailable
-from turnout.pipeline.remote.endpoint import Endpoint, Patience, topic_path
+from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.extents import Extent, LedgerSpan
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import LATEST, Position
+from turnout.runtime.retry import Retry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -53,7 +54,7 @@ def layout_of(home: Endpoint, topic: TopicName) -> TopicLayout | None:
 
 def locate(home: Endpoint, topic: TopicName) -> TopicLayout | Endpoint | None:
     """The topic, or else the cluster that it has gone to."""
-    patience = Patience(home.timeout_s)
+    retry = Retry(0.01, 1, home.timeout_s)
     while True:
         try:
             stats = home.get(topic_path(topic, "internalStats"))
@@ -63,7 +64,7 @@ def locate(home: Endpoint, topic: TopicName) -> TopicLayout | Endpoint | None:
             return home.elsewhere(site) if (site := error.details.get("migratedTo")) else None
         last, listed = Position.parse(stats["lastConfirmedEntry"]), stats["ledgers"]
         if not listed or last.ledger > listed[-1]["ledgerId"]:
-            patience.wait_after(Unavailable("it is between two ledgers"), f"list the ledgers of {topic}")
+            retry.block_after(Unavailable("it is between two ledgers"), f"list the ledgers of {topic}")
             continue
         spans = []
         for ledger in listed:
@@ -97,9 +98,9 @@ class TopicHistory:
 
 def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -> TopicHistory:
     """Follows migrations onward and, as far as `since` calls for, drains backward."""
-    patience = Patience(endpoint.timeout_s)
+    retry = Retry(0.01, 1, endpoint.timeout_s)
     while (layouts := _onward(endpoint, topic)) is None:
-        patience.wait_after(Unavailable("it is between two clusters"), f"find {topic}")
+        retry.block_after(Unavailable("it is between two clusters"), f"find {topic}")
     while layouts and (former := layouts[0].drained_from(since)):
         if not (earlier := layout_of(former, topic)) or any(earlier.ledgers[0] in each.ledgers for each in layouts):
             break

@@ -36,8 +36,8 @@ class RemoteClusters:
         self._records.listeners.append(self._changed)
 
     async def addresses(self, name: str) -> RemoteAddresses:
-        record, version = await self._records.get(f"{paths.CLUSTERS}/{name}")
-        if version == ABSENT:
+        record, unchanged = await self._records.get(f"{paths.CLUSTERS}/{name}")
+        if unchanged.expect == ABSENT:
             raise PreconditionFailed(f"cluster {name!r} does not exist. Add it with `clusters create`")
         credentials = self.cluster.credentials.toward(record)
         if not (service_url := credentials.choose(record.get("brokerServiceUrl"), record.get("brokerServiceUrlTls"))):

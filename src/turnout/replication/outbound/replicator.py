@@ -24,7 +24,8 @@ from turnout.replication.outbound.remote_producer import RemoteLookup, RemotePro
 from turnout.replication.outbound.remote_topic import SchemaMap
 from turnout.runtime import environment
 from turnout.runtime.rates import Meter
-from turnout.runtime.tasks import Tasks, backoff, wait_for_event
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks, wait_for_event
 from turnout.topics.dispatch.base import ENTRIES_PER_TURN
 from turnout.topics.dispatch.rate_limiter import RateLimit
 from turnout.topics.subscription import Subscription
@@ -130,7 +131,7 @@ class Replicator:
         self.wake()
 
     async def _run(self) -> None:
-        delays = backoff(0.01, _LONGEST_RETRY_S)
+        retry = Retry(0.01, _LONGEST_RETRY_S)
         while True:
             producer, started = None, environment.monotonic()
             try:
@@ -150,9 +151,10 @@ class Replicator:
                 log.exception("the replicator of %s to %r failed", self._log.topic, self.remote)
                 self.failure = "the replicator failed; the broker's log says why"
             if producer and (producer.has_receipts or environment.monotonic() - started > 10 * _LONGEST_RETRY_S):
-                delays = backoff(0.01, _LONGEST_RETRY_S)
+                retry.reset()
             # A first redirect is followed at once, and two brokers that point at each other are not.
-            if (delay_s := next(delays)) > 0.01 or not (producer and producer.assigned_url):
+            delay_s = retry.next_delay_s()
+            if retry.waits > 1 or not (producer and producer.assigned_url):
                 await wait_for_event(self._record_changed, delay_s)
 
     def _report(self, failure: str | None) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from turnout.errors import MetadataError, StorageError
-from turnout.metadata.store import ABSENT, OutcomeUnknown, Put, VersionConflict
+from turnout.metadata.store import ABSENT, OutcomeUnknown, Put, VersionConflict, retry_on_conflict
 from turnout.metadata.zookeeper.session import ZooKeeperRefusal
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.metadata.zookeeper.transactions import Op, OpType
@@ -68,18 +68,18 @@ class IdGenerator:
         number = -(-at_least // _ERA_IDS)
         if number * _ERA_IDS >= PROBE_IDS.start:
             raise StorageError(f"cannot advance ledger ids to {at_least}: those from 2**62 on are kept for probes")
-        while True:
+
+        async def attempt() -> range:
             era = await self._era()
             if (next_id := await self._next_in(era)) >= at_least:
                 return range(next_id, next_id)
-            try:
-                await self._open(era, number)
-            except VersionConflict:
-                continue
+            await self._open(era, number)
             # Only now has the old era's counter stopped. Java removes old eras, and then nothing is known of it.
             if await self._store.session.stat(self._root + era.folder) or not era.exists:
                 return range(await self._next_in(era), number * _ERA_IDS)
             return range((era.number + 1) * _ERA_IDS, number * _ERA_IDS)
+
+        return await retry_on_conflict(attempt)
 
     async def _era(self) -> _Generation:
         # The guard is read first, so that an era opened between the reads fails the check.

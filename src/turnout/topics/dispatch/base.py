@@ -17,7 +17,8 @@ from turnout.log.topic_log import TopicLog
 from turnout.protocol import bit_sets
 from turnout.protocol.positions import Position
 from turnout.runtime.rates import Meter
-from turnout.runtime.tasks import Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch.rate_limiter import DispatchRateLimiter
 
@@ -53,7 +54,7 @@ class Dispatcher(ABC):
         self._turn_is_due = False
         self._reads = Tasks()
         self._reading = False
-        self._retry_delays = backoff(0.05, 2)
+        self._retry = Retry(0.05, 2)
         self._just_read: CachedRange | None = None
         self._scattered = ScatteredReads(topic_log)
         self._finishing = False
@@ -170,9 +171,9 @@ class Dispatcher(ABC):
         """Returns how long to wait before the next try."""
         if not self.read_failure:
             log.error("subscription %r on %s is waiting: %s", self._cursor.name, self._log.topic, error)
-            self._retry_delays = backoff(0.05, 2)
+            self._retry.reset()
         self.read_failure = str(error)
-        return next(self._retry_delays)
+        return self._retry.next_delay_s()
 
     def _unacked_part(self, offset: int, batch_size: int) -> tuple[int, tuple[int, ...]]:
         """For a batch that is acked in part: how many messages are left, and which."""

@@ -16,8 +16,8 @@ from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.errors import TurnoutError, Unavailable
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.runtime import environment
-from turnout.runtime.tasks import Tasks, backoff
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 from turnout.wire.replies import ack_response, refusal, success
@@ -133,14 +133,14 @@ class Forwarder:
         queue.is_sending = False
 
     async def _call(self, topic: TopicName, request: ForwardRequest) -> ForwardResponse:
-        delays, deadline_s = backoff(0.002, 0.25), environment.monotonic() + self._timeout_s
+        retry = Retry(0.002, 0.25, self._timeout_s, from_now=True)
         while True:
             try:
                 return await self._calls.to_owner(topic, FORWARD, request)
             except Unavailable:
-                if environment.monotonic() > deadline_s or self._calls.is_closed:
+                if retry.has_timed_out() or self._calls.is_closed:
                     raise
-                await asyncio.sleep(next(delays))
+                await retry.wait()
 
     def _fail(self, commands: list[tuple[str, Any]], error: TurnoutError) -> None:
         for name, body in commands:

@@ -15,10 +15,11 @@ from turnout.client.http import HttpRefused
 from turnout.cluster import paths
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.log.export import UnloadedLog
+from turnout.metadata.store import Versioned
 from turnout.model import records
 from turnout.model.migration import LogMigrationState, MigrationMode, Scope
 from turnout.model.replication_clusters import ReplicationClusters
-from turnout.moves.driver import RecordState, Step
+from turnout.moves.driver import Step
 from turnout.moves.migration import inventory, new_topic_placement, provisioning, rpc
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement
 from turnout.moves.migration.rpc import ClusterRpc
@@ -28,7 +29,8 @@ from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, Mi
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.protocol.names import TopicName
-from turnout.runtime.tasks import Tasks, backoff, for_each
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import Tasks, for_each
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,9 @@ class MigrationCoordinator:
         await driver_of(self._cluster.store, self._id).run({p: self._logged(step) for p, step in steps.items()}, stuck)
 
     def _logged(self, step: Step[Migration]) -> Step[Migration]:
-        async def take(current: RecordState[Migration]) -> Migration:
-            if self._phase != current.record.phase:  # An operator may have cut the last step short.
-                self._phase, self._progress = current.record.phase, MigrationProgress()
+        async def take(current: Versioned[Migration]) -> Migration:
+            if self._phase != current.value.phase:  # An operator may have cut the last step short.
+                self._phase, self._progress = current.value.phase, MigrationProgress()
             after = await step(current)
             await self._reports.join()
             await self._report(MigrationProgress())
@@ -81,8 +83,8 @@ class MigrationCoordinator:
 
         return take
 
-    async def _prepare(self, current: RecordState[Migration]) -> Migration:
-        migration, mover = current.record, self._mover(current)
+    async def _prepare(self, current: Versioned[Migration]) -> Migration:
+        migration, mover = current.value, self._mover(current)
         await mover.provision()
         await mover.reserve(await mover.pending())
         await self._cluster.migration_registry.change_scopes(
@@ -90,14 +92,14 @@ class MigrationCoordinator:
         )
         return migration.to(MigrationPhase.MOVE)
 
-    async def _move(self, current: RecordState[Migration]) -> Migration:
+    async def _move(self, current: Versioned[Migration]) -> Migration:
         await self._until_none_wait(self._mover(current).move_all, "to be moved")
         await self._mover(current).copy_tombstones()
-        return _afterwards(current.record)
+        return _afterwards(current.value)
 
-    async def _cancel(self, current: RecordState[Migration]) -> Migration:
+    async def _cancel(self, current: Versioned[Migration]) -> Migration:
         """New topics belong here again. Those that were made on green meanwhile stay there, and get a tombstone."""
-        migration, mover = current.record.to(MigrationPhase.CANCEL, cancelled=True), self._mover(current)
+        migration, mover = current.value.to(MigrationPhase.CANCEL, cancelled=True), self._mover(current)
         try:
             await self._finish_begun(current)
             for _ in range(2):  # The second look finds a topic that was made during the first.
@@ -114,23 +116,23 @@ class MigrationCoordinator:
             return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
         return _afterwards(migration)
 
-    async def _finish_begun(self, current: RecordState[Migration]) -> None:
+    async def _finish_begun(self, current: Versioned[Migration]) -> None:
         async def ask() -> Waiting:
             waiting = await self._mover(current).finish_begun()
-            if waiting and current.record.gives_up_target and current.record.phase is MigrationPhase.CANCEL:
+            if waiting and current.value.gives_up_target and current.value.phase is MigrationPhase.CANCEL:
                 raise Unavailable(next(iter(waiting.values()))[0])
             return waiting
 
         await self._until_none_wait(ask, "to finish moving")
 
-    async def _take_scope_back(self, current: RecordState[Migration]) -> None:
+    async def _take_scope_back(self, current: Versioned[Migration]) -> None:
         await self._cluster.migration_registry.change_scopes(
-            lambda it: new_topic_placement.take_back(it, current.record), [current.unchanged]
+            lambda it: new_topic_placement.take_back(it, current.value), [current.unchanged]
         )
 
-    async def _await_target(self, current: RecordState[Migration]) -> Migration:
+    async def _await_target(self, current: Versioned[Migration]) -> Migration:
         """A target that was given up may return. It then has reservations to drop, and perhaps topics to adopt."""
-        migration = current.record
+        migration = current.value
         if not migration.is_unfinished:
             await asyncio.Event().wait()  # Only a rollback follows, which cancels this step.
         while True:
@@ -142,15 +144,15 @@ class MigrationCoordinator:
                     again = migration.to(MigrationPhase.CANCEL, is_unfinished=False, remark=None)
                     await driver_of(self._cluster.store, self._id).advance(current, again, [no_new_migration])
 
-    async def _finish(self, current: RecordState[Migration]) -> None:
-        migration = current.record
+    async def _finish(self, current: Versioned[Migration]) -> None:
+        migration = current.value
         finish = rpc.FinishMigration(
             self._mover(current).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
         )
         await self._peers.tell(migration.target.admin_url, rpc.FINISH, finish)
 
-    async def _evacuate(self, current: RecordState[Migration]) -> Migration:
-        migration, moved = current.record, set(await self._mover(current).still_away())
+    async def _evacuate(self, current: Versioned[Migration]) -> Migration:
+        migration, moved = current.value, set(await self._mover(current).still_away())
         kept: list[TopicName] = []
         given_up = [source_storage.moved_on(name) for name in sorted(migration.forced_clusters)]
 
@@ -189,8 +191,8 @@ class MigrationCoordinator:
             migration = replace(migration, remark=remark)
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _drain(self, current: RecordState[Migration]) -> Migration:
-        migration, left = current.record, await self._mover(current).logs_left()
+    async def _drain(self, current: Versioned[Migration]) -> Migration:
+        migration, left = current.value, await self._mover(current).logs_left()
 
         async def urge(name: TopicName) -> list[str]:
             request = AdvanceDrain(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
@@ -210,8 +212,8 @@ class MigrationCoordinator:
         await self._until_none_wait(ask, "to drain")
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
-    async def _rename(self, current: RecordState[Migration]) -> Migration:
-        migration, green = current.record, current.record.target
+    async def _rename(self, current: Versioned[Migration]) -> Migration:
+        migration, green = current.value, current.value.target
         scope, local = Scope(migration.scope), migration.source.name
         if scope.topic or (green.name == local and scope.text):
             return migration.to(MigrationPhase.DONE)
@@ -249,8 +251,8 @@ class MigrationCoordinator:
                 ) from None
         return migration.to(MigrationPhase.DONE)
 
-    async def _roll_back(self, current: RecordState[Migration]) -> Migration:
-        migration, mover = current.record, self._mover(current)
+    async def _roll_back(self, current: Versioned[Migration]) -> Migration:
+        migration, mover = current.value, self._mover(current)
         request = rpc.StartRollback(
             migration.rollback_id,
             migration.scope,
@@ -263,7 +265,8 @@ class MigrationCoordinator:
         await self._finish_begun(current)
         await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
         await self._finish(current)
-        for delay_s in backoff(0.05, 1):
+        retry = Retry(0.05, 1)
+        while True:
             try:
                 phase, detail = await self._peers.ask(migration.target.admin_url, rpc.CARRY_BACK, request)
             except HttpRefused as error:
@@ -273,7 +276,7 @@ class MigrationCoordinator:
             await self._report(
                 MigrationProgress(f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else ""))
             )
-            await asyncio.sleep(delay_s)
+            await retry.wait()
         away = await mover.still_away()
         if phase is MigrationPhase.DONE and not away:
             await self._take_scope_back(current)
@@ -282,12 +285,12 @@ class MigrationCoordinator:
         return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
 
     async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str) -> None:
-        delays = backoff(0.02, 1)
+        retry = Retry(0.02, 1)
         while waiting := await ask():
             await self._report(
                 MigrationProgress(f"{len(waiting)} topics {purpose}", dict(islice(waiting.items(), MAX_EXPLAINED)))
             )
-            await asyncio.sleep(next(delays))
+            await retry.wait()
 
     async def _report(self, progress: MigrationProgress) -> None:
         if progress != self._progress or progress == MigrationProgress():
@@ -295,7 +298,7 @@ class MigrationCoordinator:
                 await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", records.encode(progress))
                 self._progress = progress
 
-    def _mover(self, current: RecordState[Migration]) -> TopicMover:
+    def _mover(self, current: Versioned[Migration]) -> TopicMover:
         return TopicMover(self._broker, self._calls, self._peers, current)
 
 

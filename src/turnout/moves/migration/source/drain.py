@@ -21,7 +21,8 @@ from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
-from turnout.runtime.tasks import backoff, wait_at_most
+from turnout.runtime.retry import Retry
+from turnout.runtime.tasks import wait_at_most
 from turnout.topics import seek
 from turnout.topics.chunks import next_whole_message
 from turnout.topics.client import Redirect
@@ -115,13 +116,13 @@ class TopicDrain:
         return reasons
 
     async def run(self) -> None:
-        delays, failure = backoff(0.002, _LONGEST_LOOK_S), ""
+        retry, failure = Retry(0.002, _LONGEST_LOOK_S), ""
         while not self._topic.is_closing:
             readers = any(each.consumers or not each.cursor.durable for each in self._topic.subscriptions.values())
             if not (readers or self._topic.producers or self._topic.replication.positions or self._knock.is_set()):
                 await wait_at_most(min(_REMIND_S, self._recalls.wait_s()), self._knock.wait())
                 self._recalls.ask()
-                delays = backoff(0.002, _LONGEST_LOOK_S)
+                retry.reset()
                 continue
             self._knock.clear()
             try:
@@ -130,7 +131,7 @@ class TopicDrain:
                 if failure != (failure := str(error)) and not self._topic.is_closing:
                     log.warning("%s cannot send its clients on yet: %s", self._topic.name, error)
                 await asyncio.sleep(_LONGEST_LOOK_S * 5)
-            await asyncio.sleep(next(delays))
+            await retry.wait()
 
     async def step(self) -> None:
         async with self._stepping:

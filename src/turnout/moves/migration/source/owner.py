@@ -81,7 +81,7 @@ class MigrationSource:
         if is_client:
             self._late[moved.migration] += 1
             _LATE.inc()
-        location = (await self._cluster.migration_registry.of(moved.topic)).location
+        location = (await self._cluster.migration_registry.of(moved.topic)).value
         if location and not location.is_settled and location.migration == moved.migration:
             await self._hand_over(moved.topic, await UnloadedLog.read(self._cluster, moved.topic))
 

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.migration_registry import Found, Placement, ScopeRedirect, TopicLocation
+from turnout.cluster.migration_registry import Placement, ScopeRedirect, TopicLocation
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import UnloadedLog
+from turnout.metadata.store import Versioned
 from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
-from turnout.moves.driver import RecordState
 from turnout.moves.migration import inventory, new_topic_placement, permissions, replication_peers, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
 from turnout.moves.migration.source.owner import DEPART, HandOffTopic
@@ -33,13 +33,13 @@ _RESERVED_PER_CALL: Final = 500
 
 
 class TopicMover:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, current: RecordState[Migration]) -> None:
+    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, current: Versioned[Migration]) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._migration_registry = broker.cluster.migration_registry
         self._calls = calls
         self._peers = peers
-        self._migration = migration = current.record
+        self._migration = migration = current.value
         self._guard = current.unchanged
         self._green = migration.target.admin_url
         self.origin = rpc.MigrationOrigin(
@@ -70,7 +70,7 @@ class TopicMover:
         await permissions.note_sent(self._cluster, request)
         await self._peers.ask(self._green, rpc.PROVISION, request)
 
-    async def pending(self) -> dict[TopicName, Found]:
+    async def pending(self) -> dict[TopicName, Versioned[TopicLocation | None]]:
         """The topics that have yet to begin, or to finish.
 
         One that is reserved here for a source that was given up stays reserved, because that source may return.
@@ -81,8 +81,8 @@ class TopicMover:
             topic: found
             for topic, found in known.items()
             if self._migration.takes(topic)
-            and (self._is_begun(found) or not found.location or found.location.placement is not Placement.AWAY)
-            and not ((it := found.location) and it.placement is Placement.EXPECTED and it.migration in given_up)
+            and (self._is_begun(found) or not found.value or found.value.placement is not Placement.AWAY)
+            and not ((it := found.value) and it.placement is Placement.EXPECTED and it.migration in given_up)
         }
 
     async def logs_left(self) -> list[TopicName]:
@@ -90,9 +90,9 @@ class TopicMover:
         found = await for_each(await self.still_away(), lambda topic: inventory.leftovers_of(self._cluster, topic))
         return [name for names in found for name in names]
 
-    async def reserve(self, topics: dict[TopicName, Found]) -> dict[str, int | str]:
+    async def reserve(self, topics: dict[TopicName, Versioned[TopicLocation | None]]) -> dict[str, int | str]:
         local_topics = (
-            (str(topic), found.location.generation if found.location else 0)
+            (str(topic), found.value.generation if found.value else 0)
             for topic, found in topics.items()
             if inventory.is_local(found)
         )
@@ -134,7 +134,7 @@ class TopicMover:
     async def take_back_begun(self) -> None:
         """Without green: a topic of which no partition has been committed is this cluster's again."""
         for topic, found in (await self.pending()).items():
-            if (location := found.location) and self._is_begun(found):
+            if (location := found.value) and self._is_begun(found):
                 logs = [
                     await UnloadedLog.read(self._cluster, name)
                     for name in await inventory.logs_of(self._cluster, topic)
@@ -151,7 +151,9 @@ class TopicMover:
             if it and (it.placement, it.migration) == (Placement.AWAY, self._migration.id)
         ]
 
-    async def _move(self, topics: dict[TopicName, Found], reserved: dict[str, int | str]) -> dict[str, list[str]]:
+    async def _move(
+        self, topics: dict[TopicName, Versioned[TopicLocation | None]], reserved: dict[str, int | str]
+    ) -> dict[str, list[str]]:
         async def move(topic: TopicName) -> list[str]:
             try:
                 found = topics[topic]
@@ -163,7 +165,9 @@ class TopicMover:
         outcomes = await for_each(topics, move, _TOPICS_AT_ONCE)
         return {str(topic): reasons for topic, reasons in zip(topics, outcomes, strict=True) if reasons}
 
-    async def _begin(self, topic: TopicName, found: Found, reserved: dict[str, int | str]) -> Found:
+    async def _begin(
+        self, topic: TopicName, found: Versioned[TopicLocation | None], reserved: dict[str, int | str]
+    ) -> Versioned[TopicLocation | None]:
         migration, generation = self._migration, reserved.get(str(topic))
         if not isinstance(generation, int):
             raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
@@ -171,13 +175,13 @@ class TopicMover:
         await self._migration_registry.write(found, away, [self._guard])
         return await self._migration_registry.of(topic)
 
-    async def _finish(self, topic: TopicName, found: Found) -> None:
-        if not (location := found.location):
+    async def _finish(self, topic: TopicName, found: Versioned[TopicLocation | None]) -> None:
+        if not (location := found.value):
             raise Conflict(f"the tombstone of {topic} has vanished")
         partitioned, namespace = await self._cluster.catalog.fence_growth(topic), {}
         partitions, logs = partitioned.get("partitions", 0), await inventory.logs_of(self._cluster, topic)
         with suppress(NotFound):  # Only the record of where the topic is may be left.
-            namespace = (await self._cluster.resources.fresh_namespace(topic.namespace)).json
+            namespace = (await self._cluster.resources.fresh_namespace(topic.namespace)).value
         sync = rpc.SyncTopic(
             str(topic),
             location.generation,
@@ -205,11 +209,11 @@ class TopicMover:
 
     async def _above_all_shown(self) -> int:
         """If the topic is made anew and comes to where an old part of it lies, the two must not share an id."""
-        active = (await self._cluster.storage.epoch()).storage.active
+        active = (await self._cluster.storage.epoch()).value.active
         return max(await next_id_on(self._broker, active), await self._cluster.ledgers.visible_ids.peek())
 
-    def _is_begun(self, found: Found) -> bool:
-        location = found.location
+    def _is_begun(self, found: Versioned[TopicLocation | None]) -> bool:
+        location = found.value
         return bool(
             location
             and (location.placement, location.migration) == (Placement.AWAY, self._migration.id)

@@ -4,14 +4,12 @@ A scope has at most one migration that is moving its topics in or out of a clust
 rewrites `paths.MIGRATIONS`, so two that overlap cannot both pass their checks.
 """
 
-from contextlib import suppress
-
 import msgspec
 
 from turnout.cluster import paths
 from turnout.cluster.migration_registry import ScopeRedirect
 from turnout.errors import Conflict
-from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, retry_on_conflict
 from turnout.model import records
 from turnout.model.migration import RemoteCluster, Scope
 from turnout.moves.migration.rpc import MigrationOrigin
@@ -48,30 +46,33 @@ class IncomingMigrations:
 
     async def admit(self, origin: MigrationOrigin, *, brings_topics: bool) -> list[Check]:
         """Refuses a call that a later one has overtaken. Returns what the commits that it causes must check."""
-        if origin.version is None:
+        if (version := origin.version) is None:
             return []
-        while True:
+
+        async def attempt() -> list[Check]:
             record, unchanged = await self.get(origin.migration)
-            if record and origin.version < record.version:
+            if record and version < record.version:
                 raise Conflict(f"this call is from an earlier phase of migration {origin.migration}")
             if record and brings_topics and not record.is_open:
                 raise Conflict(f"the target has stopped waiting for migration {origin.migration}, so cancel it")
-            if record and origin.version == record.version:
+            if record and version == record.version:
                 return [unchanged]
             also = await self._opening(origin) if brings_topics and not record else []
             record = record or IncomingMigration(
                 origin.migration, origin.remote, origin.scope, origin.generation, 0, brings_topics
             )
-            with suppress(VersionConflict):
-                await self._store.commit(rewrite(unchanged, record, version=origin.version), *also)
+            await self._store.commit(rewrite(unchanged, record, version=version), *also)
+            return await attempt()
+
+        return await retry_on_conflict(attempt)
 
     async def close(self, migration_id: str) -> None:
-        while True:
+        async def attempt() -> None:
             record, unchanged = await self.get(migration_id)
-            with suppress(VersionConflict):
-                if record and record.is_open:
-                    await self._store.commit(rewrite(unchanged, record, is_open=False))
-                return
+            if record and record.is_open:
+                await self._store.commit(rewrite(unchanged, record, is_open=False))
+
+        await retry_on_conflict(attempt)
 
     async def overlapping(self, scope: str, *, besides: str = "") -> list[str]:
         """Why no other migration may move the scope in or out of this cluster now."""

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Found, Placement, TopicLocation
+from turnout.cluster.migration_registry import Placement, TopicLocation
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import LEFT, UnloadedLog
-from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict, Versioned
 from turnout.model import records
 from turnout.model.migration import LogMigrationState, MigrationMarker, Scope, TopicMoved
 from turnout.model.policy_table import POLICIES
@@ -105,7 +105,7 @@ class MigrationTarget:
         async def reserve(name: str) -> int | str:
             topic, origin = TopicName.parse(name), request.origin
             found = await self._migration_registry.of(topic)
-            former = found.location
+            former = found.value
             if former and former.placement is Placement.EXPECTED:
                 is_ours = (former.migration, former.remote.id) == (origin.migration, origin.remote.id)
                 return former.generation if is_ours else f"migration {former.migration} has reserved it there"
@@ -152,7 +152,7 @@ class MigrationTarget:
     async def _drop_reservations(self, origin: MigrationOrigin) -> list[Check]:
         admitted = await self._incoming.admit(origin, brings_topics=False)
         for found in (await inventory.topics_in(self._cluster, Scope.parse(origin.scope))).values():
-            if (it := found.location) and it.placement is Placement.EXPECTED and it.migration == origin.migration:
+            if (it := found.value) and it.placement is Placement.EXPECTED and it.migration == origin.migration:
                 await self._migration_registry.write(found, it.former, admitted)
         return admitted
 
@@ -166,20 +166,20 @@ class MigrationTarget:
     async def _sync(self, request: SyncTopic) -> None:
         topic = TopicName.parse(request.topic)
         found = await self._expected(topic, request.generation)
-        if not found or not found.location or found.location.is_settled:
+        if not found or not found.value or found.value.is_settled:
             return
-        await provisioning.take_policies(self._cluster, request, found.location.remote.name)
+        await provisioning.take_policies(self._cluster, request, found.value.remote.name)
         await self._broker.schemas.become(topic, request.schemas, found.unchanged)
         if request.ids_from:
             await self._cluster.ledgers.visible_ids.advance(request.ids_from)
-        most = max(found.location.partitions, await self._cluster.catalog.partitions(topic))
+        most = max(found.value.partitions, await self._cluster.catalog.partitions(topic))
         if not request.shares_configuration:
             path = paths.partitioned(topic)
             change = Put(path, records.encode(request.partitioned)) if request.partitioned else Delete(path)
             await self._cluster.stores.commit(
                 (self._cluster.store, [found.unchanged]), (self._cluster.stores.configuration, [change])
             )
-        await self._migration_registry.write(found, replace(found.location, is_settled=True, partitions=most))
+        await self._migration_registry.write(found, replace(found.value, is_settled=True, partitions=most))
 
     async def _ready(self, request: PrepareTopic) -> None:
         """All that can fail or take long, before blue commits."""
@@ -210,8 +210,8 @@ class MigrationTarget:
     async def _arrive(self, request: AdoptTopic) -> Redirect:
         name, here = TopicName.parse(request.topic), Redirect.to(self._broker.membership.me)
         async with self._broker.exclusively(name):
-            if (found := await self._expected(name, request.generation)) and found.location:
-                await self._install(name, request, found.location, found.unchanged)
+            if (found := await self._expected(name, request.generation)) and found.value:
+                await self._install(name, request, found.value, found.unchanged)
         if request.subscriptions or request.readers:
             await self._await_consumers(name, request)
         else:  # It loads while its clients are on the way.
@@ -244,11 +244,11 @@ class MigrationTarget:
 
     async def _settle(self, request: tuple[str, int]) -> None:
         topic = TopicName.parse(request[0])
-        if (found := await self._expected(topic, request[1])) and found.location:
-            for name in await inventory.logs_of(self._cluster, topic, found.location.partitions):
+        if (found := await self._expected(topic, request[1])) and found.value:
+            for name in await inventory.logs_of(self._cluster, topic, found.value.partitions):
                 if await self._is_leftover(name, request[1]):
                     await self._calls.to_owner(name, _DROP_LEFTOVER, (str(name), request[1]))
-            await self._migration_registry.write(found, replace(found.location, placement=Placement.HERE, former=None))
+            await self._migration_registry.write(found, replace(found.value, placement=Placement.HERE, former=None))
         with suppress(TurnoutError):  # A partition that is left out is created on first use.
             await self._cluster.catalog.create_partitions(topic)
 
@@ -311,11 +311,9 @@ class MigrationTarget:
         except NotFound:
             pass
 
-    async def _expected(self, topic: TopicName, generation: int) -> Found | None:
+    async def _expected(self, topic: TopicName, generation: int) -> Versioned[TopicLocation | None] | None:
         """None if that migration of the topic is over."""
         found = await self._migration_registry.of(topic)
-        if not found.location or found.location.generation < generation:
+        if not found.value or found.value.generation < generation:
             raise Conflict(f"{topic.base} is not reserved on cluster {self._cluster.settings.cluster_name!r}")
-        return (
-            found if (found.location.placement, found.location.generation) == (Placement.EXPECTED, generation) else None
-        )
+        return found if (found.value.placement, found.value.generation) == (Placement.EXPECTED, generation) else None

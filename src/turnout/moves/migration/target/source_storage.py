@@ -59,9 +59,9 @@ async def local_names(broker: Broker, source_name: str, storages: Sequence[Sourc
 async def evacuate(broker: Broker, calls: BrokerRpc, switch: SwitchService, request: Evacuate) -> dict[str, str]:
     """Takes the next step towards needing none of it, and says what each topic that still does waits for."""
     registry, scope = broker.cluster.storage, Scope.parse(request.scope)
-    active = (await registry.epoch()).storage.active
+    active = (await registry.epoch()).value.active
     lent = {each.name for each in await registry.clusters() if each.identity in request.identities} - {active}
-    before = (await switch.driver.read()).record
+    before = (await switch.driver.read()).value
     references = await all_references(broker, frozen=True)
     needed = [each for each in references if each.copies.live.cluster in lent and TopicName.parse(each.topic) in scope]
     ours = [each for each in needed if not each.is_frozen]
@@ -97,6 +97,6 @@ def _cure(cluster: str, request: Evacuate) -> str:
 
 async def _third_cluster(broker: Broker, topic: str, request: Evacuate) -> str | None:
     """Where a topic has gone from here. None if that is back to blue."""
-    if not (location := (await broker.cluster.migration_registry.of(TopicName.parse(topic))).location):
+    if not (location := (await broker.cluster.migration_registry.of(TopicName.parse(topic))).value):
         return "another cluster"
     return None if request.origin and location.remote.id == request.origin.remote.id else location.remote.name
