@@ -1,4 +1,5 @@
 import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from grpc_tools import protoc
 from turnout.protocol import pb
 
 FOLDER = Path(pb.__file__).parent
+each_source = pytest.mark.parametrize("source", sorted(FOLDER.glob("*.proto")), ids=lambda path: path.name)
 
 
 def without_json_names(message):
@@ -17,7 +19,7 @@ def without_json_names(message):
         without_json_names(nested)
 
 
-@pytest.mark.parametrize("source", sorted(FOLDER.glob("*.proto")), ids=lambda path: path.name)
+@each_source
 def test_generated_code_matches_its_source(source, tmp_path):
     """If not, run `make protos`. Descriptors are compared, since the code around them names protoc's version."""
     outputs = [f"--descriptor_set_out={tmp_path}/set", f"--pyi_out={tmp_path}"]
@@ -28,3 +30,11 @@ def test_generated_code_matches_its_source(source, tmp_path):
     module = importlib.import_module(f"{pb.__name__}.{source.stem}_pb2")
     assert descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb) == fresh
     assert (FOLDER / f"{source.stem}_pb2.pyi").read_text() == next(tmp_path.rglob("*.pyi")).read_text()
+
+
+@each_source
+def test_every_message_and_enum_names_its_counterpart_or_is_marked_as_turnouts_own(source):
+    definitions = re.findall(r"^((?: *//.*\n)*) *(?:message|enum) (\w+)", source.read_text(), re.M)
+    origin = re.compile(r" *// ((Pulsar's|BookKeeper's) `[\w.]+`|Turnout's own)")
+    assert definitions
+    assert [name for comment, name in definitions if not origin.match(comment)] == []
