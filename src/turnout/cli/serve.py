@@ -31,7 +31,7 @@ _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), 
 @click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
 @click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
 @click.option("--brokers", type=click.IntRange(1, 64), default=1, help="How many; the further ones take free ports.")
-@click.option("--companion", is_flag=True, hidden=True)
+@click.option("--companion", "extra_broker", is_flag=True, hidden=True)
 @_LOG_FORMAT
 def standalone(
     data_dir: Path,
