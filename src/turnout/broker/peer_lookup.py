@@ -36,7 +36,7 @@ async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_as
     url = credentials.choose(*_urls(peer, "brokerServiceUrl", topic))
     if not may_ask:
         raise NotServed(topic.namespace, await broker.cluster.policies.namespace_clusters(topic.namespace))
-    if (count := await broker.remotes.links.partitions(url, credentials, topic, may_create=may_create)) is None:
+    if (count := await broker.remotes.pool.partitions(url, credentials, topic, may_create=may_create)) is None:
         raise errors.no_topic(topic)
     return count
 

@@ -46,7 +46,7 @@ async def _outbound(replicator: Replicator | None) -> Json:
     producer = replicator.producer if replicator and not replicator.failure else None
     return _flow("Out", replicator.meter if replicator else Meter()) | {
         "connected": producer is not None,
-        "outboundConnection": producer and producer.link.address,
+        "outboundConnection": producer and producer.connection.address,
         "outboundConnectedSince": producer and producer.since,
         "replicationBacklog": replicator.backlog if replicator else 0,
         "replicationDelayInSeconds": await replicator.delay_s() if replicator else 0,

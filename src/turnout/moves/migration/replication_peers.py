@@ -105,7 +105,7 @@ async def missing_logins(broker: Broker, names: list[str]) -> dict[str, str]:
         elif not has_login(found[name]):
             try:
                 service_url, _, credentials = await broker.remotes.addresses(name)
-                await broker.remotes.links.to_any(service_url, credentials)
+                await broker.remotes.pool.to_any(service_url, credentials)
             except TurnoutError as error:
                 problems[name] = f"the target cannot connect without one: {error}"
     return problems

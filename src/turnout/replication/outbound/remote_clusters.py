@@ -25,7 +25,7 @@ class RemoteClusters:
     def __init__(self, cluster: ClusterServices, schemas: SchemaRegistry) -> None:
         self.cluster = cluster
         self.schemas = schemas
-        self.links = ConnectionPool(cluster.backends.connect, cluster.settings.keep_alive_s)
+        self.pool = ConnectionPool(cluster.backends.connect, cluster.settings.keep_alive_s)
         self.http = cluster.http
         self.watchers: dict[str, dict[Callable[[], None], None]] = {}
         """By cluster. Told when its record may have changed."""
@@ -48,10 +48,10 @@ class RemoteClusters:
 
     async def check_reachable(self, service_url: str, service_url_tls: str | None) -> None:
         credentials = self.cluster.credentials
-        await self.links.to_any(credentials.choose(service_url, service_url_tls) or service_url, credentials)
+        await self.pool.to_any(credentials.choose(service_url, service_url_tls) or service_url, credentials)
 
     async def close(self) -> None:
-        await self.links.close()
+        await self.pool.close()
 
     def _changed(self, path: str) -> None:
         for watcher in self.watchers.get(path.rpartition("/")[2], ()):

@@ -29,8 +29,8 @@ _SIZES: Final = struct.Struct(">II")
 
 
 class RemoteProducer:
-    def __init__(self, link: ClientConnection, connected: wire.Connected, wake: Callable[[], None]) -> None:
-        self.link = link
+    def __init__(self, connection: ClientConnection, connected: wire.Connected, wake: Callable[[], None]) -> None:
+        self.connection = connection
         self.wake = wake
         self.is_turnout = connected.server_version.startswith("Turnout")
         self.max_frame_bytes = (connected.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
@@ -43,7 +43,7 @@ class RemoteProducer:
         self.failure: str | None = None
         self.assigned_url = ""
         self.migrated_url = ""
-        self._id = next(link.ids)
+        self._id = next(connection.ids)
         self._send_prefix = b"\x08%b\x10" % varint(self._id)
         self._writes: deque[tuple[int, int]] = deque()
         """The last offset in each write that is not confirmed, and its size."""
@@ -52,15 +52,15 @@ class RemoteProducer:
 
     @property
     def has_room(self) -> bool:
-        return self.link.writable and self._unconfirmed_bytes < WINDOW_BYTES
+        return self.connection.writable and self._unconfirmed_bytes < WINDOW_BYTES
 
     async def open(self, topic: TopicName, name: str, log_id: str) -> None:
         """A broker may answer with a redirect alone, so this also returns when the producer is closed."""
-        self.link.listeners[self._id] = self
+        self.connection.listeners[self._id] = self
         request = wire.Producer(
             topic=str(topic), producer_id=self._id, name=name, metadata=[wire.Pair(key=LOG_KEY, value=log_id)]
         )
-        opening = self._opening = asyncio.create_task(self.link.ask(producer=request))
+        opening = self._opening = asyncio.create_task(self.connection.ask(producer=request))
         try:
             await asyncio.wait([opening])
         finally:
@@ -83,7 +83,7 @@ class RemoteProducer:
         self.unconfirmed += offsets
         self._writes.append((offsets[-1], len(frames)))
         self._unconfirmed_bytes += len(frames)
-        self.link.write(frames)
+        self.connection.write(frames)
 
     def send_marker(self, kind: int, payload: bytes, source: str) -> None:
         """A marker is in no log here, so nothing waits for its receipt. Only Apache Pulsar gives one."""
@@ -97,7 +97,7 @@ class RemoteProducer:
         if not self.is_turnout:
             self.unconfirmed.append(-1)
         send = wire.Send(producer_id=self._id, sequence_id=0, is_marker=True)
-        self.link.write(encode(entries.build(header, payload), send=send))
+        self.connection.write(encode(entries.build(header, payload), send=send))
 
     def confirmed(self, receipt: wire.SendReceipt) -> None:
         waiting = self.unconfirmed
@@ -119,8 +119,8 @@ class RemoteProducer:
         """Receipts that come after this count for nothing, since an entry before theirs may have been refused."""
         if not self.is_over:
             self.is_over, self.failure, self.assigned_url = True, failure, assigned_url
-            self.link.listeners.pop(self._id, None)
-            self.link.write(encode(close_producer=wire.Close(id=self._id, request_id=next(self.link.ids))))
+            self.connection.listeners.pop(self._id, None)
+            self.connection.write(encode(close_producer=wire.Close(id=self._id, request_id=next(self.connection.ids))))
             if self._opening:
                 self._opening.cancel()
             self.wake()
@@ -157,9 +157,9 @@ class RemoteLookup:
             if self._migrated_url and self._tries % (_TRIES_AFTER_MIGRATION + 1):
                 addresses = addresses._replace(service_url=self._migrated_url)
             await remote_topic.prepare(self._remotes, self._topic, self._remote, addresses)
-            route = await self._remotes.links.look_up(addresses.service_url, addresses.credentials, self._topic)
+            route = await self._remotes.pool.look_up(addresses.service_url, addresses.credentials, self._topic)
         self._route = route
-        return RemoteProducer(*await self._remotes.links.to(route), wake)
+        return RemoteProducer(*await self._remotes.pool.to(route), wake)
 
     def follow(self, ended: RemoteProducer) -> None:
         if ended.migrated_url or ended.has_receipts:

@@ -58,7 +58,7 @@ async def prepare(remotes: RemoteClusters, topic: TopicName, remote: str, addres
     if not here and topic.partition_index >= 0:
         raise PreconditionFailed(f"{topic.base} has been deleted, so this partition is left over. Delete it")
     for is_last_look in (False, True):
-        there = await remotes.links.partitions(addresses.service_url, addresses.credentials, topic.base)
+        there = await remotes.pool.partitions(addresses.service_url, addresses.credentials, topic.base)
         if (step := decide(topic, remote, here, there, grown_to, may_create)) is RemoteTopicAction.SEND:
             return
         if is_last_look:

@@ -190,7 +190,7 @@ class Replicator:
     async def _use(self, producer: RemoteProducer) -> None:
         name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
         await producer.open(self._log.topic, name, self._log.identity)
-        schemas = SchemaMap(self._remotes.schemas, self._log.topic, producer.link)
+        schemas = SchemaMap(self._remotes.schemas, self._log.topic, producer.connection)
         self._next_offset = self._cursor.acks.floor
         if not producer.is_over:
             self.producer = producer
