@@ -56,9 +56,9 @@ class Region:
             if not header.replicated_from and to.identity in (header.replicate_to or NAMES):
                 header.replicated_from = header.origin_log = self.identity
                 header.origin_ledger, header.origin_entry = 1, offset
-                if to.marks.accept(header):
+                if to.marks.accept("replicator", header):
                     to.store(header, payload_of(entry))
-                    to.marks.note_stored(to.entries[-1:])
+                    to.marks.note_stored("replicator", to.entries[-1:])
 
     async def report(self, to):
         to.follower.hear(self.identity, (await self.reporter.report(self.marks.stored)).spans)

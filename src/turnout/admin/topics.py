@@ -23,7 +23,7 @@ from turnout.moves.migration import inventory
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.replication.stats import check_not_replicated
 from turnout.runtime.tasks import for_each
-from turnout.topics import stats, termination
+from turnout.topics import stats
 from turnout.topics.topic import Topic
 
 routes = Routes(f"{ADMIN}/persistent/{{tenant}}/{{namespace}}")
@@ -244,7 +244,7 @@ async def terminate(call: AdminRequest) -> object:
         raise NotAllowed(
             f"Termination of a partitioned topic is not allowed: {call.topic} is partitioned. Use partitioned-terminate"
         )
-    return message_id(await call.broker.with_topic(call.topic, False, termination.terminate))
+    return message_id(await call.broker.with_topic(call.topic, False, lambda topic: topic.terminate()))
 
 
 @routes.add("POST", "/{topic}/terminate/partitions", Access.TENANT_ADMIN)

@@ -49,8 +49,8 @@ class Broker:
         self.cluster = cluster
         self.membership = membership
         self.ownership = OwnershipRegistry(cluster.store, cluster.resources, membership, cluster.settings)
-        self.incoming = IncomingTopics(cluster)
-        self.schemas = SchemaRegistry(cluster)
+        self.incoming = IncomingTopics(cluster.ledgers, cluster.policies)
+        self.schemas = SchemaRegistry(cluster.ledger_services, cluster.migration_registry)
         self.remotes = RemoteClusters(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
         self.non_persistent_topics: dict[TopicName, Topic] = {}
@@ -143,7 +143,7 @@ class Broker:
         def check_unused(topic: Topic) -> None:
             check(topic)
             if topic.has_clients and not force:
-                consumers = sum(len(each.consumers) for each in topic.subscriptions.values())
+                consumers = len(topic.consumers)
                 raise PreconditionFailed(
                     f"Topic has {len(topic.publishers) + consumers} clients connected Including {consumers} consumers: "
                     f"cannot delete {name}, as it has producers or consumers. Add --force"
@@ -302,7 +302,7 @@ class Broker:
         finally:
             self._loading.remove(write_fence)
         if write_fence.revoked:
-            topic.abandon(write_fence.revoked)
+            topic.abort(write_fence.revoked)
             write_fence.check()
         write_fence.on_lost = lambda reason: self._abandon(topic, reason)
         for hook in self.on_loaded if name.persistent else ():
@@ -313,7 +313,7 @@ class Broker:
     def _abandon(self, topic: Topic, reason: str) -> None:
         log.warning("dropping %s: %s", topic.name, reason)
         self._forget(topic)
-        topic.abandon(reason)
+        topic.abort(reason)
 
     def _forget(self, topic: Topic) -> None:
         if self._topics_for(topic.name).get(topic.name) is topic:

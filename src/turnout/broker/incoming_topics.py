@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Final
 
-from turnout.cluster.ledgers.factory import NewLedger
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.factory import LedgerFactory, NewLedger
+from turnout.cluster.policy_store import PolicyStore
 from turnout.log.appender import new_ledger
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import Tasks
@@ -22,15 +22,16 @@ class IncomingTopic:
 
 
 class IncomingTopics:
-    def __init__(self, cluster: ClusterServices) -> None:
-        self._cluster = cluster
+    def __init__(self, factory: LedgerFactory, policies: PolicyStore) -> None:
+        self._factory = factory
+        self._policies = policies
         self._awaited: dict[TopicName, IncomingTopic] = {}
         self._tasks = Tasks()
 
     async def prepare(self, topic: TopicName, last_ledger_id: int) -> None:
         """Does the slow part of a load, while the topic is still in use elsewhere."""
-        await self._cluster.policies.resolve(topic)
-        ledger = await new_ledger(self._cluster, topic, last_ledger_id)
+        await self._policies.resolve(topic)
+        ledger = await new_ledger(self._factory, topic, last_ledger_id)
         self.forget(topic)
         self._arrival(topic).ledger = ledger
 

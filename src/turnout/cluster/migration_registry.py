@@ -6,7 +6,7 @@ clients. It also names the one cluster that may change the topic's schemas and i
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
@@ -27,10 +27,41 @@ from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMo
 from turnout.model.policy_table import BY_CLUSTER
 from turnout.model.replication_clusters import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
+from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import for_each
 
 
+class TopicMigrationState(StrEnum):
+    """Where one topic is, as one cluster sees it. The target goes through RESERVED and ARRIVING to LOCAL, while the
+    source goes through LEAVING to MIGRATED. A cancel takes either back to the state that it came from."""
+
+    UNRECORDED = "UNRECORDED"
+    """No migration has touched it. It is here, if it exists."""
+    RESERVED = "RESERVED"
+    """A migration will bring it here, so no one may create it."""
+    ARRIVING = "ARRIVING"
+    """Its schemas are here, and may be added to. Its partitions are being adopted."""
+    LOCAL = "LOCAL"
+    LEAVING = "LEAVING"
+    """Its schemas and its number of partitions are fixed. Its partitions are being handed off."""
+    MIGRATED = "MIGRATED"
+    """The other cluster has adopted every partition. The record remains, and redirects clients."""
+
+
+_State = TopicMigrationState
+TOPIC_MIGRATION_TRANSITIONS: Final = {
+    _State.UNRECORDED: {_State.RESERVED, _State.LEAVING, _State.LOCAL, _State.MIGRATED},
+    _State.RESERVED: {_State.ARRIVING, _State.LOCAL, _State.UNRECORDED, _State.MIGRATED},
+    _State.ARRIVING: {_State.LOCAL, _State.UNRECORDED, _State.MIGRATED},
+    _State.LOCAL: {_State.LEAVING, _State.RESERVED},
+    _State.LEAVING: {_State.MIGRATED, _State.LOCAL},
+    _State.MIGRATED: {_State.RESERVED},
+}
+
+
 class Placement(StrEnum):
+    """With `is_settled`, this is how a `TopicMigrationState` is stored."""
+
     EXPECTED = "expected"
     HERE = "here"
     AWAY = "away"
@@ -45,11 +76,20 @@ class TopicLocation(records.TurnoutRecord, frozen=True):
     remote: RemoteCluster = msgspec.field(name="site")
     """The other end of that migration."""
     is_settled: bool = False
-    """When away: every partition is adopted. When expected: the schemas are here, and may be added to."""
     former: "TopicLocation | None" = None
     """What a reservation replaced, for when it is called off."""
     partitions: int = 0
     """The most that it has had here. A drain may have left a log for each."""
+
+
+def state_of(location: TopicLocation | None) -> TopicMigrationState:
+    if not location:
+        return _State.UNRECORDED
+    if location.placement is Placement.EXPECTED:
+        return _State.ARRIVING if location.is_settled else _State.RESERVED
+    if location.placement is Placement.AWAY:
+        return _State.MIGRATED if location.is_settled else _State.LEAVING
+    return _State.LOCAL
 
 
 class ScopeRedirect(msgspec.Struct, frozen=True):
@@ -96,11 +136,11 @@ class MigrationRegistry:
     async def write(
         self, found: Versioned[TopicLocation | None], location: TopicLocation | None, also: Sequence[Operation] = ()
     ) -> None:
-        path, version = found.unchanged.path, found.unchanged.expect
+        advance(TOPIC_MIGRATION_TRANSITIONS, state_of(found.value), state_of(location))
         if location:
-            await self._store.put(path, records.encode(location), version, also)
+            await self._store.put(found.path, records.encode(location), found.version, also)
         else:
-            await self._store.commit(Delete(path, version), *also)
+            await self._store.commit(Delete(found.path, found.version), *also)
 
     async def guard_creation(self, topic: TopicName) -> list[Check]:
         """Raises `TopicMoved` if the topic may not be created here. Else returns the checks for its creation."""
@@ -115,10 +155,7 @@ class MigrationRegistry:
     async def guard_shared_records(self, topic: TopicName) -> Check:
         """Raises `TopicMoved` unless this cluster decides on the topic's schemas and partitions."""
         location, unchanged = await self.of(topic)
-        if location and (
-            location.placement is Placement.AWAY
-            or (location.placement is Placement.EXPECTED and not location.is_settled)
-        ):
+        if location and state_of(location) not in (_State.ARRIVING, _State.LOCAL):
             raise TopicMoved(topic, location.remote, location.migration)
         if not location and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
             logs = (paths.log(each) for each in (topic, topic.base.partition(0)))

@@ -10,6 +10,7 @@ from turnout.cluster.backends import Backends
 from turnout.cluster.ledgers.data_folder_relocation import StorageOwnership
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.factory import LedgerFactory
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.migration_links import MigrationLinks
@@ -42,6 +43,7 @@ class ClusterServices:
         self.storage = StorageRegistry(stores.local, backends.open_storage)
         self.storage_ownership = StorageOwnership(stores.local, self.storage, backends.open_storage)
         self.ledgers = LedgerFactory(stores.local, self.storage, self.policies, settings)
+        self.ledger_services = LedgerServices(stores.local, self.storage, self.ledgers, settings)
         self.deletions = DeletionQueue(stores.local, self.storage.router)
         self.compaction_turns = asyncio.Semaphore(_COMPACTIONS_AT_ONCE)
 

@@ -9,10 +9,12 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
+from enum import StrEnum
+from typing import Final
 
 from turnout.cluster.ledgers import ledger_labels
-from turnout.cluster.ledgers.factory import NewLedger
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.factory import LedgerFactory, NewLedger
+from turnout.config.settings import Settings
 from turnout.errors import MetadataError, StorageError, TurnoutError, Unavailable
 from turnout.log.cache import CachedRange, EntryCache
 from turnout.log.fenced_record import OwnershipLost, WriteFence
@@ -23,27 +25,55 @@ from turnout.metadata.store import VersionConflict
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.retry import Retry
+from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import Tasks
 from turnout.storage.ledger_storage import LedgerWriter, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
 
-async def new_ledger(cluster: ClusterServices, topic: TopicName, last_id: int) -> NewLedger:
-    return await cluster.ledgers.create(ledger_labels.of_log(topic), visible_above=last_id, topic=topic)
+class AppenderState(StrEnum):
+    """Appends go to storage only while it is WRITING. In the other states they are held, in order."""
+
+    ROLLING = "ROLLING"
+    """It has no ledger yet, its ledger is full, or the next one is being listed."""
+    WRITING = "WRITING"
+    FAILED = "FAILED"
+    """Storage has failed an append, so that ledger takes no more. It tries for a new one until it has one."""
+    CLOSED = "CLOSED"
+
+
+APPENDER_TRANSITIONS: Final[dict[AppenderState, set[AppenderState]]] = {
+    AppenderState.ROLLING: {AppenderState.WRITING, AppenderState.FAILED, AppenderState.CLOSED},
+    AppenderState.WRITING: {AppenderState.ROLLING, AppenderState.FAILED, AppenderState.CLOSED},
+    AppenderState.FAILED: {AppenderState.ROLLING, AppenderState.CLOSED},
+    AppenderState.CLOSED: set(),
+}
+
+
+async def new_ledger(factory: LedgerFactory, topic: TopicName, last_id: int) -> NewLedger:
+    return await factory.create(ledger_labels.of_log(topic), visible_above=last_id, topic=topic)
 
 
 class Appender:
+    """The write path of one log. In Pulsar this is `ManagedLedgerImpl`'s pending adds and its rollover.
+
+    Appends are confirmed in the order of their calls, each exactly once. An entry enters the index and the cache only
+    after storage has confirmed it. A ledger is listed before anything is written to it.
+    """
+
     def __init__(
         self,
-        cluster: ClusterServices,
+        factory: LedgerFactory,
+        settings: Settings,
         topic: TopicName,
         ledgers: TopicLedgers,
         cache: EntryCache,
         write_fence: WriteFence,
     ) -> None:
-        self._cluster = cluster
-        self._settings = cluster.settings
+        self.state = AppenderState.ROLLING
+        self._factory = factory
+        self._settings = settings
         self._topic = topic
         self._ledgers = ledgers
         self._cache = cache
@@ -58,16 +88,13 @@ class Appender:
         self._unanswered = 0
         """Appends that storage has not answered. After a failure, `_in_flight` keeps the failed ones too."""
         self._held: deque[tuple[list[bytes], Stored]] = deque()
-        self._holding = True
         self._quiet = asyncio.Event()
         self._quiet.set()
         self._flushes: list[asyncio.Event] = []
         self._rolling = asyncio.Lock()
         self._background_roll: asyncio.Task[None] | None = None
-        self._closed = False
         self.failure: StorageError | None = None
         """Why appends are waiting, until one succeeds again."""
-        self._broken = False
         self._retry = Retry(0.001)
         self.rate_limiter = PublishRateLimiter(self._write)
         self.on_appended: Callable[[], None] = lambda: None
@@ -87,12 +114,12 @@ class Appender:
         self.rate_limiter.append(entries, stored)
 
     def _write(self, entries: list[bytes], stored: Stored) -> None:
-        if self._holding or self._writer is None:
+        if self.state is not AppenderState.WRITING or self._writer is None:
             self._held.append((entries, stored))
             return
         room = self._settings.max_entries_per_ledger - self._sent_entries
         if len(entries) >= room > 0 and self._age_minutes() >= self._settings.min_rollover_minutes:
-            self._holding = True
+            self._enter(AppenderState.ROLLING)
             if entries[room:]:
                 self._held.appendleft((entries[room:], stored))
             entries = entries[:room]
@@ -127,14 +154,14 @@ class Appender:
         """The list then says where the last ledger ends, so sealing it in storage can wait for `join`."""
         await self.flush()
         async with self._rolling:
-            self._closed = self._holding = True
+            self._enter(AppenderState.CLOSED)
             await self._quiet.wait()
             self._unsealed, self._writer = self._writer, None
             async with self._ledgers.changing:
                 await self._ledgers.end()
 
     def abandon(self) -> None:
-        self._closed = self._holding = True
+        self._enter(AppenderState.CLOSED)
         self.rate_limiter.clear()
         self._held.clear()
         self._end_flushes()
@@ -153,9 +180,10 @@ class Appender:
         if not self._unanswered:
             self._quiet.set()
         if error:
-            if not self._broken:
+            if self.state is not AppenderState.FAILED:
                 self._note_failure(error)
-                self._broken = self._holding = True
+            if self.state is not AppenderState.CLOSED:
+                self._enter(AppenderState.FAILED)
                 self._roll_soon()
             return
         entries, stored = self._in_flight.popleft()
@@ -164,7 +192,7 @@ class Appender:
         if entries:
             ledger.entries += len(entries)
             ledger.size_bytes += size
-            if not self._closed:
+            if self.state is not AppenderState.CLOSED:
                 self._cache.add(run, size)
         if self.failure and (entries or not self.pending_entries):
             log.info("%s is being written again", self._topic)
@@ -174,6 +202,12 @@ class Appender:
         if entries:
             self.on_appended()
             self.roll_if_due()
+
+    def _enter(self, state: AppenderState) -> None:
+        self.state = advance(APPENDER_TRANSITIONS, self.state, state)
+
+    def _needs_new_ledger(self) -> bool:
+        return self.state is AppenderState.FAILED or (self.state is not AppenderState.CLOSED and self._is_due())
 
     def _end_flushes(self) -> None:
         for over in self._flushes:
@@ -198,18 +232,18 @@ class Appender:
         return old or (full and age >= settings.min_rollover_minutes)
 
     def _roll_soon(self) -> None:
-        if not self._background_roll and not self._closed:
+        if not self._background_roll and self.state is not AppenderState.CLOSED:
             self._background_roll = self._tasks.spawn(self._roll_while_needed())
 
     async def _roll_while_needed(self) -> None:
         try:
-            while (self._broken or self._is_due()) and not (self._closed or self._write_fence.revoked):
-                if self._broken:
+            while self._needs_new_ledger() and not self._write_fence.revoked:
+                if self.state is AppenderState.FAILED:
                     await self._retry.wait()
                 try:
-                    await self._roll(unless=lambda: not (self._broken or self._is_due()))
+                    await self._roll(unless=lambda: not self._needs_new_ledger())
                 except TurnoutError as error:
-                    if self._broken:
+                    if self.state is AppenderState.FAILED:
                         self._note_failure(error)
                     elif not self._write_fence.revoked:
                         log.warning("%s stays on its full ledger for now: %s", self._topic, error)
@@ -223,9 +257,9 @@ class Appender:
                 if prepared and prepared.id <= self._ledgers.last_id:  # The former owner has rolled over since.
                     self._tasks.spawn(prepared.discard())
                     prepared = None
-                while not (self._closed or unless()):
+                while not (self.state is AppenderState.CLOSED or unless()):
                     self._write_fence.check()
-                    new = prepared or await new_ledger(self._cluster, self._topic, self._ledgers.last_id)
+                    new = prepared or await new_ledger(self._factory, self._topic, self._ledgers.last_id)
                     prepared = None
                     try:
                         await self._continue_on(new)
@@ -243,11 +277,14 @@ class Appender:
 
     async def _continue_on(self, new: NewLedger) -> None:
         async with self._ledgers.changing:
-            self._holding = True
+            if self.state is AppenderState.WRITING:
+                self._enter(AppenderState.ROLLING)
             await self._quiet.wait()
             self._ledger = await self._ledgers.extend(new)
         old, self._writer = self._writer, new.writer
-        self._opened_at, self._sent_entries, self._broken = environment.monotonic(), 0, False
+        self._opened_at, self._sent_entries = environment.monotonic(), 0
+        if self.state is AppenderState.FAILED:
+            self._enter(AppenderState.ROLLING)
         self._held.extendleft(reversed(self._in_flight))
         self._in_flight.clear()
         # The list now says where the old ledger ends, so sealing it in storage need not hold up any send.
@@ -255,10 +292,10 @@ class Appender:
         self.on_rolled()
 
     def _release_held(self) -> None:
-        if not (self._broken or self._closed or self._write_fence.revoked or self._writer is None):
-            self._holding = False
-            while self._held and not self._holding:
-                self._write(*self._held.popleft())
+        if self.state is AppenderState.ROLLING and self._writer and not self._write_fence.revoked:
+            self._enter(AppenderState.WRITING)
+        while self._held and self.state is AppenderState.WRITING:
+            self._write(*self._held.popleft())
 
     async def _seal(self, writer: LedgerWriter | None) -> None:
         try:

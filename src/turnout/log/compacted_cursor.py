@@ -67,7 +67,7 @@ class CompactionCursor(DurableCursor):
 
     @property
     def ledger(self) -> CompactedLedger | None:
-        return compacted_format.listed(self._content, self.numbers, self._cluster.storage.first)
+        return compacted_format.listed(self._content, self.numbers, self._services.storage.first)
 
     @property
     def unfinished(self) -> LedgerAddress | None:
@@ -111,7 +111,7 @@ class CompactionCursor(DurableCursor):
         reached = {"pulsar/compactedTo": MessageId(ledger=ledger_id, entry=entry).SerializeToString()}
 
         async def create() -> NewLedger:
-            new = await self._cluster.ledgers.create(labels | reached, topic=self._topic)
+            new = await self._services.factory.create(labels | reached, topic=self._topic)
             try:
                 async with self._writing:
                     await self._commit(self.ledger, self.acks.floor, new.copies.live, [new.epoch_unchanged])
@@ -157,7 +157,7 @@ class CompactionCursor(DurableCursor):
             async with self._writing:
                 ledger, unfinished = self.ledger, self.unfinished
                 if ledger and ledger.entries is None:
-                    storage = await self._cluster.storage.router.get(ledger.copies.live.cluster)
+                    storage = await self._services.storage.router.get(ledger.copies.live.cluster)
                     found = await storage.recover(ledger.copies.live.stored_id)
                     ledger = ledger._replace(entries=found.entries, size_bytes=found.size_bytes)
                 stays = unfinished if unfinished and unfinished.cluster == cluster else None
@@ -180,7 +180,7 @@ class CompactionCursor(DurableCursor):
         self._stop_building()
 
     def deletion(self, evidence: Discarded) -> list[Operation]:
-        listed = compacted_format.addresses(self._content, self._cluster.storage.first, self.numbers)
+        listed = compacted_format.addresses(self._content, self._services.storage.first, self.numbers)
         return [*super().deletion(evidence), *enqueue_deletion(self._topic, listed, evidence)]
 
     def _stop_building(self) -> None:
@@ -216,7 +216,7 @@ class CompactionCursor(DurableCursor):
     async def _reading(self, read: Callable[[CompactedLedger, int], Awaitable[T]]) -> T | None:
         async def read_at(ledger: CompactedLedger, address: LedgerAddress) -> T:
             if not (opened := self._opened) or opened[0] != address:
-                storage = await self._cluster.storage.router.get(address.cluster)
+                storage = await self._services.storage.router.get(address.cluster)
                 opened = self._opened = (address, (await storage.recover(address.stored_id)).entries)
             return await read(
                 ledger._replace(copies=LedgerCopies(address)), opened[1] if ledger.entries is None else ledger.entries
@@ -235,7 +235,7 @@ class CompactionCursor(DurableCursor):
         return None
 
     async def _read(self, ledger: CompactedLedger, first: int, last: int) -> list[CompactedEntry]:
-        storage = await self._cluster.storage.router.get(ledger.copies.live.cluster)
+        storage = await self._services.storage.router.get(ledger.copies.live.cluster)
         stored = await storage.read(ledger.copies.live.stored_id, first, last, _PAGE_BYTES)
         positions, entries = zip(*map(compacted_format.unpack, stored), strict=True)
         return list(map(CompactedEntry, positions, without_prefixes(list(entries))))

@@ -5,7 +5,7 @@ entries is `u32 size, message id, u32 size, entry`, under the id that the entry 
 """
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -84,14 +84,6 @@ def addresses(
     """Of every copy that the record of `__compaction` lists, beside the cursor's own ledger."""
     ledger = listed(record, numbers_of(record) if numbers is None else numbers, first_cluster)
     return [*(ledger.copies.all if ledger else ()), *filter(None, [building(record)])]
-
-
-def readdress(record: CursorRecord, rename: Callable[[LedgerAddress], LedgerAddress], first_cluster: str = "") -> None:
-    """For a carry. Only live copies stay listed."""
-    ledger = listed(record, numbers_of(record), first_cluster)
-    unfinished = building(record)
-    moved = ledger._replace(copies=LedgerCopies(rename(ledger.copies.live))) if ledger else None
-    write_into(record, moved, rename(unfinished) if unfinished else None)
 
 
 def write_into(record: CursorRecord, ledger: CompactedLedger | None, unfinished: LedgerAddress | None) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 
 from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.factory import NewLedger
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError, TurnoutError
 from turnout.log import compacted_format
 from turnout.log.compacted_format import CompactedEntry, CompactedLedger
@@ -23,11 +23,11 @@ _PAGE_BYTES: Final = 2**20
 
 
 async def join_compacted(
-    cluster: ClusterServices, topic: TopicName, parts: Sequence[CompactedLedger], uncompacted: Sequence[EntryRange]
+    services: LedgerServices, topic: TopicName, parts: Sequence[CompactedLedger], uncompacted: Sequence[EntryRange]
 ) -> tuple[NewLedger, CompactedLedger]:
     """The ledger is sealed, and the caller must list it."""
-    sources = [*(_kept_in(cluster, part) for part in parts), _entries_in(cluster, uncompacted)]
-    new = await cluster.ledgers.create(ledger_labels.of_compacted(topic), topic=topic)
+    sources = [*(_kept_in(services, part) for part in parts), _entries_in(services, uncompacted)]
+    new = await services.factory.create(ledger_labels.of_compacted(topic), topic=topic)
     try:
         page, size_bytes = list[bytes](), 0
         async for kept in _in_order(sources):
@@ -53,25 +53,25 @@ async def _in_order(sources: list[AsyncIterator[CompactedEntry]]) -> AsyncIterat
             heads[source] = kept
 
 
-async def _kept_in(cluster: ClusterServices, part: CompactedLedger) -> AsyncIterator[CompactedEntry]:
-    async for _, stored in _read(cluster, part.copies, 0, part.entries):
+async def _kept_in(services: LedgerServices, part: CompactedLedger) -> AsyncIterator[CompactedEntry]:
+    async for _, stored in _read(services, part.copies, 0, part.entries):
         yield compacted_format.unpack(stored)
 
 
-async def _entries_in(cluster: ClusterServices, ranges: Sequence[EntryRange]) -> AsyncIterator[CompactedEntry]:
+async def _entries_in(services: LedgerServices, ranges: Sequence[EntryRange]) -> AsyncIterator[CompactedEntry]:
     for ledger, first, stop in ranges:
         if ledger.is_gap:
             raise StorageError(f"the end of ledger {ledger.id} is unknown. Bring its storage back, or skip it")
-        async for number, entry in _read(cluster, ledger.copies, first, stop):
+        async for number, entry in _read(services, ledger.copies, first, stop):
             (entry,) = without_prefixes([entry])
             if not header_of(entry).marker_type:
                 yield CompactedEntry(Position(ledger.id, number), entry)
 
 
 async def _read(
-    cluster: ClusterServices, copies: LedgerCopies, first: int, stop: int | None
+    services: LedgerServices, copies: LedgerCopies, first: int, stop: int | None
 ) -> AsyncIterator[tuple[int, bytes]]:
-    storage = await cluster.storage.router.get(copies.live.cluster)
+    storage = await services.storage.router.get(copies.live.cluster)
     found = await storage.recover(copies.live.stored_id)
     stop = found.entries if stop is None else stop
     while first < stop:

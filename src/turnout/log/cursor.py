@@ -17,7 +17,7 @@ from turnout.cluster import paths
 from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.deletion_rule import Discarded, Evidence, Superseded, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
@@ -53,7 +53,7 @@ def cursor_copies(record: CursorRecord, first_cluster: str) -> LedgerCopies | No
 
 
 async def saved_state(
-    cluster: ClusterServices, topic: TopicName, name: str, record: CursorRecord
+    services: LedgerServices, topic: TopicName, name: str, record: CursorRecord
 ) -> CursorRecord | CursorSnapshot:
     """Fails if the cursor's ledger cannot be read: falling back to the record would rewind it in silence.
 
@@ -61,7 +61,7 @@ async def saved_state(
     """
 
     async def last_entries() -> list[bytes]:
-        storage = await cluster.storage.router.get(at.cluster)
+        storage = await services.storage.router.get(at.cluster)
         last = (await storage.recover(at.stored_id)).entries - 1
         if last < 0:
             raise Damaged(f"ledger {at} of subscription {name!r} on {topic} is empty")
@@ -72,10 +72,10 @@ async def saved_state(
             entries += await storage.read(at.stored_id, first + len(entries), last - 1, _MAX_LEDGER_BYTES)
         return [*entries, final]
 
-    if not (copies := cursor_copies(record, cluster.storage.first)):
+    if not (copies := cursor_copies(record, services.storage.first)):
         return record
     at = copies.live
-    if (entries := await cluster.storage.router.unless_abandoned(at.cluster, last_entries)) is None:
+    if (entries := await services.storage.router.unless_abandoned(at.cluster, last_entries)) is None:
         log.warning("subscription %r on %s goes back to its checkpoint: %s is out of reach", name, topic, at)
         return record
     if len(entries) == 1:
@@ -84,20 +84,20 @@ async def saved_state(
 
 
 async def new_cursor_ledger(
-    cluster: ClusterServices, topic: TopicName, name: str, snapshot: CursorSnapshot
+    services: LedgerServices, topic: TopicName, name: str, snapshot: CursorSnapshot
 ) -> NewLedger:
     """Holds the whole snapshot. It is listed only afterwards, so no one ever reads just some of the pieces."""
-    return await _ledger_holding(cluster, topic, name, cursor_format.to_entries(snapshot, _piece_bytes(cluster)))
+    return await _ledger_holding(services, topic, name, cursor_format.to_entries(snapshot, _piece_bytes(services)))
 
 
-def _piece_bytes(cluster: ClusterServices) -> int:
+def _piece_bytes(services: LedgerServices) -> int:
     """Large, since Apache Pulsar and the first release find all of the acks only in a snapshot of one entry."""
-    storable_bytes = cluster.ledgers.max_entry_bytes or max(cluster.settings.max_message_bytes, 2**19)
+    storable_bytes = services.factory.max_entry_bytes or max(services.settings.max_message_bytes, 2**19)
     return min(_MAX_LEDGER_BYTES, storable_bytes * 7 // 8)
 
 
-async def _ledger_holding(cluster: ClusterServices, topic: TopicName, name: str, entries: list[bytes]) -> NewLedger:
-    new = await cluster.ledgers.create_holding(ledger_labels.of_cursor(topic, name), entries[0], topic)
+async def _ledger_holding(services: LedgerServices, topic: TopicName, name: str, entries: list[bytes]) -> NewLedger:
+    new = await services.factory.create_holding(ledger_labels.of_cursor(topic, name), entries[0], topic)
     try:
         for entry in entries[1:]:
             await append_and_wait(new.writer, entry)
@@ -176,7 +176,7 @@ class DurableCursor(Cursor):
 
     def __init__(
         self,
-        cluster: ClusterServices,
+        services: LedgerServices,
         topic: TopicName,
         name: str,
         index: LedgerIndex,
@@ -184,11 +184,11 @@ class DurableCursor(Cursor):
         version: int = ABSENT,
     ) -> None:
         super().__init__(name, AckState(index.start))
-        self._cluster = cluster
+        self._services = services
         self._topic = topic
         self._index = index
         self._write_fence = write_fence
-        self._record = FencedRecord(cluster.store, paths.cursor(topic, name), version, write_fence)
+        self._record = FencedRecord(services.store, paths.cursor(topic, name), version, write_fence)
         self._content = CursorRecord(ledger=_NO_LEDGER)
         self._ledger: _OpenLedger | None = None
         self._was_left_as_changes = False
@@ -210,12 +210,12 @@ class DurableCursor(Cursor):
 
     @classmethod
     async def load(
-        cls, cluster: ClusterServices, topic: TopicName, name: str, index: LedgerIndex, write_fence: WriteFence
+        cls, services: LedgerServices, topic: TopicName, name: str, index: LedgerIndex, write_fence: WriteFence
     ) -> Self:
-        found = await cluster.store.get(path := paths.cursor(topic, name))
-        cursor = cls(cluster, topic, name, index, write_fence, found.version)
+        found = await services.store.get(path := paths.cursor(topic, name))
+        cursor = cls(services, topic, name, index, write_fence, found.version)
         cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
-        state = await saved_state(cluster, topic, name, cursor._content)
+        state = await saved_state(services, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
             cursor.acks, cursor.numbers = cursor_format.decode(state, index)
         else:
@@ -227,7 +227,7 @@ class DurableCursor(Cursor):
 
     @property
     def copies(self) -> LedgerCopies | None:
-        return cursor_copies(self._content, self._cluster.storage.first)
+        return cursor_copies(self._content, self._services.storage.first)
 
     @property
     def saved_floor(self) -> int:
@@ -388,7 +388,7 @@ class DurableCursor(Cursor):
         changes = await self._encode(acks.take_changes())
         changes.first_entry = ledger.whole_at
         ledger.changes_allowed_bytes -= (size_bytes := changes.ByteSize()) + _ENTRY_COST_BYTES
-        if ledger.changes_allowed_bytes < 0 or size_bytes > _piece_bytes(self._cluster):
+        if ledger.changes_allowed_bytes < 0 or size_bytes > _piece_bytes(self._services):
             return False
         await self._append(ledger, changes)
         if self._is_checkpoint_due() and acks is self.acks:
@@ -402,7 +402,7 @@ class DurableCursor(Cursor):
         was_replaced = self.acks is not self._recorded_acks
         snapshot, _ = await self._snapshot()
         ledger, size_bytes = self._ledger, snapshot.ByteSize()
-        if not ledger or ledger.size_bytes >= _MAX_LEDGER_BYTES or size_bytes > _piece_bytes(self._cluster):
+        if not ledger or ledger.size_bytes >= _MAX_LEDGER_BYTES or size_bytes > _piece_bytes(self._services):
             await self._save_in_new_ledger(protobuf_records.clone(self._content), snapshot)
             return
         ledger.whole_at, ledger.changes_allowed_bytes = ledger.entries, _room_for_changes(size_bytes)
@@ -454,9 +454,9 @@ class DurableCursor(Cursor):
             self._saved_floor, self._recorded_acks, self._is_final = floor, acks, final
 
     async def _save_in_new_ledger(self, content: CursorRecord, snapshot: CursorSnapshot) -> None:
-        entries = cursor_format.to_entries(snapshot, _piece_bytes(self._cluster))
+        entries = cursor_format.to_entries(snapshot, _piece_bytes(self._services))
         while True:
-            new = await _ledger_holding(self._cluster, self._topic, self.name, entries)
+            new = await _ledger_holding(self._services, self._topic, self.name, entries)
             try:
                 await self._save_record(content, snapshot, new)
             except VersionConflict:  # A switch began after the ledger was created.

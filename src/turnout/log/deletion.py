@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
 from turnout.metadata.store import Check, Delete, MetadataStore, Operation
 from turnout.model import protobuf_records
@@ -18,7 +18,7 @@ from turnout.protocol.pb.stored_pb2 import LedgerList
 
 
 async def discard_log(
-    cluster: ClusterServices,
+    services: LedgerServices,
     topic: TopicName,
     content: LedgerList,
     version: int,
@@ -27,7 +27,7 @@ async def discard_log(
     also: Sequence[Operation] = (),
 ) -> None:
     """Each of `cursors` deletes one cursor's record and queues its ledgers. `also` goes into the last commit."""
-    store, path, first = cluster.store, paths.log(topic), cluster.storage.first
+    store, path, first = services.store, paths.log(topic), services.storage.first
 
     def queued(items: Iterable[LedgerList.Ledger]) -> Iterable[Step]:
         return (enqueue_deletion(topic, LedgerCopies.read(it.id, it.properties, first).all, evidence) for it in items)

@@ -1,6 +1,6 @@
 """A log's stored records on their way to another cluster: frozen and read out at one end, written at the other."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
@@ -8,22 +8,27 @@ import msgspec
 
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Copied, Discarded, enqueue_deletion
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import Unavailable
-from turnout.log import compacted_format, ledger_list
-from turnout.log.cursor import cursor_copies
+from turnout.log import compacted_format, references
 from turnout.log.deletion import discard_log, remove_records
-from turnout.log.ledger_list import IDENTITY, migration_marker_of, read_ledgers, set_migration_marker
+from turnout.log.ledger_list import (
+    IDENTITY,
+    migration_marker_of,
+    migration_state_of,
+    read_ledgers,
+    set_migration_marker,
+)
 from turnout.log.merge_writer import LogRecords, MergeWriter
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
 from turnout.model import internal_cursors, protobuf_records
-from turnout.model.ledger_address import LedgerAddress, LedgerCopies, Properties
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind
 from turnout.model.migration import LogMigrationState, MigrationMarker
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
-from turnout.runtime.tasks import for_each, time_sliced
+from turnout.runtime.tasks import time_sliced
 
 _PAST_EVERY_ENTRY: Final = 2**62
 LEFT: Final = (LogMigrationState.FROZEN, LogMigrationState.DRAINING)
@@ -37,17 +42,21 @@ class LogSnapshot(msgspec.Struct, frozen=True):
 
 
 class UnloadedLog:
-    def __init__(self, cluster: ClusterServices, topic: TopicName, content: LedgerList, version: int) -> None:
-        self._cluster = cluster
+    def __init__(self, services: LedgerServices, topic: TopicName, content: LedgerList, version: int) -> None:
+        self._services = services
         self._topic = topic
         self._path = paths.log(topic)
         self._content = content
         self._version = version
 
     @classmethod
-    async def read(cls, cluster: ClusterServices, topic: TopicName) -> "UnloadedLog":
-        found = await cluster.store.get(path := paths.log(topic))
-        return cls(cluster, topic, protobuf_records.parse(LedgerList, found.value, path), found.version)
+    async def read(cls, services: LedgerServices, topic: TopicName) -> "UnloadedLog":
+        found = await references.read_log(services.store, topic)
+        return cls(services, topic, found.value, found.version)
+
+    @property
+    def state(self) -> LogMigrationState:
+        return migration_state_of(self._content, self._path)
 
     @property
     def migration_marker(self) -> MigrationMarker | None:
@@ -63,49 +72,34 @@ class UnloadedLog:
 
     async def freeze(self, last_ledger_id: int, marker: MigrationMarker, guard: Check) -> None:
         """The commit of a carry. Old copies that a switch has kept stay listed here, until `release`."""
-        ledgers, first = self._content.ledgers, self._cluster.storage.first
+        ledgers = self._content.ledgers
         if not ledgers or ledgers[-1].id != last_ledger_id or not ledgers[-1].sealed_at_ms:
             raise Unavailable(f"{self._topic} was not sealed cleanly, and must be recovered before it is carried")
-        also: list[Operation] = [guard]
-        async for item in time_sliced(ledgers):
-            if ledger_list.is_gap(item):
+        cursors, version = await self._compaction()
+        async for each in self._walk(self._content, cursors):
+            if each.reference.is_gap:
                 raise Unavailable(
                     f"{self._topic} has a ledger whose end is unknown. `bookie-clusters status` says more"
                 )
-            self._check_not_in_doubt(copies := LedgerCopies.read(item.id, item.properties, first))
-            copies.stamp(item.id, item.properties)
-        found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
-        if found.version != ABSENT:
-            record = protobuf_records.parse(CursorRecord, found.value, path)
-            if compacted := compacted_format.listed(record, compacted_format.numbers_of(record), first):
-                self._check_not_in_doubt(compacted.copies)
-            compacted_format.write_into(record, compacted, compacted_format.building(record))
-            also.append(Put(path, record.SerializeToString(), found.version))
+            if each.reference.kind is not LedgerKind.CURSOR:
+                self._check_not_in_doubt(each.copies)
+                each.stamp(each.copies, None)
+        also: list[Operation] = [guard]
+        also += (Put(paths.cursor(self._topic, name), it.SerializeToString(), version) for name, it in cursors.items())
         set_migration_marker(self._content, marker)
-        await self._cluster.store.put(self._path, protobuf_records.packed(self._content), self._version, also)
+        await self._services.store.put(self._path, protobuf_records.packed(self._content), self._version, also)
 
     async def export(self) -> LogSnapshot:
         """With the live copies only."""
-        content, cursors, first = (
-            protobuf_records.clone(self._content),
-            await self._cursors(),
-            self._cluster.storage.first,
-        )
-        async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
-            LedgerCopies(LedgerCopies.read(ledger_id, properties, first).live).stamp(ledger_id, properties)
-        if compaction := cursors.get(compacted_format.CURSOR):
-            compacted_format.readdress(compaction, lambda at: at, first)
+        content, cursors = protobuf_records.clone(self._content), await self._cursors()
+        async for each in self._walk(content, cursors):
+            each.stamp(LedgerCopies(each.copies.live), None)
         return LogSnapshot(content.SerializeToString(), {n: c.SerializeToString() for n, c in cursors.items()})
 
     async def old_copies(self) -> list[LedgerCopies]:
         """Of each ledger that has any."""
-        first = self._cluster.storage.first
-        listed = [ledger.copies for ledger in await read_ledgers(self._content, first)]
-        found = await self._cluster.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
-        record = protobuf_records.parse(CursorRecord, found.value, path) if found.value else CursorRecord()
-        if compacted := compacted_format.listed(record, compacted_format.numbers_of(record), first):
-            listed.append(compacted.copies)
-        return [copies for copies in listed if copies.retired]
+        cursors, _ = await self._compaction()
+        return [each.copies async for each in self._walk(self._content, cursors) if each.copies.retired]
 
     async def release(self, returning: LogRecords | None = None) -> None:
         """Forgets a frozen log. Its live copies are the other cluster's to delete, and the old ones go now.
@@ -116,9 +110,9 @@ class UnloadedLog:
         for live in await _restore_old_copies(returning, old) if returning else ():
             del old[live]
         await self._drop_old_copies(old)
-        cursors = await self._cursor_deletions(lambda _: [])
+        cursors = await self._cursor_deletions(lambda *_: [])
         await remove_records(
-            self._cluster.store, self.unchanged, cursors, [*chain(*map(self._as_copied, old.values()))]
+            self._services.store, self.unchanged, cursors, [*chain(*map(self._as_copied, old.values()))]
         )
         self._content, self._version = LedgerList(), ABSENT
 
@@ -126,13 +120,12 @@ class UnloadedLog:
         """Deletes what a drain left here, of a topic that has since been deleted where it went."""
         evidence = Discarded("its topic was deleted on the cluster that it had migrated to")
 
-        def queued(cursor: CursorRecord) -> list[Put]:
-            own = cursor_copies(cursor, first := self._cluster.storage.first)
-            copies = [*(own.all if own else ()), *compacted_format.addresses(cursor, first)]
-            return enqueue_deletion(self._topic, copies, evidence)
+        def queued(name: str, cursor: CursorRecord) -> list[Put]:
+            listed = references.walk(str(self._topic), LedgerList(), {name: cursor}, self._services.storage.first)
+            return enqueue_deletion(self._topic, [copy for each in listed for copy in each.copies.all], evidence)
 
         cursors = await self._cursor_deletions(queued)
-        await discard_log(self._cluster, self._topic, self._content, self._version, evidence, cursors)
+        await discard_log(self._services, self._topic, self._content, self._version, evidence, cursors)
         self._content, self._version = LedgerList(), ABSENT
 
     async def install(
@@ -140,24 +133,22 @@ class UnloadedLog:
     ) -> None:
         """Puts an arriving log in this one's place. What a drain has left here is merged into it."""
         before = self.migration_marker
-        if self._version != ABSENT and (not before or before.stage is LogMigrationState.ADOPTED):
+        if self._version != ABSENT and self.state in (LogMigrationState.UNMARKED, LogMigrationState.ADOPTED):
             raise VersionConflict(self._path)
         log = await _readdressed(carried, storages)
-        if (
-            before and before.stage is LogMigrationState.FROZEN
-        ):  # The arriving log lists whatever is left of its ledgers.
+        if self.state is LogMigrationState.FROZEN:  # The arriving log lists whatever is left of its ledgers.
             await self.release(log)
         drained = _drains_before(log.content, marker)
         if self._content.ledgers:
             left_behind = LogRecords(self._content, await self._cursors())
-            log = await MergeWriter(self._cluster, self._topic, left_behind, log).merged()
+            log = await MergeWriter(self._services, self._topic, left_behind, log).merged()
             drained -= {before.generation} if before and before.stage is LogMigrationState.DRAINING else set()
         set_migration_marker(log.content, msgspec.structs.replace(marker, drained=drained))
         await self._write(log, marker, guards)
 
     async def _write(self, log: LogRecords, marker: MigrationMarker, guards: Sequence[Operation]) -> None:
         """Cursors that do not fit one commit go first. Merging again with some of them written gives the same."""
-        store, version = self._cluster.store, self._version
+        store, version = self._services.store, self._version
         present = [] if version == ABSENT else map(decode_segment, await store.children(self._path))
         changes: list[Step] = [
             [Delete(paths.cursor(self._topic, name))] async for name in time_sliced(present) if name not in log.cursors
@@ -180,14 +171,14 @@ class UnloadedLog:
 
     async def _drop_old_copies(self, old: dict[LedgerAddress, LedgerCopies]) -> None:
         """Unlists and queues old copies, and takes them out of `old`, until the others fit the last commit."""
-        ledgers = await read_ledgers(self._content, self._cluster.storage.first)
+        ledgers = await read_ledgers(self._content, self._services.storage.first)
         due = [(at, ledger.copies) for at, ledger in enumerate(ledgers) if ledger.copies.live in old]
 
         async def unlist(count: int, queued: list[Operation]) -> None:
             content = protobuf_records.clone(self._content)
             for at, copies in due[:count]:
                 LedgerCopies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
-            self._version = await self._cluster.store.put(
+            self._version = await self._services.store.put(
                 self._path, protobuf_records.packed(content), self._version, queued
             )
             self._content = content
@@ -201,11 +192,11 @@ class UnloadedLog:
     def _as_copied(self, copies: LedgerCopies) -> list[Put]:
         return enqueue_deletion(self._topic, copies.retired, Copied(copies))
 
-    async def _cursor_deletions(self, queued: Callable[[CursorRecord], list[Put]]) -> Iterator[Step]:
+    async def _cursor_deletions(self, queued: Callable[[str, CursorRecord], list[Put]]) -> Iterator[Step]:
         """That of `__compaction` comes last, and so shares a commit with the log's own."""
         cursors = await self._cursors()
         names = sorted(cursors, key=lambda name: name == compacted_format.CURSOR)
-        return ([Delete(paths.cursor(self._topic, name)), *queued(cursors[name])] for name in names)
+        return ([Delete(paths.cursor(self._topic, name)), *queued(name, cursors[name])] for name in names)
 
     def _check_not_in_doubt(self, copies: LedgerCopies) -> None:
         if copies.is_in_doubt:
@@ -215,14 +206,18 @@ class UnloadedLog:
             )
 
     async def _cursors(self) -> dict[str, CursorRecord]:
-        store = self._cluster.store
-        names = await store.children(self._path)
-        found = await for_each(names, lambda name: store.get(f"{self._path}/{name}"))
-        return {
-            decode_segment(name): protobuf_records.parse(CursorRecord, record.value, f"{self._path}/{name}")
-            async for name, record in time_sliced(zip(names, found, strict=True))
-            if record.version != ABSENT
-        }
+        return await references.read_cursors(self._services.store, self._topic)
+
+    async def _compaction(self) -> tuple[dict[str, CursorRecord], int]:
+        """Only the cursor `__compaction`, if there is one, and its record's version."""
+        found = await self._services.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
+        cursors = (
+            {compacted_format.CURSOR: protobuf_records.parse(CursorRecord, found.value, path)} if found.value else {}
+        )
+        return cursors, found.version
+
+    def _walk(self, content: LedgerList, cursors: Mapping[str, CursorRecord]) -> AsyncIterator[references.ListedLedger]:
+        return time_sliced(references.walk(str(self._topic), content, cursors, self._services.storage.first))
 
 
 def empty_successor(log: TopicLog) -> LogSnapshot:
@@ -246,35 +241,36 @@ def empty_successor(log: TopicLog) -> LogSnapshot:
     return LogSnapshot(content.SerializeToString(), carried)
 
 
-async def _readdressed(carried: LogSnapshot, storages: Mapping[str, str]) -> LogRecords:
-    """Under this cluster's names for the storage clusters."""
-
-    def renamed(at: LedgerAddress) -> LedgerAddress:
-        return LedgerAddress(storages[at.cluster], at.stored_id)
-
-    content = protobuf_records.parse(LedgerList, carried.ledgers, "a carried log")
+async def _parsed(carried: LogSnapshot) -> LogRecords:
     cursors = {
         name: protobuf_records.parse(CursorRecord, data, "a carried cursor")
         async for name, data in time_sliced(carried.cursors.items())
     }
-    async for ledger_id, properties in time_sliced(_stamps(content, cursors.values())):
-        LedgerCopies(renamed(LedgerCopies.read(ledger_id, properties, "").live)).stamp(ledger_id, properties)
-    if compaction := cursors.get(compacted_format.CURSOR):
-        compacted_format.readdress(compaction, renamed)
-    return LogRecords(content, cursors)
+    return LogRecords(protobuf_records.parse(LedgerList, carried.ledgers, "a carried log"), cursors)
+
+
+def _walk_carried(log: LogRecords) -> AsyncIterator[references.ListedLedger]:
+    """Every ledger of a carried log is stamped, so no storage cluster need be named as the first."""
+    return time_sliced(references.walk("", log.content, log.cursors, first=""))
+
+
+async def storages_in(carried: LogSnapshot) -> set[str]:
+    return {each.copies.live.cluster async for each in _walk_carried(await _parsed(carried))}
+
+
+async def _readdressed(carried: LogSnapshot, storages: Mapping[str, str]) -> LogRecords:
+    """Under this cluster's names for the storage clusters."""
+    async for each in _walk_carried(log := await _parsed(carried)):
+        each.stamp(LedgerCopies(LedgerAddress(storages[each.copies.live.cluster], each.copies.live.stored_id)), None)
+    return log
 
 
 async def _restore_old_copies(log: LogRecords, old: Mapping[LedgerAddress, LedgerCopies]) -> list[LedgerAddress]:
     """Returns the live copies that the log lists."""
     restored = []
-    async for item in time_sliced(log.content.ledgers):
-        if copies := old.get(LedgerCopies.read(item.id, item.properties, "").live):
-            copies.stamp(item.id, item.properties)
-            restored.append(copies.live)
-    if record := log.cursors.get(compacted_format.CURSOR):
-        compacted = compacted_format.listed(record, compacted_format.numbers_of(record), "")
-        if compacted and (copies := old.get(compacted.copies.live)):
-            compacted_format.write_into(record, compacted._replace(copies=copies), compacted_format.building(record))
+    async for each in _walk_carried(log):
+        if copies := old.get(each.copies.live):
+            each.stamp(copies, None)
             restored.append(copies.live)
     return restored
 
@@ -282,19 +278,3 @@ async def _restore_old_copies(log: LogRecords, old: Mapping[LedgerAddress, Ledge
 def _drains_before(content: LedgerList, adopted: MigrationMarker) -> frozenset[int]:
     left = migration_marker_of(content, "a carried log")
     return (left.drained if left else frozenset()) | ({adopted.generation} if not content.ledgers else set())
-
-
-async def storages_in(carried: LogSnapshot) -> set[str]:
-    cursors = [CursorRecord.FromString(data) for data in carried.cursors.values()]
-    compacted = {
-        address.cluster async for cursor in time_sliced(cursors) for address in compacted_format.addresses(cursor, "")
-    }
-    stamps = _stamps(LedgerList.FromString(carried.ledgers), cursors)
-    return compacted | {
-        LedgerCopies.read(ledger_id, properties, "").live.cluster async for ledger_id, properties in time_sliced(stamps)
-    }
-
-
-def _stamps(content: LedgerList, cursors: Iterable[CursorRecord]) -> Iterator[tuple[int, Properties]]:
-    yield from ((item.id, item.properties) for item in content.ledgers)
-    yield from ((cursor.ledger, cursor.properties) for cursor in cursors if cursor.ledger >= 0)

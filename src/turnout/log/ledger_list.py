@@ -1,11 +1,8 @@
-"""A topic's list of ledgers: the record in metadata, and the index that mirrors it in memory.
+"""A topic's list of ledgers, Pulsar's `ManagedLedgerInfo`: the record in metadata, and the index that mirrors it.
 
-A gap is a ledger that was open on a storage cluster when that was abandoned, with no owner to say where it ends.
-
-The list marks it, and goes on with the next ledger. In memory it is one entry that can be neither read nor acked, so
-every cursor waits there. Once its end is known, or an operator gives it up, the topic is loaded afresh. No I/O.
-
-Every change is one CAS, and reaches the index only after that has succeeded.
+A gap is a ledger that was open on a storage cluster when that was abandoned, with no owner to say where it ends. The
+list marks it, and goes on with the next ledger. In memory it is one entry that can be neither read nor acked, so every
+cursor waits there. Once its end is known, or an operator gives it up, the topic is loaded afresh.
 """
 
 import asyncio
@@ -16,6 +13,7 @@ from turnout import errors
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Discarded, Evidence, Unused, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import CREATED_AT
 from turnout.log import shadow_topics
@@ -26,36 +24,35 @@ from turnout.metadata.commit_splitting import Step, commit_first
 from turnout.metadata.store import ABSENT, Operation, Put
 from turnout.model import protobuf_records, records
 from turnout.model.ledger_address import LedgerCopies, Properties
-from turnout.model.migration import LogMigrationState, MigrationMarker, TopicMoved
+from turnout.model.migration import LOG_MIGRATION_TRANSITIONS, LogMigrationState, MigrationMarker, TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
+from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import time_sliced
 from turnout.storage.ledger_storage import LedgerDescription
 
-_MARK: Final = "_pulsar.endUnknown"
+IDENTITY: Final = "turnout.logId"
+_MIGRATION_MARKER: Final = "turnout.passage"
+TOPIC_DELETED: Final = Discarded("its topic was deleted")
+_END_UNKNOWN: Final = "_pulsar.endUnknown"
 
 
 def is_gap(item: stored.LedgerList.Ledger) -> bool:
-    return any(each.key == _MARK for each in item.properties)
+    return any(each.key == _END_UNKNOWN for each in item.properties)
 
 
 def open_gap(item: stored.LedgerList.Ledger) -> None:
     item.entries = item.size = 0
     if not is_gap(item):
-        item.properties.add(key=_MARK, value="true")
+        item.properties.add(key=_END_UNKNOWN, value="true")
 
 
 def close_gap(item: stored.LedgerList.Ledger, entries: int, size_bytes: int) -> None:
     item.entries, item.size = entries, size_bytes
-    for each in [each for each in item.properties if each.key == _MARK]:
+    for each in [each for each in item.properties if each.key == _END_UNKNOWN]:
         item.properties.remove(each)
-
-
-IDENTITY: Final = "turnout.logId"
-_MIGRATION_MARKER: Final = "turnout.passage"
-TOPIC_DELETED: Final = Discarded("its topic was deleted")
 
 
 def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> Iterator[Ledger]:
@@ -92,12 +89,23 @@ def migration_marker_of(record: stored.LedgerList, path: str) -> MigrationMarker
     return records.decode(texts[0].encode(), MigrationMarker, path) if texts else None
 
 
+def migration_state_of(record: stored.LedgerList, path: str) -> LogMigrationState:
+    return marker.stage if (marker := migration_marker_of(record, path)) else LogMigrationState.UNMARKED
+
+
 def set_migration_marker(record: stored.LedgerList, marker: MigrationMarker) -> None:
+    advance(LOG_MIGRATION_TRANSITIONS, migration_state_of(record, "of a log"), marker.stage)
     item = next((item for item in record.properties if item.key == _MIGRATION_MARKER), None)
     (item or record.properties.add(key=_MIGRATION_MARKER)).value = records.encode(marker).decode()
 
 
 class TopicLedgers:
+    """The owner's copy of one log's record.
+
+    Every change is one compare-and-set, so a former owner cannot make one, and it reaches the index only after that
+    has succeeded. Ledger ids only rise. A ledger is queued for deletion in the very commit that takes it off the list.
+    """
+
     def __init__(
         self, topic: TopicName, record: FencedRecord, content: stored.LedgerList, ledgers: list[Ledger]
     ) -> None:
@@ -121,10 +129,8 @@ class TopicLedgers:
             await cluster.migration_registry.guard_creation(topic)  # A frozen log may have been released just now.
             raise errors.no_topic(topic)
         content = protobuf_records.parse(stored.LedgerList, found.value, path)
-        if (marker := migration_marker_of(content, path)) and marker.stage in (
-            LogMigrationState.FROZEN,
-            LogMigrationState.ARRIVING,
-        ):
+        marker = migration_marker_of(content, path)
+        if marker and marker.stage in (LogMigrationState.FROZEN, LogMigrationState.ARRIVING):
             raise TopicMoved(topic, marker.remote, marker.migration)
         if refusal := await shadow_topics.refusal(cluster, topic, content):
             raise refusal
@@ -226,17 +232,14 @@ class TopicLedgers:
             change(content := protobuf_records.clone(self._content))
             await self._save(content, [])
 
-    async def delete(self, cluster: ClusterServices, cursors: Iterable[Step], also: Sequence[Operation]) -> None:
+    async def delete(self, services: LedgerServices, cursors: Iterable[Step], also: Sequence[Operation]) -> None:
         """The index does not follow, so the log must have been abandoned."""
-        await discard_log(cluster, self._topic, self._content, self._record.version, TOPIC_DELETED, cursors, also)
+        await discard_log(services, self._topic, self._content, self._record.version, TOPIC_DELETED, cursors, also)
 
     def _end_last(self, content: stored.LedgerList) -> None:
         item, last = content.ledgers[-1], self.index.ledgers[-1]
-        item.entries, item.size, item.sealed_at_ms = (
-            last.entries,
-            last.size_bytes,
-            last.sealed_at_ms or environment.time_ms(),
-        )
+        item.entries, item.size = last.entries, last.size_bytes
+        item.sealed_at_ms = last.sealed_at_ms or environment.time_ms()
         if last.is_gap:
             open_gap(item)
 

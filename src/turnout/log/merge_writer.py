@@ -5,7 +5,7 @@ from typing import Final
 
 from turnout.cluster.ledgers.deletion_rule import Superseded, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.log import compacted_format, cursor_format
 from turnout.log.compacted_cursor import UNFINISHED
 from turnout.log.compacted_merge import join_compacted
@@ -36,10 +36,10 @@ class MergeWriter:
     """The I/O around `merge`: it reads cursors from their ledgers, and writes the ledgers that the result needs."""
 
     def __init__(
-        self, cluster: ClusterServices, topic: TopicName, left_behind: LogRecords, arriving: LogRecords
+        self, services: LedgerServices, topic: TopicName, left_behind: LogRecords, arriving: LogRecords
     ) -> None:
-        self._cluster = cluster
-        self._first = cluster.storage.first
+        self._services = services
+        self._first = services.storage.first
         self._topic = topic
         self._sides = (left_behind, arriving)
         self._also: list[Operation] = []
@@ -63,7 +63,7 @@ class MergeWriter:
 
     async def _part(self, side: LogRecords) -> LogPart:
         """A drain's commit ends the last ledger that has entries, so one that is still open is empty."""
-        states = await for_each(side.cursors.items(), lambda item: saved_state(self._cluster, self._topic, *item))
+        states = await for_each(side.cursors.items(), lambda item: saved_state(self._services, self._topic, *item))
         ledgers = await read_ledgers(side.content, self._first)
         return LogPart(identity_in(side.content.properties), ledgers, dict(zip(side.cursors, states, strict=True)))
 
@@ -97,7 +97,7 @@ class MergeWriter:
             await self._join_compacted(record, state, merged)
         cursor_format.write_into(record, state)
         if not cursor_format.fits_a_record(state):
-            new = await new_cursor_ledger(self._cluster, self._topic, name, state)
+            new = await new_cursor_ledger(self._services, self._topic, name, state)
             await new.writer.seal()
             record.ledger = self._listing(new).id
             new.copies.stamp(new.id, record.properties)
@@ -107,13 +107,13 @@ class MergeWriter:
         parts: list[compacted_format.CompactedLedger] = []
         for own in filter(None, (side.cursors.get(compacted_format.CURSOR) for side in self._sides)):
             numbers = compacted_format.numbers_of(
-                await saved_state(self._cluster, self._topic, compacted_format.CURSOR, own)
+                await saved_state(self._services, self._topic, compacted_format.CURSOR, own)
             )
             parts += filter(None, [compacted_format.listed(own, numbers, self._first)])
             self._also += enqueue_deletion(self._topic, filter(None, [compacted_format.building(own)]), UNFINISHED)
         ledger = parts[0] if parts else None
         if len(parts) > 1 or merged.uncompacted:
-            new, ledger = await join_compacted(self._cluster, self._topic, parts, merged.uncompacted)
+            new, ledger = await join_compacted(self._services, self._topic, parts, merged.uncompacted)
             replaced = (copy for part in parts for copy in part.copies.all)
             self._also += enqueue_deletion(self._topic, replaced, Superseded(self._listing(new).copies.live))
         compacted_format.write_into(record, ledger, None)

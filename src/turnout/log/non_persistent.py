@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from turnout.cluster import paths
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import NotAllowed
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
@@ -70,21 +70,21 @@ class _Relay(Appender):
 
 class NonPersistentLog(TopicLog):
     def __init__(
-        self, cluster: ClusterServices, topic: TopicName, budget: CacheBudget, write_fence: WriteFence
+        self, services: LedgerServices, topic: TopicName, budget: CacheBudget, write_fence: WriteFence
     ) -> None:
         ledgers = TopicLedgers(
-            topic, _Unsaved(cluster.store, paths.log(topic), ABSENT, write_fence), stored.LedgerList(), []
+            topic, _Unsaved(services.store, paths.log(topic), ABSENT, write_fence), stored.LedgerList(), []
         )
         ledgers.index = _EmptyIndex()
         # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
         ledgers.index.append(Ledger(int(environment.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
-        super().__init__(cluster, topic, ledgers, budget, write_fence)
+        super().__init__(services, topic, ledgers, budget, write_fence)
         self.cache = _InFlight(budget)
-        self.appender = _Relay(cluster, topic, ledgers, self.cache, write_fence)
+        self.appender = _Relay(services.factory, services.settings, topic, ledgers, self.cache, write_fence)
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
         raise NotAllowed(f"{self.topic} keeps no messages, so a subscription lasts only as long as its consumers")
 
     async def delete(self, also: Sequence[Operation] = ()) -> None:
         self.abandon(f"{self.topic} is being deleted")
-        await self._cluster.store.commit(Delete(paths.log(self.topic)))
+        await self._services.store.commit(Delete(paths.log(self.topic)))

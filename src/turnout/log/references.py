@@ -1,78 +1,143 @@
-"""The ledgers that a topic's records refer to, read without loading the topic."""
+"""The one walk over the ledgers that a topic's records list, without loading the topic.
 
-from collections.abc import Iterator
+A storage switch copies and deletes by it, a migration rewrites addresses by it, and a takeover checks by it. So a new
+kind of ledger needs to be added only here.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from turnout.cluster import paths
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.services import ClusterServices
 from turnout.log import compacted_format, cursor_format, shadow_topics
+from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import cursor_copies
-from turnout.log.ledger_list import migration_marker_of, read_ledgers
+from turnout.log.ledger_list import listed_ledgers, migration_state_of, read_ledgers
 from turnout.log.position_index import LedgerIndex
-from turnout.metadata.store import ABSENT
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Versioned
 from turnout.model import protobuf_records
-from turnout.model.ledger_address import LedgerCopies, LedgerKind, LedgerReference
+from turnout.model.ledger_address import LedgerCopies, LedgerKind, LedgerReference, Properties, is_stamped
 from turnout.model.migration import LogMigrationState
-from turnout.protocol.names import TopicName
-from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
-from turnout.runtime.tasks import time_sliced
+from turnout.protocol.names import TopicName, decode_segment
+from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, LedgerList
+from turnout.runtime.tasks import for_each, time_sliced
+from turnout.storage.ledger_storage import LedgerDescription
+
+
+class ListedLedger(NamedTuple):
+    """A ledger as one record lists it."""
+
+    reference: LedgerReference
+    cursor: str | None
+    """The cursor whose record lists it, or None for the log's own record."""
+    is_stamped: bool
+    """Whether the record says where it is. Apache Pulsar stamps nothing."""
+    stamp: Callable[[LedgerCopies, LedgerDescription | None], None]
+    """Changes the record, in memory, to list other copies. A compacted ledger's length is set from the description."""
+
+    @property
+    def copies(self) -> LedgerCopies:
+        return self.reference.copies
+
+
+def stamped_in(reference: LedgerReference, cursor: str | None, *places: Properties) -> ListedLedger:
+    """For a ledger whose address is in these properties."""
+
+    def stamp(copies: LedgerCopies, _: LedgerDescription | None) -> None:
+        for properties in places:
+            copies.stamp(reference.ledger_id, properties)
+
+    return ListedLedger(reference, cursor, is_stamped(places[0]), stamp)
+
+
+def walk(topic: str, content: LedgerList, cursors: Mapping[str, CursorRecord], first: str) -> Iterator[ListedLedger]:
+    """The last data ledger and every cursor ledger count as open: only their owner can replace them.
+
+    `first` is the storage cluster of the ledgers that have no stamp.
+    """
+    for number, (item, it) in enumerate(zip(content.ledgers, listed_ledgers(content, first), strict=True), 1):
+        is_sealed = number < len(content.ledgers)
+        data = LedgerReference(
+            LedgerKind.DATA, topic, it.id, it.copies, it.entries, it.size_bytes, is_sealed, it.is_gap
+        )
+        yield stamped_in(data, None, item.properties)
+    for name, record in cursors.items():
+        if copies := cursor_copies(record, first):
+            own = LedgerReference(LedgerKind.CURSOR, topic, record.ledger, copies, 0, 0, False)
+            yield stamped_in(own, name, record.properties)
+        if name == compacted_format.CURSOR:
+            yield from filter(None, [compacted(topic, record, record, first), _unfinished(topic, record, first)])
+
+
+def compacted(
+    topic: str, record: CursorRecord, state: CursorRecord | CursorSnapshot, first: str
+) -> ListedLedger | None:
+    """`state` names the ledger. One whose length is not recorded counts as open, so that its owner records it."""
+    if not (found := compacted_format.listed(record, compacted_format.numbers_of(state), first)):
+        return None
+
+    def stamp(copies: LedgerCopies, stored: LedgerDescription | None) -> None:
+        length = (stored.entries, stored.size_bytes) if stored else (found.entries, found.size_bytes)
+        compacted_format.write_into(
+            record, CompactedLedger(found.id, copies, *length), compacted_format.building(record)
+        )
+
+    kind, is_known = LedgerKind.COMPACTED, found.entries is not None
+    reference = LedgerReference(kind, topic, found.id, found.copies, found.entries or 0, found.size_bytes, is_known)
+    return ListedLedger(reference, compacted_format.CURSOR, is_known, stamp)
+
+
+def _unfinished(topic: str, record: CursorRecord, first: str) -> ListedLedger | None:
+    if not (at := compacted_format.building(record)):
+        return None
+
+    def stamp(copies: LedgerCopies, _: LedgerDescription | None) -> None:
+        finished = compacted_format.listed(record, compacted_format.numbers_of(record), first)
+        compacted_format.write_into(record, finished, copies.live)
+
+    reference = LedgerReference(LedgerKind.COMPACTED, topic, at.stored_id, LedgerCopies(at), 0, 0, False)
+    return ListedLedger(reference, compacted_format.CURSOR, True, stamp)
+
+
+async def read_log(store: MetadataStore, topic: TopicName) -> Versioned[LedgerList]:
+    """A log that does not exist reads as an empty one."""
+    found = await store.get(path := paths.log(topic))
+    return Versioned(protobuf_records.parse(LedgerList, found.value, path), Check(path, found.version))
+
+
+async def read_cursors(store: MetadataStore, topic: TopicName) -> dict[str, CursorRecord]:
+    names = await store.children(path := paths.log(topic))
+    found = await for_each(names, lambda name: store.get(f"{path}/{name}"))
+    return {
+        decode_segment(name): protobuf_records.parse(CursorRecord, record.value, f"{path}/{name}")
+        async for name, record in time_sliced(zip(names, found, strict=True))
+        if record.version != ABSENT
+    }
 
 
 async def log_references(cluster: ClusterServices, topic: TopicName) -> list[LedgerReference]:
-    """The last data ledger and every cursor ledger count as open: only their owner can replace them."""
-    path, first = paths.log(topic), cluster.storage.first
-    content = protobuf_records.parse(LedgerList, (await cluster.store.get(path)).value, path)
+    content, unchanged = await read_log(cluster.store, topic)
     if await shadow_topics.refusal(cluster, topic, content):
         return []  # Its data ledgers are its source's, and no owner will ever replace those of its cursors.
     await shadow_topics.drop_sources_ledgers(cluster, content)
-    ledgers, marker = await read_ledgers(content, first), migration_marker_of(content, path)
-    references = [
-        LedgerReference(
-            LedgerKind.DATA,
-            str(topic),
-            item.id,
-            item.copies,
-            item.entries,
-            item.size_bytes,
-            item is not ledgers[-1],
-            item.is_gap,
-        )
-        async for item in time_sliced(ledgers)
+    cursors = await read_cursors(cluster.store, topic)
+    is_frozen = migration_state_of(content, unchanged.path) is LogMigrationState.FROZEN
+    return [
+        replace(reference, is_frozen=True) if is_frozen else reference
+        async for reference, cursor, _, _ in time_sliced(walk(str(topic), content, cursors, cluster.storage.first))
+        # While `__compaction` has a ledger of its own, that one says which is the compacted ledger.
+        if not (reference.kind is LedgerKind.COMPACTED and cursor and cursors[cursor].ledger >= 0)
     ]
-    for name in await cluster.store.children(path):
-        found = await cluster.store.get(f"{path}/{name}")
-        if found.version != ABSENT:
-            record = protobuf_records.parse(CursorRecord, found.value, f"{path}/{name}")
-            if copies := cursor_copies(record, first):
-                references.append(LedgerReference(LedgerKind.CURSOR, str(topic), record.ledger, copies, 0, 0, False))
-            elif name == compacted_format.CURSOR:  # While it has a ledger, that says which is the compacted one.
-                references += _compacted(record, topic, first)
-    is_frozen = marker and marker.stage is LogMigrationState.FROZEN
-    return [replace(each, is_frozen=True) async for each in time_sliced(references)] if is_frozen else references
 
 
-def _compacted(record: CursorRecord, topic: TopicName, first: str) -> Iterator[LedgerReference]:
-    """One whose length is not recorded counts as open, so that its owner is asked to record it."""
-    kind, numbers = LedgerKind.COMPACTED, {number.key: number.value for number in record.numbers}
-    if found := compacted_format.listed(record, numbers, first):
-        entries = found.entries or 0
-        yield LedgerReference(
-            kind, str(topic), found.id, found.copies, entries, found.size_bytes, found.entries is not None
-        )
-    if unfinished := compacted_format.building(record):
-        yield LedgerReference(kind, str(topic), unfinished.stored_id, LedgerCopies(unfinished), 0, 0, False)
-
-
-async def stored_backlog(cluster: ClusterServices, topic: TopicName) -> int:
+async def stored_backlog(services: LedgerServices, topic: TopicName) -> int:
     """In entries, over all subscriptions. An estimate, since a record may trail its cursor and its last ledger."""
-    path, index, backlog = paths.log(topic), LedgerIndex(), 0
-    content = protobuf_records.parse(LedgerList, (await cluster.store.get(path)).value, path)
-    for ledger in await read_ledgers(content, cluster.storage.first):
+    index = LedgerIndex()
+    for ledger in await read_ledgers((await read_log(services.store, topic)).value, services.storage.first):
         index.append(ledger)
-    for name in await cluster.store.children(path) if index.ledgers else ():
-        if not name.startswith(("pulsar.", "__")) and (data := (await cluster.store.get(f"{path}/{name}")).value):
-            backlog += cursor_format.decode(protobuf_records.parse(CursorRecord, data, path), index)[0].backlog(
-                index.end
-            )
-    return backlog
+    cursors = await read_cursors(services.store, topic) if index.ledgers else {}
+    subscriptions = (record for name, record in cursors.items() if not name.startswith(("pulsar.", "__")))
+    return sum([cursor_format.decode(each, index)[0].backlog(index.end) async for each in time_sliced(subscriptions)])

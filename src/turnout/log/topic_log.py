@@ -10,6 +10,7 @@ from turnout.cluster import paths
 from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.cluster.ledgers.deletion_rule import Consumed, Discarded, Unused
 from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.services import ClusterServices
 from turnout.errors import StorageError
 from turnout.log import compacted_format
@@ -46,7 +47,7 @@ def _as_consumed(needed_from: int, ledger: Ledger) -> Consumed:
 class TopicLog:
     def __init__(
         self,
-        cluster: ClusterServices,
+        services: LedgerServices,
         topic: TopicName,
         ledgers: TopicLedgers,
         budget: CacheBudget,
@@ -58,14 +59,14 @@ class TopicLog:
         self.opened_after = ledgers.last_id
         """The last ledger of the load before this one."""
         self.cache = EntryCache(budget)
-        self.appender = Appender(cluster, topic, ledgers, self.cache, write_fence)
-        self.reader = LedgerReader(cluster.storage.router, self.change_addresses)
+        self.appender = Appender(services.factory, services.settings, topic, ledgers, self.cache, write_fence)
+        self.reader = LedgerReader(services.storage.router, self.change_addresses)
         self.is_terminated = ledgers.content.HasField("terminated_at")
         self.cursors: dict[str, Cursor] = {}
         self.retention: Retention | None = None
         """Nothing is trimmed until this is known."""
         self.on_trimmed: Callable[[], None] = lambda: None
-        self._cluster = cluster
+        self._services = services
         self._ledgers = ledgers
         self._tasks = Tasks()
         self._trimming: asyncio.Task[None] | None = None
@@ -80,11 +81,14 @@ class TopicLog:
         prepared: NewLedger | None = None,
     ) -> Self:
         """Fences any former writer, and continues on a new ledger."""
-        log = cls(cluster, topic, await TopicLedgers.load(cluster, topic, write_fence), budget, write_fence)
+        services = cluster.ledger_services
+        log = cls(services, topic, await TopicLedgers.load(cluster, topic, write_fence), budget, write_fence)
         await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-            cursors = await for_each(names, lambda name: _kind(name).load(cluster, topic, name, log.index, write_fence))
+            cursors = await for_each(
+                names, lambda name: _kind(name).load(services, topic, name, log.index, write_fence)
+            )
         except BaseException:
             log.abandon(f"{topic} could not be loaded")
             raise
@@ -112,6 +116,11 @@ class TopicLog:
     @property
     def last_ledger_id(self) -> int:
         return self._ledgers.last_id
+
+    @property
+    def storage_in_use(self) -> str:
+        """The name of the storage cluster that has the open ledger."""
+        return self.index.ledgers[-1].copies.live.cluster
 
     @property
     def durable_cursors(self) -> list[DurableCursor]:
@@ -150,7 +159,7 @@ class TopicLog:
             await self._tasks.run_uninterrupted(record())
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
-        cursor = _kind(name)(self._cluster, self.topic, name, self.index, self.write_fence)
+        cursor = _kind(name)(self._services, self.topic, name, self.index, self.write_fence)
         cursor.acks = AckState(max(start, self.index.start))
         self._adopt(cursor)  # From now on it holds back trimming.
         try:
@@ -192,7 +201,7 @@ class TopicLog:
         """For loading, which must not wait for storage that was left by force. None if the entry is out of reach."""
         if (ledger := self.index.ledger_at(offset)).is_gap:
             return None
-        return await self._cluster.storage.router.unless_abandoned(
+        return await self._services.storage.router.unless_abandoned(
             ledger.copies.live.cluster, lambda: self.read(offset)
         )
 
@@ -253,9 +262,17 @@ class TopicLog:
 
     async def move_to_active_storage(self) -> None:
         """Afterwards no ledger that is still written to, data or cursor, is on another storage cluster."""
-        active = (await self._cluster.storage.epoch()).value.active
-        await self.appender.roll(unless=lambda: self.index.ledgers[-1].copies.live.cluster == active)
+        active = (await self._services.storage.epoch()).value.active
+        await self.appender.roll(unless=lambda: self.storage_in_use == active)
         await for_each(self.durable_cursors, lambda cursor: cursor.leave_ledger_unless_on(active))
+
+    async def prepare_to_leave(self) -> set[str]:
+        """Before a migration: records the compacted ledger, and returns the storage clusters that hold entries."""
+        held = {ledger.copies.live.cluster for ledger in self.index.ledgers}
+        if compaction := self.compaction:
+            await compaction.leave_ledger_unless_on(self.storage_in_use)
+            held |= {compaction.ledger.copies.live.cluster} if compaction.ledger else set()
+        return held
 
     async def change_addresses(self, change: AddressChange) -> None:
         async def apply() -> None:
@@ -318,7 +335,7 @@ class TopicLog:
         async for cursor in time_sliced(self.durable_cursors):
             await cursor.abandon()
         cursors = (cursor.deletion(TOPIC_DELETED) for cursor in self.durable_cursors)
-        await self._ledgers.delete(self._cluster, cursors, also)
+        await self._ledgers.delete(self._services, cursors, also)
 
     def _adopt(self, cursor: DurableCursor) -> None:
         self.cursors[cursor.name] = cursor

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Final, Self
 
 import msgspec
 
@@ -27,6 +27,10 @@ class RemoteCluster(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class LogMigrationState(StrEnum):
+    """What migrations have done to one partition's log on one cluster."""
+
+    UNMARKED = "unmarked"
+    """It has no `MigrationMarker`, so this value is never stored."""
     FROZEN = "frozen"
     """Carried away. The log is never loaded here again, and its ledgers are the other cluster's."""
     DRAINING = "draining"
@@ -34,6 +38,18 @@ class LogMigrationState(StrEnum):
     ARRIVING = "arriving"
     """Some of its cursors have yet to be written."""
     ADOPTED = "adopted"
+    """It has come from another cluster, and is served like any other log."""
+
+
+_LEAVE: Final = {LogMigrationState.FROZEN, LogMigrationState.DRAINING}
+_ARRIVE: Final = {LogMigrationState.ARRIVING, LogMigrationState.ADOPTED}
+LOG_MIGRATION_TRANSITIONS: Final = {
+    LogMigrationState.UNMARKED: _LEAVE | _ARRIVE,
+    LogMigrationState.FROZEN: _ARRIVE,
+    LogMigrationState.DRAINING: _ARRIVE,
+    LogMigrationState.ARRIVING: {LogMigrationState.ADOPTED},
+    LogMigrationState.ADOPTED: _LEAVE,
+}
 
 
 class MigrationMarker(records.TurnoutRecord, frozen=True):

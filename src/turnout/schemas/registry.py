@@ -16,7 +16,8 @@ from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
 from turnout.cluster.ledgers.read_fallback import ReadFallback
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
+from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.config.settings import Strategy
 from turnout.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict, retry_on_conflict
@@ -54,9 +55,10 @@ class SchemaRegistry:
     byte for byte one of the versions is admitted without reading a ledger.
     """
 
-    def __init__(self, cluster: ClusterServices) -> None:
-        self._cluster = cluster
-        self._store = cluster.store
+    def __init__(self, services: LedgerServices, migrations: MigrationRegistry) -> None:
+        self._services = services
+        self._migrations = migrations
+        self._store = services.store
         self._cache: dict[tuple[str, bytes], RegisteredSchema] = {}
         self._cached_bytes = 0
         self._fallbacks = ReadFallback()
@@ -205,7 +207,7 @@ class SchemaRegistry:
             if present != list(history[: len(present)]):
                 await self.erase(topic, "the schema was deleted on the cluster that the topic comes from")
             elif len(listed.versions) == len(present):
-                await self._cluster.store.commit(guard)
+                await self._services.store.commit(guard)
                 wanted = history[len(present)]
                 schema = None if wanted.is_tombstone else wanted.schema
                 await self._append(topic, listed, record_version, schema, like=(wanted, guard))
@@ -258,10 +260,10 @@ class SchemaRegistry:
         return definition.find_by_hash(listed.versions, schema, self._is_out_of_reach)
 
     def _is_out_of_reach(self, item: stored.SchemaVersion) -> bool:
-        return self._cluster.storage.router.is_abandoned(self._copies(item).live.cluster)
+        return self._services.storage.router.is_abandoned(self._copies(item).live.cluster)
 
     def _copies(self, item: stored.SchemaVersion) -> LedgerCopies:
-        return LedgerCopies.read(item.position.ledger, item.position.properties, self._cluster.storage.first)
+        return LedgerCopies.read(item.position.ledger, item.position.properties, self._services.storage.first)
 
     async def _load(self, topic: TopicName) -> tuple[stored.SchemaList, int]:
         found = await self._store.get(path := paths.schema(topic))
@@ -280,7 +282,7 @@ class SchemaRegistry:
             return version
 
         async def read_at(copy: LedgerAddress) -> bytes:
-            storage = await self._cluster.storage.router.get(copy.cluster)
+            storage = await self._services.storage.router.get(copy.cluster)
             await storage.recover(copy.stored_id)
             return (await storage.read(copy.stored_id, item.position.entry, item.position.entry, 1))[0]
 
@@ -314,7 +316,7 @@ class SchemaRegistry:
         like: tuple[RegisteredSchema, Check] | None = None,
     ) -> int | None:
         """Adds a version, or a tombstone. Returns None if someone else changed the record first."""
-        guard = like[1] if like else await self._cluster.migration_registry.guard_shared_records(topic)
+        guard = like[1] if like else await self._migrations.guard_shared_records(topic)
         number = like[0].number if like else listed.latest.version + 1 if listed.HasField("latest") else 0
         schema_id, content = f"{topic.namespace}/{topic.base.encoded}", schema or Schema("NONE", b"")
         body = stored.StoredSchema(
@@ -327,7 +329,7 @@ class SchemaRegistry:
             properties=[stored.Property(key=key, value=value) for key, value in content.properties.items()],
         )
         entry = stored.SchemaEntry(schema=body.SerializeToString(), earlier=listed.versions).SerializeToString()
-        new = await self._cluster.ledgers.create_holding(ledger_labels.of_schema(topic), entry)
+        new = await self._services.factory.create_holding(ledger_labels.of_schema(topic), entry)
         item = stored.SchemaVersion(
             version=number,
             position=stored.SchemaPosition(ledger=new.id, entry=0),

@@ -1,6 +1,6 @@
 """What a store holds, read from its records alone. Nothing is loaded, and no name is taken to be valid."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,14 +8,13 @@ from google.protobuf.message import Message
 
 from turnout.cluster import paths
 from turnout.errors import MetadataError
-from turnout.log import shadow_topics
+from turnout.log import references, shadow_topics
 from turnout.metadata.store import Check, Versioned
 from turnout.model import protobuf_records
-from turnout.model.ledger_address import LedgerAddress, LedgerCopies, Properties, is_stamped
+from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind, LedgerReference, Properties
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime.tasks import for_each
-from turnout.storage.ledger_storage import LedgerDescription
 from turnout.takeover.stores import ExistingStores
 
 
@@ -23,23 +22,22 @@ class DamagedRecord(MetadataError):
     """Its topic cannot be loaded. The others can."""
 
 
-@dataclass(frozen=True)
-class Mention:
-    """A ledger that a record refers to."""
+class LabelledLedger(NamedTuple):
+    """A listed ledger, with what is needed to look for it in storage and to correct its record."""
 
     role: str
-    ledger_id: int
-    copies: LedgerCopies
+    listed: references.ListedLedger
     label: tuple[str, bytes]
     """Whoever wrote the ledger, Pulsar or Turnout, gave it this."""
     record: Versioned[Message]
-    is_stamped: bool
-    stamp: Callable[[LedgerCopies, LedgerDescription], None]
-    """Changes the content of `record` to say where the ledger is."""
 
     @property
     def address(self) -> LedgerAddress:
-        return self.copies.live
+        return self.listed.copies.live
+
+    @property
+    def ledger_id(self) -> int:
+        return self.listed.reference.ledger_id
 
 
 @dataclass
@@ -49,15 +47,15 @@ class StoredTopic:
     cursors: dict[str, stored.CursorRecord] = field(default_factory=dict)
     records: list[Versioned[Message]] = field(default_factory=list)
     """Children before their parent."""
-    data: list[Mention] = field(default_factory=list)
-    cursor_ledgers: dict[str, Mention] = field(default_factory=dict)
-    schemas: list[Mention] = field(default_factory=list)
+    data: list[LabelledLedger] = field(default_factory=list)
+    cursor_ledgers: dict[str, LabelledLedger] = field(default_factory=dict)
+    schemas: list[LabelledLedger] = field(default_factory=list)
     """A partition has none: they go with the name of its partitioned topic."""
     shadow: shadow_topics.ShadowTopic | None = None
     """Set if it is a shadow topic, which has no data of its own."""
 
     @property
-    def mentions(self) -> list[Mention]:
+    def listed_ledgers(self) -> list[LabelledLedger]:
         """All but a compacted ledger, whose id may be in a cursor's ledger."""
         return [*self.data, *self.cursor_ledgers.values(), *self.schemas]
 
@@ -90,38 +88,34 @@ async def list_names(stores: ExistingStores) -> StoredNames:
 async def read_topic(stores: ExistingStores, name: TopicName) -> StoredTopic:
     found = await stores.store.get(path := paths.log(name))
     topic = StoredTopic(name, _parse(stored.LedgerList, found.value, path))
-    label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
-
-    def mention(role: str, ledger_id: int, record: Versioned[Message], *places: Properties) -> Mention:
-        def stamp(copies: LedgerCopies, _: LedgerDescription) -> None:
-            for properties in places:
-                copies.stamp(ledger_id, properties)
-
-        copies = LedgerCopies.read(ledger_id, places[0], stores.first)
-        return Mention(role, ledger_id, copies, label, record, is_stamped(places[0]), stamp)
+    records: dict[str | None, Versioned[Message]] = {}
 
     async def read_cursor(child: str) -> None:
-        record = await stores.store.get(f"{path}/{child}")
-        if record.value:
-            cursor = _parse(stored.CursorRecord, record.value, f"{path}/{child}")
-            topic.cursors[title := decode_segment(child)] = cursor
-            topic.records.append(held := Versioned[Message](cursor, Check(f"{path}/{child}", record.version)))
-            if cursor.ledger >= 0:
-                topic.cursor_ledgers[title] = mention(f"cursor {title!r}", cursor.ledger, held, cursor.properties)
+        if (record := await stores.store.get(f"{path}/{child}")).value:
+            cursor = topic.cursors[decode_segment(child)] = _parse(stored.CursorRecord, record.value, f"{path}/{child}")
+            records[decode_segment(child)] = Versioned(cursor, Check(f"{path}/{child}", record.version))
 
     await for_each(await stores.store.children(path), read_cursor, at_once=4)
     if found.version >= 0:
-        topic.records.append(held := Versioned[Message](topic.ledgers, Check(path, found.version)))
+        records[None] = Versioned(topic.ledgers, Check(path, found.version))
         topic.shadow = await shadow_topics.refusal(stores.cluster, name, topic.ledgers)
-        if not topic.shadow:
-            topic.data = [mention("data", item.id, held, item.properties) for item in topic.ledgers.ledgers]
+    topic.records += records.values()
+    label = ("pulsar/managed-ledger", path.removeprefix(f"{paths.LOGS}/").encode())
+    for each in references.walk(str(name), topic.ledgers, topic.cursors, stores.first):
+        if each.cursor is None and not topic.shadow:
+            topic.data.append(LabelledLedger("data", each, label, records[None]))
+        elif each.cursor is not None and each.reference.kind is LedgerKind.CURSOR:
+            role = f"cursor {each.cursor!r}"
+            topic.cursor_ledgers[each.cursor] = LabelledLedger(role, each, label, records[each.cursor])
     if name == name.base and (found := await stores.store.get(path := paths.schema(name))).value:
         schemas = _parse(stored.SchemaList, found.value, path)
-        topic.records.append(held := Versioned[Message](schemas, Check(path, found.version)))
+        topic.records.append(record := Versioned(schemas, Check(path, found.version)))
         label = ("pulsar/schemaId", path.removeprefix(f"{paths.SCHEMAS}/").encode())
         for item in schemas.versions:
-            stamps = _stamps_of(item, schemas)
-            topic.schemas.append(mention(f"schema version {item.version}", item.position.ledger, held, *stamps))
+            copies = LedgerCopies.read(item.position.ledger, item.position.properties, stores.first)
+            reference = LedgerReference(LedgerKind.SCHEMA, str(name), item.position.ledger, copies, 1, 0, True)
+            listed = references.stamped_in(reference, None, *_stamps_of(item, schemas))
+            topic.schemas.append(LabelledLedger(f"schema version {item.version}", listed, label, record))
     return topic
 
 

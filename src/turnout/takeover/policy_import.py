@@ -20,7 +20,7 @@ from turnout.protocol.names import InvalidName, TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime.tasks import for_each
 from turnout.takeover.inventory import StoredTopic, read_topic
-from turnout.takeover.ledger_locations import compacted_ledger, home_of
+from turnout.takeover.ledger_locations import address_of, compacted_ledger
 from turnout.takeover.stores import ExistingStores
 
 
@@ -50,10 +50,10 @@ async def read_table(stores: ExistingStores, name: TopicName) -> dict[str, Any]:
 async def _history(stores: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
     """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
     if compacted := await compacted_ledger(stores, topic):
-        async for kept in stores.entries(await home_of(stores, compacted)):
+        async for kept in stores.entries(await address_of(stores, compacted)):
             yield compacted_format.unpack(kept).entry
     for ledger in topic.data:
-        async for entry in stores.entries(await home_of(stores, ledger)):
+        async for entry in stores.entries(await address_of(stores, ledger)):
             yield entry
 
 
@@ -61,7 +61,7 @@ async def _schemas(stores: ExistingStores, name: TopicName) -> list[Any]:
     """In the order of their versions."""
     schemas = []
     for ledger in (await read_topic(stores, name)).schemas:
-        async for entry in stores.entries(await home_of(stores, ledger), only_last=True):
+        async for entry in stores.entries(await address_of(stores, ledger), only_last=True):
             what = f"schema ledger {ledger.address}"
             found = protobuf_records.parse(
                 stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what

@@ -19,7 +19,7 @@ from turnout.model.policy_table import resolve, unenforced
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
 from turnout.takeover import ledger_locations, request_size_check
-from turnout.takeover.inventory import Mention, StoredTopic, list_names, read_topic
+from turnout.takeover.inventory import LabelledLedger, StoredTopic, list_names, read_topic
 from turnout.takeover.policy_import import EVENTS, read_policies, read_table
 from turnout.takeover.stores import ExistingStores
 
@@ -180,20 +180,20 @@ def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckRepor
 async def _survey_ledgers(stores: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
     offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
 
-    async def is_missing(mention: Mention) -> bool:
-        home = await ledger_locations.home_of(stores, mention)
+    async def is_missing(ledger: LabelledLedger) -> bool:
+        home = await ledger_locations.address_of(stores, ledger)
         report.homes[home.cluster] += 1
-        report.remapped += home.stored_id != mention.ledger_id
-        return not await ledger_locations.is_at(stores, mention, home)
+        report.remapped += home.stored_id != ledger.ledger_id
+        return not await ledger_locations.is_at(stores, ledger, home)
 
-    mentions = [
+    ledgers = [
         each
-        for each in await ledger_locations.all_mentions(stores, topic)
+        for each in await ledger_locations.all_ledgers(stores, topic)
         if each.role != "data" or each.ledger_id not in offloaded
     ]
-    missing = [each for each, gone in zip(mentions, await for_each(mentions, is_missing, 4), strict=True) if gone]
+    missing = [each for each, gone in zip(ledgers, await for_each(ledgers, is_missing, 4), strict=True) if gone]
     if missing:  # A broker that is live may have dropped them meanwhile.
-        fresh = await ledger_locations.all_mentions(stores, await read_topic(stores, topic.name))
+        fresh = await ledger_locations.all_ledgers(stores, await read_topic(stores, topic.name))
         listed = {(each.role, each.address) for each in fresh}
         if names := [f"{each.address} ({each.role})" for each in missing if (each.role, each.address) in listed]:
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")

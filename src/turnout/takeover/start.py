@@ -109,6 +109,6 @@ async def _drop_if_health_check(stores: ExistingStores, name: TopicName) -> None
     if await is_health_check(stores, name):
         topic = await read_topic(stores, name)
         deletions = [Delete(record.path, record.version) for record in topic.records]
-        copies = (copy for each in topic.mentions for copy in each.copies.all)
+        copies = (copy for each in topic.listed_ledgers for copy in each.listed.copies.all)
         evidence = Discarded("it held a Pulsar broker's health checks, which a takeover drops")
         await stores.store.commit(*deletions, *enqueue_deletion(None, copies, evidence))

@@ -55,8 +55,7 @@ class Consumer:
         """Shared and Key_Shared only: the number of messages in each entry that it holds, by offset."""
         self.unacked_messages = 0
         self.has_acked_cumulatively = False
-        self.has_logged_ack = False
-        """Only the first of its acks that are refused, or that discard a message, is logged."""
+        self._has_had_bad_ack = False
         self._slots = slots_in(options.sticky_ranges) if options.sticky_ranges else None
         self.max_unacked = max_unacked
         self.awaits_end = quirks_of(client.version).knows_end_of_topic
@@ -79,6 +78,17 @@ class Consumer:
     def wants(self, header: EntryHeader) -> bool:
         """For a reader with key hash ranges. As in Pulsar, a batch goes by the key of its entry."""
         return self._slots is None or slot_of(ordering_key(header)) in self._slots
+
+    def takes_as_probe_answer(self) -> bool:
+        """Call for each request for redelivery. True if it only answers an ack probe, and is not to be served."""
+        if self.probe_answers is not None:
+            self.probe_answers += 1
+        return self.probe_answers is not None
+
+    def is_first_bad_ack(self) -> bool:
+        """Call for each ack that is refused, or that discards a message. Only the first is worth logging."""
+        is_first, self._has_had_bad_ack = not self._has_had_bad_ack, True
+        return is_first
 
     def stop_deliveries(self) -> None:
         """For one that is about to be closed. No number of permits that it sends makes up for this."""

@@ -11,13 +11,16 @@ from prometheus_client import Counter
 
 from turnout.log.appender import Appender
 from turnout.log.cache import CachedRange
+from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol import entries
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import encode, encode_receipts
 from turnout.protocol.pb.wire_pb2 import CHECKSUM, NOT_ALLOWED, EntryHeader, Send, SendError
 from turnout.runtime.rates import Meter
+from turnout.runtime.state_machine import advance
 from turnout.topics.client import Client, timestamp
 from turnout.topics.deduplication import Deduplication, SequenceResetDetector
+from turnout.topics.state import PRODUCER_TRANSITIONS, ProducerState
 
 IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
 _MAX_UNFINISHED: Final = 1000
@@ -57,6 +60,13 @@ class FirstChunkSource(Protocol):
         """The chunk is on its way to storage."""
 
 
+class Deduplicator(Protocol):
+    def accept(self, producer: str, header: EntryHeader) -> bool:
+        """False for an entry that is stored already, or on its way to storage."""
+
+    def note_stored(self, producer: str, entries: list[bytes]) -> None: ...
+
+
 @dataclass
 class PublishPath:
     """What all producers of a topic share."""
@@ -82,10 +92,25 @@ class ProducerOptions:
 
 
 class Producer:
-    def __init__(self, client: Client, options: ProducerOptions, publish_path: PublishPath) -> None:
+    """One producer on one topic: Pulsar's `Producer`.
+
+    Its sends reach the log in the order in which they came. Every reply to them, whether a receipt, a duplicate's
+    receipt or an error, leaves in that order too. `state` changes only as `PRODUCER_TRANSITIONS` allows.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        options: ProducerOptions,
+        publish_path: PublishPath,
+        deduplicator: Deduplicator | None = None,
+        cumulative_receipts: bool = False,
+    ) -> None:
+        """`deduplicator` replaces the topic's own. With `cumulative_receipts`, a receipt covers all earlier sends."""
         self.client = client
         self.options = options
         self.name = options.name
+        self.is_replicator = options.name.startswith(REPLICATOR_PREFIX)
         self.connected_since = timestamp()
         self.meter = Meter()
         self._publish_path = publish_path
@@ -106,14 +131,17 @@ class Producer:
         self._held: list[Callable[[], None]] | None = None
         """Sends and replies that wait, in order, while the first chunks of a message are fetched."""
         self._held_bytes = 0
-        self._finishing = False
-        self.stopped = False
-        self.attached = True
-        """False once the client knows the producer as closed. A receipt could then be taken for another's."""
+        self._deduplicator = deduplicator
+        self._cumulative_receipts = cumulative_receipts
+        self._last_resend: tuple[tuple[int, int], int] | None = None
+        """With cumulative receipts: the ids of the latest duplicate, and how many sends were gathered before it."""
+        self.state = ProducerState.OPEN
+        self.is_stopped = self.is_closed = False
+        """They follow from `state`. They are attributes because every send reads them."""
 
     def publish(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
         """Gathers a send. Nothing reaches the log until `flush`."""
-        if self.stopped:
+        if self.is_stopped:
             IGNORED_SENDS.inc()
             return
         if (header.chunk_count > 1 or self.is_mid_message) and not is_followed:
@@ -123,7 +151,7 @@ class Producer:
         deduplication = self._publish_path.deduplication
         if deduplication and self.restarts and self.restarts.is_restart(header):
             deduplication.restart(self.name)
-        if deduplication and not deduplication.accept(self.name, header):
+        if (deduplicator := self._deduplicator or deduplication) and not deduplicator.accept(self.name, header):
             self._confirm_resend(ids)
             return
         self._gathered.append(entry)
@@ -131,13 +159,16 @@ class Producer:
         self._pending_receipts.append(ids)
 
     def flush(self) -> None:
-        if gathered := self._gathered:
+        gathered, resend, self._last_resend = self._gathered, self._last_resend, None
+        if gathered:
             size = sum(map(len, gathered))
             self.meter.add(self._gathered_messages, size)
             self._publish_path.meter.add(self._gathered_messages, size)
             self._gathered, self._gathered_messages = [], 0
             self._count_unstored(size)
             self._publish_path.appender.append(gathered, self._stored)
+        if resend and resend[1] == len(gathered):  # Otherwise a later send's receipt covers it.
+            self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [resend[0]]))
 
     def set_aside_if_delayed(self) -> bool:
         """Keeps sends that wait for their topic from pausing the connection, which other topics share.
@@ -154,14 +185,14 @@ class Producer:
 
     def is_returning_as(self, options: ProducerOptions) -> bool:
         """Whether the broker has closed this producer, and these are the options with which it has come back."""
-        return not self.attached and options.id == self.options.id and options.attempt > self.options.attempt
+        return self.is_closed and options.id == self.options.id and options.attempt > self.options.attempt
 
     def reply_in_turn(self, frame: bytes) -> None:
         """Sends a frame after the receipts of all earlier sends: clients take one out of order for a fault."""
 
         def reply(_run: CachedRange, _size: int) -> None:
             self._count_unstored(-cost)
-            if self.attached:
+            if not self.is_closed:
                 self.client.write(frame)
 
         if self._hold(partial(self.reply_in_turn, frame), len(frame)):
@@ -184,7 +215,7 @@ class Producer:
         held, size_bytes, self._held, self._held_bytes = self._held or [], self._held_bytes, None, 0
         try:
             for action in held:
-                if self.attached and not self.stopped:
+                if not self.is_stopped:
                     action()
             self.flush()
         finally:
@@ -192,7 +223,7 @@ class Producer:
 
     def chunk_progress(self) -> dict[str, tuple[int, int]]:
         """By uuid, for each chunked message that it is sending: the next chunk, and the bytes of it that have come."""
-        if self.stopped or not self.attached:
+        if self.is_stopped:
             return {}
         progress = {uuid: (chunk_id, 0) for uuid, chunk_id in self._unfinished.values()}
         if (arriving := self.client.arriving(self.options.id)) and (header := arriving[0]).chunk_count > 1:
@@ -209,16 +240,26 @@ class Producer:
         await self._drained.wait()
 
     def stop_after_message(self) -> None:
-        self._finishing = True
-        self.stopped = self.stopped or not self.is_mid_message
+        if not self.is_stopped:
+            self._enter(ProducerState.FINISHING if self.is_mid_message else ProducerState.STOPPED)
 
     def stop(self) -> None:
         """Ignores later sends. The client keeps them, and sends them again once it has reconnected."""
-        self.stopped = True
+        if not self.is_stopped:
+            self._enter(ProducerState.STOPPED)
+
+    def close(self) -> None:
+        """The client has closed it, or has been told that it is closed."""
+        self._enter(ProducerState.CLOSED)
 
     def forget_unstored(self) -> None:
         """The log was closed with some sends still waiting."""
         self._count_unstored(-self._unstored_bytes)
+
+    def _enter(self, state: ProducerState) -> None:
+        self.state = advance(PRODUCER_TRANSITIONS, self.state, state)
+        self.is_closed = state is ProducerState.CLOSED
+        self.is_stopped = self.is_closed or state is ProducerState.STOPPED
 
     def _follow_chunks(self, send: Send, header: EntryHeader, entry: bytes) -> None:
         """Takes each chunk, and every other send that comes in the middle of a chunked message."""
@@ -237,13 +278,14 @@ class Producer:
             self._hold(partial(self.publish, send, header, entry), len(entry))
             heads.fetch(header, self)
             return
-        self._unfinished.pop(sender := self._sender_of(header), None)
+        self._unfinished.pop(sender := header.producer_name if self.is_replicator else self.name, None)
         if header.chunk_id + 1 < header.chunk_count:
             self._unfinished[sender] = (header.chunk_uuid, header.chunk_id + 1)
             if len(self._unfinished) > _MAX_UNFINISHED:
                 del self._unfinished[next(iter(self._unfinished))]
         self.is_mid_message = bool(self._unfinished)
-        self.stopped = self._finishing and not self.is_mid_message
+        if self.state is ProducerState.FINISHING:
+            self.stop_after_message()
 
     def _publish_after(
         self, head: FirstChunks, heads: FirstChunkSource, send: Send, header: EntryHeader, entry: bytes
@@ -270,16 +312,15 @@ class Producer:
         self._count_unstored(size_bytes + _FRAME_COST_BYTES)
         return True
 
-    def _sender_of(self, header: EntryHeader) -> str:
-        return self.name
-
     def _is_stored_whole(self, header: EntryHeader) -> bool:
-        deduplication = self._publish_path.deduplication
+        deduplication = None if self._deduplicator else self._publish_path.deduplication
         return deduplication is not None and header.sequence_id <= deduplication.last_sequence_id(self.name)
 
     def _confirm_resend(self, ids: tuple[int, int]) -> None:
-        # The first copy may still be on its way to disk, so this receipt waits its turn too.
-        self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))
+        if self._cumulative_receipts:
+            self._last_resend = (ids, len(self._gathered))
+        else:  # The first copy may still be on its way to disk, so this receipt waits its turn too.
+            self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))
 
     def _count_unstored(self, change_bytes: int) -> None:
         change_bytes = max(change_bytes, -self._unstored_bytes)
@@ -298,11 +339,11 @@ class Producer:
 
     def _stored(self, run: CachedRange, size_bytes: int) -> None:
         count = len(run.entries)
-        if self.attached:
-            self.client.write(
-                encode_receipts(self.options.id, run.ledger_id, run.first_entry, self._pending_receipts[:count])
-            )
+        if not self.is_closed:
+            first = count - 1 if self._cumulative_receipts else 0
+            ids = self._pending_receipts[first:count]
+            self.client.write(encode_receipts(self.options.id, run.ledger_id, run.first_entry + first, ids))
         del self._pending_receipts[:count]
         self._count_unstored(-size_bytes)
-        if self._publish_path.deduplication:
-            self._publish_path.deduplication.note_stored(self.name, run.entries)
+        if deduplicator := self._deduplicator or self._publish_path.deduplication:
+            deduplicator.note_stored(self.name, run.entries)

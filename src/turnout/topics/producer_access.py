@@ -8,14 +8,13 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
 from turnout.errors import ProducerBusy, ProducerFenced
+from turnout.log.topic_log import TopicLog
+from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import wait_for_event
-from turnout.topics.producer import AccessMode, ProducerOptions
-
-if TYPE_CHECKING:
-    from turnout.topics.attendance import Attendance
+from turnout.topics.producer import AccessMode, Producer, ProducerOptions
 
 EPOCH: Final = "pulsar.topic.epoch"
 RETURN_S: Final = 10.0
@@ -24,8 +23,35 @@ _RECHECK_S: Final = 1.0
 _HAS_EXCLUSIVE: Final = "Topic has an existing exclusive producer"
 
 
+class ProducerRegistry(Protocol):
+    """What the access modes need of their topic."""
+
+    name: TopicName
+    log: TopicLog
+    producers: dict[str, Producer]
+    released: asyncio.Event
+
+    @property
+    def publishers(self) -> list[Producer]: ...
+
+    @property
+    def is_closing(self) -> bool: ...
+
+    def check_writable(self) -> None: ...
+
+    def remove_producer(self, producer: Producer) -> None: ...
+
+    def disconnect(self, producer: Producer) -> None: ...
+
+
 class ProducerAccess:
-    def __init__(self, topic: "Attendance") -> None:
+    """One topic's exclusive producer, and the queue of those that wait for it. Pulsar has this in `AbstractTopic`.
+
+    While there is an exclusive producer, no other is added. Waiting producers get their turns in the order of their
+    requests. The epoch is stored before the producer that raised it is told of its success.
+    """
+
+    def __init__(self, topic: ProducerRegistry) -> None:
         self._topic = topic
         stored = topic.log.properties.get(EPOCH, "")
         self.epoch = int(stored) if stored.isdecimal() else -1

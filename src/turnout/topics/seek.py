@@ -13,7 +13,7 @@ from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader, MessageId
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
-from turnout.topics.dispatch.compacted import CompactedDispatcher
+from turnout.topics.dispatch.single_active import SingleActiveDispatcher
 from turnout.topics.subscription import Subscription
 
 _SMALL_BYTES: Final = 256 * 1024
@@ -65,14 +65,16 @@ def check_seekable(log: TopicLog, position: Position) -> None:
 async def last_id(log: TopicLog, subscription: Subscription) -> MessageId:
     """Of the last message that the subscription will be sent. A reader waits for it, so it must exist."""
     compaction, dispatcher = log.compaction, subscription.dispatcher
-    active = dispatcher.active if isinstance(dispatcher, CompactedDispatcher) else None
+    active = dispatcher.active if isinstance(dispatcher, SingleActiveDispatcher) else None
     last, horizon = MessageId(ledger=-1, entry=-1, partition=log.topic.partition_index), None
 
     def is_sent(header: EntryHeader) -> bool:
         return not header.marker_type and (not active or active.wants(header))
 
     if compaction and compaction.ledger and subscription.reads_compacted:
-        horizon = dispatcher.horizon if isinstance(dispatcher, CompactedDispatcher) else compaction.acks.floor
+        horizon = compaction.acks.floor
+        if isinstance(dispatcher, SingleActiveDispatcher):
+            horizon = dispatcher.replay.horizon if dispatcher.replay else None
     if found := await _last_in_log(log, horizon or 0, is_sent):
         (last.ledger, last.entry), header = found
         if header.HasField("batch_size"):

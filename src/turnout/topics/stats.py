@@ -19,7 +19,7 @@ from turnout.runtime.tasks import time_sliced
 from turnout.topics import backlog_quota
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch.key_shared import KeySharedDispatcher
-from turnout.topics.dispatch.single_active import SingleDispatcher
+from turnout.topics.dispatch.single_active import SingleActiveDispatcher
 from turnout.topics.producer import Producer
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
@@ -192,7 +192,7 @@ def _producer_stats(producer: Producer) -> Json:
 
 def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:
     dispatcher, consumers, cursor = subscription.dispatcher, subscription.consumers, subscription.cursor
-    active = dispatcher.active if isinstance(dispatcher, SingleDispatcher) else None
+    active = dispatcher.active if isinstance(dispatcher, SingleActiveDispatcher) else None
     delayed, keyed = subscription.delayed, consumers[0].options if isinstance(dispatcher, KeySharedDispatcher) else None
     return {
         **_flow("Out", [subscription.meter]),

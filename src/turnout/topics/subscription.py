@@ -19,18 +19,19 @@ from turnout.runtime.rates import Meter
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, SubscriptionType
 from turnout.topics.dispatch.base import Dispatcher
-from turnout.topics.dispatch.compacted import CompactedDispatcher
 from turnout.topics.dispatch.key_shared import KeySharedDispatcher
 from turnout.topics.dispatch.rate_limiter import DispatchRateLimiter
 from turnout.topics.dispatch.shared import SharedDispatcher
+from turnout.topics.dispatch.single_active import SingleActiveDispatcher
 from turnout.topics.handover_state import MAX_REDELIVERY_COUNTS, SubscriptionState
 
-_DISPATCHERS: Final[dict[SubscriptionType, type[CompactedDispatcher | SharedDispatcher]]] = {
-    SubscriptionType.Exclusive: CompactedDispatcher,
-    SubscriptionType.Failover: CompactedDispatcher,
+_DISPATCHERS: Final[dict[SubscriptionType, type[SingleActiveDispatcher | SharedDispatcher]]] = {
+    SubscriptionType.Exclusive: SingleActiveDispatcher,
+    SubscriptionType.Failover: SingleActiveDispatcher,
     SubscriptionType.Shared: SharedDispatcher,
     SubscriptionType.Key_Shared: KeySharedDispatcher,
 }
+_MAX_PERMITS: Final = 2**31
 _READER_GRACE_S: Final = 120.0
 
 
@@ -139,7 +140,7 @@ class Subscription:
         dispatcher = self.dispatcher or _DISPATCHERS[kind](self._log, self.cursor, self.meter, self._redeliveries)
         dispatcher.rules, dispatcher.on_skipped = self.rules, self._tell_of_end
         dispatcher.add(consumer)
-        self.reads_compacted = isinstance(dispatcher, CompactedDispatcher) and any(
+        self.reads_compacted = isinstance(dispatcher, SingleActiveDispatcher) and any(
             each.options.read_compacted for each in dispatcher.consumers
         )
         self.cursor.note_active()
@@ -170,12 +171,19 @@ class Subscription:
             self.dispatcher.wake()
             self._tell_of_end()
 
-    def ack(self, ids: Iterable[MessageId], cumulative: bool) -> None:
+    def flow(self, consumer: Consumer, permits: int) -> None:
+        consumer.permits = min(_MAX_PERMITS, consumer.permits + permits)
+        consumer.queue_size = consumer.queue_size or permits
+        self.seek_pending = False
+        self.wake(consumer)
+
+    def ack(self, consumer: Consumer, ids: Iterable[MessageId], cumulative: bool) -> None:
         """Ids that the log does not hold are ignored: they were trimmed, or belong to another log."""
         acks, offset_of, offsets = self.cursor.acks, self._log.index.offset, []
         self._check_running()
         if cumulative and self.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared):
             raise NotAllowed("a cumulative ack on a shared subscription would take what other consumers hold")
+        consumer.has_acked_cumulatively |= cumulative
         for message in ids:
             if (offset := offset_of(message.ledger, message.entry)) is None:
                 self._ack_trimmed(message, cumulative)

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from turnout.auth.access import UNCHECKED, Access, Principal, RequiredPermission
 from turnout.auth.authenticator import NO_PROXY, Authenticator
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.authorization import Authorizer
 from turnout.errors import Forbidden, TurnoutError, Unauthenticated
 from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.frames import MalformedFrame, encode
@@ -69,10 +69,15 @@ NEEDS: Final[dict[str, Callable[[Any], Iterable[RequiredPermission]]]] = {
 
 class ConnectionAuth:
     def __init__(
-        self, cluster: ClusterServices, authenticator: Authenticator, connection: FrameTransport, tasks: Tasks
+        self,
+        authorizer: Authorizer,
+        grace_s: float,
+        authenticator: Authenticator,
+        connection: FrameTransport,
+        tasks: Tasks,
     ) -> None:
-        self._permissions = cluster.authorizer
-        self._grace_s = cluster.settings.refresh_s
+        self._authorizer = authorizer
+        self._grace_s = grace_s
         self._authenticator = authenticator
         self._connection = connection
         self._tasks = tasks
@@ -113,19 +118,19 @@ class ConnectionAuth:
             await self._valid.wait()
             if self._has_ended or not self.caller:
                 raise Unauthenticated("the connection has ended")
-            if not self._permissions.is_superuser(self.caller):
+            if not self._authorizer.is_superuser(self.caller):
                 for need in NEEDS[name](request) if name in NEEDS else [RequiredPermission(Access.SUPERUSER)]:
-                    await self._permissions.check(self.caller, need)
+                    await self._authorizer.check(self.caller, need)
 
     @property
     def is_limited(self) -> bool:
-        return self.caller is not None and not self._permissions.is_superuser(self.caller)
+        return self.caller is not None and not self._authorizer.is_superuser(self.caller)
 
     async def has_lost(self, need: RequiredPermission) -> bool:
         """While the metadata store cannot say, a client keeps what it has."""
         try:
             if self.caller:
-                await self._permissions.check(self.caller, need)
+                await self._authorizer.check(self.caller, need)
         except TurnoutError as error:
             if isinstance(error, Forbidden):
                 log.warning("closing a producer, consumer or watcher of %s: %s", self._connection.address, error)

@@ -3,47 +3,38 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from turnout.broker.broker import Broker
 from turnout.errors import ConsumerNotFound, NotAllowed, TurnoutError
-from turnout.log.compacted_cursor import set_compacted_read_position
 from turnout.protocol import bit_sets
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.protocol.positions import EARLIEST, Position
-from turnout.runtime import environment
-from turnout.topics import admission, seek
+from turnout.protocol.positions import Position
+from turnout.topics import seek
+from turnout.topics.admission import AdmittedConsumer, admit_consumer
 from turnout.topics.client import Client
-from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
+from turnout.topics.consumer import ConsumerOptions, SubscriptionType
+from turnout.topics.request_fields import AUTO_CONSUME, pairs
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 from turnout.wire.liveness_check import past_dead_clients
-from turnout.wire.lookup import NO_TRANSACTIONS, pairs
+from turnout.wire.lookup import NO_TRANSACTIONS
 from turnout.wire.pending_opens import PendingOpens
 from turnout.wire.replies import ack_response, success
-from turnout.wire.schemas import schema_of
 
 log = logging.getLogger(__name__)
 
 _MAX_HASH_RANGES: Final = 10_000
-_AUTO_CONSUME: Final = 21
-_MAX_PERMITS: Final = 2**31
-_LATEST: Final = 2**63 - 1
-
-
-class OpenConsumer(NamedTuple):
-    topic: Topic
-    subscription: Subscription
-    consumer: Consumer
 
 
 class ConsumerCommands:
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
-        self.attached: dict[int, OpenConsumer] = {}
+        self._settings = broker.cluster.settings
+        self.attached: dict[int, AdmittedConsumer] = {}
         self._pending_opens = PendingOpens()
         self.requests: dict[str, Callable[[Any], Awaitable[bytes]]] = {
             "subscribe": self.open,
@@ -60,12 +51,9 @@ class ConsumerCommands:
         async def attach(topic: Topic) -> None:
             if self._client.host:  # One that another broker introduces is counted when it comes in person.
                 topic.subscribe_limiter.check(topic.policies.subscribe_rate, self._client.host, options)
-            await past_dead_clients(
-                self._broker.cluster.settings,
-                self._client,
-                partial(self._attach, topic, request, options, still_wanted),
-                partial(_holders, topic, request.subscription),
-            )
+            admit = partial(admit_consumer, topic, self._broker.schemas, self._client, request, options, still_wanted)
+            holders = partial(_holders, topic, request.subscription)
+            self.attached[options.id] = await past_dead_clients(self._settings, self._client, admit, holders)
 
         async with self._pending_opens.begin(request.consumer_id) as still_wanted:
             if attached := self.attached.get(request.consumer_id):  # The client asked again before our answer.
@@ -77,10 +65,7 @@ class ConsumerCommands:
 
     def flow(self, flow: wire.Flow) -> None:
         if attached := self.attached.get(flow.consumer_id):
-            attached.consumer.permits = min(_MAX_PERMITS, attached.consumer.permits + flow.permits)
-            attached.consumer.queue_size = attached.consumer.queue_size or flow.permits
-            attached.subscription.seek_pending = False
-            attached.subscription.wake(attached.consumer)
+            attached.subscription.flow(attached.consumer, flow.permits)
 
     def ack(self, ack: wire.Ack) -> None:
         try:
@@ -101,15 +86,11 @@ class ConsumerCommands:
         if ack.transaction_low or ack.transaction_high:
             raise NotAllowed(NO_TRANSACTIONS)
         _, subscription, consumer = self._get(ack.consumer_id)
-        subscription.ack(ack.ids, ack.cumulative)
-        consumer.has_acked_cumulatively |= ack.cumulative
+        subscription.ack(consumer, ack.ids, ack.cumulative)
         return subscription
 
     def redeliver(self, request: wire.Redeliver) -> None:
-        if attached := self.attached.get(request.consumer_id):
-            if attached.consumer.probe_answers is not None:
-                attached.consumer.probe_answers += 1
-                return
+        if (attached := self.attached.get(request.consumer_id)) and not attached.consumer.takes_as_probe_answer():
             if request.HasField("consumer_epoch"):
                 attached.consumer.set_epoch(request.consumer_epoch)
             attached.subscription.redeliver(attached.consumer, request.ids or None)
@@ -161,7 +142,7 @@ class ConsumerCommands:
     async def unsubscribe(self, request: wire.Unsubscribe) -> bytes:
         topic, subscription, consumer = self._get(request.consumer_id)
         await past_dead_clients(
-            self._broker.cluster.settings,
+            self._settings,
             self._client,
             partial(topic.delete_subscription, subscription.name, force=request.force, asked_by=consumer),
             lambda: [each.client for each in subscription.consumers],
@@ -174,7 +155,7 @@ class ConsumerCommands:
             await attached.subscription.flush_acks()
         return success(request.request_id)
 
-    def cancel(self, consumer_id: int) -> OpenConsumer | None:
+    def cancel(self, consumer_id: int) -> AdmittedConsumer | None:
         self._pending_opens.cancel(consumer_id)
         if attached := self.attached.pop(consumer_id, None):
             attached.topic.remove_consumer(attached.subscription, attached.consumer)
@@ -201,62 +182,14 @@ class ConsumerCommands:
             yield
 
     def _log_once(self, ack: wire.Ack, what: str) -> None:
-        if (attached := self.attached.get(ack.consumer_id)) and not attached.consumer.has_logged_ack:
-            attached.consumer.has_logged_ack = True
+        if (attached := self.attached.get(ack.consumer_id)) and attached.consumer.is_first_bad_ack():
             name, topic = attached.subscription.name, attached.topic.name
             log.warning("a consumer of %r on %s at %s %s", name, topic, self._client.address, what)
 
-    def _get(self, consumer_id: int) -> OpenConsumer:
+    def _get(self, consumer_id: int) -> AdmittedConsumer:
         if attached := self.attached.get(consumer_id):
             return attached
         raise ConsumerNotFound(f"Consumer not found: this connection has no consumer {consumer_id}")
-
-    async def _attach(
-        self, topic: Topic, request: wire.Subscribe, options: ConsumerOptions, still_wanted: Callable[[], None]
-    ) -> None:
-        index, durable = topic.log.index, request.durable and topic.name.persistent
-        admission.check_subscribing(topic, request.subscription, options, durable)
-        topic.replication.check_served()
-        if schema := schema_of(request):
-            others = (each for subscription in topic.subscriptions.values() for each in subscription.consumers)
-            is_unused = not topic.publishers and all(each.options.takes_any_schema for each in others)
-            is_idle = is_unused and index.start == index.end
-            await self._broker.schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
-        if request.start_seconds_ago:
-            start, compacted_at = await seek.at_time(
-                topic.log, int((environment.time() - request.start_seconds_ago) * 1000)
-            )
-        elif request.HasField("start_at") and not request.durable:
-            # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
-            start, compacted_at = seek.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))
-        else:
-            start, compacted_at = seek.at_position(topic.log, EARLIEST) if request.from_earliest else (index.end, None)
-        if topic.migration:
-            await topic.migration.admit(request, seek.StartPosition(start, compacted_at))
-        if durable:
-            if request.start_seconds_ago and (present := topic.subscriptions.get(request.subscription)):
-                raise NotAllowed(f"subscription {present.name!r} exists, so it cannot start at a time. Seek instead")
-            subscription = await topic.ensure_subscription(
-                request.subscription, start, pairs(request.properties), compacted_at=compacted_at
-            )
-            if request.replicated:
-                await topic.replication.set_replicated(subscription, True)
-            still_wanted()
-        else:
-            still_wanted()
-            subscription = topic.ensure_reader(request.subscription, start, compacted_at)
-            subscription.cursor.offer_properties(pairs(request.properties))
-            # A reader that comes back after a move may have read further than it had acked.
-            knows_its_place = request.HasField("start_at") and request.start_at.ledger != _LATEST
-            if knows_its_place and not (
-                request.start_seconds_ago or subscription.seek_pending or subscription.consumers
-            ):
-                subscription.ack_below(start)
-                set_compacted_read_position(subscription.cursor, compacted_at)
-        consumer = topic.add_consumer(subscription, self._client, options)
-        self.attached[options.id] = OpenConsumer(topic, subscription, consumer)
-        if topic.migration:
-            topic.migration.wake()
 
 
 def _holders(topic: Topic, name: str) -> list[Client]:
@@ -284,5 +217,5 @@ def _options(request: wire.Subscribe) -> ConsumerOptions:
         sticky_ranges=tuple((each.first, each.last) for each in shared.ranges) if is_sticky else None,
         allow_out_of_order=shared.allow_out_of_order,
         read_compacted=request.read_compacted,
-        takes_any_schema=request.schema.type == _AUTO_CONSUME,
+        takes_any_schema=request.schema.type == AUTO_CONSUME,
     )

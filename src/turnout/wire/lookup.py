@@ -1,6 +1,5 @@
 """Requests that belong to no producer or consumer: lookups and topic lists."""
 
-from collections.abc import Iterable
 from typing import Final
 
 from turnout.broker import peer_lookup
@@ -16,10 +15,6 @@ _DOMAINS: Final = {0: (True,), 1: (False,)}
 _COORDINATORS: Final = TopicName.parse("pulsar/system/transaction_coordinator_assign")
 """The first thing that a client with transactions asks about."""
 NO_TRANSACTIONS: Final = "Turnout does not support transactions"
-
-
-def pairs(given: Iterable[wire.Pair]) -> dict[str, str]:
-    return {as_text(pair.key): as_text(pair.value) for pair in given}
 
 
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:

@@ -1,31 +1,12 @@
 """The schemas that clients bring, and their requests to the schema registry."""
 
-from typing import Final
-
 from turnout.broker.broker import Broker
-from turnout.errors import BadRequest, InvalidSchema, NotFound
+from turnout.errors import BadRequest, NotFound
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.schemas.definition import MAX_PROPERTIES, VERSION, WIRE_TYPES, Schema, version_bytes
-from turnout.wire.lookup import pairs
-
-_AUTO_CONSUME: Final = 21
-"""The wire's type for a consumer that takes whatever the topic has."""
-_TYPE_NAMES: Final = {number: name for name, number in WIRE_TYPES.items()}
-
-
-def schema_of(request: wire.Producer | wire.Subscribe | wire.AddSchema) -> Schema | None:
-    """Most clients send no schema for raw bytes. Go's `BytesSchema` sends the type NONE, and needs a version for it."""
-    if not request.HasField("schema") or request.schema.type == _AUTO_CONSUME:
-        return None
-    if (kind := _TYPE_NAMES.get(request.schema.type)) is None:
-        raise InvalidSchema(f"Unknown schema type: Pulsar's protocol has no type {request.schema.type}")
-    if kind == "NONE" and isinstance(request, wire.AddSchema):  # Java's client asks so for a message of raw bytes.
-        return None
-    if len(request.schema.properties) > MAX_PROPERTIES:
-        raise InvalidSchema(f"a schema may have at most {MAX_PROPERTIES} properties")
-    return Schema(kind, request.schema.data, pairs(request.schema.properties))
+from turnout.schemas.definition import VERSION, version_bytes
+from turnout.topics.request_fields import schema_of
 
 
 async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:

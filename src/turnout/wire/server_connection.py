@@ -60,7 +60,8 @@ class ServerConnection(FrameTransport):
         lists: TopicLists,
         open_connections: dict[FrameTransport, None],
     ) -> None:
-        super().__init__(broker.cluster.settings.max_message_bytes, buffer, limits, open_connections)
+        settings = broker.cluster.settings
+        super().__init__(settings.max_message_bytes, buffer, limits, open_connections)
         self.version = ""
         self.protocol_version = 0
         self._broker = broker
@@ -70,8 +71,8 @@ class ServerConnection(FrameTransport):
         self._under_way = Tasks()
         self._queue = RequestQueue(self._under_way)
         self._deferred_redirects: dict[int, Redirect] = {}
-        self._forwarder = Forwarder(calls, self.write, self._under_way, broker.cluster.settings.hold_ms / 1000)
-        self._auth = ConnectionAuth(broker.cluster, authenticator, self, self._under_way)
+        self._forwarder = Forwarder(calls, self.write, self._under_way, settings.hold_ms / 1000)
+        self._auth = ConnectionAuth(broker.cluster.authorizer, settings.refresh_s, authenticator, self, self._under_way)
         self._one_way_handlers: dict[str, Callable[[Any], None]] = {
             "auth_response": self._auth.renew,
             "ack": self._consumers.ack,

@@ -4,7 +4,7 @@ Clusters on one configuration store share the records of namespaces and of parti
 """
 
 from turnout.broker.broker import Broker
-from turnout.cluster.migration_registry import Placement
+from turnout.cluster.migration_registry import Placement, TopicMigrationState, state_of
 from turnout.errors import Conflict, TurnoutError
 from turnout.model.migration import RemoteCluster, Scope
 from turnout.model.replication_clusters import ReplicationClusters
@@ -34,10 +34,7 @@ class DeletionGuard:
 
     async def check_topic_at_rest(self, topic: TopicName) -> None:
         location = (await self._cluster.migration_registry.of(topic)).value
-        if location and (
-            location.placement is Placement.EXPECTED
-            or (location.placement is Placement.AWAY and not location.is_settled)
-        ):
+        if location and state_of(location) not in (TopicMigrationState.LOCAL, TopicMigrationState.MIGRATED):
             raise Conflict(f"cannot delete {topic}: migration {location.migration} is moving it. Wait for that")
 
     async def are_needed_elsewhere(self, name: NamespaceName | TopicName) -> bool:

@@ -162,7 +162,9 @@ class MigrationPlanner:
                     )
                 planned.bytes += sizes.get(str(name), sum(each.size_bytes for each in references))
                 planned.backlog += (
-                    backlogs[str(name)] if str(name) in backlogs else await stored_backlog(self._cluster, name)
+                    backlogs[str(name)]
+                    if str(name) in backlogs
+                    else await stored_backlog(self._cluster.ledger_services, name)
                 )
             return planned
 

@@ -12,7 +12,7 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
 from turnout.client.http import HttpClient
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, ScopeRedirects
+from turnout.cluster.migration_registry import Placement, ScopeRedirects, TopicMigrationState, state_of
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT, Check, Put, VersionConflict, retry_on_conflict
 from turnout.model import records
@@ -151,7 +151,7 @@ class MigrationService:
         states = {}
         for topic, (found, _) in (await inventory.topics_in(self._cluster, Scope(migration.scope))).items():
             if found and (found.placement, found.migration) == (Placement.AWAY, migration.id):
-                states[topic] = "moved" if found.is_settled else "moving"
+                states[topic] = "moved" if state_of(found) is TopicMigrationState.MIGRATED else "moving"
             elif found and found.migration.startswith(f"{migration.id}-back"):
                 states[topic] = "back" if found.placement is Placement.HERE else "returning"
             elif found and found.placement is Placement.EXPECTED and migration.takes(topic):

@@ -30,7 +30,7 @@ class Build:
         self._reporter = context.reporter
         self._record = current.value
         self._target = current.value.target or ""
-        self._list = CopyList(context.cluster, current.unchanged)
+        self._list = CopyList(context.cluster.ledger_services, current.unchanged)
         self._left: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""
         self._listed: dict[LedgerAddress, PendingCopy] = {}

@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 from turnout.cluster import paths
 from turnout.cluster.ledgers.address_change import copy_path
 from turnout.cluster.ledgers.deletion_rule import Unused, enqueue_deletion
-from turnout.cluster.services import ClusterServices
+from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record
 from turnout.model import records
@@ -94,10 +94,10 @@ class PendingCopy(NamedTuple):
 class CopyList:
     """Every write is guarded by the switch's record, so a leader that was overtaken changes nothing."""
 
-    def __init__(self, cluster: ClusterServices, guard: Check) -> None:
-        self._cluster = cluster
-        self._store = cluster.store
-        self._router = cluster.storage.router
+    def __init__(self, services: LedgerServices, guard: Check) -> None:
+        self._services = services
+        self._store = services.store
+        self._router = services.storage.router
         self._guard = guard
 
     async def read(self) -> dict[LedgerAddress, PendingCopy]:
@@ -130,7 +130,7 @@ class CopyList:
             marker = f"{identities[source.cluster]}:{source.stored_id}"
             return PendingCopy(source, CopyRecord(LedgerAddress(target, stored_id), marker), 0)
 
-        identities = {cluster.name: cluster.identity for cluster in await self._cluster.storage.clusters()}
+        identities = {cluster.name: cluster.identity for cluster in await self._services.storage.clusters()}
         for start in range(0, len(references), _PER_COMMIT):
             ids = await ReservedIds.read(self._store, storage.identity)
             group = await for_each(references[start : start + _PER_COMMIT], partial(choose, ids))
@@ -142,7 +142,7 @@ class CopyList:
     async def create(self, listed: PendingCopy, like: LedgerDescription, reference: LedgerReference) -> None:
         """Creates the empty copy, unless it is there."""
         target, marked = listed.copy.target, {**like.metadata, COPY_MARKER: (listed.copy.marker or "").encode()}
-        quorum = await self._cluster.ledgers.quorum_of_copy(reference)
+        quorum = await self._services.factory.quorum_of_copy(reference)
         try:
             await (await self._router.get(target.cluster)).create_copy(target.stored_id, marked, quorum)
         except LedgerExists:

@@ -23,7 +23,7 @@ class Promote:
         self._context = context
         self._record = current.value
         self._switch_version = current.unchanged.expect
-        self._list = CopyList(context.cluster, current.unchanged)
+        self._list = CopyList(context.cluster.ledger_services, current.unchanged)
         self._listed: dict[LedgerAddress, PendingCopy] = {}
         self._errors: dict[LedgerAddress, str] = {}
 

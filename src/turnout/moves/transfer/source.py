@@ -15,6 +15,7 @@ from turnout.cluster.ownership.registry import bundle_of
 from turnout.cluster.ownership.states import FREE, BundleOwnership, BundleState, owned_by
 from turnout.errors import Conflict, MetadataError, TurnoutError
 from turnout.metadata.store import VersionConflict, Versioned
+from turnout.moves.handoff import hand_off
 from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, AdoptBundle, PrepareBundle
 from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.runtime import environment
@@ -77,7 +78,7 @@ class TransferSource:
             try:
                 if destination:
                     await self._calls.to(destination, PREPARE, prepare)
-                await self._hand_over(me, current, destination)
+                await self._hand_off(me, current, destination)
             except TurnoutError as error:
                 _TRANSFERS.labels(reason, "failed").inc()
                 log.warning("%s was not moved: %s", bundle, error)
@@ -89,39 +90,41 @@ class TransferSource:
         self._meter.note_move(bundle, environment.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
-    async def _hand_over(
+    async def _hand_off(
         self, me: BrokerRef, current: Versioned[BundleOwnership], destination: BrokerInfo | None
     ) -> None:
-        bundle, to = bundle_of(current), destination.ref if destination else None
-        sealed: list[Topic] = []
-        owner, started_s = None, environment.monotonic()
-        try:
+        bundle, to, owner = bundle_of(current), destination.ref if destination else None, destination
+
+        async def seal() -> list[Topic]:
+            nonlocal current
             current = await self._ownership.advance(current, BundleOwnership(BundleState.RELEASING, me, to))
-            started_s = environment.monotonic()
-            sealed = await self._broker.seal(bundle, AT_ONCE)
+            return await self._broker.seal(bundle, AT_ONCE)
+
+        async def commit(sealed: list[Topic]) -> None:
+            """The destination makes the deciding write, by which it becomes the owner."""
             if not destination:
                 await self._ownership.advance(current, FREE)
                 return
-            current = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))
-            adopt = AdoptBundle(
-                str(bundle), me, destination.ref, current.version, [topic.handover() for topic in sealed]
-            )
+            assigning = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))
+            adopt = AdoptBundle(str(bundle), me, destination.ref, assigning.version, [it.handover() for it in sealed])
             await self._calls.to(destination, ADOPT, adopt)
-            owner = destination
-        except TurnoutError as error:
-            for topic in sealed:
-                self._broker.incoming.expect(topic.handover())
+
+        async def redirect() -> Redirect | None:
+            return Redirect.to(owner) if owner else None
+
+        async def recover() -> Redirect | None:
+            nonlocal owner
             owner = await self._take_back(bundle, me)
+            return await redirect()
+
+        try:
+            await hand_off(self._broker.incoming, _PAUSE, seal, commit, redirect, recover)
+        except TurnoutError as error:
             if not (owner and owner.ref == to):  # Else only the answer was lost.
                 raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
-        finally:
-            for topic in sealed:
-                topic.release(Redirect.to(owner) if owner else None)
-            if sealed:
-                _PAUSE.observe(environment.monotonic() - started_s)
 
     async def _take_back(self, bundle: Bundle, me: BrokerRef) -> BrokerInfo | None:
-        """Competes with the destination for the claim, and returns the winner.
+        """Competes with the destination for the bundle, and returns the winner.
 
         No one else repairs the claim of a live broker, so this keeps trying for as long as the lease lasts.
         """

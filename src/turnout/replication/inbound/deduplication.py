@@ -70,7 +70,7 @@ class SourcePositions:
         source_positions._accepted = {source: span.last for source, span in source_positions.stored.items()}
         return source_positions
 
-    def accept(self, header: EntryHeader) -> bool:
+    def accept(self, producer: str, header: EntryHeader) -> bool:
         """False for a resend."""
         if not (origin := origin_of(header)):
             return True
@@ -82,7 +82,7 @@ class SourcePositions:
             return True
         return False
 
-    def note_stored(self, entries: list[bytes]) -> None:
+    def note_stored(self, producer: str, entries: list[bytes]) -> None:
         """Of one replicator, in order."""
         source = header_of(entries[-1]).origin_log
         known = self.stored.get(source) if header_of(entries[0]).origin_log == source else None

@@ -1,28 +1,43 @@
 """Exclusive and Failover subscriptions, and readers: one consumer gets everything, in order."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Final
 
-from turnout.errors import ConsumerBusy
+from turnout.errors import ConsumerBusy, TurnoutError
+from turnout.protocol import bit_sets
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import ActiveChange, EntryHeader
+from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer, SubscriptionType
 from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatch.compacted_replay import CompactedReplay
 
 _KNOWS_ACTIVE: Final = 12
 """The first version of the protocol in which a consumer is told whether it is the active one."""
 
 
-class SingleDispatcher(Dispatcher):
+class SingleActiveDispatcher(Dispatcher):
+    """Pulsar's `PersistentDispatcherSingleActiveConsumer`.
+
+    Only the active consumer is sent entries, and in the log's order. When it changes, or asks for redelivery, dispatch
+    starts again at the first unacked entry. If it has set `readCompacted`, a `CompactedReplay` comes before the log.
+    """
+
     active: Consumer | None = None
+    replay: CompactedReplay | None = None
     _begun: frozenset[str] = frozenset()
     """The producers of messages that the consumer has some chunks of."""
 
     @property
     def is_mid_message(self) -> bool:
         return bool(self._begun) and self.next_offset < self._log.index.end
+
+    @property
+    def has_unread_compacted(self) -> bool:
+        return self.replay is not None and self.replay.has_unread
 
     def add(self, consumer: Consumer) -> None:
         if self.consumers and consumer.options.type is SubscriptionType.Exclusive:
@@ -41,7 +56,12 @@ class SingleDispatcher(Dispatcher):
             self._rewind()
 
     def acked(self, offsets: Iterable[int] | None) -> None:
-        pass
+        if self.replay:
+            self.replay.acked()
+
+    def acked_trimmed(self, position: Position, cumulative: bool) -> None:
+        if self.replay:
+            self.replay.acked_trimmed(position, cumulative)
 
     def _elect(self) -> bool:
         """On a partition, consumers take turns by name, which spreads a topic's partitions over them."""
@@ -64,7 +84,9 @@ class SingleDispatcher(Dispatcher):
             consumer.client.write(encode(active_change=change))
 
     def _rewind(self) -> None:
-        self.next_offset, self._begun = self._cursor.acks.floor, frozenset()
+        self.next_offset, self._begun, self.replay = self._cursor.acks.floor, frozenset(), None
+        if self.active and self.active.options.read_compacted and (source := self._log.compaction) and source.ledger:
+            self.replay = CompactedReplay(source, self._cursor, self._log.index, self.next_offset)
         self.wake()
 
     def _ends_dispatch(self, chunk: EntryHeader) -> bool:
@@ -73,6 +95,21 @@ class SingleDispatcher(Dispatcher):
         return self._finishing and not self._begun
 
     def _dispatch(self) -> None:
+        if not (replay := self.replay) or replay.is_over:
+            self._dispatch_log()
+        elif replay.source is not self._log.compaction:  # It was deleted, so the log is all that there is.
+            self.replay = None
+            self.wake()
+        elif self.active and self.active.is_ready:
+            if replay.waiting:
+                self._dispatch_compacted(replay, self.active)
+            elif replay.has_read_all:
+                self._end_replay(replay)
+            elif not replay.is_reading:
+                replay.is_reading = True
+                self._reads.spawn(self._read_compacted(replay))
+
+    def _dispatch_log(self) -> None:
         consumer, acks = self.active, self._cursor.acks
         if not consumer or not consumer.is_ready:
             return
@@ -109,3 +146,54 @@ class SingleDispatcher(Dispatcher):
         self._send(consumer, parts, messages, size)
         if offset < self._log.index.end:
             self.wake()
+
+    def _dispatch_compacted(self, replay: CompactedReplay, consumer: Consumer) -> None:
+        parts: list[bytes] = []
+        messages = size = 0
+        while replay.waiting and messages < min(consumer.permits, self._room_messages) and size < self._room_bytes:
+            position, entry = replay.waiting.popleft()
+            if position >= replay.stop:
+                self._end_replay(replay)
+                break
+            replay.next = Position(position.ledger, position.entry + 1)
+            if not consumer.wants(header := header_of(entry)):
+                continue
+            if (offset := self._log.index.offset(*position)) is not None:
+                self.next_offset = max(replay.pass_over(self.next_offset, offset), offset + 1)
+                if offset in self._cursor.acks:
+                    continue
+            elif self._cursor.durable:
+                replay.unacked[position] = None
+            count, words = self._due_part(offset, header)
+            parts += (consumer.encoder.prefix(*position, len(entry), 0, words), entry)
+            messages, size = messages + count, size + len(entry)
+            if header.chunk_count > 1 and self._ends_dispatch(header):
+                break
+        consumer.permits -= messages
+        self._send(consumer, parts, messages, size)
+        replay.ack_dropped()
+        self.wake()
+
+    def _due_part(self, offset: int | None, header: EntryHeader) -> tuple[int, Sequence[int]]:
+        if offset is not None and offset in self._cursor.acks.partial:
+            return self._unacked_part(offset, header.batch_size)
+        # C++ and Python hand a batch's blanks to the application unless they are marked as acked. But then they
+        # never ack that batch as a whole, which only a reader can do without.
+        if header.kept_indexes and not self._cursor.durable:
+            due = {index for index in header.kept_indexes if 0 <= index < min(header.batch_size, 2**20)}
+            return len(due), bit_sets.to_words(sum(1 << index for index in due))
+        return header.batch_size, NO_WORDS
+
+    def _end_replay(self, replay: CompactedReplay) -> None:
+        self.next_offset = replay.end(self.next_offset)
+        replay.ack_dropped()
+        self.wake()
+
+    async def _read_compacted(self, replay: CompactedReplay) -> None:
+        try:
+            await replay.read_page()
+            self.read_failure = None
+        except TurnoutError as error:
+            await asyncio.sleep(self._note_read_failure(error))
+        replay.is_reading = False
+        self.wake()

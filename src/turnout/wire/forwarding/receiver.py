@@ -12,11 +12,12 @@ from turnout.moves.migration.rpc import MAX_HOPS
 from turnout.moves.migration.service import MigrationService
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
+from turnout.topics.admission import AdmittedConsumer
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
 from turnout.topics.topic import Topic
 from turnout.wire import schemas
-from turnout.wire.consumers import ConsumerCommands, OpenConsumer
+from turnout.wire.consumers import ConsumerCommands
 from turnout.wire.forwarding.sender import (
     FORWARD,
     IGNORED_ACKS,
@@ -117,13 +118,10 @@ async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> byt
 
 
 async def _run(broker: Broker, topic: Topic, request: ForwardRequest, commands: list[tuple[str, Any]]) -> bytes:
-    subscription, consumers, replies = (
-        topic.subscription(request.subscription),
-        ConsumerCommands(broker, _ForwardedClient()),
-        [],
-    )
+    subscription, replies = topic.subscription(request.subscription), []
+    consumers = ConsumerCommands(broker, _ForwardedClient())
     options = ConsumerOptions(id=0, name="", type=subscription.type or SubscriptionType.Exclusive)
-    attached = OpenConsumer(topic, subscription, Consumer(_ForwardedClient(), options, -1, 0))
+    attached = AdmittedConsumer(topic, subscription, Consumer(_ForwardedClient(), options, -1, 0))
     for name, body in commands:
         consumers.attached[consumer_of(body)] = attached
         try:

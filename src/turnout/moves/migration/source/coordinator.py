@@ -168,12 +168,12 @@ class MigrationCoordinator:
             return {str(name): await explain(name, answer[str(name)]) for name in names if name not in kept}
 
         async def explain(name: TopicName, why: str) -> list[str]:
-            if " failed: " in why and await (await UnloadedLog.read(self._cluster, name)).old_copies():
+            if " failed: " in why and await (await UnloadedLog.read(self._cluster.ledger_services, name)).old_copies():
                 return [f"green: {why}. If that copy is damaged, roll back: this cluster still has an older one"]
             return [f"green: {why}"]
 
         async def release(name: TopicName) -> None:
-            stored = await UnloadedLog.read(self._cluster, name)
+            stored = await UnloadedLog.read(self._cluster.ledger_services, name)
             if (marker := stored.migration_marker) and (marker.stage, marker.migration) == (
                 LogMigrationState.FROZEN,
                 migration.id,

@@ -15,16 +15,15 @@ from turnout.errors import Conflict, Unavailable
 from turnout.log.export import UnloadedLog, storages_in
 from turnout.metadata.store import Check
 from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
+from turnout.moves.handoff import hand_off
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.chunk_reassembly import ChunkReassembly
 from turnout.moves.migration.rpc import AdoptTopic, ClusterRpc, PrepareTopic
 from turnout.moves.migration.source.drain import TopicDrain
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
 from turnout.runtime.tasks import Tasks, shielded
 from turnout.topics.client import Redirect, follows_migrations
 from turnout.topics.handover_state import Handover
-from turnout.topics.stopping import await_chunked_messages, stop_between_messages
 from turnout.topics.topic import Topic
 
 
@@ -83,7 +82,7 @@ class MigrationSource:
             _LATE.inc()
         location = (await self._cluster.migration_registry.of(moved.topic)).value
         if location and not location.is_settled and location.migration == moved.migration:
-            await self._hand_over(moved.topic, await UnloadedLog.read(self._cluster, moved.topic))
+            await self._send_log(moved.topic, await UnloadedLog.read(self._cluster.ledger_services, moved.topic))
 
     async def close(self) -> None:
         await self._tasks.stop()
@@ -94,14 +93,11 @@ class MigrationSource:
         try:
             topic = await self._broker.acquire(name)
         except TopicMoved:
-            await self._hand_over(name, await UnloadedLog.read(self._cluster, name))
+            await self._send_log(name, await UnloadedLog.read(self._cluster.ledger_services, name))
             return
         if not topic.migration:
-            await await_chunked_messages(topic.log, list(topic.producers.values()))
-            held = {ledger.copies.live.cluster for ledger in topic.log.index.ledgers}
-            if compaction := topic.log.compaction:
-                await compaction.leave_ledger_unless_on(topic.log.index.ledgers[-1].copies.live.cluster)
-                held |= {compaction.ledger.copies.live.cluster} if compaction.ledger else set()
+            await topic.await_chunked_messages()
+            held = await topic.log.prepare_to_leave()
             storages = await inventory.storages(self._cluster, held if request.mode is MigrationMode.CARRY else set())
             cumulative = [
                 each.name
@@ -114,10 +110,8 @@ class MigrationSource:
             async with self._broker.exclusively(name):
                 if self._broker.topics.get(name) is not topic:
                     raise Unavailable(f"{name} was unloaded just as it was to leave")
-                marker = replace(
-                    request.marker,
-                    drained=topic.log.migration_marker.drained if topic.log.migration_marker else frozenset(),
-                )
+                former = topic.log.migration_marker
+                marker = replace(request.marker, drained=former.drained if former else frozenset())
                 if request.mode is MigrationMode.CARRY:
                     await self._carry(topic, marker, guard)
                 elif not topic.migration:
@@ -133,20 +127,22 @@ class MigrationSource:
         return unchanged
 
     async def _carry(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:
-        name, started_s, to = topic.name, environment.monotonic(), None
-        await self._broker.seal_and_remove(name)
-        try:
-            self._broker.incoming.expect(handover := topic.handover())  # In case it stays.
-            stored = await UnloadedLog.read(self._cluster, name)
-            await stored.freeze(topic.log.last_ledger_id, marker, guard)
-            self._broker.incoming.forget(name)
-            self._unsent[name] = handover
-            to = await self._hand_over(name, stored)
-        finally:
-            topic.release(to)
-            _PAUSE.observe(environment.monotonic() - started_s)
+        name = topic.name
+        stored: UnloadedLog
 
-    async def _hand_over(self, name: TopicName, stored: UnloadedLog) -> Redirect | None:
+        async def seal() -> list[Topic]:
+            await self._broker.seal_and_remove(name)
+            return [topic]
+
+        async def commit(_: list[Topic]) -> None:
+            nonlocal stored
+            stored = await UnloadedLog.read(self._cluster.ledger_services, name)
+            await stored.freeze(topic.log.last_ledger_id, marker, guard)
+            self._unsent[name] = topic.handover()
+
+        await hand_off(self._broker.incoming, _PAUSE, seal, commit, lambda: self._send_log(name, stored))
+
+    async def _send_log(self, name: TopicName, stored: UnloadedLog) -> Redirect | None:
         if not (marker := stored.migration_marker) or marker.stage is not LogMigrationState.FROZEN:
             return None
         log = await stored.export()
@@ -157,9 +153,9 @@ class MigrationSource:
         return owner.via_cluster(marker.remote)
 
     async def _begin_drain(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:
-        draining = topic.migration = TopicDrain(self._broker, self._peers, topic, marker)
+        topic.begin_drain(draining := TopicDrain(self._broker, self._peers, topic, marker))
         try:
-            await stop_between_messages(topic.log, list(topic.producers.values()), [])
+            await topic.stop_producers()
             if failure := topic.log.appender.failure:
                 raise failure
             await topic.log.set_migration_marker(marker, [guard])
@@ -171,15 +167,13 @@ class MigrationSource:
 
     def _resume_drain(self, topic: Topic) -> None:
         if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.DRAINING:
-            topic.migration = draining = TopicDrain(self._broker, self._peers, topic, marker)
+            topic.begin_drain(draining := TopicDrain(self._broker, self._peers, topic, marker))
             self._tasks.spawn(draining.run())
 
     async def _urge(self, request: AdvanceDrain) -> list[str]:
         async def urge(topic: Topic) -> list[str]:
-            if not isinstance(draining := topic.migration, TopicDrain) or request.migration not in (
-                "",
-                draining.marker.migration,
-            ):
+            draining = topic.migration
+            if not isinstance(draining, TopicDrain) or request.migration not in ("", draining.marker.migration):
                 return []  # What that drain left has been merged into a log that came back.
             forced = {
                 "forced_clusters": request.forced_clusters | draining.marker.forced_clusters,
@@ -196,8 +190,7 @@ class MigrationSource:
     async def _census(self, scope: str) -> ScopeStats:
         topics, old = [topic for name, topic in self._broker.topics.items() if name in Scope(scope)], set()
         for topic in topics:
-            consumers = (consumer for each in topic.subscriptions.values() for consumer in each.consumers)
-            for client in [each.client for each in topic.publishers] + [each.client for each in consumers]:
+            for client in [each.client for each in topic.publishers] + [each.client for each in topic.consumers]:
                 if not follows_migrations(client):
                     old.add(f"{client.version or 'a client'} at {client.address.lstrip('/')} on {topic.name}")
         backlogs = {str(topic.name): sum(each.backlog for each in topic.subscriptions.values()) for topic in topics}

@@ -21,7 +21,7 @@ from turnout.runtime import environment
 from turnout.runtime.tasks import Tasks
 from turnout.topics.chunks import ack_orphan_chunks
 from turnout.topics.consumer import Consumer
-from turnout.topics.dispatch.single_active import SingleDispatcher
+from turnout.topics.dispatch.single_active import SingleActiveDispatcher
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -141,6 +141,10 @@ class StuckBacklog:
 def _active(subscription: Subscription) -> Consumer | None:
     """The one consumer that can ack cumulatively, if it can be asked. A reader says where it is when it reconnects."""
     dispatcher = subscription.dispatcher
-    if subscription.cursor.durable and isinstance(dispatcher, SingleDispatcher) and (consumer := dispatcher.active):
+    if (
+        subscription.cursor.durable
+        and isinstance(dispatcher, SingleActiveDispatcher)
+        and (consumer := dispatcher.active)
+    ):
         return consumer if answers_ack_probes(consumer.client.version) else None
     return None

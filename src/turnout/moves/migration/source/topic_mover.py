@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.migration_registry import Placement, ScopeRedirect, TopicLocation
+from turnout.cluster.migration_registry import Placement, ScopeRedirect, TopicLocation, TopicMigrationState, state_of
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import UnloadedLog
 from turnout.metadata.store import Versioned
@@ -115,7 +115,7 @@ class TopicMover:
         elsewhere = (
             (str(topic), ScopeRedirect(it.remote, it.migration))
             for topic, (it, _) in known.items()
-            if it and it.placement is Placement.AWAY and it.is_settled and it.remote.id != green.id
+            if it and state_of(it) is TopicMigrationState.MIGRATED and it.remote.id != green.id
         )
         left_out: list[str] = []
         while some := dict(islice(elsewhere, _RESERVED_PER_CALL)):
@@ -136,7 +136,7 @@ class TopicMover:
         for topic, found in (await self.pending()).items():
             if (location := found.value) and self._is_begun(found):
                 logs = [
-                    await UnloadedLog.read(self._cluster, name)
+                    await UnloadedLog.read(self._cluster.ledger_services, name)
                     for name in await inventory.logs_of(self._cluster, topic)
                 ]
                 if not any(each.has_left(location.generation) for each in logs):
@@ -213,9 +213,5 @@ class TopicMover:
         return max(await next_id_on(self._broker, active), await self._cluster.ledgers.visible_ids.peek())
 
     def _is_begun(self, found: Versioned[TopicLocation | None]) -> bool:
-        location = found.value
-        return bool(
-            location
-            and (location.placement, location.migration) == (Placement.AWAY, self._migration.id)
-            and not location.is_settled
-        )
+        is_ours = found.value is not None and found.value.migration == self._migration.id
+        return is_ours and state_of(found.value) is TopicMigrationState.LEAVING

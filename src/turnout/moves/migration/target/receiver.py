@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, TopicLocation
+from turnout.cluster.migration_registry import Placement, TopicLocation, TopicMigrationState, state_of
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import LEFT, UnloadedLog
 from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict, Versioned
@@ -110,9 +110,9 @@ class MigrationTarget:
                 is_ours = (former.migration, former.remote.id) == (origin.migration, origin.remote.id)
                 return former.generation if is_ours else f"migration {former.migration} has reserved it there"
             guards = [Check(paths.log(each), ABSENT) for each in (topic, topic.partition(0))]
-            if former and former.placement is Placement.AWAY:
-                if not former.is_settled:
-                    return f"it is still leaving there, under migration {former.migration}"
+            if former and state_of(former) is TopicMigrationState.LEAVING:
+                return f"it is still leaving there, under migration {former.migration}"
+            if state_of(former) is TopicMigrationState.MIGRATED:
                 guards = []
             elif await inventory.logs_of(self._cluster, topic):
                 return "it exists there already. Delete one of the two, or cancel"
@@ -166,7 +166,7 @@ class MigrationTarget:
     async def _sync(self, request: SyncTopic) -> None:
         topic = TopicName.parse(request.topic)
         found = await self._expected(topic, request.generation)
-        if not found or not found.value or found.value.is_settled:
+        if not found or not found.value or state_of(found.value) is TopicMigrationState.ARRIVING:
             return
         await provisioning.take_policies(self._cluster, request, found.value.remote.name)
         await self._broker.schemas.become(topic, request.schemas, found.unchanged)
@@ -203,8 +203,10 @@ class MigrationTarget:
                     )
 
         local = self._cluster.settings.cluster_name
-        left = (await UnloadedLog.read(self._cluster, name)).migration_marker if cumulative else None
-        if left and left.stage is LogMigrationState.DRAINING:
+        if (
+            cumulative
+            and (await UnloadedLog.read(self._cluster.ledger_services, name)).state is LogMigrationState.DRAINING
+        ):
             await self._broker.with_topic(name, False, check)
 
     async def _arrive(self, request: AdoptTopic) -> Redirect:
@@ -219,15 +221,12 @@ class MigrationTarget:
         return here
 
     async def _install(self, name: TopicName, request: AdoptTopic, location: TopicLocation, guard: Check) -> None:
-        stored = await UnloadedLog.read(self._cluster, name)
-        if (
-            (present := stored.migration_marker)
-            and present.generation >= request.generation
-            and present.stage is not LogMigrationState.ARRIVING
-        ):
+        stored = await UnloadedLog.read(self._cluster.ledger_services, name)
+        present = stored.migration_marker
+        if present and present.generation >= request.generation and present.stage is not LogMigrationState.ARRIVING:
             return
         if await self._unload_leftover(name):
-            stored = await UnloadedLog.read(self._cluster, name)
+            stored = await UnloadedLog.read(self._cluster.ledger_services, name)
         storages = await source_storage.local_names(self._broker, location.remote.name, request.storages)
         adopted = MigrationMarker(
             LogMigrationState.ADOPTED, request.generation, location.remote, location.migration, request.last_ledger_id
@@ -253,7 +252,7 @@ class MigrationTarget:
             await self._cluster.catalog.create_partitions(topic)
 
     async def _is_leftover(self, name: TopicName, generation: int) -> bool:
-        marker = (await UnloadedLog.read(self._cluster, name)).migration_marker
+        marker = (await UnloadedLog.read(self._cluster.ledger_services, name)).migration_marker
         return bool(marker and marker.stage in LEFT and marker.generation < generation)
 
     async def _drop_leftover(self, request: tuple[str, int]) -> None:
@@ -262,12 +261,8 @@ class MigrationTarget:
         async with self._broker.exclusively(name):
             if await self._expected(name, request[1]) and await self._is_leftover(name, request[1]):
                 await self._unload_leftover(name)
-                stored = await UnloadedLog.read(self._cluster, name)
-                await (
-                    stored.release()
-                    if stored.migration_marker and stored.migration_marker.stage is LogMigrationState.FROZEN
-                    else stored.discard()
-                )
+                stored = await UnloadedLog.read(self._cluster.ledger_services, name)
+                await (stored.release() if stored.state is LogMigrationState.FROZEN else stored.discard())
 
     async def _unload_leftover(self, name: TopicName) -> bool:
         if drained := await self._broker.seal_and_remove(name):

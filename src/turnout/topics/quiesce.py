@@ -45,7 +45,7 @@ async def stop_between_messages(
 ) -> None:
     for producer in producers:
         producer.stop_after_message()
-    await _until(lambda: all(producer.stopped or not producer.attached for producer in producers))
+    await _until(lambda: all(producer.is_stopped for producer in producers))
     for producer in producers:
         producer.stop()
     await log.appender.flush()
