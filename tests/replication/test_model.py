@@ -32,7 +32,7 @@ class Region:
     async def read(self, offset):
         return CachedRange(offset, 1, offset, self.entries[offset : offset + 2])
 
-    read_unless_left = read
+    read_unless_abandoned = read
 
     async def load(self):
         self.marks = await deduplication.SourcePositions.load(self)

@@ -231,7 +231,7 @@ async def test_one_client_fills_what_another_claimed(storage, other, quorum, cou
     ledger_id, entries = await storage.allocate_id(), numbered(count, size=3000)
     await storage.create_copy(ledger_id, LABELS, quorum)
     assert not (await other.describe(ledger_id)).sealed
-    filled = await other.fill(ledger_id, in_groups(entries, 7))
+    filled = await other.write_copy(ledger_id, in_groups(entries, 7))
     assert filled == LedgerDescription(True, count, count * 3000, LABELS, quorum)
     assert await read_all(storage, ledger_id) == entries
 
@@ -247,7 +247,7 @@ async def test_a_fill_that_broke_off_can_be_repeated_even_twice_at_once(storage,
         await storage.write_copy(ledger_id, breaking())
     assert not (await storage.describe(ledger_id)).sealed
     one, two = await asyncio.gather(
-        storage.write_copy(ledger_id, in_groups(entries, 7)), other.fill(ledger_id, in_groups(entries, 60))
+        storage.write_copy(ledger_id, in_groups(entries, 7)), other.write_copy(ledger_id, in_groups(entries, 60))
     )
     assert one == two
     assert await read_all(storage, ledger_id) == entries

@@ -271,8 +271,8 @@ def traffic(
     hold: bool = True,
     watch_cursors: bool = True,
     cursor_interval_s: float = 0.2,
-    send_timeout_s: float = 30,
-    timeout_s: float = 30,
+    send_patience_s: float = 30,
+    patience_s: float = 30,
 ) -> Iterator[Traffic]:
     """Runs producers and consumers of the official client, from their first messages until all are consumed and acked.
 
@@ -284,7 +284,7 @@ def traffic(
     `crashes` says that processes or connections will die, and `deduplication` that the caller has turned it on for the
     topic. Duplicates are allowed only with the first and without the second. `hold` adds the subscription
     `turnout-hold`, which never acks, so that readers and `reread` find everything. At the end, what is still missing
-    after `timeout_s` without progress is lost.
+    after `patience_s` without progress is lost.
 
     The Python client cannot ask for ack receipts. So an ack counts as confirmed when `internalStats`, polled unless
     `watch_cursors` is off, has shown the cursor past it. With `crashes`, only a cursor known to be saved counts:
@@ -318,7 +318,7 @@ def traffic(
             try:
                 run.wait_for_progress(1)
                 yield run
-                run.finish(timeout_s)
+                run.finish(patience_s)
             finally:
                 run.detach()
 

@@ -1,5 +1,7 @@
 """Reading from bookies that lie, stall or are old."""
 
+import re
+
 import pytest
 
 from tests.storage.bookkeeper.steps import ensemble_of, flip_a_bit, lose, operation, with_status
@@ -36,8 +38,9 @@ async def test_one_bad_copy_is_passed_over_whichever_bookie_has_it(relayed, quor
 @QUORUMS
 async def test_an_entry_with_no_sound_copy_is_damaged_and_never_returned(relayed, quorum):
     ledger_id, _ = await sealed(relayed, quorum)
+    only_17 = re.compile(re.escape(ENTRIES[17]) + b"(?!x)")  # Entry 7 begins so too, if its digest ends in "1".
     for relay in relayed.relays.values():
-        relay.on_reply = lambda reply: reply.replace(b"17.xxx", b"17.xxy")
+        relay.on_reply = lambda reply: only_17.sub(ENTRIES[17][:-1] + b"y", reply)
     storage = await relayed.open()
     assert await storage.read(ledger_id, 0, 39, 2**20) == ENTRIES[:17]
     with pytest.raises(Damaged, match=r"entry 17 .* does not match its digest"):

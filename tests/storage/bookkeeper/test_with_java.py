@@ -26,7 +26,7 @@ async def test_java_reads_a_ledger_that_we_wrote(storage, java, quorum):
 async def test_java_reads_a_copy_under_a_long_id_that_we_chose(storage, other, java, component, digest):
     reserved = await storage.advance_ids(await storage.next_id() + 1)
     await storage.create_copy(ledger_id := reserved[-1], {"component": component}, Quorum(3, 2, 2))
-    await other.fill(ledger_id, in_groups(ENTRIES, 4))
+    await other.write_copy(ledger_id, in_groups(ENTRIES, 4))
     assert java.read(ledger_id, digest) == WHOLE
     assert java.labels(ledger_id, digest) == {"component": component}
 

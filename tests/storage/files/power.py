@@ -32,7 +32,7 @@ class Power:
         self._before_sync = before_sync
         self._random = random.Random(1)
         monkeypatch.setattr(disk, "sync", self._sync_file)
-        monkeypatch.setattr(disk, "sync", self._sync_folder)
+        monkeypatch.setattr(disk, "sync_folder", self._sync_folder)
 
     def _sync_file(self, file):
         with self.lock:

@@ -42,7 +42,7 @@ async def test_no_power_cut_loses_a_confirmed_entry(backend, storage, other, quo
     promise(sealed, (await writer.seal()).entries)
     promise(recovered, (await other.recover(recovered)).entries)
     await other.create_copy(1000, {}, quorum)
-    promise(1000, (await other.fill(1000, in_groups(numbered(3, 700), 2))).entries)
+    promise(1000, (await other.write_copy(1000, in_groups(numbered(3, 700), 2))).entries)
     await write(1)
     await storage.close()
     cut()
