@@ -271,7 +271,7 @@ def traffic(
     hold: bool = True,
     watch_cursors: bool = True,
     cursor_interval_s: float = 0.2,
-    send_patience_s: float = 30,
+    send_timeout_s: float = 30,
     patience_s: float = 30,
 ) -> Iterator[Traffic]:
     """Runs producers and consumers of the official client, from their first messages until all are consumed and acked.
