@@ -12,11 +12,12 @@ from typing import Any, Final, TypeVar
 import click
 
 from turnout.cli import credentials, terminal_text, value_types
-from turnout.cli.client_connection import ClientSession, parse_service_url
+from turnout.cli.official_client import OfficialClient, parse_service_url
 from turnout.cli.terminal_text import example
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
 from turnout.client.credentials import Credentials
 from turnout.errors import TurnoutError
+from turnout.net.urls import HostAddress
 from turnout.protocol.names import TopicName
 
 T = TypeVar("T")
@@ -54,9 +55,9 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @credentials.options()
 @click.pass_context
-def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> None:
+def client(ctx: click.Context, url: Sequence[HostAddress], credentials: Credentials) -> None:
     """Produce and consume messages, with pulsar-client's flags."""
-    ctx.obj = ClientSession(url, credentials)
+    ctx.obj = OfficialClient(url, credentials)
 
 
 @client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
@@ -75,7 +76,7 @@ def client(ctx: click.Context, url: Sequence[str], credentials: Credentials) -> 
 @_rate_option
 @click.pass_obj
 def produce(
-    service: ClientSession,
+    service: OfficialClient,
     topic: TopicName,
     messages: Sequence[str],
     files: Sequence[Sequence[bytes]],
@@ -147,7 +148,7 @@ def produce(
 @_rate_option
 @click.pass_obj
 def consume(
-    service: ClientSession,
+    service: OfficialClient,
     topic: str,
     name: str,
     kind: str,

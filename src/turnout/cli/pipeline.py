@@ -66,7 +66,7 @@ _RESUMING: Final = _options(
 
 
 def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
-    from turnout.pipeline.remote.connection import dial
+    from turnout.pipeline.remote.connection import connect_to_any
     from turnout.pipeline.remote.endpoint import Endpoint
     from turnout.pipeline.remote.scope import parse_scope
 
@@ -77,7 +77,7 @@ def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
             parse_scope(given["scope"])
         endpoint.check()
         if endpoint.service_url:
-            dial(endpoint.service_url, login, endpoint.timeout_s).close()
+            connect_to_any(endpoint.service_url, login, endpoint.timeout_s).close()
     except (BadRequest, InvalidName) as error:
         raise click.UsageError(str(error)) from None
     return endpoint

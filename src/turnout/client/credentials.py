@@ -194,6 +194,11 @@ def tls_failure(error: object) -> str | None:
     return f"TLS failed: {reason}"
 
 
+def connect_failure(error: BaseException) -> str:
+    """Says why a connection could not be opened."""
+    return str(tls_failure(error) or getattr(error, "strerror", None) or error)
+
+
 @functools.lru_cache(maxsize=32)
 def _context(credentials: Credentials, _stamps: object) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

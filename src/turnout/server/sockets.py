@@ -13,6 +13,7 @@ from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.net.acceptor import ListeningPort
 from turnout.net.tls import ServerTls
+from turnout.net.urls import HostAddress
 
 _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 
@@ -37,9 +38,7 @@ class Sockets:
                 return []
             tls = ServerTls(settings, *tls_limits) if tls_limits else None
             bound = on_failure.enter_context(_listen(address, number, option))
-            return [
-                ListeningPort(bound, f"{scheme}://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}", tls)
-            ]
+            return [ListeningPort(bound, HostAddress(scheme, host, bound.getsockname()[1]).url, tls)]
 
         limits = settings.tls_protocols, settings.tls_ciphers
         web_limits = settings.web_tls_protocols or limits[0], settings.web_tls_ciphers or limits[1]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
-from turnout.net.urls import local_url
+from turnout.net.urls import join_hosts, local_url
 from turnout.protocol.names import check_name
 from turnout.testing.broker import BrokerFailed, BrokerProcess
 from turnout.testing.client_log import ClientLog, process_log_path
@@ -49,8 +49,7 @@ class Cluster:
     @property
     def service_url(self) -> str:
         """`pulsar://host:port`, with a `host:port` for each broker."""
-        first, *others = (broker.service_url for broker in self.brokers)
-        return ",".join([first, *(url.partition("://")[2] for url in others)])
+        return join_hosts([broker.service_url for broker in self.brokers])
 
     @property
     def credentials(self) -> Credentials:

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Final, Protocol, TypeVar
-from urllib.parse import urlsplit
 
 from turnout.errors import TurnoutError
+from turnout.net.urls import ADMIN_SCHEMES, SERVICE_SCHEMES, parse_url, split_hosts
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 
@@ -115,15 +115,13 @@ class FaultProxy:
         await asyncio.gather(*self._connections, return_exceptions=True)
 
     async def _serve_http(self, near: _Streams) -> None:
-        await self._relay(near, await _open([urlsplit(self._destination.admin_url).netloc]), b"", _read_some)
+        await self._relay(near, await _open(self._destination.admin_url), b"", _read_some)
 
     async def _serve_binary(self, near: _Streams) -> None:
         connect = wire.Command.FromString((await _read_frame(near[0]))[8:]).connect
-        brokers = self._destination.service_url.removeprefix("pulsar://").split(",")
-        if wanted := connect.proxy_to_broker_url:
-            brokers = [broker for broker in brokers if broker == wanted]
-            connect.ClearField("proxy_to_broker_url")
-        await self._relay(near, await _open(brokers), encode(connect=connect), _read_reply)
+        far = await _open(self._destination.service_url, connect.proxy_to_broker_url)
+        connect.ClearField("proxy_to_broker_url")
+        await self._relay(near, far, encode(connect=connect), _read_reply)
 
     async def _relay(
         self,
@@ -181,11 +179,12 @@ class FaultProxy:
             await asyncio.sleep(size_bytes / self.bytes_per_s)
 
 
-async def _open(addresses: list[str]) -> _Streams:
-    for address in addresses:
-        host, _, port = address.rpartition(":")
-        with suppress(OSError):
-            return await asyncio.open_connection(host, int(port))
+async def _open(url: str, wanted: str = "") -> _Streams:
+    """Connects to the first of the URL's hosts that listens, or only to the `host:port` that is wanted."""
+    for each in split_hosts(url):
+        if (address := parse_url(each, SERVICE_SCHEMES | ADMIN_SCHEMES)) and wanted in ("", address.authority):
+            with suppress(OSError):
+                return await asyncio.open_connection(address.host, address.port)
     raise ConnectionRefusedError
 
 

@@ -17,6 +17,7 @@ from turnout.client.http import HttpAnswer, HttpRefused
 from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated
 from turnout.model.migration import TopicMoved
 from turnout.moves.service import MoveServices
+from turnout.net.urls import split_hosts, uses_tls
 from turnout.protocol.names import InvalidName
 
 log = logging.getLogger(__name__)
@@ -40,8 +41,8 @@ class AdminApi:
             return _refusal(error.status, error, self._guard.challenge)
         except TopicMoved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
-                onward = error.remote.admin_url.split(",")[0]
-                if onward.startswith("https:") or not request.secure:
+                onward = split_hosts(error.remote.admin_url)[0]
+                if uses_tls(onward) or not request.secure:
                     return _refusal(307, error, {"Location": onward + request.url.raw_path_qs})
             return _refusal(error.status, error)
         except HttpRefused as error:

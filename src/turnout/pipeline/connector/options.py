@@ -7,7 +7,7 @@ from typing import Final
 
 from turnout.client.credentials import Credentials
 from turnout.errors import BadRequest
-from turnout.pipeline.remote.connection import dial
+from turnout.pipeline.remote.connection import connect_to_any
 from turnout.pipeline.remote.endpoint import DEFAULT_TIMEOUT_S, Endpoint
 
 _OF_CONNECTIONS: Final = (
@@ -83,12 +83,12 @@ class Options:
         timeout_s = (self.number("pollTimeoutMs") or DEFAULT_TIMEOUT_S * 1000) / 1000
         if service_url and not (admin_url or needs_admin):
             if check:
-                dial(service_url, credentials, timeout_s).close()
+                connect_to_any(service_url, credentials, timeout_s).close()
             return Endpoint("", service_url, credentials, timeout_s)
         if service_url and (check or not admin_url):
-            with dial(service_url, credentials, timeout_s) as link:
-                if not (admin_url := admin_url or link.connected.admin_url):
-                    raise BadRequest(f"give admin.url as well: the broker at {link.url} does not say what it is")
+            with connect_to_any(service_url, credentials, timeout_s) as connection:
+                if not (admin_url := admin_url or connection.connected.admin_url):
+                    raise BadRequest(f"give admin.url as well: the broker at {connection.url} does not say what it is")
         if not admin_url:
             raise BadRequest("give service.url (pulsar://host:6650), admin.url (http://host:8080), or both")
         endpoint = Endpoint(admin_url, service_url, credentials, timeout_s)

@@ -18,7 +18,6 @@ from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.rows import METADATA
 from turnout.pipeline.connector.task_producer import TaskProducer
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
-from turnout.pipeline.remote.connection import BlockingConnection, failure
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.producer import EntryProducer
@@ -114,13 +113,10 @@ class _Sink:
         if name is None:
             raise BadRequest("a row's __topic is null")
         topic = TopicName.parse(name)
-
-        def ask(link: BlockingConnection) -> int:
-            if (answer := link.ask("partitions_response", partitions=wire.Partitions(topic=str(topic)))).failed:
-                raise failure(answer.code, answer.reason)
-            return int(answer.partitions)
-
-        count = on_owner(self._endpoint, topic, f"write to {topic}", ask)
+        request = wire.Partitions(topic=str(topic))
+        count = on_owner(
+            self._endpoint, topic, f"write to {topic}", lambda connection: connection.ask(partitions=request)
+        ).partitions
         return [str(topic.partition(index)) for index in range(count)] or [str(topic)]
 
     def _open(self, log: TopicName, name: str) -> EntryProducer:

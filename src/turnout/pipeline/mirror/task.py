@@ -30,7 +30,6 @@ from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp
 from turnout.protocol.positions import EARLIEST, Position
-from turnout.runtime.retry import Retry
 from turnout.schemas.definition import VERSION, Schema
 
 COLUMNS: Final = "outcome binary"
@@ -75,7 +74,7 @@ class MirrorTask:
         yield pa.record_batch({"outcome": [msgspec.json.encode(outcome)]})
 
     def _copy_patiently(self, outcome: MirrorTaskResult) -> None:
-        retry, reached = Retry(0.01, 1, self.target.timeout_s), EARLIEST
+        retry, reached = self.target.retry(), EARLIEST
         while True:
             try:
                 schema = self.schema.on_the_wire(self.topic.base.local) if self.schema else None
@@ -98,7 +97,7 @@ class MirrorTask:
 
     def _settled_target(self) -> Extent:
         """We have the name, so an earlier attempt sends no more. What it did send may be on its way to disk."""
-        retry, first = Retry(0.01, 1, self.target.timeout_s), None
+        retry, first = self.target.retry(), None
         while True:
             history = history_of(self.target, self.topic)
             pending = sum(layout.stats.get("pendingAddEntriesCount", 0) for layout in history.layouts)

@@ -1,36 +1,34 @@
-"""A blocking connection to one broker.
+"""A blocking connection to one broker: a `ClientSession` on a socket, for Spark's drivers and tasks.
 
 The official client hands over a message at a time. Jobs need whole entries, by the megabyte.
 """
 
-import itertools
 import select
 import socket
 import ssl
 import struct
 import time
 from contextlib import suppress
-from typing import Any, Final, Self
-from urllib.parse import urlsplit
+from typing import Any, Final, Self, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from turnout import __version__
-from turnout.client.credentials import Credentials, tls_failure
+from turnout.client.credentials import Credentials, connect_failure
 from turnout.errors import BadRequest, TurnoutError, Unavailable
-from turnout.pipeline.remote.endpoint import Endpoint, each_url, topic_path
-from turnout.protocol.frames import PROTOCOL_VERSION, encode
+from turnout.net.urls import SERVICE_SCHEMES, HostAddress, first_to_answer, parse_url, split_hosts, uses_tls
+from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.protocol import client_session
+from turnout.protocol.client_session import ClientSession, Closed, Event, LoginRefused, Migrated, Refusal, Reply
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 
-_PORTS: Final = {"pulsar": 6650, "pulsar+ssl": 6651}
+E = TypeVar("E", bound=Event)
 _CONNECT_S: Final = 10.0
 _READ_BYTES: Final = 2**20
 _MAX_FRAME_BYTES: Final = 2**30
-_MAX_REDIRECTS: Final = 20
 _SIZE: Final = struct.Struct(">I")
-_PONG: Final = encode(pong=wire.Empty())
-_PASSING: Final = frozenset(
+_TRANSIENT: Final = frozenset(
     {wire.UNKNOWN, wire.METADATA, wire.PERSISTENCE, wire.SERVICE_NOT_READY, wire.TOO_MANY_REQUESTS, wire.PRODUCER_BUSY}
 )
 
@@ -44,37 +42,33 @@ class Interrupted(Unavailable):
 
 
 class RemoteRefused(TurnoutError):
+    """The broker has refused, and asking again would not help."""
+
     def __init__(self, reason: str, error_code: int = wire.UNKNOWN) -> None:
         super().__init__(reason)
         self.error_code = error_code
 
 
-def failure(code: int, reason: str) -> TurnoutError:
-    return Interrupted(reason) if code in _PASSING else RemoteRefused(reason, code)
-
-
 class BlockingConnection:
-    def __init__(self, url: str, credentials: Credentials, timeout_s: float, behind_proxy: str | None = None) -> None:
+    """Carries one request, producer or consumer at a time. Pulsar's `ClientCnx` carries many.
+
+    Any refusal raises, whichever request it names. It never reconnects: after `Interrupted`, the caller opens another.
+    It finds the frames itself, so that `next_frames` can hand over many deliveries in one buffer.
+    """
+
+    def __init__(self, url: str, credentials: Credentials, timeout_s: float, proxied_broker: str | None = None) -> None:
         self.url = url
         self._timeout_s = timeout_s
         self._unread = b""
         self._at = 0
-        self._request_ids = itertools.count(1)
-        self._credentials = credentials
-        proof = credentials.proof()
-        self._socket = _connect(url, credentials)
-        connected = wire.Connect(
-            client_version=f"Turnout-Spark-{__version__}",
-            protocol_version=PROTOCOL_VERSION,
-            proxy_to_broker_url=behind_proxy,
-            auth_method=credentials.method,
-            auth_data=proof,
-            features=wire.Features(auth_refresh=True),
-        )
+        address = _parse(url)
+        self.session = ClientSession(credentials.method, credentials.proof, address.is_tls)
+        connect = self.session.connect(f"Turnout-Spark-{__version__}", wire.Features(auth_refresh=True), proxied_broker)
+        self._socket = _open_socket(url, address, credentials)
         try:
             self._socket.settimeout(timeout_s)
-            self.send(encode(connect=connected))
-            self.connected: wire.Connected = self.expect("connected", min(timeout_s, 3 * _CONNECT_S))
+            self.send(connect)
+            self.connected = self.expect(wire.Connected, min(timeout_s, 3 * _CONNECT_S))
         except BaseException:
             self.close()
             raise
@@ -88,38 +82,39 @@ class BlockingConnection:
     def close(self) -> None:
         self._socket.close()
 
-    @property
-    def is_tls(self) -> bool:
-        return isinstance(self._socket, ssl.SSLSocket)
-
     def send(self, data: bytes) -> None:
         try:
             self._socket.sendall(data)
         except OSError as error:
             raise Interrupted(f"the connection to {self.url} broke: {error}") from None
 
-    def ask(self, answer: str, **request: Any) -> Any:
-        """Sends one request, with the next request id, and returns the body of the command named `answer`."""
-        next(iter(request.values())).request_id = next(self._request_ids)
-        self.send(encode(**request))
-        return self.expect(answer)
+    def ask(self, **command: Any) -> Any:
+        """Sends one request, named by its field, and returns the answer's body."""
+        request_id, frame = self.session.request(**command)
+        self.send(frame)
+        while (reply := self.expect(Reply)).request_id != request_id:
+            pass
+        return reply.body
 
-    def expect(self, name: str, timeout_s: float | None = None) -> Any:
+    def expect(self, kind: type[E], timeout_s: float | None = None) -> E:
+        """Passes over events of other kinds."""
         deadline = time.monotonic() + (timeout_s := timeout_s or self._timeout_s)
-        while command := self.next_command(deadline - time.monotonic()):
-            if command.HasField(name):  # type: ignore[arg-type, unused-ignore]
-                return getattr(command, name)
+        while event := self.next_event(deadline - time.monotonic()):
+            if isinstance(event, kind):
+                return event
         raise Interrupted(f"{self.url} gave no answer in {timeout_s:g} s")
 
-    def next_command(self, wait_s: float) -> wire.Command | None:
+    def next_event(self, wait_s: float) -> Event | None:
         while True:
             data, at = self._unread, self._at
             if len(data) - at >= 8 and (end := at + 4 + self._frame_size(data, at)) <= len(data):
                 self._at = end
-                return self.interpret(data[at + 8 : at + 8 + _SIZE.unpack_from(data, at + 4)[0]])
-            if not (more := self._receive(wait_s)):
+                if event := self.interpret(data[at + 8 : at + 8 + _SIZE.unpack_from(data, at + 4)[0]]):
+                    return event
+            elif more := self._receive(wait_s):
+                self._unread, self._at = data[at:] + more, 0
+            else:
                 return None
-            self._unread, self._at = data[at:] + more, 0
 
     def next_frames(self, wait_s: float, linger_s: float, enough_bytes: int) -> tuple[bytes, list[int]]:
         """A buffer, and where each whole frame in it starts and the last one ends. It gathers while more comes."""
@@ -144,30 +139,25 @@ class BlockingConnection:
         self._unread, self._at = data, bounds[-1]
         return data, bounds
 
-    def interpret(self, data: bytes) -> wire.Command:
-        """Answers a ping, and raises for a command that ends what this connection was doing."""
+    def interpret(self, command: bytes) -> Event | None:
+        """Answers a ping or a challenge, and raises for a command that ends what this connection was doing."""
         try:
-            command = wire.Command.FromString(data)
+            event = self.session.interpret(wire.Command.FromString(command))
         except DecodeError:
             raise Interrupted(f"{self.url} does not speak Pulsar's protocol") from None
-        match command.type:
-            case wire.Command.PING_FIELD_NUMBER:
+        match event:
+            case wire.SendReceipt():  # First, since there is one for each entry.
+                pass
+            case client_session.Transmit(frame):
                 with suppress(Interrupted):  # What the broker sent before it hung up must still be read.
-                    self.send(_PONG)
-            case wire.Command.AUTH_CHALLENGE_FIELD_NUMBER:
-                proof = wire.AuthProof(method=self._credentials.method, data=self._credentials.proof())
-                with suppress(Interrupted):
-                    self.send(encode(auth_response=wire.AuthResponse(proof=proof)))
-            case wire.Command.ERROR_FIELD_NUMBER:
-                raise failure(command.error.code, command.error.reason)
-            case wire.Command.SEND_ERROR_FIELD_NUMBER:
-                raise failure(command.send_error.code, command.send_error.reason)
-            case wire.Command.CLOSE_PRODUCER_FIELD_NUMBER | wire.Command.CLOSE_CONSUMER_FIELD_NUMBER:
+                    self.send(frame)
+            case Refusal() | LoginRefused() | wire.SendError():
+                raise Interrupted(event.reason) if event.code in _TRANSIENT else RemoteRefused(event.reason, event.code)
+            case Closed():
                 raise Interrupted(f"{self.url} no longer serves the topic")
-            case wire.Command.TOPIC_MIGRATED_FIELD_NUMBER:
-                moved = command.topic_migrated
-                raise Interrupted("the topic has moved to another cluster", moved.url_tls if self.is_tls else moved.url)
-        return command
+            case Migrated():
+                raise Interrupted("the topic has moved to another cluster", event.url)
+        return event
 
     def _frame_size(self, data: bytes, at: int) -> int:
         if not 4 <= (size := int(_SIZE.unpack_from(data, at)[0])) <= _MAX_FRAME_BYTES:
@@ -188,61 +178,50 @@ class BlockingConnection:
         raise Interrupted(f"{self.url} closed the connection")
 
 
-def _connect(url: str, credentials: Credentials) -> socket.socket:
-    try:
-        parts = urlsplit(url)
-        host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
-    except (ValueError, KeyError):
-        host = ""
-    if not host or parts.scheme not in _PORTS or parts.username is not None:
+def _parse(url: str) -> HostAddress:
+    if not (address := parse_url(url, SERVICE_SCHEMES)):
         raise BadRequest("invalid service URL: write it as pulsar://host:port")
+    return address
+
+
+def _open_socket(url: str, address: HostAddress, credentials: Credentials) -> socket.socket:
     try:
-        plain = socket.create_connection((host, port), _CONNECT_S)
+        plain = socket.create_connection((address.host, address.port), _CONNECT_S)
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return plain if parts.scheme == "pulsar" else credentials.context().wrap_socket(plain, server_hostname=host)
+        return credentials.context().wrap_socket(plain, server_hostname=address.host) if address.is_tls else plain
     except ssl.SSLCertVerificationError as error:
         raise RemoteRefused(f"cannot trust {url}: {error.verify_message}. Name its authority's certificate") from None
     except ConnectionRefusedError:
         raise Interrupted(f"nothing listens at {url}") from None
     except (OSError, UnicodeError) as error:
-        raise Interrupted(
-            f"cannot reach {url}: {tls_failure(error) or getattr(error, 'strerror', None) or error}"
-        ) from None
+        raise Interrupted(f"cannot reach {url}: {connect_failure(error)}") from None
 
 
-def dial(service_url: str, credentials: Credentials, timeout_s: float) -> BlockingConnection:
-    """Any of the URL's hosts."""
-    *others, last = each_url(service_url)
-    for url in others:
-        with suppress(Interrupted):
-            return BlockingConnection(url, credentials, timeout_s)
-    return BlockingConnection(last, credentials, timeout_s)
+def connect_to_any(service_url: str, credentials: Credentials, timeout_s: float) -> BlockingConnection:
+    hosts = split_hosts(service_url)
+    return first_to_answer(hosts, lambda url: BlockingConnection(url, credentials, timeout_s), Interrupted)
 
 
-def dial_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = None) -> BlockingConnection:
-    """The broker that serves the topic."""
+def connect_to_owner(endpoint: Endpoint, topic: TopicName, service_url: str | None = None) -> BlockingConnection:
+    """Looks the topic up, and returns a connection to the broker that serves it."""
     if not (service_url := service_url or endpoint.service_url):
         found = endpoint.get(f"/lookup/v2/topic{topic_path(topic)}")
         # A caller who chose TLS for the admin API must not have its token sent in the clear.
-        if not (service_url := found.get("brokerUrlTls" if endpoint.admin_url.startswith("https") else "brokerUrl")):
+        if not (service_url := found.get("brokerUrlTls" if uses_tls(endpoint.admin_url) else "brokerUrl")):
             raise BadRequest(f"{endpoint.admin_url} names no service URL with the same security. Give one")
-    link, is_authoritative = dial(service_url, endpoint.credentials, endpoint.timeout_s), False
-    entrance = link.url
-    for _ in range(_MAX_REDIRECTS):
-        try:
-            answer = link.ask("lookup_response", lookup=wire.Lookup(topic=str(topic), authoritative=is_authoritative))
-            if answer.answer == wire.LookupResponse.FAILED:
-                raise failure(answer.code, answer.reason)
-        except BaseException:
-            link.close()
-            raise
-        url, is_owner = answer.url_tls if link.is_tls else answer.url, answer.answer == wire.LookupResponse.CONNECT
-        if answer.through_service_url or url != link.url:
-            link.close()
-            target = urlsplit(url).netloc if answer.through_service_url else None
-            link = BlockingConnection(entrance if target else url, endpoint.credentials, endpoint.timeout_s, target)
-        if is_owner:
-            return link
-        is_authoritative = answer.authoritative
-    link.close()
-    raise Interrupted(f"the lookup of {topic} was redirected {_MAX_REDIRECTS} times")
+    credentials, timeout_s = endpoint.credentials, endpoint.timeout_s
+    connection = connect_to_any(service_url, credentials, timeout_s)
+    lookup = client_session.TopicLookup(str(topic), connection.url, connection.session.is_tls)
+    try:
+        for request in lookup.requests():
+            step = lookup.follow(connection.ask(lookup=request))
+            if step.proxy_url or step.url != connection.url:
+                connection.close()
+                behind = _parse(step.url).authority if step.proxy_url else None
+                connection = BlockingConnection(step.proxy_url or step.url, credentials, timeout_s, behind)
+            if step.is_owner:
+                return connection
+        raise Interrupted(f"the lookup of {topic} was redirected {client_session.MAX_REDIRECTS} times")
+    except BaseException:
+        connection.close()
+        raise

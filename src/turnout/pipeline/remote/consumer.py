@@ -14,10 +14,12 @@ from turnout.pipeline.remote.connection import BlockingConnection, Interrupted
 from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.topic_layout import layout_of
+from turnout.protocol.client_session import Reply
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
+from turnout.runtime.retry import Retry
 
 GROUP_BYTES: Final = 4 * 2**20
 _AHEAD_BYTES: Final = 3 * GROUP_BYTES
@@ -28,16 +30,18 @@ _FAILING_S: Final = 10.0
 
 
 class ReaderSubscription:
-    """A reader's: it is not durable, and ends with the link."""
+    """A reader's: it is not durable, and ends with the connection."""
 
     ID: Final = 1
 
-    def __init__(self, link: BlockingConnection, topic: TopicName, first: Position, *, compacted: bool = False) -> None:
+    def __init__(
+        self, connection: BlockingConnection, topic: TopicName, first: Position, *, compacted: bool = False
+    ) -> None:
         self.name = f"turnout-reader-{uuid.uuid4().hex[:16]}"
         self.acked_through = EARLIEST
         self.batch_size, self.entry_bytes = 1.0, 1.0
         """Of the entries that came last."""
-        self._link, self._topic, self._permits = link, topic, 0
+        self._connection, self._topic, self._permits = connection, topic, 0
         self._last_delivered: tuple[int, int] | None = None
         request = wire.Subscribe(
             topic=str(topic),
@@ -51,19 +55,19 @@ class ReaderSubscription:
             may_create_topic=False,
             read_compacted=compacted,
         )
-        link.ask("success", subscribe=request)
+        connection.ask(subscribe=request)
 
     def allow(self, messages: int) -> None:
         if (more := messages - self._permits) > 0:
-            self._link.send(encode(flow=wire.Flow(consumer_id=self.ID, permits=more)))
+            self._connection.send(encode(flow=wire.Flow(consumer_id=self.ID, permits=more)))
             self._permits += more
 
     def ask_for_position(self) -> None:
         """The broker itself acks the entries that it hides, so the answer shows when those have been passed."""
         if self._last_delivered:
             last = wire.MessageId(ledger=self._last_delivered[0], entry=self._last_delivered[1])
-            self._link.send(encode(ack=wire.Ack(consumer_id=self.ID, cumulative=True, ids=[last])))
-        self._link.send(encode(last_id=wire.LastId(consumer_id=self.ID, request_id=0)))
+            self._connection.send(encode(ack=wire.Ack(consumer_id=self.ID, cumulative=True, ids=[last])))
+        self._connection.send(self._connection.session.request(last_id=wire.LastId(consumer_id=self.ID))[1])
 
     def deliveries(self, data: bytes, frames: list[int]) -> Entries | None:
         if len(bounds := np.array(frames, np.int64)) < 2:
@@ -73,9 +77,9 @@ class ReaderSubscription:
         fields = Fields(data, commands)
         is_delivery = fields.has(wire.Command.DELIVERY_FIELD_NUMBER)
         for other in commands.pick(~is_delivery).slices(data):
-            if (command := self._link.interpret(other)).last_id_response.HasField("acked_through"):
-                acked = command.last_id_response.acked_through
-                self.acked_through = Position(acked.ledger, acked.entry)
+            match self._connection.interpret(other):
+                case Reply(body=wire.LastIdResponse() as answer) if answer.HasField("acked_through"):
+                    self.acked_through = Position(answer.acked_through.ledger, answer.acked_through.entry)
         if not is_delivery.any():
             return None
         deliveries = Fields(data, fields.span(wire.Command.DELIVERY_FIELD_NUMBER).pick(is_delivery))
@@ -92,11 +96,11 @@ class ReaderSubscription:
 class ExtentReader:
     """Entries are numbered from the start of the extent, which shows up any that do not come."""
 
-    def __init__(self, link: BlockingConnection, extent: Extent, message_limit: int | None) -> None:
-        self._link = link
+    def __init__(self, connection: BlockingConnection, extent: Extent, message_limit: int | None) -> None:
+        self._connection = connection
         self._extent = extent
         self._home = extent.spans[0].home
-        self._subscription = ReaderSubscription(link, extent.topic, extent.first)
+        self._subscription = ReaderSubscription(connection, extent.topic, extent.first)
         self._subscription.entry_bytes = max(1.0, extent.size_bytes / extent.entries)
         self._message_limit = message_limit or 2**31
         self._ledgers = np.array([span.ledger for span in extent.spans], np.int64)
@@ -106,24 +110,24 @@ class ExtentReader:
 
     def groups(self) -> Iterator[Entries]:
         subscription = self._subscription
-        since, wait_s, failing_since = time.monotonic(), _QUIET_S, None
+        since, silence, failing_since = time.monotonic(), Retry(_QUIET_S, 1), None
         while self._next < self._total:
             # Permits count messages, and how many an entry holds is only learned on the way.
             ahead = min(self._total - self._next, _AHEAD_BYTES / subscription.entry_bytes + 1)
             subscription.allow(min(int(ahead * subscription.batch_size) + 1, self._message_limit))
-            data, bounds = self._link.next_frames(wait_s, _LINGER_S, GROUP_BYTES)
+            data, bounds = self._connection.next_frames(silence.next_delay_s(), _LINGER_S, GROUP_BYTES)
             if delivered := subscription.deliveries(data, bounds):
                 if len(wanted := self._wanted(delivered)):
                     wanted.verify()
                     yield wanted
-                since, wait_s, failing_since = time.monotonic(), _QUIET_S, None
+                since, failing_since = time.monotonic(), None
+                silence.reset()
             elif subscription.acked_through >= self._extent.last:
                 self._account_for_gap()
                 return
             elif len(bounds) == 1:
                 failing_since = self._check_silence(time.monotonic() - since, failing_since)
                 subscription.ask_for_position()
-                wait_s = min(2 * wait_s, 1)
 
     def _wanted(self, entries: Entries) -> Entries:
         span = np.searchsorted(self._ledgers, entries.ledger).clip(max=len(self._ledgers) - 1)

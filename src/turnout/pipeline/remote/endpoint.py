@@ -9,11 +9,12 @@ from urllib.parse import quote
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
 from turnout.errors import PreconditionFailed
+from turnout.net.urls import split_hosts, uses_tls
 from turnout.protocol.names import TopicName
 from turnout.runtime.retry import Retry
 
 DEFAULT_TIMEOUT_S: Final = 120.0
-_PASSING: Final = (None, 429, 500, 502, 503, 504)
+_TRANSIENT: Final = (None, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Endpoint:
 
     def check(self) -> None:
         """Fails at once, where every other call would wait for the cluster to come back."""
-        clients = [AdminClient(url, credentials=self.credentials, timeout_s=10) for url in each_url(self.admin_url)]
+        clients = [AdminClient(url, credentials=self.credentials, timeout_s=10) for url in split_hosts(self.admin_url)]
         for client in clients:
             try:
                 if not isinstance(client.get("/clusters"), list):
@@ -48,11 +49,15 @@ class Endpoint:
 
     def elsewhere(self, site: Mapping[str, Any]) -> "Endpoint":
         """The cluster that this one names as the other end of a migration, reached in the same way."""
-        is_tls = (self.service_url or "").startswith("pulsar+ssl:")
+        is_tls = uses_tls(self.service_url or "")
         service_url = self.service_url and site.get("serviceUrlTls" if is_tls else "serviceUrl")
-        if (is_tls and not service_url) or (self.admin_url.startswith("https:") and "http:" in site["adminUrl"]):
+        if (is_tls and not service_url) or (uses_tls(self.admin_url) and "http:" in site["adminUrl"]):
             raise PreconditionFailed(f"cannot follow a migration to {site['adminUrl']}: it would mean leaving TLS")
         return replace(self, admin_url=site["adminUrl"], service_url=service_url)
+
+    def retry(self) -> Retry:
+        """For one piece of work on this cluster."""
+        return Retry(0.01, 1, self.timeout_s)
 
     def get(self, path: str, /, **query: Any) -> Any:
         return self.request("GET", path, **query)
@@ -63,7 +68,7 @@ class Endpoint:
 
     def request(self, method: str, path: str, /, body: object = None, *, unless: int = 0, **query: object) -> Any:
         """Repeats the call as needed, so it must be safe to repeat. The status `unless` answers None."""
-        retry, urls = Retry(0.01, 1, self.timeout_s), cycle(each_url(self.admin_url))
+        retry, urls = self.retry(), cycle(split_hosts(self.admin_url))
         while True:
             client = AdminClient(next(urls), credentials=self.credentials, timeout_s=self.timeout_s)
             try:
@@ -71,15 +76,10 @@ class Endpoint:
             except AdminError as error:
                 if error.http_status == unless:
                     return None
-                if error.http_status not in _PASSING:
+                if error.http_status not in _TRANSIENT:
                     reason = f"{client.admin_url} refuses {method} {path}: {error}"
                     raise AdminError(reason, error.http_status, error.details) from None
                 retry.block_after(error, f"{method} {path} at {self.admin_url}")
-
-
-def each_url(url: str) -> list[str]:
-    scheme, separator, hosts = url.rstrip("/").partition("://")
-    return [scheme + separator + host.strip().removeprefix(f"{scheme}://") for host in hosts.split(",")]
 
 
 def topic_path(topic: TopicName, *segments: str) -> str:

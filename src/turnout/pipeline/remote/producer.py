@@ -4,21 +4,20 @@ from collections import deque
 from contextlib import suppress
 from typing import Final, Self
 
-from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, dial_owner
+from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, connect_to_owner
 from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.protocol.client_session import DEFAULT_MAX_MESSAGE_BYTES
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.positions import EARLIEST, Position
-from turnout.runtime.retry import Retry
 
 _PRODUCER: Final = 1
 _IN_FLIGHT_BYTES: Final = 8 * 2**20
 _IN_FLIGHT_ENTRIES: Final = 1000
 """Their receipts fit the socket's buffer, so a broker never waits for us while we wait for it."""
 _WRITE_BYTES: Final = 256 * 2**10
-_DEFAULT_MESSAGE_BYTES: Final = 5 * 2**20
 
 
 class EntryProducer:
@@ -33,17 +32,17 @@ class EntryProducer:
         """Entries that the broker's deduplication dropped."""
         self._endpoint, self._topic, self._schema, self._resends = endpoint, topic, schema, resends
         self._moved_to: str | None = None
-        self._retry = Retry(0.01, 1, endpoint.timeout_s)
+        self._retry = endpoint.retry()
         self._in_flight: deque[tuple[int, int, bytes]] = deque()
         """The first and the highest sequence id of each frame."""
         self._in_flight_bytes = 0
         self._unsent = bytearray()
-        self._link, opened = self._open()
+        self._connection, opened = self._open()
         self.last_sequence_id: int = opened.last_sequence_id
         """When it was first opened; -1 where deduplication is off."""
         self._confirmed = self.last_sequence_id
         self.schema_version: bytes | None = opened.schema_version or None
-        self.max_message_bytes: int = self._link.connected.max_message_size or _DEFAULT_MESSAGE_BYTES
+        self.max_message_bytes: int = self._connection.connected.max_message_size or DEFAULT_MAX_MESSAGE_BYTES
 
     def __enter__(self) -> Self:
         return self
@@ -53,9 +52,9 @@ class EntryProducer:
             if kind is None:
                 self.flush()
                 with suppress(Interrupted):  # All is stored. This only frees the name at once.
-                    self._link.ask("success", close_producer=wire.Close(id=_PRODUCER))
+                    self._connection.ask(close_producer=wire.Close(id=_PRODUCER))
         finally:
-            self._link.close()
+            self._connection.close()
 
     def send(self, header: wire.EntryHeader, payload: bytes) -> None:
         command = wire.Send(producer_id=_PRODUCER, sequence_id=header.sequence_id, message_count=header.batch_size)
@@ -73,44 +72,44 @@ class EntryProducer:
         self._in_flight_bytes += len(frame)
         self._unsent += frame
         if len(self._unsent) >= _WRITE_BYTES or len(self._in_flight) >= _IN_FLIGHT_ENTRIES:
-            self._settle(_IN_FLIGHT_ENTRIES // 2, _IN_FLIGHT_BYTES)
+            self._send_and_wait(_IN_FLIGHT_ENTRIES // 2, _IN_FLIGHT_BYTES)
 
     def flush(self) -> None:
-        self._settle(0, 0)
+        self._send_and_wait(0, 0)
 
-    def _settle(self, entries_left: int, bytes_left: int) -> None:
+    def _send_and_wait(self, entries_left: int, bytes_left: int) -> None:
         while True:
             try:
-                self._push()
+                self._write_unsent()
                 while len(self._in_flight) > entries_left or self._in_flight_bytes > bytes_left:
-                    self._received(self._link.expect("send_receipt"))
+                    self._received(self._connection.expect(wire.SendReceipt))
                 return
             except RemoteRefused as error:
                 raise RemoteRefused(f"cannot write to {self._topic}: {error}", error.error_code) from None
             except Interrupted as error:
                 if not self._resends:
                     raise
-                self._link.close()
+                self._connection.close()
                 self._wait_after(error)
                 self._reopen()
 
     def _reopen(self) -> None:
-        self._link, opened = self._open()
+        self._connection, opened = self._open()
         stored = opened.last_sequence_id
         # Deduplication would drop ours in favour of whatever that one sent.
         if stored > self._confirmed and all(stored != highest for _, highest, _ in self._in_flight):
             raise RemoteRefused(f"another producer named {self.name!r} has written to {self._topic} meanwhile")
         self._unsent = bytearray().join(frame for _, _, frame in self._in_flight)
 
-    def _push(self) -> None:
+    def _write_unsent(self) -> None:
         data, self._unsent = bytes(self._unsent), bytearray()
         try:
-            self._link.send(data)
+            self._connection.send(data)
         except Interrupted:
             # Receipts that came before the break say what must not be sent again.
-            while command := self._link.next_command(0):
-                if command.HasField("send_receipt"):
-                    self._received(command.send_receipt)
+            while event := self._connection.next_event(0):
+                if isinstance(event, wire.SendReceipt):
+                    self._received(event)
             raise
 
     def _received(self, receipt: wire.SendReceipt) -> None:
@@ -127,16 +126,16 @@ class EntryProducer:
 
     def _open(self) -> tuple[BlockingConnection, wire.ProducerSuccess]:
         while True:
-            link = None
+            connection = None
             try:
-                link = dial_owner(self._endpoint, self._topic, self._moved_to)
+                connection = connect_to_owner(self._endpoint, self._topic, self._moved_to)
                 request = wire.Producer(
                     topic=str(self._topic), producer_id=_PRODUCER, name=self.name, schema=self._schema
                 )
-                return link, link.ask("producer_success", producer=request)
+                return connection, connection.ask(producer=request)
             except (Interrupted, RemoteRefused) as error:
-                if link:
-                    link.close()
+                if connection:
+                    connection.close()
                 if isinstance(error, RemoteRefused):
                     raise RemoteRefused(f"cannot write to {self._topic}: {error}", error.error_code) from None
                 self._wait_after(error)

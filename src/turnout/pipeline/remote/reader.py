@@ -10,7 +10,7 @@ import numpy as np
 from turnout.errors import TurnoutError, Unavailable
 from turnout.pipeline.decoding.chunks import ChunkJoiner, add_chunk
 from turnout.pipeline.decoding.entries import Entries
-from turnout.pipeline.remote.connection import Interrupted, RemoteRefused, dial_owner
+from turnout.pipeline.remote.connection import Interrupted, RemoteRefused, connect_to_owner
 from turnout.pipeline.remote.consumer import GROUP_BYTES, ExtentReader, ReaderSubscription
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
@@ -41,8 +41,8 @@ def read(
         home = extent.spans[0].home
         here = Extent(topic, tuple(itertools.takewhile(lambda span: span.home == home, extent.spans)))  # noqa: B023
         try:
-            with dial_owner(home, topic) as link:
-                for entries in ExtentReader(link, here, message_limit).groups():
+            with connect_to_owner(home, topic) as connection:
+                for entries in ExtentReader(connection, here, message_limit).groups():
                     retry.reset()
                     yield entries
                     extent = extent.between(entries.position(-1))
@@ -119,13 +119,13 @@ def first_entry(extent: Extent) -> Entries | None:
 
 def read_compacted(home: Endpoint, topic: TopicName, after: Position, through: Position) -> Iterator[Entries]:
     """What compaction has kept of entries that are trimmed. No list says which, so `Interrupted` is not handled."""
-    with dial_owner(home, topic) as link:
-        subscription = ReaderSubscription(link, topic, EARLIEST, compacted=True)
-        last = link.ask("last_id_response", last_id=wire.LastId(consumer_id=subscription.ID)).last
+    with connect_to_owner(home, topic) as connection:
+        subscription = ReaderSubscription(connection, topic, EARLIEST, compacted=True)
+        last = connection.ask(last_id=wire.LastId(consumer_id=subscription.ID)).last
         through, reached = min(through, Position(last.ledger, last.entry)), EARLIEST
         while reached < through and last.entry >= 0:
             subscription.allow(_COMPACTED_AHEAD)
-            data, bounds = link.next_frames(home.timeout_s, 0, GROUP_BYTES)
+            data, bounds = connection.next_frames(home.timeout_s, 0, GROUP_BYTES)
             if not data:
                 raise Unavailable(f"cannot read the compacted part of {topic}: nothing came in {home.timeout_s:g} s")
             if entries := subscription.deliveries(data, bounds):

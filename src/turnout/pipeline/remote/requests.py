@@ -1,4 +1,4 @@
-"""Short errands over the binary protocol: schemas and acks."""
+"""Single requests over the binary protocol: schemas and acks."""
 
 import uuid
 from collections.abc import Callable, Iterable
@@ -6,12 +6,11 @@ from typing import Final, TypeVar
 from urllib.parse import quote
 
 from turnout.errors import NotFound
-from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, dial_owner, failure
+from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, connect_to_owner
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.runtime.retry import Retry
 from turnout.schemas.definition import VERSION, Schema, SchemaType
 
 T = TypeVar("T")
@@ -19,13 +18,13 @@ _IDS_PER_ACK: Final = 10_000
 _EXCLUSIVE: Final = 0
 
 
-def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, errand: Callable[[BlockingConnection], T]) -> T:
-    """Repeats the errand as needed."""
-    retry, moved_to = Retry(0.01, 1, endpoint.timeout_s), None
+def on_owner(endpoint: Endpoint, topic: TopicName, doing: str, work: Callable[[BlockingConnection], T]) -> T:
+    """Calls `work` with a connection to the topic's owner, again and again if need be."""
+    retry, moved_to = endpoint.retry(), None
     while True:
         try:
-            with dial_owner(endpoint, topic, moved_to) as link:
-                return errand(link)
+            with connect_to_owner(endpoint, topic, moved_to) as connection:
+                return work(connection)
         except RemoteRefused as error:
             raise RemoteRefused(f"cannot {doing}: {error}", error.error_code) from None
         except Interrupted as error:
@@ -41,21 +40,23 @@ def schema_versions(endpoint: Endpoint, topic: TopicName) -> dict[int, Schema]:
     if not numbers:
         return {}
     doing = f"get the schemas of {topic.base}"
-    return on_owner(endpoint, topic, doing, lambda link: {n: _get_schema(link, topic, n) for n in numbers})
+    return on_owner(endpoint, topic, doing, lambda connection: {n: _get_schema(connection, topic, n) for n in numbers})
 
 
 def schema_version(endpoint: Endpoint, topic: TopicName, number: int) -> Schema:
     try:
         doing = f"get version {number} of the schema of {topic.base}"
-        return on_owner(home_of(endpoint, topic), topic, doing, lambda link: _get_schema(link, topic, number))
+        return on_owner(
+            home_of(endpoint, topic), topic, doing, lambda connection: _get_schema(connection, topic, number)
+        )
     except RemoteRefused as error:
         raise NotFound(str(error)) if error.error_code == wire.TOPIC_NOT_FOUND else error from None
 
 
-def _get_schema(link: BlockingConnection, topic: TopicName, number: int) -> Schema:
-    answer = link.ask("get_schema_response", get_schema=wire.GetSchema(topic=str(topic), version=VERSION.pack(number)))
+def _get_schema(connection: BlockingConnection, topic: TopicName, number: int) -> Schema:
+    answer = connection.ask(get_schema=wire.GetSchema(topic=str(topic), version=VERSION.pack(number)))
     if not answer.HasField("schema"):
-        raise failure(answer.code, answer.reason)
+        raise Interrupted(f"{connection.url} answered without a schema")
     properties = {pair.key: pair.value for pair in answer.schema.properties}
     kind = SchemaType(answer.schema.type + 1).name if 0 <= answer.schema.type < len(SchemaType) else "NONE"
     return Schema(kind, answer.schema.data, properties)
@@ -63,17 +64,11 @@ def _get_schema(link: BlockingConnection, topic: TopicName, number: int) -> Sche
 
 def add_schema(endpoint: Endpoint, topic: TopicName, schema: Schema) -> bytes:
     """Returns its version there, as a header holds it."""
-
-    def errand(link: BlockingConnection) -> bytes:
-        answer = link.ask(
-            "add_schema_response",
-            add_schema=wire.AddSchema(topic=str(topic), schema=schema.on_the_wire(topic.base.local)),
-        )
-        if answer.HasField("code"):
-            raise failure(answer.code, answer.reason)
-        return bytes(answer.version)
-
-    return on_owner(home_of(endpoint, topic), topic, f"add a schema to {topic.base} at {endpoint.admin_url}", errand)
+    request = wire.AddSchema(topic=str(topic), schema=schema.on_the_wire(topic.base.local))
+    doing = f"add a schema to {topic.base} at {endpoint.admin_url}"
+    return bytes(
+        on_owner(home_of(endpoint, topic), topic, doing, lambda connection: connection.ask(add_schema=request)).version
+    )
 
 
 def acknowledge(
@@ -89,7 +84,7 @@ def acknowledge(
     if through:
         acks.insert(0, wire.Ack(cumulative=True, ids=[wire.MessageId(ledger=through[0], entry=through[1])]))
 
-    def errand(link: BlockingConnection) -> None:
+    def send_acks(connection: BlockingConnection) -> None:
         request = wire.Subscribe(
             topic=str(topic),
             subscription=subscription,
@@ -99,11 +94,10 @@ def acknowledge(
             from_earliest=True,
             may_create_topic=False,
         )
-        link.ask("success", subscribe=request)
+        connection.ask(subscribe=request)
         for ack in acks:
             ack.consumer_id = 1
-            if (answer := link.ask("ack_response", ack=ack)).HasField("code"):
-                raise failure(answer.code, answer.reason)
-        link.ask("success", close_consumer=wire.Close(id=1))
+            connection.ask(ack=ack)
+        connection.ask(close_consumer=wire.Close(id=1))
 
-    on_owner(endpoint, topic, f"move subscription {subscription!r} on {topic}", errand)
+    on_owner(endpoint, topic, f"move subscription {subscription!r} on {topic}", send_acks)

@@ -12,7 +12,6 @@ from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.extents import Extent, LedgerSpan
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import LATEST, Position
-from turnout.runtime.retry import Retry
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,7 +53,7 @@ def layout_of(home: Endpoint, topic: TopicName) -> TopicLayout | None:
 
 def locate(home: Endpoint, topic: TopicName) -> TopicLayout | Endpoint | None:
     """The topic, or else the cluster that it has gone to."""
-    retry = Retry(0.01, 1, home.timeout_s)
+    retry = home.retry()
     while True:
         try:
             stats = home.get(topic_path(topic, "internalStats"))
@@ -98,7 +97,7 @@ class TopicHistory:
 
 def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -> TopicHistory:
     """Follows migrations onward and, as far as `since` calls for, drains backward."""
-    retry = Retry(0.01, 1, endpoint.timeout_s)
+    retry = endpoint.retry()
     while (layouts := _onward(endpoint, topic)) is None:
         retry.block_after(Unavailable("it is between two clusters"), f"find {topic}")
     while layouts and (former := layouts[0].drained_from(since)):

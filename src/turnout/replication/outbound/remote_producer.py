@@ -12,6 +12,7 @@ from typing import Final
 from turnout.client.connection import ClientConnection
 from turnout.client.pool import BrokerAddress
 from turnout.protocol import entries
+from turnout.protocol.client_session import DEFAULT_MAX_MESSAGE_BYTES
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode, varint
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
@@ -24,7 +25,7 @@ LOG_KEY: Final = "turnout.log"
 """In a producer's metadata. With it a replicator names its log, and asks for one receipt for each stored group."""
 WINDOW_BYTES: Final = 4 * 2**20
 """Sent and not confirmed. It is half of what stops a broker reading a connection, which other topics share."""
-_DEFAULT_MAX_MESSAGE_BYTES: Final = 5 * 2**20
+_TRIES_AFTER_MIGRATION: Final = 5
 _SIZES: Final = struct.Struct(">II")
 
 
@@ -33,7 +34,7 @@ class RemoteProducer:
         self.connection = connection
         self.wake = wake
         self.is_turnout = connected.server_version.startswith("Turnout")
-        self.max_frame_bytes = (connected.max_message_size or _DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
+        self.max_frame_bytes = (connected.max_message_size or DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
         self.since = timestamp()
         self.used_at = environment.monotonic()
         self.unconfirmed: deque[int] = deque()
@@ -43,7 +44,7 @@ class RemoteProducer:
         self.failure: str | None = None
         self.assigned_url = ""
         self.migrated_url = ""
-        self._id = next(connection.ids)
+        self._id = next(connection.session.ids)
         self._send_prefix = b"\x08%b\x10" % varint(self._id)
         self._writes: deque[tuple[int, int]] = deque()
         """The last offset in each write that is not confirmed, and its size."""
@@ -56,7 +57,7 @@ class RemoteProducer:
 
     async def open(self, topic: TopicName, name: str, log_id: str) -> None:
         """A broker may answer with a redirect alone, so this also returns when the producer is closed."""
-        self.connection.listeners[self._id] = self
+        self.connection.producers[self._id] = self
         request = wire.Producer(
             topic=str(topic), producer_id=self._id, name=name, metadata=[wire.Pair(key=LOG_KEY, value=log_id)]
         )
@@ -119,14 +120,11 @@ class RemoteProducer:
         """Receipts that come after this count for nothing, since an entry before theirs may have been refused."""
         if not self.is_over:
             self.is_over, self.failure, self.assigned_url = True, failure, assigned_url
-            self.connection.listeners.pop(self._id, None)
-            self.connection.write(encode(close_producer=wire.Close(id=self._id, request_id=next(self.connection.ids))))
+            self.connection.producers.pop(self._id, None)
+            self.connection.write(self.connection.session.request(close_producer=wire.Close(id=self._id))[1])
             if self._opening:
                 self._opening.cancel()
             self.wake()
-
-
-_TRIES_AFTER_MIGRATION: Final = 5
 
 
 class RemoteLookup:
@@ -147,7 +145,7 @@ class RemoteLookup:
             self._assigned, self._migrated_url = None, ""
         return changed
 
-    async def dial(self, wake: Callable[[], None]) -> RemoteProducer:
+    async def connect(self, wake: Callable[[], None]) -> RemoteProducer:
         await self.is_outdated()
         route, self._assigned = self._assigned, None
         if not route:

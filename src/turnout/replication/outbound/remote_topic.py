@@ -8,6 +8,7 @@ from typing import Final
 from turnout.client.connection import ClientConnection, Refused
 from turnout.client.http import HttpRefused
 from turnout.errors import Conflict, IncompatibleSchema, NotFound, PreconditionFailed, Unavailable
+from turnout.net.urls import first_to_answer_async, split_hosts
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.outbound.remote_clusters import RemoteAddresses, RemoteClusters
@@ -16,6 +17,7 @@ from turnout.schemas.registry import RegisteredSchema, SchemaRegistry
 
 _JSON: Final = {"Content-Type": "application/json"}
 _TIMEOUT_S: Final = 30
+_MAX_KNOWN_VERSIONS: Final = 10_000
 
 
 class RemoteTopicAction(Enum):
@@ -64,7 +66,7 @@ async def prepare(remotes: RemoteClusters, topic: TopicName, remote: str, addres
         if is_last_look:
             break
         try:
-            await _ask(remotes, step, topic.base, remote, addresses, here)
+            await _create_or_grow(remotes, step, topic.base, remote, addresses, here)
         except HttpRefused as error:
             if error.http_status != Conflict.status and step is RemoteTopicAction.CREATE:
                 raise Unavailable(f"{remote!r} refuses to create {topic.base}: {error}") from None
@@ -72,7 +74,7 @@ async def prepare(remotes: RemoteClusters, topic: TopicName, remote: str, addres
     raise Unavailable(f"{remote!r} has not made {topic.base} {_shape(here)}: {refusal or 'its two URLs disagree'}")
 
 
-async def _ask(
+async def _create_or_grow(
     remotes: RemoteClusters,
     step: RemoteTopicAction,
     topic: TopicName,
@@ -92,36 +94,28 @@ async def _ask(
             + "=true"
         )
     method, body = "PUT" if step is RemoteTopicAction.CREATE else "POST", str(partitions or "").encode()
-    scheme, _, hosts = admin_url.rstrip("/").partition("://")
-    *others, last = (f"{scheme}://{host.strip()}{path}" for host in hosts.split(","))
-    for url in others:
-        try:
-            await remotes.http.request(method, url, body, _JSON, _TIMEOUT_S, credentials=credentials)
-            return
-        except Unavailable:
-            continue
-    await remotes.http.request(method, last, body, _JSON, _TIMEOUT_S, credentials=credentials)
+    await first_to_answer_async(
+        split_hosts(admin_url),
+        lambda url: remotes.http.request(method, url + path, body, _JSON, _TIMEOUT_S, credentials=credentials),
+    )
 
 
 def _shape(partitions: int) -> str:
     return f"partitioned in {partitions}" if partitions else "not partitioned"
 
 
-_MAX_KNOWN: Final = 10_000
-
-
 class SchemaMap:
     """Holds for one connection only: the next may be to another cluster, or to a topic that was created anew."""
 
-    def __init__(self, registry: SchemaRegistry, topic: TopicName, link: ClientConnection) -> None:
+    def __init__(self, registry: SchemaRegistry, topic: TopicName, connection: ClientConnection) -> None:
         self._registry = registry
         self._topic = topic
-        self._link = link
+        self._connection = connection
         self.known: dict[bytes, bytes] = {}
         """Empty for a version that names no schema here, and so must name none there."""
 
     async def learn(self, version: bytes) -> None:
-        if len(self.known) >= _MAX_KNOWN:
+        if len(self.known) >= _MAX_KNOWN_VERSIONS:
             self.known.clear()
         self.known[version] = await self._register(wanted) if (wanted := await self._find(version)) else b""
 
@@ -144,7 +138,7 @@ class SchemaMap:
     async def _missing(self, earlier: list[Schema]) -> list[Schema]:
         """Those after the remote's latest. None if it has gone its own way."""
         try:
-            latest = (await self._link.ask(get_schema=wire.GetSchema(topic=str(self._topic)))).schema
+            latest = (await self._connection.ask(get_schema=wire.GetSchema(topic=str(self._topic)))).schema
         except Refused as error:
             return earlier if error.remote_code == wire.TOPIC_NOT_FOUND else []
         for count, schema in enumerate(earlier, 1):
@@ -154,4 +148,6 @@ class SchemaMap:
 
     async def _add(self, schema: Schema) -> bytes:
         sent = schema.on_the_wire(self._topic.base.local)
-        return bytes((await self._link.ask(add_schema=wire.AddSchema(topic=str(self._topic), schema=sent))).version)
+        return bytes(
+            (await self._connection.ask(add_schema=wire.AddSchema(topic=str(self._topic), schema=sent))).version
+        )

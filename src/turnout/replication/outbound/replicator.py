@@ -33,7 +33,7 @@ from turnout.topics.subscription import Subscription
 log = logging.getLogger(__name__)
 
 _LONGEST_RETRY_S: Final = 1.0
-_SETTLE_S: Final = 5.0
+_STOP_S: Final = 5.0
 _IDLE_S: Final = 10.0
 """After this, one that sends only on request gives up its producer."""
 _MAX_MARKERS: Final = 100
@@ -62,10 +62,10 @@ class Replicator:
         self._lookup = RemoteLookup(remotes, topic_log.topic, self.remote)
         self._tasks = Tasks()
         self._running: asyncio.Task[None] | None = None
-        self._news = asyncio.Event()
+        self._woken = asyncio.Event()
         self._progress = asyncio.Event()
         self._record_changed = asyncio.Event()
-        self._is_settling = False
+        self._is_stopping = False
         self._markers: deque[tuple[int, int, bytes]] = deque(maxlen=_MAX_MARKERS)
 
     @property
@@ -97,13 +97,13 @@ class Replicator:
         self._remotes.watchers.get(self.remote, {}).pop(self._note_record_change, None)
         self._tasks.cancel()
         if producer := self.producer:
-            self._pass_confirmed(producer)
+            self._ack_confirmed(producer)
             producer.ended(None)
         self._running = self.producer = None
         self._progress.set()
 
     def wake(self) -> None:
-        self._news.set()
+        self._woken.set()
 
     def send_marker(self, behind: int, kind: int, payload: bytes) -> None:
         """Sends it after the entries below an offset. It may be lost."""
@@ -112,7 +112,7 @@ class Replicator:
 
     async def stop_gracefully(self) -> None:
         """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
-        self._is_settling, deadline = True, environment.monotonic() + _SETTLE_S
+        self._is_stopping, deadline = True, environment.monotonic() + _STOP_S
         while self.producer and not self.producer.is_turnout and self.producer.unconfirmed:
             if (left_s := deadline - environment.monotonic()) <= 0:
                 return
@@ -136,7 +136,7 @@ class Replicator:
             producer, started = None, environment.monotonic()
             try:
                 await self._wait_for_work()
-                producer = await self._lookup.dial(self.wake)
+                producer = await self._lookup.connect(self.wake)
                 try:
                     await self._use(producer)
                 finally:
@@ -172,20 +172,20 @@ class Replicator:
     async def _wait_for_work(self) -> None:
         """Passes what is not for the remote, so that one which is down has only its own entries as a backlog."""
         while True:
-            self._news.clear()
+            self._woken.clear()
             while (offset := self._cursor.acks.floor) < self._log.index.end:
                 run = await self._log.read(offset)
                 for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
                     if self._is_wanted(header_of(entry)):
-                        self._pass(offset)
+                        self._ack_below(offset)
                         return
                     offset += 1
-                self._pass(offset)
+                self._ack_below(offset)
                 await asyncio.sleep(0)
             if self.by_default:
                 return
             self.failure = None
-            await self._news.wait()
+            await self._woken.wait()
 
     async def _use(self, producer: RemoteProducer) -> None:
         name = f"{REPLICATOR_PREFIX}{self._local}-->{self.remote}"
@@ -196,8 +196,8 @@ class Replicator:
             self.producer = producer
             self.on_connected()
         while True:
-            self._news.clear()
-            self._pass_confirmed(producer)
+            self._woken.clear()
+            self._ack_confirmed(producer)
             if producer.is_over:
                 break
             if self._record_changed.is_set():
@@ -209,37 +209,37 @@ class Replicator:
                 self._report(None)
             while self._markers and self._markers[0][0] <= offset:
                 producer.send_marker(*self._markers.popleft()[1:], self._local)
-            if offset >= self._log.index.end or not producer.has_room or self._is_settling:
+            if offset >= self._log.index.end or not producer.has_room or self._is_stopping:
                 if self.by_default:
-                    await self._news.wait()
+                    await self._woken.wait()
                 elif producer.unconfirmed or environment.monotonic() - producer.used_at < _IDLE_S:
-                    await wait_for_event(self._news, _IDLE_S)
+                    await wait_for_event(self._woken, _IDLE_S)
                 else:
                     return
                 continue
             if self.rate.bucket.is_limited and min(self.rate.room()) < 1:
-                await wait_for_event(self._news, min(_LONGEST_RETRY_S, self.rate.bucket.wait_s()))
+                await wait_for_event(self._woken, min(_LONGEST_RETRY_S, self.rate.bucket.wait_s()))
                 continue
             try:
                 await self._send_from(offset, producer, schemas)
             except TurnoutError:
                 # What is on its way is confirmed first. Else the cursor would never reach the entry that is at fault.
                 while producer.unconfirmed and not producer.is_over:
-                    await wait_for_event(self._news, _LONGEST_RETRY_S)
-                self._pass_confirmed(producer)
+                    await wait_for_event(self._woken, _LONGEST_RETRY_S)
+                self._ack_confirmed(producer)
                 raise
         if producer.failure:
             raise Unavailable(producer.failure)
 
     async def _send_from(self, offset: int, producer: RemoteProducer, schemas: SchemaMap) -> None:
         run = await self._log.read(offset)
-        if producer.is_over or self._is_settling:
+        if producer.is_over or self._is_stopping:
             return
-        packer = FrameBuilder(
+        builder = FrameBuilder(
             producer, self._local, self._log.identity_of(run.ledger_id), schemas.known, self._is_wanted
         )
         # Only a cursor that Apache Pulsar wrote has acks above its floor.
-        batch = packer.pack(run, offset, self._cursor.acks.above, self.rate.room())
+        batch = builder.pack(run, offset, self._cursor.acks.above, self.rate.room())
         self._next_offset = batch.next_offset
         if batch.frames:
             producer.send(batch.offsets, b"".join(batch.frames))
@@ -255,11 +255,11 @@ class Replicator:
         elif batch.next_offset < self._log.index.end:
             await asyncio.sleep(0)
 
-    def _pass_confirmed(self, producer: RemoteProducer) -> None:
-        self._pass(next((offset for offset in producer.unconfirmed if offset >= 0), self._next_offset))
+    def _ack_confirmed(self, producer: RemoteProducer) -> None:
+        self._ack_below(next((offset for offset in producer.unconfirmed if offset >= 0), self._next_offset))
         self._progress.set()
 
-    def _pass(self, offset: int) -> None:
+    def _ack_below(self, offset: int) -> None:
         if offset > self._cursor.acks.floor:
             self._cursor.acks.add_range(0, offset)
             self._cursor.changed()
