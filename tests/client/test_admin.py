@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -69,3 +71,42 @@ def test_a_proxy_is_used_for_other_machines_only(monkeypatch):
 def test_a_bad_url_is_refused_without_repeating_it(url):
     with pytest.raises(BadRequest, match=r"^invalid admin URL: write it as http://host:port$"):
         AdminClient(url)
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+def test_a_request_that_may_have_been_carried_out_is_not_sent_again(method):
+    with scripted_http(HANG_UP, (200, "again")) as server, pytest.raises(AdminError, match="no whole HTTP answer"):
+        AdminClient(server.url).request(method, "/tenants/x")
+    assert len(server.requests) == 1
+
+
+async def test_it_works_beside_a_running_event_loop():
+    with scripted_http((200, 1)) as server:
+        assert AdminClient(server.url).get("/tenants") == 1
+
+
+def test_it_works_before_and_after_a_fork():
+    script = """if True:
+        import os, sys
+        from turnout.client.admin import AdminClient
+        admin = AdminClient(sys.argv[1])
+        admin.get("/tenants")
+        if not os.fork():
+            os._exit(admin.get("/tenants"))
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    with scripted_http((200, 0), (200, 7)) as server:
+        assert subprocess.run([sys.executable, "-c", script, server.url], check=False, timeout=60).returncode == 7
+
+
+def test_a_long_header_line_is_taken():
+    with scripted_http((200, b"", {"X-Pulsar-PROPERTY": "a" * 60_000})) as server:
+        assert len(AdminClient(server.url).exchange("GET", "/peek")[0]["x-pulsar-property"]) == 60_000
+
+
+def test_a_proxys_password_stays_out_of_errors(monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", "http://user:secret@127.0.0.1:x")
+    with pytest.raises(AdminError) as failure:
+        AdminClient("http://broker.invalid:1").get("/tenants")
+    assert "secret" not in str(failure.value)

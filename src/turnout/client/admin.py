@@ -1,16 +1,13 @@
 """A blocking client of the admin API, for the command line, the test harness and Spark drivers."""
 
-import ipaddress
 import json
-import urllib.error
-import urllib.request
-from http.client import HTTPException
 from typing import Any, Final
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from turnout import __version__
-from turnout.client.credentials import NO_CREDENTIALS, Credentials, tls_failure
+from turnout.client.credentials import NO_CREDENTIALS, Credentials, connect_failure
 from turnout.errors import BadRequest, TurnoutError
+from turnout.net.urls import ADMIN_SCHEMES, parse_url
 
 _ROOT_PATHS: Final = ("/console", "/lookup", "/metrics", "/status")
 ACCEPT: Final = "application/json, */*"
@@ -33,7 +30,9 @@ class AdminError(TurnoutError):
 
 
 class AdminClient:
-    """Paths are relative to `/admin/v2`, except those under `/lookup`, `/metrics` and `/status`.
+    """One broker's admin API, as Pulsar's `PulsarAdmin` is. It keeps no connection, so threads may share it.
+
+    Paths are relative to `/admin/v2`, except those under `/lookup`, `/metrics` and `/status`.
 
     A body is sent as JSON. An answer is parsed JSON, or text if it is not JSON, or None if it is empty. A query
     parameter of None is left out. The caller percent-encodes a name that holds `/`, `?`, `#` or `%`. On a topic's
@@ -41,7 +40,9 @@ class AdminClient:
     """
 
     def __init__(self, admin_url: str, *, credentials: Credentials = NO_CREDENTIALS, timeout_s: float = 120) -> None:
-        self.admin_url = _checked(admin_url).rstrip("/")
+        if not parse_url(admin_url, ADMIN_SCHEMES):
+            raise BadRequest("invalid admin URL: write it as http://host:port")
+        self.admin_url = admin_url.rstrip("/")
         self.credentials = credentials
         self._timeout_s = timeout_s
 
@@ -62,12 +63,7 @@ class AdminClient:
         if not data:
             return None
         text = data.decode(errors="replace")
-        if "json" not in headers.get("content-type", ""):
-            return text
-        try:
-            return json.loads(text)
-        except ValueError:
-            return text
+        return _json_or_text(text) if "json" in headers.get("content-type", "") else text
 
     def exchange(self, method: str, path: str, /, body: object = None, **query: object) -> tuple[dict[str, str], bytes]:
         """Returns the answer's headers, with names in lower case, and its bytes."""
@@ -78,7 +74,7 @@ class AdminClient:
             if status in (307, 308) and "location" in headers:
                 url = _redirected(url, headers["location"], status)
             elif status >= 300:
-                raise AdminError(_reason(status, data), status, _details(data))
+                raise _refusal(status, data)
             else:
                 return headers, data
         raise AdminError(f"{method} {path} was redirected more than {_MAX_REDIRECTS} times", status)
@@ -92,75 +88,45 @@ class AdminClient:
         return url + ("&" if "?" in path else "?") + urlencode(given, errors="surrogateescape") if given else url
 
     def _send(self, method: str, url: str, data: bytes | None) -> tuple[int, dict[str, str], bytes]:
-        parts = urlsplit(url)
-        # With only these handlers, every status comes back as an answer and no other scheme can be opened.
-        opener = urllib.request.OpenerDirector()
-        if parts.scheme == "https":
-            opener.add_handler(urllib.request.HTTPSHandler(context=self.credentials.context()))
-        else:
-            opener.add_handler(urllib.request.HTTPHandler())
-        if not _is_this_machine(parts.hostname or ""):
-            opener.add_handler(urllib.request.ProxyHandler())
-        request = urllib.request.Request(url, data, _HEADERS | self.credentials.headers(), method=method)
-        try:
-            with opener.open(request, timeout=self._timeout_s) as answer:
-                return answer.status, {name.lower(): value for name, value in answer.headers.items()}, answer.read()
-        except (OSError, HTTPException, UnicodeError) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            raise AdminError(self._no_answer(f"{parts.scheme}://{parts.netloc}", cause)) from None
+        from turnout.client import http  # Importing aiohttp takes a tenth of a second, which `--help` is spared.
 
-    def _no_answer(self, origin: str, cause: object) -> str:
+        headers = _HEADERS | self.credentials.headers()
+        try:
+            answer = http.send_blocking(method, url, data, headers, self._timeout_s, self.credentials)
+        except http.NoAnswer as error:
+            raise AdminError(self._no_answer("{}://{}".format(*urlsplit(url)), error.cause)) from None
+        return answer.status, {name.lower(): value for name, value in answer.headers.items()}, answer.body
+
+    def _no_answer(self, origin: str, cause: BaseException) -> str:
         if isinstance(cause, ConnectionRefusedError):
             return f"nothing listens at {origin}. Start a broker there, or give the admin URL of one that runs."
-        if failure := tls_failure(cause):
-            return f"cannot reach {origin}: {failure}"
         if isinstance(cause, TimeoutError):
             return f"{origin} gave no answer in {self._timeout_s:g} s"
-        if isinstance(cause, HTTPException | ConnectionError):
+        if isinstance(cause, ConnectionError):
             return f"{origin} gave no whole HTTP answer: the broker stopped, or this is not its web port"
-        return f"cannot reach {origin}: {getattr(cause, 'strerror', None) or cause}"
-
-
-def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and parts.username is None
-    except ValueError:
-        usable = False
-    if not usable:
-        # The URL is left out of the message, as it may hold a password.
-        raise BadRequest("invalid admin URL: write it as http://host:port")
-    return url
+        return f"cannot reach {origin}: {connect_failure(cause)}"
 
 
 def _redirected(url: str, location: str, status: int) -> str:
     try:
-        target = _checked(urljoin(url, location))
-    except (BadRequest, ValueError):
-        raise AdminError("the broker redirected to something that is not an HTTP URL", status) from None
-    if urlsplit(url).scheme == "https" and urlsplit(target).scheme != "https":
+        address = parse_url(target := urljoin(url, location), ADMIN_SCHEMES)
+    except ValueError:
+        address = None
+    if not address:
+        raise AdminError("the broker redirected to something that is not an HTTP URL", status)
+    if urlsplit(url).scheme == "https" and not address.is_tls:
         raise AdminError("the broker redirected from HTTPS to HTTP, which would expose the request", status)
     return target
 
 
-def _is_this_machine(host: str) -> bool:
+def _refusal(status: int, data: bytes) -> AdminError:
+    details = found if isinstance(found := _json_or_text(text := data.decode(errors="replace")), dict) else {}
+    otherwise = f"HTTP {status} {' '.join(text.split())[:_MAX_REASON_CHARS]}".rstrip()
+    return AdminError(str(details.get("reason", otherwise)), status, details)
+
+
+def _json_or_text(text: str) -> Any:
     try:
-        address = ipaddress.ip_address(host)
+        return json.loads(text)
     except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
-
-
-def _details(data: bytes) -> dict[str, Any] | None:
-    try:
-        return found if isinstance(found := json.loads(data), dict) else None
-    except ValueError:
-        return None
-
-
-def _reason(status: int, data: bytes) -> str:
-    text = data.decode(errors="replace")
-    try:
-        return str(json.loads(text)["reason"])
-    except (ValueError, TypeError, KeyError):
-        return f"HTTP {status} {' '.join(text.split())[:_MAX_REASON_CHARS]}".rstrip()
+        return text

@@ -1,4 +1,8 @@
-"""Lets a request repeat a header such as `User-Agent`, as Pulsar's web server does and aiohttp does not."""
+"""Lets a request repeat a header such as `User-Agent`, as Pulsar's web server does and aiohttp does not.
+
+aiohttp refuses such a request inside its parser, before any handler or middleware runs, and has no option for it. So
+this module replaces the parser through private attributes. A test sends repeated headers, and fails if they change.
+"""
 
 from typing import Any, Final
 

@@ -25,7 +25,14 @@ class BodyTooSlow(TurnoutError):
 
 
 class LimitedHttpServer(web.Server):
-    """A connection is in the lobby except while a whole request of its is being served."""
+    """aiohttp's low-level server, with limits. Pulsar's `MaxRequestSizeFilter` has the one on a single body.
+
+    A connection counts as idle, and may be closed to make room, except while a whole request on it is being served.
+    Large bodies that are still arriving share one budget.
+
+    A `web.Application` cannot do this. Its `client_max_size` bounds neither time nor the sum of bodies, its
+    `expect_handler` runs before the caller is authorized, and it has no hook for a connection that has sent nothing.
+    """
 
     def __init__(self, answer: Any, settings: Settings, **options: Any) -> None:
         self._idle_s = settings.web_idle_ms / 1000
@@ -47,11 +54,10 @@ class LimitedHttpServer(web.Server):
         super().connection_lost(handler, exc)
         self.acceptor.leave(handler)
 
-    async def take(self, request: web.BaseRequest) -> bytes:
-        """Returns the body."""
-        if request.headers.get("Expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0
+    async def read_body(self, request: web.BaseRequest) -> bytes:
+        """Call it once the caller is authorized."""
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         parts, size_bytes = [], 0
         try:
             async with asyncio.timeout(self._idle_s):
@@ -72,7 +78,7 @@ class LimitedHttpServer(web.Server):
             self._unfinished_bytes -= size_bytes
             parts.clear()
 
-    def rest(self, request: web.BaseRequest) -> None:
+    def mark_idle(self, request: web.BaseRequest) -> None:
         self.acceptor.leave(request.protocol)
         if transport := request.transport:
             self.acceptor.enter(request.protocol, transport.abort)

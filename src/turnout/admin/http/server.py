@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 _CLOSE_S: Final = 2.0
 
 
-class _OneLine(logging.Filter):
+class _WithoutTraceback(logging.Filter):
+    """A malformed request is the caller's fault, and its text may hold a credential."""
+
     def filter(self, record: logging.LogRecord) -> bool:
         if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
             record.msg, record.args, record.exc_info = (
@@ -30,10 +32,12 @@ class _OneLine(logging.Filter):
         return True
 
 
-log.addFilter(_OneLine())
+log.addFilter(_WithoutTraceback())
 
 
 class AdminServer:
+    """Serves one `AdminApi` on every web port, plain or TLS: Pulsar's `WebService`."""
+
     def __init__(self, api: AdminApi, settings: Settings) -> None:
         self._api = api
         self._server = LimitedHttpServer(self._answer, settings, access_log=None, logger=log)
@@ -52,7 +56,7 @@ class AdminServer:
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         async def read_body() -> bytes:
             try:
-                return await self._server.take(request)
+                return await self._server.read_body(request)
             except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
                 raise BadRequest("the request's body is malformed or cut short") from None
 
@@ -64,5 +68,5 @@ class AdminServer:
             if isinstance(answer, LargeEntry):
                 return await self._large_entries.send(request, answer)
         finally:
-            self._server.rest(request)
+            self._server.mark_idle(request)
         return web.Response(status=answer.status, headers=answer.headers, body=answer.body or None)
