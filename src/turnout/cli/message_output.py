@@ -16,8 +16,6 @@ Message = dict[str, Any]
 
 _SLICE_BYTES: Final = 48 * 1024
 """A multiple of a hex row's 16 bytes, and of the 3 that base64 encodes at a time."""
-_ROW_BYTES: Final = 16
-_PRINTABLE: Final = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 
 
 def messages_of(headers: dict[str, str], payload: bytes) -> Iterator[Message]:
@@ -71,6 +69,4 @@ def _as_text(messages: Iterable[Message]) -> Iterator[str]:
 
 def _hex_dump(data: bytes | memoryview) -> Iterator[str]:
     for start in range(0, len(data), _SLICE_BYTES):
-        part = bytes(data[start : start + _SLICE_BYTES])
-        rows = ((start + at, part[at : at + _ROW_BYTES]) for at in range(0, len(part), _ROW_BYTES))
-        yield "".join(f"{at:08X} {row.hex(' ').upper():47} {row.translate(_PRINTABLE).decode()}\n" for at, row in rows)
+        yield "\n".join(terminal_text.hex_rows(bytes(data[start : start + _SLICE_BYTES]), start)) + "\n"

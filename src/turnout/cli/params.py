@@ -1,7 +1,7 @@
 """The flags and arguments of `turnout admin`. A verb's example is made of those that have one."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
 import click
@@ -15,6 +15,8 @@ class _Argument(click.Argument):
 
 class _Option(click.Option):
     example: str | bool
+    query: str
+    """The query parameter that carries its value, if one does."""
 
 
 def argument(name: str, kind: "click.ParamType[Any]", example: str, **settings: Any) -> click.Argument:
@@ -23,16 +25,34 @@ def argument(name: str, kind: "click.ParamType[Any]", example: str, **settings: 
     return made
 
 
-def option(names: str, kind: "click.ParamType[Any]", help: str, example: str = "", **settings: Any) -> click.Option:
+def option(
+    names: str, kind: "click.ParamType[Any]", help: str, example: str = "", *, query: str = "", **settings: Any
+) -> click.Option:
     made = _Option(names.split(), type=kind, help=help, show_default=True, **settings)
-    made.example = example
+    made.example, made.query = example, query
     return made
 
 
-def switch(names: str, help: str, *, in_example: bool = False) -> click.Option:
+def required(names: str, kind: "click.ParamType[Any]", help: str, example: str, **settings: Any) -> click.Option:
+    """It must have an example, or the verb's example would not run."""
+    return option(names, kind, help, example, required=True, **settings)
+
+
+def renamed(flag: Any, names: str) -> click.Option:
+    """The same required option, under other names."""
+    return required(names, flag.type, flag.help, flag.example)
+
+
+def switch(names: str, help: str, *, query: str = "", in_example: bool = False) -> click.Option:
     made = _Option(names.split(), is_flag=True, help=help)
-    made.example = in_example
+    made.example, made.query = in_example, query
     return made
+
+
+def query_of(params: Iterable[click.Parameter], values: Mapping[str, object]) -> dict[str, object]:
+    """A switch that is off is left out, so that the server's default holds."""
+    given = {each.query: values[str(each.name)] for each in params if isinstance(each, _Option) and each.query}
+    return {name: value for name, value in given.items() if value is not False}
 
 
 def words_of(params: Iterable[click.Parameter]) -> Iterator[str]:
@@ -43,12 +63,11 @@ def words_of(params: Iterable[click.Parameter]) -> Iterator[str]:
             yield shlex.quote(param.example)
 
 
+A_BUNDLE: Final = "0x00000000_0x40000000"
 CLUSTER: Final = argument("cluster", value_types.name("cluster"), "eu")
 TENANT: Final = argument("tenant", value_types.name("tenant"), "acme")
 NAMESPACE: Final = argument("namespace", value_types.NAMESPACE, "acme/shop")
 TOPIC: Final = argument("topic", value_types.TOPIC, "acme/shop/orders")
-SUBSCRIPTION: Final = option(
-    "-s --subscription", value_types.SUBSCRIPTION, "The subscription.", "billing", required=True
-)
-APPLIED: Final = switch("-ap --applied", "Show what applies, wherever it is set.")
+SUBSCRIPTION: Final = required("-s --subscription", value_types.SUBSCRIPTION, "The subscription.", "billing")
+APPLIED: Final = switch("-ap --applied", "Show what applies, wherever it is set.", query="applied")
 ON_OFF: Final = (switch("-e --enable", "Turn it on.", in_example=True), switch("-d --disable", "Turn it off."))

@@ -124,12 +124,17 @@ def _standard_output_to_errors() -> Iterator[None]:
         os.close(saved)
 
 
-def _say(result: msgspec.Struct, lines: Sequence[str], as_json: bool) -> None:
+def _job_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Those that the mirror and the export share."""
+    return {name: given[name] for name in ("scope", "checkpoint", "accept_loss", "release")}
+
+
+def _print_result(result: msgspec.Struct, lines: Sequence[str], as_json: bool) -> None:
     for line in [msgspec.json.encode(result).decode()] if as_json else lines:
         click.echo(plain(line))
 
 
-def _holding(subscription: str, is_released: bool) -> list[str]:
+def _subscription_note(subscription: str, is_released: bool) -> list[str]:
     kept = f"The subscription {subscription} keeps newer messages at the source for the next run. --release deletes it."
     return [] if is_released else [kept]
 
@@ -178,7 +183,7 @@ def audit(save: Path | None, against: Path | None, html: Path | None, wait: int,
             report = job.check_fingerprint(spark, against, source, given["scope"])
         else:
             report = job.compare_clusters(spark, source, target, given["scope"], wait)
-    _say(report, list(presentation.summary(report)), given["as_json"])
+    _print_result(report, list(presentation.summary(report)), given["as_json"])
     if html:
         try:
             html.write_text(presentation.page(report), "utf-8")
@@ -195,7 +200,7 @@ def audit(save: Path | None, against: Path | None, html: Path | None, wait: int,
 @_RESUMING
 @click.option("--continuous", is_flag=True, help="Keep copying until Ctrl-C or SIGTERM.")
 @_TARGET
-def mirror(checkpoint: Path, accept_loss: bool, release: bool, continuous: bool, **given: Any) -> None:
+def mirror(continuous: bool, **given: Any) -> None:
     """Copy topics, with their history, schemas and subscriptions, to another cluster."""
     stop = threading.Event()
 
@@ -218,19 +223,10 @@ def mirror(checkpoint: Path, accept_loss: bool, release: bool, continuous: bool,
                 signal.signal(number, finish)
 
         listen()
-        job = Mirror(
-            source=source,
-            target=target,
-            scope=given["scope"],
-            checkpoint=checkpoint,
-            continuous=continuous,
-            accept_loss=accept_loss,
-            release=release,
-            stop=stop,
-        )
+        job = Mirror(source=source, target=target, continuous=continuous, stop=stop, **_job_settings(given))
         done = job.run(spark, lambda so_far: click.echo(f"{so_far.entries:,} entries copied", err=True))
     line = f"Mirrored {done.entries:,} new entries of {done.topics:,} topics, and {done.subscriptions:,} subscriptions."
-    _say(done, [line, *_holding(done.subscription, release)], given["as_json"])
+    _print_result(done, [line, *_subscription_note(done.subscription, given["release"])], given["as_json"])
 
 
 @pipeline.command(epilog=example("pipeline export --source http://localhost:8080 --output lake --checkpoint export"))
@@ -238,7 +234,7 @@ def mirror(checkpoint: Path, accept_loss: bool, release: bool, continuous: bool,
 @click.option("--output", required=True, metavar="PATH", help="A folder, or a URL that Spark can write to.")
 @_RESUMING
 @click.option("--raw", is_flag=True, help="Write values as bytes, whatever their schema.")
-def export(output: str, checkpoint: Path, accept_loss: bool, release: bool, raw: bool, **given: Any) -> None:
+def export(output: str, raw: bool, **given: Any) -> None:
     """Write what is new in topics to Parquet, in folders by topic and day."""
     if not output or ("://" not in output and Path(output).is_file()):
         raise click.UsageError("--output must be a folder")
@@ -246,15 +242,6 @@ def export(output: str, checkpoint: Path, accept_loss: bool, release: bool, raw:
         source = _endpoint(given)
         from turnout.pipeline.export import Export
 
-        job = Export(
-            source=source,
-            scope=given["scope"],
-            output=output,
-            checkpoint=checkpoint,
-            raw=raw,
-            accept_loss=accept_loss,
-            release=release,
-        )
-        done = job.run(spark)
+        done = Export(source=source, output=output, raw=raw, **_job_settings(given)).run(spark)
     line = f"Exported {done.entries:,} new entries of {done.topics:,} topics to {output}."
-    _say(done, [line, *_holding(done.subscription, release)], given["as_json"])
+    _print_result(done, [line, *_subscription_note(done.subscription, given["release"])], given["as_json"])

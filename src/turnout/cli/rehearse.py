@@ -25,14 +25,14 @@ class _Lines:
     """Off a terminal, a state that lasts gets a line now and then."""
 
     def __init__(self) -> None:
-        self._said_s = time.monotonic()
+        self._printed_s = time.monotonic()
 
     def say(self, line: str) -> None:
-        self._said_s = time.monotonic()
+        self._printed_s = time.monotonic()
         click.echo(line, err=True)
 
     def show(self, state: str) -> None:
-        if time.monotonic() - self._said_s >= _LINE_INTERVAL_S:
+        if time.monotonic() - self._printed_s >= _LINE_INTERVAL_S:
             self.say(f"  {terminal_text.one_line(state)}")
 
 
@@ -44,7 +44,7 @@ class _Spinner(Status):
         self.update(Text(terminal_text.one_line(state)))
 
 
-def _screen() -> AbstractContextManager[RehearsalDisplay]:
+def _display() -> AbstractContextManager[RehearsalDisplay]:
     if not sys.stderr.isatty():
         return nullcontext(_Lines())
     return cast(AbstractContextManager[RehearsalDisplay], _Spinner("", console=Console(stderr=True)))
@@ -63,19 +63,13 @@ def rehearse(topics: int, rate: int, size: int) -> None:
         raise TurnoutError(why)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it removes its folders, as after Ctrl-C.
     try:
-        with _screen() as screen, rehearsal(RehearsalLoad(topics, rate, size), screen) as stage:
-            screen.say(f"Watch it at {stage.blue.admin_url}/console")
-            outcomes = list(stage.moves())
-            differences = stage.audit()
+        with _display() as display, rehearsal(RehearsalLoad(topics, rate, size), display) as running:
+            display.say(f"Watch it at {running.blue.admin_url}/console")
+            outcomes = list(running.moves())
+            differences = running.audit()
     except TimeoutError as error:
         raise TurnoutError(f"the rehearsal is stuck: {error}") from None
-    rows = [
-        [
-            each.move,
-            *map(str, (each.messages, f"{each.longest_pause_ms:.0f} ms", each.lost, each.duplicated, each.reordered)),
-        ]
-        for each in outcomes
-    ]
+    rows = [[o.move, o.messages, f"{o.longest_pause_ms:.0f} ms", o.lost, o.duplicated, o.reordered] for o in outcomes]
     for line in terminal_text.table(("MOVE", "MESSAGES", "LONGEST PAUSE", "LOST", "DUPLICATED", "REORDERED"), rows):
         click.echo(line)
     faults = [f"{each.move}: {fault}" for each in outcomes for fault in each.faults[:_SHOWN_FAULTS]]

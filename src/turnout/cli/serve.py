@@ -74,9 +74,8 @@ def broker(config: Path, check: bool, log_format: str) -> None:
         if not value:
             raise BadSettings(f"{config} does not set {key}")
     if check:
-        from turnout.cli.broker_check import (
-            print_check,  # A broker on embedded stores starts without what this imports.
-        )
+        # A broker on embedded stores starts without what this imports.
+        from turnout.cli.broker_check import print_check
 
         raise SystemExit(0 if print_check(settings) else 1)
     serve(settings)

@@ -16,11 +16,9 @@ def check_start(settings: Settings) -> None:
     """A port that is in use passes, since the broker that is to be replaced may still have it."""
     Authenticator(settings)
     Credentials.of_broker(settings).checked()
-    if settings.tls_port != CLOSED:
-        ServerTls(settings, settings.tls_protocols, settings.tls_ciphers)
-    if settings.web_tls_port != CLOSED:
-        protocols, ciphers = settings.web_tls_protocols, settings.web_tls_ciphers
-        ServerTls(settings, protocols or settings.tls_protocols, ciphers or settings.tls_ciphers)
+    for port, is_web in ((settings.tls_port, False), (settings.web_tls_port, True)):
+        if port != CLOSED:
+            ServerTls(settings, is_web=is_web)
     ports = [port for port in (settings.port, settings.tls_port, settings.web_port, settings.web_tls_port) if port > 0]
     if twice := [port for port in ports if ports.count(port) > 1]:
         raise BadSettings(f"port {twice[0]} is given twice. The binary protocol and the admin API each need their own")

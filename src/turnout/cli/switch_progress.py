@@ -19,13 +19,11 @@ _LINE_INTERVAL_S: Final = 5.0
 
 def follow(admin: AdminClient) -> Status:
     """Returns the first status at rest."""
-    pace, statuses = (
-        TimeEstimate(),
-        status_polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"}),
-    )
+    estimate = TimeEstimate()
+    statuses = status_polling.statuses(admin, "/bookie-clusters/status", "switch", {"phase": "UNKNOWN"})
     with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_lines()) as display:
         while (status := next(statuses))["phase"] not in RESTING_PHASES:
-            display(status, pace.left_s(status, time.monotonic()))
+            display(status, estimate.left_s(status, time.monotonic()))
     return status
 
 

@@ -7,6 +7,7 @@ from typing import Final
 
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 _UNSAFE: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PRINTABLE: Final = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
 _UNITS: Final = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -41,13 +42,15 @@ def size(count: int) -> str:
 
 
 def content(data: bytes, as_hex: bool = False) -> str:
-    if not as_hex:
-        return plain(data.decode(errors="backslashreplace"), keep="\n\t")
-    rows = ((start, data[start : start + 16]) for start in range(0, len(data), 16))
-    return "".join(
-        f"\n{start:08X} {row.hex(' ').upper():47} {''.join(chr(b) if 32 <= b < 127 else '.' for b in row)}"
-        for start, row in rows
-    )
+    if as_hex:
+        return "".join(f"\n{row}" for row in hex_rows(data))
+    return plain(data.decode(errors="backslashreplace"), keep="\n\t")
+
+
+def hex_rows(data: bytes, first_offset: int = 0) -> Iterator[str]:
+    for at in range(0, len(data), 16):
+        row = data[at : at + 16]
+        yield f"{first_offset + at:08X} {row.hex(' ').upper():47} {row.translate(_PRINTABLE).decode()}"
 
 
 def example(*lines: str) -> str:

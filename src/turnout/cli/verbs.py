@@ -1,8 +1,8 @@
 """A verb of `turnout admin` is a row in a table: its flags, the request that they make, and how to show the answer."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
@@ -10,7 +10,7 @@ from urllib.parse import quote
 import click
 
 from turnout.cli import terminal_text
-from turnout.cli.params import words_of
+from turnout.cli.params import query_of, words_of
 from turnout.client.admin import ENCODED_ONCE, AdminClient
 from turnout.protocol.names import NamespaceName, TopicName
 
@@ -36,8 +36,6 @@ class Verb:
     """A method and a path, in which `{name}` stands for the value of a flag or argument."""
     params: Sequence[click.Parameter] = ()
     _: KW_ONLY
-    query: Mapping[str, str] = field(default_factory=dict)
-    """Maps each query parameter to the flag that gives its value."""
     body: Callable[[Args], object] = lambda _: None
     before: Callable[[AdminClient, Args], None] | None = None
     """Checks flags against each other, or fills in defaults that only the broker knows."""
@@ -75,11 +73,10 @@ class Verb:
         return click.Command(self.name, params=list(self.params), help=self.help, epilog=shown, callback=callback)
 
     def _query(self, args: Args) -> dict[str, object]:
-        """A switch that is off is left out, so that the server's default holds."""
-        given = {parameter: getattr(args, flag) for parameter, flag in self.query.items()}
+        given = query_of(self.params, vars(args))
         if "/subscription/{" in self._route(args)[1] and any(sign in args.subscription for sign in "+%"):
             given[ENCODED_ONCE] = True  # A broker of the first release decodes once, and ignores this.
-        return {parameter: value for parameter, value in given.items() if value is not False}
+        return given
 
     def _route(self, args: Args) -> list[str]:
         return (self.route if isinstance(self.route, str) else self.route(args)).split()

@@ -14,6 +14,8 @@ from turnout.config.keys import listed
 from turnout.config.security import SecuritySettings
 from turnout.errors import BadSettings
 
+log = logging.getLogger(__name__)
+
 _VERSIONS: Final = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
 _RETIRED_VERSIONS: Final = ("TLSv1", "TLSv1.1")
 
@@ -81,13 +83,17 @@ def stamps(*paths: str) -> tuple[tuple[int, int, int] | None, ...]:
     return tuple(map(stamp, paths))
 
 
-log = logging.getLogger(__name__)
-
-
 class ServerTls:
-    def __init__(self, settings: SecuritySettings, protocols: str, ciphers: str) -> None:
+    """The TLS context of one listening port.
+
+    `context` is always one that loaded whole: if changed files cannot be loaded, the former one stays. A connection
+    keeps the context that it was accepted with.
+    """
+
+    def __init__(self, settings: SecuritySettings, *, is_web: bool) -> None:
         self._settings = settings
-        self._limits = protocols, ciphers
+        protocols, ciphers = (settings.web_tls_protocols, settings.web_tls_ciphers) if is_web else ("", "")
+        self._limits = protocols or settings.tls_protocols, ciphers or settings.tls_ciphers
         self._paths = settings.tls_certificate_path, settings.tls_key_path, settings.tls_trust_path
         self._stamps = stamps(*self._paths)
         self.context = self._load()

@@ -26,8 +26,7 @@ from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.scope import logs_of, topics_in
-from turnout.pipeline.remote.topic_layout import in_parallel
+from turnout.pipeline.remote.scope import for_each_topic, logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, run_tasks, split
 from turnout.protocol.names import TopicName
 
@@ -108,8 +107,7 @@ class Export:
                 raise InvalidSchema(f"{log.base} has a field {clashes[0]}, which names the export's folders. Add --raw")
             return RowFormat(schema, columns, fail_on_data_loss=not self.accept_loss)
 
-        firsts = {log.base: log for log in reversed(logs)}
-        return dict(zip(firsts, in_parallel(row_format, list(firsts.values())), strict=True))
+        return for_each_topic(row_format, logs)
 
     def _write(
         self, spark: "SparkSession", extents: list[Extent], formats: dict[TopicName, RowFormat], step: str
@@ -124,9 +122,8 @@ class Export:
             own = {extent.topic.base: formats[extent.topic.base] for extent in alike}
             described = spark_columns(pa.schema([*columns, *(pa.field(name, pa.string()) for name in FOLDERS)]))
             frame = run_tasks(spark, split(alike, count_slots(spark)), partial(_rows, own, step), described)
-            frame.write.partitionBy(*FOLDERS).option("partitionOverwriteMode", "dynamic").mode("overwrite").parquet(
-                output
-            )
+            writer = frame.write.partitionBy(*FOLDERS).option("partitionOverwriteMode", "dynamic")
+            writer.mode("overwrite").parquet(output)
 
 
 def _rows(formats: dict[TopicName, RowFormat], step: str, extent: Extent) -> Iterator[pa.RecordBatch]:

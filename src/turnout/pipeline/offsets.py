@@ -168,11 +168,8 @@ class OffsetPlanner:
             return
         with suppress(TurnoutError):
             layout = layout_of(replace(former, timeout_s=_FORMER_S), history.topic)
-            if (
-                layout
-                and (before := acked_through(layout, subscription))
-                and (done := layout.held.between(before, position))
-            ):
+            before = layout and acked_through(layout, subscription)
+            if layout and before and (done := layout.held.between(before, position)):
                 acknowledge(former, history.topic, subscription, done.last)
         self._left_behind.add(key)
 

@@ -10,14 +10,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
-from urllib.parse import urlsplit
 
 from pyspark.sql import SparkSession
 
-from turnout.errors import TurnoutError
+from turnout.client.credentials import connect_failure
+from turnout.errors import TurnoutError, Unavailable
+from turnout.net.urls import first_to_answer, parse_url, split_hosts
 from turnout.runtime.java import why_spark_cannot_start
 
 _DEFAULTS: Final = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+_MASTER_SCHEMES: Final = {"spark": 7077, "sc": 15002}
 _PROBE_S: Final = 10
 _ON_THIS_MACHINE: Final = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 
@@ -38,17 +40,18 @@ def spark_session(name: str, master: str, conf: Mapping[str, str]) -> Iterator[S
 
 def check_master(master: str) -> None:
     """Spark would try a closed port for minutes, and then report something else."""
-    scheme, _, rest = master.partition("://")
-    if not (default_port := {"spark": 7077, "sc": 15002}.get(scheme)):
-        return
-    for address in rest.partition("/")[0].split(","):
-        try:
-            parts = urlsplit(f"//{address}")
-            socket.create_connection((parts.hostname, parts.port or default_port), _PROBE_S).close()
-            return
-        except (OSError, ValueError) as error:
-            failure = f"cannot reach Spark at {scheme}://{address}: {getattr(error, 'strerror', None) or error}"
-    raise TurnoutError(failure)
+    if (scheme := master.partition("://")[0]) in _MASTER_SCHEMES:
+        hosts = master.removeprefix(f"{scheme}://").partition("/")[0]  # Spark Connect's parameters follow a slash.
+        first_to_answer(split_hosts(f"{scheme}://{hosts}"), _probe)
+
+
+def _probe(url: str) -> None:
+    if not (address := parse_url(url, _MASTER_SCHEMES, ignores_user=True)):
+        raise Unavailable(f"cannot reach Spark at {url}: it is not a host and a port")
+    try:
+        socket.create_connection((address.host, address.port), _PROBE_S).close()
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"cannot reach Spark at {url}: {connect_failure(error)}") from None
 
 
 def reason_for(error: Exception) -> str:

@@ -13,7 +13,7 @@ from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.net.acceptor import ListeningPort
 from turnout.net.tls import ServerTls
-from turnout.net.urls import HostAddress
+from turnout.net.urls import HostAddress, uses_tls
 
 _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 
@@ -31,22 +31,18 @@ class Sockets:
         address = settings.bind_address
         host = settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
 
-        def ports(
-            scheme: str, number: int, option: str, tls_limits: tuple[str, str] | None = None
-        ) -> list[ListeningPort]:
+        def ports(scheme: str, number: int, option: str) -> list[ListeningPort]:
             if number == CLOSED:
                 return []
-            tls = ServerTls(settings, *tls_limits) if tls_limits else None
+            tls = ServerTls(settings, is_web=scheme == "https") if uses_tls(f"{scheme}:") else None
             bound = on_failure.enter_context(_listen(address, number, option))
             return [ListeningPort(bound, HostAddress(scheme, host, bound.getsockname()[1]).url, tls)]
 
-        limits = settings.tls_protocols, settings.tls_ciphers
-        web_limits = settings.web_tls_protocols or limits[0], settings.web_tls_ciphers or limits[1]
         with ExitStack() as on_failure:
             wire = ports("pulsar", settings.port, "--port or brokerServicePort")
-            wire += ports("pulsar+ssl", settings.tls_port, "brokerServicePortTls", limits)
+            wire += ports("pulsar+ssl", settings.tls_port, "brokerServicePortTls")
             web = ports("http", settings.web_port, "--web-port or webServicePort")
-            web += ports("https", settings.web_tls_port, "webServicePortTls", web_limits)
+            web += ports("https", settings.web_tls_port, "webServicePortTls")
             on_failure.pop_all()
         return cls(wire, web, host, parse_listeners(settings.advertised_listeners, settings.internal_listener))
 

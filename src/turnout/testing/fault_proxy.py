@@ -24,7 +24,9 @@ _QUEUED_READS: Final = 256
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-class ProxyTarget(Protocol):
+class ClusterUrls(Protocol):
+    """A `Cluster`, one broker, a `FaultProxy`, or an Apache Pulsar that a test has started."""
+
     @property
     def service_url(self) -> str: ...
 
@@ -35,7 +37,7 @@ class ProxyTarget(Protocol):
 class FaultProxy:
     """Has a `service_url` and an `admin_url` that stand for the destination's."""
 
-    def __init__(self, destination: ProxyTarget) -> None:
+    def __init__(self, destination: ClusterUrls) -> None:
         self.delay_s = 0.0
         """Added in each direction."""
         self.bytes_per_s = 0.0

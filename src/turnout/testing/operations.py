@@ -1,7 +1,7 @@
 """What an operator does to a test cluster: finding a topic's owner, transferring it, and the steps of a migration."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnout.client.admin import AdminError
 from turnout.protocol.names import TopicName
@@ -9,18 +9,15 @@ from turnout.testing.broker import BrokerProcess
 from turnout.testing.cluster import Cluster
 from turnout.testing.waiting import wait_until
 
-if TYPE_CHECKING:
-    from turnout.testing.cluster import Cluster
 
-
-def bundle_of(cluster: "Cluster", topic: str) -> str:
+def bundle_of(cluster: Cluster, topic: str) -> str:
     """As `tenant/namespace/range`."""
     name = TopicName.parse(topic)
     span = cluster.admin.exchange("GET", f"/lookup/v2/topic/persistent/{name.namespace}/{name.encoded}/bundle")[1]
     return f"{name.namespace}/{span.decode()}"
 
 
-def owners_of(cluster: "Cluster", topic: str) -> list[BrokerProcess]:
+def owners_of(cluster: Cluster, topic: str) -> list[BrokerProcess]:
     """The running brokers that the topic's bundle is listed for. Asking is no lookup, and assigns nothing."""
     bundle, live = bundle_of(cluster, topic), cluster.admin.get("/brokers")
     brokers = [broker for broker in cluster.brokers if broker.running and broker.id in live]
@@ -29,11 +26,11 @@ def owners_of(cluster: "Cluster", topic: str) -> list[BrokerProcess]:
     ]
 
 
-def transfer(cluster: "Cluster", topic: str, to: BrokerProcess) -> None:
+def transfer(cluster: Cluster, topic: str, to: BrokerProcess) -> None:
     cluster.admin.put(f"/namespaces/{bundle_of(cluster, topic)}/unload", destinationBroker=to.id)
 
 
-def metric(cluster: "Cluster", name: str, label: str = "") -> float:
+def metric(cluster: Cluster, name: str, label: str = "") -> float:
     """The sum over the running brokers, and over the samples whose labels hold the text `label`."""
     texts = (each.admin.exchange("GET", "/metrics")[1].decode() for each in cluster.brokers if each.running)
     samples = (sample for text in texts for sample in re.findall(rf"^{name}{{(.*)}} (\S+)$", text, re.MULTILINE))

@@ -10,11 +10,10 @@ import subprocess
 import sys
 import tempfile
 import time
-import typing
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Final, Protocol, cast
+from typing import IO, Any, Final, cast, get_args
 
 import msgspec
 
@@ -24,11 +23,16 @@ from turnout.errors import TurnoutError
 from turnout.testing import client_pauses
 from turnout.testing.client_log import ClientLog
 from turnout.testing.cursor_watch import CursorWatch
+from turnout.testing.fault_proxy import ClusterUrls
 from turnout.testing.history import Event, History, Message, MessageId, Receive, Send, SubscriptionType
 from turnout.testing.history_checker import Anomaly, find_anomalies
 from turnout.testing.process_group import ProcessGroup
 from turnout.testing.traffic_workload import SchemaName, Workload
 from turnout.testing.waiting import wait_until
+
+HOLDER: Final = "turnout-hold"
+_DEFAULT_BATCH: Final = 10
+_COMMAND_TIMEOUT_S: Final = 120
 
 
 class TrafficFailed(TurnoutError):
@@ -46,15 +50,15 @@ class TrafficPipe:
             with self._stderr_path.open("wb") as stderr:
                 command = [sys.executable, "-m", "turnout.testing.traffic_process"]
                 self._process = group.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
-            self._orders = stack.enter_context(cast(IO[bytes], self._process.stdin))
+            self._commands = stack.enter_context(cast(IO[bytes], self._process.stdin))
             self._answers = stack.enter_context(cast(IO[bytes], self._process.stdout))
-            self._orders.write(msgspec.json.encode(workload) + b"\n")
+            self._commands.write(msgspec.json.encode(workload) + b"\n")
             self._resources = stack.pop_all()
 
-    def order(self, name: str, timeout_s: float) -> Any:
+    def command(self, name: str, timeout_s: float) -> Any:
         with contextlib.suppress(BrokenPipeError):
-            self._orders.write(f"{name}\n".encode())
-            self._orders.flush()
+            self._commands.write(f"{name}\n".encode())
+            self._commands.flush()
         poller = select.poll()
         poller.register(self._answers, select.POLLIN)
         if not poller.poll(timeout_s * 1000):
@@ -78,36 +82,23 @@ class TrafficPipe:
             self._resources.close()
 
 
-HOLDER: Final = "turnout-hold"
-_DEFAULT_BATCH: Final = 10
-_ORDER_TIMEOUT_S: Final = 120
-
-
-class TrafficTarget(Protocol):
-    @property
-    def service_url(self) -> str: ...
-
-    @property
-    def admin_url(self) -> str: ...
-
-
 class Traffic:
     """A run and its history. Times are those of `time.monotonic`."""
 
     def __init__(
-        self, cluster: TrafficTarget, workload: Workload, history: History, link: TrafficPipe, watch_s: float | None
+        self, cluster: ClusterUrls, workload: Workload, history: History, pipe: TrafficPipe, watch_s: float | None
     ) -> None:
         self.cluster = cluster
         """Where cursors are looked at and the topic is read again. Set it when the topic has migrated."""
-        self._work = workload
+        self._workload = workload
         self._history = history
-        self._link: TrafficPipe | None = link
+        self._pipe: TrafficPipe | None = pipe
         self.client_log = ClientLog(Path(workload.log_path))
         self._receipts: Counter[int] = Counter()
         self._received: dict[str, set[tuple[Message, MessageId | None]]] = {n: set() for n in history.subscriptions}
         self._arrivals: Counter[str] = Counter()
         self._watched = [name for name, kind in history.subscriptions.items() if kind != "Reader" and watch_s]
-        partitions = link.order("start", _ORDER_TIMEOUT_S)
+        partitions = pipe.command("start", _COMMAND_TIMEOUT_S)
         self._cursors = CursorWatch(history, self._admin, partitions, self._watched)
         self._cursors.start(watch_s or 0)
 
@@ -148,7 +139,7 @@ class Traffic:
     def wait_for_progress(self, count: int = 10, timeout_s: float = 60) -> None:
         """Waits for `count` messages sent from now on to have receipts at each producer and reach each subscription."""
         history, since_s = self.events, time.monotonic()
-        fresh: dict[int, list[Message]] = {producer: [] for producer in range(self._work.producers)}
+        fresh: dict[int, list[Message]] = {producer: [] for producer in range(self._workload.producers)}
         seen = len(history.sends)
 
         def has_progressed() -> bool:
@@ -179,21 +170,21 @@ class Traffic:
         """
         history = self.events
         with _workspace() as paths:
-            workload = msgspec.structs.replace(self._work, service_url=self.cluster.service_url, **paths)
-            with contextlib.closing(TrafficPipe(workload)) as link:
-                link.order("scan", _ORDER_TIMEOUT_S + len(history.sends) / 1000)
-                history.add(*link.new_events())
-        if not self._link:
+            workload = msgspec.structs.replace(self._workload, service_url=self.cluster.service_url, **paths)
+            with contextlib.closing(TrafficPipe(workload)) as pipe:
+                pipe.command("scan", _COMMAND_TIMEOUT_S + len(history.sends) / 1000)
+                history.add(*pipe.new_events())
+        if not self._pipe:
             self.look_at_cursors()
         return len(history.scans[-1].stored)
 
     def finish(self, timeout_s: float) -> None:
-        link = typing.cast(TrafficPipe, self._link)
-        link.order("stop_sending", _ORDER_TIMEOUT_S + self._work.send_timeout_s)
+        pipe = cast(TrafficPipe, self._pipe)
+        pipe.command("stop_sending", _COMMAND_TIMEOUT_S + self._workload.send_timeout_s)
         self._drain(timeout_s)
         self._cursors.stop()
         errors = len(self.events.errors)
-        link.order("close", _ORDER_TIMEOUT_S)
+        pipe.command("close", _COMMAND_TIMEOUT_S)
         # The broker answers a consumer's close when its cursor is saved.
         self.look_at_cursors(saved=len(self.events.errors) == errors)
         self._history.drained = True
@@ -202,10 +193,10 @@ class Traffic:
         self._cursors.stop()
         self.client_log.freeze()
         self._catch_up()
-        self._link = None
+        self._pipe = None
 
     def _catch_up(self) -> None:
-        for event in self._link.new_events() if self._link else ():
+        for event in self._pipe.new_events() if self._pipe else ():
             self._history.add(event)
             if isinstance(event, Send) and event.outcome == "ok":
                 self._receipts[event.message.producer] += 1
@@ -243,17 +234,17 @@ class Traffic:
             raise TrafficFailed(f"cannot see the cursors: {self._cursors.failure}") from None
 
     def _admin(self, timeout_s: float) -> AdminClient:
-        return AdminClient(self.cluster.admin_url, credentials=self._work.credentials, timeout_s=timeout_s)
+        return AdminClient(self.cluster.admin_url, credentials=self._workload.credentials, timeout_s=timeout_s)
 
     def _check_alive(self) -> None:
-        if not self._link:
+        if not self._pipe:
             raise TrafficFailed("the traffic has ended")
-        self._link.check_alive()
+        self._pipe.check_alive()
 
 
 @contextlib.contextmanager
 def traffic(
-    cluster: TrafficTarget,
+    cluster: ClusterUrls,
     topic: str,
     *,
     producers: int = 2,
@@ -312,9 +303,9 @@ def traffic(
             holder=HOLDER if hold else None,
             **paths,
         )
-        with contextlib.closing(TrafficPipe(workload)) as link:
+        with contextlib.closing(TrafficPipe(workload)) as pipe:
             history = History(kinds, crashes, deduplication)
-            run = Traffic(cluster, workload, history, link, cursor_interval_s if watch_cursors else None)
+            run = Traffic(cluster, workload, history, pipe, cursor_interval_s if watch_cursors else None)
             try:
                 run.wait_for_progress(1)
                 yield run
@@ -325,7 +316,7 @@ def traffic(
 
 def _type(kind: object) -> SubscriptionType:
     """Takes a name, or a `pulsar.ConsumerType`."""
-    types: tuple[SubscriptionType, ...] = typing.get_args(SubscriptionType)
+    types: tuple[SubscriptionType, ...] = get_args(SubscriptionType)
     for each in types:
         if each.replace("_", "").lower() == str(getattr(kind, "name", kind)).replace("_", "").lower():
             return each

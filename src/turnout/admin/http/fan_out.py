@@ -26,19 +26,16 @@ async def on_topic(call: AdminRequest, route: Route, name: TopicName, **segments
         return await route.handler(call)
     except NotOwner as error:
         owner = error.owner
-    answer = await _ask(
-        owner,
-        call,
-    )
+    answer = await _forward(owner, call)
     return msgspec.json.decode(answer) if answer else None
 
 
 async def read_from(owner: BrokerInfo, call: AdminRequest) -> RawResponse:
     """For a caller that has been authorized here, and cannot follow a redirect."""
-    return RawResponse(await _ask(owner, call), "application/json")
+    return RawResponse(await _forward(owner, call), "application/json")
 
 
-async def _ask(owner: BrokerInfo, call: AdminRequest) -> bytes:
+async def _forward(owner: BrokerInfo, call: AdminRequest) -> bytes:
     # The caller was authorized for the whole of this, and a certificate could not be passed on.
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     url = owner.web(secure=call.cluster.settings.client_tls) + call.route.path.format_map(call.segments)
@@ -77,13 +74,13 @@ def over_partitions(
 
     def decorate(handler: Handler) -> Handler:
         @wraps(handler)
-        async def spread(call: AdminRequest) -> object:
+        async def on_partitions(call: AdminRequest) -> object:
             if not (partitions := await partitions_of(call)):
                 return await handler(call)
             answers = await on_topics(call, call.route, partitions, tolerate)
             return combine(list(answers.values()) or [await on_topic(call, call.route, partitions[0])])
 
-        return spread
+        return on_partitions
 
     return decorate
 

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from aiohttp import web
 
+from turnout.admin.http.routing import SAFE_HEADERS
 from turnout.errors import PreconditionFailed, TurnoutError, Unavailable
 from turnout.protocol import compression
 from turnout.protocol.positions import Position
@@ -20,7 +21,6 @@ _WAITING_BYTES: Final = 64 * 2**20
 _WAIT_S: Final = 45
 """Less than the minute after which Pulsar's admin clients give up."""
 _STALL_S: Final = 20
-_SAFE_HEADERS: Final = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 
 
 class LargeEntry(NamedTuple):
@@ -60,7 +60,7 @@ class LargeEntrySender:
                     if not _is_cancelled():  # Otherwise a thread may still be writing to it.
                         await environment.run_blocking(plain.close)
         except TurnoutError as error:
-            return web.json_response({"reason": str(error)}, status=error.status, headers=_SAFE_HEADERS)
+            return web.json_response({"reason": str(error)}, status=error.status, headers=SAFE_HEADERS)
 
     @asynccontextmanager
     async def _room_for(self, entry: LargeEntry) -> AsyncIterator[None]:
@@ -86,7 +86,7 @@ class LargeEntrySender:
             self._room_freed.clear()
 
     async def _write(self, request: web.BaseRequest, entry: LargeEntry, body: bytes | mmap.mmap) -> web.StreamResponse:
-        headers = {"Content-Type": "application/octet-stream", **_SAFE_HEADERS, **entry.headers}
+        headers = {"Content-Type": "application/octet-stream", **SAFE_HEADERS, **entry.headers}
         response = web.StreamResponse(headers=headers)
         response.content_length = len(body)
         try:

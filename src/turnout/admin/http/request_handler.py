@@ -10,7 +10,15 @@ from turnout.admin.error_wording import as_on_pulsar
 from turnout.admin.http.authorization import AuthFilter
 from turnout.admin.http.fan_out import read_from
 from turnout.admin.http.large_entry_sender import LargeEntry
-from turnout.admin.http.routing import AdminRequest, HttpRequest, RawResponse, Route, Router, StatusResponse
+from turnout.admin.http.routing import (
+    SAFE_HEADERS,
+    AdminRequest,
+    HttpRequest,
+    RawResponse,
+    Route,
+    Router,
+    StatusResponse,
+)
 from turnout.admin.routes import ROUTES
 from turnout.broker.broker import Broker, NotOwner
 from turnout.client.http import HttpAnswer, HttpRefused
@@ -24,8 +32,8 @@ log = logging.getLogger(__name__)
 
 
 class AdminApi:
-    def __init__(self, broker: Broker, moves: MoveServices, guard: AuthFilter) -> None:
-        self._guard = guard
+    def __init__(self, broker: Broker, moves: MoveServices, auth: AuthFilter) -> None:
+        self._auth = auth
         self._broker = broker
         self._moves = moves
         self._router = Router(ROUTES)
@@ -38,7 +46,7 @@ class AdminApi:
         try:
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
-            return _refusal(error.status, error, self._guard.challenge)
+            return _refusal(error.status, error, self._auth.challenge)
         except TopicMoved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
                 onward = split_hosts(error.remote.admin_url)[0]
@@ -59,7 +67,7 @@ class AdminApi:
         call = AdminRequest(
             self._broker, self._moves, route, segments, request.url.query, request.headers, b"", request.secure
         )
-        call = await self._guard.admit(request, call)
+        call = await self._auth.admit(request, call)
         try:
             answer = await route.handler(dataclasses.replace(call, data=await request.read_body()))
         except NotOwner as error:
@@ -67,7 +75,7 @@ class AdminApi:
                 return _response(await read_from(error.owner, call))
             owner_url = error.owner.web(secure=request.secure)
             return _refusal(307, error, {"Location": owner_url + request.url.raw_path_qs})
-        self._guard.note_done(call)
+        self._auth.note_done(call)
         return answer if isinstance(answer, LargeEntry) else _response(answer)
 
 
@@ -76,13 +84,10 @@ def _response(answer: object, status: int = 200, headers: Mapping[str, str] | No
         return HttpAnswer(answer.code, {}, b"") if answer.json is None else _response(answer.json, answer.code)
     if answer is None:
         return HttpAnswer(204, {}, b"")
-    raw = (
-        answer
-        if isinstance(answer, RawResponse)
-        else RawResponse(msgspec.json.encode(answer), "application/json", headers, status)
-    )
-    fixed = {"Content-Type": raw.content_type, "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
-    return HttpAnswer(raw.status, {**fixed, **(raw.headers or {})}, raw.body)
+    if not isinstance(answer, RawResponse):
+        answer = RawResponse(msgspec.json.encode(answer), "application/json", headers, status)
+    fixed = {"Content-Type": answer.content_type, **SAFE_HEADERS}
+    return HttpAnswer(answer.status, {**fixed, **(answer.headers or {})}, answer.body)
 
 
 def _refusal(status: int, reason: object, headers: Mapping[str, str] | None = None) -> HttpAnswer:

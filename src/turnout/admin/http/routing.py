@@ -23,6 +23,7 @@ T = TypeVar("T")
 ADMIN: Final = "/admin/v2"
 NAMESPACE: Final = f"{ADMIN}/namespaces/{{tenant}}/{{namespace}}"
 TOPIC: Final = f"{ADMIN}/persistent/{{tenant}}/{{namespace}}/{{topic}}"
+SAFE_HEADERS: Final = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
 _INTEGER: Final = re.compile(r"-?[0-9]{1,19}")
 MAX_BODY_VALUES: Final = 50_000
 """More would hold the event loop up while they are read and checked."""

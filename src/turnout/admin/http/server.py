@@ -24,11 +24,8 @@ class _WithoutTraceback(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
-            record.msg, record.args, record.exc_info = (
-                "refused a malformed HTTP request (%s)",
-                (type(error).__name__,),
-                None,
-            )
+            record.msg, record.args = "refused a malformed HTTP request (%s)", (type(error).__name__,)
+            record.exc_info = None
         return True
 
 

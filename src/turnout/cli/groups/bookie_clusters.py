@@ -6,13 +6,13 @@ from typing import Any, Final
 import click
 
 from turnout.cli import switch_progress, terminal_text, value_types
-from turnout.cli.params import option, switch
+from turnout.cli.params import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
 
 _STORAGE: Final = value_types.name("storage cluster")
-_NAME: Final = option("--name", _STORAGE, "The storage cluster.", "ssd", required=True)
+_NAME: Final = required("--name", _STORAGE, "The storage cluster.", "ssd")
 _WAIT: Final = switch("--wait", "Show progress, and return when the move is over.", in_example=True)
 
 
@@ -124,12 +124,11 @@ VERBS: Final = (
         "POST /bookie-clusters/{name}",
         [
             _NAME,
-            option(
+            required(
                 "--metadata-service-uri --uri uri",
                 value_types.TEXT,
                 "As bookkeeperMetadataServiceUri.",
                 "file:///mnt/ssd/ledgers",
-                required=True,
             ),
             option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
         ],
@@ -162,7 +161,7 @@ VERBS: Final = (
         "Write all new ledgers to another storage cluster.",
         "POST /bookie-clusters/switch",
         [
-            option("--target", _STORAGE, "The storage cluster to write to.", "ssd", required=True),
+            required("--target", _STORAGE, "The storage cluster to write to.", "ssd"),
             switch("--advance-ids", "Lift the target's id generator above the ids in use, for good.", in_example=True),
             switch("--remap-ids", "Leave the target's generator alone, and store ledgers under other ids."),
             switch("--force", "Wait for no other storage cluster, and overtake any move that is under way."),
@@ -177,7 +176,7 @@ VERBS: Final = (
         "Move a storage cluster's data ledgers to the active one.",
         "POST /bookie-clusters/evacuate",
         [
-            option("--source", _STORAGE, "The storage cluster to empty.", "default", required=True),
+            required("--source", _STORAGE, "The storage cluster to empty.", "default"),
             option("--max-rate", value_types.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
             _WAIT,
         ],
@@ -193,8 +192,8 @@ VERBS: Final = (
         "Give up on an unreadable ledger. Its messages are lost for good.",
         "POST /bookie-clusters/skip",
         [
-            option("--topic", value_types.TOPIC, "Its topic.", "acme/shop/orders", required=True),
-            option("--ledger", click.IntRange(0), "Its id.", "12", required=True),
+            required("--topic", value_types.TOPIC, "Its topic.", "acme/shop/orders"),
+            required("--ledger", click.IntRange(0), "Its id.", "12"),
         ],
         body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},
     ),

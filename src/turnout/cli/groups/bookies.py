@@ -3,12 +3,10 @@
 from typing import Final
 
 from turnout.cli import value_types
-from turnout.cli.params import option
+from turnout.cli.params import option, required
 from turnout.cli.verbs import Verb
 
-_BOOKIE: Final = option(
-    "-b --bookie", value_types.name("bookie"), "Its id, most often host:port.", "bookie-1:3181", required=True
-)
+_BOOKIE: Final = required("-b --bookie", value_types.name("bookie"), "Its id, most often host:port.", "bookie-1:3181")
 _PATH: Final = "/bookies/racks-info/{bookie}"
 
 VERBS: Final = (
@@ -20,11 +18,12 @@ VERBS: Final = (
         f"POST {_PATH}",
         [
             _BOOKIE,
-            option("-r --rack", value_types.TEXT, "The rack's name.", "rack-a", required=True),
-            option("-g --group", value_types.name("group"), "Listed with the bookie.", default="default"),
+            required("-r --rack", value_types.TEXT, "The rack's name.", "rack-a"),
+            option(
+                "-g --group", value_types.name("group"), "Listed with the bookie.", default="default", query="group"
+            ),
             option("--hostname", value_types.TEXT, "Listed with the bookie."),
         ],
-        query={"group": "group"},
         body=lambda a: {"rack": a.rack, "hostname": a.hostname},
     ),
     Verb("delete-bookie-rack", "Forget a bookie's rack.", f"DELETE {_PATH}", [_BOOKIE]),

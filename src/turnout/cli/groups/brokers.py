@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from turnout.cli import terminal_text, value_types
-from turnout.cli.params import CLUSTER, argument, option
+from turnout.cli.params import CLUSTER, argument, required
 from turnout.cli.verbs import Verb
 
 _BROKER: Final = argument("broker", value_types.BROKER, "broker-1:8080")
@@ -29,10 +29,7 @@ VERBS: Final = (
         "namespaces",
         "Show the bundles that a broker owns.",
         "GET /brokers/{cluster}/{broker}/ownedNamespaces",
-        [
-            CLUSTER,
-            option("-u --url broker", value_types.BROKER, "The broker.", "broker-1:8080", required=True),
-        ],
+        [CLUSTER, required("-u --url broker", value_types.BROKER, "The broker.", "broker-1:8080")],
     ),
     Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),
     Verb("get-runtime-config", "Show the broker's settings, but for secrets.", "GET /brokers/configuration/runtime"),

@@ -5,7 +5,7 @@ from typing import Final
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import CLUSTER, option, switch
+from turnout.cli.params import CLUSTER, option, required, switch
 from turnout.cli.verbs import Args, Verb
 
 _URLS: Final = (
@@ -40,9 +40,7 @@ _LOGIN: Final = (
 )
 _DETAILS: Final = (CLUSTER, *_URLS, *_LOGIN)
 _DOMAIN_PATH: Final = "/clusters/{cluster}/failureDomains/{domain}"
-_DOMAIN: Final = option(
-    "--domain-name domain", value_types.name("failure domain"), "The domain.", "rack-1", required=True
-)
+_DOMAIN: Final = required("--domain-name domain", value_types.name("failure domain"), "The domain.", "rack-1")
 _BROKERS: Final = option("--broker-list brokers", value_types.NAMES, "As host:webPort.", "broker-1:8080,broker-2:8080")
 
 

@@ -10,12 +10,7 @@ import click
 
 from turnout.cli import status_polling, value_types
 from turnout.cli.message_output import Message, messages_of, print_messages
-from turnout.cli.params import (
-    SUBSCRIPTION,
-    TOPIC,
-    option,
-    switch,
-)
+from turnout.cli.params import SUBSCRIPTION, TOPIC, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, path
 from turnout.client.admin import AdminError
 from turnout.errors import TurnoutError
@@ -72,8 +67,8 @@ VERBS: Final = (
         f"GET {_PATH}/ledger/{{ledger}}/entry/{{entry}}",
         [
             TOPIC,
-            option("-l --ledgerId ledger", click.IntRange(0), "The ledger.", "12", required=True),
-            option("-e --entryId entry", click.IntRange(0), "The entry.", "0", required=True),
+            required("-l --ledgerId ledger", click.IntRange(0), "The ledger.", "12"),
+            required("-e --entryId entry", click.IntRange(0), "The entry.", "0"),
         ],
         run=_show_entry,
     ),
@@ -83,10 +78,18 @@ VERBS: Final = (
         f"GET {_PATH}/examinemessage",
         [
             TOPIC,
-            option("-i --initialPosition side", _SIDE, "Where to count from.", "earliest", default="latest"),
-            option("-m --messagePosition number", click.IntRange(1), "Counted from 1.", default=1),
+            option(
+                "-i --initialPosition side",
+                _SIDE,
+                "Where to count from.",
+                "earliest",
+                default="latest",
+                query="initialPosition",
+            ),
+            option(
+                "-m --messagePosition number", click.IntRange(1), "Counted from 1.", default=1, query="messagePosition"
+            ),
         ],
-        query={"initialPosition": "side", "messagePosition": "number"},
         run=_show_entry,
     ),
     Verb(
@@ -95,12 +98,11 @@ VERBS: Final = (
         f"GET {_PATH}/messageid/{{moment}}",
         [
             TOPIC,
-            option(
+            required(
                 "-d --datetime moment",
                 value_types.ValueType("date", _moment_ms),
                 "As 2026-06-28T16:53:08Z.",
                 "2026-06-28T16:53:08Z",
-                required=True,
             ),
         ],
         show=lambda found: ["{ledgerId}:{entryId}:{partitionIndex}".format(**found)],

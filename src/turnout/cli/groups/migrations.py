@@ -6,7 +6,7 @@ from typing import Any, Final
 import click
 
 from turnout.cli import status_polling, terminal_text, value_types
-from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, switch
+from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one
 from turnout.errors import TurnoutError
 
@@ -69,9 +69,7 @@ VERBS: Final = (
         "Move a topic, a namespace, a tenant or the whole cluster to another cluster.",
         "POST /migrations",
         [
-            option(
-                "--to", value_types.TEXT, "The target's admin URL.", "http://green:8080", required=True, metavar="URL"
-            ),
+            required("--to", value_types.TEXT, "The target's admin URL.", "http://green:8080", metavar="URL"),
             option(
                 "--scope",
                 value_types.TEXT,
@@ -135,13 +133,12 @@ CLUSTER_VERBS: Final = (
         "POST /clusters/{cluster}/migrate",
         [
             CLUSTER,
-            switch("--migrated", "Drain the whole cluster.", in_example=True),
+            switch("--migrated", "Drain the whole cluster.", query="migrated", in_example=True),
             option("--service-url serviceUrl", value_types.TEXT, "http://host:port", "http://green:8080"),
             option("--service-url-secure serviceUrlTls", value_types.TEXT, "https://host:port"),
             option("--broker-url brokerServiceUrl", value_types.TEXT, "pulsar://host:port", "pulsar://green:6650"),
             option("--broker-url-secure brokerServiceUrlTls", value_types.TEXT, "pulsar+ssl://host:port"),
         ],
-        query={"migrated": "migrated"},
         body=lambda a: {key: url for key, url in vars(a).items() if "Url" in key and url},
     ),
 )

@@ -5,21 +5,16 @@ from typing import Final
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import (
-    NAMESPACE,
-    TENANT,
-    option,
-    switch,
-)
+from turnout.cli.params import A_BUNDLE, NAMESPACE, TENANT, option, required, switch
 from turnout.cli.verbs import Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_BUNDLES
 
 _PATH: Final = "/namespaces/{namespace}"
-_IN_BUNDLE: Final = option("-b --bundle", value_types.BUNDLE, "Only in this one, such as 0x00000000_0x40000000.")
+_IN_BUNDLE: Final = option("-b --bundle", value_types.BUNDLE, f"Only in this one, such as {A_BUNDLE}.")
 
 
-def _place(args: Args) -> str:
+def _namespace_or_bundle(args: Args) -> str:
     return f"{_PATH}/{{bundle}}" if args.bundle else _PATH
 
 
@@ -31,11 +26,8 @@ def _layout(args: Args) -> object:
 
 def _confirm_clearing(_: AdminClient, args: Args) -> None:
     if not args.force:
-        click.confirm(
-            f"Drop the unacked messages in {'/'.join(filter(None, (str(args.namespace), args.bundle)))}?",
-            abort=True,
-            err=True,
-        )
+        where = f"{args.namespace}/{args.bundle}" if args.bundle else args.namespace
+        click.confirm(f"Drop the unacked messages in {where}?", abort=True, err=True)
 
 
 def _check_destination(_: AdminClient, args: Args) -> None:
@@ -65,8 +57,7 @@ VERBS: Final = (
         "delete",
         "Remove a namespace that has no topics.",
         f"DELETE {_PATH}",
-        [NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.")],
-        query={"force": "force"},
+        [NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.", query="force")],
     ),
     Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [NAMESPACE]),
     Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [NAMESPACE]),
@@ -74,24 +65,19 @@ VERBS: Final = (
     Verb(
         "unload",
         "Release a namespace's bundles, or move one to another broker.",
-        lambda a: f"PUT {_PATH}/{{bundle}}/unload" if a.bundle else f"PUT {_PATH}/unload",
+        lambda a: f"PUT {_namespace_or_bundle(a)}/unload",
         [
             NAMESPACE,
-            option(
-                "-b --bundle",
-                value_types.BUNDLE,
-                "Only this one, such as 0x00000000_0x40000000.",
-                "0x00000000_0x40000000",
-            ),
+            option("-b --bundle", value_types.BUNDLE, f"Only this one, such as {A_BUNDLE}.", A_BUNDLE),
             option(
                 "-d --destinationBroker destination",
                 value_types.BROKER,
                 "The broker that takes the bundle.",
                 "broker-2:8080",
+                query="destinationBroker",
             ),
         ],
         before=_check_destination,
-        query={"destinationBroker": "destination"},
     ),
     Verb(
         "split-bundle",
@@ -99,22 +85,20 @@ VERBS: Final = (
         f"PUT {_PATH}/{{bundle}}/split",
         [
             NAMESPACE,
+            required("-b --bundle", value_types.BUNDLE, f"Such as {A_BUNDLE}.", A_BUNDLE),
+            switch("-u --unload", "Release the halves afterwards.", query="unload"),
             option(
-                "-b --bundle",
-                value_types.BUNDLE,
-                "Such as 0x00000000_0x40000000.",
-                "0x00000000_0x40000000",
-                required=True,
+                "-san --split-algorithm-name",
+                value_types.TEXT,
+                "Such as range_equally_divide.",
+                query="splitAlgorithmName",
             ),
-            switch("-u --unload", "Release the halves afterwards."),
-            option("-san --split-algorithm-name algorithm", value_types.TEXT, "Such as range_equally_divide."),
         ],
-        query={"unload": "unload", "splitAlgorithmName": "algorithm"},
     ),
     Verb(
         "clear-backlog",
         "Ack everything on every topic.",
-        lambda a: f"POST {_place(a)}/clearBacklog" + ("/{sub}" if a.sub else ""),
+        lambda a: f"POST {_namespace_or_bundle(a)}/clearBacklog" + ("/{sub}" if a.sub else ""),
         [
             NAMESPACE,
             option("-s --sub", value_types.SUBSCRIPTION, "Only for this subscription.", "billing"),
@@ -126,11 +110,7 @@ VERBS: Final = (
     Verb(
         "unsubscribe",
         "Delete a subscription from every topic.",
-        lambda a: f"POST {_place(a)}/unsubscribe/{{sub}}",
-        [
-            NAMESPACE,
-            option("-s --sub", value_types.SUBSCRIPTION, "The subscription.", "billing", required=True),
-            _IN_BUNDLE,
-        ],
+        lambda a: f"POST {_namespace_or_bundle(a)}/unsubscribe/{{sub}}",
+        [NAMESPACE, required("-s --sub", value_types.SUBSCRIPTION, "The subscription.", "billing"), _IN_BUNDLE],
     ),
 )

@@ -7,12 +7,7 @@ import click
 
 from turnout.auth.grants import Action, SubscriptionMode
 from turnout.cli import value_types
-from turnout.cli.params import (
-    NAMESPACE,
-    SUBSCRIPTION,
-    TOPIC,
-    option,
-)
+from turnout.cli.params import NAMESPACE, SUBSCRIPTION, TOPIC, required
 from turnout.cli.verbs import Verb
 from turnout.protocol.names import check_free_name
 
@@ -24,19 +19,17 @@ def _actions(text: str) -> list[str]:
     return actions
 
 
-_ROLE: Final = option(
+_ROLE: Final = required(
     "-r --role",
     value_types.ValueType("role", functools.partial(check_free_name, "role")),
     "The role.",
     "shop",
-    required=True,
 )
-_ACTIONS: Final = option(
+_ACTIONS: Final = required(
     "-a --actions",
     value_types.ValueType("a,b", _actions),
     "produce, consume or both.",
     "produce,consume",
-    required=True,
 )
 _ON_NAMESPACE: Final = "/namespaces/{namespace}"
 
@@ -78,11 +71,7 @@ NAMESPACE_VERBS: Final = [
         "grant-subscription-permission",
         "Keep a subscription for these roles.",
         f"POST {_ON_NAMESPACE}/permissions/subscription/{{subscription}}",
-        [
-            NAMESPACE,
-            SUBSCRIPTION,
-            option("-rs --roles roles", value_types.NAMES, "The roles.", "shop,audit", required=True),
-        ],
+        [NAMESPACE, SUBSCRIPTION, required("-rs --roles roles", value_types.NAMES, "The roles.", "shop,audit")],
         body=lambda args: args.roles,
     ),
     Verb(
@@ -103,12 +92,11 @@ NAMESPACE_VERBS: Final = [
         f"POST {_ON_NAMESPACE}/subscriptionAuthMode",
         [
             NAMESPACE,
-            option(
+            required(
                 "-m --subscription-auth-mode mode",
                 click.Choice(get_args(SubscriptionMode)),
                 "The rule.",
                 "Prefix",
-                required=True,
             ),
         ],
         body=lambda args: args.mode,

@@ -8,17 +8,15 @@ from typing import Final
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import (
-    APPLIED,
-    NAMESPACE,
-    ON_OFF,
-    TOPIC,
-    option,
-    switch,
-)
+from turnout.cli.params import APPLIED, NAMESPACE, ON_OFF, TOPIC, option, renamed, required, switch
 from turnout.cli.verbs import Args, Verb
 from turnout.config.settings import DeleteMode, QuotaAction, Strategy, TopicType
 from turnout.model.policy_table import AGE_QUOTA, POLICIES, QUOTAS, SIZE_QUOTA, AutoUpdateStrategy, SubscriptionKind
+
+_RATE: Final = click.IntRange(-1)
+_NO_LIMIT: Final = "-1 for no limit."
+_STRATEGY: Final = click.Choice(typing.get_args(Strategy), case_sensitive=False)
+_AUTO_UPDATE_STRATEGY: Final = click.Choice([*typing.get_args(AutoUpdateStrategy), "None"], case_sensitive=False)
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,13 @@ class PolicyFlags:
     about: str
     params: Sequence[click.Parameter]
     value: Callable[[Args], object] = lambda a: a.value
-    topic_params: Sequence[click.Parameter] | None = None
-    topic_noun: str | None = None
-    """Both where they differ from a namespace's."""
+    topic_flags: str = ""
+    topic_noun: str = ""
+    """Both where a topic's verb spells them otherwise. Only a policy with one flag has `topic_flags`."""
+
+    def for_topics(self) -> "PolicyFlags":
+        params = [renamed(self.params[0], f"{self.topic_flags} value")] if self.topic_flags else self.params
+        return replace(self, noun=self.topic_noun or self.noun, params=params)
 
 
 def is_on(args: Args) -> bool:
@@ -40,17 +42,9 @@ def is_on(args: Args) -> bool:
     return bool(args.enable)
 
 
-_RATE: Final = click.IntRange(-1)
-_NO_LIMIT: Final = "-1 for no limit."
-
-
-def _count(
-    noun: str, about: str, flags: str, topic_flags: str | None = None, topic_noun: str | None = None
-) -> PolicyFlags:
-    def params(names: str) -> list[click.Parameter]:
-        return [option(f"{names} value", click.IntRange(0), "0 for no limit.", "100", required=True)]
-
-    return PolicyFlags(noun, about, params(flags), topic_params=params(topic_flags or flags), topic_noun=topic_noun)
+def _count(noun: str, about: str, flags: str, topic_flags: str = "", topic_noun: str = "") -> PolicyFlags:
+    param = required(f"{flags} value", click.IntRange(0), "0 for no limit.", "100")
+    return PolicyFlags(noun, about, [param], topic_flags=topic_flags, topic_noun=topic_noun)
 
 
 def _dispatch_rate(noun: str, about: str) -> PolicyFlags:
@@ -72,7 +66,13 @@ def _dispatch_rate(noun: str, about: str) -> PolicyFlags:
     )
 
 
-_LIMIT_FLAGS: Final = {
+def _auto_update_strategy(args: Args) -> object:
+    if args.disabled == bool(args.compatibility):
+        raise click.UsageError("give either --compatibility or --disabled")
+    return {None: "AutoUpdateDisabled", "None": "AlwaysCompatible"}.get(args.compatibility, args.compatibility)
+
+
+POLICY_FLAGS: Final = {
     "max_topics": _count("max-topics-per-namespace", "how many topics there may be", "-t --max-topics-per-namespace"),
     "max_producers": _count(
         "max-producers-per-topic",
@@ -130,7 +130,7 @@ _LIMIT_FLAGS: Final = {
     "subscription_expiry_minutes": PolicyFlags(
         "subscription-expiration-time",
         "how long an unused subscription stays",
-        [option("-t --time value", click.IntRange(0), "In minutes; 0 for ever.", "1440", required=True)],
+        [required("-t --time value", click.IntRange(0), "In minutes; 0 for ever.", "1440")],
     ),
     "inactivity": PolicyFlags(
         "inactive-topic-policies",
@@ -138,13 +138,12 @@ _LIMIT_FLAGS: Final = {
         [
             switch("-e --enable-delete-while-inactive enable", "Delete them.", in_example=True),
             switch("-d --disable-delete-while-inactive disable", "Keep them."),
-            option("-t --max-inactive-duration after", value_types.SECONDS, "Such as 10m or 3h.", "3h", required=True),
-            option(
+            required("-t --max-inactive-duration after", value_types.SECONDS, "Such as 10m or 3h.", "3h"),
+            required(
                 "-m --delete-mode mode",
                 click.Choice(typing.get_args(DeleteMode)),
                 "What counts.",
                 "delete_when_no_subscriptions",
-                required=True,
             ),
         ],
         lambda a: {
@@ -168,7 +167,7 @@ _LIMIT_FLAGS: Final = {
     "compaction_bytes": PolicyFlags(
         "compaction-threshold",
         "how much new data starts a compaction",
-        [option("-t --threshold value", value_types.BYTES, "Such as 10M; 0 for never.", "100M", required=True)],
+        [required("-t --threshold value", value_types.BYTES, "Such as 10M; 0 for never.", "100M")],
     ),
     "auto_subscription": PolicyFlags(
         "auto-subscription-creation",
@@ -180,79 +179,20 @@ _LIMIT_FLAGS: Final = {
         "subscription-types-enabled",
         "which types of subscription are allowed",
         [
-            option(
+            required(
                 "-t --types value",
                 value_types.NAMES,
                 f"Of {','.join(typing.get_args(SubscriptionKind))}.",
                 "Shared,Key_Shared",
-                required=True,
             )
         ],
     ),
-}
-
-
-def _quota(args: Args) -> object:
-    flag, limit = ("--limitTime", args.age) if args.type == AGE_QUOTA else ("--limit", args.size)
-    if limit is None or None not in (args.age, args.size):
-        raise click.UsageError(f"a quota of the type {args.type} takes {flag}, and no other limit")
-    return {"policy": args.policy, "limitTime" if args.type == AGE_QUOTA else "limitSize": limit}
-
-
-def quota_verbs(path: str, subject: click.Argument) -> Iterator[Verb]:
-    kind = option("-t --type", click.Choice(list(QUOTAS)), "By size or by age.", default=SIZE_QUOTA)
-    limits = (
-        option("-l --limit size", value_types.BYTES, "Such as 10M or 16G.", "10G"),
-        option("-lt --limitTime age", value_types.SECONDS, "Such as 300, 10m or 3h."),
-        option(
-            "-p --policy",
-            click.Choice(typing.get_args(QuotaAction)),
-            "What happens then.",
-            "producer_request_hold",
-            required=True,
-        ),
-    )
-    typed = {"backlogQuotaType": "type"}
-    about = "the limit on a backlog"
-    yield Verb(
-        "get-backlog-quotas",
-        f"Show {about}.",
-        f"GET {path}/backlogQuotaMap",
-        [subject, APPLIED],
-        query={"applied": "applied"},
-    )
-    yield Verb(
-        "set-backlog-quota",
-        f"Set {about}.",
-        f"POST {path}/backlogQuota",
-        [subject, kind, *limits],
-        query=typed,
-        body=_quota,
-    )
-    yield Verb("remove-backlog-quota", f"Unset {about}.", f"DELETE {path}/backlogQuota", [subject, kind], query=typed)
-
-
-_STRATEGY: Final = click.Choice(typing.get_args(Strategy), case_sensitive=False)
-_AUTO_UPDATE_STRATEGY: Final = click.Choice([*typing.get_args(AutoUpdateStrategy), "None"], case_sensitive=False)
-
-
-def _auto_update_strategy(args: Args) -> object:
-    if args.disabled == bool(args.compatibility):
-        raise click.UsageError("give either --compatibility or --disabled")
-    return {None: "AutoUpdateDisabled", "None": "AlwaysCompatible"}.get(args.compatibility, args.compatibility)
-
-
-POLICY_FLAGS: Final = _LIMIT_FLAGS | {
     "retention": PolicyFlags(
         "retention",
         "how much acked data stays",
         [
-            option(
-                "-t --time", value_types.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", "7d", required=True
-            ),
-            option(
-                "-s --size", value_types.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", "10G", required=True
-            ),
+            required("-t --time", value_types.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", "7d"),
+            required("-s --size", value_types.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", "10G"),
         ],
         lambda a: {"retentionTimeInMinutes": a.time, "retentionSizeInMB": a.size},
     ),
@@ -282,39 +222,21 @@ POLICY_FLAGS: Final = _LIMIT_FLAGS | {
     "ttl_s": PolicyFlags(
         "message-ttl",
         "the age at which unacked messages expire",
-        [
-            option(
-                "-ttl --messageTTL value",
-                value_types.SECONDS,
-                "Such as 300, 10m or 3h; 0 for never.",
-                "3h",
-                required=True,
-            )
-        ],
-        topic_params=[
-            option("-t --ttl value", value_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h", required=True)
-        ],
+        [required("-ttl --messageTTL value", value_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h")],
+        topic_flags="-t --ttl",
     ),
     "deduplication": PolicyFlags("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
     "deduplication_snapshot_s": PolicyFlags(
         "deduplication-snapshot-interval",
         "how often producers' sequence ids are saved",
-        [
-            option(
-                "-i --interval value", value_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60", required=True
-            )
-        ],
+        [required("-i --interval value", value_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
     ),
     "encryption_required": PolicyFlags("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
     "max_unacked_per_consumer": PolicyFlags(
         "max-unacked-messages-per-consumer",
         "how many unacked messages a consumer may hold",
-        [
-            option(
-                "-c --max-unacked-messages-per-topic value", click.IntRange(0), "0 for no limit.", "1000", required=True
-            )
-        ],
-        topic_params=[option("-m --maxNum value", click.IntRange(0), "0 for no limit.", "1000", required=True)],
+        [required("-c --max-unacked-messages-per-topic value", click.IntRange(0), "0 for no limit.", "1000")],
+        topic_flags="-m --maxNum",
     ),
     "auto_creation": PolicyFlags(
         "auto-topic-creation",
@@ -329,8 +251,8 @@ POLICY_FLAGS: Final = _LIMIT_FLAGS | {
     "schema_strategy": PolicyFlags(
         "schema-compatibility-strategy",
         "the rule for a new schema",
-        [option("-c --compatibility value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
-        topic_params=[option("-s --strategy value", _STRATEGY, "The rule.", "BACKWARD", required=True)],
+        [required("-c --compatibility value", _STRATEGY, "The rule.", "BACKWARD")],
+        topic_flags="-s --strategy",
     ),
     "auto_update_strategy": PolicyFlags(
         "schema-autoupdate-strategy",
@@ -352,27 +274,55 @@ POLICY_FLAGS: Final = _LIMIT_FLAGS | {
 
 
 def namespace_verbs() -> Iterator[Verb]:
-    path, subject = "/namespaces/{namespace}", NAMESPACE
-    yield from quota_verbs(path, subject)
+    yield from _quota_verbs(path := "/namespaces/{namespace}", NAMESPACE)
     for policy in POLICIES:
         if policy.is_generic:
-            yield from _verbs(POLICY_FLAGS[policy.field], policy.set_method, f"{path}/{policy.route}", subject)
+            yield from _verbs(POLICY_FLAGS[policy.field], policy.set_method, f"{path}/{policy.route}", NAMESPACE)
 
 
 def topic_verbs() -> Iterator[Verb]:
-    path, subject = "/persistent/{topic}", TOPIC
-    yield from quota_verbs(path, subject)
+    yield from _quota_verbs(path := "/persistent/{topic}", TOPIC)
     for policy in POLICIES:
         if policy.is_generic and policy.topic_route:
-            usual = POLICY_FLAGS[policy.field]
-            spelling = replace(usual, noun=usual.topic_noun or usual.noun, params=usual.topic_params or usual.params)
-            yield from _verbs(
-                spelling, policy.topic_set_method or policy.set_method, f"{path}/{policy.topic_route}", subject
-            )
+            flags, method = POLICY_FLAGS[policy.field].for_topics(), policy.topic_set_method or policy.set_method
+            yield from _verbs(flags, method, f"{path}/{policy.topic_route}", TOPIC)
 
 
-def _verbs(spelling: PolicyFlags, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
-    noun, about = spelling.noun, spelling.about
-    yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, APPLIED], query={"applied": "applied"})
-    yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *spelling.params], body=spelling.value)
+def _verbs(flags: PolicyFlags, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
+    noun, about = flags.noun, flags.about
+    yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, APPLIED])
+    yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *flags.params], body=flags.value)
     yield Verb(f"remove-{noun}", f"Unset {about}.", f"DELETE {path}", [subject])
+
+
+def _quota(args: Args) -> object:
+    flag, limit = ("--limitTime", args.age) if args.type == AGE_QUOTA else ("--limit", args.size)
+    if limit is None or None not in (args.age, args.size):
+        raise click.UsageError(f"a quota of the type {args.type} takes {flag}, and no other limit")
+    return {"policy": args.policy, "limitTime" if args.type == AGE_QUOTA else "limitSize": limit}
+
+
+def _quota_verbs(path: str, subject: click.Argument) -> Iterator[Verb]:
+    kind = option(
+        "-t --type", click.Choice(list(QUOTAS)), "By size or by age.", default=SIZE_QUOTA, query="backlogQuotaType"
+    )
+    limits = (
+        option("-l --limit size", value_types.BYTES, "Such as 10M or 16G.", "10G"),
+        option("-lt --limitTime age", value_types.SECONDS, "Such as 300, 10m or 3h."),
+        required(
+            "-p --policy",
+            click.Choice(typing.get_args(QuotaAction)),
+            "What happens then.",
+            "producer_request_hold",
+        ),
+    )
+    about = "the limit on a backlog"
+    yield Verb("get-backlog-quotas", f"Show {about}.", f"GET {path}/backlogQuotaMap", [subject, APPLIED])
+    yield Verb(
+        "set-backlog-quota",
+        f"Set {about}.",
+        f"POST {path}/backlogQuota",
+        [subject, kind, *limits],
+        body=_quota,
+    )
+    yield Verb("remove-backlog-quota", f"Unset {about}.", f"DELETE {path}/backlogQuota", [subject, kind])

@@ -3,12 +3,13 @@
 from typing import Final
 
 from turnout.cli import value_types
-from turnout.cli.params import NAMESPACE, TOPIC, option
+from turnout.cli.params import NAMESPACE, TOPIC, required
 from turnout.cli.verbs import Verb
 
 _PATH: Final = "/persistent/{topic}"
 _NAMESPACE_PATH: Final = "/namespaces/{namespace}"
-_KEY: Final = option("-k --key", value_types.TEXT, "The property.", "team", required=True)
+_KEY: Final = required("-k --key", value_types.TEXT, "The property.", "team")
+_KEY_IN_QUERY: Final = required("-k --key", value_types.TEXT, "The property.", "team", query="key")
 
 TOPIC_VERBS: Final = (
     Verb("get-properties", "Show a topic's properties.", f"GET {_PATH}/properties", [TOPIC]),
@@ -18,18 +19,11 @@ TOPIC_VERBS: Final = (
         f"PUT {_PATH}/properties",
         [
             TOPIC,
-            option(
-                "-p --property properties",
-                value_types.PAIRS,
-                "May be repeated.",
-                "team=billing",
-                multiple=True,
-                required=True,
-            ),
+            required("-p --property properties", value_types.PAIRS, "May be repeated.", "team=billing", multiple=True),
         ],
         body=lambda a: value_types.merged(a.properties),
     ),
-    Verb("remove-properties", "Remove a property.", f"DELETE {_PATH}/properties", [TOPIC, _KEY], query={"key": "key"}),
+    Verb("remove-properties", "Remove a property.", f"DELETE {_PATH}/properties", [TOPIC, _KEY_IN_QUERY]),
 )
 
 NAMESPACE_VERBS: Final = (
@@ -40,14 +34,7 @@ NAMESPACE_VERBS: Final = (
         f"PUT {_NAMESPACE_PATH}/properties",
         [
             NAMESPACE,
-            option(
-                "-p --properties",
-                value_types.PAIRS,
-                "As a=1,b=2.",
-                "team=billing,tier=gold",
-                multiple=True,
-                required=True,
-            ),
+            required("-p --properties", value_types.PAIRS, "As a=1,b=2.", "team=billing,tier=gold", multiple=True),
         ],
         body=lambda a: value_types.merged(a.properties),
     ),
@@ -57,7 +44,7 @@ NAMESPACE_VERBS: Final = (
         "set-property",
         "Add or change one property.",
         f"PUT {_NAMESPACE_PATH}/properties",
-        [NAMESPACE, _KEY, option("-v --value", value_types.TEXT, "Its value.", "billing", required=True)],
+        [NAMESPACE, _KEY, required("-v --value", value_types.TEXT, "Its value.", "billing")],
         body=lambda a: {a.key: a.value},
     ),
     Verb("remove-property", "Remove one property.", f"DELETE {_NAMESPACE_PATH}/property/{{key}}", [NAMESPACE, _KEY]),

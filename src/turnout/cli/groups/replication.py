@@ -1,7 +1,4 @@
-"""The verbs of geo-replication, which belong to several groups, and `namespaces join`.
-
-Each step adds only what is missing, so a join that stopped half-way is finished by running it again.
-"""
+"""The verbs of geo-replication, which belong to several groups, and `namespaces join`."""
 
 from dataclasses import dataclass
 from typing import Any, Final, Self
@@ -10,15 +7,7 @@ import click
 
 from turnout.cli import credentials, value_types
 from turnout.cli.groups.policies import is_on
-from turnout.cli.params import (
-    APPLIED,
-    CLUSTER,
-    NAMESPACE,
-    ON_OFF,
-    SUBSCRIPTION,
-    TOPIC,
-    option,
-)
+from turnout.cli.params import APPLIED, CLUSTER, NAMESPACE, ON_OFF, SUBSCRIPTION, TOPIC, option, required
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient, AdminError
 from turnout.errors import BadRequest, Conflict
@@ -27,10 +16,20 @@ from turnout.protocol.names import NamespaceName, check_name
 
 _URLS: Final = ("serviceUrl", "brokerServiceUrl")
 """Each has a TLS twin."""
+_CLUSTERS: Final = required("-c --clusters", value_types.NAMES, "Their names.", "us,eu")
+
+_ALLOWED: Final = "/namespaces/{namespace}/allowedClusters"
+_OF_TOPIC: Final = "/persistent/{topic}/replication"
+_STATUS: Final = "/persistent/{topic}/subscription/{subscription}/replicatedSubscriptionStatus"
 
 
 @dataclass(frozen=True)
-class _End:
+class _Region:
+    """One of the two clusters that `namespaces join` links.
+
+    Each step adds only what is missing, so a join that stopped half-way is finished by running it again.
+    """
+
     admin: AdminClient
     name: str
     urls: dict[str, str]
@@ -51,7 +50,7 @@ class _End:
                 raise
             return None
 
-    def prepare(self, other: "_End", namespace: NamespaceName) -> list[str]:
+    def prepare(self, other: "_Region", namespace: NamespaceName) -> list[str]:
         """Afterwards this cluster takes what the other sends. Returns what it changed."""
         changes, both = [], {self.name, other.name}
         if self.find(f"/clusters/{other.name}") is None:
@@ -71,7 +70,7 @@ class _End:
             changes.append(f"allowed namespace {namespace} on both clusters")
         return changes
 
-    def replicate(self, other: "_End", namespace: NamespaceName) -> list[str]:
+    def replicate(self, other: "_Region", namespace: NamespaceName) -> list[str]:
         before = set(self.admin.get(path := f"/namespaces/{namespace}/replication"))
         if (after := before | {self.name, other.name}) == before:
             return []
@@ -84,35 +83,16 @@ def _join(_: Verb, session: AdminSession, args: Args) -> None:
         target = AdminClient(args.to, credentials=credentials.taken_from(vars(args), "target"))
     except BadRequest as error:
         raise click.UsageError(str(error)) from None
-    here, there = _End.of(session.admin), _End.of(target)
+    here, there = _Region.of(session.admin), _Region.of(target)
     if here.name == there.name:
         raise Conflict(f"both ends are named {here.name!r}. Give each cluster its own clusterName")
     changes: dict[str, list[str]] = {here.name: [], there.name: []}
-    for step in (_End.prepare, _End.replicate):
+    for step in (_Region.prepare, _Region.replicate):
         for end, other in ((here, there), (there, here)):
             changes[end.name] += step(end, other, args.namespace)
     lines = [f"{name}: {change}" for name, made in changes.items() for change in made]
     lines.append(f"{args.namespace} is replicated both ways between {here.name} and {there.name}")
     session.show(changes, lambda _: lines)
-
-
-JOIN: Final = Verb(
-    "join",
-    "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
-    "POST /namespaces/{namespace}/replication",
-    [
-        NAMESPACE,
-        option("--to", value_types.TEXT, "The other cluster's admin URL.", "http://eu:8080", required=True),
-        *credentials.flags("target"),
-    ],
-    run=_join,
-)
-
-_CLUSTERS: Final = option("-c --clusters", value_types.NAMES, "Their names.", "us,eu", required=True)
-
-_ALLOWED: Final = "/namespaces/{namespace}/allowedClusters"
-_OF_TOPIC: Final = "/persistent/{topic}/replication"
-_STATUS: Final = "/persistent/{topic}/subscription/{subscription}/replicatedSubscriptionStatus"
 
 
 def _clusters(args: Args) -> object:
@@ -153,7 +133,17 @@ NAMESPACE_VERBS: Final = (
         body=_clusters,
     ),
     Verb("remove-allowed-clusters", "Let only its replication clusters serve it.", f"DELETE {_ALLOWED}", [NAMESPACE]),
-    JOIN,
+    Verb(
+        "join",
+        "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
+        "POST /namespaces/{namespace}/replication",
+        [
+            NAMESPACE,
+            required("--to", value_types.TEXT, "The other cluster's admin URL.", "http://eu:8080"),
+            *credentials.flags("target"),
+        ],
+        run=_join,
+    ),
 )
 
 TOPIC_POLICY_VERBS: Final = (
@@ -162,7 +152,6 @@ TOPIC_POLICY_VERBS: Final = (
         "List the clusters that a topic replicates to.",
         f"GET {_OF_TOPIC}",
         [TOPIC, APPLIED],
-        query={"applied": "applied"},
     ),
     Verb(
         "set-replication-clusters",

@@ -5,16 +5,15 @@ from typing import Final
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import TOPIC, option, switch
+from turnout.cli.params import TOPIC, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.errors import IncompatibleSchema
 
-_FILE: Final = option(
+_FILE: Final = required(
     "-f --filename schema",
     value_types.JSON_FILE,
     'A file like {"type": "AVRO", "schema": "..."}.',
     "schema.json",
-    required=True,
 )
 
 
@@ -57,7 +56,6 @@ VERBS: Final = (
         "delete",
         "Take a topic's schema away.",
         "DELETE /schemas/{topic}/schema",
-        [TOPIC, switch("-f --force", "Also erase the versions that stored messages refer to.")],
-        query={"force": "force"},
+        [TOPIC, switch("-f --force", "Also erase the versions that stored messages refer to.", query="force")],
     ),
 )

@@ -44,7 +44,6 @@ VERBS: Final = (
         "delete",
         "Remove a tenant that has no namespaces.",
         "DELETE /tenants/{tenant}",
-        [TENANT, switch("-f --force", "Delete its namespaces too, if the broker allows that.")],
-        query={"force": "force"},
+        [TENANT, switch("-f --force", "Delete its namespaces too, if the broker allows that.", query="force")],
     ),
 )

@@ -6,13 +6,7 @@ from typing import Final
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import (
-    NAMESPACE,
-    SUBSCRIPTION,
-    TOPIC,
-    option,
-    switch,
-)
+from turnout.cli.params import A_BUNDLE, NAMESPACE, SUBSCRIPTION, TOPIC, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, path
 from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_PARTITIONS
@@ -22,30 +16,25 @@ _PATH: Final = "/persistent/{topic}"
 _SUB_PATH: Final = f"{_PATH}/subscription/{{subscription}}"
 _LOOKUP: Final = "/lookup/v2/topic/persistent/{topic}"
 
-_PARTITIONS: Final = option(
-    "-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4", required=True
-)
-_FORCE: Final = switch("-f --force", "Disconnect its clients.")
-_AGE: Final = option("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h", required=True)
+_PARTITIONS: Final = required("-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4")
+_FORCE: Final = switch("-f --force", "Disconnect its clients.", query="force")
+_AGE: Final = required("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h")
 _PROPERTIES: Final = option(
     "-p --property properties", value_types.PAIRS, "May be repeated.", "team=billing", multiple=True
 )
 _METADATA: Final = option("-m --metadata properties", value_types.PAIRS, "A property; may be repeated.", multiple=True)
 _STATS_FLAGS: Final = (
-    switch("-gpb --get-precise-backlog precise", "Turnout's backlog is always exact."),
-    switch("-sbs --get-subscription-backlog-size sizes", "Turnout always shows it."),
-    switch("-etb --get-earliest-time-in-backlog ages", "Also show how old each backlog is."),
-    switch("-ep --exclude-publishers no_publishers", "Leave out the producers."),
-    switch("-ec --exclude-consumers no_consumers", "Leave out the consumers."),
+    switch("-gpb --get-precise-backlog", "Turnout's backlog is always exact.", query="getPreciseBacklog"),
+    switch("-sbs --get-subscription-backlog-size", "Turnout always shows it.", query="subscriptionBacklogSize"),
+    switch(
+        "-etb --get-earliest-time-in-backlog", "Also show how old each backlog is.", query="getEarliestTimeInBacklog"
+    ),
+    switch("-ep --exclude-publishers", "Leave out the producers.", query="excludePublishers"),
+    switch("-ec --exclude-consumers", "Leave out the consumers.", query="excludeConsumers"),
 )
-_STATS_QUERY: Final = {
-    "getPreciseBacklog": "precise",
-    "subscriptionBacklogSize": "sizes",
-    "getEarliestTimeInBacklog": "ages",
-    "excludePublishers": "no_publishers",
-    "excludeConsumers": "no_consumers",
-}
-_SYSTEM: Final = switch("-ist --include-system-topic system", "Also those that Apache Pulsar kept for itself.")
+_SYSTEM: Final = switch(
+    "-ist --include-system-topic", "Also those that Apache Pulsar kept for itself.", query="includeSystemTopic"
+)
 _DOMAINS: Final = click.Choice(["persistent", "non-persistent", "non_persistent"])
 _POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
 
@@ -61,10 +50,6 @@ def _look_up_partitions(verb: Verb, session: AdminSession, args: Args) -> None:
         session.show(owners, lambda _: [f"{name}    {url}" for name, url in owners.items()])
 
 
-def _spell_domain(_: AdminClient, args: Args) -> None:
-    args.domain = args.domain.replace("_", "-")
-
-
 def _prepare_reset(admin: AdminClient, args: Args) -> None:
     exactly_one(age="--time", position="--messageId")(admin, args)
     if args.age is not None:
@@ -77,25 +62,22 @@ VERBS: Final = (
     Verb(
         "list",
         "List a namespace's topics and partitions.",
-        "GET /{domain}/{namespace}",
+        lambda a: f"GET /{a.domain.replace('_', '-')}/{{namespace}}",
         [
             NAMESPACE,
-            option("-b --bundle", value_types.BUNDLE, "Only those in this one, such as 0x00000000_0x40000000."),
+            option("-b --bundle", value_types.BUNDLE, f"Only those in this one, such as {A_BUNDLE}.", query="bundle"),
             option("-td --topic-domain domain", _DOMAINS, "Which kind of topic.", default="persistent"),
             _SYSTEM,
         ],
-        before=_spell_domain,
-        query={"bundle": "bundle", "includeSystemTopic": "system"},
     ),
     Verb(
         "list-partitioned-topics",
         "List the partitioned ones.",
         "GET /persistent/{namespace}/partitioned",
         [NAMESPACE, _SYSTEM],
-        query={"includeSystemTopic": "system"},
     ),
     Verb("create", "Add a topic.", f"PUT {_PATH}", [TOPIC, _METADATA], body=lambda a: value_types.merged(a.properties)),
-    Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [TOPIC, _FORCE], query={"force": "force"}),
+    Verb("delete", "Delete a topic and its data.", f"DELETE {_PATH}", [TOPIC, _FORCE]),
     Verb(
         "create-partitioned-topic",
         "Add a partitioned topic.",
@@ -111,8 +93,13 @@ VERBS: Final = (
         "update-partitioned-topic",
         "Add partitions.",
         f"POST {_PATH}/partitions",
-        [TOPIC, _PARTITIONS, switch("-ulo --update-local-only local", "Not on the clusters that it replicates to.")],
-        query={"updateLocalTopicOnly": "local"},
+        [
+            TOPIC,
+            _PARTITIONS,
+            switch(
+                "-ulo --update-local-only", "Not on the clusters that it replicates to.", query="updateLocalTopicOnly"
+            ),
+        ],
         body=lambda a: a.partitions,
     ),
     Verb(
@@ -127,21 +114,13 @@ VERBS: Final = (
         "Delete every partition and its data.",
         f"DELETE {_PATH}/partitions",
         [TOPIC, _FORCE],
-        query={"force": "force"},
     ),
-    Verb(
-        "stats",
-        "Show rates, backlogs and clients.",
-        f"GET {_PATH}/stats",
-        [TOPIC, *_STATS_FLAGS],
-        query=_STATS_QUERY,
-    ),
+    Verb("stats", "Show rates, backlogs and clients.", f"GET {_PATH}/stats", [TOPIC, *_STATS_FLAGS]),
     Verb(
         "stats-internal",
         "Show ledgers and cursors.",
         f"GET {_PATH}/internalStats",
-        [TOPIC, switch("-m --metadata", "Also ask storage about each ledger.")],
-        query={"metadata": "metadata"},
+        [TOPIC, switch("-m --metadata", "Also ask storage about each ledger.", query="metadata")],
     ),
     Verb("info-internal", "Show a topic's records in the metadata store.", f"GET {_PATH}/internal-info", [TOPIC]),
     Verb(
@@ -149,7 +128,6 @@ VERBS: Final = (
         "Show stats summed over the partitions.",
         lambda a: f"GET {_PATH}/partitioned-stats?perPartition={str(a.per_partition).lower()}",
         [TOPIC, *_STATS_FLAGS, switch("--per-partition", "Show each partition's as well.")],
-        query=_STATS_QUERY,
     ),
     Verb(
         "partitioned-stats-internal",
@@ -179,18 +157,11 @@ VERBS: Final = (
             SUBSCRIPTION,
             option("-m --messageId position", value_types.POSITION, _POSITION_HELP, default="latest"),
             _PROPERTIES,
-            switch("-r --replicated", "Keep its position up in other clusters."),
+            switch("-r --replicated", "Keep its position up in other clusters.", query="replicated"),
         ],
-        query={"replicated": "replicated"},
         body=lambda a: a.position | {"properties": value_types.merged(a.properties)},
     ),
-    Verb(
-        "unsubscribe",
-        "Delete a subscription.",
-        f"DELETE {_SUB_PATH}",
-        [TOPIC, SUBSCRIPTION, _FORCE],
-        query={"force": "force"},
-    ),
+    Verb("unsubscribe", "Delete a subscription.", f"DELETE {_SUB_PATH}", [TOPIC, SUBSCRIPTION, _FORCE]),
     Verb(
         "get-subscription-properties",
         "Show a subscription's properties.",
@@ -223,7 +194,7 @@ VERBS: Final = (
         "skip",
         "Ack a subscription's next entries.",
         f"POST {_SUB_PATH}/skip/{{count}}",
-        [TOPIC, SUBSCRIPTION, option("-n --count", click.IntRange(0), "How many.", "10", required=True)],
+        [TOPIC, SUBSCRIPTION, required("-n --count", click.IntRange(0), "How many.", "10")],
     ),
     Verb("clear-backlog", "Ack all of a subscription's backlog.", f"POST {_SUB_PATH}/skip_all", [TOPIC, SUBSCRIPTION]),
     Verb(

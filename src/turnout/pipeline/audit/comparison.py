@@ -51,15 +51,13 @@ class Comparison:
 
     def _match(self) -> None:
         """From the strictest likeness to the loosest, so that a repeated message finds its own twin."""
-        record_files, case, relation = (self._source, self._target), self._case, self._result.relation
+        sides, case, relation = (self._source, self._target), self._case, self._result.relation
         self._keeps_ids = relation in CONTINUING
         if relation != "drain":
             in_place = (
-                match(record_files, (*_IDENTITY, "time", "ledger", "entry", "index", "origin"))
-                if self._keeps_ids
-                else 0
+                match(sides, (*_IDENTITY, "time", "ledger", "entry", "index", "origin")) if self._keeps_ids else 0
             )
-            moved = match(record_files, (*_IDENTITY, "time"))
+            moved = match(sides, (*_IDENTITY, "time"))
             if relation == "fingerprint":  # It may be checked against a mirror, too.
                 is_past = case.target.has_trimmed or case.target.first_ledger > case.source.end.ledger
                 self._keeps_ids = in_place > moved if in_place or moved else is_past or not len(self._source)
@@ -68,15 +66,13 @@ class Comparison:
         if relation == "drain":
             return
         stops = self._source.count_through(case.source.due_through), min(self._newer_from, self._due_at_target())
-        match(record_files, _IDENTITY, stops)
+        match(sides, _IDENTITY, stops)
         if relation == "copy":  # Whoever republished it may have numbered it afresh.
-            match(record_files, ("producer", "digest"), stops, lambda records: ~_is_copied(records))
+            match(sides, ("producer", "digest"), stops, lambda records: ~_is_copied(records))
         # Two regions may each have a producer of one name.
-        match(
-            record_files, ("producer", "sequence", "time") if relation == "replica" else ("producer", "sequence"), stops
-        )
+        match(sides, ("producer", "sequence", "time") if relation == "replica" else ("producer", "sequence"), stops)
         if self._keeps_ids:
-            match(record_files, ("ledger", "entry", "index"), stops)
+            match(sides, ("ledger", "entry", "index"), stops)
 
     def _due_at_target(self) -> int:
         return self._target.count_through(self._case.target.due_through)

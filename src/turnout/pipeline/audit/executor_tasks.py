@@ -29,13 +29,8 @@ Level = Literal["entries", "messages"]
 COLUMNS: Final = "number int, side int, kind string, ledger long, entry long, data binary"
 """`kind` is a level, whose data is packed records; or `trimmed`; or `unreadable`, whose data is the reason."""
 ORDER: Final = ("number", "side", "ledger", "entry")
-_SCHEMA: Final = pa.schema(
-    zip(
-        ("number", "side", "kind", "ledger", "entry", "data"),
-        (pa.int32(), pa.int32(), pa.string(), pa.int64(), pa.int64(), pa.binary()),
-        strict=True,
-    )
-)
+_TYPES: Final = {"int": pa.int32(), "long": pa.int64(), "string": pa.string(), "binary": pa.binary()}
+_SCHEMA: Final = pa.schema((name, _TYPES[kind]) for name, kind in map(str.split, COLUMNS.split(",")))
 
 
 def _row(number: int, side: int, kind: str, position: tuple[int, int], data: bytes = b"") -> pa.RecordBatch:
@@ -95,10 +90,6 @@ class SavedPart:
                     yield _row(self.number, 0, self.level, position, archive.read(name))
                 except zipfile.BadZipFile as error:
                     yield _row(self.number, 0, "unreadable", position, f"the fingerprint is damaged: {error}".encode())
-
-
-def rows_of(part: LivePart | SavedPart) -> Iterator[pa.RecordBatch]:
-    return part.rows()
 
 
 def compare(cases: Mapping[int, TopicPair], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

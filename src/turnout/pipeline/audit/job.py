@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -81,11 +82,8 @@ def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | 
             parts = [[LivePart(numbers[e.topic], 0, e, ("entries", "messages")) for e in task] for task in tasks]
             # The shuffle lets all tasks run at once, while the driver fetches a piece at a time.
             fetches = sum(extent.size_bytes for extent in extents) // _BYTES_PER_FETCH + 1
-            for row in (
-                run_tasks(session, parts, executor_tasks.rows_of, executor_tasks.COLUMNS)
-                .repartition(fetches)
-                .toLocalIterator()
-            ):
+            described = run_tasks(session, parts, methodcaller("rows"), executor_tasks.COLUMNS)
+            for row in described.repartition(fetches).toLocalIterator():
                 result, position = results[row.number], Position(row.ledger, row.entry)
                 if row.kind == "unreadable":
                     result.add(Difference("unreadable", result.topic, bytes(row.data).decode()))
@@ -99,11 +97,10 @@ def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | 
         if report.passed:
             logs = [(result.topic, side) for result, side in zip(results, sides, strict=True)]
             partitions = {str(topic): count for topic, count in topics.items()}
-            writer.finish(
-                Manifest(
-                    source=report.source, scope=scope, saved_at=report.started_at, partitions=partitions, logs=logs
-                )
+            manifest = Manifest(
+                source=report.source, scope=scope, saved_at=report.started_at, partitions=partitions, logs=logs
             )
+            writer.finish(manifest)
     return report
 
 
@@ -135,9 +132,8 @@ class _Audit:
         return sorted((case.result for case in self._cases), key=lambda result: result.topic)
 
     def _compare(self, levels: Mapping[int, Level]) -> dict[int, TopicResult]:
-        cases = {number: self._cases[number] for number in levels}
         members = {number: self._members(number, level) for number, level in levels.items()}
-        if not (cases := {number: case for number, case in cases.items() if any(case.extents) or members[number]}):
+        if not (cases := {n: self._cases[n] for n in levels if any(self._cases[n].extents) or members[n]}):
             return {}
         slots = count_slots(session := self._spark())
         tasks: list[Sequence[LivePart | SavedPart]] = []
@@ -153,7 +149,7 @@ class _Audit:
         if self._saved:
             parts = [SavedPart(n, levels[n], self._ship(session), members[n]) for n in cases if members[n]]
             tasks += pack(parts, [sum(self._saved.sizes_bytes[name] for name in part.members) for part in parts], slots)
-        described = run_tasks(session, tasks, executor_tasks.rows_of, executor_tasks.COLUMNS)
+        described = run_tasks(session, tasks, methodcaller("rows"), executor_tasks.COLUMNS)
         by_topic = described.repartition(min(len(cases), slots), "number").sortWithinPartitions(*executor_tasks.ORDER)
         light = {number: dataclasses.replace(case, extents=(None, None)) for number, case in cases.items()}
         judged = by_topic.mapInArrow(partial(executor_tasks.compare, light), "number int, result binary").collect()

@@ -99,10 +99,8 @@ def match(
         for shard in zip(*spilled, strict=True):
             ours, theirs = (np.array(_mapped(file, np.int64)).reshape(-1, 2) for file in shard)
             here, there = _equal_keys(ours[:, 0], theirs[:, 0])
-            record_files[0].partner[ours[here, 1]], record_files[1].partner[theirs[there, 1]] = (
-                theirs[there, 1],
-                ours[here, 1],
-            )
+            record_files[0].partner[ours[here, 1]] = theirs[there, 1]
+            record_files[1].partner[theirs[there, 1]] = ours[here, 1]
             pairs += len(here)
     return pairs
 

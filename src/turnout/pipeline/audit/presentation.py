@@ -1,13 +1,34 @@
 """A report as lines for a terminal, and as one HTML file that needs nothing else."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
-from typing import Final
+from typing import Final, TypeVar
 
 from turnout.pipeline.audit.findings import AuditReport, Difference, Kind, TopicResult
 
+T = TypeVar("T")
 _SHOWN_LINES: Final = 20
 _WORDS: Final[dict[Kind, str]] = {"outOfOrder": "out of order"}
+_TOPIC_COLUMNS: Final[dict[str, Callable[[TopicResult], object]]] = {
+    "Topic": lambda r: r.topic,
+    "Result": lambda r: _counted(r.counts) or "same",
+    "Relation": lambda r: r.relation,
+    "Matched by": lambda r: r.matched_by,
+    "Source": lambda r: r.source_messages,
+    "Target": lambda r: r.target_messages,
+    "Matched": lambda r: r.matched,
+    "Trimmed": lambda r: r.trimmed,
+    "Newer": lambda r: r.newer,
+    "Not due": lambda r: r.not_due,
+}
+_DIFFERENCE_COLUMNS: Final[dict[str, Callable[[Difference], object]]] = {
+    "Kind": lambda d: _WORDS.get(d.kind, d.kind),
+    "What": lambda d: d.detail,
+    "Producer": lambda d: d.producer,
+    "Sequence id": lambda d: None if d.sequence_id is None else str(d.sequence_id),
+    "Id at the source": lambda d: d.source_id,
+    "Id at the target": lambda d: d.target_id,
+}
 _STYLE: Final = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; --good: #1a7f37; --bad: #d1242f }
 body { max-width: 80rem; margin: 2rem auto; padding: 0 1rem }
@@ -64,35 +85,22 @@ def summary(report: AuditReport) -> Iterator[str]:
     yield verdict(report)
 
 
-def _table(heading: Sequence[str], rows: Iterable[tuple[bool, Sequence[object]]]) -> str:
+def _table(columns: Mapping[str, Callable[[T], object]], items: Iterable[T], is_bad: Callable[[T], object]) -> str:
     def cell(value: object) -> str:
         if isinstance(value, int):
             return f'<td class="number">{value:,}</td>'
         return f"<td>{escape(str(value)) if value is not None else ''}</td>"
 
-    body = "".join(f'<tr class="{"bad" * is_bad}">{"".join(map(cell, row))}</tr>\n' for is_bad, row in rows)
-    head = "".join(f"<th>{name}</th>" for name in heading)
+    rows = (("bad" if is_bad(item) else "", "".join(cell(read(item)) for read in columns.values())) for item in items)
+    body = "".join(f'<tr class="{style}">{cells}</tr>\n' for style, cells in rows)
+    head = "".join(f"<th>{name}</th>" for name in columns)
     return f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
 
 
 def _details(result: TopicResult) -> str:
-    heading = ("Kind", "What", "Producer", "Sequence id", "Id at the source", "Id at the target")
-    rows = [
-        (
-            False,
-            (
-                _WORDS.get(d.kind, d.kind),
-                d.detail,
-                d.producer,
-                None if d.sequence_id is None else str(d.sequence_id),
-                d.source_id,
-                d.target_id,
-            ),
-        )
-        for d in result.differences
-    ]
     notes = "".join(f"<p>Note: {escape(note)}</p>" for note in result.notes)
-    counted = f"<p>{escape(_counted(result.counts))}; {len(rows):,} listed.</p>{_table(heading, rows)}" if rows else ""
+    listed, table = len(result.differences), _table(_DIFFERENCE_COLUMNS, result.differences, lambda _: False)
+    counted = f"<p>{escape(_counted(result.counts))}; {listed:,} listed.</p>{table}" if listed else ""
     return f"<h3>{escape(result.topic)}</h3>{counted}{notes}\n"
 
 
@@ -104,36 +112,7 @@ def page(report: AuditReport) -> str:
         "Started": report.started_at,
         "Took": f"{report.seconds:.1f} s",
     }
-    heading = (
-        "Topic",
-        "Result",
-        "Relation",
-        "Matched by",
-        "Source",
-        "Target",
-        "Matched",
-        "Trimmed",
-        "Newer",
-        "Not due",
-    )
-    rows = [
-        (
-            bool(r.counts),
-            (
-                r.topic,
-                _counted(r.counts) or "same",
-                r.relation,
-                r.matched_by,
-                r.source_messages,
-                r.target_messages,
-                r.matched,
-                r.trimmed,
-                r.newer,
-                r.not_due,
-            ),
-        )
-        for r in sorted(report.topics, key=lambda result: not result.counts)
-    ]
+    failed_first = sorted(report.topics, key=lambda result: not result.counts)
     details = "".join(_details(result) for result in report.topics if result.counts or result.notes)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -141,6 +120,6 @@ def page(report: AuditReport) -> str:
 <title>Turnout audit: {"passed" if report.passed else "failed"}</title><style>{_STYLE}</style></head><body>
 <h1 class="{"bad" * (not report.passed)}">{escape(verdict(report))}</h1>
 <dl>{"".join(f"<dt>{name}</dt><dd>{escape(value)}</dd>" for name, value in facts.items())}</dl>
-<h2>Messages in each topic</h2>{_table(heading, rows)}
+<h2>Messages in each topic</h2>{_table(_TOPIC_COLUMNS, failed_first, lambda result: result.counts)}
 {details and f"<h2>Differences and notes</h2>{details}"}</body></html>
 """

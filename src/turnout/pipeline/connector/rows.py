@@ -73,7 +73,7 @@ class RowFormat:
             return ValueDecoder(schema_version(extent.spans[0].home, extent.topic, version), self.schema)
 
         for entries in read_whole_messages(extent, None if self.fail_on_data_loss else lambda _: None):
-            published, (first, stop) = _published_ms(entries.headers.number), self.times_ms
+            published, (first, stop) = entries.headers.number(EntryHeader.PUBLISH_TIME_MS_FIELD_NUMBER), self.times_ms
             if first is not None or stop is not None:
                 entries = entries.pick((published >= (first or 0)) & (stop is None or published < stop))
             for messages in open_entries(entries):
@@ -111,10 +111,6 @@ class RowFormat:
         return {"value": decoded}
 
 
-def _published_ms(number: Callable[[int], Ints]) -> Ints:
-    return number(EntryHeader.PUBLISH_TIME_MS_FIELD_NUMBER)
-
-
 def _metadata(name: str, topic: TopicName, messages: Messages) -> pa.Array:
     match name:
         case "__key":
@@ -124,7 +120,7 @@ def _metadata(name: str, topic: TopicName, messages: Messages) -> pa.Array:
         case "__messageId":
             return _message_ids(topic, messages)
         case "__publishTime":
-            return _times(_published_ms(messages.entries.headers.number)[messages.owner])
+            return _times(messages.entries.headers.number(EntryHeader.PUBLISH_TIME_MS_FIELD_NUMBER)[messages.owner])
         case "__eventTime":
             return _times(messages.number("event_time_ms"))
     rows, *pairs = messages.properties()

@@ -15,7 +15,14 @@ from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.reader import first_entry
 from turnout.pipeline.remote.requests import schema_versions
-from turnout.pipeline.remote.scope import Topics, count_partitions, logs_of, partitions_if_any, topics_of
+from turnout.pipeline.remote.scope import (
+    Topics,
+    count_partitions,
+    for_each_topic,
+    logs_of,
+    partitions_if_any,
+    topics_of,
+)
 from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.protocol.pb.wire_pb2 import MessageId
@@ -94,11 +101,9 @@ class Selection:
             return logs_of({topic: count for topic, count in found if pattern.fullmatch(topic.local)})
 
         def count(topic: TopicName) -> Topics:
-            return (
-                {topic: count_partitions(self.endpoint, topic)}
-                if must_exist
-                else partitions_if_any(self.endpoint, topic)
-            )
+            if must_exist:
+                return {topic: count_partitions(self.endpoint, topic)}
+            return partitions_if_any(self.endpoint, topic)
 
         return sorted({log for topics in in_parallel(count, self._names) for log in logs_of(topics)})
 
@@ -137,15 +142,14 @@ class Selection:
         return after
 
     def _common_schema(self, logs: Sequence[TopicName]) -> Schema:
-        firsts = list({log.base: log for log in reversed(logs)}.values())
-        schemas = in_parallel(lambda topic: latest_schema(self.endpoint, topic), firsts)
-        for topic, schema in zip(firsts, schemas, strict=True):
-            if not schema.is_same(schemas[0]):
-                raise BadRequest(
-                    f"{firsts[0].base} and {topic.base} have different schemas. "
-                    "Read them apart, or set allowDifferentTopicSchemas to get values as bytes"
-                )
-        return schemas[0] if schemas else RAW
+        schemas = for_each_topic(lambda log: latest_schema(self.endpoint, log), logs)
+        first, common = next(iter(schemas.items()), (None, RAW))
+        if other := next((topic for topic, schema in schemas.items() if not schema.is_same(common)), None):
+            raise BadRequest(
+                f"{first} and {other} have different schemas. "
+                "Read them apart, or set allowDifferentTopicSchemas to get values as bytes"
+            )
+        return common
 
 
 def last_before(history: TopicHistory, time_ms: int) -> Position:

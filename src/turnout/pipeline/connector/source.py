@@ -15,7 +15,6 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, InputPartition
 from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, SupportsTriggerAvailableNow
 
-from turnout.pipeline.connector.rows import RowFormat
 from turnout.pipeline.connector.selection import Selection, last_before
 from turnout.pipeline.offsets import Offset, OffsetPlanner
 from turnout.pipeline.read_limits import ReadLimits
@@ -36,10 +35,17 @@ class ReadPartition(InputPartition):
     extents: list[Extent]
 
 
-def _read(rows: RowFormat, task: InputPartition | None) -> Iterator[pa.RecordBatch]:
-    # Given no partitions, Spark reads one of its own making.
-    for extent in task.extents if isinstance(task, ReadPartition) else ():
-        yield from rows.read(extent)
+class _Reader:
+    """What the executors of a batch read and of a stream both do."""
+
+    def __init__(self, selection: Selection, columns: pa.Schema) -> None:
+        self._selection = selection
+        self._rows = selection.row_format(columns)
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        # Given no partitions, Spark reads one of its own making.
+        for extent in partition.extents if isinstance(partition, ReadPartition) else ():
+            yield from self._rows.read(extent)
 
 
 def _slots() -> int:
@@ -47,10 +53,9 @@ def _slots() -> int:
     return os.cpu_count() or 1
 
 
-class BatchReader(DataSourceReader):
+class BatchReader(_Reader, DataSourceReader):
     def __init__(self, selection: Selection, columns: pa.Schema) -> None:
-        self._selection = selection
-        self._rows = selection.row_format(columns)
+        super().__init__(selection, columns)
         self._start = selection.bound("startingOffsets", "earliest")
         self._end = selection.bound("endingOffsets", "latest")
 
@@ -58,23 +63,19 @@ class BatchReader(DataSourceReader):
         extents = in_parallel(self._extent, self._selection.logs())
         return [ReadPartition(each) for each in split(extents, _slots(), self._selection.min_partitions)]
 
-    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return _read(self._rows, partition)
-
     def _extent(self, topic: TopicName) -> Extent:
         history, stop_ms = history_of(self._selection.endpoint, topic), self._selection.times_ms[1]
         through = self._end.of(topic) if stop_ms is None else last_before(history, stop_ms)
         return history.held.between(self._selection.start_of(history, self._start), through)
 
 
-class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
+class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
     """Spark asks for the initial offset again after a restart, so that one says nothing. The first step places each
     topic and names the subscription, and Spark stores that step before it runs it."""
 
     def __init__(self, selection: Selection, columns: pa.Schema) -> None:
         options = selection.options
-        self._selection = selection
-        self._rows = selection.row_format(columns)
+        super().__init__(selection, columns)
         self._start = selection.bound("startingOffsets", "latest")
         self._limits = ReadLimits(options.number("maxRowsPerTrigger"), options.number("maxBytesPerTrigger"))
         options.at_most_one("predefinedSubscription", "subscriptionPrefix")
@@ -127,9 +128,6 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         # Sizes come from the offset: a replay must cut the same tasks, or the sink could not know its rows again.
         sizes = [step.topics[str(extent.topic)].size_bytes for extent in extents]
         return [ReadPartition(each) for each in split(extents, step.slots, self._selection.min_partitions, sizes)]
-
-    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return _read(self._rows, partition)
 
     def _begin(self, history: TopicHistory, done: Offset) -> Position:
         """A topic or partition that appears later is read from its start."""

@@ -24,7 +24,7 @@ from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, cursors_of
 from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
-from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
+from turnout.pipeline.remote.scope import Topics, for_each_topic, logs_of, topics_in
 from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName
@@ -123,20 +123,17 @@ class _Run:
         changed = [topic for topic, count in topics.items() if self._topics.get(topic) != count]
         new = [topic for topic in changed if str(topic) not in state.claimed]
         in_parallel(lambda topic: preparation.check_room(target, topic, topics[topic]), new)
-        self._check_target(
-            [log for log in logs_of({topic: topics[topic] for topic in changed}) if str(log) in state.target_ends]
-        )
+        logs = logs_of({topic: topics[topic] for topic in changed})
+        self._check_target([log for log in logs if str(log) in state.target_ends])
         for namespace in {topic.namespace for topic in changed}:
             preparation.create_namespace(target, namespace)
         in_parallel(lambda topic: preparation.create_topic(target, topic, topics[topic]), changed)
         in_parallel(lambda topic: preparation.copy_policies(source, target, topic), new)
         if new:
             self._checkpoint.save(msgspec.structs.replace(state, claimed=[*state.claimed, *map(str, new)]))
-        logs = logs_of({topic: topics[topic] for topic in changed})
         in_parallel(lambda log: preparation.create_subscription(target, log, self._name, {}), logs)
-        firsts = {log.base: log for log in reversed(logs_of(topics))}
-        schemas = in_parallel(lambda log: preparation.copy_schemas(source, target, log), list(firsts.values()))
-        self._topics, self._schemas, self._result.topics = topics, dict(zip(firsts, schemas, strict=True)), len(topics)
+        self._schemas = for_each_topic(lambda log: preparation.copy_schemas(source, target, log), logs_of(topics))
+        self._topics, self._result.topics = topics, len(topics)
 
     def _check_target(self, logs: list[TopicName]) -> None:
         """Going on into a topic that lacks what was copied would leave a hole in silence."""
@@ -225,7 +222,7 @@ class _Run:
             return []
         spark = self._spark()
         tasks = pack(transfers, [each.extent.size_bytes for each in transfers], count_slots(spark))
-        rows = run_tasks(spark, tasks, task.run, task.COLUMNS).collect()
+        rows = run_tasks(spark, tasks, MirrorTask.run, task.COLUMNS).collect()
         outcomes = [msgspec.json.decode(bytes(row.outcome), type=MirrorTaskResult) for row in rows]
         for outcome in outcomes:
             if outcome.error:

@@ -3,10 +3,10 @@
 import logging
 
 from turnout.client.admin import AdminError
-from turnout.errors import Conflict, NotFound
+from turnout.errors import Conflict
 from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.requests import add_schema, schema_versions
-from turnout.pipeline.remote.scope import count_partitions, logs_of
+from turnout.pipeline.remote.scope import logs_of, partitions_if_any
 from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.schemas.definition import Schema
@@ -14,16 +14,9 @@ from turnout.schemas.definition import Schema
 log = logging.getLogger(__name__)
 
 
-def partitions_at(target: Endpoint, topic: TopicName) -> int | None:
-    try:
-        return count_partitions(target, topic)
-    except NotFound:
-        return None
-
-
 def check_room(target: Endpoint, topic: TopicName, partitions: int) -> None:
     """For a topic that this mirror has not written to yet."""
-    if (found := partitions_at(target, topic)) is None:
+    if (found := partitions_if_any(target, topic).get(topic)) is None:
         return
     if bool(found) != bool(partitions) or found > partitions:
         raise Conflict(
@@ -46,7 +39,7 @@ def create_namespace(target: Endpoint, namespace: NamespaceName) -> None:
 
 
 def create_topic(target: Endpoint, topic: TopicName, partitions: int) -> None:
-    if (found := partitions_at(target, topic)) is None:
+    if (found := partitions_if_any(target, topic).get(topic)) is None:
         path = topic_path(topic, "partitions") if partitions else topic_path(topic)
         target.request("PUT", path, partitions or None, unless=409)
     elif found < partitions:

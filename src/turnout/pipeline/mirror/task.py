@@ -203,7 +203,3 @@ class _Acks:
         if is_new[:run].any():
             self.through = entries.position(run - 1)
         self.singly += map(entries.position, (run + np.flatnonzero(is_new[run:])).tolist())
-
-
-def run(transfer: MirrorTask) -> Iterator[pa.RecordBatch]:
-    return transfer.run()

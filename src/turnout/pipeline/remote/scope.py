@@ -1,8 +1,8 @@
 """Which topics a job or a DataFrame covers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Final
+from typing import Final, TypeVar
 
 from turnout.client.admin import AdminError
 from turnout.errors import NotFound
@@ -10,6 +10,7 @@ from turnout.pipeline.remote.endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.topic_layout import history_of, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
+T = TypeVar("T")
 _SYSTEM_TOPICS: Final = ("__change_events", "__transaction_", "transaction_coordinator_")
 _SYSTEM_TENANT: Final = "pulsar"
 
@@ -101,6 +102,12 @@ def logs_of(topics: Topics) -> list[TopicName]:
     return [
         log for topic, count in topics.items() for log in (map(topic.partition, range(count)) if count else [topic])
     ]
+
+
+def for_each_topic(call: Callable[[TopicName], T], logs: Sequence[TopicName]) -> dict[TopicName, T]:
+    """For what a topic's partitions share, such as its schema. It calls with the first log of each topic."""
+    firsts = {log.base: log for log in reversed(logs)}
+    return dict(zip(firsts, in_parallel(call, list(firsts.values())), strict=True))
 
 
 def _user_topics(names: Iterable[str]) -> list[TopicName]:

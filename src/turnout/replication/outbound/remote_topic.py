@@ -87,13 +87,10 @@ async def _create_or_grow(
         flag = "--url-secure" if credentials.prefers_tls else "--url"
         raise PreconditionFailed(f"cannot create {topic} on {remote!r}. Give it a URL with `clusters update {flag}`")
     path = f"/admin/v2/persistent/{topic.namespace}/{topic.encoded}"
+    is_new = step is RemoteTopicAction.CREATE
     if partitions:
-        path += (
-            "/partitions?"
-            + ("createLocalTopicOnly" if step is RemoteTopicAction.CREATE else "updateLocalTopicOnly")
-            + "=true"
-        )
-    method, body = "PUT" if step is RemoteTopicAction.CREATE else "POST", str(partitions or "").encode()
+        path += "/partitions?createLocalTopicOnly=true" if is_new else "/partitions?updateLocalTopicOnly=true"
+    method, body = "PUT" if is_new else "POST", str(partitions or "").encode()
     await first_to_answer_async(
         split_hosts(admin_url),
         lambda url: remotes.http.request(method, url + path, body, _JSON, _TIMEOUT_S, credentials=credentials),
