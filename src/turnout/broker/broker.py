@@ -1,4 +1,4 @@
-"""The one gate: every use of a topic on this broker starts with `acquire`."""
+"""Loads, seals and deletes the topics of the bundles that this broker owns."""
 
 import asyncio
 import logging
@@ -39,12 +39,21 @@ LOOKUPS: Final = Counter("pulsar_broker_lookup_answers", "Lookups that clients a
 
 
 class NotOwner(Unavailable):
+    """Another broker serves the topic. The admin API redirects to it, and the binary protocol forwards to it."""
+
     def __init__(self, topic: object, owner: BrokerInfo) -> None:
         super().__init__(f"{topic} is served by broker {owner.ref.id}. Please redo the lookup")
         self.owner = owner
 
 
 class Broker:
+    """The loaded topics of one broker: Pulsar's `BrokerService`.
+
+    A topic is loaded only while its bundle is this broker's, and at most once at a time. Loading, sealing and deleting
+    hold the topic's lock, and run to their end even if their caller is cancelled. A topic leaves the map when it has
+    closed, and the next `acquire` loads it anew or names its new owner.
+    """
+
     def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
         self.cluster = cluster
         self.membership = membership

@@ -22,6 +22,12 @@ class IncomingTopic:
 
 
 class IncomingTopics:
+    """By topic, a ledger that was created ahead of its load, and the state that its last owner had in memory.
+
+    Both only make a load quicker or smoother, so no safety rests on them. What is not taken in two minutes is
+    discarded.
+    """
+
     def __init__(self, factory: LedgerFactory, policies: PolicyStore) -> None:
         self._factory = factory
         self._policies = policies
@@ -33,16 +39,16 @@ class IncomingTopics:
         await self._policies.resolve(topic)
         ledger = await new_ledger(self._factory, topic, last_ledger_id)
         self.forget(topic)
-        self._arrival(topic).ledger = ledger
+        self._entry_for(topic).ledger = ledger
 
     def expect(self, handover: Handover) -> None:
-        self._arrival(TopicName.parse(handover.topic)).handover = handover
+        self._entry_for(TopicName.parse(handover.topic)).handover = handover
 
     def take(self, topic: TopicName) -> tuple[NewLedger | None, Handover | None]:
-        if not (arrival := self._awaited.pop(topic, None)):
+        if not (incoming := self._awaited.pop(topic, None)):
             return None, None
-        arrival.expiry.cancel()
-        return arrival.ledger, arrival.handover
+        incoming.expiry.cancel()
+        return incoming.ledger, incoming.handover
 
     def forget(self, topic: TopicName) -> None:
         if ledger := self.take(topic)[0]:
@@ -53,7 +59,7 @@ class IncomingTopics:
             self.forget(topic)
         await self._tasks.join()
 
-    def _arrival(self, topic: TopicName) -> IncomingTopic:
+    def _entry_for(self, topic: TopicName) -> IncomingTopic:
         if topic not in self._awaited:
             self._awaited[topic] = IncomingTopic(asyncio.get_running_loop().call_later(_KEEP_S, self.forget, topic))
         return self._awaited[topic]

@@ -21,6 +21,12 @@ log = logging.getLogger(__name__)
 
 _LONGEST_MAINTENANCE_INTERVAL_S: Final = 10.0
 _TOPICS_PER_TURN: Final = 100
+_LAST_ACTIVE_S: Final = 300.0
+_TIMEOUT_S: Final = 10.0
+"""For one topic. Another's check does not wait longer for storage that is away."""
+_SHORTEST_REST_S: Final = 1.0
+_LONGEST_REST_S: Final = 30.0
+_REST_PER_SECOND_OF_WORK: Final = 200
 
 
 async def run_maintenance(broker: Broker) -> None:
@@ -42,11 +48,6 @@ async def expire_messages(broker: Broker) -> None:
                 await topic.apply_ttl()
             except TurnoutError as error:
                 log.warning("cannot apply the TTL of %s: %s", topic.name, error)
-
-
-_LAST_ACTIVE_S: Final = 300.0
-_TIMEOUT_S: Final = 10.0
-"""For one topic. Another's check does not wait longer for storage that is away."""
 
 
 async def enforce_policies(broker: Broker) -> None:
@@ -130,13 +131,8 @@ def _is_disposable(topic: Topic) -> bool:
         is_wanted = any(each.backlog for each in subscriptions)
     else:
         is_wanted = bool(subscriptions)
-    if (
-        is_wanted
-        or topic.has_clients
-        or topic.producers
-        or topic.replication.positions
-        or topic.access.exclusive_producer
-    ):
+    is_written = topic.producers or topic.access.exclusive_producer
+    if is_wanted or is_written or topic.has_clients or topic.replication.positions:
         topic.used_at = environment.monotonic()
         return False
     idle_s, compaction = environment.monotonic() - topic.used_at, topic.log.compaction
@@ -149,11 +145,6 @@ def _is_disposable(topic: Topic) -> bool:
     has_entries, minutes = topic.log.index.end > topic.log.index.start, policies.retention.minutes
     is_retained = has_entries and (minutes < 0 or idle_s < minutes * 60)
     return policies.inactivity.deletes and not is_retained and not (compaction and (compaction.ledger or has_entries))
-
-
-_SHORTEST_REST_S: Final = 1.0
-_LONGEST_REST_S: Final = 30.0
-_REST_PER_SECOND_OF_WORK: Final = 200
 
 
 async def keep_replicated_topics_loaded(broker: Broker) -> None:
@@ -178,26 +169,26 @@ async def _sweep(broker: Broker, failures: set[str]) -> None:
         except TurnoutError as error:
             _note(failures, topic, error)
 
-    directory = broker.cluster.resources
-    if broker.not_ready_reason or len(await directory.clusters()) < 2:
+    resources = broker.cluster.resources
+    if broker.not_ready_reason or len(await resources.clusters()) < 2:
         return
-    for tenant in await directory.tenants():
+    for tenant in await resources.tenants():
         with suppress(NotFound):
-            for namespace in await directory.namespaces(tenant):
+            for namespace in await resources.namespaces(tenant):
                 await for_each(await _to_load(broker, namespace), load)
 
 
 async def _to_load(broker: Broker, namespace: NamespaceName) -> list[TopicName]:
     policies = broker.cluster.policies
-    if not (reach := await policies.namespace_clusters(namespace, fresh=False)).is_served:
+    if not (clusters := await policies.namespace_clusters(namespace, fresh=False)).is_served:
         return []
-    if not reach.remotes:
+    if not clusters.remotes:
         own = {topic for topic in await policies.topics_with_own(namespace) if (await policies.reach(topic)).remotes}
         if not own:
             return []
     boundaries, is_mine, found = await broker.ownership.boundaries(namespace), dict[Bundle, bool](), []
     for topic in await broker.cluster.catalog.topics(namespace):
-        if topic not in broker.topics and (reach.remotes or topic.base in own):
+        if topic not in broker.topics and (clusters.remotes or topic.base in own):
             if (bundle := boundaries.bundle_of(topic)) not in is_mine:
                 is_mine[bundle] = (await broker.lookup(topic)).ref == broker.membership.me.ref
             if is_mine[bundle]:

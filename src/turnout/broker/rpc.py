@@ -22,6 +22,8 @@ Answer = TypeVar("Answer")
 
 @dataclass(frozen=True)
 class RpcMethod(Generic[Request, Answer]):
+    """A call between brokers. Its name and the fields of its request and answer are kept from release to release."""
+
     name: str
     request: type[Request]
     answer: type[Answer]
@@ -29,9 +31,14 @@ class RpcMethod(Generic[Request, Answer]):
 
 
 class BrokerRpc:
-    def __init__(self, broker: Broker, peers: HttpClient) -> None:
+    """Makes and serves calls between the brokers of one cluster, as MessagePack over the admin port.
+
+    A call carries the secret that the brokers share. One that is addressed to this broker runs directly.
+    """
+
+    def __init__(self, broker: Broker, http: HttpClient) -> None:
         self._broker = broker
-        self._peers = peers
+        self._http = http
         self._headers = {"Authorization": bearer(broker.cluster.stores.broker_secret)}
         self._served: dict[str, tuple[type, Callable[[Any], Awaitable[Any]]]] = {}
 
@@ -48,7 +55,7 @@ class BrokerRpc:
             return answer
         url = f"{broker.web(secure=self._broker.cluster.settings.client_tls)}{ROUTE}/{call.name}"
         body = msgspec.msgpack.encode(request)
-        data = await self._peers.request("POST", url, body, self._headers, call.timeout_s)
+        data = await self._http.request("POST", url, body, self._headers, call.timeout_s)
         return msgspec.msgpack.decode(data, type=call.answer)
 
     async def to_owner(self, topic: TopicName, call: RpcMethod[Request, Answer], request: Request) -> Answer:

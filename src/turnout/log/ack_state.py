@@ -7,13 +7,19 @@ from pyroaring import BitMap64
 
 
 class AckState:
+    """A set of acked offsets: everything below a floor, a bitmap above it, and batches that are acked in part.
+
+    The floor itself is never acked, since it rises past every acked offset that it meets. An offset is in at most one
+    of `above` and `partial`.
+    """
+
     def __init__(self, floor: int) -> None:
         self.floor = floor
-        """The first offset that is not acked."""
+        """The first offset that is not acked. Pulsar's mark-delete position is the entry before it."""
         self.above = BitMap64()
-        """Acked offsets, all of them above the floor."""
+        """Acked offsets, all of them above the floor: Pulsar's `individualDeletedMessages`."""
         self.partial: dict[int, int] = {}
-        """For a batch that is acked in part: a set bit for each of its messages that is not."""
+        """For a batch that is acked in part: a set bit for each of its messages that is not, as in an `ack_set`."""
         self._changed = BitMap64()
         """The offsets above the floor, and of partly acked batches, that have changed since `take_changes`."""
         self.mark_in_gap: tuple[int, int] | None = None

@@ -26,7 +26,9 @@ class CachedRange:
 
 
 class CacheBudget:
-    """Evicts the oldest run of any topic."""
+    """The one bound on all topics' caches: Pulsar's `RangeEntryCacheManagerImpl`. It evicts the oldest range of any
+    topic.
+    """
 
     def __init__(self, capacity_bytes: int) -> None:
         self.capacity_bytes = capacity_bytes
@@ -42,7 +44,7 @@ class CacheBudget:
 
 
 class EntryCache:
-    """One topic's share."""
+    """One topic's cached ranges, in the order of their offsets: Pulsar's `RangeEntryCacheImpl`."""
 
     def __init__(self, budget: CacheBudget) -> None:
         self._budget = budget

@@ -1,6 +1,7 @@
 """The cursor `__compaction`, which lists a topic's compacted ledger, and other cursors' places in that ledger.
 
-Acks go by offsets, which trimmed entries do not have. So this one position is kept beside them, and saved with them.
+Acks go by offsets, which trimmed entries do not have. So a cursor's place in the compacted ledger is one position that
+is kept beside its acks, and saved with them.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,6 +25,9 @@ from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
 
+T = TypeVar("T")
+_PAGE_BYTES: Final = 512 * 1024
+UNFINISHED: Final = Unused("a compacted ledger that was never finished")
 _LEDGER: Final = internal_cursors.COMPACTED_READ_LEDGER
 _ENTRY: Final = internal_cursors.COMPACTED_READ_ENTRY
 
@@ -40,12 +44,9 @@ def set_compacted_read_position(cursor: Cursor, position: Position | None) -> No
         cursor.changed()
 
 
-T = TypeVar("T")
-_PAGE_BYTES: Final = 512 * 1024
-UNFINISHED: Final = Unused("a compacted ledger that was never finished")
-
-
 class CompactedPage(NamedTuple):
+    """The entries of one read of a compacted ledger, and where the next read goes on."""
+
     kept: list[CompactedEntry]
     """Empty at the end of the ledger."""
     ledger_id: int
@@ -57,6 +58,12 @@ class CompactionAborted(Conflict):
 
 
 class CompactionCursor(DurableCursor):
+    """Reads and replaces a topic's compacted ledger: Pulsar's `PulsarCompactorSubscription` and `CompactedTopic`.
+
+    Its floor is the compaction horizon. The floor and the ledger change together, in one compare-and-set. A ledger that
+    is being built is listed from its creation, so a crash never leaves one behind.
+    """
+
     _opened: tuple[LedgerAddress, int] | None = None
     """The copy that is known to be sealed, and its number of entries."""
     _new: NewLedger | None = None
@@ -153,7 +160,7 @@ class CompactionCursor(DurableCursor):
     async def leave_ledger_unless_on(self, cluster: str) -> None:
         """Also records the length of a ledger that Pulsar wrote, which a copy needs."""
 
-        async def settle() -> None:
+        async def record() -> None:
             async with self._writing:
                 ledger, unfinished = self.ledger, self.unfinished
                 if ledger and ledger.entries is None:
@@ -164,16 +171,15 @@ class CompactionCursor(DurableCursor):
                 if self.copies or (ledger, stays) != (self.ledger, unfinished):
                     await self._commit(ledger, self.acks.floor, stays)
 
-        await self._tasks.run_uninterrupted(settle())
+        await self._tasks.run_uninterrupted(record())
 
     async def change_addresses(self, change: AddressChange) -> None:
         async with self._writing:
             if (ledger := self.ledger) and ledger.entries is not None:
                 changes, also = self._fallbacks.sparing(change).apply(self._topic, {ledger.id: ledger.copies})
                 if changes:
-                    await self._commit(
-                        ledger._replace(copies=changes[ledger.id]), self.acks.floor, self.unfinished, also
-                    )
+                    moved = ledger._replace(copies=changes[ledger.id])
+                    await self._commit(moved, self.acks.floor, self.unfinished, also)
 
     def release_ledger(self) -> None:
         super().release_ledger()
@@ -195,7 +201,7 @@ class CompactionCursor(DurableCursor):
         unfinished: LedgerAddress | None,
         also: Sequence[Operation] = (),
     ) -> None:
-        """Dooms the cursor's own ledger, if Pulsar left one, and an unfinished one that is no longer listed."""
+        """Queues for deletion the cursor's own ledger, if Pulsar left one, and an unfinished one that is unlisted."""
         if self._closed:
             raise Unavailable(f"{self._topic} is being unloaded")
         numbers, content = self.numbers | ({LEDGER: ledger.id} if ledger else {}), protobuf_records.clone(self._content)
@@ -218,9 +224,8 @@ class CompactionCursor(DurableCursor):
             if not (opened := self._opened) or opened[0] != address:
                 storage = await self._services.storage.router.get(address.cluster)
                 opened = self._opened = (address, (await storage.recover(address.stored_id)).entries)
-            return await read(
-                ledger._replace(copies=LedgerCopies(address)), opened[1] if ledger.entries is None else ledger.entries
-            )
+            entries = opened[1] if ledger.entries is None else ledger.entries
+            return await read(ledger._replace(copies=LedgerCopies(address)), entries)
 
         def change_addresses(change: AddressChange) -> Awaitable[None]:
             return self._tasks.run_uninterrupted(self.change_addresses(change))

@@ -125,7 +125,7 @@ class _OpenLedger:
 
 
 class Cursor:
-    """A reader's cursor, which is not kept."""
+    """A reader's cursor, which is not stored: Pulsar's `NonDurableCursorImpl`."""
 
     durable = False
 
@@ -172,6 +172,13 @@ class Cursor:
 
 
 class DurableCursor(Cursor):
+    """A subscription's stored cursor: Pulsar's `ManagedCursorImpl`.
+
+    One save runs at a time, and it covers every ack that came before it began. The log is trimmed only up to
+    `saved_floor`, so a crash never finds unacked entries gone. The checkpoint in the record may be behind the cursor's
+    ledger, but is never ahead of it.
+    """
+
     durable = True
 
     def __init__(

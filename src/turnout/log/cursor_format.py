@@ -95,7 +95,7 @@ def fits_a_record(snapshot: CursorSnapshot) -> bool:
 
 
 def write_into(record: CursorRecord, snapshot: CursorSnapshot) -> None:
-    """If it does not all fit, the record gets the mark alone: less than was acked, and never more."""
+    """If it does not all fit, the record gets only the mark-delete position, and so never too much."""
     record.mark_ledger, record.mark_entry = snapshot.mark_ledger, snapshot.mark_entry
     del record.ranges[:], record.numbers[:], record.batches[:]
     if fits_a_record(snapshot):

@@ -42,6 +42,12 @@ class LogSnapshot(msgspec.Struct, frozen=True):
 
 
 class UnloadedLog:
+    """One log's records, read and changed with no topic loaded, as a migration needs.
+
+    It holds the list of ledgers as it was read. Every write checks that version, so it fails if the log has been loaded
+    or changed since.
+    """
+
     def __init__(self, services: LedgerServices, topic: TopicName, content: LedgerList, version: int) -> None:
         self._services = services
         self._topic = topic

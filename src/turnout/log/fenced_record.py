@@ -8,11 +8,11 @@ from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeU
 
 
 class OwnershipLost(Unavailable):
-    """The authority was gone beforehand, so nothing was attempted."""
+    """The topic was closing, or no longer this broker's, so nothing was attempted."""
 
 
 class WriteFence:
-    """One load of one topic. Once it is revoked, that load writes nothing more to metadata."""
+    """The right of one load of one topic to write to metadata. Once it is revoked, it stays so."""
 
     def __init__(self) -> None:
         self.revoked: str | None = None
@@ -30,6 +30,12 @@ class WriteFence:
 
 
 class FencedRecord:
+    """A record with the version that its owner last saw.
+
+    A conflict on it, or a write whose outcome is unknown, means that another broker may own the topic. The fence is
+    then lost, and the topic is dropped.
+    """
+
     def __init__(self, store: MetadataStore, path: str, version: int, write_fence: WriteFence) -> None:
         self._store = store
         self._write_fence = write_fence
@@ -38,7 +44,7 @@ class FencedRecord:
 
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
         """After `OwnershipLost` or `MetadataError`, nothing was written. Any other `Unavailable` means that the
-        authority is gone and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
+        fence is lost and the outcome unknown. The caller keeps saves apart, and does not cancel them."""
         with self._fenced_if_in_doubt():
             self.version = await self._store.put(self.path, value, self.version, also)
 

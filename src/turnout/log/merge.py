@@ -96,16 +96,16 @@ def _index(ledgers: list[Ledger]) -> LedgerIndex:
 
 def _acks(name: str, whole: LedgerIndex, sides: tuple[_Side, ...]) -> AckState:
     """Whatever no side owes is acked."""
-    merged, owed = AckState(0), list[tuple[int, int]]()
+    merged, unacked = AckState(0), list[tuple[int, int]]()
     for side in sides:
         if acks := side.acks(name):
             for ledger, first, stop in _unacked(acks, side.index):
-                owed.append((whole.by_id[ledger.id].base + first, whole.by_id[ledger.id].base + stop))
+                unacked.append((whole.by_id[ledger.id].base + first, whole.by_id[ledger.id].base + stop))
             for offset, unacked_bits in acks.partial.items():
                 merged.partial[whole.offset_from(*side.index.position(offset))] = unacked_bits
             merged.mark_in_gap = min(filter(None, (merged.mark_in_gap, acks.mark_in_gap)), default=None)
     partial, merged.partial, acked_from = merged.partial, {}, 0
-    for start, stop in sorted(owed):
+    for start, stop in sorted(unacked):
         merged.add_range(acked_from, start)
         acked_from = stop
     merged.add_range(acked_from, whole.end if whole.ledgers else 0)
@@ -124,16 +124,16 @@ def _unacked(acks: AckState, index: LedgerIndex) -> Iterator[EntryRange]:
 
 def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState, list[EntryRange]]:
     """A reader takes all below the horizon from the compacted ledger, so the horizon is the higher of the two."""
-    horizon, owed = Position(-1, -1), list[EntryRange]()
+    horizon, unacked = Position(-1, -1), list[EntryRange]()
     for side in sides:
         state = side.cursors.get(internal_cursors.COMPACTION)
         if state and compacted_format.LEDGER in compacted_format.numbers_of(state):
             horizon = max(horizon, Position(state.mark_ledger, state.mark_entry + 1))
         if side.index.ledgers:
-            owed += _unacked(side.acks(internal_cursors.COMPACTION) or AckState(0), side.index)
+            unacked += _unacked(side.acks(internal_cursors.COMPACTION) or AckState(0), side.index)
     below = [
         each._replace(stop=min(each.stop, horizon.entry) if each.ledger.id == horizon.ledger else each.stop)
-        for each in owed
+        for each in unacked
         if (each.ledger.id, each.first) < horizon
     ]
     return AckState(whole.offset_from(*horizon) if whole.ledgers else 0), sorted(below, key=lambda each: each.ledger.id)

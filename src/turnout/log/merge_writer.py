@@ -26,6 +26,8 @@ _MERGE_ON_THE_LOOP: Final = 100
 
 @dataclass
 class LogRecords:
+    """A log's list of ledgers and its cursors' records, decoded."""
+
     content: LedgerList
     cursors: dict[str, CursorRecord]
     also: list[Operation] = field(default_factory=list)

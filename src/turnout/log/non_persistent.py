@@ -69,6 +69,8 @@ class _Relay(Appender):
 
 
 class NonPersistentLog(TopicLog):
+    """A `TopicLog` that confirms each append at once, and has no ledger and no durable cursor."""
+
     def __init__(
         self, services: LedgerServices, topic: TopicName, budget: CacheBudget, write_fence: WriteFence
     ) -> None:

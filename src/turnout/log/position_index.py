@@ -19,6 +19,8 @@ _BASE: Final = attrgetter("base")
 
 @dataclass(slots=True)
 class Ledger:
+    """One ledger of a loaded log: Pulsar's `LedgerInfo`, with its addresses and its place among the offsets."""
+
     id: int
     copies: LedgerCopies
     entries: int = 0
@@ -30,7 +32,7 @@ class Ledger:
     readable_at: LedgerAddress | None = None
     """The copy that is known to be sealed, or to be written by this process."""
     is_gap: bool = False
-    """See `gaps`."""
+    """Whether its end is unknown. `ledger_list` says how that comes about."""
     log_id: str = ""
     """The identity under which other regions know its entries, if that is not the log's own."""
     bytes_before: int = field(default=0, compare=False)

@@ -16,6 +16,10 @@ Stored = Callable[[CachedRange, int], None]
 
 
 class PublishRateLimiter:
+    """Pulsar's `PublishRateLimiter`, but it queues appends where that one stops reading connections. Their order is
+    kept.
+    """
+
     def __init__(self, write: Callable[[list[bytes], Stored], None]) -> None:
         self._write = write
         self._bucket = TokenBucket()

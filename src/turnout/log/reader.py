@@ -16,9 +16,13 @@ _REMEMBERED_S: Final = 15.0
 
 
 class LedgerReader:
-    def __init__(self, router: StorageRouter, change: Callable[[AddressChange], Awaitable[None]]) -> None:
+    """Reads one log's ledgers. A ledger that this process did not write is recovered, and so sealed, before its first
+    read.
+    """
+
+    def __init__(self, router: StorageRouter, change_addresses: Callable[[AddressChange], Awaitable[None]]) -> None:
         self.fallbacks = ReadFallback()
-        self._change_addresses = change
+        self._change_addresses = change_addresses
         self._router = router
         self._failures: dict[int, tuple[str, float]] = {}
 

@@ -45,6 +45,13 @@ def _as_consumed(needed_from: int, ledger: Ledger) -> Consumed:
 
 
 class TopicLog:
+    """A topic's ledgers and cursors: Pulsar's `ManagedLedger`.
+
+    Only the last ledger is open, and ledger ids only rise. Only confirmed entries can be read. A ledger is trimmed only
+    when every cursor has saved a position past it, and retention lets it go. After `close` or `abandon` it writes
+    nothing more.
+    """
+
     def __init__(
         self,
         services: LedgerServices,
@@ -198,7 +205,7 @@ class TopicLog:
         return run
 
     async def read_unless_abandoned(self, offset: int) -> CachedRange | None:
-        """For loading, which must not wait for storage that was left by force. None if the entry is out of reach."""
+        """For loading, which must not wait for storage that was abandoned. None if the entry is out of reach."""
         if (ledger := self.index.ledger_at(offset)).is_gap:
             return None
         return await self._services.storage.router.unless_abandoned(

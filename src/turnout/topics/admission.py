@@ -38,12 +38,16 @@ _LATEST: Final = 2**63 - 1
 
 
 class AdmittedProducer(NamedTuple):
+    """A producer that has been added to its topic, with the version under which its schema is registered."""
+
     topic: Topic
     producer: Producer
     schema_version: int | None
 
 
 class AdmittedConsumer(NamedTuple):
+    """A consumer that has been added to its subscription."""
+
     topic: Topic
     subscription: Subscription
     consumer: Consumer

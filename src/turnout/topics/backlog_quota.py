@@ -31,6 +31,8 @@ class QuotaHold(PreconditionFailed):
 
 
 class QuotaException(PreconditionFailed):
+    """Clients fail their pending messages, and the application sees the error."""
+
     code = wire.QUOTA_EXCEPTION
 
 

@@ -45,6 +45,8 @@ class Redirect:
 
 
 class Client(Protocol):
+    """The part of Pulsar's `TransportCnx` that topics use. `wire.server_connection` is the real one."""
+
     address: str
     host: str
     version: str

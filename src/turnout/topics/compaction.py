@@ -1,9 +1,7 @@
-"""Compacts a topic in two passes, as Pulsar's `TwoPhaseCompactor` does.
+"""Compacts a topic, as Pulsar's `PublishingOrderCompactor` does.
 
-The compacted ledger and the log after it become a new compacted ledger. It has each key's last message, unless that
-is empty.
-
-The history is gone through twice, so that memory holds keys and never values.
+The compacted ledger and the log after it become a new compacted ledger. It has each key's last message, unless that is
+empty. The history is read twice, so that memory holds keys and never values.
 """
 
 import asyncio
@@ -26,6 +24,9 @@ from turnout.runtime import environment
 from turnout.runtime.tasks import Tasks
 from turnout.storage.ledger_storage import append_and_wait
 
+log = logging.getLogger(__name__)
+
+Status = Literal["NOT_RUN", "RUNNING", "SUCCESS", "ERROR"]
 MAX_KEY_BYTES: Final = 2**30
 _KEY_OVERHEAD_BYTES: Final = 250
 
@@ -48,6 +49,10 @@ def _is_empty(header: EntryHeader, entry: bytes) -> bool:
 
 
 class LatestValues:
+    """Decides what compaction keeps. The first pass gives every entry to `note`, and the second the same ones to
+    `keep`.
+    """
+
     def __init__(self, keep_keyless: bool, keep_tombstones: bool = False) -> None:
         """Tombstones must stay while an earlier part of the log, on another cluster, may have a value for the key."""
         self._keep_tombstones = keep_tombstones
@@ -88,9 +93,8 @@ class LatestValues:
             elif (batch := _members(header, entry)) is None:
                 yield CompactedEntry(position, entry)  # Its keys cannot be seen, so any of them may be the last.
             elif kept := {index for index, member in enumerate(batch) if self._keeps(position, index, member)}:
-                yield CompactedEntry(
-                    position, entry if len(kept) == len(batch) else batches.keep_only(header, batch, kept)
-                )
+                is_whole = len(kept) == len(batch)
+                yield CompactedEntry(position, entry if is_whole else batches.keep_only(header, batch, kept))
 
     def _keeps(self, position: Position, index: int, member: batches.Outline) -> bool:
         if member.key is None:
@@ -114,12 +118,13 @@ class LatestValues:
             raise PreconditionFailed(f"its {len(self._latest)} keys need over 1 GiB. Spread them over more partitions")
 
 
-log = logging.getLogger(__name__)
-
-Status = Literal["NOT_RUN", "RUNNING", "SUCCESS", "ERROR"]
-
-
 class Compaction:
+    """Starts and runs the compactions of one topic, and remembers how the last one ended.
+
+    At most one runs at a time. The compacted ledger is replaced only by a finished one, in one commit, so a compaction
+    that is cut off loses nothing. If the topic moves meanwhile, its next owner starts again.
+    """
+
     def __init__(self, topic_log: TopicLog, settings: Settings, turns: asyncio.Semaphore) -> None:
         self._turns = turns
         self._log = topic_log
@@ -163,7 +168,7 @@ class Compaction:
     def stop(self) -> None:
         self._tasks.cancel()
 
-    async def forget(self, resume_at: int | None) -> None:
+    async def forget(self, resume_at: int | None = None) -> None:
         """Deletes the compacted ledger. The log keeps all from `resume_at` on, or else goes by retention alone."""
         async with self._changing:
             if not (cursor := self._log.compaction):
@@ -181,9 +186,7 @@ class Compaction:
             cursor = await self.cursor()
             async with self._turns:
                 while True:
-                    with suppress(
-                        CompactionAborted, VersionConflict
-                    ):  # A storage switch began. The next try goes by it.
+                    with suppress(CompactionAborted, VersionConflict):  # A storage switch began, so start again.
                         await self._compact(cursor)
                         break
             self.succeeded_at_ms, self.took_ms = environment.time_ms(), int((environment.monotonic() - started) * 1000)

@@ -24,6 +24,8 @@ class SubscriptionType(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class ConsumerOptions:
+    """What the client asked for in its `CommandSubscribe`."""
+
     id: int
     name: str
     type: SubscriptionType
@@ -39,6 +41,12 @@ class ConsumerOptions:
 
 
 class Consumer:
+    """One consumer or reader of a subscription: Pulsar's `Consumer`.
+
+    It is sent entries only while `is_ready`: it has permits, its connection takes more, and it holds fewer unacked
+    messages than its limit. Its dispatcher keeps `permits` and `unacked` up to date.
+    """
+
     def __init__(self, client: Client, options: ConsumerOptions, partition: int, max_unacked: int) -> None:
         self.client = client
         self.options = options

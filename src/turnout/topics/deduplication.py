@@ -1,10 +1,6 @@
 """Remembers each producer's highest sequence id, so that a resent message is stored once.
 
-Such a producer, when it reconnects before its first receipt, sends what is pending and then numbers new messages from
-the broker's answer: 0, 1, 2, then 0, 1. Deduplication would confirm the last two and drop them. A resend never follows
-its original on one connection, so there a fall of just this shape means new messages.
-
-The marks are saved with the cursor `pulsar.dedup`. Whatever the log holds after that cursor is read again on load.
+The ids are saved with the cursor `pulsar.dedup`. Whatever the log holds after that cursor is read again on load.
 """
 
 from collections.abc import Container, Iterator, Mapping
@@ -17,8 +13,18 @@ from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime import environment
 
+CURSOR: Final = internal_cursors.DEDUPLICATION
+_SNAPSHOT_ENTRIES: Final = 1000
+
 
 class SequenceResetDetector:
+    """Recognises a C++ or Python producer that has begun its sequence ids again. No I/O.
+
+    Such a producer, when it reconnects before its first receipt, sends what is pending and then numbers new messages
+    from the broker's answer: 0, 1, 2, then 0, 1. Deduplication would confirm the last two and drop them. A resend never
+    follows its original on one connection, so there a fall of just this shape means new messages.
+    """
+
     def __init__(self, reconnects: int, answered_id: int) -> None:
         self._left = reconnects
         self._restart_id = answered_id + 1
@@ -38,11 +44,7 @@ class SequenceResetDetector:
         return restarted
 
 
-CURSOR: Final = internal_cursors.DEDUPLICATION
-_SNAPSHOT_ENTRIES: Final = 1000
-
-
-class _Mark(NamedTuple):
+class _Progress(NamedTuple):
     """How far one producer has got."""
 
     sequence_id: int = -1
@@ -51,37 +53,37 @@ class _Mark(NamedTuple):
     """Names a message of which only some chunks have come."""
     chunk_id: int = -1
 
-    def after(self, header: EntryHeader) -> "_Mark | None":
+    def after(self, header: EntryHeader) -> "_Progress | None":
         """None for a duplicate. A batch with any new message in it is not one, so that none is lost."""
         highest = max(header.sequence_id, header.highest_sequence_id)
         if highest <= self.sequence_id:
             return None
         if header.chunk_id + 1 >= header.chunk_count:
-            return _Mark(highest)
+            return _Progress(highest)
         # A producer that restarts may give the id to another message. Only a resend has the same time as well.
         message = f"{highest}@{header.publish_time_ms}"
         if message == self.begun and header.chunk_id <= self.chunk_id:
             return None
-        return _Mark(self.sequence_id, message, header.chunk_id)
+        return _Progress(self.sequence_id, message, header.chunk_id)
 
 
-_UNSEEN: Final = _Mark()
+_UNSEEN: Final = _Progress()
 
 
-def _to_numbers(marks: Mapping[str, _Mark]) -> Iterator[tuple[str, int]]:
+def _to_numbers(by_producer: Mapping[str, _Progress]) -> Iterator[tuple[str, int]]:
     """Pulsar's form. A begun message goes under a key that no producer can have as its name."""
-    for producer, mark in marks.items():
-        yield producer, mark.sequence_id
-        if mark.begun:
-            yield f"{producer}\n{mark.begun}", mark.chunk_id
+    for producer, progress in by_producer.items():
+        yield producer, progress.sequence_id
+        if progress.begun:
+            yield f"{producer}\n{progress.begun}", progress.chunk_id
 
 
-def _from_numbers(numbers: Mapping[str, int]) -> dict[str, _Mark]:
-    marks: dict[str, _Mark] = {}
+def _from_numbers(numbers: Mapping[str, int]) -> dict[str, _Progress]:
+    by_producer: dict[str, _Progress] = {}
     for key, number in numbers.items():
         producer, _, begun = key.partition("\n")
-        marks[producer] = _Mark(numbers.get(producer, -1), begun, number) if begun else _Mark(number)
-    return marks
+        by_producer[producer] = _Progress(numbers.get(producer, -1), begun, number) if begun else _Progress(number)
+    return by_producer
 
 
 def _came_by_replicator(header: EntryHeader) -> bool:
@@ -90,6 +92,12 @@ def _came_by_replicator(header: EntryHeader) -> bool:
 
 
 class Deduplication:
+    """One topic's highest sequence ids, by producer: Pulsar's `MessageDeduplication`.
+
+    A send is judged against all that was accepted, stored or not. A snapshot and the answer to a producer hold only
+    what is stored, so neither is ever ahead of the log.
+    """
+
     def __init__(self, log: TopicLog, cursor: Cursor, connected: Container[str], capacity: int) -> None:
         self.cursor = cursor
         self._log = log
@@ -98,8 +106,8 @@ class Deduplication:
         self._snapshot_at = environment.monotonic()
         self._stored = _from_numbers(cursor.numbers)
         """In the order of last use. Only these are saved, so a snapshot is never ahead of the log."""
-        self._unstored: dict[str, tuple[_Mark, int]] = {}
-        """The mark and count of entries on the way. None fails alone, so this needs no rolling back."""
+        self._unstored: dict[str, tuple[_Progress, int]] = {}
+        """The progress and count of entries on the way. None fails alone, so this needs no rolling back."""
 
     @classmethod
     async def load(cls, log: TopicLog, connected: Container[str], capacity: int) -> Self:
@@ -128,9 +136,9 @@ class Deduplication:
     def accept(self, producer: str, header: EntryHeader) -> bool:
         """False for a duplicate."""
         before, count = self._unstored.get(producer) or (self._stored.get(producer, _UNSEEN), 0)
-        if mark := before.after(header):
-            self._unstored[producer] = (mark, count + 1)
-        return mark is not None
+        if progress := before.after(header):
+            self._unstored[producer] = (progress, count + 1)
+        return progress is not None
 
     def restart(self, producer: str) -> None:
         """Its next send is new, whatever its sequence id."""
@@ -138,15 +146,15 @@ class Deduplication:
 
     def note_stored(self, producer: str, entries: list[bytes]) -> None:
         headers = []
-        for entry in reversed(entries):  # Nothing before the last whole message bears on the mark.
+        for entry in reversed(entries):  # Nothing before the last whole message bears on the progress.
             headers.append(header := header_of(entry))
             if header.chunk_id + 1 >= header.chunk_count:
                 break
         for header in reversed(headers):
             self._note(producer, header)
-        mark, count = self._unstored.pop(producer, (_UNSEEN, 0))
+        progress, count = self._unstored.pop(producer, (_UNSEEN, 0))
         if count > len(entries):
-            self._unstored[producer] = (mark, count - len(entries))
+            self._unstored[producer] = (progress, count - len(entries))
         if self._log.index.end - self.cursor.acks.floor >= _SNAPSHOT_ENTRIES:
             self.snapshot()
 
@@ -169,5 +177,5 @@ class Deduplication:
 
     def _note(self, producer: str, header: EntryHeader) -> None:
         before = self._stored.pop(producer, _UNSEEN)
-        # What is stored was accepted. So an id that does not rise is a restart, and the mark falls with it.
+        # What is stored was accepted. So an id that does not rise is a restart, and the progress falls with it.
         self._stored[producer] = before.after(header) or _UNSEEN.after(header) or before

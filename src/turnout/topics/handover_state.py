@@ -10,6 +10,8 @@ MAX_REDELIVERY_COUNTS: Final = 10_000
 
 
 class SubscriptionState(msgspec.Struct, frozen=True):
+    """What a subscription knows beyond its stored cursor."""
+
     name: str
     type: SubscriptionType | None
     reader_at: tuple[int, int] | None
@@ -23,6 +25,8 @@ class SubscriptionState(msgspec.Struct, frozen=True):
 
 
 class Handover(msgspec.Struct, frozen=True):
+    """It is sent to the next owner, and never stored. A topic that loads without it loses no message."""
+
     topic: str
     last_ledger: int
     """Names the load that was sealed. To any but the very next load, this record is stale."""

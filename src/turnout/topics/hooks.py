@@ -13,6 +13,8 @@ from turnout.topics.subscription import Subscription
 
 
 class MigrationHook(Protocol):
+    """What a topic in the state DRAINING asks of its migration. `moves.migration.source.drain` implements it."""
+
     @property
     def moved(self) -> TopicMoved:
         """The answer to what only the cluster that now takes the topic's writes can do."""
@@ -31,6 +33,8 @@ class MigrationHook(Protocol):
 
 
 class ReplicationHook(Protocol):
+    """What a topic asks of geo-replication. `replication.topic_replication` implements it."""
+
     @property
     def positions(self) -> Mapping[str, Subscription]:
         """Each replicator's cursor, by its name."""

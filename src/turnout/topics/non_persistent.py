@@ -4,6 +4,10 @@ from turnout.topics.topic import Topic
 
 
 class NonPersistentTopic(Topic):
+    """Pulsar's `NonPersistentTopic`. Each append is dispatched at once, and whatever no consumer took counts as
+    dropped.
+    """
+
     def _wake_subscriptions(self) -> None:
         end = self.log.index.end
         for subscription in self.subscriptions.values():

@@ -61,6 +61,8 @@ class FirstChunkSource(Protocol):
 
 
 class Deduplicator(Protocol):
+    """Judges a producer's sends. Every entry that it accepts is later passed to `note_stored`, in the same order."""
+
     def accept(self, producer: str, header: EntryHeader) -> bool:
         """False for an entry that is stored already, or on its way to storage."""
 
@@ -81,6 +83,8 @@ class PublishPath:
 
 @dataclass(frozen=True, kw_only=True)
 class ProducerOptions:
+    """What the client asked for in its `CommandProducer`."""
+
     id: int
     name: str
     named_by_user: bool

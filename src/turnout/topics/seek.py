@@ -35,6 +35,8 @@ _MAX_STEP_ENTRIES: Final = 4096
 
 
 class StartPosition(NamedTuple):
+    """The offset from which to read the log, and the position from which the compacted ledger is read before that."""
+
     offset: int
     compacted_at: Position | None = None
     """The same place in the compacted ledger, which may reach further back than the log."""

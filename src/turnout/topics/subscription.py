@@ -36,6 +36,14 @@ _READER_GRACE_S: Final = 120.0
 
 
 class Subscription:
+    """A cursor with its consumers: Pulsar's `PersistentSubscription`. A reader has one too, whose cursor is not
+    durable.
+
+    All of its consumers are of one type, and it has a dispatcher exactly while it has any. Acks change the cursor at
+    once, and the cursor saves itself soon after. Once it is stopped, it refuses acks and seeks, which are then
+    forwarded to the topic's next owner.
+    """
+
     def __init__(self, log: TopicLog, cursor: Cursor) -> None:
         self.name = cursor.name
         self.cursor = cursor

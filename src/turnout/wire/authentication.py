@@ -68,6 +68,13 @@ NEEDS: Final[dict[str, Callable[[Any], Iterable[RequiredPermission]]]] = {
 
 
 class ConnectionAuth:
+    """One connection's credentials. In Pulsar this is `AuthenticationState`, with the authorization checks of
+    `ServerCnx`.
+
+    The role never changes during a connection. When the credentials expire, the client is asked for new ones, and its
+    requests wait until it has answered or its time is up.
+    """
+
     def __init__(
         self,
         authorizer: Authorizer,
@@ -152,9 +159,8 @@ class ConnectionAuth:
             if not self._has_ended:
                 self.caller = caller
                 self._valid.set()
-                self._set_timer(
-                    None if caller.expires_at_s is None else caller.expires_at_s - environment.time(), self._expire
-                )
+                valid_s = None if caller.expires_at_s is None else caller.expires_at_s - environment.time()
+                self._set_timer(valid_s, self._expire)
                 then()
 
         if self._is_checking:
@@ -167,9 +173,8 @@ class ConnectionAuth:
         expired = Unauthenticated("the credentials have expired")
         if not self.caller or not self._can_renew:
             self.refuse(expired)
-        elif (
-            left_s := (self.caller.expires_at_s or 0) - environment.time()
-        ) > 0:  # A timer may be early, or the clock set.
+        elif (left_s := (self.caller.expires_at_s or 0) - environment.time()) > 0:
+            # A timer may be early, or the clock set.
             self._set_timer(left_s + 0.001, self._expire)
         else:
             self._valid.clear()
@@ -184,4 +189,4 @@ class ConnectionAuth:
 
     def refuse(self, error: TurnoutError) -> None:
         self.end()
-        self._connection.close_after_forwarding(refusal("connect", NO_REQUEST, error), str(error))
+        self._connection.refuse_with(refusal("connect", NO_REQUEST, error), str(error))

@@ -14,6 +14,8 @@ _STALL_S: Final = 2.0
 
 
 class LimitedConnection(Protocol):
+    """What `ConnectionLimits` needs of a connection."""
+
     host: str
 
     def read_on(self) -> None:
@@ -26,6 +28,12 @@ class LimitedConnection(Protocol):
 
 
 class ConnectionLimits:
+    """Counts connections, in all and by host, as Pulsar's `ConnectionController` does, and gives out room for large
+    frames.
+
+    Room is given for a whole frame at once, and in the order of asking, so the frames that have room can always finish.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self.acceptor = Acceptor(settings.max_handshakes)
         most_connections = open_file_limit() // 2  # The rest are for ledgers, peers and the admin API.
@@ -59,7 +67,7 @@ class ConnectionLimits:
                 del self._by_host[connection.host]
 
     def reserve(self, connection: LimitedConnection, size_bytes: int) -> bool:
-        """Room for a whole frame, so that whoever has begun one can finish. If false, the guest waits its turn."""
+        """Room for a whole frame, so that whoever has begun one can finish. If false, the connection waits its turn."""
         if self._waiting or size_bytes > self._free_bytes:
             self._waiting[connection] = size_bytes
             self._sweep = self._sweep or asyncio.get_running_loop().call_later(_STALL_S, self._close_stalled)

@@ -30,6 +30,11 @@ _MAX_HASH_RANGES: Final = 10_000
 
 
 class ConsumerCommands:
+    """The handlers of one connection's consumer commands, and its consumers by the client's ids.
+
+    A consumer is in `attached` from its admission until the client or the broker closes it.
+    """
+
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
@@ -49,7 +54,7 @@ class ConsumerCommands:
         name, options = TopicName.parse_any(request.topic), _options(request)
 
         async def attach(topic: Topic) -> None:
-            if self._client.host:  # One that another broker introduces is counted when it comes in person.
+            if self._client.host:  # One that another broker forwards is counted when it connects here.
                 topic.subscribe_limiter.check(topic.policies.subscribe_rate, self._client.host, options)
             admit = partial(admit_consumer, topic, self._broker.schemas, self._client, request, options, still_wanted)
             holders = partial(_holders, topic, request.subscription)

@@ -67,6 +67,12 @@ class PublishBuffer:
 
 
 class FrameTransport(asyncio.Protocol, ABC):
+    """The socket's side of a connection, which in Pulsar is Netty's pipeline and `PulsarHandler`.
+
+    Frames are handled in order, in turns of bounded length, so one client cannot hold up the others. The socket is read
+    exactly while there is no `PauseReason`.
+    """
+
     def __init__(
         self,
         max_message_bytes: int,
@@ -108,7 +114,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         """Yields when its turn is over, and other work must come in between."""
 
     @abstractmethod
-    def _let_go(self) -> Iterator[None]:
+    def _close_handles(self) -> Iterator[None]:
         """Closes all that the client had open. Yields wherever other work may come in between."""
 
     @abstractmethod
@@ -151,7 +157,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._note_life()
         while self._pings:
             self._note_pong()
-        self._go_on_closing(self._let_go())
+        self._go_on_closing(self._close_handles())
 
     def _go_on_closing(self, steps: Iterator[None]) -> None:
         self._turn_ends_at = environment.monotonic() + _TURN_S
@@ -298,7 +304,7 @@ class FrameTransport(asyncio.Protocol, ABC):
             self._flush()
             self.abort()
 
-    def close_after_forwarding(self, last_frame: bytes, reason: str) -> None:
+    def refuse_with(self, last_frame: bytes, reason: str) -> None:
         """As `refuse`, for a peer that should get to read why."""
         if not self._ending:
             log.warning("closing the connection of %s: %s", self.address, reason)

@@ -15,6 +15,8 @@ class _Request:
 
 
 class PendingOpens:
+    """Runs the requests for one producer id or consumer id one after another, and lets a close cancel them."""
+
     def __init__(self) -> None:
         self._requests: dict[int, list[_Request]] = {}
         """By the client's id for the producer or consumer. The first is under way, and the rest wait."""

@@ -25,13 +25,19 @@ from turnout.wire.replies import success
 
 
 class ProducerQueued(Exception):
-    """A producer that was being introduced would have to wait."""
+    """A producer that another broker is opening here would have to wait for exclusive access."""
 
     def __init__(self, notice: bytes) -> None:
         self.notice = notice
 
 
 class ProducerCommands:
+    """The handlers of one connection's producer commands, and its producers by the client's ids.
+
+    Consecutive sends of one producer are gathered into one append. The connection calls `flush` before it gives up its
+    turn on the event loop, so nothing stays gathered.
+    """
+
     def __init__(self, broker: Broker, client: Client) -> None:
         self._broker = broker
         self._client = client
@@ -87,7 +93,7 @@ class ProducerCommands:
         return encode(producer_success=answer)
 
     async def open_at_owner(self, request: wire.Producer) -> bytes:
-        """For one that is about to come in person. It is not made to wait, and a topic that it won is kept for it."""
+        """For one that is about to connect here. It is not made to wait, and a topic that it won is kept for it."""
         self._may_wait = False
         try:
             return await self.open(request)

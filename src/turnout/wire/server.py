@@ -16,6 +16,10 @@ from turnout.wire.topic_lists import TopicLists
 
 
 class BinaryServer:
+    """Serves the binary ports. It makes each connection, and runs the keep-alive and permission checks over all of
+    them.
+    """
+
     def __init__(self, broker: Broker, moves: MoveServices, authenticator: Authenticator) -> None:
         self._authenticator = authenticator
         self._broker = broker

@@ -50,6 +50,12 @@ _IDS_AT_ONCE: Final = 2000
 
 
 class ServerConnection(FrameTransport):
+    """One client's connection: Pulsar's `ServerCnx`.
+
+    It takes nothing before CONNECT. A command that has no reply is handled at once, and a request runs as a task. A
+    consumer whose topic is sealed has its commands forwarded until it has reconnected.
+    """
+
     def __init__(
         self,
         broker: Broker,
@@ -68,11 +74,11 @@ class ServerConnection(FrameTransport):
         self._producers = ProducerCommands(broker, self)
         self._consumers = ConsumerCommands(broker, self)
         self._watchers = TopicWatchers(lists, self)
-        self._under_way = Tasks()
-        self._queue = RequestQueue(self._under_way)
+        self._tasks = Tasks()
+        self._queue = RequestQueue(self._tasks)
         self._deferred_redirects: dict[int, Redirect] = {}
-        self._forwarder = Forwarder(calls, self.write, self._under_way, settings.hold_ms / 1000)
-        self._auth = ConnectionAuth(broker.cluster.authorizer, settings.refresh_s, authenticator, self, self._under_way)
+        self._forwarder = Forwarder(calls, self.write, self._tasks, settings.hold_ms / 1000)
+        self._auth = ConnectionAuth(broker.cluster.authorizer, settings.refresh_s, authenticator, self, self._tasks)
         self._one_way_handlers: dict[str, Callable[[Any], None]] = {
             "auth_response": self._auth.renew,
             "ack": self._consumers.ack,
@@ -103,7 +109,7 @@ class ServerConnection(FrameTransport):
             self.write(close(producer_id, self._followable(to), is_consumer=False))
 
     def close_consumer(self, consumer_id: int, to: Redirect | None = None) -> None:
-        if not self._is_absent(consumer_id) and to and (attached := self._consumers.attached.get(consumer_id)):
+        if not self._is_forwarded(consumer_id) and to and (attached := self._consumers.attached.get(consumer_id)):
             self._forwarder.start_queue(consumer_id, attached.topic.name, attached.subscription.name, None)
         if self._consumers.forget(consumer_id):
             self._forwarder.close_after_forwarding(
@@ -126,7 +132,7 @@ class ServerConnection(FrameTransport):
             return
         for producer_id, topic, producer_name in self._producers.listed():
             if await self._auth.has_lost(need_of_producer(topic, producer_name)):
-                self._under_way.spawn(self._evict_producer(producer_id))
+                self._tasks.spawn(self._evict_producer(producer_id))
         for watcher_id, namespace in list(self._watchers.namespaces.items()):
             if await self._auth.has_lost(RequiredPermission.on(Access.CLIENT, namespace)):
                 self._watchers.cancel(watcher_id)
@@ -142,7 +148,7 @@ class ServerConnection(FrameTransport):
         await self._producers.close(wire.Close(id=producer_id))
         self.write(close(producer_id, None, is_consumer=False))
 
-    def _let_go(self) -> Iterator[None]:
+    def _close_handles(self) -> Iterator[None]:
         self._auth.end()
         self._queue.clear()
         self._watchers.close_all()
@@ -231,7 +237,7 @@ class ServerConnection(FrameTransport):
             await self._auth.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))
             if permissions.changes != changes and name in ("producer", "subscribe", "watch_topics"):
-                self._under_way.spawn(self.review())
+                self._tasks.spawn(self.review())
         except Exception as error:
             self.write(refusal(name, request.request_id, error))
 
@@ -252,7 +258,7 @@ class ServerConnection(FrameTransport):
         return await self._open_at_owner(name, request)
 
     async def _open_at_owner(self, name: str, request: Any) -> bytes:
-        """Accepts a producer or consumer and sends it on in one breath. Some never retry a refusal; all follow this."""
+        """Answers with a success and a redirect together. Some clients never retry a refusal, but all follow this."""
         topic = TopicName.parse_any(request.topic)
         answer = await self._forwarder.open_at_owner(topic, name, request)
         if not answer.redirect:
@@ -285,10 +291,10 @@ class ServerConnection(FrameTransport):
         attached = self._consumers.attached.get(consumer_of(request))
         if attached and attached.topic.is_closing:
             await attached.topic.released.wait()
-        return self._is_absent(consumer_of(request))
+        return self._is_forwarded(consumer_of(request))
 
     def _forward(self, name: str, body: Any) -> bool:
-        if name not in FORWARDED or not self._is_absent(consumer_id := consumer_of(body)):
+        if name not in FORWARDED or not self._is_forwarded(consumer_id := consumer_of(body)):
             return False
         if name == "close_consumer":
             self._consumers.cancel(consumer_id)
@@ -296,7 +302,7 @@ class ServerConnection(FrameTransport):
         self._forwarder.forward(consumer_id, name, body)
         return True
 
-    def _is_absent(self, consumer_id: int) -> bool:
+    def _is_forwarded(self, consumer_id: int) -> bool:
         """Whether the consumer's topic is sealed, or was when we last saw the consumer."""
         if attached := self._consumers.attached.get(consumer_id):
             topic, subscription, _ = attached

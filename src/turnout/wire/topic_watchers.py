@@ -41,6 +41,8 @@ class _Watcher:
 
 
 class TopicWatchers:
+    """The watchers of one connection, by the client's ids: Pulsar's `TopicListService`."""
+
     def __init__(self, lists: TopicLists, client: Client) -> None:
         self._lists = lists
         self._client = client

@@ -32,6 +32,12 @@ NO_WORDS: Final[tuple[int, ...]] = ()
 
 
 class Dispatcher(ABC):
+    """Sends one subscription's entries, in bounded turns on the event loop: Pulsar's `AbstractBaseDispatcher`.
+
+    It exists only while the subscription has consumers. At most one turn is scheduled, and at most one read of the log
+    is under way. An entry that cannot be read is waited for, and never skipped.
+    """
+
     def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
         self.consumers: list[Consumer] = []
         self.next_offset = cursor.acks.floor

@@ -18,6 +18,12 @@ from turnout.topics.dispatch.shared import SharedDispatcher
 
 
 class KeySharedDispatcher(SharedDispatcher):
+    """Pulsar's `PersistentStickyKeyDispatcherMultipleConsumers`.
+
+    Keys are hashed into slots. Unless out-of-order delivery is allowed, all unacked entries of a slot are with one
+    consumer, which is what Pulsar's `DrainingHashesTracker` ensures.
+    """
+
     def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
         super().__init__(topic_log, cursor, meter, redeliveries)
         self._ring: HashRing[Consumer] = HashRing()

@@ -33,6 +33,8 @@ class RateLimit:
 
 @dataclass
 class DispatchRateLimiter:
+    """The limits on what one subscription is sent. Its rates are Pulsar's `DispatchRateLimiter`s."""
+
     rates: tuple[RateLimit, ...] = ()
     """Those that set a limit: the topic's, which its subscriptions share, and the subscription's own."""
     max_unacked: int = 0
@@ -51,10 +53,9 @@ class DispatchRateLimiter:
         return min(messages for messages, _ in rooms), min(size for _, size in rooms)
 
     def wait_s(self) -> float:
-        # Subscriptions that wait for one allowance would otherwise always wake in one order, and the first take all.
-        return min(_LONGEST_WAIT_S, max(rate.bucket.wait_s() for rate in self.rates)) * environment.random().uniform(
-            1, 1.3
-        )
+        # Subscriptions that wait for one bucket would otherwise always wake in one order, and the first take all.
+        wait_s = min(_LONGEST_WAIT_S, max(rate.bucket.wait_s() for rate in self.rates))
+        return wait_s * environment.random().uniform(1, 1.3)
 
     def spend(self, messages: int, size_bytes: int) -> None:
         for rate in self.rates:

@@ -20,7 +20,7 @@ from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
 from turnout.topics.dispatch.delayed_delivery import DelayedEntries
 from turnout.topics.dispatch.ready_consumers import ReadyConsumers
 
-MAX_SET_ASIDE: Final = 50_000
+MAX_BLOCKED: Final = 50_000
 """Entries that wait for a particular consumer. At this many, no new ones are read."""
 MAX_DELAYED: Final = 10_000_000
 _MAX_CHUNKED_MESSAGES: Final = 10_000
@@ -29,10 +29,11 @@ _LONGEST_DELAY_TIMER_S: Final = 60.0
 
 
 class SharedDispatcher(Dispatcher):
-    """Always takes the lowest offset that can be sent, which is what keeps a key's messages in order.
+    """Pulsar's `PersistentDispatcherMultipleConsumers`.
 
-    An unacked entry below `next_offset` is in exactly one place: held by a consumer, queued to be sent again, set aside
-    for a particular consumer, or delayed. The work for one entry does not grow with the number of consumers.
+    It always takes the lowest offset that can be sent, which is what keeps a key's messages in order. An unacked entry
+    below `next_offset` is in exactly one place: pending at a consumer, in the redelivery queue, blocked until a
+    particular consumer can take it, or delayed. The work for one entry does not grow with the number of consumers.
     """
 
     def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
@@ -42,8 +43,8 @@ class SharedDispatcher(Dispatcher):
         self._redelivery_queue = BitMap64()
         self._blocked: dict[Consumer, BitMap64] = {}
         """Entries that must go to a consumer which cannot take them yet."""
-        self._unparked: list[tuple[int, int, Consumer]] = []
-        """A heap with the lowest parked offset of each consumer that is ready, among others that no longer hold."""
+        self._unblocked: list[tuple[int, int, Consumer]] = []
+        """A heap with the lowest blocked offset of each consumer that is ready, among others that no longer hold."""
         self._tie_breakers = count()
         self._blocked_count = 0
         self._delayed = DelayedEntries()
@@ -105,7 +106,7 @@ class SharedDispatcher(Dispatcher):
 
     def note_ready(self, consumer: Consumer) -> None:
         if self._ready.add(consumer):
-            self._note_unparked(consumer)
+            self._note_unblocked(consumer)
 
     def wake(self) -> None:
         if not self.rules.honours_delays and self._delayed.offsets:
@@ -119,7 +120,7 @@ class SharedDispatcher(Dispatcher):
             self._delay_timer.cancel()
 
     def _choose(self, offset: int, header: EntryHeader, next_in_turn: Consumer) -> Consumer | None:
-        """Returns who must get the entry, ready or not; or None after setting it aside."""
+        """Returns who must get the entry, ready or not; or None after blocking it."""
         return (header.chunk_count > 1 and self._chunk_takers.get(header.chunk_uuid)) or next_in_turn
 
     def _hold(self, consumer: Consumer, offset: int, header: EntryHeader, messages: int) -> None:
@@ -149,30 +150,30 @@ class SharedDispatcher(Dispatcher):
         self._redelivery_queue.update(offsets)
         self.wake()
 
-    def _choose_again(self, blocked_count: BitMap64 | None) -> None:
-        if blocked_count:
-            self._redelivery_queue |= blocked_count
-            self._blocked_count -= len(blocked_count)
+    def _choose_again(self, blocked: BitMap64 | None) -> None:
+        if blocked:
+            self._redelivery_queue |= blocked
+            self._blocked_count -= len(blocked)
             self.wake()
 
     def _choose_all_again(self) -> None:
         for blocked in self._blocked.values():
             self._choose_again(blocked)
-        self._blocked, self._unparked = {}, []
+        self._blocked, self._unblocked = {}, []
 
-    def _note_unparked(self, consumer: Consumer) -> None:
+    def _note_unblocked(self, consumer: Consumer) -> None:
         if blocked := self._blocked.get(consumer):
-            heapq.heappush(self._unparked, (blocked.min(), next(self._tie_breakers), consumer))
+            heapq.heappush(self._unblocked, (blocked.min(), next(self._tie_breakers), consumer))
 
     def _lowest_waiting(self) -> tuple[BitMap64 | None, Consumer | None]:
-        """The queue with the lowest offset that can be sent, and the consumer for which it was set aside, if any."""
-        while self._unparked:
-            offset, _, consumer = self._unparked[0]
+        """The queue with the lowest offset that can be sent, and the consumer for which it was blocked, if any."""
+        while self._unblocked:
+            offset, _, consumer = self._unblocked[0]
             if (blocked := self._blocked.get(consumer)) and blocked.min() == offset and self._ready.has(consumer):
                 if self._redelivery_queue and self._redelivery_queue.min() < offset:
                     break
                 return blocked, consumer
-            heapq.heappop(self._unparked)
+            heapq.heappop(self._unblocked)
         return self._redelivery_queue or None, None
 
     def _dispatch(self) -> None:
@@ -188,24 +189,24 @@ class SharedDispatcher(Dispatcher):
             if size >= self._room_bytes or room <= 0:
                 self.wake()
                 break
-            queue, parked_for = self._lowest_waiting()
+            queue, blocked_for = self._lowest_waiting()
             if queue:
                 offset = queue.min()
             else:
                 offset = self.next_offset = acks.next_unacked(self.next_offset)
-                if offset >= end or self._blocked_count >= MAX_SET_ASIDE or self.delayed_entries >= MAX_DELAYED:
+                if offset >= end or self._blocked_count >= MAX_BLOCKED or self.delayed_entries >= MAX_DELAYED:
                     break
             is_acked = queue is not None and offset in acks
-            scattered = None if parked_for else queue  # What is parked lies among what other consumers wait for.
+            scattered = None if blocked_for else queue  # What is blocked lies among what other consumers wait for.
             if not (is_acked or (run and run.start <= offset < run.end) or (run := self._run_at(offset, scattered))):
                 break
             if queue is None:
                 self.next_offset += 1
             else:
                 queue.remove(offset)
-                if parked_for:
+                if blocked_for:
                     self._blocked_count -= 1
-                    self._note_unparked(parked_for)
+                    self._note_unblocked(blocked_for)
             if is_acked or not run:
                 continue
             header = header_of(entry := run.entries[offset - run.start])

@@ -1,6 +1,7 @@
 """The owner's end of forwarding: it runs a client's commands as if that client were connected here."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Final
 
 from msgspec.structs import replace
@@ -39,6 +40,8 @@ _QUERIES: Final[dict[str, Callable[[Broker, Any], Awaitable[bytes]]]] = {
 
 
 class _ForwardedClient:
+    """Stands for a client that is connected to another broker. Whatever is written to it is dropped."""
+
     address = host = version = ""
     protocol_version = 0
     writable = is_held_back = is_short_of_room = False
@@ -88,9 +91,7 @@ async def _answer(broker: Broker, request: ForwardRequest) -> ForwardResponse:
     command, body = commands[0]
     if command not in OPENED_AT_OWNER:
         name = TopicName.parse(request.topic)
-        return ForwardResponse(
-            await broker.with_topic(name, False, lambda topic: _run(broker, topic, request, commands))
-        )
+        return ForwardResponse(await broker.with_topic(name, False, partial(_run, broker, request, commands)))
     try:
         if command in _QUERIES:
             return ForwardResponse(await _QUERIES[command](broker, body))
@@ -104,7 +105,7 @@ async def _answer(broker: Broker, request: ForwardRequest) -> ForwardResponse:
 
 
 async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> bytes:
-    """Does all that admitting it would, and then lets it go: it is about to come in person."""
+    """Does all that admitting it would, and then removes it, since it is about to connect here."""
     if isinstance(request, wire.Producer):
         return await ProducerCommands(broker, _ForwardedClient()).open_at_owner(request)
     consumers = ConsumerCommands(broker, _ForwardedClient())
@@ -117,7 +118,7 @@ async def _admit(broker: Broker, request: wire.Producer | wire.Subscribe) -> byt
         consumers.close_all()
 
 
-async def _run(broker: Broker, topic: Topic, request: ForwardRequest, commands: list[tuple[str, Any]]) -> bytes:
+async def _run(broker: Broker, request: ForwardRequest, commands: list[tuple[str, Any]], topic: Topic) -> bytes:
     subscription, replies = topic.subscription(request.subscription), []
     consumers = ConsumerCommands(broker, _ForwardedClient())
     options = ConsumerOptions(id=0, name="", type=subscription.type or SubscriptionType.Exclusive)

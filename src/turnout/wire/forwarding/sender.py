@@ -1,7 +1,7 @@
 """Passes on to a topic's owner what a client has said to another broker, so that a move refuses nothing.
 
 A consumer goes on acking, and may seek or close, while its topic is sealed and until it has seen our Close. And a
-producer or consumer may knock here just after the topic has left.
+producer or consumer may ask to be opened here just after the topic has left.
 """
 
 import asyncio
@@ -32,6 +32,8 @@ IGNORED_ACKS: Final = Counter("brk_lb_ignored_ack", "Acks dropped during a move.
 
 
 class ForwardRequest(msgspec.Struct, frozen=True):
+    """The commands of one consumer, or one request that opens something, each as its name and its protobuf bytes."""
+
     topic: str
     subscription: str
     sealed_ledger: int | None
@@ -42,6 +44,8 @@ class ForwardRequest(msgspec.Struct, frozen=True):
 
 
 class ForwardResponse(msgspec.Struct, frozen=True):
+    """The frames that the owner would have sent to the client."""
+
     replies: bytes
     redirect: Redirect | None = None
     """Where a producer or consumer that was accepted must go."""
@@ -63,7 +67,7 @@ class ForwardQueue:
     topic: TopicName
     subscription: str
     sealed: Topic | None
-    """None if the consumer only knocked here."""
+    """None if the consumer asked to be opened here after the topic had left."""
     waiting: list[tuple[str, Any]] = field(default_factory=list)
     waiting_bytes: int = 0
     is_sending: bool = False
@@ -72,7 +76,11 @@ class ForwardQueue:
 
 
 class Forwarder:
-    """One connection's."""
+    """Forwards one connection's commands.
+
+    A consumer's commands reach the owner in order, one call at a time. The broker's own `CommandCloseConsumer` is
+    written only after the acks before it have been answered, so the new owner does not deliver those messages again.
+    """
 
     def __init__(self, calls: BrokerRpc, write: Callable[[bytes], None], tasks: Tasks, timeout_s: float) -> None:
         self._timeout_s = timeout_s
