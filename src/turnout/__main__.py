@@ -1,3 +1,5 @@
+"""`python -m turnout` is the `turnout` command."""
+
 from turnout.cli import main
 
 main()

@@ -5,12 +5,16 @@ from collections import defaultdict
 from pathlib import Path
 
 from turnout.admin.routes import ROUTES
+from turnout.cluster.migration_registry import TOPIC_MIGRATION_TRANSITIONS
 from turnout.cluster.ownership import states
+from turnout.log.appender import APPENDER_TRANSITIONS
+from turnout.model.migration import LOG_MIGRATION_TRANSITIONS
 from turnout.moves.migration import state as migration
 from turnout.moves.switch import state as switch
+from turnout.topics.state import PRODUCER_TRANSITIONS, TOPIC_TRANSITIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = (DOCS / "architecture.md", DOCS / "rest.md")
+PAGES = (DOCS / "architecture.md", DOCS / "internals.md", DOCS / "rest.md")
 
 
 def _diagram(table):
@@ -29,16 +33,21 @@ def _routes():
     return "\n".join(["| Path | Methods | Who may call it |", "|---|---|---|", *rows])
 
 
-_PARTS = {
-    "bundles": lambda: _diagram(states.NEXT),
-    "switch": lambda: _diagram(switch.UNFORCED),
-    "migration": lambda: _diagram(migration.NEXT),
-    "routes": _routes,
+STATE_TABLES = {
+    "bundles": states.NEXT,
+    "switch": switch.UNFORCED,
+    "migration": migration.NEXT,
+    "topic-migration": TOPIC_MIGRATION_TRANSITIONS,
+    "log-migration": LOG_MIGRATION_TRANSITIONS,
+    "topic": TOPIC_TRANSITIONS,
+    "producer": PRODUCER_TRANSITIONS,
+    "appender": APPENDER_TRANSITIONS,
 }
 
 
 def redrawn(page):
     def draw(found):
-        return f"<!-- drawn: {found[1]} -->\n{_PARTS[found[1]]()}\n<!-- end -->"
+        part = _routes() if found[1] == "routes" else _diagram(STATE_TABLES[found[1]])
+        return f"<!-- drawn: {found[1]} -->\n{part}\n<!-- end -->"
 
-    return re.sub(r"<!-- drawn: (\w+) -->.*?<!-- end -->", draw, page.read_text(), flags=re.DOTALL)
+    return re.sub(r"<!-- drawn: ([\w-]+) -->.*?<!-- end -->", draw, page.read_text(), flags=re.DOTALL)

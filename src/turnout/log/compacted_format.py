@@ -1,7 +1,7 @@
 """A compacted ledger as Pulsar stores it, and the record that lists it. No I/O.
 
-The ledger's id is a number of the cursor `__compaction`, whose mark-delete position is how far the log has been compacted. Each of its
-entries is `u32 size, message id, u32 size, entry`, under the id that the entry had in the log.
+The ledger's id is a number of the cursor `__compaction`, whose mark-delete position is how far the log has been
+compacted. Each of its entries is `u32 size, message id, u32 size, entry`, under the id that the entry had in the log.
 """
 
 import struct
