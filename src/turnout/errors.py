@@ -1,6 +1,10 @@
-"""Errors that reach a user. Each kind knows its HTTP status and its code in the binary protocol.
+"""The errors that reach a user. Each kind knows its HTTP status and its code in the binary protocol.
 
-The errors for things that are missing begin with Apache Pulsar's words, which scripts match.
+Code in any layer raises one of these, and the admin API or the connection turns it into a reply. An error that belongs
+to one package, such as `Fenced` or `VersionConflict`, is defined there as a subclass.
+
+The functions at the end make the errors for things that are missing. Their texts begin with Apache Pulsar's words,
+which scripts match.
 """
 
 from typing import ClassVar
@@ -9,7 +13,10 @@ from turnout.protocol.pb import wire_pb2 as wire
 
 
 class TurnoutError(Exception):
-    """Its text names the thing, the cause and, where there is one, the cure."""
+    """An expected failure, as opposed to a bug. Its text names the thing, the cause and, where there is one, the cure.
+
+    `status` is the HTTP status of the reply, and `code` is its `ServerError` in the binary protocol.
+    """
 
     status: ClassVar[int] = 500
     code: ClassVar[wire.ErrorCode] = wire.UNKNOWN
@@ -20,10 +27,14 @@ class BadRequest(TurnoutError):
 
 
 class Unauthenticated(TurnoutError):
+    """The caller has not proved who it is."""
+
     status, code = 401, wire.AUTHENTICATION
 
 
 class Forbidden(TurnoutError):
+    """The caller may not do this."""
+
     status, code = 403, wire.AUTHORIZATION
 
 
@@ -46,14 +57,20 @@ class NotAllowed(TurnoutError):
 
 
 class Conflict(TurnoutError):
+    """The request contradicts what exists, as when it creates something for the second time."""
+
     status, code = 409, wire.NOT_ALLOWED
 
 
 class IncompatibleSchema(Conflict):
+    """The schema does not fit the topic's versions, or the topic's policies do not admit it."""
+
     code = wire.INCOMPATIBLE_SCHEMA
 
 
 class PreconditionFailed(TurnoutError):
+    """The request is well formed, but one of its values or the present state rules it out."""
+
     status, code = 412, wire.NOT_ALLOWED
 
 
@@ -66,6 +83,8 @@ class ProducerBusy(PreconditionFailed):
 
 
 class ProducerFenced(PreconditionFailed):
+    """A producer is refused or closed because it, or another one, asks for exclusive access to the topic."""
+
     code = wire.PRODUCER_FENCED
 
 
@@ -74,10 +93,14 @@ class TopicTerminated(PreconditionFailed):
 
 
 class BadHashRanges(PreconditionFailed):
+    """A Key_Shared consumer's sticky hash ranges cannot be assigned to it."""
+
     code = wire.CONSUMER_ASSIGN
 
 
 class InvalidSchema(TurnoutError):
+    """The schema's definition is not valid in itself, whatever the topic has."""
+
     status, code = 422, wire.INCOMPATIBLE_SCHEMA
 
 
@@ -88,14 +111,20 @@ class Unavailable(TurnoutError):
 
 
 class MetadataError(TurnoutError):
+    """The metadata store has failed or refused a request, or one of its records is damaged."""
+
     status, code = 503, wire.METADATA
 
 
 class StorageError(TurnoutError):
+    """A storage cluster has failed or refused a request."""
+
     status, code = 503, wire.PERSISTENCE
 
 
 class NewerFormat(TurnoutError):
+    """Stored data has a later format than this release knows, so it is neither read nor changed."""
+
     def __init__(self, what: str, found: int, known: int) -> None:
         super().__init__(
             f"{what} was written by a newer Turnout (format {found}; this one reads up to {known}). Upgrade Turnout."

@@ -87,7 +87,7 @@ async def test_a_turning_loop_keeps_moving_its_deadline(backend):
 
 
 async def test_a_watch_needs_no_heartbeat_to_hear_another_session(backend, monkeypatch):
-    monkeypatch.setattr(SqliteMetadataStore, "_beat", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(SqliteMetadataStore, "_send_heartbeats", lambda *_: asyncio.Event().wait())
     store, other = await backend.open(3600), await backend.open(3600)
     for path in ("/a", "/b", "/c"):
         changed = asyncio.Event()
@@ -104,7 +104,7 @@ async def test_a_session_that_slept_through_the_kept_changes_tells_every_watcher
         for path in ["/a", *["/b"] * 20]:
             tables.commit([(None, [Put(path, b"")])])
         assert "/a" not in [path for change in tables.changes_after(0) for path in change.paths]
-    store._rung.set()
+    store._wakeup.set()
     await until(changed.is_set)
 
 

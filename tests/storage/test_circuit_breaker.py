@@ -47,7 +47,7 @@ async def test_a_cut_cluster_that_answers_is_still_used_and_one_that_does_not_is
 
 async def test_each_append_is_answered_once_and_in_order_whatever_storage_says_later():
     breaker, storage, answers = CircuitBreaker("hdd"), SilentWriter(), []
-    writer = breaker.hold(storage)
+    writer = breaker.guard(storage)
 
     def append(name):
         writer.append([b"entry"], lambda error: answers.append((name, type(error))))

@@ -207,7 +207,7 @@ async def test_a_chosen_id_is_created_once_and_leaves_the_generator_alone(storag
     ledger_id, before = PROBE_IDS.start + secrets.randbelow(2**62), await storage.next_id()
     writer = await storage.create(ledger_id, LABELS, quorum)
     await append(writer, [b"mine"])
-    for take in (other.create, other.claim, storage.create):
+    for take in (other.create, other.create_copy, storage.create):
         with pytest.raises(LedgerExists):
             await take(ledger_id, {}, quorum)
     await append(writer, [b"still mine"])
@@ -216,7 +216,7 @@ async def test_a_chosen_id_is_created_once_and_leaves_the_generator_alone(storag
     assert await storage.next_id() == before
 
 
-async def test_of_rival_claims_one_wins(storage, other, quorum):
+async def test_of_rival_copies_one_wins(storage, other, quorum):
     ledger_id = await storage.allocate_id()
     outcomes = await asyncio.gather(
         *((storage, other)[n % 2].create_copy(ledger_id, {"by": b"%d" % n}, quorum) for n in range(6)),
@@ -227,12 +227,12 @@ async def test_of_rival_claims_one_wins(storage, other, quorum):
 
 
 @pytest.mark.parametrize("count", [0, 1, 150])
-async def test_one_client_fills_what_another_claimed(storage, other, quorum, count):
+async def test_one_client_writes_a_copy_that_another_created(storage, other, quorum, count):
     ledger_id, entries = await storage.allocate_id(), numbered(count, size=3000)
     await storage.create_copy(ledger_id, LABELS, quorum)
     assert not (await other.describe(ledger_id)).sealed
-    filled = await other.write_copy(ledger_id, in_groups(entries, 7))
-    assert filled == LedgerDescription(True, count, count * 3000, LABELS, quorum)
+    written = await other.write_copy(ledger_id, in_groups(entries, 7))
+    assert written == LedgerDescription(True, count, count * 3000, LABELS, quorum)
     assert await read_all(storage, ledger_id) == entries
 
 

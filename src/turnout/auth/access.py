@@ -1,4 +1,7 @@
-"""Who is at the other end, and who may call a route or send a request."""
+"""The terms of authorization: who a caller is, and which permission a request needs.
+
+The two functions at the end write and check the `Authorization` header with which a broker shows a shared secret.
+"""
 
 import hmac
 from dataclasses import dataclass
@@ -10,6 +13,8 @@ from turnout.protocol.names import NamespaceName, TopicName
 
 @dataclass(frozen=True)
 class Principal:
+    """A caller whose credentials have been checked. It stays valid until `expires_at_s`, if that is set."""
+
     role: str
     method: str = "none"
     """How it proved that: `token`, `tls`, `basic`, or `none` for the anonymous role."""
@@ -41,6 +46,8 @@ class Access(Enum):
 
 
 class RequiredPermission(NamedTuple):
+    """What a request needs: a kind of access, and the tenant, namespace, topic and subscription that it concerns."""
+
     access: Access
     tenant: str | None = None
     namespace: NamespaceName | None = None

@@ -1,4 +1,4 @@
-"""Turns what a connection or a request shows into a caller."""
+"""Turns the credentials of a connection or a request into a `Principal`."""
 
 import base64
 import ssl
@@ -22,6 +22,11 @@ _WANTED: Final = {"token": "a token", "tls": "a client certificate", "basic": "a
 
 
 class Authenticator:
+    """Checks credentials by the methods that the settings turn on: Pulsar's `AuthenticationService` and its providers.
+
+    It returns a principal or raises. While authentication is off, every caller is `UNCHECKED`.
+    """
+
     def __init__(self, settings: SecuritySettings) -> None:
         self.methods = settings.methods
         """Empty while authentication is off."""

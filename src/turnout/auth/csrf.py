@@ -21,6 +21,8 @@ def is_loopback(host: str) -> bool:
 
 
 class CrossSiteFilter:
+    """Refuses a request that another site's page has sent, or whose host name may come from DNS rebinding."""
+
     def __init__(self, own_names: Iterable[str], *, on_loopback: bool) -> None:
         self._own_names = {name.lower().rstrip(".") for name in own_names}
         self._on_loopback = on_loopback

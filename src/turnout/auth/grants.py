@@ -20,6 +20,8 @@ _ENOUGH: Final = {Access.CLIENT: {"produce", "consume"}, Access.PRODUCER: {"prod
 
 
 class Grants(msgspec.Struct):
+    """The permissions that have been granted in a namespace: Pulsar's `AuthPolicies`."""
+
     namespace_auth: dict[str, list[str]] = {}
     """Actions by role."""
     destination_auth: dict[str, dict[str, list[str]]] = {}
@@ -29,7 +31,10 @@ class Grants(msgspec.Struct):
 
 
 class NamespaceAuthRules(msgspec.Struct, frozen=True):
-    """The part of a namespace's JSON that decides."""
+    """The part of a namespace's JSON that decides who may produce and consume.
+
+    The rules are those of Pulsar's `PulsarAuthorizationProvider`. Superusers and tenant admins are not its concern.
+    """
 
     grants: Grants | None = msgspec.field(default=None, name=KEY)
     mode: SubscriptionMode | None = msgspec.field(default=None, name=MODE_KEY)

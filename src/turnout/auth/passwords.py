@@ -18,6 +18,12 @@ _MAX_WAITING: Final = 256
 
 
 class Passwords:
+    """Checks logins against an htpasswd file that is read once: Pulsar's `AuthenticationProviderBasic`.
+
+    No password is kept. For each user it keeps a keyed digest of the last login that passed, so that the slow hash runs
+    once. Hashes run on one thread, and at most `_MAX_WAITING` wait for it.
+    """
+
     def __init__(self, place: str) -> None:
         self._hashes: dict[bytes, bytes] = {}
         for number, line in enumerate(read_secret(place, "basicAuthConf").splitlines(), 1):
@@ -36,17 +42,17 @@ class Passwords:
         self._thread = ThreadPoolExecutor(1, "passwords")
         self._waiting = 0
         self._salt = secrets.token_bytes(32)
-        self._passed: dict[bytes, bytes] = {}
+        self._verified: dict[bytes, bytes] = {}
 
     async def identify(self, login: bytes) -> Principal:
         user, _, password = login.partition(b":")
         digest = hmac.digest(self._salt, login, "sha256")
-        if not hmac.compare_digest(self._passed.get(user, b""), digest):
+        if not hmac.compare_digest(self._verified.get(user, b""), digest):
             # An unknown user takes as long as a known one.
             hashed = self._hashes.get(user) or next(iter(self._hashes.values()))
             if not (await self._matches(password, hashed) and user in self._hashes):
                 raise Unauthenticated("the user is unknown or the password is wrong")
-            self._passed[user] = digest
+            self._verified[user] = digest
         return Principal(user.decode(errors="replace"), "basic")
 
     async def _matches(self, password: bytes, hashed: bytes) -> bool:

@@ -28,6 +28,8 @@ PAIR_ALGORITHMS: Final = (*_RSA_BITS, *_CURVES)
 
 @dataclass(frozen=True)
 class TokenKey:
+    """A secret key or one half of a key pair, with the algorithms that it may be used with."""
+
     material: Any = field(repr=False)
     algorithms: tuple[str, ...]
     """Only those that fit the key, so that a token cannot choose how it is checked. The first signs by default."""
@@ -85,6 +87,8 @@ class TokenKey:
 
 
 class Tokens:
+    """Checks tokens against the cluster's key, and finds their roles: Pulsar's `AuthenticationProviderToken`."""
+
     def __init__(self, settings: SecuritySettings) -> None:
         self._settings = settings
         if settings.token_secret_key:

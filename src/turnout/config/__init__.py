@@ -1,1 +1,15 @@
-"""TODO page."""
+"""A broker's settings, and how they are read from Pulsar's `broker.conf` and from environment variables.
+
+`loader.load_settings` takes the defaults, a file's bytes and the environment, where each outranks the one before. It
+returns one frozen `Settings`, which is all that the rest of the broker sees.
+
+- `settings` and `security` declare each setting once, with `keys.key`: its key in `broker.conf`, its default, its
+  description and its bounds. The loader and the manual's page of settings both read those declarations.
+- `properties_file` parses the syntax of a Java properties file.
+- `pulsar_defaults` knows every key of Pulsar's and its default, from `pulsar_defaults.conf`. So the loader can report
+  just those keys that have been changed and have no effect in Turnout.
+- `listeners` parses `advertisedListeners`.
+
+A file that starts Pulsar starts Turnout, with a warning for each value that is taken differently. The exception is a
+setting for security: if Turnout cannot keep it, the start fails with `BadSettings`.
+"""

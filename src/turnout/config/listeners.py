@@ -13,6 +13,8 @@ _WEB_ITEM: Final = re.compile(r"[^\s:]+\s*:\s*https?://\S+", re.I)
 
 
 class AdvertisedListener(msgspec.Struct, frozen=True, rename="camel"):
+    """The addresses that clients get when their lookups name this listener: Pulsar's `AdvertisedListener`."""
+
     name: str
     url: str | None
     url_tls: str | None

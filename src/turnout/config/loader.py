@@ -29,10 +29,10 @@ _BARE_ZOOKEEPER: Final = re.compile(r"[\w.,;-]+|(?:[\w.-]+|\[[\da-fA-F:]+\]):\d+
 _PULSARS_DRIVER: Final = "metadata-store:"
 _UNLIMITED: Final = 10**9
 
-_TLS_TWINS: Final = {"brokerServicePort": "tls_port", "webServicePort": "web_tls_port"}
+_TLS_PORT_FIELDS: Final = {"brokerServicePort": "tls_port", "webServicePort": "web_tls_port"}
 _KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *UNSUPPORTED)}
 _SECRETS: Final = {key for key, field in FIELDS_BY_KEY.items() if not field.repr}
-_GUARDS: Final = (
+_SECURITY_SWITCHES: Final = (
     *("authenticationEnabled", "authorizationEnabled", "tlsRequireTrustedClientCertOnConnect"),
     *("brokerClientTlsEnabled", "encryptionRequireOnProducer"),
 )
@@ -41,6 +41,8 @@ _SECURITY_FIELDS: Final = {"encryption_required", *(field.name for field in data
 
 
 class _Given(NamedTuple):
+    """A setting's text, and the line or variable that it came from, for error messages."""
+
     value: str
     place: str
 
@@ -56,7 +58,7 @@ def load_settings(
 ) -> tuple[Settings, list[str]]:
     """Returns the settings, and the keys that have no effect although they differ from Pulsar's defaults."""
     given = _from_file(data, source)
-    given |= _from_environment(_without_empty_guards(environment, given))
+    given |= _from_environment(_without_empty_switches(environment, given))
     _translate_former_keys(given, defaults)
     values: dict[str, Any] = {}
     spark_conf, others = dict(defaults.spark_conf), []
@@ -69,8 +71,8 @@ def load_settings(
             spark_conf[key.removeprefix(SPARK_CONF_PREFIX)] = value
         elif not pulsar_defaults.is_default(key, value):
             others.append(key)
-    for key, twin in _TLS_TWINS.items():  # Pulsar's way to serve only TLS is to leave the plain port empty.
-        if key in given and not given[key].value and values.get(twin, CLOSED) != CLOSED:
+    for key, tls_field in _TLS_PORT_FIELDS.items():  # Pulsar's way to serve only TLS is to leave the plain port empty.
+        if key in given and not given[key].value and values.get(tls_field, CLOSED) != CLOSED:
             values[FIELDS_BY_KEY[key].name] = CLOSED
     _check_supported(others, given, dataclasses.asdict(defaults) | values)
     others += [f"{item} in advertisedListeners" for item in web_listeners(values.get("advertised_listeners", ""))]
@@ -106,10 +108,10 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, _Given]:
     return given
 
 
-def _without_empty_guards(environment: Mapping[str, str], file: Mapping[str, _Given]) -> dict[str, str]:
+def _without_empty_switches(environment: Mapping[str, str], file: Mapping[str, _Given]) -> dict[str, str]:
     """A template leaves a variable empty by accident, as Compose does with `authenticationEnabled=${UNSET}`."""
     kept = dict(environment)
-    for key in _GUARDS:
+    for key in _SECURITY_SWITCHES:
         if key in kept and not _unquoted(kept[key].strip()) and key in file and _BOOLEANS.get(file[key].value.lower()):
             log.warning("the variable %s is empty, so %s holds. Set it to false to turn that off", key, file[key].place)
             del kept[key]
@@ -173,13 +175,13 @@ def _convert(key: str, text: str, what: str) -> object:
         if text.lower() in _BOOLEANS:
             return _BOOLEANS[text.lower()]
         is_lenient = key in pulsar_defaults.defaults() and not _is_for_security(key)
-        return _instead(False, f"{what} must be true or false, not {text!r}", is_lenient)
+        return _fall_back(False, f"{what} must be true or false, not {text!r}", is_lenient)
     if choices := typing.get_args(field.type):
         for choice in choices:
             if choice.lower() == text.lower():
                 return choice
         is_lenient = key in ("replicationStartAt", "tokenPublicAlg")  # Pulsar reads these as any text.
-        return _instead(field.default, f"{what} must be one of {', '.join(choices)}, not {text!r}", is_lenient)
+        return _fall_back(field.default, f"{what} must be one of {', '.join(choices)}, not {text!r}", is_lenient)
     return _number(key, text, what)
 
 
@@ -195,14 +197,14 @@ def _number(key: str, text: str, what: str) -> object:
     is_nan = isinstance(number, float) and math.isnan(number)
     is_lenient = key in pulsar_defaults.defaults() and key not in pulsar_defaults.RANGE_IS_CHECKED and not is_nan
     if number > high:
-        return _instead(kind(high), f"{what} must be at most {high}, not {text}", is_lenient)
+        return _fall_back(kind(high), f"{what} must be at most {high}, not {text}", is_lenient)
     if number <= 0 and key in pulsar_defaults.OFF_AT_ZERO:
         return kind(_UNLIMITED)
     nearest = kind(low) if low <= 0 or number > 0 else field.default
-    return _instead(nearest, f"{what} must be at least {low}, not {text}", is_lenient)
+    return _fall_back(nearest, f"{what} must be at least {low}, not {text}", is_lenient)
 
 
-def _instead(value: object, fault: str, is_lenient: bool) -> object:
+def _fall_back(value: object, fault: str, is_lenient: bool) -> object:
     if not is_lenient:
         raise BadSettings(fault)
     log.warning("%s. Pulsar starts with that, so Turnout takes it as %s", fault, str(value).lower())

@@ -16,6 +16,8 @@ _PROVIDERS: Final = {
 
 
 class Unsupported(NamedTuple):
+    """Why Turnout cannot keep one of Pulsar's settings for security."""
+
     reason: str
     matters_with: tuple[str, ...] = ()
     """The fields of which one must be on for the key to mean anything. Without any, it always does."""
@@ -42,6 +44,11 @@ UNSUPPORTED: Final = {
 
 @dataclass(frozen=True, kw_only=True)
 class SecuritySettings:
+    """The part of `Settings` for TLS, connection limits, authentication and authorization.
+
+    `check_security` refuses a combination that could not work, or that would leave the broker more open than it seems.
+    """
+
     tls_port: int = key("brokerServicePortTls", CLOSED, "The binary protocol over TLS; -1 for none.", CLOSED, 65535)
     web_tls_port: int = key("webServicePortTls", CLOSED, "The admin API over TLS; -1 for none.", CLOSED, 65535)
     tls_enabled: bool = key("tlsEnabled", False, "Whether a start without a TLS port is refused.")

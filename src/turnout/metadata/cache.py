@@ -9,7 +9,12 @@ T = TypeVar("T")
 
 
 class RecordCache(Generic[T]):
-    """May trail another process's write by a moment, so a decision that must be right needs a CAS."""
+    """Keeps records decoded until a watch says that they have changed: Pulsar's `MetadataCache`.
+
+    A value is kept only if its watch was set before the read and has not fired since. When the cache is full, the
+    oldest record leaves. It may trail another process's write by a moment, so a decision that must be right needs a
+    compare-and-set.
+    """
 
     def __init__(self, store: MetadataStore, decode: Callable[[str, Record], T], capacity: int = 50_000) -> None:
         self._store = store

@@ -3,17 +3,15 @@
 import asyncio
 
 from turnout.errors import MetadataError
-from turnout.metadata.store import (
-    ABSENT,
-    MetadataStore,
-    Put,
-    Record,
-    retry_on_conflict,
-)
+from turnout.metadata.store import ABSENT, MetadataStore, Put, Record, retry_on_conflict
 
 
 class Counter:
-    """The record holds the next number, in decimal. Callers that come together share one write."""
+    """Hands out rising numbers to any number of processes. The record holds the next number, in decimal.
+
+    A number is returned only after the record has been moved past it, so a crash can skip numbers but never repeat one.
+    Callers that wait together share one write.
+    """
 
     def __init__(self, store: MetadataStore, path: str) -> None:
         self._store = store

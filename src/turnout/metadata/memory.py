@@ -22,13 +22,16 @@ T = TypeVar("T")
 
 
 class MemoryTree:
-    """The records, which outlive every session: what ZooKeeper's servers are to their clients."""
+    """The records that all sessions share, and which outlive them. It plays the part of ZooKeeper's servers.
+
+    A commit that fails is undone, and no session is told of it.
+    """
 
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.sessions: list[MemoryMetadataStore] = []
         self._children: dict[str, set[str]] = {}
-        self._lessees: dict[str, MemoryMetadataStore] = {}
+        self._lease_holders: dict[str, MemoryMetadataStore] = {}
 
     def get(self, path: str) -> Record:
         return self.records.get(path, NOTHING)
@@ -56,12 +59,12 @@ class MemoryTree:
             for path, record in reversed(undo):
                 self._set(path, record, [])
             raise
-        self._lessees |= dict.fromkeys(leased, by)
+        self._lease_holders |= dict.fromkeys(leased, by)
         changed: dict[str, None] = {}
         for path, before in undo:
             changed[path] = None
             if path not in self.records:
-                self._lessees.pop(path, None)
+                self._lease_holders.pop(path, None)
             if before.version == ABSENT or path not in self.records:
                 changed[path.rpartition("/")[0] or "/"] = None
         for session in self.sessions:
@@ -69,7 +72,7 @@ class MemoryTree:
         return versions
 
     def end_lease(self, session: "MemoryMetadataStore") -> None:
-        self.commit([Delete(path) for path, lessee in self._lessees.items() if lessee is session], session)
+        self.commit([Delete(path) for path, holder in self._lease_holders.items() if holder is session], session)
 
     def _set(self, path: str, record: Record, undo: list[tuple[str, Record]]) -> None:
         parent, _, name = path.rpartition("/")
@@ -85,7 +88,11 @@ class MemoryTree:
 
 
 class MemoryMetadataStore(MetadataStore):
-    """One session. The simulator overrides `request` and `tell`, to put a network between it and the tree."""
+    """One session with a `MemoryTree`, like Pulsar's `LocalMemoryMetadataStore`.
+
+    Its lease has no timer, and ends only with `expire` or `close`. The simulator overrides `request` and `tell`, to put
+    a network between it and the tree.
+    """
 
     def __init__(self, tree: MemoryTree) -> None:
         self.tree = tree
@@ -100,9 +107,9 @@ class MemoryMetadataStore(MetadataStore):
         await asyncio.sleep(0)
         return work()
 
-    def tell(self, news: Callable[[], None], *, is_own: bool) -> None:
-        """Passes on news from the tree. That of the session's own commit must come before the commit returns."""
-        news()
+    def tell(self, notification: Callable[[], None], *, is_own: bool) -> None:
+        """Passes on a notification from the tree. That of the session's own commit must come before it returns."""
+        notification()
 
     async def get(self, path: str) -> Record:
         self._check_open()

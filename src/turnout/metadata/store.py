@@ -25,6 +25,8 @@ _READ_BACK_TRIES: Final = 1200
 
 
 class Record(NamedTuple):
+    """A record as it was read. A missing one is `NOTHING`, whose version is `ABSENT`."""
+
     value: bytes
     version: int
 
@@ -34,6 +36,8 @@ NOTHING: Final = Record(b"", ABSENT)
 
 @dataclass(frozen=True, slots=True)
 class Put:
+    """Creates or replaces a record, and creates its missing parents."""
+
     path: str
     value: bytes
     expect: int | None = None
@@ -51,6 +55,8 @@ class Delete:
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """Changes nothing, but fails the commit unless the record has this version."""
+
     path: str
     expect: int
 
@@ -75,6 +81,8 @@ class Versioned(NamedTuple, Generic[T_co]):
 
 
 class VersionConflict(MetadataError):
+    """A record did not have the version that an operation expected: Pulsar's `BadVersionException`."""
+
     def __init__(self, path: str) -> None:
         super().__init__(f"{path} was changed by someone else")
         self.path = path
@@ -94,6 +102,8 @@ class OutcomeUnknown(MetadataError):
 
 
 class LeaseLost(MetadataError):
+    """The commit did nothing, and others may have taken over whatever this process held under its lease."""
+
     def __init__(self) -> None:
         super().__init__("this process's lease on the metadata store has expired")
 
@@ -112,7 +122,11 @@ async def retry_on_conflict(attempt: Callable[[], Awaitable[T]], path: str | Non
 
 
 class MetadataStore(ABC):
-    """One process's session. Once its lease has expired, no write succeeds until `renew_lease`."""
+    """One process's session with the store: Pulsar's `MetadataStoreExtended`, with commits of several records.
+
+    A lease is what ZooKeeper calls a session, and a leased record is an ephemeral one. Once the lease has expired,
+    `lease_lost` is set and no write succeeds until `renew_lease`.
+    """
 
     lease_lost: asyncio.Event
 

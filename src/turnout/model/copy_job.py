@@ -9,11 +9,15 @@ from turnout.errors import TurnoutError
 
 
 class StorageLocation(msgspec.Struct, frozen=True):
+    """How a job opens a storage cluster, and the identity that it must find there."""
+
     uri: str
     identity: str
 
 
 class LedgerCopy(msgspec.Struct, frozen=True):
+    """One sealed ledger to copy, with its ids in the two clusters."""
+
     source_id: int
     target_id: int
     entries: int
@@ -23,6 +27,8 @@ class LedgerCopy(msgspec.Struct, frozen=True):
 
 
 class CopyJob(msgspec.Struct, frozen=True):
+    """The ledgers to copy from one storage cluster to another, and how Spark is to run that."""
+
     master: str
     conf: dict[str, str]
     niceness: int
@@ -35,6 +41,8 @@ class CopyJob(msgspec.Struct, frozen=True):
 
 
 class CopyOutcome(msgspec.Struct, frozen=True):
+    """How the copy or the check of one ledger ended."""
+
     target_id: int
     error: str | None = None
     digest: bytes | None = None
@@ -45,7 +53,7 @@ class CopyOutcome(msgspec.Struct, frozen=True):
 
 
 class JobFailed(TurnoutError):
-    pass
+    """The job as a whole has failed. The failure of a single ledger is reported in its `CopyOutcome`."""
 
 
 class CopyRunner(Protocol):

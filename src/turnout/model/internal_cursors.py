@@ -14,9 +14,9 @@ ORPHAN_CHUNKS: Final = f"{REPLICATOR_PREFIX}@chunks"
 
 COMPACTED_READ_LEDGER: Final = "turnout.owedLedger"
 COMPACTED_READ_ENTRY: Final = "turnout.owedEntry"
-"""Numbers of a subscription's cursor: its place in the compacted ledger, before the start of the log."""
+"""Properties of a subscription's cursor: its place in the compacted ledger, before the start of the log."""
 NEXT_DUE: Final = "turnout.nextDueMs"
-"""A number of a cursor on a drained log, whose consumers have gone on: when its next delayed message is due."""
+"""A property of a cursor on a drained log, whose consumers have gone on: when its next delayed message is due."""
 
 
 def is_brokers_own(cursor_name: str) -> bool:
@@ -24,5 +24,5 @@ def is_brokers_own(cursor_name: str) -> bool:
 
 
 def keeps_only_properties(cursor_name: str) -> bool:
-    """Whether a cursor is owed no entry, and only marks how far the numbers that it saves have been counted."""
+    """Whether a cursor delivers no entry, and only marks the position up to which its properties are current."""
     return cursor_name in (DEDUPLICATION, SOURCE_POSITIONS)

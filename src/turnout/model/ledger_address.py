@@ -24,6 +24,11 @@ Properties = RepeatedCompositeFieldContainer[Property]
 
 
 class LedgerAddress(msgspec.Struct, frozen=True, order=True, rename="camel"):
+    """One copy of a ledger: the storage cluster that has it, and its id there.
+
+    That id can differ from the ledger's id in message ids, which stays the same wherever the ledger is copied to.
+    """
+
     cluster: str
     stored_id: int
 
@@ -37,11 +42,15 @@ class LedgerAddress(msgspec.Struct, frozen=True, order=True, rename="camel"):
 
 
 class LedgerCopies(msgspec.Struct, frozen=True):
-    """The copies of one ledger that its record lists."""
+    """The copies of one ledger that its record lists. Reads go to the `live` one.
+
+    They are stored as a stamp: a few reserved properties beside the ledger's id in that record. A value never changes,
+    so `promote` and `after_failure` return a new one, for the caller to stamp and commit.
+    """
 
     live: LedgerAddress
     retired: tuple[LedgerAddress, ...] = ()
-    """Kept for a rollback. They become doomed by leaving this list for the deletion queue, in one commit."""
+    """Kept for a rollback. One commit takes a copy off this list and puts it in the deletion queue."""
     failed: tuple[LedgerAddress, ...] = ()
     """Those of them that have failed a read since they were last verified."""
 
@@ -106,6 +115,8 @@ def user_properties(properties: Properties) -> Mapping[str, str]:
 
 
 class LedgerKind(StrEnum):
+    """What a ledger holds: a topic's entries, a cursor's acks, one version of a schema, or a compacted topic."""
+
     DATA = "data"
     CURSOR = "cursor"
     SCHEMA = "schema"
@@ -127,6 +138,6 @@ class LedgerReference(msgspec.Struct, frozen=True):
     size_bytes: int
     sealed: bool
     is_gap: bool = False
-    """Its end is unknown, since its cluster was left by force."""
+    """Its end is unknown, since its cluster was abandoned."""
     is_frozen: bool = False
     """Its topic was carried to another cluster, which may still read it, and alone may copy or delete it."""

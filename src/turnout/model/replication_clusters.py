@@ -17,6 +17,8 @@ REPLICATOR_PREFIX: Final = "pulsar.repl."
 
 
 class NotServed(TurnoutError):
+    """The namespace belongs to other clusters than the one that was asked."""
+
     status, code = 412, wire.NOT_ALLOWED
 
     def __init__(self, namespace: object, reach: "ReplicationClusters") -> None:
@@ -28,6 +30,11 @@ class NotServed(TurnoutError):
 
 @dataclass(frozen=True, slots=True)
 class ReplicationClusters:
+    """The allowed and replication clusters that are in force for a namespace or a topic, as `local` sees them.
+
+    `serving` is never empty: a namespace that names no cluster is served by the local one.
+    """
+
     local: str
     serving: frozenset[str]
     """Where the namespace's topics may be created and used."""

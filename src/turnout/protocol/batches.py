@@ -19,6 +19,8 @@ _LEFT_OUT: Final = BatchItem(value_size=0, compacted_out=True).SerializeToString
 
 
 class Member(NamedTuple):
+    """One message of a batch. Its item is Pulsar's `SingleMessageMetadata`."""
+
     item: BatchItem
     stored: bytes
     """Its size, its item and its value, as they stand in the batch."""

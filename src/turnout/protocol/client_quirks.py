@@ -5,8 +5,10 @@ from typing import Final, NamedTuple
 
 
 class ClientQuirks(NamedTuple):
+    """How one family of clients behaves. An unknown client is taken to have none of these traits."""
+
     renumbers_sends: bool = False
-    """A producer that reconnects before its first receipt begins its sequence ids again. See `restarts`."""
+    """A producer that reconnects before its first receipt restarts its sequence ids. See `SequenceResetDetector`."""
     fails_sends_only_for_checksums: bool = False
     """At any other error it sends the message again, without end."""
     fails_refused_sends: bool = False

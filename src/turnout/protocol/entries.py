@@ -1,11 +1,10 @@
 """An entry: `[u16 0x0e01, u32 CRC32C of the rest], u32 header size, header, payload`.
 
-The header is Pulsar's `MessageMetadata`. Apache Pulsar may store a time and an index before an entry, its
-`BrokerEntryMetadata`: `u16 0x0e02, u32 size`, then that many bytes.
+The header is Pulsar's `MessageMetadata`. One entry holds a message, a whole batch or one chunk, and is stored and
+dispatched as the producer sent it.
 
-It is stored and dispatched as the producer sent it. One entry holds a message, a whole batch or one chunk.
-
-Clients get it only if they are told to expect it, and Turnout neither writes nor sends it.
+Apache Pulsar may store a time and an index before an entry, its `BrokerEntryMetadata`: `u16 0x0e02, u32 size`, then
+that many bytes. Turnout neither writes nor sends that prefix, and `without_prefix` drops it from what Pulsar stored.
 """
 
 import base64
@@ -26,6 +25,7 @@ extend_crc32c: Final[Callable[[int, bytes], int]] = google_crc32c.extend
 MAX_BATCH_MESSAGES: Final = 2**20
 """A batch that is partly acked takes a bit for each message that it claims to hold."""
 CHECKSUM_MAGIC: Final = 0x0E01
+_BROKER_METADATA_MAGIC: Final = b"\x0e\x02"
 _CHECKED: Final = struct.Struct(">HII")
 _SIZE: Final = struct.Struct(">I")
 
@@ -91,12 +91,10 @@ def ordering_key(header: EntryHeader) -> bytes:
     return header.key
 
 
-_MAGIC: Final = b"\x0e\x02"
-
-
 def without_prefix(entry: bytes) -> bytes:
-    return entry[6 + int.from_bytes(entry[2:6]) :] if entry.startswith(_MAGIC) else entry
+    """Drops the `BrokerEntryMetadata`, if the entry has one."""
+    return entry[6 + int.from_bytes(entry[2:6]) :] if entry.startswith(_BROKER_METADATA_MAGIC) else entry
 
 
 def without_prefixes(entries: list[bytes]) -> list[bytes]:
-    return [without_prefix(entry) if entry.startswith(_MAGIC) else entry for entry in entries]
+    return [without_prefix(entry) if entry.startswith(_BROKER_METADATA_MAGIC) else entry for entry in entries]

@@ -32,7 +32,11 @@ class MalformedFrame(Exception):
 
 
 class FrameParser:
-    """Bytes in, commands out. Holds at most one frame that is not complete."""
+    """Splits one connection's bytes into commands and their entries: the framing half of Pulsar's `PulsarDecoder`.
+
+    It holds at most one frame that is not complete, and refuses a frame over the limit as soon as it has read its
+    sizes. It does not raise. The caller checks `error` after each call, and closes the connection if that is set.
+    """
 
     def __init__(self, max_frame_bytes: int) -> None:
         self._max_frame_bytes = max_frame_bytes
@@ -129,7 +133,7 @@ def encode_receipts(producer_id: int, ledger: int, first_entry: int, sequence_id
 
 
 class DeliveryEncoder:
-    """Makes the bytes that go in front of each entry sent to one consumer."""
+    """Makes the bytes that go in front of each entry sent to one consumer: the sizes and a `CommandMessage`."""
 
     def __init__(self, consumer_id: int, partition: int, epoch: int | None) -> None:
         self._consumer = b"\x08" + varint(consumer_id) + b"\x12"

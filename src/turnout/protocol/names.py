@@ -54,6 +54,8 @@ def decode_segment(segment: str) -> str:
 
 @dataclass(frozen=True, order=True, slots=True)
 class NamespaceName:
+    """`tenant/namespace`, as Pulsar's `NamespaceName`. Creating one checks both parts, so they are safe in a path."""
+
     tenant: str
     local: str
 
@@ -74,7 +76,11 @@ class NamespaceName:
 
 @dataclass(frozen=True, order=True, slots=True)
 class TopicName:
-    """A topic, a partitioned topic or one of its partitions."""
+    """The name of a topic, of a partitioned topic or of one of its partitions: Pulsar's `TopicName`.
+
+    Creating one checks it, so every instance is valid. `local` may hold nearly any text but a slash, so a metadata path
+    takes `encoded`.
+    """
 
     namespace: NamespaceName
     local: str

@@ -4,6 +4,8 @@ from typing import Final, NamedTuple, Self
 
 
 class Position(NamedTuple):
+    """A ledger's id and an entry's id in it: Pulsar's `Position`. Within a topic, positions sort in the log's order."""
+
     ledger: int
     entry: int
 

@@ -9,15 +9,16 @@ from turnout.errors import MetadataError
 
 T = TypeVar("T")
 MAX_GROUP: Final = 500
-"""Bounds how long one transaction, or one round of replies, keeps everyone else waiting."""
+"""Bounds how long one transaction, or one group of replies, keeps everyone else waiting."""
 
 _Group = list[tuple[object, asyncio.Future[Any]]]
 
 
 class BatchingThread:
-    """Runs requests on one thread, taking all that have gathered each time.
+    """Runs requests on one thread in groups, so that those which wait together share one transaction or one sync.
 
-    `run` returns a result, or an exception, for each request.
+    `run` takes a group and returns a result, or an exception, for each request. One group runs at a time, in the order
+    of submission, with at most `MAX_GROUP` requests. A request whose caller is cancelled still runs.
     """
 
     def __init__(self, name: str, run: Callable[[list[Any]], Sequence[Any]]) -> None:

@@ -19,6 +19,8 @@ Arguments = TypeVarTuple("Arguments")
 
 @dataclass(frozen=True, slots=True)
 class Environment:
+    """The clocks, the random generator and the runner of blocking work that are in force. `CURRENT` holds one."""
+
     monotonic: Callable[[], float]
     time: Callable[[], float]
     process_time: Callable[[], float]

@@ -6,10 +6,15 @@ from typing import Final
 from turnout.runtime import environment
 
 _SHORTEST_WAIT_S: Final = 0.01
+_WINDOW_S: Final = 10.0
 
 
 class TokenBucket:
-    """A batch is never split, so spending may overdraw it. The debt is then waited out."""
+    """Limits the messages and bytes in each period, like a pair of Pulsar's `AsyncTokenBucket`.
+
+    It refills steadily, up to one period's worth. A batch is never split, so spending may take it below zero. Nothing
+    more may go until it has refilled to at least 1.
+    """
 
     def __init__(self) -> None:
         self._limits = self._left = (math.inf, math.inf)
@@ -43,10 +48,12 @@ class TokenBucket:
         return max(_SHORTEST_WAIT_S, max(periods) * self._period_s) if periods else 0
 
 
-_WINDOW_S: Final = 10.0
-
-
 class Meter:
+    """Counts messages and bytes, and gives their recent rates, like Pulsar's `Rate`.
+
+    It needs no timer: `add` keeps two earlier readings of the totals, and `rates` compares the present ones with those.
+    """
+
     __slots__ = ("_last_s", "_newer", "_older", "bytes", "messages")
 
     def __init__(self) -> None:

@@ -1,4 +1,10 @@
-"""Tasks on the event loop: running them in the background or several at a time, sharing the loop, and locking."""
+"""Tools for tasks on the event loop.
+
+- `Tasks` owns background tasks, and `shielded` lets work outlive a caller that is cancelled.
+- `time_sliced` and `for_each` go through many items without holding up the loop.
+- `wait_at_most` and `wait_for_event` wait with a time limit.
+- `KeyedLocks` has a lock for each name.
+"""
 
 import asyncio
 import logging
@@ -9,26 +15,22 @@ from typing import Any, Final, Generic, TypeVar
 from turnout.errors import TurnoutError
 from turnout.runtime import environment
 
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+R = TypeVar("R")
 T = TypeVar("T")
 _SLICE_S: Final = 0.001
 """Short, because dozens of such loops may run side by side, and their slices add up."""
 
 
-async def time_sliced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Yields the items, and lets other tasks run whenever a slice of time has passed. No task may change them."""
-    ends_s = environment.monotonic() + _SLICE_S
-    for item in items:
-        yield item
-        if environment.monotonic() > ends_s:
-            await asyncio.sleep(0)
-            ends_s = environment.monotonic() + _SLICE_S
-
-
-log = logging.getLogger(__name__)
-R = TypeVar("R")
-
-
 class Tasks:
+    """The background tasks of one owner, which can wait for them or cancel them all.
+
+    It holds each task until that ends, since the event loop keeps only weak references. The failure of a spawned task
+    is logged. `stop` also cancels what `run_uninterrupted` has started.
+    """
+
     def __init__(self) -> None:
         self._running: dict[asyncio.Task[Any], None] = {}
         """In the order of their start, which is also that in which they are cancelled."""
@@ -86,6 +88,16 @@ async def shielded(work: asyncio.Task[T] | Coroutine[Any, Any, T]) -> T:
         raise
 
 
+async def time_sliced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yields the items, and lets other tasks run whenever a slice of time has passed. No task may change them."""
+    ends_s = environment.monotonic() + _SLICE_S
+    for item in items:
+        yield item
+        if environment.monotonic() > ends_s:
+            await asyncio.sleep(0)
+            ends_s = environment.monotonic() + _SLICE_S
+
+
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 32) -> list[R]:
     """Works on every item, a few at a time, and only then raises the first error."""
     numbered = list(enumerate(items))
@@ -119,10 +131,9 @@ async def wait_for_event(event: asyncio.Event, timeout_s: float) -> None:
     event.clear()
 
 
-K = TypeVar("K")
-
-
 class KeyedLocks(Generic[K]):
+    """A lock for each name. A name is in it only while a task holds its lock or waits for it."""
+
     def __init__(self) -> None:
         self._locks: dict[K, tuple[asyncio.Lock, list[None]]] = {}
 

@@ -30,6 +30,8 @@ class AvroError(ValueError):
 
 @dataclass(eq=False, slots=True)
 class AvroType:
+    """One type of a parsed definition. A recursive type forms a cycle, so compare types with `are_equal`."""
+
     kind: str
     """A primitive's name, or record, enum, fixed, array, map or union."""
     name: str = ""
@@ -65,6 +67,8 @@ class AvroField:
 
 @dataclass(slots=True)
 class AvroDefinition:
+    """A parsed definition, with the faults that a new schema is refused for and a stored one is not."""
+
     data: bytes
     root: AvroType
     types: list[AvroType]
@@ -297,7 +301,11 @@ class _Parser:
 
 
 class DefaultChecker:
-    """Finds the first field whose default is not of its type. No default can be one of the `unfinished` records."""
+    """Finds the first field whose default is not of its type, and keeps its name in `first_bad`.
+
+    No default can be one of the `unfinished` records. One that takes the checker past `_MAX_DEFAULT_STEPS` counts as
+    bad.
+    """
 
     def __init__(self, unfinished: Container[AvroType] = ()) -> None:
         self._unfinished = unfinished

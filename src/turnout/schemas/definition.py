@@ -1,6 +1,11 @@
-"""A schema, the rules for which may follow which, and how one is found by its hash. They are Pulsar's. No I/O.
+"""A schema, and Pulsar's rules about schemas. No I/O.
 
-So producers can connect while the storage cluster that holds the versions is down.
+- `Schema.validate` says whether one may be stored.
+- `find_by_hash` and `find_equal` say whether a topic already has it.
+- `check_evolution` says whether it may follow the topic's versions.
+- `check_consumer` says whether a consumer may read the topic with it.
+
+Pulsar has these rules in `SchemaDataValidator` and in the implementations of `SchemaCompatibilityCheck`.
 """
 
 import hashlib
@@ -36,6 +41,12 @@ _OPAQUE: Final = frozenset({"NONE", "BYTES", "EXTERNAL"})
 _UNKNOWN: Final = "UNKNOWN_"
 _MAX_NESTED_PAIRS: Final = 8
 
+_TYPE: Final = "_pulsar.schemaType"
+"""The hash covers only the definition, which every primitive type and a tombstone have in common: none."""
+_TOMBSTONE: Final = "deleted"
+_NO_DEFINITION: Final = hashlib.sha256().digest()
+"""The tombstones that Apache Pulsar writes have an empty hash instead."""
+
 
 class _InvalidEarlierVersion(IncompatibleSchema):
     """A stored version breaks the rules, so nothing can be compared with it."""
@@ -43,6 +54,12 @@ class _InvalidEarlierVersion(IncompatibleSchema):
 
 @dataclass(frozen=True)
 class Schema:
+    """A type, a definition and properties, as a client gave them: Pulsar's `SchemaData`.
+
+    Creating one checks nothing, since a stored version may break the rules for new ones. Its `hash` covers the
+    definition alone, as Pulsar's does.
+    """
+
     type: str
     """A name of `SchemaType`. A stored number that has no name there is kept as `UNKNOWN_<number>`."""
     data: bytes
@@ -153,6 +170,29 @@ class Schema:
 
 def version_bytes(number: int | None) -> bytes:
     return b"" if number is None else VERSION.pack(number)
+
+
+def note_type(item: stored.SchemaVersion, schema: Schema | None) -> None:
+    item.position.properties.add(key=_TYPE, value=schema.type if schema else _TOMBSTONE)
+
+
+def find_by_hash(
+    versions: Sequence[stored.SchemaVersion], schema: Schema, is_out_of_reach: Callable[[stored.SchemaVersion], bool]
+) -> int | None:
+    """Finds a version from the record alone, so that producers can connect while its storage cluster is down.
+
+    Apache Pulsar notes no type. Its versions go by the hash alone, if they cannot be read.
+    """
+    if schema.type == "KEY_VALUE" and not any(map(is_out_of_reach, versions)):  # Its halves' types are not hashed.
+        return None
+    wanted = schema.hash
+    for item in reversed(versions):
+        kind = next((each.value for each in item.position.properties if each.key == _TYPE), None)
+        if kind == _TOMBSTONE or (kind is None and item.hash in (b"", _NO_DEFINITION)):
+            break
+        if item.hash == wanted and (kind == schema.type if kind else is_out_of_reach(item)):
+            return item.version
+    return None
 
 
 def find_equal(new: Schema, earlier: Sequence[Schema]) -> int | None:
@@ -318,30 +358,3 @@ def _invalid(schema: Schema, why: str) -> InvalidSchema:
     return InvalidSchema(
         f"Invalid schema definition data for {kind} schema: {why[:300]}. Fix the invalid {kind} schema"
     )
-
-
-_TYPE: Final = "_pulsar.schemaType"
-"""The hash covers only the definition, which every primitive type and a tombstone have in common: none."""
-_TOMBSTONE: Final = "deleted"
-_NO_DEFINITION: Final = hashlib.sha256().digest()
-"""The tombstones that Apache Pulsar writes have an empty hash instead."""
-
-
-def note_type(item: stored.SchemaVersion, schema: Schema | None) -> None:
-    item.position.properties.add(key=_TYPE, value=schema.type if schema else _TOMBSTONE)
-
-
-def find_by_hash(
-    versions: Sequence[stored.SchemaVersion], schema: Schema, is_out_of_reach: Callable[[stored.SchemaVersion], bool]
-) -> int | None:
-    """Apache Pulsar notes no type. Its versions go by the hash alone, if they cannot be read."""
-    if schema.type == "KEY_VALUE" and not any(map(is_out_of_reach, versions)):  # Its halves' types are not hashed.
-        return None
-    wanted = schema.hash
-    for item in reversed(versions):
-        kind = next((each.value for each in item.position.properties if each.key == _TYPE), None)
-        if kind == _TOMBSTONE or (kind is None and item.hash in (b"", _NO_DEFINITION)):
-            break
-        if item.hash == wanted and (kind == schema.type if kind else is_out_of_reach(item)):
-            return item.version
-    return None

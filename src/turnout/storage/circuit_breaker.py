@@ -1,7 +1,7 @@
 """Lets a broker stop waiting for a storage cluster that has died or hangs.
 
-Every call to a cluster passes through its tether. Cutting it fails whatever is waiting. Later calls still go out,
-since the cluster may return, but each has a time limit, and after one that ran out the rest fail at once for a while.
+Every call to a cluster passes through its `CircuitBreaker`. Unlike most circuit breakers, it does not trip by itself
+after failures. The router trips it when the cluster is abandoned, which is an operator's decision.
 """
 
 import asyncio
@@ -15,23 +15,30 @@ from turnout.runtime import environment
 from turnout.storage.ledger_storage import Confirm, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
 T = TypeVar("T")
-_SILENCE_S: Final = 2.0
+_FAIL_FAST_S: Final = 2.0
 
 
 class StorageTimeout(StorageError):
-    """As after a crash, the call may still take effect."""
+    """An abandoned cluster has not answered in time. As after a crash, the call may still take effect."""
 
     def __init__(self, cluster: str) -> None:
         super().__init__(f"storage cluster {cluster!r} does not answer")
 
 
 class CircuitBreaker:
+    """Tracks one storage cluster's calls and writers so that it can fail them, and counts its traffic.
+
+    Until it is tripped, it puts no time limit on a call. Tripping it fails every call and append that waits, and ends
+    its open writers for good. Later calls still go out, since the cluster may return, but each has a time limit. After
+    one has run out, calls fail at once for `_FAIL_FAST_S`.
+    """
+
     def __init__(self, cluster: str) -> None:
         self.cluster = cluster
         self.timeout_s: float | None = None
-        """None until it is cut."""
+        """The limit on each call. None until the breaker is tripped."""
         self.appended_entries = self.read_entries = self.failures = 0
-        self._silent_until = 0.0
+        self._fail_fast_until = 0.0
         self._waits: dict[asyncio.Timeout, None] = {}
         self._writers: WeakKeyDictionary[_Writer, None] = WeakKeyDictionary()
 
@@ -47,14 +54,14 @@ class CircuitBreaker:
             self._waits.popitem()[0].reschedule(0)
         for writer in list(self._writers):
             if writer.trip():
-                self._fall_silent()
+                self._start_failing_fast()
 
     def reset(self) -> None:
-        self.timeout_s, self._silent_until = None, 0.0
+        self.timeout_s, self._fail_fast_until = None, 0.0
 
     async def call(self, work: Callable[[], Awaitable[T]], timeout_s: float | None = None) -> T:
-        """`timeout_s` replaces the usual limit, which holds only once the tether is cut."""
-        if self.is_tripped and environment.monotonic() < self._silent_until:
+        """`timeout_s` replaces the usual limit, which holds only once the breaker is tripped."""
+        if self.is_tripped and environment.monotonic() < self._fail_fast_until:
             raise StorageTimeout(self.cluster)
         try:
             async with asyncio.timeout(self.timeout_s and (timeout_s or self.timeout_s)) as wait:
@@ -64,20 +71,22 @@ class CircuitBreaker:
         except TimeoutError:
             if not wait.expired():
                 raise
-            self._fall_silent()
+            self._start_failing_fast()
             raise StorageTimeout(self.cluster) from None
         finally:
             self._waits.pop(wait, None)
 
-    def hold(self, writer: LedgerWriter) -> LedgerWriter:
-        self._writers[held := _Writer(self, writer)] = None
-        return held
+    def guard(self, writer: LedgerWriter) -> LedgerWriter:
+        self._writers[guarded := _Writer(self, writer)] = None
+        return guarded
 
-    def _fall_silent(self) -> None:
-        self._silent_until = environment.monotonic() + _SILENCE_S
+    def _start_failing_fast(self) -> None:
+        self._fail_fast_until = environment.monotonic() + _FAIL_FAST_S
 
 
 class _Writer(LedgerWriter):
+    """A writer that its breaker can end. Each append is answered once: by storage, or with `StorageTimeout`."""
+
     def __init__(self, breaker: CircuitBreaker, writer: LedgerWriter) -> None:
         self._breaker = breaker
         self._writer = writer
@@ -116,6 +125,8 @@ class _Writer(LedgerWriter):
 
 
 class GuardedStorage(LedgerStorage):
+    """A client whose calls and writers all go through a breaker. It is what the router hands out."""
+
     def __init__(self, storage: LedgerStorage, breaker: CircuitBreaker) -> None:
         self.identity = storage.identity
         self._storage = storage
@@ -131,7 +142,7 @@ class GuardedStorage(LedgerStorage):
         return await self._call(lambda: self._storage.advance_ids(at_least))
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        return self._breaker.hold(await self._call(lambda: self._storage.create(ledger_id, metadata, quorum)))
+        return self._breaker.guard(await self._call(lambda: self._storage.create(ledger_id, metadata, quorum)))
 
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self._call(lambda: self._storage.create_copy(ledger_id, metadata, quorum))

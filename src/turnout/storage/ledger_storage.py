@@ -19,6 +19,8 @@ PROBE_IDS: Final = range(2**62, 2**63)
 
 
 class Quorum(msgspec.Struct, frozen=True):
+    """Over how many bookies a ledger is spread, how many get each entry, and how many must store it for a receipt."""
+
     ensemble: int
     write: int
     ack: int
@@ -26,6 +28,8 @@ class Quorum(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class LedgerDescription:
+    """What any storage cluster can say of a ledger. `metadata` is BookKeeper's custom metadata."""
+
     sealed: bool
     entries: int
     """Known once sealed; 0 until then. So is the size."""
@@ -35,11 +39,11 @@ class LedgerDescription:
 
 
 class NoSuchLedger(StorageError):
-    pass
+    """The ledger was never created in this cluster, or has been deleted."""
 
 
 class LedgerExists(StorageError):
-    pass
+    """The cluster already has a ledger with this id."""
 
 
 class TooFewBookies(StorageError):
@@ -65,6 +69,8 @@ Confirm = Callable[[StorageError | None], None]
 
 
 class LedgerWriter(ABC):
+    """The one writer of an open ledger: the writing half of BookKeeper's `LedgerHandle`."""
+
     @abstractmethod
     def append(self, entries: list[bytes], confirm: Confirm) -> None:
         """Calls `confirm` later, once, and in order: with None when the entries are durable.
@@ -90,6 +96,12 @@ async def append_and_wait(writer: LedgerWriter, *entries: bytes) -> None:
 
 
 class LedgerStorage(ABC):
+    """A client of one storage cluster: BookKeeper's `BookKeeper` class, and the reading half of its `LedgerHandle`.
+
+    Any number of clients, in any processes, may use one cluster at once. A failure of the cluster is a `StorageError`.
+    What BookKeeper calls a closed ledger is called a sealed one here.
+    """
+
     identity: str
     """Stored in the cluster itself, so it tells when two URIs are one cluster, or one URI has become another."""
 
@@ -114,12 +126,14 @@ class LedgerStorage(ABC):
 
     @abstractmethod
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
-        """As `create`, for a ledger that `fill` will write, perhaps from another process."""
+        """As `create`, for a ledger that `write_copy` will write, perhaps from another process."""
 
     @abstractmethod
     async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
-        """Writes a claimed ledger from entry 0 and seals it. Safe to repeat, or run twice at once, with the
-        same entries. Leaves a sealed ledger as it is."""
+        """Writes a ledger that `create_copy` made, from entry 0, and seals it.
+
+        Safe to repeat, or run twice at once, with the same entries. Leaves a sealed ledger as it is.
+        """
 
     @abstractmethod
     async def describe(self, ledger_id: int) -> LedgerDescription: ...
@@ -156,5 +170,7 @@ class LedgerStorage(ABC):
 
 
 class OpenStorage(Protocol):
+    """Opens a client by URI. A real broker has `backends.open_storage`, and the simulator has its own."""
+
     async def __call__(self, uri: str, *, may_create: bool = False, identity: str | None = None) -> LedgerStorage:
         """With `identity`, refuses whatever other cluster may now be at the URI."""

@@ -37,7 +37,10 @@ class MemoryLedger:
 
 
 class MemoryLedgers:
-    """The ledgers, which outlive every client: what the bookies are to theirs."""
+    """The ledgers that all clients share, and which outlive them. It plays the part of the bookies.
+
+    Each call is atomic. Sealing a ledger also fences it, so no append can come in between.
+    """
 
     def __init__(self, identity: str) -> None:
         self.identity = identity
@@ -85,7 +88,7 @@ class MemoryLedgers:
 
 
 class MemoryStorage(LedgerStorage):
-    """One client. The simulator overrides `send`, to put a network between it and the ledgers."""
+    """One client of `MemoryLedgers`. Every call goes through `send`, which the simulator overrides to add a network."""
 
     def __init__(self, cluster: MemoryLedgers) -> None:
         self.cluster = cluster

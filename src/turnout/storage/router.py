@@ -9,10 +9,12 @@ from turnout.storage.circuit_breaker import CircuitBreaker, GuardedStorage
 from turnout.storage.ledger_storage import LedgerStorage, OpenStorage, Racks
 
 T = TypeVar("T")
-_HASTY_S: Final = 1.0
+_OPTIONAL_CALL_TIMEOUT_S: Final = 1.0
 
 
 class Location(NamedTuple):
+    """Where a registered storage cluster is, and the identity that it must have there."""
+
     uri: str
     identity: str
 
@@ -23,7 +25,11 @@ class _Opened(NamedTuple):
 
 
 class StorageRouter:
-    """Opens a cluster on first use, so one that nothing refers to may be gone."""
+    """A broker's clients of storage clusters, by name.
+
+    It opens a cluster on first use, so one that nothing refers to may be gone. There is at most one client for a name,
+    which is replaced if the name's location changes. A name's breaker outlives its clients.
+    """
 
     def __init__(
         self, open_storage: OpenStorage, locate: Callable[[str], Awaitable[Location]], racks: Racks | None = None
@@ -58,9 +64,9 @@ class StorageRouter:
         return self._breaker(name).is_tripped
 
     async def unless_abandoned(self, name: str, work: Callable[[], Awaitable[T]]) -> T | None:
-        """For what a topic can be loaded without. None if the cluster was left by force, and is not quick to do it."""
+        """For what a topic can be loaded without. None if the cluster is abandoned, and fails or is slow."""
         try:
-            return await self._breaker(name).call(work, _HASTY_S)
+            return await self._breaker(name).call(work, _OPTIONAL_CALL_TIMEOUT_S)
         except StorageError:
             if self.is_abandoned(name):
                 return None

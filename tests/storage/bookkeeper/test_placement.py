@@ -22,9 +22,9 @@ def test_every_copy_of_an_entry_is_in_a_rack_of_its_own(seed, quorum):
 
 @SEEDED
 @given(st.integers())
-def test_a_replacement_takes_another_rack_unless_only_suspects_are_there(seed):
-    def replacement(suspects):
-        return place(["a1", None], Quorum(2, 2, 2), RACKS, suspects, RACKS, random.Random(seed))[1]
+def test_a_replacement_takes_another_rack_unless_only_quarantined_bookies_are_there(seed):
+    def replacement(quarantined):
+        return place(["a1", None], Quorum(2, 2, 2), RACKS, quarantined, RACKS, random.Random(seed))[1]
 
     assert replacement({"b1", "b2"}) == "c1"
     assert replacement({"b1", "b2", "c1", "a2"}) == "a3"

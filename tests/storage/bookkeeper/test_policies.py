@@ -3,7 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
-from tests.storage.bookkeeper.steps import listing_of
+from tests.storage.bookkeeper.steps import metadata_of
 from tests.support.refusals import refusal
 from tests.support.switching import internals, on_storage, produce
 from turnout.cli import main
@@ -18,9 +18,9 @@ def persistence(ensemble, write, ack, **more):
     return {"bookkeeperEnsemble": ensemble, "bookkeeperWriteQuorum": write, "bookkeeperAckQuorum": ack, **more}
 
 
-def listings(cluster, bookies, topic):
+def ledgers_of(cluster, bookies, topic):
     async def read(storage):
-        return [await listing_of(storage, each["storedLedgerId"]) for each in internals(cluster, topic)["ledgers"]]
+        return [await metadata_of(storage, each["storedLedgerId"]) for each in internals(cluster, topic)["ledgers"]]
 
     return on_storage(bookies.uri, read)
 
@@ -33,7 +33,7 @@ def test_a_topics_persistence_outranks_its_namespaces_from_the_next_ledger_on(bo
             cluster.admin.post(level, persistence(*quorum))
             cluster.admin.put("/persistent/public/default/orders/unload")
             produce(cluster, "orders", [b"more"])
-        quorums = [each.quorum for each in listings(cluster, bookies, "orders")]
+        quorums = [each.quorum for each in ledgers_of(cluster, bookies, "orders")]
         assert quorums == [Quorum(2, 2, 2), Quorum(3, 3, 2), Quorum(3, 1, 1)]
         for bad in (persistence(2, 3, 1), persistence(0, 0, 0)):
             assert refusal(cluster.admin.post, route, bad).status == 400
@@ -52,7 +52,7 @@ def test_every_ledger_spans_the_racks_that_were_set(bookkeeper_settings, bookies
             "other": {lone: {"rack": "west", "hostname": "lone"}},
         }
         produce(cluster, "orders", [b"one"] * 40)
-        assert all(lone in each.segments[0].bookies for each in listings(cluster, bookies, "orders"))
+        assert all(lone in each.segments[0].bookies for each in ledgers_of(cluster, bookies, "orders"))
 
         cluster.admin.delete(f"{RACKS}/{lone}")
         assert refusal(cluster.admin.get, f"{RACKS}/{lone}").status == 404

@@ -32,8 +32,8 @@ async def write_ledgers(folder, ledgers, entries):
     await storage.close()
 
 
-async def freeze_in_a_round(folder, when):
-    """Has three entries confirmed, then stops itself at one step of the fourth's round."""
+async def freeze_in_a_batch(folder, when):
+    """Has three entries confirmed, then stops itself at one step of the fourth's batch."""
     storage = await FileStorage.open(Path(folder), may_create=True)
     ledger_id, writer = await start(storage, QUORUM, numbered(3))
     side, name = when.split()

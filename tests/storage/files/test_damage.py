@@ -110,7 +110,7 @@ async def test_damage_in_the_middle_of_a_journal_costs_one_entry_and_is_reported
 @pytest.mark.parametrize("offset", [0, -20], ids=["in the body", "in the header"])
 async def test_a_ledger_whose_last_block_is_damaged_does_not_just_end_early(backend, storage, quorum, offset):
     hit, _ = await start(storage, quorum, *one_by_one(ENTRIES))
-    await start(storage, quorum, [b"a later round"])
+    await start(storage, quorum, [b"a later batch"])
     segment = crash(backend)
     flip(segment, segment.read_bytes().index(ENTRIES[3]) + offset)
     with pytest.raises(Damaged):
@@ -126,7 +126,7 @@ async def test_a_sound_copy_outranks_a_damaged_journal(backend, storage, quorum,
     assert await read_all(await backend.open(), ledger_id) == ENTRIES
 
 
-async def test_a_round_lost_without_trace_stops_recovery_until_an_operator_accepts_it(backend, storage, quorum):
+async def test_a_batch_lost_without_trace_stops_recovery_until_an_operator_accepts_it(backend, storage, quorum):
     unsure, writer = await start(storage, quorum, ENTRIES[:1])
     begins = segment_of(backend).stat().st_size
     await append(writer, ENTRIES[1:])
@@ -181,7 +181,7 @@ async def test_a_newer_format_gets_one_clear_line_and_its_journals_are_left_alon
     assert segment.exists()
 
 
-async def test_a_listing_cannot_name_a_journal_outside_the_folder(backend, storage, quorum, tmp_path):
+async def test_a_catalog_record_cannot_name_a_journal_outside_the_folder(backend, storage, quorum, tmp_path):
     ledger_id, _ = await start(storage, quorum, ENTRIES)
     name = segment_of(backend).parent.name.encode()
     (tmp_path / "precious").mkdir()

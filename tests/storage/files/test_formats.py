@@ -1,4 +1,4 @@
-"""The block and round codecs, with no disk."""
+"""The block and batch codecs, with no disk."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,7 +70,7 @@ def test_noise_is_never_taken_for_data(parts):
     noise = b"".join(parts)
     assert decoded(noise) == {}
     assert not ledger_format.is_sound(noise)
-    assert journal_format.decode(noise, SALT, is_last=True).placed == []
+    assert journal_format.decode(noise, SALT, is_last=True).records == []
 
 
 @quick
@@ -88,47 +88,47 @@ def test_the_span_to_read_holds_the_first_entry_and_ends_between_blocks(sizes, d
     assert extent.size_bytes == sum(size for _, size in sizes)
 
 
-def three_rounds():
-    """Returns a segment, each round's blocks, and where each round ends."""
-    data, placed, ends = b"", [], []
+def three_batches():
+    """Returns a segment, each batch's blocks, and where each batch ends."""
+    data, records, ends = b"", [], []
     for n in range(3):
-        placed.append(
+        records.append(
             [JournalRecord(ledger, 50 * n, ledger_format.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)]
         )
-        data += journal_format.encode(SALT, len(data), placed[-1])
+        data += journal_format.encode(SALT, len(data), records[-1])
         ends.append(len(data))
-    return data, placed, ends
+    return data, records, ends
 
 
-def test_a_tail_torn_at_any_byte_keeps_every_earlier_round_and_is_no_damage():
-    data, (one, two, three), ends = three_rounds()
+def test_a_tail_torn_at_any_byte_keeps_every_earlier_batch_and_is_no_damage():
+    data, (one, two, three), ends = three_batches()
     for cut in range(ends[1], len(data)):
         for torn in (data[:cut], data[:cut].ljust(len(data), b"\0"), data[: ends[1]].ljust(cut, b"\0") + data[cut:]):
             segment = journal_format.decode(torn, SALT, is_last=True)
-            assert segment.placed in (one + two, one + two + three)
+            assert segment.records in (one + two, one + two + three)
             assert segment.lost_before is None
 
 
-def test_damage_at_any_byte_before_the_last_round_never_hides_a_block():
-    data, placed, ends = three_rounds()
-    everything = [block for in_round in placed for block in in_round]
+def test_damage_at_any_byte_before_the_last_batch_never_hides_a_block():
+    data, records, ends = three_batches()
+    everything = [block for in_batch in records for block in in_batch]
     for at in range(ends[1]):
         segment = journal_format.decode(flipped(data, at), SALT, is_last=True)
         assert (segment.torn, segment.lost_before) == (False, None)
-        assert [found[:2] for found in segment.placed] == [block[:2] for block in everything]
-        for found, block in zip(segment.placed, everything, strict=True):
+        assert [found[:2] for found in segment.records] == [block[:2] for block in everything]
+        for found, block in zip(segment.records, everything, strict=True):
             assert found == block or not ledger_format.is_sound(found.block)
 
 
-def test_a_round_that_is_wiped_out_is_known_to_be_lost():
-    data, (one, _, three), ends = three_rounds()
+def test_a_batch_that_is_wiped_out_is_known_to_be_lost():
+    data, (one, _, three), ends = three_batches()
     segment = journal_format.decode(data[: ends[0]].ljust(ends[1], b"\0") + data[ends[1] :], SALT, is_last=True)
-    assert (segment.placed, segment.lost_before) == (one + three, len(one))
+    assert (segment.records, segment.lost_before) == (one + three, len(one))
 
 
 def test_only_the_last_segment_may_be_torn():
-    data, (one, two, three), ends = three_rounds()
+    data, (one, two, three), ends = three_batches()
     for cut in range(ends[1] + 1, len(data)):
         segment = journal_format.decode(data[:cut], SALT, is_last=False)
         assert not segment.torn
-        assert segment.lost_before == len(one + two) or len(segment.placed) == len(one + two + three)
+        assert segment.lost_before == len(one + two) or len(segment.records) == len(one + two + three)

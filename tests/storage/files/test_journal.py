@@ -54,7 +54,7 @@ def stored_bytes(folder):
     return total
 
 
-async def test_a_thousand_busy_ledgers_cost_one_sync_a_round(storage, quorum, syncs, monkeypatch):
+async def test_a_thousand_busy_ledgers_cost_one_sync_a_batch(storage, quorum, syncs, monkeypatch):
     monkeypatch.setattr(journal, "_SEGMENT_AGE_S", 3600)
     monkeypatch.setattr(journal, "_IDLE_S", 0)
     ledgers = await asyncio.gather(*(start(storage, quorum) for _ in range(1000)))
@@ -62,7 +62,7 @@ async def test_a_thousand_busy_ledgers_cost_one_sync_a_round(storage, quorum, sy
     syncs.clear()
     for n in range(5):
         assert not any(await asyncio.gather(*[send(writer, numbered(1, 100, n)) for _, writer in ledgers]))
-        storage._journal.tick()  # Even a pause between rounds must not sync a thousand files.
+        storage._journal.tick()  # Even a pause between batches must not sync a thousand files.
     assert len(syncs) == 5
     assert await storage.read(ledgers[-1][0], 0, 4, 1000) == numbered(5, 100)
 
@@ -140,7 +140,7 @@ async def test_a_pause_gives_a_large_journal_back_without_waiting_for_its_age(ba
 
 
 @pytest.mark.parametrize(("name", "number"), [("sync", errno.EIO), ("write_at", errno.ENOSPC)])
-async def test_a_failed_round_gives_no_receipt_and_abandons_the_journal(
+async def test_a_failed_batch_gives_no_receipt_and_abandons_the_journal(
     backend, storage, quorum, monkeypatch, name, number
 ):
     ledger_id, writer = await start(storage, quorum, numbered(2))

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.storage.files.children import ENTRY_BYTES, freeze_in_a_round, write_ledgers
+from tests.storage.files.children import ENTRY_BYTES, freeze_in_a_batch, write_ledgers
 from tests.storage.ledger_steps import numbered, read_all
 from tests.support.child_processes import child
 from tests.support.waiting import until
@@ -46,7 +46,7 @@ async def test_every_receipt_survives_kill_9_and_the_journal_is_swept(backend, r
 
 @pytest.mark.parametrize(("when", "kept"), [("before write_at", 3), ("before sync", 4), ("after sync", 4)])
 async def test_a_paused_writer_that_wakes_after_recovery_gets_nothing_confirmed(backend, storage, when, kept):
-    async with child(freeze_in_a_round, backend.folder, when) as writer:
+    async with child(freeze_in_a_batch, backend.folder, when) as writer:
         ledger_id = int(await writer.line())
         await writer.paused()
         assert await read_all(storage, ledger_id) == numbered(kept)

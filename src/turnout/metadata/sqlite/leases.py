@@ -14,10 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+_PIPE_SUFFIX: Final = ".bell"
 _DEADLINE: Final = struct.Struct("<d")
 
 
 class LeaseFiles:
+    """The two files of this process's own lease: the locked one with its deadline, and the pipe that wakes it."""
+
     def __init__(self, folder: Path, timeout_s: float) -> None:
         folder.mkdir(exist_ok=True)
         self.id = uuid.uuid4().hex
@@ -26,24 +29,24 @@ class LeaseFiles:
         self._lock = os.open(folder / self.id, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
-            self.beat()
-            os.mkfifo(folder / f"{self.id}.bell")
-            self.bell = os.open(folder / f"{self.id}.bell", os.O_RDWR | os.O_NONBLOCK)
+            self.heartbeat()
+            os.mkfifo(folder / (self.id + _PIPE_SUFFIX))
+            self.pipe = os.open(folder / (self.id + _PIPE_SUFFIX), os.O_RDWR | os.O_NONBLOCK)
         except OSError:
             os.close(self._lock)
             remove(folder, self.id)
             raise
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         # The monotonic clock is shared by a machine's processes, and no one can set it.
         os.pwrite(self._lock, _DEADLINE.pack(time.monotonic() + self._timeout_s), 0)
 
-    def silence_bell(self) -> None:
+    def drain_pipe(self) -> None:
         with suppress(BlockingIOError):
-            os.read(self.bell, 65536)
+            os.read(self.pipe, 65536)
 
     def close(self) -> None:
-        os.close(self.bell)
+        os.close(self.pipe)
         os.close(self._lock)
         remove(self._folder, self.id)
 
@@ -65,18 +68,18 @@ def has_expired(folder: Path, lease: str) -> bool:
         os.close(file)
 
 
-def ring(folder: Path, lease: str) -> None:
-    # A bell that cannot be rung costs only time: every process also looks for changes with each heartbeat.
+def wake(folder: Path, lease: str) -> None:
+    # A wake-up that fails costs only time: every process also looks for changes with each heartbeat.
     with suppress(OSError):
-        bell = os.open(f"{_file_of(folder, lease)}.bell", os.O_WRONLY | os.O_NONBLOCK)
+        pipe = os.open(_file_of(folder, lease) + _PIPE_SUFFIX, os.O_WRONLY | os.O_NONBLOCK)
         try:
-            os.write(bell, b"\0")
+            os.write(pipe, b"\0")
         finally:
-            os.close(bell)
+            os.close(pipe)
 
 
 def remove(folder: Path, lease: str) -> None:
-    for suffix in ("", ".bell"):
+    for suffix in ("", _PIPE_SUFFIX):
         with suppress(FileNotFoundError):
             os.unlink(_file_of(folder, lease) + suffix)
 

@@ -28,10 +28,17 @@ from turnout.runtime.batching_thread import BatchingThread
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_REAP_INTERVAL_S: Final = 0.1
+_EXPIRY_CHECK_S: Final = 0.1
 
 
 class SqliteMetadataStore(MetadataStore):
+    """One process's session with a SQLite store.
+
+    With a lease it runs three tasks, which send heartbeats, follow other processes' changes and end their expired
+    leases. Watches are called on the event loop, and for this session's own commit before that returns. If the log of
+    changes has dropped some that this session has not seen, every watch is called.
+    """
+
     def __init__(self, path: Path, lease_s: float | None) -> None:
         self._path = path
         self._lease_s = lease_s
@@ -43,20 +50,18 @@ class SqliteMetadataStore(MetadataStore):
             self._writer = on_failure.enter_context(closing(Tables(path)))
             self._reader = on_failure.enter_context(closing(Tables(path)))
             self._seen_change = self._reader.last_change()
-            self._turn = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
+            self._write_lock = os.open(path.with_name(f"{path.name}-turn"), os.O_RDONLY | os.O_CREAT, 0o666)
             on_failure.pop_all()
         self._writer.on_change = self._publish
-        self._writes, self._reads = (
-            BatchingThread("metadata-write", self._write),
-            BatchingThread("metadata-read", self._read),
-        )
+        self._writes = BatchingThread("metadata-write", self._write)
+        self._reads = BatchingThread("metadata-read", self._read)
         self._writes.before_replies = self._announce_own
         self._watches: dict[str, dict[object, Callable[[], None]]] = {}
         self._own_changes: deque[LoggedChange] = deque()
-        self._company: list[str] = []
-        """The other sessions' leases."""
-        self._has_company = asyncio.Event()
-        self._rung = asyncio.Event()
+        self._other_leases: list[str] = []
+        self._has_other_leases = asyncio.Event()
+        self._wakeup = asyncio.Event()
+        """Set when another process may have committed, or a lease may have ended."""
         self._tasks: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
 
@@ -70,12 +75,13 @@ class SqliteMetadataStore(MetadataStore):
         if lease_s is not None:
             try:
                 await store.renew_lease()
-                store._keep_company(await store._reads.submit(store._reader.leases))
+                store._note_leases(await store._reads.submit(store._reader.leases))
                 await store._end_expired_leases()
             except BaseException:
                 await store.close()
                 raise
-            store._tasks = [asyncio.create_task(job) for job in (store._beat(lease_s), store._listen(), store._reap())]
+            jobs = (store._send_heartbeats(lease_s), store._follow_changes(), store._expire_leases())
+            store._tasks = [asyncio.create_task(job) for job in jobs]
         return store
 
     async def get(self, path: str) -> Record:
@@ -92,7 +98,7 @@ class SqliteMetadataStore(MetadataStore):
         try:
             versions: list[int] = await self._writes.submit((self._lease and self._lease.id, operations))
         except LeaseLost:
-            self._rung.set()
+            self._wakeup.set()
             raise
         return versions
 
@@ -123,8 +129,8 @@ class SqliteMetadataStore(MetadataStore):
         self._drop_lease_files()
         self._lease = lease
         self.lease_lost.clear()
-        self._rung.set()
-        asyncio.get_running_loop().add_reader(lease.bell, self._hear_bell, lease)
+        self._wakeup.set()
+        asyncio.get_running_loop().add_reader(lease.pipe, self._on_wakeup, lease)
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -140,14 +146,14 @@ class SqliteMetadataStore(MetadataStore):
             with suppress(MetadataError):  # Without its files the lease has expired anyway.
                 await self._change_leases(self._writer.end_lease, self._lease.id)
             self._drop_lease_files()
-        for lane, tables in ((self._reads, self._reader), (self._writes, self._writer)):
-            await lane.call(tables.close)
-            lane.thread.shutdown()
-        os.close(self._turn)
+        for worker, tables in ((self._reads, self._reader), (self._writes, self._writer)):
+            await worker.call(tables.close)
+            worker.thread.shutdown()
+        os.close(self._write_lock)
 
     def _drop_lease_files(self) -> None:
         if self._lease:
-            asyncio.get_running_loop().remove_reader(self._lease.bell)
+            asyncio.get_running_loop().remove_reader(self._lease.pipe)
             self._lease.close()
 
     def _read(self, reads: list[Callable[[], object]]) -> list[object]:
@@ -162,24 +168,24 @@ class SqliteMetadataStore(MetadataStore):
         return results
 
     def _write(self, commits: list[tuple[str | None, Sequence[Operation]]]) -> Sequence[object]:
-        return self._in_turn(lambda: self._writer.commit(commits))
+        return self._with_write_lock(lambda: self._writer.commit(commits))
 
     async def _change_leases(self, change: Callable[[str], None], lease: str) -> None:
-        await self._writes.call(self._in_turn, lambda: change(lease))
+        await self._writes.call(self._with_write_lock, lambda: change(lease))
         self._announce_own()
 
-    def _in_turn(self, write: Callable[[], T]) -> T:
+    def _with_write_lock(self, write: Callable[[], T]) -> T:
         # SQLite's own lock is polled, with sleeps that grow to 100 ms. This one is handed over at once.
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        fcntl.flock(self._write_lock, fcntl.LOCK_EX)
         try:
             return write()
         finally:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            fcntl.flock(self._write_lock, fcntl.LOCK_UN)
 
     def _publish(self, change: LoggedChange, leases: list[str]) -> None:
         self._own_changes.append(change)
         for lease in self._others(leases):
-            sqlite_leases.ring(self._lease_folder, lease)
+            sqlite_leases.wake(self._lease_folder, lease)
 
     def _others(self, leases: list[str]) -> list[str]:
         own = self._lease and self._lease.id
@@ -206,23 +212,23 @@ class SqliteMetadataStore(MetadataStore):
                 except Exception:  # One watcher's fault must not hold up the others, or the replies to commits.
                     log.exception("a watcher of %s failed", path)
 
-    def _hear_bell(self, lease: LeaseFiles) -> None:
-        lease.silence_bell()
-        self._rung.set()
+    def _on_wakeup(self, lease: LeaseFiles) -> None:
+        lease.drain_pipe()
+        self._wakeup.set()
 
-    async def _beat(self, lease_s: float) -> None:
-        """Runs on the loop, and waits for nothing else: a lease says that the loop turns."""
+    async def _send_heartbeats(self, lease_s: float) -> None:
+        """Runs on the loop, and waits for nothing else: a live lease says that the event loop is running."""
         while True:
             await asyncio.sleep(min(1.0, lease_s / 5))
             if self._lease:
                 with suppress(OSError):
-                    self._lease.beat()
-            self._rung.set()
+                    self._lease.heartbeat()
+            self._wakeup.set()
 
-    async def _listen(self) -> None:
+    async def _follow_changes(self) -> None:
         while True:
-            await self._rung.wait()
-            self._rung.clear()
+            await self._wakeup.wait()
+            self._wakeup.clear()
             lease = self._lease
             try:
                 changes, leases = await self._reads.submit(
@@ -233,33 +239,33 @@ class SqliteMetadataStore(MetadataStore):
                 continue
             if lease and lease is self._lease and lease.id not in leases:
                 self.lease_lost.set()
-            self._keep_company(leases)
+            self._note_leases(leases)
             self._announce(changes)
 
-    async def _reap(self) -> None:
+    async def _expire_leases(self) -> None:
         while True:
-            await self._has_company.wait()
-            await asyncio.sleep(_REAP_INTERVAL_S)
+            await self._has_other_leases.wait()
+            await asyncio.sleep(_EXPIRY_CHECK_S)
             try:
                 await self._end_expired_leases()
             except MetadataError as error:
                 log.warning("%s", error)
                 await asyncio.sleep(1)
 
-    def _keep_company(self, leases: list[str]) -> None:
-        self._company = self._others(leases)
-        if self._company:
-            self._has_company.set()
+    def _note_leases(self, leases: list[str]) -> None:
+        self._other_leases = self._others(leases)
+        if self._other_leases:
+            self._has_other_leases.set()
         else:
-            self._has_company.clear()
+            self._has_other_leases.clear()
 
     async def _end_expired_leases(self) -> None:
         try:
-            for lease in self._company:
+            for lease in self._other_leases:
                 # On the loop, as the heartbeat is: waking a thread costs several times more than this probe.
                 if sqlite_leases.has_expired(self._lease_folder, lease):
                     await self._change_leases(self._writer.end_lease, lease)
                     sqlite_leases.remove(self._lease_folder, lease)
-                    self._rung.set()
+                    self._wakeup.set()
         except OSError as error:
             raise MetadataError(f"cannot check the leases in {self._lease_folder}: {error.strerror}") from None

@@ -65,7 +65,11 @@ class LoggedChange(NamedTuple):
 
 
 class Tables:
-    """One connection, to be used by one thread at a time."""
+    """One connection to the file, to be used by one thread at a time.
+
+    Each transaction that changes records or leases adds one row to `changes`, and is synced before it returns. Each
+    record has a checksum of its path, version and value, which `get` verifies. A leased record has no children.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

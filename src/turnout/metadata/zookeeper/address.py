@@ -29,6 +29,8 @@ def lineage(path: str) -> list[str]:
 
 
 class ZooKeeperAddress(NamedTuple):
+    """An ensemble's hosts and ports, and a root path with no slash at its end. The root is empty if none was given."""
+
     servers: tuple[tuple[str, int], ...]
     root: str
 

@@ -13,11 +13,11 @@ from kazoo.handlers.threading import SequentialThreadingHandler
 from kazoo.protocol.connection import PING_XID, ConnectionHandler
 from kazoo.protocol.serialization import PingInstance
 
-_LEAST_SILENCE_S: Final = 1.0
+_MIN_READ_TIMEOUT_S: Final = 1.0
 """A busy server may take this long, however short the session is."""
-_LEAST_GREETING_S: Final = 1.0
-_LONGEST_GREETING_S: Final = 3.0
-_MOST_DOUBLINGS: Final = 3
+_MIN_HANDSHAKE_S: Final = 1.0
+_MAX_HANDSHAKE_S: Final = 3.0
+_MAX_DOUBLINGS: Final = 3
 
 
 class KazooHandler(SequentialThreadingHandler):  # type: ignore[misc]
@@ -91,13 +91,13 @@ class KazooConnection(ConnectionHandler):  # type: ignore[misc]
             self._failures[address, port] += 1
 
     def _connect(self, host: str, address: str, port: int) -> tuple[float, float]:
-        greeting_s = min(max(self._session_s / 6, _LEAST_GREETING_S), _LONGEST_GREETING_S)
-        doublings = min(max(0, self._failures[address, port] - 1), _MOST_DOUBLINGS)
-        self._limit_s = greeting_s * 2**doublings
+        handshake_s = min(max(self._session_s / 6, _MIN_HANDSHAKE_S), _MAX_HANDSHAKE_S)
+        doublings = min(max(0, self._failures[address, port] - 1), _MAX_DOUBLINGS)
+        self._limit_s = handshake_s * 2**doublings
         read_timeout_ms, write_timeout_ms = super()._connect(host, address, port)
         del self._failures[address, port]
         # The server may have shortened the session. kazoo tells only by returning two thirds of it.
         self._session_s = 1.5 * read_timeout_ms / 1000
-        self._limit_s = max(self._session_s / 3, min(_LEAST_SILENCE_S, self._session_s))
+        self._limit_s = max(self._session_s / 3, min(_MIN_READ_TIMEOUT_S, self._session_s))
         self._note_answer()
         return read_timeout_ms, write_timeout_ms

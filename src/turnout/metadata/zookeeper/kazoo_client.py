@@ -78,7 +78,7 @@ def cause_of(error: Exception) -> str:
 
 
 async def dispose(client: Any) -> None:
-    """Waits for the goodbye, which frees the session's records, but not for a server that is out of reach."""
+    """Waits for the session to close, which deletes its leased records, but not for a server that is out of reach."""
 
     def stop() -> None:
         client.stop()

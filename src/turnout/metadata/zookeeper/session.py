@@ -1,6 +1,6 @@
 """A connection to ZooKeeper as coroutines, over kazoo and its thread. Paths are whole: there is no chroot here.
 
-Reads are repeated until they are answered or patience runs out. A write is sent once. kazoo replaces an expired
+Reads are repeated until they are answered or their time is up. A write is sent once. kazoo replaces an expired
 session by itself, which suits reads; a session with a lease refuses writes from then on, until `renew`.
 """
 
@@ -30,7 +30,7 @@ from turnout.runtime.tasks import wait_at_most
 
 log = logging.getLogger(__name__)
 
-_LEAST_TIMEOUT_S: Final = 10.0
+_MIN_TIMEOUT_S: Final = 10.0
 _PROBE_AFTER_S: Final = 0.5
 _UNLEASED_TIMEOUT_S: Final = 15.0
 _MAX_IN_FLIGHT: Final = 64
@@ -40,6 +40,8 @@ _UNANSWERED: Final = (zk.ConnectionLoss, zk.SessionMovedError, zk.OperationTimeo
 
 
 class Stat(Protocol):
+    """The fields of ZooKeeper's `Stat` that are used here, as kazoo names them."""
+
     version: int
     cversion: int
     ctime: int
@@ -56,16 +58,23 @@ class ZooKeeperRefusal(NamedTuple):
 
 
 class ZooKeeperSession:
+    """One ZooKeeper session at a time, with the jobs of Pulsar's `PulsarZooKeeperClient` and `ZKSessionWatcher`.
+
+    The lease is lost when a server says that the session has expired, or when none has been in reach for the length of
+    the lease. No write is sent from then on, until `renew`. At most `_MAX_IN_FLIGHT` requests are unanswered at once.
+    kazoo's thread passes all replies and events to the event loop, in their order.
+    """
+
     def __init__(self, address: ZooKeeperAddress, lease_s: float | None) -> None:
         self.name = f"ZooKeeper at {address.hosts}"
         self.buffer_bytes = DEFAULT_BUFFER_BYTES
         """What the servers' `jute.maxbuffer` is taken to be."""
         self._address = address
         self._lease_s = lease_s
-        self._timeout_s = max(_LEAST_TIMEOUT_S, lease_s or 0)
+        self._timeout_s = max(_MIN_TIMEOUT_S, lease_s or 0)
         self._loop = asyncio.get_running_loop()
         self._client: Any = None
-        self._room = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._connected = asyncio.Event()
         self._down_since = self._loop.time()
         self._lease_timer: asyncio.TimerHandle | None = None
@@ -138,9 +147,9 @@ class ZooKeeperSession:
 
     async def watch(self, path: str) -> Stat | None:
         """Asks for one event when the node or its list of children next changes. Returns how it stands now."""
-        if not await self._read(path, lambda client: client.exists_async(path or "/", self._hear_event)):
+        if not await self._read(path, lambda client: client.exists_async(path or "/", self._on_watch)):
             return None
-        found = await self._read(path, lambda client: client.get_children_async(path or "/", self._hear_event, True))
+        found = await self._read(path, lambda client: client.get_children_async(path or "/", self._on_watch, True))
         return found[1] if found else None
 
     async def transact(self, steps: Sequence[Op]) -> list[Any] | ZooKeeperRefusal:
@@ -159,7 +168,7 @@ class ZooKeeperSession:
 
         self.check_lease()
         try:
-            results: list[Any] = await self._ask(send)
+            results: list[Any] = await self._request(send)
             for step, result in zip(steps, results, strict=True):
                 if isinstance(result, zk.NoNodeError | zk.NodeExistsError | zk.BadVersionError | zk.NotEmptyError):
                     return ZooKeeperRefusal(step, result)
@@ -170,7 +179,7 @@ class ZooKeeperSession:
         except zk.SessionExpiredError:
             if self._lease_s is None:
                 raise MetadataError(f"the session with {self.name} expired before a write") from None
-            self._lose_lease()
+            self.lease_lost.set()
             raise LeaseLost from None
         except zk.KazooException as error:
             raise MetadataError(f"{self.name} refused a write to {steps[-1].path}: {cause_of(error)}") from None
@@ -182,7 +191,7 @@ class ZooKeeperSession:
         for _ in range(2):
             await self.stat("/")
             with suppress(*_UNANSWERED):
-                await self._ask(lambda client: client.exists_async(path))
+                await self._request(lambda client: client.exists_async(path))
                 return True
         return False
 
@@ -195,7 +204,7 @@ class ZooKeeperSession:
         deadline = self._loop.time() + self._timeout_s
         while True:
             try:
-                return await self._ask(send)
+                return await self._request(send)
             except zk.NoNodeError:
                 return None
             except (*_UNANSWERED, zk.SessionExpiredError):
@@ -205,18 +214,18 @@ class ZooKeeperSession:
             except zk.KazooException as error:
                 raise MetadataError(f"{self.name} refused a read of {path}: {cause_of(error)}") from None
 
-    async def _ask(self, send: Callable[[Any], Any]) -> Any:
+    async def _request(self, send: Callable[[Any], Any]) -> Any:
         """Raises `MetadataError` only when nothing was sent."""
         try:
             async with asyncio.timeout(self._timeout_s):
-                await self._room.acquire()
+                await self._in_flight.acquire()
         except TimeoutError:
             raise MetadataError(f"{self.name} is not answering") from None
         try:
             await self._until_connected()
             request = send(self._client)
         except BaseException:
-            self._room.release()
+            self._in_flight.release()
             raise
         reply = self._loop.create_future()
         # A callback that held the request would form a cycle, and collecting thousands of those stalls the loop.
@@ -225,7 +234,7 @@ class ZooKeeperSession:
             return await reply
 
     def _answered(self, request: Any, reply: asyncio.Future[Any]) -> None:
-        self._room.release()
+        self._in_flight.release()
         if reply.done():
             return
         if request.successful():
@@ -248,17 +257,17 @@ class ZooKeeperSession:
         client = new_client(self._address, self._lease_s or _UNLEASED_TIMEOUT_S)
         up = asyncio.Event()
 
-        def hear_state(state: str) -> None:
+        def on_state(state: str) -> None:
             with self._sending:
                 if state == KazooState.LOST and client is self._client and self._lease_s is not None:
                     self._expired = True
             self._post(up.set)
             self._post(self._state_changed, client, state)
 
-        client.add_listener(hear_state)
+        client.add_listener(on_state)
         client.start_async()
         try:
-            async with asyncio.timeout(_LEAST_TIMEOUT_S):
+            async with asyncio.timeout(_MIN_TIMEOUT_S):
                 await wait_at_most(_PROBE_AFTER_S, up.wait())
                 if not up.is_set():
                     await explain_if_unreachable(self._address, self.name)
@@ -266,7 +275,7 @@ class ZooKeeperSession:
         except BaseException as error:
             await dispose(client)
             if isinstance(error, TimeoutError):
-                raise MetadataError(f"{self.name} did not answer within {_LEAST_TIMEOUT_S:.0f} s") from None
+                raise MetadataError(f"{self.name} did not answer within {_MIN_TIMEOUT_S:.0f} s") from None
             raise
         return client
 
@@ -274,7 +283,7 @@ class ZooKeeperSession:
         with suppress(RuntimeError):  # The loop has closed, so no one is waiting.
             self._loop.call_soon_threadsafe(call, *arguments)
 
-    def _hear_event(self, event: Any) -> None:
+    def _on_watch(self, event: Any) -> None:
         if event.path is not None:
             self._post(self.on_event, event.path.rstrip("/"))
 
@@ -292,10 +301,7 @@ class ZooKeeperSession:
             self._connected.clear()
             self._down_since = self._loop.time()
         if self._expired:
-            self._lose_lease()
+            self.lease_lost.set()
         elif self._lease_s is not None:
             # Only a server can say that a session has expired, and none may be in reach to say it.
-            self._lease_timer = self._loop.call_later(self._lease_s, self._lose_lease)
-
-    def _lose_lease(self) -> None:
-        self.lease_lost.set()
+            self._lease_timer = self._loop.call_later(self._lease_s, self.lease_lost.set)

@@ -7,16 +7,7 @@ from typing import Final, Self
 from kazoo.exceptions import NoNodeError, NotEmptyError
 
 from turnout.errors import MetadataError
-from turnout.metadata.store import (
-    ABSENT,
-    NOTHING,
-    Delete,
-    MetadataStore,
-    NotEmpty,
-    Operation,
-    Record,
-    VersionConflict,
-)
+from turnout.metadata.store import ABSENT, NOTHING, Delete, MetadataStore, NotEmpty, Operation, Record, VersionConflict
 from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
 from turnout.metadata.zookeeper.session import ZooKeeperRefusal, ZooKeeperSession
 from turnout.metadata.zookeeper.transactions import Op, OpType, plan
@@ -28,6 +19,11 @@ _MAX_PLANS: Final = 100
 
 
 class ZooKeeperMetadataStore(MetadataStore):
+    """A session's records below one root node: Pulsar's `ZKMetadataStore`.
+
+    Paths that it takes and returns are relative to that root. `session` takes whole ones.
+    """
+
     def __init__(self, session: ZooKeeperSession, root: str) -> None:
         self.session = session
         self.lease_lost = session.lease_lost
@@ -40,35 +36,35 @@ class ZooKeeperMetadataStore(MetadataStore):
         return cls(await ZooKeeperSession.open(address, lease_s), address.root)
 
     async def get(self, path: str) -> Record:
-        found = await self.session.get(self._whole(path))
+        found = await self.session.get(self._node_path(path))
         return Record(found[0], found[1].version) if found else NOTHING
 
     async def children(self, path: str) -> list[str]:
-        whole = self._folder(path)
-        return sorted(name for name in await self.session.children(whole) if whole or name != "zookeeper")
+        node = self._folder(path)
+        return sorted(name for name in await self.session.children(node) if node or name != "zookeeper")
 
     async def created_ms(self, path: str) -> int:
-        stat = await self.session.stat(self._whole(path))
+        stat = await self.session.stat(self._node_path(path))
         return stat.ctime if stat else 0
 
     async def is_leaf(self, path: str) -> bool:
         """Whether a record exists and has no children, without the cost of listing them."""
-        stat = await self.session.stat(self._whole(path))
+        stat = await self.session.stat(self._node_path(path))
         return stat is not None and not stat.numChildren
 
     async def child_changes(self, path: str) -> int:
         """How often a record has been created or deleted directly below this one."""
-        stat = await self.session.stat(self._whole(path))
+        stat = await self.session.stat(self._node_path(path))
         return stat.cversion if stat else 0
 
     async def commit(self, *operations: Operation) -> list[int]:
         self.session.check_lease()
         if not operations:
             return []
-        whole = [dataclasses.replace(operation, path=self._whole(operation.path)) for operation in operations]
+        rooted = [dataclasses.replace(operation, path=self._node_path(operation.path)) for operation in operations]
         missing: set[str] = set()
         for _ in range(_MAX_PLANS):
-            steps, last_steps = plan(whole, missing)
+            steps, last_steps = plan(rooted, missing)
             results = await self.session.transact(steps)
             if not isinstance(results, ZooKeeperRefusal):
                 self._announce(steps)
@@ -81,7 +77,7 @@ class ZooKeeperMetadataStore(MetadataStore):
                 raise VersionConflict(operations[step.tests].path)
             if list(operations) == [Delete(operations[0].path)]:
                 return [ABSENT]
-            missing = await self._find_missing(whole)
+            missing = await self._find_missing(rooted)
         raise MetadataError(f"cannot write {operations[0].path}: others keep creating and deleting it or its parents")
 
     def watch(self, path: str, changed: Callable[[], None]) -> Callable[[], None]:
@@ -97,13 +93,13 @@ class ZooKeeperMetadataStore(MetadataStore):
         await self._watches.close()
         await self.session.close()
 
-    def _whole(self, path: str) -> str:
+    def _node_path(self, path: str) -> str:
         if not is_path(path):
             raise ValueError(f"{path!r} is not a path of a record")
         return self._root + path
 
     def _folder(self, path: str) -> str:
-        return self._whole(path.rstrip("/")) if path.rstrip("/") else self._root
+        return self._node_path(path.rstrip("/")) if path.rstrip("/") else self._root
 
     async def _find_missing(self, operations: Sequence[Operation]) -> set[str]:
         paths = list({path for operation in operations for path in lineage(operation.path)})

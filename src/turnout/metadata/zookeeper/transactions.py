@@ -31,6 +31,8 @@ class OpType(Enum):
 
 
 class Op(NamedTuple):
+    """One step of a ZooKeeper transaction. An `Operation` of a commit becomes one or more of these."""
+
     verb: OpType
     path: str
     value: bytes = b""

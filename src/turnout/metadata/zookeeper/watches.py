@@ -21,6 +21,12 @@ class _Watcher:
 
 
 class Watches:
+    """A session's watchers by path. Any number on one path share the watch that is set in ZooKeeper.
+
+    A path whose watch has fired, or has ended with the connection, is in `_unset` until one background task sets it
+    again. That task then calls each watcher that has not been told of the node's last change.
+    """
+
     def __init__(self, session: ZooKeeperSession) -> None:
         self._session = session
         self._watchers: dict[str, list[_Watcher]] = {}

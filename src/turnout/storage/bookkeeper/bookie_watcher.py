@@ -20,12 +20,12 @@ from turnout.storage.ledger_storage import Quorum, TooFewBookies
 
 log = logging.getLogger(__name__)
 
-GRUDGE_S: Final = 30.0
+QUARANTINE_S: Final = 30.0
 _LOOKUP_S: Final = 2.0
 
 
 class ExpiringSet:
-    """A set that forgets."""
+    """A set whose members each leave `keep_s` after they were last added."""
 
     def __init__(self, keep_s: float) -> None:
         self._keep_s = keep_s
@@ -41,6 +41,12 @@ class ExpiringSet:
 
 
 class BookieWatcher:
+    """Finds bookies in ZooKeeper and picks ensembles from them: BookKeeper's `BookieWatcher`.
+
+    It sets no watch, but reads the writable bookies and their racks for each placement. A bookie that fails is
+    quarantined for `QUARANTINE_S`, during which it is chosen only if no other will do.
+    """
+
     def __init__(
         self, store: ZooKeeperMetadataStore, root: str, cluster: str, given_racks: Callable[[], Awaitable[bytes | None]]
     ) -> None:
@@ -51,12 +57,12 @@ class BookieWatcher:
         self._rack_paths = [f"{folder}/bookies" for folder in ("", *lineage(parent_of(root)))]
         self._rack_paths = [path for path in self._rack_paths if path != root]
         self._addresses: dict[str, tuple[str, int]] = {}
-        self._chance = random.Random()
-        self._complaints = ExpiringSet(600)
+        self._random = random.Random()
+        self._warned_paths = ExpiringSet(600)
         self.last_writable: set[str] = set()
         """As they were when a ledger was last placed."""
-        self.suspects = ExpiringSet(GRUDGE_S)
-        """A dead bookie stays registered until its session expires. These are used only for want of others."""
+        self.quarantined = ExpiringSet(QUARANTINE_S)
+        """A dead bookie stays registered until its session expires. So failures are noted here."""
 
     async def writable(self) -> set[str]:
         return set(await self._store.children(ledger_manager.WRITABLE)) - {"readonly"}
@@ -66,7 +72,9 @@ class BookieWatcher:
         writable, racks = await asyncio.gather(self.writable(), self._racks())
         self.last_writable = writable
         racks = placement.racks_of(writable.union(filter(None, slots)), racks)
-        if chosen := placement.place(slots, quorum, writable - {*avoid}, self.suspects.current(), racks, self._chance):
+        if chosen := placement.place(
+            slots, quorum, writable - {*avoid}, self.quarantined.current(), racks, self._random
+        ):
             return chosen
         if any(slots) or avoid:
             raise StorageError(f"{self._cluster} has no writable bookie to spare")
@@ -91,9 +99,8 @@ class BookieWatcher:
     async def _look_up(self, bookie: str) -> None:
         for folder in (ledger_manager.WRITABLE, ledger_manager.READ_ONLY):
             with suppress(DecodeError, ValueError):
-                for endpoint in pb.Registration.FromString(
-                    (await self._store.get(f"{folder}/{bookie}")).value
-                ).endpoints:
+                record = await self._store.get(f"{folder}/{bookie}")
+                for endpoint in pb.Registration.FromString(record.value).endpoints:
                     if endpoint.protocol == "bookie-rpc":
                         self._addresses[bookie] = (endpoint.host, endpoint.port)
                         return
@@ -109,7 +116,7 @@ class BookieWatcher:
             try:
                 racks |= placement.parse_racks(record)
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                if path not in self._complaints.current():
-                    self._complaints.add(path)
+                if path not in self._warned_paths.current():
+                    self._warned_paths.add(path)
                     log.warning("placing ledgers without the racks in %s, which cannot be read: %s", path, error)
         return racks

@@ -1,4 +1,4 @@
-"""One connection to one bookie. Every request is answered once, and later: by the bookie, or by the link's end."""
+"""One connection to one bookie. Each request is answered once, and later: by the bookie, or when the channel ends."""
 
 import asyncio
 import itertools
@@ -21,11 +21,13 @@ _TICKS: Final = 10
 
 
 class BookieFailure(NamedTuple):
+    """Why a request to a bookie failed: the bookie's own status, a reply that is corrupt, or the end of the channel."""
+
     bookie: str
     cause: str
     status: int | None = None
     """None unless the bookie said so itself."""
-    garbled: bool = False
+    corrupt: bool = False
     hung_up: bool = False
 
     @property
@@ -41,6 +43,8 @@ Answer = Callable[[list[BookieEntry] | BookieFailure], None]
 
 
 class AddCallback(Protocol):
+    """Is told what becomes of the entries that were sent to one bookie, like BookKeeper's `WriteCallback`."""
+
     def needs(self, entry_id: int) -> bool:
         """False once this entry and all after it need not be sent any more."""
 
@@ -50,6 +54,8 @@ class AddCallback(Protocol):
 
 
 class _Requests:
+    """Encoded requests that wait in the `FlowWindow` as one group."""
+
     __slots__ = ("count", "frames", "refused_at", "size_bytes")
 
     def __init__(self, frames: Frames, count: int) -> None:
@@ -93,10 +99,18 @@ class _Adds(_Requests):
 
 
 class _Read(_Requests):
+    """One read of an entry or of a batch. Its reply is found in `waiting`, under `key`."""
+
     __slots__ = ("answer", "codec", "count_limit", "key", "waiting")
 
     def __init__(
-        self, frames: Frames, waiting: "_Waiting[_Read]", key: Key, codec: EntryCodec, count_limit: int, answer: Answer
+        self,
+        frames: Frames,
+        waiting: "_PendingReplies[_Read]",
+        key: Key,
+        codec: EntryCodec,
+        count_limit: int,
+        answer: Answer,
     ) -> None:
         super().__init__(frames, 1)
         self.waiting = waiting
@@ -106,8 +120,11 @@ class _Read(_Requests):
         self.answer = answer
 
 
-class _Waiting(Generic[T]):
-    """Replies name only a ledger and an entry, so requests that look alike take them in turn."""
+class _PendingReplies(Generic[T]):
+    """The requests of one kind that have been sent and not answered, oldest first.
+
+    A reply names only a ledger and an entry, so requests that look alike are answered in the order of their sending.
+    """
 
     def __init__(self) -> None:
         self.first: dict[Key, T] = {}
@@ -146,10 +163,13 @@ class _Waiting(Generic[T]):
 
 
 class BookieChannel(asyncio.BufferedProtocol):
-    """Sends as much as its window allows, for all ledgers together, and repeats what an overloaded bookie refuses.
+    """A connection to one bookie, shared by all ledgers: BookKeeper's `PerChannelBookieClient`.
 
-    An overloaded bookie counts as failed only when it has served nothing for the whole timeout, or has refused one
-    request for that long.
+    It sends as much as its window allows, and repeats what an overloaded bookie refuses. Such a bookie counts as failed
+    only when it has served nothing for the whole timeout, or has refused one request for that long.
+
+    It never reconnects. A timeout, a protocol error or a closed socket ends it and fails every request that it has, and
+    the pool then opens another.
     """
 
     def __init__(
@@ -164,9 +184,9 @@ class BookieChannel(asyncio.BufferedProtocol):
         self._is_over = False
         self._unsent: list[bytes] = []
         self._window: FlowWindow[_Requests] = FlowWindow()
-        self._adds: _Waiting[_Adds] = _Waiting()
-        self._reads: _Waiting[_Read] = _Waiting()
-        self._batches: _Waiting[_Read] = _Waiting()
+        self._adds: _PendingReplies[_Adds] = _PendingReplies()
+        self._reads: _PendingReplies[_Read] = _PendingReplies()
+        self._batches: _PendingReplies[_Read] = _PendingReplies()
         self._request_ids = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         self._ticks = 0
@@ -201,9 +221,8 @@ class BookieChannel(asyncio.BufferedProtocol):
         fence: bool = False,
         padded_to_bytes: int = 0,
     ) -> None:
-        frames = protocol.padded(
-            protocol.read(ledger_id, entry_id, codec.master_key if fence else b""), padded_to_bytes
-        )
+        request = protocol.read(ledger_id, entry_id, codec.master_key if fence else b"")
+        frames = protocol.padded(request, padded_to_bytes)
         self._queue(ledger_id, _Read(frames, self._reads, (ledger_id, entry_id), codec, 1, answer))
 
     def read_batch(
@@ -216,7 +235,7 @@ class BookieChannel(asyncio.BufferedProtocol):
         self._queue(ledger_id, read)
 
     def end(self, cause: str, hung_up: bool = False) -> None:
-        """A reply that came after this could be taken for another request's, so the link is never used again."""
+        """A reply that came after this could be taken for another request's, so the channel is never used again."""
         if self._is_over:
             return
         self._is_over = True
@@ -266,9 +285,8 @@ class BookieChannel(asyncio.BufferedProtocol):
             if start + size > self._filled:
                 break
             if operation != protocol.ADD:
-                self._take_read(
-                    operation, status, ledger_id, entry_id, buffer[start + protocol.REPLY.size : start + size]
-                )
+                body = buffer[start + protocol.REPLY.size : start + size]
+                self._take_read(operation, status, ledger_id, entry_id, body)
             elif status:
                 self._take_failed_add(status, ledger_id, entry_id)
             else:
@@ -317,7 +335,7 @@ class BookieChannel(asyncio.BufferedProtocol):
                 entries.append(read.codec.decode(part, number))
         except BookieProtocolError as error:
             fault = str(error)
-        read.answer(entries or BookieFailure(self.bookie, f"sent {fault}", garbled=True))
+        read.answer(entries or BookieFailure(self.bookie, f"sent {fault}", corrupt=True))
 
     def _served(self, count: int, size_bytes: int) -> None:
         self._overloaded_at = None

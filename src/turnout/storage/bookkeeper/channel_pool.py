@@ -27,6 +27,12 @@ class ChannelKind(Enum):
 
 
 class ChannelPool:
+    """At most one channel for each bookie and kind of work: BookKeeper's `BookieClient`.
+
+    A channel leaves the pool when it ends, and its bookie is quarantined if requests were waiting. The exception is a
+    bookie that closes the connection at its first batch read, which is only noted in `without_batches`.
+    """
+
     def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
         self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
@@ -37,7 +43,7 @@ class ChannelPool:
         self.frame_limits = FrameLimits(bookie_watcher, timeout_s)
 
     def to(self, bookie: str, kind: ChannelKind) -> BookieChannel:
-        """Use it at once: a link that is kept may have ended."""
+        """Use it at once: a channel that is kept may have ended."""
         if channel := self._open.get((bookie, kind)):
             return channel
         channel = BookieChannel(bookie, self._timeout_s, lambda *how: self._ended(kind, *how))
@@ -68,6 +74,6 @@ class ChannelPool:
         if kind is ChannelKind.BATCH and failure.hung_up and not channel.has_read_a_batch:
             self.without_batches.add(channel.bookie)
             return
-        if channel.bookie not in self._bookie_watcher.suspects.current():
+        if channel.bookie not in self._bookie_watcher.quarantined.current():
             log.warning("%s", failure)
-        self._bookie_watcher.suspects.add(channel.bookie)
+        self._bookie_watcher.quarantined.add(channel.bookie)

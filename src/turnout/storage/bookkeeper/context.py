@@ -13,8 +13,10 @@ from turnout.storage.bookkeeper.ledger_manager import LedgerManager
 
 @dataclass(frozen=True)
 class ClientContext:
+    """The parts of one client that live as long as it does: BookKeeper's `ClientContext`."""
+
     name: str
-    catalog: LedgerManager
+    ledgers: LedgerManager
     bookie_watcher: BookieWatcher
     channels: ChannelPool
     tasks: Tasks

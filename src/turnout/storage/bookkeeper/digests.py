@@ -22,6 +22,8 @@ Frames = list[bytes]
 
 
 class BookieEntry(NamedTuple):
+    """An entry that has been read from a bookie, and has matched its digest."""
+
     id: int
     confirmed: int
     """The last entry that had been confirmed when this one was sent."""
@@ -39,7 +41,10 @@ def _crc32(header: bytes, payload: bytes) -> bytes:
 
 
 class EntryCodec:
-    """For one ledger."""
+    """Encodes and verifies the entries of one ledger: BookKeeper's `DigestManager`.
+
+    An entry is decoded only if it matches its digest, and is of this ledger and the one that was asked for.
+    """
 
     def __init__(self, ledger_id: int, digest: pb.Digest, password: bytes) -> None:
         self._ledger_id = ledger_id

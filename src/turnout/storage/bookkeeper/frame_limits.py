@@ -20,11 +20,11 @@ from turnout.storage.bookkeeper.digests import BookieEntry, EntryCodec
 _NO_SUCH_LEDGER: Final = 2**63 - 1
 _CODEC: Final = EntryCodec(_NO_SUCH_LEDGER, pb.DUMMY, b"")
 _STEP_BYTES: Final = 2**10
-_REFUSAL_HOLDS_S: Final = 600.0
+_REFUSAL_TTL_S: Final = 600.0
 _BOOKIES_AT_ONCE: Final = 4
 
 
-class _NoVerdict(Exception):
+class _Unreachable(Exception):
     """The bookie is out of reach, which says nothing about its limit."""
 
 
@@ -39,13 +39,17 @@ class _Bounds:
 
 
 class FrameLimits:
-    """What is known of each bookie's limit. A bookie that has not been measured counts as having the default."""
+    """What is known of each bookie's limit. A bookie that has not been measured counts as having the default.
+
+    For each bookie it keeps the largest size that was taken and the smallest that was refused, and probes only between
+    the two, one size at a time. The Java client has no counterpart, since it is configured with the limit.
+    """
 
     def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
         self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
         self._bounds: dict[str, _Bounds] = {}
-        self._turns = asyncio.Semaphore(_BOOKIES_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(_BOOKIES_AT_ONCE)
         self._tasks = Tasks()
         self._searches: dict[str, asyncio.Task[None]] = {}
 
@@ -67,14 +71,14 @@ class FrameLimits:
         """False also for a bookie that is out of reach, which the write itself then deals with."""
         try:
             return frame_bytes > self.of(bookie) and not await self._takes(bookie, frame_bytes)
-        except _NoVerdict:
+        except _Unreachable:
             return False
 
     def measure(self, bookies: Iterable[str], up_to_bytes: int) -> list[asyncio.Task[None]]:
         """Starts a search for each limit that is unknown or out of date. Returns those under way."""
         for bookie in bookies:
             bounds = self._of(bookie)
-            if bounds.refused and time.monotonic() - bounds.refused_at > _REFUSAL_HOLDS_S:
+            if bounds.refused and time.monotonic() - bounds.refused_at > _REFUSAL_TTL_S:
                 self.forget(bookie)
             elif bounds.taken >= up_to_bytes or (bounds.refused and bounds.refused - bounds.taken <= _STEP_BYTES):
                 continue
@@ -91,13 +95,13 @@ class FrameLimits:
     async def _search(self, bookie: str, up_to_bytes: int) -> None:
         """Bisects in whole KiB, as limits are set."""
         try:
-            async with self._turns:
+            async with self._concurrency:
                 low, high = 0, -(-up_to_bytes // _STEP_BYTES)
                 if not await self._takes(bookie, up_to_bytes):
                     while high - low > 1:
                         middle = (low + high) // 2
                         low, high = (middle, high) if await self._takes(bookie, middle * _STEP_BYTES) else (low, middle)
-        except _NoVerdict:
+        except _Unreachable:
             self.forget(bookie)  # Half a search would pass for a low limit.
         finally:
             del self._searches[bookie]
@@ -130,9 +134,9 @@ class FrameLimits:
         try:
             await channel.connect(self._bookie_watcher.locate)
             if not await is_answered(0):
-                raise _NoVerdict
+                raise _Unreachable
             if not await is_answered(frame_bytes) and not ends[0].hung_up:
-                raise _NoVerdict
+                raise _Unreachable
             return not ends
         finally:
             channel.end("is not needed any more")

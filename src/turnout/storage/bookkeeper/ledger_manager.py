@@ -1,6 +1,7 @@
-"""The ledgers' metadata in ZooKeeper, in BookKeeper's hierarchical layout.
+"""The ledgers' records in ZooKeeper, in BookKeeper's hierarchical layout.
 
-Writers, recoverers and AutoRecovery all change it, so every change is a compare-and-set.
+The constants and functions say where things are: the cluster's root, the nodes below it, and a ledger's path.
+`LedgerManager` reads and changes the records.
 """
 
 from collections.abc import Callable
@@ -29,6 +30,8 @@ SHORT_ID_LIMIT: Final = 2**31 - 1
 """Ids from here on have the long form of path. No counter issues a number this high."""
 
 _KNOWN_MANAGERS: Final = ("HierarchicalLedgerManagerFactory", "PulsarLedgerManagerFactory")
+_MAX_CACHED: Final = 1024
+_ATTEMPTS: Final = 3
 
 
 def parse_uri(uri: str) -> ZooKeeperAddress:
@@ -61,29 +64,31 @@ def ledger_path(ledger_id: int) -> str:
     return f"/{digits[:3]}/{digits[3:7]}/{digits[7:11]}/{digits[11:15]}/L{digits[15:]}"
 
 
-_CLOSED_IN_MEMORY: Final = 1024
-_ATTEMPTS: Final = 3
-
-
 class LedgerManager:
+    """Creates, reads, changes and deletes ledgers' records: BookKeeper's `HierarchicalLedgerManager`.
+
+    Writers, recoverers and AutoRecovery all change a record, so every change is a compare-and-set. Only closed ledgers
+    are cached, since their ends are final. `get` always asks ZooKeeper.
+    """
+
     def __init__(self, store: ZooKeeperMetadataStore, cluster: str) -> None:
         self._store = store
         self._cluster = cluster
         self._closed: dict[int, LedgerMetadata] = {}
 
-    async def add(self, ledger_metadata: LedgerMetadata) -> None:
+    async def add(self, ledger: LedgerMetadata) -> None:
         try:
-            await self._store.put(ledger_path(ledger_metadata.id), ledger_metadata.encode(), ABSENT)
+            await self._store.put(ledger_path(ledger.id), ledger.encode(), ABSENT)
         except VersionConflict:
-            raise LedgerExists(f"{self._cluster} already has a ledger {ledger_metadata.id}") from None
+            raise LedgerExists(f"{self._cluster} already has a ledger {ledger.id}") from None
 
     async def get(self, ledger_id: int) -> LedgerMetadata:
-        return self._remember(self._decode(ledger_id, await self._store.get(ledger_path(ledger_id))))
+        return self._cache(self._decode(ledger_id, await self._store.get(ledger_path(ledger_id))))
 
-    def remembered(self, ledger_id: int) -> LedgerMetadata | None:
+    def cached(self, ledger_id: int) -> LedgerMetadata | None:
         """A closed ledger as it last stood. Since then it may have been deleted, or moved to other bookies."""
-        ledger_metadata = self._closed.get(ledger_id)
-        return ledger_metadata and self._remember(ledger_metadata)
+        ledger = self._closed.get(ledger_id)
+        return ledger and self._cache(ledger)
 
     async def change(self, ledger_id: int, change: Callable[[LedgerMetadata], LedgerMetadata]) -> LedgerMetadata:
         """`change` must do nothing more when it meets its own result, since a reply may be lost."""
@@ -95,9 +100,7 @@ class LedgerManager:
         attempts_left = _ATTEMPTS
         while True:
             try:
-                return self._remember(
-                    self._decode(ledger_id, await self._store.update(ledger_path(ledger_id), rewrite))
-                )
+                return self._cache(self._decode(ledger_id, await self._store.update(ledger_path(ledger_id), rewrite)))
             except OutcomeUnknown:
                 if not (attempts_left := attempts_left - 1):
                     raise
@@ -121,10 +124,10 @@ class LedgerManager:
             raise NoSuchLedger(f"{self._cluster} has no ledger {ledger_id}")
         return LedgerMetadata.decode(ledger_id, record.value)
 
-    def _remember(self, ledger_metadata: LedgerMetadata) -> LedgerMetadata:
-        if ledger_metadata.closed:
-            self._closed.pop(ledger_metadata.id, None)
-            self._closed[ledger_metadata.id] = ledger_metadata
-            if len(self._closed) > _CLOSED_IN_MEMORY:
+    def _cache(self, ledger: LedgerMetadata) -> LedgerMetadata:
+        if ledger.closed:
+            self._closed.pop(ledger.id, None)
+            self._closed[ledger.id] = ledger
+            if len(self._closed) > _MAX_CACHED:
                 del self._closed[next(iter(self._closed))]
-        return ledger_metadata
+        return ledger

@@ -18,8 +18,8 @@ from turnout.storage.bookkeeper.digests import EntryCodec
 from turnout.storage.bookkeeper.quorums import write_set
 from turnout.storage.ledger_storage import Damaged, LedgerDescription, Quorum
 
-CLAIMED: Final = "turnout/claimed"
-"""A label on a ledger that waits to be filled, and so has no writer."""
+COPY_LABEL: Final = "turnout/claimed"
+"""Marks a ledger that `create_copy` made, which has no writer. Closing the ledger removes it."""
 
 _HEADING: Final = b"BookieMetadataFormatVersion\t"
 _TEXT_NAMES: Final = {
@@ -48,6 +48,12 @@ class EnsembleSegment(NamedTuple):
 
 @dataclass(frozen=True)
 class LedgerMetadata:
+    """A ledger's quorums, ensembles, state and end: BookKeeper's `LedgerMetadata`. A change returns a new value.
+
+    The first segment starts at entry 0, each later one starts higher, and each has a whole ensemble. The state goes
+    from OPEN to CLOSED, perhaps through IN_RECOVERY, and never back. `labels` is BookKeeper's custom metadata.
+    """
+
     id: int
     quorum: Quorum
     segments: tuple[EnsembleSegment, ...]
@@ -115,7 +121,7 @@ class LedgerMetadata:
         return self.state == pb.CLOSED
 
     def describe(self) -> LedgerDescription:
-        labels = {key: value for key, value in self.labels.items() if key != CLAIMED}
+        labels = {key: value for key, value in self.labels.items() if key != COPY_LABEL}
         entries, size_bytes = (self.last_entry + 1, self.size_bytes) if self.closed else (0, 0)
         return LedgerDescription(self.closed, entries, size_bytes, labels, self.quorum)
 
@@ -139,11 +145,9 @@ class LedgerMetadata:
         """The first to close a ledger decides where it ends."""
         if self.closed:
             return self
-        ledger_metadata = self.continued_on(*segments) if segments else self
+        ledger = self.continued_on(*segments) if segments else self
         labels = self.describe().metadata
-        return dataclasses.replace(
-            ledger_metadata, state=pb.CLOSED, last_entry=last_entry, size_bytes=size_bytes, labels=labels
-        )
+        return dataclasses.replace(ledger, state=pb.CLOSED, last_entry=last_entry, size_bytes=size_bytes, labels=labels)
 
     def _segments_up_to(self, entry_id: int) -> int:
         return bisect_right(self.segments, entry_id, key=lambda segment: segment.first)

@@ -1,7 +1,7 @@
 """Sends entries to their bookies without waiting, confirms them in order, and replaces a bookie that fails.
 
 While a bookie is being replaced nothing is confirmed. The new segment starts at the first unconfirmed entry, so each
-confirmed entry stays on the bookies that its segment names, and the newcomer is sent all the rest.
+confirmed entry stays on the bookies that its segment names, and the new bookie is sent all the rest.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Final, NamedTuple
 
 from turnout.errors import StorageError
-from turnout.storage.bookkeeper.bookie_watcher import GRUDGE_S, ExpiringSet
+from turnout.storage.bookkeeper.bookie_watcher import QUARANTINE_S, ExpiringSet
 from turnout.storage.bookkeeper.channel import BookieFailure
 from turnout.storage.bookkeeper.channel_pool import ChannelKind
 from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
@@ -38,11 +38,15 @@ def in_groups(entries: list[bytes]) -> list[list[bytes]]:
 
 
 class LedgerEnd(NamedTuple):
+    """A ledger's last entry, or -1 if it has none, and the size of its payloads up to there."""
+
     last_entry: int
     size_bytes: int
 
 
 class _Group(NamedTuple):
+    """The entries of one `send`, which are confirmed together. One that was refused has no entries."""
+
     entry_ids: range
     frames: Frames
     end: LedgerEnd
@@ -53,53 +57,61 @@ class _Group(NamedTuple):
 class _EnsembleMember:
     """One bookie's time in one slot. Once it has failed, nothing more that it says counts."""
 
-    def __init__(self, appends: "PendingAdds", slot: int, bookie: str) -> None:
-        self._appends = appends
+    def __init__(self, adds: "PendingAdds", slot: int, bookie: str) -> None:
+        self._adds = adds
         self.slot = slot
         self.bookie = bookie
-        self.last_stored = appends.confirmed.last_entry
+        self.last_stored = adds.confirmed.last_entry
         self.failure: BookieFailure | None = None
 
     def needs(self, entry_id: int) -> bool:
         """A bookie that trails still gets what was confirmed without it, even after the ledger has ended."""
-        return not self.failure and (not self._appends.error or entry_id <= self._appends.confirmed.last_entry)
+        return not self.failure and (not self._adds.error or entry_id <= self._adds.confirmed.last_entry)
 
     def stored(self, entry_id: int) -> None:
         if not self.failure:
             self.last_stored = entry_id
-            self._appends._stored(self.slot, entry_id)
+            self._adds._stored(self.slot, entry_id)
 
     def failed(self, failure: BookieFailure) -> None:
         if not self.failure:
             self.failure = failure
-            self._appends._failed(failure)
+            self._adds._failed(failure)
 
 
 class PendingAdds:
+    """The entries of one ledger that are on their way to bookies: a `LedgerHandle`'s queue of `PendingAddOp`.
+
+    A writer, a recovery and a copy each use one. Every `send` is answered once and in order, and never from inside the
+    call. `confirmed` only rises, and never passes `sent`.
+
+    There are two ways to stop. After `refuse_more`, what has been sent can still be confirmed. After `fail`, nothing
+    is.
+    """
+
     def __init__(
         self,
         context: ClientContext,
-        ledger_metadata: LedgerMetadata,
+        ledger: LedgerMetadata,
         kind: ChannelKind,
         after: LedgerEnd,
         acks: int,
         publish: Callable[[EnsembleSegment], Awaitable[object]] | None = None,
     ) -> None:
-        """Without `publish`, new segments are only in `ledger_metadata`, for whoever closes the ledger to record."""
+        """Without `publish`, new segments are only in `ledger`, for whoever closes the ledger to record."""
         self._context = context
-        self.ledger_metadata = ledger_metadata
+        self.ledger = ledger
         self._kind = kind
         self._publish = publish
         self.sent = self.confirmed = after
-        self._tally = AckSet(acks, after.last_entry)
-        self._members = [
-            _EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(ledger_metadata.segments[-1].bookies)
-        ]
+        """`confirmed` is BookKeeper's last add confirmed, with the ledger's size up to it."""
+        self._ack_set = AckSet(acks, after.last_entry)
+        self._members = [_EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(ledger.segments[-1].bookies)]
         self._groups: deque[_Group] = deque()
         self._lag_mark = after
-        self._dismissed = ExpiringSet(GRUDGE_S)
+        self._failed_bookies = ExpiringSet(QUARANTINE_S)
         self._loop = asyncio.get_running_loop()
-        self._settling = self._replacing = False
+        self._confirm_is_due = self._replacing = False
         self._progress = asyncio.Event()
         self._refusal: StorageError | None = None
         self.error: StorageError | None = None
@@ -118,13 +130,13 @@ class PendingAdds:
         return bool(self.error or self._refusal)
 
     def is_known_to_fit(self, payload_bytes: int) -> bool:
-        frame_bytes, limits = self.ledger_metadata.codec.frame_bytes(payload_bytes), self._context.channels.frame_limits
+        frame_bytes, limits = self.ledger.codec.frame_bytes(payload_bytes), self._context.channels.frame_limits
         return all(frame_bytes <= limits.of(member.bookie) for member in self._members)
 
     async def check_fit(self, payload_bytes: int, bookies: Iterable[str] | None = None) -> None:
         """Raises `EntryTooLarge` if a bookie would hang up on such an entry, and so on every other ledger too."""
-        frame_bytes = self.ledger_metadata.codec.frame_bytes(payload_bytes)
-        for bookie in bookies or self.ledger_metadata.segments[-1].bookies:
+        frame_bytes = self.ledger.codec.frame_bytes(payload_bytes)
+        for bookie in bookies or self.ledger.segments[-1].bookies:
             if await self._context.channels.frame_limits.refuses(bookie, frame_bytes):
                 raise EntryTooLarge(
                     f"an entry of {payload_bytes} bytes is too large for bookie {bookie}, so {self._title} refuses it. "
@@ -137,11 +149,10 @@ class PendingAdds:
         if refusal:
             frames, size_bytes = [], self.sent.size_bytes
         self.sent = LedgerEnd(first + len(frames) // 2 - 1, size_bytes)
-        self._groups.append(
-            group := _Group(range(first, self.sent.last_entry + 1), frames, self.sent, confirm, refusal)
-        )
+        group = _Group(range(first, self.sent.last_entry + 1), frames, self.sent, confirm, refusal)
+        self._groups.append(group)
         if not frames:
-            self._settle_soon()
+            self._confirm_soon()
             return
         for member in self._members:
             if not member.failure:
@@ -160,20 +171,20 @@ class PendingAdds:
     def fail(self, error: StorageError) -> None:
         if not self.error:
             self.error = error
-            self._settle_soon()
+            self._confirm_soon()
 
-    async def leave_suspects(self) -> None:
-        """Before anything is sent, trades bookies that have just failed for spare ones, to save a timeout."""
-        suspects = self._context.bookie_watcher.suspects.current()
-        if members := [member for member in self._members if member.bookie in suspects]:
+    async def replace_quarantined(self) -> None:
+        """Before anything is sent, replaces bookies that have just failed with spare ones, to save a timeout."""
+        quarantined = self._context.bookie_watcher.quarantined.current()
+        if members := [member for member in self._members if member.bookie in quarantined]:
             try:
-                await self._replace_member(members, suspects)
+                await self._change_ensemble(members, quarantined)
             except StorageError as error:
                 log.debug("%s stays on suspect bookies: %s", self._title, error)
 
     @property
     def _title(self) -> str:
-        return self._context.title(self.ledger_metadata.id)
+        return self._context.title(self.ledger.id)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not (condition() or (self.error and not self._groups)):
@@ -183,22 +194,18 @@ class PendingAdds:
             raise self.error
 
     def _send_to(self, member: _EnsembleMember, group: _Group) -> None:
-        quorum, channel = self.ledger_metadata.quorum, self._context.channels.to(member.bookie, self._kind)
+        quorum, channel = self.ledger.quorum, self._context.channels.to(member.bookie, self._kind)
         if quorum.write == quorum.ensemble:
-            channel.add(member, self.ledger_metadata.id, group.entry_ids, group.frames)
+            channel.add(member, self.ledger.id, group.entry_ids, group.frames)
         elif entry_ids := [entry_id for entry_id in group.entry_ids if takes(member.slot, entry_id, quorum)]:
             starts = (2 * (entry_id - group.entry_ids.start) for entry_id in entry_ids)
-            channel.add(
-                member,
-                self.ledger_metadata.id,
-                entry_ids,
-                [part for at in starts for part in group.frames[at : at + 2]],
-            )
+            frames = [part for at in starts for part in group.frames[at : at + 2]]
+            channel.add(member, self.ledger.id, entry_ids, frames)
 
     def _stored(self, slot: int, entry_id: int) -> None:
-        self._tally.note(slot, entry_id)
-        if not self._settling:
-            self._settle_soon()
+        self._ack_set.note(slot, entry_id)
+        if not self._confirm_is_due:
+            self._confirm_soon()
 
     def _failed(self, failure: BookieFailure) -> None:
         if failure.status == BookieStatus.FENCED:
@@ -206,25 +213,25 @@ class PendingAdds:
         elif failure.status in (BookieStatus.UNAUTHORIZED, BookieStatus.BAD_VERSION):
             self.fail(StorageError(f"cannot write {self._title}: {failure}"))
         else:
-            self._context.bookie_watcher.suspects.add(failure.bookie)
-            self._dismissed.add(failure.bookie)
+            self._context.bookie_watcher.quarantined.add(failure.bookie)
+            self._failed_bookies.add(failure.bookie)
             if not (self._replacing or self.error):
                 self._replacing = True
                 self._context.tasks.spawn(self._replace_failed())
 
-    def _settle_soon(self) -> None:
-        if not self._settling:
-            self._settling = True
-            self._loop.call_soon(self._settle)
+    def _confirm_soon(self) -> None:
+        if not self._confirm_is_due:
+            self._confirm_is_due = True
+            self._loop.call_soon(self._confirm_stored)
 
-    def _settle(self) -> None:
-        self._settling = False
+    def _confirm_stored(self) -> None:
+        self._confirm_is_due = False
         self._progress.set()
-        # Those that a confirmation adds wait for the next round, so that nothing is confirmed inside its own append.
+        # Those that a confirmation adds wait for the next call, so that nothing is confirmed inside its own append.
         for _ in range(len(self._groups)):
             group = self._groups[0]
             if not self.error:
-                if self._replacing or not self._tally.confirm(group.end.last_entry):
+                if self._replacing or not self._ack_set.confirm(group.end.last_entry):
                     break
                 self.confirmed = group.end
             self._groups.popleft()
@@ -236,12 +243,12 @@ class PendingAdds:
             self.confirmed.size_bytes - self._lag_mark.size_bytes >= MAX_LAG_BYTES
             or self.confirmed.last_entry - self._lag_mark.last_entry >= MAX_LAG_ENTRIES
         ):
-            self._drop_laggards()
+            self._drop_lagging()
         self.on_progress()
 
-    def _drop_laggards(self) -> None:
+    def _drop_lagging(self) -> None:
         """What they have yet to store waits in this process's memory."""
-        due, self._lag_mark = self._lag_mark.last_entry - self.ledger_metadata.quorum.ensemble, self.confirmed
+        due, self._lag_mark = self._lag_mark.last_entry - self.ledger.quorum.ensemble, self.confirmed
         for member in self._members:
             if member.last_stored < due and not member.failure:
                 self._context.channels.to(member.bookie, self._kind).end("has fallen too far behind")
@@ -251,37 +258,32 @@ class PendingAdds:
             while not self.error and (members := [member for member in self._members if member.failure]):
                 causes = "; ".join(str(member.failure) for member in members)
                 try:
-                    await self._replace_member(members, self._dismissed.current())
+                    await self._change_ensemble(members, self._failed_bookies.current())
                 except Fenced as error:
                     self.fail(error)
                 except StorageError as error:
                     self.fail(StorageError(f"cannot write {self._title}: {causes}, and {error}"))
                 else:
-                    log.info(
-                        "%s continues on %s: %s",
-                        self._title,
-                        ", ".join(self.ledger_metadata.segments[-1].bookies),
-                        causes,
-                    )
+                    log.info("%s continues on %s: %s", self._title, ", ".join(self.ledger.segments[-1].bookies), causes)
         except BaseException:
             self.fail(StorageError(f"cannot write {self._title}: the change of bookies was interrupted"))
             raise
         finally:
             self._replacing = False
-            self._settle_soon()
+            self._confirm_soon()
 
-    async def _replace_member(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
+    async def _change_ensemble(self, leaving: list[_EnsembleMember], avoid: set[str]) -> None:
         staying = [None if member in leaving else member.bookie for member in self._members]
         with as_storage_errors():
-            bookies = await self._context.bookie_watcher.place(staying, self.ledger_metadata.quorum, avoid)
+            bookies = await self._context.bookie_watcher.place(staying, self.ledger.quorum, avoid)
             if payloads := [payload for group in self._groups for payload in group.frames[1::2]]:
                 await self.check_fit(max(map(len, payloads)), [bookies[member.slot] for member in leaving])
             segment = EnsembleSegment(self.confirmed.last_entry + 1, bookies)
             if self._publish:
                 await self._publish(segment)
-        self.ledger_metadata = self.ledger_metadata.continued_on(segment)
+        self.ledger = self.ledger.continued_on(segment)
         for slot in (member.slot for member in leaving):
-            self._tally.forget(slot)
+            self._ack_set.forget(slot)
             self._members[slot] = _EnsembleMember(self, slot, bookies[slot])
             for group in self._groups:
                 if group.frames and not self.error:

@@ -1,4 +1,4 @@
-"""Chooses bookies: first those that work, then those that put an entry's copies in different racks, then by chance."""
+"""Chooses bookies: first those that work, then those that put an entry's copies in different racks, then at random."""
 
 import random
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -31,9 +31,9 @@ def place(
     slots: Sequence[str | None],
     quorum: Quorum,
     candidates: Collection[str],
-    suspects: Set[str],
+    quarantined: Set[str],
     racks: Mapping[str, str],
-    chance: random.Random,
+    rng: random.Random,
 ) -> tuple[str, ...] | None:
     """Fills the empty slots, or returns None for want of bookies. Bookies with no rack share one."""
     free = sorted(set(candidates) - set(slots))
@@ -43,11 +43,11 @@ def place(
     all_racks = len({racks.get(bookie, "") for bookie in (*free, *slots) if bookie})
 
     def draw() -> tuple[str, ...]:
-        left, chosen = chance.sample(free, len(free)), list(slots)
+        left, chosen = rng.sample(free, len(free)), list(slots)
         for slot in (slot for slot, bookie in enumerate(slots) if bookie is None):
             shared = (chosen[other] for together in write_sets if slot in together for other in together)
             near = [racks.get(bookie, "") for bookie in shared if bookie]
-            costs = [(bookie in suspects, near.count(racks.get(bookie, ""))) for bookie in left]
+            costs = [(bookie in quarantined, near.count(racks.get(bookie, ""))) for bookie in left]
             chosen[slot] = left.pop(costs.index(min(costs)))
         return tuple(filter(None, chosen))
 

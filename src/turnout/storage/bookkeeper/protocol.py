@@ -11,9 +11,10 @@ READ: Final = 2
 BATCH_READ: Final = 7
 
 FENCE: Final = 1
-PAST_FENCE: Final = 2
+"""BookKeeper's `FLAG_DO_FENCING`."""
+RECOVERY_ADD: Final = 2
 """An add that a fenced ledger takes too."""
-URGENT: Final = 4
+HIGH_PRIORITY: Final = 4
 
 LAST_ENTRY: Final = -1
 """Reading it returns the highest entry that the bookie holds."""
@@ -36,6 +37,8 @@ _BATCH_READ: Final = struct.Struct(">iBBHqqqiq")
 
 
 class BookieStatus(IntEnum):
+    """The status in a bookie's reply, with the numbers of the error codes in BookKeeper's `BookieProtocol`."""
+
     OK = 0
     NO_LEDGER = 1
     NO_ENTRY = 2
@@ -73,7 +76,7 @@ def meaning(status: int) -> str:
 
 def read(ledger_id: int, entry_id: int, fence_with: bytes = b"") -> bytes:
     """Given the master key, it fences the ledger too."""
-    flags = FENCE | URGENT if fence_with else 0
+    flags = FENCE | HIGH_PRIORITY if fence_with else 0
     return _READ.pack(_READ.size - SIZE.size + len(fence_with), VERSION, READ, flags, ledger_id, entry_id) + fence_with
 
 

@@ -13,7 +13,7 @@ def takes(slot: int, entry_id: int, quorum: Quorum) -> bool:
     return (slot - entry_id) % quorum.ensemble < quorum.write
 
 
-def veto(quorum: Quorum) -> int:
+def coverage(quorum: Quorum) -> int:
     """With this many of an entry's bookies fenced or without it, the rest cannot make up an ack quorum."""
     return quorum.write - quorum.ack + 1
 
@@ -21,12 +21,12 @@ def veto(quorum: Quorum) -> int:
 def is_fenced(fenced_slots: Set[int], quorum: Quorum) -> bool:
     """Whether no further entry can be confirmed."""
     return all(
-        len(fenced_slots & set(write_set(entry_id, quorum))) >= veto(quorum) for entry_id in range(quorum.ensemble)
+        len(fenced_slots & set(write_set(entry_id, quorum))) >= coverage(quorum) for entry_id in range(quorum.ensemble)
     )
 
 
 class AckSet:
-    """Which slots have stored each entry that is not yet confirmed."""
+    """Which slots have stored each entry that is not yet confirmed. BookKeeper has one `AckSet` for each entry."""
 
     def __init__(self, needed: int, confirmed: int) -> None:
         self._needed = needed

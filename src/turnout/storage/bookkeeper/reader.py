@@ -7,7 +7,7 @@ from typing import Final
 
 from turnout.errors import StorageError
 from turnout.storage.bookkeeper import protocol
-from turnout.storage.bookkeeper.bookie_watcher import GRUDGE_S, ExpiringSet
+from turnout.storage.bookkeeper.bookie_watcher import QUARANTINE_S, ExpiringSet
 from turnout.storage.bookkeeper.channel import Answer, BookieFailure
 from turnout.storage.bookkeeper.channel_pool import ChannelKind
 from turnout.storage.bookkeeper.context import ClientContext
@@ -15,13 +15,16 @@ from turnout.storage.bookkeeper.digests import BookieEntry
 from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
 from turnout.storage.ledger_storage import Damaged
 
-_SECOND_OPINION_S: Final = 1.0
+_SPECULATIVE_READ_S: Final = 1.0
 _MAX_SINGLE_READS: Final = 512
 _MAX_BATCH_ENTRIES: Final = 16_384
 
 
-class _Search:
-    """Asks one bookie for each entry, and the next when that fails or is slow."""
+class _PendingRead:
+    """Asks one bookie for each entry, and the next when that fails or is slow: BookKeeper's `PendingReadOp`.
+
+    When `run` returns, each entry is in `found`, or every bookie that holds it has a failure in `failures`.
+    """
 
     def __init__(
         self, holders: dict[int, list[str]], ask: Callable[[str, int, Answer], None], slow: ExpiringSet
@@ -42,7 +45,7 @@ class _Search:
                     for bookie in asked:
                         self._slow.add(bookie)
                     self._ask_next(entry_id)
-                timer = asyncio.get_running_loop().call_later(_SECOND_OPINION_S, self._over.set)
+                timer = asyncio.get_running_loop().call_later(_SPECULATIVE_READ_S, self._over.set)
                 await self._over.wait()
                 timer.cancel()
                 self._over.clear()
@@ -52,9 +55,9 @@ class _Search:
     def _ask_next(self, entry_id: int) -> None:
         if self._untried[entry_id]:
             self._asked[entry_id].append(bookie := self._untried[entry_id].pop(0))
-            self._ask(bookie, entry_id, partial(self._hear, entry_id))
+            self._ask(bookie, entry_id, partial(self._on_reply, entry_id))
 
-    def _hear(self, entry_id: int, reply: list[BookieEntry] | BookieFailure) -> None:
+    def _on_reply(self, entry_id: int, reply: list[BookieEntry] | BookieFailure) -> None:
         if entry_id not in self._asked:
             return
         if isinstance(reply, BookieFailure):
@@ -71,53 +74,53 @@ class _Search:
 
 
 class BookieReader:
+    """Reads for all ledgers of one client. Bookies that are quarantined or have just been slow are asked last.
+
+    It uses one batch read where it can, and otherwise a request for each entry. It raises `Damaged` only if every
+    bookie of an entry says that it lacks it, or sends it corrupt.
+    """
+
     def __init__(self, context: ClientContext) -> None:
         self._context = context
-        self._slow = ExpiringSet(GRUDGE_S)
+        self._slow = ExpiringSet(QUARANTINE_S)
 
     async def read(
-        self, ledger_metadata: LedgerMetadata, first: int, last: int, max_bytes: int, usual_bytes: int
+        self, ledger: LedgerMetadata, first: int, last: int, max_bytes: int, usual_bytes: int
     ) -> list[BookieEntry]:
         """Returns `first` and some that follow. Bookies do not know where a ledger ends, so `last` must be in it."""
-        channels, ledger_id, codec = self._context.channels, ledger_metadata.id, ledger_metadata.codec
-        shunned = self._context.bookie_watcher.suspects.current() | self._slow.current()
+        channels, ledger_id, codec = self._context.channels, ledger.id, ledger.codec
+        avoided = self._context.bookie_watcher.quarantined.current() | self._slow.current()
         # A bookie's batch stops at the first entry that it lacks, and with striping that is at once.
-        if (
-            ledger_metadata.quorum.write == ledger_metadata.quorum.ensemble
-            and first < last
-            and max_bytes >= 2 * usual_bytes
-        ):
-            count = min(_MAX_BATCH_ENTRIES, ledger_metadata.last_in_segment(first, last) - first + 1)
+        if ledger.quorum.write == ledger.quorum.ensemble and first < last and max_bytes >= 2 * usual_bytes:
+            count = min(_MAX_BATCH_ENTRIES, ledger.last_in_segment(first, last) - first + 1)
             limit = min(protocol.USUAL_FRAME_LIMIT_BYTES, max_bytes)
             # The same bookie serves a whole ledger, so that its read-ahead is not wasted.
-            holders = sorted(
-                ledger_metadata.holders(first), key=lambda bookie: (bookie in shunned, hash((bookie, ledger_id)))
-            )
+            holders = sorted(ledger.holders(first), key=lambda bookie: (bookie in avoided, hash((bookie, ledger_id))))
             if channels.without_batches.current().isdisjoint(holders[:1]):
 
                 def ask_for_batch(bookie: str, entry_id: int, answer: Answer) -> None:
                     channels.to(bookie, ChannelKind.BATCH).read_batch(ledger_id, entry_id, count, limit, codec, answer)
 
-                search = _Search({first: list(holders)}, ask_for_batch, self._slow)
-                await search.run()
-                if search.found or channels.without_batches.current().isdisjoint(holders):
-                    return list(self._found(ledger_metadata, search, first))
+                pending = _PendingRead({first: list(holders)}, ask_for_batch, self._slow)
+                await pending.run()
+                if pending.found or channels.without_batches.current().isdisjoint(holders):
+                    return list(self._found(ledger, pending, first))
 
         def ask(bookie: str, entry_id: int, answer: Answer) -> None:
             channels.to(bookie, ChannelKind.READ).read(ledger_id, entry_id, codec, answer)
 
         count = max(1, min(_MAX_SINGLE_READS, last - first + 1, max_bytes // max(1, usual_bytes)))
-        wanted = {n: sorted(ledger_metadata.holders(n), key=shunned.__contains__) for n in range(first, first + count)}
-        search = _Search(wanted, ask, self._slow)
-        await search.run()
-        return list(self._found(ledger_metadata, search, first))
+        wanted = {n: sorted(ledger.holders(n), key=avoided.__contains__) for n in range(first, first + count)}
+        pending = _PendingRead(wanted, ask, self._slow)
+        await pending.run()
+        return list(self._found(ledger, pending, first))
 
-    def _found(self, ledger_metadata: LedgerMetadata, search: _Search, entry_id: int) -> Iterator[BookieEntry]:
-        if entry_id not in search.found:
-            failures = search.failures[entry_id]
-            kind = Damaged if all(failure.absent or failure.garbled for failure in failures) else StorageError
+    def _found(self, ledger: LedgerMetadata, pending: _PendingRead, entry_id: int) -> Iterator[BookieEntry]:
+        if entry_id not in pending.found:
+            failures = pending.failures[entry_id]
+            kind = Damaged if all(failure.absent or failure.corrupt for failure in failures) else StorageError
             causes = "; ".join(map(str, failures))
-            raise kind(f"cannot read entry {entry_id} of {self._context.title(ledger_metadata.id)}: {causes}")
-        while entry_id in search.found:
-            yield from search.found[entry_id]
+            raise kind(f"cannot read entry {entry_id} of {self._context.title(ledger.id)}: {causes}")
+        while entry_id in pending.found:
+            yield from pending.found[entry_id]
             entry_id += 1

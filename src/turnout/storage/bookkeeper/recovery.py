@@ -22,121 +22,108 @@ from turnout.storage.bookkeeper.context import ClientContext
 from turnout.storage.bookkeeper.digests import BookieEntry
 from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
 from turnout.storage.bookkeeper.pending_adds import LedgerEnd, PendingAdds
-from turnout.storage.bookkeeper.quorums import is_fenced, veto
+from turnout.storage.bookkeeper.quorums import coverage, is_fenced
 from turnout.storage.bookkeeper.reader import BookieReader
 
+_WRITE_BACK_FLAGS: Final = protocol.RECOVERY_ADD | protocol.HIGH_PRIORITY
 _MAX_READ_AHEAD: Final = 256
 _MAX_READ_AHEAD_BYTES: Final = 8 * 2**20
 
 
 async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) -> LedgerMetadata:
-    ledger_metadata = await context.catalog.change(ledger_id, LedgerMetadata.in_recovery)
-    if ledger_metadata.closed:
-        return ledger_metadata
+    ledger = await context.ledgers.change(ledger_id, LedgerMetadata.in_recovery)
+    if ledger.closed:
+        return ledger
     # An empty last segment tells nothing, but it began right after a confirmed entry.
-    tips = await _tips(context, ledger_metadata, fence=True)
-    confirmed = max([ledger_metadata.segments[-1].first - 1, *(tip.confirmed for tip in tips)])
-    appends = PendingAdds(
-        context, ledger_metadata, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), ledger_metadata.quorum.ack
-    )
+    last_entries = await _last_entries(context, ledger, fence=True)
+    confirmed = max([ledger.segments[-1].first - 1, *(entry.confirmed for entry in last_entries)])
+    adds = PendingAdds(context, ledger, ChannelKind.RECOVERY, LedgerEnd(confirmed, 0), ledger.quorum.ack)
     try:
-        async for entry in _entries_from(context, ledger_metadata, confirmed + 1):
+        async for entry in _entries_from(context, ledger, confirmed + 1):
             if entry.id == confirmed + 1:
-                await appends.leave_suspects()
-            await appends.room()
+                await adds.replace_quarantined()
+            await adds.room()
             before = entry.ledger_bytes - len(entry.payload)
-            frames = ledger_metadata.codec.frames(
-                entry.id, entry.confirmed, before, [entry.payload], protocol.PAST_FENCE | protocol.URGENT
-            )
-            appends.send(frames, entry.ledger_bytes)
-        await appends.drain()
+            frames = ledger.codec.frames(entry.id, entry.confirmed, before, [entry.payload], _WRITE_BACK_FLAGS)
+            adds.send(frames, entry.ledger_bytes)
+        await adds.drain()
     finally:
-        appends.fail(StorageError("the recovery is over"))
-    end = appends.confirmed
+        adds.fail(StorageError("the recovery is over"))
+    end = adds.confirmed
     if end.last_entry == confirmed >= 0:
-        end = LedgerEnd(confirmed, (await reader.read(ledger_metadata, confirmed, confirmed, 1, 1))[0].ledger_bytes)
-    # AutoRecovery may have mended earlier segments meanwhile, so those stay as they are found.
-    segments = appends.ledger_metadata.segments[len(ledger_metadata.segments) - 1 :]
-    return await context.catalog.change(ledger_id, lambda found: found.ended(*end, *segments))
+        end = LedgerEnd(confirmed, (await reader.read(ledger, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+    # AutoRecovery may have repaired earlier segments meanwhile, so those stay as they are found.
+    segments = adds.ledger.segments[len(ledger.segments) - 1 :]
+    return await context.ledgers.change(ledger_id, lambda found: found.ended(*end, *segments))
 
 
-async def last_stored(context: ClientContext, ledger_metadata: LedgerMetadata) -> int:
+async def last_stored(context: ClientContext, ledger: LedgerMetadata) -> int:
     """At or above the last confirmed entry. Fences nothing."""
-    return max(
-        [
-            ledger_metadata.segments[-1].first - 1,
-            *(tip.id for tip in await _tips(context, ledger_metadata, fence=False)),
-        ]
-    )
+    last_entries = await _last_entries(context, ledger, fence=False)
+    return max([ledger.segments[-1].first - 1, *(entry.id for entry in last_entries)])
 
 
-async def _tips(context: ClientContext, ledger_metadata: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
+async def _last_entries(context: ClientContext, ledger: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
     """The last entries of so many bookies that no ack quorum lies among the rest."""
-    bookies = ledger_metadata.segments[-1].bookies
+    bookies = ledger.segments[-1].bookies
     replies: asyncio.Queue[tuple[int, list[BookieEntry] | BookieFailure]] = asyncio.Queue(len(bookies))
 
-    def hear(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
+    def on_reply(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
         replies.put_nowait((slot, reply))
 
     for slot, bookie in enumerate(bookies):
         channel = context.channels.to(bookie, ChannelKind.RECOVERY if fence else ChannelKind.READ)
-        channel.read(ledger_metadata.id, protocol.LAST_ENTRY, ledger_metadata.codec, partial(hear, slot), fence)
-    tips, heard, failures = [], set(), []
+        channel.read(ledger.id, protocol.LAST_ENTRY, ledger.codec, partial(on_reply, slot), fence)
+    last_entries, answered, failures = [], set(), []
     for _ in bookies:
         slot, reply = await replies.get()
         if not isinstance(reply, BookieFailure):
-            tips.append(reply[0])
-        elif not (reply.absent or reply.garbled):
+            last_entries.append(reply[0])
+        elif not (reply.absent or reply.corrupt):
             failures.append(reply)
             continue
-        heard.add(slot)
-        if is_fenced(heard, ledger_metadata.quorum):
-            return tips
+        answered.add(slot)
+        if is_fenced(answered, ledger.quorum):
+            return last_entries
     verb = "fence" if fence else "find the end of"
-    raise StorageError(f"cannot {verb} {context.title(ledger_metadata.id)}: {'; '.join(map(str, failures))}")
+    raise StorageError(f"cannot {verb} {context.title(ledger.id)}: {'; '.join(map(str, failures))}")
 
 
-async def _entries_from(
-    context: ClientContext, ledger_metadata: LedgerMetadata, entry_id: int
-) -> AsyncIterator[BookieEntry]:
+async def _entries_from(context: ClientContext, ledger: LedgerMetadata, entry_id: int) -> AsyncIterator[BookieEntry]:
     ahead = 2
     while True:
         largest = 1
-        for verdict in [_ask(context, ledger_metadata, n) for n in range(entry_id, entry_id + ahead)]:
-            found = await verdict
+        for outcome in [_ask(context, ledger, n) for n in range(entry_id, entry_id + ahead)]:
+            found = await outcome
             if found is None:
                 return
             if not isinstance(found, BookieEntry):
                 causes = "; ".join(map(str, found))
-                raise StorageError(
-                    f"cannot tell whether {context.title(ledger_metadata.id)} has entry {entry_id}: {causes}"
-                )
+                raise StorageError(f"cannot tell whether {context.title(ledger.id)} has entry {entry_id}: {causes}")
             yield found
             entry_id, largest = entry_id + 1, max(largest, len(found.payload))
         ahead = max(1, min(2 * ahead, _MAX_READ_AHEAD, _MAX_READ_AHEAD_BYTES // largest))
 
 
 def _ask(
-    context: ClientContext, ledger_metadata: LedgerMetadata, entry_id: int
+    context: ClientContext, ledger: LedgerMetadata, entry_id: int
 ) -> asyncio.Future[BookieEntry | list[BookieFailure] | None]:
     """Gives the entry, or None if it cannot have been confirmed, or why neither is known."""
-    verdict: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
+    outcome: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
     failures: list[BookieFailure] = []
 
-    def hear(reply: list[BookieEntry] | BookieFailure) -> None:
-        if verdict.done():
+    def on_reply(reply: list[BookieEntry] | BookieFailure) -> None:
+        if outcome.done():
             return
         if not isinstance(reply, BookieFailure):
-            verdict.set_result(reply[0])
+            outcome.set_result(reply[0])
             return
         failures.append(reply)
-        if sum(failure.absent for failure in failures) >= veto(ledger_metadata.quorum):
-            verdict.set_result(None)
-        elif len(failures) == ledger_metadata.quorum.write:
-            verdict.set_result(failures)
+        if sum(failure.absent for failure in failures) >= coverage(ledger.quorum):
+            outcome.set_result(None)
+        elif len(failures) == ledger.quorum.write:
+            outcome.set_result(failures)
 
-    for bookie in ledger_metadata.holders(entry_id):
-        context.channels.to(bookie, ChannelKind.RECOVERY).read(
-            ledger_metadata.id, entry_id, ledger_metadata.codec, hear, fence=True
-        )
-    return verdict
+    for bookie in ledger.holders(entry_id):
+        context.channels.to(bookie, ChannelKind.RECOVERY).read(ledger.id, entry_id, ledger.codec, on_reply, fence=True)
+    return outcome

@@ -16,7 +16,7 @@ from turnout.storage.bookkeeper.channel_pool import ChannelPool
 from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
 from turnout.storage.bookkeeper.id_generator import IdGenerator
 from turnout.storage.bookkeeper.ledger_manager import LedgerManager
-from turnout.storage.bookkeeper.ledger_metadata import CLAIMED, LedgerMetadata
+from turnout.storage.bookkeeper.ledger_metadata import COPY_LABEL, LedgerMetadata
 from turnout.storage.bookkeeper.pending_adds import LedgerEnd, PendingAdds
 from turnout.storage.bookkeeper.reader import BookieReader
 from turnout.storage.bookkeeper.writer import BookieWriter
@@ -28,14 +28,18 @@ _FIRST_MEASUREMENT_S: Final = 3.0
 
 
 class BookieStorage(LedgerStorage):
+    """A client of one BookKeeper cluster: the Java client's `BookKeeper`. Its identity is the cluster's `INSTANCEID`.
+
+    It reads a closed ledger by its record. It reads an open one only if it is that ledger's writer, and only as far as
+    the last confirmed entry. ZooKeeper's failures reach the caller as `StorageError`.
+    """
+
     def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
         self.identity = identity
         self.metadata = store
-        bookie_watcher = BookieWatcher(store, root, name, self._given_racks)
-        self._context = ClientContext(
-            name, LedgerManager(store, name), bookie_watcher, ChannelPool(bookie_watcher, timeout_s), Tasks()
-        )
-        self._catalog = self._context.catalog
+        watcher = BookieWatcher(store, root, name, self._given_racks)
+        self._ledgers = LedgerManager(store, name)
+        self._context = ClientContext(name, self._ledgers, watcher, ChannelPool(watcher, timeout_s), Tasks())
         self._ids = IdGenerator(store, root, self._context.tasks)
         self._reader = BookieReader(self._context)
         self._open: dict[int, PendingAdds] = {}
@@ -75,38 +79,38 @@ class BookieStorage(LedgerStorage):
             return await self._ids.advance(at_least)
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        ledger_metadata = await self._add(ledger_id, metadata, quorum)
-        writer = BookieWriter(self._context, ledger_metadata, released=lambda: self._open.pop(ledger_id, None))
-        self._open[ledger_id] = writer.appends
-        self._writing.add(writer.appends)
+        ledger = await self._add(ledger_id, metadata, quorum)
+        writer = BookieWriter(self._context, ledger, released=lambda: self._open.pop(ledger_id, None))
+        self._open[ledger_id] = writer.adds
+        self._writing.add(writer.adds)
         return writer
 
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
-        await self._add(ledger_id, {**metadata, CLAIMED: b""}, quorum)
+        await self._add(ledger_id, {**metadata, COPY_LABEL: b""}, quorum)
 
     async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
         return (await writer.write_copy(self._context, ledger_id, entries)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
         with as_storage_errors():
-            return (await self._catalog.get(ledger_id)).describe()
+            return (await self._ledgers.get(ledger_id)).describe()
 
     async def recover(self, ledger_id: int) -> LedgerDescription:
         with as_storage_errors():
-            ledger_metadata = await recovery.recover(self._context, self._reader, ledger_id)
+            ledger = await recovery.recover(self._context, self._reader, ledger_id)
         self._open.pop(ledger_id, None)
-        return ledger_metadata.describe()
+        return ledger.describe()
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
         with as_storage_errors():
-            ledger_metadata, end = await self._readable(ledger_id)
+            ledger, end = await self._readable(ledger_id)
             if not 0 <= first <= min(last, end.last_entry):
                 raise StorageError(f"{self._context.title(ledger_id)} has no entry {first}")
             span = (first, min(last, end.last_entry), max_bytes, end.size_bytes // (end.last_entry + 1))
             try:
-                entries = await self._reader.read(ledger_metadata, *span)
+                entries = await self._reader.read(ledger, *span)
             except StorageError:
-                if not (moved := await self._if_moved(ledger_metadata, first)):
+                if not (moved := await self._if_moved(ledger, first)):
                     raise
                 entries = await self._reader.read(moved, *span)
         limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
@@ -131,19 +135,19 @@ class BookieStorage(LedgerStorage):
     async def glimpse(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
         """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
         with as_storage_errors():
-            ledger_metadata = await self._catalog.get(ledger_id)
-        last = await recovery.last_stored(self._context, ledger_metadata)
+            ledger = await self._ledgers.get(ledger_id)
+        last = await recovery.last_stored(self._context, ledger)
         first = max(0, last) if only_last else 0
         while first <= last:
-            for entry in await self._reader.read(ledger_metadata, first, last, 2**20, 2**10):
+            for entry in await self._reader.read(ledger, first, last, 2**20, 2**10):
                 first += 1
                 yield entry.payload
 
     async def delete(self, ledger_id: int) -> None:
         with as_storage_errors():
-            await self._catalog.remove(ledger_id)
-        if appends := self._open.pop(ledger_id, None):
-            appends.refuse_more(NoSuchLedger(f"{self._context.title(ledger_id)} was deleted"))
+            await self._ledgers.remove(ledger_id)
+        if adds := self._open.pop(ledger_id, None):
+            adds.refuse_more(NoSuchLedger(f"{self._context.title(ledger_id)} was deleted"))
 
     async def max_entry_bytes(self, wanted_bytes: int) -> int | None:
         """Waits only for the first measurement, and not for long. Bookies that come later are measured meanwhile."""
@@ -151,7 +155,7 @@ class BookieStorage(LedgerStorage):
         frame_bytes = wanted_bytes + protocol.MAX_ADD_OVERHEAD_BYTES
         with as_storage_errors():
             bookies = bookie_watcher.last_writable or await bookie_watcher.writable()
-        searches = limits.measure(bookies - bookie_watcher.suspects.current(), frame_bytes)
+        searches = limits.measure(bookies - bookie_watcher.quarantined.current(), frame_bytes)
         if searches and self._frame_limit is None:
             await asyncio.wait(searches, timeout=_FIRST_MEASUREMENT_S)
         known = list(filter(None, map(limits.measured, bookies)))
@@ -162,8 +166,8 @@ class BookieStorage(LedgerStorage):
         return self._frame_limit - protocol.MAX_ADD_OVERHEAD_BYTES if self._frame_limit < frame_bytes else None
 
     async def close(self) -> None:
-        for appends in self._writing:
-            appends.fail(StorageError(f"the client of {self._context.name} is closed"))
+        for adds in self._writing:
+            adds.fail(StorageError(f"the client of {self._context.name} is closed"))
         await self._context.tasks.stop()
         await self._context.channels.close()
         await self.metadata.close()
@@ -177,22 +181,22 @@ class BookieStorage(LedgerStorage):
             raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
         with as_storage_errors():
             bookies = await self._context.bookie_watcher.place([None] * quorum.ensemble, quorum)
-            ledger_metadata = LedgerMetadata.new(
+            ledger = LedgerMetadata.new(
                 ledger_id, quorum, bookies, labels, time.time_ns() // 10**6, secrets.randbits(63)
             )
-            await self._catalog.add(ledger_metadata)
-        return ledger_metadata
+            await self._ledgers.add(ledger)
+        return ledger
 
     async def _readable(self, ledger_id: int) -> tuple[LedgerMetadata, LedgerEnd]:
-        ledger_metadata = self._catalog.remembered(ledger_id)
-        if not ledger_metadata and (appends := self._open.get(ledger_id)):
-            return appends.ledger_metadata, appends.confirmed
-        ledger_metadata = ledger_metadata or await self._catalog.get(ledger_id)
-        if not ledger_metadata.closed:
+        ledger = self._ledgers.cached(ledger_id)
+        if not ledger and (adds := self._open.get(ledger_id)):
+            return adds.ledger, adds.confirmed
+        ledger = ledger or await self._ledgers.get(ledger_id)
+        if not ledger.closed:
             raise StorageError(f"{self._context.title(ledger_id)} must be recovered before it is read")
-        return ledger_metadata, LedgerEnd(ledger_metadata.last_entry, ledger_metadata.size_bytes)
+        return ledger, LedgerEnd(ledger.last_entry, ledger.size_bytes)
 
-    async def _if_moved(self, ledger_metadata: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
+    async def _if_moved(self, ledger: LedgerMetadata, entry_id: int) -> LedgerMetadata | None:
         """AutoRecovery moves entries to other bookies. Raises `NoSuchLedger` if the ledger is gone altogether."""
-        fresh = await self._catalog.get(ledger_metadata.id)
-        return fresh if fresh.holders(entry_id) != ledger_metadata.holders(entry_id) else None
+        fresh = await self._ledgers.get(ledger.id)
+        return fresh if fresh.holders(entry_id) != ledger.holders(entry_id) else None

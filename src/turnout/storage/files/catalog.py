@@ -10,7 +10,7 @@ import msgspec
 from turnout.errors import NewerFormat
 from turnout.metadata.counter import Counter
 from turnout.metadata.sqlite.store import SqliteMetadataStore
-from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record, VersionConflict
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, VersionConflict
 from turnout.model import records
 from turnout.storage.files.journal_files import ID_PATTERN
 from turnout.storage.files.ledger_format import FileExtent
@@ -27,9 +27,11 @@ class _Store(records.TurnoutRecord, frozen=True):
 
 
 class FileLedgerMetadata(msgspec.Struct, frozen=True):
+    """A ledger's record in the catalog. `token` marks the blocks of its file, and `sealed` is its final extent."""
+
     token: bytes
     journal: Annotated[str, msgspec.Meta(pattern=ID_PATTERN)] | None
-    """None for a ledger that is claimed for a copy."""
+    """The journal of its writer. None for a copy, which is written straight to its file."""
     metadata: Mapping[str, bytes]
     quorum: Quorum
     sealed: FileExtent | None = None
@@ -40,6 +42,11 @@ class FileLedgerMetadata(msgspec.Struct, frozen=True):
 
 
 class FileCatalog:
+    """The ledgers' records, the counter of ids and the store's identity, like BookKeeper's `LedgerManager`.
+
+    A record is written at most twice: when its ledger is created, and when that is sealed.
+    """
+
     def __init__(self, folder: Path, store: MetadataStore, identity: str) -> None:
         self._folder = folder
         self._store = store
@@ -61,18 +68,21 @@ class FileCatalog:
             await store.close()
             raise
 
-    async def add(self, ledger_id: int, ledger_metadata: FileLedgerMetadata) -> None:
+    async def add(self, ledger_id: int, ledger: FileLedgerMetadata) -> None:
         try:
-            await self._store.put(_path(ledger_id), records.encode(ledger_metadata), ABSENT)
+            await self._store.put(_path(ledger_id), records.encode(ledger), ABSENT)
         except VersionConflict:
             raise LedgerExists(f"{self._folder} already has a ledger {ledger_id}") from None
 
     async def get(self, ledger_id: int) -> FileLedgerMetadata:
-        return self._decode(ledger_id, await self._store.get(_path(ledger_id)))
+        record = await self._store.get(_path(ledger_id))
+        if record.version == ABSENT:
+            raise NoSuchLedger(f"{self._folder} has no ledger {ledger_id}")
+        return records.decode(record.value, FileLedgerMetadata, _path(ledger_id))
 
-    async def seal(self, ledger_id: int, ledger_metadata: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
-        """The first to seal a ledger decides where it ends. A seal is the only change that a listing ever has."""
-        sealed = msgspec.structs.replace(ledger_metadata, sealed=extent)
+    async def seal(self, ledger_id: int, ledger: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
+        """The first to seal a ledger decides where it ends. A seal is the only change that its record ever has."""
+        sealed = msgspec.structs.replace(ledger, sealed=extent)
         try:
             await self._store.put(_path(ledger_id), records.encode(sealed), 0)
         except VersionConflict:
@@ -84,11 +94,6 @@ class FileCatalog:
 
     async def close(self) -> None:
         await self._store.close()
-
-    def _decode(self, ledger_id: int, record: Record) -> FileLedgerMetadata:
-        if record.version == ABSENT:
-            raise NoSuchLedger(f"{self._folder} has no ledger {ledger_id}")
-        return records.decode(record.value, FileLedgerMetadata, _path(ledger_id))
 
 
 def _path(ledger_id: int) -> str:

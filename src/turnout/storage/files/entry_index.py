@@ -37,18 +37,22 @@ class IndexedRange(NamedTuple):
 
 
 class EntryIndex:
-    """Keeps the parts that were used last. A ledger's token tells it from an earlier one with the same id."""
+    """The places and checksums of single entries, for the parts of ledger files that were read last.
+
+    It is only a cache, of at most `_CAPACITY_ENTRIES`. If an entry does not match its checksum, the read goes back to
+    whole blocks. A ledger's token tells it from an earlier one with the same id.
+    """
 
     def __init__(self, threads: StoreThreadPool) -> None:
         self._threads = threads
         self._parts: OrderedDict[_Key, IndexedRange] = OrderedDict()
         self._entries = 0
-        self._surveying = KeyedLocks[_Key]()
+        self._indexing = KeyedLocks[_Key]()
 
     async def read(self, path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
         """As `ledger_file.read`."""
         if not (part := self._find(key := (token, span[0]), first)):
-            async with self._surveying.hold(key):
+            async with self._indexing.hold(key):
                 if not (part := self._find(key, first)):
                     entries, part = await self._threads.run(_read_whole, path, token, span, first, last)
                     self._put(key, part)
@@ -90,10 +94,10 @@ def _read_whole(
 ) -> tuple[list[bytes], IndexedRange]:
     with disk.opened(path, os.O_RDONLY) as file:
         data = os.pread(file, span[1] - span[0], span[0])
-    return ledger_file.pick(data, path, token, first, last), _survey(data, token, span[0])
+    return ledger_file.pick(data, path, token, first, last), _index(data, token, span[0])
 
 
-def _survey(data: bytes, token: bytes, file_offset: int) -> IndexedRange:
+def _index(data: bytes, token: bytes, file_offset: int) -> IndexedRange:
     first, starts, sizes, checksums = 0, array("I"), array("I"), array("I")
     for block in ledger_format.find_all(data, token):
         first = first if starts else block.first

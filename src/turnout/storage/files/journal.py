@@ -1,7 +1,9 @@
-"""Group commit: every ledger that this process writes shares one journal, and one sync a round.
+"""Group commit: all ledgers that this process writes share one journal, and all appends that wait share one sync.
 
-Confirmed blocks are copied to their ledgers' files later and unsynced. A checkpoint syncs those files, and
-only then drops the segment that they came from.
+The appends of one write and sync are called a batch here, which has nothing to do with a producer's batch.
+
+Confirmed blocks are copied to their ledgers' files later, without a sync. A checkpoint syncs those files, and only then
+deletes the segment that they came from.
 """
 
 import asyncio
@@ -38,7 +40,11 @@ SYNCS_AT_ONCE: Final = 3
 
 
 class OpenLedger:
-    """A ledger that this process is writing."""
+    """A ledger that this process is writing, and how far each stage has got with it.
+
+    In bytes of its file, `synced_bytes <= copied_bytes <= extent.file_bytes <= next_offset`: synced in the file,
+    written to the file, confirmed from the journal, and appended. Once `error` is set, no further entry is confirmed.
+    """
 
     def __init__(self, ledger_id: int, path: Path, token: bytes) -> None:
         self.id = ledger_id
@@ -67,6 +73,13 @@ class OpenLedger:
 
 
 class Journal:
+    """Makes appends durable and confirms them in order: a bookie's `Journal`, and the checkpoints of its `SyncThread`.
+
+    One batch is written at a time, on the journal's own thread, while the next one gathers. A block is confirmed only
+    after its sync, and only if its ledger was not fenced by then. At most one checkpoint runs at a time, and a segment
+    is deleted only when all of its confirmed blocks are synced in their ledgers' files.
+    """
+
     def __init__(self, folder: Path, files: JournalFiles, threads: StoreThreadPool) -> None:
         self.id = folder.name
         self.error: StorageError | None = None
@@ -77,11 +90,11 @@ class Journal:
         self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._fenced: set[int] = set()
-        self._placed: list[JournalRecord] = []
+        self._records: list[JournalRecord] = []
         self._waiting: list[tuple[OpenLedger, int, Confirm]] = []
         self._busy = False
         self._in_segment: set[OpenLedger] = set()
-        self._segment_started = self._last_round = time.monotonic()
+        self._segment_started = self._last_batch = time.monotonic()
         self._checkpoint_is_due = False
         self._checkpoint: asyncio.Task[None] | None = None
         self._copies: set[asyncio.Task[None]] = set()
@@ -93,14 +106,14 @@ class Journal:
         """With no entries, only waits for the appends before it."""
         if entries and not ledger.error:
             block = ledger_format.encode(ledger.token, ledger.next_entry, entries)
-            self._placed.append(JournalRecord(ledger.id, ledger.next_offset, block))
+            self._records.append(JournalRecord(ledger.id, ledger.next_offset, block))
             ledger.next_entry += len(entries)
             ledger.next_offset += len(block)
             self._waiting.append((ledger, len(entries), confirm))
         else:
             self._waiting.append((ledger, 0, confirm))
         ledger.unanswered += 1
-        self._request_round()
+        self._request_batch()
 
     async def drain(self, ledger: OpenLedger) -> None:
         drained = asyncio.Event()
@@ -138,16 +151,16 @@ class Journal:
         """Call now and then, so that a quiet journal also gives its space back."""
         now, size = time.monotonic(), self._files.segment_bytes
         syncs = sum(not ledger.deleted and ledger.synced_bytes < ledger.next_offset for ledger in self._in_segment)
-        is_idle = size >= _IDLE_BYTES_PER_SYNC * max(1, syncs) and now - self._last_round >= _IDLE_S
+        is_idle = size >= _IDLE_BYTES_PER_SYNC * max(1, syncs) and now - self._last_batch >= _IDLE_S
         if is_idle or (size and now - self._segment_started >= _SEGMENT_AGE_S):
             self._checkpoint_is_due = True
-            self._request_round()
+            self._request_batch()
 
     async def close(self) -> None:
         nothing = OpenLedger(-1, self._folder, b"")
         await self.drain(nothing)
         self.error = self.error or StorageError("the storage is closed")
-        await self.drain(nothing)  # A round that began meanwhile may still start a checkpoint.
+        await self.drain(nothing)  # A batch that began meanwhile may still start a checkpoint.
         await asyncio.gather(*self._copies, *filter(None, [self._checkpoint]))
         try:
             if not self._failed and await self._sync_all(self._in_segment):
@@ -158,31 +171,31 @@ class Journal:
             self._jobs.put(None)
             await self._threads.run(self._thread.join)
 
-    def _request_round(self) -> None:
+    def _request_batch(self) -> None:
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._start_round)  # Lets every socket that is ready join the round.
+            self._loop.call_soon(self._start_batch)  # Lets every socket that is ready join the batch.
 
-    def _start_round(self) -> None:
+    def _start_batch(self) -> None:
         size = self._files.segment_bytes
         if self._checkpoint and size >= _STALL_BYTES and not self.error:
-            self._checkpoint.add_done_callback(lambda _: self._start_round())
+            self._checkpoint.add_done_callback(lambda _: self._start_batch())
             return
-        placed, waiting = self._placed, self._waiting
-        self._placed, self._waiting = [], []
+        records, waiting = self._records, self._waiting
+        self._records, self._waiting = [], []
         ends_segment = not self._checkpoint and (self._checkpoint_is_due or size >= SEGMENT_BYTES)
-        if self.error or not (placed or ends_segment):
-            self._end_round(placed, waiting, [], None)
+        if self.error or not (records or ends_segment):
+            self._end_batch(records, waiting, [], None)
             return
 
         def write() -> None:
             ended, outcome = None, list[int]()
             try:
                 ended = self._files.start_segment() if ends_segment else None
-                outcome = self._files.commit(placed) if placed else []
-            except Exception as error:  # Whatever it is, the round must be answered.
+                outcome = self._files.commit(records) if records else []
+            except Exception as error:  # Whatever it is, the batch must be answered.
                 self._loop.call_soon_threadsafe(self._abandon, error)
-            self._loop.call_soon_threadsafe(self._end_round, placed, waiting, outcome, ended)
+            self._loop.call_soon_threadsafe(self._end_batch, records, waiting, outcome, ended)
 
         self._jobs.put(write)
 
@@ -191,26 +204,26 @@ class Journal:
             job()
         self._files.close()
 
-    def _end_round(
+    def _end_batch(
         self,
-        placed: list[JournalRecord],
+        records: list[JournalRecord],
         waiting: list[tuple[OpenLedger, int, Confirm]],
         fenced: list[int],
         ended: Path | None,
     ) -> None:
-        self._last_round = time.monotonic()
+        self._last_batch = time.monotonic()
         self._fenced.update(fenced)
         if ended and not self._failed:
             self._checkpoint = asyncio.create_task(self._drop_segment(ended, self._in_segment))
-            self._in_segment, self._segment_started, self._checkpoint_is_due = set(), self._last_round, False
-        written = iter(placed)
+            self._in_segment, self._segment_started, self._checkpoint_is_due = set(), self._last_batch, False
+        written = iter(records)
         for ledger, count, confirm in waiting:
             if self.error or ledger.id in self._fenced:
                 ledger.error = ledger.error or self.error or Fenced(f"ledger {ledger.id} has been fenced")
             if count:
                 _, offset, block = next(written)
                 if not ledger.error:
-                    self._keep(ledger, count, offset, block)
+                    self._note_confirmed(ledger, count, offset, block)
             ledger.unanswered -= 1
             try:
                 confirm(ledger.error)
@@ -218,9 +231,9 @@ class Journal:
                 log.exception("a confirmation for ledger %d failed", ledger.id)
         self._busy = False
         if self._waiting:
-            self._request_round()
+            self._request_batch()
 
-    def _keep(self, ledger: OpenLedger, count: int, offset: int, block: bytes) -> None:
+    def _note_confirmed(self, ledger: OpenLedger, count: int, offset: int, block: bytes) -> None:
         ledger.extent.add(ledger.extent.entries, count, offset, offset + len(block))
         ledger.uncopied.append(block)
         self._in_segment.add(ledger)

@@ -1,7 +1,7 @@
 """A journal on disk: `journals/<id>/`, with numbered segments and a `fences` file. Everything here blocks.
 
 The writer keeps `fences` locked while it lives. A recoverer appends a ledger's id to that file and then reads
-the segments; the writer syncs a round and then looks at the file. Whichever order they meet in, a round is
+the segments; the writer syncs a batch and then looks at the file. Whichever order they meet in, a batch is
 either seen by the recoverer or not confirmed by the writer.
 """
 
@@ -32,7 +32,11 @@ def new_id() -> str:
 
 
 class JournalFiles:
-    """The writing end. Used by one thread."""
+    """The writing end of a journal's folder, for one thread at a time.
+
+    It holds the lock on `fences` until it is closed, by which others know that the writer is alive. It only appends,
+    and only to the last segment.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -42,18 +46,18 @@ class JournalFiles:
         self._segment, self._number = -1, 0
         self.segment_bytes = 0
         # Under its real name the folder must never be without its lock, or it would be swept as dead.
-        unborn = folder.with_name(f".{folder.name}")
-        unborn.mkdir()
+        staging = folder.with_name(f".{folder.name}")
+        staging.mkdir()
         self._fences = -1
         try:
-            self._fences = os.open(unborn / _FENCES, os.O_RDONLY | os.O_CREAT, 0o666)
+            self._fences = os.open(staging / _FENCES, os.O_RDONLY | os.O_CREAT, 0o666)
             fcntl.flock(self._fences, fcntl.LOCK_EX)
-            unborn.rename(folder)
+            staging.rename(folder)
             disk.sync_folder(folder.parent)
             self.start_segment()
         except OSError:
             self.close()
-            for name in (unborn, folder):
+            for name in (staging, folder):
                 shutil.rmtree(name, ignore_errors=True)
             raise
 
@@ -67,13 +71,13 @@ class JournalFiles:
         disk.sync_folder(self._folder)
         return ended
 
-    def commit(self, placed: Sequence[JournalRecord]) -> list[int]:
-        """Writes, syncs, and only then returns the ledgers that have been fenced since the last round."""
-        data = journal_format.encode(self._salt, self.segment_bytes, placed)
+    def commit(self, records: Sequence[JournalRecord]) -> list[int]:
+        """Writes, syncs, and only then returns the ledgers that have been fenced since the last batch."""
+        data = journal_format.encode(self._salt, self.segment_bytes, records)
         disk.write_at(self._segment, data, self.segment_bytes)
         disk.sync(self._segment)
         self.segment_bytes += len(data)
-        # By path, so that a folder deleted under us fails the round instead of swallowing it.
+        # By path, so that a folder deleted under us fails the batch instead of swallowing it.
         unread = (os.stat(self._fences_path).st_size - self._fences_read) // _FENCE.size * _FENCE.size
         if not unread:
             return []
@@ -112,9 +116,11 @@ def fence(folder: Path, ledger_ids: Sequence[int]) -> None:
 
 @dataclass
 class JournalContents:
+    """What a recoverer finds in a journal: each ledger's blocks, in the order in which they were written."""
+
     blocks: dict[int, list[JournalRecord]] = field(default_factory=dict)
-    whole: set[int] | None = None
-    """Set if rounds are lost without a trace: the ledgers seen after the loss. Any other may have ended in it."""
+    intact: set[int] | None = None
+    """Set if batches are lost without a trace: the ledgers seen after the loss. Any other may have ended in it."""
 
 
 def read(folder: Path) -> JournalContents:
@@ -127,7 +133,7 @@ def read(folder: Path) -> JournalContents:
         except FileNotFoundError:
             continue
         if path == segments[-1]:
-            # Its last round may be unsynced, and a power cut must not leave half a copy of a round that is gone.
+            # Its last batch may be unsynced, and a power cut must not leave half a copy of a batch that is gone.
             with suppress(OSError), disk.opened(path, os.O_RDONLY) as file:
                 disk.sync(file)
         segment = journal_format.decode(data, bytes.fromhex(folder.name), is_last=path == segments[-1])
@@ -135,11 +141,11 @@ def read(folder: Path) -> JournalContents:
             log.info("%s ends in a write that never finished; it had no receipt and is left out", path)
         if segment.lost_before is not None:
             log.error("%s is damaged in the middle", path)
-            contents.whole = set()
-        if contents.whole is not None:
-            contents.whole.update(placed.ledger_id for placed in segment.placed[segment.lost_before :])
-        for placed in segment.placed:
-            contents.blocks.setdefault(placed.ledger_id, []).append(placed)
+            contents.intact = set()
+        if contents.intact is not None:
+            contents.intact.update(record.ledger_id for record in segment.records[segment.lost_before :])
+        for record in segment.records:
+            contents.blocks.setdefault(record.ledger_id, []).append(record)
     return contents
 
 

@@ -24,10 +24,10 @@ def write(path: Path, offset: int, data: list[bytes], sync: bool) -> None:
             disk.sync(file)
 
 
-def replay(path: Path, placed: Iterable[JournalRecord]) -> None:
+def replay(path: Path, records: Iterable[JournalRecord]) -> None:
     """Brings the file up to date with a journal's blocks, and syncs it."""
     with disk.opened(path, os.O_RDWR) as file:
-        for _, offset, block in placed:
+        for _, offset, block in records:
             # A damaged block is written too, unless the file has it whole: a read must find the damage
             # there, not a ledger that ends early.
             if ledger_format.is_sound(block) or not ledger_format.is_sound(os.pread(file, len(block), offset)):

@@ -30,6 +30,8 @@ Buffer = bytes | mmap.mmap
 
 
 class Block(NamedTuple):
+    """A block whose header is sound: its first entry, its count of entries, and where it is in the bytes searched."""
+
     first: int
     entries: int
     start: int

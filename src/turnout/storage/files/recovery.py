@@ -19,6 +19,12 @@ log = logging.getLogger(__name__)
 
 
 class Replayer:
+    """Fences ledgers in any process's journal, and copies their blocks from it to their files.
+
+    It replays one journal at a time. From a live writer's journal it takes only the ledgers that it has fenced. A dead
+    writer's journal is replayed whole and then deleted, unless it is damaged.
+    """
+
     def __init__(
         self, journals: Path, catalog: FileCatalog, file_of: Callable[[int], Path], threads: StoreThreadPool
     ) -> None:
@@ -27,17 +33,17 @@ class Replayer:
         self._catalog = catalog
         self._file_of = file_of
         self._lock = asyncio.Lock()
-        self._gathering: dict[str, tuple[list[int], asyncio.Task[JournalContents]]] = {}
+        self._pending: dict[str, tuple[list[int], asyncio.Task[JournalContents]]] = {}
         self._damaged: set[str] = set()
 
     async def fence_and_replay(self, journal: str, ledger_id: int) -> None:
         """Afterwards the ledger's file holds every entry that its writer has confirmed, or ever will."""
-        if journal not in self._gathering:
-            self._gathering[journal] = ([], asyncio.create_task(self._replay_gathered(journal)))
-        ledger_ids, task = self._gathering[journal]
+        if journal not in self._pending:
+            self._pending[journal] = ([], asyncio.create_task(self._replay_pending(journal)))
+        ledger_ids, task = self._pending[journal]
         ledger_ids.append(ledger_id)
         contents = await shielded(task)
-        if contents.whole is not None and ledger_id not in contents.whole:
+        if contents.intact is not None and ledger_id not in contents.intact:
             raise Damaged(
                 f"{self._journals / journal} is damaged, and may have held the end of ledger {ledger_id}. "
                 "Restore it from a backup, or move it away to accept the loss"
@@ -55,10 +61,10 @@ class Replayer:
         folders = [path for path in self._journals.glob("[0-9a-f]" * 16) if path.name not in self._damaged]
         return [folder for folder in folders if not journal_files.is_live(folder)]
 
-    async def _replay_gathered(self, journal: str) -> JournalContents:
-        """A takeover recovers many ledgers at once, and they share one reading of the journal."""
+    async def _replay_pending(self, journal: str) -> JournalContents:
+        """A new owner recovers many ledgers at once. They share one read of the journal."""
         async with self._lock:
-            ledger_ids, _ = self._gathering.pop(journal)
+            ledger_ids, _ = self._pending.pop(journal)
             return await self._replay(self._journals / journal, ledger_ids)
 
     async def _replay(self, folder: Path, ledger_ids: list[int]) -> JournalContents:
@@ -74,7 +80,7 @@ class Replayer:
                     await self._threads.run(ledger_file.replay, self._file_of(ledger_id), contents.blocks[ledger_id])
 
         await for_each(ledger_ids if is_live else contents.blocks, replay, SYNCS_AT_ONCE)
-        if contents.whole is not None:
+        if contents.intact is not None:
             self._damaged.add(folder.name)  # It stays on disk: it is the only sign that entries may be missing.
         elif not is_live:
             await self._threads.run(journal_files.remove, folder)

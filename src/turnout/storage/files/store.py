@@ -29,19 +29,21 @@ from turnout.storage.ledger_storage import (
     Quorum,
 )
 
-_FILL_SYNC_BYTES: Final = 512 * 1024
+_COPY_SYNC_BYTES: Final = 512 * 1024
 """Receipts wait behind a sync on the same disk, so a copy syncs as it goes and not a whole ledger at its end."""
 _RECOVERY_ATTEMPTS: Final = 4
-_SEALED_IN_MEMORY: Final = 1024
+_MAX_CACHED: Final = 1024
 _SWEEP_EVERY_TICKS: Final = 10
 _TICK_S: Final = 0.5
 
 
 class _Writer(LedgerWriter):
+    """Ties an open ledger to the journal that it was created with, which it keeps even if that journal fails."""
+
     def __init__(
-        self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, ledger_metadata: FileLedgerMetadata
+        self, storage: "FileStorage", journal: Journal, ledger: OpenLedger, record: FileLedgerMetadata
     ) -> None:
-        self.ledger_metadata = ledger_metadata
+        self.record = record
         self.journal = journal
         self.ledger = ledger
         self._storage = storage
@@ -59,6 +61,13 @@ class _Writer(LedgerWriter):
 
 
 class FileStorage(LedgerStorage):
+    """One process's client of a storage folder.
+
+    It has at most one working journal, which it starts with the first `create` and replaces after a failure. A ledger's
+    file exists before the catalog lists it, and is synced before the catalog calls it sealed. A background task starts
+    checkpoints, and replays the journals of processes that have died.
+    """
+
     def __init__(self, folder: Path, opened: FileCatalog) -> None:
         self.identity = opened.identity
         self._folder = folder
@@ -71,81 +80,77 @@ class FileStorage(LedgerStorage):
         self._writers: dict[int, _Writer] = {}
         self._sealed: dict[int, FileLedgerMetadata] = {}
         self._entry_index = EntryIndex(self._threads)
-        self._upkeep: asyncio.Task[None] | None = None
+        self._maintenance: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, folder: Path, may_create: bool) -> Self:
-        with _reported(folder):
+        with _as_storage_errors(folder):
             has_ledgers = await asyncio.to_thread(layout.prepare, folder, may_create)
             storage = cls(folder, await FileCatalog.open(folder, has_ledgers))
-        storage._upkeep = asyncio.create_task(storage._keep_up())
+        storage._maintenance = asyncio.create_task(storage._maintain())
         return storage
 
     async def allocate_id(self) -> int:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             return await self._catalog.ids.take()
 
     async def next_id(self) -> int:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             return await self._catalog.ids.peek()
 
     async def advance_ids(self, at_least: int) -> range:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             return await self._catalog.ids.advance(at_least)
 
     async def create(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> LedgerWriter:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             journal = await self._working_journal()
-            ledger_metadata = await self._add(ledger_id, journal.id, metadata, quorum)
-        writer = _Writer(
-            self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), ledger_metadata.token), ledger_metadata
-        )
+            record = await self._add(ledger_id, journal.id, metadata, quorum)
+        writer = _Writer(self, journal, OpenLedger(ledger_id, self._file_of(ledger_id), record.token), record)
         self._writers[ledger_id] = writer
         return writer
 
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             await self._add(ledger_id, None, metadata, quorum)
 
     async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
-        with _reported(self._folder):
-            ledger_metadata, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
-            if ledger_metadata.sealed:
-                return ledger_metadata.describe()
-            if ledger_metadata.journal:
+        with _as_storage_errors(self._folder):
+            record, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
+            if record.sealed:
+                return record.describe()
+            if record.journal:
                 raise StorageError(f"ledger {ledger_id} in {self._folder} has a writer, so it cannot be filled")
             synced_bytes = 0
             async for groups in _regrouped(entries):
                 offset, data = extent.file_bytes, []
                 for group in groups:
-                    data.append(ledger_format.encode(ledger_metadata.token, extent.entries, group))
+                    data.append(ledger_format.encode(record.token, extent.entries, group))
                     extent.add(extent.entries, len(group), extent.file_bytes, extent.file_bytes + len(data[-1]))
-                async with self._present(ledger_id):
-                    sync = extent.file_bytes - synced_bytes >= _FILL_SYNC_BYTES
+                async with self._explain_missing_file(ledger_id):
+                    sync = extent.file_bytes - synced_bytes >= _COPY_SYNC_BYTES
                     await self._threads.run(ledger_file.write, path, offset, data, sync=sync)
                     synced_bytes = extent.file_bytes if sync else synced_bytes
-            async with self._present(ledger_id):
+            async with self._explain_missing_file(ledger_id):
                 await self._threads.run(ledger_file.write, path, 0, [], sync=True)
-            return (await self._catalog.seal(ledger_id, ledger_metadata, extent)).describe()
+            return (await self._catalog.seal(ledger_id, record, extent)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             return (await self._catalog.get(ledger_id)).describe()
 
     async def recover(self, ledger_id: int) -> LedgerDescription:
-        with _reported(self._folder):
-            ledger_metadata = await self._catalog.get(ledger_id)
-            if not ledger_metadata.sealed:
-                ledger_metadata = await self._catalog.seal(
-                    ledger_id, ledger_metadata, await self._find_end(ledger_id, ledger_metadata)
-                )
+        with _as_storage_errors(self._folder):
+            record = await self._catalog.get(ledger_id)
+            if not record.sealed:
+                record = await self._catalog.seal(ledger_id, record, await self._find_end(ledger_id, record))
             self._writers.pop(ledger_id, None)
-            return ledger_metadata.describe()
+            return record.describe()
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
         path = self._file_of(ledger_id)
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             writer = self._writers.get(ledger_id)
             if writer and first >= writer.ledger.extent.entries:
                 writer = None  # A recovery may have kept entries that were never confirmed here.
@@ -158,13 +163,13 @@ class FileStorage(LedgerStorage):
                 return ledger_file.pick(writer.ledger.uncopied_part(*span), path, token, first, last)
             if writer:
                 span = span[0], min(span[1], writer.ledger.copied_bytes)
-            async with self._present(ledger_id):
+            async with self._explain_missing_file(ledger_id):
                 if not extent.is_small_read(first, last):
                     return await self._threads.run(ledger_file.read, path, token, span, first, last)
                 return await self._entry_index.read(path, token, span, first, last)
 
     async def delete(self, ledger_id: int) -> None:
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             self._sealed.pop(ledger_id, None)
             if writer := self._writers.pop(ledger_id, None):
                 writer.ledger.deleted = True
@@ -178,9 +183,9 @@ class FileStorage(LedgerStorage):
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
-        if self._upkeep:
-            self._upkeep.cancel()
-            await asyncio.gather(self._upkeep, return_exceptions=True)
+        if self._maintenance:
+            self._maintenance.cancel()
+            await asyncio.gather(self._maintenance, return_exceptions=True)
         async with self._starting_journal:
             if journal := self._journal:
                 self._journal = None
@@ -194,7 +199,7 @@ class FileStorage(LedgerStorage):
         return layout.file_of(self._folder, ledger_id)
 
     @asynccontextmanager
-    async def _present(self, ledger_id: int) -> AsyncIterator[None]:
+    async def _explain_missing_file(self, ledger_id: int) -> AsyncIterator[None]:
         """Tells a file that is gone because its ledger was deleted from one that is lost."""
         try:
             yield
@@ -207,9 +212,9 @@ class FileStorage(LedgerStorage):
     ) -> FileLedgerMetadata:
         # The file is durable before it is listed, so a listed ledger with no file is always damage.
         await self._new_files.submit(self._file_of(ledger_id))
-        ledger_metadata = FileLedgerMetadata(os.urandom(ledger_format.TOKEN_BYTES), journal, dict(metadata), quorum)
-        await self._catalog.add(ledger_id, ledger_metadata)
-        return ledger_metadata
+        record = FileLedgerMetadata(os.urandom(ledger_format.TOKEN_BYTES), journal, dict(metadata), quorum)
+        await self._catalog.add(ledger_id, record)
+        return record
 
     def _create_files(self, paths: list[Path]) -> list[None]:
         for path in paths:
@@ -217,17 +222,17 @@ class FileStorage(LedgerStorage):
         disk.sync_folder(self._folder / layout.LEDGERS)
         return [None] * len(paths)
 
-    async def _find_end(self, ledger_id: int, ledger_metadata: FileLedgerMetadata) -> FileExtent:
+    async def _find_end(self, ledger_id: int, record: FileLedgerMetadata) -> FileExtent:
         async def measure() -> FileExtent:
-            async with self._present(ledger_id):
-                return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), ledger_metadata.token)
+            async with self._explain_missing_file(ledger_id):
+                return await self._threads.run(ledger_file.measure, self._file_of(ledger_id), record.token)
 
         await self._release_failed_journal()
         for _ in range(_RECOVERY_ATTEMPTS):
-            if ledger_metadata.journal:
-                await self._replayer.fence_and_replay(ledger_metadata.journal, ledger_id)
+            if record.journal:
+                await self._replayer.fence_and_replay(record.journal, ledger_id)
             # A rival recoverer may be halfway through a block that reached the journal after this reading of it.
-            # A fenced writer adds at most two rounds, so only real damage outlasts the attempts.
+            # A fenced writer adds at most two batches, so only real damage outlasts the attempts.
             with suppress(Damaged):
                 return await measure()
         return await measure()
@@ -253,24 +258,24 @@ class FileStorage(LedgerStorage):
         if ledger.error:
             return await self.recover(ledger.id)
         ledger.error = StorageError(f"ledger {ledger.id} is sealed")
-        with _reported(self._folder):
+        with _as_storage_errors(self._folder):
             await writer.journal.copy(ledger, sync=True)
             if writer.journal.error:  # After a failed sync, a second one may report success and have done nothing.
                 return await self.recover(ledger.id)
-            ledger_metadata = await self._catalog.seal(ledger.id, writer.ledger_metadata, ledger.extent)
+            record = await self._catalog.seal(ledger.id, writer.record, ledger.extent)
         self._writers.pop(ledger.id, None)
-        return ledger_metadata.describe()
+        return record.describe()
 
     async def _find(self, ledger_id: int) -> tuple[bytes, FileExtent]:
-        ledger_metadata = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
-        if not ledger_metadata.sealed:
+        record = self._sealed.pop(ledger_id, None) or await self._catalog.get(ledger_id)
+        if not record.sealed:
             raise StorageError(f"ledger {ledger_id} in {self._folder} must be recovered before it is read")
-        self._sealed[ledger_id] = ledger_metadata
-        if len(self._sealed) > _SEALED_IN_MEMORY:
+        self._sealed[ledger_id] = record
+        if len(self._sealed) > _MAX_CACHED:
             del self._sealed[next(iter(self._sealed))]
-        return ledger_metadata.token, ledger_metadata.sealed
+        return record.token, record.sealed
 
-    async def _keep_up(self) -> None:
+    async def _maintain(self) -> None:
         while True:
             await self._replayer.sweep()
             for _ in range(_SWEEP_EVERY_TICKS):
@@ -296,7 +301,7 @@ async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[
 
 
 @contextmanager
-def _reported(folder: Path) -> Iterator[None]:
+def _as_storage_errors(folder: Path) -> Iterator[None]:
     """To its callers, the catalog and the files are one storage cluster."""
     try:
         yield

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class StoreThreadPool:
+    """Runs a store's blocking calls. Once it is closed, a further call raises `StorageError`."""
+
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(thread_name_prefix="ledger-io")
         self._closed = False
