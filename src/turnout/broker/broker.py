@@ -138,11 +138,8 @@ class Broker:
             async with self._locks.hold(name):
                 return await self.seal_and_remove(name)
 
-        names = [
-            name
-            for name in dict.fromkeys((*self.topics, *self.non_persistent_topics, *self._locks.names))
-            if name in bundle
-        ]
+        known = dict.fromkeys((*self.topics, *self.non_persistent_topics, *self._locks.names))
+        names = [name for name in known if name in bundle]
         await for_each((name for name in names if not name.persistent), self.unload)
         return list(filter(None, await for_each(names, seal_one, at_once)))
 
@@ -223,9 +220,8 @@ class Broker:
 
         async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
             changed, self._changed_policies = self._changed_policies, set()
-            await for_each(
-                filter(is_touched, [*await self.settled_topics(), *self.non_persistent_topics.values()]), refresh
-            )
+            await self.settled_topics()
+            await for_each(filter(is_touched, self.loaded), refresh)
 
     def abandon_all(self, reason: str) -> None:
         """For when the lease is lost: other brokers may own these topics already."""
@@ -238,11 +234,8 @@ class Broker:
     async def close(self) -> None:
         self.not_ready_reason, self.is_closed = "the broker is shutting down", True
         self._readiness_changed.set()
-        await for_each(
-            [*(topic.name for topic in await self.settled_topics()), *self.non_persistent_topics],
-            self.unload,
-            at_once=256,
-        )
+        names = [*(topic.name for topic in await self.settled_topics()), *self.non_persistent_topics]
+        await for_each(names, self.unload, at_once=256)
         await asyncio.wait([asyncio.create_task(self._tasks.join())], timeout=_LAST_WRITES_S)
         await self.incoming.close()
         await self.remotes.close()

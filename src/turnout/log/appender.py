@@ -15,13 +15,12 @@ from typing import Final
 from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.factory import LedgerFactory, NewLedger
 from turnout.config.settings import Settings
-from turnout.errors import MetadataError, StorageError, TurnoutError, Unavailable
+from turnout.errors import StorageError, TurnoutError
 from turnout.log.cache import CachedRange, EntryCache
-from turnout.log.fenced_record import OwnershipLost, WriteFence
+from turnout.log.fenced_record import WriteFence, try_to_list
 from turnout.log.ledger_list import TopicLedgers
 from turnout.log.position_index import Ledger
 from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
-from turnout.metadata.store import VersionConflict
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.retry import Retry
@@ -69,7 +68,7 @@ class Appender:
         topic: TopicName,
         ledgers: TopicLedgers,
         cache: EntryCache,
-        write_fence: WriteFence,
+        fence: WriteFence,
     ) -> None:
         self.state = AppenderState.ROLLING
         self._factory = factory
@@ -77,7 +76,7 @@ class Appender:
         self._topic = topic
         self._ledgers = ledgers
         self._cache = cache
-        self._write_fence = write_fence
+        self._fence = fence
         self._tasks = Tasks()
         self._writer: LedgerWriter | None = None
         self._unsealed: LedgerWriter | None = None
@@ -140,7 +139,7 @@ class Appender:
 
     async def flush(self) -> None:
         """Waits until all that was appended is stored, unless storage is failing."""
-        self._write_fence.check()
+        self._fence.check()
         self.rate_limiter.release_all()
         if (self._in_flight or self._held) and not self.failure:
             self._flushes.append(over := asyncio.Event())
@@ -237,7 +236,7 @@ class Appender:
 
     async def _roll_while_needed(self) -> None:
         try:
-            while self._needs_new_ledger() and not self._write_fence.revoked:
+            while self._needs_new_ledger() and not self._fence.revoked:
                 if self.state is AppenderState.FAILED:
                     await self._retry.wait()
                 try:
@@ -245,7 +244,7 @@ class Appender:
                 except TurnoutError as error:
                     if self.state is AppenderState.FAILED:
                         self._note_failure(error)
-                    elif not self._write_fence.revoked:
+                    elif not self._fence.revoked:
                         log.warning("%s stays on its full ledger for now: %s", self._topic, error)
                         await asyncio.sleep(1)
         finally:
@@ -258,20 +257,11 @@ class Appender:
                     self._tasks.spawn(prepared.discard())
                     prepared = None
                 while not (self.state is AppenderState.CLOSED or unless()):
-                    self._write_fence.check()
+                    self._fence.check()
                     new = prepared or await new_ledger(self._factory, self._topic, self._ledgers.last_id)
                     prepared = None
-                    try:
-                        await self._continue_on(new)
+                    if await try_to_list(new, self._continue_on(new)):
                         return
-                    except VersionConflict:  # A switch began after the ledger was created.
-                        await new.discard()
-                    except (MetadataError, OwnershipLost):
-                        await new.discard()
-                        raise
-                    except Unavailable:
-                        new.writer.abandon()
-                        raise
             finally:
                 self._release_held()
 
@@ -292,7 +282,7 @@ class Appender:
         self.on_rolled()
 
     def _release_held(self) -> None:
-        if self.state is AppenderState.ROLLING and self._writer and not self._write_fence.revoked:
+        if self.state is AppenderState.ROLLING and self._writer and not self._fence.revoked:
             self._enter(AppenderState.WRITING)
         while self._held and self.state is AppenderState.WRITING:
             self._write(*self._held.popleft())

@@ -18,12 +18,12 @@ from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.deletion_rule import Discarded, Evidence, Superseded, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
 from turnout.cluster.ledgers.services import LedgerServices
-from turnout.errors import MetadataError, PreconditionFailed, StorageError, TurnoutError, Unavailable
+from turnout.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
-from turnout.log.fenced_record import FencedRecord, OwnershipLost, WriteFence
+from turnout.log.fenced_record import FencedRecord, WriteFence, try_to_list
 from turnout.log.position_index import LedgerIndex
-from turnout.metadata.store import ABSENT, Delete, Operation, Put, VersionConflict
+from turnout.metadata.store import ABSENT, Delete, Operation, Put
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
 from turnout.protocol.names import TopicName
@@ -187,15 +187,15 @@ class DurableCursor(Cursor):
         topic: TopicName,
         name: str,
         index: LedgerIndex,
-        write_fence: WriteFence,
+        fence: WriteFence,
         version: int = ABSENT,
     ) -> None:
         super().__init__(name, AckState(index.start))
         self._services = services
         self._topic = topic
         self._index = index
-        self._write_fence = write_fence
-        self._record = FencedRecord(services.store, paths.cursor(topic, name), version, write_fence)
+        self._fence = fence
+        self._record = FencedRecord(services.store, paths.cursor(topic, name), version, fence)
         self._content = CursorRecord(ledger=_NO_LEDGER)
         self._ledger: _OpenLedger | None = None
         self._was_left_as_changes = False
@@ -217,10 +217,10 @@ class DurableCursor(Cursor):
 
     @classmethod
     async def load(
-        cls, services: LedgerServices, topic: TopicName, name: str, index: LedgerIndex, write_fence: WriteFence
+        cls, services: LedgerServices, topic: TopicName, name: str, index: LedgerIndex, fence: WriteFence
     ) -> Self:
         found = await services.store.get(path := paths.cursor(topic, name))
-        cursor = cls(services, topic, name, index, write_fence, found.version)
+        cursor = cls(services, topic, name, index, fence, found.version)
         cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
         state = await saved_state(services, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
@@ -323,14 +323,14 @@ class DurableCursor(Cursor):
     async def _keep_saving(self) -> None:
         retry = Retry(0.05, 5)
         try:
-            while self._dirty and not (self._closed or self._write_fence.revoked):
+            while self._dirty and not (self._closed or self._fence.revoked):
                 await wait_for_event(self._hurry, SAVE_DELAY_S)
                 waiting, self._waiting, self._dirty = self._waiting, [], False
                 try:
                     await self._append_state()
                 except TurnoutError as error:
                     self._dirty, self._waiting = True, waiting + self._waiting
-                    if not (self._closed or self._write_fence.revoked):
+                    if not (self._closed or self._fence.revoked):
                         log.warning("cannot save subscription %r on %s yet: %s", self.name, self._topic, error)
                         self._answer(error)
                         await wait_for_event(self._hurry, retry.next_delay_s())
@@ -338,7 +338,7 @@ class DurableCursor(Cursor):
                     for saved in waiting:
                         saved(None)
                     self.on_saved()
-            if self._closed or self._write_fence.revoked:
+            if self._closed or self._fence.revoked:
                 async with self._writing:
                     self._answer(None if self._is_final else Unavailable(f"{self._topic} is being unloaded"))
         finally:
@@ -419,7 +419,7 @@ class DurableCursor(Cursor):
             await self._checkpoint(snapshot)
 
     async def _append(self, ledger: _OpenLedger, snapshot: CursorSnapshot) -> None:
-        self._write_fence.check()
+        self._fence.check()
         ledger.entries += 1
         ledger.size_bytes += len(data := snapshot.SerializeToString())
         await append_and_wait(ledger.writer, data)
@@ -464,17 +464,7 @@ class DurableCursor(Cursor):
         entries = cursor_format.to_entries(snapshot, _piece_bytes(self._services))
         while True:
             new = await _ledger_holding(self._services, self._topic, self.name, entries)
-            try:
-                await self._save_record(content, snapshot, new)
-            except VersionConflict:  # A switch began after the ledger was created.
-                await new.discard()
-            except (MetadataError, OwnershipLost):
-                await new.discard()
-                raise
-            except Unavailable:
-                new.writer.abandon()
-                raise
-            else:
+            if await try_to_list(new, self._save_record(content, snapshot, new)):
                 size_bytes = sum(map(len, entries))
                 self._use(_OpenLedger(new.writer, len(entries), size_bytes, 0, _room_for_changes(size_bytes)))
                 return

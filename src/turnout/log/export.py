@@ -10,15 +10,9 @@ from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Copied, Discarded, enqueue_deletion
 from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import Unavailable
-from turnout.log import compacted_format, references
+from turnout.log import compacted_format, ledger_list, references
 from turnout.log.deletion import discard_log, remove_records
-from turnout.log.ledger_list import (
-    IDENTITY,
-    migration_marker_of,
-    migration_state_of,
-    read_ledgers,
-    set_migration_marker,
-)
+from turnout.log.ledger_list import migration_marker_of, migration_state_of, read_ledgers, set_migration_marker
 from turnout.log.merge_writer import LogRecords, MergeWriter
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
@@ -50,6 +44,7 @@ class UnloadedLog:
 
     def __init__(self, services: LedgerServices, topic: TopicName, content: LedgerList, version: int) -> None:
         self._services = services
+        self._store = services.store
         self._topic = topic
         self._path = paths.log(topic)
         self._content = content
@@ -93,7 +88,7 @@ class UnloadedLog:
         also: list[Operation] = [guard]
         also += (Put(paths.cursor(self._topic, name), it.SerializeToString(), version) for name, it in cursors.items())
         set_migration_marker(self._content, marker)
-        await self._services.store.put(self._path, protobuf_records.packed(self._content), self._version, also)
+        await self._store.put(self._path, protobuf_records.packed(self._content), self._version, also)
 
     async def export(self) -> LogSnapshot:
         """With the live copies only."""
@@ -117,9 +112,7 @@ class UnloadedLog:
             del old[live]
         await self._drop_old_copies(old)
         cursors = await self._cursor_deletions(lambda *_: [])
-        await remove_records(
-            self._services.store, self.unchanged, cursors, [*chain(*map(self._as_copied, old.values()))]
-        )
+        await remove_records(self._store, self.unchanged, cursors, [*chain(*map(self._as_copied, old.values()))])
         self._content, self._version = LedgerList(), ABSENT
 
     async def discard(self) -> None:
@@ -154,7 +147,7 @@ class UnloadedLog:
 
     async def _write(self, log: LogRecords, marker: MigrationMarker, guards: Sequence[Operation]) -> None:
         """Cursors that do not fit one commit go first. Merging again with some of them written gives the same."""
-        store, version = self._services.store, self._version
+        store, version = self._store, self._version
         present = [] if version == ABSENT else map(decode_segment, await store.children(self._path))
         changes: list[Step] = [
             [Delete(paths.cursor(self._topic, name))] async for name in time_sliced(present) if name not in log.cursors
@@ -184,9 +177,7 @@ class UnloadedLog:
             content = protobuf_records.clone(self._content)
             for at, copies in due[:count]:
                 LedgerCopies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
-            self._version = await self._services.store.put(
-                self._path, protobuf_records.packed(content), self._version, queued
-            )
+            self._version = await self._store.put(self._path, protobuf_records.packed(content), self._version, queued)
             self._content = content
             for _, copies in due[:count]:
                 del old[copies.live]
@@ -212,15 +203,14 @@ class UnloadedLog:
             )
 
     async def _cursors(self) -> dict[str, CursorRecord]:
-        return await references.read_cursors(self._services.store, self._topic)
+        return await references.read_cursors(self._store, self._topic)
 
     async def _compaction(self) -> tuple[dict[str, CursorRecord], int]:
         """Only the cursor `__compaction`, if there is one, and its record's version."""
-        found = await self._services.store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
-        cursors = (
-            {compacted_format.CURSOR: protobuf_records.parse(CursorRecord, found.value, path)} if found.value else {}
-        )
-        return cursors, found.version
+        found = await self._store.get(path := paths.cursor(self._topic, compacted_format.CURSOR))
+        if not found.value:
+            return {}, ABSENT
+        return {compacted_format.CURSOR: protobuf_records.parse(CursorRecord, found.value, path)}, found.version
 
     def _walk(self, content: LedgerList, cursors: Mapping[str, CursorRecord]) -> AsyncIterator[references.ListedLedger]:
         return time_sliced(references.walk(str(self._topic), content, cursors, self._services.storage.first))
@@ -234,7 +224,7 @@ def empty_successor(log: TopicLog) -> LogSnapshot:
     content, carried = protobuf_records.clone(log.content), {}
     del content.ledgers[:]
     content.ClearField("trimmed_through")
-    for item in [item for item in content.properties if item.key == IDENTITY]:
+    for item in [item for item in content.properties if item.key == ledger_list.IDENTITY]:
         content.properties.remove(item)
     for cursor in log.durable_cursors:
         record = CursorRecord(ledger=-1, mark_ledger=log.last_ledger_id, mark_entry=_PAST_EVERY_ENTRY)

@@ -1,8 +1,9 @@
 """A metadata record that only a topic's owner writes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from turnout.cluster.ledgers.factory import NewLedger
 from turnout.errors import MetadataError, Unavailable
 from turnout.metadata.store import LeaseLost, MetadataStore, Operation, OutcomeUnknown, VersionConflict
 
@@ -36,9 +37,9 @@ class FencedRecord:
     then lost, and the topic is dropped.
     """
 
-    def __init__(self, store: MetadataStore, path: str, version: int, write_fence: WriteFence) -> None:
+    def __init__(self, store: MetadataStore, path: str, version: int, fence: WriteFence) -> None:
         self._store = store
-        self._write_fence = write_fence
+        self._fence = fence
         self.path = path
         self.version = version
 
@@ -55,11 +56,29 @@ class FencedRecord:
 
     @contextmanager
     def _fenced_if_in_doubt(self) -> Iterator[None]:
-        self._write_fence.check()
+        self._fence.check()
         try:
             yield
         except MetadataError as error:
             ours = isinstance(error, VersionConflict) and error.path == self.path
             if ours or isinstance(error, LeaseLost | OutcomeUnknown):
-                raise self._write_fence.lose(f"the topic is being unloaded: {error}") from None
+                raise self._fence.lose(f"the topic is being unloaded: {error}") from None
             raise
+
+
+async def try_to_list(new: NewLedger, save: Awaitable[None]) -> bool:
+    """Awaits the save that lists a new ledger. False if a storage switch began after the ledger was created.
+
+    A ledger that is certainly not listed is deleted. One that may be listed is left for the next owner to recover.
+    """
+    try:
+        await save
+    except (MetadataError, OwnershipLost) as error:
+        await new.discard()
+        if isinstance(error, VersionConflict):
+            return False
+        raise
+    except Unavailable:
+        new.writer.abandon()
+        raise
+    return True

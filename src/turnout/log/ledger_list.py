@@ -122,7 +122,7 @@ class TopicLedgers:
             self.index.append(ledger)
 
     @classmethod
-    async def load(cls, cluster: ClusterServices, topic: TopicName, write_fence: WriteFence) -> Self:
+    async def load(cls, cluster: ClusterServices, topic: TopicName, fence: WriteFence) -> Self:
         """Fences the former writer. Nothing may be served until `extend` has confirmed the end that this finds."""
         found = await cluster.store.get(path := paths.log(topic))
         if found.version == ABSENT:
@@ -148,7 +148,7 @@ class TopicLedgers:
                 last.entries, last.size_bytes, last.readable_at = recovered.entries, recovered.size_bytes, at
             else:
                 last.entries, last.is_gap = 1, True
-        return cls(topic, FencedRecord(cluster.store, path, found.version, write_fence), content, ledgers)
+        return cls(topic, FencedRecord(cluster.store, path, found.version, fence), content, ledgers)
 
     @property
     def identity(self) -> str:

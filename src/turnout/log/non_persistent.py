@@ -40,7 +40,7 @@ class _EmptyIndex(LedgerIndex):
 
 class _Unsaved(FencedRecord):
     async def save(self, value: bytes, also: Sequence[Operation] = ()) -> None:
-        self._write_fence.check()
+        self._fence.check()
 
 
 class _InFlight(EntryCache):
@@ -71,18 +71,16 @@ class _Relay(Appender):
 class NonPersistentLog(TopicLog):
     """A `TopicLog` that confirms each append at once, and has no ledger and no durable cursor."""
 
-    def __init__(
-        self, services: LedgerServices, topic: TopicName, budget: CacheBudget, write_fence: WriteFence
-    ) -> None:
+    def __init__(self, services: LedgerServices, topic: TopicName, budget: CacheBudget, fence: WriteFence) -> None:
         ledgers = TopicLedgers(
-            topic, _Unsaved(services.store, paths.log(topic), ABSENT, write_fence), stored.LedgerList(), []
+            topic, _Unsaved(services.store, paths.log(topic), ABSENT, fence), stored.LedgerList(), []
         )
         ledgers.index = _EmptyIndex()
         # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
         ledgers.index.append(Ledger(int(environment.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
-        super().__init__(services, topic, ledgers, budget, write_fence)
+        super().__init__(services, topic, ledgers, budget, fence)
         self.cache = _InFlight(budget)
-        self.appender = _Relay(services.factory, services.settings, topic, ledgers, self.cache, write_fence)
+        self.appender = _Relay(services.factory, services.settings, topic, ledgers, self.cache, fence)
 
     async def add_cursor(self, name: str, start: int, properties: Mapping[str, str]) -> DurableCursor:
         raise NotAllowed(f"{self.topic} keeps no messages, so a subscription lasts only as long as its consumers")

@@ -59,10 +59,8 @@ def walk(topic: str, content: LedgerList, cursors: Mapping[str, CursorRecord], f
     `first` is the storage cluster of the ledgers that have no stamp.
     """
     for number, (item, it) in enumerate(zip(content.ledgers, listed_ledgers(content, first), strict=True), 1):
-        is_sealed = number < len(content.ledgers)
-        data = LedgerReference(
-            LedgerKind.DATA, topic, it.id, it.copies, it.entries, it.size_bytes, is_sealed, it.is_gap
-        )
+        sealed = number < len(content.ledgers)
+        data = LedgerReference(LedgerKind.DATA, topic, it.id, it.copies, it.entries, it.size_bytes, sealed, it.is_gap)
         yield stamped_in(data, None, item.properties)
     for name, record in cursors.items():
         if copies := cursor_copies(record, first):
@@ -81,9 +79,8 @@ def compacted(
 
     def stamp(copies: LedgerCopies, stored: LedgerDescription | None) -> None:
         length = (stored.entries, stored.size_bytes) if stored else (found.entries, found.size_bytes)
-        compacted_format.write_into(
-            record, CompactedLedger(found.id, copies, *length), compacted_format.building(record)
-        )
+        unfinished = compacted_format.building(record)
+        compacted_format.write_into(record, CompactedLedger(found.id, copies, *length), unfinished)
 
     kind, is_known = LedgerKind.COMPACTED, found.entries is not None
     reference = LedgerReference(kind, topic, found.id, found.copies, found.entries or 0, found.size_bytes, is_known)

@@ -61,9 +61,8 @@ async def drop_sources_ledgers(cluster: ClusterServices, content: LedgerList) ->
     first = cluster.storage.first
     sources = {copy for item in listed for copy in LedgerCopies.read(item.id, item.properties, first).all}
     for item in list(content.ledgers):
-        if not is_stamped(item.properties) or sources.intersection(
-            LedgerCopies.read(item.id, item.properties, first).all
-        ):
+        copies = LedgerCopies.read(item.id, item.properties, first)
+        if not is_stamped(item.properties) or sources.intersection(copies.all):
             content.ledgers.remove(item)
 
 

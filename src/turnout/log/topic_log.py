@@ -53,20 +53,15 @@ class TopicLog:
     """
 
     def __init__(
-        self,
-        services: LedgerServices,
-        topic: TopicName,
-        ledgers: TopicLedgers,
-        budget: CacheBudget,
-        write_fence: WriteFence,
+        self, services: LedgerServices, topic: TopicName, ledgers: TopicLedgers, budget: CacheBudget, fence: WriteFence
     ) -> None:
         self.topic = topic
-        self.write_fence = write_fence
+        self.write_fence = fence
         self.index = ledgers.index
         self.opened_after = ledgers.last_id
         """The last ledger of the load before this one."""
         self.cache = EntryCache(budget)
-        self.appender = Appender(services.factory, services.settings, topic, ledgers, self.cache, write_fence)
+        self.appender = Appender(services.factory, services.settings, topic, ledgers, self.cache, fence)
         self.reader = LedgerReader(services.storage.router, self.change_addresses)
         self.is_terminated = ledgers.content.HasField("terminated_at")
         self.cursors: dict[str, Cursor] = {}
@@ -84,18 +79,16 @@ class TopicLog:
         cluster: ClusterServices,
         topic: TopicName,
         budget: CacheBudget,
-        write_fence: WriteFence,
-        prepared: NewLedger | None = None,
+        fence: WriteFence,
+        prepared: NewLedger | None,
     ) -> Self:
         """Fences any former writer, and continues on a new ledger."""
         services = cluster.ledger_services
-        log = cls(services, topic, await TopicLedgers.load(cluster, topic, write_fence), budget, write_fence)
+        log = cls(services, topic, await TopicLedgers.load(cluster, topic, fence), budget, fence)
         await log.appender.roll(prepared=prepared)
         try:
             names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-            cursors = await for_each(
-                names, lambda name: _kind(name).load(services, topic, name, log.index, write_fence)
-            )
+            cursors = await for_each(names, lambda name: _kind(name).load(services, topic, name, log.index, fence))
         except BaseException:
             log.abandon(f"{topic} could not be loaded")
             raise
@@ -208,9 +201,8 @@ class TopicLog:
         """For loading, which must not wait for storage that was abandoned. None if the entry is out of reach."""
         if (ledger := self.index.ledger_at(offset)).is_gap:
             return None
-        return await self._services.storage.router.unless_abandoned(
-            ledger.copies.live.cluster, lambda: self.read(offset)
-        )
+        router = self._services.storage.router
+        return await router.unless_abandoned(ledger.copies.live.cluster, lambda: self.read(offset))
 
     async def entry(self, offset: int) -> bytes:
         run = await self.read(offset, max_bytes=1)

@@ -138,9 +138,8 @@ async def admit_consumer(
         is_idle = is_unused and index.start == index.end
         await schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
     if request.start_seconds_ago:
-        start, compacted_at = await seek.at_time(
-            topic.log, int((environment.time() - request.start_seconds_ago) * 1000)
-        )
+        since_ms = int((environment.time() - request.start_seconds_ago) * 1000)
+        start, compacted_at = await seek.at_time(topic.log, since_ms)
     elif request.HasField("start_at") and not request.durable:
         # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.
         start, compacted_at = seek.at_position(topic.log, Position(request.start_at.ledger, request.start_at.entry))

@@ -32,11 +32,9 @@ class Redirect:
 
     def via_cluster(self, remote: RemoteCluster) -> Self:
         """As an answer from that cluster reads here. One that already names a third cluster stays as it is."""
-        return (
-            self
-            if self.is_cross_cluster
-            else replace(self, cluster_url=remote.service_url, cluster_url_tls=remote.service_url_tls)
-        )
+        if self.is_cross_cluster:
+            return self
+        return replace(self, cluster_url=remote.service_url, cluster_url_tls=remote.service_url_tls)
 
     @classmethod
     def to(cls, broker: BrokerInfo) -> Self:

@@ -58,19 +58,19 @@ class ProducerAccess:
         self.exclusive_producer: str | None = None
         """The sole producer, whether it is connected, being admitted or on its way here."""
         self._expected: set[str] = set()
-        self._waiting_turns: deque[asyncio.Event] = deque()
+        self._queue: deque[asyncio.Event] = deque()
         self._expiry: asyncio.TimerHandle | None = None
         self._fencings = 0
 
     @property
     def waiting(self) -> int:
-        return len(self._waiting_turns)
+        return len(self._queue)
 
     def to_hand_over(self) -> list[str]:
         """The producers that a waiting one must not get ahead of at the next owner."""
         if self.exclusive_producer:
             return [self.exclusive_producer]
-        return [*self._expected, *(each.name for each in self._topic.publishers)] if self._waiting_turns else []
+        return [*self._expected, *(each.name for each in self._topic.publishers)] if self._queue else []
 
     def expect(self, names: Iterable[str], exclusive_producer: str | None) -> None:
         self._expected, self.exclusive_producer = set(names), exclusive_producer
@@ -84,9 +84,7 @@ class ProducerAccess:
         if options.access is not AccessMode.Shared:
             if self.exclusive_producer != options.name:
                 raise ProducerFenced(f"another producer has taken {self._topic.name} for itself")
-        elif self.exclusive_producer or (
-            self._waiting_turns and options.name not in self._expected and not options.attempt
-        ):
+        elif self.exclusive_producer or (self._queue and options.name not in self._expected and not options.attempt):
             raise ProducerBusy(f"{_HAS_EXCLUSIVE}: {self._topic.name} is taken, or waited for")
         self._expected.discard(options.name)
 
@@ -100,7 +98,7 @@ class ProducerAccess:
                 self._topic.disconnect(former)
         elif options.access is AccessMode.ExclusiveWithFencing:
             self._fence()
-        elif self._is_taken(options.name) or self._waiting_turns:
+        elif self._is_taken(options.name) or self._queue:
             if options.access is AccessMode.Exclusive:
                 opening = _HAS_EXCLUSIVE if self.exclusive_producer else "Topic has existing shared producers"
                 raise ProducerFenced(f"{opening}: {self._topic.name} has another producer")
@@ -120,11 +118,11 @@ class ProducerAccess:
         self._expected.discard(name)
         if self.exclusive_producer == name and name not in self._topic.producers:
             self.exclusive_producer = None
-        if self._waiting_turns:
-            self._waiting_turns[0].set()
+        if self._queue:
+            self._queue[0].set()
 
     def wake_all(self) -> None:
-        for turn in self._waiting_turns:
+        for turn in self._queue:
             turn.set()
 
     def _stop_expecting(self) -> None:
@@ -149,10 +147,10 @@ class ProducerAccess:
             producer.when_drained(partial(self._topic.disconnect, producer))
 
     async def _wait_for_turn(self, name: str, still_wanted: Callable[[], None]) -> None:
-        self._waiting_turns.append(turn := asyncio.Event())
+        self._queue.append(turn := asyncio.Event())
         fencings = self._fencings
         try:
-            while self._waiting_turns[0] is not turn or self._is_taken(name):
+            while self._queue[0] is not turn or self._is_taken(name):
                 await wait_for_event(turn, _RECHECK_S)
                 still_wanted()
                 if self._topic.is_closing:  # It stays in line until the handover record has been made.
@@ -161,6 +159,6 @@ class ProducerAccess:
                 if self._fencings != fencings:
                     raise ProducerFenced(f"another producer has taken {self._topic.name}, with fencing")
         finally:
-            self._waiting_turns.remove(turn)
-            if self._waiting_turns:
-                self._waiting_turns[0].set()
+            self._queue.remove(turn)
+            if self._queue:
+                self._queue[0].set()

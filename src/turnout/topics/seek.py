@@ -116,11 +116,8 @@ def acked_through(log: TopicLog, subscription: Subscription, last: MessageId) ->
     A reader that has been taken past markers is told so. That is how the Spark source knows that no message follows.
     """
     ledger, entry = log.index.position(subscription.cursor.acks.floor - 1)
-    if (
-        subscription.reads_compacted
-        and (compacted_at := compacted_read_position(subscription.cursor))
-        and compacted_at < log.index.first
-    ):
+    compacted_at = compacted_read_position(subscription.cursor)
+    if subscription.reads_compacted and compacted_at and compacted_at < log.index.first:
         ledger, entry = compacted_at.ledger, max(-1, compacted_at.entry - 1)
     has_skipped = subscription.dispatcher and subscription.dispatcher.has_skipped and not subscription.reads_compacted
     if last.entry >= 0 and not has_skipped:

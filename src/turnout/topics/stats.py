@@ -181,13 +181,9 @@ def _producer_stats(producer: Producer) -> Json:
         "producerId": producer.options.id,
         "producerName": producer.name,
         "accessMode": producer.options.access.name,
+        "averageMsgSize": producer.meter.average_bytes,
     }
-    return (
-        identity
-        | {"averageMsgSize": producer.meter.average_bytes}
-        | _flow("In", [producer.meter])
-        | _connection(producer)
-    )
+    return identity | _flow("In", [producer.meter]) | _connection(producer)
 
 
 def _subscription_stats(topic: Topic, subscription: Subscription) -> Json:

@@ -119,15 +119,8 @@ class Subscription:
         counts = islice(((o, count) for o, count in self._redeliveries.items() if o not in acks), MAX_REDELIVERY_COUNTS)
         reader_at = None if self.cursor.durable else index.position(acks.floor)
         redeliveries = [(*index.position(offset), count) for offset, count in counts]
-        return SubscriptionState(
-            self.name,
-            self.type,
-            reader_at,
-            self.seek_pending,
-            redeliveries,
-            self.reads_compacted,
-            compacted_read_position(self.cursor),
-        )
+        compacted = (self.reads_compacted, compacted_read_position(self.cursor))
+        return SubscriptionState(self.name, self.type, reader_at, self.seek_pending, redeliveries, *compacted)
 
     def take_over(self, state: SubscriptionState) -> None:
         self.type, self.seek_pending = state.type, state.seek_pending
@@ -294,12 +287,7 @@ class Subscription:
                 self.wake()
 
     def _tell_of_end(self) -> None:
-        if (
-            self._log.is_terminated
-            and self.dispatcher
-            and not self.backlog
-            and not self.dispatcher.has_unread_compacted
-        ):
+        if self._log.is_terminated and self.dispatcher and not (self.backlog or self.dispatcher.has_unread_compacted):
             for consumer in self.consumers:
                 if consumer.awaits_end:
                     consumer.awaits_end = False

@@ -47,6 +47,8 @@ from turnout.topics.subscription import Subscription
 _PLACE_KEPT_S: Final = 5.0
 _SHARED_UNSUBSCRIBE: Final = "Unconnected or shared consumer attempting to unsubscribe while others are connected"
 
+Replicate = Callable[["Topic"], ReplicationHook]
+
 
 class Topic:
     """One load of one topic or partition on this broker: Pulsar's `PersistentTopic`.
@@ -56,13 +58,7 @@ class Topic:
     still store what was accepted. Producers' names are unique, and each subscription has one cursor in the log.
     """
 
-    def __init__(
-        self,
-        log: TopicLog,
-        policies: Policies,
-        cluster: ClusterServices,
-        replicate: Callable[["Topic"], ReplicationHook],
-    ) -> None:
+    def __init__(self, log: TopicLog, policies: Policies, cluster: ClusterServices, replicate: Replicate) -> None:
         self.state = TopicState.LOADING
         self.name = log.topic
         self.log = log
@@ -82,7 +78,7 @@ class Topic:
         self.subscribe_limiter = SubscribeRateLimiter()
         self._why_closing = ""
         self._policy_store = cluster.policies
-        self._max_deduplicated = cluster.settings.deduplication_producers
+        self._dedup_capacity = cluster.settings.deduplication_producers
         self._dispatch_rate = RateLimit(self.publish_path.meter)
         self._changing = asyncio.Lock()
         """Held while subscriptions or policies change."""
@@ -98,7 +94,7 @@ class Topic:
         name: TopicName,
         budget: CacheBudget,
         write_fence: WriteFence,
-        replicate: Callable[["Topic"], ReplicationHook],
+        replicate: Replicate,
         prepared: NewLedger | None = None,
         handover: Handover | None = None,
     ) -> Self:
@@ -304,7 +300,7 @@ class Topic:
             policies = await self._policy_store.resolve(self.name)
             if policies.deduplication and not self.publish_path.deduplication:
                 self.publish_path.deduplication = await Deduplication.load(
-                    self.log, self.producers, self._max_deduplicated
+                    self.log, self.producers, self._dedup_capacity
                 )
             elif not policies.deduplication and (cursor := self.log.cursors.get(deduplication.CURSOR)):
                 self.publish_path.deduplication = None
@@ -390,9 +386,7 @@ class Topic:
         try:
             if not self.is_closing:  # It may have been fenced since the caller decided on this.
                 self._enter(TopicState.SEALING, reason)
-            await quiesce.stop_between_messages(
-                self.log, list(self.producers.values()), list(self.subscriptions.values())
-            )
+            await quiesce.stop_between_messages(self.log, [*self.producers.values()], [*self.subscriptions.values()])
             async with self._changing:
                 await self.log.appender.flush()
                 if self.publish_path.deduplication:
@@ -418,14 +412,8 @@ class Topic:
 
     def handover(self) -> Handover:
         states = [each.hand_over() for each in self.subscriptions.values() if not each.is_abandoned]
-        return Handover(
-            str(self.name),
-            self.log.last_ledger_id,
-            states,
-            self.access.to_hand_over(),
-            self.access.exclusive_producer,
-            self.compaction.is_running,
-        )
+        awaited, exclusive = self.access.to_hand_over(), self.access.exclusive_producer
+        return Handover(str(self.name), self.log.last_ledger_id, states, awaited, exclusive, self.compaction.is_running)
 
     def release(self, to: Redirect | None) -> None:
         """Closes the clients of a sealed or fenced topic. With no redirect, they look the topic up again."""

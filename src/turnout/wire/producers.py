@@ -55,9 +55,9 @@ class ProducerCommands:
             raise NotAllowed(f"there is no producer access mode {request.access_mode}")
         name, settings = TopicName.parse_any(request.topic), self._broker.cluster.settings
 
-        def on_queued(producer_name: str) -> None:
+        def on_queued(given_name: str) -> None:
             notice = wire.ProducerSuccess(
-                request_id=request.request_id, name=producer_name, schema_version=b"", ready=False
+                request_id=request.request_id, name=given_name, schema_version=b"", ready=False
             )
             if not self._may_wait:
                 raise ProducerQueued(encode(producer_success=notice))
@@ -71,9 +71,8 @@ class ProducerCommands:
             )
 
         async def attach(topic: Topic) -> AdmittedProducer:
-            return await past_dead_clients(
-                settings, self._client, partial(admit, topic), partial(_holders, topic, request)
-            )
+            holders = partial(_holders, topic, request)
+            return await past_dead_clients(settings, self._client, partial(admit, topic), holders)
 
         async with self._pending_opens.begin(request.producer_id) as still_wanted:
             if attached := self._attached.get(request.producer_id):  # The client asked again before our answer.
@@ -176,11 +175,10 @@ class ProducerCommands:
         self._attached.clear()
 
     def _refuse(self, attached: AdmittedProducer, send: wire.Send, header: wire.EntryHeader, entry: bytes) -> bool:
-        if attached.producer.is_stopped or not (
-            reason := admission.why_refused(attached.topic.policies, header, entry)
-        ):
+        topic, producer, _ = attached
+        if producer.is_stopped or not (reason := admission.why_refused(topic.policies, header, entry)):
             return False
-        attached.producer.refuse(send, reason)
+        producer.refuse(send, reason)
         return True
 
     def _refuse_clusters(self, attached: AdmittedProducer, send: wire.Send, header: wire.EntryHeader) -> bool:

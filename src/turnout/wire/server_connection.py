@@ -112,9 +112,8 @@ class ServerConnection(FrameTransport):
         if not self._is_forwarded(consumer_id) and to and (attached := self._consumers.attached.get(consumer_id)):
             self._forwarder.start_queue(consumer_id, attached.topic.name, attached.subscription.name, None)
         if self._consumers.forget(consumer_id):
-            self._forwarder.close_after_forwarding(
-                consumer_id, close(consumer_id, self._followable(to), is_consumer=True)
-            )
+            frame = close(consumer_id, self._followable(to), is_consumer=True)
+            self._forwarder.close_after_forwarding(consumer_id, frame)
 
     def arriving(self, producer_id: int) -> tuple[wire.EntryHeader, int] | None:
         if not (begun := self._parser.peek(FRAME_PADDING_BYTES)):
