@@ -1,22 +1,26 @@
-"""`turnout broker --check`."""
+"""`turnout broker --check`: says what a broker would refuse or could not serve, and changes nothing."""
 
 import asyncio
 import os
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 import click
 
-from turnout.cli.settings_check import check_creatable, check_start
+from turnout.auth.authenticator import Authenticator
 from turnout.cli.terminal_text import one_line
+from turnout.client.credentials import Credentials
 from turnout.cluster import paths
 from turnout.cluster.ledgers.storage_registry import RESERVED_NAMES
 from turnout.cluster.metadata_stores import check_store_record
+from turnout.config.keys import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.metadata.backends import open_metadata, sqlite_path
 from turnout.metadata.store import ABSENT
+from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
 from turnout.server.backends import real_backends
 from turnout.storage.backends import configured_uri, open_storage
@@ -30,12 +34,12 @@ _UNSEEN: Final = (".", "lost+found")
 
 def print_check(settings: Settings) -> bool:
     """Prints what a broker would and could not serve. Returns whether it could serve everything."""
-    check_start(settings)
+    _check_settings(settings)
     urls = filter(None, (settings.metadata_url, settings.configuration_url))
     databases = [sqlite_path(url) for url in urls if not url.startswith("zk:")]
     if absent := [path for path in databases if not os.path.exists(path)]:
         for path in absent:
-            check_creatable(path)
+            _check_creatable(path)
         asyncio.run(_check_other_stores(settings, absent))
         click.echo(one_line(f"{absent[0]} does not exist. A broker would create it, and start empty."))
         return True
@@ -49,6 +53,33 @@ def print_check(settings: Settings) -> bool:
     for finding in report.findings:
         click.echo(f"  {one_line(str(finding))}")
     return not report.findings
+
+
+def _check_settings(settings: Settings) -> None:
+    """What a start would refuse before it has read a store.
+
+    A port that is in use passes, since the broker that is to be replaced may still have it.
+    """
+    Authenticator(settings)
+    Credentials.of_broker(settings).checked()
+    for port, is_web in ((settings.tls_port, False), (settings.web_tls_port, True)):
+        if port != CLOSED:
+            ServerTls(settings, is_web=is_web)
+    ports = [port for port in (settings.port, settings.tls_port, settings.web_port, settings.web_tls_port) if port > 0]
+    if twice := [port for port in ports if ports.count(port) > 1]:
+        raise BadSettings(f"port {twice[0]} is given twice. The binary protocol and the admin API each need their own")
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in settings.bind_address else socket.AF_INET) as probe:
+            probe.bind((settings.bind_address, 0))
+    except (OSError, TypeError, UnicodeError) as error:
+        raise BadSettings(f"cannot listen on {settings.bind_address!r}: {error}") from None
+
+
+def _check_creatable(path: Path) -> None:
+    """For a file or a folder that does not exist yet."""
+    nearest = next(each for each in path.parents if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise BadSettings(f"cannot create {path}: {nearest} is not a folder that this user may write to")
 
 
 async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
@@ -81,9 +112,9 @@ async def _check_first_storage(settings: Settings, new_databases: Sequence[Path]
         raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
     folder = local_path(uri, "file", "file:///abs/dir") if uri.startswith("file:") else None
     if folder and not os.path.exists(folder):
-        check_creatable(folder)
+        _check_creatable(folder)
     elif folder and folder.is_dir() and all(each.name.startswith(_UNSEEN) for each in folder.glob("*")):
-        check_creatable(folder / "ledgers")
+        _check_creatable(folder / "ledgers")
     else:
         await (await open_storage(uri)).close()
         return

@@ -36,6 +36,8 @@ def parse_service_url(url: str) -> list[HostAddress]:
 
 @dataclass(frozen=True)
 class OfficialClient:
+    """The URL and the login of `turnout client`. `connect` makes a `pulsar.Client` of them."""
+
     hosts: Sequence[HostAddress]
     credentials: Credentials
 

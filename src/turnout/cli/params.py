@@ -38,6 +38,12 @@ def required(names: str, kind: "click.ParamType[Any]", help: str, example: str, 
     return option(names, kind, help, example, required=True, **settings)
 
 
+def pairs(names: str, help: str, example: str = "", **settings: Any) -> click.Option:
+    """A flag that takes `a=1,b=2` and may be repeated. Its value is one dict."""
+    settings |= {"multiple": True, "callback": lambda _context, _param, given: value_types.merged(given)}
+    return option(names, value_types.PAIRS, help, example, **settings)
+
+
 def renamed(flag: Any, names: str) -> click.Option:
     """The same required option, under other names."""
     return required(names, flag.type, flag.help, flag.example)

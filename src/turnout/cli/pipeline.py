@@ -35,6 +35,11 @@ def _options(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
 
 
+def _seconds(name: str, least: int, default: int, help: str) -> Decorator:
+    kind = click.IntRange(least, 86_400)
+    return click.option(name, type=kind, default=default, show_default=True, metavar="SECONDS", help=help)
+
+
 _COMMON: Final = _options(
     click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to read."),
     click.option("--scope", help="A full topic name, tenant/namespace, or a tenant.  [default: the whole cluster]"),
@@ -44,14 +49,7 @@ _COMMON: Final = _options(
         "--master", default="local[*]", show_default=True, help="Any Spark master, or sc:// for Spark Connect."
     ),
     click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeat it for more."),
-    click.option(
-        "--timeout",
-        type=click.IntRange(1, 86_400),
-        default=120,
-        show_default=True,
-        metavar="SECONDS",
-        help="How long a cluster may fail to answer.",
-    ),
+    _seconds("--timeout", 1, 120, "How long a cluster may fail to answer."),
     click.option("--json", "as_json", is_flag=True, help="Print the result as one line of JSON."),
 )
 _TARGET: Final = _options(
@@ -155,14 +153,7 @@ def pipeline() -> None:
 @click.option("--save", type=_FILE, help="Record a fingerprint of the source.")
 @click.option("--against", type=_FILE, help="Compare the source with a fingerprint.")
 @click.option("--html", type=_FILE, help="Also write the report as a web page.")
-@click.option(
-    "--wait",
-    type=click.IntRange(0, 86_400),
-    default=30,
-    show_default=True,
-    metavar="SECONDS",
-    help="How long replication or a running mirror may take to catch up.",
-)
+@_seconds("--wait", 0, 30, "How long replication or a running mirror may take to catch up.")
 @_TARGET
 def audit(save: Path | None, against: Path | None, html: Path | None, wait: int, **given: Any) -> None:
     """Prove that every message, cursor and schema was kept. Exits with 1 on any difference."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 import click
 
@@ -106,6 +106,10 @@ def _json_file(text: str) -> object:
 
 def name(kind: str) -> ValueType:
     return ValueType("name", functools.partial(check_name, kind))
+
+
+def one_of(literal: object) -> "click.Choice[str]":
+    return click.Choice(get_args(literal))
 
 
 def merged(pairs: Iterable[Mapping[str, str]]) -> dict[str, str]:

@@ -4,22 +4,30 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final
 from urllib.parse import quote
 
 import click
 
 from turnout.cli import terminal_text
-from turnout.cli.params import query_of, words_of
+from turnout.cli.params import NAMESPACE, SUBSCRIPTION, TOPIC, query_of, words_of
 from turnout.client.admin import ENCODED_ONCE, AdminClient
 from turnout.protocol.names import NamespaceName, TopicName
 
 Args = SimpleNamespace
+Route = str | Callable[[Args], str]
 Show = Callable[[Any], Iterable[str]]
+
+
+def body_flag(args: Args) -> object:
+    """A flag whose value is the request's whole body is named `body`."""
+    return getattr(args, "body", None)
 
 
 @dataclass(frozen=True)
 class AdminSession:
+    """What `turnout admin` hands to each verb: the client, and whether to print JSON."""
+
     admin: AdminClient
     as_json: bool
 
@@ -32,11 +40,11 @@ class AdminSession:
 class Verb:
     name: str
     help: str
-    route: str | Callable[[Args], str]
+    route: Route
     """A method and a path, in which `{name}` stands for the value of a flag or argument."""
     params: Sequence[click.Parameter] = ()
     _: KW_ONLY
-    body: Callable[[Args], object] = lambda _: None
+    body: Callable[[Args], object] = body_flag
     before: Callable[[AdminClient, Args], None] | None = None
     """Checks flags against each other, or fills in defaults that only the broker knows."""
     answer: Callable[[Any], object] = lambda answer: answer
@@ -82,6 +90,24 @@ class Verb:
         return (self.route if isinstance(self.route, str) else self.route(args)).split()
 
 
+def verbs_on(prefix: str, *subject: click.Parameter) -> Callable[..., Verb]:
+    """Makes verbs as `Verb` does. Their paths are below `prefix`, and their first parameters are `subject`."""
+
+    def make(name: str, help: str, route: Route, params: Sequence[click.Parameter] = (), **details: Any) -> Verb:
+        def whole_route(args: Args) -> str:
+            method, _, rest = (route if isinstance(route, str) else route(args)).partition(" ")
+            return f"{method} {prefix}{rest}"
+
+        return Verb(name, help, whole_route, [*subject, *params], **details)
+
+    return make
+
+
+on_namespace: Final = verbs_on("/namespaces/{namespace}", NAMESPACE)
+on_topic: Final = verbs_on("/persistent/{topic}", TOPIC)
+on_subscription: Final = verbs_on("/persistent/{topic}/subscription/{subscription}", TOPIC, SUBSCRIPTION)
+
+
 def group(name: str, help: str, verbs: Iterable[Verb]) -> click.Group:
     commands = [verb.command(name) for verb in verbs]
     return click.Group(name, commands, help=help, epilog=commands[0].epilog)
@@ -90,7 +116,7 @@ def group(name: str, help: str, verbs: Iterable[Verb]) -> click.Group:
 def exactly_one(**flags: str) -> Callable[[AdminClient, Args], None]:
     def check(_: AdminClient, args: Args) -> None:
         values = (getattr(args, name) for name in flags)
-        if sum(value is not None and value is not False and value != () for value in values) != 1:
+        if sum(value is not None and value is not False and value != {} for value in values) != 1:
             raise click.UsageError(f"give either {' or '.join(flags.values())}")
 
     return check

@@ -39,6 +39,11 @@ CLUSTER_KEYS: Final = (
 
 @dataclass(frozen=True, kw_only=True)
 class Credentials:
+    """A login and a set of TLS settings, where Pulsar's clients have an `Authentication` and their TLS options.
+
+    It is immutable and can be pickled. Its `repr` shows no secret.
+    """
+
     method: str = "none"
     """`token`, `basic`, `tls` or `none`, as CONNECT names them."""
     parameters: str = field(default="", repr=False)

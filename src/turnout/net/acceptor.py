@@ -1,4 +1,4 @@
-"""Where connections wait until they have said who they are. It has a fixed size, and the oldest makes room.
+"""Accepts connections. Only a fixed number may be idle or not logged in, and the oldest is closed to make room.
 
 So idle strangers cost a bounded amount of memory and of file descriptors, and never keep a real client out.
 """
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _ACCEPTS_AT_ONCE: Final = 32
 _HANDSHAKE_S: Final = 30.0
 _TLS_CLOSE_S: Final = 2.0
-_REST_S: Final = 1.0
+_PAUSE_S: Final = 1.0
 _EVICTED: Final = Counter("turnout_lobby_evicted", "Idle or unidentified connections that were closed to make room.")
 _FAILED_HANDSHAKES: Final = Counter("turnout_tls_handshake_failures", "TLS handshakes that failed.")
 
@@ -37,9 +37,15 @@ def open_file_limit() -> int:
 
 
 class Acceptor:
+    """Accepts connections on a server's ports, and bounds those that nothing is known of.
+
+    A connection is evictable during its TLS handshake, and between its server's calls of `enter` and `leave`. There are
+    never more of those than the capacity, which is at most an eighth of the limit on open files.
+    """
+
     def __init__(self, capacity: int) -> None:
         self._capacity = min(capacity, open_file_limit() // 8)
-        self._waiting: dict[object, Callable[[], object]] = {}
+        self._evictable: dict[object, Callable[[], object]] = {}
         """Oldest first, each with what closes it."""
         self._ports: list[ListeningPort] = []
         self._handshakes = Tasks()
@@ -50,14 +56,14 @@ class Acceptor:
         port.bound.setblocking(False)
         self._watch(port, accept)
 
-    def enter(self, guest: object, evict: Callable[[], object]) -> None:
-        self._waiting[guest] = evict
-        if len(self._waiting) > self._capacity:
+    def enter(self, connection: object, evict: Callable[[], object]) -> None:
+        self._evictable[connection] = evict
+        if len(self._evictable) > self._capacity:
             _EVICTED.inc()
-            self._waiting.pop(next(iter(self._waiting)))()
+            self._evictable.pop(next(iter(self._evictable)))()
 
-    def leave(self, guest: object) -> None:
-        self._waiting.pop(guest, None)
+    def leave(self, connection: object) -> None:
+        self._evictable.pop(connection, None)
 
     async def close(self) -> None:
         """Takes no more connections."""
@@ -80,7 +86,7 @@ class Acceptor:
             except OSError as error:
                 log.warning("cannot accept connections at %s just now: %s", port.url, error.strerror)
                 asyncio.get_running_loop().remove_reader(port.bound)
-                asyncio.get_running_loop().call_later(_REST_S, self._watch, port, accept)
+                asyncio.get_running_loop().call_later(_PAUSE_S, self._watch, port, accept)
                 return
             self._handshakes.spawn(self._connect(accepted, port.tls, accept))
 

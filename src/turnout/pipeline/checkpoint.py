@@ -23,6 +23,8 @@ class _Stored(msgspec.Struct):
 
 
 class Checkpoint(Generic[S]):
+    """`state` is the last one that `save` has made durable, or the fresh one. A crash leaves a whole file."""
+
     def __init__(self, folder: Path, job: dict[str, str | None], fresh: S) -> None:
         self._path, self._job, self.state = folder / "progress.json", job, fresh
         self.is_new = not self._path.exists()

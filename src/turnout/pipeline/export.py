@@ -52,6 +52,8 @@ class Exported(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
+    """The settings of one run of `turnout pipeline export`."""
+
     source: Endpoint
     scope: str | None
     output: str
@@ -67,35 +69,35 @@ class Export:
         output = self.output if "://" in self.output else Path(self.output).absolute().as_uri()
         job = {"command": "export", "--scope": self.scope, "--output": output, "--raw": str(self.raw)}
         fresh = _State(Offset(subscription=f"{EXPORT_PREFIX}-{uuid.uuid4().hex[:12]}"))
-        follower = OffsetPlanner(self.source, fail_on_data_loss=not self.accept_loss, cure="Add --accept-loss to go on")
+        planner = OffsetPlanner(self.source, fail_on_data_loss=not self.accept_loss, cure="Add --accept-loss to go on")
         with open_checkpoint(self.checkpoint, job, fresh) as checkpoint:
             formats = self._formats(logs)
             exported = Exported(len({log.base for log in logs}), checkpoint.state.done.subscription)
-            ends = {name: history.end for name, history in follower.look(logs).items()}
+            ends = {name: history.end for name, history in planner.look(logs).items()}
             while True:
                 state = checkpoint.state
-                histories = follower.look(sorted({*logs, *map(TopicName.parse, state.done.topics)}), state.done)
-                follower.release(state.done, histories)
-                step = state.planned or follower.step(
+                histories = planner.look(sorted({*logs, *map(TopicName.parse, state.done.topics)}), state.done)
+                planner.release(state.done, histories)
+                step = state.planned or planner.step(
                     state.done, histories, ReadLimits(size_bytes=self.step_bytes), ends
                 )
                 if step is state.done:
                     break
                 checkpoint.save(_State(state.done, step, state.steps))
-                extents = follower.extents(state.done, step, {} if state.planned else histories)
-                follower.hold(step, histories)
+                extents = planner.extents(state.done, step, {} if state.planned else histories)
+                planner.hold(step, histories)
                 if state.planned:
-                    self._sweep()
+                    self._remove_staging_folders()
                 if extents := [extent for extent in extents if extent]:
                     self._write(spark(), extents, formats, f"{step.subscription[-12:]}-{state.steps:06}")
                     exported.steps += 1
                     exported.entries += sum(extent.entries for extent in extents)
                 checkpoint.save(_State(step, None, state.steps + 1))
             if self.release:
-                follower.unsubscribe(checkpoint.state.done)
+                planner.unsubscribe(checkpoint.state.done)
         return exported
 
-    def _sweep(self) -> None:
+    def _remove_staging_folders(self) -> None:
         """A killed run's half-written files are hidden from Spark and Arrow, but not from a plain glob."""
         for staging in () if "://" in self.output else Path(self.output).glob(".spark-staging-*"):
             shutil.rmtree(staging, ignore_errors=True)

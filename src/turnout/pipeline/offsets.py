@@ -47,6 +47,8 @@ class TopicOffset(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Offset(msgspec.Struct, frozen=True):
+    """How far every topic is read after a step. For a stream, it is the offset that Spark stores."""
+
     format: int = FORMAT
     subscription: str = ""
     """Empty before the first step."""
@@ -59,6 +61,12 @@ class Offset(msgspec.Struct, frozen=True):
 
 
 class OffsetPlanner:
+    """Plans the steps over one cluster's topics, and moves the subscription that trails them.
+
+    Progress is in the `Offset` that the caller stores. What is kept here only saves repeated acks and lets topics take
+    turns, so a new planner can go on from any offset.
+    """
+
     def __init__(self, endpoint: Endpoint, *, fail_on_data_loss: bool, cure: str) -> None:
         self._endpoint = endpoint
         self._fail_on_data_loss = fail_on_data_loss
@@ -71,11 +79,11 @@ class OffsetPlanner:
         """With `done`, also at a cluster that the topic has been drained from before it was read to its end."""
 
         def look(topic: TopicName) -> TopicHistory:
-            mark = done.topics.get(str(topic)) if done else None
+            seen = done.topics.get(str(topic)) if done else None
             try:
-                return history_of(self._endpoint, topic, mark.through if mark else LATEST)
+                return history_of(self._endpoint, topic, seen.through if seen else LATEST)
             except Unavailable:
-                if self._fail_on_data_loss or not mark:
+                if self._fail_on_data_loss or not seen:
                     raise
                 return history_of(self._endpoint, topic)
 
@@ -90,34 +98,34 @@ class OffsetPlanner:
         begin: Callable[[TopicHistory], Position] = lambda _: EARLIEST,
     ) -> Offset:
         """Returns `start` if there is nothing new. `begin` places a topic that `start` lacks."""
-        marks = {name: TopicOffset(mark.through, is_behind=mark.is_behind) for name, mark in start.topics.items()}
+        topics = {name: TopicOffset(seen.through, is_behind=seen.is_behind) for name, seen in start.topics.items()}
         unread: dict[str, Extent] = {}
         after: Position | None
         for name, history in histories.items():
-            if name not in marks:
+            if name not in topics:
                 if not history.layouts:
                     continue
                 after = max(min(begin(history), history.end), Position(history.layouts[0].ledgers[0], -1))
-                marks[name] = TopicOffset(after, after)
-            elif (after := self._resume_after(history, marks[name], start.subscription)) is None:
-                del marks[name]
+                topics[name] = TopicOffset(after, after)
+            elif (after := self._resume_after(history, topics[name], start.subscription)) is None:
+                del topics[name]
                 continue
-            elif after != marks[name].through:
-                marks[name] = TopicOffset(after, after)
+            elif after != topics[name].through:
+                topics[name] = TopicOffset(after, after)
             unread[name] = history.held.between(after, history.end if ends is None else ends.get(name, EARLIEST))
         self._turn += 1
         for name, taken in share_out({name: each for name, each in unread.items() if each}, limits, self._turn).items():
-            marks[name] = TopicOffset(taken.last, marks[name].after, taken.size_bytes, taken.last < unread[name].last)
-        if {name: mark.through for name, mark in marks.items()} == {n: m.through for n, m in start.topics.items()}:
+            topics[name] = TopicOffset(taken.last, topics[name].after, taken.size_bytes, taken.last < unread[name].last)
+        if {name: seen.through for name, seen in topics.items()} == {n: m.through for n, m in start.topics.items()}:
             return start
-        return msgspec.structs.replace(start, topics=marks)
+        return msgspec.structs.replace(start, topics=topics)
 
     def extents(self, start: Offset, end: Offset, known: Mapping[str, TopicHistory]) -> list[Extent]:
         """Those of a step, which an earlier run may have planned. `known` may spare a look at the cluster."""
         moved = {
-            name: (after, mark.through)
-            for name, mark in sorted(end.topics.items())
-            if (after := mark.after or start.topics[name].through) < mark.through
+            name: (after, seen.through)
+            for name, seen in sorted(end.topics.items())
+            if (after := seen.after or start.topics[name].through) < seen.through
         }
         stale = [name for name, (_, through) in moved.items() if name not in known or known[name].end < through]
         histories, extents = {**known, **self.look([TopicName.parse(name) for name in stale], start)}, []
@@ -131,12 +139,12 @@ class OffsetPlanner:
 
     def hold(self, offset: Offset, known: Mapping[str, TopicHistory]) -> None:
         """Creates the subscription on the topics that this step is the first to see."""
-        new = {name: mark.after for name, mark in offset.topics.items() if mark.after}
+        new = {name: seen.after for name, seen in offset.topics.items() if seen.after}
         self._move(offset.subscription, new, known)
 
     def release(self, done: Offset, known: Mapping[str, TopicHistory]) -> None:
         """Lets the cluster trim what has been processed."""
-        self._move(done.subscription, {name: mark.through for name, mark in done.topics.items()}, known)
+        self._move(done.subscription, {name: seen.through for name, seen in done.topics.items()}, known)
 
     def unsubscribe(self, offset: Offset) -> None:
         for history in self.look([TopicName.parse(name) for name in offset.topics]).values():
@@ -173,23 +181,23 @@ class OffsetPlanner:
                 acknowledge(former, history.topic, subscription, done.last)
         self._left_behind.add(key)
 
-    def _resume_after(self, history: TopicHistory, mark: TopicOffset, subscription: str) -> Position | None:
+    def _resume_after(self, history: TopicHistory, seen: TopicOffset, subscription: str) -> Position | None:
         """None if the topic is gone."""
         if not history.layouts:
             self._lost(f"{history.topic} has been deleted")
             return None
-        if mark.through.ledger > history.layouts[-1].ledgers[-1] or (
-            mark.through > history.end and mark.through.entry >= 0
+        if seen.through.ledger > history.layouts[-1].ledgers[-1] or (
+            seen.through > history.end and seen.through.entry >= 0
         ):
-            self._lost(f"{history.topic} ends before {mark.through}, which was read from it. Is this the same cluster?")
+            self._lost(f"{history.topic} ends before {seen.through}, which was read from it. Is this the same cluster?")
             return Position(history.layouts[0].ledgers[0], -1)
-        if _is_missing_some(history, mark, subscription):
-            self._lost(f"entries of {history.topic} after {mark.through} were deleted before they were read")
-            return Position(next(n for each in history.layouts for n in each.ledgers if n > mark.through.ledger), -1)
+        if _is_missing_some(history, seen, subscription):
+            self._lost(f"entries of {history.topic} after {seen.through} were deleted before they were read")
+            return Position(next(n for each in history.layouts for n in each.ledgers if n > seen.through.ledger), -1)
         newest = Position(history.layouts[-1].ledgers[0], -1)
-        if len(history.layouts) > 1 and mark.through < newest and not history.held.between(mark.through, newest):
+        if len(history.layouts) > 1 and seen.through < newest and not history.held.between(seen.through, newest):
             return newest  # Past a drain, so that the drained cluster may be turned off.
-        return mark.through
+        return seen.through
 
     def _lost(self, what: str) -> None:
         if self._fail_on_data_loss:
@@ -197,19 +205,19 @@ class OffsetPlanner:
         log.warning("%s", what)
 
 
-def _is_missing_some(history: TopicHistory, mark: TopicOffset, subscription: str) -> bool:
-    later = [layout for layout in history.layouts if layout.ledgers[-1] >= mark.through.ledger]
-    if any((layout.trimmed_through or EARLIEST) > mark.through for layout in later):
+def _is_missing_some(history: TopicHistory, seen: TopicOffset, subscription: str) -> bool:
+    later = [layout for layout in history.layouts if layout.ledgers[-1] >= seen.through.ledger]
+    if any((layout.trimmed_through or EARLIEST) > seen.through for layout in later):
         return True
     first = later[0]
-    if any(each.ledgers[0] <= mark.through.ledger or each.trimmed_through == mark.through for each in later):
+    if any(each.ledgers[0] <= seen.through.ledger or each.trimmed_through == seen.through for each in later):
         return False
-    if first.trimmed_through is not None and mark.through.entry < 0:
+    if first.trimmed_through is not None and seen.through.entry < 0:
         return False
     # The ledger is gone, and the broker does not say where it ended. It held nothing more if our subscription
     # has been there all along and nothing has pushed it on.
     position = acked_through(first, subscription)
-    if mark.is_behind or position is None or first.held.between(mark.through, position):
+    if seen.is_behind or position is None or first.held.between(seen.through, position):
         return True
     stats = first.home.get(topic_path(history.topic, "stats"))
     return bool(stats["subscriptions"].get(subscription, {}).get("totalMsgExpired"))

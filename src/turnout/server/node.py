@@ -1,4 +1,4 @@
-"""One broker process, wired together: its start, its life under a lease, and its end."""
+"""One broker, put together from its parts: its start, its work under a lease, and its stop."""
 
 import asyncio
 import logging
@@ -42,6 +42,12 @@ class AdvertisedAddresses(NamedTuple):
 
 
 class Node:
+    """Owns the parts of one broker, and their background tasks: Pulsar's `PulsarService`.
+
+    When the lease on the metadata store is lost, it gives up every topic and stops the leased tasks before it takes a
+    new lease. It then joins the cluster as a new incarnation.
+    """
+
     def __init__(self, cluster: ClusterServices, addresses: AdvertisedAddresses, authenticator: Authenticator) -> None:
         self._cluster = cluster
         self._membership = Membership(cluster.store, addresses.broker)

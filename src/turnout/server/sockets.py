@@ -20,6 +20,8 @@ _EVERY_ADDRESS: Final = ("0.0.0.0", "::")
 
 @dataclass(frozen=True)
 class Sockets:
+    """The bound ports of one broker, and the URLs under which it advertises them."""
+
     wire: list[ListeningPort]
     web: list[ListeningPort]
     """Each has a plain port, a TLS port, or both in that order."""

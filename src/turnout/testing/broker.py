@@ -1,4 +1,4 @@
-"""One broker in a process of its own, and the faults that can be dealt to it."""
+"""One broker in a process of its own, and the faults that a test can cause in it."""
 
 import os
 import re
@@ -39,6 +39,8 @@ class BrokerFailed(TurnoutError):
 
 
 class BrokerProcess:
+    """One broker over all its restarts, with the same ports and log. Its URLs are set once it has been ready."""
+
     id: str
     """`host:webPort`."""
     service_url: str

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Cluster:
-    """`service_url` and `admin_url` are public. All else may change in any release."""
+    """Broker processes that share their stores. Closing it ends them, and the clients that it has made.
+
+    `service_url` and `admin_url` are public. All else may change in any release.
+    """
 
     wait_until = staticmethod(wait_until)
 
@@ -41,7 +44,7 @@ class Cluster:
         self._group = ProcessGroup()
         self._clients: list[pulsar.Client] = []
         self.links: dict[str, FaultProxy] = {}
-        """The way to each cluster that it is linked with."""
+        """The proxy in front of each cluster that it is linked with."""
         self.brokers: list[BrokerProcess] = []
         for _ in range(brokers):
             self._new_broker()
@@ -59,11 +62,11 @@ class Cluster:
     @property
     def admin_url(self) -> str:
         """`http://host:port` of a broker that is running."""
-        return self._awake().admin_url
+        return self._responsive_broker().admin_url
 
     @property
     def admin(self) -> AdminClient:
-        return self._awake().admin
+        return self._responsive_broker().admin
 
     @functools.cached_property
     def client_log(self) -> ClientLog:
@@ -81,10 +84,10 @@ class Cluster:
         self._clients.append(client := pulsar.Client(service_url or self.service_url, **options))
         return client
 
-    def link_to(self, name: str, link: FaultProxy) -> None:
-        """Makes another cluster known under a name, behind a link, and lets the tenant `public` use it."""
-        self.links[name] = link
-        self.admin.request("POST" if name in self.admin.get("/clusters") else "PUT", f"/clusters/{name}", link.urls)
+    def link_to(self, name: str, proxy: FaultProxy) -> None:
+        """Makes another cluster known under a name, behind a proxy, and lets the tenant `public` use it."""
+        self.links[name] = proxy
+        self.admin.request("POST" if name in self.admin.get("/clusters") else "PUT", f"/clusters/{name}", proxy.urls)
         tenant = self.admin.get("/tenants/public")
         self.admin.post("/tenants/public", tenant | {"allowedClusters": [*tenant["allowedClusters"], name]})
 
@@ -126,7 +129,7 @@ class Cluster:
         self.brokers.append(BrokerProcess(self._group, self.data_dir / f"broker-{len(self.brokers)}", self.settings))
         return self.brokers[-1]
 
-    def _awake(self) -> BrokerProcess:
+    def _responsive_broker(self) -> BrokerProcess:
         for broker in self.brokers:
             if broker.running and not broker.paused:
                 return broker
@@ -137,7 +140,7 @@ class Clusters(tuple[Cluster, ...]):
     """Unpacks in the order of the names, and can be indexed by name."""
 
     def link(self, source: str, destination: str) -> FaultProxy:
-        """Only between linked clusters. With a shared store, every source has the same link to a destination."""
+        """Only between linked clusters. With a shared store, every source has the same proxy to a destination."""
         return self[source].links[destination]  # type: ignore[no-any-return]
 
     def replicate(self, namespace: str, among: Sequence[str] | None = None) -> None:
@@ -198,11 +201,11 @@ def clusters(
             stack.callback(started[-1].close, keep_data=_has_outside_stores(settings))
         _start([broker for cluster in started for broker in cluster.brokers])
         for destination in started if linked else ():
-            link = None
+            proxy = None
             for source in (cluster for cluster in started if cluster is not destination):
-                if not (link and shared_configuration_store):
-                    link = stack.enter_context(contextlib.closing(FaultProxy(destination)))
-                source.link_to(destination.name, link)
+                if not (proxy and shared_configuration_store):
+                    proxy = stack.enter_context(contextlib.closing(FaultProxy(destination)))
+                source.link_to(destination.name, proxy)
         yield Clusters(started)
 
 

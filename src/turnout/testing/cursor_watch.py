@@ -15,6 +15,8 @@ _TIMEOUT_S: Final = 5
 
 
 class CursorWatch:
+    """Polls from a thread between `start` and `stop`, and adds each cursor that it sees to the history."""
+
     def __init__(
         self, history: History, admin: Callable[[float], AdminClient], partitions: Sequence[str], names: Collection[str]
     ) -> None:

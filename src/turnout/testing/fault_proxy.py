@@ -1,6 +1,6 @@
-"""The way from one cluster to another, which a test can cut, stall or slow down.
+"""A proxy between two clusters, which a test can cut, stall or slow down.
 
-A plain relay would not do, since a lookup names a broker's own address. So a link acts as Pulsar's proxy does: it
+A plain relay would not do, since a lookup names a broker's own address. So this acts as Pulsar's proxy does: it
 tells clients to come back through it, and each says in its CONNECT which broker it wants.
 """
 
@@ -35,7 +35,10 @@ class ClusterUrls(Protocol):
 
 
 class FaultProxy:
-    """Has a `service_url` and an `admin_url` that stand for the destination's."""
+    """Has a `service_url` and an `admin_url` that stand for the destination's.
+
+    It runs an event loop in a thread of its own. `cut`, `stall` and `heal` have taken effect when they return.
+    """
 
     def __init__(self, destination: ClusterUrls) -> None:
         self.delay_s = 0.0
@@ -48,7 +51,7 @@ class FaultProxy:
         """Once `sent_bytes` has reached this, nothing more passes towards the destination until `heal`."""
         self._destination = destination
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="turnout-link", daemon=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="turnout-fault-proxy", daemon=True)
         self._thread.start()
         self._connections: set[asyncio.Task[None]] = set()
         self._is_cut = False
@@ -66,7 +69,7 @@ class FaultProxy:
     def cut(self) -> None:
         """Breaks every connection, losing what is on the way, and each new one until `heal`."""
         self._is_cut = True
-        self._run(self._hang_up())
+        self._run(self._close_connections())
 
     def stall(self, *, only_replies: bool = False) -> None:
         """Passes nothing on until `heal`, and tells no one."""
@@ -97,9 +100,9 @@ class FaultProxy:
         self._run(act())
 
     def _listen(self, serve: Callable[[_Streams], Coroutine[Any, Any, None]]) -> asyncio.Server:
-        async def guarded(near: _Streams) -> None:
+        async def guarded(client: _Streams) -> None:
             with suppress(OSError, EOFError, TurnoutError):
-                await serve(near)
+                await serve(client)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             if self._is_cut:
@@ -111,38 +114,38 @@ class FaultProxy:
 
         return self._run(asyncio.start_server(accept, _HOST, 0))
 
-    async def _hang_up(self) -> None:
+    async def _close_connections(self) -> None:
         for connection in self._connections:
             connection.cancel()
         await asyncio.gather(*self._connections, return_exceptions=True)
 
-    async def _serve_http(self, near: _Streams) -> None:
-        await self._relay(near, await _open(self._destination.admin_url), b"", _read_some)
+    async def _serve_http(self, client: _Streams) -> None:
+        await self._relay(client, await _open(self._destination.admin_url), b"", _read_some)
 
-    async def _serve_binary(self, near: _Streams) -> None:
-        connect = wire.Command.FromString((await _read_frame(near[0]))[8:]).connect
-        far = await _open(self._destination.service_url, connect.proxy_to_broker_url)
+    async def _serve_binary(self, client: _Streams) -> None:
+        connect = wire.Command.FromString((await _read_frame(client[0]))[8:]).connect
+        broker = await _open(self._destination.service_url, connect.proxy_to_broker_url)
         connect.ClearField("proxy_to_broker_url")
-        await self._relay(near, far, encode(connect=connect), _read_reply)
+        await self._relay(client, broker, encode(connect=connect), _read_reply)
 
     async def _relay(
         self,
-        near: _Streams,
-        far: _Streams,
+        client: _Streams,
+        broker: _Streams,
         first: bytes,
         read_reply: Callable[[asyncio.StreamReader], Coroutine[Any, Any, bytes]],
     ) -> None:
-        far[1].write(first)
+        broker[1].write(first)
         both_ways = [
-            asyncio.create_task(self._pass(lambda: _read_some(near[0]), far[1], self._sends_pass)),
-            asyncio.create_task(self._pass(lambda: read_reply(far[0]), near[1], self._replies_pass)),
+            asyncio.create_task(self._pass(lambda: _read_some(client[0]), broker[1], self._sends_pass)),
+            asyncio.create_task(self._pass(lambda: read_reply(broker[0]), client[1], self._replies_pass)),
         ]
         try:
             await asyncio.wait(both_ways, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for way in both_ways:
                 way.cancel()
-            far[1].close()
+            broker[1].close()
             await asyncio.gather(*both_ways, return_exceptions=True)
 
     async def _pass(

@@ -117,10 +117,10 @@ def _reordered(history: History, views: list[_View]) -> Iterator[Anomaly]:
         latest: dict[object, Message] = {}
         for message, partition in dict.fromkeys((message, id.partition) for message, id in view.pairs):
             if message in keys:
-                lane = (message.producer, partition, keys[message] if view.type == "Key_Shared" else None)
-                if message < latest.get(lane, message):
-                    yield Anomaly(AnomalyKind.REORDERED, f"{view.name} has {message} after {latest[lane]}")
-                latest[lane] = message
+                stream = (message.producer, partition, keys[message] if view.type == "Key_Shared" else None)
+                if message < latest.get(stream, message):
+                    yield Anomaly(AnomalyKind.REORDERED, f"{view.name} has {message} after {latest[stream]}")
+                latest[stream] = message
 
 
 def _falling_receipts(history: History) -> Iterator[Anomaly]:
@@ -133,10 +133,10 @@ def _falling_receipts(history: History) -> Iterator[Anomaly]:
         while by_end and by_end[-1][0].ended_s < send.started_s:
             _, ended = by_end.pop()
             highest[ended.partition] = max(ended, highest.get(ended.partition, ended))
-        lane = (send.message.producer, id.partition)
-        if (floor := max(highest.get(id.partition, id), previous.get(lane, id))) > id:
+        stream = (send.message.producer, id.partition)
+        if (floor := max(highest.get(id.partition, id), previous.get(stream, id))) > id:
             yield Anomaly(AnomalyKind.FALLING_ID, f"{send.message} got the id {id}, after {floor} had been given out")
-        previous[lane] = id
+        previous[stream] = id
 
 
 def _falling_deliveries(history: History, views: list[_View]) -> Iterator[Anomaly]:
@@ -155,21 +155,21 @@ def _covers(cursor: CursorSeen, id: MessageId) -> bool:
     return id[:3] <= cursor.through[:3]
 
 
-def _cursors_by_lane(history: History) -> dict[tuple[str, int], list[CursorSeen]]:
-    lanes = defaultdict(list)
+def _cursors_by_stream(history: History) -> dict[tuple[str, int], list[CursorSeen]]:
+    streams = defaultdict(list)
     for cursor in history.cursors:
-        lanes[cursor.subscription, cursor.through.partition].append(cursor)
-    return dict(lanes)
+        streams[cursor.subscription, cursor.through.partition].append(cursor)
+    return dict(streams)
 
 
 def _confirmed_acks(history: History) -> dict[tuple[str, MessageId], float]:
     """When each ack became binding. One that the broker has only received outlives a move, but not a crash."""
     advances: dict[tuple[str, int], list[CursorSeen]] = defaultdict(list)
-    for lane, cursors in _cursors_by_lane(history).items():
+    for stream, cursors in _cursors_by_stream(history).items():
         for cursor in cursors:
             is_binding = cursor.saved or not history.crashes
-            if is_binding and not (advances[lane] and _covers(advances[lane][-1], cursor.through)):
-                advances[lane].append(cursor)
+            if is_binding and not (advances[stream] and _covers(advances[stream][-1], cursor.through)):
+                advances[stream].append(cursor)
     confirmed: dict[tuple[str, MessageId], float] = {}
     for ack in history.acks:
         cursors = advances[ack.subscription, ack.id.partition]
@@ -194,7 +194,7 @@ def _forgotten_acks(history: History) -> Iterator[Anomaly]:
             yield Anomaly(AnomalyKind.FORGOTTEN_ACK, f"subscription {receive.subscription!r} got {receive.id} again")
         dispatched_after[queue] = max(dispatched_after[queue], started.get(receive.message, -math.inf))
 
-    for (name, partition), cursors in _cursors_by_lane(history).items():
+    for (name, partition), cursors in _cursors_by_stream(history).items():
         acks = [(at_s, id) for (each, id), at_s in confirmed.items() if (each, id.partition) == (name, partition)]
         acks.sort(reverse=True)
         # An ack behind a hole is confirmed without the cursor having reached it, so only those once passed count.
@@ -216,7 +216,7 @@ def _stuck_cursors(history: History) -> Iterator[Anomaly]:
     if not history.drained:
         return
     acked = {(ack.subscription, ack.id) for ack in history.acks}
-    for (name, partition), cursors in _cursors_by_lane(history).items():
+    for (name, partition), cursors in _cursors_by_stream(history).items():
         furthest = max(cursors, key=lambda cursor: cursor.through)
         receipts = [send.id for send in history.sends if send.id is not None and send.id.partition == partition]
         # A message that never came holds the cursor back as well, but is reported as lost.

@@ -1,8 +1,8 @@
 """Child processes that cannot outlive the process that started them."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
-from typing import IO, Final
+from collections.abc import Sequence
+from typing import Any, Final
 
 # The guard's input ends when its parent closes it or dies, however that happens. The kernel sends SIGHUP to an
 # orphaned group with a paused member, which the guard must outlive.
@@ -22,18 +22,9 @@ class ProcessGroup:
         )
         self._members: list[subprocess.Popen[bytes]] = []
 
-    def spawn(
-        self,
-        command: Sequence[str],
-        *,
-        stdout: IO[bytes] | int,
-        stderr: IO[bytes] | int,
-        stdin: int = subprocess.DEVNULL,
-        env: Mapping[str, str] | None = None,
-    ) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, process_group=self._guard.pid
-        )
+    def spawn(self, command: Sequence[str], stdin: int = subprocess.DEVNULL, **options: Any) -> subprocess.Popen[bytes]:
+        """`options` are those of `subprocess.Popen`."""
+        process = subprocess.Popen(command, stdin=stdin, process_group=self._guard.pid, **options)
         self._members = [member for member in self._members if member.poll() is None] + [process]
         return process
 

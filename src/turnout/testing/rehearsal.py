@@ -56,20 +56,22 @@ class RehearsalLoad:
 
 
 @contextlib.contextmanager
-def rehearsal(load: RehearsalLoad, screen: RehearsalDisplay) -> Iterator["Rehearsal"]:
-    screen.say("Starting three clusters: blue with two brokers, green, and the region remote")
+def rehearsal(load: RehearsalLoad, display: RehearsalDisplay) -> Iterator["Rehearsal"]:
+    display.say("Starting three clusters: blue with two brokers, green, and the region remote")
     with clusters(names=("blue", "green", "remote"), linked=True, settings=_KEEP_ALL) as running:
         running["blue"].add_broker()
         running.replicate(NAMESPACE, among=("blue", "remote"))
-        yield Rehearsal(running, load, screen)
+        yield Rehearsal(running, load, display)
 
 
 class Rehearsal:
-    def __init__(self, running: Clusters, load: RehearsalLoad, screen: RehearsalDisplay) -> None:
+    """Runs the moves one after another on the same topics. Each has fresh clients, and is judged by itself."""
+
+    def __init__(self, running: Clusters, load: RehearsalLoad, display: RehearsalDisplay) -> None:
         self._clusters = running
         self.blue, self._green, self._remote = running
         self._load = load
-        self._say, self._show = screen.say, screen.show
+        self._say, self._show = display.say, display.show
         self._topics = [f"persistent://{NAMESPACE}/topic-{number}" for number in range(load.topics)]
         self._runs: list[Traffic] = []
 
@@ -91,9 +93,8 @@ class Rehearsal:
         with contextlib.closing(ProcessGroup()) as group:
             printed, logged = group.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE).communicate()
         if not printed.strip():
-            raise TurnoutError(
-                f"the audit did not run: {logged.decode(errors='replace').strip().rpartition(chr(10))[2]}"
-            )
+            last_line = logged.decode(errors="replace").strip().rpartition("\n")[2]
+            raise TurnoutError(f"the audit did not run: {last_line}")
         report = json.loads(printed)
         self._say(f"  {sum(topic['matched'] for topic in report['topics'])} messages match")
         found = [f"{each['topic']}: {each['detail']}" for topic in report["topics"] for each in topic["differences"]]
@@ -150,11 +151,11 @@ class Rehearsal:
             stats = (self.blue.admin.get(f"/{topic.replace('://', '/')}/stats") for topic in self._topics)
             return sum(each["replication"]["remote"]["replicationBacklog"] for each in stats)
 
-        (link := self._clusters.link("blue", "remote")).cut()
+        (proxy := self._clusters.link("blue", "remote")).cut()
         back_s = time.monotonic() + _OUTAGE_S
         self._watch(lambda: (f"remote is cut off, {backlog()} entries behind", time.monotonic() > back_s))
         self._say(f"  remote has been cut off for {_OUTAGE_S:g} s, and is {(behind := backlog())} entries behind")
-        link.heal()
+        proxy.heal()
         self._watch(lambda: (f"remote is back, {(left := backlog())} entries behind", left <= behind // 4))
         self._say("  it has caught up")
 

@@ -3,7 +3,8 @@
 It is a process of its own because the client library has one logger for a whole process, and because a test that
 holds the interpreter's lock would look like a pause.
 
-Its input is a line with the workload, then a line for each order. It answers an order, once carried out, with a line.
+Its input is a line with the workload, then a line for each command, which names a public method of `_Clients`. It
+answers a command, once carried out, with a line.
 """
 
 import collections
@@ -28,12 +29,6 @@ _POLL_MS: Final = 100
 _SCAN_TIMEOUT_MS: Final = 30_000
 _FLUSH_S: Final = 0.02
 _NEVER_SENT: Final = (pulsar.Result.ProducerQueueIsFull, pulsar.Result.MessageTooBig)
-_CONSUMER_TYPES: Final = {
-    "Exclusive": pulsar.ConsumerType.Exclusive,
-    "Failover": pulsar.ConsumerType.Failover,
-    "Shared": pulsar.ConsumerType.Shared,
-    "Key_Shared": pulsar.ConsumerType.KeyShared,
-}
 
 
 class Checked(schemas.Record):  # type: ignore[misc]
@@ -49,6 +44,8 @@ _SCHEMAS: Final[dict[str | None, Callable[[], Any]]] = {
 
 
 class _Recorder:
+    """Takes events from any thread, and appends them to the file in that order, as whole lines."""
+
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
         self._events: collections.deque[Event] = collections.deque()
@@ -77,8 +74,10 @@ class _Recorder:
 
 
 class _Clients:
+    """The workload's producers, consumers and readers, each with a thread, on one official client."""
+
     def __init__(self, workload: Workload, recorder: _Recorder) -> None:
-        self._work = workload
+        self._workload = workload
         self._recorder = recorder
         self._schema = _SCHEMAS[workload.schema]()
         logger = pulsar.FileLogger(pulsar.LoggerLevel.Info, workload.log_path)
@@ -90,16 +89,18 @@ class _Clients:
         self._receivers: list[threading.Thread] = []
 
     def start(self) -> list[str]:
-        work = self._work
+        work = self._workload
         if work.holder:
             # Shared, because several runs may start on one topic at once.
             self._subscribe(work.holder, "Shared", receiver_queue_size=1).close()
         for name, kind in work.subscriptions.items():
             if kind == "Reader":
-                ends = [self._reader(partition) for partition in self._partitions]
+                receivers = [self._reader(partition) for partition in self._partitions]
             else:
-                ends = [self._subscribe(name, kind) for _ in range(1 if kind == "Exclusive" else 2)]
-            self._receivers += [_thread(self._receive, name, number, end) for number, end in enumerate(ends)]
+                receivers = [self._subscribe(name, kind) for _ in range(1 if kind == "Exclusive" else 2)]
+            self._receivers += [
+                _thread(self._receive, name, number, receiver) for number, receiver in enumerate(receivers)
+            ]
         producers = [self._producer(number) for number in range(work.producers)]
         self._senders = [_thread(self._send, number, producer) for number, producer in enumerate(producers)]
         return self._partitions
@@ -128,9 +129,9 @@ class _Clients:
 
     def _subscribe(self, name: str, kind: str, **options: int) -> Any:
         return self._client.subscribe(
-            self._work.topic,
+            self._workload.topic,
             name,
-            _CONSUMER_TYPES[kind],
+            getattr(pulsar.ConsumerType, kind.replace("_", "")),
             schema=self._schema,
             initial_position=pulsar.InitialPosition.Earliest,
             **options,
@@ -142,20 +143,20 @@ class _Clients:
     def _producer(self, number: int) -> Any:
         # Only full batches leave, so that each holds one key, as Key_Shared needs, without giving up the order.
         return self._client.create_producer(
-            self._work.topic,
-            producer_name=f"check-{self._work.run}-{number}",
+            self._workload.topic,
+            producer_name=f"check-{self._workload.run}-{number}",
             schema=self._schema,
-            send_timeout_millis=int(self._work.send_timeout_s * 1000),
+            send_timeout_millis=int(self._workload.send_timeout_s * 1000),
             max_pending_messages=0,
             max_pending_messages_across_partitions=0,
-            batching_enabled=self._work.batch_size > 0,
-            batching_max_messages=max(2, self._work.batch_size),
+            batching_enabled=self._workload.batch_size > 0,
+            batching_max_messages=max(2, self._workload.batch_size),
             batching_max_allowed_size_in_bytes=2**30,
             batching_max_publish_delay_ms=3_600_000,
         )
 
     def _send(self, index: int, producer: Any) -> None:
-        work, burst = self._work, max(1, self._work.batch_size)
+        work, burst = self._workload, max(1, self._workload.batch_size)
         limit = max(_MAX_PENDING, burst)
         room = threading.Semaphore(limit)
         interval_s = burst * work.producers / work.rate if work.rate else 0
@@ -184,17 +185,17 @@ class _Clients:
                 self._recorder.add(ClientError(f"sending {message}: {result.name}"))
             room.release()
 
-        text, schema = self._text(message), self._work.schema
+        text, schema = self._text(message), self._workload.schema
         value = text.encode() if schema is None else text if schema == "string" else Checked(text=text)
-        label = f"{self._work.run} {message.producer} {message.number}"
+        label = f"{self._workload.run} {message.producer} {message.number}"
         started_s = time.monotonic()
         producer.send_async(value, ended, properties={_LABEL: label}, partition_key=key)
 
-    def _receive(self, name: str, number: int, end: Any) -> None:
-        is_reader = self._work.subscriptions[name] == "Reader"
+    def _receive(self, name: str, number: int, receiver: Any) -> None:
+        is_reader = self._workload.subscriptions[name] == "Reader"
         while not self._stop_receiving.is_set():
             try:
-                delivery = end.read_next(_POLL_MS) if is_reader else end.receive(_POLL_MS)
+                delivery = receiver.read_next(_POLL_MS) if is_reader else receiver.receive(_POLL_MS)
             except pulsar.Timeout:
                 continue
             except pulsar.PulsarException as error:
@@ -205,15 +206,17 @@ class _Clients:
                 self._recorder.add(Receive(name, number, message, id, time.monotonic(), intact))
             if not is_reader:
                 with self._recorder.noting_errors(f"acking on {name!r}"):
-                    (end.acknowledge_cumulative if name in self._work.cumulative else end.acknowledge)(delivery)
+                    (receiver.acknowledge_cumulative if name in self._workload.cumulative else receiver.acknowledge)(
+                        delivery
+                    )
                     if found:
                         self._recorder.add(Ack(name, id, time.monotonic()))
         with self._recorder.noting_errors(f"closing {name!r}"):
-            end.close()
+            receiver.close()
 
     def _identify(self, delivery: Any) -> tuple[Message, MessageId, bool] | None:
         run, _, rest = delivery.properties().get(_LABEL, "").partition(" ")
-        if run != self._work.run:
+        if run != self._workload.run:
             return None
         message = Message(*map(int, rest.split()))
         return message, self._id(delivery.message_id()), self._text_of(delivery) == self._text(message)
@@ -227,7 +230,7 @@ class _Clients:
 
     def _text(self, message: Message) -> str:
         unit = f"{message.producer}.{message.number} "
-        return (unit * (self._work.size_bytes // len(unit) + 1))[: self._work.size_bytes]
+        return (unit * (self._workload.size_bytes // len(unit) + 1))[: self._workload.size_bytes]
 
     def _id(self, id: Any) -> MessageId:
         partition = id.partition() if len(self._partitions) > 1 else 0
@@ -251,14 +254,8 @@ def main() -> None:
     workload = msgspec.json.decode(sys.stdin.readline(), type=Workload)
     recorder = _Recorder(workload.events_path)
     clients = _Clients(workload, recorder)
-    orders: dict[str, Callable[[], object]] = {
-        "start": clients.start,
-        "stop_sending": clients.stop_sending,
-        "scan": clients.scan,
-        "close": clients.close,
-    }
     for line in sys.stdin:
-        answer = orders[line.strip()]()
+        answer = getattr(clients, line.strip())()
         recorder.flush()
         print(msgspec.json.encode(answer).decode(), flush=True)
 

@@ -40,6 +40,12 @@ class TrafficFailed(TurnoutError):
 
 
 class TrafficPipe:
+    """The traffic process as the test sees it: commands go down a pipe, and events come back in a file.
+
+    One command runs at a time. When it is answered, the events that it caused are in the file. Closing ends the
+    process.
+    """
+
     def __init__(self, workload: Workload) -> None:
         self._stderr_path = Path(workload.events_path).with_suffix(".stderr")
         self._decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -216,10 +222,10 @@ class Traffic:
             self._catch_up()
             for name, received in self._received.items():
                 unreceived[name] = unreceived[name] - received
-            marks = (
+            cursors = (
                 (name, id, self._cursors.latest.get((name, p))) for name in self._watched for p, id in last.items()
             )
-            behind = [(name, mark) for name, id, mark in marks if mark is None or mark[:3] < id[:3]]
+            behind = [(name, acked) for name, id, acked in cursors if acked is None or acked[:3] < id[:3]]
             return sum(map(len, unreceived.values())), behind
 
         with contextlib.suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""Stands before every route: it turns away browsers' strays, finds out who calls, and checks that they may."""
+"""Runs before every route: it refuses cross-site requests, finds out who calls, and checks that they may."""
 
 import socket
 from collections.abc import Mapping
@@ -18,12 +18,18 @@ _CHALLENGES: Final = {"token": "Bearer", "basic": 'Basic realm="Turnout"'}
 
 
 class AuthFilter:
+    """Does the work of Pulsar's `AuthenticationFilter`, and of the checks in its `PulsarWebResource`.
+
+    A caller that has the brokers' shared secret passes every check. Any other is identified, unless the route is open
+    to all, and then needs the permission that the route names.
+    """
+
     def __init__(self, cluster: ClusterServices, authenticator: Authenticator, own_host: str) -> None:
         self._cluster = cluster
         self._authenticator = authenticator
         settings = cluster.settings
         names = [own_host, settings.bind_address, socket.gethostname(), *listed(settings.web_hosts)]
-        self._browsers = CrossSiteFilter(names, on_loopback=is_loopback(settings.bind_address))
+        self._cross_site = CrossSiteFilter(names, on_loopback=is_loopback(settings.bind_address))
         self._open = {Access.ANYONE} if settings.closed_metrics else {Access.ANYONE, Access.METRICS}
         challenges = [text for method, text in _CHALLENGES.items() if method in authenticator.methods]
         self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
@@ -43,12 +49,12 @@ class AuthFilter:
                 raise Unauthenticated(NO_PROXY)
             caller = await self._authenticator.identify_request(authorization, request.certificate)
         is_proven = request.secure or bool(caller and caller.method != "none")
-        self._browsers.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
+        self._cross_site.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
         call = await with_name_encoded_once(call)
         if caller:
             permissions = self._cluster.authorizer
             await permissions.check(
-                caller, RequiredPermission(access) if permissions.is_superuser(caller) else _need_of(call)
+                caller, RequiredPermission(access) if permissions.is_superuser(caller) else _required_permission(call)
             )
         return call
 
@@ -58,7 +64,7 @@ class AuthFilter:
             self._cluster.authorizer.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
 
 
-def _need_of(call: AdminRequest) -> RequiredPermission:
+def _required_permission(call: AdminRequest) -> RequiredPermission:
     access, named = call.route.access, call.segments
     subscription = call["subscription"] if "subscription" in named else None
     if access is Access.CLIENT and subscription is not None:

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 class AdminApi:
+    """Answers requests for one broker. It keeps nothing between them, and a route's error becomes an answer."""
+
     def __init__(self, broker: Broker, moves: MoveServices, auth: AuthFilter) -> None:
         self._auth = auth
         self._broker = broker

@@ -4,10 +4,11 @@ import asyncio
 from typing import Any, Final
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from turnout.admin.http.repeated_headers import allow_repeated_headers
 from turnout.config.settings import Settings
-from turnout.errors import TurnoutError, Unavailable
+from turnout.errors import BadRequest, TurnoutError, Unavailable
 from turnout.net.acceptor import Acceptor
 
 MAX_BODY_BYTES: Final = 16 * 2**20
@@ -71,6 +72,8 @@ class LimitedHttpServer(web.Server):
                         raise Unavailable("too many large requests are coming in at once. Try again")
         except TimeoutError:
             raise BodyTooSlow(f"the request's body did not arrive in {self._idle_s:g} s") from None
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+            raise BadRequest("the request's body is malformed or cut short") from None
         else:
             self.acceptor.leave(request.protocol)
             return b"".join(parts)

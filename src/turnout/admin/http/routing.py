@@ -30,6 +30,8 @@ MAX_BODY_VALUES: Final = 50_000
 
 
 class HttpRequest(NamedTuple):
+    """A request as it arrived. Its body stays unread until `read_body` is called."""
+
     method: str
     url: URL
     """Its path and query."""
@@ -57,6 +59,8 @@ class StatusResponse(NamedTuple):
 
 @dataclass(frozen=True)
 class AdminRequest:
+    """What a route's handler is given: the request's parts, and the broker that serves it."""
+
     broker: Broker
     moves: MoveServices
     route: "Route"

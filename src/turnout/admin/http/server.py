@@ -1,6 +1,7 @@
 """The HTTP server in front of the admin API."""
 
 import logging
+from functools import partial
 from typing import Final
 
 from aiohttp import web
@@ -11,7 +12,6 @@ from turnout.admin.http.request_handler import AdminApi
 from turnout.admin.http.request_limits import LimitedHttpServer
 from turnout.admin.http.routing import HttpRequest
 from turnout.config.settings import Settings
-from turnout.errors import BadRequest
 from turnout.net.acceptor import ListeningPort
 
 log = logging.getLogger(__name__)
@@ -51,12 +51,7 @@ class AdminServer:
         await self._runner.cleanup()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        async def read_body() -> bytes:
-            try:
-                return await self._server.read_body(request)
-            except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-                raise BadRequest("the request's body is malformed or cut short") from None
-
+        read_body = partial(self._server.read_body, request)
         certificate = request.get_extra_info("peercert")
         try:
             answer = await self._api.answer(

@@ -1,4 +1,13 @@
-"""The groups of `turnout admin`."""
+"""The groups of `turnout admin`, with pulsar-admin's names for groups, verbs and flags.
+
+Each file is a table of verbs. Most are one group. `messages`, `permissions`, `policies`, `properties` and `replication`
+each hold one subject's verbs, and `GROUPS` says which groups those join. The verbs for policies are made from
+`model/policy_table.py`, as the routes are.
+
+A row gives the verb's name, its help, its method and path, and its flags. `on_namespace`, `on_topic` and
+`on_subscription` add the front of the path and the arguments that fill it. A flag's value goes into the path by its
+name, into the query by `query=`, or into the body by `body=` or by being named `body`.
+"""
 
 from typing import Final
 

@@ -5,8 +5,9 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import switch_progress, terminal_text, value_types
+from turnout.cli import switch_progress, value_types
 from turnout.cli.params import option, required, switch
+from turnout.cli.terminal_text import size, table
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
@@ -29,42 +30,35 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     if failed := status["failedLedgers"]:
         yield "Failed ledgers:"
         rows = [[each["topic"], each["ledgerId"], each["kind"], each["reason"]] for each in failed]
-        yield from terminal_text.table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
+        yield from table(("TOPIC", "LEDGER", "KIND", "REASON"), rows)
         if (unlisted := status.get("failedLedgerCount", 0) - len(failed)) > 0:
             yield f"and {unlisted} more"
     for each in status.get("unreachableClusters", ()):
-        held = f"{each['ledgers']} ledgers, {terminal_text.size(each['bytes'])}"
+        held = f"{each['ledgers']} ledgers, {size(each['bytes'])}"
         yield f"Out of reach: {each['name']} ({held}): {each['reason']}"
     if unreadable := status.get("unreadableLedgers"):
         yield "Unreadable ledgers:"
         rows = [[each["topic"], each["ledgerId"], each["bookieCluster"], each["reason"]] for each in unreadable]
-        yield from terminal_text.table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
+        yield from table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
     if failed_reads := status.get("failedReads"):
         yield "Copies that failed a read, whose older copies are kept until they are repaired:"
         rows = [[each["topic"], each["storedLedgerId"], each["bookieCluster"], each["reason"]] for each in failed_reads]
-        yield from terminal_text.table(("TOPIC", "STORED ID", "CLUSTER", "REASON"), rows)
+        yield from table(("TOPIC", "STORED ID", "CLUSTER", "REASON"), rows)
 
 
 def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
     rows = [
-        [
-            c["name"],
-            c["status"],
-            c["ledgers"],
-            terminal_text.size(c["bytes"]),
-            c["retiredLedgers"],
-            c["metadataServiceUri"],
-        ]
+        [c["name"], c["status"], c["ledgers"], size(c["bytes"]), c["retiredLedgers"], c["metadataServiceUri"]]
         for c in clusters
     ]
-    yield from terminal_text.table(("NAME", "STATUS", "LEDGERS", "SIZE", "OLD COPIES", "URI"), rows)
+    yield from table(("NAME", "STATUS", "LEDGERS", "SIZE", "OLD COPIES", "URI"), rows)
     yield from (each["withheld"] for each in clusters if each.get("withheld"))
 
 
 def _target_lines(targets: list[dict[str, Any]]) -> Iterator[str]:
-    rows = [[t["bookieCluster"], t["ledgerId"], t["kind"], terminal_text.size(t["bytes"]), t["topic"]] for t in targets]
+    rows = [[t["bookieCluster"], t["ledgerId"], t["kind"], size(t["bytes"]), t["topic"]] for t in targets]
     if rows:
-        yield from terminal_text.table(("CLUSTER", "LEDGER", "KIND", "SIZE", "TOPIC"), rows)
+        yield from table(("CLUSTER", "LEDGER", "KIND", "SIZE", "TOPIC"), rows)
     yield _total(targets)
 
 
@@ -73,7 +67,7 @@ def _cleanup_lines(answer: dict[str, Any]) -> Iterator[str]:
 
 
 def _total(targets: list[dict[str, Any]]) -> str:
-    return f"{len(targets)} old copies, {terminal_text.size(sum(target['bytes'] for target in targets))}"
+    return f"{len(targets)} old copies, {size(sum(target['bytes'] for target in targets))}"
 
 
 def _follow(session: AdminSession) -> None:

@@ -1,4 +1,4 @@
-"""`bookies`."""
+"""`turnout admin bookies`: the racks of bookies."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""`brokers`."""
+"""`turnout admin brokers`: a cluster's brokers, and draining them."""
 
 from collections.abc import Iterator
 from typing import Any, Final

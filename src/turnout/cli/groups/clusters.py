@@ -1,4 +1,4 @@
-"""`clusters`."""
+"""`turnout admin clusters`: the records of clusters, and their failure domains."""
 
 from typing import Final
 

@@ -10,8 +10,8 @@ import click
 
 from turnout.cli import status_polling, value_types
 from turnout.cli.message_output import Message, messages_of, print_messages
-from turnout.cli.params import SUBSCRIPTION, TOPIC, option, required, switch
-from turnout.cli.verbs import AdminSession, Args, Verb, path
+from turnout.cli.params import option, required, switch
+from turnout.cli.verbs import AdminSession, Args, Verb, on_subscription, on_topic, path
 from turnout.client.admin import AdminError
 from turnout.errors import TurnoutError
 
@@ -54,30 +54,28 @@ def _moment_ms(given: str) -> int:
 
 
 VERBS: Final = (
-    Verb(
+    on_subscription(
         "peek-messages",
         "Show the first messages of a backlog.",
-        f"GET {_PATH}/subscription/{{subscription}}/position/{{position}}",
-        [TOPIC, SUBSCRIPTION, option("-n --count", click.IntRange(1), "How many.", "5", default=1)],
+        "GET /position/{position}",
+        [option("-n --count", click.IntRange(1), "How many.", "5", default=1)],
         run=_peek,
     ),
-    Verb(
+    on_topic(
         "get-message-by-id",
         "Show the messages of one entry.",
-        f"GET {_PATH}/ledger/{{ledger}}/entry/{{entry}}",
+        "GET /ledger/{ledger}/entry/{entry}",
         [
-            TOPIC,
             required("-l --ledgerId ledger", click.IntRange(0), "The ledger.", "12"),
             required("-e --entryId entry", click.IntRange(0), "The entry.", "0"),
         ],
         run=_show_entry,
     ),
-    Verb(
+    on_topic(
         "examine-messages",
         "Show the nth entry from either end.",
-        f"GET {_PATH}/examinemessage",
+        "GET /examinemessage",
         [
-            TOPIC,
             option(
                 "-i --initialPosition side",
                 _SIDE,
@@ -92,47 +90,41 @@ VERBS: Final = (
         ],
         run=_show_entry,
     ),
-    Verb(
+    on_topic(
         "get-message-id",
         "Show the id of the first message at or after a time.",
-        f"GET {_PATH}/messageid/{{moment}}",
+        "GET /messageid/{moment}",
         [
-            TOPIC,
             required(
                 "-d --datetime moment",
                 value_types.ValueType("date", _moment_ms),
                 "As 2026-06-28T16:53:08Z.",
                 "2026-06-28T16:53:08Z",
-            ),
+            )
         ],
         show=lambda found: ["{ledgerId}:{entryId}:{partitionIndex}".format(**found)],
     ),
-    Verb(
+    on_topic(
         "get-backlog-size",
         "Show how many bytes follow a message.",
-        f"PUT {_PATH}/backlogSize",
-        [
-            TOPIC,
-            option("-m --messageId position", value_types.POSITION, "As ledgerId:entryId.", "12:0", default="earliest"),
-        ],
-        body=lambda a: a.position,
+        "PUT /backlogSize",
+        [option("-m --messageId body", value_types.POSITION, "As ledgerId:entryId.", "12:0", default="earliest")],
     ),
-    Verb(
+    on_subscription(
         "analyze-backlog",
         "Count the messages in a backlog's batches.",
-        f"POST {_PATH}/subscription/{{subscription}}/analyzeBacklog",
-        [TOPIC, SUBSCRIPTION, option("-p --position", value_types.POSITION, "Where to begin.")],
-        body=lambda a: a.position,
+        "POST /analyzeBacklog",
+        [option("-p --position body", value_types.POSITION, "Where to begin.")],
     ),
-    Verb("compact", "Start to keep only each key's last message.", f"PUT {_PATH}/compaction", [TOPIC]),
-    Verb(
+    on_topic("compact", "Start to keep only each key's last message.", "PUT /compaction"),
+    on_topic(
         "compaction-status",
         "Show how the last compaction went.",
-        f"GET {_PATH}/compaction",
-        [TOPIC, switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
+        "GET /compaction",
+        [switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
         run=_await_compaction,
     ),
-    Verb("terminate", "Take no more messages, ever.", f"POST {_PATH}/terminate", [TOPIC]),
-    Verb("partitioned-terminate", "Terminate every partition.", f"POST {_PATH}/terminate/partitions", [TOPIC]),
-    Verb("truncate", "Drop every message, acked or not.", f"DELETE {_PATH}/truncate", [TOPIC]),
+    on_topic("terminate", "Take no more messages, ever.", "POST /terminate"),
+    on_topic("partitioned-terminate", "Terminate every partition.", "POST /terminate/partitions"),
+    on_topic("truncate", "Drop every message, acked or not.", "DELETE /truncate"),
 )

@@ -1,4 +1,4 @@
-"""`migrations`."""
+"""`turnout admin migrations`: moving topics to another cluster."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -6,8 +6,8 @@ from typing import Any, Final
 import click
 
 from turnout.cli import status_polling, terminal_text, value_types
-from turnout.cli.params import CLUSTER, NAMESPACE, argument, option, required, switch
-from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one
+from turnout.cli.params import CLUSTER, argument, option, required, switch
+from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, on_namespace
 from turnout.errors import TurnoutError
 
 _ID: Final = argument("id", value_types.name("migration"), "3f2a9c1b")
@@ -144,11 +144,10 @@ CLUSTER_VERBS: Final = (
 )
 
 NAMESPACE_VERBS: Final = (
-    Verb(
+    on_namespace(
         "update-migration-state",
         "Drain a namespace to the cluster's migration target.",
-        "POST /namespaces/{namespace}/migration",
-        [NAMESPACE, switch("--migrated", "Without it, what has not moved stays.", in_example=True)],
-        body=lambda a: a.migrated,
+        "POST /migration",
+        [switch("--migrated body", "Without it, what has not moved stays.", in_example=True)],
     ),
 )

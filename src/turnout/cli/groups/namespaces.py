@@ -6,7 +6,7 @@ import click
 
 from turnout.cli import value_types
 from turnout.cli.params import A_BUNDLE, NAMESPACE, TENANT, option, required, switch
-from turnout.cli.verbs import Args, Verb
+from turnout.cli.verbs import Args, Verb, on_namespace
 from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_BUNDLES
 
@@ -37,12 +37,11 @@ def _check_destination(_: AdminClient, args: Args) -> None:
 
 VERBS: Final = (
     Verb("list", "List a tenant's namespaces.", "GET /namespaces/{tenant}", [TENANT]),
-    Verb(
+    on_namespace(
         "create",
         "Add a namespace.",
-        f"PUT {_PATH}",
+        "PUT",
         [
-            NAMESPACE,
             option(
                 "-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default.", "16"
             ),
@@ -53,15 +52,15 @@ VERBS: Final = (
         ],
         body=_layout,
     ),
-    Verb(
+    on_namespace(
         "delete",
         "Remove a namespace that has no topics.",
-        f"DELETE {_PATH}",
-        [NAMESPACE, switch("-f --force", "Delete its topics too, if the broker allows that.", query="force")],
+        "DELETE",
+        [switch("-f --force", "Delete its topics too, if the broker allows that.", query="force")],
     ),
-    Verb("topics", "List a namespace's topics.", f"GET {_PATH}/topics", [NAMESPACE]),
-    Verb("policies", "Show all that is set on a namespace.", f"GET {_PATH}", [NAMESPACE]),
-    Verb("bundles", "Show the boundaries of a namespace's bundles.", f"GET {_PATH}/bundles", [NAMESPACE]),
+    on_namespace("topics", "List a namespace's topics.", "GET /topics"),
+    on_namespace("policies", "Show all that is set on a namespace.", "GET"),
+    on_namespace("bundles", "Show the boundaries of a namespace's bundles.", "GET /bundles"),
     Verb(
         "unload",
         "Release a namespace's bundles, or move one to another broker.",
@@ -79,12 +78,11 @@ VERBS: Final = (
         ],
         before=_check_destination,
     ),
-    Verb(
+    on_namespace(
         "split-bundle",
         "Split a bundle in two.",
-        f"PUT {_PATH}/{{bundle}}/split",
+        "PUT /{bundle}/split",
         [
-            NAMESPACE,
             required("-b --bundle", value_types.BUNDLE, f"Such as {A_BUNDLE}.", A_BUNDLE),
             switch("-u --unload", "Release the halves afterwards.", query="unload"),
             option(

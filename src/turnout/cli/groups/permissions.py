@@ -1,14 +1,13 @@
 """The verbs of `namespaces` and `topics` that grant and revoke."""
 
 import functools
+from collections.abc import Callable
 from typing import Final, get_args
-
-import click
 
 from turnout.auth.grants import Action, SubscriptionMode
 from turnout.cli import value_types
-from turnout.cli.params import NAMESPACE, SUBSCRIPTION, TOPIC, required
-from turnout.cli.verbs import Verb
+from turnout.cli.params import SUBSCRIPTION, required
+from turnout.cli.verbs import Verb, on_namespace, on_topic
 from turnout.protocol.names import check_free_name
 
 
@@ -26,79 +25,60 @@ _ROLE: Final = required(
     "shop",
 )
 _ACTIONS: Final = required(
-    "-a --actions",
+    "-a --actions body",
     value_types.ValueType("a,b", _actions),
     "produce, consume or both.",
     "produce,consume",
 )
-_ON_NAMESPACE: Final = "/namespaces/{namespace}"
 
 
 def _lines(grants: dict[str, list[str]]) -> list[str]:
     return [f"{name}    [{', '.join(granted)}]" for name, granted in sorted(grants.items())]
 
 
-def _verbs(target: click.Argument, path: str) -> list[Verb]:
+def _verbs(verb: Callable[..., Verb]) -> list[Verb]:
     return [
-        Verb("permissions", "Show what each role may do.", f"GET {path}/permissions", [target], show=_lines),
-        Verb(
-            "grant-permission",
-            "Set what a role may do.",
-            f"POST {path}/permissions/{{role}}",
-            [target, _ROLE, _ACTIONS],
-            body=lambda args: args.actions,
-        ),
-        Verb(
+        verb("permissions", "Show what each role may do.", "GET /permissions", show=_lines),
+        verb("grant-permission", "Set what a role may do.", "POST /permissions/{role}", [_ROLE, _ACTIONS]),
+        verb(
             "revoke-permission",
             "Take a role's grant away, and close what it had opened.",
-            f"DELETE {path}/permissions/{{role}}",
-            [target, _ROLE],
+            "DELETE /permissions/{role}",
+            [_ROLE],
         ),
     ]
 
 
-TOPIC_VERBS: Final = _verbs(TOPIC, "/persistent/{topic}")
+TOPIC_VERBS: Final = _verbs(on_topic)
 NAMESPACE_VERBS: Final = [
-    *_verbs(NAMESPACE, _ON_NAMESPACE),
-    Verb(
+    *_verbs(on_namespace),
+    on_namespace(
         "subscription-permission",
         "Show the subscriptions that are kept for certain roles.",
-        f"GET {_ON_NAMESPACE}/permissions/subscription",
-        [NAMESPACE],
+        "GET /permissions/subscription",
         show=_lines,
     ),
-    Verb(
+    on_namespace(
         "grant-subscription-permission",
         "Keep a subscription for these roles.",
-        f"POST {_ON_NAMESPACE}/permissions/subscription/{{subscription}}",
-        [NAMESPACE, SUBSCRIPTION, required("-rs --roles roles", value_types.NAMES, "The roles.", "shop,audit")],
-        body=lambda args: args.roles,
+        "POST /permissions/subscription/{subscription}",
+        [SUBSCRIPTION, required("-rs --roles body", value_types.NAMES, "The roles.", "shop,audit")],
     ),
-    Verb(
+    on_namespace(
         "revoke-subscription-permission",
         "Take a role off a subscription. Without any, it is open to all who may consume.",
-        f"DELETE {_ON_NAMESPACE}/permissions/{{subscription}}/{{role}}",
-        [NAMESPACE, SUBSCRIPTION, _ROLE],
+        "DELETE /permissions/{subscription}/{role}",
+        [SUBSCRIPTION, _ROLE],
     ),
-    Verb(
+    on_namespace(
         "get-subscription-auth-mode",
         "Show whether a subscription's name must start with its role.",
-        f"GET {_ON_NAMESPACE}/subscriptionAuthMode",
-        [NAMESPACE],
+        "GET /subscriptionAuthMode",
     ),
-    Verb(
+    on_namespace(
         "set-subscription-auth-mode",
         "With Prefix, a subscription's name must start with its role.",
-        f"POST {_ON_NAMESPACE}/subscriptionAuthMode",
-        [
-            NAMESPACE,
-            required(
-                "-m --subscription-auth-mode mode",
-                click.Choice(get_args(SubscriptionMode)),
-                "The rule.",
-                "Prefix",
-            ),
-        ],
-        body=lambda args: args.mode,
+        "POST /subscriptionAuthMode",
+        [required("-m --subscription-auth-mode body", value_types.one_of(SubscriptionMode), "The rule.", "Prefix")],
     ),
 ]

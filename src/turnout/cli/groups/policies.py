@@ -1,22 +1,21 @@
 """The get, set and remove verbs of each policy, for namespaces and for topics, with pulsar-admin's flags."""
 
-import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, get_args
 
 import click
 
 from turnout.cli import value_types
-from turnout.cli.params import APPLIED, NAMESPACE, ON_OFF, TOPIC, option, renamed, required, switch
-from turnout.cli.verbs import Args, Verb
+from turnout.cli.params import APPLIED, ON_OFF, option, renamed, required, switch
+from turnout.cli.verbs import Args, Verb, body_flag, on_namespace, on_topic
 from turnout.config.settings import DeleteMode, QuotaAction, Strategy, TopicType
 from turnout.model.policy_table import AGE_QUOTA, POLICIES, QUOTAS, SIZE_QUOTA, AutoUpdateStrategy, SubscriptionKind
 
 _RATE: Final = click.IntRange(-1)
 _NO_LIMIT: Final = "-1 for no limit."
-_STRATEGY: Final = click.Choice(typing.get_args(Strategy), case_sensitive=False)
-_AUTO_UPDATE_STRATEGY: Final = click.Choice([*typing.get_args(AutoUpdateStrategy), "None"], case_sensitive=False)
+_STRATEGY: Final = click.Choice(get_args(Strategy), case_sensitive=False)
+_AUTO_UPDATE_STRATEGY: Final = click.Choice([*get_args(AutoUpdateStrategy), "None"], case_sensitive=False)
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class PolicyFlags:
     noun: str
     about: str
     params: Sequence[click.Parameter]
-    value: Callable[[Args], object] = lambda a: a.value
+    value: Callable[[Args], object] = body_flag
     topic_flags: str = ""
     topic_noun: str = ""
     """Both where a topic's verb spells them otherwise. Only a policy with one flag has `topic_flags`."""
 
     def for_topics(self) -> "PolicyFlags":
-        params = [renamed(self.params[0], f"{self.topic_flags} value")] if self.topic_flags else self.params
+        params = [renamed(self.params[0], f"{self.topic_flags} body")] if self.topic_flags else self.params
         return replace(self, noun=self.topic_noun or self.noun, params=params)
 
 
@@ -43,7 +42,7 @@ def is_on(args: Args) -> bool:
 
 
 def _count(noun: str, about: str, flags: str, topic_flags: str = "", topic_noun: str = "") -> PolicyFlags:
-    param = required(f"{flags} value", click.IntRange(0), "0 for no limit.", "100")
+    param = required(f"{flags} body", click.IntRange(0), "0 for no limit.", "100")
     return PolicyFlags(noun, about, [param], topic_flags=topic_flags, topic_noun=topic_noun)
 
 
@@ -130,7 +129,7 @@ POLICY_FLAGS: Final = {
     "subscription_expiry_minutes": PolicyFlags(
         "subscription-expiration-time",
         "how long an unused subscription stays",
-        [required("-t --time value", click.IntRange(0), "In minutes; 0 for ever.", "1440")],
+        [required("-t --time body", click.IntRange(0), "In minutes; 0 for ever.", "1440")],
     ),
     "inactivity": PolicyFlags(
         "inactive-topic-policies",
@@ -141,7 +140,7 @@ POLICY_FLAGS: Final = {
             required("-t --max-inactive-duration after", value_types.SECONDS, "Such as 10m or 3h.", "3h"),
             required(
                 "-m --delete-mode mode",
-                click.Choice(typing.get_args(DeleteMode)),
+                value_types.one_of(DeleteMode),
                 "What counts.",
                 "delete_when_no_subscriptions",
             ),
@@ -167,7 +166,7 @@ POLICY_FLAGS: Final = {
     "compaction_bytes": PolicyFlags(
         "compaction-threshold",
         "how much new data starts a compaction",
-        [required("-t --threshold value", value_types.BYTES, "Such as 10M; 0 for never.", "100M")],
+        [required("-t --threshold body", value_types.BYTES, "Such as 10M; 0 for never.", "100M")],
     ),
     "auto_subscription": PolicyFlags(
         "auto-subscription-creation",
@@ -180,9 +179,9 @@ POLICY_FLAGS: Final = {
         "which types of subscription are allowed",
         [
             required(
-                "-t --types value",
+                "-t --types body",
                 value_types.NAMES,
-                f"Of {','.join(typing.get_args(SubscriptionKind))}.",
+                f"Of {','.join(get_args(SubscriptionKind))}.",
                 "Shared,Key_Shared",
             )
         ],
@@ -222,20 +221,20 @@ POLICY_FLAGS: Final = {
     "ttl_s": PolicyFlags(
         "message-ttl",
         "the age at which unacked messages expire",
-        [required("-ttl --messageTTL value", value_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h")],
+        [required("-ttl --messageTTL body", value_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h")],
         topic_flags="-t --ttl",
     ),
     "deduplication": PolicyFlags("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
     "deduplication_snapshot_s": PolicyFlags(
         "deduplication-snapshot-interval",
         "how often producers' sequence ids are saved",
-        [required("-i --interval value", value_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
+        [required("-i --interval body", value_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
     ),
     "encryption_required": PolicyFlags("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
     "max_unacked_per_consumer": PolicyFlags(
         "max-unacked-messages-per-consumer",
         "how many unacked messages a consumer may hold",
-        [required("-c --max-unacked-messages-per-topic value", click.IntRange(0), "0 for no limit.", "1000")],
+        [required("-c --max-unacked-messages-per-topic body", click.IntRange(0), "0 for no limit.", "1000")],
         topic_flags="-m --maxNum",
     ),
     "auto_creation": PolicyFlags(
@@ -243,7 +242,7 @@ POLICY_FLAGS: Final = {
         "whether a client's first use creates a topic",
         [
             *ON_OFF,
-            option("-t --type", click.Choice(typing.get_args(TopicType)), "Of new topics.", default="non-partitioned"),
+            option("-t --type", value_types.one_of(TopicType), "Of new topics.", default="non-partitioned"),
             option("-n --num-partitions", click.IntRange(1), "For the type partitioned."),
         ],
         lambda a: {"allowAutoTopicCreation": is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
@@ -251,7 +250,7 @@ POLICY_FLAGS: Final = {
     "schema_strategy": PolicyFlags(
         "schema-compatibility-strategy",
         "the rule for a new schema",
-        [required("-c --compatibility value", _STRATEGY, "The rule.", "BACKWARD")],
+        [required("-c --compatibility body", _STRATEGY, "The rule.", "BACKWARD")],
         topic_flags="-s --strategy",
     ),
     "auto_update_strategy": PolicyFlags(
@@ -274,25 +273,24 @@ POLICY_FLAGS: Final = {
 
 
 def namespace_verbs() -> Iterator[Verb]:
-    yield from _quota_verbs(path := "/namespaces/{namespace}", NAMESPACE)
+    yield from _quota_verbs(on_namespace)
     for policy in POLICIES:
         if policy.is_generic:
-            yield from _verbs(POLICY_FLAGS[policy.field], policy.set_method, f"{path}/{policy.route}", NAMESPACE)
+            yield from _verbs(on_namespace, POLICY_FLAGS[policy.field], policy.set_method, policy.route)
 
 
 def topic_verbs() -> Iterator[Verb]:
-    yield from _quota_verbs(path := "/persistent/{topic}", TOPIC)
+    yield from _quota_verbs(on_topic)
     for policy in POLICIES:
         if policy.is_generic and policy.topic_route:
-            flags, method = POLICY_FLAGS[policy.field].for_topics(), policy.topic_set_method or policy.set_method
-            yield from _verbs(flags, method, f"{path}/{policy.topic_route}", TOPIC)
+            flags = POLICY_FLAGS[policy.field].for_topics()
+            yield from _verbs(on_topic, flags, policy.topic_set_method or policy.set_method, policy.topic_route)
 
 
-def _verbs(flags: PolicyFlags, set_method: str, path: str, subject: click.Argument) -> Iterator[Verb]:
-    noun, about = flags.noun, flags.about
-    yield Verb(f"get-{noun}", f"Show {about}.", f"GET {path}", [subject, APPLIED])
-    yield Verb(f"set-{noun}", f"Set {about}.", f"{set_method} {path}", [subject, *flags.params], body=flags.value)
-    yield Verb(f"remove-{noun}", f"Unset {about}.", f"DELETE {path}", [subject])
+def _verbs(verb: Callable[..., Verb], flags: PolicyFlags, set_method: str, route: str) -> Iterator[Verb]:
+    yield verb(f"get-{flags.noun}", f"Show {flags.about}.", f"GET /{route}", [APPLIED])
+    yield verb(f"set-{flags.noun}", f"Set {flags.about}.", f"{set_method} /{route}", flags.params, body=flags.value)
+    yield verb(f"remove-{flags.noun}", f"Unset {flags.about}.", f"DELETE /{route}")
 
 
 def _quota(args: Args) -> object:
@@ -302,27 +300,22 @@ def _quota(args: Args) -> object:
     return {"policy": args.policy, "limitTime" if args.type == AGE_QUOTA else "limitSize": limit}
 
 
-def _quota_verbs(path: str, subject: click.Argument) -> Iterator[Verb]:
+def _quota_verbs(verb: Callable[..., Verb]) -> Iterator[Verb]:
     kind = option(
         "-t --type", click.Choice(list(QUOTAS)), "By size or by age.", default=SIZE_QUOTA, query="backlogQuotaType"
     )
     limits = (
         option("-l --limit size", value_types.BYTES, "Such as 10M or 16G.", "10G"),
         option("-lt --limitTime age", value_types.SECONDS, "Such as 300, 10m or 3h."),
-        required(
-            "-p --policy",
-            click.Choice(typing.get_args(QuotaAction)),
-            "What happens then.",
-            "producer_request_hold",
-        ),
+        required("-p --policy", value_types.one_of(QuotaAction), "What happens then.", "producer_request_hold"),
     )
     about = "the limit on a backlog"
-    yield Verb("get-backlog-quotas", f"Show {about}.", f"GET {path}/backlogQuotaMap", [subject, APPLIED])
-    yield Verb(
+    yield verb("get-backlog-quotas", f"Show {about}.", "GET /backlogQuotaMap", [APPLIED])
+    yield verb(
         "set-backlog-quota",
         f"Set {about}.",
-        f"POST {path}/backlogQuota",
-        [subject, kind, *limits],
+        "POST /backlogQuota",
+        [kind, *limits],
         body=_quota,
     )
-    yield Verb("remove-backlog-quota", f"Unset {about}.", f"DELETE {path}/backlogQuota", [subject, kind])
+    yield verb("remove-backlog-quota", f"Unset {about}.", "DELETE /backlogQuota", [kind])

@@ -3,49 +3,39 @@
 from typing import Final
 
 from turnout.cli import value_types
-from turnout.cli.params import NAMESPACE, TOPIC, required
-from turnout.cli.verbs import Verb
+from turnout.cli.params import pairs, required
+from turnout.cli.verbs import on_namespace, on_topic
 
-_PATH: Final = "/persistent/{topic}"
-_NAMESPACE_PATH: Final = "/namespaces/{namespace}"
 _KEY: Final = required("-k --key", value_types.TEXT, "The property.", "team")
 _KEY_IN_QUERY: Final = required("-k --key", value_types.TEXT, "The property.", "team", query="key")
 
 TOPIC_VERBS: Final = (
-    Verb("get-properties", "Show a topic's properties.", f"GET {_PATH}/properties", [TOPIC]),
-    Verb(
+    on_topic("get-properties", "Show a topic's properties.", "GET /properties"),
+    on_topic(
         "update-properties",
         "Add or change properties.",
-        f"PUT {_PATH}/properties",
-        [
-            TOPIC,
-            required("-p --property properties", value_types.PAIRS, "May be repeated.", "team=billing", multiple=True),
-        ],
-        body=lambda a: value_types.merged(a.properties),
+        "PUT /properties",
+        [pairs("-p --property body", "May be repeated.", "team=billing", required=True)],
     ),
-    Verb("remove-properties", "Remove a property.", f"DELETE {_PATH}/properties", [TOPIC, _KEY_IN_QUERY]),
+    on_topic("remove-properties", "Remove a property.", "DELETE /properties", [_KEY_IN_QUERY]),
 )
 
 NAMESPACE_VERBS: Final = (
-    Verb("get-properties", "Show a namespace's properties.", f"GET {_NAMESPACE_PATH}/properties", [NAMESPACE]),
-    Verb(
+    on_namespace("get-properties", "Show a namespace's properties.", "GET /properties"),
+    on_namespace(
         "set-properties",
         "Add or change properties.",
-        f"PUT {_NAMESPACE_PATH}/properties",
-        [
-            NAMESPACE,
-            required("-p --properties", value_types.PAIRS, "As a=1,b=2.", "team=billing,tier=gold", multiple=True),
-        ],
-        body=lambda a: value_types.merged(a.properties),
+        "PUT /properties",
+        [pairs("-p --properties body", "As a=1,b=2.", "team=billing,tier=gold", required=True)],
     ),
-    Verb("clear-properties", "Remove every property.", f"DELETE {_NAMESPACE_PATH}/properties", [NAMESPACE]),
-    Verb("get-property", "Show one property.", f"GET {_NAMESPACE_PATH}/property/{{key}}", [NAMESPACE, _KEY]),
-    Verb(
+    on_namespace("clear-properties", "Remove every property.", "DELETE /properties"),
+    on_namespace("get-property", "Show one property.", "GET /property/{key}", [_KEY]),
+    on_namespace(
         "set-property",
         "Add or change one property.",
-        f"PUT {_NAMESPACE_PATH}/properties",
-        [NAMESPACE, _KEY, required("-v --value", value_types.TEXT, "Its value.", "billing")],
+        "PUT /properties",
+        [_KEY, required("-v --value", value_types.TEXT, "Its value.", "billing")],
         body=lambda a: {a.key: a.value},
     ),
-    Verb("remove-property", "Remove one property.", f"DELETE {_NAMESPACE_PATH}/property/{{key}}", [NAMESPACE, _KEY]),
+    on_namespace("remove-property", "Remove one property.", "DELETE /property/{key}", [_KEY]),
 )

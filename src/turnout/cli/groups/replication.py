@@ -7,8 +7,8 @@ import click
 
 from turnout.cli import credentials, value_types
 from turnout.cli.groups.policies import is_on
-from turnout.cli.params import APPLIED, CLUSTER, NAMESPACE, ON_OFF, SUBSCRIPTION, TOPIC, option, required
-from turnout.cli.verbs import AdminSession, Args, Verb
+from turnout.cli.params import APPLIED, CLUSTER, ON_OFF, option, required
+from turnout.cli.verbs import AdminSession, Args, Verb, on_namespace, on_subscription, on_topic
 from turnout.client.admin import AdminClient, AdminError
 from turnout.errors import BadRequest, Conflict
 from turnout.model.replication_clusters import ALLOWED, REPLICATION
@@ -16,11 +16,7 @@ from turnout.protocol.names import NamespaceName, check_name
 
 _URLS: Final = ("serviceUrl", "brokerServiceUrl")
 """Each has a TLS twin."""
-_CLUSTERS: Final = required("-c --clusters", value_types.NAMES, "Their names.", "us,eu")
-
-_ALLOWED: Final = "/namespaces/{namespace}/allowedClusters"
-_OF_TOPIC: Final = "/persistent/{topic}/replication"
-_STATUS: Final = "/persistent/{topic}/subscription/{subscription}/replicatedSubscriptionStatus"
+_CLUSTERS: Final = required("-c --clusters body", value_types.NAMES, "Their names.", "us,eu")
 
 
 @dataclass(frozen=True)
@@ -95,10 +91,6 @@ def _join(_: Verb, session: AdminSession, args: Args) -> None:
     session.show(changes, lambda _: lines)
 
 
-def _clusters(args: Args) -> object:
-    return args.clusters
-
-
 CLUSTER_VERBS: Final = (
     Verb("get-peer-clusters", "List a cluster's peers.", "GET /clusters/{cluster}/peers", [CLUSTER]),
     Verb(
@@ -111,34 +103,16 @@ CLUSTER_VERBS: Final = (
 )
 
 NAMESPACE_VERBS: Final = (
-    Verb(
-        "get-clusters",
-        "List the clusters that it replicates to.",
-        "GET /namespaces/{namespace}/replication",
-        [NAMESPACE],
-    ),
-    Verb(
-        "set-clusters",
-        "Set the clusters that it replicates to.",
-        "POST /namespaces/{namespace}/replication",
-        [NAMESPACE, _CLUSTERS],
-        body=_clusters,
-    ),
-    Verb("get-allowed-clusters", "List the clusters that may serve it.", f"GET {_ALLOWED}", [NAMESPACE]),
-    Verb(
-        "set-allowed-clusters",
-        "Set the clusters that may serve it.",
-        f"POST {_ALLOWED}",
-        [NAMESPACE, _CLUSTERS],
-        body=_clusters,
-    ),
-    Verb("remove-allowed-clusters", "Let only its replication clusters serve it.", f"DELETE {_ALLOWED}", [NAMESPACE]),
-    Verb(
+    on_namespace("get-clusters", "List the clusters that it replicates to.", "GET /replication"),
+    on_namespace("set-clusters", "Set the clusters that it replicates to.", "POST /replication", [_CLUSTERS]),
+    on_namespace("get-allowed-clusters", "List the clusters that may serve it.", "GET /allowedClusters"),
+    on_namespace("set-allowed-clusters", "Set the clusters that may serve it.", "POST /allowedClusters", [_CLUSTERS]),
+    on_namespace("remove-allowed-clusters", "Let only its replication clusters serve it.", "DELETE /allowedClusters"),
+    on_namespace(
         "join",
         "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
-        "POST /namespaces/{namespace}/replication",
+        "POST /replication",
         [
-            NAMESPACE,
             required("--to", value_types.TEXT, "The other cluster's admin URL.", "http://eu:8080"),
             *credentials.flags("target"),
         ],
@@ -147,35 +121,27 @@ NAMESPACE_VERBS: Final = (
 )
 
 TOPIC_POLICY_VERBS: Final = (
-    Verb(
-        "get-replication-clusters",
-        "List the clusters that a topic replicates to.",
-        f"GET {_OF_TOPIC}",
-        [TOPIC, APPLIED],
+    on_topic(
+        "get-replication-clusters", "List the clusters that a topic replicates to.", "GET /replication", [APPLIED]
     ),
-    Verb(
-        "set-replication-clusters",
-        "Set the clusters that a topic replicates to.",
-        f"POST {_OF_TOPIC}",
-        [TOPIC, _CLUSTERS],
-        body=_clusters,
+    on_topic(
+        "set-replication-clusters", "Set the clusters that a topic replicates to.", "POST /replication", [_CLUSTERS]
     ),
-    Verb("remove-replication-clusters", "Let a topic follow its namespace.", f"DELETE {_OF_TOPIC}", [TOPIC]),
+    on_topic("remove-replication-clusters", "Let a topic follow its namespace.", "DELETE /replication"),
 )
 
 TOPIC_VERBS: Final = (
     *TOPIC_POLICY_VERBS,
-    Verb(
+    on_subscription(
         "get-replicated-subscription-status",
         "Show whether a subscription is replicated.",
-        f"GET {_STATUS}",
-        [TOPIC, SUBSCRIPTION],
+        "GET /replicatedSubscriptionStatus",
     ),
-    Verb(
+    on_subscription(
         "set-replicated-subscription-status",
         "Set whether a subscription's position is kept up in other clusters.",
-        f"POST {_STATUS}",
-        [TOPIC, SUBSCRIPTION, *ON_OFF],
+        "POST /replicatedSubscriptionStatus",
+        [*ON_OFF],
         body=is_on,
     ),
 )

@@ -1,4 +1,4 @@
-"""`schemas`."""
+"""`turnout admin schemas`: the versions of a topic's schema."""
 
 from typing import Final
 
@@ -10,7 +10,7 @@ from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.errors import IncompatibleSchema
 
 _FILE: Final = required(
-    "-f --filename schema",
+    "-f --filename body",
     value_types.JSON_FILE,
     'A file like {"type": "AVRO", "schema": "..."}.',
     "schema.json",
@@ -43,13 +43,12 @@ VERBS: Final = (
         ],
         answer=lambda answer: answer.get("getSchemaResponses", answer),
     ),
-    Verb("upload", "Add a schema version.", "POST /schemas/{topic}/schema", [TOPIC, _FILE], body=lambda a: a.schema),
+    Verb("upload", "Add a schema version.", "POST /schemas/{topic}/schema", [TOPIC, _FILE]),
     Verb(
         "compatibility",
         "Check whether a schema could be added.",
         "POST /schemas/{topic}/compatibility",
         [TOPIC, _FILE],
-        body=lambda a: a.schema,
         run=_test,
     ),
     Verb(

@@ -1,4 +1,4 @@
-"""`tenants`."""
+"""`turnout admin tenants`: tenants, their roles and their clusters."""
 
 from typing import Final
 

@@ -27,9 +27,11 @@ def _is_copied(records: Records) -> Flags:
 
 
 class Comparison:
-    def __init__(self, case: TopicPair, source: RecordFile, target: RecordFile) -> None:
-        self._case, self._source, self._target = case, source, target
-        self._result = case.result
+    """Judges one pair, once, and writes what it finds into the pair's result. A record has at most one match."""
+
+    def __init__(self, pair: TopicPair, source: RecordFile, target: RecordFile) -> None:
+        self._pair, self._source, self._target = pair, source, target
+        self._result = pair.result
         self._keeps_ids = False
         self._newer_from = len(target)
 
@@ -40,18 +42,18 @@ class Comparison:
         result.matched_by = "id" if self._keeps_ids and result.relation != "drain" else "sequence"
         self._check_pairs()
         if result.relation != "drain":  # Its history stays where it was.
-            self._check_unmatched(source, self._case.source, self._case.target, len(source), "missing")
-        self._check_unmatched(target, self._case.target, self._case.source, self._newer_from, "extra")
+            self._check_unmatched(source, self._pair.source, self._pair.target, len(source), "missing")
+        self._check_unmatched(target, self._pair.target, self._pair.source, self._newer_from, "extra")
         if self._newer_from < len(target):
-            has_gap = self._case.target.has_trimmed and not self._newer_from
-            has_gap &= (self._case.target.trimmed_through or Position(2**62, 0)) > self._case.source.end
+            has_gap = self._pair.target.has_trimmed and not self._newer_from
+            has_gap &= (self._pair.target.trimmed_through or Position(2**62, 0)) > self._pair.source.end
             check_continuation(result, source, target, self._newer_from, has_gap, self._add)
-        check_cursors(self._case, source, target)
+        check_cursors(self._pair, source, target)
         return result
 
     def _match(self) -> None:
         """From the strictest likeness to the loosest, so that a repeated message finds its own twin."""
-        sides, case, relation = (self._source, self._target), self._case, self._result.relation
+        sides, pair, relation = (self._source, self._target), self._pair, self._result.relation
         self._keeps_ids = relation in CONTINUING
         if relation != "drain":
             in_place = (
@@ -59,13 +61,13 @@ class Comparison:
             )
             moved = match(sides, (*_IDENTITY, "time"))
             if relation == "fingerprint":  # It may be checked against a mirror, too.
-                is_past = case.target.has_trimmed or case.target.first_ledger > case.source.end.ledger
+                is_past = pair.target.has_trimmed or pair.target.first_ledger > pair.source.end.ledger
                 self._keeps_ids = in_place > moved if in_place or moved else is_past or not len(self._source)
         if self._keeps_ids:
-            self._newer_from = self._target.count_through(case.source.end)
+            self._newer_from = self._target.count_through(pair.source.end)
         if relation == "drain":
             return
-        stops = self._source.count_through(case.source.due_through), min(self._newer_from, self._due_at_target())
+        stops = self._source.count_through(pair.source.due_through), min(self._newer_from, self._due_at_target())
         match(sides, _IDENTITY, stops)
         if relation == "copy":  # Whoever republished it may have numbered it afresh.
             match(sides, ("producer", "digest"), stops, lambda records: ~_is_copied(records))
@@ -75,7 +77,7 @@ class Comparison:
             match(sides, ("ledger", "entry", "index"), stops)
 
     def _due_at_target(self) -> int:
-        return self._target.count_through(self._case.target.due_through)
+        return self._target.count_through(self._pair.target.due_through)
 
     def _check_pairs(self) -> None:
         source, target, misplaced = self._source, self._target, [np.empty(0, np.int64)]
@@ -102,25 +104,23 @@ class Comparison:
                         "changed", np.setdiff1d(numbers[differs], np.concatenate(misplaced)), f"{detail} differs"
                     )
 
-    def _check_unmatched(
-        self, record_file: RecordFile, own: TopicView, other: TopicView, stop: int, kind: Kind
-    ) -> None:
+    def _check_unmatched(self, side: RecordFile, own: TopicView, other: TopicView, stop: int, kind: Kind) -> None:
         first_matched: dict[int, int] | None = None
-        for numbers, records in record_file.windows(matched=False, stop=stop):
+        for numbers, records in side.windows(matched=False, stop=stop):
             is_not_due = ~_is_through(records, own.due_through) | (records["local"] == 1)
             if first_matched is None:
-                first_matched = _first_matched(record_file)
+                first_matched = _first_matched(side)
             regions, of_record = np.unique(records["region"], return_inverse=True)
-            anywhere = min(first_matched.values(), default=len(record_file))
+            anywhere = min(first_matched.values(), default=len(side))
             is_trimmed = numbers < np.array([first_matched.get(each, anywhere) for each in regions.tolist()])[of_record]
             is_trimmed &= self._could_be_trimmed(records, other) & _is_through(records, own.delivered_through)
             self._result.not_due += int(records["count"][is_not_due].sum())
             self._result.trimmed += int(records["count"][is_trimmed & ~is_not_due].sum())
             faulty = numbers[~is_trimmed & ~is_not_due]
             if kind == "missing":
-                self._add(kind, record_file, faulty, lambda _: "the target does not have it")
+                self._add(kind, side, faulty, lambda _: "the target does not have it")
             elif len(faulty):
-                self._add(kind, record_file, faulty, self._explain_extras(faulty[: self._result.room_for(kind)]))
+                self._add(kind, side, faulty, self._explain_extras(faulty[: self._result.room_for(kind)]))
 
     def _could_be_trimmed(self, records: Records, other: TopicView) -> Flags:
         """Trimming takes whole ledgers from the front, and there must be a sign that it has happened."""
@@ -146,23 +146,23 @@ class Comparison:
     def _add_pairs(self, kind: Kind, numbers: Ints, detail: str) -> None:
         self._add(kind, self._source, numbers, lambda _: detail)
 
-    def _add(self, kind: Kind, record_file: RecordFile, numbers: Ints, explain: Callable[[Any], str]) -> None:
-        result, other = self._result, self._target if record_file is self._source else self._source
+    def _add(self, kind: Kind, side: RecordFile, numbers: Ints, explain: Callable[[Any], str]) -> None:
+        result, other = self._result, self._target if side is self._source else self._source
         listed = numbers[: result.room_for(kind)]
         for number in listed.tolist():
-            record, partner = record_file.records[number], int(record_file.partner[number])
+            record, partner = side.records[number], int(side.partner[number])
             ids = [message_id(record), message_id(other.records[partner]) if partner >= 0 else None]
-            producer = record_file.producers.get(int(record["producer"]), "")
-            named = ids if record_file is self._source else ids[::-1]
+            producer = side.producers.get(int(record["producer"]), "")
+            named = ids if side is self._source else ids[::-1]
             result.add(Difference(kind, result.topic, explain(record), producer, int(record["sequence"]), *named))
         if len(numbers) > len(listed):
             result.counts[kind] += len(numbers) - len(listed)
 
 
-def _first_matched(record_file: RecordFile) -> dict[int, int]:
+def _first_matched(side: RecordFile) -> dict[int, int]:
     """For each region, since two clusters interleave their regions' messages differently."""
     first: dict[int, int] = {}
-    for numbers, records in record_file.windows(matched=True):
+    for numbers, records in side.windows(matched=True):
         regions, rows = np.unique(records["region"], return_index=True)
         first = dict(zip(regions.tolist(), numbers[rows].tolist(), strict=True)) | first
     return first

@@ -40,7 +40,7 @@ def _row(number: int, side: int, kind: str, position: tuple[int, int], data: byt
 @dataclass(frozen=True)
 class LivePart:
     number: int
-    """Of its case."""
+    """Of its pair of topics."""
     side: int
     extent: Extent
     levels: tuple[Level, ...]
@@ -92,18 +92,18 @@ class SavedPart:
                     yield _row(self.number, 0, "unreadable", position, f"the fingerprint is damaged: {error}".encode())
 
 
-def compare(cases: Mapping[int, TopicPair], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def compare(pairs: Mapping[int, TopicPair], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The rows come in `ORDER`."""
     rows = (batch.slice(at, 1).to_pylist()[0] for batch in batches for at in range(len(batch)))
     for number, own in groupby(rows, lambda row: row["number"]):
-        result = msgspec.json.encode(judge(copy.deepcopy(cases[number]), own))
+        result = msgspec.json.encode(judge(copy.deepcopy(pairs[number]), own))
         yield pa.record_batch({"number": pa.array([number], pa.int32()), "result": [result]})
 
 
-def judge(case: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
+def judge(pair: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
     with ExitStack() as files:
-        record_files, result = (RecordFile(files), RecordFile(files)), case.result
-        trimmed = [case.source.trimmed_through or EARLIEST, case.target.trimmed_through or EARLIEST]
+        record_files, result = (RecordFile(files), RecordFile(files)), pair.result
+        trimmed = [pair.source.trimmed_through or EARLIEST, pair.target.trimmed_through or EARLIEST]
         for row in rows:
             if row["kind"] == "trimmed":
                 trimmed[row["side"]] = max(trimmed[row["side"]], Position(row["ledger"], row["entry"]))
@@ -116,8 +116,8 @@ def judge(case: TopicPair, rows: Iterable[dict[str, Any]]) -> TopicResult:
             return result
         for record_file, after in zip(record_files, trimmed, strict=True):
             record_file.seal(after)
-        case.source, case.target = after_trimming(case.source, trimmed[0]), after_trimming(case.target, trimmed[1])
-        return Comparison(case, *record_files).judge()
+        pair.source, pair.target = after_trimming(pair.source, trimmed[0]), after_trimming(pair.target, trimmed[1])
+        return Comparison(pair, *record_files).judge()
 
 
 def after_trimming(side: TopicView, through: Position) -> TopicView:

@@ -29,6 +29,8 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 class Fingerprint:
+    """The manifest and the list of members of a saved file. Executors read the members themselves."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.members: dict[tuple[int, str], dict[str, Position]] = defaultdict(dict)
@@ -51,6 +53,8 @@ class Fingerprint:
 
 
 class FingerprintWriter:
+    """Writes a draft, which becomes the fingerprint only if `finish` has been called."""
+
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self.is_finished = False

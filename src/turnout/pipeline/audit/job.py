@@ -24,7 +24,14 @@ from turnout.pipeline.audit import executor_tasks
 from turnout.pipeline.audit.executor_tasks import Level, LivePart, SavedPart
 from turnout.pipeline.audit.findings import CONTINUING, AuditReport, Difference, Kind, TopicResult
 from turnout.pipeline.audit.fingerprint import Fingerprint, Manifest, new_fingerprint
-from turnout.pipeline.audit.planning import TopicPair, look, survey_pair, topics_or_none, topics_to_audit, unlike_topics
+from turnout.pipeline.audit.planning import (
+    TopicPair,
+    look,
+    plan_comparison,
+    topics_or_none,
+    topics_to_audit,
+    unlike_topics,
+)
 from turnout.pipeline.audit.records import unpack
 from turnout.pipeline.audit.subscription_checks import check_names
 from turnout.pipeline.remote.endpoint import Endpoint
@@ -46,8 +53,8 @@ _BYTES_PER_FETCH: Final = 128 * 2**20
 
 def compare_clusters(spark: Spark, source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> AuditReport:
     began = time.time()
-    cases = survey_pair(source, target, scope, wait_s)
-    return _report(_Audit(spark, cases).run(), source.admin_url, target.admin_url, scope, began)
+    pairs = plan_comparison(source, target, scope, wait_s)
+    return _report(_Audit(spark, pairs).run(), source.admin_url, target.admin_url, scope, began)
 
 
 def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> AuditReport:
@@ -60,21 +67,21 @@ def check_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str |
     wanted = set(logs_of({topic: count for topic, count in then.items() if topic in now}))
     numbers = [number for number, (name, _) in enumerate(saved.manifest.logs) if TopicName.parse(name) in wanted]
 
-    def case(number: int) -> TopicPair:
+    def pair(number: int) -> TopicPair:
         name, source = saved.manifest.logs[number]
         target, held, _ = look(endpoint, TopicName.parse(name), follow=True, since=Position(source.first_ledger, -1))
         return TopicPair(TopicResult(name, "fingerprint"), source, target, (None, held))
 
-    cases = [*in_parallel(case, numbers), *unlike_topics(then, now, may_grow=True)]
-    results = _Audit(spark, cases, saved, numbers).run()
+    pairs = [*in_parallel(pair, numbers), *unlike_topics(then, now, may_grow=True)]
+    results = _Audit(spark, pairs, saved, numbers).run()
     return _report(results, f"{path} (saved {saved.manifest.saved_at})", endpoint.admin_url, scope, began)
 
 
 def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | None) -> AuditReport:
     began, topics = time.time(), topics_to_audit(endpoint, scope)
     with new_fingerprint(path) as writer:
-        looks = in_parallel(lambda log: look(endpoint, log, follow=True), logs_of(topics))
-        sides, extents = [side for side, _, _ in looks], [held for _, held, _ in looks]
+        views = in_parallel(lambda log: look(endpoint, log, follow=True), logs_of(topics))
+        sides, extents = [side for side, _, _ in views], [held for _, held, _ in views]
         results = [TopicResult(str(extent.topic), "fingerprint", "id") for extent in extents]
         if any(extents):
             numbers, session = {extent.topic: number for number, extent in enumerate(extents)}, spark()
@@ -105,20 +112,22 @@ def save_fingerprint(spark: Spark, path: Path, endpoint: Endpoint, scope: str | 
 
 
 class _Audit:
+    """Compares pairs of topics on Spark: first by entries, and then the doubtful ones by messages."""
+
     def __init__(
-        self, spark: Spark, cases: list[TopicPair], saved: Fingerprint | None = None, saved_as: Sequence[int] = ()
+        self, spark: Spark, pairs: list[TopicPair], saved: Fingerprint | None = None, saved_as: Sequence[int] = ()
     ) -> None:
-        self._spark, self._cases, self._saved, self._saved_as = spark, cases, saved, saved_as
+        self._spark, self._pairs, self._saved, self._saved_as = spark, pairs, saved, saved_as
         self._shipped: str | None = None
 
     def run(self) -> list[TopicResult]:
         # A batch's header does not say which sequence ids it holds, and a continuation is judged by those.
         levels: dict[int, Level] = {
             number: "messages"
-            if case.result.relation in CONTINUING and case.target.end > case.source.end
+            if pair.result.relation in CONTINUING and pair.target.end > pair.source.end
             else "entries"
-            for number, case in enumerate(self._cases)
-            if not case.result.counts
+            for number, pair in enumerate(self._pairs)
+            if not pair.result.counts
         }
         with tempfile.TemporaryDirectory(prefix="turnout-audit-") as self._folder:
             results = self._compare(levels)
@@ -126,32 +135,32 @@ class _Audit:
                 number for number, result in results.items() if levels[number] == "entries" and _is_doubtful(result)
             ]
             results |= self._compare(dict.fromkeys(doubtful, "messages"))
-        for number, case in enumerate(self._cases):
-            case.result = results.get(number, case.result)
-            check_names(case)
-        return sorted((case.result for case in self._cases), key=lambda result: result.topic)
+        for number, pair in enumerate(self._pairs):
+            pair.result = results.get(number, pair.result)
+            check_names(pair)
+        return sorted((pair.result for pair in self._pairs), key=lambda result: result.topic)
 
     def _compare(self, levels: Mapping[int, Level]) -> dict[int, TopicResult]:
         members = {number: self._members(number, level) for number, level in levels.items()}
-        if not (cases := {n: self._cases[n] for n in levels if any(self._cases[n].extents) or members[n]}):
+        if not (pairs := {n: self._pairs[n] for n in levels if any(self._pairs[n].extents) or members[n]}):
             return {}
         slots = count_slots(session := self._spark())
         tasks: list[Sequence[LivePart | SavedPart]] = []
         for side in (0, 1):
             extents: dict[TopicName, tuple[int, Extent]] = {
-                extent.topic: (number, extent) for number, case in cases.items() if (extent := case.extents[side])
+                extent.topic: (number, extent) for number, pair in pairs.items() if (extent := pair.extents[side])
             }
             for task in split([extent for _, extent in extents.values()], slots):
                 numbered = [(extents[extent.topic][0], extent) for extent in task]
                 tasks.append(
-                    [LivePart(n, side, extent, (levels[n],), cases[n].clusters[1 - side]) for n, extent in numbered]
+                    [LivePart(n, side, extent, (levels[n],), pairs[n].clusters[1 - side]) for n, extent in numbered]
                 )
         if self._saved:
-            parts = [SavedPart(n, levels[n], self._ship(session), members[n]) for n in cases if members[n]]
+            parts = [SavedPart(n, levels[n], self._ship(session), members[n]) for n in pairs if members[n]]
             tasks += pack(parts, [sum(self._saved.sizes_bytes[name] for name in part.members) for part in parts], slots)
         described = run_tasks(session, tasks, methodcaller("rows"), executor_tasks.COLUMNS)
-        by_topic = described.repartition(min(len(cases), slots), "number").sortWithinPartitions(*executor_tasks.ORDER)
-        light = {number: dataclasses.replace(case, extents=(None, None)) for number, case in cases.items()}
+        by_topic = described.repartition(min(len(pairs), slots), "number").sortWithinPartitions(*executor_tasks.ORDER)
+        light = {number: dataclasses.replace(pair, extents=(None, None)) for number, pair in pairs.items()}
         judged = by_topic.mapInArrow(partial(executor_tasks.compare, light), "number int, result binary").collect()
         return {row.number: msgspec.json.decode(bytes(row.result), type=TopicResult) for row in judged}
 

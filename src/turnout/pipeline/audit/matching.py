@@ -17,7 +17,7 @@ _MAX_SHARDS: Final = 256
 
 
 class RecordFile:
-    """One side's records, in the order of its log."""
+    """One side's records, in the order of its log. They are appended, sealed, and only then matched."""
 
     def __init__(self, files: ExitStack) -> None:
         self._files = files
@@ -75,20 +75,20 @@ def _mapped(file: IO[bytes], kind: Any) -> Any:
 
 
 def match(
-    record_files: Sequence[RecordFile],
+    sides: Sequence[RecordFile],
     fields: Sequence[str],
     stops: Sequence[int | None] = (None, None),
     only: Callable[[Records], Flags] | None = None,
 ) -> int:
     """Pairs unmatched records that agree in these fields, the nth of one side with the nth of the other."""
-    left = [int((record_file.partner[:stop] < 0).sum()) for record_file, stop in zip(record_files, stops, strict=True)]
+    left = [int((side.partner[:stop] < 0).sum()) for side, stop in zip(sides, stops, strict=True)]
     if not all(left):
         return 0
     shards, pairs = min(_MAX_SHARDS, max(left) // (4 * WINDOW) + 1), 0
     with ExitStack() as files:
-        spilled = [[scratch_file(files) for _ in range(shards)] for _ in record_files]
-        for record_file, stop, outputs in zip(record_files, stops, spilled, strict=True):
-            for numbers, records in record_file.windows(matched=False, stop=stop):
+        spilled = [[scratch_file(files) for _ in range(shards)] for _ in sides]
+        for side, stop, outputs in zip(sides, stops, spilled, strict=True):
+            for numbers, records in side.windows(matched=False, stop=stop):
                 keyed = np.stack([mix(*(records[name] for name in fields)), numbers], axis=1)
                 keyed = keyed[only(records)] if only else keyed
                 shard_of = keyed[:, 0] % shards
@@ -99,8 +99,8 @@ def match(
         for shard in zip(*spilled, strict=True):
             ours, theirs = (np.array(_mapped(file, np.int64)).reshape(-1, 2) for file in shard)
             here, there = _equal_keys(ours[:, 0], theirs[:, 0])
-            record_files[0].partner[ours[here, 1]] = theirs[there, 1]
-            record_files[1].partner[theirs[there, 1]] = ours[here, 1]
+            sides[0].partner[ours[here, 1]] = theirs[there, 1]
+            sides[1].partner[theirs[there, 1]] = ours[here, 1]
             pairs += len(here)
     return pairs
 

@@ -116,7 +116,7 @@ def topics_or_none(endpoint: Endpoint, scope: str | None) -> Topics:
         return {}
 
 
-def survey_pair(source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> list[TopicPair]:
+def plan_comparison(source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> list[TopicPair]:
     if source.admin_url.rstrip("/") == target.admin_url.rstrip("/"):
         raise BadRequest("the source and the target are one URL. To compare a cluster with its past, use --save")
     ours, theirs = topics_to_audit(source, scope), topics_or_none(target, scope)
@@ -124,17 +124,17 @@ def survey_pair(source: Endpoint, target: Endpoint, scope: str | None, wait_s: f
     logs = logs_of(
         {topic: min(count, theirs[topic]) for topic, count in ours.items() if _is_alike(count, theirs.get(topic))}
     )
-    pairs = in_parallel(lambda log: _Pair(source, target, log, names), logs)
-    deadline, waiting = time.monotonic() + wait_s, pairs
-    while waiting := [pair for pair, lags in zip(waiting, in_parallel(_Pair.lags, waiting), strict=True) if lags]:
+    plans = in_parallel(lambda log: _PairPlan(source, target, log, names), logs)
+    deadline, waiting = time.monotonic() + wait_s, plans
+    while waiting := [plan for plan, lags in zip(waiting, in_parallel(_PairPlan.lags, waiting), strict=True) if lags]:
         if time.monotonic() > deadline:
             break
         time.sleep(_POLL_S)
-    cases = in_parallel(_Pair.finish, pairs)
-    for pair in waiting:
-        cases[pairs.index(pair)].result.notes.append(f"the copy was still catching up after {wait_s:g} s (see --wait)")
-    may_grow = any(case.result.relation == "drain" for case in cases)
-    return [*cases, *unlike_topics(ours, theirs, may_grow)]
+    pairs = in_parallel(_PairPlan.finish, plans)
+    for plan in waiting:
+        pairs[plans.index(plan)].result.notes.append(f"the copy was still catching up after {wait_s:g} s (see --wait)")
+    may_grow = any(pair.result.relation == "drain" for pair in pairs)
+    return [*pairs, *unlike_topics(ours, theirs, may_grow)]
 
 
 def _is_alike(count: int, other: int | None) -> bool:
@@ -142,7 +142,7 @@ def _is_alike(count: int, other: int | None) -> bool:
 
 
 def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[TopicPair]:
-    cases = []
+    pairs = []
     for topic in sorted(ours.keys() | theirs.keys()):
         here, there = ours.get(topic), theirs.get(topic)
         if here == there or (may_grow and (here is None or 0 < here < (there or 0))):
@@ -151,11 +151,11 @@ def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[TopicPai
             detail = f"only the {'target' if here is None else 'source'} has this topic"
         else:
             detail = f"it has {here or 'no'} partitions at the source and {there or 'none'} at the target"
-        cases.append(_judged(topic, "topic", detail))
-    return cases
+        pairs.append(_failed(topic, "topic", detail))
+    return pairs
 
 
-def _judged(topic: TopicName, kind: Kind, detail: str) -> TopicPair:
+def _failed(topic: TopicName, kind: Kind, detail: str) -> TopicPair:
     (result := TopicResult(str(topic))).add(Difference(kind, str(topic), detail))
     return TopicPair(result, TopicView(), TopicView(), (Extent(topic, ()), Extent(topic, ())))
 
@@ -167,7 +167,9 @@ def _cluster_name(endpoint: Endpoint) -> str | None:
         return None
 
 
-class _Pair:
+class _PairPlan:
+    """One topic between the two looks. Making it is the first look, and `finish` is the second."""
+
     def __init__(self, source: Endpoint, target: Endpoint, log: TopicName, names: Sequence[str | None]) -> None:
         self._endpoints, self._log, self._names = (source, target), log, names
         found = locate(source, log), locate(target, log)
@@ -183,8 +185,8 @@ class _Pair:
         self._running_mirrors = [name for name in self._mirrors if name in theirs]
 
     def lags(self) -> bool:
-        links = [*self._running_mirrors, *self._replicators[0]], self._replicators[1]
-        for first, names in zip(self._first, links, strict=True):
+        senders = [*self._running_mirrors, *self._replicators[0]], self._replicators[1]
+        for first, names in zip(self._first, senders, strict=True):
             if first and first.held and names and (now := layout_of(first.home, self._log)):  # noqa: SIM102
                 if any(first.held.between(acked_through(now, name) or LATEST) for name in names):
                     return True
@@ -196,7 +198,7 @@ class _Pair:
                 f"the {side} no longer holds it: it is at {to.admin_url}. To audit a carry, "
                 "--save a fingerprint before it and check --against that afterwards"
             )
-            return _judged(self._log, "unreadable", detail)
+            return _failed(self._log, "unreadable", detail)
         migration = (
             self._first[0] and self._first[0].drains_to and self._first[1] and self._first[1].drained_from(EARLIEST)
         )
@@ -206,8 +208,10 @@ class _Pair:
         if migration:
             relation = "drain"
         else:
-            source = self._owing(source, self._first[0], source_layout, [*self._mirrors, *self._replicators[0]])
-            target = self._owing(target, self._first[1], target_layout, self._replicators[1])
+            source = self._with_due_positions(
+                source, self._first[0], source_layout, [*self._mirrors, *self._replicators[0]]
+            )
+            target = self._with_due_positions(target, self._first[1], target_layout, self._replicators[1])
             source = msgspec.structs.replace(source, earlier_cursors=self._earlier_cursors)
         regions = (self._names[0], self._names[1]) if relation == "replica" else (None, None)
         may_lag = relation == "replica" or bool(self._running_mirrors)
@@ -216,8 +220,10 @@ class _Pair:
         )
 
     @staticmethod
-    def _owing(side: TopicView, first: TopicLayout | None, now: TopicLayout | None, links: Sequence[str]) -> TopicView:
-        sent = [position for name in links if now and (position := acked_through(now, name))]
+    def _with_due_positions(
+        side: TopicView, first: TopicLayout | None, now: TopicLayout | None, senders: Sequence[str]
+    ) -> TopicView:
+        sent = [position for name in senders if now and (position := acked_through(now, name))]
         due = first.end if first else EARLIEST
         return msgspec.structs.replace(side, due_through=due, delivered_through=max(sent, default=LATEST))
 

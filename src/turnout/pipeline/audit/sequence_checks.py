@@ -19,6 +19,8 @@ Add = Callable[[Kind, RecordFile, Ints, Callable[[Any], str]], None]
 
 @dataclass
 class _Series:
+    """One producer's sequence ids at the source, and how the target goes on from them."""
+
     first_id: int
     first_digest: int
     count: int = 0

@@ -7,7 +7,9 @@ from turnout.pipeline.audit.records import Records, message_id
 from turnout.pipeline.decoding.protobuf_fields import Flags
 
 
-class _Tally:
+class _Mismatches:
+    """Counts the messages whose acks differ in one direction, and keeps the ids of the first."""
+
     def __init__(self) -> None:
         self.count = 0
         self._first: tuple[str | None, str | None] = (None, None)
@@ -23,15 +25,15 @@ class _Tally:
         )
 
 
-def check_names(case: TopicPair) -> None:
+def check_names(pair: TopicPair) -> None:
     """What takes no messages to compare: which subscriptions and schema versions each side has."""
-    result, source, target = case.result, case.source, case.target
+    result, source, target = pair.result, pair.source, pair.target
     continues, is_replica = result.relation in CONTINUING, result.relation == "replica"
     for name in sorted(source.earlier_cursors.keys() & source.cursors.keys() - target.cursors.keys()):
         if is_replica and not source.cursors[name].is_replicated:
             continue
         detail = f"only the source has subscription {name!r}"
-        if case.cursors_may_lag:
+        if pair.cursors_may_lag:
             result.notes.append(f"{detail} so far")
         else:
             result.add(Difference("cursor", result.topic, detail, subscription=name))
@@ -47,20 +49,20 @@ def check_names(case: TopicPair) -> None:
         result.add(Difference("schema", result.topic, detail))
 
 
-def check_cursors(case: TopicPair, source: RecordFile, target: RecordFile) -> None:
-    result = case.result
+def check_cursors(pair: TopicPair, source: RecordFile, target: RecordFile) -> None:
+    result = pair.result
     if result.relation == "replica":  # Each region has consumers of its own.
         return
-    for name in sorted(case.source.earlier_cursors.keys() & case.source.cursors.keys() & case.target.cursors.keys()):
-        before, after, theirs = case.source.earlier_cursors[name], case.source.cursors[name], case.target.cursors[name]
-        behind, ahead = _Tally(), _Tally()
+    for name in sorted(pair.source.earlier_cursors.keys() & pair.source.cursors.keys() & pair.target.cursors.keys()):
+        before, after, theirs = pair.source.earlier_cursors[name], pair.source.cursors[name], pair.target.cursors[name]
+        behind, ahead = _Mismatches(), _Mismatches()
         for numbers, ours in source.windows(matched=True):
             matches = target.at(source.partner[numbers])
             here, there = (ours["ledger"], ours["entry"]), (matches["ledger"], matches["entry"])
             is_acked = theirs.has_acked(*there)
             behind.add(ours, matches, before.has_acked(*here) & ~is_acked & theirs.is_known(*there))
             ahead.add(ours, matches, is_acked & ~after.has_acked(*here) & after.is_known(*here))
-        if behind.count and case.cursors_may_lag:
+        if behind.count and pair.cursors_may_lag:
             result.notes.append(f"subscription {name!r} is {behind.count} messages behind while the mirror runs")
         elif behind.count:
             detail = f"is rewound: {behind.count} messages that it acked at the source would come again"

@@ -1,1 +1,17 @@
-"""`format("turnout")`: topics as DataFrames, to read and to write."""
+"""`format("turnout")`: topics as DataFrames, to read and to write, on Spark's Python data source API.
+
+    data_source.py     the class that Spark loads
+    options.py         checks the options, which are named as in StreamNative's connector
+    selection.py       the topics, the schema and the bounds that a read's options select
+    source.py          the batch reader and the stream reader
+    rows.py            a topic's columns, and the rows of an extent
+    sink.py            the batch writer and the stream writer
+    encoding.py        turns columns into a message's value
+    task_producer.py   one task's producer, which recognizes a replay
+
+For a read, the driver makes a `Selection` and cuts its extents into partitions, and each executor reads its own with a
+`RowFormat`. For a write, each task encodes its rows, and has a `TaskProducer` for each partition that it writes to.
+
+A replayed microbatch is cut into the same partitions. A replayed write loses no row. It is stored once if the topic
+deduplicates and the task has the same rows as before.
+"""

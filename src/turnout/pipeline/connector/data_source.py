@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class TurnoutSource(DataSource):
+    """Spark's `DataSource` for the format `turnout`."""
+
     _selection: "Selection | None" = None
 
     @classmethod

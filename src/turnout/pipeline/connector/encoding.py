@@ -12,16 +12,12 @@ import pyarrow as pa
 
 from turnout.errors import BadRequest
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
+from turnout.pipeline.decoding.values import FIXED_WIDTH
 from turnout.schemas.definition import Schema
 
+_AS_THEY_ARE: Final = ("BOOLEAN", "INT8", "INT16", "INT32", "INT64", "FLOAT", "DOUBLE")
 _FIXED: Final[dict[pa.DataType, tuple[str, Callable[[Any], bytes]]]] = {
-    pa.bool_(): ("BOOLEAN", struct.Struct(">?").pack),
-    pa.int8(): ("INT8", struct.Struct(">b").pack),
-    pa.int16(): ("INT16", struct.Struct(">h").pack),
-    pa.int32(): ("INT32", struct.Struct(">i").pack),
-    pa.int64(): ("INT64", struct.Struct(">q").pack),
-    pa.float32(): ("FLOAT", struct.Struct(">f").pack),
-    pa.float64(): ("DOUBLE", struct.Struct(">d").pack),
+    **{FIXED_WIDTH[name][1]: (name, struct.Struct(FIXED_WIDTH[name][0]).pack) for name in _AS_THEY_ARE},
     pa.date32(): ("DATE", lambda day: struct.pack(">q", (day.toordinal() - 719_163) * 86_400_000)),
     TIMESTAMP: ("TIMESTAMP", lambda time: struct.pack(">q", round(time.timestamp() * 10**6) // 1000)),
 }

@@ -44,6 +44,8 @@ _SPARKS_OWN: Final = ("checkpointlocation", "queryname")
 
 
 class Options:
+    """The options of one read or write. Names ignore case, and one that this use does not know is an error."""
+
     def __init__(self, given: Mapping[str, str], use: str) -> None:
         self._given = {key.lower(): str(value) for key, value in given.items()}
         known = {name.lower(): name for name in KNOWN[use]}

@@ -51,6 +51,8 @@ def columns_of(schema: Schema) -> pa.Schema:
 
 @dataclass(frozen=True)
 class RowFormat:
+    """How to turn entries into rows. It is made on the driver, and sent to each executor."""
+
     schema: Schema
     """The version whose columns every message is read into."""
     columns: pa.Schema

@@ -74,6 +74,8 @@ class OffsetBound:
 
 
 class Selection:
+    """Made on the driver, once for each DataFrame. Its schema is fixed then, and `logs` asks the cluster each time."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
         if not (kind := options.at_most_one("topic", "topics", "topicsPattern")):

@@ -52,6 +52,8 @@ _HASHES: Final[dict[str, Callable[[bytes], int]]] = {"JavaStringHash": _java_has
 
 
 class _Sink:
+    """What both writers do. It is made on the driver, and each task opens its own producers in `_write`."""
+
     def __init__(self, options: Options, columns: pa.Schema, overwrite: bool, *, check: bool) -> None:
         if overwrite:
             raise BadRequest("a topic can only be appended to. Use mode append, or output mode append or update")
@@ -121,19 +123,21 @@ class _Sink:
 
     def _open(self, log: TopicName, name: str) -> EntryProducer:
         schema = self._encoder.schema
-        writer = EntryProducer(self._endpoint, log, name, schema.on_the_wire(log.base.local) if schema else None)
+        producer = EntryProducer(self._endpoint, log, name, schema.on_the_wire(log.base.local) if schema else None)
         if self._needs_deduplication:
             home = home_of(self._endpoint, log)
             if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":
-                with writer:
+                with producer:
                     raise PreconditionFailed(
                         f"requireDeduplication is set, and {log.base} has it off. "
                         f"Run: turnout admin namespaces set-deduplication --enable {log.namespace}"
                     )
-        return writer
+        return producer
 
 
 class BatchWriter(_Sink, DataSourceArrowWriter):
+    """Spark's `DataSourceArrowWriter`. Its producers are named after `writeId`, or else after a random id."""
+
     def __init__(self, options: Options, columns: pa.Schema, overwrite: bool) -> None:
         super().__init__(options, columns, overwrite, check=True)
         self._run = check_free_name("producer", options.text("writeId") or uuid.uuid4().hex)
@@ -143,6 +147,8 @@ class BatchWriter(_Sink, DataSourceArrowWriter):
 
 
 class StreamWriter(_Sink, DataSourceStreamArrowWriter):
+    """Spark's `DataSourceStreamArrowWriter`. Its producers are named after the query."""
+
     def __init__(self, options: Options, columns: pa.Schema, overwrite: bool) -> None:
         # It is built anew for each microbatch, when a broker may well be restarting.
         super().__init__(options, columns, overwrite, check=False)

@@ -54,6 +54,8 @@ def _slots() -> int:
 
 
 class BatchReader(_Reader, DataSourceReader):
+    """Spark's `DataSourceReader`. The entries to read are fixed when Spark asks for the partitions."""
+
     def __init__(self, selection: Selection, columns: pa.Schema) -> None:
         super().__init__(selection, columns)
         self._start = selection.bound("startingOffsets", "earliest")
@@ -70,8 +72,11 @@ class BatchReader(_Reader, DataSourceReader):
 
 
 class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow):
-    """Spark asks for the initial offset again after a restart, so that one says nothing. The first step places each
-    topic and names the subscription, and Spark stores that step before it runs it."""
+    """Spark's `DataSourceStreamReader`. Each microbatch is one step of an `OffsetPlanner`.
+
+    Spark asks for the initial offset again after a restart, so that one says nothing. The first step places each topic
+    and names the subscription, and Spark stores that step before it runs it.
+    """
 
     def __init__(self, selection: Selection, columns: pa.Schema) -> None:
         options = selection.options
@@ -82,7 +87,7 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
         made_up = f"{options.text('subscriptionPrefix') or STREAM_PREFIX}-{uuid.uuid4().hex[:12]}"
         self._subscription = check_free_name("subscription", options.text("predefinedSubscription") or made_up)
         cure = "Set failOnDataLoss to false to go on with what there is"
-        self._follower = OffsetPlanner(selection.endpoint, fail_on_data_loss=selection.fail_on_data_loss, cure=cure)
+        self._planner = OffsetPlanner(selection.endpoint, fail_on_data_loss=selection.fail_on_data_loss, cure=cure)
         self._logs: list[TopicName] = []
         self._histories: dict[str, TopicHistory] = {}
         self._ends: dict[str, Position] | None = None
@@ -96,7 +101,7 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
 
     def prepareForTriggerAvailableNow(self) -> None:
         self._logs, self._list_at = self._selection.logs(), float("inf")
-        self._ends = {name: history.end for name, history in self._follower.look(self._logs).items()}
+        self._ends = {name: history.end for name, history in self._planner.look(self._logs).items()}
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         time.sleep(max(0.0, self._idle_until - time.monotonic()))  # An idle query asks a hundred times a second.
@@ -105,13 +110,13 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
             self._logs, self._list_at = self._selection.logs(), began + _LIST_TOPICS_S
         # A topic that is no longer listed is looked at too, so that its deletion is noticed.
         gone = [topic for topic in map(TopicName.parse, done.topics) if self._selection.covers(topic)]
-        self._histories = self._follower.look(sorted({*self._logs, *gone}), done)
+        self._histories = self._planner.look(sorted({*self._logs, *gone}), done)
         base = done if done.subscription else Offset(subscription=self._subscription, slots=_slots())
-        end = self._follower.step(base, self._histories, self._limits, self._ends, lambda h: self._begin(h, done))
+        end = self._planner.step(base, self._histories, self._limits, self._ends, lambda h: self._begin(h, done))
         # Spark asks for a step only when the one before is committed. It calls `commit` a whole step later, and
         # not at all while idle, which would leave a backlog that nobody is going to read.
         if end is done or began >= self._release_at:
-            self._follower.release(done, self._histories)
+            self._planner.release(done, self._histories)
             self._release_at = time.monotonic() + _RELEASE_S
         if end is done:
             self._idle_until = time.monotonic() + max(_IDLE_POLL_S, time.monotonic() - began)
@@ -123,8 +128,8 @@ class StreamReader(_Reader, DataSourceStreamReader, SupportsTriggerAvailableNow)
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
         done, step = msgspec.convert(start, Offset), msgspec.convert(end, Offset)
-        extents = self._follower.extents(done, step, self._histories)
-        self._follower.hold(step, self._histories)
+        extents = self._planner.extents(done, step, self._histories)
+        self._planner.hold(step, self._histories)
         # Sizes come from the offset: a replay must cut the same tasks, or the sink could not know its rows again.
         sizes = [step.topics[str(extent.topic)].size_bytes for extent in extents]
         return [ReadPartition(each) for each in split(extents, step.slots, self._selection.min_partitions, sizes)]

@@ -32,9 +32,15 @@ _SEQUENCE_TAG: Final = bytes([BatchItem.SEQUENCE_ID_FIELD_NUMBER << 3])
 
 
 class TaskProducer:
+    """Batches one task's rows for one partition.
+
+    A sequence id holds the microbatch, the row's number and the digest so far, in that order, so ids only rise. While
+    rows are held back, nothing is sent.
+    """
+
     def __init__(
         self,
-        open_writer: Callable[[str], EntryProducer],
+        open_producer: Callable[[str], EntryProducer],
         name: str,
         step: int,
         codec: int,
@@ -42,14 +48,14 @@ class TaskProducer:
         exits: ExitStack,
     ) -> None:
         """`step` is the microbatch. The name changes whenever that outgrows its bits."""
-        self._open_writer, self._codec, self._batches, self._exits = open_writer, codec, batches, exits
-        self._writer = exits.enter_context(open_writer(f"{name}-{step >> _STEP_BITS}"))
+        self._open_producer, self._codec, self._batches, self._exits = open_producer, codec, batches, exits
+        self._producer = exits.enter_context(open_producer(f"{name}-{step >> _STEP_BITS}"))
         self._first_row = self._row = step % 2**_STEP_BITS << _ROW_BITS
         self._digest = 0
         self._parts: list[bytes] = []
         self._size_bytes = self._lowest = self._highest = 0
         self._held_back: IO[bytes] | None = None
-        if self._writer.last_sequence_id >> _DIGEST_BITS >= self._row:
+        if self._producer.last_sequence_id >> _DIGEST_BITS >= self._row:
             self._held_back = exits.enter_context(tempfile.TemporaryFile(prefix="turnout-sink-"))  # noqa: SIM115
 
     def add(self, item: bytes, value: bytes) -> None:
@@ -61,9 +67,9 @@ class TaskProducer:
         self._row += 1
         if self._held_back:
             self._held_back.write(_SIZES.pack(len(item), len(value)) + item + value)
-            if sequence_id == self._writer.last_sequence_id:
+            if sequence_id == self._producer.last_sequence_id:
                 self._held_back = None
-            elif self._row > self._writer.last_sequence_id >> _DIGEST_BITS:
+            elif self._row > self._producer.last_sequence_id >> _DIGEST_BITS:
                 self._send_all_again(self._held_back)
         elif self._batches:
             self._gather(item + _SEQUENCE_TAG + varint(sequence_id), value, sequence_id)
@@ -77,7 +83,7 @@ class TaskProducer:
         self._flush()
 
     def _send_all_again(self, held_back: IO[bytes]) -> None:
-        self._writer = self._exits.enter_context(self._open_writer(f"{self._writer.name}-{uuid.uuid4().hex[:8]}"))
+        self._producer = self._exits.enter_context(self._open_producer(f"{self._producer.name}-{uuid.uuid4().hex[:8]}"))
         self._held_back, self._row = None, self._first_row
         held_back.seek(0)
         while sizes := held_back.read(_SIZES.size):
@@ -85,7 +91,7 @@ class TaskProducer:
 
     def _gather(self, item: bytes, value: bytes, sequence_id: int) -> None:
         size_bytes = _SIZE.size + len(item) + len(value)
-        is_full = self._size_bytes + size_bytes > min(_BATCH_BYTES, self._writer.max_message_bytes)
+        is_full = self._size_bytes + size_bytes > min(_BATCH_BYTES, self._producer.max_message_bytes)
         if is_full or len(self._parts) == _BATCH_MESSAGES:
             self._flush()
         if not self._parts:
@@ -102,10 +108,10 @@ class TaskProducer:
             self._parts, self._size_bytes = [], 0
 
     def _send(self, header: EntryHeader, payload: bytes) -> None:
-        header.producer_name, header.publish_time_ms = self._writer.name, int(time.time() * 1000)
+        header.producer_name, header.publish_time_ms = self._producer.name, int(time.time() * 1000)
         header.uncompressed_size = len(payload)
         if self._codec:
             header.compression = self._codec
-        if self._writer.schema_version:
-            header.schema_version = self._writer.schema_version
-        self._writer.send(header, compress(self._codec, payload))
+        if self._producer.schema_version:
+            header.schema_version = self._producer.schema_version
+        self._producer.send(header, compress(self._codec, payload))

@@ -80,17 +80,17 @@ def _execute_as_frame(rate: float | None, task: CopyJob, _: Iterable[object]) ->
     yield pyarrow.record_batch({"outcome": list(map(msgspec.json.encode, _execute(rate, task)))})
 
 
-def _listen_to_the_broker(orders: queue.SimpleQueue[bytes]) -> None:
+def _listen_to_the_broker(requests: queue.SimpleQueue[bytes]) -> None:
     with os.fdopen(os.dup(sys.stdin.fileno()), "rb") as lines:
         for line in lines:
-            orders.put(line.strip())
+            requests.put(line.strip())
     os._exit(1)  # The JVM follows, as its own input then ends.
 
 
 def main() -> None:
-    orders = queue.SimpleQueue[bytes]()
-    threading.Thread(target=_listen_to_the_broker, args=[orders], daemon=True).start()
-    jobs = (msgspec.json.decode(line, type=CopyJob) for line in iter(orders.get, b""))
+    requests = queue.SimpleQueue[bytes]()
+    threading.Thread(target=_listen_to_the_broker, args=[requests], daemon=True).start()
+    jobs = (msgspec.json.decode(line, type=CopyJob) for line in iter(requests.get, b""))
     first, answers = next(jobs), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.nice(first.niceness)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Spark may print.

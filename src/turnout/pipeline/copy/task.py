@@ -40,6 +40,8 @@ class Digest:
 
 
 class CopyThrottle:
+    """Holds a task's reads to a rate. It makes up for at most a tenth of a second of lost time."""
+
     def __init__(self, bytes_per_second: float | None) -> None:
         self._bytes_per_second = bytes_per_second
         self._due = time.monotonic()
@@ -60,13 +62,13 @@ async def copy_ledgers(
 ) -> list[CopyOutcome]:
     """With no source, only reads the copies back. Safe to repeat, or to run twice at once, as Spark may."""
     # A copy moves each byte three times: it reads, writes and reads back. A check may make the same traffic.
-    pace = CopyThrottle(bytes_per_second and bytes_per_second * (1 if source_at else 3))
+    throttle = CopyThrottle(bytes_per_second and bytes_per_second * (1 if source_at else 3))
 
     async def attempt(ledger: LedgerCopy) -> CopyOutcome:
         try:
             if not source:
-                return await _read_back(target, ledger, ledger.digest, pace)
-            return await _read_back(target, ledger, await _copy(source, target, ledger, pace), CopyThrottle(None))
+                return await _read_back(target, ledger, ledger.digest, throttle)
+            return await _read_back(target, ledger, await _copy(source, target, ledger, throttle), CopyThrottle(None))
         except TurnoutError as error:
             return CopyOutcome(ledger.target_id, str(error), is_source_damaged=isinstance(error, _SourceDamaged))
 
@@ -85,16 +87,16 @@ async def copy_ledgers(
         return await for_each(ledgers, attempt, _LEDGERS_AT_ONCE)
 
 
-async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, pace: CopyThrottle) -> bytes:
+async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy, throttle: CopyThrottle) -> bytes:
     """Returns the source's digest."""
     original = Digest()
 
     async def read_source() -> AsyncIterator[list[bytes]]:
         try:
-            async for entries in source.scan(ledger.source_id, ledger.entries, pace.read_bytes):
+            async for entries in source.scan(ledger.source_id, ledger.entries, throttle.read_bytes):
                 original.add(entries)
                 yield entries
-                await pace.wait_after(entries)
+                await throttle.wait_after(entries)
         except (Damaged, NoSuchLedger) as error:
             raise _SourceDamaged(str(error)) from None
 
@@ -105,13 +107,13 @@ async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy
 
 
 async def _read_back(
-    target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, pace: CopyThrottle
+    target: LedgerStorage, ledger: LedgerCopy, expected: bytes | None, throttle: CopyThrottle
 ) -> CopyOutcome:
     found = Digest()
     try:
-        async for entries in target.scan(ledger.target_id, ledger.entries, pace.read_bytes):
+        async for entries in target.scan(ledger.target_id, ledger.entries, throttle.read_bytes):
             found.add(entries)
-            await pace.wait_after(entries)
+            await throttle.wait_after(entries)
     except (Damaged, NoSuchLedger) as error:
         return CopyOutcome(ledger.target_id, f"its copy is damaged: {error}", is_corrupt=True)
     if expected not in (None, found.value):

@@ -30,6 +30,11 @@ def add_chunk(parts: list[bytes], header: EntryHeader, payload: bytes) -> bytes 
 
 
 class ChunkJoiner:
+    """Keeps the chunks of unfinished messages from one group of entries to the next. Groups must come in order.
+
+    For a message whose start it has not seen, or has dropped to bound its memory, it asks `earlier`.
+    """
+
     def __init__(self, earlier: EarlierChunks) -> None:
         self._earlier = earlier
         self._begun: dict[str, list[bytes]] = {}

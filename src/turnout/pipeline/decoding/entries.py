@@ -21,6 +21,8 @@ class Unreadable(TurnoutError):
 
 
 class Entries:
+    """Row `i` is the entry `ledger[i]:entry[i]`, whose bytes are span `i` of `data`. `pick` shares that buffer."""
+
     def __init__(self, topic: str, data: bytes, ledger: Ints, entry: Ints, spans: Spans) -> None:
         self.topic = topic
         self.data = data

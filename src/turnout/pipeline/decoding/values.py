@@ -17,7 +17,7 @@ from turnout.schemas.definition import Schema
 
 RAW: Final = Schema("NONE", b"")
 _DAY_MS: Final = 86_400_000
-_FIXED: Final[dict[str, tuple[str, pa.DataType, Callable[..., Any]]]] = {
+FIXED_WIDTH: Final[dict[str, tuple[str, pa.DataType, Callable[..., Any]]]] = {
     "BOOLEAN": (">?", pa.bool_(), bool),
     "INT8": (">b", pa.int8(), int),
     "INT16": (">h", pa.int16(), int),
@@ -33,9 +33,12 @@ _FIXED: Final[dict[str, tuple[str, pa.DataType, Callable[..., Any]]]] = {
     "LOCAL_TIME": (">q", pa.int64(), int),
     "LOCAL_DATE_TIME": (">qq", pa.timestamp("us"), lambda days, nanos: days * _DAY_MS * 1000 + nanos // 1000),
 }
+"""For each of Pulsar's primitive schemas: its `struct` layout, its column's type, and the value of its fields."""
 
 
 class ValueDecoder:
+    """Decodes with the writer's schema. The column's `type` is always that of the reader's schema."""
+
     def __init__(self, writer: Schema, reader: Schema) -> None:
         self._needs_keys = reader.type == "KEY_VALUE" and writer.properties.get("kv.encoding.type") == "SEPARATED"
         self._is_utf8 = writer.type == reader.type == "STRING" and _charset(writer).replace("-", "") == "utf8"
@@ -84,8 +87,8 @@ def _decoder(writer: Schema, reader: Schema) -> MappedType:
 
 
 def _decoder_of_kind(writer: Schema, reader: Schema) -> MappedType:
-    if reader.type in _FIXED:
-        layout, kind, combine = _FIXED[reader.type]
+    if reader.type in FIXED_WIDTH:
+        layout, kind, combine = FIXED_WIDTH[reader.type]
         unpack = struct.Struct(layout).unpack
         return MappedType(kind, lambda data: combine(*unpack(data)))
     match reader.type:

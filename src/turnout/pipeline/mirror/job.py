@@ -59,6 +59,8 @@ class Mirrored(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True, kw_only=True)
 class Mirror:
+    """The settings of one run of `turnout pipeline mirror`."""
+
     source: Endpoint
     target: Endpoint
     scope: str | None
@@ -78,10 +80,16 @@ class Mirror:
         topics = topics_in(self.source, self.scope)
         fresh = _State(Offset(subscription=f"{MIRROR_PREFIX}-{uuid.uuid4().hex[:12]}"))
         with open_checkpoint(self.checkpoint, {"command": "mirror", "--scope": self.scope}, fresh) as checkpoint:
-            return _Run(self, checkpoint, spark).to_the_end(topics, on_step)
+            return _MirrorRun(self, checkpoint, spark).to_the_end(topics, on_step)
 
 
-class _Run:
+class _MirrorRun:
+    """The driver during one run.
+
+    A step is saved in the checkpoint only after all its tasks have succeeded, and the source may trim its entries only
+    after that. A restart needs nothing but the checkpoint.
+    """
+
     def __init__(self, mirror: Mirror, checkpoint: Checkpoint[_State], spark: Callable[[], "SparkSession"]) -> None:
         self._mirror, self._checkpoint, self._spark = mirror, checkpoint, spark
         self._name = checkpoint.state.done.subscription
@@ -113,7 +121,7 @@ class _Run:
                 break
             else:
                 mirror.stop.wait(max(_IDLE_S, time.monotonic() - began))
-        self._target.unsubscribe(self._guard())
+        self._target.unsubscribe(self._target_offset())
         if mirror.release:
             self._source.unsubscribe(self._checkpoint.state.done)
         return self._result
@@ -159,9 +167,9 @@ class _Run:
         )
         self._source.hold(step, histories)
         cursors = self._prepare_subscriptions({name: histories[name] for name in step.topics})
-        firsts = {name: mark.after for name, mark in step.topics.items() if name not in state.done.topics}
+        firsts = {name: offset.after for name, offset in step.topics.items() if name not in state.done.topics}
         compacted = {name: after for name, after in firsts.items() if _is_compacted(histories[name])}
-        transfers = [
+        tasks = [
             MirrorTask(
                 name=self._name,
                 source=mirror.source,
@@ -176,12 +184,12 @@ class _Run:
             for name, own in cursors.items()
             if extents.get(name) or name in compacted or own != self._translated.get(name, {})
         ]
-        outcomes = self._transfer([each for each in transfers if each.extent or each.compacted_through or each.cursors])
+        outcomes = self._run_tasks([each for each in tasks if each.extent or each.compacted_through or each.cursors])
         target_ends = state.target_ends | {outcome.topic: outcome.target_end for outcome in outcomes}
         if step is not state.done:
             self._checkpoint.save(msgspec.structs.replace(self._checkpoint.state, done=step, target_ends=target_ends))
             self._source.release(step, histories)
-            self._target.release(self._guard(), {})
+            self._target.release(self._target_offset(), {})
         self._translated = cursors
         self._result.entries += sum(extent.entries for extent in extents.values())
         self._result.subscriptions = len(
@@ -189,10 +197,10 @@ class _Run:
         )
         return any(extents.values())
 
-    def _guard(self) -> Offset:
+    def _target_offset(self) -> Offset:
         ends = self._checkpoint.state.target_ends
-        marks = {name: TopicOffset(ends.get(name, EARLIEST)) for name in map(str, logs_of(self._topics))}
-        return Offset(subscription=self._name, topics=marks)
+        offsets = {name: TopicOffset(ends.get(name, EARLIEST)) for name in map(str, logs_of(self._topics))}
+        return Offset(subscription=self._name, topics=offsets)
 
     def _prepare_subscriptions(self, histories: dict[str, TopicHistory]) -> dict[str, dict[str, RemoteCursor]]:
         """They are created before the entries come, which keeps those from being trimmed."""
@@ -217,12 +225,12 @@ class _Run:
             self._checkpoint.save(msgspec.structs.replace(state, cursors=state.cursors | seen))
         return cursors
 
-    def _transfer(self, transfers: list[MirrorTask]) -> list[MirrorTaskResult]:
-        if not transfers:
+    def _run_tasks(self, tasks: list[MirrorTask]) -> list[MirrorTaskResult]:
+        if not tasks:
             return []
         spark = self._spark()
-        tasks = pack(transfers, [each.extent.size_bytes for each in transfers], count_slots(spark))
-        rows = run_tasks(spark, tasks, MirrorTask.run, task.COLUMNS).collect()
+        packed = pack(tasks, [each.extent.size_bytes for each in tasks], count_slots(spark))
+        rows = run_tasks(spark, packed, MirrorTask.run, task.COLUMNS).collect()
         outcomes = [msgspec.json.decode(bytes(row.outcome), type=MirrorTaskResult) for row in rows]
         for outcome in outcomes:
             if outcome.error:

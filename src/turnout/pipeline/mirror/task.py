@@ -1,7 +1,7 @@
 """What an executor does for one topic in one step of the mirror.
 
 Each entry goes over whole, stamped with its position at the source. The target's own tail therefore says where to
-resume, whatever was killed and whether or not it deduplicates. Its one producer name keeps a second writer out.
+resume, whatever was killed and whether or not it deduplicates. Its one producer name keeps a second producer out.
 """
 
 import struct
@@ -46,6 +46,8 @@ class MirrorTaskResult(msgspec.Struct):
 
 @dataclass(frozen=True, kw_only=True)
 class MirrorTask:
+    """One topic's share of a step. It is sent to an executor, and is safe to run again."""
+
     name: str
     """Of the mirror, and of its producers."""
     source: Endpoint
@@ -67,35 +69,35 @@ class MirrorTask:
         outcome = MirrorTaskResult(str(self.topic), self.target_end)
         try:
             if self.extent or self.compacted_through:
-                self._copy_patiently(outcome)
+                self._copy_with_retries(outcome)
             self._translate_cursors(outcome)
         except TurnoutError as error:
             outcome.error = str(error)
         yield pa.record_batch({"outcome": [msgspec.json.encode(outcome)]})
 
-    def _copy_patiently(self, outcome: MirrorTaskResult) -> None:
+    def _copy_with_retries(self, outcome: MirrorTaskResult) -> None:
         retry, reached = self.target.retry(), EARLIEST
         while True:
             try:
                 schema = self.schema.on_the_wire(self.topic.base.local) if self.schema else None
                 home = home_of(self.target, self.topic)
-                with EntryProducer(home, self.topic, self.name, schema, resends=False) as writer:
-                    held = self._settled_target().between(self.target_end)
+                with EntryProducer(home, self.topic, self.name, schema, resends=False) as producer:
+                    held = self._stored_at_target().between(self.target_end)
                     after, sequence_id = self._last_copied(held)
                     if after > reached:
                         reached = after
                         retry.reset()
-                    self._copy(writer, home, self._entries(after), max(sequence_id, writer.last_sequence_id))
-                if writer.duplicates:
-                    raise Conflict(f"the target's deduplication dropped {writer.duplicates} entries of {self.topic}")
+                    self._copy(producer, home, self._entries(after), max(sequence_id, producer.last_sequence_id))
+                if producer.duplicates:
+                    raise Conflict(f"the target's deduplication dropped {producer.duplicates} entries of {self.topic}")
                 if after <= max(self.extent.last, self.compacted_through or EARLIEST):
                     # Or else a killed run got further, and the next step must see that too.
-                    outcome.target_end = max(self.target_end, held.last, writer.last_stored)
+                    outcome.target_end = max(self.target_end, held.last, producer.last_stored)
                 return
             except Interrupted as error:
                 retry.block_after(error, f"write to {self.topic} at the target")
 
-    def _settled_target(self) -> Extent:
+    def _stored_at_target(self) -> Extent:
         """We have the name, so an earlier attempt sends no more. What it did send may be on its way to disk."""
         retry, first = self.target.retry(), None
         while True:
@@ -126,7 +128,7 @@ class MirrorTask:
             yield from read_compacted(home_of(self.source, self.topic), self.topic, after, self.compacted_through)
         yield from read(self.extent.between(after), (lambda _: None) if self.accept_loss else None)
 
-    def _copy(self, writer: EntryProducer, home: Endpoint, groups: Iterator[Entries], last_sequence_id: int) -> None:
+    def _copy(self, producer: EntryProducer, home: Endpoint, groups: Iterator[Entries], last_sequence_id: int) -> None:
         @cache
         def version_at_target(version: bytes) -> bytes:
             try:
@@ -151,7 +153,8 @@ class MirrorTask:
                 header.producer_name, header.sequence_id = self.name, sequence_id
                 for name in ("highest_sequence_id", "transaction_low", "transaction_high"):
                     header.ClearField(name)  # type: ignore[arg-type, unused-ignore]
-                for name in ("origin_log", "origin_ledger", "origin_entry"):  # The target's marks are its own.
+                # These are a replicator's stamp, which has a meaning only at the source.
+                for name in ("origin_log", "origin_ledger", "origin_entry"):
                     header.ClearField(name)  # type: ignore[arg-type, unused-ignore]
                 if header.replicate_to:  # The source's clusters mean nothing at the target.
                     header.replicate_to[:] = [ONLY_HERE]
@@ -159,14 +162,16 @@ class MirrorTask:
                     header.schema_version = version_at_target(header.schema_version)
                 if not header.schema_version:
                     header.ClearField("schema_version")
-                writer.send(header, payload)
+                producer.send(header, payload)
 
     def _translate_cursors(self, outcome: MirrorTaskResult) -> None:
         """An entry is acked at the target only if it is ours and its original is acked."""
         for layout in history_of(self.target, self.topic).layouts if self.cursors else ():
             theirs = cursors_of(layout)
             outcome.in_use += [name for name in self.cursors if name in theirs and theirs[name].has_consumers]
-            plans = {n: _Acks(c, theirs[n]) for n, c in self.cursors.items() if n in theirs and n not in outcome.in_use}
+            plans = {
+                n: _TargetAcks(c, theirs[n]) for n, c in self.cursors.items() if n in theirs and n not in outcome.in_use
+            }
             if not plans:
                 continue
             last_acked = max(plan.source.last_acked for plan in plans.values())
@@ -188,7 +193,9 @@ class MirrorTask:
                     outcome.in_use.append(name)
 
 
-class _Acks:
+class _TargetAcks:
+    """The acks due for one subscription at the target: cumulative up to the first hole, and single after it."""
+
     def __init__(self, source: RemoteCursor, target: RemoteCursor) -> None:
         self.source, self.target = source, target
         self.through: tuple[int, int] | None = None

@@ -30,7 +30,10 @@ _FAILING_S: Final = 10.0
 
 
 class ReaderSubscription:
-    """A reader's: it is not durable, and ends with the connection."""
+    """The subscription of a Pulsar reader: it is not durable, and ends with the connection.
+
+    It counts the permits that the broker still holds, which are in messages and not in entries.
+    """
 
     ID: Final = 1
 
@@ -94,7 +97,11 @@ class ReaderSubscription:
 
 
 class ExtentReader:
-    """Entries are numbered from the start of the extent, which shows up any that do not come."""
+    """Reads one extent on one connection, in order and without repeats.
+
+    Entries are numbered from the start of the extent, which shows up any that do not come. It passes such a gap only if
+    the ledger is still there and the broker has not moved the reader.
+    """
 
     def __init__(self, connection: BlockingConnection, extent: Extent, message_limit: int | None) -> None:
         self._connection = connection

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from turnout.client.admin import AdminClient, AdminError
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
 from turnout.errors import PreconditionFailed
-from turnout.net.urls import split_hosts, uses_tls
+from turnout.net.urls import first_to_answer, split_hosts, uses_tls
 from turnout.protocol.names import TopicName
 from turnout.runtime.retry import Retry
 
@@ -33,19 +33,20 @@ class Endpoint:
 
     def check(self) -> None:
         """Fails at once, where every other call would wait for the cluster to come back."""
-        clients = [AdminClient(url, credentials=self.credentials, timeout_s=10) for url in split_hosts(self.admin_url)]
-        for client in clients:
+
+        def check(client: AdminClient) -> None:
             try:
-                if not isinstance(client.get("/clusters"), list):
-                    raise AdminError(f"{client.admin_url} is not the admin API of a Pulsar cluster")
-                return
+                if isinstance(client.get("/clusters"), list):
+                    return
             except AdminError as error:
-                if error.http_status == 404:
-                    error = AdminError(f"{client.admin_url} is not the admin API of a Pulsar cluster")
-                elif error.http_status not in (None, 401):
+                if error.http_status in (None, 401):
+                    raise
+                if error.http_status != 404:
                     return  # It is there. A role need not be allowed to list clusters.
-                if client is clients[-1]:
-                    raise error from None
+            raise AdminError(f"{client.admin_url} is not the admin API of a Pulsar cluster")
+
+        clients = [AdminClient(url, credentials=self.credentials, timeout_s=10) for url in split_hosts(self.admin_url)]
+        first_to_answer(clients, check, AdminError)
 
     def elsewhere(self, site: Mapping[str, Any]) -> "Endpoint":
         """The cluster that this one names as the other end of a migration, reached in the same way."""

@@ -21,7 +21,11 @@ _WRITE_BYTES: Final = 256 * 2**10
 
 
 class EntryProducer:
-    """With `resends`, it reconnects and sends again what has no receipt. Without, that raises `Interrupted`."""
+    """A producer on one partition, as Pulsar's `ProducerImpl` is, but with no batching of its own.
+
+    It keeps each frame until its receipt, and receipts must come in the order of sending. With `resends`, it reconnects
+    and sends again what has no receipt. Without, a broken connection raises `Interrupted`.
+    """
 
     def __init__(
         self, endpoint: Endpoint, topic: TopicName, name: str, schema: wire.Schema | None, *, resends: bool = True

@@ -31,6 +31,8 @@ class FrameBatch:
 
 @dataclass(frozen=True)
 class FrameBuilder:
+    """Builds frames for one producer. It stops before an entry that cannot be sent yet, and never skips one."""
+
     producer: RemoteProducer
     cluster: str
     log_id: str

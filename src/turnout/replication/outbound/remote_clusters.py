@@ -22,6 +22,11 @@ class RemoteAddresses(NamedTuple):
 
 
 class RemoteClusters:
+    """One for each broker. Pulsar's `BrokerService` keeps a replication client for each cluster instead.
+
+    Addresses come from a cache of the clusters' records, and `watchers` hear when one may have changed.
+    """
+
     def __init__(self, cluster: ClusterServices, schemas: SchemaRegistry) -> None:
         self.cluster = cluster
         self.schemas = schemas

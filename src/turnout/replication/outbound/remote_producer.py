@@ -1,6 +1,6 @@
 """A replicator's producer on a remote broker, and the lookups that find that broker.
 
-What was sent and has no receipt is not kept. The next life reads it from the log again.
+What was sent and has no receipt is not kept. The next producer reads it from the log again.
 """
 
 import asyncio
@@ -30,6 +30,13 @@ _SIZES: Final = struct.Struct(">II")
 
 
 class RemoteProducer:
+    """A producer on one connection, from its PRODUCER request until it ends. It never reconnects.
+
+    `unconfirmed` is in the order of sending, with -1 for a marker that awaits a receipt. Turnout confirms everything up
+    to an offset with one receipt, and Apache Pulsar gives one for each send. Once `is_over` is set, no receipt reaches
+    it.
+    """
+
     def __init__(self, connection: ClientConnection, connected: wire.Connected, wake: Callable[[], None]) -> None:
         self.connection = connection
         self.wake = wake
@@ -128,6 +135,12 @@ class RemoteProducer:
 
 
 class RemoteLookup:
+    """Chooses the broker for a replicator's next producer, as Pulsar's `ConnectionHandler` does.
+
+    A broker that the last producer was assigned to is tried once, with no lookup. After a migration, lookups go to the
+    new cluster, and now and then to the old one. A change to the cluster's record discards both.
+    """
+
     def __init__(self, remotes: RemoteClusters, topic: TopicName, remote: str) -> None:
         self._remotes = remotes
         self._topic = topic

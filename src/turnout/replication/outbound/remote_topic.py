@@ -102,7 +102,10 @@ def _shape(partitions: int) -> str:
 
 
 class SchemaMap:
-    """Holds for one connection only: the next may be to another cluster, or to a topic that was created anew."""
+    """Maps the topic's schema versions here to those at the remote, and registers those that it lacks.
+
+    It holds for one producer only: the next may be on another cluster, or on a topic that was created anew.
+    """
 
     def __init__(self, registry: SchemaRegistry, topic: TopicName, connection: ClientConnection) -> None:
         self._registry = registry

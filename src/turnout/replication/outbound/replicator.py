@@ -1,7 +1,7 @@
 """A replicator: a cursor, and a producer on one other cluster.
 
 The cursor passes an entry when the remote has confirmed it and all before it. After any fault the replicator starts
-again from the cursor, and the remote's marks drop what it has already.
+again from the cursor, and the remote's deduplication drops what it has already.
 """
 
 import asyncio
@@ -42,6 +42,13 @@ _ON_REQUEST: Final = "turnout.onRequest"
 
 
 class Replicator:
+    """Sends one topic's entries to one remote cluster: Pulsar's `GeoPersistentReplicator`.
+
+    One task runs between `start` and `stop`, with at most one producer at a time. A receipt never moves the cursor past
+    an entry that is unconfirmed. Each new producer starts at the cursor, and so sends again what the last one left
+    unconfirmed.
+    """
+
     def __init__(self, remotes: RemoteClusters, topic_log: TopicLog, cursor: Cursor, rate: RateLimit) -> None:
         self.remote = cursor.name.removeprefix(REPLICATOR_PREFIX)
         self.by_default = False
