@@ -10,7 +10,8 @@ import pulsar.schema as ps
 import pytest
 
 from tests.pipeline.sites import BATCHED, numbered
-from tests.pipeline.stream_app import begin
+from tests.support import stream_app
+from tests.support.stream_app import begin
 
 pytestmark = pytest.mark.jvm
 
@@ -129,5 +130,5 @@ print(spark.read.parquet(f"{folder}/rows").count())
 def test_the_source_runs_over_spark_connect(connect_url, site, tmp_path):
     site.produce(numbered(42), **BATCHED)
     command = [sys.executable, "-c", OVER_CONNECT, connect_url, site.cluster.admin_url, site.name(), tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=Path(__file__).parent)
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=Path(stream_app.__file__).parent)
     assert done.stdout.split() == ["42", "42"], done.stderr
