@@ -47,7 +47,7 @@ def load(given):
 def test_a_setting_that_cannot_be_kept_stops_the_start_and_shows_no_secret(vault, changes, cause):
     def start():
         settings = load(vault.settings | changes)
-        ServerTls(settings, settings.tls_protocols, settings.tls_ciphers)
+        ServerTls(settings, is_web=False)
         Authenticator(settings)
         Credentials.of_broker(settings).checked()
 
