@@ -30,7 +30,7 @@ def test_a_dead_source_s_bundle_goes_where_it_was_headed(claim):
     assert repaired(claim, {DESTINATION}) == owned_by(DESTINATION)
 
 
-def test_a_live_source_that_is_still_sealing_keeps_its_claim():
+def test_a_live_source_that_is_still_sealing_keeps_its_bundle():
     assert [repaired(claim, {SOURCE}) for claim in IN_MOTION] == [IN_MOTION[0], owned_by(SOURCE)]
 
 

@@ -98,8 +98,8 @@ def backlog_in_rollback():
 def shared_records():
     """A deletion on the cluster that a topic has left takes the shared records with it."""
 
-    async def are_needed_elsewhere(records, name, real=DeletionGuard.are_needed_elsewhere):
-        return not await records._cluster.store.children("/turnout/migrations") and await real(records, name)
+    async def are_needed_elsewhere(guard, name, real=DeletionGuard.are_needed_elsewhere):
+        return not await guard._cluster.store.children("/turnout/migrations") and await real(guard, name)
 
     return [(DeletionGuard, "are_needed_elsewhere", are_needed_elsewhere)]
 
@@ -108,7 +108,7 @@ def shared_records():
 def failed_reads():
     """A read falls back to the old copy, and nothing is recorded."""
 
-    async def read(fallbacks, copies, error, read, restamp, real=ReadFallback.read):
+    async def read(fallbacks, copies, error, read, change, real=ReadFallback.read):
         return await real(fallbacks, copies, error, read, _answering(None))
 
     return [(ReadFallback, "read", read)]
@@ -151,21 +151,21 @@ def arrivals_against_unregister():
 
 @safeguard
 def stale_departures():
-    """A late `depart` is obeyed."""
+    """A late `HAND_OFF_TOPIC` is obeyed."""
 
-    async def check_current(departures, name, marker):
-        return (await departures._cluster.migration_registry.of(name)).unchanged
+    async def check_current(source, name, marker):
+        return (await source._cluster.migration_registry.of(name)).unchanged
 
     return [(MigrationSource, "_check_current", check_current)]
 
 
 @safeguard
 def stale_reservations():
-    """A late `reserve` is obeyed."""
+    """A late `RESERVE_TOPICS` is obeyed."""
 
-    async def reserve(host, request, real=MigrationTarget._reserve):
+    async def reserve(target, request, real=MigrationTarget._reserve):
         origin = msgspec.structs.replace(request.origin, version=None)
-        return await real(host, msgspec.structs.replace(request, origin=origin))
+        return await real(target, msgspec.structs.replace(request, origin=origin))
 
     return [(MigrationTarget, "_reserve", reserve)]
 

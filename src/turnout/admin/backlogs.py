@@ -1,4 +1,4 @@
-"""Measures and drops backlogs."""
+"""The routes that measure a subscription's backlog, and that skip, expire or clear it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -40,9 +40,8 @@ def _position(call: AdminRequest, if_empty: bytes = b"") -> _Position:
 
 
 async def _with_backlog(call: AdminRequest, use: Callable[[Topic, Subscription], Awaitable[object]]) -> object:
-    return await call.broker.with_topic(
-        call.topic, False, lambda topic: use(topic, topic.backlog_of(call["subscription"]))
-    )
+    name = call.topic
+    return await call.broker.with_topic(name, False, lambda topic: use(topic, topic.backlog_of(call["subscription"])))
 
 
 @routes.add("POST", f"{_ONE}/skip_all", Access.CLIENT)
@@ -138,21 +137,16 @@ async def analyze(call: AdminRequest) -> object:
             run = await log.read(offset)
             async for at in time_sliced(range(offset, offset := min(run.end, end))):
                 if at not in acks:
-                    header, last = (
-                        header_of(run.entries[at - run.start]),
-                        f"{run.ledger_id}:{run.first_entry + at - run.start}",
-                    )
+                    header = header_of(run.entries[at - run.start])
+                    last = f"{run.ledger_id}:{run.first_entry + at - run.start}"
                     left = acks.partial[at].bit_count() if at in acks.partial else header.batch_size
                     entries, markers, first = entries + 1, markers + bool(header.marker_type), first or last
                     messages += 0 if header.marker_type else left
             await asyncio.sleep(0)
         counts: dict[str, Any] = {"entries": entries, "messages": messages, "markerMessages": markers}
         counts |= {"filterAcceptedEntries": entries - markers, "filterAcceptedMessages": messages}
-        return (
-            counts
-            | dict.fromkeys(_FILTERED, 0)
-            | {"aborted": offset < end, "firstMessageId": first, "lastMessageId": last}
-        )
+        counts |= dict.fromkeys(_FILTERED, 0)
+        return counts | {"aborted": offset < end, "firstMessageId": first, "lastMessageId": last}
 
     start = _position(call, b'{"ledgerId": -1, "entryId": -1}')
     return await in_one_log(call, count)

@@ -170,11 +170,8 @@ async def get_status(call: AdminRequest) -> object:
 
 async def _status(call: AdminRequest) -> dict[str, Any]:
     record = (await call.moves.switch.driver.read()).value
-    storage, progress = (
-        (await call.cluster.storage.epoch()).value,
-        await read_progress(call.cluster.store, record.run),
-    )
-    outage = await read_outage(call.cluster.store)
+    storage, store = (await call.cluster.storage.epoch()).value, call.cluster.store
+    progress, outage = await read_progress(store, record.run), await read_outage(store)
     window_end = record.window_ends_ms and datetime.fromtimestamp(record.window_ends_ms // 1000, UTC)
     return {
         "activeCluster": storage.active,
@@ -188,13 +185,8 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
         "unreachableClusters": outage.clusters,
         "unreadableLedgers": outage.ledgers,
         "failedReads": [
-            {
-                "topic": failed.topic,
-                "bookieCluster": copy.cluster,
-                "storedLedgerId": copy.stored_id,
-                "reason": failed.reason,
-            }
-            for copy, (failed, _) in (await failed_reads(call.cluster.store)).items()
+            {"topic": it.topic, "bookieCluster": copy.cluster, "storedLedgerId": copy.stored_id, "reason": it.reason}
+            for copy, (it, _) in (await failed_reads(store)).items()
         ],
         "progress": {
             "ledgersDone": progress.ledgers_done,
@@ -208,11 +200,11 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
 
 
 async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
-    active, holdings = (await call.cluster.storage.epoch()).value.active, await call.moves.switch.census.now()
+    active, usage = await call.cluster.storage.active(), await call.moves.switch.usage.now()
     folder, _ = await call.cluster.storage.data_folder()
 
     def describe(cluster: StorageCluster) -> dict[str, Any]:
-        held = holdings[cluster.name]
+        held = usage[cluster.name]
         return {
             "name": cluster.name,
             "metadataServiceUri": cluster.metadata_service_uri,

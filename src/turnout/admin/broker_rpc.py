@@ -8,5 +8,5 @@ routes = Routes(ROUTE)
 
 
 @routes.add("POST", "/{name}", Access.BROKER)
-async def owner_call(call: AdminRequest) -> object:
-    return RawResponse(await call.moves.calls.answer(call["name"], call.data), "application/msgpack")
+async def broker_call(call: AdminRequest) -> object:
+    return RawResponse(await call.moves.broker_rpc.answer(call["name"], call.data), "application/msgpack")

@@ -1,8 +1,8 @@
-"""The brokers of this cluster."""
+"""The routes that list and drain this cluster's brokers, and show their settings, stats and health."""
 
 from turnout import __version__
 from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
-from turnout.admin.replication_stats import links_of
+from turnout.admin.replication_stats import replication_totals
 from turnout.auth.access import Access
 from turnout.broker.broker import NotOwner
 from turnout.cluster.membership import BrokerInfo
@@ -39,7 +39,7 @@ async def get_stats(call: AdminRequest) -> object:
     """Over the topics that it has loaded."""
     if (named := await _named_broker(call)).ref != (me := call.broker.membership.me).ref:
         raise NotOwner("this call", named)
-    topics, links = call.broker.loaded, await links_of(call.broker)
+    topics, summary = call.broker.loaded, await replication_totals(call.broker)
     return {
         "topics": len(topics),
         "msgRateIn": sum(topic.publish_path.meter.rates()[0] for topic in topics),
@@ -48,7 +48,7 @@ async def get_stats(call: AdminRequest) -> object:
         "leaving": me.leaving,
         "replication": [
             {"namespace": namespace, "remoteCluster": remote, **total}
-            for (namespace, remote), total in sorted(links.totals.items())
+            for (namespace, remote), total in sorted(summary.by_remote.items())
         ],
     }
 
@@ -84,12 +84,11 @@ async def settings_in_force(call: AdminRequest) -> object:
 @routes.add("GET", "/internal-configuration", Access.SUPERUSER)
 async def stores(call: AdminRequest) -> object:
     settings, registry = call.cluster.settings, call.cluster.storage
+    active = await registry.get(await registry.active())
     return {
         "metadataStoreUrl": settings.metadata_url,
         "configurationMetadataStoreUrl": settings.configuration_url or settings.metadata_url,
-        "bookkeeperMetadataServiceUri": (
-            await registry.get((await registry.epoch()).value.active)
-        ).metadata_service_uri,
+        "bookkeeperMetadataServiceUri": active.metadata_service_uri,
     }
 
 
@@ -116,10 +115,10 @@ routes.append(Route("GET", "/status.html", Access.ANYONE, status_page))
 @routes.add("GET", "/health", Access.SUPERUSER)
 async def health(call: AdminRequest) -> object:
     """Reads metadata, and writes to and reads from the active storage."""
-    if (wanted := call.query.get("brokerId", "").strip()) not in ("", call.broker.membership.me.ref.id):
+    if (wanted := call.query.get("brokerId", "").strip()) not in ("", call.broker.membership.ref.id):
         raise NotOwner("this call", await _live_broker(call, wanted))
     registry = call.cluster.storage
-    await probe(await registry.router.get((await registry.epoch()).value.active), call.cluster.ledgers.quorum)
+    await probe(await registry.router.get(await registry.active()), call.cluster.ledgers.quorum)
     return await ready(call)
 
 

@@ -11,9 +11,8 @@ routes = Routes(NAMESPACE)
 
 @routes.add("PUT", "/unload", Access.SUPERUSER)
 async def unload_namespace(call: AdminRequest) -> None:
-    await _unload_all(
-        call, (await call.broker.ownership.boundaries(call.namespace, fresh=True)).bundles(call.namespace)
-    )
+    boundaries = await call.broker.ownership.boundaries(call.namespace, fresh=True)
+    await _unload_all(call, boundaries.bundles(call.namespace))
 
 
 @routes.add("PUT", "/{bundle}/unload", Access.SUPERUSER)

@@ -1,4 +1,4 @@
-"""The clusters that this one knows."""
+"""The routes that keep the records of clusters, and their failure domains."""
 
 from typing import Any, Final
 from urllib.parse import urlsplit
@@ -13,18 +13,13 @@ from turnout.errors import BadRequest, BadSettings, PreconditionFailed
 
 routes = Routes(ADMIN)
 
-_URL_SCHEMES: Final = {
-    "serviceUrl": "http",
-    "serviceUrlTls": "https",
-    "brokerServiceUrl": "pulsar",
-    "brokerServiceUrlTls": "pulsar+ssl",
+_URLS: Final = {
+    "serviceUrl": ("http", "service url"),
+    "serviceUrlTls": ("https", "service tls url"),
+    "brokerServiceUrl": ("pulsar", "broker service url"),
+    "brokerServiceUrlTls": ("pulsar+ssl", "broker service tls url"),
 }
-_URL_NAMES: Final = {
-    "serviceUrl": "service url",
-    "serviceUrlTls": "service tls url",
-    "brokerServiceUrl": "broker service url",
-    "brokerServiceUrlTls": "broker service tls url",
-}
+"""Each with its scheme, and what Pulsar's errors call it."""
 _PROXY_KEYS: Final = ("proxyServiceUrl", "proxyProtocol")
 _PLUGIN_KEYS: Final = ("brokerClientSslFactoryPlugin", "brokerClientSslFactoryPluginParams")
 _PULSARS_OWN_PLUGIN: Final = "org.apache.pulsar.common.util.DefaultPulsarSslFactory"
@@ -57,7 +52,7 @@ async def create_cluster(call: AdminRequest) -> object:
 
 @routes.add("POST", "/clusters/{cluster}", Access.SUPERUSER)
 async def update_cluster(call: AdminRequest) -> object:
-    changes = dict.fromkeys((*_URL_SCHEMES, *CLUSTER_KEYS, *_PROXY_KEYS, *_PLUGIN_KEYS)) | _cluster_data(call)
+    changes = dict.fromkeys((*_URLS, *CLUSTER_KEYS, *_PROXY_KEYS, *_PLUGIN_KEYS)) | _cluster_data(call)
     await call.cluster.resources.update_cluster(call["cluster"], changes)
     return StatusResponse(200)
 
@@ -95,9 +90,9 @@ def _failure_domains(call: AdminRequest) -> FailureDomains:
 def _cluster_data(call: AdminRequest) -> dict[str, Any]:
     typed = call.body(_Typed, b"{}")
     data: dict[str, Any] = call.body(dict[str, Any], b"{}") | msgspec.to_builtins(typed)
-    for key, scheme in _URL_SCHEMES.items():
+    for key, (scheme, name) in _URLS.items():
         if (url := data.get(key)) not in (None, "") and not _is_url(url, scheme):
-            raise BadRequest(f"Illegal {_URL_NAMES[key]}: invalid {key}: write it as {scheme}://host:port")
+            raise BadRequest(f"Illegal {name}: invalid {key}: write it as {scheme}://host:port")
     if call["cluster"] in (typed.peer_cluster_names or ()):
         raise PreconditionFailed(f"cluster {call['cluster']!r} cannot be its own peer")
     try:

@@ -21,10 +21,7 @@ _OF_STORED_POLICIES: Final = (
     "GET */replicatorDispatchRate",
 )
 _OF_SERVED_NAMESPACES: Final = (
-    "* */unload",
-    "* */split",
-    "* */clearBacklog*",
-    "* */unsubscribe/*",
+    *("* */unload", "* */split", "* */clearBacklog*", "* */unsubscribe/*"),
     "* *persistent/*{topic}*",
 )
 

@@ -1,4 +1,4 @@
-"""Lookup over HTTP."""
+"""The routes that tell an HTTP client which broker owns a topic, and which bundle holds it."""
 
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.access import Access
@@ -15,11 +15,8 @@ async def lookup(call: AdminRequest) -> object:
     if urls := await peer_lookup.peer_urls(call.broker, call.topic, "serviceUrl"):
         if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
             raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
-        return RawResponse(
-            b"",
-            headers={"Location": url.split(",")[0].rstrip("/") + call.route.path.format_map(call.segments)},
-            status=307,
-        )
+        location = url.split(",")[0].rstrip("/") + call.route.path.format_map(call.segments)
+        return RawResponse(b"", headers={"Location": location}, status=307)
     owner = await call.broker.lookup(call.topic)
     listener = owner.listener(call.query.get("listenerName") or call.headers.get("X-Pulsar-ListenerName", ""))
     LOOKUPS.inc()

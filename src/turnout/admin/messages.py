@@ -24,6 +24,8 @@ from turnout.protocol.positions import EARLIEST, Position
 from turnout.topics import seek
 from turnout.topics.topic import Topic
 
+routes = Routes(TOPIC)
+
 _CODECS: Final = dict(enumerate(("NONE", "LZ4", "ZLIB", "ZSTD", "SNAPPY")))
 _MAX_HEADER_BYTES: Final = 128 * 1024
 """Twice what HTTP clients commonly take in a header line."""
@@ -51,62 +53,6 @@ _BINARY: Final = {
     "ordering_key": "Base64-ordering-key",
     "encryption_parameter": "Base64-encryption-param",
 }
-
-
-def shown(position: Position, entry: bytes) -> RawResponse | LargeEntry:
-    """As in Pulsar, the payload comes unpacked, although a line still names its codec."""
-    header, payload = header_of(entry), payload_of(entry)
-    # A chunk is a slice of a compressed whole, which cannot be unpacked alone.
-    codec = compression.NONE if header.encryption_keys or header.chunk_count > 1 else header.compression
-    size_bytes = header.uncompressed_size if codec else len(payload)
-    try:
-        if len(entry) - len(payload) > _MAX_HEADER_BYTES:
-            raise ValueError(f"its key and properties take over {_MAX_HEADER_BYTES} bytes. Read it with a client")
-        compression.check_size(size_bytes)
-        lines = {"Message-ID": str(position), **_lines_of(header)}
-        if header.HasField("batch_size"):
-            lines["batch-size"] = str(len(entry) - header.ByteSize())
-        headers = {f"X-Pulsar-{name}": value for name, value in lines.items()}
-        if size_bytes and max(size_bytes, len(payload)) > SLICE_BYTES:
-            return LargeEntry(position, headers, payload, codec, size_bytes)
-        return RawResponse(compression.decompress(codec, payload, size_bytes), "application/octet-stream", headers)
-    except ValueError as error:
-        raise PreconditionFailed(f"cannot show entry {position}: {error}") from None
-
-
-def _lines_of(header: EntryHeader) -> dict[str, str]:
-    given = {field.name: value for field, value in header.ListFields()}
-    lines = {line: _one_line(given[name]) for name, line in _PLAIN.items() if name in given}
-    lines |= {line: _date(given[name]) for name, line in _TIMES.items() if name in given}
-    lines |= {line: base64.b64encode(given[name]).decode() for name, line in _BINARY.items() if name in given}
-    properties = {as_text(pair.key): as_text(pair.value) for pair in header.properties}
-    lines["PROPERTY"] = json.dumps(properties, separators=(",", ":")).replace("\x7f", "\\u007f")
-    lines["Is-Encrypted"] = _one_line(bool(header.encryption_keys))
-    if "key" in given and (key := _one_line(header.key)).encode() == header.key:
-        lines["partition-key"] = key
-    elif "key" in given:  # A header line cannot hold it as it is.
-        lines |= {"partition-key": base64.b64encode(header.key).decode(), "partition-key-b64-encoded": "true"}
-    if "compression" in given and header.compression in _CODECS:
-        lines["compression"] = _CODECS[header.compression]
-    if header.replicate_to:
-        lines["replicated-to"] = _one_line(",".join(map(as_text, header.replicate_to)))
-    if header.encryption_keys:
-        lines["Base64-encryption-keys"] = base64.b64encode(header.encryption_keys[0]).decode()
-    return lines
-
-
-def _one_line(value: str | bytes | int) -> str:
-    if isinstance(value, int):
-        return str(value).lower()
-    return quote(value, safe="".join(map(chr, range(32, 127)))).strip()
-
-
-def _date(time_ms: int) -> str:
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=min(max(0, time_ms), _LAST_DATE_MS))
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-routes = Routes(TOPIC)
 
 
 @routes.add("GET", "/subscription/{subscription}/position/{position}", Access.CONSUMER)
@@ -164,10 +110,8 @@ async def find_by_time(call: AdminRequest) -> object:
         index, (offset, compacted_at) = topic.log.index, await seek.at_time(topic.log, call.number("timestamp"))
         if not compacted_at and index.start == index.end:
             return message_id(EARLIEST)
-        return message_id(
-            min(compacted_at, index.position(offset)) if compacted_at else index.position(offset),
-            topic.name.partition_index,
-        )
+        position = index.position(offset)
+        return message_id(min(compacted_at, position) if compacted_at else position, topic.name.partition_index)
 
     return await in_one_log(call, find)
 
@@ -204,3 +148,56 @@ async def _from_the_owner(call: AdminRequest, read: Callable[[Topic], Awaitable[
 
 async def _shown_at(topic: Topic, offset: int) -> object:
     return shown(topic.log.index.position(offset), await topic.log.entry(offset))
+
+
+def shown(position: Position, entry: bytes) -> RawResponse | LargeEntry:
+    """As in Pulsar, the payload comes unpacked, although a line still names its codec."""
+    header, payload = header_of(entry), payload_of(entry)
+    # A chunk is a slice of a compressed whole, which cannot be unpacked alone.
+    codec = compression.NONE if header.encryption_keys or header.chunk_count > 1 else header.compression
+    size_bytes = header.uncompressed_size if codec else len(payload)
+    try:
+        if len(entry) - len(payload) > _MAX_HEADER_BYTES:
+            raise ValueError(f"its key and properties take over {_MAX_HEADER_BYTES} bytes. Read it with a client")
+        compression.check_size(size_bytes)
+        lines = {"Message-ID": str(position), **_lines_of(header)}
+        if header.HasField("batch_size"):
+            lines["batch-size"] = str(len(entry) - header.ByteSize())
+        headers = {f"X-Pulsar-{name}": value for name, value in lines.items()}
+        if size_bytes and max(size_bytes, len(payload)) > SLICE_BYTES:
+            return LargeEntry(position, headers, payload, codec, size_bytes)
+        return RawResponse(compression.decompress(codec, payload, size_bytes), "application/octet-stream", headers)
+    except ValueError as error:
+        raise PreconditionFailed(f"cannot show entry {position}: {error}") from None
+
+
+def _lines_of(header: EntryHeader) -> dict[str, str]:
+    given = {field.name: value for field, value in header.ListFields()}
+    lines = {line: _one_line(given[name]) for name, line in _PLAIN.items() if name in given}
+    lines |= {line: _date(given[name]) for name, line in _TIMES.items() if name in given}
+    lines |= {line: base64.b64encode(given[name]).decode() for name, line in _BINARY.items() if name in given}
+    properties = {as_text(pair.key): as_text(pair.value) for pair in header.properties}
+    lines["PROPERTY"] = json.dumps(properties, separators=(",", ":")).replace("\x7f", "\\u007f")
+    lines["Is-Encrypted"] = _one_line(bool(header.encryption_keys))
+    if "key" in given and (key := _one_line(header.key)).encode() == header.key:
+        lines["partition-key"] = key
+    elif "key" in given:  # A header line cannot hold it as it is.
+        lines |= {"partition-key": base64.b64encode(header.key).decode(), "partition-key-b64-encoded": "true"}
+    if "compression" in given and header.compression in _CODECS:
+        lines["compression"] = _CODECS[header.compression]
+    if header.replicate_to:
+        lines["replicated-to"] = _one_line(",".join(map(as_text, header.replicate_to)))
+    if header.encryption_keys:
+        lines["Base64-encryption-keys"] = base64.b64encode(header.encryption_keys[0]).decode()
+    return lines
+
+
+def _one_line(value: str | bytes | int) -> str:
+    if isinstance(value, int):
+        return str(value).lower()
+    return quote(value, safe="".join(map(chr, range(32, 127)))).strip()
+
+
+def _date(time_ms: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=min(max(0, time_ms), _LAST_DATE_MS))
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

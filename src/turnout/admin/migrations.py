@@ -14,7 +14,7 @@ from turnout.model import records
 from turnout.model.migration import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration import rpc
 from turnout.moves.migration.precheck import check_admin_url
-from turnout.moves.migration.state import Migration, MigrationPhase, all_migrations
+from turnout.moves.migration.state import CANCELLABLE, Migration, MigrationPhase, all_migrations
 from turnout.protocol.names import TopicName, check_free_name, check_name
 
 routes = Routes(ADMIN)
@@ -86,9 +86,8 @@ async def force(call: AdminRequest) -> object:
         raise BadRequest("name either a cluster or a subscription to stop waiting for")
     if given.cluster is not None:
         if incoming := await call.moves.migrations.give_up_source(call["id"], check_name("cluster", given.cluster)):
-            return StatusResponse(
-                202, {"id": incoming.id, "scope": incoming.scope or None, "gaveUpSource": incoming.source.name}
-            )
+            given_up = {"id": incoming.id, "scope": incoming.scope or None, "gaveUpSource": incoming.source.name}
+            return StatusResponse(202, given_up)
         await call.moves.migrations.force(call["id"], {given.cluster}, set())
     else:
         await call.moves.migrations.force(call["id"], set(), {check_free_name("subscription", given.subscription)})
@@ -96,8 +95,8 @@ async def force(call: AdminRequest) -> object:
 
 
 @routes.add("POST", f"{rpc.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
-async def peer_call(call: AdminRequest) -> object:
-    answer = await call.moves.migrations.peers.answer(call["name"], call.query.get("topic"), call.data)
+async def cluster_call(call: AdminRequest) -> object:
+    answer = await call.moves.migrations.cluster_rpc.answer(call["name"], call.query.get("topic"), call.data)
     return RawResponse(answer, "application/msgpack")
 
 
@@ -122,11 +121,11 @@ async def set_cluster_flag(call: AdminRequest) -> object:
 
 
 @routes.add("GET", "/namespaces/{tenant}/{namespace}/migration", Access.TENANT_ADMIN)
-async def list_departures(call: AdminRequest) -> object:
+async def list_migrated_topics(call: AdminRequest) -> object:
     """What the namespace's list of topics no longer shows. Spark jobs follow it."""
     await call.cluster.resources.fresh_namespace(call.namespace)
-    topics, home = await call.cluster.migration_registry.departures(call.namespace)
-    return {"topics": list(map(str, topics)), "migratedTo": home}
+    topics, redirected_to = await call.cluster.migration_registry.migrated_topics(call.namespace)
+    return {"topics": list(map(str, topics)), "migratedTo": redirected_to}
 
 
 @routes.add("POST", "/namespaces/{tenant}/{namespace}/migration", Access.SUPERUSER)
@@ -144,14 +143,13 @@ async def _follow_flag(call: AdminRequest, scope: Scope, migrated: bool, urls: _
     drains = [each for each in await all_migrations(call.cluster.store) if each.mode is MigrationMode.DRAIN]
     latest = next((each for each in reversed(drains) if each.scope == scope.text), None)
     if not migrated:
-        if latest and latest.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
+        if latest and latest.phase in CANCELLABLE:
             await call.moves.migrations.cancel(latest.id)
     elif not (urls.service_url_tls or urls.service_url):
         raise BadRequest("a migration needs the target's serviceUrl or serviceUrlTls, by which it prepares the target")
     elif not latest or latest.phase in _UNDONE or latest.cancelled:
-        target = RemoteCluster(
-            "", "", await _admin_url_in_use(call, urls), urls.broker_service_url or "", urls.broker_service_url_tls
-        )
+        admin_url = await _admin_url_in_use(call, urls)
+        target = RemoteCluster("", "", admin_url, urls.broker_service_url or "", urls.broker_service_url_tls)
         await call.moves.migrations.start(target, MigrationMode.DRAIN, scope)
 
 
@@ -196,8 +194,6 @@ async def _status(call: AdminRequest, migration: Migration) -> dict[str, Any]:
         "waitingFor": progress.waiting_for,
         "topicCount": len(states),
         "movedCount": sum(state == "moved" for state in states.values()),
-        "topics": [
-            {"topic": str(topic), "state": states[topic], "waitingFor": waits.get(topic, [])} for topic in listed
-        ],
+        "topics": [{"topic": str(name), "state": states[name], "waitingFor": waits.get(name, [])} for name in listed],
         "lateClients": await migrations.late_clients(migration),
     }

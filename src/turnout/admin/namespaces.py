@@ -1,4 +1,4 @@
-"""The routes that create, list and delete namespaces."""
+"""The routes that create, list and delete namespaces, and that clear or unsubscribe on all of their topics."""
 
 import dataclasses
 import logging
@@ -18,37 +18,6 @@ from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING
 from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.runtime.tasks import for_each
-
-
-async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
-    catalog, namespace = call.cluster.catalog, call.namespace
-    await call.moves.migrations.shared_records.check_at_rest(namespace)
-    if with_topics:
-        await _delete_topics(call, persistent=True)
-        await _delete_topics(call, persistent=False)
-    # No one sees the topics that Apache Pulsar kept for itself, so they must not keep a namespace alive.
-    if not (await catalog.topics(namespace) or await catalog.partitioned_topics(namespace)):
-        await _delete_topics(call, system=True)
-    keep_shared = await call.moves.migrations.shared_records.are_needed_elsewhere(namespace)
-    await call.cluster.resources.delete_namespace(namespace, keep_shared=keep_shared)
-    await call.broker.schemas.erase_namespace(namespace)
-
-
-async def check_no_topics(call: AdminRequest) -> None:
-    for find in (call.cluster.catalog.partitioned_topics, call.cluster.catalog.topics):
-        if await find(call.namespace) or await find(call.namespace, persistent=False):
-            raise NotAllowed(
-                f"Broker doesn't allow forced deletion of namespaces: {call.namespace} still has topics. "
-                "Delete them, or set forceDeleteNamespaceAllowed"
-            )
-
-
-async def _delete_topics(call: AdminRequest, *, persistent: bool = True, system: bool = False) -> None:
-    catalog, forced = call.cluster.catalog, dataclasses.replace(call, query={"force": "true"})
-    for handler, find in ((topics.delete_partitioned, catalog.partitioned_topics), (topics.delete, catalog.topics)):
-        names = await find(call.namespace, persistent=persistent, system=system)
-        await on_topics(forced, topics.routes.of(handler), names, NotFound.status)
-
 
 log = logging.getLogger(__name__)
 
@@ -178,3 +147,33 @@ async def _topics(call: AdminRequest) -> list[TopicName]:
     if "bundle" in call.segments:
         return await topic_lists.of_named_bundle(call)
     return await call.cluster.catalog.topics(call.namespace)
+
+
+async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
+    catalog, namespace = call.cluster.catalog, call.namespace
+    await call.moves.migrations.deletion_guard.check_at_rest(namespace)
+    if with_topics:
+        await _delete_topics(call, persistent=True)
+        await _delete_topics(call, persistent=False)
+    # No one sees the topics that Apache Pulsar kept for itself, so they must not keep a namespace alive.
+    if not (await catalog.topics(namespace) or await catalog.partitioned_topics(namespace)):
+        await _delete_topics(call, system=True)
+    keep_shared = await call.moves.migrations.deletion_guard.are_needed_elsewhere(namespace)
+    await call.cluster.resources.delete_namespace(namespace, keep_shared=keep_shared)
+    await call.broker.schemas.erase_namespace(namespace)
+
+
+async def check_no_topics(call: AdminRequest) -> None:
+    for find in (call.cluster.catalog.partitioned_topics, call.cluster.catalog.topics):
+        if await find(call.namespace) or await find(call.namespace, persistent=False):
+            raise NotAllowed(
+                f"Broker doesn't allow forced deletion of namespaces: {call.namespace} still has topics. "
+                "Delete them, or set forceDeleteNamespaceAllowed"
+            )
+
+
+async def _delete_topics(call: AdminRequest, *, persistent: bool = True, system: bool = False) -> None:
+    catalog, forced = call.cluster.catalog, dataclasses.replace(call, query={"force": "true"})
+    for handler, find in ((topics.delete_partitioned, catalog.partitioned_topics), (topics.delete, catalog.topics)):
+        names = await find(call.namespace, persistent=persistent, system=system)
+        await on_topics(forced, topics.routes.of(handler), names, NotFound.status)

@@ -16,22 +16,24 @@ _TIMEOUT_S: Final = 30.0
 
 
 async def check_new_remotes(call: AdminRequest, clusters: Iterable[str]) -> None:
-    local, stored = (
-        call.cluster.settings.cluster_name,
-        (await call.cluster.resources.fresh_namespace(call.namespace)).value,
-    )
+    local = call.cluster.settings.cluster_name
+    stored = (await call.cluster.resources.fresh_namespace(call.namespace)).value
     if local in (wanted := set(clusters)):
         for remote in sorted(wanted - ReplicationClusters.of(local, stored).by_default - {local}):
             await _Remote(call, remote).compare(resolve(call.cluster.settings, stored).auto_creation)
 
 
 class _Remote:
+    """Another cluster, read through its public admin API, so that it may be Turnout or Apache Pulsar."""
+
     def __init__(self, call: AdminRequest, name: str) -> None:
-        self._call = call
+        self._namespace = call.namespace
+        self._catalog = call.cluster.catalog
+        self._remotes = call.broker.remotes
         self._name = name
 
     async def compare(self, creation: AutoCreation) -> None:
-        namespace, catalog = self._call.namespace, self._call.cluster.catalog
+        namespace, catalog = self._namespace, self._catalog
         try:
             policies = await self._get(f"/namespaces/{namespace}")
         except NotFound:
@@ -41,10 +43,8 @@ class _Remote:
             ) from None
         if not ReplicationClusters.of(self._name, policies).is_served:
             return
-        topics = {
-            *await catalog.partitioned_topics(namespace),
-            *(name.base for name in await catalog.topics(namespace)),
-        }
+        topics = set(await catalog.partitioned_topics(namespace))
+        topics |= {name.base for name in await catalog.topics(namespace)}
         await for_each(sorted(topics), self._compare_topic, at_once=8)
         settings, theirs = await self._get("/brokers/configuration/runtime"), policies.get("autoTopicCreationOverride")
         kind = theirs.get("topicType") if theirs else settings.get("allowAutoTopicCreationType")
@@ -61,19 +61,19 @@ class _Remote:
             there = (await self._get(f"/persistent/{topic.namespace}/{topic.encoded}/partitions"))["partitions"]
         except NotFound:
             return
-        if (here := await self._call.cluster.catalog.partitions(topic)) != there:
+        if (here := await self._catalog.partitions(topic)) != there:
             raise Conflict(
                 f"{'Partition count' if here else 'Topic type'} mismatch for topic '{topic}': it has {here} partitions "
                 f"here, and {there} on {self._name!r}. Make them alike first"
             )
 
     async def _get(self, path: str) -> Any:
-        remotes = self._call.broker.remotes
-        _, admin_url, credentials = await remotes.addresses(self._name)
+        _, admin_url, credentials = await self._remotes.addresses(self._name)
         if not admin_url:
             raise PreconditionFailed(f"cannot compare with {self._name!r}. Give it a URL with `clusters update --url`")
         url = admin_url.partition(",")[0].rstrip("/") + ADMIN + path
-        return msgspec.json.decode(await remotes.http.request("GET", url, b"", {}, _TIMEOUT_S, credentials=credentials))
+        answer = await self._remotes.http.request("GET", url, b"", {}, _TIMEOUT_S, credentials=credentials)
+        return msgspec.json.decode(answer)
 
 
 def _partitions(kind: str | None, count: int) -> int:

@@ -1,11 +1,12 @@
-"""Grants on namespaces, topics and subscriptions."""
+"""The routes that grant and revoke permissions on namespaces, topics and subscriptions."""
 
 import logging
+from collections.abc import Callable
 
 from turnout.admin.http.routing import NAMESPACE, TOPIC, AdminRequest, Routes
 from turnout.auth import grants
 from turnout.auth.access import Access
-from turnout.auth.grants import Action, Grants, SubscriptionMode
+from turnout.auth.grants import Action, Grants
 from turnout.errors import PreconditionFailed
 from turnout.protocol.names import check_free_name
 
@@ -22,12 +23,12 @@ async def of_namespace(call: AdminRequest) -> object:
 @routes.add("POST", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def grant_on_namespace(call: AdminRequest) -> None:
     granted = _granted(call)
-    await call.cluster.authorizer.change(call.namespace, lambda given: given.namespace_auth.update(granted))
+    await _change(call, lambda given: given.namespace_auth.update(granted))
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def revoke_on_namespace(call: AdminRequest) -> None:
-    await call.cluster.authorizer.change(call.namespace, lambda given: given.namespace_auth.pop(call["role"], None))
+    await _change(call, lambda given: given.namespace_auth.pop(call["role"], None))
 
 
 @routes.add("GET", f"{TOPIC}/permissions", Access.TENANT_ADMIN)
@@ -43,9 +44,7 @@ async def of_topic(call: AdminRequest) -> object:
 @routes.add("POST", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
 async def grant_on_topic(call: AdminRequest) -> None:
     granted, topic = _granted(call), str(call.topic)
-    await call.cluster.authorizer.change(
-        call.namespace, lambda given: given.destination_auth.setdefault(topic, {}).update(granted)
-    )
+    await _change(call, lambda given: given.destination_auth.setdefault(topic, {}).update(granted))
 
 
 @routes.add("DELETE", f"{TOPIC}/permissions/{{role}}", Access.TENANT_ADMIN)
@@ -58,7 +57,7 @@ async def revoke_on_topic(call: AdminRequest) -> None:
             given.destination_auth.pop(str(call.topic), None)
 
     role = call["role"]
-    await call.cluster.authorizer.change(call.namespace, revoke)
+    await _change(call, revoke)
 
 
 @routes.add("GET", f"{NAMESPACE}/permissions/subscription", Access.TENANT_ADMIN)
@@ -71,7 +70,7 @@ async def grant_on_subscription(call: AdminRequest) -> None:
     roles = sorted({check_free_name("role", role) for role in call.body(list[str])})
     granted = {check_free_name("subscription", call["subscription"]): roles}
     warn_if_not_enforced(call)
-    await call.cluster.authorizer.change(call.namespace, lambda given: given.subscription_auth_roles.update(granted))
+    await _change(call, lambda given: given.subscription_auth_roles.update(granted))
 
 
 @routes.add("DELETE", f"{NAMESPACE}/permissions/{{subscription}}/{{role}}", Access.TENANT_ADMIN)
@@ -81,7 +80,7 @@ async def revoke_on_subscription(call: AdminRequest) -> None:
         if others := [role for role in roles if role != call["role"]]:
             given.subscription_auth_roles[call["subscription"]] = others
 
-    await call.cluster.authorizer.change(call.namespace, revoke)
+    await _change(call, revoke)
 
 
 @routes.add("GET", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
@@ -91,12 +90,14 @@ async def get_subscription_mode(call: AdminRequest) -> object:
 
 @routes.add("POST", f"{NAMESPACE}/subscriptionAuthMode", Access.TENANT_ADMIN)
 async def set_subscription_mode(call: AdminRequest) -> None:
-    mode: SubscriptionMode = (
-        grants.NamespaceAuthRules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
-    )
+    mode = grants.NamespaceAuthRules.parse({grants.MODE_KEY: call.body(str, b'"None"')}).mode or "None"
     if mode != "None":
         warn_if_not_enforced(call)
     await call.cluster.resources.change_namespace(call.namespace, {grants.MODE_KEY: mode})
+
+
+async def _change(call: AdminRequest, edit: Callable[[Grants], object]) -> None:
+    await call.cluster.authorizer.change(call.namespace, edit)
 
 
 async def _grants(call: AdminRequest) -> Grants:

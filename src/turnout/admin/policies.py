@@ -35,11 +35,11 @@ async def get_for_namespace(policy: Policy, call: AdminRequest) -> StatusRespons
 
 
 async def change_for_namespace(policy: Policy, call: AdminRequest) -> None:
-    directory, value = call.cluster.resources, _given(policy, call)
+    resources, value = call.cluster.resources, _given(policy, call)
     if policy.slot:
-        await directory.change_entries(call.namespace, policy.key, {policy.slot(call.cluster.settings): value})
+        await resources.change_entries(call.namespace, policy.key, {policy.slot(call.cluster.settings): value})
     else:
-        await directory.change_namespace(call.namespace, {policy.key: value})
+        await resources.change_namespace(call.namespace, {policy.key: value})
     await call.broker.refresh_policies()
 
 
@@ -77,20 +77,15 @@ def _given(policy: Policy, call: AdminRequest) -> object:
         return None
     if policy.route in call.query:  # Pulsar takes a topic's TTL and subscription expiry in the query.
         return policy.parse(call.number(policy.route, low=-(2**63)))
-    if not call.data and (
-        policy.field in _REMOVED_BY_EMPTY_BODY
-        or ("topic" in call.segments and policy.field in _OF_TOPIC_REMOVED_BY_EMPTY_BODY)
-    ):
+    is_removed_on_topic = "topic" in call.segments and policy.field in _OF_TOPIC_REMOVED_BY_EMPTY_BODY
+    if not call.data and (policy.field in _REMOVED_BY_EMPTY_BODY or is_removed_on_topic):
         return None
     value = None if (given := call.body(object)) is None else policy.parse(given)
-    if (
-        policy.field == "max_message_bytes"
-        and isinstance(value, int)
-        and value > call.cluster.settings.max_message_bytes
-    ):
+    max_bytes = call.cluster.settings.max_message_bytes
+    if policy.field == "max_message_bytes" and isinstance(value, int) and value > max_bytes:
         raise PreconditionFailed(
             "topic-level maxMessageSize must be greater than or equal to 0, and not too large: "
-            f"the broker's own maxMessageSize is {call.cluster.settings.max_message_bytes}. Raise that"
+            f"the broker's own maxMessageSize is {max_bytes}. Raise that"
         )
     return value
 
@@ -98,14 +93,8 @@ def _given(policy: Policy, call: AdminRequest) -> object:
 def _routes_of(policy: Policy) -> list[Route]:
     levels = [(f"{NAMESPACE}/{policy.route}", policy.set_method, get_for_namespace, change_for_namespace)]
     if policy.topic_route:
-        levels.append(
-            (
-                f"{TOPIC}/{policy.topic_route}",
-                policy.topic_set_method or policy.set_method,
-                get_for_topic,
-                change_for_topic,
-            )
-        )
+        topic_method = policy.topic_set_method or policy.set_method
+        levels.append((f"{TOPIC}/{policy.topic_route}", topic_method, get_for_topic, change_for_topic))
     return [
         Route(method, path, Access.TENANT_ADMIN, partial(handler, policy))
         for path, set_method, get, change in levels

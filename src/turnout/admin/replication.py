@@ -1,4 +1,4 @@
-"""Replication, allowed and peer clusters."""
+"""The routes that set replication, allowed and peer clusters, and turn replicated subscriptions on and off."""
 
 import msgspec
 
@@ -25,14 +25,14 @@ def _clusters(call: AdminRequest) -> list[str]:
     return call.body(list[str])
 
 
-async def _reach(call: AdminRequest) -> ReplicationClusters:
+async def _stored_clusters(call: AdminRequest) -> ReplicationClusters:
     stored = await call.cluster.resources.fresh_namespace(call.namespace)
     return ReplicationClusters.of(call.cluster.settings.cluster_name, stored.value)
 
 
 @routes.add("GET", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
 async def get_allowed(call: AdminRequest) -> object:
-    return sorted((await _reach(call)).serving)
+    return sorted((await _stored_clusters(call)).serving)
 
 
 @routes.add("POST", f"{NAMESPACE}/allowedClusters", Access.TENANT_ADMIN)
@@ -50,16 +50,16 @@ async def remove_allowed(call: AdminRequest) -> None:
 
 @routes.add("GET", f"{NAMESPACE}/replication", Access.TENANT_ADMIN)
 async def get_for_namespace(call: AdminRequest) -> object:
-    return sorted((await _reach(call)).by_default)
+    return sorted((await _stored_clusters(call)).by_default)
 
 
 @routes.add("POST", f"{NAMESPACE}/replication", Access.TENANT_ADMIN)
 async def set_for_namespace(call: AdminRequest) -> object:
-    clusters, lists = _clusters(call), call.cluster.replication_config
+    clusters, config = _clusters(call), call.cluster.replication_config
     if call.flag("compareTopicPartitions"):
-        await lists.check_replication(call.namespace, clusters)
+        await config.check_replication(call.namespace, clusters)
         await partition_comparison.check_new_remotes(call, clusters)
-    await lists.set_replication(call.namespace, clusters)
+    await config.set_replication(call.namespace, clusters)
     await call.broker.refresh_policies()
     return StatusResponse(200)
 

@@ -1,4 +1,4 @@
-"""Every route."""
+"""The list of every route, which the server matches requests against and the manual is drawn from."""
 
 from typing import Final
 

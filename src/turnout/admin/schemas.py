@@ -1,4 +1,4 @@
-"""The schema registry."""
+"""The routes that upload, show, test and delete a topic's schemas."""
 
 import json
 from typing import Any, Final
@@ -93,9 +93,8 @@ async def _given(call: AdminRequest) -> Schema:
 def _halves(data: bytes) -> tuple[bytes, bytes]:
     try:
         given = json.loads(data)
-        key, value = (
-            b"" if given[side] in ("", None) else msgspec.json.encode(given[side]) for side in ("key", "value")
-        )
+        halves = (given[side] for side in ("key", "value"))
+        key, value = (b"" if half in ("", None) else msgspec.json.encode(half) for half in halves)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InvalidSchema(
             'Invalid schema definition data for KEY_VALUE schema: write it as {"key": ..., "value": ...}'

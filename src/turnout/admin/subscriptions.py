@@ -1,4 +1,4 @@
-"""A topic's subscriptions."""
+"""The routes that create, list, reset and delete a topic's subscriptions, and keep their properties."""
 
 from collections.abc import Awaitable, Callable
 
@@ -124,10 +124,8 @@ async def _reset_to_position(call: AdminRequest) -> None:
                 offset += 1
             elif first:
                 unacked = (1 << size) - (1 << first)
-        compacted_at = seek.at_position(
-            topic.log, Position(position.ledger_id, position.entry_id + position.excluded)
-        ).compacted_at
-        await subscription.reset(offset, compacted_at, unacked)
+        start = seek.at_position(topic.log, Position(position.ledger_id, position.entry_id + position.excluded))
+        await subscription.reset(offset, start.compacted_at, unacked)
 
     await _with_subscription(call, reset)
 

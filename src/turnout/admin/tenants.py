@@ -1,4 +1,4 @@
-"""Tenants."""
+"""The routes that create, list, change and delete tenants."""
 
 import dataclasses
 

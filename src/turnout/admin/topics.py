@@ -1,4 +1,4 @@
-"""Topics and partitioned topics."""
+"""The routes that create, list, grow, unload, compact, terminate and delete topics, and show their stats."""
 
 import base64
 import dataclasses
@@ -67,9 +67,8 @@ async def delete(call: AdminRequest) -> None:
         await call.cluster.migration_registry.guard_creation(call.topic)  # Says where it went, if it did.
         raise errors.no_topic(call.topic)
     await call.broker.delete(call.topic, force=call.flag("force"))
-    if not await call.cluster.migration_registry.has_left(
-        call.topic
-    ):  # Else its grants may be in a record that is shared.
+    # The grants of a topic that has left may be in a record that is shared.
+    if not await call.cluster.migration_registry.has_left(call.topic):
         await call.cluster.authorizer.forget_topic(call.topic)
 
 
@@ -111,21 +110,18 @@ async def _spread_subscriptions(call: AdminRequest) -> None:
     first, *others = await partitions_of(call)
     found = (await on_topic(call, routes.of(get_stats), first))["subscriptions"]
     stored = await for_each(others, lambda partition: call.cluster.store.children(paths.log(partition)))
+    create_route = subscriptions.routes.of(subscriptions.create)
+    replicate_route = replication.routes.of(replication.set_subscription_status)
     for name, subscription in found.items():
         encoded = encode_segment(name)
         if subscription["durable"]:
             lacking = [partition for partition, names in zip(others, stored, strict=True) if encoded not in names]
             start = {"ledgerId": -1, "entryId": -1, "properties": inheritable(subscription["subscriptionProperties"])}
             creation = dataclasses.replace(call, data=msgspec.json.encode(start))
-            await on_topics(
-                creation, subscriptions.routes.of(subscriptions.create), lacking, Conflict.status, subscription=encoded
-            )
+            await on_topics(creation, create_route, lacking, Conflict.status, subscription=encoded)
         if subscription["replicated"]:
-            mark, route = (
-                dataclasses.replace(call, data=b"true"),
-                replication.routes.of(replication.set_subscription_status),
-            )
-            await on_topics(mark, route, others, NotFound.status, subscription=encoded)
+            enabling = dataclasses.replace(call, data=b"true")
+            await on_topics(enabling, replicate_route, others, NotFound.status, subscription=encoded)
 
 
 @routes.add("POST", "/{topic}/createMissedPartitions", Access.TENANT_ADMIN)
@@ -139,9 +135,9 @@ async def delete_partitioned(call: AdminRequest) -> None:
     catalog = call.cluster.catalog
     if not await partitions_of(call) and await catalog.exists(call.topic):
         raise Conflict(f"{call.topic} is a non-partitioned topic. Use delete")
-    partitions, shared_records = await _partitions(call), call.moves.migrations.shared_records
-    await shared_records.check_topic_at_rest(call.topic)
-    if keep_shared := await shared_records.are_needed_elsewhere(call.topic):
+    partitions, deletion_guard = await _partitions(call), call.moves.migrations.deletion_guard
+    await deletion_guard.check_topic_at_rest(call.topic)
+    if keep_shared := await deletion_guard.are_needed_elsewhere(call.topic):
         partitions = await inventory.leftovers_of(call.cluster, call.topic)
     if not call.flag("force"):  # Asked first, so that a refusal does not come with half of the partitions gone.
         served = [each for each in partitions if not await shadow_topics.stored_refusal(call.cluster, each)]
@@ -168,7 +164,7 @@ async def delete_partitioned(call: AdminRequest) -> None:
 
 @routes.add("GET", "/{topic}/stats", Access.CLIENT)
 async def get_stats(call: AdminRequest) -> object:
-    topic, owner = await call.broker.acquire(call.topic), call.broker.membership.me.ref.id
+    topic, owner = await call.broker.acquire(call.topic), call.broker.membership.ref.id
     with_publishers, with_consumers = not call.flag("excludePublishers"), not call.flag("excludeConsumers")
     found = await stats.topic_stats(topic, owner, with_publishers=with_publishers, with_consumers=with_consumers)
     found["topicCreationTimeStamp"] = await call.cluster.catalog.created_ms(topic.name, topic.log.properties)
@@ -189,9 +185,8 @@ async def get_internal_stats(call: AdminRequest) -> object:
 async def _add_metadata(call: AdminRequest, ledger: dict[str, Any]) -> None:
     """As text, which is how Pulsar shows it. A ledger on storage that does not answer shows why."""
     try:
-        found = await (await call.cluster.storage.router.get(ledger["bookieCluster"])).describe(
-            ledger["storedLedgerId"]
-        )
+        storage = await call.cluster.storage.router.get(ledger["bookieCluster"])
+        found = await storage.describe(ledger["storedLedgerId"])
     except TurnoutError as error:
         ledger["metadata"] = f"unknown: {error}"
         return
@@ -254,10 +249,8 @@ async def terminate_partitions(call: AdminRequest) -> object:
             "Termination of a non-partitioned topic is not allowed using partitioned-terminate: "
             f"{call.topic} is not partitioned. Use terminate"
         )
-    return {
-        str(name.partition_index): last
-        for name, last in (await on_topics(call, routes.of(terminate), partitions)).items()
-    }
+    last_ids = await on_topics(call, routes.of(terminate), partitions)
+    return {str(name.partition_index): last for name, last in last_ids.items()}
 
 
 @routes.add("POST", "/{topic}/trim", Access.TENANT_ADMIN)
@@ -274,7 +267,4 @@ async def _partitions(call: AdminRequest) -> list[TopicName]:
 
 
 async def _by_partition(count: int, answers: dict[TopicName, Any]) -> dict[str, Any]:
-    return {
-        "metadata": {"partitions": count, "deleted": False},
-        "partitions": await by_name(answers),
-    }
+    return {"metadata": {"partitions": count, "deleted": False}, "partitions": await by_name(answers)}

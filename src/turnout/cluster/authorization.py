@@ -41,7 +41,11 @@ def _verb(need: RequiredPermission) -> str:
 
 
 class Authorizer:
-    """A refusal does not tell which namespaces and topics exist. That a tenant does not is said, as by Pulsar."""
+    """Checks a role against superusers, tenant admins and grants: Pulsar's `AuthorizationService`.
+
+    It allows from its caches, and refuses only after reading the store. A refusal does not tell which namespaces and
+    topics exist. That a tenant does not is said, as by Pulsar.
+    """
 
     def __init__(self, store: MetadataStore, settings: SecuritySettings) -> None:
         self._store = store
@@ -66,9 +70,8 @@ class Authorizer:
         if self.is_superuser(caller):
             return
         # The caches may not have heard yet of a grant that another broker has just confirmed.
-        if await self._objection(caller.role, need, fresh=False) and (
-            objection := await self._objection(caller.role, need, fresh=True)
-        ):
+        may_be_refused = await self._objection(caller.role, need, fresh=False)
+        if may_be_refused and (objection := await self._objection(caller.role, need, fresh=True)):
             asks_as_client = need.tenant and need.access in (Access.CLIENT, Access.PRODUCER, Access.CONSUMER)
             if asks_as_client and (await self._store.get(f"{paths.TENANTS}/{need.tenant}")).version == ABSENT:
                 raise errors.no_tenant(str(need.tenant))

@@ -46,9 +46,8 @@ class FailureDomains:
                     raise Conflict(
                         f"[{', '.join(both[:20])}] already exists in {other}. Take it out of that domain first"
                     )
-            await self._store.commit(
-                cluster_unchanged, Put(self._folder, b"", folder.version), Put(self._path(name), value)
-            )
+            folder_changed = Put(self._folder, b"", folder.version)
+            await self._store.commit(cluster_unchanged, folder_changed, Put(self._path(name), value))
 
         await retry_on_conflict(attempt)
 

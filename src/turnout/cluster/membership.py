@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class BrokerRef(msgspec.Struct, frozen=True):
+    """One incarnation of a broker: its address, for the length of one lease."""
+
     id: str
     """`host:webPort`."""
     incarnation: str = msgspec.field(name="life")
@@ -25,6 +27,8 @@ class BrokerRef(msgspec.Struct, frozen=True):
 
 
 class BrokerInfo(records.TurnoutRecord, frozen=True):
+    """A live broker's leased record: Pulsar's `BrokerLookupData`."""
+
     ref: BrokerRef
     service_url: str
     web_url: str
@@ -67,25 +71,36 @@ def _drained_path(broker_id: str) -> str:
 
 
 class Membership:
+    """This broker's record, and its view of the others: Pulsar's `BrokerRegistryImpl` and `LeaderElectionService`.
+
+    A broker is alive, or leads, for exactly as long as its leased record exists. Only a broker writes its own record.
+    Being drained is also stored apart from the lease, so that it lasts across restarts.
+    """
+
     def __init__(self, store: MetadataStore, me: BrokerInfo) -> None:
         self._store = store
         self._publishing = asyncio.Lock()
         self.me = me
         self.begin_incarnation()
 
+    @property
+    def ref(self) -> BrokerRef:
+        """This broker's present incarnation."""
+        return self.me.ref
+
     def begin_incarnation(self) -> None:
         """Comes before each new lease."""
-        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.me.ref.id, environment.random_hex(6)))
+        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.ref.id, environment.random_hex(6)))
 
     async def join(self, wait_s: float) -> None:
         """Registers under the current lease, once that of a former broker at this address ends. It can be repeated."""
-        drained = (await self._store.get(_drained_path(self.me.ref.id))).version != ABSENT
+        drained = (await self._store.get(_drained_path(self.ref.id))).version != ABSENT
         self.me = msgspec.structs.replace(self.me, drained=drained)
         try:
             async with asyncio.timeout(wait_s):
-                await self._claim(f"{paths.BROKERS}/{self.me.ref.id}", self.me)
+                await self._acquire(f"{paths.BROKERS}/{self.ref.id}", self.me)
         except TimeoutError:
-            raise BadSettings(f"another live broker is registered as {self.me.ref.id}") from None
+            raise BadSettings(f"another live broker is registered as {self.ref.id}") from None
 
     async def publish(self, **changes: object) -> None:
         async with self._publishing:
@@ -94,7 +109,7 @@ class Membership:
             self.me = msgspec.structs.replace(self.me, **changes)
 
     async def set_drained(self, drained: bool) -> None:
-        path = _drained_path(self.me.ref.id)
+        path = _drained_path(self.ref.id)
         await self._store.commit(Put(path, records.encode(records.TurnoutRecord())) if drained else Delete(path))
         await self.publish(drained=drained)
 
@@ -130,19 +145,19 @@ class Membership:
         """Waits to become leader, then does its duties until cancelled, as it must be when the lease ends."""
         while True:
             try:
-                await self._claim(paths.LEADER, _Leader(self.me.ref))
+                await self._acquire(paths.LEADER, _Leader(self.ref))
                 break
             except MetadataError as error:
                 log.warning("cannot stand for leader: %s", error)
                 await asyncio.sleep(1)
         await duties()
 
-    async def _claim(self, path: str, claim: BrokerInfo | _Leader) -> None:
-        """A record with this life is its own, from a write that got no reply."""
-        value = records.encode(claim)
+    async def _acquire(self, path: str, record: BrokerInfo | _Leader) -> None:
+        """Waits for a leased record. One with this incarnation is its own, from a write that got no reply."""
+        value = records.encode(record)
         with self._store.watching(path) as changed:
             while (found := await self._store.get(path)).value != value:
-                if found.version != ABSENT and records.decode(found.value, type(claim), path).ref != claim.ref:
+                if found.version != ABSENT and records.decode(found.value, type(record), path).ref != record.ref:
                     await wait_for_event(changed, 1)
                     continue
                 try:

@@ -23,6 +23,8 @@ class StoreRecord(records.TurnoutRecord, frozen=True):
 
 @dataclass(frozen=True)
 class MetadataStores:
+    """The local store, and the configuration store, which several clusters may share. No commit spans two stores."""
+
     local: MetadataStore
     configuration: MetadataStore
     broker_secret: str

@@ -27,6 +27,8 @@ def _decode(path: str, record: Record) -> tuple[MigrationLink, ...]:
 
 
 class MigrationLinks:
+    """The links, which are one record in the configuration store. None is removed when its migration ends."""
+
     def __init__(self, configuration: MetadataStore) -> None:
         self._store = configuration
         self._cache = RecordCache(configuration, _decode)

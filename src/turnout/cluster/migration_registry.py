@@ -12,16 +12,9 @@ import msgspec
 
 from turnout.cluster import paths
 from turnout.cluster.migration_links import MigrationLinks
+from turnout.cluster.resources import Json
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import (
-    ABSENT,
-    Check,
-    Delete,
-    MetadataStore,
-    Operation,
-    Record,
-    Versioned,
-)
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, Versioned
 from turnout.model import records
 from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.policy_table import BY_CLUSTER
@@ -68,6 +61,8 @@ class Placement(StrEnum):
 
 
 class TopicLocation(records.TurnoutRecord, frozen=True):
+    """One cluster's record of a topic that a migration has touched. `state_of` gives its `TopicMigrationState`."""
+
     placement: Placement = msgspec.field(name="stay")
     generation: int
     """Rises with each migration of the topic, so that a late message of an earlier one changes nothing."""
@@ -77,9 +72,13 @@ class TopicLocation(records.TurnoutRecord, frozen=True):
     """The other end of that migration."""
     is_settled: bool = False
     former: "TopicLocation | None" = None
-    """What a reservation replaced, for when it is called off."""
+    """What a reservation replaced, for when it is cancelled."""
     partitions: int = 0
     """The most that it has had here. A drain may have left a log for each."""
+
+
+StoredLocation = Versioned[TopicLocation | None]
+"""A topic's record as it was read. Its value is None while the topic is UNRECORDED."""
 
 
 def state_of(location: TopicLocation | None) -> TopicMigrationState:
@@ -93,18 +92,22 @@ def state_of(location: TopicLocation | None) -> TopicMigrationState:
 
 
 class ScopeRedirect(msgspec.Struct, frozen=True):
+    """The cluster to which clients are sent, and the migration that made it so."""
+
     remote: RemoteCluster = msgspec.field(name="site")
     migration: str
 
 
 class ScopeRedirects(records.TurnoutRecord, frozen=True):
-    homes: dict[str, ScopeRedirect | None] = msgspec.field(default_factory=dict)
+    """One record for all the scopes that have migrated from or to this cluster. A topic's own record outranks it."""
+
+    redirects: dict[str, ScopeRedirect | None] = msgspec.field(default_factory=dict, name="homes")
     """Where a scope's new topics belong; None for here. The narrowest decides."""
     aliases: dict[str, str] = msgspec.field(default_factory=dict)
     """By scope, the cluster that counts as this one in lists that the two share."""
 
-    def home_of(self, scope: Scope) -> ScopeRedirect | None:
-        return next((self.homes[text] for text in scope.enclosing if text in self.homes), None)
+    def redirect_for(self, scope: Scope) -> ScopeRedirect | None:
+        return next((self.redirects[text] for text in scope.enclosing if text in self.redirects), None)
 
 
 def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
@@ -119,12 +122,19 @@ def _decode_scopes(path: str, record: Record) -> ScopeRedirects:
 
 
 class MigrationRegistry:
+    """Reads and writes the records of topics and scopes, and gives others the checks that rest on them.
+
+    A topic's record is never cached, and changes only by compare-and-set as `TOPIC_MIGRATION_TRANSITIONS` allows.
+    Whoever creates a topic or adds a schema commits a guard from here with it, so that fails if a migration comes
+    first. `moves/migration/state.py` shows these states beside those of a migration and of a log.
+    """
+
     def __init__(self, store: MetadataStore, links: MigrationLinks) -> None:
         self._links = links
         self._store = store
         self._scopes = RecordCache(store, _decode_scopes)
 
-    async def of(self, topic: TopicName) -> Versioned[TopicLocation | None]:
+    async def of(self, topic: TopicName) -> StoredLocation:
         record = await self._store.get(path := paths.topic_location(topic))
         location = None if record.version == ABSENT else records.decode(record.value, TopicLocation, path)
         return Versioned(location, Check(path, record.version))
@@ -134,7 +144,7 @@ class MigrationRegistry:
         return bool(location and location.placement is not Placement.HERE)
 
     async def write(
-        self, found: Versioned[TopicLocation | None], location: TopicLocation | None, also: Sequence[Operation] = ()
+        self, found: StoredLocation, location: TopicLocation | None, also: Sequence[Operation] = ()
     ) -> None:
         advance(TOPIC_MIGRATION_TRANSITIONS, state_of(found.value), state_of(location))
         if location:
@@ -148,8 +158,8 @@ class MigrationRegistry:
         if location and location.placement is not Placement.HERE:
             raise TopicMoved(topic, location.remote, location.migration)
         record = await self._store.get(paths.SCOPES)
-        if not location and (home := _home(_decode_scopes(paths.SCOPES, record), topic)):
-            raise TopicMoved(topic, home.remote, home.migration, is_new=True)
+        if not location and (redirect := _redirect_of(_decode_scopes(paths.SCOPES, record), topic)):
+            raise TopicMoved(topic, redirect.remote, redirect.migration, is_new=True)
         return [unchanged, Check(paths.SCOPES, record.version)]
 
     async def guard_shared_records(self, topic: TopicName) -> Check:
@@ -157,23 +167,22 @@ class MigrationRegistry:
         location, unchanged = await self.of(topic)
         if location and state_of(location) not in (_State.ARRIVING, _State.LOCAL):
             raise TopicMoved(topic, location.remote, location.migration)
-        if not location and (home := _home(await self._scopes.get(paths.SCOPES), topic)):
+        if not location and (redirect := _redirect_of(await self._scopes.get(paths.SCOPES), topic)):
             logs = (paths.log(each) for each in (topic, topic.base.partition(0)))
             if not [path for path in logs if (await self._store.get(path)).version != ABSENT]:
-                raise TopicMoved(topic, home.remote, home.migration, is_new=True)
+                raise TopicMoved(topic, redirect.remote, redirect.migration, is_new=True)
         return unchanged
 
-    async def departures(self, namespace: NamespaceName) -> tuple[list[TopicName], RemoteCluster | None]:
+    async def migrated_topics(self, namespace: NamespaceName) -> tuple[list[TopicName], RemoteCluster | None]:
         """The topics that have migrated away, and where the namespace's new ones belong if that is not here."""
         names = await self._store.children(f"{paths.TOPIC_LOCATIONS}/{namespace}")
         found = await for_each(topics := [TopicName(namespace, decode_segment(name)) for name in names], self.of)
         away = [topic for topic, (it, _) in zip(topics, found, strict=True) if it and it.placement is Placement.AWAY]
-        home = (await self._scopes.get(paths.SCOPES)).home_of(Scope(str(namespace)))
-        return away, home.remote if home else None
+        redirect = (await self._scopes.get(paths.SCOPES)).redirect_for(Scope(str(namespace)))
+        return away, redirect.remote if redirect else None
 
-    async def as_seen_here(
-        self, namespace: NamespaceName, document: Mapping[str, Any], local: str
-    ) -> Mapping[str, Any]:
+    async def as_seen_here(self, namespace: NamespaceName, document: Json, local: str) -> Json:
+        """A namespace's or topic's policies, with this cluster in the place of those that count as it."""
         if aliases := (await self._scopes.get(paths.SCOPES)).aliases:
             for scope in Scope(str(namespace)).enclosing:
                 document = renamed(document, aliases[scope], local) if scope in aliases else document
@@ -194,6 +203,6 @@ class MigrationRegistry:
         await self._store.update(paths.SCOPES, changed, also)
 
 
-def _home(scopes: ScopeRedirects, topic: TopicName) -> ScopeRedirect | None:
-    may_migrate = scopes.homes and topic.persistent and topic in Scope("")
-    return scopes.home_of(Scope(str(topic.base))) if may_migrate else None
+def _redirect_of(scopes: ScopeRedirects, topic: TopicName) -> ScopeRedirect | None:
+    may_migrate = scopes.redirects and topic.persistent and topic in Scope("")
+    return scopes.redirect_for(Scope(str(topic.base))) if may_migrate else None

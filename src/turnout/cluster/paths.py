@@ -39,7 +39,7 @@ SCOPES: Final = "/turnout/whereabouts/scopes"
 CONFIGURATION_ID: Final = "/turnout/configuration-id"
 DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
-TRANSIENT: Final = "/turnout/non-persistent"
+NON_PERSISTENT: Final = "/turnout/non-persistent"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
 
 
@@ -49,7 +49,7 @@ def namespace(name: NamespaceName) -> str:
 
 def logs_of(name: NamespaceName, persistent: bool = True) -> str:
     """A non-persistent topic's record is empty, and says only that it exists."""
-    return f"{LOGS}/{name}/persistent" if persistent else f"{TRANSIENT}/{name}"
+    return f"{LOGS}/{name}/persistent" if persistent else f"{NON_PERSISTENT}/{name}"
 
 
 def log(topic: TopicName) -> str:
@@ -78,7 +78,7 @@ def topic_policies(topic: TopicName) -> str:
 
 def topic_location(topic: TopicName) -> str:
     """A non-persistent topic never has one, since it does not migrate."""
-    root = TOPIC_LOCATIONS if topic.persistent else f"{TRANSIENT}-residences"
+    root = TOPIC_LOCATIONS if topic.persistent else f"{NON_PERSISTENT}-residences"
     return f"{root}/{topic.namespace}/{topic.base.encoded}"
 
 

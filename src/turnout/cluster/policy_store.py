@@ -24,7 +24,11 @@ def _decode(path: str, record: Record) -> Json:
 
 
 class PolicyStore:
-    """A partitioned topic's policies apply to all of its partitions."""
+    """Stores topics' policies, and resolves them with the namespace's and with the broker's settings.
+
+    Pulsar's `SystemTopicBasedTopicPoliciesService` keeps them in a system topic. Here each topic has a record in the
+    local store, which applies to all of its partitions. `resolve` reads caches, and `listen` tells of their changes.
+    """
 
     def __init__(
         self, store: MetadataStore, resources: Resources, migration_registry: MigrationRegistry, settings: Settings
@@ -53,20 +57,22 @@ class PolicyStore:
         return self._last_inherited[1]
 
     async def reach(self, topic: TopicName) -> ReplicationClusters:
+        """The allowed and replication clusters that are in force for a topic."""
         namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:  # It is served where its namespace is, and not replicated.
-            reach = await self._reach(topic.namespace, namespace.value)
-            return ReplicationClusters.of(reach.local, {}) if reach.is_served else reach
-        return await self._reach(topic.namespace, namespace.value, await self._topics.get(paths.topic_policies(topic)))
+            clusters = await self._clusters_of(topic.namespace, namespace.value)
+            return ReplicationClusters.of(clusters.local, {}) if clusters.is_served else clusters
+        own = await self._topics.get(paths.topic_policies(topic))
+        return await self._clusters_of(topic.namespace, namespace.value, own)
 
     async def namespace_clusters(self, name: NamespaceName, *, fresh: bool = True) -> ReplicationClusters:
         """With `fresh`, a namespace is not taken for another cluster's merely because the cache trails."""
         cached = await self._resources.namespace(name)
-        reach = await self._reach(name, cached.value)
-        if fresh and not reach.is_served and await self._resources.fresh_namespace(name) != cached:
+        clusters = await self._clusters_of(name, cached.value)
+        if fresh and not clusters.is_served and await self._resources.fresh_namespace(name) != cached:
             self._resources.namespace_cache.forget(paths.namespace(name))
             return await self.namespace_clusters(name, fresh=False)
-        return reach
+        return clusters
 
     async def topics_with_own(self, namespace: NamespaceName) -> list[TopicName]:
         names = await self._store.children(f"{paths.TOPIC_POLICIES}/{namespace}")
@@ -88,8 +94,7 @@ class PolicyStore:
     async def forget_topic(self, topic: TopicName) -> None:
         await self._store.commit(Delete(paths.topic_policies(topic)))
 
-    async def _reach(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
+    async def _clusters_of(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
         local = self._settings.cluster_name
-        return ReplicationClusters.of(
-            local, *[await self._migration_registry.as_seen_here(namespace, level, local) for level in levels]
-        )
+        seen_here = [await self._migration_registry.as_seen_here(namespace, level, local) for level in levels]
+        return ReplicationClusters.of(local, *seen_here)

@@ -19,6 +19,12 @@ PEERS: Final = "peerClusterNames"
 
 
 class ReplicationConfig:
+    """Checks and writes a namespace's and a topic's lists of clusters, and finds the peer that serves a namespace.
+
+    A list is taken only if its clusters exist, the tenant may use them, and no two are peers. Where allowed clusters
+    are set, they must include the replication clusters.
+    """
+
     def __init__(self, stores: MetadataStores, resources: Resources, policies: PolicyStore, local: str) -> None:
         self._stores = stores
         self._resources = resources
@@ -29,18 +35,18 @@ class ReplicationConfig:
         self, name: NamespaceName, replication: Collection[str], allowed: Collection[str]
     ) -> Json:
         """With only allowed clusters, it starts at this cluster alone, or at none if this one is not among them."""
-        lists: Json = {}
+        document: Json = {}
         if allowed:
             await self._check(name, allowed, NotFound)
-            lists = {ALLOWED: sorted(set(allowed)), REPLICATION: sorted({self._local} & set(allowed))}
+            document = {ALLOWED: sorted(set(allowed)), REPLICATION: sorted({self._local} & set(allowed))}
         if replication:
             tenant = await self._resources.tenant(name.tenant)
             if barred := set(replication) - {*(tenant.get("allowedClusters") or ()), "global"}:
                 raise not_allowed_for_tenant(check_name("cluster", min(barred)), name.tenant)
             await self._check(name, replication, Forbidden)
             _check_subset(name, replication, allowed)
-            lists[REPLICATION] = sorted(set(replication))
-        return lists
+            document[REPLICATION] = sorted(set(replication))
+        return document
 
     async def set_allowed(self, name: NamespaceName, clusters: Collection[str]) -> None:
         await self._resources.fresh_namespace(name)
@@ -75,16 +81,16 @@ class ReplicationConfig:
     async def serving_peer(self, name: NamespaceName) -> Json | None:
         """None if this cluster serves the namespace; else the record of a peer that does, or `NotServed`."""
         try:
-            reach = await self._policies.namespace_clusters(name)
+            clusters = await self._policies.namespace_clusters(name)
         except NotFound:
             raise errors.no_namespace_to_serve(name) from None
-        if reach.is_served:
+        if clusters.is_served:
             return None
         for peer in (await self._resources.cluster(self._local)).get(PEERS) or ():
-            if peer in reach.serving:
+            if peer in clusters.serving:
                 with suppress(NotFound):
                     return await self._resources.cluster(peer)
-        raise NotServed(name, reach)
+        raise NotServed(name, clusters)
 
     async def _check(self, name: NamespaceName, clusters: Collection[str], if_unknown: type[TurnoutError]) -> None:
         if not clusters:
@@ -105,8 +111,8 @@ class ReplicationConfig:
         def change(record: Record) -> bytes:
             if record.version == ABSENT:
                 raise errors.no_namespace(name)
-            lists = decode_document(paths.namespace(name), record).value | {key: clusters}
-            _check_subset(name, lists.get(REPLICATION) or (), lists.get(ALLOWED))
+            document = decode_document(paths.namespace(name), record).value | {key: clusters}
+            _check_subset(name, document.get(REPLICATION) or (), document.get(ALLOWED))
             return records.merge(record.value, {key: sorted(set(clusters))})
 
         await self._stores.configuration.update(paths.namespace(name), change)
@@ -116,7 +122,6 @@ def _check_subset(subject: object, replication: Collection[str], allowed: Collec
     if allowed and (beyond := set(replication) - set(allowed)):
         raise BadRequest(
             f"Allowed clusters do not contain the replication cluster [{min(beyond)}]: "
-            "the allowed clusters must include "
-            f"all replication clusters, but {subject} would replicate to "
+            f"the allowed clusters must include all replication clusters, but {subject} would replicate to "
             f"{listed(beyond)} with only {listed(set(allowed))} allowed"
         )

@@ -34,6 +34,12 @@ def decode_document(path: str, record: Record) -> Versioned[Json]:
 
 
 class Resources:
+    """The configuration store's records of clusters, tenants and namespaces: Pulsar's `PulsarResources`.
+
+    A change merges into the stored JSON by compare-and-set, so Pulsar can still read the record. `namespace` reads a
+    cache, and `fresh_namespace` the store. A tenant or namespace is deleted only when it is empty.
+    """
+
     def __init__(self, stores: MetadataStores, settings: Settings) -> None:
         self._stores = stores
         self._store = stores.configuration
@@ -54,7 +60,7 @@ class Resources:
             with suppress(Conflict):  # Last, so that a start that died half-way is finished by the next.
                 await self.create_cluster(cluster, urls)
         elif update_urls and not urls.items() <= (dict.fromkeys(urls) | await self.cluster(cluster)).items():
-            await self._change(_cluster_path(cluster), urls, errors.no_cluster(cluster))
+            await change_document(self._store, _cluster_path(cluster), urls, errors.no_cluster(cluster))
 
     async def clusters(self) -> list[str]:
         return await self._store.children(paths.CLUSTERS)
@@ -63,12 +69,11 @@ class Resources:
         return (await self._read(_cluster_path(name), errors.no_cluster(name))).value
 
     async def create_cluster(self, name: str, data: Json) -> None:
-        await self._create(
-            _cluster_path(name), data, f"Cluster already exists: {name!r}. Change it with `clusters update`"
-        )
+        exists = f"Cluster already exists: {name!r}. Change it with `clusters update`"
+        await self._create(_cluster_path(name), data, exists)
 
     async def update_cluster(self, name: str, changes: Json) -> None:
-        await self._change(_cluster_path(name), changes, errors.no_cluster(name))
+        await change_document(self._store, _cluster_path(name), changes, errors.no_cluster(name))
 
     async def delete_cluster(self, name: str) -> None:
         await self.cluster(name)
@@ -87,19 +92,15 @@ class Resources:
         return (await self._read(_tenant_path(name), errors.no_tenant(name))).value
 
     async def create_tenant(self, name: str, admin_roles: list[str], allowed_clusters: list[str]) -> None:
-        path = _tenant_path(name)
-        await self._create(
-            path,
-            await self._tenant_json(admin_roles, allowed_clusters),
-            f"Tenant already exists: {name!r}. Change it with `tenants update`",
-        )
+        path, data = _tenant_path(name), await self._tenant_json(admin_roles, allowed_clusters)
+        await self._create(path, data, f"Tenant already exists: {name!r}. Change it with `tenants update`")
 
     async def update_tenant(self, name: str, admin_roles: list[str], allowed_clusters: list[str]) -> None:
         before = await self.tenant(name)
         changes = await self._tenant_json(admin_roles, allowed_clusters)
         for removed in sorted(set(before.get("allowedClusters", ())) - set(allowed_clusters)):
             await self._check_unused(removed, name, Conflict)
-        await self._change(_tenant_path(name), changes, errors.no_tenant(name))
+        await change_document(self._store, _tenant_path(name), changes, errors.no_tenant(name))
 
     async def delete_tenant(self, name: str) -> None:
         await self.tenant(name)
@@ -132,16 +133,14 @@ class Resources:
             raise not_allowed_for_tenant(cluster, name.tenant)
         value = records.encode(self._new_namespace(policies, boundaries))
         try:
-            await self._store.put(
-                paths.namespace(name), value, ABSENT, also=[Check(_tenant_path(name.tenant), tenant.version)]
-            )
+            await self._store.put(paths.namespace(name), value, ABSENT, also=[tenant.unchanged])
         except VersionConflict as conflict:
             if conflict.path == paths.namespace(name):
                 raise Conflict(f"Namespace already exists: {name}") from None
             await self.create_namespace(name, policies, boundaries)
 
     async def change_namespace(self, name: NamespaceName, changes: Json) -> None:
-        await self._change(paths.namespace(name), changes, errors.no_namespace(name))
+        await change_document(self._store, paths.namespace(name), changes, errors.no_namespace(name))
 
     async def change_entries(self, name: NamespaceName, key: str, changes: Json) -> None:
         await change_map(self._store, paths.namespace(name), key, changes, errors.no_namespace(name))
@@ -150,17 +149,13 @@ class Resources:
         """With `keep_shared`, the records in the configuration store stay, for another cluster that needs them."""
         await self.namespace(name)
         local = [Delete(paths.logs_of(name)), Delete(f"{paths.LOGS}/{name}"), Delete(f"{paths.LOCAL_POLICIES}/{name}")]
-        shared = [
-            Delete(paths.partitioned_in(name)),
-            Delete(paths.partitioned_in(name, persistent=False)),
-            Delete(f"{paths.PARTITIONED}/{name}"),
-            Delete(paths.namespace(name)),
-        ]
+        partitioned = [Delete(paths.partitioned_in(name, persistent)) for persistent in (True, False)]
+        shared = [*partitioned, Delete(f"{paths.PARTITIONED}/{name}"), Delete(paths.namespace(name))]
         try:
             await self._stores.commit((self._stores.local, local), (self._store, [] if keep_shared else shared))
         except NotEmpty:
             raise Conflict(f"Cannot delete non empty namespace: {name} still has topics. Delete them first") from None
-        for root in (paths.TOPIC_POLICIES, paths.TRANSIENT, paths.OWNERS, paths.EXCHANGED_PERMISSIONS):
+        for root in (paths.TOPIC_POLICIES, paths.NON_PERSISTENT, paths.OWNERS, paths.EXCHANGED_PERMISSIONS):
             await self._stores.local.delete_tree(f"{root}/{name}")
 
     def _new_namespace(self, policies: Json, boundaries: Boundaries) -> Json:
@@ -206,9 +201,6 @@ class Resources:
             await self._store.commit(Put(path, records.merge(b"", data), ABSENT))
         except VersionConflict:
             raise Conflict(if_present) from None
-
-    async def _change(self, path: str, changes: Json, missing: NotFound) -> None:
-        await change_document(self._store, path, changes, missing)
 
 
 async def change_document(store: MetadataStore, path: str, changes: Json, missing: NotFound) -> None:

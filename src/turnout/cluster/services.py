@@ -26,6 +26,11 @@ _COMPACTIONS_AT_ONCE: Final = 2
 
 
 class ClusterServices:
+    """One of each class of this package, made once for a broker: the part of Pulsar's `PulsarService` that holds them.
+
+    Code that needs only ledgers is given `ledger_services` instead.
+    """
+
     def __init__(self, stores: MetadataStores, settings: Settings, backends: Backends) -> None:
         self.backends = backends
         self.settings = settings

@@ -42,18 +42,31 @@ _PULSARS_OWN_PROPERTIES: Final = "#pulsar.internal."
 
 
 class BadPartitionCount(TurnoutError):
+    """The number of partitions is out of range."""
+
     status = 406
 
 
 class FewerPartitions(TurnoutError):
+    """A partitioned topic was asked to shrink."""
+
     status = 422
 
 
 class TooManyTopics(NotAllowed):
+    """The namespace would exceed its `maxTopicsPerNamespace`."""
+
     status = 412
 
 
 class TopicCatalog:
+    """Creates and lists topics from their records, without loading them.
+
+    A topic exists if its log's record does, in the local store. A partitioned topic's record is in the configuration
+    store, as with Pulsar's `PartitionedTopicResources`, and its number of partitions never falls. A creation checks in
+    its commit that no topic of the other kind has the name, and that no migration has taken it elsewhere.
+    """
+
     def __init__(
         self, stores: MetadataStores, resources: Resources, policies: PolicyStore, migration_registry: MigrationRegistry
     ) -> None:
@@ -94,9 +107,8 @@ class TopicCatalog:
         return (await self._partitioned(topic)).value.get("properties") or {}
 
     async def change_properties(self, topic: TopicName, changes: Mapping[str, str | None]) -> None:
-        await change_map(
-            self._stores.configuration, paths.partitioned(topic), "properties", changes, errors.no_topic(topic)
-        )
+        path = paths.partitioned(topic)
+        await change_map(self._stores.configuration, path, "properties", changes, errors.no_topic(topic))
 
     async def growth(self, topic: TopicName) -> tuple[int, int]:
         """Its partitions, and the number that its replicators are to raise other clusters' to."""
@@ -152,15 +164,10 @@ class TopicCatalog:
             )
         log = Put(paths.log(topic), _new_log(topic, properties or {}), ABSENT)
         inherited = await self._inherited_subscriptions(topic)
-        guards = [
-            Check(paths.namespace(topic.namespace), namespace.version),
-            Check(paths.partitioned(topic.base), parent.version),
-        ]
+        shared = [namespace.unchanged, parent.unchanged]
+        local: list[Operation] = [log, *belongs_here, *inherited]
         try:
-            await self._stores.commit(
-                (self._stores.configuration, guards),
-                (self._stores.local, [log, *belongs_here, *inherited]),
-            )
+            await self._stores.commit((self._stores.configuration, shared), (self._stores.local, local))
         except VersionConflict as conflict:
             if conflict.path == paths.log(topic):
                 raise _exists_already(topic) from None
@@ -178,19 +185,11 @@ class TopicCatalog:
         namespace = await self._resources.namespace(topic.namespace)
         belongs_here = await self._migration_registry.guard_creation(topic)
         await self._check_room(topic, count)
-        creation: list[Operation] = [
-            Check(paths.namespace(topic.namespace), namespace.version),
-            Put(
-                paths.partitioned(topic),
-                records.encode({"partitions": count} | ({"properties": properties} if properties else {})),
-                ABSENT,
-            ),
-        ]
+        value = records.encode({"partitions": count} | ({"properties": properties} if properties else {}))
+        local = [Check(paths.log(topic), ABSENT), *belongs_here]
+        shared: list[Operation] = [namespace.unchanged, Put(paths.partitioned(topic), value, ABSENT)]
         try:
-            await self._stores.commit(
-                (self._stores.local, [Check(paths.log(topic), ABSENT), *belongs_here]),
-                (self._stores.configuration, creation),
-            )
+            await self._stores.commit((self._stores.local, local), (self._stores.configuration, shared))
         except VersionConflict as conflict:
             if conflict.path in (paths.log(topic), paths.partitioned(topic)):
                 raise _exists_already(topic) from None
@@ -251,9 +250,8 @@ class TopicCatalog:
         for name in map(decode_segment, await self._stores.local.children(paths.log(first))):
             if not is_brokers_own(name) and (value := (await self._stores.local.get(paths.cursor(first, name))).value):
                 cursor = CursorRecord(ledger=-1, mark_ledger=-1, mark_entry=-1)
-                for key, text in inheritable(
-                    user_properties(protobuf_records.parse(CursorRecord, value, name).properties)
-                ).items():
+                properties = user_properties(protobuf_records.parse(CursorRecord, value, name).properties)
+                for key, text in inheritable(properties).items():
                     cursor.properties.add(key=key, value=text)
                 cursors.append(Put(paths.cursor(topic, name), cursor.SerializeToString()))
         return cursors
@@ -268,8 +266,8 @@ class TopicCatalog:
                 )
 
     async def _check_served(self, topic: TopicName) -> None:
-        if not (reach := await self._policies.namespace_clusters(topic.namespace)).is_served:
-            raise NotServed(topic.namespace, reach)
+        if not (clusters := await self._policies.namespace_clusters(topic.namespace)).is_served:
+            raise NotServed(topic.namespace, clusters)
 
     async def _partitioned(self, topic: TopicName) -> Versioned[Json]:
         path = paths.partitioned(topic)

@@ -1,4 +1,7 @@
-"""What is recorded about a topic that passes from one cluster to another."""
+"""The values that every layer needs of a migration: its scope, the other cluster, and a log's marker. No I/O.
+
+`moves/migration/state.py` explains how `LogMigrationState` fits with the states of a topic and of a whole migration.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -77,6 +80,8 @@ class MigrationMarker(records.TurnoutRecord, frozen=True):
 
 
 class TopicMoved(NotFound):
+    """Another cluster serves the topic. With `is_new`, this one has no record of it, but its scope has gone there."""
+
     def __init__(self, topic: TopicName, remote: RemoteCluster, migration: str, *, is_new: bool = False) -> None:
         verb = "belongs on" if is_new else "is served by"
         super().__init__(f"{topic} {verb} cluster {remote.name!r} at {remote.admin_url}, under migration {migration}")

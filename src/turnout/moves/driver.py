@@ -11,14 +11,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence, Set
 from typing import Any, Final, Generic, Protocol, TypeVar
 
 from turnout.errors import Conflict, TurnoutError
-from turnout.metadata.store import (
-    ABSENT,
-    Check,
-    MetadataStore,
-    Operation,
-    VersionConflict,
-    Versioned,
-)
+from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, VersionConflict, Versioned
 from turnout.model import records
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import wait_for_event
@@ -40,6 +33,12 @@ Step = Callable[[Versioned[R]], Coroutine[Any, Any, R]]
 
 
 class Driver(Generic[R]):
+    """One move's record at one path, and the loop that takes it through its phases.
+
+    Every change is a compare-and-set that the table of transitions allows. `run` has at most one step under way, and
+    cancels it as soon as the record changes. A missing record reads as `initial`.
+    """
+
     def __init__(self, store: MetadataStore, path: str, initial: R, transitions: Mapping[Any, Set[Any]]) -> None:
         self._store = store
         self._path = path
@@ -58,31 +57,31 @@ class Driver(Generic[R]):
     async def advance(self, current: Versioned[R], to: R, also: Sequence[Operation] = ()) -> None:
         if not self.allows(current, to.phase):
             raise Conflict(f"{to.phase} cannot follow {current.value.phase}")
-        await self._store.put(self._path, records.encode(to), current.unchanged.expect, also)
+        await self._store.put(self._path, records.encode(to), current.version, also)
 
     async def wait_until_changed(self, current: Versioned[R]) -> None:
         with self._store.watching(self._path) as changed:
-            while (await self._store.get(self._path)).version == current.unchanged.expect:
+            while (await self._store.get(self._path)).version == current.version:
                 await wait_for_event(changed, _POLL_S)
 
-    async def run(self, steps: Mapping[Any, Step[R]], stuck: Callable[[str], None]) -> None:
-        """A duty of the leader. `stuck` hears why a step failed, which is then tried again."""
+    async def run(self, steps: Mapping[Any, Step[R]], on_failure: Callable[[str], None]) -> None:
+        """A duty of the leader. `on_failure` is told why a step failed, which is then tried again."""
         retry = Retry(0.05, 5)
         while True:
             try:
                 current = await self.read()
                 if step := steps.get(current.value.phase):
-                    await self._take(step, current)
+                    await self._run_step(step, current)
                 else:
                     await self.wait_until_changed(current)
                 retry.reset()
             except Exception as error:
                 if not (isinstance(error, VersionConflict) and error.path == self._path):
                     log.warning("a move waits: %s", error, exc_info=not isinstance(error, TurnoutError))
-                    stuck(str(error))
+                    on_failure(str(error))
                 await retry.wait()
 
-    async def _take(self, step: Step[R], current: Versioned[R]) -> None:
+    async def _run_step(self, step: Step[R], current: Versioned[R]) -> None:
         work, overtaken = asyncio.create_task(step(current)), asyncio.create_task(self.wait_until_changed(current))
         try:
             done, _ = await asyncio.wait((work, overtaken), return_when=asyncio.FIRST_COMPLETED)

@@ -13,27 +13,30 @@ from turnout.moves.transfer.service import TransferService
 
 
 class MoveServices:
+    """Makes the services of the three moves, which register their calls with this broker's one `BrokerRpc`.
+
+    The admin API and the binary protocol reach moves through it. The node runs `follow` under each lease, and `lead`
+    while this broker is the leader.
+    """
+
     def __init__(self, broker: Broker) -> None:
         self.peers = broker.cluster.http
-        self.calls = BrokerRpc(broker, self.peers)
-        self.switch = SwitchService(broker, self.calls)
-        self.transfers = TransferService(broker, self.calls)
-        self.balancer = Balancer(broker, self.calls)
-        self.migrations = MigrationService(broker, self.calls, self.peers, self.switch)
+        self.broker_rpc = BrokerRpc(broker, self.peers)
+        self.switch = SwitchService(broker, self.broker_rpc)
+        self.transfers = TransferService(broker, self.broker_rpc)
+        self.balancer = Balancer(broker, self.broker_rpc)
+        self.migrations = MigrationService(broker, self.broker_rpc, self.switch)
         self._broker = broker
-        self._switch_follower = SwitchParticipant(broker, self.calls)
+        self._switch_participant = SwitchParticipant(broker, self.broker_rpc)
 
     async def follow(self) -> None:
         """What every broker does while it holds its lease."""
-        await asyncio.gather(self._switch_follower.run(), self.transfers.meter.run())
+        await asyncio.gather(self._switch_participant.run(), self.transfers.load_reporter.run())
 
     async def lead(self) -> None:
         """What the leader does besides."""
-        await asyncio.gather(
-            SwitchCoordinator(self._broker, self.calls).run(self.switch.driver),
-            self.balancer.lead(),
-            self.migrations.lead(),
-        )
+        switch = SwitchCoordinator(self._broker, self.broker_rpc)
+        await asyncio.gather(switch.run(self.switch.driver), self.balancer.lead(), self.migrations.lead())
 
     async def close(self) -> None:
-        await self.migrations.departures.close()
+        await self.migrations.source.close()

@@ -1,4 +1,4 @@
-"""Where in the log a replicator's cursor, or that of the marks, began."""
+"""Where in the log a replicator's cursor, or that of the source positions, began."""
 
 from typing import Final
 

@@ -5,9 +5,9 @@ from typing import Final
 
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 
-Place = tuple[int, int]
+SourcePosition = tuple[int, int]
 """A ledger and an entry."""
-NOWHERE: Final[Place] = (-1, -1)
+NOWHERE: Final[SourcePosition] = (-1, -1)
 
 PULSAR_POSITION: Final = "__MSG_PROP_REPL_SOURCE_POSITION"
 """The property in which Apache Pulsar sends the position."""
@@ -16,7 +16,7 @@ _PULSAR_LOG: Final = "cluster:"
 _POSITION: Final = re.compile(r"([0-9]{1,18}):([0-9]{1,18})")
 
 
-def origin_of(header: EntryHeader) -> tuple[str, Place] | None:
+def origin_of(header: EntryHeader) -> tuple[str, SourcePosition] | None:
     """The source log's identity and the position there. None for a local entry, or one that does not say."""
     if log := header.origin_log:
         return str(log), (header.origin_ledger, header.origin_entry)

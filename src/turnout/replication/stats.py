@@ -17,10 +17,7 @@ async def replication_stats(
 ) -> dict[str, Json]:
     """A cluster that only sends to this one is listed too. It has no `cursor`."""
     outgoing = {replicator.remote: replicator for replicator in replicators}
-    incoming = {
-        replica_producer.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: replica_producer
-        for replica_producer in replica_producers
-    }
+    incoming = {each.name.removeprefix(REPLICATOR_PREFIX).partition("-->")[0]: each for each in replica_producers}
     return {
         remote: _inbound(incoming.get(remote)) | await _outbound(outgoing.get(remote))
         for remote in sorted({*outgoing, *incoming})

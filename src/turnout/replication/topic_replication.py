@@ -41,12 +41,20 @@ _MISADDRESSED: Final = Counter(
 
 
 class TopicReplication:
+    """A topic's replicators, source positions and replicated subscriptions. It is the topic's `ReplicationHook`.
+
+    `refresh` does the job of Pulsar's `PersistentTopic.checkReplication`: it keeps one replicator, with one cursor, for
+    each remote cluster that the policies name. The cursors of new replicators are added before those of former ones are
+    deleted. If this cluster itself is taken off the lists, it stops serving the topic and keeps its data.
+    """
+
     def __init__(self, remotes: RemoteClusters, topic: Topic) -> None:
         self._remotes = remotes
         self._settings = remotes.cluster.settings
+        self._policies = remotes.cluster.policies
         self._topic = topic
         self._log = topic.log
-        self._reach = ReplicationClusters.of(self._settings.cluster_name, {})
+        self._clusters = ReplicationClusters.of(self._settings.cluster_name, {})
         self._is_applied = False
         self._rate = topic.policies.replicator_rate
         self._replicators: dict[str, Replicator] = {}
@@ -59,7 +67,7 @@ class TopicReplication:
         )
         for name, cursor in self._log.cursors.items():
             if name.startswith(REPLICATOR_PREFIX) and name != deduplication.CURSOR:
-                self._adopt(cursor)
+                self._add_replicator(cursor)
 
     @property
     def positions(self) -> Mapping[str, Subscription]:
@@ -70,18 +78,18 @@ class TopicReplication:
         return {remote: each.backlog for remote, each in self._replicators.items() if each.backlog}
 
     async def refresh(self) -> None:
-        reach = await self._remotes.cluster.policies.reach(self._topic.name)
+        clusters = await self._policies.reach(self._topic.name)
         # What Apache Pulsar left in a system topic is its own, and means nothing to another cluster.
-        if (self._is_applied and reach == self._reach) or self._topic.name.is_system:
+        if (self._is_applied and clusters == self._clusters) or self._topic.name.is_system:
             return
         if deduplication.CURSOR in self._log.cursors:
             await self.expect_replicator()
         async with self._changing:
-            self._reach, self._is_applied = reach, False
-            if reach.is_served:
-                await self._match(reach)
+            self._clusters, self._is_applied = clusters, False
+            if clusters.is_served:
+                await self._update_replicators(clusters)
             else:
-                self._rest()
+                self._stop_serving()
             self._subscriptions.start()
             self._is_applied = True
 
@@ -97,15 +105,15 @@ class TopicReplication:
                 await self._delete(remote)
 
     def check_served(self) -> None:
-        if not self._reach.is_served:
-            raise NotServed(self._topic.name.namespace, self._reach)
+        if not self._clusters.is_served:
+            raise NotServed(self._topic.name.namespace, self._clusters)
 
     def unreachable(self, header: EntryHeader, may_refuse: bool) -> str | None:
-        if header.replicated_from or all(map(self._reach.reaches, header.replicate_to)):
+        if header.replicated_from or all(map(self._clusters.reaches, header.replicate_to)):
             return None
-        beyond = {str(cluster) for cluster in header.replicate_to if not self._reach.reaches(cluster)}
+        beyond = {str(cluster) for cluster in header.replicate_to if not self._clusters.reaches(cluster)}
         reason = f"a message names {listed(beyond)}, which {self._topic.name.namespace} is not allowed on"
-        if may_refuse and self._reach.is_limited:
+        if may_refuse and self._clusters.is_limited:
             _MISADDRESSED.labels("refused").inc(header.batch_size)
             return reason
         _MISADDRESSED.labels("withheld").inc(header.batch_size)
@@ -125,12 +133,11 @@ class TopicReplication:
         if present and present.options.metadata.get(LOG_KEY, "") != source:
             # Two logs under one cluster's name, as while blue drains and green has begun.
             options = replace(options, name=f"{options.name}#{source[:32]}")
-        # The source topic has moved, and its former broker's connection may linger. The marks make both safe.
+        # The source topic has moved, and its former broker's connection may linger. Deduplication makes both safe.
         if present := self._topic.producers.get(options.name):
             self._topic.disconnect(present)
-        return InboundReplicaProducer(
-            client, options, self._topic.publish_path, self._source_positions, self._on_marker
-        )
+        path = self._topic.publish_path
+        return InboundReplicaProducer(client, options, path, self._source_positions, self._on_marker)
 
     def is_replicated(self, subscription: Subscription) -> bool:
         return controller.is_replicated(subscription)
@@ -139,12 +146,8 @@ class TopicReplication:
         await self._subscriptions.set(subscription, replicated)
 
     async def stats(self) -> dict[str, dict[str, Any]]:
-        replica_producers = [
-            producer for producer in self._topic.producers.values() if isinstance(producer, InboundReplicaProducer)
-        ]
-        return await replication_stats(
-            [each for each in self._replicators.values() if each.is_in_use], replica_producers
-        )
+        inbound = [each for each in self._topic.producers.values() if isinstance(each, InboundReplicaProducer)]
+        return await replication_stats([each for each in self._replicators.values() if each.is_in_use], inbound)
 
     def wake(self) -> None:
         for replicator in self._replicators.values():
@@ -165,37 +168,37 @@ class TopicReplication:
             replicator.stop()
             replicator.position.stop()
 
-    async def _match(self, reach: ReplicationClusters) -> None:
-        wanted = set() if None in self._retired else reach.remotes - self._retired
+    async def _update_replicators(self, clusters: ReplicationClusters) -> None:
+        wanted = set() if None in self._retired else clusters.remotes - self._retired
         leaving = sorted(self._replicators.keys() - wanted)
         # A cluster that takes another's place in one change takes its backlog too, as when a region is renamed.
         starts = [self._replicators[remote].position.cursor.acks.floor for remote in leaving]
         starts.append(self._log.index.start if self._settings.replication_start == "earliest" else self._log.index.end)
         for remote in sorted(wanted - self._replicators.keys()):
             cursor = await cursor_start.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
-            self._adopt(cursor)
+            self._add_replicator(cursor)
         for remote in sorted(wanted):
             if not self._topic.is_closing:
-                self._replicators[remote].start(by_default=remote in reach.by_default)
+                self._replicators[remote].start(by_default=remote in clusters.by_default)
         for remote in leaving:
             await self._delete(remote)
 
-    def _rest(self) -> None:
+    def _stop_serving(self) -> None:
         """The cursors stay, so that what was not sent is still here if this cluster is added again."""
         for replicator in self._replicators.values():
             replicator.stop()
-            replicator.failure = str(NotServed(self._topic.name.namespace, self._reach))
+            replicator.failure = str(NotServed(self._topic.name.namespace, self._clusters))
         for producer in list(self._topic.producers.values()):
             producer.stop()
             producer.when_drained(partial(self._topic.disconnect, producer))
         for subscription in self._topic.subscriptions.values():
             subscription.disconnect()
 
-    def _adopt(self, cursor: Cursor) -> None:
+    def _add_replicator(self, cursor: Cursor) -> None:
         replicator = Replicator(self._remotes, self._log, cursor, RateLimit(self._topic.publish_path.meter))
         replicator.rate.set(self._rate)
         self._replicators[replicator.remote] = replicator
-        replicator.on_connected = self._subscriptions.hurry
+        replicator.on_connected = self._subscriptions.wake
 
     async def _delete(self, remote: str) -> None:
         (replicator := self._replicators[remote]).stop()
@@ -211,13 +214,12 @@ class TopicReplication:
             check_name("cluster", cluster)
         except InvalidName as error:
             raise MalformedFrame(f"its marker has an {error}") from None
-        self._subscriptions.hear(cluster, kind, payload)
+        self._subscriptions.on_marker(cluster, kind, payload)
 
     def _spans(self) -> dict[str, SourceRange]:
         return self._source_positions.stored if self._source_positions else {}
 
     def _shared_from(self, cluster: str) -> int:
         cursors = (self._log.cursors.get(name) for name in (deduplication.CURSOR, REPLICATOR_PREFIX + cluster))
-        return min(
-            (cursor_start.began_at(self._log, cursor) for cursor in cursors if cursor), default=self._log.index.start
-        )
+        starts = (cursor_start.began_at(self._log, cursor) for cursor in cursors if cursor)
+        return min(starts, default=self._log.index.start)

@@ -48,15 +48,24 @@ class RegisteredSchema:
     """Marks that the schema was deleted. Versions before it still decode old messages, and bind no new one."""
 
 
+def parse_entry(entry: bytes, ledger: LedgerAddress) -> stored.StoredSchema:
+    """The schema that is the one entry of a version's ledger."""
+    what = f"schema ledger {ledger}"
+    body = protobuf_records.parse(stored.SchemaEntry, entry, what).schema
+    return protobuf_records.parse(stored.StoredSchema, body, what)
+
+
 class SchemaRegistry:
     """Stores each topic's schema versions, and decides which producers and consumers they admit.
 
-    A version never changes, and its number is not used again until the schema is erased. A producer whose schema is
-    byte for byte one of the versions is admitted without reading a ledger.
+    It is Pulsar's `SchemaRegistryServiceImpl` with its `BookkeeperSchemaStorage`, and keeps their formats. A version
+    never changes, and its number is not used again until the schema is erased. A producer whose schema is byte for byte
+    one of the versions is admitted without reading a ledger.
     """
 
     def __init__(self, services: LedgerServices, migrations: MigrationRegistry) -> None:
-        self._services = services
+        self._storage = services.storage
+        self._factory = services.factory
         self._migrations = migrations
         self._store = services.store
         self._cache: dict[tuple[str, bytes], RegisteredSchema] = {}
@@ -76,9 +85,8 @@ class SchemaRegistry:
                 if not (version := await self._read(topic, item)).is_tombstone:
                     return version
                 break
-        raise NotFound(
-            f"Schema not found: {topic.base} has no schema" + ("" if number is None else f" version {number}")
-        )
+        which = "" if number is None else f" version {number}"
+        raise NotFound(f"Schema not found: {topic.base} has no schema{which}")
 
     async def add(self, topic: TopicName, schema: Schema, strategy: Strategy, may_evolve: bool = True) -> int:
         """Returns the version that equals the schema, adding one if there is none."""
@@ -142,7 +150,7 @@ class SchemaRegistry:
         known = self._find_by_hash(listed, schema)
         if known == listed.latest.version and not checks_consumers_against_all(strategy):
             return
-        if known is not None and any(map(self._is_out_of_reach, listed.versions)):
+        if known is not None and any(map(self._is_on_abandoned_storage, listed.versions)):
             return  # There is nothing to compare it with until the storage cluster is back.
         try:
             versions = [version.schema for version in await self.versions(topic)]
@@ -207,7 +215,7 @@ class SchemaRegistry:
             if present != list(history[: len(present)]):
                 await self.erase(topic, "the schema was deleted on the cluster that the topic comes from")
             elif len(listed.versions) == len(present):
-                await self._services.store.commit(guard)
+                await self._store.commit(guard)
                 wanted = history[len(present)]
                 schema = None if wanted.is_tombstone else wanted.schema
                 await self._append(topic, listed, record_version, schema, like=(wanted, guard))
@@ -227,15 +235,14 @@ class SchemaRegistry:
     async def change_addresses(self, topic: TopicName, change: AddressChange) -> None:
         async def attempt() -> None:
             listed, record_version = await self._load(topic)
-            changes, also = self._fallbacks.sparing(change).apply(
-                topic.base, {item.version: self._copies(item) for item in listed.versions}
-            )
+            copies = {item.version: self._copies(item) for item in listed.versions}
+            changes, also = self._fallbacks.sparing(change).apply(topic.base, copies)
             if not changes:
                 return
             for item in (listed.latest, *listed.versions):
                 if item.version in changes:
                     changes[item.version].stamp(item.position.ledger, item.position.properties)
-            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, also)
+            await self._save(topic, listed, record_version, also)
 
         await retry_on_conflict(attempt, paths.schema(topic))
 
@@ -244,9 +251,9 @@ class SchemaRegistry:
         listed, record_version = await self._load(topic)
         if item := next((item for item in listed.versions if self._copies(item).live == ledger), None):
             skipped = Discarded("it was unreadable, and an operator skipped it")
-            doomed = enqueue_deletion(topic.base, self._copies(item).all, skipped)
+            deletions = enqueue_deletion(topic.base, self._copies(item).all, skipped)
             listed.versions.remove(item)
-            await self._store.put(paths.schema(topic), listed.SerializeToString(), record_version, doomed)
+            await self._save(topic, listed, record_version, deletions)
 
     async def _compare(
         self, schema: Schema, known: Sequence[Schema], how: Callable[[Schema, Sequence[Schema]], T]
@@ -257,18 +264,21 @@ class SchemaRegistry:
             return await environment.run_blocking(how, schema, known)
 
     def _find_by_hash(self, listed: stored.SchemaList, schema: Schema) -> int | None:
-        return definition.find_by_hash(listed.versions, schema, self._is_out_of_reach)
+        return definition.find_by_hash(listed.versions, schema, self._is_on_abandoned_storage)
 
-    def _is_out_of_reach(self, item: stored.SchemaVersion) -> bool:
-        return self._services.storage.router.is_abandoned(self._copies(item).live.cluster)
+    def _is_on_abandoned_storage(self, item: stored.SchemaVersion) -> bool:
+        return self._storage.router.is_abandoned(self._copies(item).live.cluster)
 
     def _copies(self, item: stored.SchemaVersion) -> LedgerCopies:
-        return LedgerCopies.read(item.position.ledger, item.position.properties, self._services.storage.first)
+        return LedgerCopies.read(item.position.ledger, item.position.properties, self._storage.first)
 
     async def _load(self, topic: TopicName) -> tuple[stored.SchemaList, int]:
         found = await self._store.get(path := paths.schema(topic))
         listed = protobuf_records.parse(stored.SchemaList, found.value, path) if found.value else stored.SchemaList()
         return listed, found.version
+
+    async def _save(self, topic: TopicName, listed: stored.SchemaList, version: int, also: Sequence[Operation]) -> None:
+        await self._store.put(paths.schema(topic), listed.SerializeToString(), version, also)
 
     async def _current(self, topic: TopicName) -> tuple[stored.SchemaList, int, list[RegisteredSchema]]:
         listed, record_version = await self._load(topic)
@@ -282,7 +292,7 @@ class SchemaRegistry:
             return version
 
         async def read_at(copy: LedgerAddress) -> bytes:
-            storage = await self._services.storage.router.get(copy.cluster)
+            storage = await self._storage.router.get(copy.cluster)
             await storage.recover(copy.stored_id)
             return (await storage.read(copy.stored_id, item.position.entry, item.position.entry, 1))[0]
 
@@ -293,13 +303,9 @@ class SchemaRegistry:
             for now in (await self._load(topic))[0].versions:
                 if now.version == item.version and self._copies(now).live != address:  # It moved under this read.
                     return await self._read(topic, now)
-            entry = await self._fallbacks.read(
-                self._copies(item), error, read_at, partial(self.change_addresses, topic)
-            )
-        what = f"schema ledger {address}"
-        found = protobuf_records.parse(
-            stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what
-        )
+            change_addresses = partial(self.change_addresses, topic)
+            entry = await self._fallbacks.read(self._copies(item), error, read_at, change_addresses)
+        found = parse_entry(entry, address)
         schema = Schema.from_stored(found.type, found.data, {pair.key: pair.value for pair in found.properties})
         self._cached_bytes += len(entry) + 1024
         if self._cached_bytes > _CACHE_BYTES:
@@ -329,21 +335,16 @@ class SchemaRegistry:
             properties=[stored.Property(key=key, value=value) for key, value in content.properties.items()],
         )
         entry = stored.SchemaEntry(schema=body.SerializeToString(), earlier=listed.versions).SerializeToString()
-        new = await self._services.factory.create_holding(ledger_labels.of_schema(topic), entry)
-        item = stored.SchemaVersion(
-            version=number,
-            position=stored.SchemaPosition(ledger=new.id, entry=0),
-            hash=content.hash,
-        )
+        new = await self._factory.create_holding(ledger_labels.of_schema(topic), entry)
+        position = stored.SchemaPosition(ledger=new.id, entry=0)
+        item = stored.SchemaVersion(version=number, position=position, hash=content.hash)
         definition.note_type(item, schema)
         new.copies.stamp(new.id, item.position.properties)
         listed.latest.CopyFrom(item)
         listed.versions.append(item)
         try:
             await new.writer.seal()
-            await self._store.put(
-                paths.schema(topic), listed.SerializeToString(), record_version, [new.epoch_unchanged, guard]
-            )
+            await self._save(topic, listed, record_version, [new.epoch_unchanged, guard])
         except (VersionConflict, StorageError) as error:
             await new.discard()
             if isinstance(error, StorageError):

@@ -19,7 +19,7 @@ from turnout.takeover.stores import ExistingStores
 
 
 class DamagedRecord(MetadataError):
-    """Its topic cannot be loaded. The others can."""
+    """A topic's record cannot be parsed. That topic cannot be loaded, and the others can."""
 
 
 class LabelledLedger(NamedTuple):
@@ -42,6 +42,8 @@ class LabelledLedger(NamedTuple):
 
 @dataclass
 class StoredTopic:
+    """One topic's records as they were read, and the ledgers that they list."""
+
     name: TopicName
     ledgers: stored.LedgerList
     cursors: dict[str, stored.CursorRecord] = field(default_factory=dict)

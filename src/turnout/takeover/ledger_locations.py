@@ -19,13 +19,12 @@ async def is_at(stores: ExistingStores, ledger: LabelledLedger, address: LedgerA
         return False
     key, value = ledger.label
     # Pulsar before 2.2 gave no labels. An unsealed copy is not whole.
-    return found.metadata.get(key, None if found.metadata else value) == value and (
-        found.sealed or COPY_MARKER not in found.metadata
-    )
+    has_label = found.metadata.get(key, None if found.metadata else value) == value
+    return has_label and (found.sealed or COPY_MARKER not in found.metadata)
 
 
 async def address_of(stores: ExistingStores, ledger: LabelledLedger) -> LedgerAddress:
-    """Pulsar stamps nothing, and drops some stamps. After a switch, what it wrote is not on the first cluster."""
+    """Pulsar records no addresses, and drops some. After a switch, what it wrote is not on the first cluster."""
     on_active = LedgerAddress(stores.active, ledger.ledger_id)
     moved = not ledger.listed.is_stamped and stores.active != stores.first and await is_at(stores, ledger, on_active)
     return on_active if moved else ledger.address
@@ -73,11 +72,8 @@ async def stamp_those_on_active(stores: ExistingStores, name: TopicName) -> None
             ledger.listed.stamp(LedgerCopies(found_at), described)
             changed[ledger.record.path] = ledger.record
     for record in changed.values():
-        value = (
-            protobuf_records.packed(record.value)
-            if record.path == paths.log(name)
-            else record.value.SerializeToString()
-        )
+        is_list = record.path == paths.log(name)
+        value = protobuf_records.packed(record.value) if is_list else record.value.SerializeToString()
         await stores.store.put(record.path, value, record.version)
 
 
@@ -85,4 +81,4 @@ async def read_if_sound(stores: ExistingStores, name: TopicName) -> StoredTopic 
     try:
         return await read_topic(stores, name)
     except DamagedRecord:
-        return None  # The survey reports it.
+        return None  # The precheck reports it.

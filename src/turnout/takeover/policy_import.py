@@ -1,4 +1,8 @@
-"""Imports topic policies, which Pulsar keeps in each namespace's `__change_events` and Turnout keeps in metadata."""
+"""Imports topic policies, which Pulsar keeps in each namespace's `__change_events` and Turnout keeps in metadata.
+
+`read_table` reads such a system topic from its ledgers, `translate` puts one topic's policies into Turnout's terms, and
+`import_policies` stores them.
+"""
 
 import io
 import json
@@ -12,63 +16,16 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.errors import StorageError
 from turnout.log import compacted_format
 from turnout.metadata.store import ABSENT, Delete
-from turnout.model import lenient_json, protobuf_records, records
+from turnout.model import lenient_json, records
 from turnout.model.policy_table import POLICIES
 from turnout.model.replication_clusters import REPLICATION
 from turnout.protocol.entries import header_of, payload_of, without_prefix
 from turnout.protocol.names import InvalidName, TopicName
-from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime.tasks import for_each
+from turnout.schemas.registry import parse_entry
 from turnout.takeover.inventory import StoredTopic, read_topic
 from turnout.takeover.ledger_locations import address_of, compacted_ledger
 from turnout.takeover.stores import ExistingStores
-
-
-async def read_table(stores: ExistingStores, name: TopicName) -> dict[str, Any]:
-    """Returns each key's Avro value. Pulsar writes these topics with no batching and no compression."""
-    rows: dict[str, tuple[bytes, bytes]] = {}
-    async for entry in _history(stores, await read_topic(stores, name)):
-        header = header_of(entry := without_prefix(entry))
-        if header.marker_type or not header.HasField("key"):
-            continue
-        if header.compression or header.HasField("batch_size"):
-            raise StorageError(f"{name} holds a batch or a compressed message, which Pulsar does not write there")
-        rows[header.key.decode(errors="replace")] = (header.schema_version, payload_of(entry))
-    rows = {key: row for key, row in rows.items() if row[1]}
-    if not rows:
-        return {}
-    try:
-        schemas = await _schemas(stores, name.base)
-        return {
-            key: fastavro.schemaless_reader(io.BytesIO(payload), schemas[int.from_bytes(version)], None)
-            for key, (version, payload) in rows.items()
-        }
-    except (LookupError, ValueError, EOFError, fastavro.schema.SchemaParseException) as error:
-        raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
-
-
-async def _history(stores: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
-    """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
-    if compacted := await compacted_ledger(stores, topic):
-        async for kept in stores.entries(await address_of(stores, compacted)):
-            yield compacted_format.unpack(kept).entry
-    for ledger in topic.data:
-        async for entry in stores.entries(await address_of(stores, ledger)):
-            yield entry
-
-
-async def _schemas(stores: ExistingStores, name: TopicName) -> list[Any]:
-    """In the order of their versions."""
-    schemas = []
-    for ledger in (await read_topic(stores, name)).schemas:
-        async for entry in stores.entries(await address_of(stores, ledger), only_last=True):
-            what = f"schema ledger {ledger.address}"
-            found = protobuf_records.parse(
-                stored.StoredSchema, protobuf_records.parse(stored.SchemaEntry, entry, what).schema, what
-            )
-            schemas.append(fastavro.parse_schema(json.loads(found.data or b'"null"')))
-    return schemas
-
 
 EVENTS: Final = "__change_events"
 _IMPORTED: Final = "/turnout/takeover/policies"
@@ -117,7 +74,52 @@ class TranslatedPolicies(NamedTuple):
 
 
 class _Imported(records.TurnoutRecord, frozen=True):
+    """What the last import gave a topic, by which the next tells what has changed in Pulsar since."""
+
     policies: dict[str, Any]
+
+
+async def read_table(stores: ExistingStores, name: TopicName) -> dict[str, Any]:
+    """Returns each key's Avro value. Pulsar writes these topics with no batching and no compression."""
+    rows: dict[str, tuple[bytes, bytes]] = {}
+    async for entry in _history(stores, await read_topic(stores, name)):
+        header = header_of(entry := without_prefix(entry))
+        if header.marker_type or not header.HasField("key"):
+            continue
+        if header.compression or header.HasField("batch_size"):
+            raise StorageError(f"{name} holds a batch or a compressed message, which Pulsar does not write there")
+        rows[header.key.decode(errors="replace")] = (header.schema_version, payload_of(entry))
+    rows = {key: row for key, row in rows.items() if row[1]}
+    if not rows:
+        return {}
+    try:
+        schemas = await _schemas(stores, name.base)
+        return {
+            key: fastavro.schemaless_reader(io.BytesIO(payload), schemas[int.from_bytes(version)], None)
+            for key, (version, payload) in rows.items()
+        }
+    except (LookupError, ValueError, EOFError, fastavro.schema.SchemaParseException) as error:
+        raise StorageError(f"{name} holds a message that does not match its schema: {error!r}") from None
+
+
+async def _history(stores: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:
+    """What compaction kept, then the whole log. The two may overlap, which leaves every key's last value as it is."""
+    if compacted := await compacted_ledger(stores, topic):
+        async for kept in stores.entries(await address_of(stores, compacted)):
+            yield compacted_format.unpack(kept).entry
+    for ledger in topic.data:
+        async for entry in stores.entries(await address_of(stores, ledger)):
+            yield entry
+
+
+async def _schemas(stores: ExistingStores, name: TopicName) -> list[Any]:
+    """In the order of their versions."""
+    schemas = []
+    for ledger in (await read_topic(stores, name)).schemas:
+        async for entry in stores.entries(await address_of(stores, ledger), only_last=True):
+            found = parse_entry(entry, ledger.address)
+            schemas.append(fastavro.parse_schema(json.loads(found.data or b'"null"')))
+    return schemas
 
 
 def translate(given: Mapping[str, Any]) -> TranslatedPolicies:

@@ -1,4 +1,7 @@
-"""What a broker would serve from Apache Pulsar's stores, and what keeps it from starting there. It changes nothing."""
+"""What a broker would serve from Apache Pulsar's stores, and what keeps it from starting there. It changes nothing.
+
+The first functions are the checks that `start.py` shares. `survey` makes the whole report.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +25,40 @@ from turnout.takeover import ledger_locations, request_size_check
 from turnout.takeover.inventory import LabelledLedger, StoredTopic, list_names, read_topic
 from turnout.takeover.policy_import import EVENTS, read_policies, read_table
 from turnout.takeover.stores import ExistingStores
+
+_DYNAMIC_SETTINGS: Final = "/admin/configuration"
+_TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
+_PENDING_ACKS: Final = "__transaction_pending_ack"
+
+
+class Finding(NamedTuple):
+    subject: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.problem}"
+
+
+@dataclass
+class PrecheckReport:
+    """How much the stores hold, and each thing that Turnout would not serve as Pulsar did."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    findings: list[Finding] = field(default_factory=list)
+    homes: Counter[str] = field(default_factory=Counter)
+    """How many ledgers each storage cluster holds. This and the next are known only if ledgers were looked at."""
+    remapped: int = 0
+    """Ledgers that are stored under another id than their own."""
+
+    def add(self, subject: object, problem: str) -> None:
+        self.findings.append(Finding(str(subject), problem))
+
+    @contextmanager
+    def noting_errors(self, subject: object) -> Iterator[None]:
+        try:
+            yield
+        except (TurnoutError, InvalidName) as error:
+            self.add(subject, str(error))
 
 
 async def live_pulsar(stores: ExistingStores) -> str | None:
@@ -47,51 +84,18 @@ async def is_health_check(stores: ExistingStores, topic: TopicName) -> bool:
     """Each Pulsar broker has one, in a namespace that is named after it and has no record."""
     if (topic.namespace.tenant, topic.local) != ("pulsar", "healthcheck"):
         return False
-    return (await stores.cluster.stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
-
-
-_DYNAMIC_SETTINGS: Final = "/admin/configuration"
-_TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
-_PENDING_ACKS: Final = "__transaction_pending_ack"
-
-
-class Finding(NamedTuple):
-    subject: str
-    problem: str
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.problem}"
-
-
-@dataclass
-class PrecheckReport:
-    counts: Counter[str] = field(default_factory=Counter)
-    findings: list[Finding] = field(default_factory=list)
-    homes: Counter[str] = field(default_factory=Counter)
-    """How many ledgers each storage cluster holds. This and the next are known only if ledgers were looked at."""
-    remapped: int = 0
-    """Ledgers that are stored under another id than their own."""
-
-    def add(self, subject: object, problem: str) -> None:
-        self.findings.append(Finding(str(subject), problem))
-
-    @contextmanager
-    def noting_errors(self, subject: object) -> Iterator[None]:
-        try:
-            yield
-        except (TurnoutError, InvalidName) as error:
-            self.add(subject, str(error))
+    return (await stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
 
 
 async def survey(stores: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
     report = PrecheckReport()
-    await _survey_cluster(stores, report)
+    await _check_cluster(stores, report)
     if look_at_ledgers:
         with report.noting_errors("storage"):
             look_at_ledgers = False
             await stores.storage(stores.active)
             look_at_ledgers = True
-    namespaces = await _survey_namespaces(stores, report)
+    namespaces = await _check_namespaces(stores, report)
     names = await list_names(stores)
     for path, why in names.unusable.items():
         report.add(path, f"cannot be served: {why}")
@@ -106,18 +110,18 @@ async def survey(stores: ExistingStores, *, look_at_ledgers: bool) -> PrecheckRe
                 return
             if problem := request_size_check.oversized_record(stores, topic):
                 report.add(name, problem)
-            _survey_topic(topic, name.namespace in namespaces, report)
+            _check_topic(topic, name.namespace in namespaces, report)
             if look_at_ledgers:
-                await _survey_ledgers(stores, topic, report)
+                await _check_ledgers(stores, topic, report)
             if topic.data:
-                await _survey_table(stores, name, report)
+                await _check_system_topic(stores, name, report)
 
     await for_each(names.topics, visit)
     report.findings = sorted(set(report.findings))
     return report
 
 
-async def _survey_cluster(stores: ExistingStores, report: PrecheckReport) -> None:
+async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None:
     if obstacle := await live_pulsar(stores):
         report.add("cluster", obstacle)
     if obstacle := await request_size_check.limit_above_servers(stores):
@@ -132,19 +136,18 @@ async def _survey_cluster(stores: ExistingStores, report: PrecheckReport) -> Non
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
-async def _survey_namespaces(stores: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
-    directory, found = stores.cluster.resources, set()
+async def _check_namespaces(stores: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
+    resources, found = stores.cluster.resources, set()
 
     async def visit(tenant: str, local: str) -> None:
         with report.noting_errors(f"{tenant}/{local}"):
             found.add(name := NamespaceName(tenant, local))
-            policies = (await directory.fresh_namespace(name)).value
-            if problem := request_size_check.oversized(
-                stores, paths.namespace(name), len(msgspec.json.encode(policies))
-            ):
+            policies = (await resources.fresh_namespace(name)).value
+            size_bytes = len(msgspec.json.encode(policies))
+            if problem := request_size_check.oversized(stores, paths.namespace(name), size_bytes):
                 report.add(name, problem)
             path = f"{paths.LOCAL_POLICIES}/{name}"
-            if stores.cluster.settings.authorization:
+            if stores.settings.authorization:
                 policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
             if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).value):
                 report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
@@ -152,18 +155,18 @@ async def _survey_namespaces(stores: ExistingStores, report: PrecheckReport) -> 
                 resolve(stores.settings, policies)
             except msgspec.ValidationError as error:
                 report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
-            partitioned = await stores.cluster.stores.configuration.children(paths.partitioned_in(name))
+            partitioned = await stores.configuration.children(paths.partitioned_in(name))
             report.counts["partitioned topics"] += len(partitioned)
 
-    tenants = await directory.tenants()
+    tenants = await resources.tenants()
     for tenant in tenants:
-        locals_ = await stores.cluster.stores.configuration.children(f"{paths.TENANTS}/{tenant}")
+        locals_ = await stores.configuration.children(f"{paths.TENANTS}/{tenant}")
         await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
     report.counts.update(tenants=len(tenants), namespaces=len(found))
     return found
 
 
-def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:
+def _check_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:
     name = topic.name
     if topic.data and not has_namespace:
         report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
@@ -177,20 +180,17 @@ def _survey_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckRepor
         report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
 
 
-async def _survey_ledgers(stores: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
+async def _check_ledgers(stores: ExistingStores, topic: StoredTopic, report: PrecheckReport) -> None:
     offloaded = {item.id for item in topic.ledgers.ledgers if item.offload.left_bookies}
 
     async def is_missing(ledger: LabelledLedger) -> bool:
-        home = await ledger_locations.address_of(stores, ledger)
-        report.homes[home.cluster] += 1
-        report.remapped += home.stored_id != ledger.ledger_id
-        return not await ledger_locations.is_at(stores, ledger, home)
+        address = await ledger_locations.address_of(stores, ledger)
+        report.homes[address.cluster] += 1
+        report.remapped += address.stored_id != ledger.ledger_id
+        return not await ledger_locations.is_at(stores, ledger, address)
 
-    ledgers = [
-        each
-        for each in await ledger_locations.all_ledgers(stores, topic)
-        if each.role != "data" or each.ledger_id not in offloaded
-    ]
+    ledgers = await ledger_locations.all_ledgers(stores, topic)
+    ledgers = [each for each in ledgers if each.role != "data" or each.ledger_id not in offloaded]
     missing = [each for each, gone in zip(ledgers, await for_each(ledgers, is_missing, 4), strict=True) if gone]
     if missing:  # A broker that is live may have dropped them meanwhile.
         fresh = await ledger_locations.all_ledgers(stores, await read_topic(stores, topic.name))
@@ -199,7 +199,7 @@ async def _survey_ledgers(stores: ExistingStores, topic: StoredTopic, report: Pr
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
 
 
-async def _survey_table(stores: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
+async def _check_system_topic(stores: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
     if name.base.local == EVENTS:
         for topic, found in (await read_policies(stores, name)).items():
             if found.unenforced:

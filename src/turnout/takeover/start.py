@@ -26,7 +26,7 @@ from turnout.takeover.stores import PULSAR_BROKERS, ExistingStores
 log = logging.getLogger(__name__)
 
 _DONE: Final = "/turnout/takeover/done"
-_TURN: Final = "/turnout/takeover/turn"
+_LOCK: Final = "/turnout/takeover/turn"
 _SAMPLE: Final = 64
 _MAX_WARNINGS: Final = 100
 
@@ -47,13 +47,16 @@ async def take_over(settings: Settings, backends: Backends) -> None:
         obstacle = await wrong_cluster_name(stores) or await ledger_locations.wrong_storage(stores, sample)
         if obstacle := obstacle or await _oversized_record(stores, topics):
             raise BadSettings(f"cannot take over from Apache Pulsar: {obstacle}")
-        await _wait_for_turn(stores.store)
+        await _acquire_lock(stores.store)
         if await _is_due(stores):
             await _adopt(stores, topics)
 
 
 async def watch_for_pulsar(store: MetadataStore) -> None:
-    """Pulsar does not know to stay away. Fencing keeps one writer to a topic, but the two take it from each other."""
+    """Logs an error while a Pulsar broker runs on this store, since nothing stops one from starting.
+
+    Fencing keeps one writer to a topic, but the two brokers keep taking it from each other.
+    """
     with store.watching(PULSAR_BROKERS) as changed:
         while True:
             try:
@@ -78,11 +81,11 @@ async def _oversized_record(stores: ExistingStores, topics: list[TopicName]) -> 
     return next(filter(None, await for_each(topics, check)), None)
 
 
-async def _wait_for_turn(store: MetadataStore) -> None:
-    """Of brokers that start together, one does the work. Its turn ends with its session."""
+async def _acquire_lock(store: MetadataStore) -> None:
+    """Of brokers that start together, one does the work. It holds the lock until its session ends."""
     while True:
         try:
-            await store.commit(Put(_TURN, b"", ABSENT, leased=True))
+            await store.commit(Put(_LOCK, b"", ABSENT, leased=True))
             return
         except VersionConflict:
             await asyncio.sleep(0.2)

@@ -24,11 +24,19 @@ _PULSAR_NAMES: Final = "/counters/producer-name"
 
 
 class ExistingStores:
+    """The metadata stores and the storage, opened with no bootstrap and no record of this broker.
+
+    Until Turnout has registered a storage cluster, every name stands for the one in the settings. Ledgers are fenced
+    only if it was opened `to_change`.
+    """
+
     def __init__(self, cluster: ClusterServices, may_fence: bool) -> None:
         self.cluster = cluster
         self.settings = cluster.settings
         self.store = cluster.store
+        self.configuration = cluster.stores.configuration
         self.first = self.active = cluster.settings.first_storage_name
+        self._router = cluster.storage.router
         self._may_fence = may_fence
         self._is_registered = False
         self._configured: LedgerStorage | None = None
@@ -47,13 +55,11 @@ class ExistingStores:
             local = await connect(settings.metadata_url, settings.lease_ms / 1000 if to_change else None)
             is_one = settings.configuration_url in ("", settings.metadata_url)
             configuration = local if is_one else await connect(settings.configuration_url, None)
-            stores = cls(
-                ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, backends),
-                to_change,
-            )
+            cluster = ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, backends)
+            stores = cls(cluster, may_fence=to_change)
             exits.push_async_callback(stores._close)
             if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:
-                storage = (await stores.cluster.storage.epoch()).value
+                storage = (await cluster.storage.epoch()).value
                 stores.first, stores.active, stores._is_registered = storage.first, storage.active, True
             yield stores
 
@@ -66,13 +72,13 @@ class ExistingStores:
 
     async def storage(self, name: str) -> LedgerStorage:
         if self._is_registered:
-            return await self.cluster.storage.router.get(name)
+            return await self._router.get(name)
         async with self._opening:
             self._configured = self._configured or await open_storage(configured_uri(self.settings))
         return self._configured
 
     async def entries(self, address: LedgerAddress, *, only_last: bool = False) -> AsyncIterator[bytes]:
-        """A site that is only looked at may have a live Pulsar, whose open ledgers must not be fenced."""
+        """A cluster that is only looked at may have a live Pulsar, whose open ledgers must not be fenced."""
         storage = await self.storage(address.cluster)
         described = await (storage.recover if self._may_fence else storage.describe)(address.stored_id)
         if not described.sealed and isinstance(storage, BookieStorage):
@@ -86,6 +92,6 @@ class ExistingStores:
                 yield entry
 
     async def _close(self) -> None:
-        await self.cluster.storage.router.close()
+        await self._router.close()
         if self._configured:
             await self._configured.close()

@@ -23,8 +23,8 @@ class BinaryServer:
     def __init__(self, broker: Broker, moves: MoveServices, authenticator: Authenticator) -> None:
         self._authenticator = authenticator
         self._broker = broker
-        self._calls = moves.calls
-        moves.migrations.peers.serve(FORWARD, lambda request: answer_forwarded(broker, moves.migrations, request))
+        self._calls = moves.broker_rpc
+        moves.migrations.cluster_rpc.serve(FORWARD, lambda request: answer_forwarded(broker, moves.migrations, request))
         self._buffer = PublishBuffer(broker.cluster.settings.publish_buffer_mb << 20)
         self.connections: dict[FrameTransport, None] = {}
         self.accepted = 0

@@ -33,12 +33,12 @@ def _install_in_switch(folder):
         await held_at(folder, f"before-{to.phase}")
         await advance(driver, current, to, also)
 
-    async def deaf_repeat(follower, step):
+    async def deaf_repeat(participant, step):
         async def take():
             await held_at(folder, f"deaf-{os.getpid()}")
             await step()
 
-        await repeat(follower, take)
+        await repeat(participant, take)
 
     async def held_create(*arguments, create=LedgerFactory.create, **options):
         new = await create(*arguments, **options)

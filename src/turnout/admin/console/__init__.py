@@ -1,4 +1,7 @@
-"""The console's three files. They hold no data: the page reads the admin API as whoever looks at it."""
+"""The console, a web page that shows the cluster. This module serves its three files at `/console`.
+
+They hold no data, so anyone may fetch them. The page reads the admin API as whoever looks at it.
+"""
 
 from importlib import resources
 from typing import Final

@@ -1,7 +1,10 @@
 """`/metrics`, in Prometheus's text format.
 
-Counters of events are declared where the events happen. What can be read off the broker's state is gathered at
-each scrape, by the functions in `GAUGES`, and by `topics.families`.
+Counters of events are declared where the events happen. What can be read off the broker's state is gathered at each
+scrape, by the functions in `GAUGES`, from `replication.py`, `storage.py` and `migrations.py`. `topics.py` has a line
+for each topic and subscription, and writes those itself through `text_format.py`.
+
+Every sample has the label `cluster`. A name that begins with `pulsar_` is one that Pulsar's dashboards ask for.
 """
 
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -51,7 +54,5 @@ async def metrics(call: AdminRequest) -> object:
         family.samples = [sample._replace(labels=cluster | sample.labels) for sample in family.samples]
     pieces = [await environment.run_blocking(prometheus_client.generate_latest, _Scrape(families))]
     pieces += [piece for family in await topics.families(call) for piece in family.pieces()]
-    return RawResponse(
-        await environment.run_blocking(b"".join, pieces),  # A large join lets other threads run.
-        "text/plain; version=0.0.4; charset=utf-8",
-    )
+    body = await environment.run_blocking(b"".join, pieces)  # A large join lets other threads run.
+    return RawResponse(body, "text/plain; version=0.0.4; charset=utf-8")

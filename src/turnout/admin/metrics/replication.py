@@ -6,7 +6,7 @@ from typing import Final
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from turnout.admin.http.routing import AdminRequest
-from turnout.admin.replication_stats import links_of
+from turnout.admin.replication_stats import replication_totals
 
 _SUMS: Final = {
     "backlog": ("replicationBacklog", "Entries that the remote has not confirmed."),
@@ -21,17 +21,14 @@ _SUMS: Final = {
 
 
 async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
-    links = await links_of(call.broker)
-    yield GaugeMetricFamily(
-        "pulsar_broker_replication_count", "Topics that have a replicator.", links.replicated_topics
-    )
-    yield GaugeMetricFamily(
-        "pulsar_broker_replication_disconnected_count",
-        "Topics with a replicator that does not work.",
-        links.disconnected_topics,
-    )
+    summary = await replication_totals(call.broker)
+    for name, about, count in (
+        ("count", "Topics that have a replicator.", summary.replicated_topics),
+        ("disconnected_count", "Topics with a replicator that does not work.", summary.disconnected_topics),
+    ):
+        yield GaugeMetricFamily(f"pulsar_broker_replication_{name}", about, count)
     for name, (key, about) in _SUMS.items():
         family = GaugeMetricFamily(f"pulsar_replication_{name}", about, labels=("namespace", "remote_cluster"))
-        for labels, total in links.totals.items():
+        for labels, total in summary.by_remote.items():
             family.add_metric(labels, total[key])
         yield family

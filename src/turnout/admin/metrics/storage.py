@@ -3,6 +3,7 @@
 What holds for the whole cluster comes from the leader alone, so that a sum over brokers counts it once.
 """
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -49,41 +50,30 @@ async def _of_switch(call: AdminRequest) -> Iterable[Metric]:
         ("failed_ledgers", "Ledgers that it could not move.", record.failed_count),
         ("window_end_seconds", "When the rollback window ends, or 0.", (record.window_ends_ms or 0) / 1000),
     )
+    phases = {each.value: each is record.phase for each in SwitchPhase}
     return [
-        _by(
-            "phase",
-            "switch_phase",
-            "1 for the present phase.",
-            {each.value: each is record.phase for each in SwitchPhase},
-        ),
+        _by("phase", "switch_phase", "1 for the present phase.", phases),
         *(GaugeMetricFamily(f"turnout_storage_switch_{name}", about, value) for name, about, value in plain),
     ]
 
 
 async def _of_clusters(call: AdminRequest) -> Iterable[Metric]:
     names = [each.name for each in await call.cluster.storage.clusters()]
-    active, outage = (await call.cluster.storage.epoch()).value.active, await read_outage(call.cluster.store)
-    holdings, doomed = await call.moves.switch.census.recent(), await call.cluster.deletions.pending()
+    active, outage = await call.cluster.storage.active(), await read_outage(call.cluster.store)
+    usage, queued = await call.moves.switch.usage.recent(), await call.cluster.deletions.pending()
     failed = await failed_reads(call.cluster.store)
+    unreadable, unreachable = Counter(it.bookie_cluster for it in outage.ledgers), {it.name for it in outage.clusters}
     columns = (
         ("active", "1 if it takes new ledgers.", lambda name: name == active),
-        ("ledgers", "Ledgers whose live copy it holds.", lambda name: holdings[name].ledgers),
-        ("bytes", "The size of those that are sealed.", lambda name: holdings[name].bytes),
-        ("retired_ledgers", "Old copies that it keeps for a rollback.", lambda name: holdings[name].retired_ledgers),
-        ("retired_bytes", "Their size.", lambda name: holdings[name].retired_bytes),
-        ("doomed_ledgers", "Copies that wait to be deleted.", lambda name: sum(it.cluster == name for it in doomed)),
+        ("ledgers", "Ledgers whose live copy it holds.", lambda name: usage[name].ledgers),
+        ("bytes", "The size of those that are sealed.", lambda name: usage[name].bytes),
+        ("retired_ledgers", "Old copies that it keeps for a rollback.", lambda name: usage[name].retired_ledgers),
+        ("retired_bytes", "Their size.", lambda name: usage[name].retired_bytes),
+        ("doomed_ledgers", "Copies that wait to be deleted.", lambda name: sum(it.cluster == name for it in queued)),
         ("failed_reads", "Copies that wait to be repaired.", lambda name: sum(it.cluster == name for it in failed)),
-        ("gaps", "Ledgers whose end is unknown.", lambda name: holdings[name].gaps),
-        (
-            "unreadable_ledgers",
-            "Gaps, and ledgers that someone waits for.",
-            lambda name: sum(it.bookie_cluster == name for it in outage.ledgers),
-        ),
-        (
-            "unreachable",
-            "1 if it was left by force and does not answer.",
-            lambda name: any(it.name == name for it in outage.clusters),
-        ),
+        ("gaps", "Ledgers whose end is unknown.", lambda name: usage[name].gaps),
+        ("unreadable_ledgers", "Gaps, and ledgers that someone waits for.", lambda name: unreadable[name]),
+        ("unreachable", "1 if it was left by force and does not answer.", lambda name: name in unreachable),
     )
     return [_by(_LABEL, f"cluster_{key}", about, {name: of(name) for name in names}) for key, about, of in columns]
 

@@ -10,9 +10,7 @@ _LINES_PER_PIECE: Final = 1000
 
 
 def label_text(**labels: str) -> str:
-    escaped = {
-        key: value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for key, value in labels.items()
-    }
+    escaped = {key: text.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"") for key, text in labels.items()}
     return ",".join(f'{key}="{value}"' for key, value in sorted(escaped.items()))
 
 

@@ -76,9 +76,8 @@ _OF_BROKER: Final = (
 async def families(call: AdminRequest) -> list[TextFamily]:
     by_topic, cluster = call.cluster.settings.topic_metrics, call.cluster.settings.cluster_name
     tables = (_ADDED_UP, _OF_ONE_TOPIC, _OF_SUBSCRIPTION) if by_topic else (_ADDED_UP,)
-    abouts = {name: row[0] for table in tables for name, row in table.items()} | {
-        "topics_count": "Topics that are loaded."
-    }
+    abouts = {name: row[0] for table in tables for name, row in table.items()}
+    abouts["topics_count"] = "Topics that are loaded."
     found = {name: TextFamily(f"pulsar_{name}", about) for name, about in abouts.items()}
     sums = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
     async for topic in time_sliced(call.broker.loaded):

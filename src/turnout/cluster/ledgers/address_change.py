@@ -16,11 +16,13 @@ _MAX_REASON_CHARS: Final = 400
 
 
 def copy_path(source: LedgerAddress) -> str:
-    """Lists a copy from when its id is chosen until it is promoted or doomed."""
+    """Lists a copy from when its id is chosen until it is promoted or queued for deletion."""
     return f"{paths.COPIES}/{source}"
 
 
 class Promotion(msgspec.Struct, frozen=True):
+    """Makes the copy at `target` the live one of the ledger whose live copy is at `source`."""
+
     source: LedgerAddress
     target: LedgerAddress
     copy_version: int | None
@@ -48,6 +50,8 @@ def failed_read_path(copy: LedgerAddress) -> str:
 
 
 class AddressChange(msgspec.Struct, frozen=True):
+    """What to change in the copies of one record's ledgers. A ledger is named by the address of its live copy."""
+
     switch_version: int | None
     """The driver's record as it stood when this was decided. A call that arrives after it changed does nothing."""
     promotions: tuple[Promotion, ...] = ()
@@ -58,7 +62,7 @@ class AddressChange(msgspec.Struct, frozen=True):
     def apply(
         self, topic: TopicName, listed: Mapping[int, LedgerCopies]
     ) -> tuple[dict[int, LedgerCopies], list[Operation]]:
-        """Returns the stamps to change, and what must be committed with them. Applied again, changes nothing."""
+        """Returns the new copies of the ledgers that change, and what to commit with them. It can be repeated."""
         promotions = {promotion.source: promotion for promotion in self.promotions}
         failures = {failure.copy: failure for failure in self.failures}
         changes: dict[int, LedgerCopies] = {}

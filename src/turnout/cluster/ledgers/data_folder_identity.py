@@ -58,6 +58,8 @@ class DatabaseLocation(msgspec.Struct, frozen=True):
 
 
 class DataFolder(records.TurnoutRecord, frozen=True):
+    """The stored record of where this data folder is, and of what it may not use because it is a copy."""
+
     place: DatabaseLocation | None = None
     """Where a broker last started. None where the metadata store is not a file, or no broker has recorded it yet."""
     original: str = ""
@@ -142,17 +144,13 @@ def are_separate_folders(one: Path, other: Path) -> bool:
 def relocation(before: DatabaseLocation, now: DatabaseLocation, storages: Mapping[str, Path]) -> Relocation:
     folders = {}
     for identity, storage in storages.items():
-        for path, root in (
-            (storage, Path(before.folder)),
-            (storage, before.real_folder),
-            (_real(storage), before.real_folder),
-        ):
+        named, real = Path(before.folder), before.real_folder
+        for path, root in ((storage, named), (storage, real), (_real(storage), real)):
             if path.is_relative_to(root) and os.path.isdir(found := now.real_folder / path.relative_to(root)):
                 folders[identity] = found
                 break
-    is_beside_original = (
-        before.real_folder == now.real_folder and before.database != now.database and os.path.exists(before.database)
-    )
+    is_in_same_folder = before.real_folder == now.real_folder
+    is_beside_original = is_in_same_folder and before.database != now.database and os.path.exists(before.database)
     own = frozenset(identity for identity, found in folders.items() if now.contains(found) and not is_beside_original)
     return Relocation(not before.is_same_file(now), before.database, folders, own)
 

@@ -1,4 +1,7 @@
-"""Keeps the registered storage clusters right when a data folder is moved or copied. `data_folder` has the rules."""
+"""Keeps the registered storage clusters right when a data folder is moved or copied.
+
+The rules are in `data_folder_identity.py`.
+"""
 
 import logging
 from contextlib import suppress
@@ -30,9 +33,10 @@ log = logging.getLogger(__name__)
 
 
 class StorageOwnership:
-    """A copy's new place, its storage's new URIs and what is withheld from it are recorded in one commit.
+    """Decides at each start which storage clusters this data folder may use, and takes an operator's hand-over.
 
-    Storage that may be the original's is not even opened, since opening a folder replays its journals.
+    A copy's new place, its storage's new URIs and what is withheld from it are recorded in one commit. Storage that may
+    be the original's is not even opened, since opening a folder replays its journals.
     """
 
     def __init__(self, store: MetadataStore, registry: StorageRegistry, open_storage: OpenStorage) -> None:
@@ -44,9 +48,8 @@ class StorageOwnership:
         """Before a broker uses any storage."""
         uri = configured_uri(settings)
         if settings.metadata_url.startswith("sqlite:"):
-            place = await run_blocking(
-                DatabaseLocation.of, local_path(settings.metadata_url, "sqlite", "sqlite:///abs/path.db")
-            )
+            database = local_path(settings.metadata_url, "sqlite", "sqlite:///abs/path.db")
+            place = await run_blocking(DatabaseLocation.of, database)
             while not await self._record(place, uri):
                 pass  # Another broker on this folder came first.
         await self._follow_settings(uri)
@@ -102,11 +105,11 @@ class StorageOwnership:
                 withheld=tuple(sorted({*folder.withheld, *(each.identity for each in clusters)} - found.own)),
                 held_migrations=tuple(await self._store.children(paths.MIGRATIONS)),
             )
-        moved, has_company = {}, bool(await self._store.children(paths.BROKERS))
+        moved, has_live_brokers = {}, bool(await self._store.children(paths.BROKERS))
         for each in clusters:
             if (path := found.folders.get(each.identity)) and path != storages[each.identity]:
                 is_respelled = await run_blocking(is_same_folder, path, storages[each.identity])
-                if not (is_respelled and has_company):  # A running broker would reopen it under its writers.
+                if not (is_respelled and has_live_brokers):  # A running broker would reopen it under its writers.
                     moved[each] = local_url(path, "file")
         try:
             changes = [await self._readdress(cluster, uri) for cluster, uri in moved.items()]
@@ -156,7 +159,7 @@ class StorageOwnership:
                 return
         identity = await self._identity_at(uri)
         if not (moved := next((each for each in clusters if each.identity == identity), None)):
-            active = (await self._registry.epoch()).value.active
+            active = await self._registry.active()
             log.info("bookkeeperMetadataServiceUri names no registered storage cluster; %r is active", active)
             return
         log.warning("storage cluster %r is now at %s", moved.name, uri)

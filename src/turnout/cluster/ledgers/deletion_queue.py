@@ -32,14 +32,18 @@ async def delete_unlisted(storage: LedgerStorage, ledger: LedgerAddress) -> None
 
 
 class DeletionQueue:
+    """Deletes the queued copies from storage, and only then their records, so a crash repeats a deletion at worst.
+
+    A ledger whose labels name another topic than the one that listed it is kept.
+    """
+
     def __init__(self, store: MetadataStore, router: StorageRouter) -> None:
         self._store = store
         self._router = router
 
     async def pending(self) -> list[LedgerAddress]:
-        return [
-            LedgerAddress.parse(name) async for name in time_sliced(await self._store.children(paths.DELETION_QUEUE))
-        ]
+        names = await self._store.children(paths.DELETION_QUEUE)
+        return [LedgerAddress.parse(name) async for name in time_sliced(names)]
 
     async def delete_pending(self) -> None:
         """A storage cluster that fails does not hold up the others."""
@@ -57,7 +61,7 @@ class DeletionQueue:
                 with self._store.watching(paths.DELETION_QUEUE) as changed:
                     if not await self._store.children(paths.DELETION_QUEUE):
                         await wait_for_event(changed, 30)
-                await asyncio.sleep(0.1)  # Lets a burst gather, and a move that doomed them finish first.
+                await asyncio.sleep(0.1)  # Lets a burst gather, and a move that queued them finish first.
             except TurnoutError as error:
                 log.warning("cannot delete unused ledgers yet: %s", error)
                 await asyncio.sleep(2)

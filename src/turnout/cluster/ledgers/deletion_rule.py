@@ -30,6 +30,8 @@ class UnprovenDeletion(TurnoutError):
 
 
 class Evidence(ABC):
+    """Why a ledger may be deleted. Its text is stored in the queue, and logged with the deletion."""
+
     reason: ClassVar[DeletionReason]
 
     @abstractmethod

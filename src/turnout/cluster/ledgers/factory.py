@@ -44,6 +44,12 @@ class NewLedger:
 
 
 class LedgerFactory:
+    """Chooses a new ledger's storage cluster, quorums and id.
+
+    The ids that clients see of one topic only rise, whichever cluster stores its ledgers. Where the active cluster's
+    generator gives too low an id, the ledger is stored under that one and shown under one from `visible_ids`.
+    """
+
     def __init__(
         self, store: MetadataStore, registry: StorageRegistry, policies: PolicyStore, settings: Settings
     ) -> None:
@@ -74,14 +80,13 @@ class LedgerFactory:
             ledger_id = await self.visible_ids.take(at_least=visible_above + 1)
         metadata = {"application": b"pulsar"} | {k: v.encode() if isinstance(v, str) else v for k, v in labels.items()}
         writer = await storage.create(stored_id, metadata, quorum)
-        return NewLedger(
-            ledger_id, LedgerCopies(LedgerAddress(epoch.value.active, stored_id)), writer, epoch.unchanged, storage
-        )
+        copies = LedgerCopies(LedgerAddress(epoch.value.active, stored_id))
+        return NewLedger(ledger_id, copies, writer, epoch.unchanged, storage)
 
     async def measure_storage(self) -> None:
         """Sets `max_entry_bytes` ahead of the first topic. If storage is away, that topic's load does."""
         with suppress(TurnoutError):
-            storage = await self._registry.router.get((await self._registry.epoch()).value.active)
+            storage = await self._registry.router.get(await self._registry.active())
             self.max_entry_bytes = await storage.max_entry_bytes(self._largest_entry_bytes)
 
     async def create_holding(

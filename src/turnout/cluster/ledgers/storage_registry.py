@@ -38,6 +38,8 @@ RESERVED_NAMES: Final = frozenset(
 
 
 class StorageCluster(records.TurnoutRecord, frozen=True):
+    """A registered set of bookies, or a folder. The identity is the storage's own, and stays if its URI changes."""
+
     name: str
     metadata_service_uri: str
     identity: str
@@ -45,13 +47,15 @@ class StorageCluster(records.TurnoutRecord, frozen=True):
 
 
 class ActiveStorage(records.TurnoutRecord, frozen=True):
+    """The one record that says where new ledgers go. A switch commits by changing it."""
+
     active: str
     epoch: int
     """Rises by one with each switch."""
     first: str
-    """Where a ledger with no stamp is. Never changes."""
+    """Where a ledger is whose record names no cluster. Never changes."""
     abandoned: frozenset[str] = msgspec.field(default=frozenset(), name="left")
-    """Clusters that a forced switch has left. No broker waits for one, until it is made active again."""
+    """Clusters that a forced switch has given up. No broker waits for one, until it is made active again."""
 
 
 def _decode(path: str, record: Record) -> StorageCluster | None:
@@ -67,6 +71,12 @@ def cluster_path(name: str) -> str:
 
 
 class StorageRegistry:
+    """The records of the storage clusters, and through `router` this broker's connections to them.
+
+    Exactly one cluster is active, and no two names have the same identity. The active cluster is never read from a
+    cache. Reading it also tells the router which clusters are abandoned.
+    """
+
     def __init__(self, store: MetadataStore, open_storage: OpenStorage) -> None:
         self._open_storage = open_storage
         self._store = store
@@ -84,7 +94,7 @@ class StorageRegistry:
         if (await self._store.get(paths.ACTIVE_STORAGE)).version == ABSENT:
             if not uri:
                 raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
-            first = await self._identify(settings.first_storage_name, uri, may_create=True)
+            first = await self._identify(settings.first_storage_name, uri)
             with suppress(VersionConflict):
                 await self._store.commit(
                     Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
@@ -100,6 +110,10 @@ class StorageRegistry:
             self._seen_epoch = storage.epoch
             self.router.abandon(storage.abandoned, self._timeout_s)
         return Versioned(storage, Check(paths.ACTIVE_STORAGE, record.version))
+
+    async def active(self) -> str:
+        """The name of the cluster that takes new ledgers."""
+        return (await self.epoch()).value.active
 
     async def clusters(self) -> list[StorageCluster]:
         found = await asyncio.gather(*map(self._find, await self._store.children(paths.STORAGE_CLUSTERS)))
@@ -133,7 +147,7 @@ class StorageRegistry:
         if await self._find(name):
             raise BadRequest(f"a storage cluster is already registered as {name!r}")
         try:
-            cluster = msgspec.structs.replace(await self._identify(name, uri, may_create=True), deprecated=deprecated)
+            cluster = msgspec.structs.replace(await self._identify(name, uri), deprecated=deprecated)
         except StorageError as error:
             raise BadRequest(f"cannot register {name!r}: {error}") from None
 
@@ -185,9 +199,9 @@ class StorageRegistry:
     async def _racks(self) -> bytes:
         return (await self._store.get(RACKS)).value
 
-    async def _identify(self, name: str, uri: str, may_create: bool) -> StorageCluster:
+    async def _identify(self, name: str, uri: str) -> StorageCluster:
         if check_name("storage cluster", name) in RESERVED_NAMES:
             raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")
-        storage = await self._open_storage(uri, may_create=may_create)
+        storage = await self._open_storage(uri, may_create=True)
         await storage.close()
         return StorageCluster(name, uri, storage.identity)

@@ -21,6 +21,8 @@ def topic_hash(topic: TopicName) -> int:
 
 @dataclass(frozen=True, order=True, slots=True)
 class Bundle:
+    """A range of hashes in one namespace: Pulsar's `NamespaceBundle`."""
+
     namespace: NamespaceName
     low: int
     high: int
@@ -49,6 +51,8 @@ class Bundle:
 
 @dataclass(frozen=True, slots=True)
 class Boundaries:
+    """Rising hashes, of which each two neighbours bound a bundle: Pulsar's `NamespaceBundles`."""
+
     values: tuple[int, ...]
 
     @classmethod

@@ -1,4 +1,7 @@
-"""Who owns each bundle. Whoever needs a bundle gives it an owner, or repairs its record, by compare-and-set."""
+"""Who owns each bundle, and where a free one is placed.
+
+Whoever needs a bundle gives it an owner, or repairs its record, by compare-and-set.
+"""
 
 import asyncio
 import hashlib
@@ -30,6 +33,12 @@ from turnout.model import records
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import wait_for_event
 
+_POLL_S: Final = 0.25
+"""While a bundle is being moved or split, how soon a waiter notices that a broker named in its record has died."""
+
+StoredOwnership = Versioned[BundleOwnership]
+"""A bundle's record as it was read."""
+
 
 def place(bundle: Bundle, brokers: Iterable[BrokerInfo], siblings: Counter[BrokerRef], overload: float) -> BrokerInfo:
     """`siblings` counts the bundles of the same namespace on each broker.
@@ -45,24 +54,27 @@ def place(bundle: Bundle, brokers: Iterable[BrokerInfo], siblings: Counter[Broke
     return min(brokers, key=rank)
 
 
-_POLL_S: Final = 0.25
-"""While a claim is in motion, how soon a waiter notices that a broker named in it has died."""
-
-
-def bundle_of(current: Versioned[BundleOwnership]) -> Bundle:
+def bundle_of(current: StoredOwnership) -> Bundle:
     return Bundle.parse(current.path.removeprefix(f"{paths.OWNERS}/"))
 
 
-def at_version(bundle: Bundle, ownership: BundleOwnership, version: int) -> Versioned[BundleOwnership]:
+def at_version(bundle: Bundle, ownership: BundleOwnership, version: int) -> StoredOwnership:
     return Versioned(ownership, Check(_path(bundle), version))
 
 
-def _decode(path: str, record: Record) -> Versioned[BundleOwnership]:
+def _decode(path: str, record: Record) -> StoredOwnership:
     ownership = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
     return Versioned(ownership, Check(path, record.version))
 
 
 class OwnershipRegistry:
+    """The bundles' ownership records and the namespaces' boundaries: Pulsar's `ServiceUnitStateChannelImpl`.
+
+    Every write is a compare-and-set, so a bundle has at most one owner on record. No broker takes a bundle from a live
+    owner unless that has offered it. A free bundle gets an owner only if the namespace's boundaries are unchanged, so
+    one that was split never gets one again.
+    """
+
     def __init__(self, store: MetadataStore, resources: Resources, membership: Membership, settings: Settings) -> None:
         self._store = store
         self._resources = resources
@@ -81,7 +93,7 @@ class OwnershipRegistry:
     async def is_mine(self, topic: TopicName) -> bool:
         """Only this broker gives up what it owns, so a yes from the cache is never stale."""
         bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
-        return (await self._ownerships.get(_path(bundle))).value == owned_by(self._membership.me.ref)
+        return (await self._ownerships.get(_path(bundle))).value == owned_by(self._membership.ref)
 
     async def owner_of(self, topic: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while the topic's bundle is being moved."""
@@ -98,7 +110,7 @@ class OwnershipRegistry:
     async def await_owner(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
         """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
 
-        async def read_and_repair() -> Versioned[BundleOwnership]:
+        async def read_and_repair() -> StoredOwnership:
             return await self.repair(await self.read(bundle), preferred)
 
         with self._store.watching(_path(bundle)) as changed:
@@ -109,15 +121,13 @@ class OwnershipRegistry:
                 if current.value.state is not BundleState.OWNED:
                     await wait_for_event(changed, _POLL_S)
                 elif current.value.owner and (owner := await self._membership.if_alive(current.value.owner)):
-                    if owner.ref == self._membership.me.ref and not await self._is_cached(current):
+                    if owner.ref == self._membership.ref and not await self._is_cached(current):
                         continue
                     return owner
                 else:
                     preferred = None
 
-    async def repair(
-        self, current: Versioned[BundleOwnership], preferred: BrokerInfo | None = None
-    ) -> Versioned[BundleOwnership]:
+    async def repair(self, current: StoredOwnership, preferred: BrokerInfo | None = None) -> StoredOwnership:
         """Gives an owner to a bundle that is free or was left by a dead broker. One that was split stays free."""
         alive = [ref for ref in current.value.brokers if await self._membership.if_alive(ref)]
         ownership = repaired(current.value, alive)
@@ -142,23 +152,20 @@ class OwnershipRegistry:
         siblings = Counter(ownership.brokers[-1] for ownership in others if ownership.brokers)
         return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
 
-    async def read(self, bundle: Bundle) -> Versioned[BundleOwnership]:
+    async def read(self, bundle: Bundle) -> StoredOwnership:
         return _decode(path := _path(bundle), await self._store.get(path))
 
-    async def advance(self, current: Versioned[BundleOwnership], to: BundleOwnership) -> Versioned[BundleOwnership]:
-        """Raises `VersionConflict` if someone else has changed the claim."""
+    async def advance(self, current: StoredOwnership, to: BundleOwnership) -> StoredOwnership:
+        """Raises `VersionConflict` if someone else has changed the record."""
         if to.state not in NEXT[current.value.state]:
             raise Conflict(f"{bundle_of(current)} is {current.value.state}, which {to.state} cannot follow")
         return await self._write(current, to)
 
-    async def divide(self, splitting: Versioned[BundleOwnership], cuts: Sequence[int]) -> list[Bundle]:
+    async def divide(self, splitting: StoredOwnership, cuts: Sequence[int]) -> list[Bundle]:
         """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
-        bundle, ownership = bundle_of(splitting), records.encode(owned_by(self._membership.me.ref))
+        bundle, ownership = bundle_of(splitting), records.encode(owned_by(self._membership.ref))
         parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
-        ownerships: list[Operation] = [
-            Delete(_path(bundle), splitting.version),
-            *(Put(_path(p), ownership) for p in parts),
-        ]
+        of_parts = [Put(_path(part), ownership) for part in parts]
         path = _splits_path(bundle.namespace)
 
         async def attempt() -> None:
@@ -166,7 +173,7 @@ class OwnershipRegistry:
             boundaries, unchanged = await self._boundaries(bundle.namespace)
             divided = Boundaries.parse([f"{value:#x}" for value in (*boundaries.values, *cuts)])
             value = records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
-            await self._store.put(path, value, unchanged.expect, ownerships)
+            await self._store.put(path, value, unchanged.expect, [Delete(_path(bundle), splitting.version), *of_parts])
 
         await retry_on_conflict(attempt, path)
         return parts
@@ -178,7 +185,7 @@ class OwnershipRegistry:
                 "`namespaces bundles` lists them"
             )
 
-    async def ownerships(self, *, fresh: bool = False) -> list[Versioned[BundleOwnership]]:
+    async def ownerships(self, *, fresh: bool = False) -> list[StoredOwnership]:
         found = []
         for tenant in await self._store.children(paths.OWNERS):
             for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
@@ -188,22 +195,22 @@ class OwnershipRegistry:
     async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
         return [bundle_of(each) for each in await self.ownerships(fresh=True) if each.value.owner == broker]
 
-    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[Versioned[BundleOwnership]]:
+    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[StoredOwnership]:
         bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
         return [await self._ownerships.get(_path(bundle)) for bundle in bundles]
 
-    async def _is_cached(self, current: Versioned[BundleOwnership]) -> bool:
-        """Brings the cache up to a claim that another broker wrote, whose watch may not have fired yet."""
+    async def _is_cached(self, current: StoredOwnership) -> bool:
+        """Brings the cache up to a record that another broker wrote, whose watch may not have fired yet."""
         if await self._ownerships.get(current.path) == current:
             return True
         self._ownerships.forget(current.path)
         return False
 
     async def _write(
-        self, current: Versioned[BundleOwnership], ownership: BundleOwnership, also: Sequence[Operation] = ()
-    ) -> Versioned[BundleOwnership]:
+        self, current: StoredOwnership, ownership: BundleOwnership, also: Sequence[Operation] = ()
+    ) -> StoredOwnership:
         version = await self._store.put(current.path, records.encode(ownership), current.version, also)
         return Versioned(ownership, Check(current.path, version))
 

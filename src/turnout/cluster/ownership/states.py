@@ -1,7 +1,7 @@
 """The states of a bundle, after PIP-192, and what to do with one whose broker has died. No I/O.
 
-A claim names one life of each broker in it, and a life ends with its lease. That a former owner can do no harm does
-not rest on the claim, but on fenced ledgers and on each topic's own CAS.
+An ownership record names one incarnation of each broker in it, and an incarnation ends with its lease. That a former
+owner can do no harm does not rest on this record, but on fenced ledgers and on each topic's own compare-and-set.
 """
 
 from collections.abc import Container
@@ -37,6 +37,8 @@ NEXT: Final = {
 
 
 class BundleOwnership(records.TurnoutRecord, frozen=True):
+    """A bundle's ownership record: Pulsar's `ServiceUnitStateData`."""
+
     state: BundleState
     owner: BrokerRef | None = None
     """During a transfer, the source."""
@@ -55,7 +57,7 @@ def owned_by(broker: BrokerRef) -> BundleOwnership:
 
 
 def repaired(ownership: BundleOwnership, alive: Container[BrokerRef]) -> BundleOwnership:
-    """The claim itself, if the brokers that must act on it are alive."""
+    """What the record should become. That is the record itself, if the brokers that must act on it are alive."""
     if ownership.owner in alive:
         lacks_destination = ownership.state is BundleState.ASSIGNING and ownership.destination not in alive
         return owned_by(ownership.owner) if lacks_destination and ownership.owner else ownership

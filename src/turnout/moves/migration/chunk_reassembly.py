@@ -57,19 +57,19 @@ READ_CHUNK: Final = RpcMethod("read-chunk", ReadChunk, bytes)
 
 
 class ChunkReassembly:
-    """A broker's part at both ends: it answers for the logs that stayed here, and equips those that arrived."""
+    """A broker's part at both ends. As blue it reads chunks for green, and as green it tracks each adopted topic's."""
 
-    def __init__(self, broker: Broker, peers: ClusterRpc, tasks: Tasks) -> None:
+    def __init__(self, broker: Broker, cluster_rpc: ClusterRpc, tasks: Tasks) -> None:
         self._broker = broker
-        self._peers = peers
+        self._cluster_rpc = cluster_rpc
         self._tasks = tasks
-        peers.serve(FIND_CHUNKS, self._find)
-        peers.serve(READ_CHUNK, self._read)
-        broker.on_loaded.append(self._equip)
+        cluster_rpc.serve(FIND_CHUNKS, self._find)
+        cluster_rpc.serve(READ_CHUNK, self._read)
+        broker.on_loaded.append(self._on_loaded)
 
-    def _equip(self, topic: Topic) -> None:
+    def _on_loaded(self, topic: Topic) -> None:
         if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.ADOPTED:
-            topic.publish_path.heads = _Heads(topic, self._peers, marker.remote, self._tasks)
+            topic.publish_path.heads = _FirstChunkTracker(topic, self._cluster_rpc, marker.remote, self._tasks)
 
     async def _find(self, request: FindChunks) -> list[tuple[int, int]]:
         topic_log = (await self._broker.acquire(TopicName.parse(request.topic))).log
@@ -86,20 +86,21 @@ class ChunkReassembly:
         return await topic_log.entry(offset)
 
 
-class _Heads:
+class _FirstChunkTracker:
     """How much of each recent chunked message one loaded topic has. What is not known here is found in the logs."""
 
-    def __init__(self, topic: Topic, peers: ClusterRpc, source: RemoteCluster, tasks: Tasks) -> None:
+    def __init__(self, topic: Topic, cluster_rpc: ClusterRpc, source: RemoteCluster, tasks: Tasks) -> None:
         self._topic = topic
-        self._peers = peers
+        self._appender = topic.log.appender
+        self._cluster_rpc = cluster_rpc
         self._source = source
         self._tasks = tasks
         self._known: dict[ChunkedMessage, FirstChunks] = {}
         self._locks = KeyedLocks[ChunkedMessage]()
 
     def before(self, chunk: EntryHeader) -> FirstChunks | None:
-        head = self._known.get(ChunkedMessage.of(chunk))
-        return head if head and (not head.chunks or head.chunks >= chunk.chunk_id) else None
+        first = self._known.get(ChunkedMessage.of(chunk))
+        return first if first and (not first.chunks or first.chunks >= chunk.chunk_id) else None
 
     def note(self, chunk: EntryHeader, copy_uuid: str) -> None:
         self._remember(ChunkedMessage.of(chunk), FirstChunks(chunk.chunk_id + 1, copy_uuid))
@@ -107,9 +108,9 @@ class _Heads:
     def fetch(self, chunk: EntryHeader, producer: Producer) -> None:
         self._tasks.spawn(self._fetch(chunk, producer))
 
-    def _remember(self, message: ChunkedMessage, head: FirstChunks) -> None:
+    def _remember(self, message: ChunkedMessage, first: FirstChunks) -> None:
         self._known.pop(message, None)
-        self._known[message] = head
+        self._known[message] = first
         if len(self._known) > _MAX_MESSAGES:
             del self._known[next(iter(self._known))]
 
@@ -117,7 +118,7 @@ class _Heads:
         try:
             async with self._locks.hold(message := ChunkedMessage.of(chunk)):
                 if not self.before(chunk):
-                    self._remember(message, await self._restore_patiently(chunk))
+                    self._remember(message, await self._restore_with_retries(chunk))
                 producer.release_held()
         except (TurnoutError, MalformedFrame) as error:
             log.info("%s disconnects producer %r: %s", self._topic.name, producer.name, error)
@@ -126,7 +127,7 @@ class _Heads:
             if not (self._topic.is_closing or self._topic.migration):  # Those tell it where to go.
                 producer.when_drained(partial(self._topic.disconnect, producer))
 
-    async def _restore_patiently(self, chunk: EntryHeader) -> FirstChunks:
+    async def _restore_with_retries(self, chunk: EntryHeader) -> FirstChunks:
         retry = Retry(0.05, 2, _TIMEOUT_S, from_now=True)
         while True:
             self._check_writable()
@@ -152,10 +153,10 @@ class _Heads:
             return FirstChunks(len(offsets), "" if uuid == message.uuid else uuid)
 
         async def read(position: tuple[int, int]) -> bytes:
-            return await self._peers.ask(url, READ_CHUNK, ReadChunk(str(topic.name), *position), topic.name)
+            return await self._cluster_rpc.ask(url, READ_CHUNK, ReadChunk(str(topic.name), *position), topic.name)
 
         url, request = self._source.admin_url, FindChunks(str(topic.name), *message, chunk.publish_time_ms)
-        positions = await self._peers.ask(url, FIND_CHUNKS, request, topic.name)
+        positions = await self._cluster_rpc.ask(url, FIND_CHUNKS, request, topic.name)
         if len(positions) < chunk.chunk_id:
             raise NotFound(f"cluster {self._source.name!r} does not have them either")
         if len(positions) >= chunk.chunk_count:  # It is whole there, and only receipts were lost.
@@ -163,25 +164,25 @@ class _Heads:
         return await self._copy(message, positions, read)
 
     async def _copy(
-        self, message: ChunkedMessage, places: Sequence[T], read: Callable[[T], Awaitable[bytes]]
+        self, message: ChunkedMessage, positions: Sequence[T], read: Callable[[T], Awaitable[bytes]]
     ) -> FirstChunks:
         topic, uuid = self._topic, message.new_copy_uuid()
-        for place in places:
-            header = entries.header_of(entry := await read(place))
+        for position in positions:
+            header = entries.header_of(entry := await read(position))
             header.chunk_uuid = uuid
             self._check_writable()
-            topic.log.appender.append([entries.build(header, entries.payload_of(entry))], lambda *_: None)
+            self._appender.append([entries.build(header, entries.payload_of(entry))], lambda *_: None)
             await self._flush()
-        # The marks have counted these chunks already, and would fall back if the next load read them from the log.
+        # Deduplication has counted these chunks already, and would fall back if the next load read them from the log.
         if topic.publish_path.deduplication:
             topic.publish_path.deduplication.snapshot()
         topic.replication.snapshot()
-        log.info("%s has copied the first %d chunks of %r", topic.name, len(places), message.uuid)
-        return FirstChunks(len(places), uuid)
+        log.info("%s has copied the first %d chunks of %r", topic.name, len(positions), message.uuid)
+        return FirstChunks(len(positions), uuid)
 
     async def _flush(self) -> None:
-        await self._topic.log.appender.flush()
-        if failure := self._topic.log.appender.failure:
+        await self._appender.flush()
+        if failure := self._appender.failure:
             raise failure
 
     def _check_writable(self) -> None:

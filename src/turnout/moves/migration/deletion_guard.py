@@ -16,17 +16,18 @@ from turnout.protocol.names import NamespaceName, TopicName
 
 
 class DeletionGuard:
-    def __init__(self, broker: Broker, peers: ClusterRpc) -> None:
+    """Refuses to delete what a migration is moving, and says whether shared records must outlive a deletion here."""
+
+    def __init__(self, broker: Broker, cluster_rpc: ClusterRpc) -> None:
         self._cluster = broker.cluster
-        self._peers = peers
+        self._cluster_rpc = cluster_rpc
         self._remotes = broker.remotes
 
     async def check_at_rest(self, namespace: NamespaceName) -> None:
         store, scope = self._cluster.store, Scope(str(namespace))
         moving = [each.id for each in await all_migrations(store) if each.phase in MOVING and each.overlaps(scope.text)]
-        moving += [
-            it.id for it in await IncomingMigrations(store).all() if it.is_open and scope.overlaps(Scope(it.scope))
-        ]
+        incoming = await IncomingMigrations(store).all()
+        moving += [each.id for each in incoming if each.is_open and scope.overlaps(Scope(each.scope))]
         if moving:
             raise Conflict(
                 f"cannot delete namespace {namespace}: migration {moving[0]} is moving it. Wait, or cancel that"
@@ -42,16 +43,15 @@ class DeletionGuard:
         cluster, local = self._cluster, self._cluster.settings.cluster_name
         if isinstance(name, TopicName) and not name.persistent:
             return False
-        namespace, scope = (
-            (name.namespace, Scope(str(name.base))) if isinstance(name, TopicName) else (name, Scope(str(name)))
-        )
+        namespace = name.namespace if isinstance(name, TopicName) else name
+        scope = Scope(str(name.base if isinstance(name, TopicName) else name))
         linked = await self._linked(scope.outline)
         locations = [it for it, _ in (await inventory.topics_in(cluster, scope)).values() if it]
         pointed_at = {it.remote.name for it in locations if it.placement is Placement.AWAY}
         if scope.topic and locations:
             if pointed_at & linked.keys():
                 return True
-        elif (home := (await cluster.migration_registry.scopes()).home_of(scope)) and home.remote.name in linked:
+        elif (away := (await cluster.migration_registry.scopes()).redirect_for(scope)) and away.remote.name in linked:
             return True
         listed = ReplicationClusters.of(local, (await cluster.resources.fresh_namespace(namespace)).value).serving
         is_served = local in listed or bool(listed & linked.keys())
@@ -77,7 +77,8 @@ class DeletionGuard:
         """A cluster that does not answer counts as retired, unless something still names it."""
         try:
             _, url, credentials = (None, remote.admin_url, None) if remote else await self._remotes.addresses(name)
-            found = await self._peers.ask(url, rpc.SURVEY, rpc.DescribeTarget(scope.text, []), credentials=credentials)
+            request = rpc.DescribeTarget(scope.text, [])
+            found = await self._cluster_rpc.ask(url, rpc.DESCRIBE_TARGET, request, credentials=credentials)
         except TurnoutError:
             return if_silent
         return bool(found.topics) and found.configuration_id == await inventory.configuration_id(self._cluster)

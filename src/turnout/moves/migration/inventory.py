@@ -5,41 +5,37 @@ from contextlib import suppress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, TopicLocation
+from turnout.cluster.migration_registry import Placement, StoredLocation
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
 from turnout.errors import NotFound
-from turnout.metadata.store import ABSENT, Versioned
+from turnout.metadata.store import ABSENT
 from turnout.model.migration import RemoteCluster, Scope
-from turnout.moves.migration.rpc import Json, SourceStorage
-from turnout.protocol.names import NamespaceName, TopicName
+from turnout.moves.migration.rpc import Namespaces, SourceStorage
+from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each
 
 
-async def namespaces_in(cluster: ClusterServices, scope: Scope) -> dict[NamespaceName, Json]:
+async def namespaces_in(cluster: ClusterServices, scope: Scope) -> Namespaces:
     """Of a topic's scope, the one that holds it."""
-    found, directory = {}, cluster.resources
-    for tenant in await directory.tenants():
+    found, resources = {}, cluster.resources
+    for tenant in await resources.tenants():
         if tenant != "pulsar" and scope.overlaps(Scope(tenant)):
             with suppress(NotFound):
-                for name in await directory.namespaces(tenant):
+                for name in await resources.namespaces(tenant):
                     if scope.outline.covers(Scope(str(name))):
-                        found[name] = (await directory.fresh_namespace(name)).value
+                        found[name] = (await resources.fresh_namespace(name)).value
     return found
 
 
-async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, Versioned[TopicLocation | None]]:
-    """Each topic of which anything is recorded here: a log, a schema or its whereabouts. Partitions count as one."""
-    if scope.topic:
-        names = {scope.topic}
-        has_schema = (await cluster.store.get(paths.schema(scope.topic))).version != ABSENT
-        if not (
-            has_schema
-            or await logs_of(cluster, scope.topic)
-            or (await cluster.migration_registry.of(scope.topic)).value
-        ):
+async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, StoredLocation]:
+    """Each topic of which anything is recorded here: a log, a schema or its location. Partitions count as one."""
+    if named := scope.topic:
+        has_schema = (await cluster.store.get(paths.schema(named))).version != ABSENT
+        if not (has_schema or await logs_of(cluster, named) or (await cluster.migration_registry.of(named)).value):
             return {}
+        names = {named}
     else:
         roots = ((paths.LOGS, "/persistent"), (paths.SCHEMAS, ""), (paths.TOPIC_LOCATIONS, ""))
         recorded = [await all_topics(cluster.store, root, suffix, scope.text) for root, suffix in roots]
@@ -47,7 +43,7 @@ async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, V
     return dict(zip(listed := sorted(names), await for_each(listed, cluster.migration_registry.of), strict=True))
 
 
-def is_local(found: Versioned[TopicLocation | None]) -> bool:
+def is_local(found: StoredLocation) -> bool:
     return not found.value or found.value.placement is Placement.HERE
 
 
@@ -70,7 +66,7 @@ async def leftovers_of(cluster: ClusterServices, topic: TopicName) -> list[Topic
 
 
 async def storages(cluster: ClusterServices, names: set[str]) -> list[SourceStorage]:
-    """Raises `StorageWithheld` for storage that is not this cluster's to lend."""
+    """Raises `StorageWithheld` for storage that is not this cluster's to share."""
     found = {name: await cluster.storage.locate(name) for name in sorted(names)}
     return [SourceStorage(name, each.identity, each.uri) for name, each in found.items()]
 
@@ -78,9 +74,8 @@ async def storages(cluster: ClusterServices, names: set[str]) -> list[SourceStor
 async def configuration_id(cluster: ClusterServices) -> str:
     """The same for clusters that share a configuration store."""
     new, store = environment.random_hex(8).encode(), cluster.stores.configuration
-    return (
-        await store.update(paths.CONFIGURATION_ID, lambda old: new if old.version == ABSENT else None)
-    ).value.decode()
+    found = await store.update(paths.CONFIGURATION_ID, lambda old: new if old.version == ABSENT else None)
+    return found.value.decode()
 
 
 async def own_description(broker: Broker) -> RemoteCluster:
@@ -100,13 +95,13 @@ async def own_description(broker: Broker) -> RemoteCluster:
             return str(given)
         return ",".join([*urls[:1], *(each.partition("://")[2] for each in urls[1:])])
 
-    admin_url = url("serviceUrlTls", [each.web_url_tls for each in brokers]) or url(
+    admin_url_tls = url("serviceUrlTls", [each.web_url_tls for each in brokers]) or url(
         "serviceUrl", [each.web_url for each in brokers]
     )
     return RemoteCluster(
         hashlib.sha256(f"site {cluster.stores.broker_secret}".encode()).hexdigest()[:16],
         name,
-        admin_url,
+        admin_url_tls or url("serviceUrl", [each.web_url for each in brokers]),
         url("brokerServiceUrl", [each.service_url for each in brokers]),
         url("brokerServiceUrlTls", [each.service_url_tls for each in brokers]) or None,
     )

@@ -6,7 +6,7 @@ and no migration brings it back.
 
 import logging
 from collections.abc import Callable, Set
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 import msgspec
 
@@ -15,7 +15,7 @@ from turnout.cluster import paths
 from turnout.cluster.migration_registry import Placement
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
-from turnout.metadata.store import Record
+from turnout.metadata.store import MetadataStore, Record
 from turnout.model import records
 from turnout.model.migration import Scope
 from turnout.moves.migration import inventory
@@ -77,24 +77,23 @@ def merge(
     revoked_here = exchanged - present
     merged = {each for each in present if not follows_source(each)} | {*offered - revoked_here}
     # A subscription that is left with no role would admit every role.
-    opened = {it.on for it in offered if it.kind == _SUBSCRIPTION} - {
-        it.on for it in merged if it.kind == _SUBSCRIPTION
-    }
+    restricted = {it.on for it in merged if it.kind == _SUBSCRIPTION}
+    opened = {it.on for it in offered if it.kind == _SUBSCRIPTION} - restricted
     return merged | {each for each in present if each.kind == _SUBSCRIPTION and each.on in opened}
 
 
 async def note_sent(cluster: ClusterServices, request: Provision) -> None:
     if not request.origin.shares_configuration:
         for name, document in (request.tenants | request.namespaces).items():
-            arrival = await IncomingPermissions.survey(cluster, request.origin, name, document)
-            await arrival.record(is_complete=arrival.is_complete)
+            incoming = await IncomingPermissions.read(cluster, request.origin, name, document)
+            await incoming.record(is_complete=incoming.is_complete)
 
 
 class IncomingPermissions:
     """The permissions that one tenant or namespace brings, and what this cluster knows of them."""
 
-    def __init__(self, cluster: ClusterServices, name: str, offered: set[Permission], before: _Exchanged) -> None:
-        self._cluster = cluster
+    def __init__(self, store: MetadataStore, name: str, offered: set[Permission], before: _Exchanged) -> None:
+        self._store = store
         self._name = name
         self._offered = offered
         self._exchanged = set(before.permissions)
@@ -105,9 +104,7 @@ class IncomingPermissions:
         self._left_out: set[Permission] = set()
 
     @classmethod
-    async def survey(
-        cls, cluster: ClusterServices, origin: MigrationOrigin, name: str, document: Json
-    ) -> "IncomingPermissions":
+    async def read(cls, cluster: ClusterServices, origin: MigrationOrigin, name: str, document: Json) -> Self:
         scope, here = Scope.parse(origin.scope), Scope(name)
         topics = [topic for topic in await all_topics(cluster.store, paths.TOPIC_LOCATIONS) if topic in here]
         locations = {
@@ -117,14 +114,14 @@ class IncomingPermissions:
         }
         found = await cluster.store.get(path := f"{paths.EXCHANGED_PERMISSIONS}/{name}")
         before = _decode(path, found) or _Exchanged([], is_complete=not any(locations.values()))
-        arrival = cls(cluster, name, held_in(document, scope), before)
-        arrival._returning = {
+        incoming = cls(cluster.store, name, held_in(document, scope), before)
+        incoming._returning = {
             str(topic)
             for topic, it in locations.items()
             if it and topic in scope and (it.placement, it.remote.id) == (Placement.AWAY, origin.remote.id)
         }
-        arrival._serves_others = not arrival._returning or bool(await inventory.served_in(cluster, here))
-        return arrival
+        incoming._serves_others = not incoming._returning or bool(await inventory.served_in(cluster, here))
+        return incoming
 
     def joined_with(self, present: Json | None) -> set[Permission]:
         """For a tenant or namespace that keeps its own. What was revoked at the source ends here too, if it would
@@ -149,7 +146,7 @@ class IncomingPermissions:
             after = _Exchanged(sorted({*self._offered, *(before.permissions if before else ())}), is_complete)
             return None if after == before else records.encode(after)
 
-        await self._cluster.store.update(path := f"{paths.EXCHANGED_PERMISSIONS}/{self._name}", change)
+        await self._store.update(path := f"{paths.EXCHANGED_PERMISSIONS}/{self._name}", change)
         if roles := sorted({each.role[:100] for each in self._left_out}):
             log.warning(
                 "a migration leaves out permissions of %s that were revoked here, for these roles: %s",

@@ -16,7 +16,8 @@ from turnout.model.migration import MigrationMode, Scope
 from turnout.model.replication_clusters import REPLICATION
 from turnout.moves.migration import inventory, quorum_check, replication_peers, rpc, security_check
 from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
-from turnout.moves.migration.source.owner import CENSUS
+from turnout.moves.migration.security_check import SecurityProfile
+from turnout.moves.migration.source.owner import SCOPE_STATS
 from turnout.moves.migration.state import Migration, MigrationPhase
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.moves.migration.target.receiver import defaults_of
@@ -45,6 +46,8 @@ class PlannedTopic(msgspec.Struct, rename="camel"):
 
 
 class MigrationPlan(msgspec.Struct, rename="camel"):
+    """The answer to a dry run. A migration starts only if `blockers` is empty."""
+
     mode: MigrationMode
     scope: str
     target: str | None = None
@@ -67,11 +70,13 @@ def check_admin_url(url: str) -> str:
 
 
 class MigrationPlanner:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
+    """Measures a scope on blue, asks green to describe itself, and compares the two. A start and a dry run share it."""
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, cluster_rpc: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._calls = calls
-        self._peers = peers
+        self._broker_rpc = broker_rpc
+        self._cluster_rpc = cluster_rpc
         self._incoming = IncomingMigrations(broker.cluster.store)
 
     async def plan(self, draft: Migration) -> tuple[MigrationPlan, Migration]:
@@ -90,19 +95,15 @@ class MigrationPlanner:
         except StorageWithheld as error:
             plan.blockers.append(str(error))
             return plan, draft
+        url, describe = draft.target.admin_url, rpc.DescribeTarget(scope.text, storages, undoes=draft.undoes)
         try:
-            green = await self._peers.ask(
-                draft.target.admin_url,
-                rpc.SURVEY,
-                rpc.DescribeTarget(scope.text, storages, undoes=draft.undoes),
-            )
+            green = await self._cluster_rpc.ask(url, rpc.DESCRIBE_TARGET, describe)
         except TurnoutError as error:
             kind = "is not a Turnout cluster" if isinstance(error, NotFound) else "cannot be used"
-            plan.blockers.append(f"the target at {draft.target.admin_url} {kind}: {error}")
+            plan.blockers.append(f"the target at {url} {kind}: {error}")
             return plan, draft
-        given = {
-            key: url for key in ("admin_url", "service_url", "service_url_tls") if (url := getattr(draft.target, key))
-        }
+        keys = ("admin_url", "service_url", "service_url_tls")
+        given = {key: value for key in keys if (value := getattr(draft.target, key))}
         migration = draft.to(
             draft.phase,
             source=await inventory.own_description(self._broker),
@@ -113,37 +114,37 @@ class MigrationPlanner:
         )
         plan.target = green.remote.name
         if migration.source.id == migration.target.id:
-            plan.blockers.append(f"{draft.target.admin_url} is this very cluster")
+            plan.blockers.append(f"{url} is this very cluster")
             return plan, migration
         plan.blockers += [f"on the target, {reason}" for reason in green.busy]
         if not (green.generation or draft.undoes):  # The first release does not say, and would drop such a backlog.
             plan.blockers += [
                 f"on the target, migration {each.id} of {Scope(each.scope or '')} is in DRAIN. Wait for it"
-                for each in await self._peers.migrations_of(draft.target.admin_url)
+                for each in await self._cluster_rpc.migrations_of(url)
                 if each.phase == MigrationPhase.DRAIN and scope.overlaps(Scope(each.scope or "")) and not green.busy
             ]
         plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
-        plan.blockers += _few([f"{topic} is on the target already" for topic in topics if str(topic) in green.topics])
-        plan.blockers += security_check.blockers(
-            security_check.SecurityProfile.of(self._cluster.settings), green.protection
+        plan.blockers += _truncated(
+            [f"{topic} is on the target already" for topic in topics if str(topic) in green.topics]
         )
-        plan.blockers += await self._client_route(migration, topics)
-        url = draft.target.admin_url
-        plan.blockers += await quorum_check.blockers(self._cluster, self._peers, url, scope, namespaces, topics, green)
-        plan.blockers += await replication_peers.blockers(self._cluster, self._peers, migration, namespaces)
+        plan.blockers += security_check.blockers(SecurityProfile.of(self._cluster.settings), green.security)
+        plan.blockers += await self._client_route(migration)
+        quorums = await quorum_check.required_by(self._cluster.policies, scope, namespaces, topics, green)
+        plan.blockers += await quorum_check.blockers(self._cluster_rpc, url, quorums)
+        plan.blockers += await replication_peers.blockers(self._cluster, self._cluster_rpc, migration, namespaces)
         by_namespace = defaultdict[NamespaceName, list[TopicName]](list)
         for topic in topics:
             by_namespace[topic.namespace].append(topic)
         for name, policies in namespaces.items():
-            own = by_namespace[name]
-            plan.blockers += await self._policy_conflicts(migration, str(name), policies, own, green)
+            plan.blockers += await self._policy_conflicts(migration, str(name), policies, by_namespace[name], green)
         return plan, migration
 
     async def _measure(self, plan: MigrationPlan, scope: Scope, topics: list[TopicName]) -> set[str]:
         """Returns the storage clusters that hold them."""
-        censuses = await for_each(await self._broker.membership.live(), lambda b: self._calls.to(b, CENSUS, scope.text))
-        backlogs = {name: count for census in censuses for name, count in census.backlogs.items()}
-        sizes, held = {name: size for census in censuses for name, size in census.sizes.items()}, set[str]()
+        brokers = await self._broker.membership.live()
+        reports = await for_each(brokers, lambda broker: self._broker_rpc.to(broker, SCOPE_STATS, scope.text))
+        backlogs = {name: count for stats in reports for name, count in stats.backlogs.items()}
+        sizes, held = {name: size for stats in reports for name, size in stats.sizes.items()}, set[str]()
         unserved: dict[TopicName, str] = {}
 
         async def measure(topic: TopicName) -> PlannedTopic:
@@ -161,21 +162,19 @@ class MigrationPlanner:
                         f"{name} has a ledger that failed a read. Run `bookie-clusters retry`, or skip it"
                     )
                 planned.bytes += sizes.get(str(name), sum(each.size_bytes for each in references))
-                planned.backlog += (
-                    backlogs[str(name)]
-                    if str(name) in backlogs
-                    else await stored_backlog(self._cluster.ledger_services, name)
-                )
+                if (backlog := backlogs.get(str(name))) is None:
+                    backlog = await stored_backlog(self._cluster.ledger_services, name)
+                planned.backlog += backlog
             return planned
 
         plan.topics = await for_each(topics, measure)
         plan.bytes, plan.backlog = sum(each.bytes for each in plan.topics), sum(each.backlog for each in plan.topics)
-        plan.blockers += _few([unserved[topic] for topic in topics if topic in unserved])
-        old = [client for census in censuses for client in census.old_clients]
-        plan.blockers += _few([f"{client} is too old to follow a migration. Upgrade it" for client in old])
+        plan.blockers += _truncated([unserved[topic] for topic in topics if topic in unserved])
+        old = [client for stats in reports for client in stats.old_clients]
+        plan.blockers += _truncated([f"{client} is too old to follow a migration. Upgrade it" for client in old])
         return held
 
-    async def _client_route(self, migration: Migration, topics: list[TopicName]) -> list[str]:
+    async def _client_route(self, migration: Migration) -> list[str]:
         source, target = migration.source, migration.target
         cure = f"Set it with `clusters update {target.name} --broker-url` there"
         if source.service_url_tls and not target.service_url_tls:
@@ -196,11 +195,8 @@ class MigrationPlanner:
             return [f"{namespace} is replicated to {name!r}, which would then replicate to itself. Remove it first"]
         keeps_own = Scope(migration.scope).topic or any(f"://{namespace}/" in topic for topic in green.topics)
         inherited = {k: v for k, v in green.namespaces.get(namespace, {}).items() if v is not None} if keeps_own else {}
-        here, there, differing = (
-            defaults_of(self._broker),
-            _OF_FIRST_RELEASE | green.defaults | inherited,
-            defaultdict[str, list[TopicName]](list),
-        )
+        here, there = defaults_of(self._cluster.settings), _OF_FIRST_RELEASE | green.defaults | inherited
+        differing = defaultdict[str, list[TopicName]](list)
         # Only a namespace has this policy, so a topic cannot take it along.
         is_required = bool(policies.get(_ENCRYPTION) or here[_ENCRYPTION])
         kept = inherited if keeps_own and namespace in green.namespaces else policies
@@ -223,6 +219,6 @@ class MigrationPlanner:
         ]
 
 
-def _few(blockers: list[str]) -> list[str]:
+def _truncated(blockers: list[str]) -> list[str]:
     more = [f"and {len(blockers) - _MAX_LISTED} more of that kind"] if len(blockers) > _MAX_LISTED else []
     return blockers[:_MAX_LISTED] + more

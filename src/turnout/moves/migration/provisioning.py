@@ -51,18 +51,18 @@ async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str)
 async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
     """In one commit for each namespace, by which its replicators hand their backlog to the new name."""
     scope, old, new = Scope.parse(request.scope), request.old, check_name("cluster", request.new)
-    directory, store = cluster.resources, cluster.stores.configuration
+    resources, store = cluster.resources, cluster.stores.configuration
     namespaces = await inventory.namespaces_in(cluster, scope)
     try:
-        await directory.create_cluster(new, request.record)
+        await resources.create_cluster(new, request.record)
     except Conflict:
         if old == new and not scope.text:
-            await directory.update_cluster(new, request.record)
+            await resources.update_cluster(new, request.record)
     if old == new:
         return
     tenants = sorted({name.tenant for name in namespaces})
     for tenant in tenants:
-        if old in (await directory.tenant(tenant)).get(_CLUSTERS, ()):
+        if old in (await resources.tenant(tenant)).get(_CLUSTERS, ()):
             await _merge(cluster, f"{paths.TENANTS}/{tenant}", {_CLUSTERS: [new]})
     for name in namespaces:
         while not await _rename_in(cluster, name, old, new):
@@ -98,35 +98,35 @@ async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin
         return
     # A tenant that names an unknown cluster could not be updated.
     allowed = {*record.get(_CLUSTERS, ())}.intersection(await cluster.resources.clusters()) - {origin.remote.name}
-    arrival = await IncomingPermissions.survey(cluster, origin, name, record)
+    incoming = await IncomingPermissions.read(cluster, origin, name, record)
 
     def change(stored: Record) -> bytes:
         present = decode_document(path, stored).value
-        admins = arrival.joined_with(None if stored.version == ABSENT else present)
+        admins = incoming.joined_with(None if stored.version == ABSENT else present)
         united = _united(present, record | {_CLUSTERS: sorted(allowed | {local})})
         return records.encode(united | {permissions.ADMINS: sorted(each.role for each in admins)})
 
     await cluster.stores.configuration.update(path, change)
-    await arrival.record()
+    await incoming.record()
 
 
 async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record: Json, origin: MigrationOrigin) -> None:
     """Blue's policies replace green's only where they would govern no topic that green has already."""
-    path, arrival = paths.namespace(name), await IncomingPermissions.survey(cluster, origin, str(name), record)
+    path, incoming = paths.namespace(name), await IncomingPermissions.read(cluster, origin, str(name), record)
     keeps_own = bool(Scope.parse(origin.scope).topic or await inventory.served_in(cluster, Scope(str(name))))
 
     def change(stored: Record) -> bytes:
         present = None if stored.version == ABSENT else decode_document(path, stored).value
         if present is not None and keeps_own:
-            kept, granted = present, arrival.joined_with(present)
+            kept, granted = present, incoming.joined_with(present)
         else:
-            kept, granted = record | {"bundles": (present or record).get("bundles")}, arrival.in_place_of(present)
+            kept, granted = record | {"bundles": (present or record).get("bundles")}, incoming.in_place_of(present)
         if granted or kept.get(grants.KEY):
             kept = kept | {grants.KEY: (kept.get(grants.KEY) or {}) | permissions.as_grants(granted)}
         return records.merge(b"", kept)
 
     await cluster.stores.configuration.update(path, change)
-    await arrival.record()
+    await incoming.record()
 
 
 async def _merge(cluster: ClusterServices, path: str, record: Json) -> None:

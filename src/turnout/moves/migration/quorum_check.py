@@ -1,19 +1,18 @@
 """Whether green's storage can meet the quorums that a scope's ledgers would have there."""
 
-from collections.abc import Mapping, Sequence
 from typing import Final
 
 import msgspec
 
-from turnout.broker.broker import Broker
 from turnout.broker.rpc import RpcMethod
+from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.services import ClusterServices
 from turnout.errors import TurnoutError
 from turnout.model.migration import Scope
 from turnout.model.policy_table import Persistence
-from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription, is_unknown_call
+from turnout.moves.migration.rpc import ClusterRpc, Json, Namespaces, TargetDescription, is_unknown_call
 from turnout.moves.switch.participant import BROKERS_DEFAULT
-from turnout.protocol.names import NamespaceName, TopicName
+from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Quorum, TooFewBookies
 from turnout.storage.probe import probe
@@ -26,19 +25,13 @@ class RequiredQuorum(msgspec.Struct, frozen=True):
     set_by: str
 
 
-CHECK: Final = RpcMethod("check-quorums", list[RequiredQuorum], list[str])
+CHECK_QUORUMS: Final = RpcMethod("check-quorums", list[RequiredQuorum], list[str])
 """Answers with those that cannot be met. Green adds its brokers' default, which schemas always take."""
 
 
-async def blockers(
-    cluster: ClusterServices,
-    peers: ClusterRpc,
-    admin_url: str,
-    scope: Scope,
-    namespaces: Mapping[NamespaceName, Json],
-    topics: Sequence[TopicName],
-    green: TargetDescription,
-) -> list[str]:
+async def required_by(
+    policy_store: PolicyStore, scope: Scope, namespaces: Namespaces, topics: list[TopicName], green: TargetDescription
+) -> list[RequiredQuorum]:
     """A topic takes along its own policy and its namespace's. With neither, it may inherit one from green's."""
     demands: dict[Quorum, RequiredQuorum] = {}
 
@@ -50,21 +43,25 @@ async def blockers(
             demands.setdefault(quorum, RequiredQuorum(quorum, f"the persistence policy of {owner}"))
         return True
 
-    own = zip(topics, await for_each(topics, cluster.policies.fresh_of_topic), strict=True)
+    own = zip(topics, await for_each(topics, policy_store.fresh_of_topic), strict=True)
     has_own = [add(policies, str(topic)) for topic, policies in own]
     for name, policies in namespaces.items() if not (scope.topic and all(has_own)) else ():
         keeps_own = scope.topic or any(f"://{name}/" in topic for topic in green.topics)
         if not add(policies, str(name)) and keeps_own:
             add(green.namespaces.get(str(name), {}), f"{name} on the target")
+    return list(demands.values())
+
+
+async def blockers(cluster_rpc: ClusterRpc, admin_url: str, demands: list[RequiredQuorum]) -> list[str]:
     try:
-        return await peers.ask(admin_url, CHECK, list(demands.values()))
+        return await cluster_rpc.ask(admin_url, CHECK_QUORUMS, demands)
     except TurnoutError as error:
         return [] if is_unknown_call(error) else [f"the target cannot check its storage: {error}"]
 
 
-async def unmet(broker: Broker, demands: list[RequiredQuorum]) -> list[str]:
-    cluster, problems = broker.cluster, []
-    active = (await cluster.storage.epoch()).value.active
+async def unmet(cluster: ClusterServices, demands: list[RequiredQuorum]) -> list[str]:
+    """Green's answer."""
+    active, problems = await cluster.storage.active(), []
     storage = await cluster.storage.router.get(active)
     demands = [RequiredQuorum(cluster.ledgers.quorum, BROKERS_DEFAULT), *demands]
     for demand in sorted(demands, key=lambda each: -each.quorum.ensemble):

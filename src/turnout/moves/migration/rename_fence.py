@@ -17,6 +17,8 @@ class SeenRename(msgspec.Struct, frozen=True):
 
 
 class SeenRenames(records.TurnoutRecord, frozen=True):
+    """The highest generation that a rename has brought, for each scope and pair of clusters."""
+
     seen: tuple[SeenRename, ...] = ()
 
 

@@ -13,9 +13,8 @@ from turnout.cluster.services import ClusterServices
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.model.migration import Scope
 from turnout.model.replication_clusters import ReplicationClusters
-from turnout.moves.migration.rpc import ClusterRpc, Json, is_unknown_call
+from turnout.moves.migration.rpc import ClusterRpc, Json, Namespaces, is_unknown_call
 from turnout.moves.migration.state import Migration
-from turnout.protocol.names import NamespaceName
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ _LOGIN: Final = (
 _UNKNOWN: Final = "the target has no record of that cluster"
 _TIMEOUT_S: Final = 30.0
 
-CHECK: Final = RpcMethod("check-logins", list[str], dict[str, str])
+CHECK_LOGINS: Final = RpcMethod("check-logins", list[str], dict[str, str])
 """Answers with why green could not log in to each of these clusters, if it could not."""
 
 
@@ -44,24 +43,25 @@ def public_part(record: Json) -> Json:
     return {key: record[key] for key in _PUBLIC if key in record}
 
 
-async def replicated_to(cluster: ClusterServices, scope: Scope, namespaces: Mapping[NamespaceName, Json]) -> set[str]:
+async def replicated_to(cluster: ClusterServices, namespaces: Namespaces, scope: Scope | None = None) -> set[str]:
+    """The other clusters that these namespaces and their topics replicate to. With a scope, only its topics count."""
     local, found = cluster.settings.cluster_name, set[str]()
     for name, policies in namespaces.items():
         found |= ReplicationClusters.of(local, policies).remotes
         for topic in await cluster.policies.topics_with_own(name):
-            if topic in scope:
+            if scope is None or topic in scope:
                 found |= ReplicationClusters.of(local, policies, await cluster.policies.fresh_of_topic(topic)).remotes
     return found
 
 
 async def to_send(
-    cluster: ClusterServices, scope: Scope, tenants: Mapping[str, Json], namespaces: Mapping[NamespaceName, Json]
+    cluster: ClusterServices, scope: Scope, tenants: Mapping[str, Json], namespaces: Namespaces
 ) -> dict[str, Json]:
     """Those that its topics replicate to, and those that a tenant which moves whole is allowed on.
 
     A record with a login stays behind altogether: without it, green would seem ready to replicate there.
     """
-    names = await replicated_to(cluster, scope, namespaces)
+    names = await replicated_to(cluster, namespaces, scope)
     for tenant, record in tenants.items():
         names.update(record.get("allowedClusters") or () if scope.covers(Scope(tenant)) else ())
     found = await _records(cluster, names - {cluster.settings.cluster_name})
@@ -78,15 +78,15 @@ async def take(cluster: ClusterServices, given: Mapping[str, Json]) -> None:
 
 
 async def blockers(
-    cluster: ClusterServices, peers: ClusterRpc, migration: Migration, namespaces: Mapping[NamespaceName, Json]
+    cluster: ClusterServices, cluster_rpc: ClusterRpc, migration: Migration, namespaces: Namespaces
 ) -> list[str]:
     if migration.shares_configuration:
         return []
-    names = await replicated_to(cluster, Scope(migration.scope), namespaces) - {migration.target.name}
+    names = await replicated_to(cluster, namespaces, Scope(migration.scope)) - {migration.target.name}
     if not (guarded := [name for name, record in (await _records(cluster, names)).items() if has_login(record)]):
         return []
     try:
-        problems = await _ask(cluster, peers, migration.target.admin_url, guarded)
+        problems = await _ask(cluster, cluster_rpc, migration.target.admin_url, guarded)
     except TurnoutError as error:
         return [f"the target cannot say whether it has a login for {', '.join(map(repr, guarded))}: {error}"]
     return [
@@ -111,9 +111,9 @@ async def missing_logins(broker: Broker, names: list[str]) -> dict[str, str]:
     return problems
 
 
-async def _ask(cluster: ClusterServices, peers: ClusterRpc, admin_url: str, names: list[str]) -> dict[str, str]:
+async def _ask(cluster: ClusterServices, cluster_rpc: ClusterRpc, admin_url: str, names: list[str]) -> dict[str, str]:
     try:
-        return await peers.ask(admin_url, CHECK, names)
+        return await cluster_rpc.ask(admin_url, CHECK_LOGINS, names)
     except TurnoutError as error:
         if not is_unknown_call(error):
             raise

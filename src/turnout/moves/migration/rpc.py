@@ -1,10 +1,11 @@
-"""The calls that blue and green make to each other and to other regions. Every call is safe to repeat.
+"""The calls that blue and green make to each other and to other regions, and `ClusterRpc`, which carries them.
 
-They come in by a superuser's route, and only those that are named here are served.
+The requests come first, then the methods, then the transport. The names of methods and fields are sent between
+releases, so they keep their spelling. Every call is safe to repeat.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Final
+from typing import Any, Final, Self
 from urllib.parse import urlencode
 
 import msgspec
@@ -13,23 +14,33 @@ from msgspec import Struct
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import Answer, BrokerRpc, Request, RpcMethod
 from turnout.client.credentials import Credentials
-from turnout.client.http import HttpClient, HttpRefused
+from turnout.client.http import HttpRefused
 from turnout.cluster.migration_registry import ScopeRedirect
 from turnout.errors import BadRequest, NotAllowed, TurnoutError, Unavailable
 from turnout.log.export import LogSnapshot
 from turnout.model.migration import MigrationMode, RemoteCluster
 from turnout.moves.migration.security_check import SecurityProfile
-from turnout.moves.migration.state import AT_REST, MigrationPhase, driver_of
-from turnout.protocol.names import TopicName
+from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, driver_of
+from turnout.protocol.names import NamespaceName, TopicName
 from turnout.schemas.registry import RegisteredSchema
 from turnout.topics.client import Redirect
 from turnout.topics.handover_state import Handover
 
 Json = dict[str, Any]
+Namespaces = dict[NamespaceName, Json]
+"""Each with its policies."""
+Reservations = dict[str, int | str]
+"""By topic, the generation that its migration takes, or why it cannot be reserved."""
 NOTHING: Final = type(None)
+
+ROUTE: Final = "/admin/v2/migrations/internal/v1"
+MAX_HOPS: Final = 6
+"""How often a request is passed on. Between a commit and its adoption, each cluster points at the other."""
 
 
 class MigrationOrigin(Struct, frozen=True):
+    """Which migration a call belongs to, and which cluster it comes from."""
+
     migration: str
     mode: MigrationMode
     scope: str
@@ -42,6 +53,11 @@ class MigrationOrigin(Struct, frozen=True):
     """
     generation: int = 0
     undoes: str = ""
+
+    @classmethod
+    def of(cls, migration: Migration) -> Self:
+        """With no version, which suits only a call that changes nothing."""
+        return cls(migration.id, migration.mode, migration.scope, migration.source, migration.shares_configuration)
 
 
 class SourceStorage(Struct, frozen=True):
@@ -66,7 +82,7 @@ class TargetDescription(Struct, frozen=True):
     defaults: Json
     namespaces: dict[str, Json]
     problems: list[str]
-    protection: SecurityProfile
+    security: SecurityProfile = msgspec.field(name="protection")
     generation: int = 0
     """The highest of any migration that it has taken part in."""
     busy: list[str] = []
@@ -74,11 +90,13 @@ class TargetDescription(Struct, frozen=True):
 
 
 class Provision(Struct, frozen=True):
+    """Blue's records of the clusters, tenants and namespaces that the scope needs on green."""
+
     origin: MigrationOrigin
     clusters: dict[str, Json]
     tenants: dict[str, Json]
     namespaces: dict[str, Json]
-    homes_elsewhere: list[str] = []
+    redirected_scopes: list[str] = msgspec.field(default_factory=list, name="homes_elsewhere")
     """Narrower scopes that have left blue before, and are no part of this migration."""
     target: RemoteCluster | None = None
 
@@ -90,26 +108,30 @@ class FinishMigration(Struct, frozen=True):
 
 
 class PinTopic(Struct, frozen=True):
+    """Asks the cluster where a new topic belongs to record it as its own, before a client is sent there."""
+
     topic: str
     migration: str
     source: RemoteCluster
     hops: int = 0
 
 
-class Tombstones(Struct, frozen=True):
+class CopyTombstones(Struct, frozen=True):
     """Topics of the scope that earlier migrations took to other clusters. The answer names those that green has too."""
 
     origin: MigrationOrigin
-    homes: dict[str, ScopeRedirect]
+    redirects: dict[str, ScopeRedirect] = msgspec.field(name="homes")
 
 
 class ReserveTopics(Struct, frozen=True):
     origin: MigrationOrigin
     generations: dict[str, int]
-    """By topic, the one that blue has. The answer is the one that this migration takes."""
+    """By topic, the one that blue has."""
 
 
 class SyncTopic(Struct, frozen=True):
+    """What a topic's partitions share: its partitioned record, policies and schemas. It makes the topic ARRIVING."""
+
     topic: str
     generation: int
     partitioned: Json | None
@@ -122,6 +144,8 @@ class SyncTopic(Struct, frozen=True):
 
 
 class PrepareTopic(Struct, frozen=True):
+    """Asks a partition's owner on green to do all that can fail or take long, before blue commits."""
+
     topic: str
     source_name: str
     last_ledger_id: int
@@ -131,6 +155,8 @@ class PrepareTopic(Struct, frozen=True):
 
 
 class AdoptTopic(Struct, frozen=True):
+    """Gives a partition's owner on green the log that blue has committed. In a drain, that is an empty successor."""
+
     topic: str
     generation: int
     last_ledger_id: int
@@ -144,6 +170,8 @@ class AdoptTopic(Struct, frozen=True):
 
 
 class RecallConsumers(Struct, frozen=True):
+    """Asks green to send a subscription's consumer back to the drained log."""
+
     topic: str
     generation: int
     subscription: str
@@ -152,12 +180,16 @@ class RecallConsumers(Struct, frozen=True):
 
 
 class Evacuate(Struct, frozen=True):
+    """Asks green to copy the scope's ledgers off the storage clusters with these identities."""
+
     scope: str
     identities: list[str]
     origin: MigrationOrigin | None = None
 
 
 class RenameCluster(Struct, frozen=True):
+    """Asks a region to put green in blue's place in its lists of clusters. `record` is green's cluster record."""
+
     scope: str
     old: str
     new: str
@@ -182,36 +214,34 @@ class CountPartitions(Struct, frozen=True):
     hops: int
 
 
-SURVEY: Final = RpcMethod("survey", DescribeTarget, TargetDescription, timeout_s=30)
+DESCRIBE_TARGET: Final = RpcMethod("survey", DescribeTarget, TargetDescription, timeout_s=30)
 PROVISION: Final = RpcMethod("provision", Provision, NOTHING)
-RESERVE: Final = RpcMethod("reserve", ReserveTopics, dict[str, int | str])
-"""A text in place of a generation says why not."""
-CALL_OFF: Final = RpcMethod("call-off", MigrationOrigin, list[str])
-"""Answers with the topics in the scope that green serves."""
-FINISH: Final = RpcMethod("finish-migration", FinishMigration, NOTHING)
+RESERVE_TOPICS: Final = RpcMethod("reserve", ReserveTopics, Reservations)
+CANCEL: Final = RpcMethod("call-off", MigrationOrigin, list[str])
+"""Drops the migration's reservations. Answers with the topics in the scope that green serves."""
+FINISH_MIGRATION: Final = RpcMethod("finish-migration", FinishMigration, NOTHING)
 """No more topics will come."""
-TOMBSTONES: Final = RpcMethod("copy-tombstones", Tombstones, list[str])
-PIN: Final = RpcMethod("pin-topic", PinTopic, NOTHING, timeout_s=10)
-MOVED_ON: Final = RpcMethod("list-moved-on", MigrationOrigin, dict[str, str], timeout_s=10)
+COPY_TOMBSTONES: Final = RpcMethod("copy-tombstones", CopyTombstones, list[str])
+PIN_TOPIC: Final = RpcMethod("pin-topic", PinTopic, NOTHING, timeout_s=10)
+LIST_MIGRATED_ONWARD: Final = RpcMethod("list-moved-on", MigrationOrigin, dict[str, str], timeout_s=10)
 """Answers with the topics in the scope that have left green for a third cluster, and where each went."""
-RECALL: Final = RpcMethod("recall-consumers", RecallConsumers, NOTHING, timeout_s=30)
-SYNC: Final = RpcMethod("sync-topic", SyncTopic, NOTHING)
-READY: Final = RpcMethod("ready-topic", PrepareTopic, NOTHING, timeout_s=30)
-ARRIVE: Final = RpcMethod("arrive", AdoptTopic, Redirect, timeout_s=20)
-SETTLE: Final = RpcMethod("settle", tuple[str, int], NOTHING)
+RECALL_CONSUMERS: Final = RpcMethod("recall-consumers", RecallConsumers, NOTHING, timeout_s=30)
+SYNC_TOPIC: Final = RpcMethod("sync-topic", SyncTopic, NOTHING)
+PREPARE_TOPIC: Final = RpcMethod("ready-topic", PrepareTopic, NOTHING, timeout_s=30)
+ADOPT_TOPIC: Final = RpcMethod("arrive", AdoptTopic, Redirect, timeout_s=20)
+"""Answers with the broker of green to which the partition's clients are to go."""
+COMPLETE_TOPIC: Final = RpcMethod("settle", tuple[str, int], NOTHING)
+"""Takes a topic and its generation, once every partition has been adopted."""
 EVACUATE: Final = RpcMethod("evacuate-carried", Evacuate, dict[str, str], timeout_s=300)
 """Answers with what each topic that still needs blue's storage waits for."""
-RENAME: Final = RpcMethod("rename-cluster", RenameCluster, NOTHING, timeout_s=30)
-CARRY_BACK: Final = RpcMethod("carry-back", StartRollback, tuple[MigrationPhase, str])
-COUNT: Final = RpcMethod("count-partitions", CountPartitions, int, timeout_s=5)
-MAX_HOPS: Final = 6
-"""Between a commit and its adoption, each cluster points at the other."""
-
-ROUTE: Final = "/admin/v2/migrations/internal/v1"
-_READ_ONLY: Final = frozenset({"count-partitions"})
+RENAME_CLUSTER: Final = RpcMethod("rename-cluster", RenameCluster, NOTHING, timeout_s=30)
+START_ROLLBACK: Final = RpcMethod("carry-back", StartRollback, tuple[MigrationPhase, str])
+"""Starts green's migration back, unless it has begun. Answers with its phase, and with what it waits for."""
+COUNT_PARTITIONS: Final = RpcMethod("count-partitions", CountPartitions, int, timeout_s=5)
+_READ_ONLY: Final = frozenset({COUNT_PARTITIONS.name})
 
 
-class ListedMigration(msgspec.Struct, frozen=True):
+class ListedMigration(Struct, frozen=True):
     id: str
     phase: str
     scope: str | None = None
@@ -223,16 +253,23 @@ def is_unknown_call(error: TurnoutError) -> bool:
 
 
 class ClusterRpc:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: HttpClient) -> None:
+    """Makes and answers calls between clusters, over the admin API and as a superuser.
+
+    Only a call that was registered with `serve` is answered, so another cluster cannot make those that are private to
+    this one's brokers. A call that names a topic is passed on to that topic's owner.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
         self._broker = broker
-        self._calls = calls
-        self._peers = peers
+        self._cluster = broker.cluster
+        self._broker_rpc = broker_rpc
+        self._http = broker.cluster.http
         self._allowed: dict[str, RpcMethod[Any, Any]] = {}
         self._answering: dict[str, str] = {}
         """For a URL with several hosts, the one that answered last."""
 
     def serve(self, call: RpcMethod[Request, Answer], handler: Callable[[Request], Awaitable[Answer]]) -> None:
-        self._calls.serve(call, handler)
+        self._broker_rpc.serve(call, handler)
         self._allowed[call.name] = call
 
     async def ask(
@@ -253,7 +290,7 @@ class ClusterRpc:
 
         async def ask_at(host: str) -> Answer:
             url, body = f"{scheme}://{host}{path}", msgspec.msgpack.encode(request)
-            data = await self._peers.request("POST", url, body, {}, call.timeout_s, credentials=credentials)
+            data = await self._http.request("POST", url, body, {}, call.timeout_s, credentials=credentials)
             self._answering[admin_url] = host
             try:
                 return msgspec.msgpack.decode(data, type=call.answer)
@@ -274,21 +311,20 @@ class ClusterRpc:
         try:
             await self.ask(admin_url, call, request, topic)
         except HttpRefused as error:
-            if error.http_status != NotAllowed.status:
+            if not is_unknown_call(error):
                 raise
 
     async def migrations_of(self, admin_url: str) -> list[ListedMigration]:
         """By the public route, which every release has. The cluster must have answered a call before."""
         url = f"{admin_url.partition('://')[0]}://{self._answering[admin_url]}/admin/v2/migrations"
-        return msgspec.json.decode(await self._peers.request("GET", url, b"", {}), type=list[ListedMigration])
+        return msgspec.json.decode(await self._http.request("GET", url, b"", {}), type=list[ListedMigration])
 
     async def _check_not_held(self) -> None:
         """The other cluster could not tell a copy's calls from those of its original, which may drive the same move."""
-        cluster = self._broker.cluster
-        folder, _ = await cluster.storage.data_folder()
+        folder, _ = await self._cluster.storage.data_folder()
         for name in folder.held_migrations:
-            if (await driver_of(cluster.store, name).read()).value.phase not in AT_REST:
-                active = (await cluster.storage.epoch()).value.active
+            if (await driver_of(self._cluster.store, name).read()).value.phase not in AT_REST:
+                active = await self._cluster.storage.active()
                 raise Unavailable(
                     f"migrations are on hold: {folder.origin}, which may still drive migration {name}. "
                     f"Once the original has stopped for good, run `bookie-clusters hand-over --name {active}`"
@@ -302,4 +338,4 @@ class ClusterRpc:
         except msgspec.DecodeError as error:
             raise BadRequest(f"invalid {name} call: {error}") from None
         broker = await self._broker.lookup(TopicName.parse(topic)) if topic else self._broker.membership.me
-        return msgspec.msgpack.encode(await self._calls.to(broker, call, request))
+        return msgspec.msgpack.encode(await self._broker_rpc.to(broker, call, request))

@@ -10,6 +10,8 @@ from turnout.config.settings import Settings
 
 
 class SecurityProfile(Struct, frozen=True):
+    """The settings that decide which clients a cluster admits. It holds no secret, and is sent between clusters."""
+
     methods: frozenset[str] = frozenset()
     anonymous_role: str = ""
     authorization: bool = False

@@ -2,16 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Any, Final
+from typing import Final
 
 from msgspec.structs import replace
 
-from turnout.broker import peer_lookup as peer_clusters
+from turnout.broker import peer_lookup
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.client.http import HttpClient
 from turnout.cluster import paths
+from turnout.cluster.membership import BrokerInfo
 from turnout.cluster.migration_registry import Placement, ScopeRedirects, TopicMigrationState, state_of
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT, Check, Put, VersionConflict, retry_on_conflict
@@ -23,9 +24,10 @@ from turnout.moves.migration.new_topic_placement import NewTopicPlacement
 from turnout.moves.migration.precheck import MigrationPlan, MigrationPlanner
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.coordinator import MigrationCoordinator
-from turnout.moves.migration.source.owner import CENSUS, MigrationSource
+from turnout.moves.migration.source.owner import SCOPE_STATS, MigrationSource
 from turnout.moves.migration.state import (
     AT_REST,
+    CANCELLABLE,
     MOVING,
     Migration,
     MigrationPhase,
@@ -45,23 +47,30 @@ _POLL_S: Final = 30.0
 
 
 class MigrationService:
-    def __init__(self, broker: Broker, calls: BrokerRpc, http: HttpClient, switch: SwitchService) -> None:
+    """Starts, cancels, rolls back and forces migrations, and makes this broker's parts as blue and as green.
+
+    Any broker takes a request, and writes the migration's record by compare-and-set. The leader runs a
+    `MigrationCoordinator` for each record. A start or a rollback is refused while another migration of an overlapping
+    scope is under way, in either direction.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, switch: SwitchService) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._store = broker.cluster.store
-        self._calls = calls
-        self.peers = peers = ClusterRpc(broker, calls, http)
-        self.departures = MigrationSource(broker, calls, peers)
-        self.new_topics = NewTopicPlacement(broker, peers)
-        self.shared_records = DeletionGuard(broker, peers)
+        self._broker_rpc = broker_rpc
+        self.cluster_rpc = cluster_rpc = ClusterRpc(broker, broker_rpc)
+        self.source = MigrationSource(broker, broker_rpc, cluster_rpc)
+        self.new_topics = NewTopicPlacement(broker, cluster_rpc)
+        self.deletion_guard = DeletionGuard(broker, cluster_rpc)
         self._incoming = IncomingMigrations(self._store)
         self._switch = switch
-        self._host = MigrationTarget(broker, calls, peers)
-        self._planner = MigrationPlanner(broker, calls, peers)
-        peers.serve(rpc.EVACUATE, self._evacuate)
-        peers.serve(rpc.RENAME, self._rename)
-        peers.serve(rpc.CARRY_BACK, self._carry_back)
-        peers.serve(rpc.COUNT, self._count)
+        self._target = MigrationTarget(broker, broker_rpc, cluster_rpc)
+        self._planner = MigrationPlanner(broker, broker_rpc, cluster_rpc)
+        cluster_rpc.serve(rpc.EVACUATE, self._evacuate)
+        cluster_rpc.serve(rpc.RENAME_CLUSTER, self._rename_cluster)
+        cluster_rpc.serve(rpc.START_ROLLBACK, self._start_rollback)
+        cluster_rpc.serve(rpc.COUNT_PARTITIONS, self._count_partitions)
         broker.remote_partition_count = self._remote_partition_count
 
     async def plan(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> MigrationPlan:
@@ -78,9 +87,7 @@ class MigrationService:
 
     async def cancel(self, migration_id: str) -> None:
         async def change(migration: Migration) -> Migration:
-            if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) or (
-                migration.gives_up_target and migration.phase not in AT_REST
-            ):
+            if migration.phase in CANCELLABLE or (migration.gives_up_target and migration.phase not in AT_REST):
                 return migration.to(MigrationPhase.CANCEL)
             if migration.phase is MigrationPhase.ROLLBACK:
                 return migration.to(MigrationPhase.ROLLBACK, is_rollback_cancelled=True)
@@ -101,12 +108,11 @@ class MigrationService:
             if reasons := await self._incoming.overlapping(migration.scope, besides=migration.id):
                 raise Conflict(f"cannot roll back: {reasons[0]}")
             await self._check_target_can_give_back(migration)
+            is_partly_moved = migration.phase in MOVING or migration.is_unfinished
             return migration.to(
                 MigrationPhase.ROLLBACK,
                 rollbacks=migration.rollbacks + 1,
-                rolled_back_from=MigrationPhase.CANCEL
-                if migration.phase in MOVING or migration.is_unfinished
-                else migration.phase,
+                rolled_back_from=MigrationPhase.CANCEL if is_partly_moved else migration.phase,
                 is_rollback_cancelled=False,
                 is_unfinished=False,
                 remark=None,
@@ -141,35 +147,29 @@ class MigrationService:
 
     async def progress(self, migration: Migration) -> MigrationProgress:
         found = await self._store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration.id}")
-        return (
-            records.decode(found.value, MigrationProgress, path)
-            if found.value and migration.phase not in AT_REST
-            else MigrationProgress()
-        )
+        is_current = found.value and migration.phase not in AT_REST
+        return records.decode(found.value, MigrationProgress, path) if is_current else MigrationProgress()
 
     async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
         states = {}
         for topic, (found, _) in (await inventory.topics_in(self._cluster, Scope(migration.scope))).items():
+            is_here = not found or found.placement is Placement.HERE
             if found and (found.placement, found.migration) == (Placement.AWAY, migration.id):
                 states[topic] = "moved" if state_of(found) is TopicMigrationState.MIGRATED else "moving"
             elif found and found.migration.startswith(f"{migration.id}-back"):
                 states[topic] = "back" if found.placement is Placement.HERE else "returning"
             elif found and found.placement is Placement.EXPECTED and migration.takes(topic):
                 states[topic] = "never arrived" if migration.phase not in MOVING else "pending"
-            elif (
-                migration.takes(topic)
-                and (not found or found.placement is Placement.HERE)
-                and migration.phase is not MigrationPhase.DONE
-            ):
-                states[topic] = (
-                    "pending" if migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE) else "stayed"
-                )
+            elif is_here and migration.takes(topic) and migration.phase is not MigrationPhase.DONE:
+                states[topic] = "pending" if migration.phase in CANCELLABLE else "stayed"
         return states
 
     async def late_clients(self, migration: Migration) -> int:
-        async def count(broker: Any) -> int:
+        async def count(broker: BrokerInfo) -> int:
             with suppress(Unavailable):
-                return (await self._calls.to(broker, CENSUS, migration.scope)).late_clients.get(migration.id, 0)
+                return (await self._broker_rpc.to(broker, SCOPE_STATS, migration.scope)).late_clients.get(
+                    migration.id, 0
+                )
             return 0
 
         return sum(await for_each(await self._broker.membership.live(), count))
@@ -177,15 +177,16 @@ class MigrationService:
     async def lead(self) -> None:
         """A duty of the leader."""
         drivers, driven = Tasks(), set[str]()
+        coordinator_of = partial(
+            MigrationCoordinator, self._broker, self._broker_rpc, self.cluster_rpc, self.new_topics
+        )
         try:
             with self._store.watching(paths.MIGRATIONS) as changed:
                 while True:
                     with suppress(TurnoutError):
                         for name in sorted(set(await self._store.children(paths.MIGRATIONS)) - driven):
                             driven.add(name)
-                            drivers.spawn(
-                                MigrationCoordinator(self._broker, self._calls, self.peers, self.new_topics, name).run()
-                            )
+                            drivers.spawn(coordinator_of(name).run())
                     await wait_for_event(changed, _POLL_S)
         finally:
             await drivers.stop()
@@ -219,13 +220,11 @@ class MigrationService:
 
     async def _check_target_can_give_back(self, migration: Migration) -> None:
         """If green does not answer now, the rollback waits for it, and says at its end what did not come back."""
-        origin = rpc.MigrationOrigin(
-            migration.id, migration.mode, migration.scope, migration.source, migration.shares_configuration
-        )
+        url, origin = migration.target.admin_url, rpc.MigrationOrigin.of(migration)
         try:
-            moved_on = await self.peers.ask(migration.target.admin_url, rpc.MOVED_ON, origin)
-            survey = rpc.DescribeTarget(migration.scope, [], undoes=migration.id)
-            busy = (await self.peers.ask(migration.target.admin_url, rpc.SURVEY, survey)).busy
+            moved_on = await self.cluster_rpc.ask(url, rpc.LIST_MIGRATED_ONWARD, origin)
+            describe = rpc.DescribeTarget(migration.scope, [], undoes=migration.id)
+            busy = (await self.cluster_rpc.ask(url, rpc.DESCRIBE_TARGET, describe)).busy
         except TurnoutError:
             return
         states = await self.topic_states(migration) if moved_on else {}
@@ -238,17 +237,15 @@ class MigrationService:
     async def _evacuate(self, request: rpc.Evacuate) -> dict[str, str]:
         if request.origin:
             await self._incoming.admit(request.origin, brings_topics=False)
-        return await source_storage.evacuate(self._broker, self._calls, self._switch, request)
+        return await source_storage.evacuate(self._broker, self._broker_rpc, self._switch, request)
 
-    async def _carry_back(self, request: rpc.StartRollback) -> tuple[MigrationPhase, str]:
+    async def _start_rollback(self, request: rpc.StartRollback) -> tuple[MigrationPhase, str]:
         guards = await self._incoming.admit(request.origin, brings_topics=False) if request.origin else []
         if request.id not in await self._store.children(paths.MIGRATIONS):
-            scope = Scope.parse(request.scope)
+            cluster, scope = self._cluster, Scope.parse(request.scope)
             if request.is_cancelled:
                 return MigrationPhase.CANCELLED, ""
-            if not (
-                await inventory.topics_in(self._cluster, scope) or await inventory.namespaces_in(self._cluster, scope)
-            ):
+            if not (await inventory.topics_in(cluster, scope) or await inventory.namespaces_in(cluster, scope)):
                 return MigrationPhase.DONE, ""  # Nothing of the scope ever came here.
             undoes = request.origin.migration if request.origin else request.id.removesuffix("-back")
             draft = Migration(
@@ -260,14 +257,14 @@ class MigrationService:
         if known - migration.forced_clusters:
             with suppress(Conflict):
                 await self.force(request.id, set(known), set())
-        if request.is_cancelled and migration.phase in (MigrationPhase.PREPARE, MigrationPhase.MOVE):
+        if request.is_cancelled and migration.phase in CANCELLABLE:
             with suppress(Conflict):
                 await self.cancel(request.id)
         progress = await self.progress(migration)
         example = [f", such as {topic}: {reasons[0]}" for topic, reasons in islice(progress.topics.items(), 1)]
         return migration.phase, (progress.waiting_for or "") + "".join(example)
 
-    async def _rename(self, request: rpc.RenameCluster) -> None:
+    async def _rename_cluster(self, request: rpc.RenameCluster) -> None:
         """A region that has itself migrated passes this on."""
 
         def drop_alias(scopes: ScopeRedirects) -> None:
@@ -283,15 +280,14 @@ class MigrationService:
             overlaps = scope.overlaps(Scope(other.scope))
             is_in_use = other.phase is not MigrationPhase.ROLLED_BACK and not other.is_unfinished
             if overlaps and is_in_use and other.target.name not in (request.old, request.new):
-                await self.peers.ask(other.target.admin_url, rpc.RENAME, replace(request, hops=1))
+                await self.cluster_rpc.ask(other.target.admin_url, rpc.RENAME_CLUSTER, replace(request, hops=1))
 
-    async def _count(self, request: rpc.CountPartitions) -> int:
+    async def _count_partitions(self, request: rpc.CountPartitions) -> int:
         topic = TopicName.parse(request.topic)
-        return await peer_clusters.describe(self._broker, topic, may_create=request.may_create, hops=request.hops)
+        return await peer_lookup.describe(self._broker, topic, may_create=request.may_create, hops=request.hops)
 
     async def _remote_partition_count(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
         if hops >= rpc.MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters")
-        return await self.peers.ask(
-            moved.remote.admin_url, rpc.COUNT, rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
-        )
+        request = rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
+        return await self.cluster_rpc.ask(moved.remote.admin_url, rpc.COUNT_PARTITIONS, request)

@@ -1,4 +1,35 @@
-"""A migration's durable record, which blue keeps, and every transition that it can make."""
+"""A migration's durable record, which blue keeps, and how it fits with the records of its topics and logs.
+
+There are three state machines, one for each level. Each has a table of its transitions beside it:
+
+- `MigrationPhase`, with `NEXT`, is the whole migration. Only blue stores it, and blue's leader moves it on.
+- `TopicMigrationState`, in `cluster/migration_registry.py`, is one topic with all of its partitions. Each cluster
+  stores its own. It says who may create the topic, change its schemas and add partitions, and where to send clients.
+- `LogMigrationState`, in `model/migration.py`, is one partition's log. Each cluster stores its own inside the log's
+  record, so the write that changes it also shuts out a former owner. It says whether the log may be loaded and written.
+
+A topic's first migration takes these steps, in this order:
+
+    Phase      Topic on blue   Topic on green   Each log on blue      Each log on green
+    PREPARE    UNRECORDED      RESERVED         UNMARKED
+    MOVE       LEAVING         RESERVED         UNMARKED
+               LEAVING         ARRIVING         UNMARKED
+               LEAVING         ARRIVING         FROZEN or DRAINING
+               LEAVING         ARRIVING         FROZEN or DRAINING    ADOPTED
+               LEAVING         LOCAL            FROZEN or DRAINING    ADOPTED
+               MIGRATED        LOCAL            FROZEN or DRAINING    ADOPTED
+
+The write of FROZEN, in carry mode, or of DRAINING commits a partition's move. A log that takes green several commits is
+ARRIVING until the last. After MOVE comes EVACUATE or DRAIN, by the mode, and then RENAME and DONE.
+
+Each level guards the one below. LEAVING is written only if the migration's record is unchanged, and FROZEN or DRAINING
+only if the topic's record is. So a cancel either comes before LEAVING, and green drops the reservation, or comes after,
+and the whole topic goes. The exception is a cancel that gives green up: a LEAVING topic with no committed partition
+then becomes LOCAL on blue.
+
+A rollback is a new migration from green to blue, while blue's record waits in ROLLBACK. It takes blue's topic from
+MIGRATED through RESERVED and ARRIVING to LOCAL, with a higher generation, and blue's logs to ADOPTED.
+"""
 
 from enum import StrEnum
 from typing import Final, Self
@@ -14,13 +45,15 @@ from turnout.protocol.names import TopicName
 
 
 class MigrationPhase(StrEnum):
+    """How far the whole migration has come, as blue records it."""
+
     NONE = "NONE"
     PREPARE = "PREPARE"
     """Green gets tenants and namespaces, and reserves the topics."""
     MOVE = "MOVE"
     """Each topic is sealed and committed here, and adopted there."""
     CANCEL = "CANCEL"
-    """The topics that have begun to move finish. The rest are called off."""
+    """The topics that have begun to move finish. The reservations of the rest are dropped."""
     EVACUATE = "EVACUATE"
     """Green copies the history off blue's storage."""
     DRAIN = "DRAIN"
@@ -34,56 +67,36 @@ class MigrationPhase(StrEnum):
     ROLLED_BACK = "ROLLED_BACK"
 
 
-_ONWARD: Final[dict[MigrationPhase, set[MigrationPhase]]] = {
-    MigrationPhase.NONE: {MigrationPhase.PREPARE},
-    MigrationPhase.PREPARE: {MigrationPhase.MOVE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
-    MigrationPhase.MOVE: {
-        MigrationPhase.EVACUATE,
-        MigrationPhase.DRAIN,
-        MigrationPhase.CANCEL,
-        MigrationPhase.ROLLBACK,
-    },
-    MigrationPhase.CANCEL: {
-        MigrationPhase.EVACUATE,
-        MigrationPhase.DRAIN,
-        MigrationPhase.CANCELLED,
-        MigrationPhase.ROLLBACK,
-    },
-    MigrationPhase.EVACUATE: {
-        MigrationPhase.RENAME,
-        MigrationPhase.CANCEL,
-        MigrationPhase.CANCELLED,
-        MigrationPhase.ROLLBACK,
-    },
-    MigrationPhase.DRAIN: {
-        MigrationPhase.RENAME,
-        MigrationPhase.CANCEL,
-        MigrationPhase.CANCELLED,
-        MigrationPhase.ROLLBACK,
-    },
-    MigrationPhase.RENAME: {MigrationPhase.DONE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
-    MigrationPhase.DONE: {MigrationPhase.ROLLBACK},
-    MigrationPhase.CANCELLED: {MigrationPhase.CANCEL, MigrationPhase.ROLLBACK},
-    # A rollback that does not bring everything back returns to where the migration was.
-    MigrationPhase.ROLLBACK: {
-        MigrationPhase.ROLLED_BACK,
-        MigrationPhase.CANCEL,
-        MigrationPhase.CANCELLED,
-        MigrationPhase.EVACUATE,
-        MigrationPhase.DRAIN,
-        MigrationPhase.RENAME,
-        MigrationPhase.DONE,
-    },
-    MigrationPhase.ROLLED_BACK: set(),
-}
-AT_REST: Final = {MigrationPhase.NONE, MigrationPhase.DONE, MigrationPhase.CANCELLED, MigrationPhase.ROLLED_BACK}
-MOVING: Final = {MigrationPhase.PREPARE, MigrationPhase.MOVE, MigrationPhase.CANCEL, MigrationPhase.ROLLBACK}
+_Phase = MigrationPhase
+AT_REST: Final = {_Phase.NONE, _Phase.DONE, _Phase.CANCELLED, _Phase.ROLLED_BACK}
+CANCELLABLE: Final = {_Phase.PREPARE, _Phase.MOVE}
+"""Some topics may not have begun to move in these, so a cancel can still keep them here."""
+MOVING: Final = {*CANCELLABLE, _Phase.CANCEL, _Phase.ROLLBACK}
 """Topics may change clusters in these."""
+
+_UNDO: Final = {_Phase.CANCEL, _Phase.ROLLBACK}
+_AFTER_MOVE: Final = {_Phase.EVACUATE, _Phase.DRAIN}
+_ONWARD: Final[dict[MigrationPhase, set[MigrationPhase]]] = {
+    _Phase.NONE: {_Phase.PREPARE},
+    _Phase.PREPARE: {_Phase.MOVE, *_UNDO},
+    _Phase.MOVE: {*_AFTER_MOVE, *_UNDO},
+    _Phase.CANCEL: {*_AFTER_MOVE, _Phase.CANCELLED, _Phase.ROLLBACK},
+    _Phase.EVACUATE: {_Phase.RENAME, _Phase.CANCELLED, *_UNDO},
+    _Phase.DRAIN: {_Phase.RENAME, _Phase.CANCELLED, *_UNDO},
+    _Phase.RENAME: {_Phase.DONE, *_UNDO},
+    _Phase.DONE: {_Phase.ROLLBACK},
+    _Phase.CANCELLED: _UNDO,
+    # A rollback that does not bring everything back returns to where the migration was.
+    _Phase.ROLLBACK: {_Phase.ROLLED_BACK, _Phase.CANCEL, _Phase.CANCELLED, *_AFTER_MOVE, _Phase.RENAME, _Phase.DONE},
+    _Phase.ROLLED_BACK: set(),
+}
 NEXT: Final = {phase: after if phase in AT_REST else after | {phase} for phase, after in _ONWARD.items()}
 """`force` changes a record within its phase."""
 
 
 class Migration(records.TurnoutRecord, frozen=True):
+    """What was asked for, and the phase that it has reached. How far each topic is stands in that topic's record."""
+
     phase: MigrationPhase = MigrationPhase.NONE
     id: str = ""
     mode: MigrationMode = MigrationMode.CARRY

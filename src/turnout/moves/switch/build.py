@@ -25,38 +25,44 @@ ATTEMPTS: Final = 3
 
 
 class Build:
+    """One attempt at BUILD. It finds what is left to copy from the topics' records and from the list of copies.
+
+    It changes no ledger's live address, except to fall back from a copy that cannot be read. A ledger that still has no
+    verified copy after `ATTEMPTS` rounds is recorded as failed, and does not hold up the others.
+    """
+
     def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
         self._reporter = context.reporter
         self._record = current.value
         self._target = current.value.target or ""
-        self._list = CopyList(context.cluster.ledger_services, current.unchanged)
-        self._left: dict[LedgerAddress, LedgerReference] = {}
+        self._copy_list = CopyList(context.cluster.ledger_services, current.unchanged)
+        self._remaining: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""
         self._listed: dict[LedgerAddress, PendingCopy] = {}
-        self._spoiled: set[LedgerAddress] = set()
+        self._corrupt: set[LedgerAddress] = set()
         """Ledgers of which a copy has failed its check, which therefore get a new one."""
         self._errors: dict[LedgerAddress, str] = {}
         self._damaged: set[LedgerAddress] = set()
-        self._switch_version = current.unchanged.expect
+        self._switch_version = current.version
 
     async def run(self) -> SwitchRecord:
-        await self._survey()
-        if any(each.is_gap for each in self._left.values()):
-            await end_gaps(self._context, self._left.values())
-            await self._survey()
+        await self._scan()
+        if any(each.is_gap for each in self._remaining.values()):
+            await end_gaps(self._context, self._remaining.values())
+            await self._scan()
         for _ in range(ATTEMPTS):
-            if self._left:
+            if self._remaining:
                 await self._revive()
                 await self._copy()
-                await self._survey()
-        with_others = [each for each in self._left.values() if each.copies.retired]
+                await self._scan()
+        with_others = [each for each in self._remaining.values() if each.copies.retired]
         found = {each.copy: each for each in await for_each(with_others, self._as_failed_read) if each}
         await self._context.change_addresses(
             (each for each in with_others if each.copies.live in found),
             lambda some: AddressChange(self._switch_version, failures=tuple(found[each.copies.live] for each in some)),
         )
-        failed = [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._left.items()]
+        failed = [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._remaining.items()]
         return self._record.to(SwitchPhase.PROMOTE).with_failures(failed)
 
     async def _as_failed_read(self, reference: LedgerReference) -> ReadFailure | None:
@@ -74,65 +80,66 @@ class Build:
                     return ReadFailure(copies.live, copy, self._errors.get(copies.live, "it cannot be read"))
         return ReadFailure(copies.live, None, self._errors[copies.live]) if is_damaged else None
 
-    async def _survey(self) -> None:
+    async def _scan(self) -> None:
         """Ledgers may have been trimmed, and topics deleted, since the last look."""
         references = await all_references(self._context.broker)
         wanted = {each.copies.live: each for each in references if self._record.copies(each)}
-        self._left, self._listed = dict(wanted), {}
-        for source, listed in (await self._list.read()).items():
+        self._remaining, self._listed = dict(wanted), {}
+        for source, listed in (await self._copy_list.read()).items():
             if listed.copy.target.cluster != self._target:  # It is from a run that another cut short.
-                await self._list.discard(listed)
+                await self._copy_list.discard(listed)
             elif listed.copy.digest:
-                self._left.pop(source, None)
+                self._remaining.pop(source, None)
             elif source in wanted:
                 self._listed[source] = listed
-        total_bytes, left_bytes = (sum(each.size_bytes for each in some.values()) for some in (wanted, self._left))
+        total_bytes, left_bytes = (sum(each.size_bytes for each in some.values()) for some in (wanted, self._remaining))
         self._reporter.note(
             ledgers_total=len(wanted),
-            ledgers_done=len(wanted) - len(self._left),
+            ledgers_done=len(wanted) - len(self._remaining),
             bytes_total=total_bytes,
             bytes_done=total_bytes - left_bytes,
         )
 
     async def _revive(self) -> None:
         """A retired copy was once the ledger itself, or verified against it. So its source need not be readable."""
-        found = [
-            each
-            for source, each in self._left.items()
-            if self._record.can_revive(each) and source not in self._listed and source not in self._spoiled
-        ]
-        self._listed |= {each.source: each for each in await self._list.add_retired(found, self._target)}
+        excluded = self._listed.keys() | self._corrupt
+        found = [each for at, each in self._remaining.items() if self._record.can_revive(each) and at not in excluded]
+        self._listed |= {each.source: each for each in await self._copy_list.add_retired(found, self._target)}
         revivals = [each for each in self._listed.values() if not each.copy.marker]
-        await self._run_job({each: each.task(self._left[each.source]) for each in revivals}, only_check=True)
+        await self._run_job({each: each.task(self._remaining[each.source]) for each in revivals}, only_check=True)
 
     async def _copy(self) -> None:
         # Sources first: a ledger that cannot be read must not spend the one chance to keep its id.
-        wanted = [source for source in self._left if source not in self._listed or self._listed[source].copy.marker]
+        wanted = [
+            source for source in self._remaining if source not in self._listed or self._listed[source].copy.marker
+        ]
         sources = dict(zip(wanted, await for_each(wanted, self._seal), strict=True))
-        unlisted = [self._left[source] for source, found in sources.items() if found and source not in self._listed]
-        self._listed |= {each.source: each for each in await self._list.add(unlisted, self._target)}
+        unlisted = [
+            self._remaining[source] for source, found in sources.items() if found and source not in self._listed
+        ]
+        self._listed |= {each.source: each for each in await self._copy_list.add(unlisted, self._target)}
         tasks: dict[PendingCopy, LedgerCopy] = {}
 
         async def create(source: LedgerAddress) -> None:
             if description := sources[source]:
                 listed = self._listed[source]
                 try:
-                    await self._list.create(listed, description, self._left[source])
+                    await self._copy_list.create(listed, description, self._remaining[source])
                 except StorageError as error:
                     await self._fail(listed, str(error), is_corrupt=isinstance(error, LedgerExists))
                 else:
-                    task = listed.task(self._left[source])
+                    task = listed.task(self._remaining[source])
                     tasks[listed] = msgspec.structs.replace(task, size_bytes=description.size_bytes)
 
         await for_each(sources, create)
         await self._run_job(tasks, only_check=False)
 
     async def _seal(self, source: LedgerAddress) -> LedgerDescription | None:
-        entries = self._left[source].entries
+        entries = self._remaining[source].entries
         try:
-            if self._left[source].is_gap:
+            if self._remaining[source].is_gap:
                 raise StorageError(f"its end is unknown until {source.cluster!r} answers again")
-            storage = await self._context.cluster.storage.router.get(source.cluster)
+            storage = await self._context.router.get(source.cluster)
             found = await storage.recover(source.stored_id)
             if found.entries < entries:
                 raise Damaged(f"ledger {source} has {found.entries} entries, but its topic lists {entries}")
@@ -150,9 +157,9 @@ class Build:
             return
         by_target = {task.target_id: listed for listed, task in tasks.items()}
         self._reporter.note(waiting_for=None if self._context.spark.is_running else "Spark to start")
-        order = await self._context.copy_job(self._record, [*tasks.values()], only_check=only_check)
+        copy_job = await self._context.copy_job(self._record, [*tasks.values()], only_check=only_check)
         try:
-            async with aclosing(self._context.spark.run(order)) as job:
+            async with aclosing(self._context.spark.run(copy_job)) as job:
                 async for outcomes in job:
                     await for_each(outcomes, lambda outcome: self._note(by_target[outcome.target_id], outcome))
         except JobFailed as error:
@@ -166,13 +173,13 @@ class Build:
             # A retired copy that does not read is not worth a second try while the live one may.
             await self._fail(listed, outcome.error or "", is_corrupt=outcome.is_corrupt or not listed.copy.marker)
             return
-        await self._list.mark_verified(listed, outcome.digest)
+        await self._copy_list.mark_verified(listed, outcome.digest)
         del self._listed[listed.source]
-        size_bytes, now = self._left.pop(listed.source).size_bytes, self._reporter.now
+        size_bytes, now = self._remaining.pop(listed.source).size_bytes, self._reporter.now
         self._reporter.note(ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + size_bytes, waiting_for=None)
 
     async def _fail(self, listed: PendingCopy, reason: str, *, is_corrupt: bool) -> None:
         self._errors[listed.source] = reason
         if is_corrupt:  # A sealed ledger cannot be mended, so the next attempt takes another id.
-            self._spoiled.add(listed.source)
-            await self._list.discard(self._listed.pop(listed.source))
+            self._corrupt.add(listed.source)
+            await self._copy_list.discard(self._listed.pop(listed.source))

@@ -1,4 +1,4 @@
-"""CLEANUP: dooms the retired copies of every ledger whose live copy is there to be read."""
+"""CLEANUP: queues for deletion the retired copies of every ledger whose live copy can be read."""
 
 import logging
 
@@ -16,11 +16,16 @@ log = logging.getLogger(__name__)
 
 
 class Cleanup:
+    """One attempt at CLEANUP. It reads the last entry of each live copy before it gives up the retired ones.
+
+    A ledger whose live copy cannot be read, or awaits a repair, keeps all of its copies and is recorded as failed.
+    """
+
     def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
         self._cluster = context.cluster
         self._record = current.value
-        self._switch_version = current.unchanged.expect
+        self._switch_version = current.version
         self._reasons = {name_of(each): each.reason for each in current.value.failed}
         self._kept: set[LedgerAddress] = set()
         """Live copies that cannot be read just now."""
@@ -31,7 +36,7 @@ class Cleanup:
             if not (due := [each for each in references if each.copies.retired and each.copies.live not in self._kept]):
                 break
             verdicts = zip(due, await for_each(due, self._may_lose_retired), strict=True)
-            await self._context.change_addresses([each for each, may in verdicts if may], self._doom)
+            await self._context.change_addresses([each for each, may in verdicts if may], self._deletion_of_retired)
         try:
             await self._cluster.deletions.delete_pending()
         except StorageError as error:
@@ -67,7 +72,6 @@ class Cleanup:
             self._kept.add(live)
         return False
 
-    def _doom(self, references: list[LedgerReference]) -> AddressChange:
-        return AddressChange(
-            self._switch_version, enqueue_retired_of=frozenset(each.copies.live for each in references)
-        )
+    def _deletion_of_retired(self, references: list[LedgerReference]) -> AddressChange:
+        live = frozenset(each.copies.live for each in references)
+        return AddressChange(self._switch_version, enqueue_retired_of=live)

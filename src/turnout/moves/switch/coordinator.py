@@ -12,11 +12,11 @@ from turnout.moves.driver import Step
 from turnout.moves.switch.build import Build
 from turnout.moves.switch.cleanup import Cleanup
 from turnout.moves.switch.outage_monitor import OutageMonitor
-from turnout.moves.switch.participant import ROLL
+from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.precheck import above_listed_ids, next_id_on
 from turnout.moves.switch.promote import Promote
 from turnout.moves.switch.repair import keep_repairing
-from turnout.moves.switch.state import SwitchDriver, SwitchPhase, SwitchRecord
+from turnout.moves.switch.state import COPYING, SwitchDriver, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
@@ -27,10 +27,17 @@ log = logging.getLogger(__name__)
 
 
 class SwitchCoordinator:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+    """Runs the switch's steps, the outage monitor and repairs, for as long as this broker leads.
+
+    Each step returns the next record, which the driver writes. Nothing but progress is carried from one step to the
+    next in memory, and the Spark application runs only in BUILD and PROMOTE.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
         self._broker = broker
-        self._cluster = broker.cluster
-        self._context = StepContext(broker, calls)
+        self._registry = broker.cluster.storage
+        self._visible_ids = broker.cluster.ledgers.visible_ids
+        self._context = StepContext(broker, broker_rpc)
         self._reporter = self._context.reporter
 
     async def run(self, driver: SwitchDriver) -> None:
@@ -56,8 +63,8 @@ class SwitchCoordinator:
 
     def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
         async def take(current: Versioned[SwitchRecord]) -> SwitchRecord:
-            await self._reporter.take_up(current.value.run)
-            if current.value.phase not in (SwitchPhase.BUILD, SwitchPhase.PROMOTE):
+            await self._reporter.resume(current.value.run)
+            if current.value.phase not in COPYING:
                 await self._context.spark.stop(is_idle=True)
             after = await step(current)
             self._reporter.note(waiting_for=None)
@@ -68,16 +75,16 @@ class SwitchCoordinator:
         return take
 
     async def _confirm_epoch(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
-        epoch = (await self._cluster.storage.epoch()).value.epoch
+        epoch = (await self._registry.epoch()).value.epoch
         retry = Retry(0.01, 0.5)
         while late := [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]:
             self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
             await retry.wait()
         try:  # Ids that it issued after the switch began. Each topic also guards its own.
-            shown = await next_id_on(self._broker, current.value.source or "")
+            shown = await next_id_on(self._context.router, current.value.source or "")
         except StorageError:
             shown = await above_listed_ids(self._broker)
-        await self._cluster.ledgers.visible_ids.advance(shown)
+        await self._visible_ids.advance(shown)
         return current.value.to(SwitchPhase.LIVE_DUAL_READ)
 
     async def _roll_the_rest(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
@@ -87,7 +94,9 @@ class SwitchCoordinator:
             if not each.sealed and each.copies.live.cluster != current.value.target
         }:
             self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
-            await for_each(sorted(topics), lambda name: self._context.ask_owner(TopicName.parse(name), ROLL, name))
+            await for_each(
+                sorted(topics), lambda name: self._context.ask_owner(TopicName.parse(name), ROLL_LEDGER, name)
+            )
         return current.value.to(SwitchPhase.BUILD)
 
     async def _wait_out_window(self, current: Versioned[SwitchRecord]) -> SwitchRecord:

@@ -1,8 +1,6 @@
 """The list of copies that are being built, and the ledger ids that are reserved for them.
 
-Each copy is listed before it is created, so that none is ever lost track of.
-
-The record is named by the cluster's identity and outlives its registration, since an id must never be created twice.
+Each copy is listed before it is created, so that a crash leaves no ledger in storage that no record names.
 """
 
 from collections.abc import Sequence
@@ -25,6 +23,8 @@ from turnout.protocol.names import encode_segment
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import LedgerDescription, LedgerExists, NoSuchLedger
 
+_PER_COMMIT: Final = 200
+
 
 class _Stored(records.TurnoutRecord, frozen=True):
     skipped: tuple[tuple[int, int], ...] = ()
@@ -33,6 +33,12 @@ class _Stored(records.TurnoutRecord, frozen=True):
 
 
 class ReservedIds:
+    """The ids that `--advance-ids` made a storage cluster's generator skip. A copy may take one, and so keep its id.
+
+    Each is given out once. The record is named by the cluster's identity and outlives its registration, since an id
+    must never be created twice.
+    """
+
     def __init__(self, path: str, record: Record) -> None:
         self._path = path
         self._version = record.version
@@ -70,10 +76,9 @@ def _path(identity: str) -> str:
     return f"{paths.RESERVED_IDS}/{encode_segment(identity)}"
 
 
-_PER_COMMIT: Final = 200
-
-
 class CopyRecord(records.TurnoutRecord, frozen=True):
+    """A copy in the making, stored under its source's address. Its marker is also in the copy's metadata."""
+
     target: LedgerAddress
     marker: str | None
     """None for a retired copy that is to be revived, which its ledger's own record still lists."""
@@ -82,6 +87,8 @@ class CopyRecord(records.TurnoutRecord, frozen=True):
 
 
 class PendingCopy(NamedTuple):
+    """A `CopyRecord` as it was read, with the ledger that it copies and the record's version."""
+
     source: LedgerAddress
     copy: CopyRecord
     version: int
@@ -92,7 +99,11 @@ class PendingCopy(NamedTuple):
 
 
 class CopyList:
-    """Every write is guarded by the switch's record, so a leader that was overtaken changes nothing."""
+    """The records of the copies that have been neither promoted nor discarded. A ledger has at most one.
+
+    Every write is guarded by the switch's record, so a leader that was overtaken changes nothing. A ledger on the
+    target that lacks the copy's marker is someone else's, and is never deleted.
+    """
 
     def __init__(self, services: LedgerServices, guard: Check) -> None:
         self._services = services
@@ -146,7 +157,7 @@ class CopyList:
         try:
             await (await self._router.get(target.cluster)).create_copy(target.stored_id, marked, quorum)
         except LedgerExists:
-            if await self._is_a_strangers(listed.copy):
+            if await self._is_foreign(listed.copy):
                 raise LedgerExists(f"{target} is someone else's ledger") from None
 
     async def mark_verified(self, listed: PendingCopy, digest: bytes) -> None:
@@ -156,15 +167,14 @@ class CopyList:
     async def discard(self, listed: PendingCopy) -> None:
         """Gives up a copy that was not promoted."""
         try:
-            is_ours = listed.copy.marker is not None and not await self._is_a_strangers(listed.copy)
+            is_ours = listed.copy.marker is not None and not await self._is_foreign(listed.copy)
         except StorageError:
             is_ours = bool(listed.copy.digest)  # If in doubt, waste space rather than delete what may not be ours.
-        doomed = enqueue_deletion(
-            None, [listed.copy.target] if is_ours else [], Unused("a copy that was never promoted")
-        )
-        await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *doomed)
+        unused = Unused("a copy that was never promoted")
+        deletion = enqueue_deletion(None, [listed.copy.target], unused) if is_ours else []
+        await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *deletion)
 
-    async def _is_a_strangers(self, copy: CopyRecord) -> bool:
+    async def _is_foreign(self, copy: CopyRecord) -> bool:
         try:
             found = await (await self._router.get(copy.target.cluster)).describe(copy.target.stored_id)
         except NoSuchLedger:

@@ -20,15 +20,18 @@ _EXIT_S: Final = 10.0
 
 
 class _Application:
-    """Jobs go in on standard input, since they may hold credentials. It exits when that input ends, so it cannot
-    outlive this broker."""
+    """The child process that holds the Spark application.
+
+    Jobs go in on standard input, since they may hold credentials. It exits when that input ends, so it cannot outlive
+    this broker.
+    """
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         if not (process.stdin and process.stdout and process.stderr):
             raise JobFailed("the Spark job has no pipes")
-        self._process, self._orders, self._answers = process, process.stdin, process.stdout
-        self._last_words: deque[bytes] = deque(maxlen=2)
-        self._listening = asyncio.create_task(self._keep_tail(process.stderr))
+        self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
+        self._stderr_tail: deque[bytes] = deque(maxlen=2)
+        self._reading_stderr = asyncio.create_task(self._keep_tail(process.stderr))
 
     @classmethod
     async def start(cls) -> Self:
@@ -38,26 +41,26 @@ class _Application:
         )
         return cls(pipes)
 
-    def order(self, line: bytes) -> None:
-        if not self._orders.is_closing():
-            self._orders.write(line + b"\n")
+    def send(self, line: bytes) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(line + b"\n")
 
     async def next_outcomes(self) -> list[CopyOutcome]:
-        if (line := await self._answers.readline()).endswith(b"\n"):
+        if (line := await self._stdout.readline()).endswith(b"\n"):
             return msgspec.json.decode(line, type=list[CopyOutcome])
         status = await self._process.wait()
-        await asyncio.wait([self._listening], timeout=1)
-        said = b"".join(self._last_words).decode(errors="replace").strip().rpartition("\n")[2][:300]
+        await asyncio.wait([self._reading_stderr], timeout=1)
+        said = b"".join(self._stderr_tail).decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise JobFailed(f"the Spark job was killed by signal {-status}" if status < 0 else f"Spark failed: {said}")
 
     async def end(self, *, is_idle: bool) -> None:
         try:
-            if is_idle:  # It can say goodbye to its master.
-                self.order(b"")
+            if is_idle:  # It can then sign off from its Spark master.
+                self.send(b"")
                 await self._wait_for_exit()
         finally:
-            self._listening.cancel()
-            self._orders.close()
+            self._reading_stderr.cancel()
+            self._stdin.close()
             with suppress(ProcessLookupError):
                 self._process.kill()
         await self._wait_for_exit()
@@ -67,7 +70,7 @@ class _Application:
 
     async def _keep_tail(self, stream: asyncio.StreamReader) -> None:
         while data := await stream.read(4096):
-            self._last_words.append(data)
+            self._stderr_tail.append(data)
 
 
 class SparkCopyRunner:
@@ -90,7 +93,7 @@ class SparkCopyRunner:
                 raise JobFailed(problem)
             self._application = await _Application.start()
         try:
-            self._application.order(msgspec.json.encode(job))
+            self._application.send(msgspec.json.encode(job))
             while outcomes := await self._application.next_outcomes():
                 yield outcomes
             is_over = True

@@ -1,4 +1,7 @@
-"""The leader's watch over storage that was left by force: it tells what is out of reach, and ends the gaps there."""
+"""The leader's watch over storage that a forced switch has abandoned.
+
+A ledger that was open there is a gap: its last entry is unknown until that storage answers again.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -20,8 +23,8 @@ from turnout.storage.ledger_storage import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 
-_TROUBLED_S: Final = 1.0
-_CALM_S: Final = 30.0
+_OUTAGE_POLL_S: Final = 1.0
+_IDLE_POLL_S: Final = 30.0
 
 
 async def end_gaps(context: StepContext, references: Iterable[LedgerReference]) -> list[UnreadableLedger]:
@@ -30,9 +33,9 @@ async def end_gaps(context: StepContext, references: Iterable[LedgerReference]) 
     async def end(gap: LedgerReference) -> UnreadableLedger | None:
         at = gap.copies.live
         try:
-            found = await (await context.cluster.storage.router.get(at.cluster)).recover(at.stored_id)
-            amendment = SetLedgerEnd(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
-            await context.ask_owner(TopicName.parse(gap.topic), SET_LEDGER_END, amendment)
+            found = await (await context.router.get(at.cluster)).recover(at.stored_id)
+            request = SetLedgerEnd(gap.topic, gap.ledger_id, found.entries, found.size_bytes, is_recovered=True)
+            await context.ask_owner(TopicName.parse(gap.topic), SET_LEDGER_END, request)
         except TurnoutError as error:
             return UnreadableLedger(gap.topic, gap.ledger_id, at.cluster, True, str(error)[:MAX_REASON_CHARS])
         log.info("ledger %d of %s can be read again, and has %d entries", gap.ledger_id, gap.topic, found.entries)
@@ -42,6 +45,12 @@ async def end_gaps(context: StepContext, references: Iterable[LedgerReference]) 
 
 
 class OutageMonitor:
+    """Recovers gaps once their storage answers, and publishes what is still out of reach for `status`.
+
+    Each check reads every topic's records. So it checks only while a cluster is abandoned, an outage is published or a
+    run has just ended, and then waits at least ten times as long as that reading took.
+    """
+
     def __init__(self, context: StepContext, driver: SwitchDriver) -> None:
         self._context = context
         self._cluster = context.cluster
@@ -53,37 +62,37 @@ class OutageMonitor:
         with self._cluster.store.watching(paths.SWITCH) as changed:
             while True:
                 try:
-                    pause_s = await self._look()
+                    pause_s = await self._check()
                 except TurnoutError as error:
                     log.warning("cannot look after storage that was left: %s", error)
-                    pause_s = _TROUBLED_S
+                    pause_s = _OUTAGE_POLL_S
                 await wait_for_event(changed, pause_s)
 
-    async def _look(self) -> float:
+    async def _check(self) -> float:
         """Returns when to look again."""
-        current, left = await self._driver.read(), (await self._cluster.storage.epoch()).value.abandoned
-        names = [each.name for each in await self._cluster.storage.clusters() if each.name in left]
-        # A gap can outlive the mark on its cluster, if that is made active again.
-        has_come_to_rest = current.value.phase in AT_REST and current.unchanged.expect != self._seen_version
+        current, abandoned = await self._driver.read(), (await self._cluster.storage.epoch()).value.abandoned
+        names = [each.name for each in await self._cluster.storage.clusters() if each.name in abandoned]
+        # A gap can remain on a cluster that is no longer abandoned, because it was made active again.
+        has_come_to_rest = current.value.phase in AT_REST and current.version != self._seen_version
         if current.value.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
-            return _CALM_S
+            return _IDLE_POLL_S
         started = environment.monotonic()
         references = await all_references(self._context.broker)
         scan_s = environment.monotonic() - started
-        silent = await for_each(names, lambda name: self._sound_out(name, references))
+        silent = await for_each(names, lambda name: self._probe(name, references))
         outage = Outage.of(await end_gaps(self._context, references), filter(None, silent))
         if outage != self._published:
             await self._cluster.store.put(paths.OUTAGE, records.encode(outage))
-        self._published, self._seen_version = outage, current.unchanged.expect
-        return max(_CALM_S if outage == Outage() else _TROUBLED_S, 10 * scan_s)
+        self._published, self._seen_version = outage, current.version
+        return max(_IDLE_POLL_S if outage == Outage() else _OUTAGE_POLL_S, 10 * scan_s)
 
-    async def _sound_out(self, name: str, references: list[LedgerReference]) -> UnreachableCluster | None:
+    async def _probe(self, name: str, references: list[LedgerReference]) -> UnreachableCluster | None:
         held = [each for each in references if each.copies.live.cluster == name]
         # Only a sealed one: recovering any other would fence an owner that is about to leave it in good order.
         if not (sample := next((each for each in held if each.sealed), None)):
             return None
         try:
-            storage, stored_id = await self._cluster.storage.router.get(name), sample.copies.live.stored_id
+            storage, stored_id = await self._context.router.get(name), sample.copies.live.stored_id
             if (await storage.recover(stored_id)).entries:
                 await storage.read(stored_id, 0, 0, 1)
         except (Damaged, NoSuchLedger):

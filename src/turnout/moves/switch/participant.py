@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Final
 
@@ -53,31 +53,39 @@ class SetLedgerEnd(msgspec.Struct, frozen=True):
 
 
 NOTHING: Final = type(None)
-PROBE: Final = RpcMethod("probe", ProbeStorage, list[str])
-ROLL: Final = RpcMethod("roll", str, NOTHING)
+PROBE_STORAGE: Final = RpcMethod("probe", ProbeStorage, list[str])
+ROLL_LEDGER: Final = RpcMethod("roll", str, NOTHING)
 CHANGE_ADDRESSES: Final = RpcMethod("restamp", ChangeTopicAddresses, NOTHING)
 SET_LEDGER_END: Final = RpcMethod("amend", SetLedgerEnd, NOTHING)
 RELEASE_STORAGE: Final = RpcMethod("release-storage", NOTHING, NOTHING)
 
 
 class SwitchParticipant:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+    """Moves this broker's loaded topics to the active storage cluster, and changes their records for the leader.
+
+    It publishes an epoch in the broker's record only when every loaded topic has left the storage of earlier ones. The
+    leader waits for that from every live broker.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
         self._broker = broker
+        self._cluster = broker.cluster
+        self._membership = broker.membership
         self._registry = broker.cluster.storage
         self._tasks = Tasks()
-        calls.serve(PROBE, self._probe)
-        calls.serve(ROLL, self._roll)
-        calls.serve(CHANGE_ADDRESSES, self._change_addresses)
-        calls.serve(SET_LEDGER_END, self._set_ledger_end)
-        calls.serve(RELEASE_STORAGE, lambda _: self._registry.release_unregistered())
+        broker_rpc.serve(PROBE_STORAGE, self._probe)
+        broker_rpc.serve(ROLL_LEDGER, self._roll)
+        broker_rpc.serve(CHANGE_ADDRESSES, self._change_addresses)
+        broker_rpc.serve(SET_LEDGER_END, self._set_ledger_end)
+        broker_rpc.serve(RELEASE_STORAGE, lambda _: self._registry.release_unregistered())
 
     async def run(self) -> None:
         # Apart, since moving topics can hang on the very storage that the next epoch gives up.
-        await asyncio.gather(self._repeat(self._registry.epoch), self._repeat(self._follow), self._tell_unreadable())
+        await asyncio.gather(self._repeat(self._registry.epoch), self._repeat(self._follow), self._publish_unreadable())
 
     async def _repeat(self, step: Callable[[], Awaitable[object]]) -> None:
         """Polls as well as watches, so that a missed watch costs only time."""
-        with self._broker.cluster.store.watching(paths.ACTIVE_STORAGE) as changed:
+        with self._cluster.store.watching(paths.ACTIVE_STORAGE) as changed:
             while True:
                 try:
                     await step()
@@ -86,43 +94,35 @@ class SwitchParticipant:
                 await wait_for_event(changed, _POLL_S)
 
     async def _follow(self) -> None:
-        epoch, membership = (await self._registry.epoch()).value.epoch, self._broker.membership
-        if membership.me.storage_epoch != epoch:
+        epoch = (await self._registry.epoch()).value.epoch
+        if self._membership.me.storage_epoch != epoch:
             await for_each(await self._broker.settled_topics(), _move_unless_closing, _TOPICS_AT_ONCE)
-            await membership.publish(storage_epoch=epoch)
+            await self._membership.publish(storage_epoch=epoch)
         await self._registry.release_unregistered()
 
-    async def _tell_unreadable(self) -> None:
-        path, told = f"{paths.UNREADABLE}/{self._broker.membership.me.ref.id}", Outage()
+    async def _publish_unreadable(self) -> None:
+        path, told = f"{paths.UNREADABLE}/{self._membership.ref.id}", Outage()
         while True:
             await asyncio.sleep(_POLL_S)
-            outage = Outage.of(
-                UnreadableLedger(
-                    str(name), ledger.id, ledger.copies.live.cluster, ledger.is_gap, why[:MAX_REASON_CHARS]
-                )
-                for name, topic in self._broker.topics.items()
-                for ledger_id, why in topic.log.reader.failures().items()
-                if (ledger := topic.log.index.by_id.get(ledger_id))
-            )
+            outage = Outage.of(each for topic in self._broker.topics.values() for each in _unreadable_in(topic))
             if outage != told:
                 with suppress(MetadataError):
-                    await self._broker.cluster.store.commit(Put(path, records.encode(outage), leased=True))
+                    await self._cluster.store.commit(Put(path, records.encode(outage), leased=True))
                     told = outage
 
     async def _probe(self, request: ProbeStorage) -> list[str]:
-        problems, cluster = [], self._broker.cluster
+        problems, cluster = [], self._cluster
         quorum, set_by = request.quorum, request.set_by
         if cluster.ledgers.quorum.ensemble > quorum.ensemble:  # This broker's settings differ from the caller's.
             quorum, set_by = cluster.ledgers.quorum, BROKERS_DEFAULT
         try:
             await probe(await self._registry.router.get(request.cluster), quorum)
         except TooFewBookies as error:
-            problems.append(f"broker {self._broker.membership.me.ref.id} cannot use it under {set_by}: {error}")
+            problems.append(f"broker {self._membership.ref.id} cannot use it under {set_by}: {error}")
         except TurnoutError as error:
-            problems.append(f"broker {self._broker.membership.me.ref.id} cannot use it: {error}")
-        if request.needs_spark and (
-            why := await cluster.backends.copy_runner.why_cannot_start(cluster.settings.spark_master)
-        ):
+            problems.append(f"broker {self._membership.ref.id} cannot use it: {error}")
+        spark = cluster.backends.copy_runner
+        if request.needs_spark and (why := await spark.why_cannot_start(cluster.settings.spark_master)):
             problems.append(why)
         return problems
 
@@ -135,15 +135,22 @@ class SwitchParticipant:
 
     async def _set_ledger_end(self, request: SetLedgerEnd) -> None:
         async def set_ledger_end(topic: Topic) -> None:
+            entries, size_bytes = request.entries, request.size_bytes
             if await topic.log.set_ledger_end(
-                request.ledger_id, request.entries, request.size_bytes, is_recovered=request.is_recovered
+                request.ledger_id, entries, size_bytes, is_recovered=request.is_recovered
             ):
                 await self._broker.unload(topic.name)
 
         # To its end: were the caller to go away, the topic would stay loaded with a list that has changed.
-        await self._tasks.run_uninterrupted(
-            self._broker.with_topic(TopicName.parse(request.topic), False, set_ledger_end)
-        )
+        name = TopicName.parse(request.topic)
+        await self._tasks.run_uninterrupted(self._broker.with_topic(name, False, set_ledger_end))
+
+
+def _unreadable_in(topic: Topic) -> Iterator[UnreadableLedger]:
+    for ledger_id, why in topic.log.reader.failures().items():
+        if ledger := topic.log.index.by_id.get(ledger_id):
+            cluster = ledger.copies.live.cluster
+            yield UnreadableLedger(str(topic.name), ledger.id, cluster, ledger.is_gap, why[:MAX_REASON_CHARS])
 
 
 async def _move_unless_closing(topic: Topic) -> None:

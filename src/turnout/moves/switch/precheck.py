@@ -8,21 +8,27 @@ from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
+from turnout.cluster.ledgers.factory import LedgerFactory
 from turnout.cluster.membership import BrokerInfo
+from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
 from turnout.errors import StorageError, TurnoutError, Unavailable
-from turnout.moves.switch.participant import BROKERS_DEFAULT, PROBE, ProbeStorage
+from turnout.metadata.store import MetadataStore
+from turnout.moves.switch.participant import BROKERS_DEFAULT, PROBE_STORAGE, ProbeStorage
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
 from turnout.storage.circuit_breaker import StorageTimeout
 from turnout.storage.ledger_storage import Quorum
+from turnout.storage.router import StorageRouter
 
 _GENERATOR_S: Final = 10.0
-_HASTY_S: Final = 1.0
+_FORCED_PROBE_S: Final = 1.0
 
 
 @dataclass(frozen=True)
 class LedgerIdComparison:
+    """The target's next ledger id, against the lowest that is above every id which clients may have seen."""
+
     next_on_target: int
     above_all_shown: int
 
@@ -36,10 +42,10 @@ class LedgerIdComparison:
         )
 
 
-async def next_id_on(broker: Broker, name: str) -> int:
+async def next_id_on(router: StorageRouter, name: str) -> int:
     try:
         async with asyncio.timeout(_GENERATOR_S):
-            return await (await broker.cluster.storage.router.get(name)).next_id()
+            return await (await router.get(name)).next_id()
     except TimeoutError:
         raise StorageTimeout(name) from None
 
@@ -49,18 +55,17 @@ async def above_listed_ids(broker: Broker) -> int:
     return max((each.ledger_id for each in await all_references(broker)), default=-1) + 1
 
 
-async def compare_ids(broker: Broker, active: str, target: str) -> LedgerIdComparison:
-    next_on_target = await next_id_on(broker, target)
+async def compare_ids(cluster: ClusterServices, active: str, target: str) -> LedgerIdComparison:
+    next_on_target = await next_id_on(cluster.storage.router, target)
     try:
-        issued = await next_id_on(broker, active)
+        issued = await next_id_on(cluster.storage.router, active)
     except StorageError as error:
         raise StorageError(f"{error}. To leave {active!r} all the same: switch --target {target} --force") from None
-    return LedgerIdComparison(next_on_target, max(issued, await broker.cluster.ledgers.visible_ids.peek()))
+    return LedgerIdComparison(next_on_target, max(issued, await cluster.ledgers.visible_ids.peek()))
 
 
-async def largest_quorum(broker: Broker) -> tuple[Quorum, str]:
+async def largest_quorum(store: MetadataStore, ledgers: LedgerFactory) -> tuple[Quorum, str]:
     """Of the brokers' settings, and of every namespace's and topic's policy. With what sets it."""
-    store, ledgers = broker.cluster.store, broker.cluster.ledgers
     owners: dict[TopicName, object] = {}
     for tenant in await store.children(paths.LOGS):
         for name in (NamespaceName(tenant, each) for each in await store.children(f"{paths.LOGS}/{tenant}")):
@@ -79,16 +84,16 @@ async def largest_quorum(broker: Broker) -> tuple[Quorum, str]:
 
 
 async def probe_from_every_broker(
-    broker: Broker, calls: BrokerRpc, target: str, *, needs_spark: bool, is_forced: bool = False
+    broker: Broker, broker_rpc: BrokerRpc, target: str, *, needs_spark: bool, is_forced: bool = False
 ) -> list[str]:
     """A forced switch is not held up by another broker that is silent, which may be stuck on the dead storage."""
-    probe = ProbeStorage(target, needs_spark, *await largest_quorum(broker))
+    probe = ProbeStorage(target, needs_spark, *await largest_quorum(broker.cluster.store, broker.cluster.ledgers))
 
     async def ask(peer: BrokerInfo) -> list[str]:
-        may_be_silent = is_forced and peer.ref != broker.membership.me.ref
+        may_be_silent = is_forced and peer.ref != broker.membership.ref
         try:
-            async with asyncio.timeout(_HASTY_S if may_be_silent else None):
-                return await calls.to(peer, PROBE, probe)
+            async with asyncio.timeout(_FORCED_PROBE_S if may_be_silent else None):
+                return await broker_rpc.to(peer, PROBE_STORAGE, probe)
         except (TimeoutError, Unavailable) as error:
             return [] if may_be_silent else [str(error)]
         except TurnoutError as error:

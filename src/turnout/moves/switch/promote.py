@@ -19,29 +19,34 @@ from turnout.runtime.tasks import for_each
 
 
 class Promote:
+    """One attempt at PROMOTE. When it returns, every listed copy has been promoted or discarded.
+
+    A promotion deletes the copy's record in the commit that changes the ledger's address, so it happens once.
+    """
+
     def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
         self._context = context
+        self._window_ms = int(context.cluster.settings.rollback_window_hours * 3_600_000)
         self._record = current.value
-        self._switch_version = current.unchanged.expect
-        self._list = CopyList(context.cluster.ledger_services, current.unchanged)
+        self._switch_version = current.version
+        self._copy_list = CopyList(context.cluster.ledger_services, current.unchanged)
         self._listed: dict[LedgerAddress, PendingCopy] = {}
         self._errors: dict[LedgerAddress, str] = {}
 
     async def run(self) -> SwitchRecord:
         """Raises if Spark fails, which leaves the copies for the next try."""
-        references = await self._survey()
+        references = await self._scan()
         for _ in range(0 if self._record.drops_copies else ATTEMPTS):
             if ready := [each for each in references if self._is_ready(each)]:
                 await self._check_and_promote(ready)
-                references = await self._survey()
+                references = await self._scan()
         # What is left failed or was cancelled, or its source has been trimmed.
-        await for_each(self._listed.values(), self._list.discard)
-        window_ms = int(self._context.cluster.settings.rollback_window_hours * 3_600_000)
-        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + window_ms)
+        await for_each(self._listed.values(), self._copy_list.discard)
+        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + self._window_ms)
         return after.with_failures(self._failures(references))
 
-    async def _survey(self) -> list[LedgerReference]:
-        self._listed = await self._list.read()
+    async def _scan(self) -> list[LedgerReference]:
+        self._listed = await self._copy_list.read()
         return await all_references(self._context.broker)
 
     def _is_ready(self, reference: LedgerReference) -> bool:
@@ -57,24 +62,22 @@ class Promote:
             if outcome.error:
                 self._errors[source] = outcome.error
             if outcome.is_corrupt:
-                await self._list.discard(self._listed[source])
+                await self._copy_list.discard(self._listed[source])
             return not outcome.error
 
         self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
-        order = await self._context.copy_job(self._record, tasks, only_check=True)
-        async with aclosing(self._context.spark.run(order)) as job:
+        copy_job = await self._context.copy_job(self._record, tasks, only_check=True)
+        async with aclosing(self._context.spark.run(copy_job)) as job:
             async for outcomes in job:
                 sound = [by_target[outcome.target_id] for outcome in outcomes if await is_sound(outcome)]
                 await self._context.change_addresses(sound, self._promotion)
-                self._context.reporter.note(
-                    waiting_for=f"{(waiting := waiting - len(outcomes))} copies to be checked again"
-                )
+                waiting -= len(outcomes)
+                self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
 
     def _promotion(self, references: list[LedgerReference]) -> AddressChange:
         listed = (self._listed[each.copies.live] for each in references)
-        return AddressChange(
-            self._switch_version, tuple(Promotion(it.source, it.copy.target, it.version) for it in listed)
-        )
+        promotions = tuple(Promotion(it.source, it.copy.target, it.version) for it in listed)
+        return AddressChange(self._switch_version, promotions)
 
     def _failures(self, references: list[LedgerReference]) -> list[FailedLedger]:
         """Goes by what is still on the source, so a failure that a former leader saw is not forgotten."""

@@ -14,13 +14,13 @@ from turnout.errors import TurnoutError
 from turnout.metadata.store import Delete, MetadataStore, Put, VersionConflict
 from turnout.model import records
 from turnout.model.ledger_address import LedgerAddress
-from turnout.moves.switch.state import AT_REST, ConcurrentChange, SwitchDriver, SwitchOperation, SwitchPhase
+from turnout.moves.switch.state import AT_REST, ConcurrentChange, SwitchDriver, SwitchOperation
 from turnout.moves.switch.status import MAX_LISTED
 from turnout.runtime.tasks import for_each, wait_for_event
 
 log = logging.getLogger(__name__)
-_BUSY_S: Final = 1.0
-_CALM_S: Final = 30.0
+_RETRY_S: Final = 1.0
+_IDLE_POLL_S: Final = 30.0
 
 
 async def failed_reads(store: MetadataStore) -> dict[LedgerAddress, tuple[FailedRead, int]]:
@@ -50,11 +50,11 @@ async def keep_repairing(broker: Broker, driver: SwitchDriver) -> None:
         unwatch = store.watch(paths.SWITCH, changed.set)
         try:
             while True:
-                pause_s = _CALM_S
+                pause_s = _IDLE_POLL_S
                 try:
-                    await _look(broker, driver)
+                    await _check(broker, driver)
                 except TurnoutError as error:
-                    pause_s = _BUSY_S
+                    pause_s = _RETRY_S
                     if not isinstance(error, ConcurrentChange | VersionConflict):
                         log.warning("cannot repair the ledgers that failed a read yet: %s", error)
                 await wait_for_event(changed, pause_s)
@@ -62,38 +62,29 @@ async def keep_repairing(broker: Broker, driver: SwitchDriver) -> None:
             unwatch()
 
 
-async def _look(broker: Broker, driver: SwitchDriver) -> None:
+async def _check(broker: Broker, driver: SwitchDriver) -> None:
     store = broker.cluster.store
     if not (known := await failed_reads(store)) or (current := await driver.read()).value.phase not in AT_REST:
         return
-    active = (await broker.cluster.storage.epoch()).value.active
+    active = await broker.cluster.storage.active()
     sources = {
         copy: each.copies.live.cluster
         for each in await all_references(broker)
         if each.copies.needs_repair(active)
         for copy in each.copies.failed
     }
-    if mended := [
-        Delete(failed_read_path(copy), version) for copy, (_, version) in known.items() if copy not in sources
-    ]:
-        await store.commit(*mended)
+    repaired = [Delete(failed_read_path(copy), version) for copy, (_, version) in known.items() if copy not in sources]
+    if repaired:
+        await store.commit(*repaired)
     if due := [copy for copy, (failed, _) in known.items() if copy in sources and not failed.was_retried]:
         source, before = sources[due[0]], current.value
         # An evacuation that has failures is run again whole, so that `status` does not lose sight of them.
         is_retry = bool(before.failed) and (before.activity, before.source) == (SwitchOperation.EVACUATION, source)
-        repair = before.restarted(
-            SwitchPhase.BUILD,
-            operation=SwitchOperation.EVACUATION,
-            repairs_only=not is_retry,
-            source=source,
-            target=active,
-            replaced=before.replaced | {source},
-        )
+        repair = before.evacuating(source, active, repairs_only=not is_retry)
         marks = [_marked(copy, *known[copy], was_retried=True) for copy in due if sources[copy] == source]
         await driver.request(current, repair, marks)
 
 
 def _marked(copy: LedgerAddress, failed: FailedRead, version: int, *, was_retried: bool) -> Put:
-    return Put(
-        failed_read_path(copy), records.encode(msgspec.structs.replace(failed, was_retried=was_retried)), version
-    )
+    marked = msgspec.structs.replace(failed, was_retried=was_retried)
+    return Put(failed_read_path(copy), records.encode(marked), version)

@@ -4,7 +4,7 @@ import logging
 from contextlib import nullcontext, suppress
 from typing import Final
 
-import msgspec
+from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
@@ -14,8 +14,7 @@ from turnout.cluster.ledgers.deletion_rule import queue_path
 from turnout.cluster.ledgers.storage_registry import ActiveStorage, cluster_path
 from turnout.errors import Conflict, NotFound, StorageError, TurnoutError
 from turnout.log.references import log_references
-from turnout.metadata import store as metadata
-from turnout.metadata.store import Put, Versioned
+from turnout.metadata.store import Delete, Put, VersionConflict, Versioned
 from turnout.model import records
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
 from turnout.moves.switch.copies import ReservedIds
@@ -30,6 +29,7 @@ from turnout.moves.switch.precheck import (
 from turnout.moves.switch.repair import repair_again
 from turnout.moves.switch.state import (
     AT_REST,
+    COPYING,
     ConcurrentChange,
     SwitchDriver,
     SwitchOperation,
@@ -43,16 +43,30 @@ from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each, wait_at_most
 
+log = logging.getLogger(__name__)
+
+_CLEANUP_WAIT_S: Final = 60.0
+_LAST_DELETIONS_S: Final = 45.0
+_SKIPPABLE: Final = (LedgerKind.DATA, LedgerKind.SCHEMA)
+"""A compacted ledger is given up by deleting the subscription `__compaction`."""
 _ID_HEADROOM: Final = 10_000
 """For the ledgers that are created between reading the old generator and leaving it."""
 
 
 class StorageActivation:
-    def __init__(self, broker: Broker, calls: BrokerRpc, driver: SwitchDriver) -> None:
+    """The requests that change the active storage cluster: a switch, a forced switch and a rollback.
+
+    The active cluster, its epoch and the switch's phase change in one commit, which fails if either record has changed
+    since it was read. Unless the switch is forced, the ids that clients see are first made to continue above all that
+    the old cluster has issued.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, driver: SwitchDriver) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._registry = broker.cluster.storage
-        self._calls = calls
+        self._broker_rpc = broker_rpc
+        self._visible_ids = broker.cluster.ledgers.visible_ids
         self._driver = driver
 
     async def precheck(
@@ -60,14 +74,14 @@ class StorageActivation:
     ) -> tuple[list[str], LedgerIdComparison | None]:
         """Returns what stands in the way besides ids, and the ids if both clusters answer."""
         await self._registry.get(target)
-        active = (await self._registry.epoch()).value.active
+        active = await self._registry.active()
         if target == active:
             return ["it is the active cluster already"], None
         planned = SwitchRecord(operation=operation, source=active, target=target)
         needs_spark = any(map(planned.copies, await all_references(self._broker)))
-        problems = await probe_from_every_broker(self._broker, self._calls, target, needs_spark=needs_spark)
+        problems = await probe_from_every_broker(self._broker, self._broker_rpc, target, needs_spark=needs_spark)
         try:
-            return problems, await compare_ids(self._broker, active, target)
+            return problems, await compare_ids(self._cluster, active, target)
         except StorageError as error:
             return problems or [str(error)], None
 
@@ -78,7 +92,7 @@ class StorageActivation:
             problems.append(ids.problem)
         if problems or not ids:
             raise Conflict(f"cannot switch to {target!r}: {'; '.join(problems)}")
-        await self._make_room(target, ids, advance_ids)
+        await self._raise_ids(target, ids, advance_ids)
         await self._commit(current, await self._registry.epoch(), target, SwitchOperation.SWITCH)
 
     async def force(self, target: str, *, advance_ids: bool) -> None:
@@ -88,21 +102,22 @@ class StorageActivation:
         """
         await self._registry.get(target)
         refused = f"cannot switch to {target!r}"
-        problems = await probe_from_every_broker(self._broker, self._calls, target, needs_spark=False, is_forced=True)
+        problems = await probe_from_every_broker(
+            self._broker, self._broker_rpc, target, needs_spark=False, is_forced=True
+        )
         if problems:
             raise Conflict(f"{refused}: {'; '.join(problems)}")
         if advance_ids:
-            shown = max(await above_listed_ids(self._broker), await self._cluster.ledgers.visible_ids.peek())
-            await self._make_room(
-                target, LedgerIdComparison(await next_id_on(self._broker, target), shown), advance_ids
-            )
+            shown = max(await above_listed_ids(self._broker), await self._visible_ids.peek())
+            ids = LedgerIdComparison(await next_id_on(self._registry.router, target), shown)
+            await self._raise_ids(target, ids, advance_ids)
         while True:
             current, epoch = await self._driver.read(), await self._registry.epoch()
             others = frozenset(each.name for each in await self._registry.clusters()) - {target}
             if target == epoch.value.active and not others & {current.value.source, current.value.previous}:
                 raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
             with suppress(ConcurrentChange):
-                await self._commit(current, epoch, target, SwitchOperation.SWITCH, left=others)
+                await self._commit(current, epoch, target, SwitchOperation.SWITCH, abandoned=others)
                 return
 
     async def roll_back(self) -> None:
@@ -112,7 +127,7 @@ class StorageActivation:
         problems, ids = await self.precheck(target, SwitchOperation.ROLLBACK)
         if problems or not ids:
             raise Conflict(f"cannot roll back to {target!r}: {'; '.join(problems)}")
-        await self._make_room(target, ids, advance_ids=False)
+        await self._raise_ids(target, ids, advance_ids=False)
         while True:  # The run that is being undone goes on meanwhile.
             current, epoch = await self._driver.read(), await self._registry.epoch()
             if current.value.previous != target or not self._driver.allows(current, SwitchPhase.ROLLBACK):
@@ -121,12 +136,12 @@ class StorageActivation:
                 await self._commit(current, epoch, target, SwitchOperation.ROLLBACK)
                 return
 
-    async def _make_room(self, target: str, ids: LedgerIdComparison, advance_ids: bool) -> None:
+    async def _raise_ids(self, target: str, ids: LedgerIdComparison, advance_ids: bool) -> None:
         if advance_ids and ids.problem:
             storage = await self._registry.router.get(target)
             skipped = await storage.advance_ids(ids.above_all_shown + _ID_HEADROOM)
             await ReservedIds.add(self._cluster.store, storage.identity, skipped)
-        await self._cluster.ledgers.visible_ids.advance(ids.above_all_shown)
+        await self._visible_ids.advance(ids.above_all_shown)
 
     async def _commit(
         self,
@@ -134,7 +149,7 @@ class StorageActivation:
         epoch: Versioned[ActiveStorage],
         target: str,
         operation: SwitchOperation,
-        left: frozenset[str] = frozenset(),
+        abandoned: frozenset[str] = frozenset(),
     ) -> None:
         """The active cluster and the phase change together."""
         before, now = current.value, epoch.value
@@ -142,9 +157,7 @@ class StorageActivation:
             source, previous = (before.previous if before.source == target else before.source) or "", before.previous
         else:
             source = previous = now.active
-        after = msgspec.structs.replace(
-            now, active=target, epoch=now.epoch + 1, abandoned=(now.abandoned | left) - {target}
-        )
+        after = replace(now, active=target, epoch=now.epoch + 1, abandoned=(now.abandoned | abandoned) - {target})
         record = before.restarted(
             SwitchPhase.ROLLBACK if operation is SwitchOperation.ROLLBACK else SwitchPhase.SWITCH_TRIGGERED,
             operation=operation,
@@ -152,106 +165,50 @@ class StorageActivation:
             target=target,
             previous=previous,
             replaced=before.replaced | {source},
-            forced=bool(left),
+            forced=bool(abandoned),
             max_bytes_per_second=None,
         )
-        flip = Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.unchanged.expect)
+        flip = Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.version)
         await self._driver.request(current, record, [flip, await self._registry.reinstatement(target)])
 
 
-log = logging.getLogger(__name__)
-
-_SKIPPABLE = (LedgerKind.DATA, LedgerKind.SCHEMA)
-"""A compacted ledger is given up by deleting the subscription `__compaction`."""
-
-
-async def skip(broker: Broker, calls: BrokerRpc, driver: SwitchDriver, topic: TopicName, ledger_id: int) -> None:
-    listed = [*await log_references(broker.cluster, topic), *await broker.schemas.references(topic)]
-    # With remapped ids, a data ledger and a schema's can show the same one.
-    if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind in _SKIPPABLE]):
-        raise NotFound(f"{topic} lists no ledger {ledger_id}. For a partitioned topic, name the partition")
-    refused = f"cannot skip ledger {ledger_id} of {topic}"
-    if not any(each.sealed for each in named):
-        raise Conflict(f"{refused}: it is the topic's last. If it cannot be written or recovered, run switch --force")
-    lost = [each for each in named if each.sealed and not await _is_readable(broker, each)]
-    if not lost:
-        raise Conflict(f"{refused}: it can be read. To pass messages that are not wanted, use topics reset-cursor")
-    for reference in lost:
-        if reference.kind is LedgerKind.SCHEMA:
-            await broker.schemas.give_up(topic, reference.copies.live)
-        else:
-            await calls.to_owner(topic, SET_LEDGER_END, SetLedgerEnd(str(topic), ledger_id, 0, 0))
-        log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
-        await _strike_from_failures(driver, reference)
-
-
-async def _is_readable(broker: Broker, reference: LedgerReference) -> bool:
-    async def reads_whole(copy: LedgerAddress) -> bool:
-        try:
-            storage = await broker.cluster.storage.router.get(copy.cluster)
-            found = await storage.recover(copy.stored_id)
-            async for _ in storage.scan(copy.stored_id, found.entries if reference.is_gap else reference.entries):
-                pass
-        except StorageError:
-            return False
-        return True
-
-    return any([await reads_whole(copy) for copy in reference.copies.all])
-
-
-async def _strike_from_failures(driver: SwitchDriver, reference: LedgerReference) -> None:
-    """A run that is under way finds out for itself. Writing the record also has the leader look again."""
-    while (record := (current := await driver.read()).value).phase in AT_REST - {SwitchPhase.IDLE}:
-        failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
-        count = record.failed_count - len(record.failed) + len(failed)
-        phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
-        with suppress(ConcurrentChange):
-            await driver.request(current, record.to(phase, failed=failed, failed_count=count))
-            return
-
-
-_CLEANUP_WAIT_S: Final = 60.0
-_LAST_DELETIONS_S: Final = 45.0
-
-
 class SwitchService:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+    """The other requests: evacuate, retry, cancel, cleanup, unregister and skip.
+
+    Any broker takes them. A request writes the switch's record by compare-and-set, and the leader does the work that
+    follows.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
         self._registry = broker.cluster.storage
-        self._calls = calls
+        self._broker_rpc = broker_rpc
         self.driver = SwitchDriver(broker.cluster.store)
-        self.activation = StorageActivation(broker, calls, self.driver)
-        self.census = StorageUsage(broker)
+        self.activation = StorageActivation(broker, broker_rpc, self.driver)
+        self.usage = StorageUsage(broker)
 
     async def evacuate(self, source: str, max_bytes_per_second: int | None) -> None:
         await self._registry.get(source)
-        active = (await self._registry.epoch()).value.active
+        active = await self._registry.active()
         if source == active:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
         if current.value.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
             raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
-        if problems := await probe_from_every_broker(self._broker, self._calls, active, needs_spark=needs_spark):
+        if problems := await probe_from_every_broker(self._broker, self._broker_rpc, active, needs_spark=needs_spark):
             raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
-        changes = {
-            "operation": SwitchOperation.EVACUATION,
-            "source": source,
-            "target": active,
-            "max_bytes_per_second": max_bytes_per_second,
-        }
-        replaced = current.value.replaced | {source}
-        await self.driver.request(current, current.value.restarted(SwitchPhase.BUILD, replaced=replaced, **changes))
+        evacuation = current.value.evacuating(source, active, max_bytes_per_second=max_bytes_per_second)
+        await self.driver.request(current, evacuation)
 
     async def retry(self) -> None:
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
         record, has_failed_reads = current.value, await repair_again(self._cluster.store)
         if not (record.failed or has_failed_reads):
             raise Conflict("cannot retry: no ledger has failed")
-        with (
-            suppress(ConcurrentChange) if has_failed_reads else nullcontext()
-        ):  # The leader may have begun a repair just now.
+        # The leader may have begun a repair just now.
+        with suppress(ConcurrentChange) if has_failed_reads else nullcontext():
             after = record.restarted(SwitchPhase.BUILD, repairs_only=record.repairs_only or not record.failed)
             await self.driver.request(current, after)
 
@@ -259,10 +216,7 @@ class SwitchService:
         """In BUILD, the copies that are verified by now are still promoted. In PROMOTE, no more are."""
         current = await self.driver.read()
         phase = current.value.phase
-        if current.value.operation is not SwitchOperation.EVACUATION or phase not in (
-            SwitchPhase.BUILD,
-            SwitchPhase.PROMOTE,
-        ):
+        if current.value.operation is not SwitchOperation.EVACUATION or phase not in COPYING:
             raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
         after = current.value.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
         await self.driver.request(current, after)
@@ -270,9 +224,8 @@ class SwitchService:
     async def clean_up(self, *, force: bool) -> None:
         """Waits a while for the end of it, so that `unregister` can follow at once."""
         current = await self.driver.read()
-        if current.value.phase is SwitchPhase.DONE and any(
-            it.copies.retired for it in await all_references(self._broker)
-        ):
+        is_done = current.value.phase is SwitchPhase.DONE
+        if is_done and any(each.copies.retired for each in await all_references(self._broker)):
             # A carried topic has come back with its old copies since the last cleanup. This opens a window for them.
             await self.driver.request(current, current.value.restarted(SwitchPhase.BUILD, repairs_only=True))
         await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
@@ -284,7 +237,7 @@ class SwitchService:
                     f"cannot clean up: the rollback window is open for {left_s / 3600:.1f} more hours. "
                     "Add --force to end it now"
                 )
-            with suppress(metadata.VersionConflict):  # The leader may have seen the window end too.
+            with suppress(VersionConflict):  # The leader may have seen the window end too.
                 await self.driver.advance(current, record.to(SwitchPhase.CLEANUP))
             current = await self.driver.read()
             if current.value.run != record.run or current.value.phase is SwitchPhase.ROLLBACK_WINDOW:
@@ -315,27 +268,63 @@ class SwitchService:
             raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
         with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
             await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
-        store = self._cluster.store
-        doomed = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
+        store, guards = self._cluster.store, (current.unchanged, no_arrival)
+        queued = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
         try:
-            await for_each(
-                doomed, lambda copy: store.commit(current.unchanged, no_arrival, metadata.Delete(queue_path(copy)))
-            )
-            await store.commit(current.unchanged, epoch.unchanged, no_arrival, metadata.Delete(cluster_path(name)))
-        except metadata.VersionConflict:
+            await for_each(queued, lambda copy: store.commit(*guards, Delete(queue_path(copy))))
+            await store.commit(current.unchanged, epoch.unchanged, no_arrival, Delete(cluster_path(name)))
+        except VersionConflict:
             raise Conflict(f"{refused}: another request, or a carried topic, came first. See status") from None
         with suppress(TurnoutError):  # A broker that misses this lets go of it within seconds.
-            await for_each(
-                await self._broker.membership.live(), lambda peer: self._calls.to(peer, RELEASE_STORAGE, None)
+            brokers = await self._broker.membership.live()
+            await for_each(brokers, lambda broker: self._broker_rpc.to(broker, RELEASE_STORAGE, None))
+
+    async def skip(self, topic: TopicName, ledger_id: int) -> None:
+        """Gives up, for good, a sealed ledger of which no copy can be read."""
+        listed = [*await log_references(self._cluster, topic), *await self._broker.schemas.references(topic)]
+        # With remapped ids, a data ledger and a schema's can show the same one.
+        if not (named := [each for each in listed if each.ledger_id == ledger_id and each.kind in _SKIPPABLE]):
+            raise NotFound(f"{topic} lists no ledger {ledger_id}. For a partitioned topic, name the partition")
+        refused = f"cannot skip ledger {ledger_id} of {topic}"
+        if not any(each.sealed for each in named):
+            raise Conflict(
+                f"{refused}: it is the topic's last. If it cannot be written or recovered, run switch --force"
             )
+        lost = [each for each in named if each.sealed and not await self._is_readable(each)]
+        if not lost:
+            raise Conflict(f"{refused}: it can be read. To pass messages that are not wanted, use topics reset-cursor")
+        for reference in lost:
+            if reference.kind is LedgerKind.SCHEMA:
+                await self._broker.schemas.give_up(topic, reference.copies.live)
+            else:
+                await self._broker_rpc.to_owner(topic, SET_LEDGER_END, SetLedgerEnd(str(topic), ledger_id, 0, 0))
+            log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
+            await self._remove_from_failures(reference)
 
     async def _wait_for_repair(self) -> None:
         """The leader began it unasked, so it is no reason to refuse."""
-        while (current := await self.driver.read()).value.repairs_only and current.value.phase in (
-            SwitchPhase.BUILD,
-            SwitchPhase.PROMOTE,
-        ):
+        while (current := await self.driver.read()).value.repairs_only and current.value.phase in COPYING:
             await self.driver.wait_until_changed(current)
 
-    async def skip(self, topic: TopicName, ledger_id: int) -> None:
-        await skip(self._broker, self._calls, self.driver, topic, ledger_id)
+    async def _is_readable(self, reference: LedgerReference) -> bool:
+        async def reads_whole(copy: LedgerAddress) -> bool:
+            try:
+                storage = await self._registry.router.get(copy.cluster)
+                found = await storage.recover(copy.stored_id)
+                async for _ in storage.scan(copy.stored_id, found.entries if reference.is_gap else reference.entries):
+                    pass
+            except StorageError:
+                return False
+            return True
+
+        return any([await reads_whole(copy) for copy in reference.copies.all])
+
+    async def _remove_from_failures(self, reference: LedgerReference) -> None:
+        """A run that is under way finds out for itself. Writing the record also has the leader look again."""
+        while (record := (current := await self.driver.read()).value).phase in AT_REST - {SwitchPhase.IDLE}:
+            failed = tuple(each for each in record.failed if name_of(each) != name_of(reference))
+            count = record.failed_count - len(record.failed) + len(failed)
+            phase = SwitchPhase.DONE if record.phase is SwitchPhase.DONE_WITH_FAILURES and not count else record.phase
+            with suppress(ConcurrentChange):
+                await self.driver.request(current, record.to(phase, failed=failed, failed_count=count))
+                return

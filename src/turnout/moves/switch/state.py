@@ -5,7 +5,7 @@ in which ledgers BUILD takes. Each ends in the rollback window.
 """
 
 from collections.abc import Sequence
-from enum import StrEnum, auto
+from enum import StrEnum
 from typing import Final, Self
 
 import msgspec
@@ -20,53 +20,48 @@ from turnout.moves.switch.status import MAX_LISTED, MAX_REASON_CHARS
 
 
 class SwitchPhase(StrEnum):
-    @staticmethod
-    def _generate_next_value_(name: str, *_: object) -> str:
-        return name
+    """How far the present run has come. The leader has a step for each phase that has work or a wait to do."""
 
-    IDLE = auto()
-    SWITCH_TRIGGERED = auto()
+    IDLE = "IDLE"
+    SWITCH_TRIGGERED = "SWITCH_TRIGGERED"
     """New ledgers go to the target. Every live broker has yet to confirm that."""
-    LIVE_DUAL_READ = auto()
+    LIVE_DUAL_READ = "LIVE_DUAL_READ"
     """Topics that were not loaded are being moved on to a new ledger."""
-    BUILD = auto()
-    PROMOTE = auto()
-    ROLLBACK_WINDOW = auto()
-    ROLLBACK = auto()
-    """As SWITCH_TRIGGERED, towards the cluster that was left."""
-    CLEANUP = auto()
-    DONE = auto()
-    DONE_WITH_FAILURES = auto()
+    BUILD = "BUILD"
+    """Spark copies sealed ledgers to the target, and reads each copy back."""
+    PROMOTE = "PROMOTE"
+    """Each verified copy becomes its ledger's live one. The former is kept as a retired copy."""
+    ROLLBACK_WINDOW = "ROLLBACK_WINDOW"
+    """The retired copies are kept until the window ends, or an operator asks for cleanup."""
+    ROLLBACK = "ROLLBACK"
+    """As SWITCH_TRIGGERED, towards the cluster that was active before."""
+    CLEANUP = "CLEANUP"
+    """The retired copies are queued for deletion."""
+    DONE = "DONE"
+    DONE_WITH_FAILURES = "DONE_WITH_FAILURES"
 
 
+_Phase = SwitchPhase
+AT_REST: Final = {_Phase.IDLE, _Phase.ROLLBACK_WINDOW, _Phase.DONE, _Phase.DONE_WITH_FAILURES}
+COPYING: Final = {_Phase.BUILD, _Phase.PROMOTE}
+"""Spark runs in these."""
+
+_NEW_RUN: Final = {_Phase.SWITCH_TRIGGERED, _Phase.BUILD}
+"""Where a switch and an evacuation enter."""
 UNFORCED: Final[dict[SwitchPhase, set[SwitchPhase]]] = {
-    SwitchPhase.IDLE: {
-        SwitchPhase.SWITCH_TRIGGERED,
-        SwitchPhase.BUILD,
-    },  # A carried topic brings ledgers on another cluster's storage.
-    SwitchPhase.SWITCH_TRIGGERED: {SwitchPhase.LIVE_DUAL_READ, SwitchPhase.ROLLBACK},
-    SwitchPhase.ROLLBACK: {SwitchPhase.LIVE_DUAL_READ, SwitchPhase.ROLLBACK},
-    SwitchPhase.LIVE_DUAL_READ: {SwitchPhase.BUILD, SwitchPhase.ROLLBACK},
-    SwitchPhase.BUILD: {SwitchPhase.PROMOTE, SwitchPhase.ROLLBACK},
-    SwitchPhase.PROMOTE: {SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.ROLLBACK},
-    SwitchPhase.ROLLBACK_WINDOW: {
-        SwitchPhase.CLEANUP,
-        SwitchPhase.BUILD,
-        SwitchPhase.ROLLBACK,
-        SwitchPhase.SWITCH_TRIGGERED,
-    },
-    SwitchPhase.CLEANUP: {SwitchPhase.DONE, SwitchPhase.DONE_WITH_FAILURES},
-    SwitchPhase.DONE: {SwitchPhase.SWITCH_TRIGGERED, SwitchPhase.BUILD},
-    SwitchPhase.DONE_WITH_FAILURES: {
-        SwitchPhase.SWITCH_TRIGGERED,
-        SwitchPhase.BUILD,
-        SwitchPhase.CLEANUP,
-        SwitchPhase.DONE,
-    },
+    _Phase.IDLE: _NEW_RUN,  # Even before any switch, a carried topic brings ledgers that are to be evacuated.
+    _Phase.SWITCH_TRIGGERED: {_Phase.LIVE_DUAL_READ, _Phase.ROLLBACK},
+    _Phase.ROLLBACK: {_Phase.LIVE_DUAL_READ, _Phase.ROLLBACK},
+    _Phase.LIVE_DUAL_READ: {_Phase.BUILD, _Phase.ROLLBACK},
+    _Phase.BUILD: {_Phase.PROMOTE, _Phase.ROLLBACK},
+    _Phase.PROMOTE: {_Phase.ROLLBACK_WINDOW, _Phase.ROLLBACK},
+    _Phase.ROLLBACK_WINDOW: {_Phase.CLEANUP, _Phase.ROLLBACK, *_NEW_RUN},
+    _Phase.CLEANUP: {_Phase.DONE, _Phase.DONE_WITH_FAILURES},
+    _Phase.DONE: _NEW_RUN,
+    _Phase.DONE_WITH_FAILURES: {_Phase.CLEANUP, _Phase.DONE, *_NEW_RUN},
 }
-NEXT: Final = {phase: after | {phase, SwitchPhase.SWITCH_TRIGGERED} for phase, after in UNFORCED.items()}
+NEXT: Final = {phase: after | {phase, _Phase.SWITCH_TRIGGERED} for phase, after in UNFORCED.items()}
 """Storage can die in any phase, so a forced switch may follow any. A record may also change within its phase."""
-AT_REST: Final = {SwitchPhase.IDLE, SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE, SwitchPhase.DONE_WITH_FAILURES}
 
 
 class SwitchOperation(StrEnum):
@@ -93,6 +88,8 @@ def name_of(ledger: FailedLedger | LedgerReference) -> tuple[str, int, LedgerKin
 
 
 class SwitchRecord(records.TurnoutRecord, frozen=True):
+    """The cluster's one record of the present run, or of the last. `failed` lists the first `MAX_LISTED` failures."""
+
     phase: SwitchPhase = SwitchPhase.IDLE
     run: int = 0
     """Rises with each request that starts work."""
@@ -123,6 +120,11 @@ class SwitchRecord(records.TurnoutRecord, frozen=True):
         fresh = {"run": self.run + 1, "window_ends_ms": None, "cancelled": False, "drops_copies": False}
         return self.to(phase, **(fresh | {"repairs_only": False} | changes)).with_failures([])
 
+    def evacuating(self, source: str, active: str, **changes: object) -> Self:
+        """A new run, which copies ledgers from the source to the active cluster."""
+        changes |= {"source": source, "target": active, "replaced": self.replaced | {source}}
+        return self.restarted(SwitchPhase.BUILD, operation=SwitchOperation.EVACUATION, **changes)
+
     def with_failures(self, failed: Sequence[FailedLedger]) -> Self:
         return self.to(self.phase, failed=tuple(failed[:MAX_LISTED]), failed_count=len(failed))
 
@@ -148,11 +150,15 @@ class SwitchRecord(records.TurnoutRecord, frozen=True):
 
 
 class ConcurrentChange(Conflict):
+    """A request lost its compare-and-set to the leader or to another request, and has not changed the phase."""
+
     def __init__(self) -> None:
         super().__init__("the phase changed while this request was being checked. See status, and ask again")
 
 
 class SwitchDriver(Driver[SwitchRecord]):
+    """The driver of the switch's record, with refusals that are worded for an operator."""
+
     def __init__(self, store: MetadataStore) -> None:
         super().__init__(store, paths.SWITCH, SwitchRecord(), NEXT)
 

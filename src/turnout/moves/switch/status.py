@@ -21,6 +21,10 @@ from turnout.model import records
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each, time_sliced
 
+MAX_LISTED: Final = 500
+MAX_REASON_CHARS: Final = 400
+_INTERVAL_S: Final = 0.25
+"""Between two writes of the progress."""
 _FRESH_SCANS: Final = 100
 """A count is kept for this many times as long as it took, so that scrapes cost at most a hundredth of a broker."""
 
@@ -35,34 +39,30 @@ class ClusterUsage:
 
 
 class StorageUsage:
+    """Counts the ledgers and bytes on each storage cluster, from the topics' records. It asks nothing of storage."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._counting = asyncio.Lock()
-        self._holdings = defaultdict[str, ClusterUsage](ClusterUsage)
+        self._usage = defaultdict[str, ClusterUsage](ClusterUsage)
         self._stale_at = 0.0
 
     async def recent(self) -> defaultdict[str, ClusterUsage]:
         async with self._counting:
-            return self._holdings if environment.monotonic() < self._stale_at else await self.now()
+            return self._usage if environment.monotonic() < self._stale_at else await self.now()
 
     async def now(self) -> defaultdict[str, ClusterUsage]:
-        started, holdings = environment.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
+        started, usage = environment.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
         async for each in time_sliced(await all_references(self._broker)):
-            live = holdings[each.copies.live.cluster]
-            live.ledgers, live.bytes, live.gaps = (
-                live.ledgers + 1,
-                live.bytes + each.size_bytes,
-                live.gaps + each.is_gap,
-            )
+            live = usage[each.copies.live.cluster]
+            live.ledgers += 1
+            live.bytes += each.size_bytes
+            live.gaps += each.is_gap
             for copy in each.copies.retired:
-                holdings[copy.cluster].retired_ledgers += 1
-                holdings[copy.cluster].retired_bytes += each.size_bytes
-        self._holdings, self._stale_at = holdings, started + _FRESH_SCANS * (environment.monotonic() - started)
-        return holdings
-
-
-MAX_LISTED: Final = 500
-MAX_REASON_CHARS: Final = 400
+                usage[copy.cluster].retired_ledgers += 1
+                usage[copy.cluster].retired_bytes += each.size_bytes
+        self._usage, self._stale_at = usage, started + _FRESH_SCANS * (environment.monotonic() - started)
+        return usage
 
 
 class UnreadableLedger(msgspec.Struct, frozen=True, rename="camel"):
@@ -81,8 +81,10 @@ class UnreachableCluster(msgspec.Struct, frozen=True, rename="camel"):
 
 
 class Outage(records.TurnoutRecord, frozen=True):
+    """What cannot be read just now. The leader publishes one, and each broker another for its loaded topics."""
+
     clusters: tuple[UnreachableCluster, ...] = ()
-    """Those that were left by force, hold live ledgers, and do not answer."""
+    """Those that were abandoned, hold live ledgers, and do not answer."""
     ledgers: tuple[UnreadableLedger, ...] = ()
     """Gaps, and ledgers that someone is waiting for."""
 
@@ -102,9 +104,6 @@ async def read_outage(store: MetadataStore) -> Outage:
     return Outage.of((each for part in parts for each in part.ledgers), parts[-1].clusters)
 
 
-_INTERVAL_S: Final = 0.25
-
-
 class SwitchProgress(records.TurnoutRecord, frozen=True):
     run: int = 0
     ledgers_done: int = 0
@@ -115,23 +114,21 @@ class SwitchProgress(records.TurnoutRecord, frozen=True):
 
 
 async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
-    found = await store.get(paths.SWITCH_PROGRESS)
-    progress = (
-        SwitchProgress()
-        if found.version == ABSENT
-        else records.decode(found.value, SwitchProgress, paths.SWITCH_PROGRESS)
-    )
+    found = await store.get(path := paths.SWITCH_PROGRESS)
+    progress = SwitchProgress() if found.version == ABSENT else records.decode(found.value, SwitchProgress, path)
     return progress if progress.run == run else SwitchProgress(run)
 
 
 class ProgressReporter:
+    """Holds the leader's progress, and writes it a few times a second at most. No decision rests on it."""
+
     def __init__(self, store: MetadataStore) -> None:
         self._store = store
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
         self.now = SwitchProgress()
 
-    async def take_up(self, run: int) -> None:
+    async def resume(self, run: int) -> None:
         if self.now.run != run:
             self.now = await read_progress(self._store, run)
 

@@ -23,10 +23,13 @@ _OWNER_RETRIES: Final = 8
 
 
 class StepContext:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
+    """What the steps share during one term as leader: the Spark runner, the progress, and calls to topics' owners."""
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
         self.broker = broker
         self.cluster = broker.cluster
-        self.calls = calls
+        self.router = broker.cluster.storage.router
+        self._broker_rpc = broker_rpc
         self.reporter = ProgressReporter(broker.cluster.store)
         self.spark = broker.cluster.backends.copy_runner
 
@@ -69,7 +72,7 @@ class StepContext:
     async def probe(self, copy: LedgerAddress, entries: int) -> StorageError | None:
         """Reads only the last entry, which finds a ledger that is lost or cut short, and a cluster that is down."""
         try:
-            storage = await self.cluster.storage.router.get(copy.cluster)
+            storage = await self.router.get(copy.cluster)
             await storage.recover(copy.stored_id)
             if entries:
                 await storage.read(copy.stored_id, entries - 1, entries - 1, 1)
@@ -83,7 +86,7 @@ class StepContext:
             retry = Retry(0.05, 2)
             while retry.waits < _OWNER_RETRIES:
                 with suppress(Unavailable):
-                    await self.calls.to_owner(topic, call, request)
+                    await self._broker_rpc.to_owner(topic, call, request)
                     return
                 await retry.wait()
-            await self.calls.to_owner(topic, call, request)
+            await self._broker_rpc.to_owner(topic, call, request)

@@ -25,10 +25,18 @@ _REPAIR_EVERY_S: Final = 60.0
 
 
 class Balancer:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
-        self._broker = broker
+    """Sheds load and splits bundles in cycles: Pulsar's `UnloadScheduler` and `SplitScheduler` in one.
+
+    It acts only on a condition that has held for several cycles in a row, and does not shed in a cycle in which it has
+    split. Its counts are in memory, so a new leader starts them again. The owners make the transfers that it asks for.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
+        self._store = broker.cluster.store
+        self._membership = broker.membership
+        self._ownership = broker.ownership
         self._settings = broker.cluster.settings
-        self._calls = calls
+        self._broker_rpc = broker_rpc
 
     async def plan(self) -> SheddingPlan:
         """What a cycle would decide now. It changes nothing."""
@@ -42,13 +50,13 @@ class Balancer:
 
     async def _keep_repairing(self) -> None:
         """A bundle that was at rest when its owner died gets a new one from the first client that asks."""
-        with self._broker.cluster.store.watching(paths.BROKERS) as changed:
+        with self._store.watching(paths.BROKERS) as changed:
             while True:
                 try:
-                    for current in await self._broker.ownership.ownerships(fresh=True):
+                    for current in await self._ownership.ownerships(fresh=True):
                         if current.value.state not in (BundleState.OWNED, BundleState.FREE):
                             with suppress(VersionConflict):
-                                await self._broker.ownership.repair(current)
+                                await self._ownership.repair(current)
                     await wait_for_event(changed, _REPAIR_EVERY_S)
                 except TurnoutError as error:
                     log.warning("cannot repair the ownership of bundles yet: %s", error)
@@ -72,7 +80,7 @@ class Balancer:
     async def _shed(self, plan: SheddingPlan, brokers: dict[str, BrokerInfo]) -> None:
         for each in plan.transfers:
             log.info("moving %s from %s to %s: %s", each.bundle, each.source, each.destination, each.reason)
-            await self._calls.to(brokers[each.source], UNLOAD, Unload(each.bundle, each.destination, "balance"))
+            await self._broker_rpc.to(brokers[each.source], UNLOAD, Unload(each.bundle, each.destination, "balance"))
 
     async def _split(self, loads: dict[BrokerInfo, BrokerLoad], before: Counter[str]) -> tuple[Counter[str], bool]:
         """Returns for how many cycles in a row each bundle has been too large, and whether any was split."""
@@ -82,11 +90,11 @@ class Balancer:
                 if not (reason := why_split(each, self._settings)):
                     continue
                 cycles[each.bundle] = before[each.bundle] + 1
-                boundaries = await self._broker.ownership.boundaries(Bundle.parse(each.bundle).namespace, fresh=True)
+                boundaries = await self._ownership.boundaries(Bundle.parse(each.bundle).namespace, fresh=True)
                 has_room = len(boundaries.values) <= self._settings.split_max_bundles
                 if has_room and cycles[each.bundle] > self._settings.split_hits:
                     log.info("splitting %s: %s", each.bundle, reason)
-                    await self._calls.to(broker, SPLIT, each.bundle)
+                    await self._broker_rpc.to(broker, SPLIT, each.bundle)
                     del cycles[each.bundle]
                     has_split = True
         return cycles, has_split
@@ -94,9 +102,9 @@ class Balancer:
     async def _loads(self) -> dict[BrokerInfo, BrokerLoad]:
         async def ask(broker: BrokerInfo) -> BrokerLoad:
             try:
-                return await self._calls.to(broker, LOAD, None)
+                return await self._broker_rpc.to(broker, LOAD, None)
             except TurnoutError:
                 return BrokerLoad(broker.ref.id, None, [])
 
-        brokers = [broker for broker in await self._broker.membership.live() if broker.takes_bundles]
+        brokers = [broker for broker in await self._membership.live() if broker.takes_bundles]
         return dict(zip(brokers, await asyncio.gather(*map(ask, brokers)), strict=True))

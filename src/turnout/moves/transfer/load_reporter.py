@@ -24,8 +24,16 @@ _LOAD: Final = Gauge("turnout_lb_load", "The load that the balancer goes by; 1 i
 
 
 class LoadReporter:
+    """Samples this broker's CPU time and traffic: Pulsar's `BrokerLoadDataReporter`.
+
+    The load is a moving average, in which 1 is a full core. It is unknown from when a bundle comes or goes until a
+    whole sample has been taken after that. The leader asks for it by a call. A rounded figure also goes into this
+    broker's record when it has changed enough, for the placement of free bundles.
+    """
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
+        self._membership = broker.membership
         self._settings = broker.cluster.settings
         self._load: float | None = None
         self._bundles: list[BundleLoad] = []
@@ -42,7 +50,7 @@ class LoadReporter:
 
     async def report(self, _: None = None) -> BrokerLoad:
         cooling = environment.monotonic() - self._last_move_s < self._settings.shedding_delay_s
-        return BrokerLoad(self._broker.membership.me.ref.id, self._load, self._bundles, cooling)
+        return BrokerLoad(self._membership.ref.id, self._load, self._bundles, cooling)
 
     async def run(self) -> None:
         while True:
@@ -64,8 +72,8 @@ class LoadReporter:
         kept = settings.load_history
         self._load = load if self._load is None else kept * self._load + (1 - kept) * load
         _LOAD.set(self._load)
-        if abs(self._load - self._broker.membership.me.load) >= _WORTH_PUBLISHING:
-            await self._broker.membership.publish(load=round(self._load, 2))
+        if abs(self._load - self._membership.me.load) >= _WORTH_PUBLISHING:
+            await self._membership.publish(load=round(self._load, 2))
 
     async def _measure_bundles(self, span_s: float) -> list[BundleLoad]:
         sums: dict[Bundle, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
@@ -80,14 +88,8 @@ class LoadReporter:
             if count % _TOPICS_PER_TURN == 0:
                 await asyncio.sleep(0)
         resting_since_s = environment.monotonic() - self._settings.shedding_grace_minutes * 60
+        recent = {name for name, at_s in self._moved_at.items() if at_s > resting_since_s}
         return [
-            BundleLoad(
-                str(bundle),
-                size / span_s,
-                messages / span_s,
-                topics,
-                clients,
-                self._moved_at.get(str(bundle), -math.inf) > resting_since_s,
-            )
+            BundleLoad(str(bundle), size / span_s, messages / span_s, topics, clients, str(bundle) in recent)
             for bundle, (size, messages, topics, clients) in sums.items()
         ]

@@ -36,18 +36,24 @@ LOAD: Final = RpcMethod("load", type(None), BrokerLoad, timeout_s=5)
 
 
 class TransferService:
-    def __init__(self, broker: Broker, calls: BrokerRpc) -> None:
-        self._broker = broker
+    """Unloads and splits bundles, drains this broker, and empties it before a shutdown.
+
+    It chooses the destination, and `TransferSource` makes the transfer. A request about a bundle that another broker
+    owns raises `NotOwner`, on which the admin API redirects.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
+        self._cluster = broker.cluster
         self._membership = broker.membership
         self._ownership = broker.ownership
-        self._calls = calls
-        self.meter = LoadReporter(broker)
-        self._source = TransferSource(broker, calls, self.meter)
-        self._destination = TransferDestination(broker, calls, self.meter)
-        calls.serve(UNLOAD, lambda it: self.unload(Bundle.parse(it.bundle), it.destination, it.reason))
-        calls.serve(SPLIT, self._split_evenly)
-        calls.serve(DRAIN, self._set_drained)
-        calls.serve(LOAD, self.meter.report)
+        self._broker_rpc = broker_rpc
+        self.load_reporter = LoadReporter(broker)
+        self._source = TransferSource(broker, broker_rpc, self.load_reporter)
+        self._destination = TransferDestination(broker, broker_rpc, self.load_reporter)
+        broker_rpc.serve(UNLOAD, lambda it: self.unload(Bundle.parse(it.bundle), it.destination, it.reason))
+        broker_rpc.serve(SPLIT, self._split_evenly)
+        broker_rpc.serve(DRAIN, self._set_drained)
+        broker_rpc.serve(LOAD, self.load_reporter.report)
 
     async def unload(self, bundle: Bundle, destination: str | None, reason: str) -> None:
         """Raises `NotOwner`. With no destination, a bundle in use goes where it fits best, and any other is freed."""
@@ -56,7 +62,7 @@ class TransferService:
             if (await self._ownership.read(bundle)).value.state is BundleState.FREE:
                 return
             in_use = any(topic.has_clients for topic in self._source.topics_in(bundle))
-            others = await self._other_takers() if in_use else []
+            others = await self._other_destinations() if in_use else []
             to = await self._ownership.choose(bundle, others) if others else self._membership.me if in_use else None
             await self._source.transfer(bundle, to, reason)
         elif not (to := await self._membership.find(destination)):
@@ -68,12 +74,12 @@ class TransferService:
         try:
             await self.unload(bundle, destination, reason)
         except NotOwner as elsewhere:
-            await self._calls.to(elsewhere.owner, UNLOAD, Unload(str(bundle), destination, reason))
+            await self._broker_rpc.to(elsewhere.owner, UNLOAD, Unload(str(bundle), destination, reason))
 
     async def split(self, bundle: Bundle, algorithm: str, positions: Sequence[int] = ()) -> list[Bundle]:
         """Raises `NotOwner`."""
         await self._ownership.check_exists(bundle)
-        names = [name for name in await self._broker.cluster.catalog.topics(bundle.namespace) if name in bundle]
+        names = [name for name in await self._cluster.catalog.topics(bundle.namespace) if name in bundle]
         loaded = {topic.name: topic.publish_path.meter.rates()[1] for topic in self._source.topics_in(bundle)}
         traffic = {topic_hash(name): loaded.get(name, 0.0) for name in names}
         return await self._source.split(bundle, splitting.cuts(bundle, algorithm, traffic, positions))
@@ -82,18 +88,18 @@ class TransferService:
         """Returns when the broker owns nothing. It stays drained across restarts."""
         if not any(other.takes_bundles and other.ref != broker.ref for other in await self._membership.live()):
             raise Conflict(f"cannot drain {broker.ref.id}: no other broker takes bundles. Start or undrain one")
-        await self._calls.to(broker, DRAIN, True)
+        await self._broker_rpc.to(broker, DRAIN, True)
 
     async def undrain(self, broker_id: str) -> None:
         if broker := await self._membership.find(broker_id):
-            await self._calls.to(broker, DRAIN, False)
+            await self._broker_rpc.to(broker, DRAIN, False)
         else:
             await self._membership.forget_drained(broker_id)
 
     async def leave(self) -> None:
         """Before a shutdown: hands every bundle to another broker, as far as that can be done in time."""
         try:
-            async with asyncio.timeout(self._broker.cluster.settings.shutdown_ms / 1000):
+            async with asyncio.timeout(self._cluster.settings.shutdown_ms / 1000):
                 await self._membership.publish(leaving=True)
                 await self._empty("shutdown")
         except (TurnoutError, TimeoutError) as error:
@@ -113,9 +119,9 @@ class TransferService:
         """Returns whether the broker owns nothing now. Another broker that fails to take a bundle is passed over."""
         failed: set[str] = set()
         await self._destination.adoptions.join()
-        while bundles := await self._ownership.owned_by(self._membership.me.ref):
+        while bundles := await self._ownership.owned_by(self._membership.ref):
             for bundle in bundles:
-                others = [other for other in await self._other_takers() if other.ref.id not in failed]
+                others = [other for other in await self._other_destinations() if other.ref.id not in failed]
                 if not others or self._membership.me.takes_bundles:
                     return False
                 destination = await self._ownership.choose(bundle, others)
@@ -126,7 +132,7 @@ class TransferService:
                     failed.add(destination.ref.id)
         return True
 
-    async def _other_takers(self) -> list[BrokerInfo]:
+    async def _other_destinations(self) -> list[BrokerInfo]:
         return [
-            each for each in await self._membership.live() if each.takes_bundles and each.ref != self._membership.me.ref
+            each for each in await self._membership.live() if each.takes_bundles and each.ref != self._membership.ref
         ]

@@ -8,6 +8,7 @@ import msgspec
 
 from turnout.config.settings import Settings
 
+_IN_EXCHANGE: Final = "in exchange for a larger one"
 _LEAST_GAP: Final = 0.05
 """Two loads this close differ by noise."""
 _OVERSHOOT: Final = 1.5
@@ -73,14 +74,11 @@ def plan_transfers(brokers: Sequence[BrokerLoad], settings: Settings) -> Sheddin
         shift = loads[heavy.broker] * moved / heavy.bytes_per_s
         loads |= {heavy.broker: loads[heavy.broker] - shift, light.broker: loads[light.broker] + shift}
         transfers += [PlannedTransfer(each.bundle, heavy.broker, light.broker, reason) for each in going]
-        transfers += [
-            PlannedTransfer(each.bundle, light.broker, heavy.broker, "in exchange for a larger one") for each in coming
-        ]
+        transfers += [PlannedTransfer(each.bundle, light.broker, heavy.broker, _IN_EXCHANGE) for each in coming]
         waiting.pop(0)
         shedders += 1
-    return SheddingPlan(
-        transfers, trigger if transfers else f"{trigger}, but no bundle that may move would narrow the gap"
-    )
+    reason = trigger if transfers else f"{trigger}, but no bundle that may move would narrow the gap"
+    return SheddingPlan(transfers, reason)
 
 
 def _trigger(loads: dict[str, float], light: BrokerLoad, heavy: BrokerLoad, settings: Settings) -> str | None:

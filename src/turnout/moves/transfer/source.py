@@ -11,12 +11,19 @@ from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.cluster.ownership.bundles import Bundle
-from turnout.cluster.ownership.registry import bundle_of
+from turnout.cluster.ownership.registry import StoredOwnership, bundle_of
 from turnout.cluster.ownership.states import FREE, BundleOwnership, BundleState, owned_by
 from turnout.errors import Conflict, MetadataError, TurnoutError
-from turnout.metadata.store import VersionConflict, Versioned
+from turnout.metadata.store import VersionConflict
 from turnout.moves.handoff import hand_off
-from turnout.moves.transfer.destination import ADOPT, AT_ONCE, FORGET, PREPARE, AdoptBundle, PrepareBundle
+from turnout.moves.transfer.destination import (
+    ADOPT_BUNDLE,
+    AT_ONCE,
+    FORGET_TRANSFER,
+    PREPARE_BUNDLE,
+    AdoptBundle,
+    PrepareBundle,
+)
 from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.runtime import environment
 from turnout.runtime.retry import Retry
@@ -37,11 +44,17 @@ _PAUSE: Final = Histogram(
 
 
 class TransferSource:
-    def __init__(self, broker: Broker, calls: BrokerRpc, meter: LoadReporter) -> None:
+    """Takes a bundle that this broker owns through Releasing and Assigning, or through Splitting.
+
+    A bundle has one such change at a time, and that runs to its end even if its caller is cancelled. After a failure
+    this broker writes Owned again, unless the destination has won or the lease has ended.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, load_reporter: LoadReporter) -> None:
         self._broker = broker
         self._ownership = broker.ownership
-        self._calls = calls
-        self._meter = meter
+        self._broker_rpc = broker_rpc
+        self._load_reporter = load_reporter
         self._busy = KeyedLocks[Bundle]()
         self._tasks = Tasks()
 
@@ -60,7 +73,7 @@ class TransferSource:
 
     async def _split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
         async with self._busy.hold(bundle):
-            me, current = await self._mine(bundle)
+            me, current = await self._read_own(bundle)
             try:
                 splitting = await self._ownership.advance(current, BundleOwnership(BundleState.SPLITTING, me))
                 parts = await self._ownership.divide(splitting, cuts)
@@ -73,11 +86,11 @@ class TransferSource:
 
     async def _transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
         async with self._busy.hold(bundle):
-            me, current = await self._mine(bundle)
+            me, current = await self._read_own(bundle)
             prepare = PrepareBundle({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
             try:
                 if destination:
-                    await self._calls.to(destination, PREPARE, prepare)
+                    await self._broker_rpc.to(destination, PREPARE_BUNDLE, prepare)
                 await self._hand_off(me, current, destination)
             except TurnoutError as error:
                 _TRANSFERS.labels(reason, "failed").inc()
@@ -87,12 +100,10 @@ class TransferSource:
                 raise
         _TRANSFERS.labels(reason, "done").inc()
         _UNLOADS.inc()
-        self._meter.note_move(bundle, environment.monotonic())
+        self._load_reporter.note_move(bundle, environment.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
-    async def _hand_off(
-        self, me: BrokerRef, current: Versioned[BundleOwnership], destination: BrokerInfo | None
-    ) -> None:
+    async def _hand_off(self, me: BrokerRef, current: StoredOwnership, destination: BrokerInfo | None) -> None:
         bundle, to, owner = bundle_of(current), destination.ref if destination else None, destination
 
         async def seal() -> list[Topic]:
@@ -107,7 +118,7 @@ class TransferSource:
                 return
             assigning = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))
             adopt = AdoptBundle(str(bundle), me, destination.ref, assigning.version, [it.handover() for it in sealed])
-            await self._calls.to(destination, ADOPT, adopt)
+            await self._broker_rpc.to(destination, ADOPT_BUNDLE, adopt)
 
         async def redirect() -> Redirect | None:
             return Redirect.to(owner) if owner else None
@@ -126,10 +137,10 @@ class TransferSource:
     async def _take_back(self, bundle: Bundle, me: BrokerRef) -> BrokerInfo | None:
         """Competes with the destination for the bundle, and returns the winner.
 
-        No one else repairs the claim of a live broker, so this keeps trying for as long as the lease lasts.
+        No one else repairs the record of a live owner, so this keeps trying for as long as the lease lasts.
         """
-        membership, retry = self._broker.membership, Retry()
-        while membership.me.ref == me and not self._broker.cluster.store.lease_lost.is_set():
+        membership, store, retry = self._broker.membership, self._broker.cluster.store, Retry()
+        while membership.ref == me and not store.lease_lost.is_set():
             try:
                 current = await self._ownership.read(bundle)
                 if current.value.owner != me:
@@ -146,12 +157,12 @@ class TransferSource:
 
     async def _forget(self, destination: BrokerInfo, topics: list[str]) -> None:
         with suppress(TurnoutError):  # What it has prepared expires anyway.
-            await self._calls.to(destination, FORGET, topics)
+            await self._broker_rpc.to(destination, FORGET_TRANSFER, topics)
 
-    async def _mine(self, bundle: Bundle) -> tuple[BrokerRef, Versioned[BundleOwnership]]:
+    async def _read_own(self, bundle: Bundle) -> tuple[BrokerRef, StoredOwnership]:
         while True:
             await self._ownership.check_exists(bundle)
-            me, current = self._broker.membership.me.ref, await self._ownership.read(bundle)
+            me, current = self._broker.membership.ref, await self._ownership.read(bundle)
             if current.value == owned_by(me):
                 return me, current
             if (owner := await self._ownership.await_owner(bundle)) and owner.ref != me:

@@ -1,6 +1,6 @@
 """How far each source log has been stored here, so that a replicator's resend is stored once.
 
-The marks are saved with a cursor. Each entry names its origin, so those stored since are found by reading on from it.
+The positions are saved with a cursor. Each entry names its origin, so later ones are found by reading on from there.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from turnout.model import internal_cursors
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication import cursor_start
-from turnout.replication.origin_header import NOWHERE, Place, origin_of
+from turnout.replication.origin_header import NOWHERE, SourcePosition, origin_of
 
 CURSOR: Final = internal_cursors.SOURCE_POSITIONS
 _SNAPSHOT_ENTRIES: Final = 5000
@@ -23,9 +23,9 @@ _NEWEST: Final = " newest"
 class SourceRange(NamedTuple):
     """A stretch of one source log."""
 
-    first: Place = NOWHERE
+    first: SourcePosition = NOWHERE
     """Of the first entry that came without naming its clusters. Those before it predate the replication."""
-    last: Place = NOWHERE
+    last: SourcePosition = NOWHERE
 
 
 def to_numbers(spans: Mapping[str, SourceRange], prefix: str = "") -> Iterator[tuple[str, int]]:
@@ -45,11 +45,18 @@ def from_numbers(numbers: Mapping[str, int], prefix: str = "") -> dict[str, Sour
 
 
 class SourcePositions:
+    """One topic's deduplication of replicated entries, as in Pulsar's `MessageDeduplication.isDuplicateReplV2`.
+
+    It goes by the source log, where Pulsar goes by the replicator's name, and is on whatever the topic's policy.
+    `stored` counts only entries that storage has confirmed. An entry at or below the last accepted position is a
+    resend, unless it was published later than every other from that log.
+    """
+
     def __init__(self, log: TopicLog, cursor: Cursor) -> None:
         self._log = log
         self._cursor = cursor
         self.stored = from_numbers(cursor.numbers)
-        self._accepted: dict[str, Place] = {}
+        self._accepted: dict[str, SourcePosition] = {}
         """Stored or on the way. An accepted entry never fails alone, so this needs no rolling back."""
         self._newest_ms = {
             key.removesuffix(_NEWEST): number for key, number in cursor.numbers.items() if key.endswith(_NEWEST)
@@ -74,11 +81,11 @@ class SourcePositions:
         """False for a resend."""
         if not (origin := origin_of(header)):
             return True
-        source, place = origin
-        is_new = place > self._accepted.get(source, NOWHERE)
+        source, position = origin
+        is_new = position > self._accepted.get(source, NOWHERE)
         # A source that was rebuilt, or restored from a backup, repeats positions. But no resend is newer than all else.
         if self._is_newest(source, header) or is_new:
-            self._accepted[source] = place
+            self._accepted[source] = position
             return True
         return False
 
@@ -106,9 +113,9 @@ class SourcePositions:
     def _note(self, entries: list[bytes]) -> None:
         for header in map(header_of, entries):
             if origin := origin_of(header):
-                source, place = origin
+                source, position = origin
                 first = self.stored.get(source, SourceRange()).first
-                if not header.replicate_to and not NOWHERE < first <= place:
-                    first = place
-                self.stored[source] = SourceRange(first, place)
+                if not header.replicate_to and not NOWHERE < first <= position:
+                    first = position
+                self.stored[source] = SourceRange(first, position)
                 self._is_newest(source, header)

@@ -28,21 +28,23 @@ _LEADS: Final = "turnout.leads"
 """A region that only follows says nothing. Its echo could bring back a subscription that was deleted."""
 _MAX_WAITING_REPORTS: Final = 10_000
 
+_GetSourcePositions = Callable[[], dict[str, SourceRange]]
+_Marker = tuple[int, bytes]
+"""Its type and its payload."""
+
 
 def is_replicated(subscription: Subscription) -> bool:
     return _REPLICATED in subscription.cursor.numbers
 
 
 class _ReplicatedSubscription:
-    """One subscription's part."""
+    """One subscription's part. It leads once it has consumers or acks of its own, and follows after a report acks."""
 
-    def __init__(
-        self, topic: Topic, subscription: Subscription, source_positions: Callable[[], dict[str, SourceRange]]
-    ) -> None:
+    def __init__(self, topic: Topic, subscription: Subscription, source_positions: _GetSourcePositions) -> None:
         self.subscription = subscription
         self.reporter = PositionReporter(topic.log, subscription.cursor)
-        self.follower = PositionApplier(topic.log, subscription)
-        self.told: dict[RemoteProducer, tuple[int, bytes] | None] = {}
+        self.applier = PositionApplier(topic.log, subscription)
+        self.last_sent: dict[RemoteProducer, _Marker | None] = {}
         self._source_positions = source_positions
         self._acked = self._count_acked()
         subscription.on_reset = self._rewound
@@ -52,7 +54,7 @@ class _ReplicatedSubscription:
         return _LEADS in self.subscription.cursor.numbers
 
     async def follow(self) -> None:
-        followed = await self.follower.follow()
+        followed = await self.applier.follow()
         before, self._acked = self._acked, self._count_acked()
         if self.subscription.consumers or self._acked != before + followed:
             _set(self.subscription, _LEADS, True)
@@ -68,18 +70,26 @@ class _ReplicatedSubscription:
 
     def _rewound(self) -> None:
         self.reporter.rewound()
-        self.follower.rewound(self._source_positions())
+        self.applier.rewound(self._source_positions())
 
     def _count_acked(self) -> int:
-        return self.subscription.cursor.acks.floor + len(self.subscription.cursor.acks.above)
+        acks = self.subscription.cursor.acks
+        return acks.floor + len(acks.above)
 
 
 class ReplicatedSubscriptions:
+    """One topic's replicated subscriptions: Pulsar's `ReplicatedSubscriptionsController`.
+
+    One task applies the reports that have come and sends those that have changed. It starts only when there is a
+    replicated subscription or a report. A report creates its subscription if that is missing, and is ignored if
+    replication was turned off for it here.
+    """
+
     def __init__(
         self,
         topic: Topic,
         settings: Settings,
-        source_positions: Callable[[], dict[str, SourceRange]],
+        source_positions: _GetSourcePositions,
         replicators: Mapping[str, Replicator],
         shared_from: Callable[[str], int],
     ) -> None:
@@ -93,7 +103,7 @@ class ReplicatedSubscriptions:
         self._subscriptions: dict[str, _ReplicatedSubscription] = {}
         self._reports: dict[tuple[str, str], PositionReport | int] = {}
         """The latest by cluster and subscription. Pulsar's is the offset below which all is acked."""
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._tasks = Tasks()
         self._failure = ""
 
@@ -104,8 +114,8 @@ class ReplicatedSubscriptions:
     def stop(self) -> None:
         self._tasks.cancel()
 
-    def hurry(self) -> None:
-        self._news.set()
+    def wake(self) -> None:
+        self._wakeup.set()
 
     async def set(self, subscription: Subscription, replicated: bool) -> None:
         if not subscription.cursor.durable:
@@ -118,9 +128,9 @@ class ReplicatedSubscriptions:
         if replicated != was_replicated:
             await subscription.cursor.save()
 
-    def hear(self, cluster: str, kind: int, payload: bytes) -> None:
+    def on_marker(self, cluster: str, kind: int, payload: bytes) -> None:
         if kind != position_sync.MARKER:
-            self._snapshots.hear(cluster, self._replicators.get(cluster), kind, payload)
+            self._snapshots.on_marker(cluster, self._replicators.get(cluster), kind, payload)
         elif report := position_sync.decode(payload):
             self._note(cluster, report.subscription, report)
 
@@ -132,27 +142,25 @@ class ReplicatedSubscriptions:
     def _replicated(self, subscription: Subscription) -> _ReplicatedSubscription:
         replicated = self._subscriptions.get(subscription.name)
         if not replicated or replicated.subscription is not subscription:
-            replicated = self._subscriptions[subscription.name] = _ReplicatedSubscription(
-                self._topic, subscription, self._source_positions
-            )
+            replicated = _ReplicatedSubscription(self._topic, subscription, self._source_positions)
+            self._subscriptions[subscription.name] = replicated
             self._keep_running()
         return replicated
 
     def _keep_running(self) -> None:
-        self._news.set()
+        self._wakeup.set()
         if not self._tasks and not self._topic.is_closing:
             self._tasks.spawn(self._run())
 
     async def _run(self) -> None:
         while True:
-            await wait_for_event(self._news, self._settings.replicated_subscriptions_ms / 1000)
+            await wait_for_event(self._wakeup, self._settings.replicated_subscriptions_ms / 1000)
             for key in list(self._reports):
-                await self._attempt(self._take(key), key[1])
+                await self._attempt(self._apply_report(key), key[1])
             for name, replicated in list(self._subscriptions.items()):
-                if self._topic.subscriptions.get(name) is replicated.subscription and is_replicated(
-                    replicated.subscription
-                ):
-                    await self._attempt(self._keep_up(replicated), name)
+                subscription = replicated.subscription
+                if self._topic.subscriptions.get(name) is subscription and is_replicated(subscription):
+                    await self._attempt(self._sync(replicated), name)
                 elif self._subscriptions.get(name) is replicated:
                     del self._subscriptions[name]
 
@@ -164,7 +172,7 @@ class ReplicatedSubscriptions:
                 log.warning("cannot replicate subscription %r on %s yet: %s", name, self._topic.name, error)
             self._failure = str(error)
 
-    async def _take(self, key: tuple[str, str]) -> None:
+    async def _apply_report(self, key: tuple[str, str]) -> None:
         (cluster, name), report = key, self._reports.pop(key)
         try:
             subscription = await self._topic.ensure_subscription(name, self._shared_from(cluster), {})
@@ -174,36 +182,32 @@ class ReplicatedSubscriptions:
         if _TURNED_OFF not in subscription.cursor.numbers:
             _set(subscription, _REPLICATED, True)
             if isinstance(report, PositionReport):
-                self._replicated(subscription).follower.hear(cluster, report.spans)
+                self._replicated(subscription).applier.hear(cluster, report.spans)
             else:
                 self._replicated(subscription).follow_to(report)
 
-    async def _keep_up(self, replicated: _ReplicatedSubscription) -> None:
+    async def _sync(self, replicated: _ReplicatedSubscription) -> None:
         await replicated.follow()
         if not (replicated.leads and any(replicator.producer for replicator in self._replicators.values())):
             return
         report = await replicated.reporter.report(self._source_positions())
-        told, replicated.told = replicated.told, {}
+        subscription, last_sent, replicated.last_sent = replicated.subscription, replicated.last_sent, {}
         for replicator in self._replicators.values():
             if replicator.by_default and (producer := replicator.producer):
-                marker = replicated.told[producer] = self._marker(replicator, producer, replicated, report)
-                if marker and marker != told.get(producer):
+                marker = replicated.last_sent[producer] = self._marker(replicator, producer, subscription, report)
+                if marker and marker != last_sent.get(producer):
                     producer.send_marker(*marker, self._settings.cluster_name)
 
     def _marker(
-        self,
-        replicator: Replicator,
-        producer: RemoteProducer,
-        replicated: _ReplicatedSubscription,
-        report: PositionReport,
-    ) -> tuple[int, bytes] | None:
+        self, replicator: Replicator, producer: RemoteProducer, subscription: Subscription, report: PositionReport
+    ) -> _Marker | None:
         if producer.is_turnout:
             return position_sync.MARKER, msgspec.json.encode(report)
         # With a third cluster, Pulsar's log could hold entries that this one has yet to get.
         if len(self._replicators) > 1:
             return None
         self._snapshots.ask(replicator)
-        return self._snapshots.update(replicated.subscription.name, replicated.subscription.cursor.acks.floor)
+        return self._snapshots.update(subscription.name, subscription.cursor.acks.floor)
 
 
 def _set(subscription: Subscription, key: str, is_set: bool) -> None:

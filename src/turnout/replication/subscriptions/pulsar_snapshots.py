@@ -23,6 +23,11 @@ _MAX_SNAPSHOTS: Final = 256
 
 
 class PulsarSnapshots:
+    """One topic's snapshots: Pulsar's `ReplicatedSubscriptionsSnapshotBuilder` and its cache, for a single remote.
+
+    It waits for one answer at a time, and keeps the snapshots in memory only, in the order of the log.
+    """
+
     def __init__(self, log: TopicLog, local: str, on_update: Callable[[str, str, int], None]) -> None:
         """`on_update` takes a cluster, a subscription and the offset below which all is acked."""
         self._log = log
@@ -34,13 +39,13 @@ class PulsarSnapshots:
         self._asked_at = 0.0
         self._asked_behind = -1
 
-    def hear(self, cluster: str, replicator: Replicator | None, kind: int, payload: bytes) -> None:
+    def on_marker(self, cluster: str, replicator: Replicator | None, kind: int, payload: bytes) -> None:
         try:
             if kind == _QUESTION and replicator:
                 question = Question.FromString(payload)
-                self._in_turn(lambda: self._answer(replicator, question))
+                self._after_pending_appends(lambda: self._answer(replicator, question))
             elif kind == _ANSWER and (answer := Answer.FromString(payload)).IsInitialized():
-                self._in_turn(lambda: self._take(answer))
+                self._after_pending_appends(lambda: self._take(answer))
             elif kind == _UPDATE:
                 update = Update.FromString(payload)
                 for mine in (each.place for each in update.places if each.cluster == self._local):
@@ -54,9 +59,8 @@ class PulsarSnapshots:
         end, now = self._log.index.end, environment.monotonic()
         if now - self._asked_at > _TIMEOUT_S if self._question else end != self._asked_behind:
             self._question, self._asked_at, self._asked_behind = environment.random_hex(16), now, end
-            replicator.send_marker(
-                end, _QUESTION, Question(id=self._question, asked_by=self._local).SerializeToString()
-            )
+            question = Question(id=self._question, asked_by=self._local)
+            replicator.send_marker(end, _QUESTION, question.SerializeToString())
 
     def update(self, subscription: str, floor: int) -> tuple[int, bytes] | None:
         """The marker that tells the remote how far a subscription has got."""
@@ -64,7 +68,7 @@ class PulsarSnapshots:
             return None
         return _UPDATE, Update(subscription=subscription, places=[self._taken[count - 1][1]]).SerializeToString()
 
-    def _in_turn(self, then: Callable[[], None]) -> None:
+    def _after_pending_appends(self, then: Callable[[], None]) -> None:
         self._log.appender.append([], lambda *_: then())
 
     def _answer(self, replicator: Replicator, question: Question) -> None:

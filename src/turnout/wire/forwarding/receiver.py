@@ -78,9 +78,9 @@ async def answer_forwarded(broker: Broker, migrations: MigrationService, request
         if request.hops >= MAX_HOPS:
             raise Unavailable(f"{moved.topic} is between two clusters") from None
         is_client = not request.hops and request.commands[0][0] in ("producer", "subscribe")
-        await migrations.departures.finish_handoff(moved, is_client=is_client)
+        await migrations.source.finish_handoff(moved, is_client=is_client)
         onward = replace(request, hops=request.hops + 1)
-        answer = await migrations.peers.ask(moved.remote.admin_url, FORWARD, onward, moved.topic)
+        answer = await migrations.cluster_rpc.ask(moved.remote.admin_url, FORWARD, onward, moved.topic)
         if moved.is_new and answer.redirect:
             await migrations.new_topics.remember(moved)
         return replace(answer, redirect=answer.redirect and answer.redirect.via_cluster(moved.remote))

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _INTERVAL_S: Final = 1.0
 """Between two recalls, so that delayed messages which come due one after another do not hold up green's."""
 _ACK_WAIT_S: Final = 10.0
-_LOOK_S: Final = 0.02
+_POLL_S: Final = 0.02
 _UPGRADE_POLL_S: Final = 30.0
 _NO_ONE: Final = ""
 """No subscription has this name."""
@@ -57,9 +57,9 @@ async def leaves_only_delayed(subscription: Subscription) -> bool:
 class ConsumerRecall:
     """Blue's part, for one drained log."""
 
-    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
+    def __init__(self, broker: Broker, cluster_rpc: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
         self._broker = broker
-        self._peers = peers
+        self._cluster_rpc = cluster_rpc
         self._topic = topic
         self._marker = marker
         self._not_before_s: dict[str, float] = {}
@@ -84,7 +84,7 @@ class ConsumerRecall:
     def ask(self) -> None:
         for subscription in self._topic.subscriptions.values():
             if self._wait_s(subscription) <= 0:
-                self._not_before_s[subscription.name] = environment.monotonic() + rpc.RECALL.timeout_s
+                self._not_before_s[subscription.name] = environment.monotonic() + rpc.RECALL_CONSUMERS.timeout_s
                 self._tasks.spawn(self._ask(subscription.name))
 
     def _wait_s(self, subscription: Subscription) -> float:
@@ -107,7 +107,7 @@ class ConsumerRecall:
     async def _call(self, name: str) -> None:
         here = Redirect.to(self._broker.membership.me).via_cluster(await inventory.own_description(self._broker))
         request = rpc.RecallConsumers(str(self._topic.name), self._marker.generation, name, here)
-        await self._peers.ask(self._marker.remote.admin_url, rpc.RECALL, request, self._topic.name)
+        await self._cluster_rpc.ask(self._marker.remote.admin_url, rpc.RECALL_CONSUMERS, request, self._topic.name)
 
 
 async def send_back(topic: Topic, subscription: Subscription, to: Redirect) -> None:
@@ -120,7 +120,7 @@ async def send_back(topic: Topic, subscription: Subscription, to: Redirect) -> N
     deadline_s = environment.monotonic() + _ACK_WAIT_S
     try:
         while consumer.unacked and not topic.is_closing and environment.monotonic() < deadline_s:
-            await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_POLL_S)
     finally:
         if consumer in subscription.consumers and not topic.is_closing:
             consumer.client.close_consumer(consumer.options.id, to)

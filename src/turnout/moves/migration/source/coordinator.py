@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Final
@@ -18,13 +18,12 @@ from turnout.log.export import UnloadedLog
 from turnout.metadata.store import Versioned
 from turnout.model import records
 from turnout.model.migration import LogMigrationState, MigrationMode, Scope
-from turnout.model.replication_clusters import ReplicationClusters
 from turnout.moves.driver import Step
-from turnout.moves.migration import inventory, new_topic_placement, provisioning, rpc
-from turnout.moves.migration.new_topic_placement import NewTopicPlacement
+from turnout.moves.migration import inventory, provisioning, replication_peers, rpc
+from turnout.moves.migration.new_topic_placement import NewTopicPlacement, redirect_to_target, undo_redirect
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.owner import ADVANCE_DRAIN, AdvanceDrain
-from turnout.moves.migration.source.topic_mover import TopicMover
+from turnout.moves.migration.source.topic_mover import TopicMover, Waiting
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
@@ -36,19 +35,31 @@ log = logging.getLogger(__name__)
 
 MAX_EXPLAINED: Final = 500
 _TARGET_POLL_S: Final = 5.0
-Waiting = Mapping[str, list[str]]
 
 
 class MigrationCoordinator:
+    """The steps of one migration, for as long as this broker leads.
+
+    Each step finds what is left from the records of both clusters, and returns the next record for the driver to write.
+    A topic that cannot move holds up the phase but not the other topics, and the progress record says what it waits
+    for.
+    """
+
     def __init__(
-        self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, new_topics: NewTopicPlacement, migration_id: str
+        self,
+        broker: Broker,
+        broker_rpc: BrokerRpc,
+        cluster_rpc: ClusterRpc,
+        new_topics: NewTopicPlacement,
+        migration_id: str,
     ) -> None:
         self._new_topics = new_topics
         self._incoming = IncomingMigrations(broker.cluster.store)
         self._broker = broker
         self._cluster = broker.cluster
-        self._calls = calls
-        self._peers = peers
+        self._registry = broker.cluster.migration_registry
+        self._broker_rpc = broker_rpc
+        self._cluster_rpc = cluster_rpc
         self._id = migration_id
         self._progress = MigrationProgress()
         self._phase = MigrationPhase.NONE
@@ -66,10 +77,12 @@ class MigrationCoordinator:
             MigrationPhase.CANCELLED: self._await_target,
         }
 
-        def stuck(why: str) -> None:
+        def on_failure(why: str) -> None:
             self._reports.spawn(self._report(MigrationProgress(why, self._progress.topics)))
 
-        await driver_of(self._cluster.store, self._id).run({p: self._logged(step) for p, step in steps.items()}, stuck)
+        await driver_of(self._cluster.store, self._id).run(
+            {p: self._logged(step) for p, step in steps.items()}, on_failure
+        )
 
     def _logged(self, step: Step[Migration]) -> Step[Migration]:
         async def take(current: Versioned[Migration]) -> Migration:
@@ -87,15 +100,13 @@ class MigrationCoordinator:
         migration, mover = current.value, self._mover(current)
         await mover.provision()
         await mover.reserve(await mover.pending())
-        await self._cluster.migration_registry.change_scopes(
-            lambda it: new_topic_placement.hand_over(it, migration), [current.unchanged]
-        )
+        await self._registry.change_scopes(lambda it: redirect_to_target(it, migration), [current.unchanged])
         return migration.to(MigrationPhase.MOVE)
 
     async def _move(self, current: Versioned[Migration]) -> Migration:
         await self._until_none_wait(self._mover(current).move_all, "to be moved")
         await self._mover(current).copy_tombstones()
-        return _afterwards(current.value)
+        return _after_move(current.value)
 
     async def _cancel(self, current: Versioned[Migration]) -> Migration:
         """New topics belong here again. Those that were made on green meanwhile stay there, and get a tombstone."""
@@ -103,7 +114,7 @@ class MigrationCoordinator:
         try:
             await self._finish_begun(current)
             for _ in range(2):  # The second look finds a topic that was made during the first.
-                served = await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
+                served = await self._cluster_rpc.ask(migration.target.admin_url, rpc.CANCEL, mover.origin)
                 for topic in map(TopicName.parse, sorted(set(served) - migration.greens_own)):
                     await self._new_topics.leave_tombstone(topic, migration.id, migration.target, [current.unchanged])
                 await self._take_scope_back(current)
@@ -114,7 +125,7 @@ class MigrationCoordinator:
             await self._take_scope_back(current)
             remark = f"{migration.target.name!r} was given up, and what had left for it stays there: {error}"
             return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
-        return _afterwards(migration)
+        return _after_move(migration)
 
     async def _finish_begun(self, current: Versioned[Migration]) -> None:
         async def ask() -> Waiting:
@@ -126,9 +137,7 @@ class MigrationCoordinator:
         await self._until_none_wait(ask, "to finish moving")
 
     async def _take_scope_back(self, current: Versioned[Migration]) -> None:
-        await self._cluster.migration_registry.change_scopes(
-            lambda it: new_topic_placement.take_back(it, current.value), [current.unchanged]
-        )
+        await self._registry.change_scopes(lambda it: undo_redirect(it, current.value), [current.unchanged])
 
     async def _await_target(self, current: Versioned[Migration]) -> Migration:
         """A target that was given up may return. It then has reservations to drop, and perhaps topics to adopt."""
@@ -138,7 +147,9 @@ class MigrationCoordinator:
         while True:
             await asyncio.sleep(_TARGET_POLL_S)
             with suppress(TurnoutError):
-                await self._peers.ask(migration.target.admin_url, rpc.MOVED_ON, self._mover(current).origin)
+                await self._cluster_rpc.ask(
+                    migration.target.admin_url, rpc.LIST_MIGRATED_ONWARD, self._mover(current).origin
+                )
                 no_new_migration = await self._incoming.no_new_migration()
                 if not await self._incoming.overlapping(migration.scope):
                     again = migration.to(MigrationPhase.CANCEL, is_unfinished=False, remark=None)
@@ -146,23 +157,20 @@ class MigrationCoordinator:
 
     async def _finish(self, current: Versioned[Migration]) -> None:
         migration = current.value
-        finish = rpc.FinishMigration(
-            self._mover(current).origin, migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
-        )
-        await self._peers.tell(migration.target.admin_url, rpc.FINISH, finish)
+        is_undone = migration.cancelled and migration.phase is not MigrationPhase.ROLLBACK
+        finish = rpc.FinishMigration(self._mover(current).origin, is_undone)
+        await self._cluster_rpc.tell(migration.target.admin_url, rpc.FINISH_MIGRATION, finish)
 
     async def _evacuate(self, current: Versioned[Migration]) -> Migration:
-        migration, moved = current.value, set(await self._mover(current).still_away())
+        migration, mover = current.value, self._mover(current)
+        moved = set(await mover.still_away())
         kept: list[TopicName] = []
         given_up = [source_storage.moved_on(name) for name in sorted(migration.forced_clusters)]
 
         async def ask() -> Waiting:
-            lent = rpc.Evacuate(
-                migration.scope,
-                [each.identity for each in await self._cluster.storage.clusters()],
-                self._mover(current).origin,
-            )
-            answer = await self._peers.ask(migration.target.admin_url, rpc.EVACUATE, lent)
+            identities = [each.identity for each in await self._cluster.storage.clusters()]
+            request = rpc.Evacuate(migration.scope, identities, mover.origin)
+            answer = await self._cluster_rpc.ask(migration.target.admin_url, rpc.EVACUATE, request)
             names = [name for name in map(TopicName.parse, answer) if name.base in moved]
             kept[:] = [name for name in names if answer[str(name)].startswith(tuple(given_up))]
             return {str(name): await explain(name, answer[str(name)]) for name in names if name not in kept}
@@ -174,15 +182,13 @@ class MigrationCoordinator:
 
         async def release(name: TopicName) -> None:
             stored = await UnloadedLog.read(self._cluster.ledger_services, name)
-            if (marker := stored.migration_marker) and (marker.stage, marker.migration) == (
-                LogMigrationState.FROZEN,
-                migration.id,
-            ):
+            marker = stored.migration_marker
+            if marker and marker.stage is LogMigrationState.FROZEN and marker.migration == migration.id:
                 await stored.release()
 
         await self._finish(current)
         await self._until_none_wait(ask, "to leave this cluster's storage")
-        await for_each([name for name in await self._mover(current).logs_left() if name not in kept], release)
+        await for_each([name for name in await mover.logs_left() if name not in kept], release)
         if kept:
             remark = (
                 f"the history of {len(kept)} topics, such as {kept[0]}, stays on this cluster's storage, "
@@ -194,17 +200,19 @@ class MigrationCoordinator:
     async def _drain(self, current: Versioned[Migration]) -> Migration:
         migration, left = current.value, await self._mover(current).logs_left()
 
-        async def urge(name: TopicName) -> list[str]:
+        async def advance(name: TopicName) -> list[str]:
             request = AdvanceDrain(str(name), migration.forced_clusters, migration.forced_subscriptions, migration.id)
             try:
-                return await self._calls.to_owner(name, ADVANCE_DRAIN, request)
+                return await self._broker_rpc.to_owner(name, ADVANCE_DRAIN, request)
             except NotFound:
                 return []
             except TurnoutError as error:
                 return [str(error)]
 
         async def ask() -> Waiting:
-            waiting = {name: reasons for name, reasons in zip(left, await for_each(left, urge), strict=True) if reasons}
+            waiting = {
+                name: reasons for name, reasons in zip(left, await for_each(left, advance), strict=True) if reasons
+            }
             left[:] = waiting
             return {str(name): reasons for name, reasons in waiting.items()}
 
@@ -227,23 +235,18 @@ class MigrationCoordinator:
         if green.service_url == green.service_url_tls:  # It has no plain port.
             del urls["brokerServiceUrl"]
         record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
-        request, regions = (
-            rpc.RenameCluster(scope.text, local, green.name, record, generation=migration.generation),
-            set[str](),
-        )
-        for name, policies in (await inventory.namespaces_in(self._cluster, scope)).items():
-            regions |= ReplicationClusters.of(local, policies).remotes
-            for topic in await self._cluster.policies.topics_with_own(name):
-                regions |= ReplicationClusters.of(
-                    local, policies, await self._cluster.policies.fresh_of_topic(topic)
-                ).remotes
+        request = rpc.RenameCluster(scope.text, local, green.name, record, generation=migration.generation)
+        namespaces = await inventory.namespaces_in(self._cluster, scope)
+        regions = await replication_peers.replicated_to(self._cluster, namespaces)
         if migration.shares_configuration:
             await provisioning.rename(self._cluster, request)
-            await self._peers.ask(green.admin_url, rpc.RENAME, replace(request, hops=1))  # Not to be passed on.
+            await self._cluster_rpc.ask(
+                green.admin_url, rpc.RENAME_CLUSTER, replace(request, hops=1)
+            )  # Not to be passed on.
         for region in sorted(regions - {green.name} - migration.forced_clusters):
             try:
                 _, admin_url, credentials = await self._broker.remotes.addresses(region)
-                await self._peers.ask(admin_url, rpc.RENAME, request, credentials=credentials)
+                await self._cluster_rpc.ask(admin_url, rpc.RENAME_CLUSTER, request, credentials=credentials)
             except TurnoutError as error:
                 raise Unavailable(
                     f"cluster {region!r} has yet to put {green.name!r} in its lists: {error}. If you have done that "
@@ -263,19 +266,18 @@ class MigrationCoordinator:
             migration.forced_clusters - {migration.target.name},
         )
         await self._finish_begun(current)
-        await self._peers.ask(migration.target.admin_url, rpc.CALL_OFF, mover.origin)
+        await self._cluster_rpc.ask(migration.target.admin_url, rpc.CANCEL, mover.origin)
         await self._finish(current)
         retry = Retry(0.05, 1)
         while True:
             try:
-                phase, detail = await self._peers.ask(migration.target.admin_url, rpc.CARRY_BACK, request)
+                phase, detail = await self._cluster_rpc.ask(migration.target.admin_url, rpc.START_ROLLBACK, request)
             except HttpRefused as error:
                 raise Conflict(f"{error}. To give up the rollback, run `migrations cancel {migration.id}`") from None
             if phase in AT_REST or phase is MigrationPhase.ROLLBACK:
                 break
-            await self._report(
-                MigrationProgress(f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else ""))
-            )
+            waiting_for = f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else "")
+            await self._report(MigrationProgress(waiting_for))
             await retry.wait()
         away = await mover.still_away()
         if phase is MigrationPhase.DONE and not away:
@@ -287,9 +289,8 @@ class MigrationCoordinator:
     async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str) -> None:
         retry = Retry(0.02, 1)
         while waiting := await ask():
-            await self._report(
-                MigrationProgress(f"{len(waiting)} topics {purpose}", dict(islice(waiting.items(), MAX_EXPLAINED)))
-            )
+            explained = dict(islice(waiting.items(), MAX_EXPLAINED))
+            await self._report(MigrationProgress(f"{len(waiting)} topics {purpose}", explained))
             await retry.wait()
 
     async def _report(self, progress: MigrationProgress) -> None:
@@ -299,8 +300,8 @@ class MigrationCoordinator:
                 self._progress = progress
 
     def _mover(self, current: Versioned[Migration]) -> TopicMover:
-        return TopicMover(self._broker, self._calls, self._peers, current)
+        return TopicMover(self._broker, self._broker_rpc, self._cluster_rpc, current)
 
 
-def _afterwards(migration: Migration) -> Migration:
+def _after_move(migration: Migration) -> Migration:
     return migration.to(MigrationPhase.EVACUATE if migration.mode is MigrationMode.CARRY else MigrationPhase.DRAIN)

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _REMIND_S: Final = 30.0
 """Green forgets a reader that it has not heard of for two minutes."""
 _ASK_READER_S: Final = 0.5
-_LONGEST_LOOK_S: Final = 0.1
+_MAX_POLL_S: Final = 0.1
 _SILENT_S: Final = 15.0
 _LAST_DATE_S: Final = 253_402_300_799
 """The end of the year 9999. A producer may name any time."""
@@ -49,20 +49,33 @@ _IF_SOUGHT: Final = (
 
 
 class TopicDrain:
-    def __init__(self, broker: Broker, peers: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
+    """One load of a draining partition. It is the topic's `MigrationHook`, and does the job of Pulsar's
+    `PersistentTopic.checkClusterMigration`.
+
+    No client goes before green has adopted the partition, and keeps its entries for the subscriptions that are still
+    here. Producers go once the replicators have sent their backlog, so that other regions get the messages in order. A
+    subscription's consumers go once its backlog is acked, or only delayed messages are left. Only `marker` is stored,
+    and the next load finds the rest again.
+    """
+
+    def __init__(self, broker: Broker, cluster_rpc: ClusterRpc, topic: Topic, marker: MigrationMarker) -> None:
         self.marker = marker
-        self._broker = broker
-        self._peers = peers
+        self._membership = broker.membership
+        self._hold_s = broker.cluster.settings.hold_ms / 1000
+        self._cluster_rpc = cluster_rpc
         self._topic = topic
+        self._log = topic.log
         self._index = topic.log.index
         self._to: Redirect | None = None
+        """The topic's owner on green, once that has adopted it."""
         self._adopted = asyncio.Event()
         self._producers_may_go = asyncio.Event()
-        self._knock = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._stepping = asyncio.Lock()
-        self._lost_acks = StuckBacklog(topic)
-        self._recalls = ConsumerRecall(broker, peers, topic, marker)
+        self._stuck_backlog = StuckBacklog(topic)
+        self._recalls = ConsumerRecall(broker, cluster_rpc, topic, marker)
         self._told: set[str] = set()
+        """The subscriptions and readers for which green has been told to keep its entries."""
         self._told_at_s = 0.0
         self._asked_at_s: dict[str, float] = {}
         self._all_sent: dict[str, tuple[int, float]] = {}
@@ -74,10 +87,12 @@ class TopicDrain:
 
     async def redirect_producer(self, producer_name: str) -> NoReturn:
         """Another region's replicator never waits for ours, or two regions that both migrate would wait forever."""
-        await self._go_when(self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go)
+        await self._redirect_when(
+            self._adopted if producer_name.startswith(REPLICATOR_PREFIX) else self._producers_may_go
+        )
 
     def wake(self) -> None:
-        self._knock.set()
+        self._wakeup.set()
 
     async def admit(self, request: Subscribe, start: StartPosition) -> None:
         subscription = self._topic.subscriptions.get(request.subscription)
@@ -88,18 +103,16 @@ class TopicDrain:
         if subscription:
             is_shared = request.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared)
             is_too_early = is_shared and (next_due_ms(subscription) or 0) > environment.time_ms()
-            has_backlog, compacted_at = (
-                subscription.backlog and not is_too_early,
-                compacted_read_position(subscription.cursor),
-            )
+            has_backlog = subscription.backlog and not is_too_early
+            compacted_at = compacted_read_position(subscription.cursor)
         else:
             has_backlog, compacted_at = start.offset < self._index.end, start.compacted_at
         if not has_backlog and not (request.read_compacted and await self._has_compacted_from(compacted_at)):
-            await self._go_when(self._adopted)
+            await self._redirect_when(self._adopted)
 
     async def announce(self, subscription: str, properties: Mapping[str, str]) -> None:
         await self._wait_for(self._adopted)
-        await self._arrive({subscription: dict(properties)}, [])
+        await self._ask_to_adopt({subscription: dict(properties)}, [])
 
     def waits_for(self) -> list[str]:
         reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
@@ -116,21 +129,21 @@ class TopicDrain:
         return reasons
 
     async def run(self) -> None:
-        retry, failure = Retry(0.002, _LONGEST_LOOK_S), ""
+        retry, failure = Retry(0.002, _MAX_POLL_S), ""
         while not self._topic.is_closing:
             readers = any(each.consumers or not each.cursor.durable for each in self._topic.subscriptions.values())
-            if not (readers or self._topic.producers or self._topic.replication.positions or self._knock.is_set()):
-                await wait_at_most(min(_REMIND_S, self._recalls.wait_s()), self._knock.wait())
+            if not (readers or self._topic.producers or self._topic.replication.positions or self._wakeup.is_set()):
+                await wait_at_most(min(_REMIND_S, self._recalls.wait_s()), self._wakeup.wait())
                 self._recalls.ask()
                 retry.reset()
                 continue
-            self._knock.clear()
+            self._wakeup.clear()
             try:
                 await self.step()
             except TurnoutError as error:
                 if failure != (failure := str(error)) and not self._topic.is_closing:
                     log.warning("%s cannot send its clients on yet: %s", self._topic.name, error)
-                await asyncio.sleep(_LONGEST_LOOK_S * 5)
+                await asyncio.sleep(_MAX_POLL_S * 5)
             await retry.wait()
 
     async def step(self) -> None:
@@ -139,50 +152,42 @@ class TopicDrain:
             awaited = {name: each for name, each in topic.subscriptions.items() if self._is_awaited(each)}
             is_stale = awaited and environment.monotonic() - self._told_at_s > _REMIND_S
             if not self._to or awaited.keys() - self._told or is_stale:
-                await self._tell_green(awaited)
+                await self._announce_to_green(awaited)
             if not self._replicating():
                 self._producers_may_go.set()
             for name, producer in list(topic.producers.items()):
                 if self._producers_may_go.is_set() or name.startswith(REPLICATOR_PREFIX):
                     topic.disconnect(producer, self._to)
             for subscription in awaited.values():
-                self._lost_acks.review(subscription)
-                await self._let_go(subscription)
+                self._stuck_backlog.review(subscription)
+                await self._redirect_if_done(subscription)
             self._recalls.ask()
             for name, position in topic.replication.positions.items():
                 if not position.backlog:
                     await topic.replication.retire(name.removeprefix(REPLICATOR_PREFIX))
 
-    async def _tell_green(self, awaited: dict[str, Subscription]) -> None:
+    async def _announce_to_green(self, awaited: dict[str, Subscription]) -> None:
         topic = self._topic
         if topic.publish_path.deduplication:
             topic.publish_path.deduplication.snapshot()
         topic.replication.snapshot()
         new = {name: each for name, each in awaited.items() if name not in self._told or not each.cursor.durable}
-        owner = await self._arrive(
+        owner = await self._ask_to_adopt(
             {name: dict(each.cursor.properties) for name, each in new.items() if each.cursor.durable},
             [name for name, each in new.items() if not each.cursor.durable],
         )
-        self._to, self._told, self._told_at_s = (
-            owner.via_cluster(self.marker.remote),
-            set(awaited),
-            environment.monotonic(),
-        )
+        self._to = owner.via_cluster(self.marker.remote)
+        self._told, self._told_at_s = set(awaited), environment.monotonic()
         self._adopted.set()
 
-    async def _arrive(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
-        name, topic_log = self._topic.name, self._topic.log
-        arrive = rpc.AdoptTopic(
-            str(name),
-            self.marker.generation,
-            topic_log.last_ledger_id,
-            empty_successor(topic_log),
-            subscriptions=subscriptions,
-            readers=readers,
+    async def _ask_to_adopt(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
+        name, last_id, successor = self._topic.name, self._log.last_ledger_id, empty_successor(self._log)
+        request = rpc.AdoptTopic(
+            str(name), self.marker.generation, last_id, successor, subscriptions=subscriptions, readers=readers
         )
-        return await self._peers.ask(self.marker.remote.admin_url, rpc.ARRIVE, arrive, name)
+        return await self._cluster_rpc.ask(self.marker.remote.admin_url, rpc.ADOPT_TOPIC, request, name)
 
-    async def _let_go(self, subscription: Subscription) -> None:
+    async def _redirect_if_done(self, subscription: Subscription) -> None:
         """A redirect empties the client's queue, so it waits for the acks, not for the deliveries."""
         backlog, since_s = self._all_sent.pop(subscription.name, (0, 0.0))
         if not (dispatcher := subscription.dispatcher):
@@ -193,8 +198,10 @@ class TopicDrain:
             self._all_sent[subscription.name] = (subscription.backlog, since_s)
         acks, is_compacted = subscription.cursor.acks, subscription.reads_compacted
         is_finished = await self._has_acked_compacted(subscription) if is_compacted else not subscription.backlog
-        is_asked = has_sent_all and not subscription.cursor.durable and not is_finished
-        is_asked = is_asked and (is_compacted or subscription.backlog == 1 or await self._may_not_ack(acks.floor))
+        is_reader_at_end = has_sent_all and not subscription.cursor.durable and not is_finished
+        must_reconnect = is_reader_at_end and (
+            is_compacted or subscription.backlog == 1 or await self._may_not_ack(acks.floor)
+        )
         if subscription.dispatcher is not dispatcher or subscription.cursor.acks is not acks:
             return
         if is_finished:
@@ -206,62 +213,61 @@ class TopicDrain:
         elif subscription.delayed and await self._recalls.are_possible() and await leaves_only_delayed(subscription):
             subscription.disconnect(self._to)
         elif subscription.has_only_sought_entry and self._is_silent(subscription):
-            subscription.disconnect(self._to)  # The entry stays owed here.
-        elif is_asked:
+            subscription.disconnect(self._to)  # The entry stays in the backlog here.
+        elif must_reconnect:
             # C++ and Python readers never ack their last batch. But one that reconnects says how far it has read.
             now_s = environment.monotonic()
             if now_s - self._asked_at_s.setdefault(subscription.name, now_s) > _ASK_READER_S:
                 del self._asked_at_s[subscription.name]
                 subscription.expect_reader()
-                subscription.disconnect(Redirect.to(self._broker.membership.me))
+                subscription.disconnect(Redirect.to(self._membership.me))
 
     async def _may_not_ack(self, floor: int) -> bool:
         """Whether a reader has only its last batch left, and chunks whose first or last one is missing."""
-        first = await next_whole_message(self._topic.log, floor)
-        return first is None or (first == floor and await next_whole_message(self._topic.log, floor + 1) is None)
+        first = await next_whole_message(self._log, floor)
+        return first is None or (first == floor and await next_whole_message(self._log, floor + 1) is None)
 
     async def _has_read_all(self, subscription: Subscription, message: MessageId) -> bool:
         """For a reader that comes back, and names the last message that it has read."""
         if subscription.reads_compacted:
-            last = await seek.last_id(self._topic.log, subscription)
+            last = await seek.last_id(self._log, subscription)
             if (message.ledger, message.entry) == (last.ledger, last.entry):
                 return message.batch_index >= last.batch_index
         start = subscription.cursor.acks.floor
         if (offset := self._index.offset(message.ledger, message.entry)) is not None:
-            header = header_of(await self._topic.log.entry(offset))
+            header = header_of(await self._log.entry(offset))
             is_whole = not header.HasField("batch_size") or message.batch_index >= header.batch_size - 1
             start = offset + is_whole
-        elif subscription.reads_compacted and await self._has_compacted_from(
-            compacted_read_position(subscription.cursor)
-        ):
+        elif subscription.reads_compacted and await self._has_compacted_backlog(subscription):
             return False
-        return await next_whole_message(self._topic.log, start) is None
+        return await next_whole_message(self._log, start) is None
 
     async def _has_compacted_from(self, position: Position | None) -> bool:
         """Whether the compacted ledger has an entry from there on that the log has trimmed."""
-        if not (position and (compaction := self._topic.log.compaction)):
+        if not (position and (compaction := self._log.compaction)):
             return False
         last = await compaction.last_before(self._index.first)
         return last is not None and last.position >= position
 
     async def _has_acked_compacted(self, subscription: Subscription) -> bool:
         """The entries that compaction has dropped are never sent, so no ack for them will come."""
-        last = await seek.last_id(self._topic.log, subscription)
+        last = await seek.last_id(self._log, subscription)
         offset = self._index.offset(last.ledger, last.entry)
         is_acked = offset is None or offset < subscription.cursor.acks.floor
-        return is_acked and not await self._has_compacted_from(compacted_read_position(subscription.cursor))
+        return is_acked and not await self._has_compacted_backlog(subscription)
 
-    async def _go_when(self, allowed: asyncio.Event) -> NoReturn:
+    async def _has_compacted_backlog(self, subscription: Subscription) -> bool:
+        return await self._has_compacted_from(compacted_read_position(subscription.cursor))
+
+    async def _redirect_when(self, allowed: asyncio.Event) -> NoReturn:
         await self._wait_for(allowed)
         raise self.moved
 
     async def _wait_for(self, allowed: asyncio.Event) -> None:
-        self._knock.set()
+        self._wakeup.set()
         waits = [asyncio.create_task(event.wait()) for event in (allowed, self._topic.released)]
         try:
-            await asyncio.wait(
-                waits, timeout=self._broker.cluster.settings.hold_ms / 1000, return_when="FIRST_COMPLETED"
-            )
+            await asyncio.wait(waits, timeout=self._hold_s, return_when="FIRST_COMPLETED")
         finally:
             for wait in waits:
                 wait.cancel()

@@ -1,12 +1,11 @@
 """The part of a topic's owner on blue: it seals the topic, commits, hands it over and sends the clients after it."""
 
-from collections import Counter
+from functools import partial
 from typing import Final
 
 from msgspec import Struct, field
 from msgspec.structs import replace
-from prometheus_client import Counter as Metric
-from prometheus_client import Histogram
+from prometheus_client import Counter, Histogram
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, RpcMethod
@@ -28,12 +27,16 @@ from turnout.topics.topic import Topic
 
 
 class HandOffTopic(Struct, frozen=True):
+    """Asks a partition's owner to commit its move with this marker."""
+
     topic: str
     mode: MigrationMode
     marker: MigrationMarker = field(name="passage")
 
 
 class AdvanceDrain(Struct, frozen=True):
+    """Asks a draining partition's owner for a step, and names what the operator has stopped waiting for."""
+
     topic: str
     forced_clusters: frozenset[str]
     forced_subscriptions: frozenset[str]
@@ -41,6 +44,8 @@ class AdvanceDrain(Struct, frozen=True):
 
 
 class ScopeStats(Struct, frozen=True):
+    """What one broker knows of the scope's loaded topics, and of clients that came for topics which have left."""
+
     old_clients: list[str]
     late_clients: dict[str, int]
     """By migration, since the broker started."""
@@ -48,12 +53,12 @@ class ScopeStats(Struct, frozen=True):
     sizes: dict[str, int]
 
 
-DEPART: Final = RpcMethod("depart", HandOffTopic, type(None), timeout_s=180)
+HAND_OFF_TOPIC: Final = RpcMethod("depart", HandOffTopic, type(None), timeout_s=180)
 ADVANCE_DRAIN: Final = RpcMethod("urge-drain", AdvanceDrain, list[str])
 """Answers with what the topic waits for."""
-CENSUS: Final = RpcMethod("census", str, ScopeStats, timeout_s=10)
+SCOPE_STATS: Final = RpcMethod("census", str, ScopeStats, timeout_s=10)
 
-_LATE: Final = Metric("turnout_migration_late_clients", "Clients that came here for a topic that has migrated.")
+_LATE: Final = Counter("turnout_migration_late_clients", "Clients that came here for a topic that has migrated.")
 _PAUSE: Final = Histogram(
     "turnout_migration_pause_seconds",
     "From sealing a carried topic until its clients were told where to go.",
@@ -62,38 +67,47 @@ _PAUSE: Final = Histogram(
 
 
 class MigrationSource:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc) -> None:
+    """Hands off the partitions that this broker owns, and resumes a drain whenever a draining log is loaded.
+
+    Green is prepared before the commit and adopts after it. The commit is one write to the log's record, and fails
+    unless the topic's record is still that of this migration. If the broker dies between commit and adoption, the
+    leader's next call or a client's next request finishes the handoff.
+    """
+
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, cluster_rpc: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._peers = peers
+        self._read_log = partial(UnloadedLog.read, broker.cluster.ledger_services)
+        self._cluster_rpc = cluster_rpc
         self._tasks = Tasks()
         self._unsent: dict[TopicName, Handover] = {}
-        self._late: Counter[str] = Counter()
-        calls.serve(DEPART, lambda request: self._tasks.run_uninterrupted(self._depart(request)))
-        calls.serve(ADVANCE_DRAIN, self._urge)
-        calls.serve(CENSUS, self._census)
-        ChunkReassembly(broker, peers, self._tasks)
+        """The state in memory of each frozen log that green has yet to adopt."""
+        self._late: dict[str, int] = {}
+        broker_rpc.serve(HAND_OFF_TOPIC, lambda request: self._tasks.run_uninterrupted(self._hand_off_topic(request)))
+        broker_rpc.serve(ADVANCE_DRAIN, self._advance_drain)
+        broker_rpc.serve(SCOPE_STATS, self._scope_stats)
+        ChunkReassembly(broker, cluster_rpc, self._tasks)
         broker.on_loaded.append(self._resume_drain)
 
     async def finish_handoff(self, moved: TopicMoved, *, is_client: bool) -> None:
         """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
         if is_client:
-            self._late[moved.migration] += 1
+            self._late[moved.migration] = self._late.get(moved.migration, 0) + 1
             _LATE.inc()
         location = (await self._cluster.migration_registry.of(moved.topic)).value
         if location and not location.is_settled and location.migration == moved.migration:
-            await self._send_log(moved.topic, await UnloadedLog.read(self._cluster.ledger_services, moved.topic))
+            await self._send_log(moved.topic, await self._read_log(moved.topic))
 
     async def close(self) -> None:
         await self._tasks.stop()
 
-    async def _depart(self, request: HandOffTopic) -> None:
+    async def _hand_off_topic(self, request: HandOffTopic) -> None:
         name, remote = TopicName.parse(request.topic), request.marker.remote
         guard = await self._check_current(name, request.marker)
         try:
             topic = await self._broker.acquire(name)
         except TopicMoved:
-            await self._send_log(name, await UnloadedLog.read(self._cluster.ledger_services, name))
+            await self._send_log(name, await self._read_log(name))
             return
         if not topic.migration:
             await topic.await_chunked_messages()
@@ -105,8 +119,8 @@ class MigrationSource:
                 if each.cursor.durable and any(consumer.has_acked_cumulatively for consumer in each.consumers)
             ]
             local = self._cluster.settings.cluster_name
-            ready = PrepareTopic(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
-            await self._peers.ask(remote.admin_url, rpc.READY, ready, name)
+            prepare = PrepareTopic(request.topic, local, topic.log.last_ledger_id, storages, cumulative)
+            await self._cluster_rpc.ask(remote.admin_url, rpc.PREPARE_TOPIC, prepare, name)
             async with self._broker.exclusively(name):
                 if self._broker.topics.get(name) is not topic:
                     raise Unavailable(f"{name} was unloaded just as it was to leave")
@@ -136,7 +150,7 @@ class MigrationSource:
 
         async def commit(_: list[Topic]) -> None:
             nonlocal stored
-            stored = await UnloadedLog.read(self._cluster.ledger_services, name)
+            stored = await self._read_log(name)
             await stored.freeze(topic.log.last_ledger_id, marker, guard)
             self._unsent[name] = topic.handover()
 
@@ -147,13 +161,13 @@ class MigrationSource:
             return None
         log = await stored.export()
         storages = await inventory.storages(self._cluster, await storages_in(log))
-        arrive = AdoptTopic(str(name), marker.generation, -1, log, storages, self._unsent.get(name))
-        owner = await self._peers.ask(marker.remote.admin_url, rpc.ARRIVE, arrive, name)
+        adopt = AdoptTopic(str(name), marker.generation, -1, log, storages, self._unsent.get(name))
+        owner = await self._cluster_rpc.ask(marker.remote.admin_url, rpc.ADOPT_TOPIC, adopt, name)
         self._unsent.pop(name, None)
         return owner.via_cluster(marker.remote)
 
     async def _begin_drain(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:
-        topic.begin_drain(draining := TopicDrain(self._broker, self._peers, topic, marker))
+        topic.begin_drain(draining := TopicDrain(self._broker, self._cluster_rpc, topic, marker))
         try:
             await topic.stop_producers()
             if failure := topic.log.appender.failure:
@@ -167,11 +181,11 @@ class MigrationSource:
 
     def _resume_drain(self, topic: Topic) -> None:
         if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.DRAINING:
-            topic.begin_drain(draining := TopicDrain(self._broker, self._peers, topic, marker))
+            topic.begin_drain(draining := TopicDrain(self._broker, self._cluster_rpc, topic, marker))
             self._tasks.spawn(draining.run())
 
-    async def _urge(self, request: AdvanceDrain) -> list[str]:
-        async def urge(topic: Topic) -> list[str]:
+    async def _advance_drain(self, request: AdvanceDrain) -> list[str]:
+        async def advance(topic: Topic) -> list[str]:
             draining = topic.migration
             if not isinstance(draining, TopicDrain) or request.migration not in ("", draining.marker.migration):
                 return []  # What that drain left has been merged into a log that came back.
@@ -185,15 +199,14 @@ class MigrationSource:
             await draining.step()
             return draining.waits_for()
 
-        return await self._broker.with_topic(TopicName.parse(request.topic), False, urge)
+        return await self._broker.with_topic(TopicName.parse(request.topic), False, advance)
 
-    async def _census(self, scope: str) -> ScopeStats:
+    async def _scope_stats(self, scope: str) -> ScopeStats:
         topics, old = [topic for name, topic in self._broker.topics.items() if name in Scope(scope)], set()
         for topic in topics:
             for client in [each.client for each in topic.publishers] + [each.client for each in topic.consumers]:
                 if not follows_migrations(client):
                     old.add(f"{client.version or 'a client'} at {client.address.lstrip('/')} on {topic.name}")
         backlogs = {str(topic.name): sum(each.backlog for each in topic.subscriptions.values()) for topic in topics}
-        return ScopeStats(
-            sorted(old), self._late, backlogs, {str(each.name): each.log.index.size_bytes for each in topics}
-        )
+        sizes = {str(topic.name): topic.log.index.size_bytes for topic in topics}
+        return ScopeStats(sorted(old), self._late, backlogs, sizes)

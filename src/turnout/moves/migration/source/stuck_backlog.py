@@ -1,4 +1,4 @@
-"""Acks what would hold up a drain for ever, although no application is owed it.
+"""Acks what would hold up a drain for ever, although no application is waiting for it.
 
 There are two kinds. One is the first chunks of a message whose last never came. The other is what a consumer acked
 cumulatively, if that ack was lost in a crash or a broken connection: its client drops those entries when they come
@@ -48,7 +48,11 @@ class _Watch:
 
 
 class StuckBacklog:
-    """A consumer is asked once: an ack that it sends later is lost only with its connection, or with this load."""
+    """Watches the subscriptions of one draining topic, with at most one check under way for each.
+
+    A consumer that has answered is not asked again: an ack that it sends later is lost only with its connection, or
+    with this load.
+    """
 
     def __init__(self, topic: Topic) -> None:
         self._topic = topic
@@ -141,10 +145,7 @@ class StuckBacklog:
 def _active(subscription: Subscription) -> Consumer | None:
     """The one consumer that can ack cumulatively, if it can be asked. A reader says where it is when it reconnects."""
     dispatcher = subscription.dispatcher
-    if (
-        subscription.cursor.durable
-        and isinstance(dispatcher, SingleActiveDispatcher)
-        and (consumer := dispatcher.active)
-    ):
-        return consumer if answers_ack_probes(consumer.client.version) else None
-    return None
+    if not (subscription.cursor.durable and isinstance(dispatcher, SingleActiveDispatcher)):
+        return None
+    consumer = dispatcher.active
+    return consumer if consumer and answers_ack_probes(consumer.client.version) else None

@@ -12,14 +12,21 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.migration_registry import Placement, ScopeRedirect, TopicLocation, TopicMigrationState, state_of
+from turnout.cluster.migration_registry import (
+    Placement,
+    ScopeRedirect,
+    StoredLocation,
+    TopicLocation,
+    TopicMigrationState,
+    state_of,
+)
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.export import UnloadedLog
 from turnout.metadata.store import Versioned
 from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
 from turnout.moves.migration import inventory, new_topic_placement, permissions, replication_peers, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
-from turnout.moves.migration.source.owner import DEPART, HandOffTopic
+from turnout.moves.migration.source.owner import HAND_OFF_TOPIC, HandOffTopic
 from turnout.moves.migration.state import Migration
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.moves.switch.precheck import next_id_on
@@ -31,51 +38,55 @@ _PARTITIONS_AT_ONCE: Final = 4
 """Few, because the pause of each grows with the number that are sealed at one time."""
 _RESERVED_PER_CALL: Final = 500
 
+Waiting = dict[str, list[str]]
+"""By topic, what it waits for."""
+
 
 class TopicMover:
-    def __init__(self, broker: Broker, calls: BrokerRpc, peers: ClusterRpc, current: Versioned[Migration]) -> None:
-        self._broker = broker
+    """Moves the topics of a migration, under one version of its record. It keeps no state of its own.
+
+    A topic is reserved on green before it becomes LEAVING here, and becomes MIGRATED only after green has made it
+    LOCAL.
+    """
+
+    def __init__(
+        self, broker: Broker, broker_rpc: BrokerRpc, cluster_rpc: ClusterRpc, current: Versioned[Migration]
+    ) -> None:
+        self._schemas = broker.schemas
         self._cluster = broker.cluster
-        self._migration_registry = broker.cluster.migration_registry
-        self._calls = calls
-        self._peers = peers
+        self._registry = broker.cluster.migration_registry
+        self._broker_rpc = broker_rpc
+        self._cluster_rpc = cluster_rpc
         self._migration = migration = current.value
         self._guard = current.unchanged
         self._green = migration.target.admin_url
-        self.origin = rpc.MigrationOrigin(
-            migration.id,
-            migration.mode,
-            migration.scope,
-            migration.source,
-            migration.shares_configuration,
-            current.unchanged.expect,
-            migration.generation,
-            migration.undoes,
-        )
+        self._scope = Scope(migration.scope)
+        origin = rpc.MigrationOrigin.of(migration)
+        self.origin = replace(origin, version=current.version, generation=migration.generation, undoes=migration.undoes)
 
     async def provision(self) -> None:
-        directory, scope = self._cluster.resources, Scope(self._migration.scope)
+        resources, scope = self._cluster.resources, self._scope
         namespaces = await inventory.namespaces_in(self._cluster, scope)
         tenants = {name.tenant for name in namespaces}
-        tenants |= {each for each in await directory.tenants() if scope.covers(Scope(each)) and each != "pulsar"}
-        documents = {name: await directory.tenant(name) for name in sorted(tenants)}
+        tenants |= {each for each in await resources.tenants() if scope.covers(Scope(each)) and each != "pulsar"}
+        documents = {name: await resources.tenant(name) for name in sorted(tenants)}
         request = rpc.Provision(
             self.origin,
             await replication_peers.to_send(self._cluster, scope, documents, namespaces),
             documents,
             {str(name): policies for name, policies in namespaces.items()},
-            homes_elsewhere=new_topic_placement.elsewhere(await self._migration_registry.scopes(), scope),
+            redirected_scopes=new_topic_placement.redirected_within(await self._registry.scopes(), scope),
             target=self._migration.target,
         )
         await permissions.note_sent(self._cluster, request)
-        await self._peers.ask(self._green, rpc.PROVISION, request)
+        await self._cluster_rpc.ask(self._green, rpc.PROVISION, request)
 
-    async def pending(self) -> dict[TopicName, Versioned[TopicLocation | None]]:
+    async def pending(self) -> dict[TopicName, StoredLocation]:
         """The topics that have yet to begin, or to finish.
 
         One that is reserved here for a source that was given up stays reserved, because that source may return.
         """
-        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
+        known = await inventory.topics_in(self._cluster, self._scope)
         given_up = {each.id for each in await IncomingMigrations(self._cluster.store).all() if not each.is_open}
         return {
             topic: found
@@ -90,18 +101,20 @@ class TopicMover:
         found = await for_each(await self.still_away(), lambda topic: inventory.leftovers_of(self._cluster, topic))
         return [name for names in found for name in names]
 
-    async def reserve(self, topics: dict[TopicName, Versioned[TopicLocation | None]]) -> dict[str, int | str]:
+    async def reserve(self, topics: dict[TopicName, StoredLocation]) -> rpc.Reservations:
         local_topics = (
             (str(topic), found.value.generation if found.value else 0)
             for topic, found in topics.items()
             if inventory.is_local(found)
         )
-        answers: dict[str, int | str] = {}
+        answers: rpc.Reservations = {}
         while some := dict(islice(local_topics, _RESERVED_PER_CALL)):
-            answers |= await self._peers.ask(self._green, rpc.RESERVE, rpc.ReserveTopics(self.origin, some))
+            answers |= await self._cluster_rpc.ask(
+                self._green, rpc.RESERVE_TOPICS, rpc.ReserveTopics(self.origin, some)
+            )
         return answers
 
-    async def move_all(self) -> dict[str, list[str]]:
+    async def move_all(self) -> Waiting:
         """Returns what each topic that could not be moved waits for. Empty once a fresh look finds none left."""
         while topics := await self.pending():
             if waiting := await self._move(topics, await self.reserve(topics)):
@@ -111,7 +124,7 @@ class TopicMover:
 
     async def copy_tombstones(self) -> list[str]:
         """Tells green of the scope's topics that are on third clusters. Returns those that it will not send there."""
-        known, green = await inventory.topics_in(self._cluster, Scope(self._migration.scope)), self._migration.target
+        known, green = await inventory.topics_in(self._cluster, self._scope), self._migration.target
         elsewhere = (
             (str(topic), ScopeRedirect(it.remote, it.migration))
             for topic, (it, _) in known.items()
@@ -120,40 +133,32 @@ class TopicMover:
         left_out: list[str] = []
         while some := dict(islice(elsewhere, _RESERVED_PER_CALL)):
             try:
-                request = rpc.Tombstones(self.origin, some)
-                left_out += await self._peers.ask(self._green, rpc.TOMBSTONES, request)
+                request = rpc.CopyTombstones(self.origin, some)
+                left_out += await self._cluster_rpc.ask(self._green, rpc.COPY_TOMBSTONES, request)
             except TurnoutError as error:
                 if not is_unknown_call(error):
                     raise
                 left_out += some
         return left_out
 
-    async def finish_begun(self) -> dict[str, list[str]]:
+    async def finish_begun(self) -> Waiting:
         return await self._move({topic: it for topic, it in (await self.pending()).items() if self._is_begun(it)}, {})
 
     async def take_back_begun(self) -> None:
         """Without green: a topic of which no partition has been committed is this cluster's again."""
         for topic, found in (await self.pending()).items():
             if (location := found.value) and self._is_begun(found):
-                logs = [
-                    await UnloadedLog.read(self._cluster.ledger_services, name)
-                    for name in await inventory.logs_of(self._cluster, topic)
-                ]
+                names = await inventory.logs_of(self._cluster, topic)
+                logs = [await UnloadedLog.read(self._cluster.ledger_services, name) for name in names]
                 if not any(each.has_left(location.generation) for each in logs):
                     here = replace(location, placement=Placement.HERE, is_settled=True)
-                    await self._migration_registry.write(found, here, [self._guard, *(each.unchanged for each in logs)])
+                    await self._registry.write(found, here, [self._guard, *(each.unchanged for each in logs)])
 
     async def still_away(self) -> list[TopicName]:
-        known = await inventory.topics_in(self._cluster, Scope(self._migration.scope))
-        return [
-            topic
-            for topic, (it, _) in known.items()
-            if it and (it.placement, it.migration) == (Placement.AWAY, self._migration.id)
-        ]
+        known, ours = await inventory.topics_in(self._cluster, self._scope), (Placement.AWAY, self._migration.id)
+        return [topic for topic, (it, _) in known.items() if it and (it.placement, it.migration) == ours]
 
-    async def _move(
-        self, topics: dict[TopicName, Versioned[TopicLocation | None]], reserved: dict[str, int | str]
-    ) -> dict[str, list[str]]:
+    async def _move(self, topics: dict[TopicName, StoredLocation], reserved: rpc.Reservations) -> Waiting:
         async def move(topic: TopicName) -> list[str]:
             try:
                 found = topics[topic]
@@ -165,17 +170,15 @@ class TopicMover:
         outcomes = await for_each(topics, move, _TOPICS_AT_ONCE)
         return {str(topic): reasons for topic, reasons in zip(topics, outcomes, strict=True) if reasons}
 
-    async def _begin(
-        self, topic: TopicName, found: Versioned[TopicLocation | None], reserved: dict[str, int | str]
-    ) -> Versioned[TopicLocation | None]:
+    async def _begin(self, topic: TopicName, found: StoredLocation, reserved: rpc.Reservations) -> StoredLocation:
         migration, generation = self._migration, reserved.get(str(topic))
         if not isinstance(generation, int):
             raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
         away = TopicLocation(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
-        await self._migration_registry.write(found, away, [self._guard])
-        return await self._migration_registry.of(topic)
+        await self._registry.write(found, away, [self._guard])
+        return await self._registry.of(topic)
 
-    async def _finish(self, topic: TopicName, found: Versioned[TopicLocation | None]) -> None:
+    async def _finish(self, topic: TopicName, found: StoredLocation) -> None:
         if not (location := found.value):
             raise Conflict(f"the tombstone of {topic} has vanished")
         partitioned, namespace = await self._cluster.catalog.fence_growth(topic), {}
@@ -188,30 +191,30 @@ class TopicMover:
             partitioned or None,
             await self._cluster.policies.fresh_of_topic(topic),
             namespace,
-            await self._broker.schemas.history(topic),
+            await self._schemas.history(topic),
             self._migration.shares_configuration,
             ids_from=await self._above_all_shown() if len(logs) < max(1, partitions) and location.generation > 1 else 0,
         )
-        await self._peers.ask(self._green, rpc.SYNC, sync)
+        await self._cluster_rpc.ask(self._green, rpc.SYNC_TOPIC, sync)
         stage = LogMigrationState.FROZEN if location.mode is MigrationMode.CARRY else LogMigrationState.DRAINING
         marker = MigrationMarker(stage, location.generation, location.remote, location.migration)
 
-        async def depart(name: TopicName) -> None:
+        async def hand_off(name: TopicName) -> None:
             try:
-                await self._calls.to_owner(name, DEPART, HandOffTopic(str(name), location.mode, marker))
+                await self._broker_rpc.to_owner(name, HAND_OFF_TOPIC, HandOffTopic(str(name), location.mode, marker))
             except NotFound:
                 if await self._cluster.catalog.exists(name):
                     raise
 
-        await for_each(logs, depart, _PARTITIONS_AT_ONCE)
-        await self._peers.ask(self._green, rpc.SETTLE, (str(topic), location.generation))
-        await self._migration_registry.write(found, replace(location, is_settled=True, partitions=partitions))
+        await for_each(logs, hand_off, _PARTITIONS_AT_ONCE)
+        await self._cluster_rpc.ask(self._green, rpc.COMPLETE_TOPIC, (str(topic), location.generation))
+        await self._registry.write(found, replace(location, is_settled=True, partitions=partitions))
 
     async def _above_all_shown(self) -> int:
         """If the topic is made anew and comes to where an old part of it lies, the two must not share an id."""
-        active = (await self._cluster.storage.epoch()).value.active
-        return max(await next_id_on(self._broker, active), await self._cluster.ledgers.visible_ids.peek())
+        storage, factory = self._cluster.storage, self._cluster.ledgers
+        return max(await next_id_on(storage.router, await storage.active()), await factory.visible_ids.peek())
 
-    def _is_begun(self, found: Versioned[TopicLocation | None]) -> bool:
+    def _is_begun(self, found: StoredLocation) -> bool:
         is_ours = found.value is not None and found.value.migration == self._migration.id
         return is_ours and state_of(found.value) is TopicMigrationState.LEAVING

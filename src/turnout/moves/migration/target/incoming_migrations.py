@@ -19,6 +19,8 @@ from turnout.runtime.tasks import for_each
 
 
 class IncomingMigration(records.TurnoutRecord, frozen=True):
+    """Green's record of one migration. It stays when the migration is over, so that late calls are still refused."""
+
     id: str
     source: RemoteCluster
     scope: str
@@ -27,11 +29,13 @@ class IncomingMigration(records.TurnoutRecord, frozen=True):
     """The highest that a call has brought."""
     is_open: bool
     """Topics may still arrive."""
-    former_homes: dict[str, ScopeRedirect] = msgspec.field(default_factory=dict)
+    former_redirects: dict[str, ScopeRedirect] = msgspec.field(default_factory=dict, name="formerHomes")
     """Where the scope's new topics belonged before, for when it is cancelled."""
 
 
 class IncomingMigrations:
+    """Reads and writes those records. A record's `version` only rises, and one that is closed never opens again."""
+
     def __init__(self, store: MetadataStore) -> None:
         self._store = store
 
@@ -90,10 +94,8 @@ class IncomingMigrations:
         ]
 
     async def highest_generation(self) -> int:
-        known = [each.generation for each in await all_migrations(self._store)] + [
-            each.generation for each in await self.all()
-        ]
-        return max(known, default=0)
+        outgoing = [each.generation for each in await all_migrations(self._store)]
+        return max(outgoing + [each.generation for each in await self.all()], default=0)
 
     async def no_new_migration(self) -> Put:
         """Read before `overlapping`, and committed with what that has allowed."""

@@ -8,18 +8,19 @@ from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.ledgers.data_folder_relocation import is_other_folder
+from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, Conflict, StorageError, TurnoutError
 from turnout.model.migration import Scope
 from turnout.moves.migration.rpc import Evacuate, SourceStorage
-from turnout.moves.switch.participant import ROLL
+from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.service import SwitchService
 from turnout.moves.switch.state import AT_REST
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each
 
 
-async def unreachable(broker: Broker, storages: Sequence[SourceStorage]) -> list[str]:
-    problems, known = [], {each.identity: each for each in await broker.cluster.storage.clusters()}
+async def unreachable(cluster: ClusterServices, storages: Sequence[SourceStorage]) -> list[str]:
+    problems, known = [], {each.identity: each for each in await cluster.storage.clusters()}
     for each in storages:
         # A copy of a folder has its identity, so its ledgers would be read and deleted in the other folder.
         if (ours := known.get(each.identity)) and await is_other_folder(each.uri, ours.metadata_service_uri):
@@ -29,46 +30,47 @@ async def unreachable(broker: Broker, storages: Sequence[SourceStorage]) -> list
             )
             continue
         try:
-            await (await broker.cluster.backends.open_storage(each.uri, identity=each.identity)).close()
+            await (await cluster.backends.open_storage(each.uri, identity=each.identity)).close()
         except TurnoutError as error:
             problems.append(f"storage cluster {each.name!r} is out of reach: {error}")
     return problems
 
 
-async def local_names(broker: Broker, source_name: str, storages: Sequence[SourceStorage]) -> dict[str, str]:
+async def local_names(cluster: ClusterServices, source_name: str, storages: Sequence[SourceStorage]) -> dict[str, str]:
     """Maps blue's names for its storage clusters to ours, registering those that are new here."""
-    registry, names = broker.cluster.storage, {}
+    registry, names = cluster.storage, {}
     for storage in storages:
         for _ in range(2):
             known = {each.identity: each.name for each in await registry.clusters()}
             if storage.identity in known:
                 names[storage.name] = known[storage.identity]
                 break
-            if problems := await unreachable(broker, [storage]):
+            if problems := await unreachable(cluster, [storage]):
                 raise StorageError(problems[0])
             name = f"{source_name}-{storage.name}"[:200]
+            name += f"-{storage.identity[:8]}" if name in known.values() else ""
             with suppress(BadRequest):  # Another topic's owner was quicker.
-                await registry.register(
-                    f"{name}-{storage.identity[:8]}" if name in known.values() else name, storage.uri, True
-                )
+                await registry.register(name, storage.uri, deprecated=True)
         else:
             raise StorageError(f"cannot register {source_name}'s storage cluster {storage.name!r}")
     return names
 
 
-async def evacuate(broker: Broker, calls: BrokerRpc, switch: SwitchService, request: Evacuate) -> dict[str, str]:
+async def evacuate(broker: Broker, broker_rpc: BrokerRpc, switch: SwitchService, request: Evacuate) -> dict[str, str]:
     """Takes the next step towards needing none of it, and says what each topic that still does waits for."""
     registry, scope = broker.cluster.storage, Scope.parse(request.scope)
-    active = (await registry.epoch()).value.active
-    lent = {each.name for each in await registry.clusters() if each.identity in request.identities} - {active}
+    active = await registry.active()
+    of_source = {each.name for each in await registry.clusters() if each.identity in request.identities} - {active}
     before = (await switch.driver.read()).value
     references = await all_references(broker, frozen=True)
-    needed = [each for each in references if each.copies.live.cluster in lent and TopicName.parse(each.topic) in scope]
+    needed = [
+        each for each in references if each.copies.live.cluster in of_source and TopicName.parse(each.topic) in scope
+    ]
     ours = [each for each in needed if not each.is_frozen]
     if unrolled := sorted({each.topic for each in ours if not each.sealed}):
-        await for_each(unrolled, lambda name: calls.to_owner(TopicName.parse(name), ROLL, name))
+        await for_each(unrolled, lambda name: broker_rpc.to_owner(TopicName.parse(name), ROLL_LEDGER, name))
     failed = {(each.topic, each.ledger_id): each.reason for each in before.failed}
-    why = "are being copied" if before.source in lent else f"wait for a storage {before.operation} to end"
+    why = "are being copied" if before.source in of_source else f"wait for a storage {before.operation} to end"
     if before.phase in AT_REST and (fresh := [each for each in ours if (each.topic, each.ledger_id) not in failed]):
         try:
             await switch.evacuate(fresh[0].copies.live.cluster, None)
