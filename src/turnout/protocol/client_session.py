@@ -23,6 +23,7 @@ MAX_REDIRECTS: Final = 20
 DEFAULT_MAX_MESSAGE_BYTES: Final = 5 * 2**20
 """What holds for a broker whose CONNECTED names no limit."""
 PING: Final = encode(ping=wire.Empty())
+_SEND_RECEIPT: Final = wire.Command.SEND_RECEIPT_FIELD_NUMBER
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}
 
 
@@ -119,7 +120,9 @@ class ClientSession:
     def receive(self, data: bytes) -> Iterator[Event]:
         """Takes bytes as they come from the socket."""
         for command, _ in self._parser.feed(data):
-            if event := self.interpret(command):
+            if command.type == _SEND_RECEIPT:  # There may be one for each entry, so it takes the shortest way.
+                yield command.send_receipt
+            elif event := self.interpret(command):
                 yield event
 
     def interpret(self, command: wire.Command) -> Event | None:
