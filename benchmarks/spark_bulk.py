@@ -19,7 +19,7 @@ from turnout.model.copy_job import CopyJob, CopyOutcome, LedgerCopy, StorageLoca
 from turnout.net.urls import local_url
 from turnout.pipeline.audit.job import compare_clusters
 from turnout.pipeline.copy import job
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.spark_session import spark_session
 from turnout.storage.backends import open_storage
 from turnout.storage.ledger_storage import Quorum

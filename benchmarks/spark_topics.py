@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.reader import read
 from turnout.pipeline.remote.topic_layout import history_of

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from turnout.admin.routes import ROUTES
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.testing import standalone
 
 NAMESPACE = "/admin/v2/namespaces/public/default"

@@ -8,7 +8,7 @@ from unittest import mock
 
 from tests.support.messaging import path
 from tests.support.peer import ids
-from turnout.admin import topic_lists
+from turnout.admin import sliced_topic_listing
 from turnout.log.ack_state import AckState
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
@@ -40,7 +40,7 @@ async def test_the_stats_of_many_partitions_are_summed_in_slices():
 
 async def test_many_topics_are_listed_in_slices():
     names = [TopicName.parse(f"t{number}") for number in range(COUNT)]
-    listed, turns = await turns_during(topic_lists.as_text(names))
+    listed, turns = await turns_during(sliced_topic_listing.as_text(names))
     assert listed == list(map(str, names))
     assert turns > COUNT / 20
 

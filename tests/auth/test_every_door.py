@@ -11,7 +11,7 @@ from tests.support.credentials import ROOT
 from tests.support.peer import Peer, entry
 from tests.support.secure_peer import code_of, knock, log_in, turned_away
 from turnout.admin.routes import ROUTES
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 

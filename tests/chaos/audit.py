@@ -8,7 +8,7 @@ from unittest import mock
 from tests.support.jvm.process import free_port
 from tests.support.spark_processes import SPARK_CONF
 from turnout.pipeline.audit.job import compare_clusters
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.spark_session import spark_session
 
 

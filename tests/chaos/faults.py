@@ -8,7 +8,7 @@ import psutil
 
 from tests.chaos.world import folder_of, jobs_of, label, synced_bytes
 from turnout.client.admin import AdminClient, AdminError
-from turnout.testing.broker import BrokerFailed
+from turnout.testing.broker_process import BrokerFailed
 
 LEASE_S = 3
 _HEARTBEAT_BYTES = 64

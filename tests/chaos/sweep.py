@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tests.chaos import moves
 from tests.chaos.world import SETTINGS, ChaosClusters, label
 from turnout.testing import clusters, traffic
-from turnout.testing.broker import BrokerFailed
+from turnout.testing.broker_process import BrokerFailed
 
 SCOPE, TOPIC = "public/default", "public/default/orders"
 DEATHS, LOST_REPLIES = ("dies before", "dies after"), ("hears no reply to",)

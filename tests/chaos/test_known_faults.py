@@ -9,7 +9,7 @@ import pulsar
 import pytest
 
 from tests.log.test_disk_faults import limit_files, needs_prlimit
-from tests.storage.bookkeeper.steps import listing_of
+from tests.storage.bookkeeper.steps import metadata_of
 from tests.support.jvm.bookies import BookieCluster
 from tests.support.messaging import stored
 from tests.support.switching import SMALL_LEDGERS, leader_of, ledgers, on_storage, produce, read_all
@@ -138,7 +138,7 @@ def test_restarts_of_bookies_and_transfers_leave_no_ack_hole(bookkeeper_settings
 def test_a_backlog_outlives_two_of_four_bookies(zookeeper, bookkeeper_settings, tmp_path):
     def holders():
         ids = [each["storedLedgerId"] for each in ledgers(cluster, "orders") if each["entries"]]
-        listings = [on_storage(four.uri, lambda storage, id=id: listing_of(storage, id)) for id in ids]
+        listings = [on_storage(four.uri, lambda storage, id=id: metadata_of(storage, id)) for id in ids]
         return {bookie for listing in listings for segment in listing.segments for bookie in segment.bookies}
 
     with BookieCluster(zookeeper, tmp_path, f"/{tmp_path.name}/ledgers", 4) as four:

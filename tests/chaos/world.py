@@ -16,7 +16,7 @@ import pytest
 from tests.support import failpoints
 from tests.support.failpoints.synced_bytes import SYNCED
 from turnout.errors import TurnoutError
-from turnout.testing.broker import BrokerFailed
+from turnout.testing.broker_process import BrokerFailed
 
 SETTINGS = {
     "brokerDeduplicationEnabled": True,

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import turnout
 from tests.support.seeded import seeded
-from turnout.cluster.ledgers.address_change import AddressChange, Promotion, ReadFailure
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.deletion_rule import (
     Consumed,
@@ -19,6 +18,7 @@ from turnout.cluster.ledgers.deletion_rule import (
     enqueue_deletion,
 )
 from turnout.cluster.ledgers.ledger_labels import of_log
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion, ReadFailure
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName

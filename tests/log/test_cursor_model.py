@@ -9,7 +9,7 @@ from tests.support.seeded import seeded
 from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.log.retention import droppable
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.model.policy_table import Retention

@@ -8,8 +8,8 @@ from tests.support.seeded import seeded
 from turnout.errors import Conflict
 from turnout.log import compacted_format, cursor_format
 from turnout.log.ack_state import AckState
-from turnout.log.merge import LogPart, merge
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.migration.merge_plan import LogPart, merge
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.model.internal_cursors import COMPACTION, DEDUPLICATION
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.pb.stored_pb2 import CursorSnapshot

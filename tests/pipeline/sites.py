@@ -8,7 +8,7 @@ from turnout.client.admin import AdminClient
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.selection import Selection
 from turnout.pipeline.connector.source import BatchReader
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.topic_layout import layout_of
 from turnout.protocol.names import TopicName

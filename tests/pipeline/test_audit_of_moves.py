@@ -5,7 +5,7 @@ import pytest
 from tests.support import switching
 from turnout.net.urls import local_url
 from turnout.pipeline.audit import job
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.testing import clusters, standalone
 from turnout.testing.operations import owners_of, transfer
 from turnout.testing.traffic_run import traffic

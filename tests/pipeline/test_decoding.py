@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnout.pipeline.audit import matching
-from turnout.pipeline.audit.records import RECORD, pack
-from turnout.pipeline.decoding.entries import Entries, Unreadable
+from turnout.pipeline.audit.digest_records import RECORD, pack
+from turnout.pipeline.decoding.bulk_protobuf_reader import encoded
+from turnout.pipeline.decoding.entry_buffer import Entries, Unreadable
 from turnout.pipeline.decoding.messages import Messages
-from turnout.pipeline.decoding.protobuf_fields import encoded
 from turnout.pipeline.remote.cursors import RemoteCursor
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, MessageId

@@ -10,7 +10,7 @@ from tests.pipeline.sites import BATCHED, FOR_EVER, numbered
 from turnout.errors import TurnoutError
 from turnout.pipeline.audit import job as audit
 from turnout.pipeline.mirror.job import Mirror
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.testing import wait_until
 
 pytestmark = pytest.mark.jvm

@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 
 OWNER_CALL = "turnout.broker.rpc:RpcMethod"
-VERSIONED = "turnout.model.records:TurnoutRecord"
-RECORD_CODEC = "turnout.model.records"
+VERSIONED = "turnout.model.json_records:TurnoutRecord"
+RECORD_CODEC = "turnout.model.json_records"
 STORED_PROTO = "turnout.protocol.pb.stored_pb2"
 
 JSON_RECORDS = {
@@ -20,21 +20,21 @@ JSON_RECORDS = {
     "active-storage": "turnout.cluster.ledgers.storage_registry:ActiveStorage",
     "switch": "turnout.moves.switch.state:SwitchRecord",
     "switch-progress": "turnout.moves.switch.status:SwitchProgress",
-    "switch-copy": "turnout.moves.switch.copies:CopyRecord",
+    "switch-copy": "turnout.moves.switch.pending_copies:CopyRecord",
     "outage": "turnout.moves.switch.status:Outage",
-    "reserved-ids": "turnout.moves.switch.copies:_Stored",
+    "reserved-ids": "turnout.moves.switch.pending_copies:_Stored",
     "migration": "turnout.moves.migration.state:Migration",
     "migration-progress": "turnout.moves.migration.state:MigrationProgress",
-    "topic-whereabouts": "turnout.cluster.migration_registry:TopicLocation",
-    "scope-whereabouts": "turnout.cluster.migration_registry:ScopeRedirects",
-    "passage": "turnout.model.migration:MigrationMarker",
+    "topic-whereabouts": "turnout.cluster.topic_locations:TopicLocation",
+    "scope-whereabouts": "turnout.cluster.topic_locations:ScopeRedirects",
+    "passage": "turnout.model.topic_migration:MigrationMarker",
     "queued-deletion": "turnout.cluster.ledgers.deletion_rule:QueuedDeletion",
-    "failed-read": "turnout.cluster.ledgers.address_change:FailedRead",
+    "failed-read": "turnout.cluster.ledgers.listed_copy_changes:FailedRead",
     "incoming-migration": "turnout.moves.migration.target.incoming_migrations:IncomingMigration",
     "migration-links": "turnout.cluster.migration_links:StoredLinks",
-    "seen-renames": "turnout.moves.migration.rename_fence:SeenRenames",
+    "seen-renames": "turnout.moves.migration.cluster_rename_fence:SeenRenames",
     "exchanged-permissions": "turnout.moves.migration.permissions:_Exchanged",
-    "data-folder": "turnout.cluster.ledgers.data_folder_identity:DataFolder",
+    "data-folder": "turnout.cluster.ledgers.data_folder_copy_rules:DataFolder",
     "takeover-done": "turnout.takeover.start:_Done",
     "takeover-policies": "turnout.takeover.policy_import:_Imported",
     # Pulsar's records, or parts of them.
@@ -62,10 +62,10 @@ JSON_RECORDS = {
     # Of Spark jobs.
     "copy-job": "turnout.model.copy_job:CopyJob",
     "copy-outcome": "turnout.model.copy_job:CopyOutcome",
-    "stream-offset": "turnout.pipeline.offsets:Offset",
+    "stream-offset": "turnout.pipeline.offset_planner:Offset",
     "mirror-state": "turnout.pipeline.mirror.job:_State",
     "export-state": "turnout.pipeline.export:_State",
-    "fingerprint-manifest": "turnout.pipeline.audit.fingerprint:Manifest",
+    "fingerprint-manifest": "turnout.pipeline.audit.fingerprint_file:Manifest",
 }
 
 PATHS = "turnout.cluster.paths"

@@ -42,8 +42,8 @@ def record_classes():
     found = {value for value in _globals() if inspect.isclass(value) and issubclass(value, base)}
     for module in modules():
         source = Path(module.__file__).read_text()
-        for node in ast.walk(ast.parse(source)) if "records.decode" in source else ():
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "records.decode":
+        for node in ast.walk(ast.parse(source)) if "json_records.decode" in source else ():
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "json_records.decode":
                 named = (vars(module).get(ast.unparse(argument)) for argument in node.args)
                 found |= {each for each in named if inspect.isclass(each) and issubclass(each, msgspec.Struct)}
     return found

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from turnout.log import compacted_cursor, compacted_format, cursor_format, ledger_list
+from turnout.log import compacted_format, compaction_cursor, cursor_format, ledger_list
 from turnout.log.ack_state import AckState
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
-from turnout.model.migration import LogMigrationState, MigrationMarker, RemoteCluster
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker, RemoteCluster
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.schemas import definition
@@ -82,12 +82,12 @@ def _index():
 
 
 def _snapshot(acked):
-    acks, cursor = AckState(2), SimpleNamespace(numbers={}, changed=lambda: None)
+    acks, cursor = AckState(2), SimpleNamespace(long_properties={}, changed=lambda: None)
     for offset in acked:
         acks.add(offset)
     acks.add_part(3, 1 << 70 | 0b101)
-    compacted_cursor.set_compacted_read_position(cursor, Position(2, 8))
-    return cursor_format.encode(acks, cursor.numbers, _index())
+    compaction_cursor.set_compacted_read_position(cursor, Position(2, 8))
+    return cursor_format.encode(acks, cursor.long_properties, _index())
 
 
 def _write_cursor_record(record):
@@ -101,7 +101,7 @@ def _read_acks(record):
     return [
         acked,
         list(acks.partial.items()),
-        compacted_cursor.compacted_read_position(SimpleNamespace(numbers=numbers)),
+        compaction_cursor.compacted_read_position(SimpleNamespace(long_properties=numbers)),
     ]
 
 

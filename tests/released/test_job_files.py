@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.messaging import publish, stored
 from tests.support.spark_processes import pipeline
-from turnout.pipeline.audit.fingerprint import Fingerprint
+from turnout.pipeline.audit.fingerprint_file import Fingerprint
 
 MIRRORED = "acme/mirrored/orders"
 

@@ -9,7 +9,7 @@ from tests.support.seeded import seeded
 from turnout.log.ack_state import AckState
 from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.protocol.entries import build, header_of, payload_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication.inbound import deduplication
@@ -61,7 +61,7 @@ class Region:
                     to.marks.note_stored("replicator", to.entries[-1:])
 
     async def report(self, to):
-        to.follower.hear(self.identity, (await self.reporter.report(self.marks.stored)).spans)
+        to.follower.on_report(self.identity, (await self.reporter.report(self.marks.stored)).spans)
 
     def acked(self):
         return {

@@ -7,7 +7,7 @@ from tests.schemas.cases import Given
 from tests.support import failpoints
 from tests.support.messaging import publish
 from tests.support.refusals import refusal
-from turnout.pipeline.audit.records import schema_digest
+from turnout.pipeline.audit.digest_records import schema_digest
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.schemas.definition import Schema
 from turnout.testing import standalone

@@ -103,7 +103,7 @@ class Ending:
             return [
                 f"{topic} stays reserved on {cluster} for migration {record['migration']}"
                 for cluster in self._clusters
-                for topic, record in stored.migration_registry(self._world.trees[cluster]).items()
+                for topic, record in stored.topic_locations(self._world.trees[cluster]).items()
                 if record["stay"] == "expected" and record["migration"] not in excused
                 if record["site"]["name"] in self._clusters
             ]
@@ -160,7 +160,7 @@ class Ending:
         """Whether a cluster that has died for good had, or was to have, the topic."""
         for dead in self._world.dead_clusters:
             for cluster in self._world.family:
-                record = stored.migration_registry(self._world.trees[cluster]).get(base_of(log), {})
+                record = stored.topic_locations(self._world.trees[cluster]).get(base_of(log), {})
                 is_gone = record.get("stay", "here") != "here" and record["site"]["name"] == dead
                 if is_gone or stored.logs_of(self._world.trees[dead], base_of(log)):
                     return True

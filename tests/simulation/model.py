@@ -317,7 +317,7 @@ class Model:
         return (disks := self._world.storages.get(uri.removeprefix("memory://"))) and disks.ledgers.get(address[1])
 
     def _check_all_is_back(self, tree, migration_id):
-        for topic, record in stored.migration_registry(tree).items():
+        for topic, record in stored.topic_locations(tree).items():
             if (record["stay"], record["migration"]) == ("away", migration_id):
                 self._world.fail("P6", f"migration {migration_id} says that it is rolled back, but {topic} is not back")
 

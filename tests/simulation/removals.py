@@ -10,9 +10,10 @@ from turnout.cluster.ledgers.deletion_rule import Superseded, enqueue_deletion
 from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.cluster.topic_catalog import TopicCatalog
-from turnout.log import compacted_format, merge_writer
-from turnout.log.export import UnloadedLog
-from turnout.log.merge import merge
+from turnout.log import compacted_format
+from turnout.log.migration import merge_writer
+from turnout.log.migration.export_and_import import UnloadedLog
+from turnout.log.migration.merge_plan import merge
 from turnout.moves.migration.deletion_guard import DeletionGuard
 from turnout.moves.migration.service import MigrationService
 from turnout.moves.migration.source import drain
@@ -154,7 +155,7 @@ def stale_departures():
     """A late `HAND_OFF_TOPIC` is obeyed."""
 
     async def check_current(source, name, marker):
-        return (await source._cluster.migration_registry.of(name)).unchanged
+        return (await source._cluster.topic_locations.of(name)).unchanged
 
     return [(MigrationSource, "_check_current", check_current)]
 

@@ -56,7 +56,7 @@ def partitions(tree, topic):
     return (document(tree, f"/admin/partitioned-topics/{namespace}/persistent/{local}") or {}).get("partitions", 0)
 
 
-def migration_registry(tree):
+def topic_locations(tree):
     """By topic, the record of where it has gone or come from."""
     root = "/turnout/whereabouts/topics"
     names = (
@@ -69,7 +69,7 @@ def migration_registry(tree):
 
 
 def has_left(tree, topic):
-    return migration_registry(tree).get(topic, {"stay": "here"})["stay"] != "here"
+    return topic_locations(tree).get(topic, {"stay": "here"})["stay"] != "here"
 
 
 def storages(tree):

@@ -421,7 +421,7 @@ def test_a_call_that_comes_after_its_migration_was_undone_does_nothing(call, und
             trees = it.world.trees.values()
             return [
                 (
-                    stored.migration_registry(tree),
+                    stored.topic_locations(tree),
                     tree.get("/turnout/whereabouts/scopes").value,
                     tree.get(f"/admin/policies/{SCOPE}").value,
                 )

@@ -12,7 +12,7 @@ from tests.simulation.loop import PROCESS, Process, VirtualLoop
 from tests.simulation.model import Model
 from tests.simulation.network import Network
 from tests.simulation.stores import CopyRunner, Disks, Session, StorageClient, Tree
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.config.settings import Settings
 from turnout.errors import StorageError, TurnoutError
@@ -181,7 +181,7 @@ class World:
             compaction_check_s=7,
             expiry_check_minutes=0.2,
             inactive_check_s=20,
-            left_storage_timeout_ms=1000,
+            abandoned_storage_timeout_ms=1000,
             force_namespace_deletion=True,
             force_tenant_deletion=True,
         )

@@ -49,3 +49,11 @@ def test_every_file_that_the_internals_page_names_exists():
     named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "internals.md").read_text())
     assert len(named) > 20
     assert [name for name in named if name not in TREES] == []
+
+
+def test_every_file_that_a_docstring_or_comment_names_exists():
+    """A name may be a whole path below the package, or only its end."""
+    named = {(path, name) for path in TREES for name in re.findall(r"(\w[\w/]*\.py)\b", (SOURCE / path).read_text())}
+    assert len(named) > 100
+    files = [f"/{path.relative_to(SOURCE)}" for path in SOURCE.rglob("*.py")]
+    assert sorted((path, name) for path, name in named if not any(it.endswith(f"/{name}") for it in files)) == []

@@ -13,7 +13,7 @@ import click
 import turnout
 from turnout import testing
 from turnout.admin.routes import ROUTES
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cli import main
 from turnout.config.settings import FIELDS_BY_KEY
 from turnout.testing import fixtures

@@ -5,10 +5,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from turnout.admin.routes import ROUTES
-from turnout.cluster.migration_registry import TOPIC_MIGRATION_TRANSITIONS
 from turnout.cluster.ownership import states
+from turnout.cluster.topic_locations import TOPIC_MIGRATION_TRANSITIONS
 from turnout.log.appender import APPENDER_TRANSITIONS
-from turnout.model.migration import LOG_MIGRATION_TRANSITIONS
+from turnout.model.topic_migration import LOG_MIGRATION_TRANSITIONS
 from turnout.moves.migration import state as migration
 from turnout.moves.switch import state as switch
 from turnout.topics.state import PRODUCER_TRANSITIONS, TOPIC_TRANSITIONS

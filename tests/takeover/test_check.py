@@ -11,14 +11,14 @@ import pytest
 from tests.support.jvm.zookeeper import ZooKeeper
 from tests.support.switching import internals, on_storage, produce, read_all
 from tests.takeover.checking import run_broker, tree
-from turnout.cli.broker_check import print_check
+from turnout.cli.broker_dry_run import print_check
 from turnout.cluster import paths
 from turnout.cluster.metadata_stores import StoreRecord
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.metadata.backends import open_metadata
 from turnout.metadata.store import ABSENT
-from turnout.model import records
+from turnout.model import json_records
 from turnout.net.urls import local_url
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.takeover.policy_import import translate
@@ -180,7 +180,7 @@ def test_the_check_refuses_a_new_database_where_the_ledgers_would_go(tmp_path, d
 def test_the_check_refuses_another_clusters_store_beside_a_new_configuration_store(tmp_path):
     async def claim():
         store = await open_metadata(url, 30)
-        await store.put(paths.STORE, records.encode(StoreRecord("blue", "secret")), ABSENT)
+        await store.put(paths.STORE, json_records.encode(StoreRecord("blue", "secret")), ABSENT)
         await store.close()
 
     url, new = (local_url(tmp_path / name, "sqlite") for name in ("metadata.db", "configuration.db"))

@@ -9,7 +9,7 @@ import pytest
 from turnout.client.admin import AdminClient, AdminError
 from turnout.errors import TurnoutError
 from turnout.testing import clusters, standalone, wait_until
-from turnout.testing.broker import BrokerFailed
+from turnout.testing.broker_process import BrokerFailed
 from turnout.testing.client_log import ClientLog
 
 

@@ -1,7 +1,7 @@
 import re
 
 from tests.support.messaging import subscribe
-from turnout.wire.topic_lists import list_hash
+from turnout.wire.topic_list_cache import list_hash
 
 PREFIX = "persistent://public/default/"
 

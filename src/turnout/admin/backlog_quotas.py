@@ -2,7 +2,7 @@
 
 from turnout.admin import policies
 from turnout.admin.http.routing import ADMIN, NAMESPACE, TOPIC, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker import periodic
 from turnout.errors import BadRequest
 from turnout.model.policy_table import QUOTAS, SIZE_QUOTA

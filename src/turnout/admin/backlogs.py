@@ -8,7 +8,7 @@ import msgspec
 
 from turnout.admin.http.fan_out import in_one_log, over_partitions, partitions_of
 from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import EARLIEST

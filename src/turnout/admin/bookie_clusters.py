@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.storage_registry import StorageCluster
 from turnout.errors import BadRequest

@@ -5,11 +5,11 @@ from typing import Any, Final
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster.ledgers.storage_registry import RACKS
 from turnout.errors import NotFound, PreconditionFailed
 from turnout.metadata.store import Record
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import check_name
 
 routes = Routes(f"{ADMIN}/bookies/racks-info")
@@ -46,7 +46,7 @@ async def set_rack(call: AdminRequest) -> None:
     def change(record: Record) -> bytes:
         groups = _without(_decode(record), bookie)
         groups.setdefault(group, {})[bookie] = msgspec.to_builtins(place)
-        return records.encode(groups)
+        return json_records.encode(groups)
 
     await call.cluster.store.update(RACKS, change)
 
@@ -56,13 +56,13 @@ async def delete_rack(call: AdminRequest) -> None:
     def change(record: Record) -> bytes:
         if not any(call["bookie"] in group for group in _decode(record).values()):
             raise _unknown(call)
-        return records.encode(_without(_decode(record), call["bookie"]))
+        return json_records.encode(_without(_decode(record), call["bookie"]))
 
     await call.cluster.store.update(RACKS, change)
 
 
 def _decode(record: Record) -> _Groups:
-    return records.decode(record.value or b"{}", dict, RACKS)
+    return json_records.decode(record.value or b"{}", dict, RACKS)
 
 
 def _without(groups: _Groups, bookie: str) -> _Groups:

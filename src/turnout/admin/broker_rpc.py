@@ -1,7 +1,7 @@
 """The private route by which the brokers of a cluster call each other."""
 
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker.rpc import ROUTE
 
 routes = Routes(ROUTE)

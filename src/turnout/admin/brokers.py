@@ -2,8 +2,8 @@
 
 from turnout import __version__
 from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
-from turnout.admin.replication_stats import replication_totals
-from turnout.auth.access import Access
+from turnout.admin.replication_totals import replication_totals
+from turnout.auth.principals import Access
 from turnout.broker.broker import NotOwner
 from turnout.cluster.membership import BrokerInfo
 from turnout.config.settings import FIELDS_BY_KEY

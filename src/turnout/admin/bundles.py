@@ -1,7 +1,7 @@
 """Unloading, moving and splitting a namespace's bundles."""
 
 from turnout.admin.http.routing import NAMESPACE, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.moves.transfer import splitting
 from turnout.runtime.tasks import for_each

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.client.credentials import CLUSTER_KEYS
 from turnout.cluster.failure_domains import FailureDomain, FailureDomains
 from turnout.errors import BadRequest, BadSettings, PreconditionFailed

@@ -7,7 +7,7 @@ from typing import Any, Final
 from turnout import errors
 from turnout.admin.http.fan_out import by_name, partitions_of
 from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT
 from turnout.model import protobuf_records
@@ -32,7 +32,7 @@ async def get(call: AdminRequest) -> object:
 async def _log(call: AdminRequest, topic: TopicName) -> Json:
     store, path = call.cluster.store, paths.log(topic)
     if (found := await store.get(path)).version == ABSENT:
-        await call.cluster.migration_registry.guard_creation(topic)  # Says where it went, if it did.
+        await call.cluster.topic_locations.guard_creation(topic)  # Says where it went, if it did.
         raise errors.no_topic(topic)
     content, cursors = protobuf_records.parse(stored.LedgerList, found.value, path), {}
     for name in await store.children(path):

@@ -1,10 +1,11 @@
 """The routes that tell an HTTP client which broker owns a topic, and which bundle holds it."""
 
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker import peer_lookup
 from turnout.broker.broker import LOOKUPS
 from turnout.errors import NotAllowed
+from turnout.net.urls import split_hosts
 
 routes = Routes("")
 _TOPIC = "/lookup/v2/topic/persistent/{tenant}/{namespace}/{topic}"
@@ -15,7 +16,7 @@ async def lookup(call: AdminRequest) -> object:
     if urls := await peer_lookup.peer_urls(call.broker, call.topic, "serviceUrl"):
         if not (url := urls[1] if call.is_secure else urls[0] or urls[1]):
             raise NotAllowed(f"the peer cluster that serves {call.namespace} has no serviceUrlTls")
-        location = url.split(",")[0].rstrip("/") + call.route.path.format_map(call.segments)
+        location = split_hosts(url)[0] + call.route.path.format_map(call.segments)
         return RawResponse(b"", headers={"Location": location}, status=307)
     owner = await call.broker.lookup(call.topic)
     listener = owner.listener(call.query.get("listenerName") or call.headers.get("X-Pulsar-ListenerName", ""))

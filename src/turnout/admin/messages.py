@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 from turnout.admin.http.fan_out import in_one_log, partitions_of
 from turnout.admin.http.large_entry_sender import SLICE_BYTES, LargeEntry
 from turnout.admin.http.routing import TOPIC, AdminRequest, RawResponse, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker.broker import NotOwner
 from turnout.errors import BadRequest, NotFound, PreconditionFailed
 from turnout.protocol import compression

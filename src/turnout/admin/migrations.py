@@ -7,14 +7,15 @@ from typing import Any, Final
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Routes, StatusResponse
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster import paths
 from turnout.errors import BadRequest, NotFound, PreconditionFailed, TurnoutError
-from turnout.model import records
-from turnout.model.migration import MigrationMode, RemoteCluster, Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration import rpc
 from turnout.moves.migration.precheck import check_admin_url
 from turnout.moves.migration.state import CANCELLABLE, Migration, MigrationPhase, all_migrations
+from turnout.net.urls import split_hosts
 from turnout.protocol.names import TopicName, check_free_name, check_name
 
 routes = Routes(ADMIN)
@@ -108,7 +109,7 @@ async def get_cluster_flag(call: AdminRequest) -> _ClusterFlag:
         raise NotFound(
             f"Cluster does not exist among those with a migration: none has been set for cluster {call['cluster']!r}"
         )
-    return records.decode(found.value, _ClusterFlag, path)
+    return json_records.decode(found.value, _ClusterFlag, path)
 
 
 @routes.add("POST", "/clusters/{cluster}/migrate", Access.SUPERUSER)
@@ -116,7 +117,7 @@ async def set_cluster_flag(call: AdminRequest) -> object:
     call.check_own_cluster()
     flag = _ClusterFlag(call.flag("migrated"), call.body(_Urls, b"{}"))
     await _follow_flag(call, Scope(""), flag.migrated, flag.migrated_cluster_url)
-    await call.cluster.store.put(paths.cluster_migration(call.cluster.settings.cluster_name), records.encode(flag))
+    await call.cluster.store.put(paths.cluster_migration(call.cluster.settings.cluster_name), json_records.encode(flag))
     return StatusResponse(200)
 
 
@@ -124,7 +125,7 @@ async def set_cluster_flag(call: AdminRequest) -> object:
 async def list_migrated_topics(call: AdminRequest) -> object:
     """What the namespace's list of topics no longer shows. Spark jobs follow it."""
     await call.cluster.resources.fresh_namespace(call.namespace)
-    topics, redirected_to = await call.cluster.migration_registry.migrated_topics(call.namespace)
+    topics, redirected_to = await call.cluster.topic_locations.migrated_topics(call.namespace)
     return {"topics": list(map(str, topics)), "migratedTo": redirected_to}
 
 
@@ -134,7 +135,7 @@ async def set_namespace_flag(call: AdminRequest) -> None:
     found = await call.cluster.store.get(path := paths.cluster_migration(call.cluster.settings.cluster_name))
     if (migrated := call.body(bool)) and not found.value:
         raise PreconditionFailed("no target is set. Run `clusters update-cluster-migration` without --migrated first")
-    urls = records.decode(found.value, _ClusterFlag, path).migrated_cluster_url if found.value else _Urls()
+    urls = json_records.decode(found.value, _ClusterFlag, path).migrated_cluster_url if found.value else _Urls()
     await _follow_flag(call, Scope(str(call.namespace)), migrated, urls)
 
 
@@ -158,10 +159,9 @@ async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
     secure, plain = (url and check_admin_url(url) for url in (urls.service_url_tls, urls.service_url))
     if not (secure and plain) or call.cluster.settings.client_tls:
         return secure or plain or ""
-    scheme, _, hosts = secure.partition("://")
-    for host in hosts.split(","):
+    for url in split_hosts(secure):
         with suppress(TurnoutError):
-            await call.cluster.http.request("GET", f"{scheme}://{host}{ADMIN}/brokers/version", b"", {}, _PROBE_S)
+            await call.cluster.http.request("GET", f"{url}{ADMIN}/brokers/version", b"", {}, _PROBE_S)
             return secure
     return plain
 

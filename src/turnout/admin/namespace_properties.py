@@ -2,7 +2,7 @@
 
 from turnout.admin.http.routing import NAMESPACE, AdminRequest, RawResponse, Routes, StatusResponse
 from turnout.admin.topic_properties import checked
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 
 routes = Routes(NAMESPACE)
 _KEY = "properties"

@@ -6,12 +6,12 @@ from typing import Any, Final
 
 import msgspec
 
-from turnout.admin import backlogs, permissions, subscriptions, topic_lists, topics
+from turnout.admin import backlogs, permissions, sliced_topic_listing, subscriptions, topics
 from turnout.admin.http.fan_out import on_topics
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
 from turnout.admin.topic_properties import checked
 from turnout.auth import grants
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.errors import BadRequest, NotAllowed, NotFound, PreconditionFailed
 from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
@@ -103,8 +103,10 @@ async def delete(call: AdminRequest) -> None:
 async def list_topics(call: AdminRequest) -> object:
     if (mode := call.query.get("mode", "PERSISTENT")) not in _DOMAINS:
         raise BadRequest(f"mode must be one of {', '.join(_DOMAINS)}")
-    lists = [await topic_lists.find(call, call.cluster.catalog.topics, persistent=each) for each in _DOMAINS[mode]]
-    return await topic_lists.as_text([name for names in lists for name in names])
+    lists = [
+        await sliced_topic_listing.find(call, call.cluster.catalog.topics, persistent=each) for each in _DOMAINS[mode]
+    ]
+    return await sliced_topic_listing.as_text([name for names in lists for name in names])
 
 
 @routes.add("GET", "/{namespace}/bundles", Access.TENANT_ADMIN)
@@ -145,7 +147,7 @@ async def unsubscribe(call: AdminRequest) -> None:
 async def _topics(call: AdminRequest) -> list[TopicName]:
     """Those of the bundle, if the route names one."""
     if "bundle" in call.segments:
-        return await topic_lists.of_named_bundle(call)
+        return await sliced_topic_listing.of_named_bundle(call)
     return await call.cluster.catalog.topics(call.namespace)
 
 

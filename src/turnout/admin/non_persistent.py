@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from turnout.admin import lookup, subscriptions, topic_lists, topics
+from turnout.admin import lookup, sliced_topic_listing, subscriptions, topics
 from turnout.admin.http.routing import ADMIN, AdminRequest, Route
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 
 _SHARED: Final = (
     lookup.routes.of(lookup.lookup),
@@ -32,7 +32,7 @@ _SHARED: Final = (
 
 
 async def list_in_bundle(call: AdminRequest) -> object:
-    return await topic_lists.as_text(await topic_lists.of_named_bundle(call, persistent=False))
+    return await sliced_topic_listing.as_text(await sliced_topic_listing.of_named_bundle(call, persistent=False))
 
 
 routes: Final[list[Route]] = [

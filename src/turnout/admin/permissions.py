@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from turnout.admin.http.routing import NAMESPACE, TOPIC, AdminRequest, Routes
 from turnout.auth import grants
-from turnout.auth.access import Access
 from turnout.auth.grants import Action, Grants
+from turnout.auth.principals import Access
 from turnout.errors import PreconditionFailed
 from turnout.protocol.names import check_free_name
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any, Final
 
 from turnout.admin.http.routing import NAMESPACE, TOPIC, AdminRequest, Route, StatusResponse
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.errors import PreconditionFailed
 from turnout.model.policy_table import POLICIES, Policy, resolve
 

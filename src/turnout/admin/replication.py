@@ -6,7 +6,7 @@ from turnout.admin import partition_comparison
 from turnout.admin.http.fan_out import over_partitions
 from turnout.admin.http.routing import ADMIN, NAMESPACE, TOPIC, AdminRequest, Routes, StatusResponse
 from turnout.admin.policies import check_topic_takes_policies, own_policies
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.cluster.replication_config import PEERS
 from turnout.model.replication_clusters import ALLOWED, REPLICATION, ReplicationClusters
 

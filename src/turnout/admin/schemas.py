@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.errors import IncompatibleSchema, InvalidSchema
 from turnout.runtime import environment
 from turnout.schemas.definition import MAX_SCHEMA_BYTES, Schema

@@ -6,7 +6,7 @@ import msgspec
 
 from turnout.admin import namespaces
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.errors import NotAllowed
 
 routes = Routes(f"{ADMIN}/tenants")

@@ -5,7 +5,7 @@ from typing import Final
 
 from turnout.admin.http.fan_out import partitions_of
 from turnout.admin.http.routing import TOPIC, AdminRequest, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.errors import BadRequest, NotAllowed, PreconditionFailed
 from turnout.log import shadow_topics
 from turnout.model.ledger_address import RESERVED_PREFIX

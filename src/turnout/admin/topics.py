@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from turnout import errors
-from turnout.admin import replication, subscriptions, topic_lists, topic_properties
+from turnout.admin import replication, sliced_topic_listing, subscriptions, topic_properties
 from turnout.admin.http.fan_out import by_name, on_topic, on_topics, over_partitions, partitions_of
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.admin.messages import message_id
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.broker import peer_lookup
 from turnout.cluster import paths
 from turnout.cluster.topic_catalog import check_not_partition, inheritable
@@ -21,7 +21,7 @@ from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, T
 from turnout.log import shadow_topics
 from turnout.moves.migration import inventory
 from turnout.protocol.names import TopicName, encode_segment
-from turnout.replication.stats import check_not_replicated
+from turnout.replication.topic_stats import check_not_replicated
 from turnout.runtime.tasks import for_each
 from turnout.topics import stats
 from turnout.topics.topic import Topic
@@ -39,17 +39,24 @@ class _Partitions(msgspec.Struct):
 @routes.add("GET", "", Access.TENANT_ADMIN)
 async def list_topics(call: AdminRequest) -> object:
     """As in Pulsar, a bundle that the namespace does not have holds no topic."""
-    names = await topic_lists.find(call, call.cluster.catalog.topics, persistent=call.route.is_persistent)
+    names = await sliced_topic_listing.find(call, call.cluster.catalog.topics, persistent=call.route.is_persistent)
     if span := call.query.get("bundle", "").strip().lower():
         bundles = (await call.broker.ownership.boundaries(call.namespace, fresh=True)).bundles(call.namespace)
-        names = [name for bundle in bundles if bundle.span == span for name in await topic_lists.within(bundle, names)]
-    return await topic_lists.as_text(names)
+        names = [
+            name
+            for bundle in bundles
+            if bundle.span == span
+            for name in await sliced_topic_listing.within(bundle, names)
+        ]
+    return await sliced_topic_listing.as_text(names)
 
 
 @routes.add("GET", "/partitioned", Access.TENANT_ADMIN)
 async def list_partitioned(call: AdminRequest) -> object:
     find = call.cluster.catalog.partitioned_topics
-    return await topic_lists.as_text(await topic_lists.find(call, find, persistent=call.route.is_persistent))
+    return await sliced_topic_listing.as_text(
+        await sliced_topic_listing.find(call, find, persistent=call.route.is_persistent)
+    )
 
 
 @routes.add("PUT", "/{topic}", Access.TENANT_ADMIN)
@@ -64,11 +71,11 @@ async def delete(call: AdminRequest) -> None:
     if await partitions_of(call):
         raise Conflict(f"{call.topic} is a partitioned topic. Use delete-partitioned-topic")
     if not await call.cluster.catalog.exists(call.topic):
-        await call.cluster.migration_registry.guard_creation(call.topic)  # Says where it went, if it did.
+        await call.cluster.topic_locations.guard_creation(call.topic)  # Says where it went, if it did.
         raise errors.no_topic(call.topic)
     await call.broker.delete(call.topic, force=call.flag("force"))
     # The grants of a topic that has left may be in a record that is shared.
-    if not await call.cluster.migration_registry.has_left(call.topic):
+    if not await call.cluster.topic_locations.has_left(call.topic):
         await call.cluster.authorizer.forget_topic(call.topic)
 
 
@@ -149,11 +156,11 @@ async def delete_partitioned(call: AdminRequest) -> None:
                 f"Topic has active producers/subscriptions: cannot delete {call.topic}: "
                 "it has producers or consumers. Add --force"
             )
-    had_left = await call.cluster.migration_registry.has_left(call.topic)
+    had_left = await call.cluster.topic_locations.has_left(call.topic)
     if not keep_shared:
         await catalog.mark_deleted(call.topic, True)
     await on_topics(dataclasses.replace(call, query={"force": "true"}), routes.of(delete), partitions, NotFound.status)
-    if await call.cluster.migration_registry.has_left(call.topic) and not had_left:
+    if await call.cluster.topic_locations.has_left(call.topic) and not had_left:
         raise Conflict(f"{call.topic} began to migrate while it was being deleted. Delete it again where it has gone")
     await call.broker.forget_topic_data(call.topic)
     if not keep_shared:

@@ -4,11 +4,11 @@ A connection or a REST request shows a token, a password or a TLS certificate. `
 `Principal`, which has a role. Each command and route states a `RequiredPermission`. `turnout.cluster.authorization`
 decides between the two, from the superusers, the tenant's admins and the namespace's `Grants`.
 
-- `access` has the terms that the others share: `Principal`, `Access` and `RequiredPermission`.
+- `principals` has the terms that the others share: `Principal`, `Access` and `RequiredPermission`.
 - `authenticator` chooses the method, and takes a role from a certificate.
 - `tokens` checks and signs JSON Web Tokens, and `passwords` checks an htpasswd file. Their libraries are slow to
   import, so each is imported only when its method is on.
-- `keys` reads a key or a password file from wherever a setting says.
+- `secret_sources` reads a key or a password file from wherever a setting says.
 - `grants` has a namespace's permissions in Pulsar's JSON, and decides whether they admit a role.
 - `csrf` keeps web pages in an operator's browser away from the admin API.
 

@@ -5,9 +5,9 @@ import ssl
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Final
 
-from turnout.auth.access import UNCHECKED, Principal
-from turnout.config.keys import listed
+from turnout.auth.principals import UNCHECKED, Principal
 from turnout.config.security import SecuritySettings
+from turnout.config.setting_field import listed
 from turnout.errors import Unauthenticated
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, Self
 
 import msgspec
 
-from turnout.auth.access import Access, RequiredPermission
+from turnout.auth.principals import Access, RequiredPermission
 from turnout.errors import BadRequest
 from turnout.protocol.names import TopicName
 
@@ -46,7 +46,7 @@ class NamespaceAuthRules(msgspec.Struct, frozen=True):
         except msgspec.ValidationError as error:
             raise BadRequest(f"invalid permissions: {error}") from None
 
-    def objection(self, role: str, need: RequiredPermission, *, wildcards: bool) -> str | None:
+    def why_denied(self, role: str, need: RequiredPermission, *, wildcards: bool) -> str | None:
         """Why the role may not, or None if it may."""
         grants, enough = self.grants or Grants(), _ENOUGH[need.access]
         if not any(enough.intersection(each) for each in _actions(grants, role, need.topic, wildcards)):

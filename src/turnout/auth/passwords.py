@@ -8,8 +8,8 @@ from typing import Final
 
 from passlib.context import CryptContext
 
-from turnout.auth.access import Principal
-from turnout.auth.keys import read_secret
+from turnout.auth.principals import Principal
+from turnout.auth.secret_sources import read_secret
 from turnout.errors import BadSettings, Unauthenticated, Unavailable
 
 _SCHEMES: Final = CryptContext(["apr_md5_crypt", "sha256_crypt", "sha512_crypt", "des_crypt"])

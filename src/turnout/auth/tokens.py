@@ -11,8 +11,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from turnout.auth.access import Principal
-from turnout.auth.keys import read_secret
+from turnout.auth.principals import Principal
+from turnout.auth.secret_sources import read_secret
 from turnout.config.security import SecuritySettings
 from turnout.errors import BadSettings, Unauthenticated
 

@@ -12,20 +12,20 @@ from prometheus_client import Counter
 from turnout.broker.incoming_topics import IncomingTopics
 from turnout.cluster import paths
 from turnout.cluster.membership import BrokerInfo, Membership
-from turnout.cluster.migration_registry import Placement
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.registry import OwnershipRegistry
 from turnout.cluster.services import ClusterServices
+from turnout.cluster.topic_locations import Placement
 from turnout.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
 from turnout.log import shadow_topics
 from turnout.log.cache import CacheBudget
 from turnout.log.fenced_record import WriteFence
 from turnout.metadata.store import Delete, Operation, retry_on_conflict
-from turnout.model.migration import TopicMoved
+from turnout.model.topic_migration import TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.replication.outbound.remote_clusters import RemoteClusters
-from turnout.replication.stats import check_not_replicated
 from turnout.replication.topic_replication import TopicReplication
+from turnout.replication.topic_stats import check_not_replicated
 from turnout.runtime.tasks import KeyedLocks, Tasks, for_each, wait_at_most
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics.non_persistent import NonPersistentTopic
@@ -59,7 +59,7 @@ class Broker:
         self.membership = membership
         self.ownership = OwnershipRegistry(cluster.store, cluster.resources, membership, cluster.settings)
         self.incoming = IncomingTopics(cluster.ledgers, cluster.policies)
-        self.schemas = SchemaRegistry(cluster.ledger_services, cluster.migration_registry)
+        self.schemas = SchemaRegistry(cluster.ledger_services, cluster.topic_locations)
         self.remotes = RemoteClusters(cluster, self.schemas)
         self.topics: dict[TopicName, Topic] = {}
         self.non_persistent_topics: dict[TopicName, Topic] = {}
@@ -167,7 +167,7 @@ class Broker:
                 except shadow_topics.ShadowTopic:
                     await shadow_topics.delete(self.cluster, name, await schema_and_policies())
                     return
-                location = (await self.cluster.migration_registry.of(name)).value
+                location = (await self.cluster.topic_locations.of(name)).value
                 if location and location.placement is Placement.EXPECTED:
                     raise PreconditionFailed(
                         f"cannot delete {name}: migration {location.migration} is bringing it here"

@@ -6,8 +6,8 @@ from typing import Any
 from turnout import errors
 from turnout.broker.broker import Broker
 from turnout.errors import PreconditionFailed, Unavailable
-from turnout.model.migration import TopicMoved
 from turnout.model.replication_clusters import NotServed
+from turnout.model.topic_migration import TopicMoved
 from turnout.protocol.names import TopicName
 
 
@@ -43,7 +43,7 @@ async def describe(broker: Broker, topic: TopicName, *, may_create: bool, may_as
 
 async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool, hops: int) -> int:
     try:
-        await broker.cluster.migration_registry.guard_shared_records(topic)
+        await broker.cluster.topic_locations.guard_shared_records(topic)
     except TopicMoved as moved:
         try:
             return await broker.remote_partition_count(moved, may_create, hops)

@@ -183,7 +183,11 @@ async def _to_load(broker: Broker, namespace: NamespaceName) -> list[TopicName]:
     if not (clusters := await policies.namespace_clusters(namespace, fresh=False)).is_served:
         return []
     if not clusters.remotes:
-        own = {topic for topic in await policies.topics_with_own(namespace) if (await policies.reach(topic)).remotes}
+        own = {
+            topic
+            for topic in await policies.topics_with_own(namespace)
+            if (await policies.topic_clusters(topic)).remotes
+        }
         if not own:
             return []
     boundaries, is_mine, found = await broker.ownership.boundaries(namespace), dict[Bundle, bool](), []

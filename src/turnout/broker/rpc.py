@@ -6,9 +6,8 @@ from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
-from turnout.auth.access import bearer
+from turnout.auth.principals import bearer
 from turnout.broker.broker import Broker, NotOwner
-from turnout.client.http import HttpClient
 from turnout.cluster.membership import BrokerInfo
 from turnout.errors import BadRequest, NotAllowed, Unavailable
 from turnout.protocol.names import TopicName
@@ -36,9 +35,9 @@ class BrokerRpc:
     A call carries the secret that the brokers share. One that is addressed to this broker runs directly.
     """
 
-    def __init__(self, broker: Broker, http: HttpClient) -> None:
+    def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._http = http
+        self._http = broker.cluster.http
         self._headers = {"Authorization": bearer(broker.cluster.stores.broker_secret)}
         self._served: dict[str, tuple[type, Callable[[Any], Awaitable[Any]]]] = {}
 

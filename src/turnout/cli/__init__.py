@@ -1,15 +1,15 @@
 """The `turnout` command. Each subcommand is imported only when it is used, so that a broker starts quickly.
 
-    serve.py      `standalone` and `broker`, with `extra_brokers.py` and `broker_check.py`
+    serve.py      `standalone` and `broker`, with `extra_brokers.py` and `broker_dry_run.py`
     admin.py      `admin`, whose verbs are the tables in `groups/`
     client.py     `client`, on the official library, with `official_client.py` and `value_schemas.py`
     pipeline.py   `pipeline`, which starts Spark jobs
     rehearse.py   `rehearse`
     tokens.py     `tokens`
 
-An admin verb is a `Verb` (`verbs.py`). Its flags come from `params.py`, and `value_types.py` parses their values. The
-verb makes one request of them, and prints the answer. `status_polling.py` and `switch_progress.py` follow a move that
-takes a while, and `message_output.py` prints peeked messages. `credentials.py` has the flags for logging in.
+An admin verb is a `Verb` (`verbs.py`). Its flags come from `verb_flags.py`, and `flag_types.py` parses their values.
+The verb makes one request of them, and prints the answer. `status_polling.py` and `switch_progress.py` follow a move
+that takes a while, and `peek_output.py` prints peeked messages. `credentials.py` has the flags for logging in.
 
 An expected failure is one line on standard error, with status 2 for wrong usage and 1 otherwise. Text from a broker
 goes through `terminal_text.py` before it is printed. A token, a password or a key is read from a file or the

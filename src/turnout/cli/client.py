@@ -11,7 +11,7 @@ from typing import Any, Final, TypeVar
 
 import click
 
-from turnout.cli import credentials, terminal_text, value_types
+from turnout.cli import credentials, flag_types, terminal_text
 from turnout.cli.official_client import OfficialClient, parse_service_url
 from turnout.cli.terminal_text import example
 from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
@@ -33,7 +33,7 @@ def _rate(value: str) -> float:
 
 
 _rate_option: Final = click.option(
-    "-r", "--rate", type=value_types.ValueType("number", _rate), default=0, help="Messages a second; 0 for no limit."
+    "-r", "--rate", type=flag_types.ValueType("number", _rate), default=0, help="Messages a second; 0 for no limit."
 )
 
 
@@ -47,7 +47,7 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option(
     "--url",
-    type=value_types.ValueType("url", parse_service_url),
+    type=flag_types.ValueType("url", parse_service_url),
     default="pulsar://localhost:6650",
     envvar="TURNOUT_SERVICE_URL",
     show_envvar=True,
@@ -61,15 +61,15 @@ def client(ctx: click.Context, url: Sequence[HostAddress], credentials: Credenti
 
 
 @client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
-@click.argument("topic", type=value_types.TOPIC)
+@click.argument("topic", type=flag_types.TOPIC)
 @click.option("-m", "--messages", multiple=True, help="Messages, parted by the separator.")
 @click.option(
-    "-f", "--files", type=value_types.FILES, multiple=True, help="Files, parted by commas. Each is one message."
+    "-f", "--files", type=flag_types.FILES, multiple=True, help="Files, parted by commas. Each is one message."
 )
 @click.option("-n", "--num-produce", type=click.IntRange(1), default=1, help="How many times to send them.")
 @click.option("-s", "--separator", default=",", help="Empty for none.")
-@click.option("-k", "--key", type=value_types.TEXT, help="Every message's key.")
-@click.option("-p", "--properties", type=value_types.PAIRS, multiple=True, help="Such as a=1,b=2.")
+@click.option("-k", "--key", type=flag_types.TEXT, help="Every message's key.")
+@click.option("-p", "--properties", type=flag_types.PAIRS, multiple=True, help="Such as a=1,b=2.")
 @click.option("-vs", "--value-schema", type=VALUE_SCHEMA, default="bytes", help="bytes, string, json:DEF or avro:DEF.")
 @click.option("-db", "--disable-batching", is_flag=True, help="Send each message as an entry of its own.")
 @click.option("-c", "--chunking", is_flag=True, help="Split a message that is too large into chunks.")
@@ -104,7 +104,7 @@ def produce(
             chunking_enabled=chunking,
             block_if_queue_full=True,
         )
-        sent, details = 0, {"partition_key": key, "properties": value_types.merged(properties)}
+        sent, details = 0, {"partition_key": key, "properties": flag_types.merged(properties)}
         for body in _paced(itertools.chain.from_iterable(itertools.repeat(bodies, num_produce)), rate):
             producer.send_async(body, lambda result, _: results.append(result), **details)
             sent += 1
@@ -123,8 +123,8 @@ def produce(
 
 
 @client.command(epilog=example("client consume orders -s billing -p Earliest -n 3"))
-@click.argument("topic", type=value_types.TEXT)
-@click.option("-s", "--subscription-name", "name", type=value_types.SUBSCRIPTION, required=True)
+@click.argument("topic", type=flag_types.TEXT)
+@click.option("-s", "--subscription-name", "name", type=flag_types.SUBSCRIPTION, required=True)
 @click.option(
     "-t",
     "--subscription-type",

@@ -23,7 +23,7 @@ from turnout.protocol.names import InvalidName
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from turnout.pipeline.remote.endpoint import Endpoint
+    from turnout.pipeline.remote.admin_endpoint import Endpoint
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _MASTER: Final = re.compile(r"local(\[(\*|[1-9]\d*)(, *\d+)?\])?|local-cluster\[.+\]|yarn|(spark|k8s|sc)://\S+")
@@ -64,8 +64,8 @@ _RESUMING: Final = _options(
 
 
 def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
+    from turnout.pipeline.remote.admin_endpoint import Endpoint
     from turnout.pipeline.remote.connection import connect_to_any
-    from turnout.pipeline.remote.endpoint import Endpoint
     from turnout.pipeline.remote.scope import parse_scope
 
     login = given[f"{prefix}credentials"]

@@ -75,7 +75,7 @@ def broker(config: Path, check: bool, log_format: str) -> None:
             raise BadSettings(f"{config} does not set {key}")
     if check:
         # A broker on embedded stores starts without what this imports.
-        from turnout.cli.broker_check import print_check
+        from turnout.cli.broker_dry_run import print_check
 
         raise SystemExit(0 if print_check(settings) else 1)
     serve(settings)

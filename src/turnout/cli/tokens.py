@@ -12,7 +12,7 @@ from typing import Final
 import click
 
 from turnout.auth import tokens as jwt
-from turnout.cli import terminal_text, value_types
+from turnout.cli import flag_types, terminal_text
 from turnout.cli.terminal_text import example
 from turnout.errors import BadSettings
 
@@ -25,7 +25,7 @@ def _key_place(place: str) -> str:
     return place
 
 
-_KEY: Final = value_types.ValueType("file:PATH", _key_place)
+_KEY: Final = flag_types.ValueType("file:PATH", _key_place)
 _stdin_option: Final = click.option("-i", "--stdin", "stdin", is_flag=True, help="Read the token from standard input.")
 _file_option: Final = click.option("-f", "--token-file", type=_PATH, help="Read it from a file. Default: $TOKEN.")
 _secret_option: Final = click.option("-sk", "--secret-key", type=_KEY, help="The secret key.")
@@ -75,12 +75,12 @@ def create_key_pair(algorithm: str, output_private_key: Path, output_public_key:
     params=[_algorithm_option([*jwt.SECRET_BYTES, *jwt.PAIR_ALGORITHMS], None)],
     epilog=example("tokens create --secret-key file:token.key --subject shop --expiry-time 30d"),
 )
-@click.option("-s", "--subject", type=value_types.TEXT, required=True, help="The role.")
-@click.option("-e", "--expiry-time", type=value_types.SECONDS, help="How long it is valid, such as 10m or 30d.")
+@click.option("-s", "--subject", type=flag_types.TEXT, required=True, help="The role.")
+@click.option("-e", "--expiry-time", type=flag_types.SECONDS, help="How long it is valid, such as 10m or 30d.")
 @_secret_option
 @click.option("-pk", "--private-key", type=_KEY, help="The private key.")
-@click.option("--audience", type=value_types.TEXT, multiple=True, help="For the claim 'aud'.")
-@click.option("-hs", "--headers", type=value_types.PAIRS, multiple=True, help="Further headers, such as kid=one.")
+@click.option("--audience", type=flag_types.TEXT, multiple=True, help="For the claim 'aud'.")
+@click.option("-hs", "--headers", type=flag_types.PAIRS, multiple=True, help="Further headers, such as kid=one.")
 def create(
     algorithm: str | None,
     subject: str,
@@ -93,7 +93,7 @@ def create(
     """Print a token for a role."""
     if not subject:
         raise click.UsageError("--subject is empty")
-    if "alg" in (further := value_types.merged(headers)):
+    if "alg" in (further := flag_types.merged(headers)):
         raise click.UsageError("choose the algorithm with --signature-algorithm")
     claims: dict[str, object] = {"sub": subject} | ({"aud": list(audience)} if audience else {})
     if expiry_time is not None:

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli.value_types import ValueType
+from turnout.cli.flag_types import ValueType
 
 
 @dataclass(frozen=True)

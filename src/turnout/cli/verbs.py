@@ -10,7 +10,7 @@ from urllib.parse import quote
 import click
 
 from turnout.cli import terminal_text
-from turnout.cli.params import NAMESPACE, SUBSCRIPTION, TOPIC, query_of, words_of
+from turnout.cli.verb_flags import NAMESPACE, SUBSCRIPTION, TOPIC, query_of, words_of
 from turnout.client.admin import ENCODED_ONCE, AdminClient
 from turnout.protocol.names import NamespaceName, TopicName
 
@@ -38,6 +38,8 @@ class AdminSession:
 
 @dataclass(frozen=True)
 class Verb:
+    """One subcommand of `turnout admin`, as data: its flags, the request that they make, and how to show the answer."""
+
     name: str
     help: str
     route: Route

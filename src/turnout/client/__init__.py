@@ -11,6 +11,6 @@ A command or a Spark driver calls `AdminClient`, which follows redirects to the 
 
 Nothing here tries again after a failure, apart from going on to a URL's next host, and aiohttp's one resend of a
 broker's GET, PUT or DELETE on a connection that broke. A missing answer leaves open whether the other side acted. No
-redirect leads from TLS to a plain port. A broker gets its sockets from `cluster/backends.py`, so that a simulation can
-replace them.
+redirect leads from TLS to a plain port. A broker gets its sockets from `cluster/backend_interface.py`, so that a
+simulation can replace them.
 """

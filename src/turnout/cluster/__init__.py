@@ -1,13 +1,13 @@
 """The records that a cluster's brokers share, each with the class that reads and writes it.
 
 `services.py` gathers those classes for one broker. `metadata_stores.py` opens the local and the configuration store,
-`paths.py` says where each record lives, and `backends.py` names all that a broker reaches outside its process.
+`paths.py` says where each record lives, and `backend_interface.py` names all that a broker reaches outside its process.
 
 - Pulsar's records, in Pulsar's formats: `resources.py` (clusters, tenants and namespaces), `topic_catalog.py`,
   `replication_config.py`, `failure_domains.py` and `authorization.py`. `policy_store.py` adds topics' policies.
 - Brokers: `membership.py` says which are alive and which leads, and `ownership/` which owns each bundle.
 - Storage: `ledgers/` knows the storage clusters, and creates and deletes ledgers.
-- Migrations: `migration_registry.py` and `migration_links.py` say which topics are on other clusters.
+- Migrations: `topic_locations.py` and `migration_links.py` say which topics are on other clusters.
 
 Nothing here loads a topic or calls another broker. Any broker may write, so a change that rests on what it has read is
 a compare-and-set, or carries a `Check` of that record. Caches follow watches and may trail, so such a change reads

@@ -7,15 +7,15 @@ import msgspec
 
 from turnout import errors
 from turnout.auth import grants
-from turnout.auth.access import Access, Principal, RequiredPermission
 from turnout.auth.grants import Grants, NamespaceAuthRules
+from turnout.auth.principals import Access, Principal, RequiredPermission
 from turnout.cluster import paths
-from turnout.config.keys import listed
 from turnout.config.security import SecuritySettings
+from turnout.config.setting_field import listed
 from turnout.errors import Forbidden, Unauthenticated
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import NamespaceName, TopicName
 
 T = TypeVar("T")
@@ -26,11 +26,11 @@ class _Tenant(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def _admins(path: str, record: Record) -> frozenset[str]:
-    return records.decode(record.value or b"{}", _Tenant, path).admin_roles or frozenset()
+    return json_records.decode(record.value or b"{}", _Tenant, path).admin_roles or frozenset()
 
 
 def _rules(path: str, record: Record) -> NamespaceAuthRules:
-    return records.decode(record.value or b"{}", NamespaceAuthRules, path)
+    return json_records.decode(record.value or b"{}", NamespaceAuthRules, path)
 
 
 def _verb(need: RequiredPermission) -> str:
@@ -91,8 +91,8 @@ class Authorizer:
             edit(edited := _rules(path, record).grants or Grants())
             if edited == (_rules(path, record).grants or Grants()):
                 return None
-            stored: dict[str, Any] = records.decode(record.value, dict, path).get(grants.KEY) or {}
-            return records.merge(record.value, {grants.KEY: stored | msgspec.to_builtins(edited)})
+            stored: dict[str, Any] = json_records.decode(record.value, dict, path).get(grants.KEY) or {}
+            return json_records.merge(record.value, {grants.KEY: stored | msgspec.to_builtins(edited)})
 
         await self._store.update(path := paths.namespace(namespace), changed)
         self.refresh(namespace)
@@ -121,7 +121,7 @@ class Authorizer:
         if need.access is Access.TENANT_ADMIN or need.namespace is None:
             return f"this is for the admins of tenant {need.tenant!r}"
         rules = await read(self._namespaces, _rules, paths.namespace(need.namespace))
-        return rules.objection(role, need, wildcards=self._settings.role_wildcards)
+        return rules.why_denied(role, need, wildcards=self._settings.role_wildcards)
 
     def _count_change(self, _: str) -> None:
         self.changes += 1

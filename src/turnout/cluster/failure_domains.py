@@ -5,7 +5,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.errors import Conflict, NotFound, PreconditionFailed
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, retry_on_conflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import check_name
 
 
@@ -37,7 +37,7 @@ class FailureDomains:
 
     async def set(self, name: str, domain: FailureDomain) -> None:
         brokers = dict.fromkeys(domain.brokers or ())
-        value = records.encode(domain if domain.brokers is None else FailureDomain(list(brokers)))
+        value = json_records.encode(domain if domain.brokers is None else FailureDomain(list(brokers)))
 
         async def attempt() -> None:
             cluster_unchanged, folder = await self._cluster_unchanged(), await self._store.get(self._folder)
@@ -64,7 +64,7 @@ class FailureDomains:
 
     async def _read(self, path: str) -> FailureDomain | None:
         found = await self._store.get(path)
-        return None if found.version == ABSENT else records.decode(found.value or b"{}", FailureDomain, path)
+        return None if found.version == ABSENT else json_records.decode(found.value or b"{}", FailureDomain, path)
 
     async def _cluster_unchanged(self) -> Check:
         """Without this check, writing a domain would bring a deleted cluster's record back."""

@@ -10,7 +10,7 @@ from turnout.cluster import paths
 from turnout.config.listeners import AdvertisedListener
 from turnout.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.runtime import environment
 from turnout.runtime.tasks import wait_for_event
 
@@ -26,7 +26,7 @@ class BrokerRef(msgspec.Struct, frozen=True):
     """New with each lease, so that a restarted broker does not inherit what its former self owned."""
 
 
-class BrokerInfo(records.TurnoutRecord, frozen=True):
+class BrokerInfo(json_records.TurnoutRecord, frozen=True):
     """A live broker's leased record: Pulsar's `BrokerLookupData`."""
 
     ref: BrokerRef
@@ -62,7 +62,7 @@ class BrokerInfo(records.TurnoutRecord, frozen=True):
         return not (self.drained or self.leaving)
 
 
-class _Leader(records.TurnoutRecord, frozen=True):
+class _Leader(json_records.TurnoutRecord, frozen=True):
     ref: BrokerRef
 
 
@@ -105,12 +105,14 @@ class Membership:
     async def publish(self, **changes: object) -> None:
         async with self._publishing:
             me = msgspec.structs.replace(self.me, **changes)
-            await self._store.commit(Put(f"{paths.BROKERS}/{me.ref.id}", records.encode(me), leased=True))
+            await self._store.commit(Put(f"{paths.BROKERS}/{me.ref.id}", json_records.encode(me), leased=True))
             self.me = msgspec.structs.replace(self.me, **changes)
 
     async def set_drained(self, drained: bool) -> None:
         path = _drained_path(self.ref.id)
-        await self._store.commit(Put(path, records.encode(records.TurnoutRecord())) if drained else Delete(path))
+        await self._store.commit(
+            Put(path, json_records.encode(json_records.TurnoutRecord())) if drained else Delete(path)
+        )
         await self.publish(drained=drained)
 
     async def forget_drained(self, broker_id: str) -> None:
@@ -125,7 +127,7 @@ class Membership:
 
     async def get(self, broker_id: str) -> BrokerInfo | None:
         record = await self._store.get(path := f"{paths.BROKERS}/{broker_id}")
-        return None if record.version == ABSENT else records.decode(record.value, BrokerInfo, path)
+        return None if record.version == ABSENT else json_records.decode(record.value, BrokerInfo, path)
 
     async def if_alive(self, ref: BrokerRef) -> BrokerInfo | None:
         broker = await self.get(ref.id)
@@ -139,7 +141,7 @@ class Membership:
         record = await self._store.get(paths.LEADER)
         if record.version == ABSENT:
             return None
-        return await self.if_alive(records.decode(record.value, _Leader, paths.LEADER).ref)
+        return await self.if_alive(json_records.decode(record.value, _Leader, paths.LEADER).ref)
 
     async def lead(self, duties: Callable[[], Awaitable[object]]) -> None:
         """Waits to become leader, then does its duties until cancelled, as it must be when the lease ends."""
@@ -154,10 +156,10 @@ class Membership:
 
     async def _acquire(self, path: str, record: BrokerInfo | _Leader) -> None:
         """Waits for a leased record. One with this incarnation is its own, from a write that got no reply."""
-        value = records.encode(record)
+        value = json_records.encode(record)
         with self._store.watching(path) as changed:
             while (found := await self._store.get(path)).value != value:
-                if found.version != ABSENT and records.decode(found.value, type(record), path).ref != record.ref:
+                if found.version != ABSENT and json_records.decode(found.value, type(record), path).ref != record.ref:
                     await wait_for_event(changed, 1)
                     continue
                 try:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from turnout.cluster import paths
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings, NewerFormat
 from turnout.metadata.store import ABSENT, MetadataStore, Operation
-from turnout.model import records
+from turnout.model import json_records
 from turnout.runtime import environment
 
 
-class StoreRecord(records.TurnoutRecord, frozen=True):
+class StoreRecord(json_records.TurnoutRecord, frozen=True):
     """Its format covers every record in the store."""
 
     cluster: str
@@ -38,7 +38,7 @@ class MetadataStores:
 
         local = await connect(settings.metadata_url)
         try:
-            new = records.encode(StoreRecord(settings.cluster_name, environment.random_hex(32)))
+            new = json_records.encode(StoreRecord(settings.cluster_name, environment.random_hex(32)))
             found = await local.update(paths.STORE, lambda record: new if record.version == ABSENT else None)
             secret = check_store_record(found.value, settings).broker_secret
             if settings.configuration_url in ("", settings.metadata_url):
@@ -69,9 +69,9 @@ class MetadataStores:
 
 
 def check_store_record(data: bytes, settings: Settings) -> StoreRecord:
-    if (found := records.format_of(data, paths.STORE)) > records.FORMAT:
-        raise NewerFormat("the metadata store", found, records.FORMAT)
-    record = records.decode(data, StoreRecord, paths.STORE)
+    if (found := json_records.format_of(data, paths.STORE)) > json_records.FORMAT:
+        raise NewerFormat("the metadata store", found, json_records.FORMAT)
+    record = json_records.decode(data, StoreRecord, paths.STORE)
     if record.cluster != settings.cluster_name:
         raise BadSettings(
             f"the metadata store belongs to cluster {record.cluster!r}, but clusterName is {settings.cluster_name!r}"

@@ -9,8 +9,8 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
-from turnout.model import records
-from turnout.model.migration import RemoteCluster, Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import RemoteCluster, Scope
 
 
 class MigrationLink(msgspec.Struct, frozen=True):
@@ -18,12 +18,12 @@ class MigrationLink(msgspec.Struct, frozen=True):
     ends: tuple[RemoteCluster, RemoteCluster]
 
 
-class StoredLinks(records.TurnoutRecord, frozen=True):
+class StoredLinks(json_records.TurnoutRecord, frozen=True):
     links: tuple[MigrationLink, ...] = ()
 
 
 def _decode(path: str, record: Record) -> tuple[MigrationLink, ...]:
-    return () if record.version == ABSENT else records.decode(record.value, StoredLinks, path).links
+    return () if record.version == ABSENT else json_records.decode(record.value, StoredLinks, path).links
 
 
 class MigrationLinks:
@@ -37,7 +37,7 @@ class MigrationLinks:
         def change(record: Record) -> bytes | None:
             links = _decode(paths.MIGRATION_LINKS, record)
             others = (it for it in links if it.scope != new.scope or {end.id for end in it.ends} != {one.id, other.id})
-            return None if new in links else records.encode(StoredLinks((*others, new)))
+            return None if new in links else json_records.encode(StoredLinks((*others, new)))
 
         new = MigrationLink(scope.outline.text, (one, other))
         await self._store.update(paths.MIGRATION_LINKS, change)

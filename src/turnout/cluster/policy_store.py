@@ -4,23 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.cluster.resources import Json, Resources
+from turnout.cluster.topic_locations import TopicLocations
 from turnout.config.settings import Settings
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.policy_table import Policies, resolve
 from turnout.model.replication_clusters import ReplicationClusters
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 
-class _TopicPolicies(records.TurnoutRecord, frozen=True):
+class _TopicPolicies(json_records.TurnoutRecord, frozen=True):
     policies: dict[str, Any]
 
 
 def _decode(path: str, record: Record) -> Json:
-    return {} if record.version == ABSENT else records.decode(record.value, _TopicPolicies, path).policies
+    return {} if record.version == ABSENT else json_records.decode(record.value, _TopicPolicies, path).policies
 
 
 class PolicyStore:
@@ -31,9 +31,9 @@ class PolicyStore:
     """
 
     def __init__(
-        self, store: MetadataStore, resources: Resources, migration_registry: MigrationRegistry, settings: Settings
+        self, store: MetadataStore, resources: Resources, topic_locations: TopicLocations, settings: Settings
     ) -> None:
-        self._migration_registry = migration_registry
+        self._topic_locations = topic_locations
         self._last_inherited: tuple[Json, Policies] | None = None
         self._store = store
         self._resources = resources
@@ -56,7 +56,7 @@ class PolicyStore:
             self._last_inherited = namespace.value, resolve(self._settings, namespace.value)
         return self._last_inherited[1]
 
-    async def reach(self, topic: TopicName) -> ReplicationClusters:
+    async def topic_clusters(self, topic: TopicName) -> ReplicationClusters:
         """The allowed and replication clusters that are in force for a topic."""
         namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:  # It is served where its namespace is, and not replicated.
@@ -87,7 +87,9 @@ class PolicyStore:
 
         def change(record: Record) -> bytes:
             merged = _decode(path, record) | {key: value}
-            return records.encode(_TopicPolicies({name: kept for name, kept in merged.items() if kept is not None}))
+            return json_records.encode(
+                _TopicPolicies({name: kept for name, kept in merged.items() if kept is not None})
+            )
 
         await self._store.update(path, change)
 
@@ -96,5 +98,5 @@ class PolicyStore:
 
     async def _clusters_of(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
         local = self._settings.cluster_name
-        seen_here = [await self._migration_registry.as_seen_here(namespace, level, local) for level in levels]
+        seen_here = [await self._topic_locations.as_seen_here(namespace, level, local) for level in levels]
         return ReplicationClusters.of(local, *seen_here)

@@ -11,7 +11,7 @@ from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.resources import Json, Resources, decode_document, not_allowed_for_tenant
 from turnout.errors import BadRequest, Conflict, Forbidden, NotFound, PreconditionFailed, TurnoutError
 from turnout.metadata.store import ABSENT, Record
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.replication_clusters import ALLOWED, REPLICATION, NotServed, listed
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
@@ -113,7 +113,7 @@ class ReplicationConfig:
                 raise errors.no_namespace(name)
             document = decode_document(paths.namespace(name), record).value | {key: clusters}
             _check_subset(name, document.get(REPLICATION) or (), document.get(ALLOWED))
-            return records.merge(record.value, {key: sorted(set(clusters))})
+            return json_records.merge(record.value, {key: sorted(set(clusters))})
 
         await self._stores.configuration.update(paths.namespace(name), change)
 

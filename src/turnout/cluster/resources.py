@@ -22,7 +22,7 @@ from turnout.metadata.store import (
     VersionConflict,
     Versioned,
 )
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.replication_clusters import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, TopicName, check_name, decode_segment
 
@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 
 def decode_document(path: str, record: Record) -> Versioned[Json]:
-    return Versioned(records.decode(record.value or b"{}", dict, path), Check(path, record.version))
+    return Versioned(json_records.decode(record.value or b"{}", dict, path), Check(path, record.version))
 
 
 class Resources:
@@ -131,7 +131,7 @@ class Resources:
         cluster = self._settings.cluster_name
         if REPLICATION not in policies and cluster not in tenant.value.get("allowedClusters", ()):
             raise not_allowed_for_tenant(cluster, name.tenant)
-        value = records.encode(self._new_namespace(policies, boundaries))
+        value = json_records.encode(self._new_namespace(policies, boundaries))
         try:
             await self._store.put(paths.namespace(name), value, ABSENT, also=[tenant.unchanged])
         except VersionConflict as conflict:
@@ -167,7 +167,11 @@ class Resources:
         def change(record: Record) -> bytes | None:
             stored, cluster = decode_document(path, record).value, self._settings.cluster_name
             lacking = [key for key in keys if stored.get(key) and cluster not in stored[key]]
-            return records.merge(record.value, {k: sorted([*stored[k], cluster]) for k in lacking}) if lacking else None
+            return (
+                json_records.merge(record.value, {k: sorted([*stored[k], cluster]) for k in lacking})
+                if lacking
+                else None
+            )
 
         await self._store.update(path, change)
 
@@ -198,7 +202,7 @@ class Resources:
 
     async def _create(self, path: str, data: Json, if_present: str) -> None:
         try:
-            await self._store.commit(Put(path, records.merge(b"", data), ABSENT))
+            await self._store.commit(Put(path, json_records.merge(b"", data), ABSENT))
         except VersionConflict:
             raise Conflict(if_present) from None
 
@@ -207,7 +211,7 @@ async def change_document(store: MetadataStore, path: str, changes: Json, missin
     def change(record: Record) -> bytes:
         if record.version == ABSENT:
             raise missing
-        return records.merge(record.value, changes)
+        return json_records.merge(record.value, changes)
 
     await store.update(path, change)
 
@@ -219,7 +223,9 @@ async def change_map(store: MetadataStore, path: str, key: str, changes: Mapping
         if record.version == ABSENT:
             raise missing
         entries = {**(decode_document(path, record).value.get(key) or {}), **changes}
-        return records.merge(record.value, {key: {name: value for name, value in entries.items() if value is not None}})
+        return json_records.merge(
+            record.value, {key: {name: value for name, value in entries.items() if value is not None}}
+        )
 
     await store.update(path, change)
 

@@ -6,7 +6,7 @@ from typing import Final
 from turnout.client.credentials import Credentials
 from turnout.client.http import HttpClient
 from turnout.cluster.authorization import Authorizer
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.cluster.ledgers.data_folder_relocation import StorageOwnership
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.factory import LedgerFactory
@@ -14,11 +14,11 @@ from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.migration_links import MigrationLinks
-from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.replication_config import ReplicationConfig
 from turnout.cluster.resources import Resources
 from turnout.cluster.topic_catalog import TopicCatalog
+from turnout.cluster.topic_locations import TopicLocations
 from turnout.config.settings import Settings
 
 _COMPACTIONS_AT_ONCE: Final = 2
@@ -41,9 +41,9 @@ class ClusterServices:
         self.credentials = Credentials.of_broker(settings)
         self.http = HttpClient(backends.http, self.credentials)
         self.migration_links = MigrationLinks(stores.configuration)
-        self.migration_registry = MigrationRegistry(stores.local, self.migration_links)
-        self.policies = PolicyStore(stores.local, self.resources, self.migration_registry, settings)
-        self.catalog = TopicCatalog(stores, self.resources, self.policies, self.migration_registry)
+        self.topic_locations = TopicLocations(stores.local, self.migration_links)
+        self.policies = PolicyStore(stores.local, self.resources, self.topic_locations, settings)
+        self.catalog = TopicCatalog(stores, self.resources, self.policies, self.topic_locations)
         self.replication_config = ReplicationConfig(stores, self.resources, self.policies, settings.cluster_name)
         self.storage = StorageRegistry(stores.local, backends.open_storage)
         self.storage_ownership = StorageOwnership(stores.local, self.storage, backends.open_storage)

@@ -7,9 +7,9 @@ from typing import Final
 from turnout import errors
 from turnout.cluster import paths
 from turnout.cluster.metadata_stores import MetadataStores
-from turnout.cluster.migration_registry import MigrationRegistry
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.resources import Json, Resources, change_document, change_map, decode_document
+from turnout.cluster.topic_locations import TopicLocations
 from turnout.config.settings import MAX_PARTITIONS
 from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed, TurnoutError
 from turnout.metadata.store import (
@@ -23,7 +23,7 @@ from turnout.metadata.store import (
     Versioned,
     retry_on_conflict,
 )
-from turnout.model import protobuf_records, records
+from turnout.model import json_records, protobuf_records
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.ledger_address import user_properties
 from turnout.model.replication_clusters import NotServed
@@ -68,9 +68,9 @@ class TopicCatalog:
     """
 
     def __init__(
-        self, stores: MetadataStores, resources: Resources, policies: PolicyStore, migration_registry: MigrationRegistry
+        self, stores: MetadataStores, resources: Resources, policies: PolicyStore, topic_locations: TopicLocations
     ) -> None:
-        self._migration_registry = migration_registry
+        self._topic_locations = topic_locations
         self._stores = stores
         self._resources = resources
         self._policies = policies
@@ -133,7 +133,7 @@ class TopicCatalog:
         """Makes sure that a topic can be loaded, creating it if policy and the caller allow."""
         if await self.exists(topic):
             return
-        await self._migration_registry.guard_creation(topic)
+        await self._topic_locations.guard_creation(topic)
         if await self.partitions(topic):
             raise errors.no_topic(topic, "it is partitioned. Name one of its partitions")
         allowed = (await self._policies.resolve(topic)).auto_creation.allowed
@@ -151,7 +151,7 @@ class TopicCatalog:
         _check_not_system(topic)
         await self._check_served(topic)
         namespace = await self._resources.namespace(topic.namespace)
-        belongs_here = await self._migration_registry.guard_creation(topic)
+        belongs_here = await self._topic_locations.guard_creation(topic)
         parent = await self._partitioned(topic.base)
         if topic.partition_index < 0:
             if parent.version != ABSENT:
@@ -183,9 +183,9 @@ class TopicCatalog:
         topic.partition(MAX_PARTITIONS)  # Refuses a name that leaves no room for the suffix.
         await self._check_served(topic)
         namespace = await self._resources.namespace(topic.namespace)
-        belongs_here = await self._migration_registry.guard_creation(topic)
+        belongs_here = await self._topic_locations.guard_creation(topic)
         await self._check_room(topic, count)
-        value = records.encode({"partitions": count} | ({"properties": properties} if properties else {}))
+        value = json_records.encode({"partitions": count} | ({"properties": properties} if properties else {}))
         local = [Check(paths.log(topic), ABSENT), *belongs_here]
         shared: list[Operation] = [namespace.unchanged, Put(paths.partitioned(topic), value, ABSENT)]
         try:
@@ -205,7 +205,7 @@ class TopicCatalog:
 
         async def attempt() -> None:
             found = await store.get(path)  # Before the guard, so that `fence_growth` overtakes a guard that has passed.
-            await self._migration_registry.guard_shared_records(topic)
+            await self._topic_locations.guard_shared_records(topic)
             await self._check_room(topic, count)
             if found.version == ABSENT:
                 raise Conflict(
@@ -216,7 +216,7 @@ class TopicCatalog:
                     f"Desired partitions {count} can't be less than the current partitions {present}: "
                     f"{topic} has {present} partitions, and their number cannot fall"
                 )
-            grown = records.merge(found.value, {"partitions": count} | ({_GROWN: count} if everywhere else {}))
+            grown = json_records.merge(found.value, {"partitions": count} | ({_GROWN: count} if everywhere else {}))
             await store.put(path, grown, found.version)
 
         await retry_on_conflict(attempt)

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from turnout.config.keys import listed
+from turnout.config.setting_field import listed
 from turnout.errors import BadSettings
 
 _ITEM: Final = re.compile(r"([^\s:]+)\s*:\s*(pulsar(\+ssl)?://(?:[\w.-]+|\[[0-9a-f:.]+\]):[0-9]{1,5})/?", re.I)

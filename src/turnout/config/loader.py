@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
 from turnout.config import properties_file, pulsar_defaults
-from turnout.config.keys import CLOSED
 from turnout.config.listeners import web_listeners
 from turnout.config.security import UNSUPPORTED, SecuritySettings
+from turnout.config.setting_field import CLOSED
 from turnout.config.settings import FIELDS_BY_KEY, SPARK_CONF_PREFIX, Settings
 from turnout.errors import BadSettings
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from turnout.config import properties_file
-from turnout.config.keys import listed
+from turnout.config.setting_field import listed
 
 FORMER_KEYS: Final = {
     "zookeeperServers": "metadataStoreUrl",

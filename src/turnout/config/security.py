@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final, Literal, NamedTuple
 
-from turnout.config.keys import CLOSED, key, listed
+from turnout.config.setting_field import CLOSED, key, listed
 from turnout.errors import BadSettings
 
 PublicAlgorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]

@@ -8,9 +8,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from turnout.config.keys import CLOSED, key
 from turnout.config.listeners import parse_listeners
 from turnout.config.security import SecuritySettings
+from turnout.config.setting_field import CLOSED, key
 from turnout.errors import BadSettings
 from turnout.protocol.names import InvalidName, check_name
 
@@ -281,7 +281,7 @@ class Settings(PolicySettings, SecuritySettings):
     copy_niceness: int = key(
         "bookieClusterSwitch.copyNiceness", 10, "How far the copy yields the CPU to clients, as for `nice`.", high=19
     )
-    left_storage_timeout_ms: int = key(
+    abandoned_storage_timeout_ms: int = key(
         "bookieClusterSwitch.oldLedgerReadTimeoutMs", 5000, "The limit on a call to storage that was left by force.", 1
     )
     skip_id_precheck: bool = key(

@@ -4,14 +4,13 @@
 
 - Writing: `publish_rate_limiter.py`, then `appender.py`, which writes to the open ledger and rolls over.
   `ledger_list.py` records each ledger in metadata, and `retention.py` says which may be dropped.
-- Reading: `cache.py`, and on a miss `reader.py` or `scattered_reads.py`. `position_index.py` turns the positions that
+- Reading: `cache.py`, and on a miss `reader.py` or `scattered_reads.py`. `offset_index.py` turns the positions that
   clients see into the offsets that are used in memory.
 - Cursors: `ack_state.py` holds the acks, `cursor.py` saves them, and `cursor_format.py` is their stored form.
-  `compacted_cursor.py` and `compacted_format.py` keep the compacted ledger.
+  `compaction_cursor.py` and `compacted_format.py` keep the compacted ledger.
 
 Other files work on the records of a log that is not loaded. `references.py` lists its ledgers, and `deletion.py`
-removes it. `export.py` takes it to another cluster, where `merge.py`, `merge_writer.py` and `compacted_merge.py` join
-it to any part that a drain left there.
+removes it. `migration/` takes it to another cluster.
 
 Two rules make a former owner harmless. Loading a log fences its last ledger, so that no more is stored in it. And every
 record is written by compare-and-set through `fenced_record.py`, which stops the topic at the first conflict.

@@ -19,7 +19,7 @@ from turnout.errors import StorageError, TurnoutError
 from turnout.log.cache import CachedRange, EntryCache
 from turnout.log.fenced_record import WriteFence, try_to_list
 from turnout.log.ledger_list import TopicLedgers
-from turnout.log.position_index import Ledger
+from turnout.log.offset_index import Ledger
 from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment

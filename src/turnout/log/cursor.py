@@ -22,7 +22,7 @@ from turnout.errors import PreconditionFailed, StorageError, TurnoutError, Unava
 from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
 from turnout.log.fenced_record import FencedRecord, WriteFence, try_to_list
-from turnout.log.position_index import LedgerIndex
+from turnout.log.offset_index import LedgerIndex
 from turnout.metadata.store import ABSENT, Delete, Operation, Put
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
@@ -132,8 +132,8 @@ class Cursor:
     def __init__(self, name: str, acks: AckState) -> None:
         self.name = name
         self.acks = acks
-        self.numbers: dict[str, int] = {}
-        """Saved together with the acks."""
+        self.long_properties: dict[str, int] = {}
+        """Saved together with the acks. Pulsar calls these a cursor's `properties`."""
         self.last_active_ms = environment.time_ms()
         """When a consumer last came, went or was seen. As in Pulsar, it starts afresh when the topic is loaded."""
         self._properties: Mapping[str, str] = {}
@@ -145,6 +145,7 @@ class Cursor:
 
     @property
     def properties(self) -> Mapping[str, str]:
+        """The subscription's properties, which users set: Pulsar's `cursorProperties`."""
         return self._properties
 
     def offer_properties(self, properties: Mapping[str, str]) -> None:
@@ -159,7 +160,7 @@ class Cursor:
         return False
 
     def changed(self) -> None:
-        """Call after changing `acks` or `numbers`."""
+        """Call after changing `acks` or `long_properties`."""
 
     def when_saved(self, saved: Saved) -> None:
         saved(None)
@@ -224,9 +225,9 @@ class DurableCursor(Cursor):
         cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
         state = await saved_state(services, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
-            cursor.acks, cursor.numbers = cursor_format.decode(state, index)
+            cursor.acks, cursor.long_properties = cursor_format.decode(state, index)
         else:
-            cursor.acks, cursor.numbers = await environment.run_blocking(cursor_format.decode, state, index)
+            cursor.acks, cursor.long_properties = await environment.run_blocking(cursor_format.decode, state, index)
         cursor._was_left_as_changes = isinstance(state, CursorSnapshot) and state.HasField("first_entry")
         cursor._active_ms = cursor._content.last_active_ms
         cursor._saved_floor = cursor.acks.floor
@@ -359,10 +360,10 @@ class DurableCursor(Cursor):
     async def _encode(self, acks: AckState) -> CursorSnapshot:
         """Of the acks as they are at this call."""
         if not acks.has_more_parts_than(cursor_format.MAX_RANGES):
-            return cursor_format.encode(acks, self.numbers, self._index)
+            return cursor_format.encode(acks, self.long_properties, self._index)
         index = copy.copy(self._index)
         index.ledgers = list(index.ledgers)
-        return await environment.run_blocking(cursor_format.encode, acks.copy(), dict(self.numbers), index)
+        return await environment.run_blocking(cursor_format.encode, acks.copy(), dict(self.long_properties), index)
 
     def _check_open(self) -> None:
         if self._closed:

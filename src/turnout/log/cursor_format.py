@@ -7,7 +7,7 @@ from typing import Final
 from pyroaring import BitMap64
 
 from turnout.log.ack_state import AckState
-from turnout.log.position_index import LedgerIndex
+from turnout.log.offset_index import LedgerIndex
 from turnout.model import protobuf_records
 from turnout.protocol import bit_sets
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, Position

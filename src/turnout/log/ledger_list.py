@@ -19,12 +19,12 @@ from turnout.cluster.topic_catalog import CREATED_AT
 from turnout.log import shadow_topics
 from turnout.log.deletion import discard_log
 from turnout.log.fenced_record import FencedRecord, WriteFence
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.metadata.commit_splitting import Step, commit_first
 from turnout.metadata.store import ABSENT, Operation, Put
-from turnout.model import protobuf_records, records
+from turnout.model import json_records, protobuf_records
 from turnout.model.ledger_address import LedgerCopies, Properties
-from turnout.model.migration import LOG_MIGRATION_TRANSITIONS, LogMigrationState, MigrationMarker, TopicMoved
+from turnout.model.topic_migration import LOG_MIGRATION_TRANSITIONS, LogMigrationState, MigrationMarker, TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
@@ -86,7 +86,7 @@ def identity_in(properties: Properties) -> str:
 
 def migration_marker_of(record: stored.LedgerList, path: str) -> MigrationMarker | None:
     texts = [item.value for item in record.properties if item.key == _MIGRATION_MARKER]
-    return records.decode(texts[0].encode(), MigrationMarker, path) if texts else None
+    return json_records.decode(texts[0].encode(), MigrationMarker, path) if texts else None
 
 
 def migration_state_of(record: stored.LedgerList, path: str) -> LogMigrationState:
@@ -96,7 +96,7 @@ def migration_state_of(record: stored.LedgerList, path: str) -> LogMigrationStat
 def set_migration_marker(record: stored.LedgerList, marker: MigrationMarker) -> None:
     advance(LOG_MIGRATION_TRANSITIONS, migration_state_of(record, "of a log"), marker.stage)
     item = next((item for item in record.properties if item.key == _MIGRATION_MARKER), None)
-    (item or record.properties.add(key=_MIGRATION_MARKER)).value = records.encode(marker).decode()
+    (item or record.properties.add(key=_MIGRATION_MARKER)).value = json_records.encode(marker).decode()
 
 
 class TopicLedgers:
@@ -126,7 +126,7 @@ class TopicLedgers:
         """Fences the former writer. Nothing may be served until `extend` has confirmed the end that this finds."""
         found = await cluster.store.get(path := paths.log(topic))
         if found.version == ABSENT:
-            await cluster.migration_registry.guard_creation(topic)  # A frozen log may have been released just now.
+            await cluster.topic_locations.guard_creation(topic)  # A frozen log may have been released just now.
             raise errors.no_topic(topic)
         content = protobuf_records.parse(stored.LedgerList, found.value, path)
         marker = migration_marker_of(content, path)

@@ -10,7 +10,7 @@ from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.cursor import DurableCursor
 from turnout.log.fenced_record import FencedRecord, WriteFence
 from turnout.log.ledger_list import TopicLedgers
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.log.publish_rate_limiter import Stored
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import ABSENT, Delete, Operation

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.errors import StorageError
-from turnout.log.position_index import Ledger
+from turnout.log.offset_index import Ledger
 from turnout.model.ledger_address import LedgerAddress
 from turnout.runtime import environment
 from turnout.storage.router import StorageRouter

@@ -16,11 +16,11 @@ from turnout.log import compacted_format, cursor_format, shadow_topics
 from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import cursor_copies
 from turnout.log.ledger_list import listed_ledgers, migration_state_of, read_ledgers
-from turnout.log.position_index import LedgerIndex
+from turnout.log.offset_index import LedgerIndex
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Versioned
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerCopies, LedgerKind, LedgerReference, Properties, is_stamped
-from turnout.model.migration import LogMigrationState
+from turnout.model.topic_migration import LogMigrationState
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, LedgerList
 from turnout.runtime.tasks import for_each, time_sliced

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from turnout.log.position_index import Ledger
+from turnout.log.offset_index import Ledger
 from turnout.model.policy_table import Retention
 
 

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Final, Self
 
 from turnout.cluster import paths
-from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.cluster.ledgers.deletion_rule import Consumed, Discarded, Unused
 from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.cluster.ledgers.services import LedgerServices
 from turnout.cluster.services import ClusterServices
 from turnout.errors import StorageError
@@ -17,16 +17,16 @@ from turnout.log import compacted_format
 from turnout.log.ack_state import AckState
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
-from turnout.log.compacted_cursor import CompactionCursor
+from turnout.log.compaction_cursor import CompactionCursor
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.log.fenced_record import WriteFence
 from turnout.log.ledger_list import TOPIC_DELETED, TopicLedgers
-from turnout.log.position_index import Ledger
+from turnout.log.offset_index import Ledger
 from turnout.log.reader import LedgerReader
 from turnout.log.retention import droppable
 from turnout.metadata.store import Operation
-from turnout.model.migration import MigrationMarker
 from turnout.model.policy_table import Retention
+from turnout.model.topic_migration import MigrationMarker
 from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored

@@ -2,7 +2,7 @@
 
 How records are stored:
 
-- `records` encodes JSON records, and refuses one of Turnout's own that has a newer format.
+- `json_records` encodes JSON records, and refuses one of Turnout's own that has a newer format.
 - `protobuf_records` parses the protobuf records that Pulsar also has, which may be compressed.
 - `lenient_json` reads JSON values as loosely as Pulsar does.
 
@@ -12,7 +12,7 @@ What they hold:
 - `policy_table` has a row for each policy of a namespace or topic, and resolves which values apply to a topic.
 - `replication_clusters` works out which clusters serve a topic, and which get its messages.
 - `internal_cursors` names the cursors and cursor properties that a broker keeps for itself.
-- `migration` has what is recorded about a topic that moves to another cluster.
+- `topic_migration` has what is recorded about a topic that moves to another cluster.
 - `copy_job` has what a broker and a Spark copy job send each other.
 
 Much of this is stored or sent, and brokers of two releases may share it. So an encoded name never changes: a field that

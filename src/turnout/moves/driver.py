@@ -12,7 +12,7 @@ from typing import Any, Final, Generic, Protocol, TypeVar
 
 from turnout.errors import Conflict, TurnoutError
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, VersionConflict, Versioned
-from turnout.model import records
+from turnout.model import json_records
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import wait_for_event
 
@@ -48,7 +48,7 @@ class Driver(Generic[R]):
     async def read(self) -> Versioned[R]:
         found = await self._store.get(self._path)
         absent = found.version == ABSENT
-        record = self._initial if absent else records.decode(found.value, type(self._initial), self._path)
+        record = self._initial if absent else json_records.decode(found.value, type(self._initial), self._path)
         return Versioned(record, Check(self._path, found.version))
 
     def allows(self, current: Versioned[R], phase: str) -> bool:
@@ -57,7 +57,7 @@ class Driver(Generic[R]):
     async def advance(self, current: Versioned[R], to: R, also: Sequence[Operation] = ()) -> None:
         if not self.allows(current, to.phase):
             raise Conflict(f"{to.phase} cannot follow {current.value.phase}")
-        await self._store.put(self._path, records.encode(to), current.version, also)
+        await self._store.put(self._path, json_records.encode(to), current.version, also)
 
     async def wait_until_changed(self, current: Versioned[R]) -> None:
         with self._store.watching(self._path) as changed:

@@ -20,8 +20,7 @@ class MoveServices:
     """
 
     def __init__(self, broker: Broker) -> None:
-        self.peers = broker.cluster.http
-        self.broker_rpc = BrokerRpc(broker, self.peers)
+        self.broker_rpc = BrokerRpc(broker)
         self.switch = SwitchService(broker, self.broker_rpc)
         self.transfers = TransferService(broker, self.broker_rpc)
         self.balancer = Balancer(broker, self.broker_rpc)

@@ -10,8 +10,8 @@ import re
 import ssl
 from typing import Final, NoReturn
 
-from turnout.config.keys import listed
 from turnout.config.security import SecuritySettings
+from turnout.config.setting_field import listed
 from turnout.errors import BadSettings
 
 log = logging.getLogger(__name__)

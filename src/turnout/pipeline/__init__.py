@@ -11,7 +11,7 @@
 A driver lists the entries that topics hold, as extents. `tasks.py` cuts those into Spark tasks, and each task reads its
 extents from the brokers. `spark_session.py` starts Spark.
 
-A stream, the mirror and the export go in steps. `offsets.py` plans each step within `read_limits.py`, and a
+A stream, the mirror and the export go in steps. `offset_planner.py` plans each step within `read_limits.py`, and a
 subscription keeps what is unread from being trimmed. `checkpoint.py` stores the progress of the mirror and the export,
 and Spark stores that of a stream. Spark may run any task again, so every task must allow for that.
 """

@@ -21,10 +21,10 @@ from turnout.pipeline.checkpoint import open_checkpoint
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.connector.selection import latest_schema
 from turnout.pipeline.decoding.values import RAW
-from turnout.pipeline.offsets import Offset, OffsetPlanner
+from turnout.pipeline.offset_planner import Offset, OffsetPlanner
 from turnout.pipeline.read_limits import ReadLimits
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.cursors import EXPORT_PREFIX
-from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.scope import for_each_topic, logs_of, topics_in
 from turnout.pipeline.tasks import count_slots, run_tasks, split

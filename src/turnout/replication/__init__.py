@@ -9,5 +9,5 @@ Each loaded topic has a `TopicReplication`, in `topic_replication.py`, which joi
 
 A replicated entry names the log that first stored it and its position there, as `origin_header.py` describes. That
 origin is what deduplication and replicated subscriptions go by. `cursor_start.py` records where replication began in a
-log, and `stats.py` has the topic's replication stats.
+log, and `topic_stats.py` has the topic's replication stats.
 """

@@ -27,7 +27,7 @@ def origin_of(header: EntryHeader) -> tuple[str, SourcePosition] | None:
     return None
 
 
-def tell_pulsar(header: EntryHeader, ledger: int, entry: int) -> None:
+def set_pulsar_position(header: EntryHeader, ledger: int, entry: int) -> None:
     # An application that publishes what it has consumed may have copied the property, and Pulsar takes the first.
     for stale in [pair for pair in header.properties if pair.key == PULSAR_POSITION]:
         header.properties.remove(stale)

@@ -23,8 +23,8 @@ from turnout.replication.inbound.producer import InboundReplicaProducer
 from turnout.replication.outbound.remote_clusters import RemoteClusters
 from turnout.replication.outbound.remote_producer import LOG_KEY
 from turnout.replication.outbound.replicator import Replicator
-from turnout.replication.stats import replication_stats
 from turnout.replication.subscriptions import controller
+from turnout.replication.topic_stats import replication_stats
 from turnout.runtime import environment
 from turnout.topics.client import Client
 from turnout.topics.dispatch.rate_limiter import RateLimit
@@ -78,7 +78,7 @@ class TopicReplication:
         return {remote: each.backlog for remote, each in self._replicators.items() if each.backlog}
 
     async def refresh(self) -> None:
-        clusters = await self._policies.reach(self._topic.name)
+        clusters = await self._policies.topic_clusters(self._topic.name)
         # What Apache Pulsar left in a system topic is its own, and means nothing to another cluster.
         if (self._is_applied and clusters == self._clusters) or self._topic.name.is_system:
             return

@@ -13,11 +13,11 @@ from weakref import WeakValueDictionary
 
 from turnout.cluster import paths
 from turnout.cluster.ledgers import ledger_labels
-from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.cluster.ledgers.services import LedgerServices
-from turnout.cluster.migration_registry import MigrationRegistry
+from turnout.cluster.topic_locations import TopicLocations
 from turnout.config.settings import Strategy
 from turnout.errors import IncompatibleSchema, InvalidSchema, NotFound, StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, VersionConflict, retry_on_conflict
@@ -63,7 +63,7 @@ class SchemaRegistry:
     one of the versions is admitted without reading a ledger.
     """
 
-    def __init__(self, services: LedgerServices, migrations: MigrationRegistry) -> None:
+    def __init__(self, services: LedgerServices, migrations: TopicLocations) -> None:
         self._storage = services.storage
         self._factory = services.factory
         self._migrations = migrations

@@ -2,7 +2,7 @@
 
 from turnout.client.http import AiohttpTransport
 from turnout.client.pool import connect_socket
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.metadata.backends import open_metadata
 from turnout.moves.switch.copy_runner import SparkCopyRunner
 from turnout.storage.backends import open_storage

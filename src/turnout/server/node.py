@@ -12,7 +12,7 @@ from turnout.auth.authenticator import Authenticator
 from turnout.broker import periodic
 from turnout.broker.broker import Broker
 from turnout.client.credentials import Credentials
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices

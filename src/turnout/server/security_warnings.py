@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnout.auth.csrf import is_loopback
-from turnout.config.keys import CLOSED, listed
+from turnout.config.setting_field import CLOSED, listed
 from turnout.config.settings import Settings
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Final, Self
 
 from turnout.cluster.membership import BrokerInfo, BrokerRef
-from turnout.config.keys import CLOSED
 from turnout.config.listeners import AdvertisedListener, parse_listeners
+from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.net.acceptor import ListeningPort

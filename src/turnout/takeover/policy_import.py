@@ -16,7 +16,7 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.errors import StorageError
 from turnout.log import compacted_format
 from turnout.metadata.store import ABSENT, Delete
-from turnout.model import lenient_json, records
+from turnout.model import json_records, lenient_json
 from turnout.model.policy_table import POLICIES
 from turnout.model.replication_clusters import REPLICATION
 from turnout.protocol.entries import header_of, payload_of, without_prefix
@@ -73,7 +73,7 @@ class TranslatedPolicies(NamedTuple):
     """By Pulsar's names."""
 
 
-class _Imported(records.TurnoutRecord, frozen=True):
+class _Imported(json_records.TurnoutRecord, frozen=True):
     """What the last import gave a topic, by which the next tells what has changed in Pulsar since."""
 
     policies: dict[str, Any]
@@ -179,13 +179,13 @@ async def import_policies(stores: ExistingStores, topics: Iterable[TopicName]) -
 
     async def apply(topic: TopicName) -> None:
         found = await stores.store.get(path := f"{_IMPORTED}/{topic.namespace}/{topic.encoded}")
-        before = {} if found.version == ABSENT else records.decode(found.value, _Imported, path).policies
+        before = {} if found.version == ABSENT else json_records.decode(found.value, _Imported, path).policies
         after = wanted.get(topic, {})
         for key in before.keys() | after.keys():
             if before.get(key) != after.get(key):
                 await stores.cluster.policies.change_topic(topic, key, after.get(key))
         if after:
-            await stores.store.put(path, records.encode(_Imported(after)))
+            await stores.store.put(path, json_records.encode(_Imported(after)))
         else:
             await stores.store.commit(Delete(path))
 

@@ -45,7 +45,7 @@ class PrecheckReport:
 
     counts: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
-    homes: Counter[str] = field(default_factory=Counter)
+    ledgers_by_cluster: Counter[str] = field(default_factory=Counter)
     """How many ledgers each storage cluster holds. This and the next are known only if ledgers were looked at."""
     remapped: int = 0
     """Ledgers that are stored under another id than their own."""
@@ -87,7 +87,7 @@ async def is_health_check(stores: ExistingStores, topic: TopicName) -> bool:
     return (await stores.configuration.get(paths.namespace(topic.namespace))).version == ABSENT
 
 
-async def survey(stores: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
+async def inspect_stores(stores: ExistingStores, *, look_at_ledgers: bool) -> PrecheckReport:
     report = PrecheckReport()
     await _check_cluster(stores, report)
     if look_at_ledgers:
@@ -185,7 +185,7 @@ async def _check_ledgers(stores: ExistingStores, topic: StoredTopic, report: Pre
 
     async def is_missing(ledger: LabelledLedger) -> bool:
         address = await ledger_locations.address_of(stores, ledger)
-        report.homes[address.cluster] += 1
+        report.ledgers_by_cluster[address.cluster] += 1
         report.remapped += address.stored_id != ledger.ledger_id
         return not await ledger_locations.is_at(stores, ledger, address)
 

@@ -8,19 +8,19 @@ import asyncio
 import logging
 from typing import Final
 
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.cluster.ledgers.deletion_rule import Discarded, enqueue_deletion
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings, MetadataError
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each, wait_for_event
 from turnout.takeover import ledger_locations, request_size_check
 from turnout.takeover.inventory import list_names, read_topic
 from turnout.takeover.policy_import import import_policies
-from turnout.takeover.precheck import is_health_check, live_pulsar, survey, wrong_cluster_name
+from turnout.takeover.precheck import inspect_stores, is_health_check, live_pulsar, wrong_cluster_name
 from turnout.takeover.stores import PULSAR_BROKERS, ExistingStores
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _SAMPLE: Final = 64
 _MAX_WARNINGS: Final = 100
 
 
-class _Done(records.TurnoutRecord, frozen=True):
+class _Done(json_records.TurnoutRecord, frozen=True):
     pulsar_runs: int
 
 
@@ -69,7 +69,7 @@ async def watch_for_pulsar(store: MetadataStore) -> None:
 
 async def _is_due(stores: ExistingStores) -> bool:
     found = await stores.store.get(_DONE)
-    known = 0 if found.version == ABSENT else records.decode(found.value, _Done, _DONE).pulsar_runs
+    known = 0 if found.version == ABSENT else json_records.decode(found.value, _Done, _DONE).pulsar_runs
     return await stores.pulsar_runs() != known
 
 
@@ -98,12 +98,12 @@ async def _adopt(stores: ExistingStores, topics: list[TopicName]) -> None:
         await for_each(topics, lambda topic: ledger_locations.stamp_those_on_active(stores, topic))
     await for_each(topics, lambda topic: _drop_if_health_check(stores, topic))
     imported = await import_policies(stores, topics)
-    report = await survey(stores, look_at_ledgers=False)
+    report = await inspect_stores(stores, look_at_ledgers=False)
     for finding in report.findings[:_MAX_WARNINGS]:
         log.warning("%s", finding)
     if len(report.findings) > _MAX_WARNINGS:
         log.warning("`turnout broker --check` lists %d more", len(report.findings) - _MAX_WARNINGS)
-    await stores.store.put(_DONE, records.encode(_Done(runs)))
+    await stores.store.put(_DONE, json_records.encode(_Done(runs)))
     log.info("took over %d topics, and the policies of %d", report.counts["topics"], imported)
 
 

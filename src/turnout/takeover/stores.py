@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
 from turnout.cluster import paths
-from turnout.cluster.backends import Backends
+from turnout.cluster.backend_interface import Backends
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Settings
@@ -82,7 +82,7 @@ class ExistingStores:
         storage = await self.storage(address.cluster)
         described = await (storage.recover if self._may_fence else storage.describe)(address.stored_id)
         if not described.sealed and isinstance(storage, BookieStorage):
-            async for entry in storage.glimpse(address.stored_id, only_last):
+            async for entry in storage.read_unconfirmed(address.stored_id, only_last):
                 yield entry
             return
         next_entry = max(0, described.entries - 1) if only_last else 0

@@ -10,7 +10,7 @@
     waiting.py              `wait_until`
 
 `traffic` (`traffic_run.py`) sends a `Workload` (`traffic_workload.py`) to a process of its own (`traffic_process.py`),
-which runs the official client and records each send, delivery and ack. `cursor_watch.py` adds what the broker says of
+which runs the official client and records each send, delivery and ack. `ack_evidence.py` adds what the broker says of
 its cursors. Together these are a `History` (`history.py`), in which `history_checker.py` finds losses, duplicates and
 wrong order, and `client_pauses.py` finds how long clients waited. `client_log.py` reads what the client only logs.
 """

@@ -11,7 +11,7 @@ from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
 from turnout.net.urls import join_hosts, local_url
 from turnout.protocol.names import check_name
-from turnout.testing.broker import BrokerFailed, BrokerProcess
+from turnout.testing.broker_process import BrokerFailed, BrokerProcess
 from turnout.testing.client_log import ClientLog, process_log_path
 from turnout.testing.fault_proxy import FaultProxy
 from turnout.testing.process_group import ProcessGroup

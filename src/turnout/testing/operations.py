@@ -5,7 +5,7 @@ from typing import Any
 
 from turnout.client.admin import AdminError
 from turnout.protocol.names import TopicName
-from turnout.testing.broker import BrokerProcess
+from turnout.testing.broker_process import BrokerProcess
 from turnout.testing.cluster import Cluster
 from turnout.testing.waiting import wait_until
 

@@ -21,8 +21,8 @@ from turnout.client.admin import AdminClient
 from turnout.client.credentials import NO_CREDENTIALS, Credentials
 from turnout.errors import TurnoutError
 from turnout.testing import client_pauses
+from turnout.testing.ack_evidence import CursorWatch
 from turnout.testing.client_log import ClientLog
-from turnout.testing.cursor_watch import CursorWatch
 from turnout.testing.fault_proxy import ClusterUrls
 from turnout.testing.history import Event, History, Message, MessageId, Receive, Send, SubscriptionType
 from turnout.testing.history_checker import Anomaly, find_anomalies

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from turnout.errors import NotAllowed, SubscriptionNotFound
-from turnout.log.compacted_cursor import set_compacted_read_position
+from turnout.log.compaction_cursor import set_compacted_read_position
 from turnout.model.policy_table import Policies
 from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.client_quirks import quirks_of

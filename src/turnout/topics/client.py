@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Final, Protocol, Self
 
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.migration import RemoteCluster
+from turnout.model.topic_migration import RemoteCluster
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime import environment
 

@@ -13,8 +13,8 @@ from typing import Final, Literal
 from turnout.config.settings import Settings
 from turnout.errors import Conflict, PreconditionFailed, StorageError, SubscriptionNotFound, TurnoutError, Unavailable
 from turnout.log import compacted_format
-from turnout.log.compacted_cursor import CompactionAborted, CompactionCursor
 from turnout.log.compacted_format import CompactedEntry
+from turnout.log.compaction_cursor import CompactionAborted, CompactionCursor
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import VersionConflict
 from turnout.protocol import batches, entries

@@ -104,7 +104,7 @@ class Deduplication:
         self._connected = connected
         self._capacity = capacity
         self._snapshot_at = environment.monotonic()
-        self._stored = _from_numbers(cursor.numbers)
+        self._stored = _from_numbers(cursor.long_properties)
         """In the order of last use. Only these are saved, so a snapshot is never ahead of the log."""
         self._unstored: dict[str, tuple[_Progress, int]] = {}
         """The progress and count of entries on the way. None fails alone, so this needs no rolling back."""
@@ -171,7 +171,7 @@ class Deduplication:
         if (excess := len(self._stored) - self._capacity) > 0:
             for producer in [name for name in self._stored if name not in self._connected][:excess]:
                 del self._stored[producer]
-        self.cursor.numbers = dict(_to_numbers(self._stored))
+        self.cursor.long_properties = dict(_to_numbers(self._stored))
         self.cursor.acks.add_range(0, self._log.index.end)
         self.cursor.changed()
 

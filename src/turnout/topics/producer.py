@@ -75,7 +75,7 @@ class PublishPath:
 
     appender: Appender
     deduplication: Deduplication | None = None
-    heads: FirstChunkSource | None = None
+    first_chunks: FirstChunkSource | None = None
     meter: Meter = field(default_factory=Meter)
     busy: set["Producer"] = field(default_factory=set)
     """Those with sends that are not stored yet, whether or not they are still connected."""
@@ -269,18 +269,18 @@ class Producer:
         """Takes each chunk, and every other send that comes in the middle of a chunked message."""
         if self._hold(partial(self.publish, send, header, entry), len(entry)):
             return
-        heads = self._publish_path.heads if header.chunk_count > 1 else None
-        if not heads:
+        first_chunks = self._publish_path.first_chunks if header.chunk_count > 1 else None
+        if not first_chunks:
             self.publish(send, header, entry, True)
         elif not header.chunk_id or self._is_stored_whole(header):
-            self._publish_after(FirstChunks(header.chunk_id), heads, send, header, entry)
-        elif head := heads.before(header):
-            self._publish_after(head, heads, send, header, entry)
+            self._publish_after(FirstChunks(header.chunk_id), first_chunks, send, header, entry)
+        elif head := first_chunks.before(header):
+            self._publish_after(head, first_chunks, send, header, entry)
         else:
             self.flush()
             self._held, self.is_mid_message = [], True
             self._hold(partial(self.publish, send, header, entry), len(entry))
-            heads.fetch(header, self)
+            first_chunks.fetch(header, self)
             return
         self._unfinished.pop(sender := header.producer_name if self.is_replicator else self.name, None)
         if header.chunk_id + 1 < header.chunk_count:
@@ -292,7 +292,7 @@ class Producer:
             self.stop_after_message()
 
     def _publish_after(
-        self, head: FirstChunks, heads: FirstChunkSource, send: Send, header: EntryHeader, entry: bytes
+        self, head: FirstChunks, first_chunks: FirstChunkSource, send: Send, header: EntryHeader, entry: bytes
     ) -> None:
         if header.chunk_id < head.chunks:
             self._confirm_resend((send.sequence_id, send.highest_sequence_id))
@@ -306,7 +306,7 @@ class Producer:
                 entry = entries.build(renamed, entries.payload_of(entry))
             self.publish(send, header, entry, True)
             if self._gathered and self._gathered[-1] is entry:
-                heads.note(header, head.copy_uuid)
+                first_chunks.note(header, head.copy_uuid)
 
     def _hold(self, action: Callable[[], None], size_bytes: int) -> bool:
         if self._held is None:

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 from weakref import WeakValueDictionary
 
 from turnout.errors import NotAllowed
-from turnout.log.compacted_cursor import compacted_read_position
+from turnout.log.compaction_cursor import compacted_read_position
 from turnout.log.topic_log import READ_BYTES, TopicLog
 from turnout.protocol import batches
 from turnout.protocol.entries import header_of

@@ -12,7 +12,7 @@ from turnout.log.ack_state import AckState
 from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.model.ledger_address import LedgerCopies, LedgerReference
-from turnout.model.migration import LogMigrationState, MigrationMarker
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker
 from turnout.runtime import environment
 from turnout.runtime.rates import Meter
 from turnout.runtime.tasks import time_sliced
@@ -278,5 +278,5 @@ async def _cursor_stats(topic: Topic, cursor: Cursor) -> Json:
         "bookieCluster": copies.live.cluster if copies else None,
         "active": dispatcher is not None,
         "state": "Open" if copies else "NoLedger",
-        "properties": cursor.numbers,
+        "properties": cursor.long_properties,
     }

@@ -7,7 +7,7 @@ from typing import Final
 
 from turnout.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
 from turnout.log.ack_state import AckState
-from turnout.log.compacted_cursor import compacted_read_position, set_compacted_read_position
+from turnout.log.compaction_cursor import compacted_read_position, set_compacted_read_position
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.protocol import bit_sets
@@ -198,7 +198,9 @@ class Subscription:
             offsets.append(offset)
         if offsets:
             self.acks.add(len(offsets), 0)
-            if self.cursor.numbers and (cumulative or (self.dispatcher and not self.dispatcher.has_unread_compacted)):
+            if self.cursor.long_properties and (
+                cumulative or (self.dispatcher and not self.dispatcher.has_unread_compacted)
+            ):
                 set_compacted_read_position(self.cursor, None)
             self._changed(offsets)
 

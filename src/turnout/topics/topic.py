@@ -17,7 +17,7 @@ from turnout.errors import (
     TopicTerminated,
 )
 from turnout.log.cache import CacheBudget
-from turnout.log.compacted_cursor import set_compacted_read_position
+from turnout.log.compaction_cursor import set_compacted_read_position
 from turnout.log.fenced_record import OwnershipLost, WriteFence
 from turnout.log.non_persistent import NonPersistentLog
 from turnout.log.topic_log import TopicLog
@@ -30,7 +30,6 @@ from turnout.protocol.positions import Position
 from turnout.runtime import environment
 from turnout.runtime.state_machine import advance
 from turnout.topics import deduplication, quiesce
-from turnout.topics.chunks import ack_orphan_chunks
 from turnout.topics.client import Client, Redirect
 from turnout.topics.compaction import Compaction
 from turnout.topics.consumer import Consumer, ConsumerOptions
@@ -41,6 +40,7 @@ from turnout.topics.hooks import MigrationHook, ReplicationHook
 from turnout.topics.producer import Producer, ProducerOptions, PublishPath
 from turnout.topics.producer_access import ProducerAccess
 from turnout.topics.state import CLOSING, TOPIC_TRANSITIONS, TopicState
+from turnout.topics.stored_chunks import ack_orphan_chunks
 from turnout.topics.subscribe_rate_limiter import SubscribeRateLimiter
 from turnout.topics.subscription import Subscription
 

@@ -8,7 +8,7 @@ handler for each command. Its base class, `frame_transport.py`, cuts bytes into 
 - Every other request may wait. It goes through `request_queue.py`, is checked by `authentication.py`, and runs as a
   task in those two files or in `lookup.py`, `schemas.py` or `topic_watchers.py`. `replies.py` turns what it raises into
   the error that the client expects.
-- A command for a topic that is moving, or has just moved, goes through `forwarding/` to the new owner.
+- A command for a topic that is moving, or has just moved, goes through `command_forwarding/` to the new owner.
 
 The rules for admitting a client are not here, but in `topics.admission`.
 """

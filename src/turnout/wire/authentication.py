@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
-from turnout.auth.access import UNCHECKED, Access, Principal, RequiredPermission
 from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.auth.principals import UNCHECKED, Access, Principal, RequiredPermission
 from turnout.cluster.authorization import Authorizer
 from turnout.errors import Forbidden, TurnoutError, Unauthenticated
 from turnout.model.replication_clusters import REPLICATOR_PREFIX

@@ -5,10 +5,11 @@ from typing import Final
 from turnout.broker import peer_lookup
 from turnout.broker.broker import LOOKUPS, Broker
 from turnout.errors import NotAllowed
+from turnout.net.urls import split_hosts
 from turnout.protocol.frames import encode
 from turnout.protocol.names import NamespaceName, TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.wire.topic_lists import TopicLists
+from turnout.wire.topic_list_cache import TopicLists
 
 _DOMAINS: Final = {0: (True,), 1: (False,)}
 """By a listing's mode: whether its topics are persistent. Any other mode has both."""
@@ -19,7 +20,7 @@ NO_TRANSACTIONS: Final = "Turnout does not support transactions"
 
 async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
     if urls := await peer_lookup.peer_urls(broker, topic := TopicName.parse_any(request.topic)):
-        url, url_tls = (each.split(",")[0] or None for each in urls)
+        url, url_tls = (split_hosts(each)[0] or None for each in urls)
         redirect = wire.LookupResponse(
             request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url, url_tls=url_tls
         )

@@ -16,12 +16,10 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
     topic = TopicName.parse_any(request.topic)
     try:
         if number is None:
-            await broker.cluster.migration_registry.guard_shared_records(topic)
+            await broker.cluster.topic_locations.guard_shared_records(topic)
         version = await broker.schemas.get(topic, number)
     except NotFound as error:
-        await broker.cluster.migration_registry.guard_shared_records(
-            topic
-        )  # It may have been added where the topic went.
+        await broker.cluster.topic_locations.guard_shared_records(topic)  # It may have been added where the topic went.
         raise NotFound(f"Topic not found or no-schema {topic}: {error}") from None
     schema = version.schema.on_the_wire(f"{topic.namespace}/{topic.base.local}")
     answer = wire.GetSchemaResponse(request_id=request.request_id, schema=schema, version=version_bytes(version.number))
@@ -31,7 +29,7 @@ async def get_schema(broker: Broker, request: wire.GetSchema) -> bytes:
 async def add_schema(broker: Broker, request: wire.AddSchema) -> bytes:
     topic = TopicName.parse_any(request.topic)
     if not await broker.cluster.catalog.exists(topic):
-        await broker.cluster.migration_registry.guard_creation(topic)
+        await broker.cluster.topic_locations.guard_creation(topic)
         raise NotFound(f"Topic not found: {topic} does not exist")
     number = await broker.schemas.admit_producer(
         topic, schema_of(request), await broker.cluster.policies.resolve(topic)

@@ -7,12 +7,12 @@ from turnout.broker.broker import Broker
 from turnout.moves.service import MoveServices
 from turnout.net.acceptor import ListeningPort
 from turnout.runtime.tasks import wait_for_event
+from turnout.wire.command_forwarding.receiver import answer_forwarded
+from turnout.wire.command_forwarding.sender import FORWARD
 from turnout.wire.connection_limits import ConnectionLimits
-from turnout.wire.forwarding.receiver import answer_forwarded
-from turnout.wire.forwarding.sender import FORWARD
 from turnout.wire.frame_transport import FrameTransport, PublishBuffer
 from turnout.wire.server_connection import ServerConnection
-from turnout.wire.topic_lists import TopicLists
+from turnout.wire.topic_list_cache import TopicLists
 
 
 class BinaryServer:

@@ -8,12 +8,12 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 
 from turnout import __version__
-from turnout.auth.access import Access, RequiredPermission
 from turnout.auth.authenticator import Authenticator
+from turnout.auth.principals import Access, RequiredPermission
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc
 from turnout.errors import NotAllowed, Unavailable
-from turnout.model.migration import TopicMoved
+from turnout.model.topic_migration import TopicMoved
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import (
@@ -30,14 +30,14 @@ from turnout.runtime.tasks import Tasks
 from turnout.topics.client import Redirect, follows_migrations
 from turnout.wire import lookup, schemas
 from turnout.wire.authentication import ConnectionAuth, need_of_producer
+from turnout.wire.command_forwarding.sender import FORWARDED, OPENED_AT_OWNER, Forwarder, consumer_of
 from turnout.wire.connection_limits import ConnectionLimits
 from turnout.wire.consumers import ConsumerCommands
-from turnout.wire.forwarding.sender import FORWARDED, OPENED_AT_OWNER, Forwarder, consumer_of
 from turnout.wire.frame_transport import FrameTransport, PublishBuffer
 from turnout.wire.producers import ProducerCommands
 from turnout.wire.replies import close, refusal
 from turnout.wire.request_queue import RequestQueue, TooManyRequests
-from turnout.wire.topic_lists import TopicLists
+from turnout.wire.topic_list_cache import TopicLists
 from turnout.wire.topic_watchers import TopicWatchers
 
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}

@@ -9,7 +9,7 @@ from turnout.protocol.names import NamespaceName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.topics.client import Client
 from turnout.wire.replies import success
-from turnout.wire.topic_lists import PatternMatches, TopicLists
+from turnout.wire.topic_list_cache import PatternMatches, TopicLists
 
 MAX_WATCHERS: Final = 1000
 

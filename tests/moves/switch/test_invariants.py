@@ -26,7 +26,7 @@ from tests.support.switching import (
     write_strangers,
 )
 from turnout.cluster import paths
-from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion
 from turnout.metadata.backends import open_metadata
 from turnout.metadata.store import Check
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, erase_stamp

@@ -7,12 +7,12 @@ from turnout.storage.bookkeeper.ledger_manager import ledger_path
 from turnout.storage.bookkeeper.ledger_metadata import LedgerMetadata
 
 
-async def listing_of(storage, ledger_id):
+async def metadata_of(storage, ledger_id):
     return LedgerMetadata.decode(ledger_id, (await storage.metadata.get(ledger_path(ledger_id))).value)
 
 
 async def ensemble_of(storage, ledger_id):
-    return (await listing_of(storage, ledger_id)).segments[-1].bookies
+    return (await metadata_of(storage, ledger_id)).segments[-1].bookies
 
 
 def operation(frame):

@@ -9,7 +9,7 @@ from contextlib import closing
 import pulsar
 import pytest
 
-from tests.storage.bookkeeper.steps import ensemble_of, listing_of, operation, with_status
+from tests.storage.bookkeeper.steps import ensemble_of, metadata_of, operation, with_status
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from tests.support.jvm.bookies import BookieCluster
@@ -103,7 +103,7 @@ async def test_only_what_was_refused_is_sent_again_and_no_bookie_is_replaced(rel
     await append(writer, entries)
     await writer.seal()
     assert sorted(added) == sorted([*range(300), *refusing])
-    assert len((await listing_of(storage, ledger_id)).segments) == 1
+    assert len((await metadata_of(storage, ledger_id)).segments) == 1
 
 
 async def test_a_recovery_waits_for_an_overloaded_bookie(relayed):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.storage.bookkeeper.steps import ensemble_of, listing_of
+from tests.storage.bookkeeper.steps import ensemble_of, metadata_of
 from tests.storage.bookkeeper_backend import BookKeeperBackend
 from tests.storage.ledger_steps import append, numbered, read_all, send, start
 from tests.support.jvm.bookies import BookieCluster
@@ -50,7 +50,7 @@ async def test_auto_recovery_mends_closed_and_open_ledgers_under_their_readers_a
             await storage.delete(ledger_id)
 
     async def names(ledger_id):
-        return {bookie for segment in (await listing_of(storage, ledger_id)).segments for bookie in segment.bookies}
+        return {bookie for segment in (await metadata_of(storage, ledger_id)).segments for bookie in segment.bookies}
 
     lost, kept, spare = (bookie.id for bookie in own_bookies.bookies)
     entries = numbered(30)

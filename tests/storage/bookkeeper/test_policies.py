@@ -3,7 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
-from tests.storage.bookkeeper.steps import listing_of
+from tests.storage.bookkeeper.steps import metadata_of
 from tests.support.refusals import refusal
 from tests.support.switching import internals, on_storage, produce
 from turnout.cli import main
@@ -20,7 +20,7 @@ def persistence(ensemble, write, ack, **more):
 
 def ledgers_of(cluster, bookies, topic):
     async def read(storage):
-        return [await listing_of(storage, each["storedLedgerId"]) for each in internals(cluster, topic)["ledgers"]]
+        return [await metadata_of(storage, each["storedLedgerId"]) for each in internals(cluster, topic)["ledgers"]]
 
     return on_storage(bookies.uri, read)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.storage.bookkeeper.steps import listing_of
+from tests.storage.bookkeeper.steps import metadata_of
 from tests.support.frame_relay import Relay
 from tests.support.switching import internals, on_storage
 from turnout.testing import standalone, wait_until
@@ -31,7 +31,7 @@ def checked(cluster, **options):
 
 def open_ledger(cluster, bookies):
     ledger_id = internals(cluster, "orders")["ledgers"][-1]["storedLedgerId"]
-    return on_storage(bookies.uri, lambda storage: listing_of(storage, ledger_id))
+    return on_storage(bookies.uri, lambda storage: metadata_of(storage, ledger_id))
 
 
 @pytest.mark.parametrize("fault", ["kill", "pause"])

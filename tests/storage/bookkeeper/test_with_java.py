@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.storage.bookkeeper.steps import ensemble_of, listing_of
+from tests.storage.bookkeeper.steps import ensemble_of, metadata_of
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from tests.support.jvm.java_client import JavaError
 from turnout.storage.ledger_storage import Fenced, Quorum
@@ -62,5 +62,5 @@ async def test_java_reads_a_ledger_across_the_replacement_of_a_killed_bookie(sto
     bookies.bookie((await ensemble_of(storage, ledger_id))[0]).kill()
     await append(writer, ENTRIES[10:])
     await writer.seal()
-    assert [segment.first for segment in (await listing_of(storage, ledger_id)).segments] == [0, 10]
+    assert [segment.first for segment in (await metadata_of(storage, ledger_id)).segments] == [0, 10]
     assert java.read(ledger_id) == WHOLE

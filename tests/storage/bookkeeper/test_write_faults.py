@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.storage.bookkeeper.steps import ensemble_of, flip_a_bit, listing_of, lose, operation, with_status
+from tests.storage.bookkeeper.steps import ensemble_of, flip_a_bit, lose, metadata_of, operation, with_status
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from tests.support.waiting import until
 from turnout.errors import StorageError
@@ -44,7 +44,7 @@ async def test_a_bookie_that_fails_is_replaced_in_its_slot_and_the_newcomer_gets
     assert await asyncio.gather(*(send(writer, [entry]) for entry in ENTRIES[10:])) == [None] * 30
 
     assert (await writer.seal()).entries == 40
-    assert (await listing_of(storage, ledger_id)).segments == ((0, (stays, leaves)), (10, (stays, spare)))
+    assert (await metadata_of(storage, ledger_id)).segments == ((0, (stays, leaves)), (10, (stays, spare)))
     assert await read_from_only(relayed, spare, ledger_id, 10, 39) == ENTRIES[10:]
 
 
@@ -157,7 +157,7 @@ async def test_recovery_of_an_empty_last_segment_keeps_the_earlier_ones(relayed)
     relayed.mend()
     recovered = await (rival := await relayed.open()).recover(ledger_id)
     assert (recovered.entries, recovered.size_bytes) == (40, 800)
-    assert len((await listing_of(rival, ledger_id)).segments) == 2
+    assert len((await metadata_of(rival, ledger_id)).segments) == 2
     assert await read_all(rival, ledger_id) == ENTRIES
 
 

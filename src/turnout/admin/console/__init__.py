@@ -7,7 +7,7 @@ from importlib import resources
 from typing import Final
 
 from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Route, Routes
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 
 _FILES: Final = {
     "/console": ("index.html", "text/html"),

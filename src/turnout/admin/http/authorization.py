@@ -6,11 +6,11 @@ from typing import Final
 
 from turnout.admin.http.routing import AdminRequest, HttpRequest
 from turnout.admin.subscription_names import with_name_encoded_once
-from turnout.auth.access import Access, RequiredPermission, is_bearer_of
 from turnout.auth.authenticator import NO_PROXY, Authenticator
 from turnout.auth.csrf import CrossSiteFilter, is_loopback
+from turnout.auth.principals import Access, RequiredPermission, is_bearer_of
 from turnout.cluster.services import ClusterServices
-from turnout.config.keys import listed
+from turnout.config.setting_field import listed
 from turnout.errors import Unauthenticated
 from turnout.protocol.names import check_name
 

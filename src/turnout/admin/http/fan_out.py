@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Route
-from turnout.auth.access import bearer
+from turnout.auth.principals import bearer
 from turnout.broker.broker import NotOwner
 from turnout.cluster.membership import BrokerInfo
 from turnout.errors import NotAllowed, TurnoutError
@@ -40,7 +40,7 @@ async def _forward(owner: BrokerInfo, call: AdminRequest) -> bytes:
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
     url = owner.web(secure=call.cluster.settings.client_tls) + call.route.path.format_map(call.segments)
     url += f"?{urlencode(call.query)}"
-    return await call.moves.peers.request(call.route.method, url, call.data, headers)
+    return await call.cluster.http.request(call.route.method, url, call.data, headers)
 
 
 async def on_topics(

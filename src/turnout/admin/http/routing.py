@@ -10,8 +10,8 @@ from urllib.parse import unquote, unquote_plus
 import msgspec
 from yarl import URL
 
-from turnout.auth.access import Access
 from turnout.auth.authenticator import Certificate
+from turnout.auth.principals import Access
 from turnout.broker.broker import Broker
 from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, NotAllowed, NotFound

@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.admin.metrics import migrations, replication, storage, topics
-from turnout.auth.access import Access
+from turnout.auth.principals import Access
 from turnout.runtime import environment
 
 routes = Routes("")

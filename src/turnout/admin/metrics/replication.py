@@ -6,7 +6,7 @@ from typing import Final
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from turnout.admin.http.routing import AdminRequest
-from turnout.admin.replication_stats import replication_totals
+from turnout.admin.replication_totals import replication_totals
 
 _SUMS: Final = {
     "backlog": ("replicationBacklog", "Entries that the remote has not confirmed."),

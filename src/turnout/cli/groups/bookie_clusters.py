@@ -5,14 +5,14 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import switch_progress, value_types
-from turnout.cli.params import option, required, switch
+from turnout.cli import flag_types, switch_progress
 from turnout.cli.terminal_text import size, table
+from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
 
-_STORAGE: Final = value_types.name("storage cluster")
+_STORAGE: Final = flag_types.name("storage cluster")
 _NAME: Final = required("--name", _STORAGE, "The storage cluster.", "ssd")
 _WAIT: Final = switch("--wait", "Show progress, and return when the move is over.", in_example=True)
 
@@ -120,7 +120,7 @@ VERBS: Final = (
             _NAME,
             required(
                 "--metadata-service-uri --uri uri",
-                value_types.TEXT,
+                flag_types.TEXT,
                 "As bookkeeperMetadataServiceUri.",
                 "file:///mnt/ssd/ledgers",
             ),
@@ -137,7 +137,7 @@ VERBS: Final = (
             _NAME,
             option(
                 "--metadata-service-uri --uri uri",
-                value_types.TEXT,
+                flag_types.TEXT,
                 "Where the storage cluster is now, or a copy of its folder. With a copy, the original may go on.",
             ),
         ],
@@ -171,7 +171,7 @@ VERBS: Final = (
         "POST /bookie-clusters/evacuate",
         [
             required("--source", _STORAGE, "The storage cluster to empty.", "default"),
-            option("--max-rate", value_types.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
+            option("--max-rate", flag_types.BYTES, "The most bytes to copy in a second, such as 50M.", "50M"),
             _WAIT,
         ],
         before=_check_rate,
@@ -186,7 +186,7 @@ VERBS: Final = (
         "Give up on an unreadable ledger. Its messages are lost for good.",
         "POST /bookie-clusters/skip",
         [
-            required("--topic", value_types.TOPIC, "Its topic.", "acme/shop/orders"),
+            required("--topic", flag_types.TOPIC, "Its topic.", "acme/shop/orders"),
             required("--ledger", click.IntRange(0), "Its id.", "12"),
         ],
         body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},

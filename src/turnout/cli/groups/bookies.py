@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from turnout.cli import value_types
-from turnout.cli.params import option, required
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import option, required
 from turnout.cli.verbs import Verb
 
-_BOOKIE: Final = required("-b --bookie", value_types.name("bookie"), "Its id, most often host:port.", "bookie-1:3181")
+_BOOKIE: Final = required("-b --bookie", flag_types.name("bookie"), "Its id, most often host:port.", "bookie-1:3181")
 _PATH: Final = "/bookies/racks-info/{bookie}"
 
 VERBS: Final = (
@@ -18,11 +18,9 @@ VERBS: Final = (
         f"POST {_PATH}",
         [
             _BOOKIE,
-            required("-r --rack", value_types.TEXT, "The rack's name.", "rack-a"),
-            option(
-                "-g --group", value_types.name("group"), "Listed with the bookie.", default="default", query="group"
-            ),
-            option("--hostname", value_types.TEXT, "Listed with the bookie."),
+            required("-r --rack", flag_types.TEXT, "The rack's name.", "rack-a"),
+            option("-g --group", flag_types.name("group"), "Listed with the bookie.", default="default", query="group"),
+            option("--hostname", flag_types.TEXT, "Listed with the bookie."),
         ],
         body=lambda a: {"rack": a.rack, "hostname": a.hostname},
     ),

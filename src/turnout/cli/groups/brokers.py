@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
-from turnout.cli import terminal_text, value_types
-from turnout.cli.params import CLUSTER, argument, required
+from turnout.cli import flag_types, terminal_text
+from turnout.cli.verb_flags import CLUSTER, argument, required
 from turnout.cli.verbs import Verb
 
-_BROKER: Final = argument("broker", value_types.BROKER, "broker-1:8080")
+_BROKER: Final = argument("broker", flag_types.BROKER, "broker-1:8080")
 
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
@@ -22,14 +22,14 @@ VERBS: Final = (
         "list",
         "List the live brokers.",
         lambda a: "GET /brokers/{cluster}" if a.cluster else "GET /brokers",
-        [argument("cluster", value_types.name("cluster"), "", required=False)],
+        [argument("cluster", flag_types.name("cluster"), "", required=False)],
     ),
     Verb("leader-broker", "Show the broker that leads.", "GET /brokers/leaderBroker"),
     Verb(
         "namespaces",
         "Show the bundles that a broker owns.",
         "GET /brokers/{cluster}/{broker}/ownedNamespaces",
-        [CLUSTER, required("-u --url broker", value_types.BROKER, "The broker.", "broker-1:8080")],
+        [CLUSTER, required("-u --url broker", flag_types.BROKER, "The broker.", "broker-1:8080")],
     ),
     Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),
     Verb("get-runtime-config", "Show the broker's settings, but for secrets.", "GET /brokers/configuration/runtime"),

@@ -4,15 +4,15 @@ from typing import Final
 
 import click
 
-from turnout.cli import value_types
-from turnout.cli.params import CLUSTER, option, required, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import CLUSTER, option, required, switch
 from turnout.cli.verbs import Args, Verb
 
 _URLS: Final = (
-    option("--url serviceUrl", value_types.TEXT, "http://host:port", "http://eu:8080"),
-    option("--url-secure serviceUrlTls", value_types.TEXT, "https://host:port"),
-    option("--broker-url brokerServiceUrl", value_types.TEXT, "pulsar://host:port", "pulsar://eu:6650"),
-    option("--broker-url-secure brokerServiceUrlTls", value_types.TEXT, "pulsar+ssl://host:port"),
+    option("--url serviceUrl", flag_types.TEXT, "http://host:port", "http://eu:8080"),
+    option("--url-secure serviceUrlTls", flag_types.TEXT, "https://host:port"),
+    option("--broker-url brokerServiceUrl", flag_types.TEXT, "pulsar://host:port", "pulsar://eu:6650"),
+    option("--broker-url-secure brokerServiceUrlTls", flag_types.TEXT, "pulsar+ssl://host:port"),
 )
 
 
@@ -24,24 +24,24 @@ def _parameters(text: str) -> str:
 
 _LOGIN: Final = (
     option(
-        "--auth-plugin authenticationPlugin", value_types.TEXT, "How brokers log in there. Default: as they are set to."
+        "--auth-plugin authenticationPlugin", flag_types.TEXT, "How brokers log in there. Default: as they are set to."
     ),
     option(
         "--auth-parameters authenticationParameters",
-        value_types.ValueType("file:PATH", _parameters),
+        flag_types.ValueType("file:PATH", _parameters),
         "With what. This and the other paths are on the brokers' machines.",
     ),
     switch("--tls-enable brokerClientTlsEnabled", "Have brokers use its secure URLs."),
     switch("--tls-allow-insecure tlsAllowInsecureConnection", "Have them accept any certificate."),
-    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", value_types.TEXT, "The authorities to trust."),
-    option("--tls-certificate-filepath brokerClientCertificateFilePath", value_types.TEXT, "A certificate to show."),
-    option("--tls-key-filepath brokerClientKeyFilePath", value_types.TEXT, "That certificate's key."),
-    option("--listener-name listenerName", value_types.TEXT, "The advertised listener that brokers ask for there."),
+    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", flag_types.TEXT, "The authorities to trust."),
+    option("--tls-certificate-filepath brokerClientCertificateFilePath", flag_types.TEXT, "A certificate to show."),
+    option("--tls-key-filepath brokerClientKeyFilePath", flag_types.TEXT, "That certificate's key."),
+    option("--listener-name listenerName", flag_types.TEXT, "The advertised listener that brokers ask for there."),
 )
 _DETAILS: Final = (CLUSTER, *_URLS, *_LOGIN)
 _DOMAIN_PATH: Final = "/clusters/{cluster}/failureDomains/{domain}"
-_DOMAIN: Final = required("--domain-name domain", value_types.name("failure domain"), "The domain.", "rack-1")
-_BROKERS: Final = option("--broker-list brokers", value_types.NAMES, "As host:webPort.", "broker-1:8080,broker-2:8080")
+_DOMAIN: Final = required("--domain-name domain", flag_types.name("failure domain"), "The domain.", "rack-1")
+_BROKERS: Final = option("--broker-list brokers", flag_types.NAMES, "As host:webPort.", "broker-1:8080,broker-2:8080")
 
 
 def _record(args: Args) -> dict[str, object]:

@@ -8,9 +8,9 @@ from typing import Final
 
 import click
 
-from turnout.cli import status_polling, value_types
-from turnout.cli.message_output import Message, messages_of, print_messages
-from turnout.cli.params import option, required, switch
+from turnout.cli import flag_types, status_polling
+from turnout.cli.peek_output import Message, messages_of, print_messages
+from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, on_subscription, on_topic, path
 from turnout.client.admin import AdminError
 from turnout.errors import TurnoutError
@@ -97,7 +97,7 @@ VERBS: Final = (
         [
             required(
                 "-d --datetime moment",
-                value_types.ValueType("date", _moment_ms),
+                flag_types.ValueType("date", _moment_ms),
                 "As 2026-06-28T16:53:08Z.",
                 "2026-06-28T16:53:08Z",
             )
@@ -108,13 +108,13 @@ VERBS: Final = (
         "get-backlog-size",
         "Show how many bytes follow a message.",
         "PUT /backlogSize",
-        [option("-m --messageId body", value_types.POSITION, "As ledgerId:entryId.", "12:0", default="earliest")],
+        [option("-m --messageId body", flag_types.POSITION, "As ledgerId:entryId.", "12:0", default="earliest")],
     ),
     on_subscription(
         "analyze-backlog",
         "Count the messages in a backlog's batches.",
         "POST /analyzeBacklog",
-        [option("-p --position body", value_types.POSITION, "Where to begin.")],
+        [option("-p --position body", flag_types.POSITION, "Where to begin.")],
     ),
     on_topic("compact", "Start to keep only each key's last message.", "PUT /compaction"),
     on_topic(

@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import status_polling, terminal_text, value_types
-from turnout.cli.params import CLUSTER, argument, option, required, switch
+from turnout.cli import flag_types, status_polling, terminal_text
+from turnout.cli.verb_flags import CLUSTER, argument, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, on_namespace
 from turnout.errors import TurnoutError
 
-_ID: Final = argument("id", value_types.name("migration"), "3f2a9c1b")
+_ID: Final = argument("id", flag_types.name("migration"), "3f2a9c1b")
 _WAIT: Final = switch("--wait", "Show the progress, and return at the end.", in_example=True)
 _ENDS: Final = ("DONE", "CANCELLED", "ROLLED_BACK")
 
@@ -69,10 +69,10 @@ VERBS: Final = (
         "Move a topic, a namespace, a tenant or the whole cluster to another cluster.",
         "POST /migrations",
         [
-            required("--to", value_types.TEXT, "The target's admin URL.", "http://green:8080", metavar="URL"),
+            required("--to", flag_types.TEXT, "The target's admin URL.", "http://green:8080", metavar="URL"),
             option(
                 "--scope",
-                value_types.TEXT,
+                flag_types.TEXT,
                 "A full topic name, tenant/namespace or a tenant.  [default: everything]",
                 "acme/shop",
             ),
@@ -109,10 +109,10 @@ VERBS: Final = (
             _ID,
             option(
                 "--cluster",
-                value_types.name("cluster"),
+                flag_types.name("cluster"),
                 "A region, or the other end of the migration. The runbook gives the cost.",
             ),
-            option("--subscription", value_types.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
+            option("--subscription", flag_types.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
         ],
         before=exactly_one(cluster="--cluster", subscription="--subscription"),
         body=lambda a: {"cluster": a.cluster} if a.cluster else {"subscription": a.subscription},
@@ -134,10 +134,10 @@ CLUSTER_VERBS: Final = (
         [
             CLUSTER,
             switch("--migrated", "Drain the whole cluster.", query="migrated", in_example=True),
-            option("--service-url serviceUrl", value_types.TEXT, "http://host:port", "http://green:8080"),
-            option("--service-url-secure serviceUrlTls", value_types.TEXT, "https://host:port"),
-            option("--broker-url brokerServiceUrl", value_types.TEXT, "pulsar://host:port", "pulsar://green:6650"),
-            option("--broker-url-secure brokerServiceUrlTls", value_types.TEXT, "pulsar+ssl://host:port"),
+            option("--service-url serviceUrl", flag_types.TEXT, "http://host:port", "http://green:8080"),
+            option("--service-url-secure serviceUrlTls", flag_types.TEXT, "https://host:port"),
+            option("--broker-url brokerServiceUrl", flag_types.TEXT, "pulsar://host:port", "pulsar://green:6650"),
+            option("--broker-url-secure brokerServiceUrlTls", flag_types.TEXT, "pulsar+ssl://host:port"),
         ],
         body=lambda a: {key: url for key, url in vars(a).items() if "Url" in key and url},
     ),

@@ -4,14 +4,14 @@ from typing import Final
 
 import click
 
-from turnout.cli import value_types
-from turnout.cli.params import A_BUNDLE, NAMESPACE, TENANT, option, required, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import A_BUNDLE, NAMESPACE, TENANT, option, required, switch
 from turnout.cli.verbs import Args, Verb, on_namespace
 from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_BUNDLES
 
 _PATH: Final = "/namespaces/{namespace}"
-_IN_BUNDLE: Final = option("-b --bundle", value_types.BUNDLE, f"Only in this one, such as {A_BUNDLE}.")
+_IN_BUNDLE: Final = option("-b --bundle", flag_types.BUNDLE, f"Only in this one, such as {A_BUNDLE}.")
 
 
 def _namespace_or_bundle(args: Args) -> str:
@@ -45,10 +45,8 @@ VERBS: Final = (
             option(
                 "-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default.", "16"
             ),
-            option("-c --clusters", value_types.NAMES, "The clusters that it replicates to.", "us,eu"),
-            option(
-                "-a --allowed-clusters allowed", value_types.NAMES, "Those that may serve it; by default, the same."
-            ),
+            option("-c --clusters", flag_types.NAMES, "The clusters that it replicates to.", "us,eu"),
+            option("-a --allowed-clusters allowed", flag_types.NAMES, "Those that may serve it; by default, the same."),
         ],
         body=_layout,
     ),
@@ -67,10 +65,10 @@ VERBS: Final = (
         lambda a: f"PUT {_namespace_or_bundle(a)}/unload",
         [
             NAMESPACE,
-            option("-b --bundle", value_types.BUNDLE, f"Only this one, such as {A_BUNDLE}.", A_BUNDLE),
+            option("-b --bundle", flag_types.BUNDLE, f"Only this one, such as {A_BUNDLE}.", A_BUNDLE),
             option(
                 "-d --destinationBroker destination",
-                value_types.BROKER,
+                flag_types.BROKER,
                 "The broker that takes the bundle.",
                 "broker-2:8080",
                 query="destinationBroker",
@@ -83,11 +81,11 @@ VERBS: Final = (
         "Split a bundle in two.",
         "PUT /{bundle}/split",
         [
-            required("-b --bundle", value_types.BUNDLE, f"Such as {A_BUNDLE}.", A_BUNDLE),
+            required("-b --bundle", flag_types.BUNDLE, f"Such as {A_BUNDLE}.", A_BUNDLE),
             switch("-u --unload", "Release the halves afterwards.", query="unload"),
             option(
                 "-san --split-algorithm-name",
-                value_types.TEXT,
+                flag_types.TEXT,
                 "Such as range_equally_divide.",
                 query="splitAlgorithmName",
             ),
@@ -99,7 +97,7 @@ VERBS: Final = (
         lambda a: f"POST {_namespace_or_bundle(a)}/clearBacklog" + ("/{sub}" if a.sub else ""),
         [
             NAMESPACE,
-            option("-s --sub", value_types.SUBSCRIPTION, "Only for this subscription.", "billing"),
+            option("-s --sub", flag_types.SUBSCRIPTION, "Only for this subscription.", "billing"),
             _IN_BUNDLE,
             switch("-force --force", "Do not ask first."),
         ],
@@ -109,6 +107,6 @@ VERBS: Final = (
         "unsubscribe",
         "Delete a subscription from every topic.",
         lambda a: f"POST {_namespace_or_bundle(a)}/unsubscribe/{{sub}}",
-        [NAMESPACE, required("-s --sub", value_types.SUBSCRIPTION, "The subscription.", "billing"), _IN_BUNDLE],
+        [NAMESPACE, required("-s --sub", flag_types.SUBSCRIPTION, "The subscription.", "billing"), _IN_BUNDLE],
     ),
 )

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Final, get_args
 
 from turnout.auth.grants import Action, SubscriptionMode
-from turnout.cli import value_types
-from turnout.cli.params import SUBSCRIPTION, required
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import SUBSCRIPTION, required
 from turnout.cli.verbs import Verb, on_namespace, on_topic
 from turnout.protocol.names import check_free_name
 
@@ -20,13 +20,13 @@ def _actions(text: str) -> list[str]:
 
 _ROLE: Final = required(
     "-r --role",
-    value_types.ValueType("role", functools.partial(check_free_name, "role")),
+    flag_types.ValueType("role", functools.partial(check_free_name, "role")),
     "The role.",
     "shop",
 )
 _ACTIONS: Final = required(
     "-a --actions body",
-    value_types.ValueType("a,b", _actions),
+    flag_types.ValueType("a,b", _actions),
     "produce, consume or both.",
     "produce,consume",
 )
@@ -62,7 +62,7 @@ NAMESPACE_VERBS: Final = [
         "grant-subscription-permission",
         "Keep a subscription for these roles.",
         "POST /permissions/subscription/{subscription}",
-        [SUBSCRIPTION, required("-rs --roles body", value_types.NAMES, "The roles.", "shop,audit")],
+        [SUBSCRIPTION, required("-rs --roles body", flag_types.NAMES, "The roles.", "shop,audit")],
     ),
     on_namespace(
         "revoke-subscription-permission",
@@ -79,6 +79,6 @@ NAMESPACE_VERBS: Final = [
         "set-subscription-auth-mode",
         "With Prefix, a subscription's name must start with its role.",
         "POST /subscriptionAuthMode",
-        [required("-m --subscription-auth-mode body", value_types.one_of(SubscriptionMode), "The rule.", "Prefix")],
+        [required("-m --subscription-auth-mode body", flag_types.one_of(SubscriptionMode), "The rule.", "Prefix")],
     ),
 ]

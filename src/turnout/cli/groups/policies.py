@@ -6,8 +6,8 @@ from typing import Final, get_args
 
 import click
 
-from turnout.cli import value_types
-from turnout.cli.params import APPLIED, ON_OFF, option, renamed, required, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import APPLIED, ON_OFF, option, renamed, required, switch
 from turnout.cli.verbs import Args, Verb, body_flag, on_namespace, on_topic
 from turnout.config.settings import DeleteMode, QuotaAction, Strategy, TopicType
 from turnout.model.policy_table import AGE_QUOTA, POLICIES, QUOTAS, SIZE_QUOTA, AutoUpdateStrategy, SubscriptionKind
@@ -137,10 +137,10 @@ POLICY_FLAGS: Final = {
         [
             switch("-e --enable-delete-while-inactive enable", "Delete them.", in_example=True),
             switch("-d --disable-delete-while-inactive disable", "Keep them."),
-            required("-t --max-inactive-duration after", value_types.SECONDS, "Such as 10m or 3h.", "3h"),
+            required("-t --max-inactive-duration after", flag_types.SECONDS, "Such as 10m or 3h.", "3h"),
             required(
                 "-m --delete-mode mode",
-                value_types.one_of(DeleteMode),
+                flag_types.one_of(DeleteMode),
                 "What counts.",
                 "delete_when_no_subscriptions",
             ),
@@ -156,9 +156,9 @@ POLICY_FLAGS: Final = {
         "whether a message's delay is honoured",
         [
             *ON_OFF,
-            option("-t --time tick", value_types.SECONDS, "How late a message may come.", default="1s"),
+            option("-t --time tick", flag_types.SECONDS, "How late a message may come.", default="1s"),
             option(
-                "-md --maxDelay longest", value_types.SECONDS, "A longer delay is refused; 0 for no limit.", default="0"
+                "-md --maxDelay longest", flag_types.SECONDS, "A longer delay is refused; 0 for no limit.", default="0"
             ),
         ],
         lambda a: {"active": is_on(a), "tickTime": a.tick * 1000, "maxDeliveryDelayInMillis": a.longest * 1000},
@@ -166,7 +166,7 @@ POLICY_FLAGS: Final = {
     "compaction_bytes": PolicyFlags(
         "compaction-threshold",
         "how much new data starts a compaction",
-        [required("-t --threshold body", value_types.BYTES, "Such as 10M; 0 for never.", "100M")],
+        [required("-t --threshold body", flag_types.BYTES, "Such as 10M; 0 for never.", "100M")],
     ),
     "auto_subscription": PolicyFlags(
         "auto-subscription-creation",
@@ -180,7 +180,7 @@ POLICY_FLAGS: Final = {
         [
             required(
                 "-t --types body",
-                value_types.NAMES,
+                flag_types.NAMES,
                 f"Of {','.join(get_args(SubscriptionKind))}.",
                 "Shared,Key_Shared",
             )
@@ -190,8 +190,8 @@ POLICY_FLAGS: Final = {
         "retention",
         "how much acked data stays",
         [
-            required("-t --time", value_types.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", "7d"),
-            required("-s --size", value_types.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", "10G"),
+            required("-t --time", flag_types.MINUTES_LIMIT, "Such as 100m, 3h or 2d; -1 for no limit.", "7d"),
+            required("-s --size", flag_types.MEGABYTES_LIMIT, "Such as 10M or 16G; -1 for no limit.", "10G"),
         ],
         lambda a: {"retentionTimeInMinutes": a.time, "retentionSizeInMB": a.size},
     ),
@@ -221,14 +221,14 @@ POLICY_FLAGS: Final = {
     "ttl_s": PolicyFlags(
         "message-ttl",
         "the age at which unacked messages expire",
-        [required("-ttl --messageTTL body", value_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h")],
+        [required("-ttl --messageTTL body", flag_types.SECONDS, "Such as 300, 10m or 3h; 0 for never.", "3h")],
         topic_flags="-t --ttl",
     ),
     "deduplication": PolicyFlags("deduplication", "whether a resent message is stored only once", ON_OFF, is_on),
     "deduplication_snapshot_s": PolicyFlags(
         "deduplication-snapshot-interval",
         "how often producers' sequence ids are saved",
-        [required("-i --interval body", value_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
+        [required("-i --interval body", flag_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
     ),
     "encryption_required": PolicyFlags("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
     "max_unacked_per_consumer": PolicyFlags(
@@ -242,7 +242,7 @@ POLICY_FLAGS: Final = {
         "whether a client's first use creates a topic",
         [
             *ON_OFF,
-            option("-t --type", value_types.one_of(TopicType), "Of new topics.", default="non-partitioned"),
+            option("-t --type", flag_types.one_of(TopicType), "Of new topics.", default="non-partitioned"),
             option("-n --num-partitions", click.IntRange(1), "For the type partitioned."),
         ],
         lambda a: {"allowAutoTopicCreation": is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
@@ -305,9 +305,9 @@ def _quota_verbs(verb: Callable[..., Verb]) -> Iterator[Verb]:
         "-t --type", click.Choice(list(QUOTAS)), "By size or by age.", default=SIZE_QUOTA, query="backlogQuotaType"
     )
     limits = (
-        option("-l --limit size", value_types.BYTES, "Such as 10M or 16G.", "10G"),
-        option("-lt --limitTime age", value_types.SECONDS, "Such as 300, 10m or 3h."),
-        required("-p --policy", value_types.one_of(QuotaAction), "What happens then.", "producer_request_hold"),
+        option("-l --limit size", flag_types.BYTES, "Such as 10M or 16G.", "10G"),
+        option("-lt --limitTime age", flag_types.SECONDS, "Such as 300, 10m or 3h."),
+        required("-p --policy", flag_types.one_of(QuotaAction), "What happens then.", "producer_request_hold"),
     )
     about = "the limit on a backlog"
     yield verb("get-backlog-quotas", f"Show {about}.", "GET /backlogQuotaMap", [APPLIED])

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from turnout.cli import value_types
-from turnout.cli.params import pairs, required
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import pairs, required
 from turnout.cli.verbs import on_namespace, on_topic
 
-_KEY: Final = required("-k --key", value_types.TEXT, "The property.", "team")
-_KEY_IN_QUERY: Final = required("-k --key", value_types.TEXT, "The property.", "team", query="key")
+_KEY: Final = required("-k --key", flag_types.TEXT, "The property.", "team")
+_KEY_IN_QUERY: Final = required("-k --key", flag_types.TEXT, "The property.", "team", query="key")
 
 TOPIC_VERBS: Final = (
     on_topic("get-properties", "Show a topic's properties.", "GET /properties"),
@@ -34,7 +34,7 @@ NAMESPACE_VERBS: Final = (
         "set-property",
         "Add or change one property.",
         "PUT /properties",
-        [_KEY, required("-v --value", value_types.TEXT, "Its value.", "billing")],
+        [_KEY, required("-v --value", flag_types.TEXT, "Its value.", "billing")],
         body=lambda a: {a.key: a.value},
     ),
     on_namespace("remove-property", "Remove one property.", "DELETE /property/{key}", [_KEY]),

@@ -5,9 +5,9 @@ from typing import Any, Final, Self
 
 import click
 
-from turnout.cli import credentials, value_types
+from turnout.cli import credentials, flag_types
 from turnout.cli.groups.policies import is_on
-from turnout.cli.params import APPLIED, CLUSTER, ON_OFF, option, required
+from turnout.cli.verb_flags import APPLIED, CLUSTER, ON_OFF, option, required
 from turnout.cli.verbs import AdminSession, Args, Verb, on_namespace, on_subscription, on_topic
 from turnout.client.admin import AdminClient, AdminError
 from turnout.errors import BadRequest, Conflict
@@ -16,7 +16,7 @@ from turnout.protocol.names import NamespaceName, check_name
 
 _URLS: Final = ("serviceUrl", "brokerServiceUrl")
 """Each has a TLS twin."""
-_CLUSTERS: Final = required("-c --clusters body", value_types.NAMES, "Their names.", "us,eu")
+_CLUSTERS: Final = required("-c --clusters body", flag_types.NAMES, "Their names.", "us,eu")
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ CLUSTER_VERBS: Final = (
         "update-peer-clusters",
         "Set the clusters to which it sends clients of a namespace that it does not serve.",
         "POST /clusters/{cluster}/peers",
-        [CLUSTER, option("--peer-clusters clusters", value_types.NAMES, "Their names; leave out for none.", "eu-west")],
+        [CLUSTER, option("--peer-clusters clusters", flag_types.NAMES, "Their names; leave out for none.", "eu-west")],
         body=lambda a: a.clusters or [],
     ),
 )
@@ -113,7 +113,7 @@ NAMESPACE_VERBS: Final = (
         "Replicate a namespace both ways with another cluster, creating on each side what is missing.",
         "POST /replication",
         [
-            required("--to", value_types.TEXT, "The other cluster's admin URL.", "http://eu:8080"),
+            required("--to", flag_types.TEXT, "The other cluster's admin URL.", "http://eu:8080"),
             *credentials.flags("target"),
         ],
         run=_join,

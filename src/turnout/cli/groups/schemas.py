@@ -4,14 +4,14 @@ from typing import Final
 
 import click
 
-from turnout.cli import value_types
-from turnout.cli.params import TOPIC, option, required, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import TOPIC, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.errors import IncompatibleSchema
 
 _FILE: Final = required(
     "-f --filename body",
-    value_types.JSON_FILE,
+    flag_types.JSON_FILE,
     'A file like {"type": "AVRO", "schema": "..."}.',
     "schema.json",
 )

@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from turnout.cli import value_types
-from turnout.cli.params import TENANT, option, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import TENANT, option, switch
 from turnout.cli.verbs import Args, Verb, path
 from turnout.client.admin import AdminClient
 
 _DETAILS: Final = (
     TENANT,
-    option("-r --admin-roles roles", value_types.NAMES, "The roles that may administer it.", "acme-admin"),
-    option("-c --allowed-clusters clusters", value_types.NAMES, "The clusters that it may use."),
+    option("-r --admin-roles roles", flag_types.NAMES, "The roles that may administer it.", "acme-admin"),
+    option("-c --allowed-clusters clusters", flag_types.NAMES, "The clusters that it may use."),
 )
 
 

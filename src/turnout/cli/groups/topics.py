@@ -5,8 +5,8 @@ from typing import Final
 
 import click
 
-from turnout.cli import value_types
-from turnout.cli.params import A_BUNDLE, NAMESPACE, TOPIC, option, pairs, required, switch
+from turnout.cli import flag_types
+from turnout.cli.verb_flags import A_BUNDLE, NAMESPACE, TOPIC, option, pairs, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, on_subscription, on_topic, path
 from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_PARTITIONS
@@ -16,7 +16,7 @@ _LOOKUP: Final = "/lookup/v2/topic/persistent/{topic}"
 
 _PARTITIONS: Final = required("-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4")
 _FORCE: Final = switch("-f --force", "Disconnect its clients.", query="force")
-_AGE: Final = required("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h")
+_AGE: Final = required("-t --expireTime age", flag_types.SECONDS, "Such as 300, 10m or 3h.", "3h")
 _PROPERTIES: Final = pairs("-p --property body", "May be repeated.", "team=billing")
 _METADATA: Final = pairs("-m --metadata body", "A property; may be repeated.")
 _STATS_FLAGS: Final = (
@@ -61,7 +61,7 @@ VERBS: Final = (
         lambda a: f"GET /{a.domain.replace('_', '-')}/{{namespace}}",
         [
             NAMESPACE,
-            option("-b --bundle", value_types.BUNDLE, f"Only those in this one, such as {A_BUNDLE}.", query="bundle"),
+            option("-b --bundle", flag_types.BUNDLE, f"Only those in this one, such as {A_BUNDLE}.", query="bundle"),
             option("-td --topic-domain domain", _DOMAINS, "Which kind of topic.", default="persistent"),
             _SYSTEM,
         ],
@@ -131,7 +131,7 @@ VERBS: Final = (
         "Add a subscription.",
         "PUT",
         [
-            option("-m --messageId position", value_types.POSITION, _POSITION_HELP, default="latest"),
+            option("-m --messageId position", flag_types.POSITION, _POSITION_HELP, default="latest"),
             _PROPERTIES,
             switch("-r --replicated", "Keep its position up in other clusters.", query="replicated"),
         ],
@@ -151,8 +151,8 @@ VERBS: Final = (
         "Move a subscription to a time or a message.",
         lambda a: "POST /resetcursor" + ("" if a.position else "/{timestamp}"),
         [
-            option("-t --time age", value_types.SECONDS, "How far back, such as 100m, 3h or 2d.", "3h"),
-            option("-m --messageId position", value_types.POSITION, _POSITION_HELP),
+            option("-t --time age", flag_types.SECONDS, "How far back, such as 100m, 3h or 2d.", "3h"),
+            option("-m --messageId position", flag_types.POSITION, _POSITION_HELP),
             switch("-e --exclude-reset-position exclude", "Start after that message."),
         ],
         before=_prepare_reset,
@@ -170,8 +170,8 @@ VERBS: Final = (
         "Ack what is older than an age, or up to a message.",
         lambda a: "POST /expireMessages" + ("" if a.position else "/{age}"),
         [
-            option("-t --expireTime age", value_types.SECONDS, "Such as 300, 10m or 3h.", "3h"),
-            option("-p --position", value_types.POSITION, "As ledgerId:entryId."),
+            option("-t --expireTime age", flag_types.SECONDS, "Such as 300, 10m or 3h.", "3h"),
+            option("-p --position", flag_types.POSITION, "As ledgerId:entryId."),
             switch("-e --exclude-reset-position exclude", "Keep that message."),
         ],
         before=exactly_one(age="--expireTime", position="--position"),

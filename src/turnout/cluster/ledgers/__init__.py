@@ -3,10 +3,10 @@ Turnout may have several storage clusters, so each listed ledger has an address.
 
 - `storage_registry.py` lists the storage clusters, and says which is active.
 - `factory.py` creates ledgers on the active one, with the labels of `ledger_labels.py`.
-- `address_change.py` changes the copies that a record lists, and `read_fallback.py` reads a retired copy when the live
-  one fails.
+- `listed_copy_changes.py` changes the copies that a record lists, and `read_fallback.py` reads a retired copy when the
+  live one fails.
 - `deletion_rule.py` says when a ledger may be deleted, and `deletion_queue.py` deletes it.
-- `data_folder_identity.py` and `data_folder_relocation.py` keep a copy of a data folder off its original's storage.
+- `data_folder_copy_rules.py` and `data_folder_relocation.py` keep a copy of a data folder off its original's storage.
 - `services.py` gathers what logs, cursors and schemas are given.
 
 A new ledger is created first and listed afterwards, in a commit that fails if the active cluster has changed in

@@ -1,6 +1,6 @@
 """Keeps the registered storage clusters right when a data folder is moved or copied.
 
-The rules are in `data_folder_identity.py`.
+The rules are in `data_folder_copy_rules.py`.
 """
 
 import logging
@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turnout.cluster import paths
-from turnout.cluster.ledgers import data_folder_identity
-from turnout.cluster.ledgers.data_folder_identity import (
+from turnout.cluster.ledgers import data_folder_copy_rules
+from turnout.cluster.ledgers.data_folder_copy_rules import (
     DatabaseLocation,
     DataFolder,
     PossibleDuplicate,
@@ -23,7 +23,7 @@ from turnout.cluster.ledgers.storage_registry import StorageCluster, StorageRegi
 from turnout.config.settings import Settings
 from turnout.errors import BadRequest, Conflict, TurnoutError
 from turnout.metadata.store import MetadataStore, Operation, Put, VersionConflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.net.urls import local_path, local_url
 from turnout.runtime.environment import run_blocking
 from turnout.storage.backends import configured_uri
@@ -93,7 +93,7 @@ class StorageOwnership:
         clusters = await self._registry.clusters()
         storages = {each.identity: path for each in clusters if (path := folder_of(each.metadata_service_uri))}
         if folder.place:
-            found = await run_blocking(data_folder_identity.relocation, folder.place, place, storages)
+            found = await run_blocking(data_folder_copy_rules.relocation, folder.place, place, storages)
         else:
             found = await self._infer(place, storages, folder_of(configured))
         folder = replace(folder, place=place)
@@ -113,7 +113,7 @@ class StorageOwnership:
                     moved[each] = local_url(path, "file")
         try:
             changes = [await self._readdress(cluster, uri) for cluster, uri in moved.items()]
-            await self._store.put(paths.DATA_FOLDER, records.encode(folder), version, changes)
+            await self._store.put(paths.DATA_FOLDER, json_records.encode(folder), version, changes)
         except VersionConflict:
             return False
         for cluster, uri in moved.items():
@@ -124,7 +124,7 @@ class StorageOwnership:
         """For a data folder that has not recorded where it was. Only a second folder of some storage gives it away."""
         duplicates: dict[str, PossibleDuplicate] = {}
         for identity, storage in storages.items():
-            for each in await run_blocking(data_folder_identity.possible_duplicates, place, storage):
+            for each in await run_blocking(data_folder_copy_rules.possible_duplicates, place, storage):
                 is_link = await run_blocking(is_same_folder, each.folder, storage)
                 if is_link or await self._identity_at(local_url(each.folder, "file")) == identity:
                     duplicates[identity] = each
@@ -171,13 +171,15 @@ class StorageOwnership:
 
     async def _take(self, cluster: StorageCluster, uri: str, folder: DataFolder, version: int) -> None:
         after = replace(folder, withheld=tuple(each for each in folder.withheld if each != cluster.identity))
-        await self._store.put(paths.DATA_FOLDER, records.encode(after), version, [await self._readdress(cluster, uri)])
+        await self._store.put(
+            paths.DATA_FOLDER, json_records.encode(after), version, [await self._readdress(cluster, uri)]
+        )
 
     async def _readdress(self, cluster: StorageCluster, uri: str) -> Operation:
         found = await self._store.get(path := cluster_path(cluster.name))
-        if not found.value or records.decode(found.value, StorageCluster, path).identity != cluster.identity:
+        if not found.value or json_records.decode(found.value, StorageCluster, path).identity != cluster.identity:
             raise VersionConflict(path)
-        return Put(path, records.merge(found.value, {"metadataServiceUri": uri}), found.version)
+        return Put(path, json_records.merge(found.value, {"metadataServiceUri": uri}), found.version)
 
     async def _identity_at(self, uri: str) -> str | None:
         try:
@@ -191,4 +193,6 @@ class StorageOwnership:
 async def is_other_folder(uri: str, present: str) -> bool:
     """Bookies under another URI are the same bookies. A folder that is not the registered one is a copy of it."""
     path, registered = folder_of(uri), folder_of(present)
-    return bool(path and registered and await run_blocking(data_folder_identity.are_separate_folders, path, registered))
+    return bool(
+        path and registered and await run_blocking(data_folder_copy_rules.are_separate_folders, path, registered)
+    )

@@ -13,7 +13,7 @@ from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.deletion_rule import DeletionReason, QueuedDeletion, queue_path
 from turnout.errors import TurnoutError
 from turnout.metadata.store import ABSENT, Delete, MetadataStore
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each, time_sliced, wait_for_event
@@ -90,7 +90,7 @@ class DeletionQueue:
         # Unregistering empties a cluster's queue, and its name may since have gone to another cluster.
         if (found := await self._store.get(path := queue_path(copy))).version == ABSENT:
             return
-        queued = records.decode(found.value, QueuedDeletion, path)
+        queued = json_records.decode(found.value, QueuedDeletion, path)
         if queued.topic and (owner := await _other_owner(storage, copy, TopicName.parse(queued.topic))):
             log.warning("ledger %s is kept: %s listed it, but it belongs to %r", copy, queued.topic, owner[:300])
         else:

@@ -12,7 +12,7 @@ from typing import ClassVar
 from turnout.cluster import paths
 from turnout.errors import TurnoutError
 from turnout.metadata.store import Put
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 
@@ -121,7 +121,7 @@ class Discarded(Evidence):
         return self.command
 
 
-class QueuedDeletion(records.TurnoutRecord, frozen=True):
+class QueuedDeletion(json_records.TurnoutRecord, frozen=True):
     """The first release wrote none of these fields."""
 
     reason: DeletionReason | None = None
@@ -136,7 +136,7 @@ def enqueue_deletion(topic: TopicName | None, copies: Iterable[LedgerAddress], e
     for copy in copies:
         if objection := evidence.objection(copy):
             raise UnprovenDeletion(f"will not delete ledger {copy} of {topic} as {evidence.reason}: {objection}")
-        writes.append(Put(queue_path(copy), records.encode(queued)))
+        writes.append(Put(queue_path(copy), json_records.encode(queued)))
     return writes
 
 

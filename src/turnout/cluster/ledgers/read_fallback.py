@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from turnout.cluster.ledgers.address_change import AddressChange, ReadFailure
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, ReadFailure
 from turnout.errors import StorageError
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.storage.ledger_storage import Damaged, NoSuchLedger

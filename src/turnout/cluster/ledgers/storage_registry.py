@@ -8,7 +8,7 @@ from typing import Final
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.ledgers.data_folder_identity import DataFolder, StorageWithheld
+from turnout.cluster.ledgers.data_folder_copy_rules import DataFolder, StorageWithheld
 from turnout.config.settings import Settings
 from turnout.errors import BadRequest, BadSettings, NotFound, StorageError
 from turnout.metadata.cache import RecordCache
@@ -23,7 +23,7 @@ from turnout.metadata.store import (
     Versioned,
     retry_on_conflict,
 )
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import check_name
 from turnout.storage.backends import configured_uri
 from turnout.storage.ledger_storage import OpenStorage
@@ -37,7 +37,7 @@ RESERVED_NAMES: Final = frozenset(
 """These are routes, beside which a cluster of that name could not be reached."""
 
 
-class StorageCluster(records.TurnoutRecord, frozen=True):
+class StorageCluster(json_records.TurnoutRecord, frozen=True):
     """A registered set of bookies, or a folder. The identity is the storage's own, and stays if its URI changes."""
 
     name: str
@@ -46,7 +46,7 @@ class StorageCluster(records.TurnoutRecord, frozen=True):
     deprecated: bool = False
 
 
-class ActiveStorage(records.TurnoutRecord, frozen=True):
+class ActiveStorage(json_records.TurnoutRecord, frozen=True):
     """The one record that says where new ledgers go. A switch commits by changing it."""
 
     active: str
@@ -59,11 +59,11 @@ class ActiveStorage(records.TurnoutRecord, frozen=True):
 
 
 def _decode(path: str, record: Record) -> StorageCluster | None:
-    return None if record.version == ABSENT else records.decode(record.value, StorageCluster, path)
+    return None if record.version == ABSENT else json_records.decode(record.value, StorageCluster, path)
 
 
 def _decode_folder(path: str, record: Record) -> DataFolder:
-    return DataFolder() if record.version == ABSENT else records.decode(record.value, DataFolder, path)
+    return DataFolder() if record.version == ABSENT else json_records.decode(record.value, DataFolder, path)
 
 
 def cluster_path(name: str) -> str:
@@ -90,22 +90,22 @@ class StorageRegistry:
 
     async def bootstrap(self, settings: Settings) -> None:
         """On a new store, registers the storage in the settings. On any other, the registry outranks them."""
-        uri, self._timeout_s = configured_uri(settings), settings.left_storage_timeout_ms / 1000
+        uri, self._timeout_s = configured_uri(settings), settings.abandoned_storage_timeout_ms / 1000
         if (await self._store.get(paths.ACTIVE_STORAGE)).version == ABSENT:
             if not uri:
                 raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
             first = await self._identify(settings.first_storage_name, uri)
             with suppress(VersionConflict):
                 await self._store.commit(
-                    Put(paths.ACTIVE_STORAGE, records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
-                    Put(cluster_path(first.name), records.encode(first), ABSENT),
+                    Put(paths.ACTIVE_STORAGE, json_records.encode(ActiveStorage(first.name, 0, first.name)), ABSENT),
+                    Put(cluster_path(first.name), json_records.encode(first), ABSENT),
                 )
         self.first = (await self.epoch()).value.first
 
     async def epoch(self) -> Versioned[ActiveStorage]:
         """Never cached: a broker that missed a watch must still find the active cluster."""
         record = await self._store.get(paths.ACTIVE_STORAGE)
-        storage = records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
+        storage = json_records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
         if storage.epoch > self._seen_epoch:
             self._seen_epoch = storage.epoch
             self.router.abandon(storage.abandoned, self._timeout_s)
@@ -157,7 +157,7 @@ class StorageRegistry:
             for other in await self.clusters():
                 if other.identity == cluster.identity or other.name == name:
                     raise BadRequest(f"cannot register {name!r}: it is already registered as {other.name!r}")
-            added = Put(cluster_path(name), records.encode(cluster), ABSENT)
+            added = Put(cluster_path(name), json_records.encode(cluster), ABSENT)
             await self._store.commit(Put(paths.STORAGE_CLUSTERS, b"", parent.version), added)
 
         await retry_on_conflict(attempt)
@@ -165,7 +165,7 @@ class StorageRegistry:
     async def change(self, name: str, **changes: object) -> None:
         def change(record: Record) -> bytes | None:
             cluster = _decode(name, record)
-            return records.encode(msgspec.structs.replace(cluster, **changes)) if cluster else None
+            return json_records.encode(msgspec.structs.replace(cluster, **changes)) if cluster else None
 
         await self._store.update(cluster_path(name), change)
 
@@ -173,7 +173,7 @@ class StorageRegistry:
         """Part of the commit that makes a cluster active, which so fails if it has been unregistered."""
         found = await self._store.get(path := cluster_path(name))
         cluster = _decode(path, found) or await self.get(name)
-        return Put(path, records.encode(msgspec.structs.replace(cluster, deprecated=False)), found.version)
+        return Put(path, json_records.encode(msgspec.structs.replace(cluster, deprecated=False)), found.version)
 
     async def arrival_on(self, names: Iterable[str]) -> list[Operation]:
         """Part of the commit that adopts ledgers on these clusters. Of that and `unregister`, the later one fails."""

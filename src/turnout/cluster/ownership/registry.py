@@ -29,7 +29,7 @@ from turnout.metadata.store import (
     Versioned,
     retry_on_conflict,
 )
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import wait_for_event
 
@@ -63,7 +63,7 @@ def at_version(bundle: Bundle, ownership: BundleOwnership, version: int) -> Stor
 
 
 def _decode(path: str, record: Record) -> StoredOwnership:
-    ownership = FREE if record.version == ABSENT else records.decode(record.value, BundleOwnership, path)
+    ownership = FREE if record.version == ABSENT else json_records.decode(record.value, BundleOwnership, path)
     return Versioned(ownership, Check(path, record.version))
 
 
@@ -163,7 +163,7 @@ class OwnershipRegistry:
 
     async def divide(self, splitting: StoredOwnership, cuts: Sequence[int]) -> list[Bundle]:
         """Ends a split in one commit. The parts stay with the owner, so no topic is closed."""
-        bundle, ownership = bundle_of(splitting), records.encode(owned_by(self._membership.ref))
+        bundle, ownership = bundle_of(splitting), json_records.encode(owned_by(self._membership.ref))
         parts = Boundaries((bundle.low, *cuts, bundle.high)).bundles(bundle.namespace)
         of_parts = [Put(_path(part), ownership) for part in parts]
         path = _splits_path(bundle.namespace)
@@ -172,7 +172,7 @@ class OwnershipRegistry:
             self._splits.forget(path)
             boundaries, unchanged = await self._boundaries(bundle.namespace)
             divided = Boundaries.parse([f"{value:#x}" for value in (*boundaries.values, *cuts)])
-            value = records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
+            value = json_records.merge((await self._store.get(path)).value, {"bundles": divided.to_json()})
             await self._store.put(path, value, unchanged.expect, [Delete(_path(bundle), splitting.version), *of_parts])
 
         await retry_on_conflict(attempt, path)
@@ -211,7 +211,7 @@ class OwnershipRegistry:
     async def _write(
         self, current: StoredOwnership, ownership: BundleOwnership, also: Sequence[Operation] = ()
     ) -> StoredOwnership:
-        version = await self._store.put(current.path, records.encode(ownership), current.version, also)
+        version = await self._store.put(current.path, json_records.encode(ownership), current.version, also)
         return Versioned(ownership, Check(current.path, version))
 
     async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:

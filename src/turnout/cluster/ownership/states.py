@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import Final
 
 from turnout.cluster.membership import BrokerRef
-from turnout.model import records
+from turnout.model import json_records
 
 
 class BundleState(StrEnum):
@@ -36,7 +36,7 @@ NEXT: Final = {
 """What live brokers do. A repair takes any state to Owned."""
 
 
-class BundleOwnership(records.TurnoutRecord, frozen=True):
+class BundleOwnership(json_records.TurnoutRecord, frozen=True):
     """A bundle's ownership record: Pulsar's `ServiceUnitStateData`."""
 
     state: BundleState

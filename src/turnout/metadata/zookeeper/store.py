@@ -9,7 +9,7 @@ from kazoo.exceptions import NoNodeError, NotEmptyError
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, NOTHING, Delete, MetadataStore, NotEmpty, Operation, Record, VersionConflict
 from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
-from turnout.metadata.zookeeper.session import ZooKeeperRefusal, ZooKeeperSession
+from turnout.metadata.zookeeper.async_session import ZooKeeperRefusal, ZooKeeperSession
 from turnout.metadata.zookeeper.transactions import Op, OpType, plan
 from turnout.metadata.zookeeper.watches import Watches
 from turnout.runtime.tasks import for_each

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from turnout.errors import MetadataError
 from turnout.metadata.zookeeper.address import parent_of
-from turnout.metadata.zookeeper.session import ZooKeeperSession
+from turnout.metadata.zookeeper.async_session import ZooKeeperSession
 from turnout.runtime.tasks import Tasks, for_each
 
 

@@ -16,7 +16,7 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import RpcMethod
 from turnout.client.http import HttpRefused
 from turnout.errors import NotFound, TurnoutError, Unavailable
-from turnout.model.migration import LogMigrationState, RemoteCluster
+from turnout.model.topic_migration import LogMigrationState, RemoteCluster
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame
@@ -24,8 +24,8 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import KeyedLocks, Tasks
-from turnout.topics.chunks import ChunkedMessage, find_chunks
 from turnout.topics.producer import FirstChunks, Producer
+from turnout.topics.stored_chunks import ChunkedMessage, find_chunks
 from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class ChunkReassembly:
 
     def _on_loaded(self, topic: Topic) -> None:
         if (marker := topic.log.migration_marker) and marker.stage is LogMigrationState.ADOPTED:
-            topic.publish_path.heads = _FirstChunkTracker(topic, self._cluster_rpc, marker.remote, self._tasks)
+            topic.publish_path.first_chunks = _FirstChunkTracker(topic, self._cluster_rpc, marker.remote, self._tasks)
 
     async def _find(self, request: FindChunks) -> list[tuple[int, int]]:
         topic_log = (await self._broker.acquire(TopicName.parse(request.topic))).log

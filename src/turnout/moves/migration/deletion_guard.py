@@ -4,10 +4,10 @@ Clusters on one configuration store share the records of namespaces and of parti
 """
 
 from turnout.broker.broker import Broker
-from turnout.cluster.migration_registry import Placement, TopicMigrationState, state_of
+from turnout.cluster.topic_locations import Placement, TopicMigrationState, state_of
 from turnout.errors import Conflict, TurnoutError
-from turnout.model.migration import RemoteCluster, Scope
 from turnout.model.replication_clusters import ReplicationClusters
+from turnout.model.topic_migration import RemoteCluster, Scope
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.state import MOVING, all_migrations
@@ -34,7 +34,7 @@ class DeletionGuard:
             )
 
     async def check_topic_at_rest(self, topic: TopicName) -> None:
-        location = (await self._cluster.migration_registry.of(topic)).value
+        location = (await self._cluster.topic_locations.of(topic)).value
         if location and state_of(location) not in (TopicMigrationState.LOCAL, TopicMigrationState.MIGRATED):
             raise Conflict(f"cannot delete {topic}: migration {location.migration} is moving it. Wait for that")
 
@@ -51,7 +51,7 @@ class DeletionGuard:
         if scope.topic and locations:
             if pointed_at & linked.keys():
                 return True
-        elif (away := (await cluster.migration_registry.scopes()).redirect_for(scope)) and away.remote.name in linked:
+        elif (away := (await cluster.topic_locations.scopes()).redirect_for(scope)) and away.remote.name in linked:
             return True
         listed = ReplicationClusters.of(local, (await cluster.resources.fresh_namespace(namespace)).value).serving
         is_served = local in listed or bool(listed & linked.keys())

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, StoredLocation
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
+from turnout.cluster.topic_locations import Placement, StoredLocation
 from turnout.errors import NotFound
 from turnout.metadata.store import ABSENT
-from turnout.model.migration import RemoteCluster, Scope
+from turnout.model.topic_migration import RemoteCluster, Scope
 from turnout.moves.migration.rpc import Namespaces, SourceStorage
+from turnout.net.urls import join_hosts
 from turnout.protocol.names import TopicName
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each
@@ -33,14 +34,14 @@ async def topics_in(cluster: ClusterServices, scope: Scope) -> dict[TopicName, S
     """Each topic of which anything is recorded here: a log, a schema or its location. Partitions count as one."""
     if named := scope.topic:
         has_schema = (await cluster.store.get(paths.schema(named))).version != ABSENT
-        if not (has_schema or await logs_of(cluster, named) or (await cluster.migration_registry.of(named)).value):
+        if not (has_schema or await logs_of(cluster, named) or (await cluster.topic_locations.of(named)).value):
             return {}
         names = {named}
     else:
         roots = ((paths.LOGS, "/persistent"), (paths.SCHEMAS, ""), (paths.TOPIC_LOCATIONS, ""))
         recorded = [await all_topics(cluster.store, root, suffix, scope.text) for root, suffix in roots]
         names = {topic.base for topics in recorded for topic in topics if topic in scope}
-    return dict(zip(listed := sorted(names), await for_each(listed, cluster.migration_registry.of), strict=True))
+    return dict(zip(listed := sorted(names), await for_each(listed, cluster.topic_locations.of), strict=True))
 
 
 def is_local(found: StoredLocation) -> bool:
@@ -61,7 +62,7 @@ async def logs_of(cluster: ClusterServices, topic: TopicName, former_partitions:
 
 async def leftovers_of(cluster: ClusterServices, topic: TopicName) -> list[TopicName]:
     """The logs here of a topic that has left. Its shared record may since have been changed where it went."""
-    location = (await cluster.migration_registry.of(topic)).value
+    location = (await cluster.topic_locations.of(topic)).value
     return await logs_of(cluster, topic, location.partitions if location else 0)
 
 
@@ -93,7 +94,7 @@ async def own_description(broker: Broker) -> RemoteCluster:
         urls = [each for each in own if each]
         if (given := record.get(key)) and given not in urls and (urls or not is_unused(key)):
             return str(given)
-        return ",".join([*urls[:1], *(each.partition("://")[2] for each in urls[1:])])
+        return join_hosts(urls)
 
     admin_url_tls = url("serviceUrlTls", [each.web_url_tls for each in brokers]) or url(
         "serviceUrl", [each.web_url for each in brokers]

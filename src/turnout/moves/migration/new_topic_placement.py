@@ -11,11 +11,11 @@ from itertools import compress
 
 from turnout.broker.broker import Broker
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, ScopeRedirect, ScopeRedirects, StoredLocation, TopicLocation
 from turnout.cluster.services import ClusterServices
+from turnout.cluster.topic_locations import Placement, ScopeRedirect, ScopeRedirects, StoredLocation, TopicLocation
 from turnout.errors import Unavailable
 from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict
-from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc, MigrationOrigin, PinTopic, Provision
 from turnout.moves.migration.state import Migration
@@ -73,9 +73,9 @@ async def accept_scope(cluster: ClusterServices, request: Provision, guards: Seq
         await cluster.migration_links.add(scope, origin.remote, request.target)
     also: list[Operation] = [*guards]
     record, _ = await IncomingMigrations(cluster.store).get(origin.migration)
-    if record and guards and (former := replaced(await cluster.migration_registry.scopes())):
+    if record and guards and (former := replaced(await cluster.topic_locations.scopes())):
         also = [rewrite(guards[0], record, former_redirects=former)]
-    await cluster.migration_registry.change_scopes(change, also)
+    await cluster.topic_locations.change_scopes(change, also)
 
 
 async def restore_redirects(cluster: ClusterServices, origin: MigrationOrigin, guards: Sequence[Check]) -> None:
@@ -86,7 +86,7 @@ async def restore_redirects(cluster: ClusterServices, origin: MigrationOrigin, g
 
     record, _ = await IncomingMigrations(cluster.store).get(origin.migration)
     if record and record.is_open and (former := record.former_redirects):
-        await cluster.migration_registry.change_scopes(change, guards)
+        await cluster.topic_locations.change_scopes(change, guards)
 
 
 class NewTopicPlacement:
@@ -99,7 +99,7 @@ class NewTopicPlacement:
     def __init__(self, broker: Broker, cluster_rpc: ClusterRpc) -> None:
         self._broker = broker
         self._cluster = broker.cluster
-        self._registry = broker.cluster.migration_registry
+        self._registry = broker.cluster.topic_locations
         self._cluster_rpc = cluster_rpc
         cluster_rpc.serve(rpc.PIN_TOPIC, self._pin_topic)
         cluster_rpc.serve(rpc.COPY_TOMBSTONES, self._copy_tombstones)

@@ -12,12 +12,12 @@ import msgspec
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import all_topics
+from turnout.cluster.topic_locations import Placement
 from turnout.metadata.store import MetadataStore, Record
-from turnout.model import records
-from turnout.model.migration import Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import Scope
 from turnout.moves.migration import inventory
 from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision
 from turnout.runtime.tasks import for_each
@@ -38,7 +38,7 @@ class Permission(NamedTuple):
     action: str = ""
 
 
-class _Exchanged(records.TurnoutRecord, frozen=True):
+class _Exchanged(json_records.TurnoutRecord, frozen=True):
     permissions: list[Permission]
     is_complete: bool
     """False if an earlier migration was made by a release that kept no such record."""
@@ -109,7 +109,7 @@ class IncomingPermissions:
         topics = [topic for topic in await all_topics(cluster.store, paths.TOPIC_LOCATIONS) if topic in here]
         locations = {
             topic: it.former if it.migration == origin.migration else it
-            for topic, (it, _) in zip(topics, await for_each(topics, cluster.migration_registry.of), strict=True)
+            for topic, (it, _) in zip(topics, await for_each(topics, cluster.topic_locations.of), strict=True)
             if it
         }
         found = await cluster.store.get(path := f"{paths.EXCHANGED_PERMISSIONS}/{name}")
@@ -144,7 +144,7 @@ class IncomingPermissions:
         def change(stored: Record) -> bytes | None:
             before = _decode(path, stored)
             after = _Exchanged(sorted({*self._offered, *(before.permissions if before else ())}), is_complete)
-            return None if after == before else records.encode(after)
+            return None if after == before else json_records.encode(after)
 
         await self._store.update(path := f"{paths.EXCHANGED_PERMISSIONS}/{self._name}", change)
         if roles := sorted({each.role[:100] for each in self._left_out}):
@@ -165,7 +165,7 @@ class IncomingPermissions:
 
 def _decode(path: str, record: Record) -> _Exchanged | None:
     """A tenant's is empty while it is only the parent of a namespace's."""
-    return records.decode(record.value, _Exchanged, path) if record.value else None
+    return json_records.decode(record.value, _Exchanged, path) if record.value else None
 
 
 def _base(topic: str) -> str:

@@ -2,25 +2,25 @@
 
 from collections import defaultdict
 from typing import Final
-from urllib.parse import urlsplit
 
 import msgspec
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.ledgers.data_folder_identity import StorageWithheld
+from turnout.cluster.ledgers.data_folder_copy_rules import StorageWithheld
 from turnout.errors import BadRequest, NotFound, TurnoutError
 from turnout.log import shadow_topics
 from turnout.log.references import log_references, stored_backlog
-from turnout.model.migration import MigrationMode, Scope
 from turnout.model.replication_clusters import REPLICATION
-from turnout.moves.migration import inventory, quorum_check, replication_peers, rpc, security_check
+from turnout.model.topic_migration import MigrationMode, Scope
+from turnout.moves.migration import inventory, peer_cluster_records, quorum_check, rpc, security_check
 from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
 from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.source.owner import SCOPE_STATS
 from turnout.moves.migration.state import Migration, MigrationPhase
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.moves.migration.target.receiver import defaults_of
+from turnout.net.urls import ADMIN_SCHEMES, parse_url, split_hosts
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
 
@@ -58,13 +58,9 @@ class MigrationPlan(msgspec.Struct, rename="camel"):
 
 
 def check_admin_url(url: str) -> str:
-    scheme, _, hosts = url.rstrip("/").partition("://")
-    try:
-        parts = [urlsplit(f"//{host}") for host in hosts.split(",")]
-        is_plain = all(each.hostname and each.port != 0 and each.netloc == each.geturl()[2:] for each in parts)
-    except ValueError:
-        is_plain = False
-    if scheme not in ("http", "https") or not is_plain or not url.isascii() or any(c in url for c in "@ \t\r\n"):
+    hosts = url.rstrip("/").partition("://")[2]
+    is_plain = url.isascii() and url.startswith(("http:", "https:")) and not any(c in hosts for c in "@/?# \t\r\n")
+    if not (is_plain and all(parse_url(each, ADMIN_SCHEMES) for each in split_hosts(url))):
         raise BadRequest("the target's admin URL must look like http://host:port, with commas between several hosts")
     return url.rstrip("/")
 
@@ -86,7 +82,7 @@ class MigrationPlanner:
             raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
         topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
         if scope.topic and not topics and not draft.undoes:
-            await self._cluster.migration_registry.guard_creation(scope.topic)
+            await self._cluster.topic_locations.guard_creation(scope.topic)
             raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
         held = await self._measure(plan, scope, topics)
         plan.blockers += await self._incoming.overlapping(scope.text)
@@ -131,7 +127,7 @@ class MigrationPlanner:
         plan.blockers += await self._client_route(migration)
         quorums = await quorum_check.required_by(self._cluster.policies, scope, namespaces, topics, green)
         plan.blockers += await quorum_check.blockers(self._cluster_rpc, url, quorums)
-        plan.blockers += await replication_peers.blockers(self._cluster, self._cluster_rpc, migration, namespaces)
+        plan.blockers += await peer_cluster_records.blockers(self._cluster, self._cluster_rpc, migration, namespaces)
         by_namespace = defaultdict[NamespaceName, list[TopicName]](list)
         for topic in topics:
             by_namespace[topic.namespace].append(topic)

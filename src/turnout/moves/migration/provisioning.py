@@ -4,16 +4,16 @@ from typing import Any
 
 from turnout.auth import grants
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import renamed
 from turnout.cluster.resources import decode_document
 from turnout.cluster.services import ClusterServices
+from turnout.cluster.topic_locations import renamed
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
-from turnout.model import records
-from turnout.model.migration import Scope
+from turnout.model import json_records
 from turnout.model.policy_table import POLICIES
 from turnout.model.replication_clusters import REPLICATION
-from turnout.moves.migration import inventory, permissions, replication_peers
+from turnout.model.topic_migration import Scope
+from turnout.moves.migration import inventory, peer_cluster_records, permissions
 from turnout.moves.migration.permissions import IncomingPermissions
 from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
 from turnout.protocol.names import NamespaceName, TopicName, check_name
@@ -24,7 +24,7 @@ _CLUSTERS = "allowedClusters"
 async def provision(cluster: ClusterServices, request: Provision) -> None:
     origin, local = request.origin, cluster.settings.cluster_name
     blue = origin.remote.name
-    await replication_peers.take(cluster, request.clusters)
+    await peer_cluster_records.take(cluster, request.clusters)
     for tenant, record in request.tenants.items():
         await _take_tenant(cluster, check_name("tenant", tenant), record, origin)
     if not origin.shares_configuration:
@@ -70,7 +70,9 @@ async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
 
     def drop(record: Record) -> bytes | None:
         allowed = decode_document(paths.TENANTS, record).value.get(_CLUSTERS, ())
-        return records.merge(record.value, {_CLUSTERS: [n for n in allowed if n != old]}) if old in allowed else None
+        return (
+            json_records.merge(record.value, {_CLUSTERS: [n for n in allowed if n != old]}) if old in allowed else None
+        )
 
     for tenant in tenants if "/" not in scope.text else ():
         await store.update(f"{paths.TENANTS}/{tenant}", drop)
@@ -78,12 +80,12 @@ async def rename(cluster: ClusterServices, request: RenameCluster) -> None:
 
 async def _rename_in(cluster: ClusterServices, name: NamespaceName, old: str, new: str) -> bool:
     stored, unchanged = await cluster.resources.fresh_namespace(name)
-    shared = [Put(paths.namespace(name), records.encode(renamed(stored, old, new)), unchanged.expect)]
+    shared = [Put(paths.namespace(name), json_records.encode(renamed(stored, old, new)), unchanged.expect)]
     own: list[Operation] = []
     for topic in await cluster.policies.topics_with_own(name):
         document, as_read = decode_document(path := paths.topic_policies(topic), await cluster.store.get(path))
         if (policies := renamed(document.get("policies", {}), old, new)) != document.get("policies", {}):
-            own.append(Put(path, records.encode(document | {"policies": policies}), as_read.expect))
+            own.append(Put(path, json_records.encode(document | {"policies": policies}), as_read.expect))
     try:
         await cluster.stores.commit((cluster.stores.configuration, shared), (cluster.store, own))
     except VersionConflict:
@@ -104,7 +106,7 @@ async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin
         present = decode_document(path, stored).value
         admins = incoming.joined_with(None if stored.version == ABSENT else present)
         united = _united(present, record | {_CLUSTERS: sorted(allowed | {local})})
-        return records.encode(united | {permissions.ADMINS: sorted(each.role for each in admins)})
+        return json_records.encode(united | {permissions.ADMINS: sorted(each.role for each in admins)})
 
     await cluster.stores.configuration.update(path, change)
     await incoming.record()
@@ -123,7 +125,7 @@ async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record:
             kept, granted = record | {"bundles": (present or record).get("bundles")}, incoming.in_place_of(present)
         if granted or kept.get(grants.KEY):
             kept = kept | {grants.KEY: (kept.get(grants.KEY) or {}) | permissions.as_grants(granted)}
-        return records.merge(b"", kept)
+        return json_records.merge(b"", kept)
 
     await cluster.stores.configuration.update(path, change)
     await incoming.record()
@@ -131,7 +133,7 @@ async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record:
 
 async def _merge(cluster: ClusterServices, path: str, record: Json) -> None:
     def change(stored: Record) -> bytes:
-        return records.encode(_united(decode_document(path, stored).value, record))
+        return json_records.encode(_united(decode_document(path, stored).value, record))
 
     await cluster.stores.configuration.update(path, change)
 

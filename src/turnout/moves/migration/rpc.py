@@ -15,12 +15,13 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import Answer, BrokerRpc, Request, RpcMethod
 from turnout.client.credentials import Credentials
 from turnout.client.http import HttpRefused
-from turnout.cluster.migration_registry import ScopeRedirect
+from turnout.cluster.topic_locations import ScopeRedirect
 from turnout.errors import BadRequest, NotAllowed, TurnoutError, Unavailable
-from turnout.log.export import LogSnapshot
-from turnout.model.migration import MigrationMode, RemoteCluster
+from turnout.log.migration.export_and_import import LogSnapshot
+from turnout.model.topic_migration import MigrationMode, RemoteCluster
 from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, driver_of
+from turnout.net.urls import first_to_answer_async, split_hosts
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.schemas.registry import RegisteredSchema
 from turnout.topics.client import Redirect
@@ -284,25 +285,19 @@ class ClusterRpc:
         """With a topic, its owner there answers. `admin_url` may list several hosts, with commas."""
         if call.name not in _READ_ONLY:
             await self._check_not_held()
-        scheme, _, listed = admin_url.rstrip("/").partition("://")
-        *others, last = sorted(listed.split(","), key=lambda host: host != self._answering.get(admin_url))
+        hosts = sorted(split_hosts(admin_url), key=lambda host: host != self._answering.get(admin_url))
         path = f"{ROUTE}/{call.name}" + (f"?{urlencode({'topic': topic})}" if topic else "")
 
         async def ask_at(host: str) -> Answer:
-            url, body = f"{scheme}://{host}{path}", msgspec.msgpack.encode(request)
+            url, body = host + path, msgspec.msgpack.encode(request)
             data = await self._http.request("POST", url, body, {}, call.timeout_s, credentials=credentials)
             self._answering[admin_url] = host
             try:
                 return msgspec.msgpack.decode(data, type=call.answer)
             except msgspec.DecodeError:
-                raise NotAllowed(f"the server at {scheme}://{host} is not a Turnout broker") from None
+                raise NotAllowed(f"the server at {host} is not a Turnout broker") from None
 
-        for host in others:
-            try:
-                return await ask_at(host)
-            except Unavailable:
-                continue
-        return await ask_at(last)
+        return await first_to_answer_async(hosts, ask_at)
 
     async def tell(
         self, admin_url: str, call: RpcMethod[Request, None], request: Request, topic: TopicName | None = None

@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from turnout.config.keys import CLOSED
+from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 
 

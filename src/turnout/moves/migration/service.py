@@ -13,12 +13,12 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
 from turnout.cluster.membership import BrokerInfo
-from turnout.cluster.migration_registry import Placement, ScopeRedirects, TopicMigrationState, state_of
+from turnout.cluster.topic_locations import Placement, ScopeRedirects, TopicMigrationState, state_of
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT, Check, Put, VersionConflict, retry_on_conflict
-from turnout.model import records
-from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
-from turnout.moves.migration import inventory, provisioning, rename_fence, rpc
+from turnout.model import json_records
+from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.moves.migration import cluster_rename_fence, inventory, provisioning, rpc
 from turnout.moves.migration.deletion_guard import DeletionGuard
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement
 from turnout.moves.migration.precheck import MigrationPlan, MigrationPlanner
@@ -148,7 +148,7 @@ class MigrationService:
     async def progress(self, migration: Migration) -> MigrationProgress:
         found = await self._store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration.id}")
         is_current = found.value and migration.phase not in AT_REST
-        return records.decode(found.value, MigrationProgress, path) if is_current else MigrationProgress()
+        return json_records.decode(found.value, MigrationProgress, path) if is_current else MigrationProgress()
 
     async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
         states = {}
@@ -197,7 +197,7 @@ class MigrationService:
         if plan.blockers:
             raise Conflict(f"cannot migrate {Scope(draft.scope)}: {'; '.join(plan.blockers)}")
         migration = migration.to(MigrationPhase.PREPARE, started_ms=environment.time_ms())
-        record = Put(f"{paths.MIGRATIONS}/{migration.id}", records.encode(migration), ABSENT)
+        record = Put(f"{paths.MIGRATIONS}/{migration.id}", json_records.encode(migration), ABSENT)
         try:
             await self._store.commit(no_new_migration, record, *guards)
         except VersionConflict as conflict:
@@ -271,10 +271,10 @@ class MigrationService:
             if request.new == self._cluster.settings.cluster_name:
                 scopes.aliases.pop(request.scope, None)
 
-        if not await rename_fence.is_current(self._cluster.stores.configuration, request):
+        if not await cluster_rename_fence.is_current(self._cluster.stores.configuration, request):
             return
         await provisioning.rename(self._cluster, request)
-        await self._cluster.migration_registry.change_scopes(drop_alias)
+        await self._cluster.topic_locations.change_scopes(drop_alias)
         scope = Scope.parse(request.scope)
         for other in await all_migrations(self._store) if not request.hops else ():
             overlaps = scope.overlaps(Scope(other.scope))

@@ -3,10 +3,11 @@
 There are three state machines, one for each level. Each has a table of its transitions beside it:
 
 - `MigrationPhase`, with `NEXT`, is the whole migration. Only blue stores it, and blue's leader moves it on.
-- `TopicMigrationState`, in `cluster/migration_registry.py`, is one topic with all of its partitions. Each cluster
+- `TopicMigrationState`, in `cluster/topic_locations.py`, is one topic with all of its partitions. Each cluster
   stores its own. It says who may create the topic, change its schemas and add partitions, and where to send clients.
-- `LogMigrationState`, in `model/migration.py`, is one partition's log. Each cluster stores its own inside the log's
-  record, so the write that changes it also shuts out a former owner. It says whether the log may be loaded and written.
+- `LogMigrationState`, in `model/topic_migration.py`, is one partition's log. Each cluster stores its own inside the
+  log's record, so the write that changes it also shuts out a former owner. It says whether the log may be loaded and
+  written.
 
 A topic's first migration takes these steps, in this order:
 
@@ -38,8 +39,8 @@ import msgspec
 
 from turnout.cluster import paths
 from turnout.metadata.store import MetadataStore
-from turnout.model import records
-from turnout.model.migration import MigrationMode, RemoteCluster, Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope
 from turnout.moves.driver import Driver
 from turnout.protocol.names import TopicName
 
@@ -94,7 +95,7 @@ NEXT: Final = {phase: after if phase in AT_REST else after | {phase} for phase, 
 """`force` changes a record within its phase."""
 
 
-class Migration(records.TurnoutRecord, frozen=True):
+class Migration(json_records.TurnoutRecord, frozen=True):
     """What was asked for, and the phase that it has reached. How far each topic is stands in that topic's record."""
 
     phase: MigrationPhase = MigrationPhase.NONE
@@ -143,7 +144,7 @@ class Migration(records.TurnoutRecord, frozen=True):
         return Scope(self.scope).overlaps(Scope(scope))
 
 
-class MigrationProgress(records.TurnoutRecord, frozen=True):
+class MigrationProgress(json_records.TurnoutRecord, frozen=True):
     """What the leader last saw. Nothing is decided by it."""
 
     waiting_for: str | None = None

@@ -3,7 +3,7 @@
 import logging
 
 from turnout.broker.ledger_references import all_references
-from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion
 from turnout.errors import StorageError
 from turnout.metadata.store import Versioned
 from turnout.model.ledger_address import LedgerAddress, LedgerReference

@@ -9,12 +9,12 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.errors import StorageError
 from turnout.metadata.store import Versioned
 from turnout.moves.driver import Step
-from turnout.moves.switch.build import Build
+from turnout.moves.switch.abandoned_storage_monitor import OutageMonitor
+from turnout.moves.switch.build_copies import Build
 from turnout.moves.switch.cleanup import Cleanup
-from turnout.moves.switch.outage_monitor import OutageMonitor
 from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.precheck import above_listed_ids, next_id_on
-from turnout.moves.switch.promote import Promote
+from turnout.moves.switch.promote_copies import Promote
 from turnout.moves.switch.repair import keep_repairing
 from turnout.moves.switch.state import COPYING, SwitchDriver, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext

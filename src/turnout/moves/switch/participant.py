@@ -11,10 +11,10 @@ import msgspec
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster import paths
-from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.errors import MetadataError, TurnoutError, Unavailable
 from turnout.metadata.store import Put
-from turnout.model import records
+from turnout.model import json_records
 from turnout.moves.switch.status import MAX_REASON_CHARS, Outage, UnreadableLedger
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import Tasks, for_each, wait_for_event
@@ -107,7 +107,7 @@ class SwitchParticipant:
             outage = Outage.of(each for topic in self._broker.topics.values() for each in _unreadable_in(topic))
             if outage != told:
                 with suppress(MetadataError):
-                    await self._cluster.store.commit(Put(path, records.encode(outage), leased=True))
+                    await self._cluster.store.commit(Put(path, json_records.encode(outage), leased=True))
                     told = outage
 
     async def _probe(self, request: ProbeStorage) -> list[str]:

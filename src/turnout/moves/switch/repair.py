@@ -9,10 +9,10 @@ import msgspec
 from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
 from turnout.cluster import paths
-from turnout.cluster.ledgers.address_change import FailedRead, failed_read_path
+from turnout.cluster.ledgers.listed_copy_changes import FailedRead, failed_read_path
 from turnout.errors import TurnoutError
 from turnout.metadata.store import Delete, MetadataStore, Put, VersionConflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress
 from turnout.moves.switch.state import AT_REST, ConcurrentChange, SwitchDriver, SwitchOperation
 from turnout.moves.switch.status import MAX_LISTED
@@ -28,7 +28,7 @@ async def failed_reads(store: MetadataStore) -> dict[LedgerAddress, tuple[Failed
     copies = list(map(LedgerAddress.parse, (await store.children(paths.FAILED_READS))[:MAX_LISTED]))
     found = await for_each(copies, lambda copy: store.get(failed_read_path(copy)))
     return {
-        copy: (records.decode(record.value, FailedRead, failed_read_path(copy)), record.version)
+        copy: (json_records.decode(record.value, FailedRead, failed_read_path(copy)), record.version)
         for copy, record in zip(copies, found, strict=True)
         if record.value
     }
@@ -87,4 +87,4 @@ async def _check(broker: Broker, driver: SwitchDriver) -> None:
 
 def _marked(copy: LedgerAddress, failed: FailedRead, version: int, *, was_retried: bool) -> Put:
     marked = msgspec.structs.replace(failed, was_retried=was_retried)
-    return Put(failed_read_path(copy), records.encode(marked), version)
+    return Put(failed_read_path(copy), json_records.encode(marked), version)

@@ -15,10 +15,10 @@ from turnout.cluster.ledgers.storage_registry import ActiveStorage, cluster_path
 from turnout.errors import Conflict, NotFound, StorageError, TurnoutError
 from turnout.log.references import log_references
 from turnout.metadata.store import Delete, Put, VersionConflict, Versioned
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
-from turnout.moves.switch.copies import ReservedIds
 from turnout.moves.switch.participant import RELEASE_STORAGE, SET_LEDGER_END, SetLedgerEnd
+from turnout.moves.switch.pending_copies import ReservedIds
 from turnout.moves.switch.precheck import (
     LedgerIdComparison,
     above_listed_ids,
@@ -168,7 +168,7 @@ class StorageActivation:
             forced=bool(abandoned),
             max_bytes_per_second=None,
         )
-        flip = Put(paths.ACTIVE_STORAGE, records.encode(after), epoch.version)
+        flip = Put(paths.ACTIVE_STORAGE, json_records.encode(after), epoch.version)
         await self._driver.request(current, record, [flip, await self._registry.reinstatement(target)])
 
 

@@ -13,7 +13,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.errors import Conflict
 from turnout.metadata.store import MetadataStore, Operation, VersionConflict, Versioned
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerKind, LedgerReference
 from turnout.moves.driver import Driver
 from turnout.moves.switch.status import MAX_LISTED, MAX_REASON_CHARS
@@ -87,7 +87,7 @@ def name_of(ledger: FailedLedger | LedgerReference) -> tuple[str, int, LedgerKin
     return ledger.topic, ledger.ledger_id, ledger.kind
 
 
-class SwitchRecord(records.TurnoutRecord, frozen=True):
+class SwitchRecord(json_records.TurnoutRecord, frozen=True):
     """The cluster's one record of the present run, or of the last. `failed` lists the first `MAX_LISTED` failures."""
 
     phase: SwitchPhase = SwitchPhase.IDLE

@@ -17,7 +17,7 @@ from turnout.broker.ledger_references import all_references
 from turnout.cluster import paths
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, MetadataStore
-from turnout.model import records
+from turnout.model import json_records
 from turnout.runtime import environment
 from turnout.runtime.tasks import for_each, time_sliced
 
@@ -80,7 +80,7 @@ class UnreachableCluster(msgspec.Struct, frozen=True, rename="camel"):
     reason: str
 
 
-class Outage(records.TurnoutRecord, frozen=True):
+class Outage(json_records.TurnoutRecord, frozen=True):
     """What cannot be read just now. The leader publishes one, and each broker another for its loaded topics."""
 
     clusters: tuple[UnreachableCluster, ...] = ()
@@ -97,14 +97,14 @@ class Outage(records.TurnoutRecord, frozen=True):
 async def read_outage(store: MetadataStore) -> Outage:
     async def read(path: str) -> Outage:
         found = await store.get(path)
-        return records.decode(found.value, Outage, path) if found.value else Outage()
+        return json_records.decode(found.value, Outage, path) if found.value else Outage()
 
     of_brokers = [f"{paths.UNREADABLE}/{name}" for name in await store.children(paths.UNREADABLE)]
     parts = await for_each([*of_brokers, paths.OUTAGE], read)
     return Outage.of((each for part in parts for each in part.ledgers), parts[-1].clusters)
 
 
-class SwitchProgress(records.TurnoutRecord, frozen=True):
+class SwitchProgress(json_records.TurnoutRecord, frozen=True):
     run: int = 0
     ledgers_done: int = 0
     ledgers_total: int = 0
@@ -115,7 +115,7 @@ class SwitchProgress(records.TurnoutRecord, frozen=True):
 
 async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
     found = await store.get(path := paths.SWITCH_PROGRESS)
-    progress = SwitchProgress() if found.version == ABSENT else records.decode(found.value, SwitchProgress, path)
+    progress = SwitchProgress() if found.version == ABSENT else json_records.decode(found.value, SwitchProgress, path)
     return progress if progress.run == run else SwitchProgress(run)
 
 
@@ -142,7 +142,7 @@ class ProgressReporter:
             if self._changed.is_set():
                 self._changed.clear()
                 with suppress(MetadataError):  # No decision rests on it.
-                    await self._store.put(paths.SWITCH_PROGRESS, records.encode(self.now))
+                    await self._store.put(paths.SWITCH_PROGRESS, json_records.encode(self.now))
 
     async def publish(self) -> None:
         while True:

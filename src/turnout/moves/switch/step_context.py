@@ -7,7 +7,7 @@ from typing import Final
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, Request, RpcMethod
-from turnout.cluster.ledgers.address_change import AddressChange
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.errors import NotFound, StorageError, Unavailable
 from turnout.model.copy_job import CopyJob, LedgerCopy, StorageLocation
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference

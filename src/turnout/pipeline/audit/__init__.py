@@ -2,15 +2,15 @@
 
 `job.py` is the driver, and runs these stages:
 
-    planning.py              pairs the topics, and fixes which entries each side must hold
-    executor_tasks.py        reads each side in many tasks, and then compares each topic in one
-    records.py               reduces an entry or a message to a record with a digest
-    matching.py              pairs the records of the two sides
-    comparison.py            accounts for every record, as matched, trimmed, newer, not due or a difference
-    sequence_checks.py       checks that each producer goes on without a gap or a repeat
-    subscription_checks.py   compares subscriptions, their acks, and schemas
-    findings.py              the report, which `presentation.py` turns into text and HTML
+    planning.py                pairs the topics, and fixes which entries each side must hold
+    executor_tasks.py          reads each side in many tasks, and then compares each topic in one
+    digest_records.py          reduces an entry or a message to a record with a digest
+    matching.py                pairs the records of the two sides
+    comparison.py              accounts for every record, as matched, trimmed, newer, not due or a difference
+    producer_continuation.py   checks that each producer goes on without a gap or a repeat
+    subscription_checks.py     compares subscriptions, their acks, and schemas
+    findings.py                the report, which `presentation.py` turns into text and HTML
 
-`fingerprint.py` saves one side's records, to stand for that side later. An audit publishes nothing and moves no durable
-subscription, so it may run on topics that are in use.
+`fingerprint_file.py` saves one side's records, to stand for that side later. An audit publishes nothing and moves no
+durable subscription, so it may run on topics that are in use.
 """

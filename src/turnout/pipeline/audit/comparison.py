@@ -5,13 +5,13 @@ from typing import Any, Final
 
 import numpy as np
 
+from turnout.pipeline.audit.digest_records import Records, message_id, mix
 from turnout.pipeline.audit.findings import CONTINUING, Difference, Kind, TopicResult
 from turnout.pipeline.audit.matching import RecordFile, match, out_of_order
 from turnout.pipeline.audit.planning import TopicPair, TopicView
-from turnout.pipeline.audit.records import Records, message_id, mix
-from turnout.pipeline.audit.sequence_checks import check_continuation
+from turnout.pipeline.audit.producer_continuation import check_continuation
 from turnout.pipeline.audit.subscription_checks import check_cursors
-from turnout.pipeline.decoding.protobuf_fields import Flags, Ints
+from turnout.pipeline.decoding.bulk_protobuf_reader import Flags, Ints
 from turnout.protocol.positions import Position
 
 _IDENTITY: Final = ("producer", "sequence", "digest")

@@ -15,14 +15,14 @@ import pyarrow as pa
 
 from turnout.errors import NotFound, TurnoutError
 from turnout.pipeline.audit.comparison import Comparison
+from turnout.pipeline.audit.digest_records import describe, schema_digest
 from turnout.pipeline.audit.findings import Difference, TopicResult
 from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.planning import TopicPair, TopicView
-from turnout.pipeline.audit.records import describe, schema_digest
 from turnout.pipeline.decoding.messages import Messages, open_entries
+from turnout.pipeline.remote.binary_requests import schema_version
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.reader import chunk_joiner, read
-from turnout.pipeline.remote.requests import schema_version
 from turnout.protocol.positions import EARLIEST, Position
 
 Level = Literal["entries", "messages"]

@@ -21,9 +21,10 @@ import msgspec
 
 from turnout.errors import NotFound
 from turnout.pipeline.audit import executor_tasks
+from turnout.pipeline.audit.digest_records import unpack
 from turnout.pipeline.audit.executor_tasks import Level, LivePart, SavedPart
 from turnout.pipeline.audit.findings import CONTINUING, AuditReport, Difference, Kind, TopicResult
-from turnout.pipeline.audit.fingerprint import Fingerprint, Manifest, new_fingerprint
+from turnout.pipeline.audit.fingerprint_file import Fingerprint, Manifest, new_fingerprint
 from turnout.pipeline.audit.planning import (
     TopicPair,
     look,
@@ -32,9 +33,8 @@ from turnout.pipeline.audit.planning import (
     topics_to_audit,
     unlike_topics,
 )
-from turnout.pipeline.audit.records import unpack
 from turnout.pipeline.audit.subscription_checks import check_names
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.scope import is_in_scope, logs_of
 from turnout.pipeline.remote.topic_layout import in_parallel

@@ -8,8 +8,8 @@ from typing import IO, Any, Final
 
 import numpy as np
 
-from turnout.pipeline.audit.records import RECORD, Records, mix, unpack
-from turnout.pipeline.decoding.protobuf_fields import Flags, Ints
+from turnout.pipeline.audit.digest_records import RECORD, Records, mix, unpack
+from turnout.pipeline.decoding.bulk_protobuf_reader import Flags, Ints
 from turnout.protocol.positions import Position
 
 WINDOW: Final = 2**19

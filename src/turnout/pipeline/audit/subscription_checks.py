@@ -1,10 +1,10 @@
 """Compares what a topic has besides its messages: subscriptions, their acks, and schemas."""
 
+from turnout.pipeline.audit.digest_records import Records, message_id
 from turnout.pipeline.audit.findings import CONTINUING, Difference
 from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.planning import TopicPair
-from turnout.pipeline.audit.records import Records, message_id
-from turnout.pipeline.decoding.protobuf_fields import Flags
+from turnout.pipeline.decoding.bulk_protobuf_reader import Flags
 
 
 class _Mismatches:

@@ -7,8 +7,8 @@ from typing import Final
 
 from turnout.client.credentials import Credentials
 from turnout.errors import BadRequest
+from turnout.pipeline.remote.admin_endpoint import DEFAULT_TIMEOUT_S, Endpoint
 from turnout.pipeline.remote.connection import connect_to_any
-from turnout.pipeline.remote.endpoint import DEFAULT_TIMEOUT_S, Endpoint
 
 _OF_CONNECTIONS: Final = (
     *("authPluginClassName", "authParams", "tlsTrustCertsFilePath", "tlsCertificateFilePath", "tlsKeyFilePath"),

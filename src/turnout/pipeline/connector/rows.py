@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from turnout.errors import BadRequest, InvalidSchema
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
+from turnout.pipeline.decoding.bulk_protobuf_reader import Ints, Malformed, encoded
 from turnout.pipeline.decoding.messages import Messages, open_entries
-from turnout.pipeline.decoding.protobuf_fields import Ints, Malformed, encoded
 from turnout.pipeline.decoding.values import RAW, ValueDecoder
+from turnout.pipeline.remote.binary_requests import schema_version
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.reader import read_whole_messages
-from turnout.pipeline.remote.requests import schema_version
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader, MessageId
 from turnout.schemas.definition import Schema

@@ -12,9 +12,9 @@ from turnout.errors import BadRequest, NotFound
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.rows import RowFormat, columns_of
 from turnout.pipeline.decoding.values import RAW
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
+from turnout.pipeline.remote.binary_requests import schema_versions
 from turnout.pipeline.remote.reader import first_entry
-from turnout.pipeline.remote.requests import schema_versions
 from turnout.pipeline.remote.scope import (
     Topics,
     count_partitions,

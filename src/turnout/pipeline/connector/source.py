@@ -16,7 +16,7 @@ from pyspark.sql.datasource import DataSourceReader, DataSourceStreamReader, Inp
 from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, SupportsTriggerAvailableNow
 
 from turnout.pipeline.connector.selection import Selection, last_before
-from turnout.pipeline.offsets import Offset, OffsetPlanner
+from turnout.pipeline.offset_planner import Offset, OffsetPlanner
 from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.extents import Extent

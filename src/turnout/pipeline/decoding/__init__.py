@@ -2,11 +2,11 @@
 
 The bytes pass through these files in order:
 
-    entries.py    `Entries`: the headers, payloads and checksums in one buffer
-    chunks.py     joins the chunks of a large message
-    messages.py   `Messages`: decompresses entries, and opens them with `batches.py`
-    values.py     decodes values by their schema, with `avro_types.py` and `protobuf_types.py`
+    entry_buffer.py   `Entries`: the headers, payloads and checksums in one buffer
+    chunks.py         joins the chunks of a large message
+    messages.py       `Messages`: decompresses entries, and opens them with `batches.py`
+    values.py         decodes values by their schema, with `avro_types.py` and `protobuf_types.py`
 
-`protobuf_fields.py` reads one field of many protobuf messages at a time, and the first three build on it. A value is
-held as a span of the buffer until a column needs it. Bytes that are damaged raise an error that names their entry.
+`bulk_protobuf_reader.py` reads one field of many protobuf messages at a time, and the first three build on it. A value
+is held as a span of the buffer until a column needs it. Bytes that are damaged raise an error that names their entry.
 """

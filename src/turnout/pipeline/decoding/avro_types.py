@@ -55,6 +55,8 @@ def without_logical_types(node: Any) -> Any:
 
 
 class AvroTypes:
+    """Maps the types of one schema. It remembers named types, since later ones may refer to them."""
+
     def __init__(self, is_json: bool) -> None:
         self._is_json = is_json
         self._named: dict[str, dict[str, Any]] = {}

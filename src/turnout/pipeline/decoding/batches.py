@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from turnout.pipeline.decoding.protobuf_fields import Fields, Ints, Malformed, Spans, big_endian, varints
+from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Ints, Malformed, Spans, big_endian, varints
 from turnout.protocol.pb.wire_pb2 import BatchItem
 
 _SIZE: Final = struct.Struct(">I")

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from turnout.pipeline.decoding.entries import MAX_MESSAGE_BYTES, Entries
+from turnout.pipeline.decoding.entry_buffer import MAX_MESSAGE_BYTES, Entries
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 

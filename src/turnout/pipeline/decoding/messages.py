@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from turnout.pipeline.decoding.batches import open_batches
-from turnout.pipeline.decoding.entries import MAX_MESSAGE_BYTES, Entries
-from turnout.pipeline.decoding.protobuf_fields import Fields, Flags, Ints, Spans, big_endian
+from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Flags, Ints, Spans, big_endian
+from turnout.pipeline.decoding.entry_buffer import MAX_MESSAGE_BYTES, Entries
 from turnout.protocol.compression import decompress
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, Pair
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from turnout.errors import InvalidSchema
 from turnout.pipeline.decoding import protobuf_types
 from turnout.pipeline.decoding.avro_types import TIMESTAMP, AvroTypes, MappedType, without_logical_types
-from turnout.pipeline.decoding.protobuf_fields import Malformed
+from turnout.pipeline.decoding.bulk_protobuf_reader import Malformed
 from turnout.schemas.definition import Schema
 
 RAW: Final = Schema("NONE", b"")

@@ -19,10 +19,10 @@ from turnout.errors import BadRequest, TurnoutError
 from turnout.pipeline.checkpoint import Checkpoint, open_checkpoint
 from turnout.pipeline.mirror import preparation, task
 from turnout.pipeline.mirror.task import MirrorTask, MirrorTaskResult
-from turnout.pipeline.offsets import Offset, OffsetPlanner, TopicOffset
+from turnout.pipeline.offset_planner import Offset, OffsetPlanner, TopicOffset
 from turnout.pipeline.read_limits import ReadLimits
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, cursors_of
-from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.scope import Topics, for_each_topic, logs_of, topics_in
 from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel

@@ -4,8 +4,8 @@ import logging
 
 from turnout.client.admin import AdminError
 from turnout.errors import Conflict
-from turnout.pipeline.remote.endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.requests import add_schema, schema_versions
+from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
+from turnout.pipeline.remote.binary_requests import add_schema, schema_versions
 from turnout.pipeline.remote.scope import logs_of, partitions_if_any
 from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import NamespaceName, TopicName

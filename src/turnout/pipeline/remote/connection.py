@@ -17,7 +17,7 @@ from turnout import __version__
 from turnout.client.credentials import Credentials, connect_failure
 from turnout.errors import BadRequest, TurnoutError, Unavailable
 from turnout.net.urls import SERVICE_SCHEMES, HostAddress, first_to_answer, parse_url, split_hosts, uses_tls
-from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.protocol import client_session
 from turnout.protocol.client_session import ClientSession, Closed, Event, LoginRefused, Migrated, Refusal, Reply
 from turnout.protocol.names import TopicName

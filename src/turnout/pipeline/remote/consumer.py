@@ -8,10 +8,10 @@ from typing import Final
 import numpy as np
 
 from turnout.errors import Unavailable
-from turnout.pipeline.decoding.entries import Entries
-from turnout.pipeline.decoding.protobuf_fields import Fields, Spans, big_endian
+from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Spans, big_endian
+from turnout.pipeline.decoding.entry_buffer import Entries
+from turnout.pipeline.remote.admin_endpoint import topic_path
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted
-from turnout.pipeline.remote.endpoint import topic_path
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.topic_layout import layout_of
 from turnout.protocol.client_session import Reply

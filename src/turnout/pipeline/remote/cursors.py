@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from turnout.model.internal_cursors import is_brokers_own
-from turnout.pipeline.decoding.protobuf_fields import Flags, Ints
-from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.pipeline.decoding.bulk_protobuf_reader import Flags, Ints
+from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.topic_layout import TopicLayout
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.protocol.positions import Position

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from turnout.pipeline.remote.endpoint import Endpoint
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import EARLIEST, LATEST, Position
 

@@ -4,8 +4,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Final, Self
 
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, connect_to_owner
-from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.protocol.client_session import DEFAULT_MAX_MESSAGE_BYTES
 from turnout.protocol.entries import build
 from turnout.protocol.frames import FRAME_PADDING_BYTES, encode

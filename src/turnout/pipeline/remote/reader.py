@@ -9,10 +9,10 @@ import numpy as np
 
 from turnout.errors import TurnoutError, Unavailable
 from turnout.pipeline.decoding.chunks import ChunkJoiner, add_chunk
-from turnout.pipeline.decoding.entries import Entries
+from turnout.pipeline.decoding.entry_buffer import Entries
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.connection import Interrupted, RemoteRefused, connect_to_owner
 from turnout.pipeline.remote.consumer import GROUP_BYTES, ExtentReader, ReaderSubscription
-from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.extents import Extent
 from turnout.pipeline.remote.topic_layout import history_of, layout_of
 from turnout.protocol.names import TopicName

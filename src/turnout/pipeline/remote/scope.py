@@ -6,7 +6,7 @@ from typing import Final, TypeVar
 
 from turnout.client.admin import AdminError
 from turnout.errors import NotFound
-from turnout.pipeline.remote.endpoint import Endpoint, topic_path
+from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.topic_layout import history_of, in_parallel
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 

@@ -55,11 +55,11 @@ class SourcePositions:
     def __init__(self, log: TopicLog, cursor: Cursor) -> None:
         self._log = log
         self._cursor = cursor
-        self.stored = from_numbers(cursor.numbers)
+        self.stored = from_numbers(cursor.long_properties)
         self._accepted: dict[str, SourcePosition] = {}
         """Stored or on the way. An accepted entry never fails alone, so this needs no rolling back."""
         self._newest_ms = {
-            key.removesuffix(_NEWEST): number for key, number in cursor.numbers.items() if key.endswith(_NEWEST)
+            key.removesuffix(_NEWEST): number for key, number in cursor.long_properties.items() if key.endswith(_NEWEST)
         }
         """The latest publish time from each source log."""
 
@@ -100,7 +100,7 @@ class SourcePositions:
     def snapshot(self) -> None:
         if self._cursor.acks.floor < self._log.index.end:
             newest = {source + _NEWEST: time_ms for source, time_ms in self._newest_ms.items()}
-            self._cursor.numbers = dict(to_numbers(self.stored)) | newest
+            self._cursor.long_properties = dict(to_numbers(self.stored)) | newest
             self._cursor.acks.add_range(0, self._log.index.end)
             self._cursor.changed()
 

@@ -9,7 +9,7 @@ from pyroaring import BitMap64
 from turnout.log.cache import CachedRange
 from turnout.protocol.entries import build, header_of, payload_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.replication.origin_header import tell_pulsar
+from turnout.replication.origin_header import set_pulsar_position
 from turnout.replication.outbound.remote_producer import RemoteProducer
 from turnout.topics.dispatch.base import BYTES_PER_TURN, ENTRIES_PER_TURN
 
@@ -56,7 +56,7 @@ class FrameBuilder:
                 header.replicated_from, header.origin_log = self.cluster, self.log_id
                 header.origin_ledger, header.origin_entry = run.ledger_id, offset + shift
                 if not producer.is_turnout:
-                    tell_pulsar(header, run.ledger_id, offset + shift)
+                    set_pulsar_position(header, run.ledger_id, offset + shift)
                 frame = producer.frame(offset, header, build(header, payload_of(entry)))
                 if len(frame) > producer.max_frame_bytes:
                     batch.oversize_bytes = len(frame)

@@ -88,8 +88,8 @@ class Replicator:
         if self.by_default and not by_default:
             self.stop()
         self.by_default = by_default
-        if by_default == (_ON_REQUEST in self._cursor.numbers):
-            self._cursor.numbers = {} if by_default else {_ON_REQUEST: 1}
+        if by_default == (_ON_REQUEST in self._cursor.long_properties):
+            self._cursor.long_properties = {} if by_default else {_ON_REQUEST: 1}
             if by_default and self._remotes.cluster.settings.replication_start == "earliest":
                 self.stop()
                 self._cursor.acks = AckState(self._log.index.start)

@@ -34,7 +34,7 @@ _Marker = tuple[int, bytes]
 
 
 def is_replicated(subscription: Subscription) -> bool:
-    return _REPLICATED in subscription.cursor.numbers
+    return _REPLICATED in subscription.cursor.long_properties
 
 
 class _ReplicatedSubscription:
@@ -51,7 +51,7 @@ class _ReplicatedSubscription:
 
     @property
     def leads(self) -> bool:
-        return _LEADS in self.subscription.cursor.numbers
+        return _LEADS in self.subscription.cursor.long_properties
 
     async def follow(self) -> None:
         followed = await self.applier.follow()
@@ -179,10 +179,10 @@ class ReplicatedSubscriptions:
         except (MetadataError, StorageError):
             self._reports.setdefault(key, report)
             raise
-        if _TURNED_OFF not in subscription.cursor.numbers:
+        if _TURNED_OFF not in subscription.cursor.long_properties:
             _set(subscription, _REPLICATED, True)
             if isinstance(report, PositionReport):
-                self._replicated(subscription).applier.hear(cluster, report.spans)
+                self._replicated(subscription).applier.on_report(cluster, report.spans)
             else:
                 self._replicated(subscription).follow_to(report)
 
@@ -211,7 +211,7 @@ class ReplicatedSubscriptions:
 
 
 def _set(subscription: Subscription, key: str, is_set: bool) -> None:
-    numbers = subscription.cursor.numbers
+    numbers = subscription.cursor.long_properties
     if is_set != (key in numbers):
         if is_set:
             numbers[key] = 1

@@ -13,7 +13,7 @@ import msgspec
 
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
-from turnout.model.records import FORMAT
+from turnout.model.json_records import FORMAT
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.wire_pb2 import EntryHeader
@@ -124,15 +124,17 @@ class PositionApplier:
         self._log = log
         self._subscription = subscription
         self._cursor = subscription.cursor
-        clusters = {key.split(" ")[1] for key in self._cursor.numbers if key.startswith(_REPORTED)}
-        self._reported = {cluster: from_numbers(self._cursor.numbers, f"{_REPORTED}{cluster} ") for cluster in clusters}
+        clusters = {key.split(" ")[1] for key in self._cursor.long_properties if key.startswith(_REPORTED)}
+        self._reported = {
+            cluster: from_numbers(self._cursor.long_properties, f"{_REPORTED}{cluster} ") for cluster in clusters
+        }
         """Saved with the cursor, for the entries of a third region that come late."""
         self._next: dict[str, int] = {}
         """By source log, the offset below which its entries have been judged."""
         self._waiting: dict[str, SourcePosition] = {}
         """By source log, the entry at that offset, if it was beyond every report."""
 
-    def hear(self, cluster: str, spans: dict[str, SourceRange]) -> None:
+    def on_report(self, cluster: str, spans: dict[str, SourceRange]) -> None:
         if _BEFORE_SEEK in self._reported:
             if not is_beyond(spans, self._reported[_BEFORE_SEEK]):
                 return
@@ -203,8 +205,8 @@ class PositionApplier:
         return False
 
     def _save(self) -> None:
-        numbers = {key: number for key, number in self._cursor.numbers.items() if not key.startswith(_REPORTED)}
+        numbers = {key: number for key, number in self._cursor.long_properties.items() if not key.startswith(_REPORTED)}
         for cluster, spans in self._reported.items():
             numbers.update(to_numbers(spans, f"{_REPORTED}{cluster} "))
-        self._cursor.numbers = numbers
+        self._cursor.long_properties = numbers
         self._cursor.changed()

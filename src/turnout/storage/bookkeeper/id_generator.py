@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 from turnout.errors import MetadataError, StorageError
 from turnout.metadata.store import ABSENT, OutcomeUnknown, Put, VersionConflict, retry_on_conflict
-from turnout.metadata.zookeeper.session import ZooKeeperRefusal
+from turnout.metadata.zookeeper.async_session import ZooKeeperRefusal
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.metadata.zookeeper.transactions import Op, OpType
 from turnout.runtime.tasks import Tasks

@@ -132,7 +132,7 @@ class BookieStorage(LedgerStorage):
             if reading and not reading.cancel() and not reading.cancelled():
                 reading.exception()
 
-    async def glimpse(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
+    async def read_unconfirmed(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
         """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
         with as_storage_errors():
             ledger = await self._ledgers.get(ledger_id)

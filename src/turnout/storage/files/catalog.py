@@ -11,7 +11,7 @@ from turnout.errors import NewerFormat
 from turnout.metadata.counter import Counter
 from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, VersionConflict
-from turnout.model import records
+from turnout.model import json_records
 from turnout.storage.files.journal_files import ID_PATTERN
 from turnout.storage.files.ledger_format import FileExtent
 from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
@@ -20,7 +20,7 @@ FILE_NAME: Final = "catalog.db"
 _STORE: Final = "/store"
 
 
-class _Store(records.TurnoutRecord, frozen=True):
+class _Store(json_records.TurnoutRecord, frozen=True):
     """Its format covers the whole folder."""
 
     identity: str
@@ -57,20 +57,20 @@ class FileCatalog:
     async def open(cls, folder: Path, has_ledgers: bool) -> Self:
         store = await SqliteMetadataStore.open(folder / FILE_NAME)
         try:
-            new = records.encode(_Store(uuid.uuid4().hex))
+            new = json_records.encode(_Store(uuid.uuid4().hex))
             record = await store.update(_STORE, lambda old: new if old.version == ABSENT and not has_ledgers else None)
             if record.version == ABSENT:
                 raise Damaged(f"{folder} holds ledgers, but its {FILE_NAME} is empty. Restore it from a backup")
-            if (found := records.format_of(record.value, _STORE)) > records.FORMAT:
-                raise NewerFormat(str(folder), found, records.FORMAT)
-            return cls(folder, store, records.decode(record.value, _Store, _STORE).identity)
+            if (found := json_records.format_of(record.value, _STORE)) > json_records.FORMAT:
+                raise NewerFormat(str(folder), found, json_records.FORMAT)
+            return cls(folder, store, json_records.decode(record.value, _Store, _STORE).identity)
         except BaseException:
             await store.close()
             raise
 
     async def add(self, ledger_id: int, ledger: FileLedgerMetadata) -> None:
         try:
-            await self._store.put(_path(ledger_id), records.encode(ledger), ABSENT)
+            await self._store.put(_path(ledger_id), json_records.encode(ledger), ABSENT)
         except VersionConflict:
             raise LedgerExists(f"{self._folder} already has a ledger {ledger_id}") from None
 
@@ -78,13 +78,13 @@ class FileCatalog:
         record = await self._store.get(_path(ledger_id))
         if record.version == ABSENT:
             raise NoSuchLedger(f"{self._folder} has no ledger {ledger_id}")
-        return records.decode(record.value, FileLedgerMetadata, _path(ledger_id))
+        return json_records.decode(record.value, FileLedgerMetadata, _path(ledger_id))
 
     async def seal(self, ledger_id: int, ledger: FileLedgerMetadata, extent: FileExtent) -> FileLedgerMetadata:
         """The first to seal a ledger decides where it ends. A seal is the only change that its record ever has."""
         sealed = msgspec.structs.replace(ledger, sealed=extent)
         try:
-            await self._store.put(_path(ledger_id), records.encode(sealed), 0)
+            await self._store.put(_path(ledger_id), json_records.encode(sealed), 0)
         except VersionConflict:
             return await self.get(ledger_id)
         return sealed

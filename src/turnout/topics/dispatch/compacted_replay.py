@@ -6,15 +6,15 @@ consumer has already been sent, so what comes after that point is read from the 
 
 from collections import deque
 
-from turnout.log.compacted_cursor import (
+from turnout.log.compacted_format import CompactedEntry
+from turnout.log.compaction_cursor import (
     CompactedPage,
     CompactionCursor,
     compacted_read_position,
     set_compacted_read_position,
 )
-from turnout.log.compacted_format import CompactedEntry
 from turnout.log.cursor import Cursor
-from turnout.log.position_index import LedgerIndex
+from turnout.log.offset_index import LedgerIndex
 from turnout.protocol.positions import Position
 
 

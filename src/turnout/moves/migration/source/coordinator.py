@@ -14,12 +14,12 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.client.http import HttpRefused
 from turnout.cluster import paths
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
-from turnout.log.export import UnloadedLog
+from turnout.log.migration.export_and_import import UnloadedLog
 from turnout.metadata.store import Versioned
-from turnout.model import records
-from turnout.model.migration import LogMigrationState, MigrationMode, Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import LogMigrationState, MigrationMode, Scope
 from turnout.moves.driver import Step
-from turnout.moves.migration import inventory, provisioning, replication_peers, rpc
+from turnout.moves.migration import inventory, peer_cluster_records, provisioning, rpc
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement, redirect_to_target, undo_redirect
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.owner import ADVANCE_DRAIN, AdvanceDrain
@@ -57,7 +57,7 @@ class MigrationCoordinator:
         self._incoming = IncomingMigrations(broker.cluster.store)
         self._broker = broker
         self._cluster = broker.cluster
-        self._registry = broker.cluster.migration_registry
+        self._registry = broker.cluster.topic_locations
         self._broker_rpc = broker_rpc
         self._cluster_rpc = cluster_rpc
         self._id = migration_id
@@ -228,7 +228,9 @@ class MigrationCoordinator:
         left_out = {*migration.excepted, *await self._mover(current).copy_tombstones()}
         for topic in map(TopicName.parse, sorted(left_out)):
             with suppress(NotFound):
-                if (await self._cluster.policies.reach(topic)).remotes:  # Other regions can reach it only through here.
+                if (
+                    await self._cluster.policies.topic_clusters(topic)
+                ).remotes:  # Other regions can reach it only through here.
                     return migration.to(MigrationPhase.DONE)
         secure = green.admin_url.startswith("https")
         urls = {"serviceUrlTls" if secure else "serviceUrl": green.admin_url, "brokerServiceUrl": green.service_url}
@@ -237,7 +239,7 @@ class MigrationCoordinator:
         record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
         request = rpc.RenameCluster(scope.text, local, green.name, record, generation=migration.generation)
         namespaces = await inventory.namespaces_in(self._cluster, scope)
-        regions = await replication_peers.replicated_to(self._cluster, namespaces)
+        regions = await peer_cluster_records.replicated_to(self._cluster, namespaces)
         if migration.shares_configuration:
             await provisioning.rename(self._cluster, request)
             await self._cluster_rpc.ask(
@@ -296,7 +298,7 @@ class MigrationCoordinator:
     async def _report(self, progress: MigrationProgress) -> None:
         if progress != self._progress or progress == MigrationProgress():
             with suppress(TurnoutError):
-                await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", records.encode(progress))
+                await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", json_records.encode(progress))
                 self._progress = progress
 
     def _mover(self, current: Versioned[Migration]) -> TopicMover:

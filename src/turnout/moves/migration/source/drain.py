@@ -8,15 +8,15 @@ from typing import Final, NoReturn
 
 from turnout.broker.broker import Broker
 from turnout.errors import TurnoutError, Unavailable
-from turnout.log.compacted_cursor import compacted_read_position
-from turnout.log.export import empty_successor
+from turnout.log.compaction_cursor import compacted_read_position
+from turnout.log.migration.export_and_import import empty_successor
 from turnout.model import internal_cursors
-from turnout.model.migration import MigrationMarker, TopicMoved
 from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.topic_migration import MigrationMarker, TopicMoved
 from turnout.moves.migration import rpc
 from turnout.moves.migration.rpc import ClusterRpc
-from turnout.moves.migration.source.consumer_recall import ConsumerRecall, leaves_only_delayed, next_due_ms
-from turnout.moves.migration.source.stuck_backlog import StuckBacklog
+from turnout.moves.migration.source.recall_for_due_messages import ConsumerRecall, leaves_only_delayed, next_due_ms
+from turnout.moves.migration.source.stuck_entry_acker import StuckEntryAcker
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
 from turnout.protocol.positions import Position
@@ -24,10 +24,10 @@ from turnout.runtime import environment
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import wait_at_most
 from turnout.topics import seek
-from turnout.topics.chunks import next_whole_message
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import SubscriptionType
 from turnout.topics.seek import StartPosition
+from turnout.topics.stored_chunks import next_whole_message
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -72,7 +72,7 @@ class TopicDrain:
         self._producers_may_go = asyncio.Event()
         self._wakeup = asyncio.Event()
         self._stepping = asyncio.Lock()
-        self._stuck_backlog = StuckBacklog(topic)
+        self._stuck_backlog = StuckEntryAcker(topic)
         self._recalls = ConsumerRecall(broker, cluster_rpc, topic, marker)
         self._told: set[str] = set()
         """The subscriptions and readers for which green has been told to keep its entries."""

@@ -9,11 +9,11 @@ from prometheus_client import Counter, Histogram
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, RpcMethod
-from turnout.cluster.migration_registry import Placement
+from turnout.cluster.topic_locations import Placement
 from turnout.errors import Conflict, Unavailable
-from turnout.log.export import UnloadedLog, storages_in
+from turnout.log.migration.export_and_import import UnloadedLog, storages_in
 from turnout.metadata.store import Check
-from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
 from turnout.moves.handoff import hand_off
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.chunk_reassembly import ChunkReassembly
@@ -94,7 +94,7 @@ class MigrationSource:
         if is_client:
             self._late[moved.migration] = self._late.get(moved.migration, 0) + 1
             _LATE.inc()
-        location = (await self._cluster.migration_registry.of(moved.topic)).value
+        location = (await self._cluster.topic_locations.of(moved.topic)).value
         if location and not location.is_settled and location.migration == moved.migration:
             await self._send_log(moved.topic, await self._read_log(moved.topic))
 
@@ -135,7 +135,7 @@ class MigrationSource:
 
     async def _check_current(self, name: TopicName, marker: MigrationMarker) -> Check:
         """A call may come late, when the topic is back or was never to go. The commit checks the same again."""
-        location, unchanged = await self._cluster.migration_registry.of(name)
+        location, unchanged = await self._cluster.topic_locations.of(name)
         if not location or (location.placement, location.generation) != (Placement.AWAY, marker.generation):
             raise Conflict(f"{name} is not leaving under migration {marker.migration} any more")
         return unchanged

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
-from turnout.cluster.migration_registry import (
+from turnout.cluster.topic_locations import (
     Placement,
     ScopeRedirect,
     StoredLocation,
@@ -21,10 +21,10 @@ from turnout.cluster.migration_registry import (
     state_of,
 )
 from turnout.errors import Conflict, NotFound, TurnoutError
-from turnout.log.export import UnloadedLog
+from turnout.log.migration.export_and_import import UnloadedLog
 from turnout.metadata.store import Versioned
-from turnout.model.migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
-from turnout.moves.migration import inventory, new_topic_placement, permissions, replication_peers, rpc
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
+from turnout.moves.migration import inventory, new_topic_placement, peer_cluster_records, permissions, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
 from turnout.moves.migration.source.owner import HAND_OFF_TOPIC, HandOffTopic
 from turnout.moves.migration.state import Migration
@@ -54,7 +54,7 @@ class TopicMover:
     ) -> None:
         self._schemas = broker.schemas
         self._cluster = broker.cluster
-        self._registry = broker.cluster.migration_registry
+        self._registry = broker.cluster.topic_locations
         self._broker_rpc = broker_rpc
         self._cluster_rpc = cluster_rpc
         self._migration = migration = current.value
@@ -72,7 +72,7 @@ class TopicMover:
         documents = {name: await resources.tenant(name) for name in sorted(tenants)}
         request = rpc.Provision(
             self.origin,
-            await replication_peers.to_send(self._cluster, scope, documents, namespaces),
+            await peer_cluster_records.to_send(self._cluster, scope, documents, namespaces),
             documents,
             {str(name): policies for name, policies in namespaces.items()},
             redirected_scopes=new_topic_placement.redirected_within(await self._registry.scopes(), scope),

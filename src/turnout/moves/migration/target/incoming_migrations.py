@@ -7,18 +7,18 @@ rewrites `paths.MIGRATIONS`, so two that overlap cannot both pass their checks.
 import msgspec
 
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import ScopeRedirect
+from turnout.cluster.topic_locations import ScopeRedirect
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, retry_on_conflict
-from turnout.model import records
-from turnout.model.migration import RemoteCluster, Scope
+from turnout.model import json_records
+from turnout.model.topic_migration import RemoteCluster, Scope
 from turnout.moves.migration.rpc import MigrationOrigin
 from turnout.moves.migration.state import AT_REST, all_migrations
 from turnout.protocol.names import check_name
 from turnout.runtime.tasks import for_each
 
 
-class IncomingMigration(records.TurnoutRecord, frozen=True):
+class IncomingMigration(json_records.TurnoutRecord, frozen=True):
     """Green's record of one migration. It stays when the migration is over, so that late calls are still refused."""
 
     id: str
@@ -41,7 +41,7 @@ class IncomingMigrations:
 
     async def get(self, migration_id: str) -> tuple[IncomingMigration | None, Check]:
         found = await self._store.get(path := f"{paths.INCOMING_MIGRATIONS}/{check_name('migration', migration_id)}")
-        record = None if found.version == ABSENT else records.decode(found.value, IncomingMigration, path)
+        record = None if found.version == ABSENT else json_records.decode(found.value, IncomingMigration, path)
         return record, Check(path, found.version)
 
     async def all(self) -> list[IncomingMigration]:
@@ -109,4 +109,4 @@ class IncomingMigrations:
 
 
 def rewrite(unchanged: Check, record: IncomingMigration, **changes: object) -> Put:
-    return Put(unchanged.path, records.encode(msgspec.structs.replace(record, **changes)), unchanged.expect)
+    return Put(unchanged.path, json_records.encode(msgspec.structs.replace(record, **changes)), unchanged.expect)

@@ -11,18 +11,25 @@ from msgspec.structs import replace
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster import paths
-from turnout.cluster.migration_registry import Placement, StoredLocation, TopicLocation, TopicMigrationState, state_of
+from turnout.cluster.topic_locations import Placement, StoredLocation, TopicLocation, TopicMigrationState, state_of
 from turnout.config.settings import Settings
 from turnout.errors import Conflict, NotFound, TurnoutError
-from turnout.log.export import LEFT, UnloadedLog
+from turnout.log.migration.export_and_import import LEFT, UnloadedLog
 from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
-from turnout.model import records
-from turnout.model.migration import LogMigrationState, MigrationMarker, Scope, TopicMoved
+from turnout.model import json_records
 from turnout.model.policy_table import POLICIES
-from turnout.moves.migration import inventory, new_topic_placement, provisioning, quorum_check, replication_peers, rpc
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker, Scope, TopicMoved
+from turnout.moves.migration import (
+    inventory,
+    new_topic_placement,
+    peer_cluster_records,
+    provisioning,
+    quorum_check,
+    rpc,
+)
 from turnout.moves.migration.rpc import AdoptTopic, ClusterRpc, MigrationOrigin, RecallConsumers
 from turnout.moves.migration.security_check import SecurityProfile
-from turnout.moves.migration.source import consumer_recall
+from turnout.moves.migration.source import recall_for_due_messages
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.protocol.names import TopicName
@@ -53,7 +60,7 @@ class MigrationTarget:
         self._cluster = broker.cluster
         self._storage = broker.cluster.storage
         self._visible_ids = broker.cluster.ledgers.visible_ids
-        self._registry = broker.cluster.migration_registry
+        self._registry = broker.cluster.topic_locations
         self._broker_rpc = broker_rpc
         self._cluster_rpc = cluster_rpc
         self._incoming = IncomingMigrations(broker.cluster.store)
@@ -63,7 +70,7 @@ class MigrationTarget:
         broker_rpc.serve(_DROP_LEFTOVER, lambda request: self._tasks.run_uninterrupted(self._drop_leftover(request)))
         cluster_rpc.serve(rpc.DESCRIBE_TARGET, self._describe_target)
         cluster_rpc.serve(quorum_check.CHECK_QUORUMS, partial(quorum_check.unmet, broker.cluster))
-        cluster_rpc.serve(replication_peers.CHECK_LOGINS, partial(replication_peers.missing_logins, broker))
+        cluster_rpc.serve(peer_cluster_records.CHECK_LOGINS, partial(peer_cluster_records.missing_logins, broker))
         cluster_rpc.serve(rpc.PROVISION, self._provision)
         cluster_rpc.serve(rpc.RESERVE_TOPICS, self._reserve)
         cluster_rpc.serve(rpc.SYNC_TOPIC, self._sync_topic)
@@ -167,7 +174,7 @@ class MigrationTarget:
         most = max(found.value.partitions, await self._cluster.catalog.partitions(topic))
         if not request.shares_configuration:
             path = paths.partitioned(topic)
-            change = Put(path, records.encode(request.partitioned)) if request.partitioned else Delete(path)
+            change = Put(path, json_records.encode(request.partitioned)) if request.partitioned else Delete(path)
             stores = self._cluster.stores
             await stores.commit((stores.local, [found.unchanged]), (stores.configuration, [change]))
         await self._registry.write(found, replace(found.value, is_settled=True, partitions=most))
@@ -277,7 +284,7 @@ class MigrationTarget:
         async def send_back(topic: Topic) -> None:
             if (marker := topic.log.migration_marker) and marker.continues(request.generation):
                 if (subscription := topic.subscriptions.get(request.subscription)) and subscription.consumers:
-                    await consumer_recall.send_back(topic, subscription, request.to)
+                    await recall_for_due_messages.send_back(topic, subscription, request.to)
                 elif topic.migration:
                     raise TopicMoved(topic.name, marker.remote, marker.migration)
 

@@ -10,7 +10,7 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.ledgers.data_folder_relocation import is_other_folder
 from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, Conflict, StorageError, TurnoutError
-from turnout.model.migration import Scope
+from turnout.model.topic_migration import Scope
 from turnout.moves.migration.rpc import Evacuate, SourceStorage
 from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.service import SwitchService
@@ -99,6 +99,6 @@ def _cure(cluster: str, request: Evacuate) -> str:
 
 async def _third_cluster(broker: Broker, topic: str, request: Evacuate) -> str | None:
     """Where a topic has gone from here. None if that is back to blue."""
-    if not (location := (await broker.cluster.migration_registry.of(TopicName.parse(topic))).value):
+    if not (location := (await broker.cluster.topic_locations.of(TopicName.parse(topic))).value):
         return "another cluster"
     return None if request.origin and location.remote.id == request.origin.remote.id else location.remote.name

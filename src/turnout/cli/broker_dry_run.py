@@ -15,7 +15,7 @@ from turnout.client.credentials import Credentials
 from turnout.cluster import paths
 from turnout.cluster.ledgers.storage_registry import RESERVED_NAMES
 from turnout.cluster.metadata_stores import check_store_record
-from turnout.config.keys import CLOSED
+from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.metadata.backends import open_metadata, sqlite_path
@@ -24,7 +24,7 @@ from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
 from turnout.server.backends import real_backends
 from turnout.storage.backends import configured_uri, open_storage
-from turnout.takeover.precheck import PrecheckReport, survey
+from turnout.takeover.precheck import PrecheckReport, inspect_stores
 from turnout.takeover.stores import ExistingStores
 
 _COUNTED: Final = ("tenants", "namespaces", "partitioned topics", "topics", "subscriptions", "schema versions")
@@ -45,9 +45,12 @@ def print_check(settings: Settings) -> bool:
         return True
     report, was_pulsars = asyncio.run(_survey(settings))
     click.echo("Would serve:")
-    for name, count in [*((name, report.counts[name]) for name in _COUNTED), ("ledgers", report.homes.total())]:
+    for name, count in [
+        *((name, report.counts[name]) for name in _COUNTED),
+        ("ledgers", report.ledgers_by_cluster.total()),
+    ]:
         click.echo(f"  {count:>8}  {name}")
-    if was_pulsars and report.homes:
+    if was_pulsars and report.ledgers_by_cluster:
         click.echo(one_line(_way_back(report)))
     click.echo("Could not serve:" if report.findings else "Found nothing that it could not serve.")
     for finding in report.findings:
@@ -88,7 +91,7 @@ async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
         is_new = not was_pulsars and (await stores.store.get(paths.ACTIVE_STORAGE)).version == ABSENT
         if is_new:
             await _check_first_storage(settings)
-        return await survey(stores, look_at_ledgers=not is_new), was_pulsars
+        return await inspect_stores(stores, look_at_ledgers=not is_new), was_pulsars
 
 
 async def _check_other_stores(settings: Settings, absent: list[Path]) -> None:
@@ -127,6 +130,6 @@ async def _check_first_storage(settings: Settings, new_databases: Sequence[Path]
 def _way_back(report: PrecheckReport) -> str:
     if report.remapped:
         return f"No way back to Apache Pulsar yet: {report.remapped} ledgers are stored under other ids."
-    if len(report.homes) > 1:
-        return f"No way back to Apache Pulsar yet: ledgers are on {' and '.join(sorted(report.homes))}. Evacuate first."
-    return f"Apache Pulsar can open this store, with the bookies of storage cluster {next(iter(report.homes))!r}."
+    if len(clusters := sorted(report.ledgers_by_cluster)) > 1:
+        return f"No way back to Apache Pulsar yet: ledgers are on {' and '.join(clusters)}. Evacuate first."
+    return f"Apache Pulsar can open this store, with the bookies of storage cluster {clusters[0]!r}."

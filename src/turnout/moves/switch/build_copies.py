@@ -7,13 +7,13 @@ from typing import Final
 import msgspec
 
 from turnout.broker.ledger_references import all_references
-from turnout.cluster.ledgers.address_change import AddressChange, ReadFailure
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, ReadFailure
 from turnout.errors import StorageError
 from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome, JobFailed, LedgerCopy
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.switch.copies import CopyList, PendingCopy
-from turnout.moves.switch.outage_monitor import end_gaps
+from turnout.moves.switch.abandoned_storage_monitor import end_gaps
+from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext
 from turnout.runtime.tasks import for_each

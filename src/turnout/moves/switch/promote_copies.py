@@ -6,12 +6,12 @@ BUILD can take hours. The copies of one task are promoted as soon as it ends, so
 from contextlib import aclosing
 
 from turnout.broker.ledger_references import all_references
-from turnout.cluster.ledgers.address_change import AddressChange, Promotion
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion
 from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.switch.build import ATTEMPTS
-from turnout.moves.switch.copies import CopyList, PendingCopy
+from turnout.moves.switch.build_copies import ATTEMPTS
+from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
 from turnout.runtime import environment

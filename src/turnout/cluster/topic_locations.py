@@ -15,10 +15,10 @@ from turnout.cluster.migration_links import MigrationLinks
 from turnout.cluster.resources import Json
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, Versioned
-from turnout.model import records
-from turnout.model.migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.model import json_records
 from turnout.model.policy_table import BY_CLUSTER
 from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import for_each
@@ -60,7 +60,7 @@ class Placement(StrEnum):
     AWAY = "away"
 
 
-class TopicLocation(records.TurnoutRecord, frozen=True):
+class TopicLocation(json_records.TurnoutRecord, frozen=True):
     """One cluster's record of a topic that a migration has touched. `state_of` gives its `TopicMigrationState`."""
 
     placement: Placement = msgspec.field(name="stay")
@@ -98,7 +98,7 @@ class ScopeRedirect(msgspec.Struct, frozen=True):
     migration: str
 
 
-class ScopeRedirects(records.TurnoutRecord, frozen=True):
+class ScopeRedirects(json_records.TurnoutRecord, frozen=True):
     """One record for all the scopes that have migrated from or to this cluster. A topic's own record outranks it."""
 
     redirects: dict[str, ScopeRedirect | None] = msgspec.field(default_factory=dict, name="homes")
@@ -118,10 +118,10 @@ def renamed(document: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
 
 
 def _decode_scopes(path: str, record: Record) -> ScopeRedirects:
-    return ScopeRedirects() if record.version == ABSENT else records.decode(record.value, ScopeRedirects, path)
+    return ScopeRedirects() if record.version == ABSENT else json_records.decode(record.value, ScopeRedirects, path)
 
 
-class MigrationRegistry:
+class TopicLocations:
     """Reads and writes the records of topics and scopes, and gives others the checks that rest on them.
 
     A topic's record is never cached, and changes only by compare-and-set as `TOPIC_MIGRATION_TRANSITIONS` allows.
@@ -136,7 +136,7 @@ class MigrationRegistry:
 
     async def of(self, topic: TopicName) -> StoredLocation:
         record = await self._store.get(path := paths.topic_location(topic))
-        location = None if record.version == ABSENT else records.decode(record.value, TopicLocation, path)
+        location = None if record.version == ABSENT else json_records.decode(record.value, TopicLocation, path)
         return Versioned(location, Check(path, record.version))
 
     async def has_left(self, topic: TopicName) -> bool:
@@ -148,7 +148,7 @@ class MigrationRegistry:
     ) -> None:
         advance(TOPIC_MIGRATION_TRANSITIONS, state_of(found.value), state_of(location))
         if location:
-            await self._store.put(found.path, records.encode(location), found.version, also)
+            await self._store.put(found.path, json_records.encode(location), found.version, also)
         else:
             await self._store.commit(Delete(found.path, found.version), *also)
 
@@ -198,7 +198,7 @@ class MigrationRegistry:
     async def change_scopes(self, change: Callable[[ScopeRedirects], None], also: Sequence[Operation] = ()) -> None:
         def changed(record: Record) -> bytes:
             change(scopes := _decode_scopes(paths.SCOPES, record))
-            return records.encode(scopes)
+            return json_records.encode(scopes)
 
         await self._store.update(paths.SCOPES, changed, also)
 

@@ -13,13 +13,13 @@ from turnout.errors import Unavailable
 from turnout.log import compacted_format, ledger_list, references
 from turnout.log.deletion import discard_log, remove_records
 from turnout.log.ledger_list import migration_marker_of, migration_state_of, read_ledgers, set_migration_marker
-from turnout.log.merge_writer import LogRecords, MergeWriter
+from turnout.log.migration.merge_writer import LogRecords, MergeWriter
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first, in_commits
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
 from turnout.model import internal_cursors, protobuf_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind
-from turnout.model.migration import LogMigrationState, MigrationMarker
+from turnout.model.topic_migration import LogMigrationState, MigrationMarker
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime.tasks import time_sliced
@@ -228,7 +228,7 @@ def empty_successor(log: TopicLog) -> LogSnapshot:
         content.properties.remove(item)
     for cursor in log.durable_cursors:
         record = CursorRecord(ledger=-1, mark_ledger=log.last_ledger_id, mark_entry=_PAST_EVERY_ENTRY)
-        for key, number in cursor.numbers.items():
+        for key, number in cursor.long_properties.items():
             if key not in (compacted_format.LEDGER, internal_cursors.NEXT_DUE):
                 record.numbers.add(key=key, value=number)
         for key, value in cursor.properties.items():

@@ -14,7 +14,7 @@ import msgspec
 
 from turnout.errors import BadRequest, BadSettings, StorageError
 from turnout.metadata.sqlite import leases as sqlite_leases
-from turnout.model import records
+from turnout.model import json_records
 from turnout.net.urls import local_path
 
 
@@ -57,7 +57,7 @@ class DatabaseLocation(msgspec.Struct, frozen=True):
         return is_named_inside and not self.contains(storage)
 
 
-class DataFolder(records.TurnoutRecord, frozen=True):
+class DataFolder(json_records.TurnoutRecord, frozen=True):
     """The stored record of where this data folder is, and of what it may not use because it is a copy."""
 
     place: DatabaseLocation | None = None

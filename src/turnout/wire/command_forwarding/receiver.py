@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.errors import Conflict, TurnoutError, Unavailable
-from turnout.model.migration import TopicMoved
+from turnout.model.topic_migration import TopicMoved
 from turnout.moves.migration.rpc import MAX_HOPS
 from turnout.moves.migration.service import MigrationService
 from turnout.protocol.names import TopicName
@@ -18,8 +18,7 @@ from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, ConsumerOptions, SubscriptionType
 from turnout.topics.topic import Topic
 from turnout.wire import schemas
-from turnout.wire.consumers import ConsumerCommands
-from turnout.wire.forwarding.sender import (
+from turnout.wire.command_forwarding.sender import (
     FORWARD,
     IGNORED_ACKS,
     OPENED_AT_OWNER,
@@ -27,6 +26,7 @@ from turnout.wire.forwarding.sender import (
     ForwardResponse,
     consumer_of,
 )
+from turnout.wire.consumers import ConsumerCommands
 from turnout.wire.producers import ProducerCommands, ProducerQueued
 from turnout.wire.replies import ack_response, refusal
 

@@ -12,7 +12,7 @@ from typing import Final
 from turnout.broker.broker import Broker
 from turnout.errors import TurnoutError
 from turnout.model.internal_cursors import NEXT_DUE
-from turnout.model.migration import MigrationMarker
+from turnout.model.topic_migration import MigrationMarker
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
 from turnout.runtime import environment
@@ -35,7 +35,11 @@ _NO_ONE: Final = ""
 
 def next_due_ms(subscription: Subscription) -> int | None:
     """Of a subscription whose consumers have gone on, and whose backlog is all delayed."""
-    return subscription.cursor.numbers.get(NEXT_DUE) if subscription.backlog and not subscription.seek_pending else None
+    return (
+        subscription.cursor.long_properties.get(NEXT_DUE)
+        if subscription.backlog and not subscription.seek_pending
+        else None
+    )
 
 
 async def leaves_only_delayed(subscription: Subscription) -> bool:
@@ -49,7 +53,7 @@ async def leaves_only_delayed(subscription: Subscription) -> bool:
 
     if not subscription.cursor.durable or (first_ms := due_ms()) is None:
         return False
-    subscription.cursor.numbers = subscription.cursor.numbers | {NEXT_DUE: first_ms}
+    subscription.cursor.long_properties = subscription.cursor.long_properties | {NEXT_DUE: first_ms}
     await subscription.cursor.save()
     return due_ms() == first_ms
 

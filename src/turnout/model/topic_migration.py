@@ -10,7 +10,7 @@ from typing import Final, Self
 import msgspec
 
 from turnout.errors import NotFound
-from turnout.model import records
+from turnout.model import json_records
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName, check_name
 
 
@@ -55,7 +55,7 @@ LOG_MIGRATION_TRANSITIONS: Final = {
 }
 
 
-class MigrationMarker(records.TurnoutRecord, frozen=True):
+class MigrationMarker(json_records.TurnoutRecord, frozen=True):
     """Kept inside a log's own record, so that the CAS which commits a migration also shuts out any former writer."""
 
     stage: LogMigrationState

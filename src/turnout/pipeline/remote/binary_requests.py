@@ -6,8 +6,8 @@ from typing import Final, TypeVar
 from urllib.parse import quote
 
 from turnout.errors import NotFound
+from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted, RemoteRefused, connect_to_owner
-from turnout.pipeline.remote.endpoint import Endpoint
 from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire

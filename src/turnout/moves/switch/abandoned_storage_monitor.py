@@ -10,7 +10,7 @@ from typing import Final
 from turnout.broker.ledger_references import all_references
 from turnout.cluster import paths
 from turnout.errors import StorageError, TurnoutError
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerReference
 from turnout.moves.switch.participant import SET_LEDGER_END, SetLedgerEnd
 from turnout.moves.switch.state import AT_REST, SwitchDriver, SwitchPhase
@@ -82,7 +82,7 @@ class OutageMonitor:
         silent = await for_each(names, lambda name: self._probe(name, references))
         outage = Outage.of(await end_gaps(self._context, references), filter(None, silent))
         if outage != self._published:
-            await self._cluster.store.put(paths.OUTAGE, records.encode(outage))
+            await self._cluster.store.put(paths.OUTAGE, json_records.encode(outage))
         self._published, self._seen_version = outage, current.version
         return max(_IDLE_POLL_S if outage == Outage() else _OUTAGE_POLL_S, 10 * scan_s)
 

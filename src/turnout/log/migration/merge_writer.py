@@ -7,11 +7,11 @@ from turnout.cluster.ledgers.deletion_rule import Superseded, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
 from turnout.cluster.ledgers.services import LedgerServices
 from turnout.log import compacted_format, cursor_format
-from turnout.log.compacted_cursor import UNFINISHED
-from turnout.log.compacted_merge import join_compacted
+from turnout.log.compaction_cursor import UNFINISHED
 from turnout.log.cursor import cursor_copies, new_cursor_ledger, saved_state
 from turnout.log.ledger_list import IDENTITY, as_empty, identity_in, read_ledgers
-from turnout.log.merge import LogPart, MergedLog, merge
+from turnout.log.migration.merge_compacted import join_compacted
+from turnout.log.migration.merge_plan import LogPart, MergedLog, merge
 from turnout.metadata.store import Operation
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerCopies, erase_stamp

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import value_types
+from turnout.cli import flag_types
 
 
 class _Argument(click.Argument):
@@ -40,8 +40,8 @@ def required(names: str, kind: "click.ParamType[Any]", help: str, example: str, 
 
 def pairs(names: str, help: str, example: str = "", **settings: Any) -> click.Option:
     """A flag that takes `a=1,b=2` and may be repeated. Its value is one dict."""
-    settings |= {"multiple": True, "callback": lambda _context, _param, given: value_types.merged(given)}
-    return option(names, value_types.PAIRS, help, example, **settings)
+    settings |= {"multiple": True, "callback": lambda _context, _param, given: flag_types.merged(given)}
+    return option(names, flag_types.PAIRS, help, example, **settings)
 
 
 def renamed(flag: Any, names: str) -> click.Option:
@@ -70,10 +70,10 @@ def words_of(params: Iterable[click.Parameter]) -> Iterator[str]:
 
 
 A_BUNDLE: Final = "0x00000000_0x40000000"
-CLUSTER: Final = argument("cluster", value_types.name("cluster"), "eu")
-TENANT: Final = argument("tenant", value_types.name("tenant"), "acme")
-NAMESPACE: Final = argument("namespace", value_types.NAMESPACE, "acme/shop")
-TOPIC: Final = argument("topic", value_types.TOPIC, "acme/shop/orders")
-SUBSCRIPTION: Final = required("-s --subscription", value_types.SUBSCRIPTION, "The subscription.", "billing")
+CLUSTER: Final = argument("cluster", flag_types.name("cluster"), "eu")
+TENANT: Final = argument("tenant", flag_types.name("tenant"), "acme")
+NAMESPACE: Final = argument("namespace", flag_types.NAMESPACE, "acme/shop")
+TOPIC: Final = argument("topic", flag_types.TOPIC, "acme/shop/orders")
+SUBSCRIPTION: Final = required("-s --subscription", flag_types.SUBSCRIPTION, "The subscription.", "billing")
 APPLIED: Final = switch("-ap --applied", "Show what applies, wherever it is set.", query="applied")
 ON_OFF: Final = (switch("-e --enable", "Turn it on.", in_example=True), switch("-d --disable", "Turn it off."))

@@ -8,7 +8,7 @@ from typing import Any, Final, Self
 import numpy as np
 
 from turnout.errors import TurnoutError
-from turnout.pipeline.decoding.protobuf_fields import Fields, Ints, Malformed, Spans, big_endian
+from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Ints, Malformed, Spans, big_endian
 from turnout.protocol.entries import CHECKSUM_MAGIC, crc32c
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Ints, Spans
 from turnout.pipeline.decoding.messages import Messages
-from turnout.pipeline.decoding.protobuf_fields import Fields, Ints, Spans
 from turnout.protocol.pb.wire_pb2 import EntryHeader as Header
 from turnout.protocol.pb.wire_pb2 import MirrorStamp
 from turnout.schemas.definition import Schema

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 import numpy as np
 
+from turnout.pipeline.audit.digest_records import message_id, mix
 from turnout.pipeline.audit.findings import Difference, Kind, TopicResult
 from turnout.pipeline.audit.matching import RecordFile
-from turnout.pipeline.audit.records import message_id, mix
-from turnout.pipeline.decoding.protobuf_fields import Ints
+from turnout.pipeline.decoding.bulk_protobuf_reader import Ints
 
 _JUMP: Final = 2**31
 """A step this long is a new series: the sink's next microbatch, or a client that took its next id from a broker."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from turnout.errors import Conflict
 from turnout.log import compacted_format, cursor_format
 from turnout.log.ack_state import AckState
-from turnout.log.position_index import Ledger, LedgerIndex
+from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.model import internal_cursors
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.protocol.positions import Position

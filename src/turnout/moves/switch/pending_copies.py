@@ -11,12 +11,12 @@ import msgspec
 from pyroaring import BitMap64
 
 from turnout.cluster import paths
-from turnout.cluster.ledgers.address_change import copy_path
 from turnout.cluster.ledgers.deletion_rule import Unused, enqueue_deletion
+from turnout.cluster.ledgers.listed_copy_changes import copy_path
 from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.copy_job import LedgerCopy
 from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerReference
 from turnout.protocol.names import encode_segment
@@ -26,7 +26,7 @@ from turnout.storage.ledger_storage import LedgerDescription, LedgerExists, NoSu
 _PER_COMMIT: Final = 200
 
 
-class _Stored(records.TurnoutRecord, frozen=True):
+class _Stored(json_records.TurnoutRecord, frozen=True):
     skipped: tuple[tuple[int, int], ...] = ()
     """Ranges, each as start and stop."""
     used: bytes = BitMap64().serialize()
@@ -42,7 +42,7 @@ class ReservedIds:
     def __init__(self, path: str, record: Record) -> None:
         self._path = path
         self._version = record.version
-        stored = _Stored() if record.version == ABSENT else records.decode(record.value, _Stored, path)
+        stored = _Stored() if record.version == ABSENT else json_records.decode(record.value, _Stored, path)
         self._skipped = stored.skipped
         self._used = BitMap64.deserialize(stored.used)
 
@@ -69,14 +69,14 @@ class ReservedIds:
 
     def write(self) -> Put:
         self._used.run_optimize()
-        return Put(self._path, records.encode(_Stored(self._skipped, self._used.serialize())), self._version)
+        return Put(self._path, json_records.encode(_Stored(self._skipped, self._used.serialize())), self._version)
 
 
 def _path(identity: str) -> str:
     return f"{paths.RESERVED_IDS}/{encode_segment(identity)}"
 
 
-class CopyRecord(records.TurnoutRecord, frozen=True):
+class CopyRecord(json_records.TurnoutRecord, frozen=True):
     """A copy in the making, stored under its source's address. Its marker is also in the copy's metadata."""
 
     target: LedgerAddress
@@ -116,7 +116,7 @@ class CopyList:
             found = await self._store.get(path := copy_path(source))
             if found.version == ABSENT:
                 return None
-            return PendingCopy(source, records.decode(found.value, CopyRecord, path), found.version)
+            return PendingCopy(source, json_records.decode(found.value, CopyRecord, path), found.version)
 
         found = await for_each(map(LedgerAddress.parse, await self._store.children(paths.COPIES)), read_one)
         return {listed.source: listed for listed in found if listed}
@@ -127,7 +127,9 @@ class CopyList:
         async def add(reference: LedgerReference) -> PendingCopy:
             copy = CopyRecord([each for each in reference.copies.retired if each.cluster == target][-1], None)
             path = copy_path(source := reference.copies.live)
-            return PendingCopy(source, copy, await self._store.put(path, records.encode(copy), ABSENT, [self._guard]))
+            return PendingCopy(
+                source, copy, await self._store.put(path, json_records.encode(copy), ABSENT, [self._guard])
+            )
 
         return await for_each(references, add)
 
@@ -145,7 +147,7 @@ class CopyList:
         for start in range(0, len(references), _PER_COMMIT):
             ids = await ReservedIds.read(self._store, storage.identity)
             group = await for_each(references[start : start + _PER_COMMIT], partial(choose, ids))
-            puts = (Put(copy_path(each.source), records.encode(each.copy), ABSENT) for each in group)
+            puts = (Put(copy_path(each.source), json_records.encode(each.copy), ABSENT) for each in group)
             await self._store.commit(self._guard, ids.write(), *puts)
             added += group
         return added
@@ -161,7 +163,7 @@ class CopyList:
                 raise LedgerExists(f"{target} is someone else's ledger") from None
 
     async def mark_verified(self, listed: PendingCopy, digest: bytes) -> None:
-        verified = records.encode(msgspec.structs.replace(listed.copy, digest=digest))
+        verified = json_records.encode(msgspec.structs.replace(listed.copy, digest=digest))
         await self._store.put(copy_path(listed.source), verified, listed.version, [self._guard])
 
     async def discard(self, listed: PendingCopy) -> None:

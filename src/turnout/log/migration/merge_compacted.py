@@ -12,7 +12,7 @@ from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError, TurnoutError
 from turnout.log import compacted_format
 from turnout.log.compacted_format import CompactedEntry, CompactedLedger
-from turnout.log.merge import EntryRange
+from turnout.log.migration.merge_plan import EntryRange
 from turnout.model.ledger_address import LedgerCopies
 from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName
@@ -45,12 +45,12 @@ async def join_compacted(
 
 
 async def _in_order(sources: list[AsyncIterator[CompactedEntry]]) -> AsyncIterator[CompactedEntry]:
-    heads = {source: kept for source in sources if (kept := await anext(source, None))}
-    while heads:
-        source = min(heads, key=lambda each: heads[each].position)
-        yield heads.pop(source)
+    first_chunks = {source: kept for source in sources if (kept := await anext(source, None))}
+    while first_chunks:
+        source = min(first_chunks, key=lambda each: first_chunks[each].position)
+        yield first_chunks.pop(source)
         if kept := await anext(source, None):
-            heads[source] = kept
+            first_chunks[source] = kept
 
 
 async def _kept_in(services: LedgerServices, part: CompactedLedger) -> AsyncIterator[CompactedEntry]:

@@ -12,16 +12,16 @@ from typing import Final
 
 from turnout.errors import TurnoutError
 from turnout.model import internal_cursors
-from turnout.model.migration import LogMigrationState
-from turnout.moves.migration.source.ack_probe import AckProbe, ProbeAnswer
+from turnout.model.topic_migration import LogMigrationState
+from turnout.moves.migration.source.lost_ack_probe import AckProbe, ProbeAnswer
 from turnout.protocol.client_quirks import answers_ack_probes
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import Position
 from turnout.runtime import environment
 from turnout.runtime.tasks import Tasks
-from turnout.topics.chunks import ack_orphan_chunks
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch.single_active import SingleActiveDispatcher
+from turnout.topics.stored_chunks import ack_orphan_chunks
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -47,7 +47,7 @@ class _Watch:
     probe_at_s: float = 0.0
 
 
-class StuckBacklog:
+class StuckEntryAcker:
     """Watches the subscriptions of one draining topic, with at most one check under way for each.
 
     A consumer that has answered is not asked again: an ack that it sends later is lost only with its connection, or

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from typing import Final, NamedTuple, TypeVar
 
 from turnout.cluster.ledgers import ledger_labels
-from turnout.cluster.ledgers.address_change import AddressChange
 from turnout.cluster.ledgers.deletion_rule import Discarded, Superseded, Unused, enqueue_deletion
 from turnout.cluster.ledgers.factory import NewLedger
+from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.errors import Conflict, StorageError, Unavailable
 from turnout.log import compacted_format, cursor_format
@@ -34,13 +34,17 @@ _ENTRY: Final = internal_cursors.COMPACTED_READ_ENTRY
 
 def compacted_read_position(cursor: Cursor) -> Position | None:
     """The first position from which compacted entries are still due to it."""
-    return Position(cursor.numbers[_LEDGER], cursor.numbers[_ENTRY]) if _LEDGER in cursor.numbers else None
+    return (
+        Position(cursor.long_properties[_LEDGER], cursor.long_properties[_ENTRY])
+        if _LEDGER in cursor.long_properties
+        else None
+    )
 
 
 def set_compacted_read_position(cursor: Cursor, position: Position | None) -> None:
     if position != compacted_read_position(cursor):
-        others = {key: number for key, number in cursor.numbers.items() if key not in (_LEDGER, _ENTRY)}
-        cursor.numbers = others | ({_LEDGER: position.ledger, _ENTRY: position.entry} if position else {})
+        others = {key: number for key, number in cursor.long_properties.items() if key not in (_LEDGER, _ENTRY)}
+        cursor.long_properties = others | ({_LEDGER: position.ledger, _ENTRY: position.entry} if position else {})
         cursor.changed()
 
 
@@ -74,7 +78,7 @@ class CompactionCursor(DurableCursor):
 
     @property
     def ledger(self) -> CompactedLedger | None:
-        return compacted_format.listed(self._content, self.numbers, self._services.storage.first)
+        return compacted_format.listed(self._content, self.long_properties, self._services.storage.first)
 
     @property
     def unfinished(self) -> LedgerAddress | None:
@@ -186,7 +190,7 @@ class CompactionCursor(DurableCursor):
         self._stop_building()
 
     def deletion(self, evidence: Discarded) -> list[Operation]:
-        listed = compacted_format.addresses(self._content, self._services.storage.first, self.numbers)
+        listed = compacted_format.addresses(self._content, self._services.storage.first, self.long_properties)
         return [*super().deletion(evidence), *enqueue_deletion(self._topic, listed, evidence)]
 
     def _stop_building(self) -> None:
@@ -204,7 +208,10 @@ class CompactionCursor(DurableCursor):
         """Queues for deletion the cursor's own ledger, if Pulsar left one, and an unfinished one that is unlisted."""
         if self._closed:
             raise Unavailable(f"{self._topic} is being unloaded")
-        numbers, content = self.numbers | ({LEDGER: ledger.id} if ledger else {}), protobuf_records.clone(self._content)
+        numbers, content = (
+            self.long_properties | ({LEDGER: ledger.id} if ledger else {}),
+            protobuf_records.clone(self._content),
+        )
         cursor_format.write_into(content, cursor_format.encode(AckState(floor), numbers, self._index))
         content.ledger = -1
         erase_stamp(content.properties)
@@ -215,7 +222,7 @@ class CompactionCursor(DurableCursor):
         await self._record.save(content.SerializeToString(), [*also, *queued])
         if before != unfinished:
             self._stop_building()
-        self._content, self.numbers, self._saved_floor = content, numbers, floor
+        self._content, self.long_properties, self._saved_floor = content, numbers, floor
         self.acks.add_range(0, floor)
         self._use(None)
 

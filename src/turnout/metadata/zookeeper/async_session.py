@@ -17,7 +17,7 @@ from kazoo.protocol.states import KazooState
 from turnout.errors import MetadataError
 from turnout.metadata.store import LeaseLost, OutcomeUnknown, RequestTooLarge
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
-from turnout.metadata.zookeeper.kazoo_client import (
+from turnout.metadata.zookeeper.kazoo_calls import (
     after_sync,
     cause_of,
     dispose,

@@ -13,7 +13,7 @@ from kazoo.retry import KazooRetry
 
 from turnout.errors import MetadataError
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
-from turnout.metadata.zookeeper.connection import KazooConnection, KazooHandler
+from turnout.metadata.zookeeper.kazoo_silence_patch import KazooConnection, KazooHandler
 from turnout.metadata.zookeeper.transactions import Op, OpType
 
 # At lower levels kazoo logs every value that it writes, and the session's password.

@@ -8,7 +8,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Copied, enqueue_deletion
 from turnout.metadata.store import Check, Delete, Operation, Put
-from turnout.model import records
+from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 
@@ -36,7 +36,7 @@ class ReadFailure(msgspec.Struct, frozen=True):
     reason: str
 
 
-class FailedRead(records.TurnoutRecord, frozen=True):
+class FailedRead(json_records.TurnoutRecord, frozen=True):
     """Tells the leader and `status` of a copy that has failed a read, until its ledger has been repaired."""
 
     topic: str
@@ -77,7 +77,7 @@ class AddressChange(msgspec.Struct, frozen=True):
                 changes[key] = after
                 if not copies.is_in_doubt:
                     told = FailedRead(str(topic), failure.reason[:_MAX_REASON_CHARS])
-                    also.append(Put(failed_read_path(copies.live), records.encode(told)))
+                    also.append(Put(failed_read_path(copies.live), json_records.encode(told)))
             elif copies.live in self.enqueue_retired_of and not copies.is_in_doubt:
                 changes[key] = LedgerCopies(copies.live)
                 also += enqueue_deletion(topic, copies.retired, Copied(copies))
