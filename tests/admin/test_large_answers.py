@@ -12,7 +12,7 @@ from turnout.admin import sliced_topic_listing
 from turnout.log.ack_state import AckState
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import simulation_seam
 from turnout.topics import stats
 
 COUNT = 2000
@@ -21,9 +21,11 @@ COUNT = 2000
 async def turns_during(work):
     """Returns the work's result, and how often another task ran meanwhile, on a clock that ticks at each look."""
     ticks = itertools.count(step=0.0001)
-    environment.CURRENT.set(dataclasses.replace(real := environment.CURRENT.get(), monotonic=lambda: next(ticks)))
+    simulation_seam.CURRENT.set(
+        dataclasses.replace(real := simulation_seam.CURRENT.get(), monotonic=lambda: next(ticks))
+    )
     task = asyncio.create_task(work)
-    environment.CURRENT.set(real)
+    simulation_seam.CURRENT.set(real)
     turns = 0
     while not task.done():
         await asyncio.sleep(0)

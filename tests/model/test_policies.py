@@ -50,7 +50,7 @@ def test_the_older_schema_strategy_holds_where_the_newer_is_not_set():
 @given(st.integers(1, 50), st.lists(st.tuples(st.floats(0, 2), st.integers(1, 20)), max_size=60))
 def test_an_allowance_lets_through_its_rate_and_one_period_and_one_batch_at_most(rate, steps):
     clock, sent = [0.0], 0
-    with mock.patch("turnout.runtime.rates.environment", SimpleNamespace(monotonic=lambda: clock[0])):
+    with mock.patch("turnout.runtime.rates.clock", SimpleNamespace(monotonic=lambda: clock[0])):
         (allowance := TokenBucket()).set(rate, -1)
         for pause_s, batch in steps:
             clock[0] += pause_s

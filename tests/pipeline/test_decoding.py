@@ -13,7 +13,7 @@ from turnout.pipeline.audit.digest_records import RECORD, pack
 from turnout.pipeline.decoding.bulk_protobuf_reader import encoded
 from turnout.pipeline.decoding.entry_buffer import Entries, Unreadable
 from turnout.pipeline.decoding.messages import Messages
-from turnout.pipeline.remote.cursors import RemoteCursor
+from turnout.pipeline.remote.subscription_acks import RemoteCursor
 from turnout.protocol.entries import build
 from turnout.protocol.pb.wire_pb2 import BatchItem, EntryHeader, MessageId
 from turnout.protocol.positions import EARLIEST, Position

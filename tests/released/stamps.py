@@ -11,7 +11,7 @@ from turnout.log import compacted_format, compaction_cursor, cursor_format, ledg
 from turnout.log.ack_state import AckState
 from turnout.log.offset_index import Ledger, LedgerIndex
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker, RemoteCluster
+from turnout.model.migration_types import LogMigrationState, MigrationMarker, RemoteCluster
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.schemas import definition

@@ -4,16 +4,18 @@ from random import Random
 import pytest
 
 from turnout.errors import Unavailable
-from turnout.runtime import environment
+from turnout.runtime import simulation_seam
 from turnout.runtime.retry import Retry
 
 
 @pytest.fixture
 def clock():
     now = [0.0]
-    token = environment.CURRENT.set(replace(environment.CURRENT.get(), monotonic=lambda: now[0], random=Random(1)))
+    token = simulation_seam.CURRENT.set(
+        replace(simulation_seam.CURRENT.get(), monotonic=lambda: now[0], random=Random(1))
+    )
     yield now
-    environment.CURRENT.reset(token)
+    simulation_seam.CURRENT.reset(token)
 
 
 def test_delays_double_up_to_the_longest_and_start_again_after_progress(clock):

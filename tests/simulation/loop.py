@@ -13,7 +13,7 @@ import random
 from collections import deque
 from contextlib import suppress
 
-from turnout.runtime import environment
+from turnout.runtime import simulation_seam
 
 PROCESS = contextvars.ContextVar("process", default=None)
 _EPOCH_S = 1_800_000_000
@@ -152,8 +152,8 @@ class Process:
         self._loop = loop
         self.context = contextvars.Context()
         self.context.run(PROCESS.set, self)
-        own = environment.Environment(loop.time, loop.wall_time, lambda: 0.0, random.Random(seed), run_blocking)
-        self.context.run(environment.CURRENT.set, own)
+        own = simulation_seam.Environment(loop.time, loop.wall_time, lambda: 0.0, random.Random(seed), run_blocking)
+        self.context.run(simulation_seam.CURRENT.set, own)
 
     def spawn(self, work):
         return self._loop.create_task(work, context=self.context.copy())

@@ -19,7 +19,7 @@ from turnout.cluster import paths
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.pb.stored_pb2 import CursorRecord
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 SCOPE, ORDERS, WIDE = "acme/shop", "acme/shop/orders", "acme/shop/wide"
 STORAGE = "/bookie-clusters"
@@ -555,7 +555,7 @@ def test_an_unused_subscription_expires_but_not_one_whose_consumers_a_drain_has_
         await asyncio.sleep(310)
         assert await subscriptions(it, "blue") == ["billing"]
         record = it.world.trees["blue"].get(paths.cursor(TopicName.parse(ORDERS), "billing"))
-        assert CursorRecord.FromString(record.value).last_active_ms > environment.time_ms() - 60_000
+        assert CursorRecord.FromString(record.value).last_active_ms > clock.time_ms() - 60_000
         consumer.stop()
         await it.send(3)
         await it.migrate("drain", until="DRAIN")

@@ -8,7 +8,7 @@ from turnout.admin.routes import ROUTES
 from turnout.cluster.ownership import states
 from turnout.cluster.topic_locations import TOPIC_MIGRATION_TRANSITIONS
 from turnout.log.appender import APPENDER_TRANSITIONS
-from turnout.model.topic_migration import LOG_MIGRATION_TRANSITIONS
+from turnout.model.migration_types import LOG_MIGRATION_TRANSITIONS
 from turnout.moves.migration import state as migration
 from turnout.moves.switch import state as switch
 from turnout.topics.state import PRODUCER_TRANSITIONS, TOPIC_TRANSITIONS

@@ -12,7 +12,7 @@ from turnout.auth.principals import Access
 from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import EARLIEST
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import time_sliced
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
@@ -73,7 +73,7 @@ async def skip(call: AdminRequest) -> None:
 @routes.add("POST", "/all_subscription/expireMessages/{seconds}", Access.TENANT_ADMIN)
 @over_partitions()
 async def expire(call: AdminRequest) -> None:
-    cutoff_ms = environment.time_ms() - call.number("seconds") * 1000
+    cutoff_ms = clock.time_ms() - call.number("seconds") * 1000
 
     async def expire_older(topic: Topic) -> None:
         for name in [call["subscription"]] if "subscription" in call.segments else list(topic.subscriptions):

@@ -11,7 +11,7 @@ from turnout.auth.principals import Access
 from turnout.cluster import paths
 from turnout.errors import BadRequest, NotFound, PreconditionFailed, TurnoutError
 from turnout.model import json_records
-from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration import rpc
 from turnout.moves.migration.precheck import check_admin_url
 from turnout.moves.migration.state import CANCELLABLE, Migration, MigrationPhase, all_migrations

@@ -14,8 +14,8 @@ from turnout.auth import grants
 from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.errors import BadRequest, NotAllowed, NotFound, PreconditionFailed
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.runtime.tasks import for_each
 

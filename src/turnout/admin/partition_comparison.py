@@ -7,8 +7,8 @@ import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest
 from turnout.errors import Conflict, NotFound, PreconditionFailed
+from turnout.model.effective_clusters import ReplicationClusters
 from turnout.model.policy_table import AutoCreation, resolve
-from turnout.model.replication_clusters import ReplicationClusters
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each
 

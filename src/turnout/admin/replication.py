@@ -7,8 +7,8 @@ from turnout.admin.http.fan_out import over_partitions
 from turnout.admin.http.routing import ADMIN, NAMESPACE, TOPIC, AdminRequest, Routes, StatusResponse
 from turnout.admin.policies import check_topic_takes_policies, own_policies
 from turnout.auth.principals import Access
-from turnout.cluster.replication_config import PEERS
-from turnout.model.replication_clusters import ALLOWED, REPLICATION, ReplicationClusters
+from turnout.cluster.cluster_list_rules import PEERS
+from turnout.model.effective_clusters import ALLOWED, REPLICATION, ReplicationClusters
 
 routes = Routes("")
 _STATUS = f"{TOPIC}/subscription/{{subscription}}/replicatedSubscriptionStatus"

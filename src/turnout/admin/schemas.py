@@ -8,7 +8,7 @@ import msgspec
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.principals import Access
 from turnout.errors import IncompatibleSchema, InvalidSchema
-from turnout.runtime import environment
+from turnout.runtime import threads
 from turnout.schemas.definition import MAX_SCHEMA_BYTES, Schema
 from turnout.schemas.registry import RegisteredSchema
 
@@ -87,7 +87,7 @@ async def _given(call: AdminRequest) -> Schema:
     (schema := Schema("NONE" if upload.type == "BYTES" else upload.type, data, properties)).check_type_and_size()
     if schema.type != "KEY_VALUE":
         return schema
-    return Schema.key_value(*await environment.run_blocking(_halves, data), properties)
+    return Schema.key_value(*await threads.run_blocking(_halves, data), properties)
 
 
 def _halves(data: bytes) -> tuple[bytes, bytes]:

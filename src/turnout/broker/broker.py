@@ -21,7 +21,7 @@ from turnout.log import shadow_topics
 from turnout.log.cache import CacheBudget
 from turnout.log.fenced_record import WriteFence
 from turnout.metadata.store import Delete, Operation, retry_on_conflict
-from turnout.model.topic_migration import TopicMoved
+from turnout.model.migration_types import TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.replication.outbound.remote_clusters import RemoteClusters
 from turnout.replication.topic_replication import TopicReplication

@@ -6,8 +6,8 @@ from typing import Any
 from turnout import errors
 from turnout.broker.broker import Broker
 from turnout.errors import PreconditionFailed, Unavailable
-from turnout.model.replication_clusters import NotServed
-from turnout.model.topic_migration import TopicMoved
+from turnout.model.effective_clusters import NotServed
+from turnout.model.migration_types import TopicMoved
 from turnout.protocol.names import TopicName
 
 

@@ -12,7 +12,7 @@ from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.model.policy_table import resolve
 from turnout.protocol.names import NamespaceName, TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, wait_for_event
 from turnout.topics import backlog_quota, subscription_expiry
 from turnout.topics.topic import Topic
@@ -133,9 +133,9 @@ def _is_disposable(topic: Topic) -> bool:
         is_wanted = bool(subscriptions)
     is_written = topic.producers or topic.access.exclusive_producer
     if is_wanted or is_written or topic.has_clients or topic.replication.positions:
-        topic.used_at = environment.monotonic()
+        topic.used_at = clock.monotonic()
         return False
-    idle_s, compaction = environment.monotonic() - topic.used_at, topic.log.compaction
+    idle_s, compaction = clock.monotonic() - topic.used_at, topic.log.compaction
     if topic.name.is_system or topic.migration or idle_s < policies.inactivity.after_s:
         return False
     if (marker := topic.log.migration_marker) and marker.has_earlier_parts:
@@ -150,14 +150,14 @@ def _is_disposable(topic: Topic) -> bool:
 async def keep_replicated_topics_loaded(broker: Broker) -> None:
     asked, failures = broker.remotes.topics_changed, set[str]()
     while True:
-        started_s, before, failures = environment.monotonic(), failures, set()
+        started_s, before, failures = clock.monotonic(), failures, set()
         try:
             await _sweep(broker, failures)
         except TurnoutError as error:
             _note(failures, "the replicated topics", error)
         for failure in failures - before:
             log.warning("%s", failure)
-        took_s = environment.monotonic() - started_s
+        took_s = clock.monotonic() - started_s
         await asyncio.sleep(min(took_s, _SHORTEST_REST_S))
         await wait_for_event(asked, min(_LONGEST_REST_S, max(_SHORTEST_REST_S, _REST_PER_SECOND_OF_WORK * took_s)))
 

@@ -4,7 +4,7 @@
 `paths.py` says where each record lives, and `backend_interface.py` names all that a broker reaches outside its process.
 
 - Pulsar's records, in Pulsar's formats: `resources.py` (clusters, tenants and namespaces), `topic_catalog.py`,
-  `replication_config.py`, `failure_domains.py` and `authorization.py`. `policy_store.py` adds topics' policies.
+  `cluster_list_rules.py`, `failure_domains.py` and `authorization.py`. `policy_store.py` adds topics' policies.
 - Brokers: `membership.py` says which are alive and which leads, and `ownership/` which owns each bundle.
 - Storage: `ledgers/` knows the storage clusters, and creates and deletes ledgers.
 - Migrations: `topic_locations.py` and `migration_links.py` say which topics are on other clusters.

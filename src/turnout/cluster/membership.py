@@ -11,7 +11,7 @@ from turnout.config.listeners import AdvertisedListener
 from turnout.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import json_records
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.runtime.tasks import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Membership:
 
     def begin_incarnation(self) -> None:
         """Comes before each new lease."""
-        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.ref.id, environment.random_hex(6)))
+        self.me = msgspec.structs.replace(self.me, ref=BrokerRef(self.ref.id, randomness.random_hex(6)))
 
     async def join(self, wait_s: float) -> None:
         """Registers under the current lease, once that of a former broker at this address ends. It can be repeated."""

@@ -10,7 +10,7 @@ from turnout.config.settings import Settings
 from turnout.errors import BadSettings, NewerFormat
 from turnout.metadata.store import ABSENT, MetadataStore, Operation
 from turnout.model import json_records
-from turnout.runtime import environment
+from turnout.runtime import randomness
 
 
 class StoreRecord(json_records.TurnoutRecord, frozen=True):
@@ -38,7 +38,7 @@ class MetadataStores:
 
         local = await connect(settings.metadata_url)
         try:
-            new = json_records.encode(StoreRecord(settings.cluster_name, environment.random_hex(32)))
+            new = json_records.encode(StoreRecord(settings.cluster_name, randomness.random_hex(32)))
             found = await local.update(paths.STORE, lambda record: new if record.version == ABSENT else None)
             secret = check_store_record(found.value, settings).broker_secret
             if settings.configuration_url in ("", settings.metadata_url):

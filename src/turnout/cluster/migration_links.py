@@ -10,7 +10,7 @@ from turnout.cluster import paths
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
 from turnout.model import json_records
-from turnout.model.topic_migration import RemoteCluster, Scope
+from turnout.model.migration_types import RemoteCluster, Scope
 
 
 class MigrationLink(msgspec.Struct, frozen=True):

@@ -10,8 +10,8 @@ from turnout.config.settings import Settings
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
 from turnout.model import json_records
+from turnout.model.effective_clusters import ReplicationClusters
 from turnout.model.policy_table import Policies, resolve
-from turnout.model.replication_clusters import ReplicationClusters
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 
 

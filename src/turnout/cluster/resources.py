@@ -23,7 +23,7 @@ from turnout.metadata.store import (
     Versioned,
 )
 from turnout.model import json_records
-from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.model.effective_clusters import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, TopicName, check_name, decode_segment
 
 Json = dict[str, Any]

@@ -7,6 +7,7 @@ from turnout.client.credentials import Credentials
 from turnout.client.http import HttpClient
 from turnout.cluster.authorization import Authorizer
 from turnout.cluster.backend_interface import Backends
+from turnout.cluster.cluster_list_rules import ReplicationConfig
 from turnout.cluster.ledgers.data_folder_relocation import StorageOwnership
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.factory import LedgerFactory
@@ -15,7 +16,6 @@ from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.migration_links import MigrationLinks
 from turnout.cluster.policy_store import PolicyStore
-from turnout.cluster.replication_config import ReplicationConfig
 from turnout.cluster.resources import Resources
 from turnout.cluster.topic_catalog import TopicCatalog
 from turnout.cluster.topic_locations import TopicLocations

@@ -24,12 +24,12 @@ from turnout.metadata.store import (
     retry_on_conflict,
 )
 from turnout.model import json_records, protobuf_records
+from turnout.model.effective_clusters import NotServed
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.ledger_address import user_properties
-from turnout.model.replication_clusters import NotServed
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, time_sliced
 
 CREATED_AT: Final = "turnout.createdAtMs"
@@ -305,7 +305,7 @@ def _new_log(topic: TopicName, properties: Mapping[str, str]) -> bytes:
     if not topic.persistent:
         return b""
     record = LedgerList()
-    for key, value in {**properties, CREATED_AT: str(environment.time_ms())}.items():
+    for key, value in {**properties, CREATED_AT: str(clock.time_ms())}.items():
         record.properties.add(key=key, value=value)
     return record.SerializeToString()
 

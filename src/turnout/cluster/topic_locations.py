@@ -16,9 +16,9 @@ from turnout.cluster.resources import Json
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Operation, Record, Versioned
 from turnout.model import json_records
+from turnout.model.effective_clusters import ALLOWED, REPLICATION
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.model.policy_table import BY_CLUSTER
-from turnout.model.replication_clusters import ALLOWED, REPLICATION
-from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import for_each

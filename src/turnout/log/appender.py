@@ -22,7 +22,7 @@ from turnout.log.ledger_list import TopicLedgers
 from turnout.log.offset_index import Ledger
 from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import Tasks
@@ -219,7 +219,7 @@ class Appender:
         self.failure = error if isinstance(error, StorageError) else StorageError(str(error))
 
     def _age_minutes(self) -> float:
-        return (environment.monotonic() - self._opened_at) / 60
+        return (clock.monotonic() - self._opened_at) / 60
 
     def _is_due(self) -> bool:
         settings, age = self._settings, self._age_minutes()
@@ -272,7 +272,7 @@ class Appender:
             await self._quiet.wait()
             self._ledger = await self._ledgers.extend(new)
         old, self._writer = self._writer, new.writer
-        self._opened_at, self._sent_entries = environment.monotonic(), 0
+        self._opened_at, self._sent_entries = clock.monotonic(), 0
         if self.state is AppenderState.FAILED:
             self._enter(AppenderState.ROLLING)
         self._held.extendleft(reversed(self._in_flight))

@@ -28,7 +28,7 @@ from turnout.model import protobuf_records
 from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
-from turnout.runtime import environment
+from turnout.runtime import clock, threads
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, wait_for_event
 from turnout.storage.ledger_storage import Damaged, LedgerWriter, append_and_wait
@@ -80,7 +80,7 @@ async def saved_state(
         return record
     if len(entries) == 1:
         return cursor_format.from_entries(entries, f"ledger {at}")
-    return await environment.run_blocking(cursor_format.from_entries, entries, f"ledger {at}")
+    return await threads.run_blocking(cursor_format.from_entries, entries, f"ledger {at}")
 
 
 async def new_cursor_ledger(
@@ -134,7 +134,7 @@ class Cursor:
         self.acks = acks
         self.long_properties: dict[str, int] = {}
         """Saved together with the acks. Pulsar calls these a cursor's `properties`."""
-        self.last_active_ms = environment.time_ms()
+        self.last_active_ms = clock.time_ms()
         """When a consumer last came, went or was seen. As in Pulsar, it starts afresh when the topic is loaded."""
         self._properties: Mapping[str, str] = {}
 
@@ -153,7 +153,7 @@ class Cursor:
         self._properties = self._properties or properties
 
     def note_active(self) -> None:
-        self.last_active_ms = environment.time_ms()
+        self.last_active_ms = clock.time_ms()
 
     @property
     def is_unsaved(self) -> bool:
@@ -227,7 +227,7 @@ class DurableCursor(Cursor):
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
             cursor.acks, cursor.long_properties = cursor_format.decode(state, index)
         else:
-            cursor.acks, cursor.long_properties = await environment.run_blocking(cursor_format.decode, state, index)
+            cursor.acks, cursor.long_properties = await threads.run_blocking(cursor_format.decode, state, index)
         cursor._was_left_as_changes = isinstance(state, CursorSnapshot) and state.HasField("first_entry")
         cursor._active_ms = cursor._content.last_active_ms
         cursor._saved_floor = cursor.acks.floor
@@ -363,7 +363,7 @@ class DurableCursor(Cursor):
             return cursor_format.encode(acks, self.long_properties, self._index)
         index = copy.copy(self._index)
         index.ledgers = list(index.ledgers)
-        return await environment.run_blocking(cursor_format.encode, acks.copy(), dict(self.long_properties), index)
+        return await threads.run_blocking(cursor_format.encode, acks.copy(), dict(self.long_properties), index)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -426,7 +426,7 @@ class DurableCursor(Cursor):
         await append_and_wait(ledger.writer, data)
 
     def _is_checkpoint_due(self) -> bool:
-        return environment.monotonic() - self._recorded_at >= _CHECKPOINT_S
+        return clock.monotonic() - self._recorded_at >= _CHECKPOINT_S
 
     async def _checkpoint(self, snapshot: CursorSnapshot) -> None:
         cursor_format.write_into(content := protobuf_records.clone(self._content), snapshot)
@@ -443,7 +443,7 @@ class DurableCursor(Cursor):
         if self._active_ms:
             content.last_active_ms = self._active_ms
         await self._record.save(content.SerializeToString(), also)
-        self._content, self._recorded_at = content, environment.monotonic()
+        self._content, self._recorded_at = content, clock.monotonic()
 
     async def _rewrite(self, edit: Callable[[CursorRecord], None] | None = None, final: bool = False) -> None:
         """Saves the whole state afresh: in the record if it fits, else in a new ledger."""

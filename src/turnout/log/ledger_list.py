@@ -24,11 +24,11 @@ from turnout.metadata.commit_splitting import Step, commit_first
 from turnout.metadata.store import ABSENT, Operation, Put
 from turnout.model import json_records, protobuf_records
 from turnout.model.ledger_address import LedgerCopies, Properties
-from turnout.model.topic_migration import LOG_MIGRATION_TRANSITIONS, LogMigrationState, MigrationMarker, TopicMoved
+from turnout.model.migration_types import LOG_MIGRATION_TRANSITIONS, LogMigrationState, MigrationMarker, TopicMoved
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock, randomness
 from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import time_sliced
 from turnout.storage.ledger_storage import LedgerDescription
@@ -63,7 +63,7 @@ def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> Iterator[Le
             LedgerCopies.read(item.id, item.properties, first_cluster),
             1 if is_gap(item) else item.entries,
             item.size,
-            item.sealed_at_ms or (environment.time_ms() if number < len(record.ledgers) else 0),
+            item.sealed_at_ms or (clock.time_ms() if number < len(record.ledgers) else 0),
             is_gap=is_gap(item),
             log_id=identity_in(item.properties),
         )
@@ -173,13 +173,13 @@ class TopicLedgers:
                 del content.ledgers[-1]
                 dropped = enqueue_deletion(self._topic, last.copies.all, as_empty(last))
         if not (self._content.ledgers or self.identity or any(item.key == CREATED_AT for item in content.properties)):
-            content.properties.add(key=CREATED_AT, value=str(environment.time_ms()))  # A drain has made this log.
+            content.properties.add(key=CREATED_AT, value=str(clock.time_ms()))  # A drain has made this log.
         if not self.identity:
-            content.properties.add(key=IDENTITY, value=environment.random_hex(8))
+            content.properties.add(key=IDENTITY, value=randomness.random_hex(8))
         new.copies.stamp(new.id, content.ledgers.add(id=new.id, sealed_at_ms=0).properties)
         await self._save(content, [new.epoch_unchanged, *dropped])
         if self.index.ledgers:
-            self.index.ledgers[-1].sealed_at_ms = self.index.ledgers[-1].sealed_at_ms or environment.time_ms()
+            self.index.ledgers[-1].sealed_at_ms = self.index.ledgers[-1].sealed_at_ms or clock.time_ms()
         self.index.append(ledger := Ledger(new.id, new.copies, readable_at=new.copies.live))
         return ledger
 
@@ -239,7 +239,7 @@ class TopicLedgers:
     def _end_last(self, content: stored.LedgerList) -> None:
         item, last = content.ledgers[-1], self.index.ledgers[-1]
         item.entries, item.size = last.entries, last.size_bytes
-        item.sealed_at_ms = last.sealed_at_ms or environment.time_ms()
+        item.sealed_at_ms = last.sealed_at_ms or clock.time_ms()
         if last.is_gap:
             open_gap(item)
 

@@ -18,7 +18,7 @@ from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 
 class _EmptyIndex(LedgerIndex):
@@ -77,7 +77,7 @@ class NonPersistentLog(TopicLog):
         )
         ledgers.index = _EmptyIndex()
         # Clients drop an id below their last cumulative ack, so each load takes a higher one: the time.
-        ledgers.index.append(Ledger(int(environment.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
+        ledgers.index.append(Ledger(int(clock.time() * 1_000_000), LedgerCopies(LedgerAddress("", -1))))
         super().__init__(services, topic, ledgers, budget, fence)
         self.cache = _InFlight(budget)
         self.appender = _Relay(services.factory, services.settings, topic, ledgers, self.cache, fence)

@@ -8,7 +8,7 @@ from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.errors import StorageError
 from turnout.log.offset_index import Ledger
 from turnout.model.ledger_address import LedgerAddress
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.storage.router import StorageRouter
 
 _REMEMBERED_S: Final = 15.0
@@ -29,7 +29,7 @@ class LedgerReader:
     def failures(self) -> dict[int, str]:
         """Why each ledger that someone waits for cannot be read."""
         if self._failures:
-            since = environment.monotonic() - _REMEMBERED_S
+            since = clock.monotonic() - _REMEMBERED_S
             self._failures = {key: failure for key, failure in self._failures.items() if failure[1] > since}
         return {ledger_id: reason for ledger_id, (reason, _) in self._failures.items()}
 
@@ -37,7 +37,7 @@ class LedgerReader:
         try:
             entries = await self._from_any_copy(ledger, first, last, max_bytes)
         except StorageError as error:
-            self._failures[ledger.id] = (str(error), environment.monotonic())
+            self._failures[ledger.id] = (str(error), clock.monotonic())
             raise
         self._failures.pop(ledger.id, None)
         return entries

@@ -20,7 +20,7 @@ from turnout.log.offset_index import LedgerIndex
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Versioned
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerCopies, LedgerKind, LedgerReference, Properties, is_stamped
-from turnout.model.topic_migration import LogMigrationState
+from turnout.model.migration_types import LogMigrationState
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, LedgerList
 from turnout.runtime.tasks import for_each, time_sliced

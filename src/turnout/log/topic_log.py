@@ -25,12 +25,12 @@ from turnout.log.offset_index import Ledger
 from turnout.log.reader import LedgerReader
 from turnout.log.retention import droppable
 from turnout.metadata.store import Operation
+from turnout.model.migration_types import MigrationMarker
 from turnout.model.policy_table import Retention
-from turnout.model.topic_migration import MigrationMarker
 from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each, time_sliced
 
 READ_BYTES: Final = 512 * 1024
@@ -343,7 +343,7 @@ class TopicLog:
     def _droppable(self) -> int:
         if not self.retention or len(self.index.ledgers) == 1:
             return 0
-        return droppable(self.index.ledgers, self._needed_from(), self.retention, environment.time_ms())
+        return droppable(self.index.ledgers, self._needed_from(), self.retention, clock.time_ms())
 
     def _needed_from(self) -> int:
         return min((cursor.saved_floor for cursor in self.cursors.values()), default=self.index.end)

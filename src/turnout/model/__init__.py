@@ -10,9 +10,9 @@ What they hold:
 
 - `ledger_address` says which storage cluster has a ledger, in properties of the record that lists it.
 - `policy_table` has a row for each policy of a namespace or topic, and resolves which values apply to a topic.
-- `replication_clusters` works out which clusters serve a topic, and which get its messages.
+- `effective_clusters` works out which clusters serve a topic, and which get its messages.
 - `internal_cursors` names the cursors and cursor properties that a broker keeps for itself.
-- `topic_migration` has what is recorded about a topic that moves to another cluster.
+- `migration_types` has what is recorded about a topic that moves to another cluster.
 - `copy_job` has what a broker and a Spark copy job send each other.
 
 Much of this is stored or sent, and brokers of two releases may share it. So an encoded name never changes: a field that

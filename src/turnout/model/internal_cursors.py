@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 
 COMPACTION: Final = "__compaction"
 DEDUPLICATION: Final = "pulsar.dedup"

@@ -16,7 +16,7 @@ import msgspec
 from turnout.config.settings import MAX_PARTITIONS, DeleteMode, QuotaAction, Settings, Strategy, TopicType
 from turnout.errors import BadRequest, PreconditionFailed, TurnoutError
 from turnout.model import lenient_json
-from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.model.effective_clusters import ALLOWED, REPLICATION
 
 SubscriptionKind = Literal["Exclusive", "Shared", "Failover", "Key_Shared"]
 SIZE_QUOTA: Final = "destination_storage"

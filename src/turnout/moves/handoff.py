@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from prometheus_client import Histogram
 
 from turnout.broker.incoming_topics import IncomingTopics
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.client import Redirect
 from turnout.topics.topic import Topic
 
@@ -42,4 +42,4 @@ async def hand_off(
         for topic in sealed:
             topic.release(to)
         if sealed:
-            pause.observe(environment.monotonic() - min(topic.closing_since_s for topic in sealed))
+            pause.observe(clock.monotonic() - min(topic.closing_since_s for topic in sealed))

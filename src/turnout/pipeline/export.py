@@ -24,9 +24,9 @@ from turnout.pipeline.decoding.values import RAW
 from turnout.pipeline.offset_planner import Offset, OffsetPlanner
 from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.admin_endpoint import Endpoint
-from turnout.pipeline.remote.cursors import EXPORT_PREFIX
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.scope import for_each_topic, logs_of, topics_in
+from turnout.pipeline.remote.subscription_acks import EXPORT_PREFIX
 from turnout.pipeline.tasks import count_slots, run_tasks, split
 from turnout.protocol.names import TopicName
 

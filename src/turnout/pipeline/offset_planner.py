@@ -19,9 +19,9 @@ from turnout.pipeline.read_limits import ReadLimits, share_out
 from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.binary_requests import acknowledge
 from turnout.pipeline.remote.connection import RemoteRefused
-from turnout.pipeline.remote.cursors import acked_through, delete_subscription
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.reader import Trimmed, read
+from turnout.pipeline.remote.subscription_acks import acked_through, delete_subscription
 from turnout.pipeline.remote.topic_layout import TopicHistory, history_of, in_parallel, layout_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY

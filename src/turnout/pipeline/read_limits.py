@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.reader import read
 
 

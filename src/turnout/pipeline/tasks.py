@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Final, TypeVar
 
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 
 if TYPE_CHECKING:
     import pyarrow as pa

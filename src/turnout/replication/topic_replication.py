@@ -11,8 +11,8 @@ from prometheus_client import Counter
 
 from turnout.errors import Unavailable
 from turnout.log.cursor import Cursor
+from turnout.model.effective_clusters import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
 from turnout.model.policy_table import DispatchRate
-from turnout.model.replication_clusters import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import InvalidName, check_name
 from turnout.protocol.pb.wire_pb2 import EntryHeader
@@ -25,7 +25,7 @@ from turnout.replication.outbound.remote_producer import LOG_KEY
 from turnout.replication.outbound.replicator import Replicator
 from turnout.replication.subscriptions import controller
 from turnout.replication.topic_stats import replication_stats
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.client import Client
 from turnout.topics.dispatch.rate_limiter import RateLimit
 from turnout.topics.producer import Producer, ProducerOptions
@@ -117,8 +117,8 @@ class TopicReplication:
             _MISADDRESSED.labels("refused").inc(header.batch_size)
             return reason
         _MISADDRESSED.labels("withheld").inc(header.batch_size)
-        if environment.monotonic() - self._warned_at >= _WARN_EVERY_S:
-            self._warned_at = environment.monotonic()
+        if clock.monotonic() - self._warned_at >= _WARN_EVERY_S:
+            self._warned_at = clock.monotonic()
             log.warning("on %s, %s. It is stored, and not sent there", self._topic.name, reason)
         return None
 

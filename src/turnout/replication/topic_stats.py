@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnout.errors import PreconditionFailed
-from turnout.model.replication_clusters import REPLICATOR_PREFIX, listed
+from turnout.model.effective_clusters import REPLICATOR_PREFIX, listed
 from turnout.replication.inbound.producer import InboundReplicaProducer
 from turnout.replication.outbound.replicator import Replicator
 from turnout.runtime.rates import Meter

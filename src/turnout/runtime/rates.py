@@ -3,7 +3,7 @@
 import math
 from typing import Final
 
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 _SHORTEST_WAIT_S: Final = 0.01
 _WINDOW_S: Final = 10.0
@@ -27,12 +27,12 @@ class TokenBucket:
         limits = (messages if messages > 0 else math.inf, size_bytes if size_bytes > 0 else math.inf)
         if (limits, max(1, period_s)) != (self._limits, self._period_s):
             self._limits = self._left = limits
-            self._period_s, self._filled_at = max(1, period_s), environment.monotonic()
+            self._period_s, self._filled_at = max(1, period_s), clock.monotonic()
             self.is_limited = min(limits) < math.inf
 
     def room(self) -> tuple[float, float]:
         """The messages and bytes that may go now. Nothing may unless both are at least 1."""
-        now = environment.monotonic()
+        now = clock.monotonic()
         if (periods := (now - self._filled_at) / self._period_s) > 0:
             pairs = zip(self._left, self._limits, strict=True)
             messages, size = (max(left, min(limit, left + limit * periods)) for left, limit in pairs)
@@ -58,20 +58,20 @@ class Meter:
 
     def __init__(self) -> None:
         self.messages = self.bytes = 0
-        self._older = self._newer = (environment.monotonic(), 0, 0)
+        self._older = self._newer = (clock.monotonic(), 0, 0)
         self._last_s = 0.0
 
     @property
     def last_ms(self) -> int:
         """The time of the last message; 0 if there was none."""
-        return int((environment.time() - (environment.monotonic() - self._last_s)) * 1000) if self.messages else 0
+        return int((clock.time() - (clock.monotonic() - self._last_s)) * 1000) if self.messages else 0
 
     @property
     def average_bytes(self) -> float:
         return self.bytes / max(1, self.messages)
 
     def add(self, messages: int, size_bytes: int) -> None:
-        now = environment.monotonic()
+        now = clock.monotonic()
         if (age := now - self._newer[0]) >= _WINDOW_S:
             # After a silence, the window opens just before now and not when the silence began.
             self._older = self._newer if age < 2 * _WINDOW_S else (now - _WINDOW_S, self.messages, self.bytes)
@@ -83,7 +83,7 @@ class Meter:
 
     def rates(self) -> tuple[float, float]:
         """Messages and bytes a second, over the last 10 to 20 seconds."""
-        now = environment.monotonic()
+        now = clock.monotonic()
         if now - self._newer[0] >= 2 * _WINDOW_S:
             return 0.0, 0.0
         since, messages, size_bytes = self._newer if now - self._newer[0] >= _WINDOW_S else self._older

@@ -6,7 +6,7 @@ import time
 from typing import Final
 
 from turnout.errors import Unavailable
-from turnout.runtime import environment
+from turnout.runtime import clock, randomness
 
 _JITTER: Final = 0.25
 """A delay is shortened by up to this share, so that those who failed together do not all come back together."""
@@ -23,7 +23,7 @@ class Retry:
     ) -> None:
         self._first_s, self._longest_s, self._timeout_s = first_s, longest_s, timeout_s
         self._delay_s = first_s
-        self._since_s = environment.monotonic() if from_now else None
+        self._since_s = clock.monotonic() if from_now else None
         self.waits = 0
         """The delays that it has given since the last `reset`."""
 
@@ -34,13 +34,13 @@ class Retry:
     def has_timed_out(self) -> bool:
         """Ask after each failure."""
         if self._since_s is None:
-            self._since_s = environment.monotonic()
-        return environment.monotonic() - self._since_s >= self._timeout_s
+            self._since_s = clock.monotonic()
+        return clock.monotonic() - self._since_s >= self._timeout_s
 
     def next_delay_s(self) -> float:
         delay_s, self._delay_s = self._delay_s, min(self._longest_s, self._delay_s * 2)
         self.waits += 1
-        return delay_s * (1 - _JITTER * environment.random().random())
+        return delay_s * (1 - _JITTER * randomness.random().random())
 
     async def wait(self) -> None:
         await asyncio.sleep(self.next_delay_s())

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Final, Generic, TypeVar
 
 from turnout.errors import TurnoutError
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +90,12 @@ async def shielded(work: asyncio.Task[T] | Coroutine[Any, Any, T]) -> T:
 
 async def time_sliced(items: Iterable[T]) -> AsyncIterator[T]:
     """Yields the items, and lets other tasks run whenever a slice of time has passed. No task may change them."""
-    ends_s = environment.monotonic() + _SLICE_S
+    ends_s = clock.monotonic() + _SLICE_S
     for item in items:
         yield item
-        if environment.monotonic() > ends_s:
+        if clock.monotonic() > ends_s:
             await asyncio.sleep(0)
-            ends_s = environment.monotonic() + _SLICE_S
+            ends_s = clock.monotonic() + _SLICE_S
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]], at_once: int = 32) -> list[R]:

@@ -27,7 +27,7 @@ from turnout.model.policy_table import Policies
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock, threads
 from turnout.runtime.tasks import for_each
 from turnout.schemas import definition
 from turnout.schemas.definition import Schema, check_consumer, check_evolution, checks_consumers_against_all, find_equal
@@ -261,7 +261,7 @@ class SchemaRegistry:
         """Each thread that computes takes its share of the interpreter from the event loop, so few run at once."""
         is_large = sum(len(each.data) for each in (schema, *known)) > _LARGE_BYTES
         async with self._comparing_large if is_large else self._comparing_small:
-            return await environment.run_blocking(how, schema, known)
+            return await threads.run_blocking(how, schema, known)
 
     def _find_by_hash(self, listed: stored.SchemaList, schema: Schema) -> int | None:
         return definition.find_by_hash(listed.versions, schema, self._is_on_abandoned_storage)
@@ -330,7 +330,7 @@ class SchemaRegistry:
             user="",
             type=content.stored_type,
             data=content.data,
-            created_at_ms=like[0].created_at_ms if like else environment.time_ms(),
+            created_at_ms=like[0].created_at_ms if like else clock.time_ms(),
             deleted=schema is None,
             properties=[stored.Property(key=key, value=value) for key, value in content.properties.items()],
         )

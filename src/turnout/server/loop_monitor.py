@@ -14,7 +14,7 @@ from typing import Final
 
 from prometheus_client import Gauge, Histogram
 
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,8 @@ class LoopMonitor:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
-        self._due_at = environment.monotonic()
-        self._cpu_s = environment.process_time()
+        self._due_at = clock.monotonic()
+        self._cpu_s = clock.process_time()
         self._timer = self._loop.call_later(0, self._beat)
         self._seen: tuple[float, str] = (0.0, "")
         """The beat that was overdue when the thread last looked, and the stack that it saw."""
@@ -60,7 +60,7 @@ class LoopMonitor:
             gc.callbacks.remove(self._time_collection)
 
     def _beat(self) -> None:
-        now, cpu_s = environment.monotonic(), environment.process_time()
+        now, cpu_s = clock.monotonic(), clock.process_time()
         _LAG.observe(lag_s := max(0.0, now - self._due_at))
         if lag_s > self._longest_s:
             self._longest_s = lag_s
@@ -75,14 +75,14 @@ class LoopMonitor:
                 self._collected_s * 1000,
                 self._seen[1] if self._seen[0] == self._due_at else "a call that let no other thread run",
             )
-        self._due_at, self._cpu_s, self._collected_s = environment.monotonic() + _BEAT_S, cpu_s, 0.0
+        self._due_at, self._cpu_s, self._collected_s = clock.monotonic() + _BEAT_S, cpu_s, 0.0
         self._timer = self._loop.call_later(_BEAT_S, self._beat)
 
     def _watch(self) -> None:
         wait_s = STALL_S
         while not self._stopped.wait(wait_s):
             due_at = self._due_at
-            if (wait_s := due_at + 0.8 * STALL_S - environment.monotonic()) <= 0:
+            if (wait_s := due_at + 0.8 * STALL_S - clock.monotonic()) <= 0:
                 self._seen, wait_s = (due_at, self._stack()), STALL_S
 
     def _stack(self) -> str:
@@ -93,6 +93,6 @@ class LoopMonitor:
 
     def _time_collection(self, phase: str, _: dict[str, int]) -> None:
         if phase == "start":
-            self._collecting_since = environment.monotonic()
+            self._collecting_since = clock.monotonic()
         else:
-            self._collected_s += environment.monotonic() - self._collecting_since
+            self._collected_s += clock.monotonic() - self._collecting_since

@@ -11,7 +11,7 @@ from typing import Final, TypeVar
 from weakref import WeakKeyDictionary
 
 from turnout.errors import StorageError
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.storage.ledger_storage import Confirm, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class CircuitBreaker:
 
     async def call(self, work: Callable[[], Awaitable[T]], timeout_s: float | None = None) -> T:
         """`timeout_s` replaces the usual limit, which holds only once the breaker is tripped."""
-        if self.is_tripped and environment.monotonic() < self._fail_fast_until:
+        if self.is_tripped and clock.monotonic() < self._fail_fast_until:
             raise StorageTimeout(self.cluster)
         try:
             async with asyncio.timeout(self.timeout_s and (timeout_s or self.timeout_s)) as wait:
@@ -81,7 +81,7 @@ class CircuitBreaker:
         return guarded
 
     def _start_failing_fast(self) -> None:
-        self._fail_fast_until = environment.monotonic() + _FAIL_FAST_S
+        self._fail_fast_until = clock.monotonic() + _FAIL_FAST_S
 
 
 class _Writer(LedgerWriter):

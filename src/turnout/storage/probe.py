@@ -4,7 +4,7 @@ import asyncio
 from typing import Final
 
 from turnout.errors import StorageError
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.storage.ledger_storage import PROBE_IDS, Damaged, LedgerStorage, Quorum, append_and_wait
 
 _TIMEOUT_S: Final = 20.0
@@ -12,7 +12,7 @@ _TIMEOUT_S: Final = 20.0
 
 async def probe(storage: LedgerStorage, quorum: Quorum) -> None:
     """Writes, seals, reads and deletes a ledger whose id no generator will ever issue."""
-    ledger_id, entry = environment.random().choice(PROBE_IDS), environment.random().randbytes(64)
+    ledger_id, entry = randomness.random().choice(PROBE_IDS), randomness.random().randbytes(64)
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             writer = await storage.create(ledger_id, {"application": b"turnout", "component": b"probe"}, quorum)

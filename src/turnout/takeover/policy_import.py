@@ -17,8 +17,8 @@ from turnout.errors import StorageError
 from turnout.log import compacted_format
 from turnout.metadata.store import ABSENT, Delete
 from turnout.model import json_records, lenient_json
+from turnout.model.effective_clusters import REPLICATION
 from turnout.model.policy_table import POLICIES
-from turnout.model.replication_clusters import REPLICATION
 from turnout.protocol.entries import header_of, payload_of, without_prefix
 from turnout.protocol.names import InvalidName, TopicName
 from turnout.runtime.tasks import for_each

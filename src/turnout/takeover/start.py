@@ -15,7 +15,7 @@ from turnout.errors import BadSettings, MetadataError
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import json_records
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.runtime.tasks import for_each, wait_for_event
 from turnout.takeover import ledger_locations, request_size_check
 from turnout.takeover.inventory import list_names, read_topic
@@ -43,7 +43,7 @@ async def take_over(settings: Settings, backends: Backends) -> None:
         if not await _is_due(stores):
             return
         topics = (await list_names(stores)).topics
-        sample = environment.random().sample(topics, min(_SAMPLE, len(topics)))
+        sample = randomness.random().sample(topics, min(_SAMPLE, len(topics)))
         obstacle = await wrong_cluster_name(stores) or await ledger_locations.wrong_storage(stores, sample)
         if obstacle := obstacle or await _oversized_record(stores, topics):
             raise BadSettings(f"cannot take over from Apache Pulsar: {obstacle}")

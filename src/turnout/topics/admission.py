@@ -10,14 +10,14 @@ from typing import Final, NamedTuple
 
 from turnout.errors import NotAllowed, SubscriptionNotFound
 from turnout.log.compaction_cursor import set_compacted_read_position
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.policy_table import Policies
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.names import as_text, check_free_name
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.protocol.positions import EARLIEST, Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics import backlog_quota, seek
 from turnout.topics.client import Client
@@ -138,7 +138,7 @@ async def admit_consumer(
         is_idle = is_unused and index.start == index.end
         await schemas.admit_consumer(topic.name, schema, topic.policies, is_idle)
     if request.start_seconds_ago:
-        since_ms = int((environment.time() - request.start_seconds_ago) * 1000)
+        since_ms = int((clock.time() - request.start_seconds_ago) * 1000)
         start, compacted_at = await seek.at_time(topic.log, since_ms)
     elif request.HasField("start_at") and not request.durable:
         # The entry itself is always sent. The client drops it, or part of its batch, if it starts after it.

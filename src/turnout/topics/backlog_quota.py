@@ -10,7 +10,7 @@ from turnout.errors import PreconditionFailed, StorageError
 from turnout.model.policy_table import AGE_QUOTA, SIZE_QUOTA, BacklogQuota
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -48,7 +48,7 @@ async def enforce(topic: Topic) -> None:
         _evict_to_size(topic, int(size.size_bytes * _EVICT_TO))
     if age.action == _EVICT and await _is_too_old(topic, age):
         for each in _holders(topic):
-            await each.expire(int((environment.time() - age.limit_s) * 1000))
+            await each.expire(int((clock.time() - age.limit_s) * 1000))
         _note_eviction(topic, AGE_QUOTA)
     if topic.producers and (refusal := await _refusal(topic)) and not topic.is_closing:
         log.warning("closing the producers of %s: %s", topic.name, refusal)
@@ -97,7 +97,7 @@ async def _is_too_old(topic: Topic, quota: BacklogQuota) -> bool:
     if quota.limit_s <= 0 or not (holder := slowest(topic)):
         return False
     try:
-        return 0 < await oldest_ms(topic, holder) < (environment.time() - quota.limit_s) * 1000
+        return 0 < await oldest_ms(topic, holder) < (clock.time() - quota.limit_s) * 1000
     except StorageError:  # Producers must be able to go on while an old ledger's storage is away.
         return False
 

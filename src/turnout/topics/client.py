@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Final, Protocol, Self
 
 from turnout.cluster.membership import BrokerInfo
-from turnout.model.topic_migration import RemoteCluster
+from turnout.model.migration_types import RemoteCluster
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 _MIGRATION_PROTOCOL: Final = 20
 _FIRST_TO_FOLLOW: Final = {"java": (3, 2), "cpp": (3, 5), "go": (0, 13), "": (3, 2)}
@@ -92,4 +92,4 @@ def follows_migrations(client: Client) -> bool:
 
 
 def timestamp() -> str:
-    return datetime.fromtimestamp(environment.time(), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return datetime.fromtimestamp(clock.time(), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -20,7 +20,7 @@ from turnout.metadata.store import VersionConflict
 from turnout.protocol import batches, entries
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.protocol.positions import EARLIEST, Position
-from turnout.runtime import environment
+from turnout.runtime import clock, threads
 from turnout.runtime.tasks import Tasks
 from turnout.storage.ledger_storage import append_and_wait
 
@@ -181,7 +181,7 @@ class Compaction:
                 await self._log.add_cursor(compacted_format.CURSOR, resume_at, {})
 
     async def _run(self) -> None:
-        started = environment.monotonic()
+        started = clock.monotonic()
         try:
             cursor = await self.cursor()
             async with self._turns:
@@ -189,11 +189,11 @@ class Compaction:
                     with suppress(CompactionAborted, VersionConflict):  # A storage switch began, so start again.
                         await self._compact(cursor)
                         break
-            self.succeeded_at_ms, self.took_ms = environment.time_ms(), int((environment.monotonic() - started) * 1000)
+            self.succeeded_at_ms, self.took_ms = clock.time_ms(), int((clock.monotonic() - started) * 1000)
         except Unavailable:
             return  # The topic is moving. It still counts as running, so that the next owner starts it again.
         except Exception as error:
-            self.error, self.failed_at_ms = str(error) or repr(error), environment.time_ms()
+            self.error, self.failed_at_ms = str(error) or repr(error), clock.time_ms()
             if not self._log.write_fence.revoked:
                 expected = isinstance(error, TurnoutError)
                 log.error("cannot compact %s: %s", self._log.topic, error, exc_info=not expected)
@@ -208,11 +208,11 @@ class Compaction:
             await cursor.give_up()
             return
         async for page in self._history(cursor, horizon):
-            await environment.run_blocking(values.note, page)
+            await threads.run_blocking(values.note, page)
         new, partition = await cursor.begin(horizon), self._log.topic.partition_index
         try:
             async for page in self._history(cursor, horizon):
-                kept = await environment.run_blocking(list, (each.pack(partition) for each in values.keep(page)))
+                kept = await threads.run_blocking(list, (each.pack(partition) for each in values.keep(page)))
                 cursor.check_building(new)
                 await append_and_wait(new.writer, *kept)
             cursor.check_building(new)

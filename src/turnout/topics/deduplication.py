@@ -11,7 +11,7 @@ from turnout.log.topic_log import TopicLog
 from turnout.model import internal_cursors
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 CURSOR: Final = internal_cursors.DEDUPLICATION
 _SNAPSHOT_ENTRIES: Final = 1000
@@ -103,7 +103,7 @@ class Deduplication:
         self._log = log
         self._connected = connected
         self._capacity = capacity
-        self._snapshot_at = environment.monotonic()
+        self._snapshot_at = clock.monotonic()
         self._stored = _from_numbers(cursor.long_properties)
         """In the order of last use. Only these are saved, so a snapshot is never ahead of the log."""
         self._unstored: dict[str, tuple[_Progress, int]] = {}
@@ -160,14 +160,14 @@ class Deduplication:
 
     def snapshot_if_due(self, interval_s: int) -> None:
         """Also when the cursor would keep a sealed ledger from being trimmed."""
-        is_old = 0 < interval_s <= environment.monotonic() - self._snapshot_at
+        is_old = 0 < interval_s <= clock.monotonic() - self._snapshot_at
         if is_old or self.cursor.acks.floor < self._log.index.ledgers[-1].base:
             self.snapshot()
 
     def snapshot(self) -> None:
         if self.cursor.acks.floor == self._log.index.end:
             return
-        self._snapshot_at = environment.monotonic()
+        self._snapshot_at = clock.monotonic()
         if (excess := len(self._stored) - self._capacity) > 0:
             for producer in [name for name in self._stored if name not in self._connected][:excess]:
                 del self._stored[producer]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn, Protocol
 
+from turnout.model.migration_types import TopicMoved
 from turnout.model.policy_table import DispatchRate
-from turnout.model.topic_migration import TopicMoved
 from turnout.protocol.pb.wire_pb2 import EntryHeader, Subscribe
 from turnout.topics.client import Client
 from turnout.topics.producer import Producer, ProducerOptions

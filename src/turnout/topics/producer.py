@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from turnout.log.appender import Appender
 from turnout.log.cache import CachedRange
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.protocol import entries
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import encode, encode_receipts

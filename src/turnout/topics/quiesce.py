@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from turnout.log.topic_log import TopicLog
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.producer import Producer
 from turnout.topics.subscription import Subscription
 
@@ -22,7 +22,7 @@ async def await_chunked_messages(log: TopicLog, producers: Sequence[Producer]) -
 
     It stops no one, so other producers do not wait with it. The caller stops them all afterwards.
     """
-    started_s = environment.monotonic()
+    started_s = clock.monotonic()
     awaited = {
         (producer, uuid): (progress, started_s)
         for producer in producers
@@ -30,7 +30,7 @@ async def await_chunked_messages(log: TopicLog, producers: Sequence[Producer]) -
     }
     while awaited and not (log.write_fence.revoked or log.appender.failure):
         await asyncio.sleep(_LOOK_S)
-        if (now_s := environment.monotonic()) - started_s > _LONGEST_MESSAGE_S:
+        if (now_s := clock.monotonic()) - started_s > _LONGEST_MESSAGE_S:
             return
         for (producer, uuid), (before, since_s) in list(awaited.items()):
             progress = producer.chunk_progress().get(uuid)
@@ -58,6 +58,6 @@ async def stop_between_messages(
 
 
 async def _until(condition: Callable[[], bool]) -> None:
-    deadline_s = environment.monotonic() + CHUNK_WAIT_S
-    while not condition() and environment.monotonic() < deadline_s:
+    deadline_s = clock.monotonic() + CHUNK_WAIT_S
+    while not condition() and clock.monotonic() < deadline_s:
         await asyncio.sleep(0.001)

@@ -12,7 +12,7 @@ from turnout.protocol import batches
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader, MessageId
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import threads
 from turnout.topics.dispatch.single_active import SingleActiveDispatcher
 from turnout.topics.subscription import Subscription
 
@@ -28,7 +28,7 @@ async def last_batch_index(entry: bytes) -> int:
     if is_small or header.kept_indexes or not header.HasField("batch_size"):
         return batches.last_index(entry)
     async with _TURNS.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-        return await environment.run_blocking(batches.last_index, entry)
+        return await threads.run_blocking(batches.last_index, entry)
 
 
 _MAX_STEP_ENTRIES: Final = 4096

@@ -12,8 +12,8 @@ from turnout.log.ack_state import AckState
 from turnout.log.compacted_format import CompactedLedger
 from turnout.log.cursor import Cursor, DurableCursor
 from turnout.model.ledger_address import LedgerCopies, LedgerReference
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker
-from turnout.runtime import environment
+from turnout.model.migration_types import LogMigrationState, MigrationMarker
+from turnout.runtime import clock
 from turnout.runtime.rates import Meter
 from turnout.runtime.tasks import time_sliced
 from turnout.topics import backlog_quota
@@ -93,7 +93,7 @@ async def add_ages(topic: Topic, stats: Json) -> None:
             times_ms += [each["earliestMsgPublishTimeInBacklog"]] * each["durable"]
     stats["earliestMsgPublishTimeInBacklogs"] = earliest_ms = min(filter(None, times_ms), default=0)
     if earliest_ms:
-        stats["oldestBacklogMessageAgeSeconds"] = max(0, int(environment.time() - earliest_ms / 1000))
+        stats["oldestBacklogMessageAgeSeconds"] = max(0, int(clock.time() - earliest_ms / 1000))
 
 
 async def internal_stats(topic: Topic, schema_ledgers: Sequence[LedgerReference]) -> Json:

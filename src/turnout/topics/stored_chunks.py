@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Self
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.topics.subscription import Subscription
 
 _COPY: Final = "/copy-"
@@ -30,7 +30,7 @@ class ChunkedMessage(NamedTuple):
 
     def new_copy_uuid(self) -> str:
         """A C++ or Python consumer that holds the first chunks drops the message if they come again under its uuid."""
-        return f"{self.uuid}{_COPY}{environment.random_hex(4)}"
+        return f"{self.uuid}{_COPY}{randomness.random_hex(4)}"
 
     def is_stored_as(self, other: "ChunkedMessage") -> bool:
         return self[:2] == other[:2] and self.uuid in (other.uuid, other.uuid.rpartition(_COPY)[0])

@@ -14,7 +14,7 @@ from turnout.protocol import bit_sets
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import EndOfTopic, MessageId
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.rates import Meter
 from turnout.topics.client import Redirect
 from turnout.topics.consumer import Consumer, SubscriptionType
@@ -106,10 +106,10 @@ class Subscription:
     @property
     def is_abandoned(self) -> bool:
         """A reader's subscription goes with its reader, unless we sent the reader away and expect it back."""
-        return not self.cursor.durable and not self.dispatcher and environment.monotonic() >= self._kept_until
+        return not self.cursor.durable and not self.dispatcher and clock.monotonic() >= self._kept_until
 
     def expect_reader(self) -> None:
-        self._kept_until = environment.monotonic() + _READER_GRACE_S
+        self._kept_until = clock.monotonic() + _READER_GRACE_S
 
     def forget_reader(self) -> None:
         self._kept_until = 0.0
@@ -253,7 +253,7 @@ class Subscription:
         self._sought = self.cursor.acks.floor
         if unacked_bits and self.cursor.acks.floor == offset < self._log.index.end:
             self.cursor.acks.add_part(offset, unacked_bits)
-        self.cursor.last_active_ms = environment.time_ms()
+        self.cursor.last_active_ms = clock.time_ms()
         self.on_reset()
         await self.cursor.save()
 

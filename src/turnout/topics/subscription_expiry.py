@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from turnout.errors import ConsumerBusy, SubscriptionNotFound
 from turnout.log.cursor import DurableCursor
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -38,5 +38,5 @@ def _has_expired(topic: Topic, subscription: Subscription) -> bool:
         return False
     if (marker := topic.log.migration_marker) and marker.has_earlier_parts and not cursor.has_been_active:
         return False
-    is_old = 0 < minutes * 60_000 < environment.time_ms() - cursor.last_active_ms
+    is_old = 0 < minutes * 60_000 < clock.time_ms() - cursor.last_active_ms
     return is_old and not topic.replication.is_replicated(subscription)

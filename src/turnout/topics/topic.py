@@ -22,12 +22,12 @@ from turnout.log.fenced_record import OwnershipLost, WriteFence
 from turnout.log.non_persistent import NonPersistentLog
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import Operation
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import Policies
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
 from turnout.protocol.names import TopicName, check_free_name
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.state_machine import advance
 from turnout.topics import deduplication, quiesce
 from turnout.topics.client import Client, Redirect
@@ -74,7 +74,7 @@ class Topic:
         """Set on entering DRAINING, and kept while the topic closes."""
         self.released = asyncio.Event()
         """Set on entering RELEASED."""
-        self.used_at = self.closing_since_s = environment.monotonic()
+        self.used_at = self.closing_since_s = clock.monotonic()
         self.subscribe_limiter = SubscribeRateLimiter()
         self._why_closing = ""
         self._policy_store = cluster.policies
@@ -164,7 +164,7 @@ class Topic:
     def remove_producer(self, producer: Producer) -> None:
         if self.producers.get(producer.name) is producer:
             del self.producers[producer.name]
-            self.used_at = environment.monotonic()
+            self.used_at = clock.monotonic()
             self.access.left(producer.name)
 
     def disconnect(self, producer: Producer, to: Redirect | None = None) -> None:
@@ -249,7 +249,7 @@ class Topic:
                     f"a reader of {self.name} uses the subscription name {name!r}"
                 )
             subscription = self.subscriptions[name]
-            subscription.cursor.last_active_ms = environment.time_ms()  # It must not expire now.
+            subscription.cursor.last_active_ms = clock.time_ms()  # It must not expire now.
         if is_new and self.migration and not was_draining:
             await self.migration.announce(name, properties)
         return subscription
@@ -279,7 +279,7 @@ class Topic:
 
     def remove_consumer(self, subscription: Subscription, consumer: Consumer) -> None:
         subscription.remove(consumer)
-        self.used_at = environment.monotonic()
+        self.used_at = clock.monotonic()
         self._drop_if_abandoned(subscription)
 
     async def delete_subscription(self, name: str, *, force: bool, asked_by: Consumer | None = None) -> None:
@@ -339,7 +339,7 @@ class Topic:
     async def apply_ttl(self) -> None:
         for subscription in (*self.subscriptions.values(), *self.replication.positions.values()):
             if self.policies.ttl_s and subscription.backlog and not self.is_closing:
-                await subscription.expire(int((environment.time() - self.policies.ttl_s) * 1000))
+                await subscription.expire(int((clock.time() - self.policies.ttl_s) * 1000))
 
     async def await_chunked_messages(self) -> None:
         """Call it before a stop that should cut no chunked message in two."""
@@ -444,7 +444,7 @@ class Topic:
 
     def _enter(self, state: TopicState, why_closing: str = "") -> None:
         if not self.is_closing:
-            self.closing_since_s = environment.monotonic()
+            self.closing_since_s = clock.monotonic()
         self.state = advance(TOPIC_TRANSITIONS, self.state, state)
         self._why_closing = why_closing or self._why_closing
 

@@ -9,11 +9,11 @@ from turnout.auth.authenticator import NO_PROXY, Authenticator
 from turnout.auth.principals import UNCHECKED, Access, Principal, RequiredPermission
 from turnout.cluster.authorization import Authorizer
 from turnout.errors import Forbidden, TurnoutError, Unauthenticated
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.protocol.frames import MalformedFrame, encode
 from turnout.protocol.names import NamespaceName, TopicName, as_text
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks
 from turnout.wire.frame_transport import FrameTransport
 from turnout.wire.replies import NO_REQUEST, refusal
@@ -150,7 +150,7 @@ class ConnectionAuth:
                 caller = await self._authenticator.identify(method, proof, self._connection.certificate)
                 if self.caller and caller.role != self.caller.role:
                     raise Unauthenticated("the new credentials are those of another role")
-                if caller.expires_at_s is not None and caller.expires_at_s <= environment.time():
+                if caller.expires_at_s is not None and caller.expires_at_s <= clock.time():
                     raise Unauthenticated("the credentials have expired")
             except TurnoutError as error:
                 self.refuse(error)
@@ -159,7 +159,7 @@ class ConnectionAuth:
             if not self._has_ended:
                 self.caller = caller
                 self._valid.set()
-                valid_s = None if caller.expires_at_s is None else caller.expires_at_s - environment.time()
+                valid_s = None if caller.expires_at_s is None else caller.expires_at_s - clock.time()
                 self._set_timer(valid_s, self._expire)
                 then()
 
@@ -173,7 +173,7 @@ class ConnectionAuth:
         expired = Unauthenticated("the credentials have expired")
         if not self.caller or not self._can_renew:
             self.refuse(expired)
-        elif (left_s := (self.caller.expires_at_s or 0) - environment.time()) > 0:
+        elif (left_s := (self.caller.expires_at_s or 0) - clock.time()) > 0:
             # A timer may be early, or the clock set.
             self._set_timer(left_s + 0.001, self._expire)
         else:

@@ -16,7 +16,7 @@ from prometheus_client import Gauge
 from turnout.auth.authenticator import Certificate
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
 from turnout.protocol.pb.wire_pb2 import Empty
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import wait_at_most
 from turnout.wire.connection_limits import SMALL_FRAME_BYTES, ConnectionLimits
 
@@ -160,7 +160,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._go_on_closing(self._close_handles())
 
     def _go_on_closing(self, steps: Iterator[None]) -> None:
-        self._turn_ends_at = environment.monotonic() + _TURN_S
+        self._turn_ends_at = clock.monotonic() + _TURN_S
         for _ in steps:
             if self._is_turn_over():
                 self._loop.call_soon(self._go_on_closing, steps)
@@ -168,7 +168,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self.closed.set()
 
     def _is_turn_over(self) -> bool:
-        return environment.monotonic() > self._turn_ends_at
+        return clock.monotonic() > self._turn_ends_at
 
     def data_received(self, data: bytes) -> None:
         if self._ending:
@@ -180,7 +180,7 @@ class FrameTransport(asyncio.Protocol, ABC):
             self._take_turn()
 
     def _take_turn(self) -> None:
-        self._turn_ends_at = environment.monotonic() + _TURN_S
+        self._turn_ends_at = clock.monotonic() + _TURN_S
         try:
             while self._unhandled and not self._ending:
                 for _ in self._unhandled[0]:
@@ -355,7 +355,7 @@ class FrameTransport(asyncio.Protocol, ABC):
             return
         if not self._pauses:
             self._transport.pause_reading()
-            self._paused_at = environment.monotonic()
+            self._paused_at = clock.monotonic()
             self._pause_timer = self._pause_timer or self._loop.call_later(_LOOK_S, self._look_at_pause)
         self._pauses.add(reason)
 
@@ -371,7 +371,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._pause_timer = self._loop.call_later(_LOOK_S, self._look_at_pause) if self._pauses else None
         if PauseReason.SENDS in self._pauses:
             self._set_aside_delayed_sends()
-        if self._pauses and environment.monotonic() - self._paused_at >= _STUCK_S:
+        if self._pauses and clock.monotonic() - self._paused_at >= _STUCK_S:
             self._note_stuck(next(reason for reason in PauseReason if reason in self._pauses))
 
     def _note_stuck(self, reason: PauseReason | None) -> None:

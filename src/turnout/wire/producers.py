@@ -11,7 +11,7 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.origin_header import origin_of
 from turnout.replication.outbound.remote_producer import LOG_KEY
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.schemas.definition import version_bytes
 from turnout.topics import admission
 from turnout.topics.admission import AdmittedProducer
@@ -65,7 +65,7 @@ class ProducerCommands:
 
         async def admit(topic: Topic) -> AdmittedProducer:
             # Random, so that a name which a client brings from another broker or cluster is never made again.
-            default_name = f"{settings.cluster_name}-{environment.random_hex(8)}"
+            default_name = f"{settings.cluster_name}-{randomness.random_hex(8)}"
             return await admission.admit_producer(
                 topic, self._broker.schemas, self._client, request, default_name, still_wanted, on_queued
             )

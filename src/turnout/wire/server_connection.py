@@ -13,7 +13,7 @@ from turnout.auth.principals import Access, RequiredPermission
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc
 from turnout.errors import NotAllowed, Unavailable
-from turnout.model.topic_migration import TopicMoved
+from turnout.model.migration_types import TopicMoved
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import (

@@ -12,7 +12,7 @@ from turnout.admin.http.routing import SAFE_HEADERS
 from turnout.errors import PreconditionFailed, TurnoutError, Unavailable
 from turnout.protocol import compression
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import threads
 
 SLICE_BYTES: Final = 256 * 1024
 _SENDING_BYTES: Final = compression.MAX_PLAIN_BYTES + 32 * 2**20
@@ -58,7 +58,7 @@ class LargeEntrySender:
                     return await self._write(request, entry, plain)
                 finally:
                     if not _is_cancelled():  # Otherwise a thread may still be writing to it.
-                        await environment.run_blocking(plain.close)
+                        await threads.run_blocking(plain.close)
         except TurnoutError as error:
             return web.json_response({"reason": str(error)}, status=error.status, headers=SAFE_HEADERS)
 
@@ -104,7 +104,7 @@ class LargeEntrySender:
 
 async def _unpack(entry: LargeEntry, plain: mmap.mmap) -> None:
     try:
-        await environment.run_blocking(compression.decompress_into, entry.codec, entry.payload, plain)
+        await threads.run_blocking(compression.decompress_into, entry.codec, entry.payload, plain)
     except ValueError as error:
         raise PreconditionFailed(f"cannot show entry {entry.position}: {error}") from None
 

@@ -23,7 +23,7 @@ from turnout.admin.routes import ROUTES
 from turnout.broker.broker import Broker, NotOwner
 from turnout.client.http import HttpAnswer, HttpRefused
 from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated
-from turnout.model.topic_migration import TopicMoved
+from turnout.model.migration_types import TopicMoved
 from turnout.moves.service import MoveServices
 from turnout.net.urls import split_hosts, uses_tls
 from turnout.protocol.names import InvalidName

@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.admin.metrics import migrations, replication, storage, topics
 from turnout.auth.principals import Access
-from turnout.runtime import environment
+from turnout.runtime import threads
 
 routes = Routes("")
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call, unused-ignore]
@@ -52,7 +52,7 @@ async def metrics(call: AdminRequest) -> object:
     cluster = {"cluster": call.cluster.settings.cluster_name}
     for family in families:
         family.samples = [sample._replace(labels=cluster | sample.labels) for sample in family.samples]
-    pieces = [await environment.run_blocking(prometheus_client.generate_latest, _Scrape(families))]
+    pieces = [await threads.run_blocking(prometheus_client.generate_latest, _Scrape(families))]
     pieces += [piece for family in await topics.families(call) for piece in family.pieces()]
-    body = await environment.run_blocking(b"".join, pieces)  # A large join lets other threads run.
+    body = await threads.run_blocking(b"".join, pieces)  # A large join lets other threads run.
     return RawResponse(body, "text/plain; version=0.0.4; charset=utf-8")

@@ -6,7 +6,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from turnout.admin.http.routing import AdminRequest
 from turnout.moves.migration.state import AT_REST, all_migrations
-from turnout.runtime import environment
+from turnout.runtime import clock
 
 
 async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
@@ -14,5 +14,5 @@ async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
     family = GaugeMetricFamily("turnout_migration_running_seconds", about, labels=["id", "phase"])
     for each in await all_migrations(call.cluster.store) if await call.is_at_leader() else ():
         if each.phase not in AT_REST:
-            family.add_metric([each.id, each.phase], environment.time() - each.started_ms / 1000)
+            family.add_metric([each.id, each.phase], clock.time() - each.started_ms / 1000)
     yield family

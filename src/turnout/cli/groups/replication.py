@@ -11,7 +11,7 @@ from turnout.cli.verb_flags import APPLIED, CLUSTER, ON_OFF, option, required
 from turnout.cli.verbs import AdminSession, Args, Verb, on_namespace, on_subscription, on_topic
 from turnout.client.admin import AdminClient, AdminError
 from turnout.errors import BadRequest, Conflict
-from turnout.model.replication_clusters import ALLOWED, REPLICATION
+from turnout.model.effective_clusters import ALLOWED, REPLICATION
 from turnout.protocol.names import NamespaceName, check_name
 
 _URLS: Final = ("serviceUrl", "brokerServiceUrl")

@@ -25,7 +25,7 @@ from turnout.errors import BadRequest, Conflict, TurnoutError
 from turnout.metadata.store import MetadataStore, Operation, Put, VersionConflict
 from turnout.model import json_records
 from turnout.net.urls import local_path, local_url
-from turnout.runtime.environment import run_blocking
+from turnout.runtime.threads import run_blocking
 from turnout.storage.backends import configured_uri
 from turnout.storage.ledger_storage import OpenStorage
 

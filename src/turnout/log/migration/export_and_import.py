@@ -19,7 +19,7 @@ from turnout.metadata.commit_splitting import MAX_OPERATIONS, Step, commit_first
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
 from turnout.model import internal_cursors, protobuf_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, LedgerKind
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker
+from turnout.model.migration_types import LogMigrationState, MigrationMarker
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime.tasks import time_sliced

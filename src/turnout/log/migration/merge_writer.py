@@ -17,8 +17,8 @@ from turnout.model import protobuf_records
 from turnout.model.ledger_address import LedgerCopies, erase_stamp
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot, LedgerList
-from turnout.runtime.environment import run_blocking
 from turnout.runtime.tasks import for_each, time_sliced
+from turnout.runtime.threads import run_blocking
 
 _MERGE_ON_THE_LOOP: Final = 100
 """A merge of more ledgers and cursors runs on a thread."""

@@ -12,11 +12,11 @@ blue's side and `target/` is green's, and `rpc.py` has the calls between them. E
 rollback is a migration from green to blue.
 
 - Before a start, `precheck.py` lists all that stands in the way, with `quorum_check.py`, `security_check.py` and
-  `peer_cluster_records.py`. `inventory.py` lists what a cluster has in a scope.
+  `other_region_records.py`. `inventory.py` lists what a cluster has in a scope.
 - `provisioning.py` and `permissions.py` give green the tenants, namespaces, policies and grants.
 - `new_topic_placement.py` decides where a scope's new topics are created.
 - `chunk_reassembly.py` completes a chunked message that a drain has cut in two.
-- `deletion_guard.py` and `cluster_rename_fence.py` keep a deletion, or a late rename, from harming the other cluster.
+- `deletion_guard.py` and `stale_rename_guard.py` keep a deletion, or a late rename, from harming the other cluster.
 
 At most one cluster takes a partition's writes at any time. Each cluster writes only its own metadata store, apart from
 a configuration store that they share. Every call can be repeated, and a late one is known by its generation or by the

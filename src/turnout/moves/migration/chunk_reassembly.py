@@ -16,7 +16,7 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import RpcMethod
 from turnout.client.http import HttpRefused
 from turnout.errors import NotFound, TurnoutError, Unavailable
-from turnout.model.topic_migration import LogMigrationState, RemoteCluster
+from turnout.model.migration_types import LogMigrationState, RemoteCluster
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.protocol import entries
 from turnout.protocol.frames import MalformedFrame

@@ -6,8 +6,8 @@ Clusters on one configuration store share the records of namespaces and of parti
 from turnout.broker.broker import Broker
 from turnout.cluster.topic_locations import Placement, TopicMigrationState, state_of
 from turnout.errors import Conflict, TurnoutError
-from turnout.model.replication_clusters import ReplicationClusters
-from turnout.model.topic_migration import RemoteCluster, Scope
+from turnout.model.effective_clusters import ReplicationClusters
+from turnout.model.migration_types import RemoteCluster, Scope
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.state import MOVING, all_migrations

@@ -10,11 +10,11 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.cluster.topic_locations import Placement, StoredLocation
 from turnout.errors import NotFound
 from turnout.metadata.store import ABSENT
-from turnout.model.topic_migration import RemoteCluster, Scope
+from turnout.model.migration_types import RemoteCluster, Scope
 from turnout.moves.migration.rpc import Namespaces, SourceStorage
 from turnout.net.urls import join_hosts
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.runtime.tasks import for_each
 
 
@@ -74,7 +74,7 @@ async def storages(cluster: ClusterServices, names: set[str]) -> list[SourceStor
 
 async def configuration_id(cluster: ClusterServices) -> str:
     """The same for clusters that share a configuration store."""
-    new, store = environment.random_hex(8).encode(), cluster.stores.configuration
+    new, store = randomness.random_hex(8).encode(), cluster.stores.configuration
     found = await store.update(paths.CONFIGURATION_ID, lambda old: new if old.version == ABSENT else None)
     return found.value.decode()
 

@@ -15,7 +15,7 @@ from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_locations import Placement, ScopeRedirect, ScopeRedirects, StoredLocation, TopicLocation
 from turnout.errors import Unavailable
 from turnout.metadata.store import ABSENT, Check, Operation, VersionConflict
-from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope, TopicMoved
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc, MigrationOrigin, PinTopic, Provision
 from turnout.moves.migration.state import Migration

@@ -17,7 +17,7 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.cluster.topic_locations import Placement
 from turnout.metadata.store import MetadataStore, Record
 from turnout.model import json_records
-from turnout.model.topic_migration import Scope
+from turnout.model.migration_types import Scope
 from turnout.moves.migration import inventory
 from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision
 from turnout.runtime.tasks import for_each

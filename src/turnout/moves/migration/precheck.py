@@ -11,9 +11,9 @@ from turnout.cluster.ledgers.data_folder_copy_rules import StorageWithheld
 from turnout.errors import BadRequest, NotFound, TurnoutError
 from turnout.log import shadow_topics
 from turnout.log.references import log_references, stored_backlog
-from turnout.model.replication_clusters import REPLICATION
-from turnout.model.topic_migration import MigrationMode, Scope
-from turnout.moves.migration import inventory, peer_cluster_records, quorum_check, rpc, security_check
+from turnout.model.effective_clusters import REPLICATION
+from turnout.model.migration_types import MigrationMode, Scope
+from turnout.moves.migration import inventory, other_region_records, quorum_check, rpc, security_check
 from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
 from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.source.owner import SCOPE_STATS
@@ -127,7 +127,7 @@ class MigrationPlanner:
         plan.blockers += await self._client_route(migration)
         quorums = await quorum_check.required_by(self._cluster.policies, scope, namespaces, topics, green)
         plan.blockers += await quorum_check.blockers(self._cluster_rpc, url, quorums)
-        plan.blockers += await peer_cluster_records.blockers(self._cluster, self._cluster_rpc, migration, namespaces)
+        plan.blockers += await other_region_records.blockers(self._cluster, self._cluster_rpc, migration, namespaces)
         by_namespace = defaultdict[NamespaceName, list[TopicName]](list)
         for topic in topics:
             by_namespace[topic.namespace].append(topic)

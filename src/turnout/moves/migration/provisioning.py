@@ -10,10 +10,10 @@ from turnout.cluster.topic_locations import renamed
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
 from turnout.model import json_records
+from turnout.model.effective_clusters import REPLICATION
+from turnout.model.migration_types import Scope
 from turnout.model.policy_table import POLICIES
-from turnout.model.replication_clusters import REPLICATION
-from turnout.model.topic_migration import Scope
-from turnout.moves.migration import inventory, peer_cluster_records, permissions
+from turnout.moves.migration import inventory, other_region_records, permissions
 from turnout.moves.migration.permissions import IncomingPermissions
 from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
 from turnout.protocol.names import NamespaceName, TopicName, check_name
@@ -24,7 +24,7 @@ _CLUSTERS = "allowedClusters"
 async def provision(cluster: ClusterServices, request: Provision) -> None:
     origin, local = request.origin, cluster.settings.cluster_name
     blue = origin.remote.name
-    await peer_cluster_records.take(cluster, request.clusters)
+    await other_region_records.take(cluster, request.clusters)
     for tenant, record in request.tenants.items():
         await _take_tenant(cluster, check_name("tenant", tenant), record, origin)
     if not origin.shares_configuration:

@@ -8,8 +8,8 @@ from turnout.broker.rpc import RpcMethod
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.services import ClusterServices
 from turnout.errors import TurnoutError
+from turnout.model.migration_types import Scope
 from turnout.model.policy_table import Persistence
-from turnout.model.topic_migration import Scope
 from turnout.moves.migration.rpc import ClusterRpc, Json, Namespaces, TargetDescription, is_unknown_call
 from turnout.moves.switch.participant import BROKERS_DEFAULT
 from turnout.protocol.names import TopicName

@@ -18,7 +18,7 @@ from turnout.client.http import HttpRefused
 from turnout.cluster.topic_locations import ScopeRedirect
 from turnout.errors import BadRequest, NotAllowed, TurnoutError, Unavailable
 from turnout.log.migration.export_and_import import LogSnapshot
-from turnout.model.topic_migration import MigrationMode, RemoteCluster
+from turnout.model.migration_types import MigrationMode, RemoteCluster
 from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, driver_of
 from turnout.net.urls import first_to_answer_async, split_hosts

@@ -17,8 +17,8 @@ from turnout.cluster.topic_locations import Placement, ScopeRedirects, TopicMigr
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT, Check, Put, VersionConflict, retry_on_conflict
 from turnout.model import json_records
-from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope, TopicMoved
-from turnout.moves.migration import cluster_rename_fence, inventory, provisioning, rpc
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope, TopicMoved
+from turnout.moves.migration import inventory, provisioning, rpc, stale_rename_guard
 from turnout.moves.migration.deletion_guard import DeletionGuard
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement
 from turnout.moves.migration.precheck import MigrationPlan, MigrationPlanner
@@ -40,7 +40,7 @@ from turnout.moves.migration.target.incoming_migrations import IncomingMigration
 from turnout.moves.migration.target.receiver import MigrationTarget
 from turnout.moves.switch.service import SwitchService
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock, randomness
 from turnout.runtime.tasks import Tasks, for_each, wait_for_event
 
 _POLL_S: Final = 30.0
@@ -78,7 +78,7 @@ class MigrationService:
 
     async def start(self, target: RemoteCluster, mode: MigrationMode, scope: Scope) -> Migration:
         """Of the target, only the admin URL is needed. Other URLs that are given outrank what it says of itself."""
-        return await self._start(Migration(id=environment.random_hex(4), mode=mode, scope=scope.text, target=target))
+        return await self._start(Migration(id=randomness.random_hex(4), mode=mode, scope=scope.text, target=target))
 
     async def get(self, migration_id: str) -> Migration:
         if migration_id not in await self._store.children(paths.MIGRATIONS):
@@ -196,7 +196,7 @@ class MigrationService:
         plan, migration = await self._planner.plan(draft)
         if plan.blockers:
             raise Conflict(f"cannot migrate {Scope(draft.scope)}: {'; '.join(plan.blockers)}")
-        migration = migration.to(MigrationPhase.PREPARE, started_ms=environment.time_ms())
+        migration = migration.to(MigrationPhase.PREPARE, started_ms=clock.time_ms())
         record = Put(f"{paths.MIGRATIONS}/{migration.id}", json_records.encode(migration), ABSENT)
         try:
             await self._store.commit(no_new_migration, record, *guards)
@@ -271,7 +271,7 @@ class MigrationService:
             if request.new == self._cluster.settings.cluster_name:
                 scopes.aliases.pop(request.scope, None)
 
-        if not await cluster_rename_fence.is_current(self._cluster.stores.configuration, request):
+        if not await stale_rename_guard.is_current(self._cluster.stores.configuration, request):
             return
         await provisioning.rename(self._cluster, request)
         await self._cluster.topic_locations.change_scopes(drop_alias)

@@ -5,7 +5,7 @@ There are three state machines, one for each level. Each has a table of its tran
 - `MigrationPhase`, with `NEXT`, is the whole migration. Only blue stores it, and blue's leader moves it on.
 - `TopicMigrationState`, in `cluster/topic_locations.py`, is one topic with all of its partitions. Each cluster
   stores its own. It says who may create the topic, change its schemas and add partitions, and where to send clients.
-- `LogMigrationState`, in `model/topic_migration.py`, is one partition's log. Each cluster stores its own inside the
+- `LogMigrationState`, in `model/migration_types.py`, is one partition's log. Each cluster stores its own inside the
   log's record, so the write that changes it also shuts out a former owner. It says whether the log may be loaded and
   written.
 
@@ -40,7 +40,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.store import MetadataStore
 from turnout.model import json_records
-from turnout.model.topic_migration import MigrationMode, RemoteCluster, Scope
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope
 from turnout.moves.driver import Driver
 from turnout.protocol.names import TopicName
 

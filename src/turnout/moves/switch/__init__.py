@@ -11,7 +11,7 @@ one is still read where its address says. The phases of a run are in `state.py`:
 
 `service.py` takes an operator's requests, after the checks in `precheck.py`, and `status.py` has what the operator is
 shown. On the leader, `coordinator.py` runs the steps, which share `step_context.py`. Beside them,
-`abandoned_storage_monitor.py` watches storage that a forced switch has abandoned, and `repair.py` starts a run for
+`abandoned_storage_recovery.py` watches storage that a forced switch has abandoned, and `repair.py` starts a run for
 ledgers that have failed a read.
 
 A ledger keeps the id that clients see, wherever it is stored. Only a topic's owner changes the records of its log.

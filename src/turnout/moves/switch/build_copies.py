@@ -12,7 +12,7 @@ from turnout.errors import StorageError
 from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome, JobFailed, LedgerCopy
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
-from turnout.moves.switch.abandoned_storage_monitor import end_gaps
+from turnout.moves.switch.abandoned_storage_recovery import end_gaps
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext

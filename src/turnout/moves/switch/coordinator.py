@@ -9,7 +9,7 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.errors import StorageError
 from turnout.metadata.store import Versioned
 from turnout.moves.driver import Step
-from turnout.moves.switch.abandoned_storage_monitor import OutageMonitor
+from turnout.moves.switch.abandoned_storage_recovery import OutageMonitor
 from turnout.moves.switch.build_copies import Build
 from turnout.moves.switch.cleanup import Cleanup
 from turnout.moves.switch.participant import ROLL_LEDGER
@@ -19,7 +19,7 @@ from turnout.moves.switch.repair import keep_repairing
 from turnout.moves.switch.state import COPYING, SwitchDriver, SwitchPhase, SwitchRecord
 from turnout.moves.switch.step_context import StepContext
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
 
@@ -100,6 +100,6 @@ class SwitchCoordinator:
         return current.value.to(SwitchPhase.BUILD)
 
     async def _wait_out_window(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
-        while (left_s := (current.value.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+        while (left_s := (current.value.window_ends_ms or 0) / 1000 - clock.time()) > 0:
             await asyncio.sleep(min(left_s, 60))
         return current.value.to(SwitchPhase.CLEANUP)

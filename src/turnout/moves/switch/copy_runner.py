@@ -11,7 +11,7 @@ from typing import Final, Self
 import msgspec
 
 from turnout.model.copy_job import CopyJob, CopyOutcome, JobFailed
-from turnout.runtime import environment
+from turnout.runtime import threads
 from turnout.runtime.java import why_spark_cannot_start
 from turnout.runtime.tasks import wait_at_most
 
@@ -84,7 +84,7 @@ class SparkCopyRunner:
         return self._application is not None
 
     async def why_cannot_start(self, master: str) -> str | None:
-        return await environment.run_blocking(why_spark_cannot_start, master)
+        return await threads.run_blocking(why_spark_cannot_start, master)
 
     async def run(self, job: CopyJob) -> AsyncGenerator[list[CopyOutcome]]:
         is_over = False

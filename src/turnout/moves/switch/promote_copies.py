@@ -14,7 +14,7 @@ from turnout.moves.switch.build_copies import ATTEMPTS
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
 
 
@@ -42,7 +42,7 @@ class Promote:
                 references = await self._scan()
         # What is left failed or was cancelled, or its source has been trimmed.
         await for_each(self._listed.values(), self._copy_list.discard)
-        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=environment.time_ms() + self._window_ms)
+        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=clock.time_ms() + self._window_ms)
         return after.with_failures(self._failures(references))
 
     async def _scan(self) -> list[LedgerReference]:

@@ -40,7 +40,7 @@ from turnout.moves.switch.state import (
 )
 from turnout.moves.switch.status import StorageUsage
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, wait_at_most
 
 log = logging.getLogger(__name__)
@@ -232,7 +232,7 @@ class SwitchService:
         current = await self.driver.read()
         record = current.value
         if record.phase in (SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE_WITH_FAILURES):
-            if not force and (left_s := (record.window_ends_ms or 0) / 1000 - environment.time()) > 0:
+            if not force and (left_s := (record.window_ends_ms or 0) / 1000 - clock.time()) > 0:
                 raise Conflict(
                     f"cannot clean up: the rollback window is open for {left_s / 3600:.1f} more hours. "
                     "Add --force to end it now"

@@ -18,7 +18,7 @@ from turnout.cluster import paths
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, MetadataStore
 from turnout.model import json_records
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, time_sliced
 
 MAX_LISTED: Final = 500
@@ -49,10 +49,10 @@ class StorageUsage:
 
     async def recent(self) -> defaultdict[str, ClusterUsage]:
         async with self._counting:
-            return self._usage if environment.monotonic() < self._stale_at else await self.now()
+            return self._usage if clock.monotonic() < self._stale_at else await self.now()
 
     async def now(self) -> defaultdict[str, ClusterUsage]:
-        started, usage = environment.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
+        started, usage = clock.monotonic(), defaultdict[str, ClusterUsage](ClusterUsage)
         async for each in time_sliced(await all_references(self._broker)):
             live = usage[each.copies.live.cluster]
             live.ledgers += 1
@@ -61,7 +61,7 @@ class StorageUsage:
             for copy in each.copies.retired:
                 usage[copy.cluster].retired_ledgers += 1
                 usage[copy.cluster].retired_bytes += each.size_bytes
-        self._usage, self._stale_at = usage, started + _FRESH_SCANS * (environment.monotonic() - started)
+        self._usage, self._stale_at = usage, started + _FRESH_SCANS * (clock.monotonic() - started)
         return usage
 
 

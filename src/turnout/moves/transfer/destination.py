@@ -15,7 +15,7 @@ from turnout.cluster.ownership.states import BundleOwnership, BundleState, owned
 from turnout.errors import Conflict, NotFound
 from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each
 from turnout.topics.handover_state import Handover
 
@@ -87,7 +87,7 @@ class TransferDestination:
         bundle = Bundle.parse(request.bundle)
         assigning = BundleOwnership(BundleState.ASSIGNING, request.source, me)
         await self._broker.ownership.advance(at_version(bundle, assigning, request.ownership_version), owned_by(me))
-        self._load_reporter.note_move(bundle, environment.monotonic())
+        self._load_reporter.note_move(bundle, clock.monotonic())
         self._loads.spawn(for_each(request.topics, self._load, AT_ONCE))
 
     async def _load(self, handover: Handover) -> None:

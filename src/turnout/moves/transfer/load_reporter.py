@@ -13,7 +13,7 @@ from turnout.broker.broker import Broker
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import TurnoutError
 from turnout.moves.transfer.shedding import BrokerLoad, BundleLoad
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class LoadReporter:
         self._load = None
 
     async def report(self, _: None = None) -> BrokerLoad:
-        cooling = environment.monotonic() - self._last_move_s < self._settings.shedding_delay_s
+        cooling = clock.monotonic() - self._last_move_s < self._settings.shedding_delay_s
         return BrokerLoad(self._membership.ref.id, self._load, self._bundles, cooling)
 
     async def run(self) -> None:
@@ -60,9 +60,9 @@ class LoadReporter:
                 log.warning("cannot measure this broker's load: %s", error)
 
     async def _sample(self) -> None:
-        settings, began_s, cpu_before_s = self._settings, environment.monotonic(), environment.process_time()
+        settings, began_s, cpu_before_s = self._settings, clock.monotonic(), clock.process_time()
         await asyncio.sleep(settings.load_report_ms / 1000)
-        span_s, cpu_s = environment.monotonic() - began_s, environment.process_time() - cpu_before_s
+        span_s, cpu_s = clock.monotonic() - began_s, clock.process_time() - cpu_before_s
         self._bundles = await self._measure_bundles(span_s)
         if self._last_move_s > began_s:
             return
@@ -87,7 +87,7 @@ class LoadReporter:
                 total[index] += amount
             if count % _TOPICS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        resting_since_s = environment.monotonic() - self._settings.shedding_grace_minutes * 60
+        resting_since_s = clock.monotonic() - self._settings.shedding_grace_minutes * 60
         recent = {name for name, at_s in self._moved_at.items() if at_s > resting_since_s}
         return [
             BundleLoad(str(bundle), size / span_s, messages / span_s, topics, clients, str(bundle) in recent)

@@ -25,7 +25,7 @@ from turnout.moves.transfer.destination import (
     PrepareBundle,
 )
 from turnout.moves.transfer.load_reporter import LoadReporter
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import KeyedLocks, Tasks
 from turnout.topics.client import Redirect
@@ -100,7 +100,7 @@ class TransferSource:
                 raise
         _TRANSFERS.labels(reason, "done").inc()
         _UNLOADS.inc()
-        self._load_reporter.note_move(bundle, environment.monotonic())
+        self._load_reporter.note_move(bundle, clock.monotonic())
         log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
 
     async def _hand_off(self, me: BrokerRef, current: StoredOwnership, destination: BrokerInfo | None) -> None:

@@ -21,7 +21,7 @@ from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.planning import TopicPair, TopicView
 from turnout.pipeline.decoding.messages import Messages, open_entries
 from turnout.pipeline.remote.binary_requests import schema_version
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.reader import chunk_joiner, read
 from turnout.protocol.positions import EARLIEST, Position
 

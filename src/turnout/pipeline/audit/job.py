@@ -35,7 +35,7 @@ from turnout.pipeline.audit.planning import (
 )
 from turnout.pipeline.audit.subscription_checks import check_names
 from turnout.pipeline.remote.admin_endpoint import Endpoint
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.scope import is_in_scope, logs_of
 from turnout.pipeline.remote.topic_layout import in_parallel
 from turnout.pipeline.tasks import count_slots, pack, run_tasks, split

@@ -13,14 +13,14 @@ import msgspec
 
 from turnout.client.admin import AdminError
 from turnout.errors import BadRequest, NotFound
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.pipeline.audit.digest_records import schema_digest
 from turnout.pipeline.audit.findings import Difference, Kind, Relation, TopicResult
 from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.binary_requests import schema_versions
-from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, acked_through, cursors_of
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.scope import Topics, logs_of, topics_in
+from turnout.pipeline.remote.subscription_acks import MIRROR_PREFIX, RemoteCursor, acked_through, cursors_of
 from turnout.pipeline.remote.topic_layout import TopicLayout, history_of, in_parallel, layout_of, locate
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import EARLIEST, LATEST, Position

@@ -15,7 +15,7 @@ from turnout.pipeline.decoding.bulk_protobuf_reader import Ints, Malformed, enco
 from turnout.pipeline.decoding.messages import Messages, open_entries
 from turnout.pipeline.decoding.values import RAW, ValueDecoder
 from turnout.pipeline.remote.binary_requests import schema_version
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.reader import read_whole_messages
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader, MessageId

@@ -20,8 +20,8 @@ from turnout.pipeline.connector.task_producer import TaskProducer
 from turnout.pipeline.decoding.avro_types import TIMESTAMP
 from turnout.pipeline.remote.admin_endpoint import topic_path
 from turnout.pipeline.remote.binary_requests import on_owner
-from turnout.pipeline.remote.cursors import STREAM_PREFIX
 from turnout.pipeline.remote.producer import EntryProducer
+from turnout.pipeline.remote.subscription_acks import STREAM_PREFIX
 from turnout.pipeline.remote.topic_layout import home_of
 from turnout.protocol.compression import CODECS
 from turnout.protocol.names import TopicName, check_free_name

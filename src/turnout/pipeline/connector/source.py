@@ -18,8 +18,8 @@ from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadLimit, Suppor
 from turnout.pipeline.connector.selection import Selection, last_before
 from turnout.pipeline.offset_planner import Offset, OffsetPlanner
 from turnout.pipeline.read_limits import ReadLimits
-from turnout.pipeline.remote.cursors import STREAM_PREFIX
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
+from turnout.pipeline.remote.subscription_acks import STREAM_PREFIX
 from turnout.pipeline.remote.topic_layout import TopicHistory, history_of, in_parallel
 from turnout.pipeline.tasks import split
 from turnout.protocol.names import TopicName, check_free_name

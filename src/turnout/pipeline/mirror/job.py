@@ -22,9 +22,9 @@ from turnout.pipeline.mirror.task import MirrorTask, MirrorTaskResult
 from turnout.pipeline.offset_planner import Offset, OffsetPlanner, TopicOffset
 from turnout.pipeline.read_limits import ReadLimits
 from turnout.pipeline.remote.admin_endpoint import Endpoint
-from turnout.pipeline.remote.cursors import MIRROR_PREFIX, RemoteCursor, cursors_of
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.scope import Topics, for_each_topic, logs_of, topics_in
+from turnout.pipeline.remote.subscription_acks import MIRROR_PREFIX, RemoteCursor, cursors_of
 from turnout.pipeline.remote.topic_layout import TopicHistory, in_parallel
 from turnout.pipeline.tasks import count_slots, pack, run_tasks
 from turnout.protocol.names import TopicName

@@ -16,16 +16,16 @@ import numpy as np
 import pyarrow as pa
 
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
-from turnout.model.replication_clusters import ONLY_HERE
+from turnout.model.effective_clusters import ONLY_HERE
 from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Flags, Ints
 from turnout.pipeline.decoding.entry_buffer import Entries
 from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.binary_requests import acknowledge, add_schema, schema_version
 from turnout.pipeline.remote.connection import Interrupted, RemoteRefused
-from turnout.pipeline.remote.cursors import RemoteCursor, cursors_of
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.reader import read, read_backwards, read_compacted
+from turnout.pipeline.remote.subscription_acks import RemoteCursor, cursors_of
 from turnout.pipeline.remote.topic_layout import history_of, home_of
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp

@@ -12,7 +12,7 @@ from turnout.pipeline.decoding.bulk_protobuf_reader import Fields, Spans, big_en
 from turnout.pipeline.decoding.entry_buffer import Entries
 from turnout.pipeline.remote.admin_endpoint import topic_path
 from turnout.pipeline.remote.connection import BlockingConnection, Interrupted
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.topic_layout import layout_of
 from turnout.protocol.client_session import Reply
 from turnout.protocol.frames import encode

@@ -13,7 +13,7 @@ from turnout.pipeline.decoding.entry_buffer import Entries
 from turnout.pipeline.remote.admin_endpoint import Endpoint
 from turnout.pipeline.remote.connection import Interrupted, RemoteRefused, connect_to_owner
 from turnout.pipeline.remote.consumer import GROUP_BYTES, ExtentReader, ReaderSubscription
-from turnout.pipeline.remote.extents import Extent
+from turnout.pipeline.remote.entry_ranges import Extent
 from turnout.pipeline.remote.topic_layout import history_of, layout_of
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 from turnout.client.admin import AdminError
 from turnout.errors import Unavailable
 from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
-from turnout.pipeline.remote.extents import Extent, LedgerSpan
+from turnout.pipeline.remote.entry_ranges import Extent, LedgerSpan
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import LATEST, Position
 

@@ -18,7 +18,7 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.outbound import remote_topic
 from turnout.replication.outbound.remote_clusters import RemoteAddresses, RemoteClusters
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.client import timestamp
 
 LOG_KEY: Final = "turnout.log"
@@ -43,7 +43,7 @@ class RemoteProducer:
         self.is_turnout = connected.server_version.startswith("Turnout")
         self.max_frame_bytes = (connected.max_message_size or DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
         self.since = timestamp()
-        self.used_at = environment.monotonic()
+        self.used_at = clock.monotonic()
         self.unconfirmed: deque[int] = deque()
         """The offsets of the entries that have no receipt."""
         self.has_receipts = False
@@ -87,7 +87,7 @@ class RemoteProducer:
         return b"%b\x08\x06\x32%c%b%b" % (_SIZES.pack(4 + size + len(entry), size), len(body), body, entry)
 
     def send(self, offsets: list[int], frames: bytes) -> None:
-        self.used_at = environment.monotonic()
+        self.used_at = clock.monotonic()
         self.unconfirmed += offsets
         self._writes.append((offsets[-1], len(frames)))
         self._unconfirmed_bytes += len(frames)
@@ -98,7 +98,7 @@ class RemoteProducer:
         header = wire.EntryHeader(
             producer_name="pulsar.marker",
             sequence_id=0,
-            publish_time_ms=environment.time_ms(),
+            publish_time_ms=clock.time_ms(),
             replicated_from=source,
             marker_type=kind,
         )

@@ -15,14 +15,14 @@ from turnout.errors import PreconditionFailed, StorageError, TurnoutError, Unava
 from turnout.log.ack_state import AckState
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.replication.outbound.frames import FrameBuilder
 from turnout.replication.outbound.remote_clusters import RemoteClusters
 from turnout.replication.outbound.remote_producer import RemoteLookup, RemoteProducer
 from turnout.replication.outbound.remote_topic import SchemaMap
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.rates import Meter
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, wait_for_event
@@ -119,9 +119,9 @@ class Replicator:
 
     async def stop_gracefully(self) -> None:
         """Sends no more, and gives Apache Pulsar a moment for its receipts, since it may store a resend twice."""
-        self._is_stopping, deadline = True, environment.monotonic() + _STOP_S
+        self._is_stopping, deadline = True, clock.monotonic() + _STOP_S
         while self.producer and not self.producer.is_turnout and self.producer.unconfirmed:
-            if (left_s := deadline - environment.monotonic()) <= 0:
+            if (left_s := deadline - clock.monotonic()) <= 0:
                 return
             await wait_for_event(self._progress, left_s)
 
@@ -131,7 +131,7 @@ class Replicator:
             oldest_ms = header_of(await self._log.entry(self._cursor.acks.floor)).publish_time_ms if self.backlog else 0
         except StorageError:
             return 0
-        return max(0, int(environment.time() - oldest_ms / 1000)) if oldest_ms else 0
+        return max(0, int(clock.time() - oldest_ms / 1000)) if oldest_ms else 0
 
     def _note_record_change(self) -> None:
         self._record_changed.set()
@@ -140,7 +140,7 @@ class Replicator:
     async def _run(self) -> None:
         retry = Retry(0.01, _LONGEST_RETRY_S)
         while True:
-            producer, started = None, environment.monotonic()
+            producer, started = None, clock.monotonic()
             try:
                 await self._wait_for_work()
                 producer = await self._lookup.connect(self.wake)
@@ -157,7 +157,7 @@ class Replicator:
             except Exception:
                 log.exception("the replicator of %s to %r failed", self._log.topic, self.remote)
                 self.failure = "the replicator failed; the broker's log says why"
-            if producer and (producer.has_receipts or environment.monotonic() - started > 10 * _LONGEST_RETRY_S):
+            if producer and (producer.has_receipts or clock.monotonic() - started > 10 * _LONGEST_RETRY_S):
                 retry.reset()
             # A first redirect is followed at once, and two brokers that point at each other are not.
             delay_s = retry.next_delay_s()
@@ -219,7 +219,7 @@ class Replicator:
             if offset >= self._log.index.end or not producer.has_room or self._is_stopping:
                 if self.by_default:
                     await self._woken.wait()
-                elif producer.unconfirmed or environment.monotonic() - producer.used_at < _IDLE_S:
+                elif producer.unconfirmed or clock.monotonic() - producer.used_at < _IDLE_S:
                     await wait_for_event(self._woken, _IDLE_S)
                 else:
                     return

@@ -15,7 +15,7 @@ from turnout.log.topic_log import TopicLog
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.markers_pb2 import Answer, Place, PlaceIn, Question, Update
 from turnout.replication.outbound.replicator import Replicator
-from turnout.runtime import environment
+from turnout.runtime import clock, randomness
 
 _QUESTION, _ANSWER, _UPDATE = 10, 11, 13
 _TIMEOUT_S: Final = 30.0
@@ -56,9 +56,9 @@ class PulsarSnapshots:
 
     def ask(self, replicator: Replicator) -> None:
         """Only when the log has grown, since Pulsar stores every marker."""
-        end, now = self._log.index.end, environment.monotonic()
+        end, now = self._log.index.end, clock.monotonic()
         if now - self._asked_at > _TIMEOUT_S if self._question else end != self._asked_behind:
-            self._question, self._asked_at, self._asked_behind = environment.random_hex(16), now, end
+            self._question, self._asked_at, self._asked_behind = randomness.random_hex(16), now, end
             question = Question(id=self._question, asked_by=self._local)
             replicator.send_marker(end, _QUESTION, question.SerializeToString())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from turnout.model.policy_table import DispatchRate, Policies
-from turnout.runtime import environment
+from turnout.runtime import randomness
 from turnout.runtime.rates import Meter, TokenBucket
 
 _LONGEST_WAIT_S: Final = 0.5
@@ -55,7 +55,7 @@ class DispatchRateLimiter:
     def wait_s(self) -> float:
         # Subscriptions that wait for one bucket would otherwise always wake in one order, and the first take all.
         wait_s = min(_LONGEST_WAIT_S, max(rate.bucket.wait_s() for rate in self.rates))
-        return wait_s * environment.random().uniform(1, 1.3)
+        return wait_s * randomness.random().uniform(1, 1.3)
 
     def spend(self, messages: int, size_bytes: int) -> None:
         for rate in self.rates:

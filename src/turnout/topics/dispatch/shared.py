@@ -13,7 +13,7 @@ from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import EntryHeader
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.rates import Meter
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
@@ -179,7 +179,7 @@ class SharedDispatcher(Dispatcher):
     def _dispatch(self) -> None:
         acks, end, ready, run = self._cursor.acks, self._log.index.end, self._ready, None
         outgoing: dict[Consumer, tuple[list[bytes], list[int]]] = {}
-        now_ms = environment.time() * 1000 if self.rules.honours_delays else math.inf
+        now_ms = clock.time() * 1000 if self.rules.honours_delays else math.inf
         size, room = 0, self._room_messages
         if self.rules.max_unacked and (room := min(room, self.rules.max_unacked - self.unacked_messages)) <= 0:
             return
@@ -250,10 +250,10 @@ class SharedDispatcher(Dispatcher):
             self._delay_timer.cancel()
         self._delay_timer, self._delay_timer_ms = None, math.inf
         if due_ms is not None:
-            wait_s = max(0.001, min(_LONGEST_DELAY_TIMER_S, due_ms / 1000 - environment.time()))
+            wait_s = max(0.001, min(_LONGEST_DELAY_TIMER_S, due_ms / 1000 - clock.time()))
             self._delay_timer, self._delay_timer_ms = self._loop.call_later(wait_s, self._release_due), due_ms
 
     def _release_due(self) -> None:
-        self._redelivery_queue.update(self._delayed.take_due(environment.time() * 1000))
+        self._redelivery_queue.update(self._delayed.take_due(clock.time() * 1000))
         self._set_delay_timer(self._delayed.next_due_ms())
         self.wake()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.errors import Conflict, TurnoutError, Unavailable
-from turnout.model.topic_migration import TopicMoved
+from turnout.model.migration_types import TopicMoved
 from turnout.moves.migration.rpc import MAX_HOPS
 from turnout.moves.migration.service import MigrationService
 from turnout.protocol.names import TopicName

@@ -17,9 +17,9 @@ from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.log.migration.export_and_import import UnloadedLog
 from turnout.metadata.store import Versioned
 from turnout.model import json_records
-from turnout.model.topic_migration import LogMigrationState, MigrationMode, Scope
+from turnout.model.migration_types import LogMigrationState, MigrationMode, Scope
 from turnout.moves.driver import Step
-from turnout.moves.migration import inventory, peer_cluster_records, provisioning, rpc
+from turnout.moves.migration import inventory, other_region_records, provisioning, rpc
 from turnout.moves.migration.new_topic_placement import NewTopicPlacement, redirect_to_target, undo_redirect
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.owner import ADVANCE_DRAIN, AdvanceDrain
@@ -239,7 +239,7 @@ class MigrationCoordinator:
         record = {key: url for key, url in (urls | {"brokerServiceUrlTls": green.service_url_tls}).items() if url}
         request = rpc.RenameCluster(scope.text, local, green.name, record, generation=migration.generation)
         namespaces = await inventory.namespaces_in(self._cluster, scope)
-        regions = await peer_cluster_records.replicated_to(self._cluster, namespaces)
+        regions = await other_region_records.replicated_to(self._cluster, namespaces)
         if migration.shares_configuration:
             await provisioning.rename(self._cluster, request)
             await self._cluster_rpc.ask(

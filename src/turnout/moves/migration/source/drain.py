@@ -11,8 +11,8 @@ from turnout.errors import TurnoutError, Unavailable
 from turnout.log.compaction_cursor import compacted_read_position
 from turnout.log.migration.export_and_import import empty_successor
 from turnout.model import internal_cursors
-from turnout.model.replication_clusters import REPLICATOR_PREFIX
-from turnout.model.topic_migration import MigrationMarker, TopicMoved
+from turnout.model.effective_clusters import REPLICATOR_PREFIX
+from turnout.model.migration_types import MigrationMarker, TopicMoved
 from turnout.moves.migration import rpc
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.recall_for_due_messages import ConsumerRecall, leaves_only_delayed, next_due_ms
@@ -20,7 +20,7 @@ from turnout.moves.migration.source.stuck_entry_acker import StuckEntryAcker
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import wait_at_most
 from turnout.topics import seek
@@ -102,7 +102,7 @@ class TopicDrain:
             subscription.forget_reader()
         if subscription:
             is_shared = request.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared)
-            is_too_early = is_shared and (next_due_ms(subscription) or 0) > environment.time_ms()
+            is_too_early = is_shared and (next_due_ms(subscription) or 0) > clock.time_ms()
             has_backlog = subscription.backlog and not is_too_early
             compacted_at = compacted_read_position(subscription.cursor)
         else:
@@ -120,7 +120,7 @@ class TopicDrain:
             if each.backlog and self._is_awaited(each) and each.name not in self.marker.forced_subscriptions:
                 kind = "subscription" if each.cursor.durable else "reader"
                 why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
-                if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > environment.time_ms():
+                if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > clock.time_ms():
                     due = datetime.fromtimestamp(min(due_ms // 1000, _LAST_DATE_S), UTC).isoformat()
                     why = f", which are delayed. The next is due at {due}, and this cluster must run until the last is"
                 elif each.cursor.durable and each.has_only_sought_entry:
@@ -150,7 +150,7 @@ class TopicDrain:
         async with self._stepping:
             topic = self._topic
             awaited = {name: each for name, each in topic.subscriptions.items() if self._is_awaited(each)}
-            is_stale = awaited and environment.monotonic() - self._told_at_s > _REMIND_S
+            is_stale = awaited and clock.monotonic() - self._told_at_s > _REMIND_S
             if not self._to or awaited.keys() - self._told or is_stale:
                 await self._announce_to_green(awaited)
             if not self._replicating():
@@ -177,7 +177,7 @@ class TopicDrain:
             [name for name, each in new.items() if not each.cursor.durable],
         )
         self._to = owner.via_cluster(self.marker.remote)
-        self._told, self._told_at_s = set(awaited), environment.monotonic()
+        self._told, self._told_at_s = set(awaited), clock.monotonic()
         self._adopted.set()
 
     async def _ask_to_adopt(self, subscriptions: dict[str, dict[str, str]], readers: list[str]) -> Redirect:
@@ -194,7 +194,7 @@ class TopicDrain:
             return
         has_sent_all = dispatcher.next_offset >= self._index.end and not subscription.delayed
         if subscription.cursor.durable and has_sent_all:
-            since_s = since_s if backlog == subscription.backlog else environment.monotonic()
+            since_s = since_s if backlog == subscription.backlog else clock.monotonic()
             self._all_sent[subscription.name] = (subscription.backlog, since_s)
         acks, is_compacted = subscription.cursor.acks, subscription.reads_compacted
         is_finished = await self._has_acked_compacted(subscription) if is_compacted else not subscription.backlog
@@ -216,7 +216,7 @@ class TopicDrain:
             subscription.disconnect(self._to)  # The entry stays in the backlog here.
         elif must_reconnect:
             # C++ and Python readers never ack their last batch. But one that reconnects says how far it has read.
-            now_s = environment.monotonic()
+            now_s = clock.monotonic()
             if now_s - self._asked_at_s.setdefault(subscription.name, now_s) > _ASK_READER_S:
                 del self._asked_at_s[subscription.name]
                 subscription.expect_reader()
@@ -281,7 +281,7 @@ class TopicDrain:
 
     def _is_silent(self, subscription: Subscription) -> bool:
         backlog, since_s = self._all_sent.get(subscription.name, (0, 0.0))
-        return backlog == subscription.backlog and environment.monotonic() - since_s > _SILENT_S
+        return backlog == subscription.backlog and clock.monotonic() - since_s > _SILENT_S
 
     def _is_awaited(self, subscription: Subscription) -> bool:
         is_own = subscription.name == internal_cursors.COMPACTION

@@ -13,7 +13,7 @@ from typing import Final
 from turnout.protocol import entries
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.topics.consumer import Consumer
 
 _REDELIVERIES: Final = 2**32 - 1
@@ -102,7 +102,7 @@ def _header(chunk_uuid: str | None = None, chunk_id: int | None = None, chunk_co
     return EntryHeader(
         producer_name="turnout-ack-probe",
         sequence_id=0,
-        publish_time_ms=environment.time_ms(),
+        publish_time_ms=clock.time_ms(),
         chunk_uuid=chunk_uuid,
         chunk_id=chunk_id,
         chunk_count=chunk_count,

@@ -13,7 +13,7 @@ from turnout.cluster.topic_locations import Placement
 from turnout.errors import Conflict, Unavailable
 from turnout.log.migration.export_and_import import UnloadedLog, storages_in
 from turnout.metadata.store import Check
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
+from turnout.model.migration_types import LogMigrationState, MigrationMarker, MigrationMode, Scope, TopicMoved
 from turnout.moves.handoff import hand_off
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.chunk_reassembly import ChunkReassembly

@@ -12,10 +12,10 @@ from typing import Final
 from turnout.broker.broker import Broker
 from turnout.errors import TurnoutError
 from turnout.model.internal_cursors import NEXT_DUE
-from turnout.model.topic_migration import MigrationMarker
+from turnout.model.migration_types import MigrationMarker
 from turnout.moves.migration import inventory, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks
 from turnout.topics.client import Redirect
 from turnout.topics.dispatch.shared import SharedDispatcher
@@ -76,19 +76,19 @@ class ConsumerRecall:
 
     async def are_possible(self) -> bool:
         """Not if green runs the first release. The consumers then stay here."""
-        if not self._is_known and environment.monotonic() >= self._not_before_s.get(_NO_ONE, 0):
+        if not self._is_known and clock.monotonic() >= self._not_before_s.get(_NO_ONE, 0):
             try:
                 await self._call(_NO_ONE)
                 self._is_known = True
             except TurnoutError as error:
                 pause_s = _UPGRADE_POLL_S if is_unknown_call(error) else _INTERVAL_S
-                self._not_before_s[_NO_ONE] = environment.monotonic() + pause_s
+                self._not_before_s[_NO_ONE] = clock.monotonic() + pause_s
         return self._is_known
 
     def ask(self) -> None:
         for subscription in self._topic.subscriptions.values():
             if self._wait_s(subscription) <= 0:
-                self._not_before_s[subscription.name] = environment.monotonic() + rpc.RECALL_CONSUMERS.timeout_s
+                self._not_before_s[subscription.name] = clock.monotonic() + rpc.RECALL_CONSUMERS.timeout_s
                 self._tasks.spawn(self._ask(subscription.name))
 
     def _wait_s(self, subscription: Subscription) -> float:
@@ -97,8 +97,8 @@ class ConsumerRecall:
         due_ms = 0 if subscription.seek_pending else next_due_ms(subscription)
         if due_ms is None:
             return math.inf
-        rest_s = min(_INTERVAL_S, self._not_before_s.get(subscription.name, 0) - environment.monotonic())
-        return max(due_ms / 1000 - environment.time(), rest_s)
+        rest_s = min(_INTERVAL_S, self._not_before_s.get(subscription.name, 0) - clock.monotonic())
+        return max(due_ms / 1000 - clock.time(), rest_s)
 
     async def _ask(self, name: str) -> None:
         try:
@@ -106,7 +106,7 @@ class ConsumerRecall:
         except TurnoutError as error:
             log.debug("cannot recall the consumers of %r on %s yet: %s", name, self._topic.name, error)
         finally:
-            self._not_before_s[name] = environment.monotonic() + _INTERVAL_S
+            self._not_before_s[name] = clock.monotonic() + _INTERVAL_S
 
     async def _call(self, name: str) -> None:
         here = Redirect.to(self._broker.membership.me).via_cluster(await inventory.own_description(self._broker))
@@ -121,9 +121,9 @@ async def send_back(topic: Topic, subscription: Subscription, to: Redirect) -> N
         return
     consumer = min(subscription.consumers, key=lambda each: len(each.unacked))
     consumer.stop_deliveries()
-    deadline_s = environment.monotonic() + _ACK_WAIT_S
+    deadline_s = clock.monotonic() + _ACK_WAIT_S
     try:
-        while consumer.unacked and not topic.is_closing and environment.monotonic() < deadline_s:
+        while consumer.unacked and not topic.is_closing and clock.monotonic() < deadline_s:
             await asyncio.sleep(_POLL_S)
     finally:
         if consumer in subscription.consumers and not topic.is_closing:

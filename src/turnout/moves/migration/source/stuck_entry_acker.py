@@ -12,12 +12,12 @@ from typing import Final
 
 from turnout.errors import TurnoutError
 from turnout.model import internal_cursors
-from turnout.model.topic_migration import LogMigrationState
+from turnout.model.migration_types import LogMigrationState
 from turnout.moves.migration.source.lost_ack_probe import AckProbe, ProbeAnswer
 from turnout.protocol.client_quirks import answers_ack_probes
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import Position
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks
 from turnout.topics.consumer import Consumer
 from turnout.topics.dispatch.single_active import SingleActiveDispatcher
@@ -63,7 +63,7 @@ class StuckEntryAcker:
 
     def review(self, subscription: Subscription) -> None:
         """To be called again and again. It never waits, so that no client or storage holds up another subscription."""
-        name, now_s, marker = subscription.name, environment.monotonic(), self._log.migration_marker
+        name, now_s, marker = subscription.name, clock.monotonic(), self._log.migration_marker
         if name in self._busy or not marker or marker.stage is not LogMigrationState.DRAINING:
             return
         if (last_unacked := subscription.last_unacked) is None:
@@ -82,7 +82,7 @@ class StuckEntryAcker:
             self._tasks.spawn(self._ask(subscription, consumer, watch))
 
     async def _ack_orphans(self, subscription: Subscription, watch: _Watch) -> None:
-        watch.look_at_s = environment.monotonic() + _RETRY_S
+        watch.look_at_s = clock.monotonic() + _RETRY_S
         try:
             await ack_orphan_chunks(self._log, subscription, self._keep_log)
             watch.look_at_s = math.inf
@@ -104,7 +104,7 @@ class StuckEntryAcker:
         probe = AckProbe(consumer, Position(last.ledger, last.entry + 1), is_active)
         try:
             answer = await self._recover(subscription, probe)
-            watch.probe_at_s = math.inf if answer is ProbeAnswer.NOT_ACKED else environment.monotonic() + _RETRY_S
+            watch.probe_at_s = math.inf if answer is ProbeAnswer.NOT_ACKED else clock.monotonic() + _RETRY_S
             if answer is ProbeAnswer.ACKED:
                 log.info("%s has recovered lost acks of %d entries for %r", self._topic.name, before, subscription.name)
             elif subscription.backlog and consumer in subscription.consumers:
@@ -113,7 +113,7 @@ class StuckEntryAcker:
                     subscription.redeliver(consumer, None)
                 subscription.wake()
         except TurnoutError as error:
-            watch.probe_at_s = environment.monotonic() + _RETRY_S
+            watch.probe_at_s = clock.monotonic() + _RETRY_S
             log.debug("%s cannot ask for lost acks yet: %s", self._topic.name, error)
         finally:
             self._busy.remove(subscription.name)

@@ -23,8 +23,8 @@ from turnout.cluster.topic_locations import (
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.migration.export_and_import import UnloadedLog
 from turnout.metadata.store import Versioned
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker, MigrationMode, Scope
-from turnout.moves.migration import inventory, new_topic_placement, peer_cluster_records, permissions, rpc
+from turnout.model.migration_types import LogMigrationState, MigrationMarker, MigrationMode, Scope
+from turnout.moves.migration import inventory, new_topic_placement, other_region_records, permissions, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
 from turnout.moves.migration.source.owner import HAND_OFF_TOPIC, HandOffTopic
 from turnout.moves.migration.state import Migration
@@ -72,7 +72,7 @@ class TopicMover:
         documents = {name: await resources.tenant(name) for name in sorted(tenants)}
         request = rpc.Provision(
             self.origin,
-            await peer_cluster_records.to_send(self._cluster, scope, documents, namespaces),
+            await other_region_records.to_send(self._cluster, scope, documents, namespaces),
             documents,
             {str(name): policies for name, policies in namespaces.items()},
             redirected_scopes=new_topic_placement.redirected_within(await self._registry.scopes(), scope),

@@ -11,7 +11,7 @@ from turnout.cluster.topic_locations import ScopeRedirect
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, retry_on_conflict
 from turnout.model import json_records
-from turnout.model.topic_migration import RemoteCluster, Scope
+from turnout.model.migration_types import RemoteCluster, Scope
 from turnout.moves.migration.rpc import MigrationOrigin
 from turnout.moves.migration.state import AT_REST, all_migrations
 from turnout.protocol.names import check_name

@@ -17,12 +17,12 @@ from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.migration.export_and_import import LEFT, UnloadedLog
 from turnout.metadata.store import ABSENT, Check, Delete, Put, VersionConflict
 from turnout.model import json_records
+from turnout.model.migration_types import LogMigrationState, MigrationMarker, Scope, TopicMoved
 from turnout.model.policy_table import POLICIES
-from turnout.model.topic_migration import LogMigrationState, MigrationMarker, Scope, TopicMoved
 from turnout.moves.migration import (
     inventory,
     new_topic_placement,
-    peer_cluster_records,
+    other_region_records,
     provisioning,
     quorum_check,
     rpc,
@@ -70,7 +70,7 @@ class MigrationTarget:
         broker_rpc.serve(_DROP_LEFTOVER, lambda request: self._tasks.run_uninterrupted(self._drop_leftover(request)))
         cluster_rpc.serve(rpc.DESCRIBE_TARGET, self._describe_target)
         cluster_rpc.serve(quorum_check.CHECK_QUORUMS, partial(quorum_check.unmet, broker.cluster))
-        cluster_rpc.serve(peer_cluster_records.CHECK_LOGINS, partial(peer_cluster_records.missing_logins, broker))
+        cluster_rpc.serve(other_region_records.CHECK_LOGINS, partial(other_region_records.missing_logins, broker))
         cluster_rpc.serve(rpc.PROVISION, self._provision)
         cluster_rpc.serve(rpc.RESERVE_TOPICS, self._reserve)
         cluster_rpc.serve(rpc.SYNC_TOPIC, self._sync_topic)

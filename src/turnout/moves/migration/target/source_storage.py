@@ -10,7 +10,7 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.ledgers.data_folder_relocation import is_other_folder
 from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, Conflict, StorageError, TurnoutError
-from turnout.model.topic_migration import Scope
+from turnout.model.migration_types import Scope
 from turnout.moves.migration.rpc import Evacuate, SourceStorage
 from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.service import SwitchService

@@ -11,8 +11,8 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import RpcMethod
 from turnout.cluster.services import ClusterServices
 from turnout.errors import Conflict, NotFound, TurnoutError
-from turnout.model.replication_clusters import ReplicationClusters
-from turnout.model.topic_migration import Scope
+from turnout.model.effective_clusters import ReplicationClusters
+from turnout.model.migration_types import Scope
 from turnout.moves.migration.rpc import ClusterRpc, Json, Namespaces, is_unknown_call
 from turnout.moves.migration.state import Migration
 

@@ -17,7 +17,7 @@ from turnout.moves.switch.state import AT_REST, SwitchDriver, SwitchPhase
 from turnout.moves.switch.status import MAX_REASON_CHARS, Outage, UnreachableCluster, UnreadableLedger
 from turnout.moves.switch.step_context import StepContext
 from turnout.protocol.names import TopicName
-from turnout.runtime import environment
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, wait_for_event
 from turnout.storage.ledger_storage import Damaged, NoSuchLedger
 
@@ -76,9 +76,9 @@ class OutageMonitor:
         has_come_to_rest = current.value.phase in AT_REST and current.version != self._seen_version
         if current.value.phase is SwitchPhase.IDLE or not (names or has_come_to_rest or self._published != Outage()):
             return _IDLE_POLL_S
-        started = environment.monotonic()
+        started = clock.monotonic()
         references = await all_references(self._context.broker)
-        scan_s = environment.monotonic() - started
+        scan_s = clock.monotonic() - started
         silent = await for_each(names, lambda name: self._probe(name, references))
         outage = Outage.of(await end_gaps(self._context, references), filter(None, silent))
         if outage != self._published:

@@ -12,7 +12,7 @@ from turnout.cluster.resources import Json, Resources, decode_document, not_allo
 from turnout.errors import BadRequest, Conflict, Forbidden, NotFound, PreconditionFailed, TurnoutError
 from turnout.metadata.store import ABSENT, Record
 from turnout.model import json_records
-from turnout.model.replication_clusters import ALLOWED, REPLICATION, NotServed, listed
+from turnout.model.effective_clusters import ALLOWED, REPLICATION, NotServed, listed
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
 PEERS: Final = "peerClusterNames"

@@ -5,7 +5,7 @@ import msgspec
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT, MetadataStore, Record
 from turnout.model import json_records
-from turnout.model.topic_migration import Scope
+from turnout.model.migration_types import Scope
 from turnout.moves.migration.rpc import RenameCluster
 
 
