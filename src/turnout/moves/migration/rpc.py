@@ -311,7 +311,7 @@ class ClusterRpc:
 
     async def migrations_of(self, admin_url: str) -> list[ListedMigration]:
         """By the public route, which every release has. The cluster must have answered a call before."""
-        url = f"{admin_url.partition('://')[0]}://{self._answering[admin_url]}/admin/v2/migrations"
+        url = f"{self._answering[admin_url]}/admin/v2/migrations"
         return msgspec.json.decode(await self._http.request("GET", url, b"", {}), type=list[ListedMigration])
 
     async def _check_not_held(self) -> None:
