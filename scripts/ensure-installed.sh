@@ -39,6 +39,7 @@ elif has pacman; then
     install="${sudo}pacman -S --noconfirm $pacman"
 elif has brew; then
     install="brew install $brew"
+    [ "$tool" = maven ] && [ "$unattended" = --unattended ] && sudo= # Only Java's cask asks for a password.
 else
     exit 1
 fi

@@ -32,6 +32,8 @@ def why_java_is_unfit() -> str | None:
 def why_spark_cannot_start(master: str) -> str | None:
     if master.startswith("sc://") or not (why := why_java_is_unfit()):  # Spark Connect runs its JVM elsewhere.
         return None
+    if os.environ.get("JAVA_HOME"):
+        return f"{why}. Point JAVA_HOME at such a Java, or unset it"
     return f"{why}. Install it (on Debian or Ubuntu: apt-get install default-jre-headless)"
 
 

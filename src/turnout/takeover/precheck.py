@@ -1,6 +1,6 @@
 """What a broker would serve from Apache Pulsar's stores, and what keeps it from starting there. It changes nothing.
 
-The first functions are the checks that `start.py` shares. `survey` makes the whole report.
+The first functions are the checks that `start.py` shares. `inspect_stores` makes the whole report.
 """
 
 from collections import Counter
