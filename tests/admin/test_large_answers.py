@@ -54,7 +54,7 @@ async def test_a_million_ack_holes_are_counted_without_visiting_each():
         log=SimpleNamespace(index=SimpleNamespace(position=lambda at: Position(1, at))), subscriptions={}
     )
     with mock.patch.object(AckState, "next_unacked", autospec=True, side_effect=AckState.next_unacked) as visits:
-        found = await stats._cursor_stats(topic, SimpleNamespace(name="sub", acks=acks, numbers={}))
+        found = await stats._cursor_stats(topic, SimpleNamespace(name="sub", acks=acks, long_properties={}))
     assert found["totalNonContiguousDeletedMessagesRange"] == 1_000_001
     assert visits.call_count <= 1001
 
