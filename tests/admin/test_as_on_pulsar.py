@@ -13,7 +13,7 @@ from tests.support.messaging import path, publish, receive, subscribe, texts
 from tests.support.refusals import refusal, status_of
 from turnout.config.settings import Settings
 from turnout.model.policy_table import resolve
-from turnout.takeover.policy_import import translate
+from turnout.takeover.policy_events import translate
 
 NAMES = ["a/b", "night run", "night+run", "50%", "a%2Fb", "é"]
 

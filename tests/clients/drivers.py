@@ -148,6 +148,23 @@ class Run:
                 found.append(f"{name} missed messages or got them out of order")
         return found
 
+    def anomalies_despite_resends(self, deduplication):
+        """For a move after which the client sends again what was already stored, as after Pulsar's own unload.
+
+        With deduplication the receipt of such a resend has no id. Without it, the message is stored under two.
+        """
+        receipts = {number: id_ for number, id_ in self.sent.items() if id_[0] >= 0}
+        found, ids = list(self.faults), [receipts[number] for number in sorted(receipts)]
+        if sorted(self.sent) != list(range(len(self.sent))) or ids != sorted(set(ids)):
+            found.append("a message has no receipt, or the receipts' ids do not rise")
+        for name, got in self.got.items():
+            found += [f"{name} never got {number} as {id_}" for number, id_ in receipts.items() - set(got)]
+            if list(dict.fromkeys(number for number, _ in got)) != sorted(self.sent):
+                found.append(f"{name} missed messages or got them out of order")
+            if deduplication and len(set(got)) != len(self.sent):
+                found.append(f"{name} got a message under two ids")
+        return found
+
     def _listen(self):
         for line in self._process.stdout:
             match line.decode().split():

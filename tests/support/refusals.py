@@ -28,3 +28,10 @@ def status_of(call, *arguments, **query):
             raise
         return error.http_status
     return 200
+
+
+def conflict(call, *arguments, **query):
+    """The reason of a 409."""
+    status, reason = refusal(call, *arguments, **query)
+    assert status == 409, reason
+    return reason

@@ -9,6 +9,7 @@ from pulsar.schema import AvroSchema, Integer, Record, String
 from tests.support import official_client
 from tests.support.jvm.pulsar import PulsarBroker
 from turnout.client.admin import AdminClient
+from turnout.client.credentials import NO_CREDENTIALS
 from turnout.testing import wait_until
 
 PATIENCE_MS = 60_000
@@ -66,9 +67,11 @@ class SampleData:
         self.unacked = {"few holes": set(), "many holes": set()}
         self.prices = {}
         self.ttl_s = None
+        self.other_topics = []
+        """Those that a test has added to the namespace."""
 
     def add(self, broker):
-        self._admin = AdminClient(broker.admin_url)
+        self._admin = _admin(broker)
         with closing(_client(broker)) as self._client:
             if not self.visits:
                 self._open_for_business()
@@ -89,8 +92,8 @@ class SampleData:
             self._admin.put(f"/persistent/acme/visit-{self.visits}/wide/partitions", 2)
         self.visits += 1
 
-    def verify(self, broker):
-        self._admin = admin = AdminClient(broker.admin_url)
+    def verify(self, broker, *, is_pulsar=False):
+        self._admin = admin = _admin(broker)
         assert admin.get("/tenants/acme")["adminRoles"] == ["owner"]
         assert set(admin.get("/namespaces/acme")) == {"acme/shop", *(f"acme/visit-{n}" for n in range(self.visits))}
         assert admin.get(f"{NAMESPACE}/deduplication") is True
@@ -104,6 +107,7 @@ class SampleData:
             "tuned",
             "typed",
             *(f"orders-partition-{n}" for n in range(3)),
+            *self.other_topics,
         ]
         assert sorted(admin.get("/persistent/acme/shop")) == sorted(map(topic, names))
         assert admin.get(f"{route('events')}/retention") == RETENTION
@@ -123,12 +127,13 @@ class SampleData:
             assert [message.value().number for message in typed] == list(range(self.visits))
             assert admin.get("/schemas/acme/shop/typed/schema")["version"] == self.visits - 1
             prices = {each.partition_key(): each.data() for each in self._read("prices", is_read_compacted=True)}
-            if isinstance(broker, PulsarBroker):  # From it, the C++ client shows what was compacted out of a batch.
+            # From Pulsar, the C++ client shows what was compacted out of a batch.
+            if is_pulsar or isinstance(broker, PulsarBroker):
                 assert prices.pop("", b"") == b""
             assert prices == self.prices, prices
 
     def topic_ttl_s(self, broker):
-        return AdminClient(broker.admin_url).get(f"{route('events')}/messageTTL")
+        return _admin(broker).get(f"{route('events')}/messageTTL")
 
     def _open_for_business(self):
         admin = self._admin
@@ -239,4 +244,12 @@ class SampleData:
 
 
 def _client(broker):
-    return official_client.connect(broker.service_url)
+    return official_client.connect(broker.service_url, **_credentials(broker).for_official_client())
+
+
+def _admin(broker):
+    return AdminClient(broker.admin_url, credentials=_credentials(broker))
+
+
+def _credentials(broker):
+    return getattr(broker, "credentials", NO_CREDENTIALS)

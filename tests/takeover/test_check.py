@@ -21,7 +21,7 @@ from turnout.metadata.store import ABSENT
 from turnout.model import json_records
 from turnout.net.urls import local_url
 from turnout.protocol.pb import stored_pb2 as stored
-from turnout.takeover.policy_import import translate
+from turnout.takeover.policy_events import translate
 from turnout.testing import standalone, wait_until
 
 LOGS = "/managed-ledgers/public/default/persistent"

@@ -15,6 +15,7 @@ from turnout.moves.switch.status import read_outage, read_progress
 from turnout.protocol.names import TopicName
 
 routes = Routes(f"{ADMIN}/bookie-clusters")
+_ONE_STORAGE = "Pulsar can read only the bookies that it was started with"
 
 
 class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -97,6 +98,7 @@ async def precheck(call: AdminRequest) -> object:
 
 @routes.add("POST", "/switch", Access.SUPERUSER)
 async def switch(call: AdminRequest) -> object:
+    call.cluster.joining.refuse("switch the storage", _ONE_STORAGE)
     given = call.body(_Switch)
     if given.advance_ids and given.remap_ids:
         raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
@@ -110,6 +112,7 @@ async def switch(call: AdminRequest) -> object:
 
 @routes.add("POST", "/evacuate", Access.SUPERUSER)
 async def evacuate(call: AdminRequest) -> object:
+    call.cluster.joining.refuse("evacuate storage", _ONE_STORAGE)
     given = call.body(_Evacuation)
     await call.moves.switch.evacuate(given.source, given.max_bytes_per_second or None)
     return StatusResponse(202, await _status(call))

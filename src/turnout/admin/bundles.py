@@ -3,6 +3,7 @@
 from turnout.admin.http.routing import NAMESPACE, AdminRequest, Routes
 from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Bundle
+from turnout.errors import Conflict
 from turnout.moves.transfer import splitting
 from turnout.runtime.tasks import for_each
 
@@ -28,6 +29,18 @@ async def split(call: AdminRequest) -> None:
     parts = await call.moves.transfers.split(Bundle.of(call.namespace, call["bundle"]), algorithm, positions)
     if unload_parts:
         await _unload_all(call, parts)
+
+
+@routes.add("DELETE", "/{bundle}", Access.TENANT_ADMIN)
+async def delete(call: AdminRequest) -> None:
+    """A joined Apache Pulsar asks this of each bundle's owner when it deletes a namespace."""
+    await call.broker.ownership.check_exists(bundle := Bundle.of(call.namespace, call["bundle"]))
+    if any(name in bundle for name in await call.cluster.catalog.topics(call.namespace)):
+        raise Conflict(f"Cannot delete non empty bundle: {bundle} still has topics. Delete them first")
+    if member := call.takeover.member:
+        await member.claims.give_back(bundle, "admin")
+    else:
+        await call.moves.transfers.unload(bundle, None, "admin")
 
 
 async def _unload_all(call: AdminRequest, bundles: list[Bundle]) -> None:

@@ -3,7 +3,7 @@
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
 from turnout.auth.principals import Access
 from turnout.broker import peer_lookup
-from turnout.broker.broker import LOOKUPS
+from turnout.broker.broker import LOOKUPS, NotOwner
 from turnout.errors import NotAllowed
 from turnout.net.urls import split_hosts
 
@@ -19,6 +19,8 @@ async def lookup(call: AdminRequest) -> object:
         location = split_hosts(url)[0] + call.route.path.format_map(call.segments)
         return RawResponse(b"", headers={"Location": location}, status=307)
     owner = await call.broker.lookup(call.topic)
+    if owner.is_pulsar:
+        raise NotOwner(call.topic, owner)
     listener = owner.listener(call.query.get("listenerName") or call.headers.get("X-Pulsar-ListenerName", ""))
     LOOKUPS.inc()
     return {

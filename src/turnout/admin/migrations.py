@@ -51,6 +51,7 @@ class _ClusterFlag(msgspec.Struct, rename="camel"):
 
 @routes.add("POST", "/migrations", Access.SUPERUSER)
 async def start(call: AdminRequest) -> object:
+    _check_not_joined(call)
     given = call.body(_Start)
     target, scope = RemoteCluster("", "", check_admin_url(given.target_admin_url), ""), Scope.parse(given.scope)
     if given.dry_run:
@@ -97,6 +98,7 @@ async def force(call: AdminRequest) -> object:
 
 @routes.add("POST", f"{rpc.ROUTE.removeprefix(ADMIN)}/{{name}}", Access.SUPERUSER)
 async def cluster_call(call: AdminRequest) -> object:
+    _check_not_joined(call)
     answer = await call.moves.migrations.cluster_rpc.answer(call["name"], call.query.get("topic"), call.data)
     return RawResponse(answer, "application/msgpack")
 
@@ -141,6 +143,7 @@ async def set_namespace_flag(call: AdminRequest) -> None:
 
 async def _follow_flag(call: AdminRequest, scope: Scope, migrated: bool, urls: _Urls) -> None:
     """Clearing the flag cancels what has yet to move. As in Pulsar, it brings nothing back."""
+    _check_not_joined(call)
     drains = [each for each in await all_migrations(call.cluster.store) if each.mode is MigrationMode.DRAIN]
     latest = next((each for each in reversed(drains) if each.scope == scope.text), None)
     if not migrated:
@@ -164,6 +167,10 @@ async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
             await call.cluster.http.request("GET", f"{url}{ADMIN}/brokers/version", b"", {}, _PROBE_S)
             return secure
     return plain
+
+
+def _check_not_joined(call: AdminRequest) -> None:
+    call.cluster.joining.refuse("take part in a migration", "Pulsar could not read the records that one leaves")
 
 
 def _summary(migration: Migration) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Final, TypeVar
 from prometheus_client import Counter
 
 from turnout.broker.incoming_topics import IncomingTopics
-from turnout.cluster import paths
+from turnout.cluster import paths, transaction_marks
 from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.registry import OwnershipRegistry
@@ -57,7 +57,9 @@ class Broker:
     def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
         self.cluster = cluster
         self.membership = membership
-        self.ownership = OwnershipRegistry(cluster.store, cluster.resources, membership, cluster.settings)
+        self.ownership = OwnershipRegistry(
+            cluster.store, cluster.resources, membership, cluster.joining, cluster.settings
+        )
         self.incoming = IncomingTopics(cluster.ledgers, cluster.policies)
         self.schemas = SchemaRegistry(cluster.ledger_services, cluster.topic_locations)
         self.remotes = RemoteClusters(cluster, self.schemas)
@@ -74,7 +76,7 @@ class Broker:
         self.is_closed = False
         self._locks = KeyedLocks[TopicName]()
         """Held while a topic is loaded, sealed or deleted."""
-        self._loading: list[WriteFence] = []
+        self._loading: dict[TopicName, WriteFence] = {}
         self._tasks = Tasks()
         self._changed_policies: set[str] = set()
         self._refreshing = asyncio.Lock()
@@ -156,14 +158,15 @@ class Broker:
                 )
 
         async def schema_and_policies() -> list[Operation]:
+            mark = await transaction_marks.removal(self.cluster.store, name)
             if name.persistent and name.partition_index < 0:
-                return [*await self.schemas.erasure(name), Delete(paths.topic_policies(name))]
-            return []
+                return [*await self.schemas.erasure(name), Delete(paths.topic_policies(name)), *mark]
+            return [*mark]
 
         async def remove() -> None:
             async with self.exclusively(name):
                 try:
-                    topic = self._topics_for(name).get(name) or await self._load(name, may_create=False)
+                    topic = self._topics_for(name).get(name) or await self._load(name, may_create=False, to_delete=True)
                 except shadow_topics.ShadowTopic:
                     await shadow_topics.delete(self.cluster, name, await schema_and_policies())
                     return
@@ -184,6 +187,8 @@ class Broker:
                         self._forget(topic)
 
         await retry_on_conflict(lambda: self._tasks.run_uninterrupted(remove()), paths.schema(name))
+        if name.persistent and name.partition_index < 0 and self.cluster.joining.pulsar:
+            await self.cluster.joining.pulsar.forget_topic_policies(name)
 
     async def forget_topic_data(self, name: TopicName) -> None:
         """Deletes what a topic's partitions share."""
@@ -226,10 +231,14 @@ class Broker:
     def abandon_all(self, reason: str) -> None:
         """For when the lease is lost: other brokers may own these topics already."""
         self.not_ready_reason = reason
-        for write_fence in self._loading:
-            write_fence.lose(reason)
-        for topic in self.loaded:
-            topic.log.write_fence.lose(reason)
+        self.abandon(lambda _: True, reason)
+
+    def abandon(self, is_lost: Callable[[TopicName], bool], reason: str) -> None:
+        """Drops topics at once, and stores nothing more for them."""
+        fences = [*self._loading.items(), *((topic.name, topic.log.write_fence) for topic in self.loaded)]
+        for name, write_fence in fences:
+            if is_lost(name):
+                write_fence.lose(reason)
 
     async def close(self) -> None:
         self.not_ready_reason, self.is_closed = "the broker is shutting down", True
@@ -286,13 +295,15 @@ class Broker:
         await topic.released.wait()  # Its clients' pause comes first.
         await topic.log.appender.join()
 
-    async def _load(self, name: TopicName, may_create: bool) -> Topic:
+    async def _load(self, name: TopicName, may_create: bool, *, to_delete: bool = False) -> Topic:
         prepared, handover = self.incoming.take(name)
-        self._loading.append(write_fence := WriteFence())
+        write_fence = self._loading[name] = WriteFence()
         try:
             self._check_serving()
             if not handover:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
+                if not to_delete:
+                    await transaction_marks.check_servable(self.cluster.store, name)
             replicate = partial(TopicReplication, self.remotes)
             topic = await (Topic if name.persistent else NonPersistentTopic).open(
                 self.cluster, name, self.cache, write_fence, replicate, prepared, handover
@@ -302,7 +313,7 @@ class Broker:
                 self._tasks.spawn(prepared.discard())
             raise
         finally:
-            self._loading.remove(write_fence)
+            del self._loading[name]
         if write_fence.revoked:
             topic.abort(write_fence.revoked)
             write_fence.check()

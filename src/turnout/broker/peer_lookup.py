@@ -5,7 +5,7 @@ from typing import Any
 
 from turnout import errors
 from turnout.broker.broker import Broker
-from turnout.errors import PreconditionFailed, Unavailable
+from turnout.errors import NotFound, PreconditionFailed, Unavailable
 from turnout.model.effective_clusters import NotServed
 from turnout.model.migration_types import TopicMoved
 from turnout.protocol.names import TopicName
@@ -53,4 +53,20 @@ async def _describe_wherever(broker: Broker, topic: TopicName, may_create: bool,
                 await broker.cluster.catalog.exists(topic) or await broker.cluster.catalog.partitions(topic)
             ):
                 raise
+    if may_create and broker.cluster.joining.pulsar:
+        return await _describe_beside_pulsar(broker, topic)
     return await broker.cluster.catalog.describe(topic, may_create=may_create)
+
+
+async def _describe_beside_pulsar(broker: Broker, topic: TopicName) -> int:
+    """Both read the same records. But a topic is created only by the one that will serve it."""
+    try:
+        return await broker.cluster.catalog.describe(topic, may_create=False)
+    except NotFound:
+        owner, credentials = await broker.lookup(topic), broker.cluster.credentials
+    if not owner.is_pulsar:
+        return await broker.cluster.catalog.describe(topic, may_create=True)
+    url = credentials.choose(owner.service_url, owner.service_url_tls) or owner.service_url
+    if (count := await broker.remotes.pool.partitions(url, credentials, topic, may_create=True)) is None:
+        raise errors.no_topic(topic)
+    return count

@@ -19,6 +19,10 @@ Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 
 
+class ServedByPulsar(Unavailable):
+    """The call was meant for a topic's owner, which is an Apache Pulsar broker. Trying again here is of no use."""
+
+
 @dataclass(frozen=True)
 class RpcMethod(Generic[Request, Answer]):
     """A call between brokers. Its name and the fields of its request and answer are kept from release to release."""
@@ -52,6 +56,8 @@ class BrokerRpc:
         if broker.ref == self._broker.membership.me.ref:
             answer: Answer = await self._served[call.name][1](request)
             return answer
+        if broker.is_pulsar:
+            raise ServedByPulsar(f"this is served by the Apache Pulsar broker {broker.ref.id}. Please redo the lookup")
         url = f"{broker.web(secure=self._broker.cluster.settings.client_tls)}{ROUTE}/{call.name}"
         body = msgspec.msgpack.encode(request)
         data = await self._http.request("POST", url, body, self._headers, call.timeout_s)

@@ -23,8 +23,10 @@ from turnout.metadata.store import ABSENT
 from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
 from turnout.server.backends import real_backends
+from turnout.server.sockets import advertised_host
 from turnout.storage.backends import configured_uri, open_storage
 from turnout.takeover.precheck import PrecheckReport, inspect_stores
+from turnout.takeover.start import check_joining
 from turnout.takeover.stores import ExistingStores
 
 _COUNTED: Final = ("tenants", "namespaces", "partitioned topics", "topics", "subscriptions", "schema versions")
@@ -87,6 +89,8 @@ def _check_creatable(path: Path) -> None:
 
 async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
     async with ExistingStores.open(settings, real_backends(), to_change=False) as stores:
+        if settings.join:
+            await check_joining(stores, advertised_host(settings))
         was_pulsars = bool(await stores.pulsar_runs())
         is_new = not was_pulsars and (await stores.store.get(paths.ACTIVE_STORAGE)).version == ABSENT
         if is_new:

@@ -8,7 +8,16 @@ from turnout.client.credentials import Credentials
 from turnout.errors import TurnoutError, Unavailable
 from turnout.net.urls import uses_tls
 from turnout.protocol import client_session
-from turnout.protocol.client_session import ClientSession, Closed, LoginRefused, Migrated, Refusal, Reply, Transmit
+from turnout.protocol.client_session import (
+    ClientSession,
+    Closed,
+    LoginRefused,
+    Migrated,
+    Received,
+    Refusal,
+    Reply,
+    Transmit,
+)
 from turnout.protocol.pb import wire_pb2 as wire
 
 REQUEST_TIMEOUT_S: Final = 30.0
@@ -38,10 +47,19 @@ class ProducerHandler(Protocol):
         """The connection is writable again."""
 
 
-class ClientConnection(asyncio.Protocol):
-    """Carries many producers and requests at once: Pulsar's `ClientCnx`.
+class ConsumerHandler(Protocol):
+    """What a connection tells one of its consumers."""
 
-    It never reconnects. Once `failure` is set, every request has ended and every producer has been told. It fails
+    def received(self, message_id: wire.MessageId, entry: bytes) -> None: ...
+
+    def ended(self, failure: str | None) -> None:
+        """With no failure, the broker closed it on purpose."""
+
+
+class ClientConnection(asyncio.Protocol):
+    """Carries many producers, consumers and requests at once: Pulsar's `ClientCnx`.
+
+    It never reconnects. Once `failure` is set, every request has ended and every handler has been told. It fails
     itself after two keep-alive intervals in which the broker was silent, or in which nothing used it.
     """
 
@@ -55,6 +73,7 @@ class ClientConnection(asyncio.Protocol):
         self.failure: str | None = None
         self.writable = True
         self.producers: dict[int, ProducerHandler] = {}
+        self.consumers: dict[int, ConsumerHandler] = {}
         self._proxied_broker = proxied_broker
         self._keep_alive_s = keep_alive_s
         self._requests: dict[int, asyncio.Future[Reply | Refusal | None]] = {}
@@ -94,6 +113,10 @@ class ClientConnection(asyncio.Protocol):
                     producer.ended(f"{self.url} refused an entry: {event.reason[:1000]}")
                 case Closed(is_consumer=False) if producer := self.producers.get(event.id):
                     producer.ended(None, event.assigned_url)
+                case Received() if consumer := self.consumers.get(event.consumer_id):
+                    consumer.received(event.id, event.entry)
+                case Closed(is_consumer=True) if consumer := self.consumers.get(event.id):
+                    consumer.ended(None)
                 case Migrated(is_consumer=False) if producer := self.producers.get(event.id):
                     if url := event.url or event.url_tls:
                         producer.migrated(url)
@@ -146,6 +169,8 @@ class ClientConnection(asyncio.Protocol):
                 waiting.set_result(None)
         for producer in list(self.producers.values()):
             producer.ended(reason)
+        for consumer in list(self.consumers.values()):
+            consumer.ended(reason)
 
     def _read_proof(self) -> bytes:
         try:
@@ -158,7 +183,7 @@ class ClientConnection(asyncio.Protocol):
         if not self._keep_alive_s:
             return
         self._silent_checks += 1
-        self._idle_checks = 0 if self.producers or self._requests else self._idle_checks + 1
+        self._idle_checks = 0 if self.producers or self.consumers or self._requests else self._idle_checks + 1
         if self._silent_checks > 2:
             self.fail(f"{self.url} has been silent for {2 * self._keep_alive_s:g} s")
         elif self._idle_checks > 2:

@@ -55,8 +55,10 @@ class AiohttpTransport:
             raise Unavailable(f"the broker at {url.origin()} does not answer: {cause}") from None
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        """A later call opens new connections."""
+        if session := self._session:
+            self._session = None
+            await session.close()
 
 
 class HttpRefused(TurnoutError):

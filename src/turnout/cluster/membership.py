@@ -58,6 +58,11 @@ class BrokerInfo(json_records.TurnoutRecord, frozen=True):
         return self.web_url_tls if secure and self.web_url_tls else self.web_url
 
     @property
+    def is_pulsar(self) -> bool:
+        """Whether it is a broker of the Apache Pulsar cluster that this one has joined."""
+        return False
+
+    @property
     def takes_bundles(self) -> bool:
         return not (self.drained or self.leaving)
 

@@ -41,6 +41,8 @@ DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
 NON_PERSISTENT: Final = "/turnout/non-persistent"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
+TAKEOVER: Final = "/turnout/takeover"
+TRANSACTIONS: Final = f"{TAKEOVER}/transactions"
 
 
 def namespace(name: NamespaceName) -> str:
@@ -74,6 +76,10 @@ def schema(topic: TopicName) -> str:
 
 def topic_policies(topic: TopicName) -> str:
     return f"{TOPIC_POLICIES}/{topic.namespace}/{topic.base.encoded}"
+
+
+def transactions(topic: TopicName) -> str:
+    return f"{TRANSACTIONS}/{topic.namespace}/{topic.encoded}"
 
 
 def topic_location(topic: TopicName) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from turnout.cluster import paths
+from turnout.cluster.joining import Joining
 from turnout.cluster.resources import Json, Resources
 from turnout.cluster.topic_locations import TopicLocations
 from turnout.config.settings import Settings
 from turnout.metadata.cache import RecordCache
-from turnout.metadata.store import ABSENT, Delete, MetadataStore, Record
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, Record
 from turnout.model import json_records
 from turnout.model.effective_clusters import ReplicationClusters
 from turnout.model.policy_table import Policies, resolve
@@ -23,16 +24,27 @@ def _decode(path: str, record: Record) -> Json:
     return {} if record.version == ABSENT else json_records.decode(record.value, _TopicPolicies, path).policies
 
 
+def _encode(policies: Json) -> bytes:
+    return json_records.encode(_TopicPolicies({key: value for key, value in policies.items() if value is not None}))
+
+
 class PolicyStore:
     """Stores topics' policies, and resolves them with the namespace's and with the broker's settings.
 
     Pulsar's `SystemTopicBasedTopicPoliciesService` keeps them in a system topic. Here each topic has a record in the
     local store, which applies to all of its partitions. `resolve` reads caches, and `listen` tells of their changes.
+    While the cluster is joined with Pulsar, that system topic decides, and the records are a copy of it.
     """
 
     def __init__(
-        self, store: MetadataStore, resources: Resources, topic_locations: TopicLocations, settings: Settings
+        self,
+        store: MetadataStore,
+        resources: Resources,
+        topic_locations: TopicLocations,
+        joining: Joining,
+        settings: Settings,
     ) -> None:
+        self._joining = joining
         self._topic_locations = topic_locations
         self._last_inherited: tuple[Json, Policies] | None = None
         self._store = store
@@ -49,6 +61,8 @@ class PolicyStore:
         namespace = await self._resources.namespace(topic.namespace)
         if not topic.persistent:
             return resolve(self._settings, namespace.value).without_storage()
+        if topic.is_system_table and self._joining.pulsar:
+            return resolve(self._settings, namespace.value).for_system_table()
         if own := await self._topics.get(paths.topic_policies(topic)):
             return resolve(self._settings, own, namespace.value)
         # A bundle's topics load side by side, and most have no policy of their own.
@@ -83,18 +97,24 @@ class PolicyStore:
 
     async def change_topic(self, topic: TopicName, key: str, value: object) -> None:
         """None removes the policy."""
-        path = paths.topic_policies(topic)
+        if self._joining.pulsar:
+            await self._joining.pulsar.change_topic_policy(topic, key, value)
+        else:
+            path = paths.topic_policies(topic)
+            await self._store.update(path, lambda record: _encode(_decode(path, record) | {key: value}))
 
-        def change(record: Record) -> bytes:
-            merged = _decode(path, record) | {key: value}
-            return json_records.encode(
-                _TopicPolicies({name: kept for name, kept in merged.items() if kept is not None})
-            )
-
-        await self._store.update(path, change)
+    async def import_of(self, topic: TopicName, change: Callable[[Json], Json]) -> list[Put | Delete]:
+        """The write that gives a topic the policies which `change` makes of its present ones, if they differ."""
+        found = await self._store.get(path := paths.topic_policies(topic))
+        if (changed := change(present := _decode(path, found))) == present:
+            return []
+        return [Put(path, _encode(changed), found.version) if changed else Delete(path, found.version)]
 
     async def forget_topic(self, topic: TopicName) -> None:
+        """For a topic that has been deleted."""
         await self._store.commit(Delete(paths.topic_policies(topic)))
+        if self._joining.pulsar:
+            await self._joining.pulsar.forget_topic_policies(topic)
 
     async def _clusters_of(self, namespace: NamespaceName, *levels: Json) -> ReplicationClusters:
         local = self._settings.cluster_name

@@ -155,7 +155,17 @@ class Resources:
             await self._stores.commit((self._stores.local, local), (self._store, [] if keep_shared else shared))
         except NotEmpty:
             raise Conflict(f"Cannot delete non empty namespace: {name} still has topics. Delete them first") from None
-        for root in (paths.TOPIC_POLICIES, paths.NON_PERSISTENT, paths.OWNERS, paths.EXCHANGED_PERMISSIONS):
+        await self.forget_namespace(name)
+
+    async def forget_namespace(self, name: NamespaceName) -> None:
+        """Deletes Turnout's own records of a namespace that is gone."""
+        for root in (
+            paths.TOPIC_POLICIES,
+            paths.NON_PERSISTENT,
+            paths.OWNERS,
+            paths.EXCHANGED_PERMISSIONS,
+            paths.TRANSACTIONS,
+        ):
             await self._stores.local.delete_tree(f"{root}/{name}")
 
     def _new_namespace(self, policies: Json, boundaries: Boundaries) -> Json:

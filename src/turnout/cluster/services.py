@@ -8,6 +8,7 @@ from turnout.client.http import HttpClient
 from turnout.cluster.authorization import Authorizer
 from turnout.cluster.backend_interface import Backends
 from turnout.cluster.cluster_list_rules import ReplicationConfig
+from turnout.cluster.joining import Joining
 from turnout.cluster.ledgers.data_folder_relocation import StorageOwnership
 from turnout.cluster.ledgers.deletion_queue import DeletionQueue
 from turnout.cluster.ledgers.factory import LedgerFactory
@@ -36,19 +37,20 @@ class ClusterServices:
         self.settings = settings
         self.stores = stores
         self.store = stores.local
+        self.joining = Joining()
         self.resources = Resources(stores, settings)
         self.authorizer = Authorizer(stores.configuration, settings)
         self.credentials = Credentials.of_broker(settings)
         self.http = HttpClient(backends.http, self.credentials)
         self.migration_links = MigrationLinks(stores.configuration)
         self.topic_locations = TopicLocations(stores.local, self.migration_links)
-        self.policies = PolicyStore(stores.local, self.resources, self.topic_locations, settings)
-        self.catalog = TopicCatalog(stores, self.resources, self.policies, self.topic_locations)
+        self.policies = PolicyStore(stores.local, self.resources, self.topic_locations, self.joining, settings)
+        self.catalog = TopicCatalog(stores, self.resources, self.policies, self.topic_locations, self.joining)
         self.replication_config = ReplicationConfig(stores, self.resources, self.policies, settings.cluster_name)
         self.storage = StorageRegistry(stores.local, backends.open_storage)
         self.storage_ownership = StorageOwnership(stores.local, self.storage, backends.open_storage)
         self.ledgers = LedgerFactory(stores.local, self.storage, self.policies, settings)
-        self.ledger_services = LedgerServices(stores.local, self.storage, self.ledgers, settings)
+        self.ledger_services = LedgerServices(stores.local, self.storage, self.ledgers, settings, self.joining)
         self.deletions = DeletionQueue(stores.local, self.storage.router)
         self.compaction_turns = asyncio.Semaphore(_COMPACTIONS_AT_ONCE)
 

@@ -6,6 +6,7 @@ from typing import Final
 
 from turnout import errors
 from turnout.cluster import paths
+from turnout.cluster.joining import Joining
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.policy_store import PolicyStore
 from turnout.cluster.resources import Json, Resources, change_document, change_map, decode_document
@@ -68,8 +69,14 @@ class TopicCatalog:
     """
 
     def __init__(
-        self, stores: MetadataStores, resources: Resources, policies: PolicyStore, topic_locations: TopicLocations
+        self,
+        stores: MetadataStores,
+        resources: Resources,
+        policies: PolicyStore,
+        topic_locations: TopicLocations,
+        joining: Joining,
     ) -> None:
+        self._joining = joining
         self._topic_locations = topic_locations
         self._stores = stores
         self._resources = resources
@@ -148,7 +155,8 @@ class TopicCatalog:
                 raise
 
     async def create(self, topic: TopicName, properties: Mapping[str, str] | None = None) -> None:
-        _check_not_system(topic)
+        if not (topic.is_system_table and self._joining.pulsar):  # Pulsar's brokers create these by using them.
+            _check_not_system(topic)
         await self._check_served(topic)
         namespace = await self._resources.namespace(topic.namespace)
         belongs_here = await self._topic_locations.guard_creation(topic)

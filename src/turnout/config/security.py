@@ -92,7 +92,10 @@ class SecuritySettings:
 
     authorization: bool = key("authorizationEnabled", False, "If false, every admitted caller is a superuser.")
     superusers: str = key("superUserRoles", "", "The roles that may do anything.")
-    proxy_roles: str = key("proxyRoles", "", "The roles of Pulsar's proxies. With authorization on, they are refused.")
+    proxy_roles: str = key("proxyRoles", "", "The roles of Pulsar's proxies, which alone may speak for a client.")
+    authenticates_originals: bool = key(
+        "authenticateOriginalAuthData", False, "Whether a proxy must forward each client's own credentials."
+    )
     role_wildcards: bool = key(
         "authorizationAllowWildcardsMatching", False, "Whether a granted role may start or end with `*`."
     )

@@ -287,6 +287,10 @@ class Settings(PolicySettings, SecuritySettings):
     skip_id_precheck: bool = key(
         "bookieClusterSwitch.skipIdgenPrecheck", False, "Whether every switch acts as with `--remap-ids`."
     )
+    join: bool = key("takeover.join", False, "Whether to start beside the live Apache Pulsar brokers on these stores.")
+    join_untested: bool = key(
+        "takeover.allowUntested", False, "Whether to join a Pulsar of a version or load manager that was not tested."
+    )
     spark_master: str = key("pipeline.master", "local[*]", "A Spark master, or `sc://host:port` for Spark Connect.")
     spark_conf: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     """From the keys that start with `pipeline.conf.`. They may hold credentials."""

@@ -393,6 +393,8 @@ class DurableCursor(Cursor):
         ledger, acks = self._ledger, self.acks
         if not (ledger and acks is self._recorded_acks and acks.has_more_parts_than(_FEW_PARTS)):
             return False
+        if self._services.joining.pulsar:  # It may take over at any moment, and it reads only the last entry.
+            return False
         changes = await self._encode(acks.take_changes())
         changes.first_entry = ledger.whole_at
         ledger.changes_allowed_bytes -= (size_bytes := changes.ByteSize()) + _ENTRY_COST_BYTES

@@ -220,6 +220,15 @@ class Policies:
         """For a non-persistent topic."""
         return replace(self, deduplication=False, delays=DelayedDeliveryPolicy(active=False), compaction_bytes=0)
 
+    def for_system_table(self) -> "Policies":
+        """For a topic in which Pulsar's brokers keep a table. No policy may refuse them, or drop a row."""
+        return replace(
+            resolve(Settings()),
+            persistence=self.persistence,
+            schema_strategy="ALWAYS_COMPATIBLE",
+            compaction_bytes=1,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:

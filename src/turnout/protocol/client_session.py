@@ -62,6 +62,14 @@ class Closed(NamedTuple):
     """The topic's next owner (PIP-307), or empty. It uses TLS if this connection does."""
 
 
+class Received(NamedTuple):
+    """An entry for a consumer."""
+
+    consumer_id: int
+    id: wire.MessageId
+    entry: bytes
+
+
 class Migrated(NamedTuple):
     """The topic of a producer or a consumer has gone to another cluster (PIP-188)."""
 
@@ -117,11 +125,13 @@ class ClientSession:
         body.request_id = next(self.ids)
         return body.request_id, encode(**command)
 
-    def receive(self, data: bytes) -> Iterator[Event]:
+    def receive(self, data: bytes) -> Iterator[Event | Received]:
         """Takes bytes as they come from the socket."""
-        for command, _ in self._parser.feed(data):
+        for command, entry in self._parser.feed(data):
             if command.type == _SEND_RECEIPT:  # There may be one for each entry, so it takes the shortest way.
                 yield command.send_receipt
+            elif command.HasField("delivery"):
+                yield Received(command.delivery.consumer_id, command.delivery.id, entry)
             elif event := self.interpret(command):
                 yield event
 

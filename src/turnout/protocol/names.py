@@ -12,6 +12,7 @@ _PLAIN_NAME: Final = re.compile(r"[-=:.\w]+", re.ASCII)
 _CONTROL: Final = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _PARTITION: Final = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})")
 _SYSTEM: Final = re.compile(r"__change_events|__transaction_(buffer_snapshot|log_).*|.*__transaction_pending_ack")
+_SYSTEM_TABLE: Final = re.compile(r"__change_events|__transaction_buffer_snapshot(_indexes|_segments)?")
 
 
 class InvalidName(ValueError):
@@ -132,6 +133,11 @@ class TopicName:
     def is_system(self) -> bool:
         """Whether Apache Pulsar keeps it for itself. Turnout stores such a topic like any other, and lists none."""
         return bool(_SYSTEM.fullmatch(self.base.local))
+
+    @property
+    def is_system_table(self) -> bool:
+        """Whether it is a system topic that Pulsar's brokers use as clients, and keep compacted."""
+        return self.persistent and bool(_SYSTEM_TABLE.fullmatch(self.base.local))
 
     def partition(self, index: int) -> "TopicName":
         return TopicName(self.namespace, f"{self.local}-partition-{index}", self.persistent)

@@ -17,13 +17,14 @@ from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Settings
-from turnout.errors import TurnoutError
+from turnout.errors import BadSettings, TurnoutError
 from turnout.metadata.store import MetadataStore
 from turnout.moves.service import MoveServices
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks
 from turnout.server import security_warnings
 from turnout.server.sockets import Sockets
+from turnout.takeover.service import TakeoverService
 from turnout.wire.server import BinaryServer
 
 log = logging.getLogger(__name__)
@@ -53,8 +54,11 @@ class Node:
         self._membership = Membership(cluster.store, addresses.broker)
         self._broker = Broker(cluster, self._membership)
         self._moves = MoveServices(self._broker)
+        self._takeover = TakeoverService(self._broker, self._moves)
         self.listener = BinaryServer(self._broker, self._moves, authenticator)
-        self.api = AdminApi(self._broker, self._moves, AuthFilter(cluster, authenticator, addresses.host))
+        self.api = AdminApi(
+            self._broker, self._moves, self._takeover, AuthFilter(cluster, authenticator, addresses.host)
+        )
         self._admin = AdminServer(self.api, cluster.settings)
         self._background = Tasks()
         self._leased_tasks = Tasks()
@@ -71,13 +75,17 @@ class Node:
         update_urls: bool,
     ) -> Self:
         """Returns when it can serve whatever reaches `listener` and `api`. Closing `exits` stops the broker."""
+        authenticator, joining = Authenticator(settings), None
+        Credentials.of_broker(settings).checked()
         if on_zookeeper := settings.metadata_url.startswith("zk:"):
             # Imported here, so that a broker on embedded stores starts without kazoo and fastavro.
             from turnout.takeover.start import take_over, watch_for_pulsar
 
-            await take_over(settings, backends)
-        authenticator = Authenticator(settings)
-        Credentials.of_broker(settings).checked()
+            joining = await take_over(settings, backends, addresses.host)
+        elif settings.join:
+            raise BadSettings(
+                "takeover.join needs Apache Pulsar's ZooKeeper as metadataStoreUrl. Use Pulsar's broker.conf"
+            )
         for warning in security_warnings.warnings(settings):
             log.warning("%s", warning)
         cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
@@ -87,10 +95,12 @@ class Node:
         await cluster.resources.bootstrap(addresses.urls, update_urls=update_urls)
         node = cls(cluster, addresses, authenticator)
         exits.push_async_callback(node._stop)
+        if joining:
+            node._takeover.join(joining)
         await node._start()
         if on_zookeeper:
             node._background.spawn(cluster.ledgers.measure_storage())
-            node._background.spawn(watch_for_pulsar(cluster.store))
+            node._background.spawn(watch_for_pulsar(cluster))
         return node
 
     async def listen(self, sockets: Sockets) -> None:
@@ -115,6 +125,9 @@ class Node:
         await self._leased_tasks.stop()
         if not self._broker.not_ready_reason:
             await self._moves.transfers.leave()
+            if self._takeover.member:
+                await self._takeover.member.leave()
+        await self._takeover.close()
         await self._background.stop()
         await self._leased_tasks.stop()
         await self._broker.close()
@@ -124,13 +137,16 @@ class Node:
 
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
+        if self._takeover.member:
+            await self._takeover.member.register()
         self._broker.open()
         self._leased_tasks.spawn(periodic.keep_replicated_topics_loaded(self._broker))
         self._leased_tasks.spawn(self._moves.follow())
         self._leased_tasks.spawn(self._membership.lead(self._lead))
 
     async def _lead(self) -> None:
-        await asyncio.gather(self._cluster.deletions.run(), self._moves.lead())
+        handovers = [self._takeover.member.lead()] if self._takeover.member else []
+        await asyncio.gather(self._cluster.deletions.run(), self._moves.lead(), *handovers)
 
     async def _keep_lease(self, store: MetadataStore) -> None:
         holds_topics = store is self._cluster.store

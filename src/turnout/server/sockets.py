@@ -30,8 +30,7 @@ class Sockets:
 
     @classmethod
     def bind(cls, settings: Settings) -> Self:
-        address = settings.bind_address
-        host = settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
+        address, host = settings.bind_address, advertised_host(settings)
 
         def ports(scheme: str, number: int, option: str) -> list[ListeningPort]:
             if number == CLOSED:
@@ -76,6 +75,11 @@ class Sockets:
             web_url_tls=self.urls["serviceUrlTls"],
             listeners=self.listeners,
         )
+
+
+def advertised_host(settings: Settings) -> str:
+    address = settings.bind_address
+    return settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
 
 
 def _listen(address: str, port: int, option: str) -> socket.socket:

@@ -161,6 +161,11 @@ class GuardedStorage(LedgerStorage):
         self._breaker.read_entries += len(entries)
         return entries
 
+    async def read_unconfirmed(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
+        entries = self._storage.read_unconfirmed(ledger_id, only_last)
+        while (entry := await self._call(lambda: anext(entries, None))) is not None:
+            yield entry
+
     async def delete(self, ledger_id: int) -> None:
         await self._call(lambda: self._storage.delete(ledger_id))
 

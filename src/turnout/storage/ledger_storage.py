@@ -160,6 +160,14 @@ class LedgerStorage(ABC):
         """The size of the largest entry that a new ledger takes, if that is less than is wanted."""
         return None
 
+    async def read_unconfirmed(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
+        """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed.
+
+        It is for reading beside Apache Pulsar, so storage that Pulsar cannot use yields nothing.
+        """
+        for entry in list[bytes]():
+            yield entry
+
     async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[list[bytes]]:
         """Yields a ledger's first `entries` entries."""
         first = 0

@@ -69,12 +69,12 @@ class StoredNames(NamedTuple):
     """Paths of ledger lists, with why Turnout has no name for them."""
 
 
-async def list_names(stores: ExistingStores) -> StoredNames:
+async def list_names(stores: ExistingStores, within: NamespaceName | None = None) -> StoredNames:
     found: dict[TopicName, None] = {}
     unusable: dict[str, str] = {}
     for root, suffix in ((paths.LOGS, "/persistent"), (paths.SCHEMAS, "")):
-        for tenant in await stores.store.children(root):
-            for namespace in await stores.store.children(f"{root}/{tenant}"):
+        for tenant in [within.tenant] if within else await stores.store.children(root):
+            for namespace in [within.local] if within else await stores.store.children(f"{root}/{tenant}"):
                 folder = f"{root}/{tenant}/{namespace}"
                 for other in set(await stores.store.children(folder)) - {"persistent"} if suffix else ():
                     if await stores.store.children(f"{folder}/{other}/persistent"):

@@ -1,6 +1,7 @@
 """Whether ledgers are where their records say. An id means nothing alone: every storage cluster issues the same."""
 
 from turnout.cluster import paths
+from turnout.errors import StorageError
 from turnout.log import compacted_format, references
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerCopies
@@ -62,6 +63,23 @@ async def wrong_storage(stores: ExistingStores, sample: list[TopicName]) -> str 
         f"storage cluster {stores.active!r} holds none of the last ledgers of {len(found)} topics. "
         "Set bookkeeperMetadataServiceUri to the bookies that Pulsar used"
     )
+
+
+async def unreadable(stores: ExistingStores, sample: list[TopicName]) -> str | None:
+    """Asks the bookies themselves, which may want TLS or credentials where their ZooKeeper does not."""
+
+    async def failure_of(name: TopicName) -> StorageError | bool:
+        """False for a topic that gives no evidence."""
+        try:
+            for ledger in (topic.data if (topic := await read_if_sound(stores, name)) else [])[-1:]:
+                return bool([entry async for entry in stores.entries(ledger.address, only_last=True)])
+        except StorageError as error:
+            return False if isinstance(error, NoSuchLedger) else error
+        return False
+
+    found = await for_each(sample, failure_of)
+    failure = next((each for each in found if isinstance(each, StorageError)), None)
+    return f"cannot read from the bookies: {failure}" if failure and True not in found else None
 
 
 async def stamp_those_on_active(stores: ExistingStores, name: TopicName) -> None:

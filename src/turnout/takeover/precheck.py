@@ -1,6 +1,7 @@
 """What a broker would serve from Apache Pulsar's stores, and what keeps it from starting there. It changes nothing.
 
-The first functions are the checks that `start.py` shares. `inspect_stores` makes the whole report.
+The first functions are the checks that `start.py` shares. `inspect_stores` makes the whole report, and
+`inspect_namespace` the part of it that decides whether a live Pulsar may hand a namespace over.
 """
 
 from collections import Counter
@@ -12,22 +13,22 @@ from typing import Final, NamedTuple
 import msgspec
 
 from turnout.auth import grants
-from turnout.cluster import paths
+from turnout.cluster import paths, transaction_marks
 from turnout.cluster.metadata_stores import check_store_record
 from turnout.cluster.resources import decode_document
-from turnout.errors import TurnoutError
+from turnout.errors import MetadataError, StorageError, TurnoutError
 from turnout.metadata.store import ABSENT
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import resolve, unenforced
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
-from turnout.takeover import ledger_locations, request_size_check
-from turnout.takeover.inventory import LabelledLedger, StoredTopic, list_names, read_topic
-from turnout.takeover.policy_import import EVENTS, read_policies, read_table
+from turnout.takeover import ledger_locations, request_size_check, transactions
+from turnout.takeover.inventory import DamagedRecord, LabelledLedger, StoredNames, StoredTopic, list_names, read_topic
+from turnout.takeover.policy_events import EVENTS
+from turnout.takeover.policy_import import read_policies
 from turnout.takeover.stores import ExistingStores
 
 _DYNAMIC_SETTINGS: Final = "/admin/configuration"
-_TRANSACTION_TABLES: Final = ("__transaction_buffer_snapshot", "__transaction_buffer_snapshot_indexes")
 _PENDING_ACKS: Final = "__transaction_pending_ack"
 
 
@@ -43,6 +44,7 @@ class Finding(NamedTuple):
 class PrecheckReport:
     """How much the stores hold, and each thing that Turnout would not serve as Pulsar did."""
 
+    is_for_handover: bool = False
     counts: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
     ledgers_by_cluster: Counter[str] = field(default_factory=Counter)
@@ -58,6 +60,9 @@ class PrecheckReport:
         try:
             yield
         except (TurnoutError, InvalidName) as error:
+            may_pass = isinstance(error, MetadataError | StorageError) and not isinstance(error, DamagedRecord)
+            if may_pass and self.is_for_handover:
+                raise
             self.add(subject, str(error))
 
 
@@ -65,8 +70,8 @@ async def live_pulsar(stores: ExistingStores) -> str | None:
     if not (brokers := await stores.live_pulsar_brokers()):
         return None
     return (
-        f"Apache Pulsar is live on this metadata store, as {', '.join(brokers[:10])}. Stop every Pulsar broker. "
-        "One that was killed counts until its ZooKeeper session has expired"
+        f"Apache Pulsar is live on this metadata store, as {', '.join(each.ref.id for each in brokers[:10])}. "
+        "Stop every Pulsar broker. One that was killed counts until its ZooKeeper session has expired"
     )
 
 
@@ -95,8 +100,37 @@ async def inspect_stores(stores: ExistingStores, *, look_at_ledgers: bool) -> Pr
             look_at_ledgers = False
             await stores.storage(stores.active)
             look_at_ledgers = True
-    namespaces = await _check_namespaces(stores, report)
-    names = await list_names(stores)
+    tenants, namespaces = await stores.cluster.resources.tenants(), set[NamespaceName]()
+
+    async def visit(tenant: str, local: str) -> None:
+        with report.noting_errors(f"{tenant}/{local}"):
+            namespaces.add(name := NamespaceName(tenant, local))
+            await _check_namespace(stores, name, report)
+
+    for tenant in tenants:
+        locals_ = await stores.configuration.children(f"{paths.TENANTS}/{tenant}")
+        await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
+    report.counts.update(tenants=len(tenants), namespaces=len(namespaces))
+    await _check_topics(stores, await list_names(stores), namespaces, report, look_at_ledgers=look_at_ledgers)
+    return report
+
+
+async def inspect_namespace(stores: ExistingStores, name: NamespaceName) -> list[Finding]:
+    """For a namespace that is to be handed over by a live Pulsar. It raises if the stores cannot be read just now."""
+    report = PrecheckReport(is_for_handover=True)
+    await _check_namespace(stores, name, report)
+    await _check_topics(stores, await list_names(stores, name), {name}, report, look_at_ledgers=False)
+    return report.findings
+
+
+async def _check_topics(
+    stores: ExistingStores,
+    names: StoredNames,
+    namespaces: set[NamespaceName],
+    report: PrecheckReport,
+    *,
+    look_at_ledgers: bool,
+) -> None:
     for path, why in names.unusable.items():
         report.add(path, f"cannot be served: {why}")
 
@@ -111,18 +145,26 @@ async def inspect_stores(stores: ExistingStores, *, look_at_ledgers: bool) -> Pr
             if problem := request_size_check.oversized_record(stores, topic):
                 report.add(name, problem)
             _check_topic(topic, name.namespace in namespaces, report)
+            if name.local.endswith(_PENDING_ACKS) and not await _is_forced(stores, name):
+                report.add(name, "holds acks made in transactions. Those of an open transaction are dropped")
             if look_at_ledgers:
                 await _check_ledgers(stores, topic, report)
-            if topic.data:
-                await _check_system_topic(stores, name, report)
+
+    async def visit_tables(namespace: NamespaceName) -> None:
+        with report.noting_errors(TopicName(namespace, EVENTS)):
+            for topic, found in (await read_policies(stores, namespace)).items():
+                if found.unenforced:
+                    report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
+        with report.noting_errors(TopicName(namespace, transactions.TABLES[0])):
+            await _check_transactions(stores, namespace, report)
 
     await for_each(names.topics, visit)
+    await for_each({name.namespace for name in names.topics if name.is_system_table}, visit_tables)
     report.findings = sorted(set(report.findings))
-    return report
 
 
 async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None:
-    if obstacle := await live_pulsar(stores):
+    if not stores.settings.join and (obstacle := await live_pulsar(stores)):
         report.add("cluster", obstacle)
     if obstacle := await request_size_check.limit_above_servers(stores):
         report.add("cluster", obstacle)
@@ -136,42 +178,26 @@ async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
-async def _check_namespaces(stores: ExistingStores, report: PrecheckReport) -> set[NamespaceName]:
-    resources, found = stores.cluster.resources, set()
-
-    async def visit(tenant: str, local: str) -> None:
-        with report.noting_errors(f"{tenant}/{local}"):
-            found.add(name := NamespaceName(tenant, local))
-            policies = (await resources.fresh_namespace(name)).value
-            size_bytes = len(msgspec.json.encode(policies))
-            if problem := request_size_check.oversized(stores, paths.namespace(name), size_bytes):
-                report.add(name, problem)
-            path = f"{paths.LOCAL_POLICIES}/{name}"
-            if stores.settings.authorization:
-                policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
-            if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).value):
-                report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
-            try:
-                resolve(stores.settings, policies)
-            except msgspec.ValidationError as error:
-                report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
-            partitioned = await stores.configuration.children(paths.partitioned_in(name))
-            report.counts["partitioned topics"] += len(partitioned)
-
-    tenants = await resources.tenants()
-    for tenant in tenants:
-        locals_ = await stores.configuration.children(f"{paths.TENANTS}/{tenant}")
-        await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
-    report.counts.update(tenants=len(tenants), namespaces=len(found))
-    return found
+async def _check_namespace(stores: ExistingStores, name: NamespaceName, report: PrecheckReport) -> None:
+    policies = (await stores.cluster.resources.fresh_namespace(name)).value
+    if problem := request_size_check.oversized(stores, paths.namespace(name), len(msgspec.json.encode(policies))):
+        report.add(name, problem)
+    path = f"{paths.LOCAL_POLICIES}/{name}"
+    if stores.settings.authorization or report.is_for_handover:  # A joined Pulsar has the same setting.
+        policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
+    if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).value):
+        report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
+    try:
+        resolve(stores.settings, policies)
+    except msgspec.ValidationError as error:
+        report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
+    report.counts["partitioned topics"] += len(await stores.configuration.children(paths.partitioned_in(name)))
 
 
 def _check_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:
     name = topic.name
     if topic.data and not has_namespace:
         report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
-    if name.local.endswith(_PENDING_ACKS):
-        report.add(name, "holds acks made in transactions. Those of an open transaction are dropped")
     if offloaded := [item.id for item in topic.ledgers.ledgers if item.offload.left_bookies]:
         report.add(name, f"offloaded ledgers cannot be read, and subscriptions wait at them: {_some(offloaded)}")
     report.counts["schema versions"] += len(topic.schemas)
@@ -199,14 +225,19 @@ async def _check_ledgers(stores: ExistingStores, topic: StoredTopic, report: Pre
             report.add(topic.name, f"ledgers are missing from storage, or are another topic's: {_some(names)}")
 
 
-async def _check_system_topic(stores: ExistingStores, name: TopicName, report: PrecheckReport) -> None:
-    if name.base.local == EVENTS:
-        for topic, found in (await read_policies(stores, name)).items():
-            if found.unenforced:
-                report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
-    elif name.base.local in _TRANSACTION_TABLES:
-        for written in await read_table(stores, name):
-            report.add(written, "was written in transactions. Messages of aborted and open ones would be delivered")
+async def _check_transactions(stores: ExistingStores, namespace: NamespaceName, report: PrecheckReport) -> None:
+    for name, snapshot in (await transactions.read_snapshots(stores, namespace)).items():
+        if await _is_forced(stores, name) or not await stores.cluster.catalog.exists(name):
+            continue
+        if await transactions.has_uncommitted(stores, name, snapshot):
+            report.add(name, "was written in transactions, and is not served while it holds aborted or open ones")
+        else:
+            report.add(name, "was written in transactions. All are committed, but its clients cannot start another")
+
+
+async def _is_forced(stores: ExistingStores, name: TopicName) -> bool:
+    mark = (await transaction_marks.read(stores.store, name)).value
+    return mark is not None and mark.is_forced
 
 
 def _some(items: list[int] | list[str]) -> str:

@@ -14,11 +14,9 @@ from turnout.metadata.store import ABSENT, MetadataStore
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.model.ledger_address import LedgerAddress
 from turnout.storage.backends import configured_uri, open_storage
-from turnout.storage.bookkeeper.store import BookieStorage
 from turnout.storage.ledger_storage import LedgerStorage
+from turnout.takeover.pulsar_brokers import PulsarBroker, read_registry
 
-PULSAR_BROKERS: Final = "/loadbalance/brokers"
-"""Under every one of Pulsar's load managers, a live broker has an ephemeral node here."""
 _PULSAR_NAMES: Final = "/counters/producer-name"
 """Each Pulsar broker holds a numbered node below this one while it runs."""
 
@@ -63,8 +61,20 @@ class ExistingStores:
                 stores.first, stores.active, stores._is_registered = storage.first, storage.active, True
             yield stores
 
-    async def live_pulsar_brokers(self) -> list[str]:
-        return await self.store.children(PULSAR_BROKERS)
+    @classmethod
+    def of_running(cls, cluster: ClusterServices) -> "ExistingStores":
+        """For a joined broker, which reads beside Pulsar and so fences nothing."""
+        stores = cls(cluster, may_fence=False)
+        stores.first = stores.active = cluster.storage.first
+        stores._is_registered = True
+        return stores
+
+    async def live_pulsar_brokers(self) -> list[PulsarBroker]:
+        return list((await read_registry(self.store)).pulsar.values())
+
+    async def has_pulsar_processes(self) -> bool:
+        """A broker that shuts down leaves the registry first, and this sees it until it has closed its topics."""
+        return bool(await self.store.children(_PULSAR_NAMES))
 
     async def pulsar_runs(self) -> int:
         """A number that changes whenever a Pulsar broker starts or stops here. 0 if none ever has."""
@@ -81,7 +91,7 @@ class ExistingStores:
         """A cluster that is only looked at may have a live Pulsar, whose open ledgers must not be fenced."""
         storage = await self.storage(address.cluster)
         described = await (storage.recover if self._may_fence else storage.describe)(address.stored_id)
-        if not described.sealed and isinstance(storage, BookieStorage):
+        if not described.sealed:
             async for entry in storage.read_unconfirmed(address.stored_id, only_last):
                 yield entry
             return
@@ -92,6 +102,7 @@ class ExistingStores:
                 yield entry
 
     async def _close(self) -> None:
+        await self.cluster.backends.http.close()
         await self._router.close()
         if self._configured:
             await self._configured.close()

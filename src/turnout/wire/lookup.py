@@ -25,20 +25,20 @@ async def lookup(broker: Broker, request: wire.Lookup) -> bytes:
             request_id=request.request_id, answer=wire.LookupResponse.REDIRECT, url=url, url_tls=url_tls
         )
         return encode(lookup_response=redirect)
-    owner = (await broker.lookup(topic)).listener(as_text(request.listener))
-    LOOKUPS.inc()
+    owner = (found := await broker.lookup(topic)).listener(as_text(request.listener))
+    LOOKUPS.inc(not found.is_pulsar)
     answer = wire.LookupResponse(
         request_id=request.request_id,
-        answer=wire.LookupResponse.CONNECT,
+        answer=wire.LookupResponse.REDIRECT if found.is_pulsar else wire.LookupResponse.CONNECT,
         url=owner.url or owner.url_tls,
         url_tls=owner.url_tls,
-        authoritative=True,
+        authoritative=not found.is_pulsar,
     )
     return encode(lookup_response=answer)
 
 
 async def partitions(broker: Broker, request: wire.Partitions) -> bytes:
-    if (topic := TopicName.parse_any(request.topic)) == _COORDINATORS:
+    if (topic := TopicName.parse_any(request.topic)) == _COORDINATORS and not broker.cluster.joining.pulsar:
         raise NotAllowed(NO_TRANSACTIONS)
     count = await peer_lookup.describe(
         broker, topic, may_create=request.may_create_topic, may_ask=not request.from_broker

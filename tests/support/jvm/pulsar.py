@@ -1,8 +1,8 @@
 """An Apache Pulsar broker on a ZooKeeper chroot and a bookie cluster."""
 
-import http.client
-
 from tests.support.jvm.process import HOST, Jvm, free_port, write_properties
+from turnout.client.admin import AdminClient, AdminError
+from turnout.client.credentials import NO_CREDENTIALS
 
 
 class PulsarBroker(Jvm):
@@ -17,6 +17,7 @@ class PulsarBroker(Jvm):
         self.admin_url = f"http://{HOST}:{self.web_port}"
         self.token = None
         """A superuser's, if it asks for one."""
+        self.credentials = NO_CREDENTIALS
         self.is_set_up = False
         self.settings = {
             "clusterName": cluster_name,
@@ -38,6 +39,10 @@ class PulsarBroker(Jvm):
             **dict(settings),
         }
 
+    @property
+    def id(self):
+        return f"{HOST}:{self.web_port}"
+
     def launch(self):
         if not self.is_set_up:
             Jvm(
@@ -56,12 +61,9 @@ class PulsarBroker(Jvm):
         super().launch()
 
     def is_ready(self):
-        connection = http.client.HTTPConnection(HOST, self.web_port, timeout=30)
+        login = self.credentials.logging_in("token", self.token) if self.token else self.credentials
         try:
-            login = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-            connection.request("GET", "/admin/v2/brokers/health", headers=login)
-            return connection.getresponse().status == 200
-        except (OSError, http.client.HTTPException):
+            AdminClient(self.admin_url, credentials=login, timeout_s=30).get("/brokers/health")
+        except AdminError:
             return False
-        finally:
-            connection.close()
+        return True

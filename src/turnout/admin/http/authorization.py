@@ -35,7 +35,7 @@ class AuthFilter:
         self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
         """The headers of a 401."""
 
-    async def admit(self, request: HttpRequest, call: AdminRequest) -> AdminRequest:
+    async def admit(self, request: HttpRequest, call: AdminRequest, *, only_identify: bool = False) -> AdminRequest:
         """Returns the call with the subscription's name that was authorized.
 
         The call's body has not been read yet, so a stranger cannot make the broker hold one.
@@ -51,7 +51,7 @@ class AuthFilter:
         is_proven = request.secure or bool(caller and caller.method != "none")
         self._cross_site.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
         call = await with_name_encoded_once(call)
-        if caller:
+        if caller and not only_identify:
             permissions = self._cluster.authorizer
             await permissions.check(
                 caller, RequiredPermission(access) if permissions.is_superuser(caller) else _required_permission(call)

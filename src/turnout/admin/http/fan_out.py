@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from turnout.admin.http import pulsar_routing
 from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Route
 from turnout.auth.principals import bearer
 from turnout.broker.broker import NotOwner
@@ -38,8 +39,11 @@ async def read_from(owner: BrokerInfo, call: AdminRequest) -> RawResponse:
 async def _forward(owner: BrokerInfo, call: AdminRequest) -> bytes:
     # The caller was authorized for the whole of this, and a certificate could not be passed on.
     headers = {"Authorization": bearer(call.cluster.stores.broker_secret), "Content-Type": "application/json"}
-    url = owner.web(secure=call.cluster.settings.client_tls) + call.route.path.format_map(call.segments)
-    url += f"?{urlencode(call.query)}"
+    path = f"{call.route.path.format_map(call.segments)}?{urlencode(call.query)}"
+    if owner.is_pulsar:  # It takes this broker's own credentials instead, and must not learn the secret.
+        del headers["Authorization"]
+        path = pulsar_routing.path_for_pulsar(call)
+    url = owner.web(secure=call.cluster.settings.client_tls) + path
     return await call.cluster.http.request(call.route.method, url, call.data, headers)
 
 

@@ -3,10 +3,12 @@
 import dataclasses
 import logging
 from collections.abc import Mapping
+from typing import NoReturn
 
 import msgspec
 
 from turnout.admin.error_wording import as_on_pulsar
+from turnout.admin.http import pulsar_routing
 from turnout.admin.http.authorization import AuthFilter
 from turnout.admin.http.fan_out import read_from
 from turnout.admin.http.large_entry_sender import LargeEntry
@@ -20,6 +22,7 @@ from turnout.admin.http.routing import (
     StatusResponse,
 )
 from turnout.admin.routes import ROUTES
+from turnout.auth.principals import Access
 from turnout.broker.broker import Broker, NotOwner
 from turnout.client.http import HttpAnswer, HttpRefused
 from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated
@@ -27,6 +30,7 @@ from turnout.model.migration_types import TopicMoved
 from turnout.moves.service import MoveServices
 from turnout.net.urls import split_hosts, uses_tls
 from turnout.protocol.names import InvalidName
+from turnout.takeover.service import TakeoverService
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +38,21 @@ log = logging.getLogger(__name__)
 class AdminApi:
     """Answers requests for one broker. It keeps nothing between them, and a route's error becomes an answer."""
 
-    def __init__(self, broker: Broker, moves: MoveServices, auth: AuthFilter) -> None:
+    def __init__(self, broker: Broker, moves: MoveServices, takeover: TakeoverService, auth: AuthFilter) -> None:
+        self._takeover = takeover
         self._auth = auth
         self._broker = broker
         self._moves = moves
         self._router = Router(ROUTES)
+        self._routes = frozenset(ROUTES)
 
     async def answer(self, request: HttpRequest) -> HttpAnswer | LargeEntry:
         try:
             route, segments = self._router.find(request.method, request.url.raw_path)
         except TurnoutError as error:
-            return _refusal(error.status, error)
+            if not self._broker.cluster.joining.pulsar:
+                return _refusal(error.status, error)
+            route, segments = _lacking_route(request, error), pulsar_routing.named_by(request.url.raw_path)
         try:
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
@@ -67,18 +75,44 @@ class AdminApi:
 
     async def _handle(self, request: HttpRequest, route: Route, segments: Mapping[str, str]) -> HttpAnswer | LargeEntry:
         call = AdminRequest(
-            self._broker, self._moves, route, segments, request.url.query, request.headers, b"", request.secure
+            self._broker,
+            self._moves,
+            self._takeover,
+            route,
+            segments,
+            request.url.query,
+            request.headers,
+            b"",
+            request.secure,
         )
-        call = await self._auth.admit(request, call)
+        is_relayed = (
+            request.method == "GET" and request.headers.get("Prefer") == "no-redirect" and route in self._routes
+        )
+        pulsar = self._broker.cluster.joining.pulsar
+        elsewhere = await pulsar_routing.pulsar_broker_for(call, pulsar) if pulsar else None
+        # Pulsar decides for itself what a caller who is redirected to it may do.
+        call = await self._auth.admit(request, call, only_identify=bool(elsewhere) and not is_relayed)
         try:
+            if elsewhere:
+                raise NotOwner("this call", elsewhere)
             answer = await route.handler(dataclasses.replace(call, data=await request.read_body()))
         except NotOwner as error:
-            if request.method == "GET" and request.headers.get("Prefer") == "no-redirect":
+            if is_relayed:
                 return _response(await read_from(error.owner, call))
-            owner_url = error.owner.web(secure=request.secure)
-            return _refusal(307, error, {"Location": owner_url + request.url.raw_path_qs})
+            is_respelled = error.owner.is_pulsar and "subscription" in segments
+            path = pulsar_routing.path_for_pulsar(call) if is_respelled else request.url.raw_path_qs
+            return _refusal(307, error, {"Location": error.owner.web(secure=request.secure) + path})
         self._auth.note_done(call)
         return answer if isinstance(answer, LargeEntry) else _response(answer)
+
+
+def _lacking_route(request: HttpRequest, error: TurnoutError) -> Route:
+    """Stands for a route that Turnout lacks and a joined Pulsar may have."""
+
+    async def refuse(_: AdminRequest) -> NoReturn:
+        raise error
+
+    return Route(request.method, request.url.raw_path, Access.CLIENT, refuse)
 
 
 def _response(answer: object, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpAnswer:

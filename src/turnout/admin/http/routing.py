@@ -18,6 +18,7 @@ from turnout.errors import BadRequest, NotAllowed, NotFound
 from turnout.model import lenient_json
 from turnout.moves.service import MoveServices
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
+from turnout.takeover.service import TakeoverService
 
 T = TypeVar("T")
 ADMIN: Final = "/admin/v2"
@@ -63,6 +64,7 @@ class AdminRequest:
 
     broker: Broker
     moves: MoveServices
+    takeover: TakeoverService
     route: "Route"
     segments: Mapping[str, str]
     """The variable parts of the path, still encoded."""

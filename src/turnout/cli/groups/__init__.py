@@ -24,6 +24,7 @@ from turnout.cli.groups import (
     properties,
     replication,
     schemas,
+    takeover,
     tenants,
     topics,
 )
@@ -52,6 +53,7 @@ GROUPS: Final = (
         ],
     ),
     group("schemas", "Topics' schemas.", schemas.VERBS),
+    group("takeover", "Taking over from Apache Pulsar.", takeover.VERBS),
     group("tenants", "Tenants.", tenants.VERBS),
     group(
         "topicPolicies",

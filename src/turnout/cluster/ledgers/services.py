@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from turnout.cluster.joining import Joining
 from turnout.cluster.ledgers.factory import LedgerFactory
 from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.config.settings import Settings
@@ -15,3 +16,4 @@ class LedgerServices(NamedTuple):
     storage: StorageRegistry
     factory: LedgerFactory
     settings: Settings
+    joining: Joining

@@ -7,16 +7,18 @@ import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Final
 
 from turnout.cluster import paths
+from turnout.cluster.joining import Joining
 from turnout.cluster.membership import BrokerInfo, BrokerRef, Membership
 from turnout.cluster.ownership.bundles import Boundaries, Bundle
 from turnout.cluster.ownership.states import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
 from turnout.cluster.resources import Resources, decode_document
 from turnout.config.settings import Settings
-from turnout.errors import Conflict, PreconditionFailed, Unavailable
+from turnout.errors import Conflict, NotFound, PreconditionFailed, Unavailable
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import (
     ABSENT,
@@ -73,9 +75,15 @@ class OwnershipRegistry:
     Every write is a compare-and-set, so a bundle has at most one owner on record. No broker takes a bundle from a live
     owner unless that has offered it. A free bundle gets an owner only if the namespace's boundaries are unchanged, so
     one that was split never gets one again.
+
+    While the cluster is joined with Apache Pulsar, a record counts only as long as Pulsar's own record gives the bundle
+    to Turnout. A free bundle is then not placed: it goes to the broker that Pulsar's record names.
     """
 
-    def __init__(self, store: MetadataStore, resources: Resources, membership: Membership, settings: Settings) -> None:
+    def __init__(
+        self, store: MetadataStore, resources: Resources, membership: Membership, joining: Joining, settings: Settings
+    ) -> None:
+        self._joining = joining
         self._store = store
         self._resources = resources
         self._membership = membership
@@ -93,10 +101,12 @@ class OwnershipRegistry:
     async def is_mine(self, topic: TopicName) -> bool:
         """Only this broker gives up what it owns, so a yes from the cache is never stale."""
         bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
+        if (pulsar := self._joining.pulsar) and not await pulsar.is_claimed(bundle):
+            return False
         return (await self._ownerships.get(_path(bundle))).value == owned_by(self._membership.ref)
 
     async def owner_of(self, topic: TopicName) -> BrokerInfo:
-        """Waits, for a limited time, while the topic's bundle is being moved."""
+        """Waits, for a limited time, while the topic's bundle is being moved. The owner may be a Pulsar broker."""
         if await self.is_mine(topic):
             return self._membership.me
         try:
@@ -115,9 +125,12 @@ class OwnershipRegistry:
 
         with self._store.watching(_path(bundle)) as changed:
             while True:
+                claimant = await pulsar.claimant(bundle) if (pulsar := self._joining.pulsar) else None
+                if claimant and claimant.is_pulsar:
+                    return claimant
                 current = await retry_on_conflict(read_and_repair)
                 if current.value.state is BundleState.FREE:
-                    return None
+                    return claimant if claimant and claimant.ref != self._membership.ref else None
                 if current.value.state is not BundleState.OWNED:
                     await wait_for_event(changed, _POLL_S)
                 elif current.value.owner and (owner := await self._membership.if_alive(current.value.owner)):
@@ -133,14 +146,16 @@ class OwnershipRegistry:
         ownership = repaired(current.value, alive)
         if ownership != FREE:
             return current if ownership == current.value else await self._write(current, ownership)
+        bundle = bundle_of(current)
+        if (pulsar := self._joining.pulsar) and not await pulsar.prepare_to_own(bundle):
+            return current._replace(value=FREE)
         async with self._placing:
-            bundle = bundle_of(current)
             self._splits.forget(_splits_path(bundle.namespace))
             boundaries, unchanged = await self._boundaries(bundle.namespace)
             if bundle not in boundaries.bundles(bundle.namespace):
                 return current._replace(value=FREE)
             brokers = [preferred] if preferred and preferred.takes_bundles else await self._membership.live()
-            owner = await self.choose(bundle, brokers)
+            owner = self._membership.me if pulsar else await self.choose(bundle, brokers)
             return await self._write(current, owned_by(owner.ref), [unchanged])
 
     async def choose(self, bundle: Bundle, brokers: list[BrokerInfo]) -> BrokerInfo:
@@ -148,7 +163,7 @@ class OwnershipRegistry:
             raise Unavailable(f"no broker can take {bundle}")
         if len(brokers) == 1:
             return brokers[0]
-        others = [each.value for each in await self._ownerships_in(bundle.namespace) if each.path != _path(bundle)]
+        others = [each.value for each in await self.ownerships_in(bundle.namespace) if each.path != _path(bundle)]
         siblings = Counter(ownership.brokers[-1] for ownership in others if ownership.brokers)
         return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
 
@@ -185,17 +200,29 @@ class OwnershipRegistry:
                 "`namespaces bundles` lists them"
             )
 
+    async def namespaces(self) -> list[NamespaceName]:
+        """Those in which some bundle has a record."""
+        return [
+            NamespaceName(tenant, name)
+            for tenant in await self._store.children(paths.OWNERS)
+            for name in await self._store.children(f"{paths.OWNERS}/{tenant}")
+        ]
+
     async def ownerships(self, *, fresh: bool = False) -> list[StoredOwnership]:
-        found = []
-        for tenant in await self._store.children(paths.OWNERS):
-            for name in await self._store.children(f"{paths.OWNERS}/{tenant}"):
-                found += await self._ownerships_in(NamespaceName(tenant, name), fresh)
-        return found
+        return [each for name in await self.namespaces() for each in await self.ownerships_in(name, fresh)]
+
+    async def has_live_owner(self, topic: TopicName) -> bool:
+        """Unlike a lookup, it gives a free bundle no owner."""
+        with suppress(NotFound):
+            bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
+            owner = (await self._ownerships.get(_path(bundle))).value.owner
+            return owner is not None and await self._membership.if_alive(owner) is not None
+        return False
 
     async def owned_by(self, broker: BrokerRef) -> list[Bundle]:
         return [bundle_of(each) for each in await self.ownerships(fresh=True) if each.value.owner == broker]
 
-    async def _ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[StoredOwnership]:
+    async def ownerships_in(self, namespace: NamespaceName, fresh: bool = False) -> list[StoredOwnership]:
         bundles = [Bundle.of(namespace, span) for span in await self._store.children(f"{paths.OWNERS}/{namespace}")]
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
@@ -212,6 +239,8 @@ class OwnershipRegistry:
         self, current: StoredOwnership, ownership: BundleOwnership, also: Sequence[Operation] = ()
     ) -> StoredOwnership:
         version = await self._store.put(current.path, json_records.encode(ownership), current.version, also)
+        if self._joining.pulsar and ownership == owned_by(self._membership.ref):
+            self._joining.pulsar.review(bundle_of(current))
         return Versioned(ownership, Check(current.path, version))
 
     async def _boundaries(self, namespace: NamespaceName) -> tuple[Boundaries, Check]:

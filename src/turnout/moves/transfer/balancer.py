@@ -37,6 +37,7 @@ class Balancer:
         self._ownership = broker.ownership
         self._settings = broker.cluster.settings
         self._broker_rpc = broker_rpc
+        self._joining = broker.cluster.joining
 
     async def plan(self) -> SheddingPlan:
         """What a cycle would decide now. It changes nothing."""
@@ -85,7 +86,8 @@ class Balancer:
     async def _split(self, loads: dict[BrokerInfo, BrokerLoad], before: Counter[str]) -> tuple[Counter[str], bool]:
         """Returns for how many cycles in a row each bundle has been too large, and whether any was split."""
         cycles, has_split = Counter[str](), False
-        for broker, load in loads.items() if self._settings.auto_split and len(loads) > 1 else ():
+        may_split = self._settings.auto_split and len(loads) > 1 and not self._joining.pulsar
+        for broker, load in loads.items() if may_split else ():
             for each in load.bundles:
                 if not (reason := why_split(each, self._settings)):
                     continue

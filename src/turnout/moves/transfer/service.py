@@ -48,7 +48,7 @@ class TransferService:
         self._ownership = broker.ownership
         self._broker_rpc = broker_rpc
         self.load_reporter = LoadReporter(broker)
-        self._source = TransferSource(broker, broker_rpc, self.load_reporter)
+        self.source = TransferSource(broker, broker_rpc, self.load_reporter)
         self._destination = TransferDestination(broker, broker_rpc, self.load_reporter)
         broker_rpc.serve(UNLOAD, lambda it: self.unload(Bundle.parse(it.bundle), it.destination, it.reason))
         broker_rpc.serve(SPLIT, self._split_evenly)
@@ -61,14 +61,15 @@ class TransferService:
         if destination is None:
             if (await self._ownership.read(bundle)).value.state is BundleState.FREE:
                 return
-            in_use = any(topic.has_clients for topic in self._source.topics_in(bundle))
+            in_use = any(topic.has_clients for topic in self.source.topics_in(bundle))
             others = await self._other_destinations() if in_use else []
-            to = await self._ownership.choose(bundle, others) if others else self._membership.me if in_use else None
-            await self._source.transfer(bundle, to, reason)
+            stays = in_use or self._cluster.joining.pulsar  # Pulsar's record must name a broker that owns it.
+            to = await self._ownership.choose(bundle, others) if others else self._membership.me if stays else None
+            await self.source.transfer(bundle, to, reason)
         elif not (to := await self._membership.find(destination)):
             raise Conflict(f"cannot move {bundle} to {destination[:100]!r}: no such broker is live")
         elif (owner := await self._ownership.await_owner(bundle, preferred=to)) and owner.ref != to.ref:
-            await self._source.transfer(bundle, to, reason)
+            await self.source.transfer(bundle, to, reason)
 
     async def unload_anywhere(self, bundle: Bundle, destination: str | None, reason: str) -> None:
         try:
@@ -78,11 +79,12 @@ class TransferService:
 
     async def split(self, bundle: Bundle, algorithm: str, positions: Sequence[int] = ()) -> list[Bundle]:
         """Raises `NotOwner`."""
+        self._cluster.joining.refuse(f"split {bundle}", "Pulsar's records of ownership would not follow")
         await self._ownership.check_exists(bundle)
         names = [name for name in await self._cluster.catalog.topics(bundle.namespace) if name in bundle]
-        loaded = {topic.name: topic.publish_path.meter.rates()[1] for topic in self._source.topics_in(bundle)}
+        loaded = {topic.name: topic.publish_path.meter.rates()[1] for topic in self.source.topics_in(bundle)}
         traffic = {topic_hash(name): loaded.get(name, 0.0) for name in names}
-        return await self._source.split(bundle, splitting.cuts(bundle, algorithm, traffic, positions))
+        return await self.source.split(bundle, splitting.cuts(bundle, algorithm, traffic, positions))
 
     async def drain(self, broker: BrokerInfo) -> None:
         """Returns when the broker owns nothing. It stays drained across restarts."""
@@ -104,7 +106,7 @@ class TransferService:
                 await self._empty("shutdown")
         except (TurnoutError, TimeoutError) as error:
             log.warning("some bundles were not handed over: %s", str(error) or "brokerShutdownTimeoutMs has passed")
-        await self._source.close()
+        await self.source.close()
         await self._destination.close()
 
     async def _split_evenly(self, bundle: str) -> None:
@@ -127,7 +129,7 @@ class TransferService:
                 destination = await self._ownership.choose(bundle, others)
                 try:
                     with suppress(NotOwner, PreconditionFailed):  # It has left, or was split, meanwhile.
-                        await self._source.transfer(bundle, destination, reason)
+                        await self.source.transfer(bundle, destination, reason)
                 except TurnoutError:
                     failed.add(destination.ref.id)
         return True

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Final
+from typing import Final, Protocol
 
 from prometheus_client import Counter, Histogram
 
@@ -25,6 +25,7 @@ from turnout.moves.transfer.destination import (
     PrepareBundle,
 )
 from turnout.moves.transfer.load_reporter import LoadReporter
+from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import KeyedLocks, Tasks
@@ -43,6 +44,16 @@ _PAUSE: Final = Histogram(
 )
 
 
+class OutsideOwner(Protocol):
+    """Apache Pulsar, when a bundle is given back to it."""
+
+    async def take(self, bundle: Bundle) -> None:
+        """Commits the move. The bundle's topics are sealed."""
+
+    async def locate(self, topic: TopicName) -> Redirect | None:
+        """Where the clients must go, or None if they must look the topic up."""
+
+
 class TransferSource:
     """Takes a bundle that this broker owns through Releasing and Assigning, or through Splitting.
 
@@ -58,9 +69,18 @@ class TransferSource:
         self._busy = KeyedLocks[Bundle]()
         self._tasks = Tasks()
 
-    async def transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
+    async def transfer(
+        self, bundle: Bundle, destination: BrokerInfo | None, reason: str, outside: OutsideOwner | None = None
+    ) -> None:
         """With no destination, the bundle is left free. If this fails, the bundle stays here and is served on."""
-        await self._tasks.run_uninterrupted(self._transfer(bundle, destination, reason))
+        await self._tasks.run_uninterrupted(self._transfer(bundle, destination, reason, outside))
+
+    async def free(self, bundle: Bundle) -> None:
+        """For a bundle that Apache Pulsar has taken, and whose topics have been dropped."""
+        async with self._busy.hold(bundle):
+            me, current = self._broker.membership.ref, await self._ownership.read(bundle)
+            if current.value == owned_by(me):
+                await self._hand_off(me, current, None, None)
 
     async def split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
         return await self._tasks.run_uninterrupted(self._split(bundle, cuts))
@@ -84,14 +104,16 @@ class TransferSource:
         log.info("split %s into %s", bundle, ", ".join(part.span for part in parts))
         return parts
 
-    async def _transfer(self, bundle: Bundle, destination: BrokerInfo | None, reason: str) -> None:
+    async def _transfer(
+        self, bundle: Bundle, destination: BrokerInfo | None, reason: str, outside: OutsideOwner | None
+    ) -> None:
         async with self._busy.hold(bundle):
             me, current = await self._read_own(bundle)
             prepare = PrepareBundle({str(topic.name): topic.log.last_ledger_id for topic in self.topics_in(bundle)})
             try:
                 if destination:
                     await self._broker_rpc.to(destination, PREPARE_BUNDLE, prepare)
-                await self._hand_off(me, current, destination)
+                await self._hand_off(me, current, destination, outside)
             except TurnoutError as error:
                 _TRANSFERS.labels(reason, "failed").inc()
                 log.warning("%s was not moved: %s", bundle, error)
@@ -101,10 +123,14 @@ class TransferSource:
         _TRANSFERS.labels(reason, "done").inc()
         _UNLOADS.inc()
         self._load_reporter.note_move(bundle, clock.monotonic())
-        log.info("%s has gone to %s (%s)", bundle, destination.ref.id if destination else "no broker", reason)
+        to = destination.ref.id if destination else "Apache Pulsar" if outside else "no broker"
+        log.info("%s has gone to %s (%s)", bundle, to, reason)
 
-    async def _hand_off(self, me: BrokerRef, current: StoredOwnership, destination: BrokerInfo | None) -> None:
+    async def _hand_off(
+        self, me: BrokerRef, current: StoredOwnership, destination: BrokerInfo | None, outside: OutsideOwner | None
+    ) -> None:
         bundle, to, owner = bundle_of(current), destination.ref if destination else None, destination
+        gone_outside: list[Topic] = []
 
         async def seal() -> list[Topic]:
             nonlocal current
@@ -114,6 +140,9 @@ class TransferSource:
         async def commit(sealed: list[Topic]) -> None:
             """The destination makes the deciding write, by which it becomes the owner."""
             if not destination:
+                if outside:
+                    await outside.take(bundle)
+                    gone_outside.extend(sealed)
                 await self._ownership.advance(current, FREE)
                 return
             assigning = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))
@@ -121,6 +150,8 @@ class TransferSource:
             await self._broker_rpc.to(destination, ADOPT_BUNDLE, adopt)
 
         async def redirect() -> Redirect | None:
+            if outside and gone_outside:
+                return await outside.locate(gone_outside[0].name)
             return Redirect.to(owner) if owner else None
 
         async def recover() -> Redirect | None:

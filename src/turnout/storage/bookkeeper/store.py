@@ -133,7 +133,6 @@ class BookieStorage(LedgerStorage):
                 reading.exception()
 
     async def read_unconfirmed(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
-        """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed."""
         with as_storage_errors():
             ledger = await self._ledgers.get(ledger_id)
         last = await recovery.last_stored(self._context, ledger)

@@ -12,7 +12,7 @@ from typing import Any, Final
 import msgspec
 from prometheus_client import Counter
 
-from turnout.broker.rpc import BrokerRpc, RpcMethod
+from turnout.broker.rpc import BrokerRpc, RpcMethod, ServedByPulsar
 from turnout.errors import TurnoutError, Unavailable
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
@@ -145,8 +145,8 @@ class Forwarder:
         while True:
             try:
                 return await self._calls.to_owner(topic, FORWARD, request)
-            except Unavailable:
-                if retry.has_timed_out() or self._calls.is_closed:
+            except Unavailable as error:
+                if isinstance(error, ServedByPulsar) or retry.has_timed_out() or self._calls.is_closed:
                     raise
                 await retry.wait()
 
