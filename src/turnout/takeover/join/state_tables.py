@@ -73,6 +73,7 @@ class TopicStateTable(StateTable):
         self._is_following = asyncio.Event()
         self._producer: SingleProducer | None = None
         self._opening = asyncio.Lock()
+        pulsar.listeners.append(self._note_brokers)
 
     async def get(self, key: str, *, fresh: bool = False) -> UnitState | None:
         if fresh and self._reader:
@@ -86,6 +87,7 @@ class TopicStateTable(StateTable):
                 reader, producer = await self._connected()
                 await reader.read_through(await producer.send(key, json_records.encode(state)))
         except TimeoutError:
+            self._leave_silent_broker()
             raise Unavailable(f"Apache Pulsar's topic {_TOPIC} does not answer") from None
 
     async def prepare(self) -> None:
@@ -134,6 +136,16 @@ class TopicStateTable(StateTable):
             self._reader = None
             self._is_following.clear()
             reader.close()
+
+    def _note_brokers(self) -> None:
+        urls = {url for each in self._pulsar.brokers.values() for url in (each.service_url, each.service_url_tls)}
+        if self._reader and self._reader.connection.url not in urls:
+            self._leave_silent_broker()
+
+    def _leave_silent_broker(self) -> None:
+        """A broker that is frozen or cut off closes nothing, and the keep-alive would take a minute to tell."""
+        if self._reader:
+            self._reader.connection.fail(f"{self._reader.connection.url} no longer answers")
 
     async def _connected(self) -> tuple[TableReader, SingleProducer]:
         await wait_at_most(_WRITE_TIMEOUT_S, self._is_following.wait())

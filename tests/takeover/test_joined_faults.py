@@ -1,0 +1,151 @@
+"""Brokers of both products die, freeze and restart around a handover. There is one writer, and the bundle is served."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import failpoints
+from tests.support.breakpoints import Breakpoints
+from tests.support.credentials import assert_quiet
+from tests.support.failpoints.handover_steps import GIVING, TAKING
+from tests.support.joined_site import LOAD_MANAGERS, PATIENCE_S, JoinedSite
+from tests.support.refusals import conflict
+from turnout.client.admin import AdminError
+from turnout.testing import traffic, wait_until
+from turnout.testing.operations import owners_of, transfer
+
+pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(1800)]
+
+SETTINGS = {
+    "brokerDeduplicationEnabled": True,
+    "defaultNumberOfNamespaceBundles": 1,
+    "metadataStoreSessionTimeoutMillis": 6000,
+    "loadBalancerInFlightServiceUnitStateWaitingTimeInMillis": 10_000,
+    "loadBalancerServiceUnitStateMonitorIntervalInSeconds": 2,
+}
+NAMESPACE = "public/shop"
+TOPIC = f"{NAMESPACE}/orders"
+
+
+@pytest.fixture(params=["modular", "extensible"])
+def site(request, zookeeper, bookies, tmp_path):
+    with JoinedSite(zookeeper, bookies, tmp_path, request.param, settings=SETTINGS) as site:
+        site.start_pulsar().admin.put(f"/namespaces/{NAMESPACE}", {"replication_clusters": ["east"]})
+        yield site
+
+
+@pytest.fixture
+def steps(tmp_path_factory, monkeypatch):
+    failpoints.enable(monkeypatch, handover_steps=(folder := tmp_path_factory.mktemp("steps")))
+    return Breakpoints(folder)
+
+
+@contextmanager
+def checked_traffic(site):
+    """A second writer would show as two messages under one id, as falling ids, or as a receipt for a lost message."""
+    options = {"rate": 20, "crashes": True, "deduplication": True, "send_timeout_s": 300, "cursor_interval_s": 1}
+    with traffic(site, TOPIC, subscriptions={"billing": "Exclusive", "mail": "Shared"}, **options) as history:
+        yield history
+    assert history.reread() == history.receipts
+    assert (history.anomalies(), history.events.errors) == ([], [])
+    assert_quiet(site.turnout)
+
+
+def hold_at(site, steps, step):
+    """Returns the product that the bundle is on its way to."""
+    (site.give_back if step in TAKING else site.take)(NAMESPACE)
+    owner = site.owner_of(TOPIC)
+    steps.hold_after(step, None)
+    site.turnout.admin.post("/takeover" if step in TAKING else "/takeover/give-back", {"scope": NAMESPACE})
+    steps.wait_until_held()
+    return "turnout" if step in TAKING else "pulsar", owner
+
+
+def owner_or_none(site):
+    try:
+        return site.owner_of(TOPIC)
+    except AdminError:
+        return None
+
+
+def test_turnout_is_killed_at_each_step(site, steps):
+    (broker,) = site.join().brokers
+    with checked_traffic(site) as history:
+        for step in (*TAKING, *GIVING):
+            wanted, _ = hold_at(site, steps, step)
+            broker.kill()
+            steps.release()
+            wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
+            history.wait_for_progress(timeout_s=PATIENCE_S)
+            broker.start()
+            site.wait_until_served_by(wanted, NAMESPACE)
+            history.wait_for_progress(timeout_s=PATIENCE_S)
+
+
+def test_pulsar_is_killed_at_each_step(site, steps):
+    site.join()
+    with checked_traffic(site) as history:
+        for number, step in enumerate((*TAKING, *GIVING)):
+            wanted, owner = hold_at(site, steps, step)
+            (owner if owner in site.pulsars else site.pulsars[number % 2]).kill()
+            steps.release()
+            site.wait_until_served_by(wanted, NAMESPACE)
+            history.wait_for_progress(timeout_s=PATIENCE_S)
+            wait_until(lambda: len(site.status()["pulsarBrokers"]) == 1, PATIENCE_S)
+            site.start_pulsar()
+
+
+def test_a_frozen_broker_loses_its_bundle_to_pulsar_writes_nothing_when_it_wakes_and_takes_it_again(site):
+    (broker,) = site.join().brokers
+    with checked_traffic(site) as history:
+        site.take(NAMESPACE)
+        history.wait_for_progress()
+        site.out_of_service.add(broker)
+        broker.pause()
+        wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
+        assert site.pulsar_admin.get(f"/persistent/{TOPIC}/stats")["subscriptions"], "Pulsar has loaded the topic"
+        broker.resume()
+        site.out_of_service.clear()
+        wait_until(lambda: owner_or_none(site) is broker, PATIENCE_S)
+        history.wait_for_progress(timeout_s=PATIENCE_S)
+
+
+@pytest.mark.parametrize("load_manager", LOAD_MANAGERS)
+def test_the_bundle_stays_served_while_brokers_of_both_products_come_and_go(zookeeper, bookies, tmp_path, load_manager):
+    with JoinedSite(zookeeper, bookies, tmp_path, load_manager, brokers=1, settings=SETTINGS) as site:
+        for name in (NAMESPACE, "public/later"):
+            site.start_pulsar().admin.put(f"/namespaces/{name}", {"replication_clusters": ["east"]})
+        turnout = site.join(2)
+        first, second = turnout.brokers
+        with checked_traffic(site) as history:
+
+            def is_served_by(broker):
+                wait_until(lambda: owner_or_none(site) is broker, PATIENCE_S)
+                history.wait_for_progress(timeout_s=PATIENCE_S)
+
+            site.take(NAMESPACE)
+            transfer(turnout, TOPIC, to=first)
+            first.stop()
+            is_served_by(second)
+            first.start()
+            second.kill()
+            is_served_by(first)
+            first.stop()
+            is_served_by(site.pulsars[0])
+            first.start()
+            second.start()
+            site.wait_until_served_by("turnout", NAMESPACE)
+
+            site.stop_pulsar()
+            assert "no Apache Pulsar broker is live" in conflict(turnout.admin.post, "/takeover/give-back")
+            with pytest.raises(AdminError, match="public/later has not been handed to Turnout"):
+                turnout.admin.get("/lookup/v2/topic/persistent/public/later/invoices")
+            site.take("public/later")
+            owners_of(turnout, TOPIC)[0].kill()
+            history.wait_for_progress(timeout_s=PATIENCE_S)
+
+            site.start_pulsar()
+            is_served_by(next(each for each in turnout.brokers if each.running))
+            site.wait_until_served_by("turnout", "public/later")
+            site.give_back()
+            is_served_by(site.pulsars[0])
