@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jwt
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from turnout.client.admin import AdminClient
 from turnout.client.credentials import Credentials
@@ -68,7 +69,7 @@ class SampleCredentials:
     def identity(self, *hosts, **details):
         """The paths of a new certificate and of its key."""
         issued = self.authority.issue_cert(*hosts, **details)
-        return self.write(issued.cert_chain_pems[0].bytes()), self.write(issued.private_key_pem.bytes())
+        return self.write(issued.cert_chain_pems[0].bytes()), self.write(_as_pkcs8(issued.private_key_pem.bytes()))
 
     def certified(self, role, **details):
         paths = self.identity("client.test", common_name=role, **details)
@@ -81,6 +82,14 @@ class SampleCredentials:
 
     def admin(self, cluster, role=None):
         return AdminClient(cluster.admin_url, credentials=self.login(role))
+
+
+def _as_pkcs8(pem):
+    """Java reads no other form of a PEM key."""
+    key = serialization.load_pem_private_key(pem, None)
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
 
 
 def found_tenant(cluster, tenant, admin, **grants):

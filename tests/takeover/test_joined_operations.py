@@ -86,7 +86,7 @@ def test_blocked_namespaces_stay_on_pulsar_until_their_blockers_are_removed(site
         "cold": "offloaded ledgers",
         "functions": "Pulsar Functions or connectors: mixed/functions/enrich",
         "paused": "dispatcherPauseOnAckStatePersistentEnabled",
-        "policy": "offload_threshold",
+        "policy": "offload_policies",
         "shadowed": "shadow topic",
         "transactions": "was written in transactions",
     }
@@ -97,12 +97,11 @@ def test_blocked_namespaces_stay_on_pulsar_until_their_blockers_are_removed(site
     status, said = command(site, "start", "--scope", "mixed", "--dry-run")
     assert (status, [text for text in expected.values() if text not in said]) == (1, [])
     assert site.served_by()["mixed/clear"] == "pulsar"
-    assert "offload_threshold" in conflict(site.turnout.admin.post, "/takeover", {"scope": "mixed/policy"})
+    assert "offload_policies" in conflict(site.turnout.admin.post, "/takeover", {"scope": "mixed/policy"})
 
     assert command(site, "start", "--scope", "mixed", "--wait")[0] == 1
     assert [name for name, by in site.served_by().items() if by != "pulsar" and "mixed/" in name] == ["mixed/clear"]
 
-    admin.put("/namespaces/mixed/policy/offloadThreshold", -1)
     admin.delete("/namespaces/mixed/policy/removeOffloadPolicies")
     admin.delete(f"{topic('paused')}/dispatcherPauseOnAckStatePersistent")
     assignments.send(b"", partition_key="mixed/functions/enrich:0")
@@ -172,7 +171,6 @@ def test_every_topic_policy_that_is_set_or_removed_in_turnout_is_pulsars_too(sit
 
 
 def test_a_namespace_that_is_half_way_answers_at_both_products(site, client):
-    """A drained cluster takes no further bundle, and one that has been handed over is the only one that can be moved."""
     found(site, "half", "shop")
     orders, turnout = "/persistent/half/shop/orders", site.turnout.admin
     site.admin.put(f"{orders}/partitions", 8)
@@ -236,6 +234,7 @@ def test_pulsars_own_commands_work_on_a_namespace_that_turnout_serves(site, clie
     site.turnout.admin.delete("/namespaces/ours/shop", force=True)
     url = site.pulsars[0].metadata_url
     wait_until(lambda: not [path for path in tree(zookeeper, url) if "/turnout/owners/ours/" in path], PATIENCE_S)
+    print([p for p in tree(zookeeper, url) if "ours" in p])
     admin.delete("/tenants/ours")
 
 
@@ -305,7 +304,7 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
         site.admin.put("/namespaces/public/default/offloadThreshold", 2**30)
         site.stop_pulsar()
         assert "still joined" in run_broker(tmp_path, site.joining_settings | {"takeover.join": False})[1]
-        assert "offload_threshold" in conflict(site.turnout.admin.post, "/takeover/finish")
+        assert "offload_policies" in conflict(site.turnout.admin.post, "/takeover/finish")
         assert command_with(site, vault, "finish", "--force") == command_with(site, vault, "finish") == 0
         assert "not joined" in conflict(site.turnout.admin.post, "/takeover")
         site.turnout.restart()

@@ -159,6 +159,8 @@ class TopicCatalog:
             _check_not_system(topic)
         await self._check_served(topic)
         namespace = await self._resources.namespace(topic.namespace)
+        if namespace.value.get("deleted") and self._joining.pulsar:
+            raise PreconditionFailed(f"cannot create {topic}: Apache Pulsar is deleting its namespace")
         belongs_here = await self._topic_locations.guard_creation(topic)
         parent = await self._partitioned(topic.base)
         if topic.partition_index < 0:

@@ -142,7 +142,7 @@ class TransferSource:
             if not destination:
                 if outside:
                     await outside.take(bundle)
-                    gone_outside.extend(sealed)
+                    gone_outside.extend(topic for topic in sealed if topic.has_clients or topic.replication.positions)
                 await self._ownership.advance(current, FREE)
                 return
             assigning = await self._ownership.advance(current, BundleOwnership(BundleState.ASSIGNING, me, to))

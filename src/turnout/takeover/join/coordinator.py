@@ -123,6 +123,8 @@ class Coordinator:
         """Moves one bundle. False if none is left to move."""
         if not (record := (await join_record.read(self._cluster.store)).value):
             return False
+        if (await self._cluster.resources.fresh_namespace(namespace)).value.get("deleted"):
+            return False  # Pulsar is deleting it, and asks for each bundle when its topics are gone.
         holders = await self._holders(namespace)
         claimed = [bundle for bundle, holder in holders.items() if holder.is_turnout]
         is_due = record.wants(namespace)
