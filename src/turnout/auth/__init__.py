@@ -6,6 +6,7 @@ decides between the two, from the superusers, the tenant's admins and the namesp
 
 - `principals` has the terms that the others share: `Principal`, `Access` and `RequiredPermission`.
 - `authenticator` chooses the method, and takes a role from a certificate.
+- `proxy_roles` decides who may speak for a client, as Pulsar's proxy does.
 - `tokens` checks and signs JSON Web Tokens, and `passwords` checks an htpasswd file. Their libraries are slow to
   import, so each is imported only when its method is on.
 - `secret_sources` reads a key or a password file from wherever a setting says.

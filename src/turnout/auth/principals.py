@@ -17,8 +17,15 @@ class Principal:
 
     role: str
     method: str = "none"
-    """How it proved that: `token`, `tls`, `basic`, or `none` for the anonymous role."""
+    """How it proved that: `token`, `tls`, `basic`, or `none` if it is anonymous or only its proxy has checked."""
     expires_at_s: float | None = None
+    proxy: "Principal | None" = None
+    """The proxy that it came through."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """It may do only what all of these may."""
+        return (self.role, self.proxy.role) if self.proxy else (self.role,)
 
 
 UNCHECKED: Final = Principal("")

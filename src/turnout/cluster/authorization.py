@@ -44,7 +44,8 @@ class Authorizer:
     """Checks a role against superusers, tenant admins and grants: Pulsar's `AuthorizationService`.
 
     It allows from its caches, and refuses only after reading the store. A refusal does not tell which namespaces and
-    topics exist. That a tenant does not is said, as by Pulsar.
+    topics exist. That a tenant does not is said, as by Pulsar. Through a proxy, both the client's role and the proxy's
+    must be allowed.
     """
 
     def __init__(self, store: MetadataStore, settings: SecuritySettings) -> None:
@@ -62,21 +63,26 @@ class Authorizer:
         self._namespaces.listeners.append(changed)
 
     def is_superuser(self, caller: Principal) -> bool:
-        return not self._settings.authorization or caller.role in self._superusers
+        return not self._settings.authorization or self._superusers.issuperset(caller.roles)
 
     async def check(self, caller: Principal, need: RequiredPermission) -> None:
         if need.access is Access.BROKER:
             raise Unauthenticated("this route is for the brokers of this cluster")
         if self.is_superuser(caller):
             return
+        for role in caller.roles:
+            if role not in self._superusers:
+                await self._check_role(role, need, "role" if role == caller.role else "the proxy's role")
+
+    async def _check_role(self, role: str, need: RequiredPermission, called: str) -> None:
         # The caches may not have heard yet of a grant that another broker has just confirmed.
-        may_be_refused = await self._objection(caller.role, need, fresh=False)
-        if may_be_refused and (objection := await self._objection(caller.role, need, fresh=True)):
+        may_be_refused = await self._objection(role, need, fresh=False)
+        if may_be_refused and (objection := await self._objection(role, need, fresh=True)):
             asks_as_client = need.tenant and need.access in (Access.CLIENT, Access.PRODUCER, Access.CONSUMER)
             if asks_as_client and (await self._store.get(f"{paths.TENANTS}/{need.tenant}")).version == ABSENT:
                 raise errors.no_tenant(str(need.tenant))
             raise Forbidden(
-                f"Client is not authorized to {_verb(need)}: role {caller.role[:100]!r} is not authorized: {objection}"
+                f"Client is not authorized to {_verb(need)}: {called} {role[:100]!r} is not authorized: {objection}"
             )
 
     async def rules(self, namespace: NamespaceName) -> NamespaceAuthRules:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from enum import Enum, auto
+from functools import partial
 from typing import Any, Final
 
-from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.auth.authenticator import Authenticator, ProxyClaim
 from turnout.auth.principals import UNCHECKED, Access, Principal, RequiredPermission
 from turnout.cluster.authorization import Authorizer
 from turnout.errors import Forbidden, TurnoutError, Unauthenticated
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _REFRESH: Final = b"PulsarAuthRefresh"
 """The challenge that asks a client for its present credentials."""
+_CHALLENGE_AGAIN_S: Final = 0.5
 
 
 def _on_topic(access: Access) -> Callable[[Any], Iterable[RequiredPermission]]:
@@ -67,12 +70,34 @@ NEEDS: Final[dict[str, Callable[[Any], Iterable[RequiredPermission]]]] = {
 """A request that is not listed is for superusers."""
 
 
+def is_proxied(connect: wire.Connect) -> bool:
+    """A proxy that authenticates no one names no client, but it still gives its version."""
+    return bool(connect.original_principal or connect.proxy_version)
+
+
+def _claim_of(connect: wire.Connect) -> ProxyClaim:
+    role, method = as_text(connect.original_principal), as_text(connect.original_auth_method)
+    return ProxyClaim(role if role.strip() else "", method, connect.original_auth_data, as_text(connect.proxy_version))
+
+
+def _valid_for_s(caller: Principal | None) -> float | None:
+    return None if caller is None or caller.expires_at_s is None else caller.expires_at_s - clock.time()
+
+
+class _Timer(Enum):
+    EXPIRY = auto()
+    """For the caller's credentials, and then for the time that it has to replace them."""
+    PROXY_EXPIRY = auto()
+    CHALLENGE = auto()
+
+
 class ConnectionAuth:
     """One connection's credentials. In Pulsar this is `AuthenticationState`, with the authorization checks of
     `ServerCnx`.
 
     The role never changes during a connection. When the credentials expire, the client is asked for new ones, and its
-    requests wait until it has answered or its time is up.
+    requests wait until it has answered or its time is up. A proxy passes that question on to its client, so it cannot
+    be asked for its own: the connection ends when those expire.
     """
 
     def __init__(
@@ -94,28 +119,41 @@ class ConnectionAuth:
         self._valid = asyncio.Event()
         """Clear while the credentials have expired, and set again when the connection ends."""
         self._turn = asyncio.Lock()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timers: dict[_Timer, asyncio.TimerHandle] = {}
+        self._client_proof = b""
+        """Through a proxy: the client's credentials as they were last forwarded."""
         self._has_ended = False
 
     def begin(self, connect: wire.Connect, admitted: Callable[[], None]) -> None:
         if not self._authenticator.methods:
             self.caller = UNCHECKED
             admitted()
-        elif connect.original_principal:
-            self.refuse(Unauthenticated(NO_PROXY))
+            return
+        self._can_renew = connect.features.auth_refresh
+        credentials = (as_text(connect.auth_method), connect.auth_data, self._connection.certificate)
+        if is_proxied(connect):
+            self._client_proof = connect.original_auth_data
+            self._identify(partial(self._authenticator.identify_proxied, *credentials, _claim_of(connect)), admitted)
         else:
-            self._can_renew = connect.features.auth_refresh
-            self._identify(as_text(connect.auth_method), connect.auth_data, admitted)
+            self._identify(partial(self._authenticator.identify, *credentials), admitted)
 
     def renew(self, response: wire.AuthResponse) -> None:
-        if self.caller and self._authenticator.methods:
-            self._identify(self.caller.method, response.proof.data, lambda: None)
+        if not (self.caller and self._authenticator.methods) or self._has_ended:
+            return
+        proof, certificate = response.proof.data, self._connection.certificate
+        if self.caller.proxy:
+            if proof == self._client_proof and not self._valid.is_set():
+                # A proxy whose clock is behind ours answers with what it has, and does not ask its client yet.
+                self._set_timer(_Timer.CHALLENGE, _CHALLENGE_AGAIN_S, self._challenge)
+                return
+            self._client_proof = proof
+        self._identify(partial(self._authenticator.identify_again, self.caller, proof, certificate), lambda: None)
 
     def end(self) -> None:
         self._has_ended = True
         self._valid.set()
-        if self._timer:
-            self._timer.cancel()
+        while self._timers:
+            self._timers.popitem()[1].cancel()
 
     async def check(self, name: str, request: Any) -> None:
         """Requests pass in the order in which they came, so that a close cannot overtake what it closes."""
@@ -125,6 +163,10 @@ class ConnectionAuth:
             await self._valid.wait()
             if self._has_ended or not self.caller:
                 raise Unauthenticated("the connection has ended")
+            if name in ("lookup", "partitions") and as_text(request.original_principal) not in ("", self.caller.role):
+                raise Forbidden(
+                    "a request cannot name another role than its connection's. Leave original_principal out"
+                )
             if not self._authorizer.is_superuser(self.caller):
                 for need in NEEDS[name](request) if name in NEEDS else [RequiredPermission(Access.SUPERUSER)]:
                     await self._authorizer.check(self.caller, need)
@@ -144,12 +186,10 @@ class ConnectionAuth:
                 return True
         return False
 
-    def _identify(self, method: str, proof: bytes, then: Callable[[], None]) -> None:
+    def _identify(self, prove: Callable[[], Awaitable[Principal]], then: Callable[[], None]) -> None:
         async def identify() -> None:
             try:
-                caller = await self._authenticator.identify(method, proof, self._connection.certificate)
-                if self.caller and caller.role != self.caller.role:
-                    raise Unauthenticated("the new credentials are those of another role")
+                caller = await prove()
                 if caller.expires_at_s is not None and caller.expires_at_s <= clock.time():
                     raise Unauthenticated("the credentials have expired")
             except TurnoutError as error:
@@ -159,8 +199,8 @@ class ConnectionAuth:
             if not self._has_ended:
                 self.caller = caller
                 self._valid.set()
-                valid_s = None if caller.expires_at_s is None else caller.expires_at_s - clock.time()
-                self._set_timer(valid_s, self._expire)
+                self._set_timer(_Timer.EXPIRY, _valid_for_s(caller), self._expire)
+                self._set_timer(_Timer.PROXY_EXPIRY, _valid_for_s(caller.proxy), self._expire_proxy)
                 then()
 
         if self._is_checking:
@@ -175,17 +215,25 @@ class ConnectionAuth:
             self.refuse(expired)
         elif (left_s := (self.caller.expires_at_s or 0) - clock.time()) > 0:
             # A timer may be early, or the clock set.
-            self._set_timer(left_s + 0.001, self._expire)
+            self._set_timer(_Timer.EXPIRY, left_s + 0.001, self._expire)
         else:
             self._valid.clear()
+            self._challenge()
+            self._set_timer(_Timer.EXPIRY, self._grace_s, lambda: self.refuse(expired))
+
+    def _expire_proxy(self) -> None:
+        self.refuse(Unauthenticated("the proxy's own credentials have expired. It must connect with new ones"))
+
+    def _challenge(self) -> None:
+        if self.caller and not self._valid.is_set():
             challenge = wire.AuthProof(method=self.caller.method, data=_REFRESH)
             self._connection.write(encode(auth_challenge=wire.AuthChallenge(challenge=challenge)))
-            self._set_timer(self._grace_s, lambda: self.refuse(expired))
 
-    def _set_timer(self, delay_s: float | None, action: Callable[[], None]) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None if delay_s is None else asyncio.get_running_loop().call_later(delay_s, action)
+    def _set_timer(self, timer: _Timer, delay_s: float | None, action: Callable[[], None]) -> None:
+        if former := self._timers.pop(timer, None):
+            former.cancel()
+        if delay_s is not None:
+            self._timers[timer] = asyncio.get_running_loop().call_later(delay_s, action)
 
     def refuse(self, error: TurnoutError) -> None:
         self.end()

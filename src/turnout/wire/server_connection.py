@@ -1,5 +1,6 @@
 """One client's connection: the handshake, and which handler takes each command."""
 
+import asyncio
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -29,12 +30,13 @@ from turnout.protocol.pb import wire_pb2 as wire
 from turnout.runtime.tasks import Tasks
 from turnout.topics.client import Redirect, follows_migrations
 from turnout.wire import lookup, schemas
-from turnout.wire.authentication import ConnectionAuth, need_of_producer
+from turnout.wire.authentication import ConnectionAuth, is_proxied, need_of_producer
 from turnout.wire.command_forwarding.sender import FORWARDED, OPENED_AT_OWNER, Forwarder, consumer_of
 from turnout.wire.connection_limits import ConnectionLimits
 from turnout.wire.consumers import ConsumerCommands
 from turnout.wire.frame_transport import FrameTransport, PublishBuffer
 from turnout.wire.producers import ProducerCommands
+from turnout.wire.proxied_redirects import through_proxy
 from turnout.wire.replies import close, refusal
 from turnout.wire.request_queue import RequestQueue, TooManyRequests
 from turnout.wire.topic_list_cache import TopicLists
@@ -70,11 +72,13 @@ class ServerConnection(FrameTransport):
         super().__init__(settings.max_message_bytes, buffer, limits, open_connections)
         self.version = ""
         self.protocol_version = 0
+        self._is_proxied = False
         self._broker = broker
         self._producers = ProducerCommands(broker, self)
         self._consumers = ConsumerCommands(broker, self)
         self._watchers = TopicWatchers(lists, self)
         self._tasks = Tasks()
+        self._reviewing = asyncio.Lock()
         self._queue = RequestQueue(self._tasks)
         self._deferred_redirects: dict[int, Redirect] = {}
         self._forwarder = Forwarder(calls, self.write, self._tasks, settings.hold_ms / 1000)
@@ -127,8 +131,11 @@ class ServerConnection(FrameTransport):
 
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
-        if not self._auth.is_limited:
-            return
+        if self._auth.is_limited:
+            async with self._reviewing:  # Two reviews at once would each close the same producer.
+                await self._close_forbidden()
+
+    async def _close_forbidden(self) -> None:
         for producer_id, topic, producer_name in self._producers.listed():
             if await self._auth.has_lost(need_of_producer(topic, producer_name)):
                 self._tasks.spawn(self._evict_producer(producer_id))
@@ -214,6 +221,7 @@ class ServerConnection(FrameTransport):
             self._auth.refuse(error)
             return
         self._is_connected, self.version = True, as_text(connect.client_version)[:200]
+        self._is_proxied = is_proxied(connect)
         self._producers.is_trusted = not self._auth.is_limited
         me, self.protocol_version = self._broker.membership.me, connect.protocol_version
         most_bytes = self._broker.cluster.settings.max_message_bytes
@@ -244,7 +252,7 @@ class ServerConnection(FrameTransport):
         if self._forward(name, request):
             return b""
         if name == "producer" and (to := self._deferred_redirects.pop(request.producer_id, None)):
-            return close(request.producer_id, to, is_consumer=False)
+            return close(request.producer_id, self._followable(to), is_consumer=False)
         try:
             return await self._requests[name](request)
         except (NotOwner, TopicMoved):
@@ -262,28 +270,31 @@ class ServerConnection(FrameTransport):
         answer = await self._forwarder.open_at_owner(topic, name, request)
         if not answer.redirect:
             return answer.replies
-        if not self._followable(answer.redirect):
+        if not (to := self._followable(answer.redirect)):
             raise NotAllowed(
                 f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow"
             )
-        if name == "producer" and self._must_defer_redirect(answer.redirect):
-            return close(request.producer_id, answer.redirect, is_consumer=False)
+        if name == "producer" and self._must_defer_redirect(to):
+            return close(request.producer_id, to, is_consumer=False)
         if name == "producer":
             self._producers.has_had_one = True
-            replies = answer.replies + close(request.producer_id, answer.redirect, is_consumer=False)
+            replies = answer.replies + close(request.producer_id, to, is_consumer=False)
             if answer.is_queued and not quirks_of(self.version).reconnects_while_queued:
                 replies += refusal(name, request.request_id, Unavailable(f"{topic} has moved"))
             return replies
         self._forwarder.start_queue(request.consumer_id, topic, request.subscription, None)
         self._forwarder.close_after_forwarding(request.consumer_id, b"")
-        return answer.replies + close(request.consumer_id, answer.redirect, is_consumer=True)
+        return answer.replies + close(request.consumer_id, to, is_consumer=True)
 
     def _must_defer_redirect(self, to: Redirect) -> bool:
         """A producer cannot be sending while it asks to be opened. So it is closed first, and told when it asks."""
         return to.is_cross_cluster and quirks_of(self.version).deadlocks_if_migrated_while_sending
 
     def _followable(self, to: Redirect | None) -> Redirect | None:
-        return None if to and to.is_cross_cluster and not follows_migrations(self) else to
+        """The redirect in a form that this client can follow, if there is one."""
+        if not to or (to.is_cross_cluster and not follows_migrations(self)):
+            return None
+        return through_proxy(to, proxy_uses_tls=self.is_secure) if self._is_proxied else to
 
     async def _is_sealed(self, request: Any) -> bool:
         """For a request that a closing topic turned away: waits until the topic has gone."""

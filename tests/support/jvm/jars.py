@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 POMS = Path(__file__).with_name("maven")
+_ONLY_ON_FIRST_USE = {"proxy"}
+"""`make test` has no use for these, so `make jars` does not fetch them."""
 _ENSURE_INSTALLED = Path(__file__).parents[3] / "scripts" / "ensure-installed.sh"
 
 
@@ -52,7 +54,7 @@ def _fetch(pom, folder):
 
 if __name__ == "__main__":
     try:
-        for name in sys.argv[1:] or sorted(pom.stem for pom in POMS.glob("*.xml")):
+        for name in sys.argv[1:] or sorted({pom.stem for pom in POMS.glob("*.xml")} - _ONLY_ON_FIRST_USE):
             folder_of(name)
     except JarsMissing as error:
         sys.exit(str(error))

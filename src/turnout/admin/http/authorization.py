@@ -6,12 +6,11 @@ from typing import Final
 
 from turnout.admin.http.routing import AdminRequest, HttpRequest
 from turnout.admin.subscription_names import with_name_encoded_once
-from turnout.auth.authenticator import NO_PROXY, Authenticator
+from turnout.auth.authenticator import Authenticator
 from turnout.auth.csrf import CrossSiteFilter, is_loopback
 from turnout.auth.principals import Access, RequiredPermission, is_bearer_of
 from turnout.cluster.services import ClusterServices
 from turnout.config.setting_field import listed
-from turnout.errors import Unauthenticated
 from turnout.protocol.names import check_name
 
 _CHALLENGES: Final = {"token": "Bearer", "basic": 'Basic realm="Turnout"'}
@@ -45,10 +44,9 @@ class AuthFilter:
             return call  # A broker has settled the name already.
         caller = None
         if access not in self._open:
-            if self._authenticator.methods and "X-Original-Principal" in request.headers:
-                raise Unauthenticated(NO_PROXY)
-            caller = await self._authenticator.identify_request(authorization, request.certificate)
-        is_proven = request.secure or bool(caller and caller.method != "none")
+            originals = _original_principals(request.headers)
+            caller = await self._authenticator.identify_request(authorization, request.certificate, originals)
+        is_proven = request.secure or bool(caller and (caller.proxy or caller).method != "none")
         self._cross_site.check(request.headers, is_public=access is Access.ANYONE, is_proven=is_proven)
         call = await with_name_encoded_once(call)
         if caller and not only_identify:
@@ -62,6 +60,12 @@ class AuthFilter:
         """Any change to a tenant or namespace may be one to its permissions."""
         if call.route.method != "GET" and "tenant" in call.segments and "topic" not in call.segments:
             self._cluster.authorizer.refresh(call.namespace if "namespace" in call.segments else call["tenant"])
+
+
+def _original_principals(headers: Mapping[str, str]) -> set[str]:
+    """Every value of the header, which may be repeated. Pulsar's proxy writes it in Latin-1."""
+    values = (value for name, value in headers.items() if name.lower() == "x-original-principal")
+    return {value.encode(errors="surrogateescape").decode("latin-1") for value in values}
 
 
 def _required_permission(call: AdminRequest) -> RequiredPermission:

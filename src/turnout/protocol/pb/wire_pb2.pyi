@@ -207,22 +207,28 @@ class Features(_message.Message):
     def __init__(self, auth_refresh: _Optional[bool] = ..., topic_watchers: _Optional[bool] = ..., metadata_without_creation: _Optional[bool] = ..., replication_by_position: _Optional[bool] = ...) -> None: ...
 
 class Connect(_message.Message):
-    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "original_principal", "features")
+    __slots__ = ("client_version", "auth_data", "protocol_version", "auth_method", "proxy_to_broker_url", "original_principal", "original_auth_data", "original_auth_method", "features", "proxy_version")
     CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_DATA_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     AUTH_METHOD_FIELD_NUMBER: _ClassVar[int]
     PROXY_TO_BROKER_URL_FIELD_NUMBER: _ClassVar[int]
     ORIGINAL_PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_AUTH_DATA_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_AUTH_METHOD_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    PROXY_VERSION_FIELD_NUMBER: _ClassVar[int]
     client_version: str
     auth_data: bytes
     protocol_version: int
     auth_method: str
     proxy_to_broker_url: str
     original_principal: str
+    original_auth_data: bytes
+    original_auth_method: str
     features: Features
-    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ..., original_principal: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ...) -> None: ...
+    proxy_version: str
+    def __init__(self, client_version: _Optional[str] = ..., auth_data: _Optional[bytes] = ..., protocol_version: _Optional[int] = ..., auth_method: _Optional[str] = ..., proxy_to_broker_url: _Optional[str] = ..., original_principal: _Optional[str] = ..., original_auth_data: _Optional[bytes] = ..., original_auth_method: _Optional[str] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., proxy_version: _Optional[str] = ...) -> None: ...
 
 class Connected(_message.Message):
     __slots__ = ("server_version", "protocol_version", "max_message_size", "features", "admin_url")
@@ -511,16 +517,18 @@ class Redeliver(_message.Message):
     def __init__(self, consumer_id: _Optional[int] = ..., ids: _Optional[_Iterable[_Union[MessageId, _Mapping]]] = ..., consumer_epoch: _Optional[int] = ...) -> None: ...
 
 class Partitions(_message.Message):
-    __slots__ = ("topic", "request_id", "may_create_topic", "from_broker")
+    __slots__ = ("topic", "request_id", "original_principal", "may_create_topic", "from_broker")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
     MAY_CREATE_TOPIC_FIELD_NUMBER: _ClassVar[int]
     FROM_BROKER_FIELD_NUMBER: _ClassVar[int]
     topic: str
     request_id: int
+    original_principal: str
     may_create_topic: bool
     from_broker: bool
-    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., may_create_topic: _Optional[bool] = ..., from_broker: _Optional[bool] = ...) -> None: ...
+    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., original_principal: _Optional[str] = ..., may_create_topic: _Optional[bool] = ..., from_broker: _Optional[bool] = ...) -> None: ...
 
 class PartitionsResponse(_message.Message):
     __slots__ = ("partitions", "request_id", "failed", "code", "reason")
@@ -537,16 +545,18 @@ class PartitionsResponse(_message.Message):
     def __init__(self, partitions: _Optional[int] = ..., request_id: _Optional[int] = ..., failed: _Optional[bool] = ..., code: _Optional[_Union[ErrorCode, str]] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Lookup(_message.Message):
-    __slots__ = ("topic", "request_id", "authoritative", "listener")
+    __slots__ = ("topic", "request_id", "authoritative", "original_principal", "listener")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     AUTHORITATIVE_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_PRINCIPAL_FIELD_NUMBER: _ClassVar[int]
     LISTENER_FIELD_NUMBER: _ClassVar[int]
     topic: str
     request_id: int
     authoritative: bool
+    original_principal: str
     listener: str
-    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., authoritative: _Optional[bool] = ..., listener: _Optional[str] = ...) -> None: ...
+    def __init__(self, topic: _Optional[str] = ..., request_id: _Optional[int] = ..., authoritative: _Optional[bool] = ..., original_principal: _Optional[str] = ..., listener: _Optional[str] = ...) -> None: ...
 
 class LookupResponse(_message.Message):
     __slots__ = ("url", "url_tls", "answer", "request_id", "authoritative", "code", "reason", "through_service_url")
