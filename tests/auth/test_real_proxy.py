@@ -106,10 +106,12 @@ def test_transfers_need_no_lookup(site, vault):
 def test_the_proxys_websocket_service_can_produce(site, vault):
     async def publish():
         login, url = vault.login("app"), f"{proxy.admin_url}/ws/v2/producer/persistent/acme/shop/from-the-web"
-        async with aiohttp.ClientSession(headers=login.headers()) as session:
-            async with session.ws_connect(url, ssl=login.context()) as socket:
-                await socket.send_json({"payload": base64.b64encode(b"one").decode()})
-                return await socket.receive_json(timeout=60)
+        async with (
+            aiohttp.ClientSession(headers=login.headers()) as session,
+            session.ws_connect(url, ssl=login.context()) as socket,
+        ):
+            await socket.send_json({"payload": base64.b64encode(b"one").decode()})
+            return await socket.receive_json(timeout=60)
 
     cluster, proxy = site
     consumer = cluster.client().subscribe("acme/shop/from-the-web", "sub")
@@ -142,9 +144,10 @@ def test_a_forwarded_token_is_renewed_on_both_of_a_clients_connections(vault, tm
 
 def test_a_client_with_a_certificate_behind_a_proxy_with_one(vault, tmp_path):
     by_certificate = {"authenticationProviders": "org.apache.pulsar.broker.authentication.AuthenticationProviderTls"}
+    paths = vault.identity("proxy.test", common_name=PROXY_ROLE)
     its_own = {
         "brokerClientAuthenticationPlugin": "org.apache.pulsar.client.impl.auth.AuthenticationTls",
-        "brokerClientAuthenticationParameters": vault.certified(PROXY_ROLE).parameters,
+        "brokerClientAuthenticationParameters": "tlsCertFile:{},tlsKeyFile:{}".format(*paths),
     }
     with (
         standalone(settings=vault.settings | BROKER_SETTINGS | {"authenticationProviders": "tls,token"}) as cluster,

@@ -157,6 +157,9 @@ class ProducerCommands:
             attached.producer.close()
         return success(request.request_id)
 
+    def is_open(self, producer_id: int) -> bool:
+        return producer_id in self._attached
+
     def listed(self) -> list[tuple[int, TopicName, str]]:
         """Each one's id, topic and name."""
         return [(key, each.topic.name, each.producer.name) for key, each in self._attached.items()]

@@ -1,6 +1,5 @@
 """One client's connection: the handshake, and which handler takes each command."""
 
-import asyncio
 import struct
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
@@ -78,7 +77,6 @@ class ServerConnection(FrameTransport):
         self._consumers = ConsumerCommands(broker, self)
         self._watchers = TopicWatchers(lists, self)
         self._tasks = Tasks()
-        self._reviewing = asyncio.Lock()
         self._queue = RequestQueue(self._tasks)
         self._deferred_redirects: dict[int, Redirect] = {}
         self._forwarder = Forwarder(calls, self.write, self._tasks, settings.hold_ms / 1000)
@@ -131,11 +129,8 @@ class ServerConnection(FrameTransport):
 
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
-        if self._auth.is_limited:
-            async with self._reviewing:  # Two reviews at once would each close the same producer.
-                await self._close_forbidden()
-
-    async def _close_forbidden(self) -> None:
+        if not self._auth.is_limited:
+            return
         for producer_id, topic, producer_name in self._producers.listed():
             if await self._auth.has_lost(need_of_producer(topic, producer_name)):
                 self._tasks.spawn(self._evict_producer(producer_id))
@@ -151,8 +146,9 @@ class ServerConnection(FrameTransport):
                     self.write(close(consumer_id, None, is_consumer=True))
 
     async def _evict_producer(self, producer_id: int) -> None:
-        await self._producers.close(wire.Close(id=producer_id))
-        self.write(close(producer_id, None, is_consumer=False))
+        if self._producers.is_open(producer_id):  # An earlier review may have closed it meanwhile.
+            await self._producers.close(wire.Close(id=producer_id))
+            self.write(close(producer_id, None, is_consumer=False))
 
     def _close_handles(self) -> Iterator[None]:
         self._auth.end()
