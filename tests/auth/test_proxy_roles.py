@@ -1,6 +1,9 @@
 """A broker behind Pulsar's proxy. These tests speak the proxy's side themselves."""
 
+import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from tests.auth import proxy_cases
 from tests.auth.proxy_cases import TOPIC, as_proxy, outcome_of_call, outcome_of_connection, status_when_naming
@@ -59,6 +62,36 @@ def test_forwarded_credentials_must_prove_the_role_that_the_proxy_names(checking
 @pytest.mark.parametrize("case", proxy_cases.CALLS, ids=str)
 def test_the_same_holds_for_the_admin_api(trusting, vault, case):
     assert outcome_of_call(trusting.admin_url, vault, case) == case.outcome
+
+
+def test_a_broker_with_the_helm_charts_settings_serves_its_proxy(vault):
+    key = rsa.generate_private_key(65537, 2048)
+    public = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    tokens = {role: jwt.encode({"sub": role}, key, "RS256") for role in ("broker-admin", "proxy-admin", "admin", "app")}
+    metrics = ("TopicLevel", "ConsumerLevel", "ProducerLevel", "ManagedLedger", "ManagedCursor", "Bundles")
+    chart = {
+        **{f"expose{each}MetricsInPrometheus": True for each in metrics},
+        **dict.fromkeys(
+            ("exposePublisherStats", "exposePreciseBacklogInPrometheus", "replicationMetricsEnabled"), True
+        ),
+        **dict.fromkeys(("splitTopicAndPartitionLabelInPrometheus", "aggregatePublisherStatsByProducerName"), True),
+        "bookkeeperClientExposeStatsToPrometheus": True,
+        "numHttpServerThreads": 8,
+        "statusFilePath": "/pulsar/logs/status",
+        "functionsWorkerEnabled": False,
+        **vault.tokens_for_pulsar,
+        "superUserRoles": "admin,broker-admin,proxy-admin",
+        "proxyRoles": "proxy-admin",
+        "brokerClientAuthenticationParameters": f"file://{vault.write(tokens['broker-admin'])}",
+        "tokenSecretKey": "",
+        "tokenPublicKey": f"file://{vault.write(public)}",
+    }
+    proxy = vault.login().logging_in("token", tokens["proxy-admin"])
+    with standalone(settings=chart) as cluster:
+        for role, code in (("admin", None), ("app", wire.AUTHORIZATION)):
+            with log_in(cluster.service_url, proxy, **as_proxy(role, tokens[role])) as peer:
+                assert code_of(peer, peer.request("producer", topic="orders", producer_id=0)) == code
+        assert_quiet(cluster)
 
 
 def test_a_role_outside_ascii_is_read_as_the_proxy_writes_it(trusting, vault):

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import aiohttp
@@ -11,9 +11,10 @@ import pulsar
 import pytest
 
 from tests.auth import proxy_cases
-from tests.auth.proxy_cases import TOPIC, outcome_of_call, outcome_of_connection, status_when_naming
+from tests.auth.proxy_cases import TOPIC, as_proxy, outcome_of_call, outcome_of_connection, status_when_naming
 from tests.auth.test_expiry import RENEWS
 from tests.auth.test_moves import FOR_EVER, assert_clean
+from tests.clients.drivers import driven
 from tests.support.credentials import ROOT, assert_quiet, found_tenant
 from tests.support.jvm.proxy import BROKER_SETTINGS, PROXY_ROLE, PulsarProxy
 from tests.support.messaging import receive, texts
@@ -26,7 +27,8 @@ from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import clusters, standalone, traffic
 from turnout.testing.operations import metric, reach, transfer
 
-pytestmark = [pytest.mark.compat, pytest.mark.jvm]
+# The first test may have to fetch the jars of the proxy.
+pytestmark = [pytest.mark.compat, pytest.mark.jvm, pytest.mark.timeout(600)]
 
 CHECKING = {"authenticateOriginalAuthData": True}
 
@@ -166,35 +168,81 @@ def test_a_client_with_a_certificate_behind_a_proxy_with_one(vault, tmp_path):
 
 
 def announce(cluster, proxy):
-    """Makes the proxy the cluster's address."""
+    """Makes the proxy the cluster's only address."""
     urls = {"serviceUrlTls": proxy.admin_url, "brokerServiceUrlTls": proxy.service_url}
     cluster.admin.post(f"/clusters/{cluster.name}", urls)
     return urls
 
 
-@pytest.mark.parametrize(("mode", "green_has_proxy"), [("drain", True), ("carry", True), ("carry", False)])
-def test_a_migration_takes_clients_from_behind_the_proxy(vault, tmp_path, mode, green_has_proxy):
-    settings = vault.settings | BROKER_SETTINGS | CHECKING
+@contextmanager
+def blue_and_green(folder, vault, broker_settings, green_has_proxy=True):
+    """Yields the two clusters, and then what their clients connect to. Blue's proxy cannot reach green's brokers."""
+    storage = {"bookkeeperMetadataServiceUri": local_url(folder / "ledgers", "file")}
     with ExitStack() as stack:
-        storage = {"bookkeeperMetadataServiceUri": local_url(tmp_path / "ledgers", "file")}
-        blue, green = stack.enter_context(clusters(settings=settings | storage))
-        only_blue = {"brokerProxyAllowedTargetPorts": blue.service_url.rpartition(":")[2]}
-        source, target = stack.enter_context(proxy_for(blue, tmp_path / "blue", vault, **only_blue)), green
+        blue, green = stack.enter_context(clusters(settings=broker_settings | BROKER_SETTINGS | CHECKING | storage))
+        ports = ",".join(each.service_url.rpartition(":")[2] for each in (blue.brokers[0], blue.add_broker()))
+        source = stack.enter_context(proxy_for(blue, folder / "blue", vault, brokerProxyAllowedTargetPorts=ports))
+        target = stack.enter_context(proxy_for(green, folder / "green", vault)) if green_has_proxy else green
         if green_has_proxy:
-            announce(green, target := stack.enter_context(proxy_for(green, tmp_path / "green", vault)))
+            announce(green, target)
         found_tenant(blue, "acme", "boss", app="produce,consume")
+        yield blue, green, source, target
+        assert "cannot be validated" not in source.log.read_text()
+        assert_quiet(blue, green)
+
+
+@pytest.mark.parametrize(
+    ("mode", "brokers_use_tls", "green_has_proxy"),
+    [("drain", True, True), ("carry", False, True), ("carry", True, False)],
+)
+def test_a_migration_takes_clients_from_behind_the_proxy(vault, tmp_path, mode, brokers_use_tls, green_has_proxy):
+    settings = (
+        vault.settings if brokers_use_tls else vault.tokens | {"brokerClientTrustCertsFilePath": vault.trust_path}
+    )
+    with blue_and_green(tmp_path, vault, settings, green_has_proxy) as (blue, green, source, target):
         with traffic(source, "acme/shop/orders", hold=mode == "carry", credentials=vault.login("app")) as history:
             start = {"targetAdminUrl": target.admin_url, "mode": mode, "scope": "acme"}
             migration = source.admin.post("/migrations", start)["id"]
             history.cluster = target
-            assert reach(blue, migration)["target"]["serviceUrlTls"] == target.service_url
+            reach(blue, migration)
             history.wait_for_progress()
             assert len(green.admin.get("/persistent/acme/shop/orders/stats")["publishers"]) == 2
         assert history.anomalies() == []
         assert history.client_errors == []
         blue.client(source.service_url, vault.login("app")).create_producer(TOPIC).send(b"late")
-        assert "cannot be validated" not in source.log.read_text()
-        assert_quiet(blue, green)
+        with log_in(
+            blue.brokers[0].service_url, vault.login(PROXY_ROLE), **as_proxy("app", vault.token("app"))
+        ) as peer:
+            peer.produce(TOPIC)
+            assert peer.expect("topic_migrated").url_tls == target.service_url
+            assert not peer.expect("close_producer").HasField("assigned_url_tls")
+
+
+def test_the_java_client_follows_transfers_and_a_migration(vault, tmp_path):
+    topic, kinds = "acme/shop/orders", {"one": "Exclusive", "many": "Shared"}
+    with blue_and_green(tmp_path, vault, vault.settings) as (blue, green, source, target):
+        with driven("java", tmp_path, source.service_url, topic, kinds, credentials=vault.login("app")) as run:
+            lookups = metric(blue, "pulsar_broker_lookup_answers_total")
+            for broker in blue.brokers * 2:
+                transfer(blue, topic, to=broker)
+                run.wait_for_progress()
+            assert metric(blue, "pulsar_broker_lookup_answers_total") == lookups
+            start = {"targetAdminUrl": target.admin_url, "mode": "drain", "scope": "acme"}
+            reach(blue, source.admin.post("/migrations", start)["id"])
+            run.wait_for_progress()
+            assert green.admin.get(f"/persistent/{topic}/stats")["publishers"]
+        assert run.anomalies() == []
+
+
+def test_a_transfer_needs_no_lookup_without_authentication(tmp_path):
+    with standalone(brokers=2) as cluster, proxy_for(cluster, tmp_path, None) as proxy:
+        with traffic(proxy, "orders") as history:
+            lookups = metric(cluster, "pulsar_broker_lookup_answers_total")
+            for broker in cluster.brokers * 2:
+                transfer(cluster, "orders", to=broker)
+                history.wait_for_progress(1)
+            assert metric(cluster, "pulsar_broker_lookup_answers_total") == lookups
+        assert_clean(history)
 
 
 def test_a_replicator_reaches_a_region_through_its_proxy(vault, tmp_path):

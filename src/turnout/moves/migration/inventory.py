@@ -85,10 +85,10 @@ async def own_description(broker: Broker) -> RemoteCluster:
     record = await cluster.resources.cluster(name := cluster.settings.cluster_name)
 
     def is_unused(key: str) -> bool:
-        """Pulsar's Helm chart records TLS URLs even where no broker has a TLS port. A proxy may end TLS for HTTP."""
+        """Pulsar's Helm chart records TLS URLs even where no broker has a TLS port. But a proxy may end TLS."""
         if key == "serviceUrlTls":
             return bool(record.get("serviceUrl")) and not cluster.settings.client_tls
-        return key == "brokerServiceUrlTls"
+        return key == "brokerServiceUrlTls" and bool(record.get("brokerServiceUrl"))
 
     def url(key: str, own: list[str | None]) -> str:
         urls = [each for each in own if each]
