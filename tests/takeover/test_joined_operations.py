@@ -234,8 +234,14 @@ def test_pulsars_own_commands_work_on_a_namespace_that_turnout_serves(site, clie
     site.turnout.admin.delete("/namespaces/ours/shop", force=True)
     url = site.pulsars[0].metadata_url
     wait_until(lambda: not [path for path in tree(zookeeper, url) if "/turnout/owners/ours/" in path], PATIENCE_S)
-    print([p for p in tree(zookeeper, url) if "ours" in p])
-    admin.delete("/tenants/ours")
+    with zookeeper.client() as store:  # Pulsar's own readers may have made it take a bundle while it was deleting.
+        owners = [store.get(path)[0] for path in tree(zookeeper, url) if "/namespace/ours/shop/" in path]
+    assert [each for each in owners if b"turnout" in each] == []
+
+    found(site, "brief", "shop")
+    site.take("brief")
+    admin.delete("/namespaces/brief/shop")
+    admin.delete("/tenants/brief")
 
 
 def test_a_bundle_that_pulsar_is_told_to_hand_over_unasked_stays_served_by_pulsar(site, client):
@@ -288,7 +294,12 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
             authorizationEnabled=False
         )
         assert "set takeover.join=true" in refusal_of(**{"takeover.join": False})
-        isolation = {"namespaces": ["public/.*"], "primary": [r"127\..*"], "auto_failover_policy": FAILOVER}
+        isolation = {
+            "namespaces": ["public/.*"],
+            "primary": [r"127\..*"],
+            "secondary": [],
+            "auto_failover_policy": FAILOVER,
+        }
         site.admin.post("/clusters/east/namespaceIsolationPolicies/near", isolation)
         assert "the isolation policy 'near'" in refusal_of()
         site.admin.delete("/clusters/east/namespaceIsolationPolicies/near")

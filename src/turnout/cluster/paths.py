@@ -42,6 +42,8 @@ OWNERS: Final = "/turnout/owners"
 NON_PERSISTENT: Final = "/turnout/non-persistent"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
 TAKEOVER: Final = "/turnout/takeover"
+IMPORTED_POLICIES: Final = f"{TAKEOVER}/policies"
+POLICY_IMPORTS: Final = f"{TAKEOVER}/policy-imports"
 TRANSACTIONS: Final = f"{TAKEOVER}/transactions"
 
 

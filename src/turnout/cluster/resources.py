@@ -159,12 +159,13 @@ class Resources:
 
     async def forget_namespace(self, name: NamespaceName) -> None:
         """Deletes Turnout's own records of a namespace that is gone."""
+        of_takeover = (paths.TRANSACTIONS, paths.IMPORTED_POLICIES, paths.POLICY_IMPORTS)
         for root in (
             paths.TOPIC_POLICIES,
             paths.NON_PERSISTENT,
-            paths.OWNERS,
             paths.EXCHANGED_PERMISSIONS,
-            paths.TRANSACTIONS,
+            *of_takeover,
+            paths.OWNERS,
         ):
             await self._stores.local.delete_tree(f"{root}/{name}")
 

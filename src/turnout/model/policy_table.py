@@ -573,12 +573,12 @@ POLICIES: Final = (
 )
 
 
+def is_set(value: object) -> bool:
+    return any(map(is_set, value.values())) if isinstance(value, dict) else bool(value)
+
+
 def unenforced(stored: Mapping[str, Any]) -> list[str]:
     """The keys of a namespace's JSON that ask for something which Turnout does not do."""
-
-    def is_set(value: object) -> bool:
-        return any(map(is_set, value.values())) if isinstance(value, dict) else bool(value)
-
     neutral = _UNSET_IN_PULSAR
     known = {"bundles", "properties", UNUSED_BY_PULSAR, ALLOWED, REPLICATION, *(policy.key for policy in POLICIES)}
     if {*(stored.get(FORMER_DISPATCH_RATE) or ())} <= {*(stored.get("topicDispatchRate") or ())}:

@@ -11,7 +11,7 @@ from turnout.config.settings import DeleteMode, QuotaAction, Strategy
 from turnout.errors import Conflict, PreconditionFailed
 from turnout.model import lenient_json
 from turnout.model.effective_clusters import REPLICATION
-from turnout.model.policy_table import POLICIES, SubscriptionKind
+from turnout.model.policy_table import POLICIES, SubscriptionKind, is_set
 from turnout.protocol.names import InvalidName, TopicName
 
 EVENTS: Final = "__change_events"
@@ -157,7 +157,8 @@ def translate(given: Mapping[str, Any]) -> TranslatedPolicies:
             key, kind = _ENFORCED[name]
             translated.policies[key] = msgspec.to_builtins(lenient_json.convert(value, kind))
         except (KeyError, msgspec.ValidationError):
-            translated.unenforced.append(name)
+            if is_set(value):  # Pulsar turns some policies off by storing false, or an empty object.
+                translated.unenforced.append(name)
     return translated
 
 

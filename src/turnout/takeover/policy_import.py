@@ -14,8 +14,6 @@ from turnout.takeover import policy_events, system_tables
 from turnout.takeover.policy_events import EVENTS, TranslatedPolicies
 from turnout.takeover.stores import ExistingStores
 
-_IMPORTED: Final = f"{paths.TAKEOVER}/policies"
-_PROGRESS: Final = f"{paths.TAKEOVER}/policy-imports"
 _TOPICS_PER_COMMIT: Final = 50
 
 
@@ -48,13 +46,15 @@ async def import_all(stores: ExistingStores, topics: Iterable[TopicName]) -> Non
                 f"or give up those policies by deleting {TopicName(namespace, EVENTS)} in Pulsar"
             ) from None
 
-    known = [topic for topic in topics if topic.base.local == EVENTS] + await all_topics(stores.store, _IMPORTED)
+    known = [topic for topic in topics if topic.base.local == EVENTS] + await all_topics(
+        stores.store, paths.IMPORTED_POLICIES
+    )
     await for_each({topic.namespace for topic in known}, import_one)
 
 
 async def import_namespace(stores: ExistingStores, namespace: NamespaceName, *, overwrite: bool) -> None:
     """With `overwrite`, each topic ends with exactly Pulsar's policies. It is cheap if no event is new."""
-    path = f"{_PROGRESS}/{namespace}"
+    path = f"{paths.POLICY_IMPORTS}/{namespace}"
 
     async def attempt() -> None:
         found = await stores.store.get(path)
@@ -62,7 +62,7 @@ async def import_namespace(stores: ExistingStores, namespace: NamespaceName, *, 
         if found.version != ABSENT and json_records.decode(found.value, _Progress, path).fingerprint == fingerprint:
             return
         wanted = {topic: each.policies for topic, each in (await read_policies(stores, namespace)).items()}
-        topics = {*wanted, *await all_topics(stores.store, _IMPORTED, within=str(namespace))}
+        topics = {*wanted, *await all_topics(stores.store, paths.IMPORTED_POLICIES, within=str(namespace))}
         topics.update(await stores.cluster.policies.topics_with_own(namespace) if overwrite else ())
         writes = await for_each(sorted(topics), lambda it: _writes(stores, it, wanted.get(it, {}), overwrite))
         writes, version = list(filter(None, writes)), found.version
@@ -77,7 +77,7 @@ async def import_namespace(stores: ExistingStores, namespace: NamespaceName, *, 
 async def _writes(
     stores: ExistingStores, topic: TopicName, after: dict[str, Any], overwrite: bool
 ) -> list[Put | Delete]:
-    found = await stores.store.get(path := f"{_IMPORTED}/{topic.namespace}/{topic.encoded}")
+    found = await stores.store.get(path := f"{paths.IMPORTED_POLICIES}/{topic.namespace}/{topic.encoded}")
     before = {} if found.version == ABSENT else json_records.decode(found.value, _Imported, path).policies
     changes = {key: after.get(key) for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
 
