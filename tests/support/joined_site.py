@@ -133,7 +133,7 @@ class JoinedSite(ExitStack):
 def _secure(broker, vault, credentials):
     ports = {"brokerServicePortTls": free_port(), "webServicePortTls": free_port()}
     calls = {"brokerClientTlsEnabled": True, "brokerClientTrustCertsFilePath": vault.trust_path}
-    broker.settings |= vault.tokens_for_pulsar | vault.tls | ports | calls
+    broker.settings = vault.tokens_for_pulsar | vault.tls | ports | calls | broker.settings
     broker.service_url = f"pulsar+ssl://{HOST}:{ports['brokerServicePortTls']}"
     broker.admin_url = f"https://{HOST}:{ports['webServicePortTls']}"
     broker.credentials = credentials

@@ -1,10 +1,11 @@
 """Brokers of both products die, freeze and restart around a handover. There is one writer, and the bundle is served."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
+import pulsar
 import pytest
 
-from tests.support import failpoints
+from tests.support import failpoints, official_client
 from tests.support.breakpoints import Breakpoints
 from tests.support.credentials import assert_quiet
 from tests.support.failpoints.handover_steps import GIVING, TAKING
@@ -110,6 +111,45 @@ def test_a_frozen_broker_loses_its_bundle_to_pulsar_writes_nothing_when_it_wakes
         history.wait_for_progress(timeout_s=PATIENCE_S)
 
 
+def test_pulsar_has_every_ack_and_policy_of_a_turnout_that_was_killed(site):
+    def receive(count):
+        consumer = client.subscribe(TOPIC, "billing", pulsar.ConsumerType.Shared)
+        return consumer, {int((message := consumer.receive(60_000)).data()): message for _ in range(count)}
+
+    (broker,) = site.join().brokers
+    site.take(NAMESPACE)
+    with closing(official_client.connect(site.service_url)) as client:
+        receive(0)[0].close()
+        producer = client.create_producer(TOPIC, batching_enabled=False)
+        for number in range(300):
+            producer.send(b"%d" % number)
+        for count, remainder in [(300, 0), (200, 1)]:  # The second save would otherwise hold only what has changed.
+            consumer, messages = receive(count)
+            for number in range(remainder, 300, 3):
+                consumer.acknowledge(messages[number])
+            consumer.close()
+        site.admin.post(f"/persistent/{TOPIC}/messageTTL", messageTTL=7000)
+        broker.kill()
+        wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
+        assert sorted(receive(100)[1]) == list(range(2, 300, 3))
+        assert site.pulsar_admin.get(f"/persistent/{TOPIC}/messageTTL") == 7000
+
+
+def test_a_broker_whose_claim_is_gone_drops_the_topic_at_once(zookeeper, bookies, tmp_path):
+    with JoinedSite(zookeeper, bookies, tmp_path, brokers=1, settings=SETTINGS) as site:
+        site.start_pulsar().admin.put(f"/namespaces/{NAMESPACE}", {"replication_clusters": ["east"]})
+        (broker,) = site.join().brokers
+        with checked_traffic(site) as history:
+            site.take(NAMESPACE)
+            history.wait_for_progress()
+            with zookeeper.client() as store:
+                root = site.pulsars[0].metadata_url.partition(zookeeper.address)[2]
+                store.delete(f"{root}/namespace/{NAMESPACE}/0x00000000_0xffffffff")
+            wait_until(lambda: f"dropping persistent://{TOPIC}: Apache Pulsar has taken" in broker.log())
+            site.wait_until_served_by("turnout", NAMESPACE)
+            history.wait_for_progress()
+
+
 @pytest.mark.parametrize("load_manager", LOAD_MANAGERS)
 def test_the_bundle_stays_served_while_brokers_of_both_products_come_and_go(zookeeper, bookies, tmp_path, load_manager):
     with JoinedSite(zookeeper, bookies, tmp_path, load_manager, brokers=1, settings=SETTINGS) as site:
@@ -125,6 +165,11 @@ def test_the_bundle_stays_served_while_brokers_of_both_products_come_and_go(zook
 
             site.take(NAMESPACE)
             transfer(turnout, TOPIC, to=first)
+            if load_manager == "extensible":  # Brokers that start from here on read the states compacted.
+                site.pulsar_admin.put(
+                    compaction := "/persistent/pulsar/system/loadbalancer-service-unit-state/compaction"
+                )
+                wait_until(lambda: site.pulsar_admin.get(compaction)["status"] == "SUCCESS", PATIENCE_S)
             first.stop()
             is_served_by(second)
             first.start()

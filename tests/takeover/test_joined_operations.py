@@ -170,6 +170,39 @@ def test_every_topic_policy_that_is_set_or_removed_in_turnout_is_pulsars_too(sit
     assert {name: value for name, value in policies(site.pulsar_admin).items() if value} == {"messageTTL": 27}
 
 
+def test_policies_keep_their_order_in_a_partitioned_system_topic(site):
+    def ttls(admin):
+        return [admin.get(f"/persistent/wide/shop/{name}/messageTTL") for name in names]
+
+    def set_ttls(admin, ttl_s):
+        for name in names:
+            admin.post(f"/persistent/wide/shop/{name}/messageTTL", messageTTL=ttl_s)
+
+    found(site, "wide")
+    partitioned = {"allowAutoTopicCreation": True, "topicType": "partitioned", "defaultNumPartitions": 3}
+    site.admin.put("/namespaces/wide/shop", LOCAL | {"autoTopicCreationOverride": partitioned})
+    for name in (names := ["a", "orders", "invoices", "grüße", "😀"]):
+        site.admin.put(f"/persistent/wide/shop/{name}")
+    set_ttls(site.pulsar_admin, 100)
+    assert site.pulsar_admin.get("/persistent/wide/shop/__change_events/partitions")["partitions"] == 3
+    for ttl_s in (200, 400):
+        site.take("wide")
+        assert ttls(site.turnout.admin) == [ttl_s - 100] * len(names)
+        set_ttls(site.turnout.admin, ttl_s)
+        assert ttls(site.turnout.admin) == [ttl_s] * len(names)
+        site.give_back("wide")
+        assert ttls(site.pulsar_admin) == [ttl_s] * len(names)
+        set_ttls(site.pulsar_admin, ttl_s + 100)
+
+
+def test_a_namespace_whose_policies_cannot_be_read_goes_back_to_pulsar(site, client):
+    found(site, "garbled", "shop")
+    site.take("garbled")
+    client.create_producer("garbled/shop/__change_events").send(b"no event", partition_key="orders")
+    site.wait_until_served_by("pulsar", "garbled")
+    assert "does not match its schema" in site.status()["namespaces"]["garbled/shop"]["blockers"][0]
+
+
 def test_a_namespace_that_is_half_way_answers_at_both_products(site, client):
     found(site, "half", "shop")
     orders, turnout = "/persistent/half/shop/orders", site.turnout.admin
@@ -290,7 +323,7 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
             brokerClientAuthenticationParameters=vault.login("guest").parameters
         )
         assert "but it would not" in refusal_of(tokenSecretKey=f"file:{vault.write(b'z' * 64)}")
-        assert "authorizationEnabled is false, but Apache Pulsar runs with true" in refusal_of(
+        assert "authorizationEnabled is 'false', but Apache Pulsar runs with 'true'" in refusal_of(
             authorizationEnabled=False
         )
         assert "set takeover.join=true" in refusal_of(**{"takeover.join": False})

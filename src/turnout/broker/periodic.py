@@ -175,7 +175,8 @@ async def _sweep(broker: Broker, failures: set[str]) -> None:
     for tenant in await resources.tenants():
         with suppress(NotFound):
             for namespace in await resources.namespaces(tenant):
-                await for_each(await _to_load(broker, namespace), load)
+                with suppress(Unavailable):  # One that no broker serves just now must not hold up the others.
+                    await for_each(await _to_load(broker, namespace), load)
 
 
 async def _to_load(broker: Broker, namespace: NamespaceName) -> list[TopicName]:

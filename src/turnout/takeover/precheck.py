@@ -27,6 +27,7 @@ from turnout.takeover.inventory import DamagedRecord, LabelledLedger, StoredName
 from turnout.takeover.policy_events import EVENTS
 from turnout.takeover.policy_import import read_policies
 from turnout.takeover.stores import ExistingStores
+from turnout.takeover.system_tables import DamagedTable
 
 _DYNAMIC_SETTINGS: Final = "/admin/configuration"
 _PENDING_ACKS: Final = "__transaction_pending_ack"
@@ -60,8 +61,8 @@ class PrecheckReport:
         try:
             yield
         except (TurnoutError, InvalidName) as error:
-            may_pass = isinstance(error, MetadataError | StorageError) and not isinstance(error, DamagedRecord)
-            if may_pass and self.is_for_handover:
+            is_lasting = isinstance(error, DamagedRecord | DamagedTable)
+            if self.is_for_handover and isinstance(error, MetadataError | StorageError) and not is_lasting:
                 raise
             self.add(subject, str(error))
 

@@ -22,6 +22,10 @@ from turnout.takeover.ledger_locations import address_of, compacted_ledger
 from turnout.takeover.stores import ExistingStores
 
 
+class DamagedTable(StorageError):
+    """A client has written something else to the topic. Reading again will not help."""
+
+
 class Row(NamedTuple):
     schema_version: bytes
     value: bytes
@@ -55,7 +59,7 @@ async def read_rows(stores: ExistingStores, table: TopicName) -> dict[str, Row]:
             try:
                 rows.update((key, Row(version, value)) for key, value in rows_of(entry))
             except ValueError as error:
-                raise StorageError(f"{name} holds an entry that cannot be read: {error}") from None
+                raise DamagedTable(f"{name} holds an entry that cannot be read: {error}") from None
     return {key: row for key, row in rows.items() if row.value}
 
 
@@ -70,7 +74,7 @@ async def read_table(stores: ExistingStores, table: TopicName) -> dict[str, Any]
             for key, (version, value) in rows.items()
         }
     except (LookupError, ValueError, EOFError, fastavro.schema.SchemaParseException) as error:
-        raise StorageError(f"{table} holds a message that does not match its schema: {error!r}") from None
+        raise DamagedTable(f"{table} holds a message that does not match its schema: {error!r}") from None
 
 
 async def _history(stores: ExistingStores, topic: StoredTopic) -> AsyncIterator[bytes]:

@@ -36,9 +36,9 @@ def install(folder):
 
         setattr(owner, name, held)
 
-    between(handover.Handover, "_unload", "chosen", "unloaded")
+    between(handover.BundleHandover, "_unload", "chosen", "unloaded")
     between(handover, "call_admin", "unloading", None)
-    between(handover.Handover, "_claim", None, "claimed")
-    between(handover.Handover, "_take", None, "owned")
+    between(handover.BundleHandover, "_claim", None, "claimed")
+    between(handover.BundleHandover, "_take", None, "owned")
     between(Claims, "take", "sealed", "released")
     between(Claims, "locate", "freed", None)

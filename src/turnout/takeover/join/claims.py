@@ -91,8 +91,13 @@ class Claims:
         return self._membership.me  # The takeover was finished meanwhile.
 
     async def prepare_to_own(self, bundle: Bundle) -> bool:
-        if await self._records.holder(bundle) != Holder(Holding.CLAIMED, self._membership.ref.id):
+        mine = Holder(Holding.CLAIMED, self._membership.ref.id)
+        if await self._records.holder(bundle) != mine:
             return False
+        if bundle not in self._arriving:  # The claim may be from before a lost lease, and have been overridden since.
+            await self._records.catch_up()
+            if await self._records.holder(bundle, fresh=True) != mine:
+                return False
         self.held.add(bundle)
         async with self._importing.hold(bundle):
             await asyncio.gather(
@@ -133,7 +138,11 @@ class Claims:
         """Raises `NotOwner`."""
         self._pulsar.require_any()
         await self._records.prepare()
-        await self._source.transfer(bundle, None, reason, self)
+        own = (await self._broker.ownership.read(bundle)).value
+        if any([await self._membership.if_alive(each) for each in own.brokers]):
+            await self._source.transfer(bundle, None, reason, self)
+        else:  # No topic of it is loaded.
+            await self._records.release(bundle)
 
     @contextmanager
     def arrival(self, bundle: Bundle) -> Iterator[None]:

@@ -11,7 +11,7 @@ from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.states import FREE
-from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
+from turnout.errors import Conflict, MetadataError, NotFound, StorageError, TurnoutError, Unavailable
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, wait_for_event
@@ -70,15 +70,17 @@ class Coordinator:
         holders = await self._holders(namespace, fresh=True) if await self._is_of_concern(namespace, record) else {}
         claimed = sum(holder.is_turnout for holder in holders.values())
         bundles = len(holders or (await self._broker.ownership.boundaries(namespace)).bundles(namespace))
-        blockers = await self._blockers.of(
-            namespace, 0 if fresh else math.inf if claimed == bundles else _BLOCKERS_AGE_S
-        )
-        is_due = record.wants(namespace) and (not blockers or await self._has_no_other_server(namespace))
+        is_due, waiting_for = record.wants(namespace), self._failures.get(namespace)
+        try:
+            max_age_s = 0 if fresh else math.inf if claimed == bundles else _BLOCKERS_AGE_S
+            blockers = await self._blockers.of(namespace, max_age_s)
+            is_due = is_due and (not blockers or await self._has_no_other_server(namespace))
+        except (StorageError, MetadataError) as error:
+            blockers = [f"{namespace}: it cannot be checked just now: {error}"]
         if claimed == bundles and (is_due or not self._pulsar.brokers):
             return NamespaceStatus("turnout", blockers, bundles, claimed, record.wants(namespace))
         if claimed or is_due:
-            failure = self._failures.get(namespace)
-            return NamespaceStatus("moving", blockers, bundles, claimed, record.wants(namespace), failure)
+            return NamespaceStatus("moving", blockers, bundles, claimed, record.wants(namespace), waiting_for)
         return NamespaceStatus("pulsar", blockers, bundles, claimed, record.wants(namespace))
 
     async def run(self) -> None:
@@ -130,7 +132,7 @@ class Coordinator:
         is_due = record.wants(namespace)
         if is_due and not await self._has_no_other_server(namespace):
             is_due = not await self._blockers.of(namespace, math.inf if claimed == list(holders) else _BLOCKERS_AGE_S)
-        if claimed or is_due:
+        if is_due:
             await import_namespace(self._stores, namespace, overwrite=True)
         # Pulsar's brokers read `__change_events` for as long as they serve any bundle, so it comes last and goes first.
         events = TopicName(namespace, EVENTS)

@@ -71,6 +71,10 @@ class ExtensibleOwnership(PulsarOwnership):
         if not self._is_out_of_reach:
             await self._table.prepare()
 
+    async def catch_up(self) -> None:
+        if not self._is_out_of_reach:
+            await self._table.catch_up()
+
     async def forget(self, bundles: list[Bundle]) -> None:
         """A Pulsar broker that starts later overrides the states that name brokers which are not registered."""
 

@@ -1,6 +1,7 @@
 """Takes one bundle from Apache Pulsar, or gives one back, when the leader asks for it."""
 
 import logging
+from contextlib import suppress
 from typing import Final
 
 from prometheus_client import Counter
@@ -9,6 +10,7 @@ from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc, RpcMethod
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import Conflict, TurnoutError, Unavailable
+from turnout.metadata.store import retry_on_conflict
 from turnout.runtime.tasks import KeyedLocks, Tasks, wait_for_event
 from turnout.takeover.join.claims import Claims
 from turnout.takeover.join.ownership import Holding, PulsarOwnership
@@ -24,7 +26,7 @@ GIVE_BACK: Final = RpcMethod("give-to-pulsar", str, type(None), timeout_s=120)
 _TAKEN: Final = Counter("turnout_takeover_bundles", "Bundles that this broker was to take from Pulsar.", ["result"])
 
 
-class Handover:
+class BundleHandover:
     """A handover is Pulsar's own unload, with this broker as the destination.
 
     1. Pulsar closes the bundle's topics. The modular load manager then deletes its record, and the extensible one
@@ -57,8 +59,7 @@ class Handover:
                 with self._claims.arrival(bundle):
                     if not (await self._records.holder(bundle, fresh=True)).is_turnout:
                         await self._claim(bundle)
-                        ownership = self._broker.ownership
-                        await ownership.repair(await ownership.read(bundle))
+                        await self._own(bundle)
             except TurnoutError:
                 _TAKEN.labels("failed").inc()
                 raise
@@ -71,6 +72,19 @@ class Handover:
             await self._unload(bundle, holder.broker_id)
         if not await self._records.claim(bundle):
             raise Unavailable(f"Apache Pulsar has given {bundle} to one of its own brokers")
+
+    async def _own(self, bundle: Bundle) -> None:
+        """If Turnout cannot serve the bundle after all, Pulsar must not go on sending its clients here."""
+
+        async def write_own_record() -> None:
+            await self._broker.ownership.repair(await self._broker.ownership.read(bundle))
+
+        try:
+            await retry_on_conflict(write_own_record)
+        except TurnoutError:
+            with suppress(TurnoutError):
+                await self._records.release(bundle)
+            raise
 
     async def _unload(self, bundle: Bundle, owner_id: str) -> None:
         """Returns as soon as Pulsar has let go. Its answer may come only after the claim."""

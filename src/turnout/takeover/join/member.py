@@ -15,7 +15,7 @@ from turnout.takeover.join import precheck
 from turnout.takeover.join.claims import Claims
 from turnout.takeover.join.coordinator import Coordinator
 from turnout.takeover.join.extensible import ExtensibleOwnership
-from turnout.takeover.join.handover import Handover
+from turnout.takeover.join.handover import BundleHandover
 from turnout.takeover.join.modular import ModularOwnership
 from turnout.takeover.join.ownership import PulsarOwnership
 from turnout.takeover.join.pulsar_cluster import PulsarCluster
@@ -39,7 +39,7 @@ class JoinedMember:
         self.pulsar = PulsarCluster(broker.cluster, broker.remotes.pool)
         self._records = self._ownership_records()
         self.claims = Claims(broker, moves.transfers.source, self.pulsar, self._records, self.stores)
-        self._handover = Handover(broker, moves.broker_rpc, self.pulsar, self._records, self.claims)
+        self._handover = BundleHandover(broker, moves.broker_rpc, self.pulsar, self._records, self.claims)
         self.coordinator = Coordinator(broker, moves.broker_rpc, self.pulsar, self._records, self.stores)
         self._tasks = Tasks()
         self._ended = asyncio.Event()

@@ -99,6 +99,9 @@ class ModularOwnership(PulsarOwnership):
     async def prepare(self) -> None:
         """A claim is one commit."""
 
+    async def catch_up(self) -> None:
+        """A fresh holder is read from ZooKeeper."""
+
     async def forget(self, bundles: list[Bundle]) -> None:
         with suppress(VersionConflict):
             await for_each(bundles, self.release)

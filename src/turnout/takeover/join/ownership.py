@@ -55,5 +55,9 @@ class PulsarOwnership(ABC):
         """Does ahead of a handover what would otherwise lengthen the clients' pause."""
 
     @abstractmethod
+    async def catch_up(self) -> None:
+        """Raises unless a `fresh` holder can be trusted. Without this, it may be the last one that could be read."""
+
+    @abstractmethod
     async def forget(self, bundles: list[Bundle]) -> None:
         """When the takeover is finished, removes this broker's claims as far as that can be done without Pulsar."""

@@ -7,6 +7,7 @@ from typing import Final
 from turnout.auth.authenticator import Authenticator
 from turnout.client.http import HttpRefused
 from turnout.cluster import paths
+from turnout.config.setting_field import listed
 from turnout.config.settings import FIELDS_BY_KEY, Settings
 from turnout.errors import BadSettings, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT
@@ -29,6 +30,7 @@ _TABLE_IN_TOPIC: Final = "ServiceUnitStateTableViewImpl"
 _TABLE_IN_STORE: Final = "ServiceUnitStateMetadataStoreTableViewImpl"
 _MUST_AGREE: Final = (
     *("clusterName", "authenticationEnabled", "authorizationEnabled", "brokerDeduplicationEnabled"),
+    *("superUserRoles", "proxyRoles", "authenticateOriginalAuthData"),
     *("defaultRetentionTimeInMinutes", "defaultRetentionSizeInMB", "ttlDurationDefaultInSeconds"),
 )
 """If these differed, a topic would be more open, or keep other messages, depending on which product served it."""
@@ -108,8 +110,9 @@ async def _check_settings(stores: ExistingStores, pulsars: Mapping[str, str], ow
     settings, credentials = stores.settings, stores.cluster.credentials
     for key in _MUST_AGREE:
         own = getattr(settings, FIELDS_BY_KEY[key].name)
-        if (text := str(own).lower() if isinstance(own, bool) else str(own)) != pulsars.get(key, text):
-            raise BadSettings(f"{key} is {text}, but Apache Pulsar runs with {pulsars[key]}. Use Pulsar's broker.conf")
+        text = str(own).lower() if isinstance(own, bool) else str(own)
+        if {*listed(text)} != {*listed(theirs := pulsars.get(key, text).strip("[]"))}:
+            raise BadSettings(f"{key} is {text!r}, but Apache Pulsar runs with {theirs!r}. Use Pulsar's broker.conf")
     if pulsars.get("managedLedgerPassword", "") not in ("", "null"):
         raise BadSettings(
             "Apache Pulsar sets managedLedgerPassword, so it could not read the ledgers that Turnout writes"

@@ -39,8 +39,10 @@ def counts(present: UnitState | None, published: UnitState | None) -> bool:
 
     Compaction leaves out states, so a first state and a jump in the version are taken on trust.
     """
-    if present is None or published is None:
+    if published is None:
         return True
+    if present is None:
+        return published.force or published.state in _NEXT["Init"]
     if published.version != present.version + 1:
         return published.version > present.version
     if published.force:

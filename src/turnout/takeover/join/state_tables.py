@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Final
 
 import msgspec
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _TOPIC: Final = TopicName.parse("persistent://pulsar/system/loadbalancer-service-unit-state")
 _ROOT: Final = "/service_unit_state"
-_WRITE_TIMEOUT_S: Final = 5.0
+_CALL_TIMEOUT_S: Final = 5.0
 _READ_TIMEOUT_S: Final = 30.0
 _REFRESH_TIMEOUT_S: Final = 1.0
 
@@ -50,6 +50,9 @@ class StateTable(ABC):
 
     async def prepare(self) -> None:  # noqa: B027
         """Raises if `put` could not work just now."""
+
+    async def catch_up(self) -> None:  # noqa: B027
+        """Raises if `get` may be behind."""
 
     async def run(self) -> None:
         await asyncio.Future()
@@ -82,16 +85,17 @@ class TopicStateTable(StateTable):
         return self._states.get(key)
 
     async def put(self, key: str, state: UnitState) -> None:
-        try:
-            async with asyncio.timeout(_WRITE_TIMEOUT_S):
-                reader, producer = await self._connected()
-                await reader.read_through(await producer.send(key, json_records.encode(state)))
-        except TimeoutError:
-            self._leave_silent_broker()
-            raise Unavailable(f"Apache Pulsar's topic {_TOPIC} does not answer") from None
+        async with self._following() as reader:
+            producer = await self._open_producer(reader)
+            await reader.read_through(await producer.send(key, json_records.encode(state)))
 
     async def prepare(self) -> None:
-        await self._connected()
+        async with self._following() as reader:
+            await self._open_producer(reader)
+
+    async def catch_up(self) -> None:
+        async with self._following() as reader:
+            await reader.catch_up()
 
     async def run(self) -> None:
         retry = Retry(0.05, 1)
@@ -147,18 +151,28 @@ class TopicStateTable(StateTable):
         if self._reader:
             self._reader.connection.fail(f"{self._reader.connection.url} no longer answers")
 
-    async def _connected(self) -> tuple[TableReader, SingleProducer]:
-        await wait_at_most(_WRITE_TIMEOUT_S, self._is_following.wait())
+    @asynccontextmanager
+    async def _following(self) -> AsyncIterator[TableReader]:
+        """Gives what is inside a limited time."""
+        await wait_at_most(_CALL_TIMEOUT_S, self._is_following.wait())
+        if not self._reader:
+            raise Unavailable(f"cannot read Apache Pulsar's topic {_TOPIC}")
+        try:
+            async with asyncio.timeout(_CALL_TIMEOUT_S):
+                yield self._reader
+        except TimeoutError:
+            self._leave_silent_broker()
+            raise Unavailable(f"Apache Pulsar's topic {_TOPIC} does not answer") from None
+
+    async def _open_producer(self, reader: TableReader) -> SingleProducer:
         async with self._opening:
-            if not (reader := self._reader):
-                raise Unavailable(f"cannot read Apache Pulsar's topic {_TOPIC}")
             if not self._producer or self._producer.failure:
                 if self._producer:
                     self._producer.close()
                 # Its own schema is the one that Pulsar admits whatever its settings.
                 schema = (await reader.connection.ask(get_schema=wire.GetSchema(topic=str(_TOPIC)))).schema
                 self._producer = await SingleProducer.open(*self._pulsar.client_of_any(), _TOPIC, schema)
-            return reader, self._producer
+            return self._producer
 
 
 class StoreStateTable(StateTable):
