@@ -37,6 +37,9 @@ JSON_RECORDS = {
     "data-folder": "turnout.cluster.ledgers.data_folder_copy_rules:DataFolder",
     "takeover-done": "turnout.takeover.start:_Done",
     "takeover-policies": "turnout.takeover.policy_import:_Imported",
+    "takeover-policy-import": "turnout.takeover.policy_import:_Progress",
+    "takeover-join": "turnout.takeover.join_record:JoinRecord",
+    "transaction-mark": "turnout.cluster.transaction_marks:TransactionMark",
     # Pulsar's records, or parts of them.
     "cluster-migration": "turnout.admin.migrations:_ClusterFlag",
     "bookie-rack": "turnout.admin.bookies:_Place",

@@ -20,7 +20,7 @@ from turnout.client.admin import AdminError
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
-from turnout.testing import wait_until
+from turnout.testing import traffic, wait_until
 
 pytestmark = [pytest.mark.jvm, pytest.mark.compat, pytest.mark.timeout(900)]
 
@@ -284,6 +284,17 @@ def test_a_bundle_that_pulsar_is_told_to_hand_over_unasked_stays_served_by_pulsa
     site.pulsar_admin.put(f"/namespaces/unasked/shop/{span}/unload", destinationBroker=site.turnout.brokers[0].id)
     producer.send(b"one")
     assert site.owner_of("unasked/shop/orders") in site.pulsars
+
+
+def test_the_way_back_stores_nothing_twice_even_without_deduplication(site):
+    found(site, "plain", "shop")
+    for _ in range(3):
+        site.take("plain")
+        with traffic(site, "plain/shop/orders", rate=2000, hold=False, watch_cursors=False) as history:
+            history.wait_for_progress(100)
+            site.give_back("plain")
+            history.wait_for_progress(100)
+        assert (history.anomalies(), history.events.errors) == ([], [])
 
 
 def test_wrong_commands_are_refused_with_the_cause(site):

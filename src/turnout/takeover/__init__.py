@@ -1,12 +1,16 @@
-"""Takes over the ZooKeeper and bookies of a stopped Apache Pulsar, in place.
+"""Takes over the ZooKeeper and bookies of an Apache Pulsar in place, while it runs or after it has stopped.
 
 Turnout reads Pulsar's records and ledgers as they are, so no message is copied. `start.py` runs before a broker serves.
-It refuses to start beside a live Pulsar, or with settings that would do harm, and then makes the few changes that are
-needed. `precheck.py` reports what would be served and what would not, and is also `turnout broker --check`.
+It refuses settings that would do harm. Then it either makes the few changes that a stopped Pulsar's stores need, or has
+the broker join a live one, which `join/` explains. `service.py` has the operator's commands, and `status.py` their
+answer. `precheck.py` reports what would be served and what would not, and is also `turnout broker --check`.
 
 - `stores.py` opens the stores without writing to them, and `inventory.py` reads each topic's records.
+- `pulsar_brokers.py` reads Pulsar's registry of live brokers. `join_record.py` is Turnout's record of a joining.
 - `ledger_locations.py` finds which storage cluster holds each ledger.
-- `policy_import.py` copies topic policies from `__change_events` into metadata.
+- `system_tables.py` reads Pulsar's system topics from their ledgers.
+- `policy_import.py` copies topic policies from `__change_events` into metadata. `policy_events.py` has their format.
+- `transactions.py` finds the topics that hold messages which were never committed.
 - `request_size_check.py` compares the records' sizes with ZooKeeper's limit.
 
 A check writes nothing and fences no ledger, so it may run beside a live Pulsar. A takeover leaves Pulsar's records

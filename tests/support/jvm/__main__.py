@@ -38,6 +38,9 @@ def main():
         if with_pulsar:
             broker = stack.enter_context(PulsarBroker(folder / "pulsar", zookeeper.fresh_url(), first.uri))
             print(f"Apache Pulsar   {broker.service_url} {broker.admin_url}  ({broker.metadata_url})")
+            own = {"brokerServicePort": 6650, "webServicePort": 8080, "takeover.join": True}
+            joining = write_properties(folder / "joining.conf", broker.settings | own)
+            print(f"Join it         .venv/bin/turnout broker --config {joining}")
         print(f"Start Turnout   .venv/bin/turnout broker --config {write_properties(folder / 'broker.conf', settings)}")
         print("Ready. Ctrl-C stops everything.", flush=True)
         while True:
