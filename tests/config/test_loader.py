@@ -69,8 +69,8 @@ def test_a_variable_without_the_prefix_counts_under_the_exact_name_of_a_key():
     settings, without_effect = load("webServicePort=1\nbrokerServicePort=2", **variables, **unrelated, **secret)
     assert settings == Settings(web_port=5, port=7, client_parameters="ann:a #1\\b")
     assert without_effect == ["tlsKeyStorePassword"]
-    with pytest.raises(BadSettings, match="the variable bookkeeperTLSClientAuthentication: "):
-        load("", bookkeeperTLSClientAuthentication="true")
+    with pytest.raises(BadSettings, match="the variable bookkeeper_tlsClientAuthentication: "):
+        load("", bookkeeper_tlsClientAuthentication="true")
 
 
 def test_pulsars_defaults_load_with_no_warning(caplog):
@@ -157,7 +157,7 @@ def test_keys_without_effect_are_listed_unless_they_are_empty():
         ("maxPendingHandshakes=0", "must be at least 1"),
         ("allowAutoTopicCreationType=both", "must be one of non-partitioned, partitioned"),
         ("managedLedgerDefaultAckQuorum=3", "must not rise"),
-        ("bookkeeperTLSClientAuthentication=True", "bookkeeperTLSClientAuthentication is set"),
+        ("bookkeeperTLSClientAuthentication=True", "needs bookkeeperTLSTrustCertsFilePath"),
     ],
 )
 def test_a_bad_line_is_named_with_its_fault(line, cause):

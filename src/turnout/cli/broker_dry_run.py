@@ -24,7 +24,8 @@ from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
 from turnout.server.backends import real_backends
 from turnout.server.sockets import advertised_host
-from turnout.storage.backends import configured_uri, open_storage
+from turnout.server.store_check import check_store_access
+from turnout.storage.backends import configured_uri
 from turnout.takeover.precheck import PrecheckReport, inspect_stores
 from turnout.takeover.start import check_joining
 from turnout.takeover.stores import ExistingStores
@@ -37,6 +38,7 @@ _UNSEEN: Final = (".", "lost+found")
 def print_check(settings: Settings) -> bool:
     """Prints what a broker would and could not serve. Returns whether it could serve everything."""
     _check_settings(settings)
+    asyncio.run(check_store_access(settings, real_backends(settings)))
     urls = filter(None, (settings.metadata_url, settings.configuration_url))
     databases = [sqlite_path(url) for url in urls if not url.startswith("zk:")]
     if absent := [path for path in databases if not os.path.exists(path)]:
@@ -88,7 +90,7 @@ def _check_creatable(path: Path) -> None:
 
 
 async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
-    async with ExistingStores.open(settings, real_backends(), to_change=False) as stores:
+    async with ExistingStores.open(settings, real_backends(settings), to_change=False) as stores:
         if settings.join:
             await check_joining(stores, advertised_host(settings))
         was_pulsars = bool(await stores.pulsar_runs())
@@ -101,7 +103,7 @@ async def _survey(settings: Settings) -> tuple[PrecheckReport, bool]:
 async def _check_other_stores(settings: Settings, absent: list[Path]) -> None:
     for url in filter(None, (settings.metadata_url, settings.configuration_url)):
         if url.startswith("zk:") or sqlite_path(url) not in absent:
-            store = await open_metadata(url, None)
+            store = await open_metadata(url, None, settings)
             try:
                 if url == settings.metadata_url and (found := await store.get(paths.STORE)).version != ABSENT:
                     check_store_record(found.value, settings)
@@ -123,7 +125,7 @@ async def _check_first_storage(settings: Settings, new_databases: Sequence[Path]
     elif folder and folder.is_dir() and all(each.name.startswith(_UNSEEN) for each in folder.glob("*")):
         _check_creatable(folder / "ledgers")
     else:
-        await (await open_storage(uri)).close()
+        await (await real_backends(settings).open_storage(uri)).close()
         return
     for path in new_databases:  # A start creates these first.
         is_inside = folder in path.parents and not path.relative_to(folder).parts[0].startswith(_UNSEEN)

@@ -3,12 +3,14 @@
 `loader.load_settings` takes the defaults, a file's bytes and the environment, where each outranks the one before. It
 returns one frozen `Settings`, which is all that the rest of the broker sees.
 
-- `settings` and `security` declare each setting once, with `keys.key`: its key in `broker.conf`, its default, its
-  description and its bounds. The loader and the manual's page of settings both read those declarations.
+- `settings`, `security` and `store_security` declare each setting once, with `setting_field.key`: its key in
+  `broker.conf`, its default, its description and its bounds. The loader and the manual's page of settings both read
+  those declarations.
 - `properties_file` parses the syntax of a Java properties file.
 - `pulsar_defaults` knows every key of Pulsar's and its default, from `pulsar_defaults.conf`. So the loader can report
   just those keys that have been changed and have no effect in Turnout.
-- `listeners` parses `advertisedListeners`.
+- `listeners` parses `advertisedListeners`, `java_options` the JVM's `-D` options, and `jaas_file` a file of logins.
+- `store_credentials` turns the settings for ZooKeeper and bookies into the values of `store_access`.
 
 A file that starts Pulsar starts Turnout, with a warning for each value that is taken differently. The exception is a
 setting for security: if Turnout cannot keep it, the start fails with `BadSettings`.

@@ -12,11 +12,18 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
-from turnout.config import properties_file, pulsar_defaults
+from turnout.config import java_options, properties_file, pulsar_defaults
 from turnout.config.listeners import web_listeners
 from turnout.config.security import UNSUPPORTED, SecuritySettings
 from turnout.config.setting_field import CLOSED
 from turnout.config.settings import FIELDS_BY_KEY, SPARK_CONF_PREFIX, Settings
+from turnout.config.store_security import (
+    BOOKIE_CLUSTER_PREFIX,
+    BOOKKEEPER_SPELLINGS,
+    BookieClusterSettings,
+    StoreSecuritySettings,
+    is_java_property,
+)
 from turnout.errors import BadSettings
 
 log = logging.getLogger(__name__)
@@ -30,14 +37,21 @@ _PULSARS_DRIVER: Final = "metadata-store:"
 _UNLIMITED: Final = 10**9
 
 _TLS_PORT_FIELDS: Final = {"brokerServicePort": "tls_port", "webServicePort": "web_tls_port"}
-_KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *UNSUPPORTED)}
+_KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *UNSUPPORTED, *BOOKKEEPER_SPELLINGS)}
 _SECRETS: Final = {key for key, field in FIELDS_BY_KEY.items() if not field.repr}
 _SECURITY_SWITCHES: Final = (
     *("authenticationEnabled", "authorizationEnabled", "tlsRequireTrustedClientCertOnConnect"),
     *("brokerClientTlsEnabled", "encryptionRequireOnProducer"),
+    *("bookkeeperTLSClientAuthentication", "bookkeeper_tlsHostnameVerificationEnabled", "bookkeeper_zkEnableSecurity"),
 )
 """The switches that leave a broker more open when they fall back to their defaults."""
-_SECURITY_FIELDS: Final = {"encryption_required", *(field.name for field in dataclasses.fields(SecuritySettings))}
+_STORE_FIELDS: Final = {field.name for field in dataclasses.fields(StoreSecuritySettings)}
+_SECURITY_FIELDS: Final = {
+    "encryption_required",
+    *_STORE_FIELDS,
+    *(field.name for field in dataclasses.fields(SecuritySettings)),
+}
+_CLUSTER_URI: Final = "metadataServiceUri"
 
 
 class _Given(NamedTuple):
@@ -49,8 +63,8 @@ class _Given(NamedTuple):
 
 def is_setting_variable(name: str) -> bool:
     """Without the prefix, a variable counts only under the exact name of a key, so no unrelated one is taken."""
-    is_key = name in FIELDS_BY_KEY or name in UNSUPPORTED or name in pulsar_defaults.defaults()
-    return is_key or name.startswith((_ENVIRONMENT_PREFIX, SPARK_CONF_PREFIX))
+    is_key = _KNOWN_SPELLINGS.get(name.lower()) == name or name in pulsar_defaults.defaults() or is_java_property(name)
+    return is_key or name.startswith((_ENVIRONMENT_PREFIX, SPARK_CONF_PREFIX, BOOKIE_CLUSTER_PREFIX))
 
 
 def load_settings(
@@ -58,9 +72,11 @@ def load_settings(
 ) -> tuple[Settings, list[str]]:
     """Returns the settings, and the keys that have no effect although they differ from Pulsar's defaults."""
     given = _from_file(data, source)
-    given |= _from_environment(_without_empty_switches(environment, given))
+    given |= _from_java_options(environment) | _from_environment(_without_empty_switches(environment, given))
     _translate_former_keys(given, defaults)
-    values: dict[str, Any] = {}
+    _translate_bookkeepers_keys(given)
+    for_clusters = {key: given.pop(key) for key in list(given) if key.startswith(BOOKIE_CLUSTER_PREFIX)}
+    values: dict[str, Any] = {"java_properties": _take_java_properties(given)}
     spark_conf, others = dict(defaults.spark_conf), []
     for key, (value, place) in given.items():
         if not value:
@@ -76,7 +92,9 @@ def load_settings(
             values[FIELDS_BY_KEY[key].name] = CLOSED
     _check_supported(others, given, dataclasses.asdict(defaults) | values)
     others += [f"{item} in advertisedListeners" for item in web_listeners(values.get("advertised_listeners", ""))]
-    return dataclasses.replace(defaults, spark_conf=tuple(spark_conf.items()), **values), others
+    settings = dataclasses.replace(defaults, spark_conf=tuple(spark_conf.items()), **values)
+    others += settings.idle_bookie_keys
+    return dataclasses.replace(settings, bookie_clusters=_bookie_clusters(for_clusters, settings, others)), others
 
 
 def _from_file(data: bytes, source: str) -> dict[str, _Given]:
@@ -103,9 +121,66 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, _Given]:
     for name in names:
         key, value = _spelled(name.removeprefix(_ENVIRONMENT_PREFIX)), _unquoted(environment[name].strip())
         # Charts fill unprefixed variables from stored secrets, which may hold any text.
-        is_verbatim = name in _SECRETS or key.startswith(SPARK_CONF_PREFIX)
+        is_verbatim = name in _SECRETS or key.startswith(SPARK_CONF_PREFIX) or is_java_property(name)
         given[key] = _Given(value if is_verbatim else _without_comment(value), f"the variable {name}")
     return given
+
+
+def _from_java_options(environment: Mapping[str, str]) -> dict[str, _Given]:
+    options = java_options.system_properties(environment)
+    return {
+        it.name: _Given(it.value, f"the variable {it.variable}")
+        for it in options
+        if it.value and is_java_property(it.name)
+    }
+
+
+def _take_java_properties(given: dict[str, _Given]) -> tuple[tuple[str, str], ...]:
+    return tuple((key, given.pop(key).value) for key in list(given) if is_java_property(key))
+
+
+def _translate_bookkeepers_keys(given: dict[str, _Given]) -> None:
+    for theirs, key in BOOKKEEPER_SPELLINGS.items():
+        if (found := given.pop(theirs, None)) and found.value:
+            given[key] = found
+
+
+def _bookie_clusters(
+    given: Mapping[str, _Given], broker: Settings, without_effect: list[str]
+) -> tuple[BookieClusterSettings, ...]:
+    by_label: dict[str, dict[str, _Given]] = {}
+    for key, found in given.items():
+        label, _, rest = key.removeprefix(BOOKIE_CLUSTER_PREFIX).partition(".")
+        by_label.setdefault(label, {})[_spelled(rest)] = found
+    clusters = []
+    for label, own in by_label.items():
+        clusters.append(cluster := _bookie_cluster(label, own, broker))
+        idle = [key for key in cluster.security.idle_bookie_keys if key in own]
+        without_effect += [f"{BOOKIE_CLUSTER_PREFIX}{label}.{key}" for key in idle]
+    return tuple(clusters)
+
+
+def _bookie_cluster(label: str, given: dict[str, _Given], broker: Settings) -> BookieClusterSettings:
+    """An empty value takes back the broker's text. A switch must be turned off in so many words."""
+    prefix = f"{BOOKIE_CLUSTER_PREFIX}{label}."
+    if not ((uri := given.pop(_CLUSTER_URI, None)) and uri.value):
+        raise BadSettings(f"the keys below {prefix} need {prefix}{_CLUSTER_URI}, to say which storage they are for")
+    _translate_bookkeepers_keys(given)
+    properties = _take_java_properties(given)
+    values = {name: getattr(broker, name) for name in _STORE_FIELDS}
+    values["java_properties"] += properties
+    for key, (value, place) in given.items():
+        field = FIELDS_BY_KEY.get(key)
+        if not field or field.name not in _STORE_FIELDS - {"configuration_config_path"}:
+            raise BadSettings(f"{place}: {prefix}{key} is not a setting for reaching bookies or their ZooKeeper")
+        values[field.name] = _convert(key, value, f"{place}: {prefix}{key}")
+    security = StoreSecuritySettings(**values)
+    try:
+        security.check_store_security()
+    except BadSettings as error:
+        raise BadSettings(f"for {prefix[:-1]}, {error}") from None
+    config_path = security.metadata_config_path if "metadataStoreConfigPath" in given else ""
+    return BookieClusterSettings(label, uri.value, security, config_path, properties)
 
 
 def _without_empty_switches(environment: Mapping[str, str], file: Mapping[str, _Given]) -> dict[str, str]:

@@ -29,8 +29,8 @@ _NO_KEY_STORE: Final = "Turnout reads no Java key store. Convert it to PEM files
 UNSUPPORTED: Final = {
     "authenticationRoleLoggingAnonymizer": Unsupported("Turnout logs roles as they are", ("authentication",)),
     "authorizationProvider": Unsupported("Turnout has only Pulsar's default rules", ("authorization",)),
-    "bookkeeperClientAuthenticationPlugin": Unsupported("Turnout cannot authenticate to bookies"),
-    "bookkeeperTLSClientAuthentication": Unsupported("Turnout cannot speak TLS to bookies"),
+    "bookkeeperTLSProviderFactoryClass": Unsupported("Turnout loads no Java class", ("bookie_mutual_tls",)),
+    "bookkeeper_tlsClientAuthentication": Unsupported("Turnout reads bookkeeperTLSClientAuthentication instead"),
     "brokerClientSslFactoryPlugin": Unsupported("Turnout reads only PEM", ("client_tls",)),
     "brokerClientTlsEnabledWithKeyStore": Unsupported(_NO_KEY_STORE, ("client_tls",)),
     "replicationTlsEnabled": Unsupported("it must be true or false"),

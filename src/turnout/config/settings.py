@@ -1,7 +1,7 @@
 """The broker's settings: for each, its key in `broker.conf`, its type, its default and its bounds.
 
 `Settings` has them all. It inherits the defaults of policies from `PolicySettings`, and the settings for TLS and
-authentication from `security.SecuritySettings`.
+authentication from `security.SecuritySettings` and `store_security.StoreSecuritySettings`.
 """
 
 import dataclasses
@@ -11,6 +11,7 @@ from typing import Any, Final, Literal
 from turnout.config.listeners import parse_listeners
 from turnout.config.security import SecuritySettings
 from turnout.config.setting_field import CLOSED, key
+from turnout.config.store_security import BookieClusterSettings, StoreSecuritySettings
 from turnout.errors import BadSettings
 from turnout.protocol.names import InvalidName, check_name
 
@@ -126,7 +127,7 @@ class PolicySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(PolicySettings, SecuritySettings):
+class Settings(PolicySettings, SecuritySettings, StoreSecuritySettings):
     """All that a broker is configured with: Pulsar's `ServiceConfiguration`.
 
     It never changes, and creating one raises `BadSettings` if its values contradict each other. The bounds of single
@@ -294,9 +295,12 @@ class Settings(PolicySettings, SecuritySettings):
     spark_master: str = key("pipeline.master", "local[*]", "A Spark master, or `sc://host:port` for Spark Connect.")
     spark_conf: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     """From the keys that start with `pipeline.conf.`. They may hold credentials."""
+    bookie_clusters: tuple[BookieClusterSettings, ...] = ()
+    """The storage clusters that are not reached as the others are."""
 
     def __post_init__(self) -> None:
         self.check_security()
+        self.check_store_security()
         for setting, kind, name in (
             ("clusterName", "cluster", self.cluster_name),
             ("bookieClusterSwitch.currentClusterName", "storage cluster", self.first_storage_name),

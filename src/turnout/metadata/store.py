@@ -24,6 +24,10 @@ _READ_BACK_S: Final = 0.05
 _READ_BACK_TRIES: Final = 1200
 
 
+class AccessDenied(MetadataError):
+    """The store and this process do not accept each other's credentials. Trying again does not help."""
+
+
 class Record(NamedTuple):
     """A record as it was read. A missing one is `NOTHING`, whose version is `ABSENT`."""
 

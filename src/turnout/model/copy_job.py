@@ -5,14 +5,19 @@ from typing import Protocol
 
 import msgspec
 
+from turnout.config.store_access import PLAIN_STORAGE, StorageAccess
 from turnout.errors import TurnoutError
 
 
 class StorageLocation(msgspec.Struct, frozen=True):
-    """How a job opens a storage cluster, and the identity that it must find there."""
+    """How a job opens a storage cluster, and the identity that it must find there.
+
+    It may hold passwords, so it travels only on the job's standard input and inside Spark's tasks.
+    """
 
     uri: str
     identity: str
+    access: StorageAccess = PLAIN_STORAGE
 
 
 class LedgerCopy(msgspec.Struct, frozen=True):

@@ -43,15 +43,17 @@ def _openssl_name(standard: str) -> str:
     return name.replace("_", "-")
 
 
-def load_identity(context: ssl.SSLContext, certificate_path: str, key_path: str) -> None:
+def load_identity(context: ssl.SSLContext, certificate_path: str, key_path: str, password: bytes = b"") -> None:
     def refuse_to_prompt() -> NoReturn:
         raise BadSettings(f"the key in {key_path} has a password. Store it without one, readable only by its user")
 
     read_pem(certificate_path), read_pem(key_path)  # OpenSSL would not say which is missing.
     try:
-        context.load_cert_chain(certificate_path, key_path, refuse_to_prompt)
+        context.load_cert_chain(certificate_path, key_path, password or refuse_to_prompt)
     except OSError as error:
         fault = "do not belong together" if "MISMATCH" in str(error) else f"are not a PEM certificate and key: {error}"
+        if password and "MISMATCH" not in str(error):
+            fault = "are not a PEM certificate and key, or the key's password is wrong"
         raise BadSettings(f"{certificate_path} and {key_path} {fault}") from None
 
 

@@ -36,11 +36,13 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, extra_
         from turnout.server.backends import real_backends
         from turnout.server.loop_monitor import LoopMonitor
         from turnout.server.node import AdvertisedAddresses, Node
+        from turnout.server.store_check import check_store_access
 
     stopping = asyncio.Event()
     async with AsyncExitStack() as exits:
         addresses = AdvertisedAddresses(sockets.host, sockets.broker, sockets.urls)
-        node = await Node.start(settings, real_backends(), addresses, exits, update_urls=update_urls)
+        await check_store_access(settings, backends := real_backends(settings))
+        node = await Node.start(settings, backends, addresses, exits, update_urls=update_urls)
         await node.listen(sockets)
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)

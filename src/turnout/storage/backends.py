@@ -1,12 +1,15 @@
 """Opens the storage cluster that a URI names."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from turnout.config.settings import Settings
-from turnout.errors import StorageError
+from turnout.config.store_access import PLAIN_STORAGE, StorageAccess
+from turnout.errors import BadSettings, StorageError
 from turnout.net.urls import local_path
 from turnout.storage.files.store import FileStorage
-from turnout.storage.ledger_storage import LedgerStorage
+from turnout.storage.ledger_storage import LedgerStorage, StorageAccessDenied
 
 _PULSARS_DRIVER: Final = "metadata-store:"
 
@@ -17,14 +20,28 @@ def configured_uri(settings: Settings) -> str:
     return settings.storage_uri or (_PULSARS_DRIVER + settings.metadata_url if on_zookeeper else "")
 
 
-async def open_storage(uri: str, *, may_create: bool = False, identity: str | None = None) -> LedgerStorage:
+def is_bookkeeper(uri: str) -> bool:
+    return uri.startswith(("zk+", "zk:", _PULSARS_DRIVER))
+
+
+def storage_access(settings: Settings, uri: str) -> StorageAccess:
+    """How a broker with these settings reaches the cluster at the URI."""
+    if not is_bookkeeper(uri):
+        return PLAIN_STORAGE
+    # Imported here, so that the embedded store starts without kazoo.
+    from turnout.storage.bookkeeper.credentials import access_to
+
+    with _as_denial():
+        return access_to(settings, uri)
+
+
+async def open_storage(
+    uri: str, *, may_create: bool = False, identity: str | None = None, access: StorageAccess = PLAIN_STORAGE
+) -> LedgerStorage:
     """With `identity`, refuses whatever other cluster may now be at the URI. Only a folder can be created."""
     storage: LedgerStorage
-    if uri.startswith(("zk+", "zk:", _PULSARS_DRIVER)):
-        # Imported here, so that the embedded store starts without kazoo.
-        from turnout.storage.bookkeeper.store import BookieStorage
-
-        storage = await BookieStorage.open(uri)
+    if is_bookkeeper(uri):
+        storage = await _open_bookies(uri, access)
     else:
         folder = local_path(uri, "file", "file:///abs/dir or zk+hierarchical://host:port/ledgers")
         storage = await FileStorage.open(folder, may_create)
@@ -32,3 +49,25 @@ async def open_storage(uri: str, *, may_create: bool = False, identity: str | No
         await storage.close()
         raise StorageError(f"{uri} holds storage cluster {storage.identity}, not the registered {identity}")
     return storage
+
+
+async def _open_bookies(uri: str, access: StorageAccess) -> LedgerStorage:
+    from turnout.storage.bookkeeper.store import BookieStorage
+
+    with _as_denial():
+        storage = await BookieStorage.open(uri, access=access)
+    try:
+        await storage.check_admission()
+    except BaseException:
+        await storage.close()
+        raise
+    return storage
+
+
+@contextmanager
+def _as_denial() -> Iterator[None]:
+    """A cluster may be opened long after the start, by callers that expect only storage's errors."""
+    try:
+        yield
+    except BadSettings as error:
+        raise StorageAccessDenied(str(error)) from None

@@ -38,6 +38,10 @@ class LedgerDescription:
     quorum: Quorum
 
 
+class StorageAccessDenied(StorageError):
+    """The cluster and this process do not accept each other's credentials, or those cannot be read."""
+
+
 class NoSuchLedger(StorageError):
     """The ledger was never created in this cluster, or has been deleted."""
 

@@ -48,7 +48,7 @@ def write_properties(path, properties):
 class Jvm:
     """Everything that it prints goes to `log`. With `full_speed`, it starts slower and runs faster."""
 
-    def __init__(self, folder, jar_set, *arguments, memory_mb=256, full_speed=False, log_level="warn"):
+    def __init__(self, folder, jar_set, *arguments, memory_mb=256, full_speed=False, log_level="warn", properties=()):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log = self.folder / "output.log"
@@ -66,6 +66,7 @@ class Jvm:
             "-Dio.netty.tryReflectionSetAccessible=true",
             f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties')}",
             f"-Dlog.level={log_level}",
+            *(f"-D{name}={value}" for name, value in dict(properties).items()),
             *("-cp", classpath, *arguments),
         ]
 

@@ -15,9 +15,12 @@ _quiet.setLevel(logging.ERROR)
 
 
 class ZooKeeper(Jvm):
-    def __init__(self, folder, port=None, max_request_bytes=2**20 - 1):
+    own_login = None
+    """For `client`, as kazoo takes it."""
+
+    def __init__(self, folder, port=None, max_request_bytes=2**20 - 1, settings=(), **jvm):
         main = "org.apache.zookeeper.server.ZooKeeperServerMain"
-        super().__init__(folder, "bookkeeper", f"-Djute.maxbuffer={max_request_bytes}", main, "zoo.cfg")
+        super().__init__(folder, "bookkeeper", f"-Djute.maxbuffer={max_request_bytes}", main, "zoo.cfg", **jvm)
         self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self._chroots = itertools.count()
@@ -31,6 +34,7 @@ class ZooKeeper(Jvm):
             "preAllocSize": 4096,
             "admin.enableServer": False,
             "4lw.commands.whitelist": "srvr",
+            **dict(settings),
         }
         write_properties(self.folder / "zoo.cfg", settings)
 
@@ -52,7 +56,7 @@ class ZooKeeper(Jvm):
     @contextmanager
     def client(self):
         """A kazoo client, to look and to meddle with."""
-        client = KazooClient(self.address, timeout=60, logger=_quiet)
+        client = KazooClient(f"{HOST}:{self.port}", timeout=60, logger=_quiet, sasl_options=self.own_login)
         client.start(PATIENCE_S)
         try:
             yield client

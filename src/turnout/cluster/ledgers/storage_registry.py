@@ -70,6 +70,15 @@ def cluster_path(name: str) -> str:
     return f"{paths.STORAGE_CLUSTERS}/{check_name('storage cluster', name)}"
 
 
+async def active_uri(store: MetadataStore) -> str | None:
+    """Of the cluster that takes new ledgers. None before the first start."""
+    if (record := await store.get(paths.ACTIVE_STORAGE)).version == ABSENT:
+        return None
+    path = cluster_path(json_records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE).active)
+    cluster = _decode(path, await store.get(path))
+    return cluster.metadata_service_uri if cluster else None
+
+
 class StorageRegistry:
     """The records of the storage clusters, and through `router` this broker's connections to them.
 

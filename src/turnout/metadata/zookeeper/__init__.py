@@ -7,6 +7,7 @@ From the top down:
 - `watches` makes lasting watches out of ZooKeeper's, which fire once.
 - `async_session` turns kazoo's threaded requests into coroutines, and decides when the lease is lost.
 - `kazoo_calls` creates and ends a client, and `kazoo_silence_patch` makes it leave a server that has gone silent.
+- `connector` has the TLS and the SASL login that each connection goes through.
 
 A commit is planned on a guess of which nodes exist, and the transaction itself tests that guess. If it was wrong,
 nothing has happened, and the store looks and plans again. A write whose reply is lost is never sent again here: it

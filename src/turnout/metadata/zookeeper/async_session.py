@@ -14,15 +14,18 @@ from typing import Any, Final, NamedTuple, Protocol, Self
 from kazoo import exceptions as zk
 from kazoo.protocol.states import KazooState
 
+from turnout.config.store_access import Access
 from turnout.errors import MetadataError
-from turnout.metadata.store import LeaseLost, OutcomeUnknown, RequestTooLarge
+from turnout.metadata.store import AccessDenied, LeaseLost, OutcomeUnknown, RequestTooLarge
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
+from turnout.metadata.zookeeper.connector import ZooKeeperConnector
 from turnout.metadata.zookeeper.kazoo_calls import (
+    advice_on_silence,
     after_sync,
-    cause_of,
     dispose,
     explain_if_unreachable,
     new_client,
+    refusal,
     transaction_of,
 )
 from turnout.metadata.zookeeper.transactions import DEFAULT_BUFFER_BYTES, HEADROOM_BYTES, Op, request_bytes
@@ -65,11 +68,16 @@ class ZooKeeperSession:
     kazoo's thread passes all replies and events to the event loop, in their order.
     """
 
-    def __init__(self, address: ZooKeeperAddress, lease_s: float | None) -> None:
+    def __init__(self, address: ZooKeeperAddress, lease_s: float | None, access: Access, is_creator_only: bool) -> None:
+        """With `is_creator_only`, the nodes that it creates are closed to every identity but its own."""
         self.name = f"ZooKeeper at {address.hosts}"
         self.buffer_bytes = DEFAULT_BUFFER_BYTES
         """What the servers' `jute.maxbuffer` is taken to be."""
         self._address = address
+        self._connector = ZooKeeperConnector(access)
+        self._is_creator_only = is_creator_only
+        self._refusal: str | None = None
+        """Why the servers turn this client away, while they do."""
         self._lease_s = lease_s
         self._timeout_s = max(_MIN_TIMEOUT_S, lease_s or 0)
         self._loop = asyncio.get_running_loop()
@@ -89,8 +97,10 @@ class ZooKeeperSession:
         """Every watch is gone by then."""
 
     @classmethod
-    async def open(cls, address: ZooKeeperAddress, lease_s: float | None) -> Self:
-        session = cls(address, lease_s)
+    async def open(
+        cls, address: ZooKeeperAddress, lease_s: float | None, access: Access, is_creator_only: bool
+    ) -> Self:
+        session = cls(address, lease_s, access, is_creator_only)
         await session.renew()
         return session
 
@@ -164,7 +174,7 @@ class ZooKeeperSession:
         def send(client: Any) -> Any:
             with self._sending:
                 self.check_lease()
-                return transaction_of(client, steps).commit_async()
+                return transaction_of(client, steps, self._is_creator_only).commit_async()
 
         self.check_lease()
         try:
@@ -182,7 +192,7 @@ class ZooKeeperSession:
             self.lease_lost.set()
             raise LeaseLost from None
         except zk.KazooException as error:
-            raise MetadataError(f"{self.name} refused a write to {steps[-1].path}: {cause_of(error)}") from None
+            raise refusal(f"{self.name} refused a write to {steps[-1].path}", error) from None
         return results
 
     async def takes_largest_request(self) -> bool:
@@ -212,7 +222,7 @@ class ZooKeeperSession:
                     raise MetadataError(f"{self.name} did not answer a read of {path}") from None
                 await asyncio.sleep(0.01)
             except zk.KazooException as error:
-                raise MetadataError(f"{self.name} refused a read of {path}: {cause_of(error)}") from None
+                raise refusal(f"{self.name} refused a read of {path}", error) from None
 
     async def _request(self, send: Callable[[Any], Any]) -> Any:
         """Raises `MetadataError` only when nothing was sent."""
@@ -249,33 +259,48 @@ class ZooKeeperSession:
                     await self._connected.wait()
         except TimeoutError:
             down_s = self._loop.time() - self._down_since
-            raise MetadataError(f"{self.name} has been out of reach for {down_s:.0f} s") from None
+            why = f": it {self._refusal}" if self._refusal else ""
+            raise MetadataError(f"{self.name} has been out of reach for {down_s:.0f} s{why}") from None
         if self._closed:
             raise MetadataError(f"the session with {self.name} is closed")
 
     async def _connect(self) -> Any:
-        client = new_client(self._address, self._lease_s or _UNLEASED_TIMEOUT_S)
-        up = asyncio.Event()
+        settled = asyncio.Event()
+        refusals: list[str] = []
+
+        def on_refused(reason: str) -> None:
+            if not settled.is_set():
+                refusals.append(reason)
+                settled.set()
+            elif client is self._client and reason != self._refusal and not self.connected:
+                log.warning("%s %s", self.name, reason)
+                self._refusal = reason
+
+        timeout_s = self._lease_s or _UNLEASED_TIMEOUT_S
+        client = new_client(self._address, timeout_s, self._connector, lambda reason: self._post(on_refused, reason))
 
         def on_state(state: str) -> None:
             with self._sending:
                 if state == KazooState.LOST and client is self._client and self._lease_s is not None:
                     self._expired = True
-            self._post(up.set)
+            self._post(settled.set)
             self._post(self._state_changed, client, state)
 
         client.add_listener(on_state)
         client.start_async()
         try:
             async with asyncio.timeout(_MIN_TIMEOUT_S):
-                await wait_at_most(_PROBE_AFTER_S, up.wait())
-                if not up.is_set():
+                await wait_at_most(_PROBE_AFTER_S, settled.wait())
+                if not settled.is_set():
                     await explain_if_unreachable(self._address, self.name)
-                await up.wait()
+                await settled.wait()
+            if refusals:
+                raise AccessDenied(f"{self.name} {refusals[0]}")
         except BaseException as error:
             await dispose(client)
             if isinstance(error, TimeoutError):
-                raise MetadataError(f"{self.name} did not answer within {_MIN_TIMEOUT_S:.0f} s") from None
+                advice = advice_on_silence(client)
+                raise MetadataError(f"{self.name} did not answer within {_MIN_TIMEOUT_S:.0f} s{advice}") from None
             raise
         return client
 
@@ -293,6 +318,7 @@ class ZooKeeperSession:
         if self._lease_timer:
             self._lease_timer.cancel()
         if state == KazooState.CONNECTED:
+            self._refusal = None
             self._connected.set()
             self.on_connected()
             return

@@ -4,15 +4,18 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from kazoo import exceptions as zk
 from kazoo.client import KazooClient
 from kazoo.retry import KazooRetry
+from kazoo.security import CREATOR_ALL_ACL
 
 from turnout.errors import MetadataError
+from turnout.metadata.store import AccessDenied
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
+from turnout.metadata.zookeeper.connector import ZooKeeperConnector
 from turnout.metadata.zookeeper.kazoo_silence_patch import KazooConnection, KazooHandler
 from turnout.metadata.zookeeper.transactions import Op, OpType
 
@@ -21,11 +24,24 @@ _kazoo_log: Final = logging.getLogger(__name__)
 _kazoo_log.setLevel(logging.ERROR)
 
 
-def new_client(address: ZooKeeperAddress, timeout_s: float) -> Any:
+def new_client(
+    address: ZooKeeperAddress, timeout_s: float, connector: ZooKeeperConnector, on_refused: Callable[[str], None]
+) -> Any:
     handler, retry = KazooHandler(), KazooRetry(max_tries=-1, delay=0.05, max_delay=0.5)
     client = KazooClient(address.hosts, timeout=timeout_s, handler=handler, connection_retry=retry, logger=_kazoo_log)
-    client._connection = handler.connection = KazooConnection(client, client._conn_retry.copy(), _kazoo_log, timeout_s)
+    client._connection = handler.connection = KazooConnection(
+        client, client._conn_retry.copy(), _kazoo_log, timeout_s, connector
+    )
+    handler.connection.on_refused = on_refused
     return client
+
+
+def advice_on_silence(client: Any) -> str:
+    """Sentences to add to the error of a client that never got a session."""
+    connection: KazooConnection = client.handler.connection
+    return (
+        f". It closes each connection. {connection.connector.advice_on_hang_ups}" if connection.was_hung_up_on else ""
+    )
 
 
 async def explain_if_unreachable(address: ZooKeeperAddress, name: str) -> None:
@@ -53,8 +69,8 @@ def after_sync(client: Any) -> Any:
     return client
 
 
-def transaction_of(client: Any, steps: Sequence[Op]) -> Any:
-    transaction = client.transaction()
+def transaction_of(client: Any, steps: Sequence[Op], is_creator_only: bool) -> Any:
+    transaction, acl = client.transaction(), CREATOR_ALL_ACL if is_creator_only else None
     for verb, path, value, version, _ in steps:
         if verb is OpType.SET:
             transaction.set_data(path, value, version)
@@ -64,17 +80,21 @@ def transaction_of(client: Any, steps: Sequence[Op]) -> Any:
             transaction.check(path, version)
         else:
             transaction.create(
-                path, value, ephemeral=verb is not OpType.CREATE, sequence=verb is OpType.CREATE_NUMBERED
+                path, value, acl, ephemeral=verb is not OpType.CREATE, sequence=verb is OpType.CREATE_NUMBERED
             )
     return transaction
 
 
-def cause_of(error: Exception) -> str:
+def refusal(what: str, error: Exception) -> MetadataError:
     if isinstance(error, zk.NoAuthError | zk.AuthFailedError):
-        return "it asks for credentials, and Turnout has none for ZooKeeper"
+        return AccessDenied(
+            f"{what}: its ACL asks for other credentials. Use the certificate or the login that it names"
+        )
+    if isinstance(error, zk.InvalidACLError):
+        return AccessDenied(f"{what}: bookkeeper_zkEnableSecurity needs a certificate or a login that the server knows")
     if isinstance(error, zk.NoChildrenForEphemeralsError):
-        return "a leased record cannot have records below it"
-    return type(error).__name__
+        return MetadataError(f"{what}: a leased record cannot have records below it")
+    return MetadataError(f"{what}: {type(error).__name__}")
 
 
 async def dispose(client: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Final, Self
 
 from kazoo.exceptions import NoNodeError, NotEmptyError
 
+from turnout.config.store_access import PLAIN, Access
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, NOTHING, Delete, MetadataStore, NotEmpty, Operation, Record, VersionConflict
 from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
@@ -31,9 +32,16 @@ class ZooKeeperMetadataStore(MetadataStore):
         self._watches = Watches(session)
 
     @classmethod
-    async def open(cls, address: ZooKeeperAddress, lease_s: float | None = None) -> Self:
+    async def open(
+        cls,
+        address: ZooKeeperAddress,
+        lease_s: float | None = None,
+        access: Access = PLAIN,
+        *,
+        is_creator_only: bool = False,
+    ) -> Self:
         """With no `lease_s`, writes go on after the session has expired. The root appears with the first write."""
-        return cls(await ZooKeeperSession.open(address, lease_s), address.root)
+        return cls(await ZooKeeperSession.open(address, lease_s, access, is_creator_only), address.root)
 
     async def get(self, path: str) -> Record:
         found = await self.session.get(self._node_path(path))

@@ -17,6 +17,7 @@ from turnout.moves.switch.status import ProgressReporter
 from turnout.protocol.names import TopicName
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
+from turnout.storage.backends import storage_access
 
 _LEDGERS_PER_COMMIT: Final = 500
 _OWNER_RETRIES: Final = 8
@@ -36,7 +37,7 @@ class StepContext:
     async def copy_job(self, record: SwitchRecord, ledgers: list[LedgerCopy], *, only_check: bool) -> CopyJob:
         async def locate(name: str | None) -> StorageLocation:
             found = await self.cluster.storage.locate(name or "")
-            return StorageLocation(found.uri, found.identity)
+            return StorageLocation(found.uri, found.identity, storage_access(self.cluster.settings, found.uri))
 
         settings = self.cluster.settings
         return CopyJob(

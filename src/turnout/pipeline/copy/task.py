@@ -6,6 +6,7 @@ import time
 from array import array
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Final
 
 from turnout.errors import TurnoutError
@@ -58,7 +59,7 @@ async def copy_ledgers(
     target_at: StorageLocation,
     ledgers: Sequence[LedgerCopy],
     bytes_per_second: float | None,
-    open_storage: OpenStorage = open_storage,
+    open_instead: OpenStorage | None = None,
 ) -> list[CopyOutcome]:
     """With no source, only reads the copies back. Safe to repeat, or to run twice at once, as Spark may."""
     # A copy moves each byte three times: it reads, writes and reads back. A check may make the same traffic.
@@ -73,7 +74,8 @@ async def copy_ledgers(
             return CopyOutcome(ledger.target_id, str(error), is_source_damaged=isinstance(error, _SourceDamaged))
 
     async def opened(location: StorageLocation) -> LedgerStorage:
-        storage = await open_storage(location.uri, identity=location.identity)
+        opener = open_instead or partial(open_storage, access=location.access)
+        storage = await opener(location.uri, identity=location.identity)
         exits.push_async_callback(storage.close)
         return storage
 

@@ -16,7 +16,11 @@ In ZooKeeper:
 Connections:
 
 - `channel` is a connection to a bookie, and `channel_pool` has one for each bookie and kind of work.
+- `handshake` opens each connection, with TLS and a login if those are set.
+- `admission` asks the bookies whether they accept a new client.
 - `frame_limits` measures how large an entry each bookie takes.
+
+`credentials` works out from the settings how a cluster is reached.
 
 With no I/O: `protocol` (frames), `digests` (entries), `ledger_metadata` (the record), `quorums`, `placement` and
 `flow_control`.

@@ -10,6 +10,7 @@ from typing import Final, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 from turnout.storage.bookkeeper import protocol
 from turnout.storage.bookkeeper.digests import BookieEntry, EntryCodec, Frames
 from turnout.storage.bookkeeper.flow_control import FlowWindow
+from turnout.storage.bookkeeper.handshake import BookieConnector, BookieRefusal
 from turnout.storage.bookkeeper.protocol import BookieProtocolError, BookieStatus
 
 T = TypeVar("T")
@@ -196,13 +197,17 @@ class BookieChannel(asyncio.BufferedProtocol):
         self._filled = 0
         self.has_read_a_batch = False
 
-    async def connect(self, locate: Callable[[str], Awaitable[tuple[str, int] | None]]) -> None:
+    async def connect(
+        self, connector: BookieConnector, locate: Callable[[str], Awaitable[tuple[str, int] | None]]
+    ) -> None:
         try:
             async with asyncio.timeout(self._timeout_s):
                 if address := await locate(self.bookie):
-                    await self._loop.create_connection(lambda: self, *address)
+                    await connector.connect(self, *address)
                 else:
                     self.end("is not registered, so its address is unknown")
+        except BookieRefusal as refusal:
+            self.end(str(refusal))
         except TimeoutError:
             self.end(f"did not take a connection within {self._timeout_s:g} s")
         except OSError as error:

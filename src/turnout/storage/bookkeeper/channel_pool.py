@@ -8,6 +8,7 @@ from turnout.runtime.tasks import Tasks
 from turnout.storage.bookkeeper.bookie_watcher import BookieWatcher, ExpiringSet
 from turnout.storage.bookkeeper.channel import BookieChannel, BookieFailure
 from turnout.storage.bookkeeper.frame_limits import FrameLimits
+from turnout.storage.bookkeeper.handshake import BookieConnector
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,15 @@ class ChannelPool:
     bookie that closes the connection at its first batch read, which is only noted in `without_batches`.
     """
 
-    def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
+    def __init__(self, bookie_watcher: BookieWatcher, connector: BookieConnector, timeout_s: float) -> None:
+        self.connector = connector
         self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
         self._open: dict[tuple[str, ChannelKind], BookieChannel] = {}
         self._connecting = Tasks()
         self._closed = False
         self.without_batches = ExpiringSet(_UPGRADE_CHECK_S)
-        self.frame_limits = FrameLimits(bookie_watcher, timeout_s)
+        self.frame_limits = FrameLimits(bookie_watcher, connector, timeout_s)
 
     def to(self, bookie: str, kind: ChannelKind) -> BookieChannel:
         """Use it at once: a channel that is kept may have ended."""
@@ -63,7 +65,7 @@ class ChannelPool:
         if self._closed:
             channel.end("is out of reach, since this client is closed")
         else:
-            await channel.connect(self._bookie_watcher.locate)
+            await channel.connect(self.connector, self._bookie_watcher.locate)
 
     def _ended(self, kind: ChannelKind, channel: BookieChannel, failure: BookieFailure, was_in_use: bool) -> None:
         del self._open[channel.bookie, kind]

@@ -16,6 +16,7 @@ from turnout.storage.bookkeeper import protocol
 from turnout.storage.bookkeeper.bookie_watcher import BookieWatcher
 from turnout.storage.bookkeeper.channel import BookieChannel, BookieFailure
 from turnout.storage.bookkeeper.digests import BookieEntry, EntryCodec
+from turnout.storage.bookkeeper.handshake import BookieConnector
 
 _NO_SUCH_LEDGER: Final = 2**63 - 1
 _CODEC: Final = EntryCodec(_NO_SUCH_LEDGER, pb.DUMMY, b"")
@@ -45,7 +46,8 @@ class FrameLimits:
     the two, one size at a time. The Java client has no counterpart, since it is configured with the limit.
     """
 
-    def __init__(self, bookie_watcher: BookieWatcher, timeout_s: float) -> None:
+    def __init__(self, bookie_watcher: BookieWatcher, connector: BookieConnector, timeout_s: float) -> None:
+        self._connector = connector
         self._bookie_watcher = bookie_watcher
         self._timeout_s = timeout_s
         self._bounds: dict[str, _Bounds] = {}
@@ -132,7 +134,7 @@ class FrameLimits:
             return not ends
 
         try:
-            await channel.connect(self._bookie_watcher.locate)
+            await channel.connect(self._connector, self._bookie_watcher.locate)
             if not await is_answered(0):
                 raise _Unreachable
             if not await is_answered(frame_bytes) and not ends[0].hung_up:

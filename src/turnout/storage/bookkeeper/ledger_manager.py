@@ -7,6 +7,7 @@ The constants and functions say where things are: the cluster's root, the nodes 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
+from urllib.parse import parse_qs
 
 from turnout.errors import BadRequest, MetadataError, StorageError
 from turnout.metadata.store import ABSENT, Delete, OutcomeUnknown, Record, VersionConflict
@@ -18,6 +19,7 @@ from turnout.storage.ledger_storage import LedgerExists, NoSuchLedger
 EXAMPLE_URI: Final = "zk+hierarchical://host:port/ledgers"
 _SCHEMES: Final = ("zk+hierarchical", "zk+null", "zk")
 _PULSARS_DRIVER: Final = "metadata-store:zk:"
+_CONFIG_PATH: Final = "configFilePath"
 
 LAYOUT: Final = "/LAYOUT"
 IDENTITY: Final = "/INSTANCEID"
@@ -35,8 +37,9 @@ _ATTEMPTS: Final = 3
 
 
 def parse_uri(uri: str) -> ZooKeeperAddress:
-    if uri.startswith(_PULSARS_DRIVER):
-        address = ZooKeeperAddress.parse(uri.removeprefix(_PULSARS_DRIVER).removeprefix("//"), EXAMPLE_URI)
+    if has_pulsars_driver(uri):
+        servers = uri.removeprefix(_PULSARS_DRIVER).removeprefix("//")
+        address = ZooKeeperAddress.parse(servers.partition("?")[0] if config_path_in(uri) else servers, EXAMPLE_URI)
         return address._replace(root=f"{address.root}/ledgers")
     scheme, _, rest = uri.partition("://")
     if scheme not in _SCHEMES:
@@ -45,6 +48,16 @@ def parse_uri(uri: str) -> ZooKeeperAddress:
     if not address.root:
         raise BadRequest(f"the URI does not say where in ZooKeeper the ledgers are: expected {EXAMPLE_URI}")
     return address
+
+
+def has_pulsars_driver(uri: str) -> bool:
+    return uri.startswith(_PULSARS_DRIVER)
+
+
+def config_path_in(uri: str) -> str:
+    """Pulsar's driver takes a file of ZooKeeper's properties as `?configFilePath=PATH`."""
+    parameters = parse_qs(uri.partition("?")[2]) if has_pulsars_driver(uri) else {}
+    return parameters[_CONFIG_PATH][-1] if list(parameters) == [_CONFIG_PATH] else ""
 
 
 def check_layout(record: bytes, cluster: str) -> None:

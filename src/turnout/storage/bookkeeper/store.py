@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Final, Self
 from weakref import WeakSet
 
+from turnout.config.store_access import PLAIN_STORAGE, StorageAccess
 from turnout.errors import StorageError
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.runtime.tasks import Tasks
-from turnout.storage.bookkeeper import ledger_manager, protocol, recovery, writer
+from turnout.storage.bookkeeper import admission, ledger_manager, protocol, recovery, writer
 from turnout.storage.bookkeeper.bookie_watcher import BookieWatcher
 from turnout.storage.bookkeeper.channel_pool import ChannelPool
 from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
+from turnout.storage.bookkeeper.handshake import BookieConnector
 from turnout.storage.bookkeeper.id_generator import IdGenerator
 from turnout.storage.bookkeeper.ledger_manager import LedgerManager
 from turnout.storage.bookkeeper.ledger_metadata import COPY_LABEL, LedgerMetadata
@@ -34,12 +36,20 @@ class BookieStorage(LedgerStorage):
     the last confirmed entry. ZooKeeper's failures reach the caller as `StorageError`.
     """
 
-    def __init__(self, store: ZooKeeperMetadataStore, root: str, name: str, identity: str, timeout_s: float) -> None:
+    def __init__(
+        self,
+        store: ZooKeeperMetadataStore,
+        root: str,
+        name: str,
+        identity: str,
+        connector: BookieConnector,
+        timeout_s: float,
+    ) -> None:
         self.identity = identity
         self.metadata = store
         watcher = BookieWatcher(store, root, name, self._given_racks)
         self._ledgers = LedgerManager(store, name)
-        self._context = ClientContext(name, self._ledgers, watcher, ChannelPool(watcher, timeout_s), Tasks())
+        self._context = ClientContext(name, self._ledgers, watcher, ChannelPool(watcher, connector, timeout_s), Tasks())
         self._ids = IdGenerator(store, root, self._context.tasks)
         self._reader = BookieReader(self._context)
         self._open: dict[int, PendingAdds] = {}
@@ -49,11 +59,14 @@ class BookieStorage(LedgerStorage):
         """The lowest of the writable bookies', as last measured."""
 
     @classmethod
-    async def open(cls, uri: str, timeout_s: float = BOOKIE_TIMEOUT_S) -> Self:
+    async def open(cls, uri: str, timeout_s: float = BOOKIE_TIMEOUT_S, access: StorageAccess = PLAIN_STORAGE) -> Self:
         address = ledger_manager.parse_uri(uri)
         name = f"BookKeeper at {address.hosts}{address.root}"
+        connector = BookieConnector(access.bookies)
         with as_storage_errors():
-            store = await ZooKeeperMetadataStore.open(address)
+            store = await ZooKeeperMetadataStore.open(
+                address, None, access.zookeeper, is_creator_only=access.is_creator_only
+            )
             try:
                 ledger_manager.check_layout((await store.get(ledger_manager.LAYOUT)).value, name)
                 if not (identity := (await store.get(ledger_manager.IDENTITY)).value.decode(errors="replace").strip()):
@@ -64,7 +77,12 @@ class BookieStorage(LedgerStorage):
             except BaseException:
                 await store.close()
                 raise
-        return cls(store, address.root, name, identity, timeout_s)
+        return cls(store, address.root, name, identity, connector, timeout_s)
+
+    async def check_admission(self) -> None:
+        """Raises `StorageAccessDenied` if the bookies turn this client away."""
+        with as_storage_errors():
+            await admission.check(self._context, BOOKIE_TIMEOUT_S)
 
     async def allocate_id(self) -> int:
         with as_storage_errors():
