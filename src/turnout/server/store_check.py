@@ -10,7 +10,7 @@ from turnout.cluster.backend_interface import Backends
 from turnout.cluster.ledgers.storage_registry import active_uri
 from turnout.config.settings import Settings
 from turnout.config.store_access import PLAIN_STORAGE
-from turnout.config.store_credentials import config_path_of, without_effect, zookeeper_properties
+from turnout.config.store_credentials import bookie_access, config_path_of, without_effect, zookeeper_properties
 from turnout.config.store_security import StoreSecuritySettings
 from turnout.errors import StorageError
 from turnout.metadata.backends import sqlite_path
@@ -30,8 +30,7 @@ async def check_store_access(settings: Settings, backends: Backends) -> None:
     if not (on_zookeeper or is_bookkeeper(settings.storage_uri) or is_secured):
         return
     _warn_of_idle_properties(settings, on_zookeeper)
-    for each in settings.bookie_clusters:
-        _load_files(settings, each.uri)
+    _load_key_stores(settings)
     registered = None
     async with AsyncExitStack() as exits:
         for url in urls:
@@ -62,10 +61,13 @@ def _warn_of_idle_properties(settings: Settings, urls: list[str]) -> None:
         log.warning("these properties have no effect in Turnout: %s", ", ".join(sorted(idle)))
 
 
-def _load_files(settings: Settings, uri: str) -> None:
+def _load_key_stores(settings: Settings) -> None:
+    """Also those for storage that is not the active one, which may be opened only much later."""
     # Imported here, so that a broker on embedded stores starts without what reads key stores.
     from turnout.net.client_tls import ClientTls
 
-    access = storage_access(settings, uri)
-    for options in filter(None, (access.zookeeper.tls, access.bookies.tls)):
+    ways = [bookie_access(settings)]
+    for access in (storage_access(settings, each.uri) for each in settings.bookie_clusters):
+        ways += (access.zookeeper, access.bookies)
+    for options in filter(None, (way.tls for way in ways)):
         ClientTls(options)
