@@ -68,12 +68,15 @@ public class Driver {
             return client.newReader().topic(topic).startMessageId(MessageId.earliest)
                     .readerListener((reader, message) -> note(name, message)).create();
         }
-        return client.newConsumer().topic(topic).subscriptionName(name).subscriptionType(SubscriptionType.valueOf(type))
+        boolean cumulative = type.equals("Cumulative");
+        return client.newConsumer().topic(topic).subscriptionName(name)
+                .subscriptionType(cumulative ? SubscriptionType.Exclusive : SubscriptionType.valueOf(type))
                 .subscriptionInitialPosition(SubscriptionInitialPosition.Earliest).isAckReceiptEnabled(true)
                 .acknowledgmentGroupTime(0, TimeUnit.MILLISECONDS)
                 .messageListener((consumer, message) -> {
                     int number = note(name, message);
-                    consumer.acknowledgeAsync(message).thenRun(() -> say("acked " + name + " " + number));
+                    (cumulative ? consumer.acknowledgeCumulativeAsync(message) : consumer.acknowledgeAsync(message))
+                            .thenRun(() -> say("acked " + name + " " + number));
                 }).subscribe();
     }
 

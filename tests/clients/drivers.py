@@ -99,7 +99,10 @@ def _launched(language, folder, arguments):
 
 @contextlib.contextmanager
 def driven(language, folder, url, topic, subscriptions, rate=50, size=100, batch=0, credentials=NO_CREDENTIALS):
-    """Yields a `Run` whose messages are flowing, and ends it once all have arrived. A type may be `Reader`."""
+    """Yields a `Run` whose messages are flowing, and ends it once all have arrived. A type may be `Reader`.
+
+    In Java it may also be `Cumulative`, for an Exclusive subscription that is acked that way.
+    """
     shape = {"subscriptions": _listed(subscriptions), "rate": rate, "size": size, "batch": batch}
     with _launched(language, folder, flags(credentials, url=url, topic=topic, **shape)) as (process, log):
         run = Run(process, log, subscriptions)

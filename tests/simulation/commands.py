@@ -248,6 +248,39 @@ async def force(stage, rng):
             await stage.force(cluster, found["id"], cluster=WEST if luck < 0.9 else found["target"]["name"])
 
 
+# Takeovers. No simulated cluster has an Apache Pulsar beside it.
+
+
+@command
+async def take_over(stage, rng):
+    """Each of these must be refused, and leave no record."""
+    cluster, topic = _place(stage, rng)
+    scope = {"scope": rng.choice([None, "acme", namespace_of(topic)])}
+    source = rng.choice([stage.world.urls(rng.choice(stage.world.family))["serviceUrl"], "http://nowhere:8080"])
+    path, body = rng.choice(
+        [
+            ("", scope | {"dryRun": rng.random() < 0.3}),
+            ("/give-back", scope),
+            ("/finish", {"force": rng.random() < 0.5}),
+            ("/force", {"topic": f"persistent://{topic}"}),
+            ("/expect", scope | {"sourceAdminUrl": source}),
+        ]
+    )
+    await stage.admin.call(cluster, "POST", f"/takeover{path}", body)
+    if written := {"takeover", "green"}.intersection(stage.world.trees[cluster].children("/turnout")):
+        stage.world.fail("P6", f"{cluster} has written /turnout/{min(written)}, although there is no Apache Pulsar")
+
+
+@command
+async def delete_bundle(stage, rng):
+    """It is refused, or unloads a bundle that has no topics. Either way it may discard nothing."""
+    cluster, topic = _place(stage, rng)
+    bundles = await stage.admin.get(cluster, f"/namespaces/{namespace_of(topic)}/bundles")
+    boundaries = bundles["boundaries"] if isinstance(bundles, dict) else ["0x00000000", "0xffffffff"]
+    at = rng.randrange(len(boundaries) - 1)
+    await stage.admin.call(cluster, "DELETE", f"/namespaces/{namespace_of(topic)}/{'_'.join(boundaries[at : at + 2])}")
+
+
 # Topics.
 
 

@@ -18,6 +18,7 @@ from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
 from turnout.protocol.names import TopicName, encode_segment
 from turnout.runtime.tasks import for_each
+from turnout.takeover.green.provisioning_calls import ProvisioningCalls
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,9 @@ async def get(call: AdminRequest) -> object:
 
 @routes.add("PUT", "/{namespace}", Access.TENANT_ADMIN)
 async def create(call: AdminRequest) -> None:
+    pulsar = ProvisioningCalls(call.broker, call.moves.broker_rpc, call.headers)
+    if translated := await pulsar.policies_of_namespace(call.namespace, call.body(dict[str, Any], b"{}")):
+        call = dataclasses.replace(call, data=msgspec.json.encode(translated))
     given, layout, settings = call.body(dict[str, Any], b"{}"), call.body(_Layout, b"{}"), call.cluster.settings
     given = {key: value for key, value in given.items() if value != ""}  # How Go's admin client leaves a choice unset.
     rules = grants.as_stored({key: given.pop(key) for key in grants.KEYS if key in given})

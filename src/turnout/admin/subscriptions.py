@@ -11,6 +11,7 @@ from turnout.errors import Conflict, NotAllowed, NotFound, PreconditionFailed
 from turnout.log import compacted_format
 from turnout.protocol.entries import header_of
 from turnout.protocol.positions import Position
+from turnout.takeover.green.provisioning_calls import ProvisioningCalls
 from turnout.topics import seek
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
@@ -60,7 +61,10 @@ async def list_subscriptions(call: AdminRequest) -> object:
 
 @routes.add("PUT", _ONE, Access.CLIENT)
 async def create(call: AdminRequest) -> object:
-    await _check_position_fits(call, _position(call, b"{}"))
+    await _check_position_fits(call, position := _position(call, b"{}"))
+    pulsar = ProvisioningCalls(call.broker, call.moves.broker_rpc, call.headers)
+    if position.ledger_id == -1 and await pulsar.prepare_subscription(call.topic, call["subscription"]):
+        return None
     await call.cluster.catalog.describe(call.topic, may_create=True)
     return await _create(call)
 

@@ -1,10 +1,11 @@
-"""The routes that hand namespaces over from a live Apache Pulsar, give them back, and finish the takeover."""
+"""The routes that take namespaces over from a live Apache Pulsar, and that prepare a green cluster for one."""
 
 import msgspec
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
 from turnout.auth.principals import Access
 from turnout.protocol.names import TopicName
+from turnout.takeover.green import preparation
 from turnout.takeover.service import parse_scope
 
 routes = Routes(f"{ADMIN}/takeover")
@@ -20,6 +21,11 @@ class _GiveBack(_Strict):
 
 class _Start(_GiveBack):
     dry_run: bool = False
+
+
+class _Expect(_Strict):
+    source_admin_url: str
+    scope: str | None = None
 
 
 class _Finish(_Strict):
@@ -55,3 +61,11 @@ async def finish(call: AdminRequest) -> object:
 @routes.add("POST", "/force", Access.SUPERUSER)
 async def force(call: AdminRequest) -> None:
     await call.takeover.force(TopicName.parse(call.body(_Force).topic))
+
+
+@routes.add("POST", "/expect", Access.SUPERUSER)
+async def expect(call: AdminRequest) -> object:
+    given = call.body(_Expect)
+    return await preparation.expect(
+        call.broker, call.moves.broker_rpc, given.source_admin_url, parse_scope(given.scope)
+    )

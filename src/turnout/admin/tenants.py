@@ -7,7 +7,8 @@ import msgspec
 from turnout.admin import namespaces
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes
 from turnout.auth.principals import Access
-from turnout.errors import NotAllowed
+from turnout.errors import NotAllowed, PreconditionFailed
+from turnout.takeover.green.provisioning_calls import ProvisioningCalls
 
 routes = Routes(f"{ADMIN}/tenants")
 
@@ -29,8 +30,12 @@ async def get_tenant(call: AdminRequest) -> object:
 
 @routes.add("PUT", "/{tenant}", Access.SUPERUSER)
 async def create_tenant(call: AdminRequest) -> None:
-    tenant = call.body(_Tenant, b"{}")
-    await call.cluster.resources.create_tenant(call["tenant"], tenant.admin_roles or [], tenant.allowed_clusters or [])
+    tenant, pulsar = call.body(_Tenant, b"{}"), ProvisioningCalls(call.broker, call.moves.broker_rpc, call.headers)
+    clusters = await pulsar.clusters_of_tenant(call["tenant"], tenant.allowed_clusters or [])
+    try:
+        await call.cluster.resources.create_tenant(call["tenant"], tenant.admin_roles or [], clusters)
+    except PreconditionFailed as error:
+        raise pulsar.with_advice(error) if clusters else error from None
 
 
 @routes.add("POST", "/{tenant}", Access.SUPERUSER)

@@ -9,9 +9,12 @@ import click
 from turnout.cli import flag_types, status_polling, terminal_text
 from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
+from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
 
 _WAIT: Final = switch("--wait", "Show the progress, and return when no namespace is moving.", in_example=True)
+_EXPECT_TIMEOUT_S: Final = 3600
+"""The broker reads every topic of the scope before it answers."""
 _SCOPE_HELP: Final = "A tenant, or tenant/namespace.  [default: everything]"
 SCOPE: Final = option("--scope", flag_types.TEXT, _SCOPE_HELP, "acme/shop")
 
@@ -53,6 +56,19 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
         raise TurnoutError(f"what is blocked {stays} on Apache Pulsar: {', '.join(blocked[:10])}")
 
 
+def _green_lines(report: dict[str, Any]) -> Iterator[str]:
+    yield from (f"warning: {warning}" for warning in report["warnings"])
+    yield f"This cluster is ready for the migration from Apache Pulsar's cluster {report['sourceCluster']!r}."
+    counts = len(report["namespaces"]), report["topics"], report["subscriptions"]
+    yield "Namespaces: {}, topics: {}, subscriptions: {}.".format(*counts)
+    yield f"Ledger ids continue from {report['firstLedgerId']}."
+
+
+def _expect(verb: Verb, session: AdminSession, args: Args) -> None:
+    patient = AdminClient(session.admin.admin_url, credentials=session.admin.credentials, timeout_s=_EXPECT_TIMEOUT_S)
+    session.show(verb.send(patient, args), _green_lines)
+
+
 VERBS: Final = (
     Verb(
         "start",
@@ -91,5 +107,13 @@ VERBS: Final = (
         "POST /takeover/force",
         [required("--topic", flag_types.TOPIC, "The topic.", "acme/shop/orders")],
         body=lambda a: {"topic": str(a.topic)},
+    ),
+    Verb(
+        "expect",
+        "Prepare this cluster as green for Apache Pulsar's own blue-green migration.",
+        "POST /takeover/expect",
+        [required("--from", flag_types.TEXT, "Apache Pulsar's admin URL.", "http://blue:8080", metavar="URL"), SCOPE],
+        body=lambda a: {"sourceAdminUrl": getattr(a, "from"), "scope": a.scope},
+        run=_expect,
     ),
 )

@@ -30,7 +30,7 @@ from turnout.moves.migration import (
 from turnout.moves.migration.rpc import AdoptTopic, ClusterRpc, MigrationOrigin, RecallConsumers
 from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.source import recall_for_due_messages
-from turnout.moves.migration.target import source_storage
+from turnout.moves.migration.target import log_preparation, source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import Tasks, for_each
@@ -66,6 +66,7 @@ class MigrationTarget:
         self._incoming = IncomingMigrations(broker.cluster.store)
         self._read_log = partial(UnloadedLog.read, broker.cluster.ledger_services)
         self._tasks = Tasks()
+        log_preparation.serve(broker, broker_rpc)
         broker_rpc.serve(_CHECK_STORAGE, lambda storages: source_storage.unreachable(broker.cluster, storages))
         broker_rpc.serve(_DROP_LEFTOVER, lambda request: self._tasks.run_uninterrupted(self._drop_leftover(request)))
         cluster_rpc.serve(rpc.DESCRIBE_TARGET, self._describe_target)
