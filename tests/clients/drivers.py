@@ -18,6 +18,7 @@ import functools
 import hashlib
 import json
 import shutil
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -133,6 +134,15 @@ class Run:
         wanted = len(self.sent) + count
         self._wait(lambda: wanted in self.sent and all(wanted in seen for seen in self._seen.values()))
         self._settled = {name: acked.copy() for name, acked in self._acked.items()}
+
+    @contextlib.contextmanager
+    def paused(self):
+        """Freezes the client's process, and leaves its connections open."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def finish(self):
         self._order("stopped")

@@ -58,6 +58,12 @@ class Step:
 
 
 _CARRY, _DRAIN = {"mode": "carry"}, {"mode": "drain"}
+_SECOND_CARRY = (
+    ("migrate", 1, None, _CARRY | {"scope": "topic", "topic": 0}),
+    ("cleanup", 4, None, {"at": "target"}),
+    ("migrate", 1, None, _CARRY | {"scope": "topic", "topic": -1, "to": "same"}),
+)
+"""It begins when nothing on the target refers to the source's storage any more."""
 _OPENINGS = (
     (("switch", 1), ("evacuate", 2), ("damage", 4), ("cleanup", 1.2)),
     (("switch", 1), ("evacuate", 2), ("damage", 4), ("migrate", 1.2, None, _CARRY)),
@@ -77,12 +83,9 @@ _OPENINGS = (
     (("migrate", 1), ("lose_cluster", 0.01, "sync-topic"), ("cancel", 1)),
     (("disturb_call", 0, None, {"name": "depart"}), ("migrate", 1), ("roll_back", 1.5)),
     (("disturb_call", 0, None, {"name": "reserve"}), ("migrate", 1), ("cancel", 0.01, "reserve")),
-    (
-        ("migrate", 1, None, _CARRY | {"scope": "topic", "topic": 0}),
-        ("cleanup", 4, None, {"at": "target"}),
-        ("migrate", 1, None, _CARRY | {"scope": "topic", "topic": -1, "to": "same"}),
-        ("unregister", 0.01, "ready-topic", {"at": "target"}),
-    ),
+    # An `unregister` must scan before the adoption commits, and commit after it.
+    (*_SECOND_CARRY, ("unregister", 0.001, "arrive", {"at": "target"})),
+    (*_SECOND_CARRY, ("unregister", 0.055, "ready-topic", {"at": "target"})),
 )
 """Some seeds begin with one of these, whose timing chance alone would seldom find. Each is the rest of a `Step`."""
 

@@ -1,4 +1,8 @@
-"""Apache Pulsar's own blue-green migration (PIP-188), with Turnout as green and the official clients."""
+"""Apache Pulsar's own blue-green migration (PIP-188), with Turnout as green and the official clients.
+
+No client sends while Pulsar closes its topic. With a send in flight just then, Pulsar 4.2.4 can leave the topic fenced,
+and never tell the producer of green.
+"""
 
 import json
 from contextlib import contextmanager
@@ -131,7 +135,7 @@ def test_a_prepared_green_has_what_blue_has_and_every_client_goes_on(zookeeper, 
             assert expect(green, blue, "acme") == report
             assert (report["namespaces"], report["topics"], report["subscriptions"]) == (["acme/shop"], 5, 7)
             assert report["warnings"] == [
-                "acme/shop: these policies are not enforced here: offload_policies, offload_threshold",
+                "acme/shop: these policies are not enforced here: offload_policies",
                 "persistent://acme/shop/orders: these policies are not enforced here: "
                 "a subscription's own dispatchRate",
             ]
@@ -152,11 +156,11 @@ def test_a_prepared_green_has_what_blue_has_and_every_client_goes_on(zookeeper, 
             admin.put("/persistent/acme/later/wide/partitions", 2)
             applications.append(Application(client, "acme/later/wide"))
             applications[-1].exchange()
-            migrate(blue, green)
-            logs = [
-                f"acme/{name}/wide-partition-{n}" for name, count in (("shop", 3), ("later", 2)) for n in range(count)
-            ]
-            wait_until_closed_on_blue(blue, "acme/shop/orders", "acme/shop/java", *logs)
+            counts = {"shop": 3, "later": 2}
+            logs = [f"acme/{name}/wide-partition-{n}" for name, count in counts.items() for n in range(count)]
+            with java.paused():
+                migrate(blue, green)
+                wait_until_closed_on_blue(blue, "acme/shop/orders", "acme/shop/java", *logs)
             assert min(each.exchange() for each in applications) >= report["firstLedgerId"] > on_blue
             java.wait_for_progress(20)
         assert java.sent[len(java.sent) - 1][0] >= report["firstLedgerId"]
@@ -185,8 +189,9 @@ def test_topics_stay_on_blue_until_green_is_prepared(zookeeper, bookies, tmp_pat
             java.wait_for_progress()
             assert green.admin.get("/persistent/public/default") == []
 
-            first = expect(green, blue)["firstLedgerId"]
-            wait_until_closed_on_blue(blue, "public/default/orders", "acme/shop/java")
+            with java.paused():
+                first = expect(green, blue)["firstLedgerId"]
+                wait_until_closed_on_blue(blue, "public/default/orders", "acme/shop/java")
             assert application.exchange() >= first > on_blue
             java.wait_for_progress(20)
         assert java.sent[len(java.sent) - 1][0] >= first
