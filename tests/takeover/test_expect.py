@@ -140,7 +140,9 @@ def test_pulsars_calls_are_refused_until_green_is_prepared_and_then_bring_what_i
     assert green.admin.get("/persistent/calls/shop") == []
     green.admin.put("/persistent/calls/shop/by-hand/subscription/sub", EARLIEST)
 
-    blue.answers["/tenants/calls"]["allowedClusters"] = blue.answers["/namespaces/calls/shop"]["replication_clusters"] = ["blue"]
+    blue.answers["/tenants/calls"]["allowedClusters"] = blue.answers["/namespaces/calls/shop"][
+        "replication_clusters"
+    ] = ["blue"]
     expect(green, blue, "calls")
     blue.add_namespace("calls/later", retention_policies=HOUR, migrated=True)
     blue.add_topic("calls/later/wide", ("sub", "__compaction"), partitions=2, schemas={3: definition("Order")})
