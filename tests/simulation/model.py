@@ -134,6 +134,7 @@ class Model:
         self._rewinding = []
         self._failed_reads = set()
         self._known_damage = {}
+        self._read_again_at = {}
         self._queued_at = {}
 
     # What the operator does.
@@ -271,14 +272,24 @@ class Model:
         for number, _ in self._contents[ledger][entry] if entry in ledger.damaged else ():
             self._failed_reads.add((ledger, number, process))
 
+    def read_succeeded(self, ledger, entries):
+        """Damage ends when faults stop. A repair that then reads the copy whole may rely on it again."""
+        for entry in entries if self._known_damage and not ledger.damaged else ():
+            for number, _ in self._contents[ledger][entry]:
+                if (ledger, number) in self._known_damage:
+                    self._read_again_at.setdefault((ledger, number), self._world.loop.now)
+
     def deleted(self, disks, ledger_id, ledger):
         """P7: nothing that is owed goes with a ledger. Damage that no one has met yet does not count."""
         self.deletions += 1
         region, queued_at = region_of(disks.cluster), self._queued_at.get(ledger, self._world.loop.now)
 
+        def was_damaged(copy):
+            return self._known_damage.get(copy, queued_at) < queued_at <= self._read_again_at.get(copy, queued_at)
+
         def has_copy(number, part, region, name):
             return any(
-                self._known_damage.get((other, number), queued_at) >= queued_at
+                not was_damaged((other, number))
                 and (name == COMPACTED or other.metadata["component"] != b"compacted-ledger")
                 for other in self._copies[region, number, part]
             )

@@ -97,10 +97,12 @@ class Disks(MemoryLedgers):
 
     def read(self, ledger_id, first, last, max_bytes):
         try:
-            return super().read(ledger_id, first, last, max_bytes)
+            entries = super().read(ledger_id, first, last, max_bytes)
         except Damaged:
             self._world.model.read_failed(self.ledgers[ledger_id], first, self._reader)
             raise
+        self._world.model.read_succeeded(self.ledgers[ledger_id], range(first, first + len(entries)))
+        return entries
 
     def delete(self, ledger_id):
         if ledger := self.ledgers.pop(ledger_id, None):

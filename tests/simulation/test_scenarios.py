@@ -670,3 +670,34 @@ def test_a_repair_goes_back_to_a_restored_copy_when_the_one_in_use_is_lost():
         assert it.log().ledgers[0].copies[0][0] == "third"
 
     tell(story)
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_a_namespace_that_came_back_without_its_tenant_moves_on_with_the_cluster(rolls_back):
+    async def story(it):
+        await it.migrate("carry", target="red", scope="acme")
+        await it.migrate("carry", "red", "blue")
+        migration = await it.migrate("carry", scope=None)
+        if rolls_back:
+            await it.roll_back(migration)
+        await it.send(1, f"{SCOPE}/new")
+        assert it.log("blue" if rolls_back else "green", f"{SCOPE}/new").is_writable
+
+    tell(story)
+
+
+def test_a_slow_deletion_leaves_a_namespace_that_has_begun_to_migrate():
+    async def story(it):
+        await it.send(1, f"{SCOPE}/idle")
+        await asyncio.sleep(1)
+        await it.admin.must("blue", "PUT", f"/persistent/{SCOPE}/idle/unload")  # Deleting it now needs its storage.
+        (disks := it.world.storages["blue-0"]).outage = "hangs"
+        discard = Discard("blue", SCOPE, deletes=True)
+        deleting = asyncio.create_task(discarding(it, discard, "DELETE", f"/namespaces/{SCOPE}", force=True))
+        await asyncio.sleep(1)
+        assert (await it.start("drain")).is_done
+        disks.recover()
+        assert (await deleting).is_refused
+        assert SCOPE in await it.admin.get("blue", "/namespaces/acme")
+
+    tell(story)

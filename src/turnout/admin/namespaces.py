@@ -164,6 +164,8 @@ async def delete_namespace(call: AdminRequest, *, with_topics: bool) -> None:
     # No one sees the topics that Apache Pulsar kept for itself, so they must not keep a namespace alive.
     if not (await catalog.topics(namespace) or await catalog.partitioned_topics(namespace)):
         await _delete_topics(call, system=True)
+    # Deleting the topics can take long, and a migration may have begun meanwhile.
+    await call.moves.migrations.deletion_guard.check_at_rest(namespace)
     keep_shared = await call.moves.migrations.deletion_guard.are_needed_elsewhere(namespace)
     await call.cluster.resources.delete_namespace(namespace, keep_shared=keep_shared)
     await call.broker.schemas.erase_namespace(namespace)

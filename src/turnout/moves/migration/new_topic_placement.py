@@ -28,17 +28,23 @@ def redirect_to_target(scopes: ScopeRedirects, migration: Migration) -> None:
     """On the source: sends the scope's new topics to the target, unless some of its topics stay here."""
     scope = Scope(migration.scope)
     if not (scope.topic or migration.excepted):
-        for text in [text for text, to in scopes.redirects.items() if not to and scope.covers(Scope(text))]:
+        to_target = ScopeRedirect(migration.target, migration.id)
+        returned = [text for text, to in scopes.redirects.items() if not to and scope.covers(Scope(text))]
+        for text in returned:
             del scopes.redirects[text]
-        scopes.redirects[scope.text] = ScopeRedirect(migration.target, migration.id)
+        scopes.redirects[scope.text] = to_target
+        for text in returned:  # A namespace that came back from where its tenant went would be sent there again.
+            if scopes.redirect_for(Scope(text)) != to_target:
+                scopes.redirects[text] = to_target
     if migration.shares_configuration and migration.target.name != migration.source.name:
         scopes.aliases[scope.outline.text] = migration.target.name
 
 
 def undo_redirect(scopes: ScopeRedirects, migration: Migration) -> None:
     """On the source. None outranks a wider scope, whose pointer may lead back here."""
-    if (redirect := scopes.redirects.get(migration.scope)) and redirect.migration == migration.id:
-        scopes.redirects[migration.scope] = None
+    for text, redirect in scopes.redirects.items():
+        if redirect and redirect.migration == migration.id and Scope(migration.scope).covers(Scope(text)):
+            scopes.redirects[text] = None
 
 
 def redirected_within(scopes: ScopeRedirects, scope: Scope) -> list[str]:
