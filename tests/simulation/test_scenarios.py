@@ -697,7 +697,7 @@ def test_a_slow_deletion_leaves_a_namespace_that_has_begun_to_migrate():
         await asyncio.sleep(1)
         assert (await it.start("drain")).is_done
         disks.recover()
-        assert (await deleting).is_refused
+        assert "is moving it" in (await deleting).body["reason"]
         assert SCOPE in await it.admin.get("blue", "/namespaces/acme")
 
     tell(story)
