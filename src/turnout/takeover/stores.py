@@ -13,7 +13,7 @@ from turnout.config.settings import Settings
 from turnout.metadata.store import ABSENT, MetadataStore
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
 from turnout.model.ledger_address import LedgerAddress
-from turnout.storage.backends import configured_uri, open_storage
+from turnout.storage.backends import configured_uri
 from turnout.storage.ledger_storage import LedgerStorage
 from turnout.takeover.pulsar_brokers import PulsarBroker, read_registry
 
@@ -84,7 +84,9 @@ class ExistingStores:
         if self._is_registered:
             return await self._router.get(name)
         async with self._opening:
-            self._configured = self._configured or await open_storage(configured_uri(self.settings))
+            self._configured = self._configured or await self.cluster.backends.open_storage(
+                configured_uri(self.settings)
+            )
         return self._configured
 
     async def entries(self, address: LedgerAddress, *, only_last: bool = False) -> AsyncIterator[bytes]:
