@@ -139,6 +139,7 @@ def test_the_check_creates_no_store_and_finds_a_running_standalone_sound(tmp_pat
     ("changes", "cause"),
     [
         ({"clusterName": "east coast"}, "clusterName: invalid cluster name 'east coast'"),
+        ({"takeover.join": True}, "takeover.join needs Apache Pulsar's ZooKeeper"),
         ({"bookkeeperMetadataServiceUri": ""}, "bookkeeperMetadataServiceUri is not set"),
         ({"authenticationEnabled": True, "authenticationProviders": "token", "tokenSecretKey": "file:///no"}, "/no"),
         *(

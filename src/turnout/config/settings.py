@@ -311,6 +311,10 @@ class Settings(PolicySettings, SecuritySettings, StoreSecuritySettings):
                 raise BadSettings(f"{setting}: {error}") from None
         if "/" in self.advertised_address or not self.advertised_address.isprintable():
             raise BadSettings(f"advertisedAddress must be a host's name or address, not {self.advertised_address!r}")
+        if self.join and self.metadata_url and not self.metadata_url.startswith("zk:"):
+            raise BadSettings(
+                "takeover.join needs Apache Pulsar's ZooKeeper as metadataStoreUrl. Use Pulsar's broker.conf"
+            )
         parse_listeners(self.advertised_listeners, self.internal_listener)
         if CLOSED in (max(self.port, self.tls_port), max(self.web_port, self.web_tls_port)):
             raise BadSettings("brokerServicePort and webServicePort can each be -1 only beside their TLS twins")

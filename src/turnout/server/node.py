@@ -17,7 +17,7 @@ from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Settings
-from turnout.errors import BadSettings, TurnoutError
+from turnout.errors import TurnoutError
 from turnout.metadata.store import MetadataStore
 from turnout.moves.service import MoveServices
 from turnout.runtime.retry import Retry
@@ -82,10 +82,6 @@ class Node:
             from turnout.takeover.start import take_over, watch_for_pulsar
 
             joining = await take_over(settings, backends, addresses.host)
-        elif settings.join:
-            raise BadSettings(
-                "takeover.join needs Apache Pulsar's ZooKeeper as metadataStoreUrl. Use Pulsar's broker.conf"
-            )
         for warning in security_warnings.warnings(settings):
             log.warning("%s", warning)
         cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
