@@ -39,8 +39,13 @@ JSON_RECORDS = {
     "takeover-policies": "turnout.takeover.policy_import:_Imported",
     "takeover-policy-import": "turnout.takeover.policy_import:_Progress",
     "takeover-join": "turnout.takeover.join_record:JoinRecord",
+    "green": "turnout.takeover.green.record:GreenRecord",
     "transaction-mark": "turnout.cluster.transaction_marks:TransactionMark",
     # Pulsar's records, or parts of them.
+    "pulsar-broker": "turnout.takeover.pulsar_brokers:PulsarBroker",
+    "pulsar-registration": "turnout.takeover.pulsar_brokers:_Registration",
+    "pulsar-owner": "turnout.takeover.join.modular:_Owner",
+    "pulsar-unit-state": "turnout.takeover.join.service_unit_state:UnitState",
     "cluster-migration": "turnout.admin.migrations:_ClusterFlag",
     "bookie-rack": "turnout.admin.bookies:_Place",
     "failure-domain": "turnout.cluster.failure_domains:FailureDomain",

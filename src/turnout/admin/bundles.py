@@ -1,6 +1,6 @@
 """Unloading, moving and splitting a namespace's bundles."""
 
-from turnout.admin.http.routing import NAMESPACE, AdminRequest, Routes
+from turnout.admin.http.routing import NAMESPACE, AdminRequest, Route, Routes
 from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import Conflict
@@ -31,7 +31,6 @@ async def split(call: AdminRequest) -> None:
         await _unload_all(call, parts)
 
 
-@routes.add("DELETE", "/{bundle}", Access.TENANT_ADMIN)
 async def delete(call: AdminRequest) -> None:
     """A joined Apache Pulsar asks this of each bundle's owner when it deletes a namespace."""
     await call.broker.ownership.check_exists(bundle := Bundle.of(call.namespace, call["bundle"]))
@@ -41,6 +40,9 @@ async def delete(call: AdminRequest) -> None:
         await member.claims.give_back(bundle, "admin")
     else:
         await call.moves.transfers.unload(bundle, None, "admin")
+
+
+routes.append(Route("DELETE", f"{NAMESPACE}/{{bundle}}", Access.TENANT_ADMIN, delete, last_begins_with="0x"))
 
 
 async def _unload_all(call: AdminRequest, bundles: list[Bundle]) -> None:

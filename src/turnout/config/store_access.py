@@ -40,22 +40,22 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Access:
+class ServerAccess:
     """What each connection to a server goes through before its first request."""
 
     tls: TlsOptions | None = None
     login: Login | None = None
 
 
-PLAIN: Final = Access()
+PLAIN: Final = ServerAccess()
 
 
 @dataclass(frozen=True)
 class StorageAccess:
     """The way to a BookKeeper cluster."""
 
-    zookeeper: Access = PLAIN
-    bookies: Access = PLAIN
+    zookeeper: ServerAccess = PLAIN
+    bookies: ServerAccess = PLAIN
     is_creator_only: bool = False
     """Whether the nodes that are created in ZooKeeper are closed to every other identity."""
 

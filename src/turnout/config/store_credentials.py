@@ -1,4 +1,4 @@
-"""Works out the `Access` to a store from the settings, and from the properties and JAAS files that they name."""
+"""Works out the `ServerAccess` to a store from the settings, and from the properties and JAAS files that they name."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Final
 
 from turnout.config import jaas_file, properties_file
 from turnout.config.settings import Settings
-from turnout.config.store_access import Access, KeyStore, Login, TlsOptions
+from turnout.config.store_access import KeyStore, Login, ServerAccess, TlsOptions
 from turnout.config.store_security import JAAS_FILE, JAVAS_TRUST_STORE, ZOOKEEPER_PREFIX, StoreSecuritySettings
 from turnout.errors import BadSettings
 
@@ -49,7 +49,7 @@ def without_effect(properties: Mapping[str, str]) -> list[str]:
     return [name for name in properties if name not in kept and name.startswith(ZOOKEEPER_PREFIX)]
 
 
-def zookeeper_access(properties: Mapping[str, str]) -> Access:
+def zookeeper_access(properties: Mapping[str, str]) -> ServerAccess:
     login = None
     if _switch(properties, _SASL, True):
         # Java goes on without a login if there is none under the usual name, which is how a shared JAAS file is used.
@@ -58,10 +58,10 @@ def zookeeper_access(properties: Mapping[str, str]) -> Access:
         raise BadSettings(
             f"{_FIPS}=true forbids the DIGEST-MD5 login in {properties[JAAS_FILE]}. Remove one of the two"
         )
-    return Access(_zookeeper_tls(properties) if _switch(properties, _SECURE, False) else None, login)
+    return ServerAccess(_zookeeper_tls(properties) if _switch(properties, _SECURE, False) else None, login)
 
 
-def bookie_access(settings: StoreSecuritySettings) -> Access:
+def bookie_access(settings: StoreSecuritySettings) -> ServerAccess:
     tls, login = None, None
     if settings.has_bookie_tls:
         key = KeyStore(settings.bookie_key_path, settings.bookie_key_password_path)
@@ -77,7 +77,7 @@ def bookie_access(settings: StoreSecuritySettings) -> Access:
     if settings.bookie_plugin:
         section = settings.bookie_jaas_section or settings.bookie_parameter or "BookKeeper"
         login = _login(dict(settings.java_properties), section, is_optional=False)
-    return Access(tls, login)
+    return ServerAccess(tls, login)
 
 
 def _zookeeper_tls(properties: Mapping[str, str]) -> TlsOptions:

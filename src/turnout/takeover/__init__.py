@@ -5,6 +5,7 @@ It refuses settings that would do harm. Then it either makes the few changes tha
 the broker join a live one, which `join/` explains. `service.py` has the operator's commands, and `status.py` their
 answer. `precheck.py` reports what would be served and what would not, and is also `turnout broker --check`.
 
+- `rpc.py` names the calls between brokers.
 - `stores.py` opens the stores without writing to them, and `inventory.py` reads each topic's records.
 - `pulsar_brokers.py` reads Pulsar's registry of live brokers. `join_record.py` is Turnout's record of a joining.
 - `ledger_locations.py` finds which storage cluster holds each ledger.

@@ -5,11 +5,9 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final
 
-import msgspec
-
 from turnout.broker.broker import Broker
-from turnout.broker.rpc import RpcMethod
 from turnout.cluster import transaction_marks
+from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import BadRequest, Conflict, MetadataError, NotFound, TurnoutError, Unavailable, no_topic
 from turnout.metadata.store import retry_on_conflict
 from turnout.model import json_records
@@ -20,6 +18,7 @@ from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, for_each, wait_for_event
 from turnout.takeover import join_record, pulsar_brokers
 from turnout.takeover.join_record import SYSTEM_NAMESPACE, JoinRecord
+from turnout.takeover.rpc import FINISHED, GIVE_BACK, STATUS, TAKE, StatusRequest
 from turnout.takeover.status import NamespaceStatus, TakeoverStatus, namespaces_in
 
 if TYPE_CHECKING:
@@ -29,16 +28,6 @@ log = logging.getLogger(__name__)
 
 _LEADER_PATIENCE_S: Final = 10.0
 _MAX_LISTED: Final = 5
-
-
-class StatusRequest(msgspec.Struct, frozen=True):
-    scope: str
-    fresh: bool
-    """Whether the blockers must be found anew."""
-
-
-STATUS: Final = RpcMethod("takeover-status", StatusRequest, TakeoverStatus, timeout_s=600)
-FINISHED: Final = RpcMethod("takeover-finished", type(None), type(None))
 
 
 def parse_scope(text: str | None) -> Scope:
@@ -61,6 +50,8 @@ class TakeoverService:
         self._tasks = Tasks()
         self._finishing = asyncio.Lock()
         moves.broker_rpc.serve(STATUS, self._status_here)
+        moves.broker_rpc.serve(TAKE, lambda it: self._joined("take a bundle").handover.take(Bundle.parse(it)))
+        moves.broker_rpc.serve(GIVE_BACK, lambda it: self._joined("give it back").handover.give_back(Bundle.parse(it)))
         moves.broker_rpc.serve(FINISHED, lambda _: self._tasks.run_uninterrupted(self._end_if_finished()))
 
     def join(self, record: JoinRecord) -> None:

@@ -156,6 +156,8 @@ class Route:
     path: str
     access: Access
     handler: Handler
+    last_begins_with: str = ""
+    """For a route that ends in a name, and must leave alone the paths of the routes that Turnout lacks."""
 
     @property
     def is_persistent(self) -> bool:
@@ -200,7 +202,8 @@ class Router:
         parts, other_methods = path.removesuffix("/").split("/"), set()
         for pattern, route in self._by_length.get(len(parts), ()):
             pairs = list(zip(pattern, parts, strict=True))
-            if all(wanted == part or wanted.startswith("{") for wanted, part in pairs):
+            is_like = all(wanted == part or wanted.startswith("{") for wanted, part in pairs)
+            if is_like and parts[-1].startswith(route.last_begins_with):
                 if route.method == method:
                     return route, {wanted[1:-1]: part for wanted, part in pairs if wanted.startswith("{")}
                 other_methods.add(route.method)

@@ -14,7 +14,7 @@ from typing import Any, Final, NamedTuple, Protocol, Self
 from kazoo import exceptions as zk
 from kazoo.protocol.states import KazooState
 
-from turnout.config.store_access import Access
+from turnout.config.store_access import ServerAccess
 from turnout.errors import MetadataError
 from turnout.metadata.store import AccessDenied, LeaseLost, OutcomeUnknown, RequestTooLarge
 from turnout.metadata.zookeeper.address import ZooKeeperAddress
@@ -68,7 +68,9 @@ class ZooKeeperSession:
     kazoo's thread passes all replies and events to the event loop, in their order.
     """
 
-    def __init__(self, address: ZooKeeperAddress, lease_s: float | None, access: Access, is_creator_only: bool) -> None:
+    def __init__(
+        self, address: ZooKeeperAddress, lease_s: float | None, access: ServerAccess, is_creator_only: bool
+    ) -> None:
         """With `is_creator_only`, the nodes that it creates are closed to every identity but its own."""
         self.name = f"ZooKeeper at {address.hosts}"
         self.buffer_bytes = DEFAULT_BUFFER_BYTES
@@ -98,7 +100,7 @@ class ZooKeeperSession:
 
     @classmethod
     async def open(
-        cls, address: ZooKeeperAddress, lease_s: float | None, access: Access, is_creator_only: bool
+        cls, address: ZooKeeperAddress, lease_s: float | None, access: ServerAccess, is_creator_only: bool
     ) -> Self:
         session = cls(address, lease_s, access, is_creator_only)
         await session.renew()

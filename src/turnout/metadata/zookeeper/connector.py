@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 from typing import Final
 
-from turnout.config.store_access import Access
+from turnout.config.store_access import ServerAccess
 from turnout.net.client_tls import ClientTls
 from turnout.net.sasl import BadChallenge, DigestLogin
 
@@ -25,7 +25,7 @@ class ZooKeeperConnector:
     a connection breaks during one.
     """
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: ServerAccess) -> None:
         self._tls = access.tls and ClientTls(access.tls)
         self._login = access.login
 

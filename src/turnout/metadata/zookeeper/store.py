@@ -6,7 +6,7 @@ from typing import Final, Self
 
 from kazoo.exceptions import NoNodeError, NotEmptyError
 
-from turnout.config.store_access import PLAIN, Access
+from turnout.config.store_access import PLAIN, ServerAccess
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, NOTHING, Delete, MetadataStore, NotEmpty, Operation, Record, VersionConflict
 from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
@@ -36,7 +36,7 @@ class ZooKeeperMetadataStore(MetadataStore):
         cls,
         address: ZooKeeperAddress,
         lease_s: float | None = None,
-        access: Access = PLAIN,
+        access: ServerAccess = PLAIN,
         *,
         is_creator_only: bool = False,
     ) -> Self:

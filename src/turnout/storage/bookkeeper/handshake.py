@@ -11,7 +11,7 @@ from typing import Final, cast
 
 from google.protobuf.message import DecodeError
 
-from turnout.config.store_access import Access, Login
+from turnout.config.store_access import Login, ServerAccess
 from turnout.net.client_tls import ClientTls, refusal_in
 from turnout.net.sasl import BadChallenge, DigestLogin
 from turnout.protocol.pb import bookie_handshake_pb2 as pb
@@ -36,7 +36,7 @@ class BookieRefusal(Exception):
 class BookieConnector:
     """Makes every connection of one client in the same way. If that is with TLS, it never goes on without."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: ServerAccess) -> None:
         self._tls = access.tls and ClientTls(access.tls)
         self._login = access.login
         self.is_plain = not (access.tls or access.login)

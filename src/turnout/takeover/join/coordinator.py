@@ -18,12 +18,12 @@ from turnout.runtime.tasks import for_each, wait_for_event
 from turnout.takeover import join_record
 from turnout.takeover.join import precheck
 from turnout.takeover.join.blockers import Blockers
-from turnout.takeover.join.handover import GIVE_BACK, TAKE
 from turnout.takeover.join.ownership import Holder, Holding, PulsarOwnership
 from turnout.takeover.join.pulsar_cluster import PulsarCluster
 from turnout.takeover.join_record import JoinRecord
 from turnout.takeover.policy_events import EVENTS
 from turnout.takeover.policy_import import import_namespace
+from turnout.takeover.rpc import GIVE_BACK, TAKE
 from turnout.takeover.status import NamespaceStatus, namespaces_in
 from turnout.takeover.stores import ExistingStores
 

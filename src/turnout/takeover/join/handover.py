@@ -7,7 +7,7 @@ from typing import Final
 from prometheus_client import Counter
 
 from turnout.broker.broker import Broker, NotOwner
-from turnout.broker.rpc import BrokerRpc, RpcMethod
+from turnout.broker.rpc import BrokerRpc
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import Conflict, TurnoutError, Unavailable
 from turnout.metadata.store import retry_on_conflict
@@ -15,14 +15,13 @@ from turnout.runtime.tasks import KeyedLocks, Tasks, wait_for_event
 from turnout.takeover.join.claims import Claims
 from turnout.takeover.join.ownership import Holding, PulsarOwnership
 from turnout.takeover.join.pulsar_cluster import PulsarCluster, call_admin
+from turnout.takeover.rpc import GIVE_BACK
 
 log = logging.getLogger(__name__)
 
 _UNLOAD_TIMEOUT_S: Final = 90.0
 """Longer than Pulsar's own default limit on closing a bundle's topics."""
 _POLL_S: Final = 0.25
-TAKE: Final = RpcMethod("take-from-pulsar", str, type(None), timeout_s=120)
-GIVE_BACK: Final = RpcMethod("give-to-pulsar", str, type(None), timeout_s=120)
 _TAKEN: Final = Counter("turnout_takeover_bundles", "Bundles that this broker was to take from Pulsar.", ["result"])
 
 
@@ -47,8 +46,16 @@ class BundleHandover:
         self._claims = claims
         self._taking = KeyedLocks[Bundle]()
         self.tasks = Tasks()
-        broker_rpc.serve(TAKE, lambda bundle: self.tasks.run_uninterrupted(self._take(Bundle.parse(bundle))))
-        broker_rpc.serve(GIVE_BACK, self._give_back)
+
+    async def take(self, bundle: Bundle) -> None:
+        await self.tasks.run_uninterrupted(self._take(bundle))
+
+    async def give_back(self, bundle: Bundle) -> None:
+        try:
+            await self._claims.give_back(bundle, "give-back")
+        except NotOwner as elsewhere:
+            if not elsewhere.owner.is_pulsar:
+                await self._broker_rpc.to(elsewhere.owner, GIVE_BACK, str(bundle))
 
     async def _take(self, bundle: Bundle) -> None:
         async with self._taking.hold(bundle):
@@ -109,10 +116,3 @@ class BundleHandover:
                     why = asking.result() or "it has given it to one of its own brokers"
                     raise Unavailable(f"Apache Pulsar did not hand {bundle} over: {why}")
                 await wait_for_event(changed, _POLL_S)
-
-    async def _give_back(self, bundle: str) -> None:
-        try:
-            await self._claims.give_back(Bundle.parse(bundle), "give-back")
-        except NotOwner as elsewhere:
-            if not elsewhere.owner.is_pulsar:
-                await self._broker_rpc.to(elsewhere.owner, GIVE_BACK, bundle)

@@ -39,7 +39,7 @@ class JoinedMember:
         self.pulsar = PulsarCluster(broker.cluster, broker.remotes.pool)
         self._records = self._ownership_records()
         self.claims = Claims(broker, moves.transfers.source, self.pulsar, self._records, self.stores)
-        self._handover = BundleHandover(broker, moves.broker_rpc, self.pulsar, self._records, self.claims)
+        self.handover = BundleHandover(broker, moves.broker_rpc, self.pulsar, self._records, self.claims)
         self.coordinator = Coordinator(broker, moves.broker_rpc, self.pulsar, self._records, self.stores)
         self._tasks = Tasks()
         self._ended = asyncio.Event()
@@ -90,7 +90,7 @@ class JoinedMember:
     async def close(self) -> None:
         self._ended.set()
         await self.claims.close()
-        await self._handover.tasks.stop()
+        await self.handover.tasks.stop()
         await self._tasks.stop()
 
     def _ownership_records(self) -> PulsarOwnership:
