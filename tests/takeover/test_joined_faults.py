@@ -135,6 +135,19 @@ def test_pulsar_has_every_ack_and_policy_of_a_turnout_that_was_killed(site):
         assert site.pulsar_admin.get(f"/persistent/{TOPIC}/messageTTL") == 7000
 
 
+def test_a_namespace_that_was_blocked_while_turnout_was_dead_is_not_taken_when_pulsar_stops(site):
+    (broker,) = site.join().brokers
+    site.take(NAMESPACE)
+    broker.kill()
+    wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
+    site.pulsar_admin.put(f"/namespaces/{NAMESPACE}/offloadThreshold", 2**30)
+    broker.start()
+    site.take("public/default")
+    site.stop_pulsar()
+    assert "offload_policies" in conflict(site.turnout.admin.post, "/takeover/finish")
+    assert site.served_by() == {"public/default": "turnout", NAMESPACE: "pulsar"}
+
+
 def test_a_broker_whose_claim_is_gone_drops_the_topic_at_once(zookeeper, bookies, tmp_path):
     with JoinedSite(zookeeper, bookies, tmp_path, brokers=1, settings=SETTINGS) as site:
         site.start_pulsar().admin.put(f"/namespaces/{NAMESPACE}", {"replication_clusters": ["east"]})

@@ -11,12 +11,13 @@ from click.testing import CliRunner
 from tests.support import official_client
 from tests.support.credentials import SampleCredentials, assert_quiet
 from tests.support.joined_site import PATIENCE_S, JoinedSite
-from tests.support.jvm.process import Jvm
+from tests.support.jvm.process import Jvm, free_port
 from tests.support.refusals import conflict, refusal
 from tests.takeover.checking import run_broker, tree
 from tests.takeover.sample_data import QUORUMS, QUOTA, RETENTION, TUNED
 from turnout.cli import main
 from turnout.client.admin import AdminError
+from turnout.client.http import send_blocking
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
@@ -114,6 +115,56 @@ def test_blocked_namespaces_stay_on_pulsar_until_their_blockers_are_removed(site
     site.admin.put("/namespaces/mixed/new", LOCAL)
     site.wait_until_served_by("turnout", "mixed/new")
     assert command(site, "give-back", "--scope", "mixed", "--wait")[0] == 0
+
+
+def test_forcing_a_topic_does_not_cover_what_is_aborted_later_and_turnout_stores_no_transaction(site, tmp_path):
+    def abort(folder):
+        source = Path(__file__).with_name("Transaction.java")
+        Jvm(tmp_path / folder, "pulsar", source, site.service_url, topic).run()
+
+    def blockers():
+        return site.turnout.admin.post("/takeover", {"scope": "forced", "dryRun": True})["namespaces"]["forced/shop"][
+            "blockers"
+        ]
+
+    found(site, "forced", "shop")
+    site.admin.put(f"/persistent/{(topic := 'forced/shop/aborted')}/subscription/keep", EARLIEST)
+    abort("before")
+    site.turnout.admin.post("/takeover/force", {"topic": topic})
+    assert blockers() == []
+    site.take("forced")
+    with pytest.raises(RuntimeError, match="is served by Turnout, which does not support transactions"):
+        abort("refused")
+    assert site.turnout.admin.get(f"/persistent/{topic}/stats")["msgInCounter"] == 0
+    site.give_back("forced")
+    abort("after")
+    assert "holds aborted or open ones" in blockers()[0]
+
+
+def test_giving_back_does_not_wait_for_a_long_takeover(site):
+    found(site, "small", "shop")
+    found(site, "large", *(f"shop-{n}" for n in range(100)))
+    site.take("small")
+    site.turnout.admin.post("/takeover", {"scope": "large"})
+    site.give_back("small")
+    assert "moving" in [
+        each["servedBy"] for each in site.turnout.admin.get("/takeover", scope="large")["namespaces"].values()
+    ]
+    site.give_back("large")
+
+
+def test_a_dynamic_setting_that_turnout_lacks_stops_further_handovers(site):
+    found(site, "dynamic", "shop")
+    site.pulsar_admin.post("/brokers/configuration/dispatchThrottlingRatePerTopicInMsg/7")
+    try:
+        site.turnout.admin.post("/takeover", {"scope": "dynamic"})
+        waits = wait_until(
+            lambda: site.turnout.admin.get("/takeover", scope="dynamic")["namespaces"]["dynamic/shop"]["waitingFor"]
+        )
+        assert "dispatchThrottlingRatePerTopicInMsg=7" in waits
+    finally:
+        site.pulsar_admin.delete("/brokers/configuration/dispatchThrottlingRatePerTopicInMsg")
+    site.wait_until_served_by("turnout", "dynamic")
 
 
 def test_every_topic_policy_that_is_set_or_removed_in_turnout_is_pulsars_too(site):
@@ -258,7 +309,8 @@ def test_pulsars_own_commands_work_on_a_namespace_that_turnout_serves(site, clie
     assert consumer.receive(30_000).data() == b"one"
     assert site.served_by()["ours/shop"] == "turnout"
     assert "takeover finish" in conflict(admin.put, f"/namespaces/ours/shop/{span}/split")
-    assert refusal(admin.get, f"{orders}/offload").status == 404, "neither product sends it back to the other"
+    for lacking in (f"{orders}/offload", f"/namespaces/ours/shop/{span}/topicHashPositions"):
+        assert refusal(admin.get, lacking).status == 404, "neither product sends it back to the other"
     admin.post("/namespaces/ours/shop/clearBacklog")
     assert admin.get(f"{orders}/stats")["subscriptions"]["billing"]["msgBacklog"] == 0
     for each in (consumer, producer):
@@ -302,6 +354,7 @@ def test_wrong_commands_are_refused_with_the_cause(site):
     assert refusal(admin.post, "/takeover", {"scope": "public/typo"}).status == 404
     assert refusal(admin.post, "/takeover/give-back", {"scope": "typo"}).status == 404
     assert refusal(admin.post, "/takeover", {"scop": "public/default"}).status == 400
+    assert command(site, "start", "--scope", "")[0] == 1
     assert "whole namespaces" in refusal(admin.post, "/takeover", {"scope": "persistent://public/default/a"}).reason
     assert "stays on Pulsar" in conflict(admin.post, "/takeover", {"scope": "pulsar/system"})
     assert site.pulsars[0].id in conflict(admin.post, "/takeover/finish", {"force": True})
@@ -315,17 +368,22 @@ def test_wrong_commands_are_refused_with_the_cause(site):
 
 def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bookies, other_bookies, tmp_path):
     def refusal_of(**changes):
-        status, said = run_broker(tmp_path, site.joining_settings | changes)
+        status, said = run_broker(tmp_path, joining | changes)
         assert (status, [path for path in tree(zookeeper, url) if "turnout" in path or "bookie-clusters" in path]) == (
             1,
             [],
         )
-        assert run_broker(tmp_path, site.joining_settings | changes, "--check")[0] == 1
+        assert run_broker(tmp_path, joining | changes, "--check")[0] == 1
         return said
 
     vault = SampleCredentials(tmp_path / "vault")
     with JoinedSite(zookeeper, bookies, tmp_path, brokers=1, vault=vault) as site:
         url = site.pulsars[0].metadata_url
+        first = site.pulsars[0]
+        first.settings["advertisedListeners"] = f"near:pulsar://127.0.0.1:{first.port},near:{first.service_url}"
+        own = {"brokerServicePort": free_port(), "brokerServicePortTls": free_port()}
+        own["advertisedListeners"] = "near:pulsar://127.0.0.1:{},near:pulsar+ssl://127.0.0.1:{}".format(*own.values())
+        joining = site.joining_settings | own
         assert "no Pulsar broker is live" in refusal_of()
         site.start_pulsar()
         assert "clusterName is 'west'" in refusal_of(clusterName="west")
@@ -337,6 +395,12 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
         assert "authorizationEnabled is 'false', but Apache Pulsar runs with 'true'" in refusal_of(
             authorizationEnabled=False
         )
+        assert "need one here too" in refusal_of(brokerServicePortTls=-1)
+        assert "the advertised listener 'near'" in refusal_of(advertisedListeners="")
+        assert "is the address of" in refusal_of(advertisedListeners=site.pulsars[0].settings["advertisedListeners"])
+        site.admin.post(dynamic := "/brokers/configuration/brokerDeleteInactiveTopicsEnabled/true")
+        assert "the dynamic setting brokerDeleteInactiveTopicsEnabled=true" in refusal_of()
+        site.admin.delete(dynamic.removesuffix("/true"))
         assert "set takeover.join=true" in refusal_of(**{"takeover.join": False})
         isolation = {
             "namespaces": ["public/.*"],
@@ -351,14 +415,21 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
             zookeeper, site, f"/loadbalance/brokers/{site.pulsars[0].id}", lambda data: data.replace(b"4.2.4", b"3.0.9")
         )
         site.pulsars[0].pause()  # It would write its record again.
-        assert "has version 3.0.9" in run_broker(tmp_path, site.joining_settings)[1]
+        assert "has version 3.0.9" in run_broker(tmp_path, joining)[1]
         site.pulsars[0].resume()
 
-        assert run_broker(tmp_path, site.joining_settings | {"takeover.allowUntested": True}, "--check")[0] == 0
-        site.join(settings={"takeover.allowUntested": True})
+        assert run_broker(tmp_path, joining | {"takeover.allowUntested": True}, "--check")[0] == 0
+        site.join(settings=own | {"takeover.allowUntested": True})
         site.admin.put("/namespaces/public/default/offloadThreshold", 2**30)
+        site.admin.put("/persistent/public/default/orders")
+        site.admin.post("/namespaces/public/default/permissions/writer", ["produce"])
+        for role, status in (("writer", 403), ("root", 200)):  # Turnout would ask Pulsar as a superuser.
+            headers = vault.login(role).headers() | {"Prefer": "no-redirect"}
+            url_of_id = f"{site.turnout.admin_url}/admin/v2/persistent/public/default/orders/lastMessageId"
+            assert send_blocking("GET", url_of_id, None, headers, 30, vault.login()).status == status
         site.stop_pulsar()
-        assert "still joined" in run_broker(tmp_path, site.joining_settings | {"takeover.join": False})[1]
+        other_ports = {"brokerServicePort": 0, "brokerServicePortTls": 0, "advertisedListeners": ""}
+        assert "still joined" in run_broker(tmp_path, joining | other_ports | {"takeover.join": False})[1]
         assert "offload_policies" in conflict(site.turnout.admin.post, "/takeover/finish")
         assert command_with(site, vault, "finish", "--force") == command_with(site, vault, "finish") == 0
         assert "not joined" in conflict(site.turnout.admin.post, "/takeover")

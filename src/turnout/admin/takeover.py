@@ -50,7 +50,7 @@ async def give_back(call: AdminRequest) -> object:
 
 @routes.add("GET", "", Access.SUPERUSER)
 async def get_status(call: AdminRequest) -> object:
-    return await call.takeover.status(parse_scope(call.query.get("scope")))
+    return await call.takeover.status(parse_scope(call.query.get("scope") or None))
 
 
 @routes.add("POST", "/finish", Access.SUPERUSER)

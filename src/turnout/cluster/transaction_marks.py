@@ -8,11 +8,12 @@ from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Versioned
 from turnout.model import json_records
 from turnout.protocol.names import TopicName
+from turnout.protocol.positions import Position
 
 
 class TransactionMark(json_records.TurnoutRecord, frozen=True):
-    is_forced: bool = False
-    """The operator has accepted that the topic is served as it is."""
+    forced_through: tuple[int, int] | None = None
+    """The ledger and entry up to which the operator has accepted the topic as it is. Later ones are not covered."""
 
 
 async def read(store: MetadataStore, topic: TopicName) -> Versioned[TransactionMark | None]:
@@ -22,15 +23,17 @@ async def read(store: MetadataStore, topic: TopicName) -> Versioned[TransactionM
 
 
 async def check_servable(store: MetadataStore, topic: TopicName) -> None:
-    if topic.persistent and (mark := (await read(store, topic)).value) and not mark.is_forced:
+    if topic.persistent and (mark := (await read(store, topic)).value) and not mark.forced_through:
         raise Conflict(
             f"{topic} holds messages of transactions that were aborted or left open, and Turnout would deliver them. "
             "Consume past them in Apache Pulsar, delete the topic, or accept that with `takeover force --topic`"
         )
 
 
-async def force(store: MetadataStore, topic: TopicName) -> None:
-    await store.commit(Put(paths.transactions(topic), json_records.encode(TransactionMark(is_forced=True))))
+async def force(store: MetadataStore, topic: TopicName, through: Position) -> None:
+    await store.commit(
+        Put(paths.transactions(topic), json_records.encode(TransactionMark((through.ledger, through.entry))))
+    )
 
 
 async def removal(store: MetadataStore, topic: TopicName) -> list[Delete]:

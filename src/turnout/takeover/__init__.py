@@ -4,6 +4,7 @@ Turnout reads Pulsar's records and ledgers as they are, so no message is copied.
 It refuses settings that would do harm. Then it either makes the few changes that a stopped Pulsar's stores need, or has
 the broker join a live one, which `join/` explains. `service.py` has the operator's commands, and `status.py` their
 answer. `precheck.py` reports what would be served and what would not, and is also `turnout broker --check`.
+`green/` is for another way to come from Pulsar: it prepares a cluster of its own as the target of Pulsar's migration.
 
 - `rpc.py` names the calls between brokers.
 - `stores.py` opens the stores without writing to them, and `inventory.py` reads each topic's records.

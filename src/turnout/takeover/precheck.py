@@ -29,7 +29,7 @@ from turnout.takeover.policy_import import read_policies
 from turnout.takeover.stores import ExistingStores
 from turnout.takeover.system_tables import DamagedTable
 
-_DYNAMIC_SETTINGS: Final = "/admin/configuration"
+DYNAMIC_SETTINGS: Final = "/admin/configuration"
 _PENDING_ACKS: Final = "__transaction_pending_ack"
 
 
@@ -175,7 +175,7 @@ async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None
     elif await stores.pulsar_runs() and (obstacle := await wrong_cluster_name(stores)):
         report.add("cluster", obstacle)
     with report.noting_errors("cluster"):
-        if keys := decode_document(_DYNAMIC_SETTINGS, await stores.store.get(_DYNAMIC_SETTINGS)).value:
+        if keys := decode_document(DYNAMIC_SETTINGS, await stores.store.get(DYNAMIC_SETTINGS)).value:
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
 
 
@@ -228,17 +228,17 @@ async def _check_ledgers(stores: ExistingStores, topic: StoredTopic, report: Pre
 
 async def _check_transactions(stores: ExistingStores, namespace: NamespaceName, report: PrecheckReport) -> None:
     for name, snapshot in (await transactions.read_snapshots(stores, namespace)).items():
-        if await _is_forced(stores, name) or not await stores.cluster.catalog.exists(name):
+        if not await stores.cluster.catalog.exists(name):
             continue
         if await transactions.has_uncommitted(stores, name, snapshot):
             report.add(name, "was written in transactions, and is not served while it holds aborted or open ones")
-        else:
+        elif not await _is_forced(stores, name):
             report.add(name, "was written in transactions. All are committed, but its clients cannot start another")
 
 
 async def _is_forced(stores: ExistingStores, name: TopicName) -> bool:
     mark = (await transaction_marks.read(stores.store, name)).value
-    return mark is not None and mark.is_forced
+    return mark is not None and mark.forced_through is not None
 
 
 def _some(items: list[int] | list[str]) -> str:

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
 from turnout.broker.broker import Broker
@@ -14,6 +16,7 @@ from turnout.model import json_records
 from turnout.model.migration_types import Scope
 from turnout.moves.service import MoveServices
 from turnout.protocol.names import NamespaceName, TopicName
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, for_each, wait_for_event
 from turnout.takeover import join_record, pulsar_brokers
@@ -27,10 +30,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LEADER_PATIENCE_S: Final = 10.0
+_CHECKING_S: Final = 5.0
+"""How long one status call spends on finding blockers. For the other namespaces, it shows those last found."""
 _MAX_LISTED: Final = 5
 
 
 def parse_scope(text: str | None) -> Scope:
+    if text == "":  # As from a shell's variable that is not set.
+        raise BadRequest("the scope is empty. Name a tenant or tenant/namespace, or leave it out to mean everything")
     if text and "://" in text:
         raise BadRequest(f"a takeover goes by whole namespaces. Name a tenant or tenant/namespace, not {text[:100]!r}")
     return Scope.parse(text)
@@ -49,6 +56,7 @@ class TakeoverService:
         self.member: JoinedMember | None = None
         self._tasks = Tasks()
         self._finishing = asyncio.Lock()
+        self._ending = asyncio.Lock()
         moves.broker_rpc.serve(STATUS, self._status_here)
         moves.broker_rpc.serve(TAKE, lambda it: self._joined("take a bundle").handover.take(Bundle.parse(it)))
         moves.broker_rpc.serve(GIVE_BACK, lambda it: self._joined("give it back").handover.give_back(Bundle.parse(it)))
@@ -81,11 +89,14 @@ class TakeoverService:
         self._joined("hand anything over")
         if scope.text == str(SYSTEM_NAMESPACE):
             raise Conflict(f"{scope} holds Apache Pulsar's own topics, so it stays on Pulsar until `takeover finish`")
-        found = await self.status(scope, fresh=True)
         if dry_run:
-            return found
-        if scope.text in found.namespaces and (blockers := found.namespaces[scope.text].blockers):
-            raise Conflict(f"{scope} stays on Apache Pulsar until these blockers are removed: {_some(blockers)}")
+            return await self.status(scope, fresh=True)
+        await namespaces_in(self._cluster.resources, scope)
+        for found in (await self.status(scope, fresh=True)).namespaces.values() if "/" in scope.text else ():
+            if found.blockers:
+                raise Conflict(
+                    f"{scope} stays on Apache Pulsar until these blockers are removed: {_some(found.blockers)}"
+                )
         await self._wish(scope, for_turnout=True)
         return await self.status(scope)
 
@@ -98,27 +109,8 @@ class TakeoverService:
         return await self.status(scope)
 
     async def finish(self, *, force: bool) -> TakeoverStatus:
-        """It can be repeated, also after it has succeeded."""
-        from turnout.takeover import start
-
-        if self.member and (await join_record.read(self._cluster.store)).value:
-            stores = self.member.stores
-            if obstacle := await start.pulsar_not_gone(stores):
-                raise Conflict(f"cannot finish the takeover: {obstacle}")
-            found = (await self.status(Scope(""), fresh=True)).namespaces
-            blockers = [each for it in found.values() if it.served_by != "turnout" for each in it.blockers]
-            if blockers and not force:
-                raise Conflict(
-                    f"cannot finish the takeover, because Turnout would serve namespaces that are blocked: "
-                    f"{_some(blockers)}. Start a Pulsar broker and remove the blockers, or add --force"
-                )
-            await start.finish_joining(stores, self._broker.ownership.has_live_owner)
-        elif not await start.has_taken_over(self._cluster.store):
-            self._joined("finish a takeover")
-        rpc = self._moves.broker_rpc
-        with suppress(TurnoutError):  # A broker that misses this call follows the record by itself.
-            await for_each(await self._broker.membership.live(), lambda broker: rpc.to(broker, FINISHED, None))
-        return await self.status(Scope(""))
+        """It can be repeated, also after it has succeeded. It goes on if its caller gives up."""
+        return await self._tasks.run_uninterrupted(self._finish(force))
 
     async def force(self, topic: TopicName) -> None:
         """For a partitioned topic, it covers every partition."""
@@ -130,8 +122,37 @@ class TakeoverService:
         marks = await for_each(names, lambda name: transaction_marks.read(self._cluster.store, name))
         if not (self.member or any(mark.value for mark in marks)):
             raise Conflict(f"there is nothing to force: {topic} holds no messages of aborted or open transactions")
-        await for_each(names, lambda name: transaction_marks.force(self._cluster.store, name))
+        from turnout.takeover import transactions
+        from turnout.takeover.stores import ExistingStores
+
+        await for_each(names, partial(transactions.force, ExistingStores.of_running(self._cluster)), 4)
         log.warning("%s will be served with any messages of aborted or open transactions that it holds", topic)
+
+    async def _finish(self, force: bool) -> TakeoverStatus:
+        async with self._finishing:
+            await self._record_finished(force)
+        rpc = self._moves.broker_rpc
+        with suppress(TurnoutError):  # A broker that misses this call follows the record by itself.
+            await for_each(await self._broker.membership.live(), lambda broker: rpc.to(broker, FINISHED, None))
+        return await self.status(Scope(""))
+
+    async def _record_finished(self, force: bool) -> None:
+        from turnout.takeover import start
+
+        if self.member and (await join_record.read(self._cluster.store)).value:
+            stores = self.member.stores
+            if obstacle := await start.pulsar_not_gone(stores):
+                raise Conflict(f"cannot finish the takeover: {obstacle}")
+            found = (await self.status(Scope(""), fresh=True)).namespaces
+            blockers = [each for it in found.values() for each in it.blockers]
+            if blockers and not force:
+                raise Conflict(
+                    f"cannot finish the takeover, because Turnout would serve namespaces that are blocked: "
+                    f"{_some(blockers)}. Start a Pulsar broker and remove the blockers, or add --force"
+                )
+            await start.finish_joining(stores, self._broker.ownership.has_live_owner)
+        elif not await start.has_taken_over(self._cluster.store):
+            self._joined("finish a takeover")
 
     def _joined(self, action: str) -> "JoinedMember":
         if not self.member:
@@ -155,16 +176,20 @@ class TakeoverService:
         if member:
             await member.pulsar.refresh()
 
+        deadline_s = clock.monotonic() + _CHECKING_S
+
         async def status_of(name: NamespaceName) -> NamespaceStatus | None:
             try:
                 if member and record:
-                    return await member.coordinator.status(name, record, fresh=request.fresh)
+                    may_check = request.fresh or clock.monotonic() < deadline_s
+                    return await member.coordinator.status(name, record, fresh=request.fresh, may_check=may_check)
                 bundles = len((await self._broker.ownership.boundaries(name)).bundles(name))
             except NotFound:  # It has just been deleted.
                 return None
             return NamespaceStatus("turnout", [], bundles, bundles, True)
 
-        found = zip(names, await for_each(names, status_of, 8), strict=True)
+        stalest_first = sorted(names, key=member.coordinator.blockers.checked_at_s) if member else names
+        found = sorted(zip(stalest_first, await for_each(stalest_first, status_of, 8), strict=True), key=itemgetter(0))
         brokers = sorted((await pulsar_brokers.read_registry(self._cluster.store)).pulsar)
         return TakeoverStatus(bool(member and record), brokers, {str(name): each for name, each in found if each})
 
@@ -176,7 +201,7 @@ class TakeoverService:
                 await wait_for_event(changed, 5)
 
     async def _end_if_finished(self) -> None:
-        async with self._finishing:
+        async with self._ending:
             if (member := self.member) and not (await join_record.read(self._cluster.store)).value:
                 self.member = None
                 await member.finish()

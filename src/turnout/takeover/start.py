@@ -111,7 +111,7 @@ async def finish_joining(stores: ExistingStores, is_served: Callable[[TopicName]
     await import_all(stores, topics)
     served = {topic for topic in topics if await is_served(topic)}
     for namespace in {topic.namespace for topic in topics if topic.is_system_table}:
-        await transactions.mark(stores, namespace, lambda topic: topic not in served, keep_forced=True)
+        await transactions.mark(stores, namespace, lambda topic: topic not in served)
     if await stores.pulsar_runs() != runs:
         raise Conflict("cannot finish the takeover: an Apache Pulsar broker has just started")
     await _record_done(stores, runs)
@@ -165,10 +165,9 @@ async def _adopt(stores: ExistingStores, topics: list[TopicName]) -> None:
         await for_each(topics, lambda topic: ledger_locations.stamp_those_on_active(stores, topic))
     await for_each(topics, lambda topic: _drop_if_health_check(stores, topic))
     await import_all(stores, topics)
-    was_joined = (await join_record.read(stores.store)).value is not None
     marked = await all_topics(stores.store, paths.TRANSACTIONS)
     for namespace in {topic.namespace for topic in (*marked, *(each for each in topics if each.is_system_table))}:
-        await transactions.mark(stores, namespace, lambda _: True, keep_forced=was_joined)
+        await transactions.mark(stores, namespace, lambda _: True)
     report = await inspect_stores(stores, look_at_ledgers=False)
     for finding in report.findings[:_MAX_WARNINGS]:
         log.warning("%s", finding)

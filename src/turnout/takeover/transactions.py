@@ -16,7 +16,7 @@ from turnout.metadata.store import Delete, Put
 from turnout.model import json_records
 from turnout.protocol.entries import header_of, without_prefix
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
-from turnout.protocol.positions import LATEST, Position
+from turnout.protocol.positions import EARLIEST, LATEST, Position
 from turnout.takeover import system_tables
 from turnout.takeover.inventory import read_topic
 from turnout.takeover.ledger_locations import address_of
@@ -30,8 +30,8 @@ _COMMIT_MARKER: Final = 21
 class Snapshot(NamedTuple):
     settled_through: Position
     """Every transaction up to here has ended."""
-    last_abort_ledger: int
-    """No abort that the snapshot lists is in a later ledger. -1 if it lists none."""
+    last_abort: Position | None
+    """Where the last abort that it lists is. `LATEST` if it does not say, and None if it lists none."""
 
 
 async def read_snapshots(stores: ExistingStores, namespace: NamespaceName) -> dict[TopicName, Snapshot]:
@@ -40,24 +40,36 @@ async def read_snapshots(stores: ExistingStores, namespace: NamespaceName) -> di
     for table in TABLES:
         for key, row in (await system_tables.read_table(stores, TopicName(namespace, table))).items():
             latest = row.get("snapshot") or row
-            aborts = [each.get("ledgerId", LATEST.ledger) for each in latest.get("aborts") or ()]
-            aborts += [each["abortedMarkLedgerID"] for each in row.get("indexList") or ()]
+            aborts = [
+                Position(it["ledgerId"], it["entryId"]) if "ledgerId" in it else LATEST
+                for it in latest.get("aborts") or ()
+            ]
+            aborts += [
+                Position(it["abortedMarkLedgerID"], it["abortedMarkEntryID"]) for it in row.get("indexList") or ()
+            ]
             settled = Position(latest.get("maxReadPositionLedgerId", -1), latest.get("maxReadPositionEntryId", -1))
             with suppress(InvalidName):  # No such topic is served.
-                found[TopicName.parse(key)] = Snapshot(settled, max(aborts, default=-1))
+                found[TopicName.parse(key)] = Snapshot(settled, max(aborts, default=None))
     return found
 
 
 async def has_uncommitted(stores: ExistingStores, name: TopicName, snapshot: Snapshot) -> bool:
-    ledgers = (await read_topic(stores, name)).data
-    if ledgers and ledgers[0].ledger_id <= snapshot.last_abort_ledger:
+    """Leaves out what the operator has accepted by forcing the topic."""
+    ledgers, mark = (await read_topic(stores, name)).data, (await transaction_marks.read(stores.store, name)).value
+    accepted = Position(*mark.forced_through) if mark and mark.forced_through else EARLIEST
+    after, abort = max(accepted, snapshot.settled_through), snapshot.last_abort
+    if abort == LATEST and accepted != EARLIEST:
+        after = accepted  # Only the log can tell whether that abort came before the topic was forced.
+    elif ledgers and abort and abort > accepted and ledgers[0].ledger_id <= abort.ledger:
         return True
     uncommitted = set()
-    for ledger in (each for each in ledgers if each.ledger_id >= snapshot.settled_through.ledger):
+    for ledger in (each for each in ledgers if each.ledger_id >= after.ledger):
+        if ledger.listed.is_stamped and stores.cluster.joining.pulsar:
+            continue  # Turnout wrote it, and refuses transactions. After a switch, Pulsar's ledgers have stamps too.
         at = Position(ledger.ledger_id, -1)
         async for entry in stores.entries(await address_of(stores, ledger)):
             at, header = Position(at.ledger, at.entry + 1), header_of(without_prefix(entry))
-            if at > snapshot.settled_through and header.HasField("transaction_low"):
+            if at > after and header.HasField("transaction_low"):
                 transaction = (header.transaction_high, header.transaction_low)
                 if header.marker_type == _COMMIT_MARKER:
                     uncommitted.discard(transaction)
@@ -66,17 +78,23 @@ async def has_uncommitted(stores: ExistingStores, name: TopicName, snapshot: Sna
     return bool(uncommitted)
 
 
-async def mark(
-    stores: ExistingStores, namespace: NamespaceName, is_taken: Callable[[TopicName], bool], *, keep_forced: bool
-) -> None:
+async def mark(stores: ExistingStores, namespace: NamespaceName, is_taken: Callable[[TopicName], bool]) -> None:
     """Brings up to date the marks of those topics that Pulsar has just stopped writing to."""
     snapshots = await read_snapshots(stores, namespace)
     marked = await all_topics(stores.store, paths.TRANSACTIONS, within=str(namespace))
     for name in filter(is_taken, {*snapshots, *marked}):
         present, unchanged = await transaction_marks.read(stores.store, name)
-        if present and present.is_forced and keep_forced:
-            continue
         if name in snapshots and await has_uncommitted(stores, name, snapshots[name]):
             await stores.store.commit(Put(unchanged.path, json_records.encode(TransactionMark()), unchanged.expect))
-        elif present:
+        elif present and not present.forced_through:
             await stores.store.commit(Delete(unchanged.path, unchanged.expect))
+
+
+async def force(stores: ExistingStores, name: TopicName) -> None:
+    """Accepts all that the topic holds now."""
+    end = Position(-1, 0)
+    for ledger in (await read_topic(stores, name)).data[-1:]:
+        described = await (await stores.storage(ledger.address.cluster)).describe(ledger.address.stored_id)
+        count = described.entries if described.sealed else sum([1 async for _ in stores.entries(ledger.address)])
+        end = Position(ledger.ledger_id, count - 1)
+    await transaction_marks.force(stores.store, name, end)

@@ -42,6 +42,7 @@ class ProducerCommands:
         self._broker = broker
         self._client = client
         self._ledgers = broker.cluster.ledgers
+        self._joining = broker.cluster.joining
         self._attached: dict[int, AdmittedProducer] = {}
         self._pending_opens = PendingOpens()
         self._gathering: AdmittedProducer | None = None
@@ -113,10 +114,15 @@ class ProducerCommands:
         if attached is not self._gathering:
             self.flush()
             self._gathering = attached
-        if send.transaction_low or send.transaction_high:
+        if (send.transaction_low or send.transaction_high) and not self._joining.pulsar:
             raise MalformedFrame("it sent a message in a transaction, which Turnout does not support")
         try:
             header = entries.check(entry)
+            if self._joining.pulsar and header.HasField("transaction_low"):  # Pulsar's coordinator has begun it.
+                producer.refuse(
+                    send, f"{attached.topic.name} is served by Turnout, which does not support transactions"
+                )
+                return
             # Such an entry would make the real one, and all before it, count as duplicates.
             if not self.is_trusted and origin_of(header) and not producer.is_replicator:
                 raise MalformedFrame("it is no replicator, but sent a message that is marked as replicated")

@@ -40,7 +40,7 @@ class AuthFilter:
         The call's body has not been read yet, so a stranger cannot make the broker hold one.
         """
         access, authorization = call.route.access, request.headers.get("Authorization", "")
-        if is_bearer_of(self._cluster.stores.broker_secret, authorization):
+        if self.is_from_broker(request):
             return call  # A broker has settled the name already.
         caller = None
         if access not in self._open:
@@ -55,6 +55,9 @@ class AuthFilter:
                 caller, RequiredPermission(access) if permissions.is_superuser(caller) else _required_permission(call)
             )
         return call
+
+    def is_from_broker(self, request: HttpRequest) -> bool:
+        return is_bearer_of(self._cluster.stores.broker_secret, request.headers.get("Authorization", ""))
 
     def note_done(self, call: AdminRequest) -> None:
         """Any change to a tenant or namespace may be one to its permissions."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Final
 from urllib.parse import quote, urlencode
 
-from turnout.admin.http.routing import ADMIN, NAMESPACE, AdminRequest
+from turnout.admin.http.routing import ADMIN, NAMESPACE, AdminRequest, HttpRequest
 from turnout.broker.rpc import ROUTE
 from turnout.client.admin import ENCODED_ONCE
 from turnout.cluster.joining import JoinedPulsar
@@ -30,8 +30,15 @@ def named_by(path: str) -> dict[str, str]:
     match path.removeprefix(f"{ADMIN}/").split("/"):
         case [domain, tenant, namespace, topic, _, *_] if domain in _DOMAINS:
             return {"tenant": tenant, "namespace": namespace, "topic": topic}
+        case ["", "topics", domain, tenant, namespace, topic, *_] if domain in _DOMAINS:  # Pulsar's REST producer.
+            return {"tenant": tenant, "namespace": namespace, "topic": topic}
         case _:
             return {}
+
+
+def came_from_pulsar(request: HttpRequest) -> bool:
+    """Pulsar adds this parameter when it redirects a call to a bundle's owner."""
+    return "authoritative" in request.url.query
 
 
 async def pulsar_broker_for(call: AdminRequest, pulsar: JoinedPulsar) -> BrokerInfo | None:

@@ -25,7 +25,7 @@ from turnout.admin.routes import ROUTES
 from turnout.auth.principals import Access
 from turnout.broker.broker import Broker, NotOwner
 from turnout.client.http import HttpAnswer, HttpRefused
-from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated
+from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated, Unavailable
 from turnout.model.migration_types import TopicMoved
 from turnout.moves.service import MoveServices
 from turnout.net.urls import split_hosts, uses_tls
@@ -50,9 +50,9 @@ class AdminApi:
         try:
             route, segments = self._router.find(request.method, request.url.raw_path)
         except TurnoutError as error:
-            if not self._broker.cluster.joining.pulsar:
-                return _refusal(error.status, error)
             route, segments = _lacking_route(request, error), pulsar_routing.named_by(request.url.raw_path)
+            if not self._broker.cluster.joining.pulsar or (not segments and pulsar_routing.came_from_pulsar(request)):
+                return _refusal(error.status, error)
         try:
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
@@ -97,6 +97,11 @@ class AdminApi:
                 raise NotOwner("this call", elsewhere)
             answer = await route.handler(dataclasses.replace(call, data=await request.read_body()))
         except NotOwner as error:
+            if error.owner.is_pulsar and self._auth.is_from_broker(request):  # Its secret must not follow a redirect.
+                raise Unavailable(str(error)) from None
+            if is_relayed and error.owner.is_pulsar:  # It is sent with this broker's own login, which is a superuser's.
+                as_superuser = dataclasses.replace(route, access=Access.SUPERUSER)
+                await self._auth.admit(request, dataclasses.replace(call, route=as_superuser, segments={}))
             if is_relayed:
                 return _response(await read_from(error.owner, call))
             is_respelled = error.owner.is_pulsar and "subscription" in segments

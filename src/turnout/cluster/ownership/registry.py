@@ -28,6 +28,7 @@ from turnout.metadata.store import (
     Operation,
     Put,
     Record,
+    VersionConflict,
     Versioned,
     retry_on_conflict,
 )
@@ -210,6 +211,13 @@ class OwnershipRegistry:
 
     async def ownerships(self, *, fresh: bool = False) -> list[StoredOwnership]:
         return [each for name in await self.namespaces() for each in await self.ownerships_in(name, fresh)]
+
+    async def free_if_orphaned(self, bundle: Bundle) -> None:
+        """For a bundle that has gone to Apache Pulsar while its record still names a dead broker."""
+        current = await self._ownerships.get(_path(bundle))
+        if current.value != FREE and not any([await self._membership.if_alive(it) for it in current.value.brokers]):
+            with suppress(VersionConflict):
+                await self._write(current, FREE)
 
     async def has_live_owner(self, topic: TopicName) -> bool:
         """Unlike a lookup, it gives a free bundle no owner."""

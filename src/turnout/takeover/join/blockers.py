@@ -1,5 +1,6 @@
 """What keeps a namespace on Apache Pulsar: whatever Turnout would not serve as Pulsar does."""
 
+import math
 import re
 from typing import Final, NamedTuple
 
@@ -61,6 +62,12 @@ class Blockers:
         self._known: dict[NamespaceName, _Known] = {}
         self._finding = KeyedLocks[NamespaceName]()
         self._functions: tuple[float, set[str]] | None = None
+
+    def checked_at_s(self, namespace: NamespaceName) -> float:
+        return known.at_s if (known := self._known.get(namespace)) else -math.inf
+
+    def last_found(self, namespace: NamespaceName) -> list[str] | None:
+        return known.blockers if (known := self._known.get(namespace)) else None
 
     async def of(self, namespace: NamespaceName, max_age_s: float) -> list[str]:
         """`max_age_s` is for what only the topics' own records show, such as an offloaded ledger."""

@@ -102,7 +102,7 @@ class Claims:
         async with self._importing.hold(bundle):
             await asyncio.gather(
                 import_namespace(self._stores, bundle.namespace, overwrite=True),
-                transactions.mark(self._stores, bundle.namespace, bundle.__contains__, keep_forced=True),
+                transactions.mark(self._stores, bundle.namespace, bundle.__contains__),
             )
         return True
 

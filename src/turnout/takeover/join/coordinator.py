@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import math
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from typing import Final
 
 from turnout.broker.broker import Broker
@@ -14,7 +15,7 @@ from turnout.cluster.ownership.states import FREE
 from turnout.errors import Conflict, MetadataError, NotFound, StorageError, TurnoutError, Unavailable
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime import clock
-from turnout.runtime.tasks import for_each, wait_for_event
+from turnout.runtime.tasks import KeyedLocks, for_each, wait_for_event
 from turnout.takeover import join_record
 from turnout.takeover.join import precheck
 from turnout.takeover.join.blockers import Blockers
@@ -34,13 +35,17 @@ _SHORTEST_REST_S: Final = 1.0
 _LONGEST_REST_S: Final = 30.0
 _REST_PER_SECOND_OF_WORK: Final = 20
 _AT_ONCE: Final = 8
+_TAKING: Final = "taking"
+_KEEPING: Final = "keeping"
 
 
 class Coordinator:
     """Turnout is to serve a namespace if the operator wishes that and nothing blocks it. Pulsar serves every other.
 
-    Each pass looks at the claims afresh, so it needs no memory of the last, and a new leader simply begins. It pauses
-    the clients of one bundle at a time. A namespace that fails does not hold up the others.
+    Two loops run side by side. One takes bundles from Pulsar's brokers, and pauses the clients of one bundle at a time.
+    The other looks after the namespaces that Turnout has: it imports their policies, gives them back, and takes again
+    what a dead broker has left. So an undo never waits for a long takeover. Each pass looks at the claims afresh, so a
+    new leader simply begins. A namespace that fails does not hold up the others.
     """
 
     def __init__(
@@ -57,103 +62,159 @@ class Coordinator:
         self._pulsar = pulsar
         self._records = records
         self._stores = stores
-        self._blockers = Blockers(stores)
-        self._failures: dict[NamespaceName, str] = {}
-        self._moving = asyncio.Lock()
-        self._changed = asyncio.Event()
-        pulsar.listeners.append(self._changed.set)
+        self.blockers = Blockers(stores)
+        self._failures: dict[tuple[NamespaceName, str], str] = {}
+        """By namespace, and by the loop that met it."""
+        self._visiting = KeyedLocks[NamespaceName]()
+        self._unloading = asyncio.Lock()
+        self._giving_back = asyncio.Lock()
 
-    def wake(self) -> None:
-        self._changed.set()
-
-    async def status(self, namespace: NamespaceName, record: JoinRecord, *, fresh: bool) -> NamespaceStatus:
-        holders = await self._holders(namespace, fresh=True) if await self._is_of_concern(namespace, record) else {}
+    async def status(
+        self, namespace: NamespaceName, record: JoinRecord, *, fresh: bool, may_check: bool
+    ) -> NamespaceStatus:
+        is_wished = record.wants(namespace)
+        waiting_for = self._failures.get((namespace, _TAKING)) or self._failures.get((namespace, _KEEPING))
+        is_of_concern = is_wished or await self._broker.ownership.ownerships_in(namespace)
+        holders = await self._holders(namespace, fresh=may_check) if is_of_concern else {}
         claimed = sum(holder.is_turnout for holder in holders.values())
         bundles = len(holders or (await self._broker.ownership.boundaries(namespace)).bundles(namespace))
-        is_due, waiting_for = record.wants(namespace), self._failures.get(namespace)
+        blockers, is_due = self.blockers.last_found(namespace), is_wished
         try:
-            max_age_s = 0 if fresh else math.inf if claimed == bundles else _BLOCKERS_AGE_S
-            blockers = await self._blockers.of(namespace, max_age_s)
-            is_due = is_due and (not blockers or await self._has_no_other_server(namespace))
+            if may_check:
+                max_age_s = 0 if fresh else math.inf if claimed == bundles else _BLOCKERS_AGE_S
+                blockers = await self.blockers.of(namespace, max_age_s)
+            is_due = is_wished and (not blockers or await self._has_no_other_server(namespace))
         except (StorageError, MetadataError) as error:
             blockers = [f"{namespace}: it cannot be checked just now: {error}"]
         if claimed == bundles and (is_due or not self._pulsar.brokers):
-            return NamespaceStatus("turnout", blockers, bundles, claimed, record.wants(namespace))
+            return NamespaceStatus("turnout", blockers or [], bundles, claimed, is_wished)
         if claimed or is_due:
-            return NamespaceStatus("moving", blockers, bundles, claimed, record.wants(namespace), waiting_for)
-        return NamespaceStatus("pulsar", blockers, bundles, claimed, record.wants(namespace))
+            return NamespaceStatus("moving", blockers or [], bundles, claimed, is_wished, waiting_for)
+        unchecked = "its blockers have not been looked for yet. Ask again" if blockers is None else None
+        return NamespaceStatus("pulsar", blockers or [], bundles, claimed, is_wished, unchecked)
 
     async def run(self) -> None:
-        stop_watching = self._cluster.store.watch(join_record.PATH, self.wake)
-        try:
-            while True:
-                started_s = clock.monotonic()
-                try:
-                    await self._make_pass()
-                except TurnoutError as error:
-                    log.warning("cannot hand bundles over yet: %s", error)
-                rest_s = 0 if self._failures else _REST_PER_SECOND_OF_WORK * (clock.monotonic() - started_s)
-                await wait_for_event(self._changed, min(_LONGEST_REST_S, max(_SHORTEST_REST_S, rest_s)))
-        finally:
-            stop_watching()
+        await asyncio.gather(self._repeat(self._take_wished), self._repeat(self._look_after_own))
 
-    async def _make_pass(self) -> None:
-        if not (record := (await join_record.read(self._cluster.store)).value):
-            return
-        wished = filter(record.wants, await namespaces_in(self._cluster.resources)) if record.wishes else ()
-        names = sorted({*wished, *await self._broker.ownership.namespaces()})
-        await for_each(names, self._visit, _AT_ONCE)
-        self._failures = {name: why for name, why in self._failures.items() if name in names}
+    async def _repeat(self, make_pass: Callable[[JoinRecord, asyncio.Event], Awaitable[list[bool]]]) -> None:
+        """A pass begins at once when the wishes or the brokers change. Otherwise, the rest grows with the work."""
+        with self._cluster.store.watching(join_record.PATH) as changed:
+            self._pulsar.listeners.append(changed.set)
+            try:
+                while True:
+                    started_s, has_moved = clock.monotonic(), False
+                    try:
+                        if record := (await join_record.read(self._cluster.store)).value:
+                            has_moved = any(await make_pass(record, changed))
+                    except TurnoutError as error:
+                        log.warning("cannot hand bundles over yet: %s", error)
+                    factor = 0 if has_moved else 1 if self._failures else _REST_PER_SECOND_OF_WORK
+                    rest_s = max(_SHORTEST_REST_S, factor * (clock.monotonic() - started_s))
+                    await wait_for_event(changed, min(_LONGEST_REST_S, rest_s))
+            finally:
+                self._pulsar.listeners.remove(changed.set)
 
-    async def _visit(self, namespace: NamespaceName) -> None:
+    async def _take_wished(self, record: JoinRecord, _: asyncio.Event) -> list[bool]:
+        async def take_next(namespace: NamespaceName) -> bool:
+            holders = await self._holders(namespace)
+            if all(holder.is_turnout for holder in holders.values()) or not await self._is_due(namespace, holders):
+                return False
+            return await self._take_one(namespace, holders, may_unload=True)
+
+        wished = dict.fromkeys(
+            filter(record.wants, await namespaces_in(self._cluster.resources)) if record.wishes else ()
+        )
+        self._failures = {key: why for key, why in self._failures.items() if key[1] != _TAKING or key[0] in wished}
+        return await for_each(wished, lambda namespace: self._visit(namespace, _TAKING, take_next), _AT_ONCE)
+
+    async def _look_after_own(self, record: JoinRecord, changed: asyncio.Event) -> list[bool]:
+        """After a change it skips the rest of its pass, since the next one begins with what is to be given back."""
+
+        async def look_after(namespace: NamespaceName) -> bool:
+            holders = await self._holders(namespace)
+            for bundle in (each for each, holder in holders.items() if holder.holding is Holding.PULSAR):
+                await self._broker.ownership.free_if_orphaned(bundle)
+            if not await self._has_records(namespace) and not any(holder.is_turnout for holder in holders.values()):
+                return False
+            if await self._is_due(namespace, holders):
+                return await self._take_one(namespace, holders, may_unload=False)
+            return await self._give_one_back(namespace, holders)
+
+        async def visit(namespace: NamespaceName) -> bool:
+            is_skipped = namespace in self._visiting or (changed.is_set() and record.wants(namespace))
+            return not is_skipped and await self._visit(namespace, _KEEPING, look_after)
+
+        return await for_each(sorted(await self._broker.ownership.namespaces(), key=record.wants), visit, _AT_ONCE)
+
+    async def _visit(
+        self, namespace: NamespaceName, loop: str, move_one: Callable[[NamespaceName], Awaitable[bool]]
+    ) -> bool:
+        """Moves bundles until none is left to move. Returns whether there was any."""
+        has_moved = False
         try:
-            while await self._step(namespace):
-                self.wake()  # The next pass then measures the rest, which a handover's time must not lengthen.
-            self._failures.pop(namespace, None)
+            async with self._visiting.hold(namespace):
+                # When Pulsar deletes a namespace, it asks for each bundle itself once the topics are gone.
+                while not (await self._cluster.resources.namespace(namespace)).value.get("deleted"):
+                    if not await move_one(namespace):
+                        break
+                    has_moved = True
+            self._failures.pop((namespace, loop), None)
         except TurnoutError as error:
             if (
                 isinstance(error, NotFound)
                 and not (await self._stores.configuration.get(paths.namespace(namespace))).value
             ):
+                self._failures.pop((namespace, loop), None)
                 with suppress(TurnoutError):  # Pulsar has deleted it, and knows nothing of these records.
                     await self._cluster.resources.forget_namespace(namespace)
-            elif self._failures.get(namespace) != str(error):
-                self._failures[namespace] = str(error)
+            elif self._failures.get((namespace, loop)) != str(error):
+                self._failures[namespace, loop] = str(error)
                 log.warning("cannot hand %s over yet: %s", namespace, error)
+        return has_moved
 
-    async def _step(self, namespace: NamespaceName) -> bool:
-        """Moves one bundle. False if none is left to move."""
-        if not (record := (await join_record.read(self._cluster.store)).value):
+    async def _is_due(self, namespace: NamespaceName, holders: dict[Bundle, Holder]) -> bool:
+        """Whether Turnout is to serve it. If so, its topic policies are imported, off the clients' path."""
+        if not await self._wishing(namespace):
             return False
-        if (await self._cluster.resources.fresh_namespace(namespace)).value.get("deleted"):
-            return False  # Pulsar is deleting it, and asks for each bundle when its topics are gone.
-        holders = await self._holders(namespace)
-        claimed = [bundle for bundle, holder in holders.items() if holder.is_turnout]
-        is_due = record.wants(namespace)
-        if is_due and not await self._has_no_other_server(namespace):
-            is_due = not await self._blockers.of(namespace, math.inf if claimed == list(holders) else _BLOCKERS_AGE_S)
-        if is_due:
-            await import_namespace(self._stores, namespace, overwrite=True)
-        # Pulsar's brokers read `__change_events` for as long as they serve any bundle, so it comes last and goes first.
-        events = TopicName(namespace, EVENTS)
-        if is_due and (left := [bundle for bundle, holder in holders.items() if not holder.is_turnout]):
-            bundle = min(left, key=lambda it: (holders[it].holding is not Holding.FREE, events in it))
-            if holders[bundle].holding is Holding.FREE:  # No client is paused by this, and some may be waiting.
-                await self._take(bundle, record)
-            else:
-                async with self._moving:
-                    if await self._is_still(namespace, record):
-                        await self._take(bundle, record)
-            return True
-        if not is_due and claimed and self._pulsar.brokers:
-            async with self._moving:
-                if await self._is_still(namespace, record):
-                    await self._give_back(bundle := max(claimed, key=lambda it: events in it), holders[bundle])
-            return True
-        return False
+        if not await self._has_no_other_server(namespace):
+            has_all = all(holder.is_turnout for holder in holders.values())
+            if await self.blockers.of(namespace, math.inf if has_all else _BLOCKERS_AGE_S):
+                return False
+        await import_namespace(self._stores, namespace, overwrite=True)
+        return True
 
-    async def _take(self, bundle: Bundle, record: JoinRecord) -> None:
-        precheck.check_tested(self._pulsar.brokers.values(), record, self._cluster.settings)
+    async def _take_one(self, namespace: NamespaceName, holders: dict[Bundle, Holder], *, may_unload: bool) -> bool:
+        """A free bundle comes first, since no client is paused for it and some may be waiting.
+
+        Pulsar's brokers read `__change_events` for as long as they serve any bundle, so that comes last.
+        """
+        if not (left := [bundle for bundle, holder in holders.items() if not holder.is_turnout]):
+            return False
+        bundle = min(left, key=lambda it: (holders[it].holding is not Holding.FREE, TopicName(namespace, EVENTS) in it))
+        is_free = holders[bundle].holding is Holding.FREE
+        if not (is_free or may_unload):
+            return False
+        async with nullcontext() if is_free else self._unloading:
+            if record := await self._wishing(namespace):  # It may have changed during the wait for a turn.
+                if may_unload:
+                    precheck.check_tested(self._pulsar.brokers.values(), record, self._cluster.settings)
+                    await precheck.check_dynamic_settings(self._stores)
+                await self._take(bundle)
+        return True
+
+    async def _give_one_back(self, namespace: NamespaceName, holders: dict[Bundle, Holder]) -> bool:
+        if not self._pulsar.brokers:
+            return False
+        if not (claimed := [bundle for bundle, holder in holders.items() if holder.is_turnout]):
+            await for_each(holders, self._broker.ownership.free_if_orphaned)
+            return False
+        async with self._giving_back:
+            await self._give_back(
+                bundle := max(claimed, key=lambda it: TopicName(namespace, EVENTS) in it), holders[bundle]
+            )
+        return True
+
+    async def _take(self, bundle: Bundle) -> None:
         brokers = [each for each in await self._broker.membership.live() if each.takes_bundles]
         await self._broker_rpc.to(await self._broker.ownership.choose(bundle, brokers), TAKE, str(bundle))
         if not (await self._records.holder(bundle, fresh=True)).is_turnout:
@@ -171,16 +232,15 @@ class Coordinator:
             zip(bundles, await for_each(bundles, lambda it: self._records.holder(it, fresh=fresh)), strict=True)
         )
 
-    async def _is_still(self, namespace: NamespaceName, record: JoinRecord) -> bool:
-        """After waiting for a turn: whether the wish is as it was."""
-        present = (await join_record.read(self._cluster.store)).value
-        return present is not None and present.wants(namespace) == record.wants(namespace)
+    async def _wishing(self, namespace: NamespaceName) -> JoinRecord | None:
+        """The record, if it asks for the namespace now."""
+        record = (await join_record.read(self._cluster.store)).value
+        return record if record and record.wants(namespace) else None
 
-    async def _is_of_concern(self, namespace: NamespaceName, record: JoinRecord) -> bool:
-        return record.wants(namespace) or bool(await self._broker.ownership.ownerships_in(namespace))
+    async def _has_records(self, namespace: NamespaceName) -> bool:
+        """Whether a Turnout broker owns one of its bundles, or did when it died and Pulsar has not had it since."""
+        return any(each.value != FREE for each in await self._broker.ownership.ownerships_in(namespace))
 
     async def _has_no_other_server(self, namespace: NamespaceName) -> bool:
         """Once Pulsar has gone, what Turnout was serving stays served, whatever would block it now."""
-        if self._pulsar.brokers:
-            return False
-        return any(each.value != FREE for each in await self._broker.ownership.ownerships_in(namespace))
+        return not self._pulsar.brokers and await self._has_records(namespace)

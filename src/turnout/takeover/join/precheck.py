@@ -7,7 +7,10 @@ from typing import Final
 from turnout.auth.authenticator import Authenticator
 from turnout.client.http import HttpRefused
 from turnout.cluster import paths
-from turnout.config.setting_field import listed
+from turnout.cluster.resources import decode_document
+from turnout.config.listeners import parse_listeners
+from turnout.config.loader import load_settings
+from turnout.config.setting_field import CLOSED, listed
 from turnout.config.settings import FIELDS_BY_KEY, Settings
 from turnout.errors import BadSettings, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT
@@ -17,7 +20,7 @@ from turnout.takeover.inventory import list_names
 from turnout.takeover.join.blockers import isolation_policies, matches
 from turnout.takeover.join.pulsar_cluster import call_admin
 from turnout.takeover.join_record import JoinRecord
-from turnout.takeover.precheck import wrong_cluster_name
+from turnout.takeover.precheck import DYNAMIC_SETTINGS, wrong_cluster_name
 from turnout.takeover.pulsar_brokers import EXTENSIBLE, MODULAR, PulsarBroker
 from turnout.takeover.stores import ExistingStores
 
@@ -70,6 +73,7 @@ async def check_first(stores: ExistingStores, brokers: list[PulsarBroker], own_h
     check_tested(brokers, record, stores.settings)
     answering, pulsars = await _pulsars_settings(stores, brokers)
     await _check_settings(stores, pulsars, own_host)
+    _check_addresses(stores.settings, own_host, brokers, pulsars)
     await _check_storage(stores, answering)
     table = pulsars.get(_TABLE_KEY, _TABLE_IN_TOPIC).rpartition(".")[2]
     if is_extensible(record) and table not in (_TABLE_IN_TOPIC, _TABLE_IN_STORE):
@@ -82,9 +86,25 @@ async def check_further(stores: ExistingStores, brokers: list[PulsarBroker], rec
     check_tested(brokers, record, stores.settings)
     try:
         if brokers:
-            await _check_settings(stores, (await _pulsars_settings(stores, brokers))[1], own_host)
+            _, pulsars = await _pulsars_settings(stores, brokers)
+            await _check_settings(stores, pulsars, own_host)
+            _check_addresses(stores.settings, own_host, brokers, pulsars)
     except Unavailable as error:
         log.warning("this broker's settings are not compared with Apache Pulsar's: %s", error)
+
+
+async def check_dynamic_settings(stores: ExistingStores) -> None:
+    """Pulsar's brokers let these outrank their `broker.conf`, and Turnout's do not. Also before each handover."""
+    dynamic = decode_document(DYNAMIC_SETTINGS, await stores.store.get(DYNAMIC_SETTINGS)).value
+    for key, value in dynamic.items():
+        if key in FIELDS_BY_KEY and not key.startswith("loadBalance"):  # Each product balances its own brokers.
+            with_it, _ = load_settings(stores.settings, b"", "", {key: str(value)})
+            if getattr(with_it, name := FIELDS_BY_KEY[key].name) != getattr(stores.settings, name):
+                shown = value if FIELDS_BY_KEY[key].repr else "..."
+                raise BadSettings(
+                    f"Apache Pulsar has the dynamic setting {key}={shown}, and this broker has another value. "
+                    "Put it into the broker.conf of every Turnout broker, and restart them"
+                )
 
 
 def is_extensible(record: JoinRecord) -> bool:
@@ -113,6 +133,7 @@ async def _check_settings(stores: ExistingStores, pulsars: Mapping[str, str], ow
         text = str(own).lower() if isinstance(own, bool) else str(own)
         if {*listed(text)} != {*listed(theirs := pulsars.get(key, text).strip("[]"))}:
             raise BadSettings(f"{key} is {text!r}, but Apache Pulsar runs with {theirs!r}. Use Pulsar's broker.conf")
+    await check_dynamic_settings(stores)
     if pulsars.get("managedLedgerPassword", "") not in ("", "null"):
         raise BadSettings(
             "Apache Pulsar sets managedLedgerPassword, so it could not read the ledgers that Turnout writes"
@@ -131,6 +152,35 @@ async def _check_settings(stores: ExistingStores, pulsars: Mapping[str, str], ow
             raise BadSettings(
                 f"the isolation policy {name!r} matches this broker's host, {own_host}, so Apache Pulsar would assign "
                 "bundles to it. Narrow the policy, or give this broker another advertisedAddress"
+            )
+
+
+def _check_addresses(
+    settings: Settings, own_host: str, brokers: list[PulsarBroker], pulsars: Mapping[str, str]
+) -> None:
+    """Every client that can reach Pulsar's brokers must be able to reach this one in the same way."""
+    for key, field in (("brokerServicePort", "port"), ("brokerServicePortTls", "tls_port")):
+        if any(map(str.isdigit, pulsars.get(key, ""))) and getattr(settings, field) == CLOSED:
+            raise BadSettings(f"Apache Pulsar's brokers have a {key}, so their clients need one here too. Set it")
+    own = parse_listeners(settings.advertised_listeners, "")
+    theirs = parse_listeners(pulsars.get("advertisedListeners", "").removeprefix("null"), "")
+    if missing := sorted({each.name for each in theirs} - {each.name for each in own}):
+        raise BadSettings(
+            f"Apache Pulsar's brokers have the advertised listener {missing[0]!r}, so their clients need it here too. "
+            "Add it to advertisedListeners, with this broker's own address"
+        )
+    urls = {url for each in own for url in (each.url, each.url_tls) if url}
+    urls |= {f"pulsar://{own_host}:{settings.port}", f"pulsar+ssl://{own_host}:{settings.tls_port}"}
+    for broker in brokers:
+        taken = {
+            broker.service_url,
+            broker.service_url_tls,
+            *(url for it in broker.listeners for url in (it.url, it.url_tls)),
+        }
+        if shared := sorted(urls & taken):
+            raise BadSettings(
+                f"{shared[0]} is the address of the Apache Pulsar broker {broker.ref.id}. "
+                "Give this broker its own advertisedAddress, advertisedListeners and ports"
             )
 
 
