@@ -43,6 +43,8 @@ def measure(zookeeper, bookies, folder, load_manager, partitions):
         windows = {name: [] for name in moves}
         options = {"producers": 1, "rate": 300, "keys": 1000, "watch_cursors": False, "deduplication": True}
         with traffic(site, TOPIC, **options) as history:
+            # Pulsar drops sends of a Python producer that reconnects before its first receipt on a partition.
+            history.wait_for_progress(300)
             for _ in range(WARM_UP_ROUNDS + ROUNDS):
                 for name, move in moves.items():
                     began_s = time.monotonic()
