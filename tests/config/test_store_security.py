@@ -158,6 +158,11 @@ def test_a_bad_setting_stops_the_start(given, cause):
     ("given", "jaas", "cause"),
     [
         ({SECURE: "yes"}, "", "must be true or false"),
+        (
+            {SECURE: True, "bookieCluster.a.metadataServiceUri": LEDGERS, f"bookieCluster.a.{SECURE}": ""},
+            "",
+            "Say true or false",
+        ),
         ({SECURE: True, "zookeeper.ssl.ocsp": True}, "", "revoked"),
         ({SECURE: True, "zookeeper.ssl.context.supplier.class": "a.B"}, "", "loads no Java class"),
         ({}, 'Client { com.sun.security.auth.module.Krb5LoginModule required keyTab="k"; };', "Kerberos"),

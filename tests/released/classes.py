@@ -39,7 +39,7 @@ JSON_RECORDS = {
     "takeover-policies": "turnout.takeover.policy_import:_Imported",
     "takeover-policy-import": "turnout.takeover.policy_import:_Progress",
     "takeover-join": "turnout.takeover.join_record:JoinRecord",
-    "green": "turnout.takeover.green.record:GreenRecord",
+    "green": "turnout.cluster.green_record:GreenRecord",
     "transaction-mark": "turnout.cluster.transaction_marks:TransactionMark",
     # Pulsar's records, or parts of them.
     "pulsar-broker": "turnout.takeover.pulsar_brokers:PulsarBroker",

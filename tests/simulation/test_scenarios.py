@@ -15,7 +15,8 @@ from tests.simulation.model import COMPACTED, WEST, Discard
 from tests.simulation.network import NetworkFault
 from tests.simulation.stage import Stage
 from tests.simulation.world import Namespace, Topology
-from turnout.cluster import paths
+from turnout.cluster import green_record, paths
+from turnout.metadata.memory import MemoryMetadataStore
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.protocol.pb.stored_pb2 import CursorRecord
@@ -562,6 +563,23 @@ def test_an_unused_subscription_expires_but_not_one_whose_consumers_a_drain_has_
         await it.send(3)
         await asyncio.sleep(310)
         assert await subscriptions(it, "green") == ["billing"]
+
+    tell(story)
+
+
+def test_a_subscription_whose_consumers_are_still_on_a_pulsar_expires_only_after_the_takeover():
+    async def story(it):
+        expected = green_record.GreenRecord(expected={"acme": green_record.Source("http://pulsar:8080", "pulsar")})
+        store = MemoryMetadataStore(it.world.trees["blue"])
+        await green_record.update(store, lambda _: expected)
+        await it.admin.must("blue", "POST", f"/persistent/{ORDERS}/subscriptionExpirationTime", 1)
+        await it.admin.must("blue", "PUT", f"/persistent/{ORDERS}/subscription/awaited")
+        it.consume()
+        await asyncio.sleep(310)
+        assert "awaited" in await it.admin.get("blue", f"/persistent/{ORDERS}/subscriptions")
+        await it.admin.must("blue", "POST", "/takeover/finish")
+        await asyncio.sleep(310)
+        assert await it.admin.get("blue", f"/persistent/{ORDERS}/subscriptions") == ["billing"]
 
     tell(story)
 

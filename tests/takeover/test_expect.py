@@ -15,7 +15,7 @@ from turnout.client.credentials import NO_CREDENTIALS
 from turnout.client.http import send_blocking
 from turnout.net.urls import local_url
 from turnout.takeover.green.translation import ID_MARGIN, first_green_id
-from turnout.testing import standalone
+from turnout.testing import standalone, wait_until
 
 EARLIEST = {"ledgerId": -1, "entryId": -1}
 HOUR = {"retentionTimeInMinutes": 60, "retentionSizeInMB": -1}
@@ -129,6 +129,47 @@ def test_a_namespace_that_is_in_use_keeps_its_policies_and_says_so(green, blue):
     assert [green.admin.get(f"/namespaces/used/{each}/retention") for each in ("shop", "idle")] == [None, HOUR]
 
 
+def test_a_repeat_names_what_only_green_has_and_the_settings_that_differ(green, blue):
+    blue.add_namespace("again/shop", retention_policies=HOUR)
+    blue.add_topic("again/shop/orders", ("sub", "dropped"), schemas={0: definition("Order")})
+    blue.add_topic("again/shop/gone")
+    blue.settings |= {"superUserRoles": "", "backlogQuotaDefaultLimitGB": "-1.0", "allowAutoTopicCreation": "true"}
+    assert expect(green, blue, "again")["warnings"] == expect(green, blue, "again")["warnings"] == []
+
+    blue.answers["/persistent/again/shop"] = []
+    blue.add_topic("again/shop/orders")
+    blue.answers["/tenants/again"]["adminRoles"] = ["successor"]
+    del blue.answers["/namespaces/again/shop"]["retention_policies"]
+    blue.settings |= {"transactionCoordinatorEnabled": "true", "proxyRoles": "b, a"}
+    warnings = "\n".join(expect(green, blue, "again")["warnings"])
+    for words in (
+        "admins here that it has not on the source: 'boss'",
+        "again/shop/gone is here and not on the source",
+        "they will keep every message: 'dropped'",
+        "again/shop/orders has a schema here and none on the source",
+        "again/shop was here, and now has the source's retention_policies",
+        "the source has transactions",
+        "proxyRoles is a,b on the source and empty here",
+    ):
+        assert words in warnings
+
+
+def test_what_is_expected_does_not_expire_until_the_takeover_is_finished(blue):
+    blue.add_namespace("public/default")
+    blue.add_topic("public/default/idle", ())
+    settings = {"brokerDeleteInactiveTopicsFrequencySeconds": 0.1, "brokerDeleteInactiveTopicsEnabled": True}
+    with standalone(settings=settings | {"brokerDeleteInactiveTopicsMaxInactiveDurationSeconds": 1}) as green:
+        expect(green, blue, "public/default")
+        add_namespace(green, "other/shop")
+        for _ in range(2):
+            green.admin.put("/persistent/other/shop/idle")
+            wait_until(lambda: not green.admin.get("/persistent/other/shop"))
+        assert green.admin.get("/persistent/public/default") == ["persistent://public/default/idle"]
+        for _ in range(2):
+            green.admin.post("/takeover/finish")
+        wait_until(lambda: not green.admin.get("/persistent/public/default"))
+
+
 def test_pulsars_calls_are_refused_until_green_is_prepared_and_then_bring_what_is_new(green, blue):
     blue.add_namespace("calls/shop")
     blue.add_topic("calls/shop/orders")
@@ -149,6 +190,7 @@ def test_pulsars_calls_are_refused_until_green_is_prepared_and_then_bring_what_i
     log = "calls/later/wide-partition-1"
     blue.answers[f"/persistent/{log}/stats"]["subscriptions"]["reader-1"] = {"durable": False}
     assert [provision(green, blue, log, name) for name in ("sub", "__compaction", "reader-1")] == [None] * 3
+    assert "has no subscription 'reader-gone'" in provision(green, blue, log, "reader-gone")
     assert green.admin.get(f"/persistent/{log}/subscriptions") == ["sub"]
     assert "__compaction" in green.admin.get(f"/persistent/{log}/internal-info")["cursors"]
     assert green.admin.get("/schemas/calls/later/wide/schema")["version"] == 3

@@ -222,11 +222,26 @@ def test_a_secured_pulsar_that_provisions_nothing_moves_to_green_on_zookeeper(
         blue.admin.delete("/namespaces/acme/shop/persistence")
 
         report = expect(green, blue, "acme/shop")
-        assert ["clusterMigrationAutoResourceCreation is off" in each for each in report["warnings"]] == [True]
+        unheard, superusers = report["warnings"]
+        assert "clusterMigrationAutoResourceCreation is off" in unheard
+        assert superusers.startswith("the setting superUserRoles is ")
         migrate(blue, green, "acme/shop")
         wait_until_closed_on_blue(blue, "acme/shop/orders")
         assert application.exchange() >= report["firstLedgerId"]
         assert_quiet(green)
+
+
+def test_schemas_come_along_whatever_the_topics_name(zookeeper, bookies, tmp_path):
+    names = [f"acme/shop/{each}" for each in ("c+d", "c d", "100%", "i%41j")]
+    with blue_pulsar(zookeeper, bookies, tmp_path, PROVISIONING) as blue, standalone() as green:
+        client = green.client(blue.pulsars[0].service_url)
+        for name in names:
+            client.create_producer(name, schema=schema.StringSchema() if " " in name else schema.AvroSchema(Order))
+        expect(green, blue, "acme")
+        ours = green.client()
+        for name in names:
+            with pytest.raises(pulsar.IncompatibleSchema):
+                ours.create_producer(name, schema=schema.AvroSchema(Order) if " " in name else schema.StringSchema())
 
 
 def test_a_joined_cluster_cannot_be_green(zookeeper, bookies, tmp_path):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Final
 
 from turnout.broker.broker import Broker
+from turnout.cluster import green_record
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import Conflict, NotFound, TurnoutError, Unavailable
 from turnout.model.policy_table import resolve
@@ -58,7 +59,7 @@ async def enforce_policies(broker: Broker) -> None:
         _every(settings.inactive_check_s, partial(_delete_inactive, broker)),
         _every(
             settings.subscription_expiry_check_minutes * 60,
-            partial(_visit, broker, "subscription expiry", subscription_expiry.delete_expired),
+            partial(_visit, broker, "subscription expiry", partial(_expire_subscriptions, broker)),
         ),
         _every(_LAST_ACTIVE_S, partial(_visit, broker, "times of last use", subscription_expiry.save_last_active)),
     )
@@ -92,13 +93,22 @@ async def _compact_if_due(topic: Topic) -> None:
     topic.compaction.start_if_due(topic.policies.compaction_bytes)
 
 
+async def _expire_subscriptions(broker: Broker, topic: Topic) -> None:
+    if topic.policies.subscription_expiry_minutes:
+        await subscription_expiry.delete_expired(topic, is_expected=await _is_expected(broker, topic))
+
+
+async def _is_expected(broker: Broker, topic: Topic) -> bool:
+    return (await green_record.read(broker.cluster.store)).expects(topic.name)
+
+
 async def _delete_inactive(broker: Broker) -> None:
     def check(topic: Topic) -> None:
         if not _is_disposable(topic):
             raise Conflict(f"{topic.name} is in use again")
 
     async def delete(topic: Topic) -> None:
-        if _is_disposable(topic):
+        if _is_disposable(topic) and not await _is_expected(broker, topic):
             with suppress(Conflict):
                 await broker.delete(topic.name, force=True, check=check)
                 log.info("deleted %s, which was inactive", topic.name)

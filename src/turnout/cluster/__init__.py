@@ -8,6 +8,7 @@
 - Brokers: `membership.py` says which are alive and which leads, and `ownership/` which owns each bundle.
 - Storage: `ledgers/` knows the storage clusters, and creates and deletes ledgers.
 - Migrations: `topic_locations.py` and `migration_links.py` say which topics are on other clusters.
+  `green_record.py` says which are expected from an Apache Pulsar.
 
 Nothing here loads a topic or calls another broker. Any broker may write, so a change that rests on what it has read is
 a compare-and-set, or carries a `Check` of that record. Caches follow watches and may trail, so such a change reads

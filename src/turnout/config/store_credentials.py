@@ -38,10 +38,13 @@ def config_path_of(settings: Settings, url: str) -> str:
 def zookeeper_properties(
     settings: StoreSecuritySettings, config_path: str, own: Iterable[tuple[str, str]] = ()
 ) -> dict[str, str]:
-    """As in Java, the file outranks the JVM's properties."""
+    """As in Java, the file outranks the JVM's properties. An empty value counts as none, but cannot turn TLS off."""
     lines = properties_file.parse(_read(config_path)) if config_path else ()
     in_file = {line.key: properties_file.unescaped(line.value) for line in lines}
-    return {name: value for name, value in (dict(settings.java_properties) | in_file | dict(own)).items() if value}
+    given = [*settings.java_properties, *in_file.items(), *own]
+    if (secure := [value for name, value in given if name == _SECURE]) and any(secure) and not secure[-1]:
+        raise BadSettings(f"{_SECURE} is set in one place and empty in another. Say true or false")
+    return {name: value for name, value in dict(given).items() if value}
 
 
 def without_effect(properties: Mapping[str, str]) -> list[str]:

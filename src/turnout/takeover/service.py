@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
 from turnout.broker.broker import Broker
-from turnout.cluster import transaction_marks
+from turnout.cluster import green_record, transaction_marks
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.errors import BadRequest, Conflict, MetadataError, NotFound, TurnoutError, Unavailable, no_topic
 from turnout.metadata.store import retry_on_conflict
@@ -151,6 +151,9 @@ class TakeoverService:
                     f"{_some(blockers)}. Start a Pulsar broker and remove the blockers, or add --force"
                 )
             await start.finish_joining(stores, self._broker.ownership.has_live_owner)
+        elif (green := await green_record.read(self._cluster.store)).expected or green.is_finished:
+            await green_record.update(self._cluster.store, lambda _: green_record.GreenRecord(is_finished=True))
+            log.info("nothing more is expected from Apache Pulsar")
         elif not await start.has_taken_over(self._cluster.store):
             self._joined("finish a takeover")
 

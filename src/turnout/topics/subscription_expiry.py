@@ -12,9 +12,10 @@ from turnout.topics.topic import Topic
 log = logging.getLogger(__name__)
 
 
-async def delete_expired(topic: Topic) -> None:
-    for subscription in list(topic.subscriptions.values()) if topic.policies.subscription_expiry_minutes else ():
-        if _has_expired(topic, subscription):
+async def delete_expired(topic: Topic, *, is_expected: bool) -> None:
+    """`is_expected` says that the topic's consumers are to come here from an Apache Pulsar."""
+    for subscription in list(topic.subscriptions.values()):
+        if _has_expired(topic, subscription, is_expected):
             with suppress(ConsumerBusy, SubscriptionNotFound):
                 backlog = subscription.backlog
                 await topic.delete_subscription(subscription.name, force=False)
@@ -31,12 +32,13 @@ async def save_last_active(topic: Topic) -> None:
             await cursor.refresh_last_active()
 
 
-def _has_expired(topic: Topic, subscription: Subscription) -> bool:
+def _has_expired(topic: Topic, subscription: Subscription, is_expected: bool) -> bool:
     """Never while its consumers may be on another cluster: in another region, or at either end of a drain."""
     cursor, minutes = subscription.cursor, topic.policies.subscription_expiry_minutes
     if not isinstance(cursor, DurableCursor) or subscription.consumers or topic.name.is_system or topic.migration:
         return False
-    if (marker := topic.log.migration_marker) and marker.has_earlier_parts and not cursor.has_been_active:
+    marker = topic.log.migration_marker
+    if (is_expected or (marker and marker.has_earlier_parts)) and not cursor.has_been_active:
         return False
     is_old = 0 < minutes * 60_000 < clock.time_ms() - cursor.last_active_ms
     return is_old and not topic.replication.is_replicated(subscription)

@@ -135,16 +135,14 @@ async def test_a_ledger_is_written_recovered_and_read_and_its_node_is_closed_to_
     assert sorted(acl.id.scheme for acl in acls) == ["sasl", "x509"]
 
     stranger = vault.zookeeper_tls(vault.with_role("other")) | {JAAS_FILE: vault.jaas(zookeeper=(STRANGER, PASSWORD))}
-    async with opened(secured.uri, right | stranger) as storage:
-        with pytest.raises(StorageAccessDenied, match="its ACL asks for other credentials"):
-            await storage.describe(ledger_id)
+    assert "its ACL asks for other credentials" in await denial(secured.uri, right | stranger)
 
 
 async def test_each_wrong_credential_is_named(secured, vault, foreign, right):
     certificate_path, key_path = foreign.client
     for change, cause in (
         ({JAAS_FILE: vault.jaas(zookeeper=(USER, "wrong"))}, "ZooKeeper at .* refused the login of 'pulsar'"),
-        ({"zookeeper.sasl.client": "false"}, "ZooKeeper at .* wants credentials"),
+        ({"zookeeper.sasl.client": "false"}, "ZooKeeper at .* wants credentials besides the certificate"),
         ({"zookeeper.ssl.trustStore.location": foreign.trust_path}, "ZooKeeper at .* not trusted here"),
         ({"zookeeper.ssl.keyStore.location": foreign.combined(foreign.client)}, "ZooKeeper at .* client certificate"),
         ({JAAS_FILE: vault.jaas(bookies=(USER, "wrong"))}, "bookie .* refused the login of 'pulsar'"),
@@ -159,6 +157,15 @@ async def test_each_wrong_credential_is_named(secured, vault, foreign, right):
         ({"bookkeeperTLSKeyFilePath": key_path}, "do not belong together"),
     ):
         assert re.search(cause, found := await denial(secured.uri, right | change)), found
+
+
+async def test_an_identity_that_is_not_the_bookies_is_refused_before_it_makes_a_node(server, vault, right, tmp_path):
+    other = vault.zookeeper_tls(vault.with_role("someone")) | {JAAS_FILE: vault.jaas(zookeeper=(STRANGER, PASSWORD))}
+    with SecuredBookies(server, tmp_path, "/fresh") as fresh:
+        for _ in ("new", "used"):
+            assert "its ACL asks for other credentials" in await denial(fresh.uri, right | other)
+            async with opened(fresh.uri, right) as storage:
+                await storage.allocate_id()
 
 
 def test_a_broker_with_a_wrong_password_for_the_bookies_writes_nothing(server, vault, broker_conf, tmp_path):

@@ -95,7 +95,7 @@ VERBS: Final = (
     ),
     Verb(
         "finish",
-        "Make this an ordinary cluster, once the last Pulsar broker has gone.",
+        "Make this an ordinary cluster, once the last Pulsar broker, or the last client on blue, has gone.",
         "POST /takeover/finish",
         [switch("--force", "Also serve the namespaces that are blocked.")],
         body=lambda a: {"force": a.force},

@@ -27,6 +27,7 @@ class ZooKeeperConnector:
 
     def __init__(self, access: ServerAccess) -> None:
         self._tls = access.tls and ClientTls(access.tls)
+        self._has_certificate = bool(access.tls and access.tls.key)
         self._login = access.login
 
     @property
@@ -40,6 +41,8 @@ class ZooKeeperConnector:
     def advice_on_login(self) -> str:
         if self._login:
             return f"refused the login of {self._login.user!r}. Check the user and the password in the JAAS file"
+        if self._has_certificate:
+            return "wants credentials besides the certificate. Give Turnout a JAAS file with a section 'Client'"
         return "wants credentials. Give Turnout a client certificate, or a JAAS file with a section 'Client'"
 
     def secure(self, plain: socket.socket, host: str) -> socket.socket:

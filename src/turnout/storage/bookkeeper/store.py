@@ -80,8 +80,11 @@ class BookieStorage(LedgerStorage):
         return cls(store, address.root, name, identity, connector, timeout_s)
 
     async def check_admission(self) -> None:
-        """Raises `StorageAccessDenied` if the bookies turn this client away."""
+        """Raises `StorageAccessDenied` if the bookies turn this client away, or if their nodes are closed to it."""
         with as_storage_errors():
+            await self._ids.peek()
+            for bookie in list(await self._context.bookie_watcher.writable())[:1]:
+                await self.metadata.get(f"{ledger_manager.WRITABLE}/{bookie}")  # Even a new cluster has this node.
             await admission.check(self._context, BOOKIE_TIMEOUT_S)
 
     async def allocate_id(self) -> int:

@@ -6,7 +6,7 @@ Pulsar drives that migration, and tells green nothing of its ledger ids, schemas
 - `pulsar_source.py` reads blue, and `translation.py` turns what it has read into green's terms.
 - `preparation.py` checks all of it against what green has, and only then writes.
 - `provisioning_calls.py` answers the three calls that Pulsar makes at green before it moves a topic.
-- `record.py` stores which scopes are prepared, and which of those calls have just come.
+- `cluster/green_record.py` stores which scopes are prepared, and which of those calls have just come.
 
 Nothing here changes blue, and nothing deletes a topic, a schema or a subscription on green.
 """

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, RpcMethod
-from turnout.cluster import paths
+from turnout.cluster import green_record, paths
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.cluster.resources import Json, decode_document
 from turnout.cluster.topic_locations import renamed
@@ -26,7 +26,7 @@ from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Quorum
-from turnout.takeover.green import record, translation
+from turnout.takeover.green import translation
 from turnout.takeover.green.pulsar_source import BlueLog, BlueTopic, PulsarSource
 from turnout.takeover.green.translation import ID_MARGIN
 
@@ -55,13 +55,13 @@ async def expect(broker: Broker, broker_rpc: BrokerRpc, source_admin_url: str, s
     broker.cluster.joining.refuse("be green for another cluster", "Pulsar could not read ledgers whose ids are lifted")
     source = await PulsarSource.open(broker.cluster, source_admin_url)
     report = await GreenPreparation(broker, broker_rpc, source).prepare_scope(scope)
-    expected = {scope.text: record.Source(source.admin_url, source.name)}
+    expected = {scope.text: green_record.Source(source.admin_url, source.name)}
 
-    def note(found: record.GreenRecord) -> record.GreenRecord:
+    def note(found: green_record.GreenRecord) -> green_record.GreenRecord:
         others = {text: each for text, each in found.expected.items() if not scope.covers(Scope(text))}
         return replace(found, expected=others | expected)
 
-    await record.update(broker.cluster.store, note)
+    await green_record.update(broker.cluster.store, note)
     log.info("%s is expected from Apache Pulsar at %s", scope, source.admin_url)
     return report
 
@@ -107,6 +107,7 @@ class GreenPreparation:
             await self._check_namespace(name, policies)
         await for_each(topics, lambda topic: self._check_topic(topic, ids_from))
         await self._refuse_unless_fit(scope)
+        self._warn_of_leftovers(topics)
 
         await self._cluster.ledgers.visible_ids.advance(ids_from)
         roll, live = RollLogs(scope.text, ids_from), await self._broker.membership.live()
@@ -225,6 +226,8 @@ class GreenPreparation:
                 f"version {number} of the schema of {name} is not the same here as on the source, so consumers would "
                 "misread messages. Run `schemas delete --force` here"
             )
+        elif history and not history[-1].is_tombstone and not topic.schemas:
+            self._warnings.append(f"{name} has a schema here and none on the source")
         for each in topic.logs:
             first_id = use.first_ledger_id if (use := self._uses.get(each.name)) else None
             if first_id is not None and first_id < ids_from - ID_MARGIN and (each.subscriptions or each.readers):
@@ -240,6 +243,20 @@ class GreenPreparation:
         self._warn_of_unenforced(name, topic.unenforced)
         if topic.policies:
             await self._check_policies(name, renamed(topic.policies, self._source.name, self._local))
+
+    def _warn_of_leftovers(self, topics: list[BlueTopic]) -> None:
+        """Such as what an earlier run has copied and blue has deleted since. Logs that are in use are left out."""
+        theirs = {each.name: each for topic in topics for each in topic.logs}
+        for name, use in self._uses.items():
+            if use.is_in_use or name.is_system:
+                continue
+            if name not in theirs:
+                self._warnings.append(f"{name} is here and not on the source. Delete it here unless you want it")
+            elif extra := {*use.subscriptions} - {*theirs[name].subscriptions}:
+                self._warnings.append(
+                    f"{name} has subscriptions here that the source has not, and they will keep every message: "
+                    f"{listed(extra)}. Delete them here unless you want them"
+                )
 
     async def _refuse_unless_fit(self, what: object) -> None:
         if self._quorums and not self._problems:
@@ -266,7 +283,13 @@ class GreenPreparation:
 
         stored = await self._cluster.stores.configuration.update(path := f"{paths.TENANTS}/{name}", change)
         self._cluster.authorizer.refresh(name)
-        if lacking := admins - {*decode_document(path, stored).value["adminRoles"]}:
+        ours = {*decode_document(path, stored).value["adminRoles"]}
+        if extra := ours - admins:
+            self._warnings.append(
+                f"tenant {name!r} has admins here that it has not on the source: {listed(extra)}. "
+                "Remove them with `tenants update` unless you want them"
+            )
+        if lacking := admins - ours:
             self._warnings.append(f"tenant {name!r} is in use here, so these admins are not added: {listed(lacking)}")
 
     async def _take_namespace(self, name: NamespaceName, policies: Json, *, is_in_use: bool) -> None:
@@ -274,11 +297,10 @@ class GreenPreparation:
             if stored.version == ABSENT:
                 raise Conflict(f"{name} was deleted here while it was being prepared. Run the command again")
             present = decode_document(path, stored).value
-            if not is_in_use:
-                return json_records.merge(b"", policies | {"bundles": present.get("bundles")})
             if keys := translation.differing_policies(policies, present, self._cluster.settings):
-                self._warnings.append(f"{name} is in use here, so it keeps its own {', '.join(keys)}")
-            return None
+                outcome = "is in use here, so it keeps its own" if is_in_use else "was here, and now has the source's"
+                self._warnings.append(f"{name} {outcome} {', '.join(keys)}")
+            return None if is_in_use else json_records.merge(b"", policies | {"bundles": present.get("bundles")})
 
         given = (policies.get("bundles") or {}).get("boundaries")
         boundaries = Boundaries.parse(given) if given else Boundaries.even(self._cluster.settings.default_bundles)

@@ -16,16 +16,17 @@ from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
+from turnout.cluster import green_record
+from turnout.cluster.green_record import GreenRecord
 from turnout.cluster.resources import Json
 from turnout.errors import Conflict, PreconditionFailed, TurnoutError
 from turnout.model.internal_cursors import COMPACTION
 from turnout.model.migration_types import Scope
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 from turnout.runtime import clock
-from turnout.takeover.green import record, translation
+from turnout.takeover.green import translation
 from turnout.takeover.green.preparation import GreenPreparation
 from turnout.takeover.green.pulsar_source import PulsarSource
-from turnout.takeover.green.record import GreenRecord
 
 log = logging.getLogger(__name__)
 
@@ -95,12 +96,21 @@ class ProvisioningCalls:
         except TurnoutError as error:  # Whatever it was, it must not reach Pulsar as a 409.
             log.warning("%s stays on Apache Pulsar for now: %s", topic, error)
             raise PreconditionFailed(f"{topic} cannot move here yet: {error}") from None
-        if prepared and name in prepared.readers:  # A durable subscription of that name would shut the reader out.
+        if not prepared:
+            return False
+        if name in prepared.readers:  # A durable subscription of that name would shut the reader out.
             raise Conflict(f"Subscription already exists for topic: {name!r} is a reader of {topic}, and needs none")
-        return bool(prepared and (name in prepared.subscriptions or (name == COMPACTION and prepared.is_compacted)))
+        if name == COMPACTION:
+            return prepared.is_compacted
+        if name not in prepared.subscriptions:  # Pulsar's checks overlap, so a call can come after its reader has left.
+            raise PreconditionFailed(
+                f"Apache Pulsar is moving {topic} here, and has no subscription {name!r} on it. "
+                "If this call is not Pulsar's, repeat it in two minutes"
+            )
+        return True
 
     async def _read(self) -> GreenRecord:
-        return await record.read(self._cluster.store)
+        return await green_record.read(self._cluster.store)
 
     async def _note(self, name: str) -> GreenRecord:
         def change(found: GreenRecord) -> GreenRecord:
@@ -109,7 +119,7 @@ class ProvisioningCalls:
             recent = {each: at_ms for each, at_ms in found.provisioned_at_ms.items() if _is_recent(found, each)}
             return replace(found, provisioned_at_ms=recent | {name: clock.time_ms()})
 
-        return await record.update(self._cluster.store, change)
+        return await green_record.update(self._cluster.store, change)
 
 
 def _is_recent(found: GreenRecord, name: str, within_ms: int = _RECENT_MS) -> bool:

@@ -239,7 +239,8 @@ class PulsarSource:
         return BlueLog(name, last_id, properties, durable, readers, COMPACTION in found, is_loadable)
 
     async def _schemas(self, name: TopicName) -> list[RegisteredSchema]:
-        found = await self._get(f"/schemas/{name.namespace}/{name.encoded}/schemas", _Schemas) or _Schemas()
+        twice = quote(name.encoded, safe="")  # This route of Pulsar's decodes the name twice.
+        found = await self._get(f"/schemas/{name.namespace}/{twice}/schemas", _Schemas) or _Schemas()
         try:
             return [
                 RegisteredSchema(

@@ -25,6 +25,9 @@ _COMPARED_SETTINGS: Final = (
     *("brokerDeduplicationEnabled", "defaultRetentionTimeInMinutes", "defaultRetentionSizeInMB"),
     *("ttlDurationDefaultInSeconds", "subscriptionExpirationTimeMinutes", "brokerServiceCompactionThresholdInBytes"),
     *("schemaCompatibilityStrategy", "isSchemaValidationEnforced", "allowAutoTopicCreation"),
+    *("authorizationAllowWildcardsMatching", "anonymousUserRole", "superUserRoles", "proxyRoles"),
+    *("allowAutoSubscriptionCreation", "brokerDeleteInactiveTopicsEnabled", "backlogQuotaDefaultRetentionPolicy"),
+    *("backlogQuotaDefaultLimitBytes", "backlogQuotaDefaultLimitGB", "backlogQuotaDefaultLimitSecond"),
 )
 """Those that decide who is admitted, and which messages are kept."""
 
@@ -76,11 +79,20 @@ def setting_warnings(blue: Mapping[str, str], settings: Settings) -> list[str]:
             "clusterMigrationAutoResourceCreation is off on the source, so this cluster will not hear of a topic, "
             "schema or subscription that is added from now on. Turn it on, or run this again just before the migration"
         )
+    if blue.get("transactionCoordinatorEnabled") == "true":
+        found.append("the source has transactions, and Turnout has none. Leave the namespaces that use them on Pulsar")
     for key in _COMPARED_SETTINGS:
-        ours = str(getattr(settings, FIELDS_BY_KEY[key].name))
-        if (theirs := blue.get(key)) and theirs.lower() != ours.lower():
-            found.append(f"the setting {key} is {theirs[:40]} on the source and {ours.lower()} here")
+        theirs, ours = blue.get(key), _plain(str(getattr(settings, FIELDS_BY_KEY[key].name)))
+        if theirs is not None and (theirs := _plain(theirs)) != ours:
+            found.append(f"the setting {key} is {theirs[:80] or 'empty'} on the source and {ours or 'empty'} here")
     return found
+
+
+def _plain(value: str) -> str:
+    """One spelling for a setting's value, in which a set of roles is sorted and a number has no empty fraction."""
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    return ",".join(sorted(filter(None, map(str.strip, value.removesuffix(".0").strip("[]").split(",")))))
 
 
 def schema_from_admin(kind: str, text: str, properties: Mapping[str, str]) -> Schema:

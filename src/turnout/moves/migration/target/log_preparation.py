@@ -18,6 +18,7 @@ class LogUse(msgspec.Struct, frozen=True):
     first_ledger_id: int | None
     """That of the oldest entry which the log still holds."""
     has_clients: bool
+    subscriptions: list[str] = msgspec.field(default_factory=list)
 
     @property
     def is_in_use(self) -> bool:
@@ -57,7 +58,8 @@ def serve(broker: Broker, broker_rpc: BrokerRpc) -> None:
 
 async def _inspect(topic: Topic) -> LogUse:
     index = topic.log.index
-    return LogUse(index.position(index.start).ledger if index.end > index.start else None, topic.has_clients)
+    first_id = index.position(index.start).ledger if index.end > index.start else None
+    return LogUse(first_id, topic.has_clients, list(topic.subscriptions))
 
 
 async def _prepare(request: PrepareLog, topic: Topic) -> None:
