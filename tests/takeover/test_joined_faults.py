@@ -26,11 +26,18 @@ SETTINGS = {
 }
 NAMESPACE = "public/shop"
 TOPIC = f"{NAMESPACE}/orders"
+BETWEEN_PHASES = ("unloading", "unloaded")
 
 
 @pytest.fixture(params=["modular", "extensible"])
 def site(request, zookeeper, bookies, tmp_path):
-    with JoinedSite(zookeeper, bookies, tmp_path, request.param, settings=SETTINGS) as site:
+    """`one-phase` and `alone` are forms of `extensible`."""
+    load_manager, brokers = (
+        "modular" if request.param == "modular" else "extensible",
+        1 if request.param == "alone" else 2,
+    )
+    settings = SETTINGS | {"loadBalancerMultiPhaseBundleUnload": request.param != "one-phase"}
+    with JoinedSite(zookeeper, bookies, tmp_path, load_manager, brokers, settings) as site:
         site.start_pulsar().admin.put(f"/namespaces/{NAMESPACE}", {"replication_clusters": ["east"]})
         yield site
 
@@ -56,6 +63,8 @@ def hold_at(site, steps, step):
     """Returns the product that the bundle is on its way to."""
     (site.give_back if step in TAKING else site.take)(NAMESPACE)
     owner = site.owner_of(TOPIC)
+    if step in GIVING:  # Its clients may not be back yet, and a bundle without clients skips a step.
+        wait_until(lambda: site.turnout.admin.get(f"/persistent/{TOPIC}/stats")["publishers"], PATIENCE_S)
     steps.hold_after(step, None)
     site.turnout.admin.post("/takeover" if step in TAKING else "/takeover/give-back", {"scope": NAMESPACE})
     steps.wait_until_held()
@@ -69,17 +78,43 @@ def owner_or_none(site):
         return None
 
 
-def test_turnout_is_killed_at_each_step(site, steps):
+def kill_at(site, steps, step):
+    """Returns once Pulsar has the bundle, with the product that it was on its way to."""
+    wanted, _ = hold_at(site, steps, step)
+    site.turnout.brokers[0].kill()
+    steps.release()
+    wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
+    return wanted
+
+
+@pytest.mark.parametrize("site", ["modular", "extensible", "one-phase"], indirect=True)
+def test_turnout_is_killed_at_each_step(site, steps, request):
     (broker,) = site.join().brokers
+    may_stay_half_closed = BETWEEN_PHASES if request.node.callspec.params["site"] == "extensible" else ()
     with checked_traffic(site) as history:
         for step in (*TAKING, *GIVING):
-            wanted, _ = hold_at(site, steps, step)
-            broker.kill()
-            steps.release()
-            wait_until(lambda: owner_or_none(site) in site.pulsars, PATIENCE_S)
-            history.wait_for_progress(timeout_s=PATIENCE_S)
+            wanted = kill_at(site, steps, step)
+            if step not in may_stay_half_closed:  # The next test has that case.
+                history.wait_for_progress(timeout_s=PATIENCE_S)
             broker.start()
             site.wait_until_served_by(wanted, NAMESPACE)
+            history.wait_for_progress(timeout_s=PATIENCE_S)
+
+
+@pytest.mark.parametrize("site", ["alone"], indirect=True)
+def test_topics_that_pulsar_leaves_half_closed_are_served_after_an_unload_or_a_handover(site, steps):
+    """With one Pulsar broker, its leader can choose only the source when the destination has died."""
+    (broker,) = site.join().brokers
+    with checked_traffic(site) as history:
+        for unloads in (True, False):
+            kill_at(site, steps, "unloaded")
+            with pytest.raises(TimeoutError):
+                history.wait_for_progress(timeout_s=3)
+            if unloads:
+                site.pulsar_admin.put(f"/namespaces/{NAMESPACE}/unload")
+                history.wait_for_progress(timeout_s=PATIENCE_S)
+            broker.start()
+            site.wait_until_served_by("turnout", NAMESPACE)
             history.wait_for_progress(timeout_s=PATIENCE_S)
 
 

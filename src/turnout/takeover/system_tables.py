@@ -6,8 +6,10 @@ That needs no broker, so it works whether Pulsar or Turnout serves the topic, or
 import hashlib
 import io
 import json
-from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, NamedTuple, TypeVar
 
 import fastavro
 
@@ -17,9 +19,13 @@ from turnout.log import compacted_format, references
 from turnout.protocol.entries import header_of, without_prefix
 from turnout.protocol.names import TopicName
 from turnout.schemas.registry import parse_entry
+from turnout.storage.ledger_storage import NoSuchLedger
 from turnout.takeover.inventory import StoredTopic, read_topic
 from turnout.takeover.ledger_locations import address_of, compacted_ledger
 from turnout.takeover.stores import ExistingStores
+
+T = TypeVar("T")
+_ATTEMPTS: Final = 3
 
 
 class DamagedTable(StorageError):
@@ -39,6 +45,10 @@ async def logs_of(stores: ExistingStores, table: TopicName) -> list[TopicName]:
 
 async def fingerprint(stores: ExistingStores, table: TopicName) -> str:
     """Changes whenever a row does. It costs a few reads, whatever the table's size."""
+    return await _read_anew_if_trimmed(partial(_fingerprint, stores, table))
+
+
+async def _fingerprint(stores: ExistingStores, table: TopicName) -> str:
     digest = hashlib.sha256()
     for name in await logs_of(stores, table):
         content, _ = await references.read_log(stores.store, name)
@@ -52,6 +62,18 @@ async def fingerprint(stores: ExistingStores, table: TopicName) -> str:
 
 
 async def read_rows(stores: ExistingStores, table: TopicName) -> dict[str, Row]:
+    return await _read_anew_if_trimmed(partial(_read_rows, stores, table))
+
+
+async def _read_anew_if_trimmed(read: Callable[[], Awaitable[T]]) -> T:
+    """The topic's broker may delete a ledger between the reading of its list and the reading of that ledger."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(NoSuchLedger):
+            return await read()
+    return await read()
+
+
+async def _read_rows(stores: ExistingStores, table: TopicName) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for name in await logs_of(stores, table):
         async for entry in _history(stores, await read_topic(stores, name)):
