@@ -42,6 +42,7 @@ def answers(cluster, credentials, namespace, routes=ROUTES):
 
     tenant, local = namespace.split("/")
     names = {"tenant": tenant, "namespace": local, "topic": "orders", "subscription": "sub", "cluster": "standalone"}
+    names["bundle"] = "0x00000000_0x00000001"
     with closing(HTTPSConnection(cluster.brokers[0].id, timeout=60, context=credentials.context())) as connection:
         return {f"{route.method} {route.path}": status(route) for route in routes}
 
