@@ -94,7 +94,7 @@ async def _compact_if_due(topic: Topic) -> None:
 
 
 async def _expire_subscriptions(broker: Broker, topic: Topic) -> None:
-    if topic.policies.subscription_expiry_minutes:
+    if subscription_expiry.is_due(topic):  # Only then is the store asked.
         await subscription_expiry.delete_expired(topic, is_expected=await _is_expected(broker, topic))
 
 

@@ -12,6 +12,11 @@ from turnout.topics.topic import Topic
 log = logging.getLogger(__name__)
 
 
+def is_due(topic: Topic) -> bool:
+    """Whether `delete_expired` may find anything."""
+    return any(_has_expired(topic, each, is_expected=False) for each in topic.subscriptions.values())
+
+
 async def delete_expired(topic: Topic, *, is_expected: bool) -> None:
     """`is_expected` says that the topic's consumers are to come here from an Apache Pulsar."""
     for subscription in list(topic.subscriptions.values()):
