@@ -1,15 +1,13 @@
 """Writes the race's table into the manual, and draws its plot."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
 
-DOCS: Final = Path(__file__).parent.parent / "docs"
-_TABLE: Final = re.compile(r"(?<=<!-- race -->\n).*(?=<!-- /race -->)", re.DOTALL)
+from benchmarks.tables import DOCS, markdown, rewrite, shown, verdict
 
 
 class Row(NamedTuple):
@@ -29,33 +27,25 @@ class Row(NamedTuple):
         return share if self.more_is_better else 1 / share
 
     @property
-    def verdict(self) -> str:
-        return "met" if self.lead(self.share) >= self.lead(self.target) else "missed"
-
-
-def _shown(number: float) -> str:
-    return f"{float(f'{number:.3g}'):,.10g}"
+    def is_met(self) -> bool:
+        return self.lead(self.share) >= self.lead(self.target)
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = ["| | Turnout | Pulsar | Share of Pulsar's | Target | |", "|---|---|---|---|---|---|"]
-    for row in rows:
+    def cells(row: Row) -> tuple[str, ...]:
         target = f"at {'least' if row.more_is_better else 'most'} {row.target:.3g}"
-        verdict = "met" if row.verdict == "met" else "**missed**"
-        cells = (row.name, _shown(row.turnout), _shown(row.pulsar), f"{row.share:.3g}", target, verdict)
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+        return row.name, shown(row.turnout), shown(row.pulsar), f"{row.share:.3g}", target, verdict(row.is_met)
+
+    return markdown(("", "Turnout", "Pulsar", "Share of Pulsar's", "Target", ""), map(cells, rows))
 
 
 def plot(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(9, 0.3 * len(rows) + 1.3), layout="constrained")
     axes = figure.subplots()
-    for verdict, colour in (("met", "#2a7fb8"), ("missed", "#e08a1e")):
-        leads = {at: row.lead(row.share) for at, row in enumerate(rows) if row.verdict == verdict}
+    for is_met, label, colour in ((True, "target met", "#2a7fb8"), (False, "target missed", "#e08a1e")):
+        leads = {at: row.lead(row.share) for at, row in enumerate(rows) if row.is_met == is_met}
         if leads:
-            axes.barh(
-                list(leads), [lead - 1 for lead in leads.values()], left=1, color=colour, label=f"target {verdict}"
-            )
+            axes.barh(list(leads), [lead - 1 for lead in leads.values()], left=1, color=colour, label=label)
     axes.scatter([row.lead(row.target) for row in rows], range(len(rows)), marker="|", color="black", label="target")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [row.name for row in rows])
@@ -70,6 +60,5 @@ def plot(rows: Sequence[Row], path: Path) -> None:
 
 def publish(rows: Sequence[Row]) -> None:
     print(text := table(rows))
-    page = DOCS / "performance.md"
-    page.write_text(_TABLE.sub(lambda _: text, page.read_text()))
+    rewrite("race", text)
     plot(rows, DOCS / "race.svg")

@@ -15,6 +15,7 @@ from tests.support.jvm.pulsar import PulsarBroker
 from tests.support.jvm.zookeeper import ZooKeeper
 from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
+from turnout.testing.broker_process import BrokerProcess
 
 PULSAR_JVM: Final = {"memory_mb": 2048, "full_speed": True}
 _JVM_WARM_UP_S: Final = 15
@@ -37,6 +38,10 @@ class Server(NamedTuple):
     pid: int
     ready_s: float = 0
     warm_up_s: float = 3
+
+    @classmethod
+    def of(cls, broker: BrokerProcess) -> "Server":
+        return cls(broker.service_url, broker.admin_url, broker.pid)
 
     @property
     def admin(self) -> AdminClient:
@@ -113,7 +118,7 @@ def turnout_cluster(brokers: int, storage: BookieCluster | None = None) -> Itera
     if storage:
         settings = {"metadataStoreUrl": storage.zookeeper.fresh_url(), "bookkeeperMetadataServiceUri": storage.uri}
     with standalone(brokers=brokers, settings=settings) as cluster:
-        yield [Server(each.service_url, each.admin_url, each.pid) for each in cluster.brokers]
+        yield [Server.of(each) for each in cluster.brokers]
 
 
 @contextlib.contextmanager

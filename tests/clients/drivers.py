@@ -37,14 +37,16 @@ class GoMissing(Exception):
 
 
 @functools.cache
-def go_program():
+def go_program(folder=HERE / "go"):
     """Builds it on first use, into the user's cache folder."""
-    sources = sorted((HERE / "go").iterdir())
+    sources = sorted(folder.iterdir())
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
     if not (program := cache_folder().with_name("go") / f"driver-{digest}").exists():
         if not shutil.which("go"):
-            raise GoMissing("Pulsar's Go client is built with Go. Install it, and put go on PATH")
-        subprocess.run(["go", "build", "-buildvcs=false", "-o", program, "."], cwd=HERE / "go", check=True)
+            raise GoMissing(
+                "Pulsar's Go client and the load generator are built with Go. Install it, and put go on PATH"
+            )
+        subprocess.run(["go", "build", "-buildvcs=false", "-o", program, "."], cwd=folder, check=True)
     return program
 
 

@@ -1,0 +1,3 @@
+module turnout.test/load_generator
+
+go 1.25.0
