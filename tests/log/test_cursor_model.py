@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.seeded import seeded
+from turnout.kernels.entry_range import EntryRange
 from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
@@ -154,7 +155,7 @@ def test_the_cache_stays_within_its_bound_and_never_gives_a_wrong_entry(reads, c
     caches = [EntryCache(budget), EntryCache(budget)]
     for topic, start, count in reads:
         entries = [b"%d:%d" % (topic, offset) for offset in range(start, start + count)]
-        caches[topic].add(CachedRange(start, 1, start, entries), sum(map(len, entries)))
+        caches[topic].add(CachedRange(start, 1, start, EntryRange.of(entries)))
         assert budget.used_bytes == sum(run.cost_bytes for run in budget.runs) <= capacity
     for topic, cache in enumerate(caches):
         for offset in range(70):

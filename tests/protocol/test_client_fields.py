@@ -10,9 +10,9 @@ import pytest
 from tests.support.jvm.process import Jvm
 from tests.support.messaging import cluster, path, subscription_stats, topic
 from tests.support.peer import connect, entry, said, send_frame
+from turnout.protocol.entries import slot_of
 from turnout.protocol.frames import encode, varint
 from turnout.protocol.pb import wire_pb2 as wire
-from turnout.topics.dispatch.hash_ranges import slot_of
 
 __all__ = ["cluster", "connect", "topic"]
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.seeded import seeded
+from turnout.kernels.entry_range import EntryRange
 from turnout.log.ack_state import AckState
 from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
@@ -30,7 +31,7 @@ class Region:
         self.sent = dict.fromkeys(NAMES, 0)
 
     async def read(self, offset):
-        return CachedRange(offset, 1, offset, self.entries[offset : offset + 2])
+        return CachedRange(offset, 1, offset, EntryRange.of(self.entries[offset : offset + 2]).with_headers())
 
     read_unless_abandoned = read
 

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from tests.support.seeded import seeded
 from turnout.errors import BadHashRanges
-from turnout.topics.dispatch.hash_ranges import POINTS_PER_OWNER, SLOTS, HashRanges, HashRing
+from turnout.protocol.entries import SLOTS
+from turnout.topics.dispatch.hash_ranges import POINTS_PER_OWNER, HashRanges, HashRing
 
 
 def slots(ranges, owner):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.messaging import numbers, publish, receive, subscribe, texts
 from tests.support.peer import ids, said
-from turnout.topics.dispatch.hash_ranges import slot_of
+from turnout.protocol.entries import slot_of
 
 KEYS = 20
 

@@ -6,9 +6,9 @@ import pytest
 from tests.support.messaging import numbers, path, publish, stored, subscription_stats
 from tests.support.peer import ids, said
 from tests.wire.java_stories import told
+from turnout.protocol.entries import slot_of
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import wait_until
-from turnout.topics.dispatch.hash_ranges import slot_of
 
 SNAPSHOT_MARKER = 12
 LOW_HALF = wire.KeyShared(sticky=True, ranges=[wire.HashRange(first=0, last=32767)])

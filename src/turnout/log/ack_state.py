@@ -48,6 +48,22 @@ class AckState:
             self.above.add_range(start, stop)
             self._changed.add_range(start, stop)
 
+    def add_many(self, offsets: BitMap64) -> None:
+        """There must be at least one."""
+        if self.partial:
+            for offset in offsets:
+                self.partial.pop(offset, None)
+        lowest, stop = offsets.min(), offsets.max() + 1
+        if lowest <= self.floor < stop and len(offsets) == stop - lowest:
+            self._raise_floor(stop)
+            return
+        self.above |= offsets
+        self._changed |= offsets
+        if lowest <= self.floor:
+            self.above.remove_range(lowest, self.floor)
+            self._changed.remove_range(lowest, self.floor)
+            self._raise_floor(self.floor)
+
     def add_all(self, offsets: BitMap64) -> None:
         """For a cursor that is being loaded, and has no partly acked batch yet."""
         self.above |= offsets
@@ -92,6 +108,16 @@ class AckState:
             if self.above.contains_range(offset, offset + step):
                 offset += step
         return offset
+
+    def among(self, offsets: BitMap64) -> BitMap64:
+        """Those of the offsets that are acked."""
+        unacked = offsets - self.above
+        unacked.remove_range(0, self.floor)
+        return offsets - unacked
+
+    def next_acked(self, offset: int, stop: int) -> int:
+        """The first offset from an unacked one on that is acked, or `stop` if none before that is."""
+        return min(stop, self.above.next_set_bit(offset)) if self.above and offset <= self.above.max() else stop
 
     def last_unacked(self, end: int) -> int | None:
         """The last offset before `end` that is not acked."""

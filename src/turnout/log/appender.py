@@ -16,6 +16,7 @@ from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.factory import LedgerFactory, NewLedger
 from turnout.config.settings import Settings
 from turnout.errors import StorageError, TurnoutError
+from turnout.kernels.entry_range import NO_ENTRIES, EntryRange
 from turnout.log.cache import CachedRange, EntryCache
 from turnout.log.fenced_record import WriteFence, try_to_list
 from turnout.log.ledger_list import TopicLedgers
@@ -83,10 +84,10 @@ class Appender:
         self._ledger: Ledger
         self._opened_at = 0.0
         self._sent_entries = 0
-        self._in_flight: deque[tuple[list[bytes], Stored]] = deque()
+        self._in_flight: deque[tuple[EntryRange, Stored]] = deque()
         self._unanswered = 0
         """Appends that storage has not answered. After a failure, `_in_flight` keeps the failed ones too."""
-        self._held: deque[tuple[list[bytes], Stored]] = deque()
+        self._held: deque[tuple[EntryRange, Stored]] = deque()
         self._quiet = asyncio.Event()
         self._quiet.set()
         self._flushes: list[asyncio.Event] = []
@@ -108,23 +109,23 @@ class Appender:
         """Whether appends wait for the publish rate or for storage that fails, and not just for the disk."""
         return self.rate_limiter.is_holding or self.failure is not None
 
-    def append(self, entries: list[bytes], stored: Stored) -> None:
-        """With no entries, `stored` is called once all earlier appends are durable."""
+    def append(self, entries: EntryRange, stored: Stored) -> None:
+        """Their headers must have been read. With none, `stored` is called once all earlier appends are durable."""
         self.rate_limiter.append(entries, stored)
 
-    def _write(self, entries: list[bytes], stored: Stored) -> None:
+    def _write(self, entries: EntryRange, stored: Stored) -> None:
         if self.state is not AppenderState.WRITING or self._writer is None:
             self._held.append((entries, stored))
             return
         room = self._settings.max_entries_per_ledger - self._sent_entries
-        if len(entries) >= room > 0 and self._age_minutes() >= self._settings.min_rollover_minutes:
+        if entries.length >= room > 0 and self._age_minutes() >= self._settings.min_rollover_minutes:
             self._enter(AppenderState.ROLLING)
-            if entries[room:]:
+            if entries.length > room:
                 self._held.appendleft((entries[room:], stored))
             entries = entries[:room]
             self._roll_soon()
         self._in_flight.append((entries, stored))
-        self._sent_entries += len(entries)
+        self._sent_entries += entries.length
         self._unanswered += 1
         self._quiet.clear()
         self._writer.append(entries, self._confirm)
@@ -143,7 +144,7 @@ class Appender:
         self.rate_limiter.release_all()
         if (self._in_flight or self._held) and not self.failure:
             self._flushes.append(over := asyncio.Event())
-            self.append([], lambda *_: over.set())
+            self.append(NO_ENTRIES, lambda *_: over.set())
             try:
                 await over.wait()
             finally:
@@ -186,19 +187,19 @@ class Appender:
                 self._roll_soon()
             return
         entries, stored = self._in_flight.popleft()
-        ledger, size = self._ledger, sum(map(len, entries))
+        ledger, count = self._ledger, entries.length
         run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
-        if entries:
-            ledger.entries += len(entries)
-            ledger.size_bytes += size
+        if count:
+            ledger.entries += count
+            ledger.size_bytes += entries.size_bytes
             if self.state is not AppenderState.CLOSED:
-                self._cache.add(run, size)
-        if self.failure and (entries or not self.pending_entries):
+                self._cache.add(run)
+        if self.failure and (count or not self.pending_entries):
             log.info("%s is being written again", self._topic)
             self.failure = None
             self._retry.reset()
-        stored(run, size)
-        if entries:
+        stored(run)
+        if count:
             self.on_appended()
             self.roll_if_due()
 

@@ -2,27 +2,27 @@
 
 from bisect import bisect_right
 from collections import OrderedDict
-from dataclasses import dataclass
 from typing import Final
 
-_RUN_BYTES: Final = 256 * 1024
-_ENTRY_OVERHEAD_BYTES: Final = 48
-_RUN_OVERHEAD_BYTES: Final = 400
+from turnout.kernels.entry_range import EntryRange
+
+_JOINED_BYTES: Final = 16 * 1024
+"""Ranges are joined up to this size. That copies them, but a reader then takes many entries in each step."""
+_RUN_OVERHEAD_BYTES: Final = 500
 
 
-@dataclass(slots=True, eq=False)
 class CachedRange:
-    """Consecutive entries of one ledger."""
+    """Consecutive entries of one ledger, with their headers read. One that is in a cache may grow at its end."""
 
-    start: int
-    ledger_id: int
-    first_entry: int
-    entries: list[bytes]
-    cost_bytes: int = 0
+    __slots__ = ("cost_bytes", "end", "entries", "first_entry", "ledger_id", "start")
 
-    @property
-    def end(self) -> int:
-        return self.start + len(self.entries)
+    def __init__(self, start: int, ledger_id: int, first_entry: int, entries: EntryRange) -> None:
+        self.start = start
+        self.end = start + entries.length
+        self.ledger_id = ledger_id
+        self.first_entry = first_entry
+        self.entries = entries
+        self.cost_bytes = 0
 
 
 class CacheBudget:
@@ -59,18 +59,20 @@ class EntryCache:
         at = bisect_right(self._starts, offset)
         return self._starts[at] if at < len(self._starts) else None
 
-    def add(self, run: CachedRange, size_bytes: int) -> None:
-        cost = size_bytes + _ENTRY_OVERHEAD_BYTES * len(run.entries)
+    def add(self, run: CachedRange) -> None:
+        entries = run.entries
+        cost = len(entries.data) + len(entries.rows)
         at = bisect_right(self._starts, run.start)
         if at:
             before = self._runs[at - 1]
             if before.start == run.start:
                 return
-            if before.end == run.start and before.ledger_id == run.ledger_id and before.cost_bytes < _RUN_BYTES:
-                before.entries += run.entries
+            is_next = before.end == run.start and before.ledger_id == run.ledger_id
+            if is_next and before.cost_bytes + cost <= _JOINED_BYTES:
+                before.entries, before.end = before.entries.followed_by(entries), run.end
                 self._budget.charge(before, cost)
                 return
-        own = CachedRange(run.start, run.ledger_id, run.first_entry, list(run.entries))
+        own = CachedRange(run.start, run.ledger_id, run.first_entry, entries)
         self._starts.insert(at, own.start)
         self._runs.insert(at, own)
         self._budget.runs[own] = self

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from turnout.cluster import paths
 from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import NotAllowed
+from turnout.kernels.entry_range import EntryRange
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.cursor import DurableCursor
@@ -59,11 +60,11 @@ class _Relay(Appender):
     async def close(self) -> None:
         await self.flush()
 
-    def _write(self, entries: list[bytes], stored: Stored) -> None:
+    def _write(self, entries: EntryRange, stored: Stored) -> None:
         ledger = self._ledgers.index.ledgers[0]
         self._cache.run = run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
         ledger.entries += len(entries)
-        stored(run, sum(map(len, entries)))
+        stored(run)
         self.on_appended()
         self._cache.run = None
 

@@ -7,12 +7,14 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from turnout.kernels import core
+from turnout.kernels.entry_range import EntryRange
+from turnout.kernels.rows import NO_LIMIT
 from turnout.log.cache import CachedRange
-from turnout.protocol.entries import header_of
 from turnout.runtime.rates import TokenBucket
 
-Stored = Callable[[CachedRange, int], None]
-"""Told of entries that are durable, and their size. An append may be told in parts."""
+Stored = Callable[[CachedRange], None]
+"""Told of entries that are durable. An append may be told in parts."""
 
 
 class PublishRateLimiter:
@@ -20,10 +22,10 @@ class PublishRateLimiter:
     kept.
     """
 
-    def __init__(self, write: Callable[[list[bytes], Stored], None]) -> None:
+    def __init__(self, write: Callable[[EntryRange, Stored], None]) -> None:
         self._write = write
         self._bucket = TokenBucket()
-        self._waiting: deque[tuple[list[bytes], Stored]] = deque()
+        self._waiting: deque[tuple[EntryRange, Stored]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self.times_limited = 0
 
@@ -35,7 +37,7 @@ class PublishRateLimiter:
         self._bucket.set(messages, size_bytes)
         self._release()
 
-    def append(self, entries: list[bytes], stored: Stored) -> None:
+    def append(self, entries: EntryRange, stored: Stored) -> None:
         if not (self._bucket.is_limited or self._waiting):
             self._write(entries, stored)
             return
@@ -59,10 +61,9 @@ class PublishRateLimiter:
             self._timer = None
         while self._waiting:
             entries, stored = self._waiting[0]
-            count = 0
-            while count < len(entries) and not self._bucket.wait_s():
-                self._bucket.spend(header_of(entries[count]).batch_size, len(entries[count]))
-                count += 1
+            room_messages, room_bytes = (int(min(room, NO_LIMIT)) for room in self._bucket.room())
+            count, messages, size_bytes = core.measure(entries.rows, 0, len(entries), 0, 0, room_messages, room_bytes)
+            self._bucket.spend(messages, size_bytes)
             if count == len(entries):
                 self._write(*self._waiting.popleft())
                 continue

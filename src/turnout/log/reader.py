@@ -1,11 +1,12 @@
 """Reads a log's ledgers from whichever of their copies answers, and remembers those of which none does."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.cluster.ledgers.read_fallback import ReadFallback
 from turnout.errors import StorageError
+from turnout.kernels.entry_range import EntryRange
 from turnout.log.offset_index import Ledger
 from turnout.model.ledger_address import LedgerAddress
 from turnout.runtime import clock
@@ -33,17 +34,17 @@ class LedgerReader:
             self._failures = {key: failure for key, failure in self._failures.items() if failure[1] > since}
         return {ledger_id: reason for ledger_id, (reason, _) in self._failures.items()}
 
-    async def read(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> list[bytes]:
+    async def read(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> EntryRange:
         try:
             entries = await self._from_any_copy(ledger, first, last, max_bytes)
         except StorageError as error:
             self._failures[ledger.id] = (str(error), clock.monotonic())
             raise
         self._failures.pop(ledger.id, None)
-        return entries
+        return EntryRange.of(entries).with_headers()
 
-    async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> list[bytes]:
-        async def read_at(copy: LedgerAddress) -> list[bytes]:
+    async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
+        async def read_at(copy: LedgerAddress) -> Sequence[bytes]:
             return await (await self._router.get(copy.cluster)).read(copy.stored_id, first, last, max_bytes)
 
         address = ledger.copies.live

@@ -8,7 +8,6 @@ from pyroaring import BitMap64
 from turnout.errors import StorageError, TurnoutError
 from turnout.log.cache import CachedRange
 from turnout.log.topic_log import READ_BYTES, TopicLog
-from turnout.protocol.entries import without_prefixes
 from turnout.runtime.tasks import for_each
 
 _MAX_ENTRIES: Final = 1000
@@ -75,4 +74,4 @@ class ScatteredReads:
         if first < ledger.base:
             raise StorageError(f"an entry of {self._log.topic} was dropped while it was being read")
         entries = await self._log.reader.read(ledger, first - ledger.base, last - ledger.base, READ_BYTES)
-        return CachedRange(first, ledger.id, first - ledger.base, without_prefixes(entries))
+        return CachedRange(first, ledger.id, first - ledger.base, entries)

@@ -27,7 +27,7 @@ from turnout.log.retention import droppable
 from turnout.metadata.store import Operation
 from turnout.model.migration_types import MigrationMarker
 from turnout.model.policy_table import Retention
-from turnout.protocol.entries import header_of, without_prefixes
+from turnout.protocol.entries import header_of
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime import clock
@@ -192,9 +192,9 @@ class TopicLog:
             raise StorageError(f"an entry of {self.topic} was dropped while it was being read")
         stop = min(ledger.end, self.cache.next_start(offset) or ledger.end)
         entries = await self.reader.read(ledger, offset - ledger.base, stop - 1 - ledger.base, max_bytes)
-        run = CachedRange(offset, ledger.id, offset - ledger.base, entries := without_prefixes(entries))
+        run = CachedRange(offset, ledger.id, offset - ledger.base, entries)
         if max_bytes >= READ_BYTES and not self.write_fence.revoked:
-            self.cache.add(run, sum(map(len, entries)))
+            self.cache.add(run)
         return run
 
     async def read_unless_abandoned(self, offset: int) -> CachedRange | None:

@@ -10,10 +10,11 @@ that many bytes. Turnout neither writes nor sends that prefix, and `without_pref
 import base64
 import binascii
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 import google_crc32c
+import mmh3
 from google.protobuf.message import DecodeError
 
 from turnout.protocol.frames import MalformedFrame
@@ -24,6 +25,8 @@ extend_crc32c: Final[Callable[[int, bytes], int]] = google_crc32c.extend
 
 MAX_BATCH_MESSAGES: Final = 2**20
 """A batch that is partly acked takes a bit for each message that it claims to hold."""
+SLOTS: Final = 65536
+"""Keys are hashed into this many slots, which Key_Shared consumers divide among them."""
 CHECKSUM_MAGIC: Final = 0x0E01
 _BROKER_METADATA_MAGIC: Final = b"\x0e\x02"
 _CHECKED: Final = struct.Struct(">HII")
@@ -36,17 +39,20 @@ class ChecksumMismatch(Exception):
 
 def check(entry: bytes) -> EntryHeader:
     """Returns the header of an entry that came from outside, if the entry is fit to be stored."""
+    if len(entry) >= _CHECKED.size:
+        magic, checksum, _ = _CHECKED.unpack_from(entry)
+        if magic == CHECKSUM_MAGIC and crc32c(entry[6:]) != checksum:
+            raise ChecksumMismatch
+    return valid_header_of(entry)
+
+
+def valid_header_of(entry: bytes) -> EntryHeader:
+    """As `check`, but it does not verify the checksum."""
     try:
-        magic, checksum, size = _CHECKED.unpack_from(entry)
-        if magic == CHECKSUM_MAGIC:
-            if crc32c(entry[6:]) != checksum:
-                raise ChecksumMismatch
-            start = 10
-        else:
-            start, (size,) = 4, _SIZE.unpack_from(entry)
-        if start + size > len(entry):
+        start, stop = _header_span(entry)
+        if stop > len(entry):
             raise MalformedFrame("a message's header is longer than the message")
-        header = EntryHeader.FromString(entry[start : start + size])
+        header = EntryHeader.FromString(entry[start:stop])
     except (struct.error, DecodeError):
         raise MalformedFrame("a message has no valid header") from None
     # Clients drop their connection on such an entry, so storing it would block every subscription.
@@ -59,21 +65,32 @@ def check(entry: bytes) -> EntryHeader:
 
 def header_of(entry: bytes) -> EntryHeader:
     """Returns the header of a stored entry."""
-    magic, _, size = _CHECKED.unpack_from(entry)
-    if magic == CHECKSUM_MAGIC:
-        return EntryHeader.FromString(entry[10 : 10 + size])
-    return EntryHeader.FromString(entry[4 : 4 + _SIZE.unpack_from(entry)[0]])
+    start, stop = _header_span(entry)
+    return EntryHeader.FromString(entry[start:stop])
 
 
 def build(header: EntryHeader, payload: bytes) -> bytes:
-    data = header.SerializeToString()
-    checked = _SIZE.pack(len(data)) + data + payload
-    return struct.pack(">HI", CHECKSUM_MAGIC, crc32c(checked)) + checked
+    return _assemble(header.SerializeToString(), payload)
+
+
+def with_fields(entry: bytes, encoded_fields: bytes) -> bytes:
+    """Adds fields at the end of the entry's header. Protobuf takes the last value of a field that comes twice."""
+    start, stop = _header_span(entry)
+    return _assemble(entry[start:stop] + encoded_fields, entry[stop:])
 
 
 def payload_of(entry: bytes) -> bytes:
+    return entry[_header_span(entry)[1] :]
+
+
+def _header_span(entry: bytes) -> tuple[int, int]:
     magic, _, size = _CHECKED.unpack_from(entry)
-    return entry[10 + size :] if magic == CHECKSUM_MAGIC else entry[4 + _SIZE.unpack_from(entry)[0] :]
+    return (10, 10 + size) if magic == CHECKSUM_MAGIC else (4, 4 + _SIZE.unpack_from(entry)[0])
+
+
+def _assemble(header: bytes, payload: bytes) -> bytes:
+    checked = _SIZE.pack(len(header)) + header + payload
+    return struct.pack(">HI", CHECKSUM_MAGIC, crc32c(checked)) + checked
 
 
 def ordering_key(header: EntryHeader) -> bytes:
@@ -91,10 +108,15 @@ def ordering_key(header: EntryHeader) -> bytes:
     return header.key
 
 
+def slot_of(key: bytes) -> int:
+    """As Pulsar computes it, since sticky consumers name their ranges by it. Pulsar gives no key the slot 0."""
+    return mmh3.hash(key, 0) & (SLOTS - 1) or 1
+
+
 def without_prefix(entry: bytes) -> bytes:
     """Drops the `BrokerEntryMetadata`, if the entry has one."""
     return entry[6 + int.from_bytes(entry[2:6]) :] if entry.startswith(_BROKER_METADATA_MAGIC) else entry
 
 
-def without_prefixes(entries: list[bytes]) -> list[bytes]:
+def without_prefixes(entries: Iterable[bytes]) -> list[bytes]:
     return [without_prefix(entry) if entry.startswith(_BROKER_METADATA_MAGIC) else entry for entry in entries]

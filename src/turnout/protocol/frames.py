@@ -1,16 +1,18 @@
 """Frames of the binary protocol: `u32 size, u32 command size, command, entry`.
 
-Receipts and deliveries are encoded by hand because there is one for every message, and that is several
-times faster than building a protobuf object. Property tests hold them equal to protobuf's reading.
+The kernels build the receipts and deliveries of ordinary messages. The encoders here specify those, and serve for the
+rare entry. Property tests hold them equal to protobuf's reading.
 """
 
 import struct
-from collections.abc import Iterable, Sequence
-from typing import Final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from turnout.protocol.pb.wire_pb2 import Command
+
+T = TypeVar("T")
 
 PROTOCOL_VERSION: Final = 21
 FRAME_PADDING_BYTES: Final = 10 * 1024
@@ -23,8 +25,6 @@ _SHORT_VARINTS: Final = [b"%c" % low for low in range(128)] + [
     b"%c%c" % (low, high) for high in range(1, 128) for low in range(128, 256)
 ]
 NOT_PROTOBUF: Final = "a command is not valid protobuf"
-SEND_HEADS: Final = frozenset(b"\x08\x06\x32%c" % size for size in range(128))
-"""How a SEND begins as clients encode it. The last byte is the size of the `Send` that follows."""
 
 
 class MalformedFrame(Exception):
@@ -50,7 +50,7 @@ class FrameParser:
         """Returns each complete frame's command and entry; the entry is empty for most commands."""
         frames = []
         try:
-            for command, entry in self.split(data):
+            for command, entry in self.split(data, split_frames):
                 frames.append((Command.FromString(command), entry))
         except DecodeError:
             self.error = MalformedFrame(NOT_PROTOBUF)
@@ -67,35 +67,39 @@ class FrameParser:
             return None
         return bytes(data[8:entry_at]), bytes(data[entry_at:])
 
-    def split(self, data: bytes) -> list[tuple[bytes, bytes]]:
-        """As `feed`, with the commands left encoded. A parsed one is large, so a busy reader holds one at a time."""
+    def split(self, data: bytes, splitter: Callable[[bytes, int], tuple[list[T], int]]) -> list[T]:
+        """As `feed`, with the complete frames in whatever form a function like `split_frames` gives them."""
         if self._parts:
             self._parts.append(data)
             self.buffered_bytes += len(data)
             if self.buffered_bytes < self.needed_bytes:
                 return []
             data = b"".join(self._parts)
-        frames = []
-        at, end, needed = 0, len(data), 8
-        sizes, limit = _SIZES.unpack_from, self._max_frame_bytes
-        while end - at >= 8:
-            size, command_size = sizes(data, at)
-            if size > limit:
-                self.error = MalformedFrame(f"a frame of {size} bytes is over the limit of {limit}")
-                break
-            if command_size + 4 > size:
+        frames, at = splitter(data, self._max_frame_bytes)
+        self._parts = [data[at:]] if at < len(data) else []
+        self.buffered_bytes, self.needed_bytes = len(data) - at, 8
+        if self.buffered_bytes >= 8:
+            size, command_size = _SIZES.unpack_from(data, at)
+            if size > self._max_frame_bytes:
+                self.error = MalformedFrame(f"a frame of {size} bytes is over the limit of {self._max_frame_bytes}")
+            elif command_size + 4 > size:
                 self.error = MalformedFrame(f"a command of {command_size} bytes does not fit its frame of {size}")
-                break
-            frame_end = at + 4 + size
-            if frame_end > end:
-                needed = 4 + size
-                break
-            entry_at = at + 8 + command_size
-            frames.append((data[at + 8 : entry_at], data[entry_at:frame_end]))
-            at = frame_end
-        self._parts = [data[at:]] if at < end else []
-        self.buffered_bytes, self.needed_bytes = end - at, needed
+            else:
+                self.needed_bytes = 4 + size
         return frames
+
+
+def split_frames(data: bytes, max_frame_bytes: int) -> tuple[list[tuple[bytes, bytes]], int]:
+    """Each frame's encoded command and its entry, and where the first frame begins that is bad or not complete."""
+    frames, at = [], 0
+    while len(data) - at >= 8:
+        size, command_size = _SIZES.unpack_from(data, at)
+        if size > max_frame_bytes or command_size + 4 > size or (end := at + 4 + size) > len(data):
+            break
+        entry_at = at + 8 + command_size
+        frames.append((data[at + 8 : entry_at], data[entry_at:end]))
+        at = end
+    return frames, at
 
 
 def encode(entry: bytes = b"", /, **body: Message) -> bytes:

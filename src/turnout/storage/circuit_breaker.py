@@ -6,7 +6,7 @@ after failures. The router trips it when the cluster is abandoned, which is an o
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Final, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -93,7 +93,7 @@ class _Writer(LedgerWriter):
         self._unanswered: deque[Confirm] = deque()
         self._is_tripped = False
 
-    def append(self, entries: list[bytes], confirm: Confirm) -> None:
+    def append(self, entries: Sequence[bytes], confirm: Confirm) -> None:
         if self._is_tripped:
             asyncio.get_running_loop().call_soon(confirm, StorageTimeout(self._breaker.cluster))
             return
@@ -147,7 +147,7 @@ class GuardedStorage(LedgerStorage):
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self._call(lambda: self._storage.create_copy(ledger_id, metadata, quorum))
 
-    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[Sequence[bytes]]) -> LedgerDescription:
         return await self._call(lambda: self._storage.write_copy(ledger_id, entries))
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
@@ -156,7 +156,7 @@ class GuardedStorage(LedgerStorage):
     async def recover(self, ledger_id: int) -> LedgerDescription:
         return await self._call(lambda: self._storage.recover(ledger_id))
 
-    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
         entries = await self._call(lambda: self._storage.read(ledger_id, first, last, max_bytes))
         self._breaker.read_entries += len(entries)
         return entries

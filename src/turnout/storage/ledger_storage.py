@@ -2,11 +2,13 @@
 
 A ledger is a run of entries numbered from 0. It has one writer until it is sealed, and then never changes.
 An id must never be created twice in one cluster, not even after a delete; callers see to that.
+
+Entries may be given and returned as any sequence. An `EntryRange` passes through with no object made for each entry.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, Protocol
 
@@ -76,7 +78,7 @@ class LedgerWriter(ABC):
     """The one writer of an open ledger: the writing half of BookKeeper's `LedgerHandle`."""
 
     @abstractmethod
-    def append(self, entries: list[bytes], confirm: Confirm) -> None:
+    def append(self, entries: Sequence[bytes], confirm: Confirm) -> None:
         """Calls `confirm` later, once, and in order: with None when the entries are durable.
 
         After an error every later append fails too. A failed append has an unknown outcome: recovery may
@@ -133,7 +135,7 @@ class LedgerStorage(ABC):
         """As `create`, for a ledger that `write_copy` will write, perhaps from another process."""
 
     @abstractmethod
-    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[Sequence[bytes]]) -> LedgerDescription:
         """Writes a ledger that `create_copy` made, from entry 0, and seals it.
 
         Safe to repeat, or run twice at once, with the same entries. Leaves a sealed ledger as it is.
@@ -147,7 +149,7 @@ class LedgerStorage(ABC):
         """Fences the writer and seals the ledger, with at least every entry that was confirmed."""
 
     @abstractmethod
-    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
         """Returns entry `first` and those that follow, up to `last` and roughly `max_bytes`.
 
         The ledger must be sealed, or the entries confirmed to a writer of this very object.
@@ -172,7 +174,7 @@ class LedgerStorage(ABC):
         for entry in list[bytes]():
             yield entry
 
-    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[list[bytes]]:
+    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[Sequence[bytes]]:
         """Yields a ledger's first `entries` entries."""
         first = 0
         while first < entries:

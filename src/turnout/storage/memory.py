@@ -1,7 +1,7 @@
 """A storage cluster in one process's memory, for the simulator. It keeps the same contract as the real ones."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -62,7 +62,7 @@ class MemoryLedgers:
             return ledger
         raise NoSuchLedger(f"there is no ledger {ledger_id}")
 
-    def append(self, ledger_id: int, entries: list[bytes]) -> None:
+    def append(self, ledger_id: int, entries: Sequence[bytes]) -> None:
         if not (ledger := self.ledgers.get(ledger_id)) or ledger.sealed:
             raise Fenced(f"ledger {ledger_id} takes no more entries")
         ledger.entries += entries
@@ -135,7 +135,7 @@ class MemoryStorage(LedgerStorage):
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self.call(lambda: self.cluster.create(ledger_id, metadata, quorum))
 
-    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[Sequence[bytes]]) -> LedgerDescription:
         def write() -> LedgerDescription:
             if not self.cluster.get(ledger_id).sealed:
                 self.cluster.append(ledger_id, whole)
@@ -166,7 +166,7 @@ class _Writer(LedgerWriter):
         self._id = ledger_id
         self._failure: StorageError | None = None
 
-    def append(self, entries: list[bytes], confirm: Confirm) -> None:
+    def append(self, entries: Sequence[bytes], confirm: Confirm) -> None:
         def write() -> None:
             if not self._failure:
                 self._storage.cluster.append(self._id, entries)

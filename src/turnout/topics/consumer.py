@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from pyroaring import BitMap64
+
 from turnout.protocol.client_quirks import quirks_of
-from turnout.protocol.entries import ordering_key
+from turnout.protocol.entries import ordering_key, slot_of
 from turnout.protocol.frames import DeliveryEncoder
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime.rates import Meter
 from turnout.topics.client import Client, timestamp
-from turnout.topics.dispatch.hash_ranges import slot_of, slots_in
+from turnout.topics.dispatch.hash_ranges import slots_in
 
 
 class SubscriptionType(IntEnum):
@@ -59,8 +61,8 @@ class Consumer:
         """The permits in its first request, which is how many messages the client can hold."""
         self.probe_answers: int | None = None
         """While it is asked what it has acked, its requests for redelivery are only counted, here."""
-        self.unacked: dict[int, int] = {}
-        """Shared and Key_Shared only: the number of messages in each entry that it holds, by offset."""
+        self.unacked = BitMap64()
+        """Shared and Key_Shared only: the offsets of the entries that it holds."""
         self.unacked_messages = 0
         self.has_acked_cumulatively = False
         self._has_had_bad_ack = False
@@ -68,8 +70,9 @@ class Consumer:
         self.max_unacked = max_unacked
         self.awaits_end = quirks_of(client.version).knows_end_of_topic
         """Whether it is yet to be told that it has reached the end of a terminated topic."""
-        self._partition = partition
-        self.encoder = DeliveryEncoder(options.id, partition, options.epoch)
+        self.recipient = (options.id, partition, options.epoch)
+        """What each delivery to it must say: its id, its partition and its epoch."""
+        self.encoder = DeliveryEncoder(*self.recipient)
 
     @property
     def is_blocked(self) -> bool:
@@ -104,4 +107,5 @@ class Consumer:
 
     def set_epoch(self, epoch: int) -> None:
         """The client drops deliveries from before it asked for redelivery, which it knows by their epoch."""
-        self.encoder = DeliveryEncoder(self.options.id, self._partition, epoch)
+        self.recipient = (*self.recipient[:2], epoch)
+        self.encoder = DeliveryEncoder(*self.recipient)

@@ -3,7 +3,7 @@
 The ids are saved with the cursor `pulsar.dedup`. Whatever the log holds after that cursor is read again on load.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, Self
 
 from turnout.log.cursor import Cursor
@@ -42,6 +42,13 @@ class SequenceResetDetector:
         restarted = last_id <= previous_id and first_id <= self._restart_id
         self._left -= restarted
         return restarted
+
+    def note_new(self, entries: Sequence[bytes]) -> None:
+        """For entries whose ids rise from above all earlier ones, so that none of them is a restart."""
+        if self._left:
+            self.is_restart(header_of(entries[0]))
+            if len(entries) > 1:
+                self.is_restart(header_of(entries[-1]))
 
 
 class _Progress(NamedTuple):
@@ -140,11 +147,21 @@ class Deduplication:
             self._unstored[producer] = (progress, count + 1)
         return progress is not None
 
+    def accept_all(self, producer: str, entries: Sequence[bytes], is_rising: bool) -> bool:
+        """If the ids rise and the first is new, then all are."""
+        before, count = self._unstored.get(producer) or (self._stored.get(producer, _UNSEEN), 0)
+        progress = before.after(header_of(entries[0])) if is_rising else None
+        if progress and len(entries) > 1:
+            progress = progress.after(header_of(entries[-1]))
+        if progress:
+            self._unstored[producer] = (progress, count + len(entries))
+        return progress is not None
+
     def restart(self, producer: str) -> None:
         """Its next send is new, whatever its sequence id."""
         self._unstored[producer] = (_UNSEEN, self._unstored.get(producer, (_UNSEEN, 0))[1])
 
-    def note_stored(self, producer: str, entries: list[bytes]) -> None:
+    def note_stored(self, producer: str, entries: Sequence[bytes]) -> None:
         headers = []
         for entry in reversed(entries):  # Nothing before the last whole message bears on the progress.
             headers.append(header := header_of(entry))

@@ -1,7 +1,7 @@
 """A connected producer: its sends go to the log in groups, and its receipts come back in order."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
@@ -9,6 +9,9 @@ from typing import Final, NamedTuple, Protocol
 
 from prometheus_client import Counter
 
+from turnout.kernels import core
+from turnout.kernels.entry_range import NO_ENTRIES, EntryRange
+from turnout.kernels.rows import CHUNK, SEQUENCE_IDS, SendGroup
 from turnout.log.appender import Appender
 from turnout.log.cache import CachedRange
 from turnout.model.effective_clusters import REPLICATOR_PREFIX
@@ -66,7 +69,10 @@ class Deduplicator(Protocol):
     def accept(self, producer: str, header: EntryHeader) -> bool:
         """False for an entry that is stored already, or on its way to storage."""
 
-    def note_stored(self, producer: str, entries: list[bytes]) -> None: ...
+    def accept_all(self, producer: str, entries: EntryRange, is_rising: bool) -> bool:
+        """For whole messages. False, with nothing changed, if they must be judged one by one."""
+
+    def note_stored(self, producer: str, entries: Sequence[bytes]) -> None: ...
 
 
 @dataclass
@@ -120,8 +126,8 @@ class Producer:
         self._publish_path = publish_path
         self._gathered: list[bytes] = []
         self._gathered_messages = 0
-        self._pending_receipts: list[tuple[int, int]] = []
-        """The sequence ids of sends that have no receipt yet, oldest first."""
+        self._pending_receipts = bytearray()
+        """The sequence ids of sends that have no receipt yet, oldest first, as `SEQUENCE_IDS` packs them."""
         self._unstored_bytes = 0
         self._set_aside_bytes = 0
         """The part of those that does not count towards pausing its connection."""
@@ -143,6 +149,22 @@ class Producer:
         self.is_stopped = self.is_closed = False
         """They follow from `state`. They are attributes because every send reads them."""
 
+    def publish_all(self, sends: SendGroup) -> bool:
+        """Appends them as one range. False, with nothing done, if each of them must go through `publish`."""
+        if self.is_stopped or self.is_mid_message or sends.flags & CHUNK:
+            return False
+        added = EntryRange(sends.data, sends.rows, sends.size_bytes)
+        if deduplicator := self._deduplicator or self._publish_path.deduplication:
+            if not deduplicator.accept_all(self.name, added, sends.is_rising):
+                return False
+            if self.restarts:
+                self.restarts.note_new(added)
+        if self._gathered or self._last_resend:
+            self.flush()
+        self._pending_receipts += sends.sequence_ids
+        self._append(added, sends.messages)
+        return True
+
     def publish(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
         """Gathers a send. Nothing reaches the log until `flush`."""
         if self.is_stopped:
@@ -160,17 +182,13 @@ class Producer:
             return
         self._gathered.append(entry)
         self._gathered_messages += header.batch_size
-        self._pending_receipts.append(ids)
+        self._pending_receipts += SEQUENCE_IDS.pack(*ids)
 
     def flush(self) -> None:
         gathered, resend, self._last_resend = self._gathered, self._last_resend, None
         if gathered:
-            size = sum(map(len, gathered))
-            self.meter.add(self._gathered_messages, size)
-            self._publish_path.meter.add(self._gathered_messages, size)
-            self._gathered, self._gathered_messages = [], 0
-            self._count_unstored(size)
-            self._publish_path.appender.append(gathered, self._stored)
+            messages, self._gathered, self._gathered_messages = self._gathered_messages, [], 0
+            self._append(EntryRange.of(gathered).with_headers(), messages)
         if resend and resend[1] == len(gathered):  # Otherwise a later send's receipt covers it.
             self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [resend[0]]))
 
@@ -194,7 +212,7 @@ class Producer:
     def reply_in_turn(self, frame: bytes) -> None:
         """Sends a frame after the receipts of all earlier sends: clients take one out of order for a fault."""
 
-        def reply(_run: CachedRange, _size: int) -> None:
+        def reply(_: CachedRange) -> None:
             self._count_unstored(-cost)
             if not self.is_closed:
                 self.client.write(frame)
@@ -203,7 +221,7 @@ class Producer:
             return
         self.flush()
         self._count_unstored(cost := len(frame) + _FRAME_COST_BYTES)
-        self._publish_path.appender.append([], reply)
+        self._publish_path.appender.append(NO_ENTRIES, reply)
 
     def refuse(self, send: Send, reason: str) -> None:
         """Fails one send, in the way that the client passes on to its application."""
@@ -236,7 +254,7 @@ class Producer:
 
     def when_drained(self, then: Callable[[], None]) -> None:
         self.flush()
-        self._publish_path.appender.append([], lambda *_: then())
+        self._publish_path.appender.append(NO_ENTRIES, lambda _: then())
 
     async def drain(self) -> None:
         """Waits until every send so far has its receipt, or never will."""
@@ -326,6 +344,13 @@ class Producer:
         else:  # The first copy may still be on its way to disk, so this receipt waits its turn too.
             self.reply_in_turn(encode_receipts(self.options.id, -1, -1, [ids]))
 
+    def _append(self, added: EntryRange, messages: int) -> None:
+        path, size_bytes = self._publish_path, added.size_bytes
+        self.meter.add(messages, size_bytes)
+        path.meter.add(messages, size_bytes)
+        self._count_unstored(size_bytes)
+        path.appender.append(added, self._stored)
+
     def _count_unstored(self, change_bytes: int) -> None:
         change_bytes = max(change_bytes, -self._unstored_bytes)
         self._unstored_bytes += change_bytes
@@ -341,13 +366,13 @@ class Producer:
             self._drained.set()
             self._publish_path.busy.discard(self)
 
-    def _stored(self, run: CachedRange, size_bytes: int) -> None:
-        count = len(run.entries)
+    def _stored(self, run: CachedRange) -> None:
+        count = run.entries.length
         if not self.is_closed:
             first = count - 1 if self._cumulative_receipts else 0
-            ids = self._pending_receipts[first:count]
-            self.client.write(encode_receipts(self.options.id, run.ledger_id, run.first_entry + first, ids))
-        del self._pending_receipts[:count]
-        self._count_unstored(-size_bytes)
+            ids = bytes(self._pending_receipts[first * SEQUENCE_IDS.size : count * SEQUENCE_IDS.size])
+            self.client.write(core.build_receipts(self.options.id, run.ledger_id, run.first_entry + first, ids))
+        del self._pending_receipts[: count * SEQUENCE_IDS.size]
+        self._count_unstored(-run.entries.size_bytes)
         if deduplicator := self._deduplicator or self._publish_path.deduplication:
             deduplicator.note_stored(self.name, run.entries)

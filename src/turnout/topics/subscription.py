@@ -1,9 +1,12 @@
 """A subscription: a cursor, and the dispatcher that its present consumers call for."""
 
+from array import array
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Final
+
+from pyroaring import BitMap64
 
 from turnout.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
 from turnout.log.ack_state import AckState
@@ -197,19 +200,23 @@ class Subscription:
                 acks.add(offset)
             offsets.append(offset)
         if offsets:
-            self.acks.add(len(offsets), 0)
-            if self.cursor.long_properties and (
-                cumulative or (self.dispatcher and not self.dispatcher.has_unread_compacted)
-            ):
-                set_compacted_read_position(self.cursor, None)
-            self._changed(offsets)
+            self._acked_by(consumer, BitMap64(offsets), cumulative)
+
+    def ack_all(self, consumer: Consumer, ledger_id: int, entry_ids: bytes) -> bool:
+        """Acks whole entries of one ledger. False, with nothing done, if they must go through `ack`."""
+        ledger, ids = self._log.index.by_id.get(ledger_id), BitMap64(array("Q", entry_ids))
+        if self.is_stopped or not ledger or ledger.is_gap or ids.max() >= ledger.entries:
+            return False
+        self.cursor.acks.add_many(offsets := ids.shift(ledger.base) if ledger.base else ids)
+        self._acked_by(consumer, offsets, cumulative=False)
+        return True
 
     def ack_offsets(self, offsets: list[int]) -> None:
         self._check_running()
         for offset in offsets:
             self.cursor.acks.add(offset)
         if offsets:
-            self._changed(offsets)
+            self._changed(BitMap64(offsets))
 
     def ack_below(self, offset: int) -> None:
         self._check_running()
@@ -277,6 +284,14 @@ class Subscription:
             with suppress(TurnoutError):
                 await self.cursor.save()
 
+    def _acked_by(self, consumer: Consumer, offsets: BitMap64, cumulative: bool) -> None:
+        self.acks.add(len(offsets), 0)
+        if self.cursor.long_properties and (
+            cumulative or (self.dispatcher and not self.dispatcher.has_unread_compacted)
+        ):
+            set_compacted_read_position(self.cursor, None)
+        self._changed(offsets, consumer)
+
     def _ack_trimmed(self, message: MessageId, cumulative: bool) -> None:
         position = Position(message.ledger, message.entry)
         if (compacted_at := compacted_read_position(self.cursor)) and position < self._log.index.first:
@@ -299,14 +314,14 @@ class Subscription:
         if self.is_stopped:
             raise Unavailable(f"{self._log.topic} is being unloaded")
 
-    def _changed(self, offsets: list[int] | None) -> None:
+    def _changed(self, offsets: BitMap64 | None, by: Consumer | None = None) -> None:
         self.cursor.changed()
         if self._redeliveries:
-            for offset in list(self._redeliveries) if offsets is None else offsets:
+            for offset in list(self._redeliveries) if offsets is None else self._redeliveries.keys() & offsets:
                 if offset in self.cursor.acks:
                     self._redeliveries.pop(offset, None)
         if self.dispatcher:
-            self.dispatcher.acked(offsets)
+            self.dispatcher.acked(offsets, by)
             self._tell_of_end()
 
     def _end_dispatch(self) -> None:

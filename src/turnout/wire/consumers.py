@@ -1,12 +1,14 @@
 """The consumers and readers of one connection."""
 
 import logging
+from array import array
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, Final
 
 from turnout.broker.broker import Broker
 from turnout.errors import ConsumerNotFound, NotAllowed, TurnoutError
+from turnout.kernels.rows import AckGroup
 from turnout.protocol import bit_sets
 from turnout.protocol.frames import encode
 from turnout.protocol.names import TopicName, as_text
@@ -84,8 +86,14 @@ class ConsumerCommands:
             if ack.HasField("validation_error"):
                 self._log_once(ack, "has discarded a message that it could not check, decompress or decrypt")
             if ack.HasField("request_id"):
-                asked = wire.Ack(consumer_id=ack.consumer_id, request_id=ack.request_id)
-                subscription.cursor.when_saved(lambda error: self._client.write(ack_response(asked, error)))
+                self._confirm_when_saved(subscription, ack.consumer_id, ack.request_id)
+
+    def ack_all(self, acks: AckGroup) -> None:
+        attached = self.attached.get(acks.consumer_id)
+        if not (attached and attached.subscription.ack_all(attached.consumer, acks.ledger_id, acks.entry_ids)):
+            self.ack(as_command(acks))
+        elif acks.request_id is not None:
+            self._confirm_when_saved(attached.subscription, acks.consumer_id, acks.request_id)
 
     def apply_ack(self, ack: wire.Ack) -> Subscription:
         if ack.transaction_low or ack.transaction_high:
@@ -186,6 +194,10 @@ class ConsumerCommands:
             topic.remove_consumer(subscription, consumer)
             yield
 
+    def _confirm_when_saved(self, subscription: Subscription, consumer_id: int, request_id: int) -> None:
+        asked = wire.Ack(consumer_id=consumer_id, request_id=request_id)
+        subscription.cursor.when_saved(lambda error: self._client.write(ack_response(asked, error)))
+
     def _log_once(self, ack: wire.Ack, what: str) -> None:
         if (attached := self.attached.get(ack.consumer_id)) and attached.consumer.is_first_bad_ack():
             name, topic = attached.subscription.name, attached.topic.name
@@ -195,6 +207,11 @@ class ConsumerCommands:
         if attached := self.attached.get(consumer_id):
             return attached
         raise ConsumerNotFound(f"Consumer not found: this connection has no consumer {consumer_id}")
+
+
+def as_command(acks: AckGroup) -> wire.Ack:
+    ids = [wire.MessageId(ledger=acks.ledger_id, entry=entry_id) for entry_id in array("Q", acks.entry_ids)]
+    return wire.Ack(consumer_id=acks.consumer_id, cumulative=False, ids=ids, request_id=acks.request_id)
 
 
 def _holders(topic: Topic, name: str) -> list[Client]:

@@ -14,6 +14,8 @@ from typing import Final, cast
 from prometheus_client import Gauge
 
 from turnout.auth.authenticator import Certificate
+from turnout.kernels import core
+from turnout.kernels.rows import AckGroup, SendGroup
 from turnout.protocol.frames import FRAME_PADDING_BYTES, FrameParser, MalformedFrame, encode
 from turnout.protocol.pb.wire_pb2 import Empty
 from turnout.runtime import clock
@@ -110,7 +112,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         """Those that have no pong yet, oldest first."""
 
     @abstractmethod
-    def _handle(self, frames: list[tuple[bytes, bytes]]) -> Iterator[None]:
+    def _handle(self, frames: list[SendGroup | AckGroup | tuple[bytes, bytes]]) -> Iterator[None]:
         """Yields when its turn is over, and other work must come in between."""
 
     @abstractmethod
@@ -198,7 +200,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._resume(PauseReason.TURN)
 
     def _receive(self, data: bytes) -> Iterator[None]:
-        yield from self._handle(frames := self._parser.split(data))
+        yield from self._handle(frames := self._parser.split(data, core.scan_frames))
         if self._parser.error:
             raise self._parser.error
         if not self._is_connected:

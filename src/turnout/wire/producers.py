@@ -1,9 +1,12 @@
 """The producers of one connection."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from turnout.broker.broker import Broker
 from turnout.errors import NotAllowed
+from turnout.kernels.entry_range import EntryRange
+from turnout.kernels.rows import DELAYED, HAS_ORIGIN, NAMES_CLUSTERS, REPLICATED, SEQUENCE_IDS, TRANSACTIONAL, SendGroup
 from turnout.protocol import entries
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import FRAME_PADDING_BYTES, MalformedFrame, encode
@@ -34,8 +37,9 @@ class ProducerQueued(Exception):
 class ProducerCommands:
     """The handlers of one connection's producer commands, and its producers by the client's ids.
 
-    Consecutive sends of one producer are gathered into one append. The connection calls `flush` before it gives up its
-    turn on the event loop, so nothing stays gathered.
+    A group of sends that no rule could refuse is appended as it is. Any other send is checked by itself, and gathered
+    with those of its producer that follow it. The connection calls `flush` before it gives up its turn on the event
+    loop, so nothing stays gathered.
     """
 
     def __init__(self, broker: Broker, client: Client) -> None:
@@ -102,6 +106,36 @@ class ProducerCommands:
             self.close_all()
             for topic, producer, _ in winners:
                 topic.access.expect([producer.name], producer.name)
+
+    def send_all(self, sends: SendGroup) -> bool:
+        """False, with nothing done, if the sends must be checked one by one."""
+        if not (attached := self._attached.get(sends.producer_id)):
+            return False
+        topic, producer, _ = attached
+        policies, checked = topic.policies, NAMES_CLUSTERS | TRANSACTIONAL
+        if not (self.is_trusted or producer.is_replicator):
+            checked |= REPLICATED | HAS_ORIGIN
+        if policies.delays.longest_ms:
+            checked |= DELAYED
+        if (
+            sends.flags & checked
+            or policies.encryption_required
+            or sends.largest_bytes > (policies.max_message_bytes or sends.largest_bytes)
+            or sends.largest_bytes > (self._ledgers.max_entry_bytes or sends.largest_bytes)
+        ):
+            return False
+        self.flush()
+        if is_taken := producer.publish_all(sends):
+            _set_aside_if_delayed(attached)
+        return is_taken
+
+    def send_one_by_one(self, sends: SendGroup) -> Iterator[None]:
+        ids = SEQUENCE_IDS.iter_unpack(sends.sequence_ids)
+        for entry in EntryRange(sends.data, sends.rows, sends.size_bytes):
+            sequence_id, highest = next(ids)
+            send = wire.Send(producer_id=sends.producer_id, sequence_id=sequence_id, highest_sequence_id=highest)
+            self.send(send, entry)
+            yield
 
     def send(self, send: wire.Send, entry: bytes) -> None:
         attached = self._attached.get(send.producer_id)

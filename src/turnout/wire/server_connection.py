@@ -1,7 +1,7 @@
 """One client's connection: the handshake, and which handler takes each command."""
 
 import struct
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from turnout.auth.principals import Access, RequiredPermission
 from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.rpc import BrokerRpc
 from turnout.errors import NotAllowed, Unavailable
+from turnout.kernels.rows import AckGroup, SendGroup
 from turnout.model.migration_types import TopicMoved
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.entries import header_of
@@ -20,7 +21,6 @@ from turnout.protocol.frames import (
     FRAME_PADDING_BYTES,
     NOT_PROTOBUF,
     PROTOCOL_VERSION,
-    SEND_HEADS,
     MalformedFrame,
     encode,
 )
@@ -32,7 +32,7 @@ from turnout.wire import lookup, schemas
 from turnout.wire.authentication import ConnectionAuth, is_proxied, need_of_producer
 from turnout.wire.command_forwarding.sender import FORWARDED, OPENED_AT_OWNER, Forwarder, consumer_of
 from turnout.wire.connection_limits import ConnectionLimits
-from turnout.wire.consumers import ConsumerCommands
+from turnout.wire.consumers import ConsumerCommands, as_command
 from turnout.wire.frame_transport import FrameTransport, PublishBuffer
 from turnout.wire.producers import ProducerCommands
 from turnout.wire.proxied_redirects import through_proxy
@@ -45,9 +45,11 @@ _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.
 _SEND: Final = wire.Command.SEND_FIELD_NUMBER
 _PONG: Final = encode(pong=wire.Empty())
 _HEADER_BYTES: Final = 1024
-_SENDS_AT_ONCE: Final = 1024
+_NO_CONNECT: Final = "it did not begin with CONNECT"
+_ONE_STEP: Final = (None,)
 _IDS_AT_ONCE: Final = 2000
 """An ack or a request for redelivery that names more messages is handled in parts."""
+_ID_BYTES_AT_ONCE: Final = 8 * _IDS_AT_ONCE
 
 
 class ServerConnection(FrameTransport):
@@ -164,27 +166,36 @@ class ServerConnection(FrameTransport):
     def _set_aside_delayed_sends(self) -> None:
         self._producers.set_aside_delayed_sends()
 
-    def _handle(self, frames: list[tuple[bytes, bytes]]) -> Iterator[None]:
-        send, parse_send, flush = self._producers.send, wire.Send.FromString, self._producers.flush
+    def _handle(self, frames: list[SendGroup | AckGroup | tuple[bytes, bytes]]) -> Iterator[None]:
+        producers = self._producers
+        steps: Iterable[None]
         try:
-            for start in range(0, len(frames), _SENDS_AT_ONCE):
-                for data, entry in frames[start : start + _SENDS_AT_ONCE]:
-                    if data[:4] in SEND_HEADS and data[3] + 4 == len(data):
-                        send(parse_send(data[4:]), entry)
-                    elif (command := wire.Command.FromString(data)).type == _SEND and command.HasField("send"):
-                        send(command.send, entry)
-                    else:
-                        for _ in self._handle_other(command, data):
-                            if self._is_turn_over():
-                                flush()
-                                yield
-                if self._is_turn_over():
-                    flush()
-                    yield
+            for frame in frames:
+                if isinstance(frame, SendGroup):
+                    steps = _ONE_STEP if producers.send_all(frame) else producers.send_one_by_one(frame)
+                elif isinstance(frame, AckGroup):
+                    steps = self._handle_acks(frame)
+                elif (command := wire.Command.FromString(frame[0])).type == _SEND and command.HasField("send"):
+                    producers.send(command.send, frame[1])
+                    steps = _ONE_STEP
+                else:
+                    steps = self._handle_other(command, frame[0])
+                for _ in steps:
+                    if self._is_turn_over():
+                        producers.flush()
+                        yield
         except DecodeError:
             raise MalformedFrame(NOT_PROTOBUF) from None
         finally:
-            flush()
+            producers.flush()
+
+    def _handle_acks(self, acks: AckGroup) -> Iterator[None]:
+        if not self._is_connected:
+            raise MalformedFrame(_NO_CONNECT)
+        for part in _group_in_parts(acks) if len(acks.entry_ids) > _ID_BYTES_AT_ONCE else (acks,):
+            if not (self._is_forwarded(part.consumer_id) and self._forward("ack", as_command(part))):
+                self._consumers.ack_all(part)
+            yield
 
     def _handle_other(self, command: wire.Command, encoded: bytes) -> Iterator[None]:
         name: Any = _FIELDS.get(command.type)
@@ -194,7 +205,7 @@ class ServerConnection(FrameTransport):
         if not command.IsInitialized() or not (command.HasField(name) or name in ("ping", "pong")):
             raise MalformedFrame(f"its {name} command lacks a required field")
         if self._is_connected == (name == "connect"):
-            raise MalformedFrame("it sent a second CONNECT" if self._is_connected else "it did not begin with CONNECT")
+            raise MalformedFrame("it sent a second CONNECT" if self._is_connected else _NO_CONNECT)
         body = getattr(command, name)
         if name == "connect":
             self._auth.begin(body, partial(self._complete_handshake, body))
@@ -317,6 +328,12 @@ class ServerConnection(FrameTransport):
             elif self._forwarder.queues:
                 self._forwarder.queues.pop(consumer_id, None)
         return consumer_id in self._forwarder.queues
+
+
+def _group_in_parts(acks: AckGroup) -> Iterator[AckGroup]:
+    for start in range(0, len(acks.entry_ids), _ID_BYTES_AT_ONCE):
+        request_id = acks.request_id if start + _ID_BYTES_AT_ONCE >= len(acks.entry_ids) else None
+        yield AckGroup(acks.consumer_id, acks.ledger_id, acks.entry_ids[start : start + _ID_BYTES_AT_ONCE], request_id)
 
 
 def _in_parts(command: wire.Ack | wire.Redeliver) -> Iterator[wire.Ack | wire.Redeliver]:

@@ -16,6 +16,7 @@ from turnout.broker.broker import Broker
 from turnout.broker.rpc import RpcMethod
 from turnout.client.http import HttpRefused
 from turnout.errors import NotFound, TurnoutError, Unavailable
+from turnout.kernels.entry_range import EntryRange
 from turnout.model.migration_types import LogMigrationState, RemoteCluster
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.protocol import entries
@@ -171,7 +172,8 @@ class _FirstChunkTracker:
             header = entries.header_of(entry := await read(position))
             header.chunk_uuid = uuid
             self._check_writable()
-            self._appender.append([entries.build(header, entries.payload_of(entry))], lambda *_: None)
+            copy = entries.build(header, entries.payload_of(entry))
+            self._appender.append(EntryRange.of([copy]).with_headers(), lambda _: None)
             await self._flush()
         # Deduplication has counted these chunks already, and would fall back if the next load read them from the log.
         if topic.publish_path.deduplication:

@@ -31,7 +31,7 @@ class Digest:
     def __init__(self) -> None:
         self._content, self._sizes = hashlib.sha256(), hashlib.sha256()
 
-    def add(self, entries: list[bytes]) -> None:
+    def add(self, entries: Sequence[bytes]) -> None:
         self._content.update(b"".join(entries))
         self._sizes.update(array("Q", map(len, entries)))
 
@@ -48,7 +48,7 @@ class CopyThrottle:
         self._due = time.monotonic()
         self.read_bytes = min(_PACED_READ_BYTES, int(bytes_per_second / 10) + 1) if bytes_per_second else _READ_BYTES
 
-    async def wait_after(self, entries: list[bytes]) -> None:
+    async def wait_after(self, entries: Sequence[bytes]) -> None:
         if self._bytes_per_second:
             self._due = max(self._due, time.monotonic() - 0.1) + sum(map(len, entries)) / self._bytes_per_second
             await asyncio.sleep(self._due - time.monotonic())
@@ -93,7 +93,7 @@ async def _copy(source: LedgerStorage, target: LedgerStorage, ledger: LedgerCopy
     """Returns the source's digest."""
     original = Digest()
 
-    async def read_source() -> AsyncIterator[list[bytes]]:
+    async def read_source() -> AsyncIterator[Sequence[bytes]]:
         try:
             async for entries in source.scan(ledger.source_id, ledger.entries, throttle.read_bytes):
                 original.add(entries)

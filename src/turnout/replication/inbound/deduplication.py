@@ -3,9 +3,11 @@
 The positions are saved with a cursor. Each entry names its origin, so later ones are found by reading on from there.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, Self
 
+from turnout.kernels import core
+from turnout.kernels.entry_range import EntryRange
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.model import internal_cursors
@@ -89,7 +91,19 @@ class SourcePositions:
             return True
         return False
 
-    def note_stored(self, producer: str, entries: list[bytes]) -> None:
+    def accept_all(self, producer: str, entries: EntryRange, is_rising: bool) -> bool:
+        """If they come from rising positions of one log and the first is new, then all are."""
+        if (newest_ms := core.scan_origins(entries.data, entries.rows)) is None:
+            return False
+        first, last = header_of(entries[0]), header_of(entries[-1])
+        source = str(first.origin_log)
+        if (first.origin_ledger, first.origin_entry) <= self._accepted.get(source, NOWHERE):
+            return False
+        self._accepted[source] = (last.origin_ledger, last.origin_entry)
+        self._newest_ms[source] = max(newest_ms, self._newest_ms.get(source, -1))
+        return True
+
+    def note_stored(self, producer: str, entries: Sequence[bytes]) -> None:
         """Of one replicator, in order."""
         source = header_of(entries[-1]).origin_log
         known = self.stored.get(source) if header_of(entries[0]).origin_log == source else None
@@ -110,7 +124,7 @@ class SourcePositions:
         self._newest_ms[source] = header.publish_time_ms
         return True
 
-    def _note(self, entries: list[bytes]) -> None:
+    def _note(self, entries: Sequence[bytes]) -> None:
         for header in map(header_of, entries):
             if origin := origin_of(header):
                 source, position = origin

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from turnout.kernels import core
+from turnout.kernels.rows import MARKER, NO_LIMIT, REPLICATED, SendGroup
 from turnout.protocol.entries import payload_of
 from turnout.protocol.frames import MalformedFrame, encode_receipts
 from turnout.protocol.pb.wire_pb2 import EntryHeader, Send
@@ -27,6 +29,10 @@ class InboundReplicaProducer(Producer):
         self._is_turnout = LOG_KEY in options.metadata
         self._on_marker = on_marker
         super().__init__(client, options, path, stored, cumulative_receipts=self._is_turnout)
+
+    def publish_all(self, sends: SendGroup) -> bool:
+        _, replicated, _ = core.measure(sends.rows, 0, NO_LIMIT, REPLICATED | MARKER, REPLICATED, NO_LIMIT, NO_LIMIT)
+        return replicated == sends.messages and super().publish_all(sends)
 
     def publish(self, send: Send, header: EntryHeader, entry: bytes, is_followed: bool = False) -> None:
         if not (header.replicated_from or self.is_stopped):  # It would be taken for a local one, and be sent back.

@@ -4,7 +4,6 @@ What was sent and has no receipt is not kept. The next producer reads it from th
 """
 
 import asyncio
-import struct
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -13,7 +12,7 @@ from turnout.client.connection import ClientConnection
 from turnout.client.pool import BrokerAddress
 from turnout.protocol import entries
 from turnout.protocol.client_session import DEFAULT_MAX_MESSAGE_BYTES
-from turnout.protocol.frames import FRAME_PADDING_BYTES, encode, varint
+from turnout.protocol.frames import FRAME_PADDING_BYTES, encode
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.replication.outbound import remote_topic
@@ -26,7 +25,6 @@ LOG_KEY: Final = "turnout.log"
 WINDOW_BYTES: Final = 4 * 2**20
 """Sent and not confirmed. It is half of what stops a broker reading a connection, which other topics share."""
 _TRIES_AFTER_MIGRATION: Final = 5
-_SIZES: Final = struct.Struct(">II")
 
 
 class RemoteProducer:
@@ -44,15 +42,14 @@ class RemoteProducer:
         self.max_frame_bytes = (connected.max_message_size or DEFAULT_MAX_MESSAGE_BYTES) + FRAME_PADDING_BYTES
         self.since = timestamp()
         self.used_at = clock.monotonic()
-        self.unconfirmed: deque[int] = deque()
-        """The offsets of the entries that have no receipt."""
+        self.unconfirmed: deque[range] = deque()
+        """The offsets of the entries that have no receipt, in runs. None is empty."""
         self.has_receipts = False
         self.is_over = False
         self.failure: str | None = None
         self.assigned_url = ""
         self.migrated_url = ""
-        self._id = next(connection.session.ids)
-        self._send_prefix = b"\x08%b\x10" % varint(self._id)
+        self.id = next(connection.session.ids)
         self._writes: deque[tuple[int, int]] = deque()
         """The last offset in each write that is not confirmed, and its size."""
         self._unconfirmed_bytes = 0
@@ -64,9 +61,9 @@ class RemoteProducer:
 
     async def open(self, topic: TopicName, name: str, log_id: str) -> None:
         """A broker may answer with a redirect alone, so this also returns when the producer is closed."""
-        self.connection.producers[self._id] = self
+        self.connection.producers[self.id] = self
         request = wire.Producer(
-            topic=str(topic), producer_id=self._id, name=name, metadata=[wire.Pair(key=LOG_KEY, value=log_id)]
+            topic=str(topic), producer_id=self.id, name=name, metadata=[wire.Pair(key=LOG_KEY, value=log_id)]
         )
         opening = self._opening = asyncio.create_task(self.connection.ask(producer=request))
         try:
@@ -78,18 +75,15 @@ class RemoteProducer:
 
     def frame(self, offset: int, header: wire.EntryHeader, entry: bytes) -> bytes:
         """The offset serves as the sequence id."""
+        send = wire.Send(producer_id=self.id, sequence_id=offset)
         if not self.is_turnout:
-            send = wire.Send(producer_id=self._id, sequence_id=offset, message_count=header.batch_size)
-            send.is_chunk = header.chunk_count > 1
-            return encode(entry, send=send)
-        body = self._send_prefix + varint(offset)
-        size = len(body) + 4
-        return b"%b\x08\x06\x32%c%b%b" % (_SIZES.pack(4 + size + len(entry), size), len(body), body, entry)
+            send.message_count, send.is_chunk = header.batch_size, header.chunk_count > 1
+        return encode(entry, send=send)
 
-    def send(self, offsets: list[int], frames: bytes) -> None:
+    def send(self, offsets: list[range], frames: bytes) -> None:
         self.used_at = clock.monotonic()
         self.unconfirmed += offsets
-        self._writes.append((offsets[-1], len(frames)))
+        self._writes.append((offsets[-1][-1], len(frames)))
         self._unconfirmed_bytes += len(frames)
         self.connection.write(frames)
 
@@ -103,18 +97,19 @@ class RemoteProducer:
             marker_type=kind,
         )
         if not self.is_turnout:
-            self.unconfirmed.append(-1)
-        send = wire.Send(producer_id=self._id, sequence_id=0, is_marker=True)
+            self.unconfirmed.append(range(-1, 0))
+        send = wire.Send(producer_id=self.id, sequence_id=0, is_marker=True)
         self.connection.write(encode(entries.build(header, payload), send=send))
 
     def confirmed(self, receipt: wire.SendReceipt) -> None:
         waiting = self.unconfirmed
         if self.is_turnout:
             through = receipt.sequence_id
-            while waiting and waiting[0] <= through:
-                waiting.popleft()
+            while waiting and waiting[0].start <= through:
+                if rest := range(through + 1, waiting.popleft().stop):
+                    waiting.appendleft(rest)
         else:  # What Pulsar puts in a receipt depends on its version and settings, but there is one for each send.
-            through = waiting.popleft() if waiting else -1
+            through = waiting.popleft().start if waiting else -1  # Each of its runs has one entry.
         while self._writes and self._writes[0][0] <= through:
             self._unconfirmed_bytes -= self._writes.popleft()[1]
         self.has_receipts = True
@@ -127,8 +122,8 @@ class RemoteProducer:
         """Receipts that come after this count for nothing, since an entry before theirs may have been refused."""
         if not self.is_over:
             self.is_over, self.failure, self.assigned_url = True, failure, assigned_url
-            self.connection.producers.pop(self._id, None)
-            self.connection.write(self.connection.session.request(close_producer=wire.Close(id=self._id))[1])
+            self.connection.producers.pop(self.id, None)
+            self.connection.write(self.connection.session.request(close_producer=wire.Close(id=self.id))[1])
             if self._opening:
                 self._opening.cancel()
             self.wake()

@@ -8,11 +8,13 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from itertools import islice
 from typing import Final
 
 from turnout.errors import PreconditionFailed, StorageError, TurnoutError, Unavailable
+from turnout.kernels import core
+from turnout.kernels.rows import NAMES_CLUSTERS, NO_LIMIT, REPLICATED, UNREAD
 from turnout.log.ack_state import AckState
+from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.model.effective_clusters import REPLICATOR_PREFIX
@@ -176,13 +178,19 @@ class Replicator:
             return False
         return self.remote in header.replicate_to if header.replicate_to else self.by_default
 
+    def _count_unwanted(self, run: CachedRange, offset: int) -> int:
+        """How many entries from there on are seen not to be wanted without a look at their headers."""
+        mask, flags = (REPLICATED, REPLICATED) if self.by_default else (NAMES_CLUSTERS | UNREAD, 0)
+        return core.measure(run.entries.rows, offset - run.start, NO_LIMIT, mask, flags, NO_LIMIT, NO_LIMIT)[0]
+
     async def _wait_for_work(self) -> None:
         """Passes what is not for the remote, so that one which is down has only its own entries as a backlog."""
         while True:
             self._woken.clear()
             while (offset := self._cursor.acks.floor) < self._log.index.end:
                 run = await self._log.read(offset)
-                for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+                offset += self._count_unwanted(run, offset)
+                for entry in run.entries[offset - run.start : offset - run.start + ENTRIES_PER_TURN]:
                     if self._is_wanted(header_of(entry)):
                         self._ack_below(offset)
                         return
@@ -263,7 +271,7 @@ class Replicator:
             await asyncio.sleep(0)
 
     def _ack_confirmed(self, producer: RemoteProducer) -> None:
-        self._ack_below(next((offset for offset in producer.unconfirmed if offset >= 0), self._next_offset))
+        self._ack_below(next((run.start for run in producer.unconfirmed if run.start >= 0), self._next_offset))
         self._progress.set()
 
     def _ack_below(self, offset: int) -> None:

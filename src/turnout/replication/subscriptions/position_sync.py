@@ -6,7 +6,6 @@ my cursor" comes to one stretch of each source log, and any region can tell whic
 
 import asyncio
 from collections.abc import Mapping
-from itertools import islice
 from typing import Annotated, Final
 
 import msgspec
@@ -163,7 +162,7 @@ class PositionApplier:
             if self._reported is not before:  # There was a seek.
                 break
             acked = []
-            for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
+            for entry in run.entries[offset - run.start : offset - run.start + ENTRIES_PER_TURN]:
                 header = header_of(entry)
                 here = (self._log.identity, (run.ledger_id, offset - run.start + run.first_entry))
                 source, position = origin_of(header) or (("", NOWHERE) if header.replicated_from else here)

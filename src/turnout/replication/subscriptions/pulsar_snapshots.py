@@ -11,6 +11,7 @@ from typing import Final
 
 from google.protobuf.message import DecodeError
 
+from turnout.kernels.entry_range import NO_ENTRIES
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.pb.markers_pb2 import Answer, Place, PlaceIn, Question, Update
@@ -69,7 +70,7 @@ class PulsarSnapshots:
         return _UPDATE, Update(subscription=subscription, places=[self._taken[count - 1][1]]).SerializeToString()
 
     def _after_pending_appends(self, then: Callable[[], None]) -> None:
-        self._log.appender.append([], lambda *_: then())
+        self._log.appender.append(NO_ENTRIES, lambda _: then())
 
     def _answer(self, replicator: Replicator, question: Question) -> None:
         ledger, entry = self._log.index.position((end := self._log.index.end) - 1)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Final, Self
 from weakref import WeakSet
 
@@ -109,7 +109,7 @@ class BookieStorage(LedgerStorage):
     async def create_copy(self, ledger_id: int, metadata: Mapping[str, bytes], quorum: Quorum) -> None:
         await self._add(ledger_id, {**metadata, COPY_LABEL: b""}, quorum)
 
-    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[Sequence[bytes]]) -> LedgerDescription:
         return (await writer.write_copy(self._context, ledger_id, entries)).describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
@@ -122,7 +122,7 @@ class BookieStorage(LedgerStorage):
         self._open.pop(ledger_id, None)
         return ledger.describe()
 
-    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
         with as_storage_errors():
             ledger, end = await self._readable(ledger_id)
             if not 0 <= first <= min(last, end.last_entry):
@@ -137,10 +137,10 @@ class BookieStorage(LedgerStorage):
         limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
         return [entries[0].payload, *(entry.payload for entry in entries[1:] if entry.ledger_bytes <= limit)]
 
-    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[list[bytes]]:
+    async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[Sequence[bytes]]:
         """A bookie fetches the next group while the caller works on this one."""
 
-        def read_from(first: int) -> asyncio.Task[list[bytes]] | None:
+        def read_from(first: int) -> asyncio.Task[Sequence[bytes]] | None:
             return asyncio.create_task(self.read(ledger_id, first, entries - 1, max_bytes)) if first < entries else None
 
         first, reading = 0, read_from(0)

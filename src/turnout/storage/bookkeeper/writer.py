@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -43,8 +43,8 @@ class BookieWriter(LedgerWriter):
         """Entries up to this size need no check against the present bookies."""
         self._is_checking = False
 
-    def append(self, entries: list[bytes], confirm: Confirm) -> None:
-        self._queued.append(_QueuedAppend(entries, confirm))
+    def append(self, entries: Sequence[bytes], confirm: Confirm) -> None:
+        self._queued.append(_QueuedAppend(list(entries), confirm))
         self._send_queued()
 
     async def seal(self) -> LedgerDescription:
@@ -107,7 +107,7 @@ class BookieWriter(LedgerWriter):
         await self._context.ledgers.change(self._id, change)
 
 
-async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterator[list[bytes]]) -> LedgerMetadata:
+async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterator[Sequence[bytes]]) -> LedgerMetadata:
     """Writes a ledger that `create_copy` made, and closes it. In Java, this is done with a `LedgerHandleAdv`.
 
     Every attempt sends the same bytes, from entry 0, so attempts may repeat or overlap. Each keeps its changes of
@@ -126,7 +126,7 @@ async def write_copy(context: ClientContext, ledger_id: int, groups: AsyncIterat
         await adds.replace_quarantined()
         async for group in groups:
             await adds.check_fit(max(map(len, group), default=0))
-            for part in in_groups(group):
+            for part in in_groups(list(group)):
                 await adds.room()
                 last, size_bytes = adds.sent
                 frames = ledger.codec.frames(last + 1, -1, size_bytes, part, protocol.RECOVERY_ADD)

@@ -7,6 +7,7 @@ and checks all of that part, and notes each entry's place and checksum. Later on
 import os
 from array import array
 from collections import OrderedDict
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -49,7 +50,7 @@ class EntryIndex:
         self._entries = 0
         self._indexing = KeyedLocks[_Key]()
 
-    async def read(self, path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
+    async def read(self, path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> Sequence[bytes]:
         """As `ledger_file.read`."""
         if not (part := self._find(key := (token, span[0]), first)):
             async with self._indexing.hold(key):
@@ -91,10 +92,11 @@ def _read_known(path: Path, part: IndexedRange, first: int, last: int) -> list[b
 
 def _read_whole(
     path: Path, token: bytes, span: tuple[int, int], first: int, last: int
-) -> tuple[list[bytes], IndexedRange]:
+) -> tuple[Sequence[bytes], IndexedRange]:
     with disk.opened(path, os.O_RDONLY) as file:
         data = os.pread(file, span[1] - span[0], span[0])
-    return ledger_file.pick(data, path, token, first, last), _index(data, token, span[0])
+    # Copied out, since the few entries that were wanted must not keep the whole part in memory.
+    return list(ledger_file.pick(data, path, token, first, last)), _index(data, token, span[0])
 
 
 def _index(data: bytes, token: bytes, file_offset: int) -> IndexedRange:

@@ -11,7 +11,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -102,14 +102,14 @@ class Journal:
         self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
         self._thread.start()
 
-    def append(self, ledger: OpenLedger, entries: list[bytes], confirm: Confirm) -> None:
+    def append(self, ledger: OpenLedger, entries: Sequence[bytes], confirm: Confirm) -> None:
         """With no entries, only waits for the appends before it."""
-        if entries and not ledger.error:
+        if (count := len(entries)) and not ledger.error:
             block = ledger_format.encode(ledger.token, ledger.next_entry, entries)
             self._records.append(JournalRecord(ledger.id, ledger.next_offset, block))
-            ledger.next_entry += len(entries)
+            ledger.next_entry += count
             ledger.next_offset += len(block)
-            self._waiting.append((ledger, len(entries), confirm))
+            self._waiting.append((ledger, count, confirm))
         else:
             self._waiting.append((ledger, 0, confirm))
         ledger.unanswered += 1

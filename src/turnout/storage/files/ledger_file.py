@@ -9,6 +9,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from turnout.kernels import core
+from turnout.kernels.entry_range import EntryRange
 from turnout.runtime import disk
 from turnout.storage.files import ledger_format
 from turnout.storage.files.journal_format import JournalRecord
@@ -50,21 +52,16 @@ def measure(path: Path, token: bytes) -> FileExtent:
     return extent
 
 
-def read(path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> list[bytes]:
+def read(path: Path, token: bytes, span: tuple[int, int], first: int, last: int) -> EntryRange:
     with disk.opened(path, os.O_RDONLY) as file:
         return pick(os.pread(file, span[1] - span[0], span[0]), path, token, first, last)
 
 
-def pick(data: bytes, path: Path, token: bytes, first: int, last: int) -> list[bytes]:
+def pick(data: bytes, path: Path, token: bytes, first: int, last: int) -> EntryRange:
     """Takes entries from a part of the file. Stops before damage, and raises only if that leaves nothing."""
-    entries: list[bytes] = []
-    for block in ledger_format.find_all(data, token):
-        wanted = first + len(entries)
-        if block.first + block.entries <= wanted:
-            continue
-        if block.first > wanted or wanted > last or (decoded := ledger_format.decode(data, block)) is None:
-            break
-        entries += decoded[wanted - block.first : last + 1 - block.first]
-    if not entries:
-        raise Damaged(f"entry {first} in {path} is damaged or missing")
-    return entries
+    if not (rows := core.scan_blocks(data, token, first, last)):  # The damage may lie before the block that is wanted.
+        blocks = (block for block in ledger_format.find_all(data, token) if block.first + block.entries > first)
+        data = data[block.start :] if (block := next(blocks, None)) else b""
+        if not (rows := core.scan_blocks(data, token, first, last)):
+            raise Damaged(f"entry {first} in {path} is damaged or missing")
+    return EntryRange(data, rows)

@@ -10,21 +10,19 @@ imitate it.
 import mmap
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Final, NamedTuple
 
 import msgspec
 
-from turnout.protocol.entries import crc32c, extend_crc32c
+from turnout.kernels import core
+from turnout.kernels.entry_range import EntryRange
+from turnout.kernels.twins.blocks import BLOCK_FIELDS, BLOCK_HEADER
+from turnout.protocol.entries import crc32c
 
 TOKEN_BYTES: Final = 8
 INDEX_STRIDE_BYTES: Final = 128 * 1024
-
-_FIELDS: Final = struct.Struct("<8sQIII")
-_HEADER: Final = struct.Struct("<8sQIIII")
-_CRC: Final = struct.Struct("<I")
 
 Buffer = bytes | mmap.mmap
 
@@ -39,23 +37,22 @@ class Block(NamedTuple):
     body_crc: int
 
 
-def encode(token: bytes, first: int, entries: list[bytes]) -> bytes:
-    body = [struct.pack(f"<{len(entries)}I", *map(len, entries)), *entries]
-    fields = _FIELDS.pack(token, first, len(entries), sum(map(len, body)), reduce(extend_crc32c, body, 0))
-    return b"".join([fields, _CRC.pack(crc32c(fields)), *body])
+def encode(token: bytes, first: int, entries: Sequence[bytes]) -> bytes:
+    entries = EntryRange.of(entries)
+    return core.build_block(token, first, entries.data, entries.rows)
 
 
 def payload_bytes(block_bytes: int, entries: int) -> int:
-    return block_bytes - _HEADER.size - 4 * entries
+    return block_bytes - BLOCK_HEADER.size - 4 * entries
 
 
 def find_all(data: Buffer, token: bytes) -> Iterator[Block]:
     """Yields each block that has a sound header and is there to its end."""
     start = data.find(token, 0)
-    while 0 <= start <= len(data) - _HEADER.size:
-        _, first, count, size, body_crc, header_crc = _HEADER.unpack_from(data, start)
-        end = start + _HEADER.size + size
-        if end <= len(data) and crc32c(data[start : start + _FIELDS.size]) == header_crc:
+    while 0 <= start <= len(data) - BLOCK_HEADER.size:
+        _, first, count, size, body_crc, header_crc = BLOCK_HEADER.unpack_from(data, start)
+        end = start + BLOCK_HEADER.size + size
+        if end <= len(data) and crc32c(data[start : start + BLOCK_FIELDS.size]) == header_crc:
             yield Block(first, count, start, end, body_crc)
             start = data.find(token, end)
         else:
@@ -64,7 +61,7 @@ def find_all(data: Buffer, token: bytes) -> Iterator[Block]:
 
 def decode(data: Buffer, block: Block) -> list[bytes] | None:
     """Returns None if the body is damaged."""
-    body = data[block.start + _HEADER.size : block.end]
+    body = data[block.start + BLOCK_HEADER.size : block.end]
     if crc32c(body) != block.body_crc:
         return None
     edges = accumulate(struct.unpack_from(f"<{block.entries}I", body), initial=4 * block.entries)
@@ -74,7 +71,9 @@ def decode(data: Buffer, block: Block) -> list[bytes] | None:
 def is_sound(data: bytes) -> bool:
     """Whether the bytes are exactly one undamaged block."""
     block = next(find_all(data, data[:TOKEN_BYTES]), None) if data else None
-    return bool(block and (block.start, block.end) == (0, len(data)) and crc32c(data[_HEADER.size :]) == block.body_crc)
+    return bool(
+        block and (block.start, block.end) == (0, len(data)) and crc32c(data[BLOCK_HEADER.size :]) == block.body_crc
+    )
 
 
 class FileExtent(msgspec.Struct, rename="camel"):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Final, Self
@@ -48,7 +48,7 @@ class _Writer(LedgerWriter):
         self.ledger = ledger
         self._storage = storage
 
-    def append(self, entries: list[bytes], confirm: Confirm) -> None:
+    def append(self, entries: Sequence[bytes], confirm: Confirm) -> None:
         self.journal.append(self.ledger, entries, confirm)
 
     async def seal(self) -> LedgerDescription:
@@ -115,7 +115,7 @@ class FileStorage(LedgerStorage):
         with _as_storage_errors(self._folder):
             await self._add(ledger_id, None, metadata, quorum)
 
-    async def write_copy(self, ledger_id: int, entries: AsyncIterator[list[bytes]]) -> LedgerDescription:
+    async def write_copy(self, ledger_id: int, entries: AsyncIterator[Sequence[bytes]]) -> LedgerDescription:
         with _as_storage_errors(self._folder):
             record, path, extent = await self._catalog.get(ledger_id), self._file_of(ledger_id), FileExtent()
             if record.sealed:
@@ -148,7 +148,7 @@ class FileStorage(LedgerStorage):
             self._writers.pop(ledger_id, None)
             return record.describe()
 
-    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> list[bytes]:
+    async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
         path = self._file_of(ledger_id)
         with _as_storage_errors(self._folder):
             writer = self._writers.get(ledger_id)
@@ -284,7 +284,7 @@ class FileStorage(LedgerStorage):
                     self._journal.tick()
 
 
-async def _regrouped(entries: AsyncIterator[list[bytes]]) -> AsyncIterator[list[list[bytes]]]:
+async def _regrouped(entries: AsyncIterator[Sequence[bytes]]) -> AsyncIterator[list[list[bytes]]]:
     """Cuts blocks by the entries alone, so that every attempt at a copy writes the same bytes."""
     group: list[bytes] = []
     size = 0

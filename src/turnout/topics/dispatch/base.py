@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from array import array
+from collections.abc import Awaitable, Callable, Container, Iterable
 from functools import partial
 from typing import Final
 
 from pyroaring import BitMap64
 
 from turnout.errors import TurnoutError
+from turnout.kernels import core
 from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
 from turnout.log.scattered_reads import ScatteredReads
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 
 ENTRIES_PER_TURN: Final = 1000
 BYTES_PER_TURN: Final = 2**20
-"""One turn's limits. They keep a large backlog from holding up receipts."""
+"""One turn's limits. They keep a large backlog from holding up receipts. A range that a kernel sends counts as one."""
 _ANY_NUMBER: Final = 2**31
 NO_WORDS: Final[tuple[int, ...]] = ()
 
@@ -50,7 +52,7 @@ class Dispatcher(ABC):
         self.has_skipped = False
         self.on_skipped: Callable[[], None] = lambda: None
         self._room_messages, self._room_bytes = _ANY_NUMBER, BYTES_PER_TURN
-        """What this turn may send."""
+        """What this turn may still send."""
         self._is_throttled = False
         self._log = topic_log
         self._cursor = cursor
@@ -82,7 +84,7 @@ class Dispatcher(ABC):
         """None means all that it has not acked."""
 
     @abstractmethod
-    def acked(self, offsets: Iterable[int] | None) -> None:
+    def acked(self, offsets: BitMap64 | None, by: Consumer | None) -> None:
         """The cursor has changed at these offsets; with None, anywhere."""
 
     @abstractmethod
@@ -193,9 +195,51 @@ class Dispatcher(ABC):
         self.has_skipped = True
         self.on_skipped()
 
-    def _send(self, consumer: Consumer, parts: list[bytes], messages: int, size_bytes: int) -> None:
-        consumer.client.write(b"".join(parts))
+    def _send_ordinary(
+        self, consumer: Consumer, run: CachedRange, offsets: "range | array[int]", stop_flags: int, max_messages: int
+    ) -> tuple[int, int]:
+        """Sends the entries at the offsets, until one has any of the flags or there is no more room.
+
+        Returns how many entries and messages that was.
+        """
+        entries = run.entries
+        frames, count, messages, size_bytes = core.build_deliveries(
+            entries.data,
+            entries.rows,
+            run.start,
+            run.ledger_id,
+            run.first_entry,
+            offsets,
+            consumer.recipient,
+            stop_flags,
+            min(max_messages, consumer.permits, self._room_messages),
+            self._room_bytes,
+        )
+        if count:
+            self._send(consumer, frames, messages, size_bytes)
+        return count, messages
+
+    def _send_one(self, consumer: Consumer, run: CachedRange, offset: int, messages: int, redeliveries: int = 0) -> int:
+        """Sends an entry of any kind. Returns how many of its messages are not acked yet."""
+        entry, words = run.entries[offset - run.start], NO_WORDS
+        if offset in self._cursor.acks.partial:
+            messages, words = self._unacked_part(offset, messages)
+        entry_id = offset - run.start + run.first_entry
+        prefix = consumer.encoder.prefix(run.ledger_id, entry_id, len(entry), redeliveries, words)
+        self._send(consumer, prefix + entry, messages, len(entry))
+        return messages
+
+    def _send(self, consumer: Consumer, frames: bytes, messages: int, size_bytes: int) -> None:
+        consumer.permits -= messages
+        self._room_messages -= messages
+        self._room_bytes -= size_bytes
+        consumer.client.write(frames)
         consumer.meter.add(messages, size_bytes)
         self._meter.add(messages, size_bytes)
         if self.rules.rates:
             self.rules.spend(messages, size_bytes)
+
+
+def first_among(offsets: Container[int], start: int, stop: int) -> int:
+    """The first of them from `start` on, or `stop` if none comes before that."""
+    return next(filter(offsets.__contains__, range(start, stop)), stop)

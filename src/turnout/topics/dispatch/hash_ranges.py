@@ -5,21 +5,15 @@ from collections.abc import Sequence
 from itertools import count, pairwise
 from typing import Final, Generic, TypeVar
 
-import mmh3
 from pyroaring import BitMap
 
 from turnout.errors import BadHashRanges
+from turnout.protocol.entries import SLOTS, slot_of
 
-SLOTS: Final = 65536
 POINTS_PER_OWNER: Final = 100
 Owner = TypeVar("Owner")
 Range = tuple[int, int]
 """The first slot and the last."""
-
-
-def slot_of(key: bytes) -> int:
-    """As Pulsar computes it, since sticky consumers name their ranges by it. Pulsar gives no key the slot 0."""
-    return mmh3.hash(key, 0) & (SLOTS - 1) or 1
 
 
 def slots_in(ranges: Sequence[Range]) -> BitMap:
@@ -50,6 +44,11 @@ class HashRing(Generic[Owner]):
         if not self._owners:
             return None
         return self._owners[self._points.next_set_bit(slot if slot <= self._points.max() else 0)][0]
+
+    def table(self) -> list[tuple[int, Owner | None]]:
+        """All slots in ranges, rising: each range's last slot, and its owner."""
+        table: list[tuple[int, Owner | None]] = [(point, self._owners[point][0]) for point in self._points]
+        return [*table, (SLOTS - 1, self.owner_of(SLOTS - 1))]
 
     def ranges_of(self, owner: Owner) -> list[Range]:
         ranges, points = [], self._points
@@ -93,6 +92,11 @@ class HashRanges(Generic[Owner]):
             return None
         last, owner = self._by_first[self._firsts[at - 1]]
         return owner if slot <= last else None
+
+    def table(self) -> list[tuple[int, Owner | None]]:
+        """As that of a `HashRing`."""
+        lasts = {SLOTS - 1, *(first - 1 for first in self._firsts if first), *(it[0] for it in self._by_first.values())}
+        return [(last, self.owner_of(last)) for last in sorted(lasts)]
 
     def ranges_of(self, owner: Owner) -> list[Range]:
         return self._by_owner[owner]

@@ -48,5 +48,9 @@ class ReadyConsumers:
             self.discard(consumer)
         return None
 
+    def count_equals(self, consumer: Consumer) -> int:
+        """How many have the priority of one that is ready. It may include some that no longer are."""
+        return len(self._by_priority[consumer.options.priority])
+
     def end_turn(self, consumer: Consumer) -> None:
         self._by_priority[consumer.options.priority].move_to_end(consumer)

@@ -3,12 +3,16 @@
 import asyncio
 import heapq
 import math
+from array import array
 from collections.abc import Iterable
-from itertools import count
+from itertools import chain, count, repeat
 from typing import Final
 
 from pyroaring import BitMap64
 
+from turnout.kernels import core
+from turnout.kernels.rows import CHUNK, DELAYED, MARKER, UNREAD
+from turnout.log.cache import CachedRange
 from turnout.log.cursor import Cursor
 from turnout.log.topic_log import TopicLog
 from turnout.protocol.entries import header_of
@@ -16,7 +20,7 @@ from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.runtime import clock
 from turnout.runtime.rates import Meter
 from turnout.topics.consumer import Consumer
-from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatch.base import ENTRIES_PER_TURN, Dispatcher, first_among
 from turnout.topics.dispatch.delayed_delivery import DelayedEntries
 from turnout.topics.dispatch.ready_consumers import ReadyConsumers
 
@@ -34,12 +38,20 @@ class SharedDispatcher(Dispatcher):
     It always takes the lowest offset that can be sent, which is what keeps a key's messages in order. An unacked entry
     below `next_offset` is in exactly one place: pending at a consumer, in the redelivery queue, blocked until a
     particular consumer can take it, or delayed. The work for one entry does not grow with the number of consumers.
+
+    Ordinary entries that are sent for the first time go out in ranges, and all others one by one.
     """
+
+    _unusual = MARKER | CHUNK | DELAYED | UNREAD
+    """The flags of entries that must be looked at one by one."""
 
     def __init__(self, topic_log: TopicLog, cursor: Cursor, meter: Meter, redeliveries: dict[int, int]) -> None:
         super().__init__(topic_log, cursor, meter, redeliveries)
         self._ready = ReadyConsumers()
-        self._pending_acks: dict[int, Consumer] = {}
+        self._pending_acks = BitMap64()
+        """What all of its consumers hold."""
+        self._batch_sizes: dict[int, int] = {}
+        """How many unacked messages a held entry counts as. One that is not here counts as one."""
         self._redelivery_queue = BitMap64()
         self._blocked: dict[Consumer, BitMap64] = {}
         """Entries that must go to a consumer which cannot take them yet."""
@@ -51,6 +63,8 @@ class SharedDispatcher(Dispatcher):
         self._delay_timer: asyncio.TimerHandle | None = None
         self._delay_timer_ms = math.inf
         self._chunk_takers: dict[str, Consumer] = {}
+        self._share = 0
+        """How many new entries a consumer gets at once in this turn, so that all who are ready get as many."""
 
     @property
     def delayed_entries(self) -> int:
@@ -75,33 +89,33 @@ class SharedDispatcher(Dispatcher):
         self._ready.discard(consumer)
         self._chunk_takers = {uuid: taker for uuid, taker in self._chunk_takers.items() if taker is not consumer}
         self._choose_again(self._blocked.pop(consumer, None))
-        self._take_back(consumer, list(consumer.unacked))
+        self._take_back(consumer, consumer.unacked.copy())
 
     def redeliver(self, consumer: Consumer, offsets: Iterable[int] | None) -> None:
-        held = list(consumer.unacked) if offsets is None else list(consumer.unacked.keys() & offsets)
-        consumer.redeliveries.add(sum(map(consumer.unacked.__getitem__, held)), 0)
+        held = consumer.unacked.copy() if offsets is None else consumer.unacked & BitMap64(offsets)
+        consumer.redeliveries.add(sum(map(self._batch_sizes.get, held, repeat(1))), 0)
         for offset in held:
             self._redeliveries[offset] = self._redeliveries.get(offset, 0) + 1
         self._take_back(consumer, held)
 
-    def acked(self, offsets: Iterable[int] | None) -> None:
-        acks, released = self._cursor.acks, dict[Consumer, list[int]]()
+    def acked(self, offsets: BitMap64 | None, by: Consumer | None) -> None:
+        acks = self._cursor.acks
         if offsets is None:
             self._delayed.drop_acked(acks)
             self._redelivery_queue.remove_range(0, acks.floor)
             self._choose_all_again()
-        for offset in self._pending_acks if offsets is None else dict.fromkeys(offsets):
-            if not (holder := self._pending_acks.get(offset)):
-                if offset in acks:
-                    self._delayed.offsets.discard(offset)
-            elif offset in acks:
-                released.setdefault(holder, []).append(offset)
-            elif offset in acks.partial and (fewer := holder.unacked[offset] - acks.partial[offset].bit_count()) > 0:
-                holder.unacked[offset] -= fewer
-                self._count_unacked(holder, -fewer)
-                self.note_ready(holder)
-        for holder, held in released.items():
-            self._release(holder, held)
+        elif self._delayed.offsets:
+            self._delayed.offsets -= acks.among(offsets)
+        held = self._pending_acks.copy() if offsets is None else offsets & self._pending_acks
+        for holder in chain([by] if by else [], self.consumers):  # Nearly always, a consumer acks only what it holds.
+            if not held:
+                break
+            if own := held & holder.unacked:
+                held -= own
+                if whole := acks.among(own) if offsets is None or acks.partial else own:
+                    self._release(holder, whole)
+                for offset in own - whole if whole is not own else ():
+                    self._count_part_acked(holder, offset)
         self.wake()
 
     def note_ready(self, consumer: Consumer) -> None:
@@ -131,23 +145,34 @@ class SharedDispatcher(Dispatcher):
                 messages = 0  # The consumer cannot ack before the last chunk, so these must not block it.
                 if len(self._chunk_takers) > _MAX_CHUNKED_MESSAGES:
                     del self._chunk_takers[next(iter(self._chunk_takers))]
-        self._pending_acks[offset] = consumer
-        consumer.unacked[offset] = messages
+        self._pending_acks.add(offset)
+        consumer.unacked.add(offset)
+        if messages != 1:
+            self._batch_sizes[offset] = messages
         self._count_unacked(consumer, messages)
 
-    def _release(self, consumer: Consumer, offsets: list[int]) -> None:
-        for offset in offsets:
-            del self._pending_acks[offset]
-        self._count_unacked(consumer, -sum(map(consumer.unacked.pop, offsets)))
+    def _release(self, consumer: Consumer, offsets: BitMap64) -> None:
+        self._pending_acks -= offsets
+        consumer.unacked -= offsets
+        messages = sum(map(self._batch_sizes.pop, offsets, repeat(1))) if self._batch_sizes else len(offsets)
+        self._count_unacked(consumer, -messages)
         self.note_ready(consumer)
+
+    def _count_part_acked(self, holder: Consumer, offset: int) -> None:
+        if unacked_bits := self._cursor.acks.partial.get(offset):
+            left = unacked_bits.bit_count()
+            if (fewer := self._batch_sizes.get(offset, 1) - left) > 0:
+                self._batch_sizes[offset] = left
+                self._count_unacked(holder, -fewer)
+                self.note_ready(holder)
 
     def _count_unacked(self, consumer: Consumer, messages: int) -> None:
         consumer.unacked_messages += messages
         self.unacked_messages += messages
 
-    def _take_back(self, consumer: Consumer, offsets: list[int]) -> None:
+    def _take_back(self, consumer: Consumer, offsets: BitMap64) -> None:
         self._release(consumer, offsets)
-        self._redelivery_queue.update(offsets)
+        self._redelivery_queue |= offsets
         self.wake()
 
     def _choose_again(self, blocked: BitMap64 | None) -> None:
@@ -177,16 +202,16 @@ class SharedDispatcher(Dispatcher):
         return self._redelivery_queue or None, None
 
     def _dispatch(self) -> None:
-        acks, end, ready, run = self._cursor.acks, self._log.index.end, self._ready, None
-        outgoing: dict[Consumer, tuple[list[bytes], list[int]]] = {}
-        now_ms = clock.time() * 1000 if self.rules.honours_delays else math.inf
-        size, room = 0, self._room_messages
-        if self.rules.max_unacked and (room := min(room, self.rules.max_unacked - self.unacked_messages)) <= 0:
-            return
+        acks, end, run = self._cursor.acks, self._log.index.end, None
+        self._share = 0
+        if self.rules.max_unacked:
+            self._room_messages = min(self._room_messages, self.rules.max_unacked - self.unacked_messages)
+            if self._room_messages <= 0:
+                return
         for _ in range(ENTRIES_PER_TURN):
-            if not (next_in_turn := ready.first()) or (self._finishing and not self._chunk_takers):
+            if not (next_in_turn := self._ready.first()) or (self._finishing and not self._chunk_takers):
                 break
-            if size >= self._room_bytes or room <= 0:
+            if self._room_bytes <= 0 or self._room_messages <= 0:
                 self.wake()
                 break
             queue, blocked_for = self._lowest_waiting()
@@ -201,44 +226,75 @@ class SharedDispatcher(Dispatcher):
             if not (is_acked or (run and run.start <= offset < run.end) or (run := self._run_at(offset, scattered))):
                 break
             if queue is None:
+                if run and self._dispatch_new(run, next_in_turn):
+                    continue
                 self.next_offset += 1
+            elif blocked_for and run and not is_acked and self._dispatch_blocked(run, queue, blocked_for):
+                continue
             else:
                 queue.remove(offset)
                 if blocked_for:
                     self._blocked_count -= 1
                     self._note_unblocked(blocked_for)
-            if is_acked or not run:
-                continue
-            header = header_of(entry := run.entries[offset - run.start])
-            if header.marker_type:
-                self._skip(offset)
-            elif header.deliver_at_ms > now_ms:
-                self._delay(offset, header.deliver_at_ms)
-            elif not (consumer := self._choose(offset, header, next_in_turn)):
-                self._blocked_count += 1
-            elif consumer is not next_in_turn and not ready.has(consumer):
-                self._blocked.setdefault(consumer, BitMap64()).add(offset)
-                self._blocked_count += 1
-            else:
-                messages, words = header.batch_size, NO_WORDS
-                if offset in acks.partial:
-                    messages, words = self._unacked_part(offset, messages)
-                entry_id, redeliveries = offset - run.start + run.first_entry, self._redeliveries.get(offset, 0)
-                parts, totals = outgoing.get(consumer) or outgoing.setdefault(consumer, ([], [0, 0]))
-                parts += (consumer.encoder.prefix(run.ledger_id, entry_id, len(entry), redeliveries, words), entry)
-                totals[0] += messages
-                totals[1] += len(entry)
-                size += len(entry)
-                consumer.permits -= messages
-                room -= messages
-                self._hold(consumer, offset, header, messages)
-                ready.end_turn(consumer)
+            if run and not is_acked:
+                self._dispatch_one(run, offset, next_in_turn)
         else:
             self.wake()
         if not self._redelivery_queue:
             self._scattered.clear()
-        for consumer, (parts, totals) in outgoing.items():
-            self._send(consumer, parts, *totals)
+
+    def _dispatch_new(self, run: CachedRange, next_in_turn: Consumer) -> bool:
+        """Sends ordinary entries from `next_offset` on. False if the entry there is not one."""
+        start = self.next_offset
+        self._share = self._share or math.ceil((self._log.index.end - start) / self._ready.count_equals(next_in_turn))
+        stop = self._ordinary_until(run, start, min(run.end, start + self._share, start + next_in_turn.permits))
+        self.next_offset += self._send_and_hold(next_in_turn, run, range(start, stop))
+        return self.next_offset > start
+
+    def _dispatch_blocked(self, run: CachedRange, blocked: BitMap64, consumer: Consumer) -> bool:
+        """Sends ordinary entries that have waited for the consumer. Only Key_Shared has such."""
+        return False
+
+    def _dispatch_one(self, run: CachedRange, offset: int, next_in_turn: Consumer) -> None:
+        header = header_of(run.entries[offset - run.start])
+        if header.marker_type:
+            self._skip(offset)
+        elif self.rules.honours_delays and header.deliver_at_ms > clock.time() * 1000:
+            self._delay(offset, header.deliver_at_ms)
+        elif not (consumer := self._choose(offset, header, next_in_turn)):
+            return
+        elif consumer is not next_in_turn and not self._ready.has(consumer):
+            self._blocked.setdefault(consumer, BitMap64()).add(offset)
+            self._blocked_count += 1
+        else:
+            messages = self._send_one(consumer, run, offset, header.batch_size, self._redeliveries.get(offset, 0))
+            self._hold(consumer, offset, header, messages)
+            self._ready.end_turn(consumer)
+
+    def _ordinary_until(self, run: CachedRange, start: int, stop: int) -> int:
+        """Where the ordinary entries end that are not acked, not given back before, and within this turn's room."""
+        acks, base = self._cursor.acks, run.start
+        stop = acks.next_acked(start, stop)
+        room = (self._room_messages, self._room_bytes)
+        stop = start + core.measure(run.entries.rows, start - base, stop - base, self._unusual, 0, *room)[0]
+        if acks.partial:
+            stop = first_among(acks.partial, start, stop)
+        return first_among(self._redeliveries, start, stop) if self._redeliveries else stop
+
+    def _send_and_hold(self, consumer: Consumer, run: CachedRange, offsets: "range | array[int]") -> int:
+        """Sends as many of these ordinary entries as a ready consumer can take, and returns their number."""
+        room = consumer.max_unacked - consumer.unacked_messages if consumer.max_unacked > 0 else consumer.permits
+        sent, messages = self._send_ordinary(consumer, run, offsets, self._unusual, room)
+        if sent:
+            held = BitMap64(offsets := offsets[:sent])
+            self._pending_acks |= held
+            consumer.unacked |= held
+            if messages != sent:
+                sizes = map(run.entries.message_counts.__getitem__, map(run.start.__rsub__, offsets))
+                self._batch_sizes.update(zip(offsets, sizes, strict=True))
+            self._count_unacked(consumer, messages)
+            self._ready.end_turn(consumer)
+        return sent
 
     def _delay(self, offset: int, due_ms: int) -> None:
         self._delayed.add(offset, due_ms)

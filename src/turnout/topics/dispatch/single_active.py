@@ -2,19 +2,23 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Final
 
+from pyroaring import BitMap64
+
 from turnout.errors import ConsumerBusy, TurnoutError
+from turnout.kernels.rows import CHUNK, MARKER, UNREAD
+from turnout.log.cache import CachedRange
 from turnout.protocol import bit_sets
 from turnout.protocol.entries import header_of
 from turnout.protocol.frames import encode
 from turnout.protocol.pb.wire_pb2 import ActiveChange, EntryHeader
 from turnout.protocol.positions import Position
 from turnout.topics.consumer import Consumer, SubscriptionType
-from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher
+from turnout.topics.dispatch.base import ENTRIES_PER_TURN, NO_WORDS, Dispatcher, first_among
 from turnout.topics.dispatch.compacted_replay import CompactedReplay
 
+_UNUSUAL: Final = MARKER | CHUNK | UNREAD
 _KNOWS_ACTIVE: Final = 12
 """The first version of the protocol in which a consumer is told whether it is the active one."""
 
@@ -55,7 +59,7 @@ class SingleActiveDispatcher(Dispatcher):
         if consumer is self.active:
             self._rewind()
 
-    def acked(self, offsets: Iterable[int] | None) -> None:
+    def acked(self, offsets: BitMap64 | None, by: Consumer | None) -> None:
         if self.replay:
             self.replay.acked()
 
@@ -110,42 +114,41 @@ class SingleActiveDispatcher(Dispatcher):
                 self._reads.spawn(self._read_compacted(replay))
 
     def _dispatch_log(self) -> None:
-        consumer, acks = self.active, self._cursor.acks
-        if not consumer or not consumer.is_ready:
+        if not (consumer := self.active):
             return
-        offset = self.next_offset = acks.next_unacked(self.next_offset)
-        if offset >= self._log.index.end or not (run := self._run_at(offset)):
-            return
-        parts: list[bytes] = []
-        messages = size = 0
-        prefix, ledger, shift = consumer.encoder.prefix, run.ledger_id, run.first_entry - run.start
-        has_holes, partial, permits = bool(acks.above), acks.partial, min(consumer.permits, self._room_messages)
-        is_filtered = consumer.is_filtered
-        for entry in islice(run.entries, offset - run.start, offset - run.start + ENTRIES_PER_TURN):
-            if not (has_holes and offset in acks):
-                header = header_of(entry)
-                if header.marker_type:
-                    self._skip(offset)
-                elif is_filtered and not consumer.wants(header):
-                    if not self._cursor.durable:  # A durable subscription keeps it for a consumer with other ranges.
-                        self._skip(offset)
-                else:
-                    count, words = header.batch_size, NO_WORDS
-                    if offset in partial:
-                        count, words = self._unacked_part(offset, count)
-                    parts += (prefix(ledger, offset + shift, len(entry), 0, words), entry)
-                    messages += count
-                    size += len(entry)
-                    if header.chunk_count > 1 and self._ends_dispatch(header):
-                        permits = 0
-            offset += 1
-            if messages >= permits or size >= self._room_bytes:
+        acks, end = self._cursor.acks, self._log.index.end
+        for _ in range(ENTRIES_PER_TURN):
+            if not consumer.is_ready:
+                return
+            offset = self.next_offset = acks.next_unacked(self.next_offset)
+            if offset >= end:
+                return
+            if self._room_messages <= 0 or self._room_bytes <= 0 or (self._finishing and not self._begun):
                 break
-        self.next_offset = offset
-        consumer.permits -= messages
-        self._send(consumer, parts, messages, size)
-        if offset < self._log.index.end:
-            self.wake()
+            if not (run := self._run_at(offset)):
+                return
+            count = 0
+            if not consumer.is_filtered:
+                stop = acks.next_acked(offset, run.end)
+                if acks.partial:
+                    stop = first_among(acks.partial, offset, min(stop, offset + consumer.permits))
+                count, _ = self._send_ordinary(consumer, run, range(offset, stop), _UNUSUAL, consumer.permits)
+            self.next_offset += count or 1
+            if not count:
+                self._dispatch_one(consumer, run, offset)
+        self.wake()
+
+    def _dispatch_one(self, consumer: Consumer, run: CachedRange, offset: int) -> None:
+        header = header_of(run.entries[offset - run.start])
+        if header.marker_type:
+            self._skip(offset)
+        elif not consumer.wants(header):
+            if not self._cursor.durable:  # A durable subscription keeps it for a consumer with other ranges.
+                self._skip(offset)
+        else:
+            self._send_one(consumer, run, offset, header.batch_size)
+            if header.chunk_count > 1:
+                self._ends_dispatch(header)
 
     def _dispatch_compacted(self, replay: CompactedReplay, consumer: Consumer) -> None:
         parts: list[bytes] = []
@@ -169,8 +172,7 @@ class SingleActiveDispatcher(Dispatcher):
             messages, size = messages + count, size + len(entry)
             if header.chunk_count > 1 and self._ends_dispatch(header):
                 break
-        consumer.permits -= messages
-        self._send(consumer, parts, messages, size)
+        self._send(consumer, b"".join(parts), messages, size)
         replay.ack_dropped()
         self.wake()
 
