@@ -1,10 +1,16 @@
+# The full image has the C compiler that the kernels need.
+FROM python:3.12-bookworm AS build
+COPY pyproject.toml setup.py README.md LICENSE /source/
+COPY src /source/src
+RUN pip wheel --no-deps --wheel-dir /wheels /source
+
 FROM python:3.12-slim-bookworm
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-17-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
-COPY pyproject.toml constraints.txt README.md LICENSE /source/
-COPY src /source/src
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source \
+COPY constraints.txt /source/
+COPY --from=build /wheels /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt /source/*.whl \
     && useradd --create-home turnout \
     && install --directory --owner turnout /data
 USER turnout

@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 ENSURE := sh scripts/ensure-installed.sh
+# Installing compiles the kernels, so it is repeated when they change.
+INSTALLED := pyproject.toml setup.py constraints.txt $(wildcard src/turnout/kernels/*.pyx src/turnout/kernels/native/*)
 # A test mostly waits for its processes, so there is one worker more than a small machine has cores.
 WORKERS ?= 3
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
@@ -61,12 +63,12 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Turnout needs Python 3.11 or newer. Name one: make run PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.runtime: $(INSTALLED) | $(BIN)/python
 	@echo "Installing Turnout into .venv (PySpark is large: allow a minute or two)" >&2
 	@$(PIP) -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev: $(INSTALLED) | $(BIN)/python
 	$(PIP) -e '.[dev]'
 	@touch $@ .venv/.runtime
 

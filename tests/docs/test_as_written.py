@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]
 
 _OURS = ("PYTHON", "PYSPARK", "MAKE", "PULSAR_PREFIX_", "TURNOUT_")
 BARE = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
-CHECKOUT = ("Makefile", "pyproject.toml", "constraints.txt", "README.md", "LICENSE", "scripts", "src")
+CHECKOUT = ("Makefile", "pyproject.toml", "setup.py", "constraints.txt", "README.md", "LICENSE", "scripts", "src")
 
 
 @pytest.fixture(scope="module", params=["borrowed libraries", pytest.param("whole install", marks=pytest.mark.soak)])

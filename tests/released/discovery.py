@@ -40,7 +40,7 @@ def record_classes():
     """Those that carry a format version, and any other that is named in a call of `records.decode`."""
     base = resolve_name(classes.VERSIONED)
     found = {value for value in _globals() if inspect.isclass(value) and issubclass(value, base)}
-    for module in modules():
+    for module in (each for each in modules() if each.__file__.endswith(".py")):
         source = Path(module.__file__).read_text()
         for node in ast.walk(ast.parse(source)) if "json_records.decode" in source else ():
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "json_records.decode":

@@ -5,6 +5,7 @@ import logging
 from contextlib import AsyncExitStack
 from typing import Final, NamedTuple, Self
 
+from turnout import kernels
 from turnout.admin.http.authorization import AuthFilter
 from turnout.admin.http.request_handler import AdminApi
 from turnout.admin.http.server import AdminServer
@@ -84,6 +85,11 @@ class Node:
             joining = await take_over(settings, backends, addresses.host)
         for warning in security_warnings.warnings(settings):
             log.warning("%s", warning)
+        if not kernels.IS_COMPILED:
+            log.warning(
+                "this broker runs without its compiled kernels, and needs many times the CPU for each message. "
+                "Install Turnout again with a C compiler and Python's headers present, and leave TURNOUT_KERNELS unset"
+            )
         cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
         exits.push_async_callback(cluster.close)
         await cluster.storage.bootstrap(settings)
