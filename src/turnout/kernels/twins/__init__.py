@@ -5,6 +5,7 @@ A row that points outside its buffer, or an index outside a table, is a fault of
 """
 
 from turnout.kernels.twins.blocks import build_block, scan_blocks
+from turnout.kernels.twins.bookies import build_adds, scan_add_replies, scan_batch, select_entries
 from turnout.kernels.twins.headers import read_headers
 from turnout.kernels.twins.inbound import scan_frames
 from turnout.kernels.twins.outbound import build_deliveries, build_receipts
@@ -12,6 +13,7 @@ from turnout.kernels.twins.replication import build_replica_sends, scan_origins
 from turnout.kernels.twins.tables import measure, route_keys, shift_rows
 
 __all__ = [
+    "build_adds",
     "build_block",
     "build_deliveries",
     "build_receipts",
@@ -19,8 +21,11 @@ __all__ = [
     "measure",
     "read_headers",
     "route_keys",
+    "scan_add_replies",
+    "scan_batch",
     "scan_blocks",
     "scan_frames",
     "scan_origins",
+    "select_entries",
     "shift_rows",
 ]
