@@ -6,9 +6,12 @@ A file's bytes survive a power cut after `sync`, and its name after `sync_folder
 import fcntl
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Final
+
+_PARTS_PER_CALL: Final = os.sysconf("SC_IOV_MAX")
 
 
 @contextmanager
@@ -20,10 +23,15 @@ def opened(path: Path, flags: int) -> Iterator[int]:
         os.close(file)
 
 
-def write_at(file: int, data: bytes, offset: int) -> None:
-    written = os.pwrite(file, data, offset)
-    while written < len(data):
-        written += os.pwrite(file, memoryview(data)[written:], offset + written)
+def write_at(file: int, parts: Sequence[bytes], offset: int) -> None:
+    """Writes the parts one after another, without joining them first."""
+    for first in range(0, len(parts), _PARTS_PER_CALL):
+        some = parts[first : first + _PARTS_PER_CALL]
+        size, written = sum(map(len, some)), os.pwritev(file, some, offset)
+        rest = memoryview(b"".join(some) if written < size else b"")
+        while written < size:
+            written += os.pwrite(file, rest[written:], offset + written)
+        offset += size
 
 
 def sync(file: int) -> None:
@@ -31,6 +39,12 @@ def sync(file: int) -> None:
         fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
     else:
         os.fdatasync(file)
+
+
+def uncache(file: int, size_bytes: int) -> None:
+    """Lets the system reuse the memory in which it keeps the start of the file, which has been synced."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file, 0, size_bytes, os.POSIX_FADV_DONTNEED)
 
 
 def sync_folder(folder: Path) -> None:

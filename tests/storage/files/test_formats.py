@@ -34,7 +34,7 @@ def test_the_stored_bytes_are_those_of_format_1():
     block = ledger_format.encode(TOKEN, 7, [b"ab", b"c"])
     assert block.hex() == "9a3c51e70b6d84f20700000000000000020000000b0000008e9ff2bf33b3f2a80200000001000000616263"
     table = bytes.fromhex("47d1b8296ec305fa8056d0f4400000000000000001000000050000000000000020000000000000002b000000")
-    assert journal_format.encode(SALT, 64, [JournalRecord(5, 32, block)]) == table + block + table
+    assert journal_format.encode(SALT, 64, [JournalRecord(5, 32, block)]) == [table, block, table]
 
 
 @quick
@@ -95,7 +95,7 @@ def three_batches():
         records.append(
             [JournalRecord(ledger, 50 * n, ledger_format.encode(TOKEN, n, [b"entry %d" % n])) for ledger in (1, 2)]
         )
-        data += journal_format.encode(SALT, len(data), records[-1])
+        data += b"".join(journal_format.encode(SALT, len(data), records[-1]))
         ends.append(len(data))
     return data, records, ends
 

@@ -37,8 +37,9 @@ def fail_once(monkeypatch, name, number, in_journal):
             return real(*arguments)
         monkeypatch.setattr(disk, name, real)
         if name == "write_at":
-            file, data, offset = arguments
-            real(file, data[: len(data) // 3], offset)
+            file, parts, offset = arguments
+            data = b"".join(parts)
+            real(file, [data[: len(data) // 3]], offset)
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(disk, name, failing)

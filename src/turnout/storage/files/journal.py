@@ -31,6 +31,9 @@ SEGMENT_BYTES: Final = 32 * 2**20
 _STALL_BYTES: Final = 4 * SEGMENT_BYTES
 """While a checkpoint runs the next segment may grow to this. Then appends wait, which bounds memory."""
 _COPY_BYTES: Final = 512 * 1024
+_UNCACHE_BYTES: Final = 4 * 2**20
+"""A ledger that grows by this much between two checkpoints, with no one reading its file, leaves the page cache. It
+would otherwise push all else out, and taking new pages costs the system more than writing them does."""
 _SEGMENT_AGE_S: Final = 30.0
 _IDLE_S: Final = 1.0
 _IDLE_BYTES_PER_SYNC: Final = 64 * 1024
@@ -61,6 +64,8 @@ class OpenLedger:
         self.copying = asyncio.Lock()
         self.copy_is_due = False
         self.deleted = False
+        self.was_read = False
+        """Since its file was last synced."""
 
     def uncopied_part(self, start: int, end: int) -> bytes:
         """Both offsets are edges of blocks."""
@@ -125,8 +130,9 @@ class Journal:
         async with ledger.copying:
             data, entries, end = ledger.uncopied[:], ledger.extent.entries, ledger.extent.file_bytes
             if (data or (sync and ledger.synced_bytes < end)) and not ledger.deleted:
+                uncached = end if end - ledger.synced_bytes >= _UNCACHE_BYTES and not ledger.was_read else 0
                 try:
-                    await self._threads.run(self._write_copy, ledger.path, ledger.copied_bytes, data, sync)
+                    await self._threads.run(self._write_copy, ledger.path, ledger.copied_bytes, data, sync, uncached)
                 except FileNotFoundError:
                     ledger.deleted = True
                     ledger.error = ledger.error or Fenced(f"{ledger.path} has been deleted")
@@ -135,11 +141,11 @@ class Journal:
             del ledger.uncopied[: len(data)]
             ledger.copied_entries, ledger.copied_bytes = entries, end
             if sync:
-                ledger.synced_bytes = end
+                ledger.synced_bytes, ledger.was_read = end, False
 
-    def _write_copy(self, path: Path, offset: int, data: list[bytes], sync: bool) -> None:
+    def _write_copy(self, path: Path, offset: int, data: list[bytes], sync: bool, uncache_bytes: int) -> None:
         try:
-            ledger_file.write(path, offset, data, sync)
+            ledger_file.write(path, offset, data, sync, uncache_bytes)
         except FileNotFoundError:
             raise
         except OSError as error:

@@ -73,10 +73,10 @@ class JournalFiles:
 
     def commit(self, records: Sequence[JournalRecord]) -> list[int]:
         """Writes, syncs, and only then returns the ledgers that have been fenced since the last batch."""
-        data = journal_format.encode(self._salt, self.segment_bytes, records)
-        disk.write_at(self._segment, data, self.segment_bytes)
+        parts = journal_format.encode(self._salt, self.segment_bytes, records)
+        disk.write_at(self._segment, parts, self.segment_bytes)
         disk.sync(self._segment)
-        self.segment_bytes += len(data)
+        self.segment_bytes += sum(map(len, parts))
         # By path, so that a folder deleted under us fails the batch instead of swallowing it.
         unread = (os.stat(self._fences_path).st_size - self._fences_read) // _FENCE.size * _FENCE.size
         if not unread:

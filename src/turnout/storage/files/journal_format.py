@@ -41,10 +41,11 @@ class JournalSegment:
     torn: bool
 
 
-def encode(salt: bytes, offset: int, records: Sequence[JournalRecord]) -> bytes:
+def encode(salt: bytes, offset: int, records: Sequence[JournalRecord]) -> list[bytes]:
+    """A batch, in the parts that are written one after another."""
     rows = _BATCH.pack(offset, len(records)) + b"".join([_ROW.pack(p[0], p[1], len(p[2])) for p in records])
     table = _MARK.pack(salt, crc32c(rows)) + rows
-    return b"".join([table, *[p[2] for p in records], table])
+    return [table, *[p[2] for p in records], table]
 
 
 def decode(data: bytes, salt: bytes, is_last: bool) -> JournalSegment:

@@ -18,12 +18,15 @@ from turnout.storage.files.ledger_format import FileExtent
 from turnout.storage.ledger_storage import Damaged
 
 
-def write(path: Path, offset: int, data: list[bytes], sync: bool) -> None:
+def write(path: Path, offset: int, data: list[bytes], sync: bool, uncache_bytes: int = 0) -> None:
+    """After a sync, so many bytes from the start of the file leave the page cache."""
     with disk.opened(path, os.O_WRONLY) as file:
         if data:
-            disk.write_at(file, b"".join(data), offset)
+            disk.write_at(file, data, offset)
         if sync:
             disk.sync(file)
+            if uncache_bytes:
+                disk.uncache(file, uncache_bytes)
 
 
 def replay(path: Path, records: Iterable[JournalRecord]) -> None:
@@ -33,7 +36,7 @@ def replay(path: Path, records: Iterable[JournalRecord]) -> None:
             # A damaged block is written too, unless the file has it whole: a read must find the damage
             # there, not a ledger that ends early.
             if ledger_format.is_sound(block) or not ledger_format.is_sound(os.pread(file, len(block), offset)):
-                disk.write_at(file, block, offset)
+                disk.write_at(file, [block], offset)
         disk.sync(file)
 
 

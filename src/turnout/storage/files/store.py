@@ -162,7 +162,7 @@ class FileStorage(LedgerStorage):
             if writer and first >= writer.ledger.copied_entries:
                 return ledger_file.pick(writer.ledger.uncopied_part(*span), path, token, first, last)
             if writer:
-                span = span[0], min(span[1], writer.ledger.copied_bytes)
+                span, writer.ledger.was_read = (span[0], min(span[1], writer.ledger.copied_bytes)), True
             async with self._explain_missing_file(ledger_id):
                 if not extent.is_small_read(first, last):
                     return await self._threads.run(ledger_file.read, path, token, span, first, last)
