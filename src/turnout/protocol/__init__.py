@@ -2,7 +2,8 @@
 
 A producer's bytes go through `frames.FrameParser`, which yields a command and, for a SEND, an entry. `entries.check`
 verifies the entry's checksum and header. The entry is then stored as it came, and dispatch only puts a prefix from
-`frames.DeliveryEncoder` before it. So the path of a message never decompresses or splits a batch.
+`frames.DeliveryEncoder` before it. So the path of a message never decompresses or splits a batch. The package `kernels`
+does the same for many entries at once.
 
 - `pb` has the protobuf messages, each with a comment that gives Pulsar's name for it.
 - `frames` splits and encodes frames, and `entries` reads and builds the entries in them.

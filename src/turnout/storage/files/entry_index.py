@@ -95,8 +95,7 @@ def _read_whole(
 ) -> tuple[Sequence[bytes], IndexedRange]:
     with disk.opened(path, os.O_RDONLY) as file:
         data = os.pread(file, span[1] - span[0], span[0])
-    # Copied out, since the few entries that were wanted must not keep the whole part in memory.
-    return list(ledger_file.pick(data, path, token, first, last)), _index(data, token, span[0])
+    return ledger_file.pick(data, path, token, first, last), _index(data, token, span[0])
 
 
 def _index(data: bytes, token: bytes, file_offset: int) -> IndexedRange:
