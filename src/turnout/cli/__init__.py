@@ -1,6 +1,6 @@
 """The `turnout` command. Each subcommand is imported only when it is used, so that a broker starts quickly.
 
-    serve.py      `standalone` and `broker`, with `extra_brokers.py` and `broker_dry_run.py`
+    serve.py      `standalone` and `broker`, with `broker_dry_run.py`
     admin.py      `admin`, whose verbs are the tables in `groups/`
     client.py     `client`, on the official library, with `official_client.py` and `value_schemas.py`
     pipeline.py   `pipeline`, which starts Spark jobs

@@ -15,6 +15,7 @@ from turnout.client.credentials import Credentials
 from turnout.cluster import paths
 from turnout.cluster.ledgers.storage_registry import RESERVED_NAMES
 from turnout.cluster.metadata_stores import check_store_record
+from turnout.config.process_ports import check_ports_differ
 from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
@@ -72,9 +73,7 @@ def _check_settings(settings: Settings) -> None:
     for port, is_web in ((settings.tls_port, False), (settings.web_tls_port, True)):
         if port != CLOSED:
             ServerTls(settings, is_web=is_web)
-    ports = [port for port in (settings.port, settings.tls_port, settings.web_port, settings.web_tls_port) if port > 0]
-    if twice := [port for port in ports if ports.count(port) > 1]:
-        raise BadSettings(f"port {twice[0]} is given twice. The binary protocol and the admin API each need their own")
+    check_ports_differ(settings)
     try:
         with socket.socket(socket.AF_INET6 if ":" in settings.bind_address else socket.AF_INET) as probe:
             probe.bind((settings.bind_address, 0))

@@ -3,15 +3,16 @@
 import dataclasses
 import logging
 import os
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import click
 
-from turnout.cli.extra_brokers import start_extra_brokers, stop_with_parent
 from turnout.cli.terminal_text import example
 from turnout.config.loader import load_settings
+from turnout.config.process_ports import on_free_ports, settings_per_process
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.net.urls import local_url
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _PORT = click.IntRange(0, 65535)
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_SUPERVISED = click.option("--companion", "supervised", is_flag=True, hidden=True)
 _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
@@ -31,7 +33,7 @@ _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), 
 @click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
 @click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
 @click.option("--brokers", type=click.IntRange(1, 64), default=1, help="How many; the further ones take free ports.")
-@click.option("--companion", "extra_broker", is_flag=True, hidden=True)
+@_SUPERVISED
 @_LOG_FORMAT
 def standalone(
     data_dir: Path,
@@ -39,50 +41,87 @@ def standalone(
     web_port: int | None,
     config: Path | None,
     brokers: int,
-    extra_broker: bool,
+    supervised: bool,
     log_format: str,
 ) -> None:
     """Run the cluster `standalone` on embedded stores."""
+    if supervised:
+        _exit_after_serving_supervised(log_format)
+    configure_logging(log_format, "broker 0" if brokers > 1 else "")
     defaults = Settings(
         cluster_name="standalone",
         metadata_url=local_url(data_dir / "metadata.db", "sqlite"),
         storage_uri=local_url(data_dir / "ledgers", "file"),
     )
-    settings = _read(defaults, config, log_format)
+    settings = _read(defaults, config)
     settings = dataclasses.replace(
         settings,
         port=settings.port if port is None else port,
         web_port=settings.web_port if web_port is None else web_port,
     )
-    if extra_broker:  # A free port for each that is open.
-        names = ("port", "web_port", "tls_port", "web_tls_port")
-        ports: dict[str, Any] = {name: min(0, getattr(settings, name)) for name in names}
-        settings = dataclasses.replace(settings, **ports)
-    arguments = [f"--data-dir={data_dir}", f"--log-format={log_format}", *([f"--config={config}"] if config else [])]
-    others = stop_with_parent if extra_broker else partial(start_extra_brokers, brokers - 1, arguments)
-    serve(settings, update_urls=not extra_broker, extra_brokers=others)
+    others = None
+    if brokers > 1:
+        from turnout.server.supervisor import run_further_brokers
+
+        further = dict.fromkeys(range(1, brokers), on_free_ports(settings))
+        others = partial(run_further_brokers, further, _child_command("standalone", log_format))
+    serve(settings, update_urls=True, extra_brokers=others)
 
 
-@click.command(epilog=example("broker --config broker.conf"))
+@click.command(epilog=example("broker --config broker.conf --processes 4"))
 @click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form. Variables outrank it.")
 @click.option("--check", is_flag=True, help="Say what it would and could not serve, and change nothing.")
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    help="Run this many brokers, one for each core, and restart any that ends.",
+)
+@click.option(
+    "--port-step",
+    type=click.IntRange(1, 65535),
+    help="With --processes: broker N, from 0, adds N times this to every port.  [default: 1]",
+)
+@_SUPERVISED
 @_LOG_FORMAT
-def broker(config: Path, check: bool, log_format: str) -> None:
-    """Run one broker of a cluster."""
-    settings = _read(Settings(), config, log_format)
+def broker(
+    config: Path, check: bool, processes: int | None, port_step: int | None, supervised: bool, log_format: str
+) -> None:
+    """Run one broker of a cluster, or several on this machine."""
+    if supervised:
+        _exit_after_serving_supervised(log_format)
+    if port_step and not processes:
+        raise click.UsageError("--port-step needs --processes", click.get_current_context())
+    configure_logging(log_format, "supervisor" if processes and not check else "")
+    settings = _read(Settings(), config)
     for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
         if not value:
             raise BadSettings(f"{config} does not set {key}")
+    brokers = settings_per_process(settings, processes, port_step or 1) if processes else None
     if check:
         # A broker on embedded stores starts without what this imports.
         from turnout.cli.broker_dry_run import print_check
 
         raise SystemExit(0 if print_check(settings) else 1)
-    serve(settings)
+    if brokers:
+        from turnout.server.supervisor import supervise
+
+        supervise(brokers, [*_child_command("broker", log_format), f"--config={config}"])
+    else:
+        serve(settings)
 
 
-def _read(defaults: Settings, config: Path | None, log_format: str) -> Settings:
-    configure_logging(log_format)
+def _child_command(name: str, log_format: str) -> list[str]:
+    """A child gets its settings from its supervisor. With -P, it imports nothing from the working directory."""
+    return [sys.executable, "-P", "-m", "turnout", name, "--companion", f"--log-format={log_format}"]
+
+
+def _exit_after_serving_supervised(log_format: str) -> NoReturn:
+    from turnout.server.supervised import serve_supervised
+
+    raise SystemExit(serve_supervised(log_format))
+
+
+def _read(defaults: Settings, config: Path | None) -> Settings:
     try:
         data = config.read_bytes() if config else b""
     except OSError as error:

@@ -10,6 +10,7 @@ returns one frozen `Settings`, which is all that the rest of the broker sees.
 - `pulsar_defaults` knows every key of Pulsar's and its default, from `pulsar_defaults.conf`. So the loader can report
   just those keys that have been changed and have no effect in Turnout.
 - `listeners` parses `advertisedListeners`, `java_options` the JVM's `-D` options, and `jaas_file` a file of logins.
+- `process_ports` gives each of several processes its own ports, from one `Settings`.
 - `store_credentials` turns the settings for ZooKeeper and bookies into the values of `store_access`.
 
 A file that starts Pulsar starts Turnout, with a warning for each value that is taken differently. The exception is a

@@ -1,6 +1,8 @@
 """A broker as a process. This is the only package that chooses real backends and binds ports.
 
     process.py             the event loop, signals, and the line that says that the broker is ready
+    supervisor.py          runs several brokers as child processes, restarts them, and stops them together
+    supervised.py          one such child. `supervisor_channel.py` has what the two say to each other
     sockets.py             binds the ports, and derives the URLs that the broker advertises
     backends.py            the real stores, sockets and Spark runner, which a simulation replaces
     node.py                builds the broker's parts, starts and stops them, and rejoins after a lost lease

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Final, NamedTuple, Self
 
 from turnout import kernels
@@ -112,6 +112,12 @@ class Node:
                 if port.tls:
                     log.info("serving TLS at %s", port.url)
                     self._background.spawn(port.tls.keep_fresh())
+
+    async def announce_leaving(self) -> None:
+        """From here on it takes no bundle from another broker. A stop does this too, so a failure does no harm."""
+        if not self._broker.not_ready_reason:
+            with suppress(TurnoutError):
+                await self._membership.publish(leaving=True)
 
     async def _start(self) -> None:
         await self._join()

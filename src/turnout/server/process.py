@@ -4,9 +4,9 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
-from typing import Final
+from typing import TYPE_CHECKING, Final, Protocol
 
 import uvloop
 
@@ -15,53 +15,81 @@ from turnout.errors import BadSettings
 from turnout.server import tuning
 from turnout.server.sockets import Sockets
 
+if TYPE_CHECKING:
+    from turnout.server.node import Node
+
 log = logging.getLogger(__name__)
 
 READY: Final = "Turnout is ready:"
-_STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
 
-ExtraBrokers = Callable[[AsyncExitStack], Awaitable[None]]
+ExtraBrokers = Callable[["Node", AsyncExitStack], Awaitable[None]]
 """Starts what must also be up before the ready line."""
 
 
+class _HasUrls(Protocol):
+    @property
+    def service_url(self) -> str: ...
+    @property
+    def web_url(self) -> str: ...
+
+
 def serve(settings: Settings, *, update_urls: bool = False, extra_brokers: ExtraBrokers | None = None) -> None:
-    """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which is as safe as any crash."""
+    """Runs until SIGTERM or SIGINT."""
     sockets = Sockets.bind(settings)
     tuning.tune()
     uvloop.run(_serve(settings, sockets, update_urls, extra_brokers))
 
 
 async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, extra_brokers: ExtraBrokers | None) -> None:
+    async with AsyncExitStack() as exits:
+        node = await start_node(settings, sockets, exits, update_urls=update_urls)
+        await node.listen(sockets)
+        stopping = watch_stop_signals()
+        if extra_brokers:
+            await extra_brokers(node, exits)
+        say_ready([sockets])
+        await stopping.wait()
+        log.info("stopping")
+
+
+async def start_node(
+    settings: Settings, sockets: Sockets, exits: AsyncExitStack, *, update_urls: bool = False
+) -> "Node":
+    """Returns when the broker has joined the cluster. It does not listen yet. Closing `exits` stops it."""
     with tuning.importing_quickly():
         from turnout.server.backends import real_backends
         from turnout.server.loop_monitor import LoopMonitor
         from turnout.server.node import AdvertisedAddresses, Node
         from turnout.server.store_check import check_store_access
 
-    stopping = asyncio.Event()
-    async with AsyncExitStack() as exits:
-        addresses = AdvertisedAddresses(sockets.host, sockets.broker, sockets.urls)
-        await check_store_access(settings, backends := real_backends(settings))
-        node = await Node.start(settings, backends, addresses, exits, update_urls=update_urls)
-        await node.listen(sockets)
-        for number in _STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        if extra_brokers:
-            await extra_brokers(exits)
-        exits.enter_context(LoopMonitor().running())
-        _say_ready(sockets)
-        await stopping.wait()
-        for number in _STOP_SIGNALS:
-            asyncio.get_running_loop().remove_signal_handler(number)
+    addresses = AdvertisedAddresses(sockets.host, sockets.broker, sockets.urls)
+    await check_store_access(settings, backends := real_backends(settings))
+    node = await Node.start(settings, backends, addresses, exits, update_urls=update_urls)
+    exits.enter_context(LoopMonitor().running())
+    return node
+
+
+def watch_stop_signals() -> asyncio.Event:
+    """The first SIGTERM or SIGINT sets the event. A second ends the process at once, which is as safe as any crash."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal() -> None:
+        stopping.set()
+        for number in STOP_SIGNALS:
+            loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_DFL)
-        log.info("stopping")
+
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, on_signal)
+    return stopping
 
 
-def _say_ready(sockets: Sockets) -> None:
-    """Unbuffered, so that a failure does not come again at exit."""
-    line = f"{READY} {sockets.service_url} {sockets.web_url}\n".encode()
+def say_ready(brokers: Iterable[_HasUrls]) -> None:
+    """Prints a line for each. Unbuffered, so that a failure does not come again at exit."""
+    lines = "".join(f"{READY} {each.service_url} {each.web_url}\n" for each in brokers).encode()
     try:
-        while line:
-            line = line[os.write(1, line) :]
+        while lines:
+            lines = lines[os.write(1, lines) :]
     except OSError as error:
         raise BadSettings(f"cannot write to standard output: {error.strerror}") from None

@@ -2,12 +2,14 @@
 
 import errno
 import socket
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Final, Self
 
 from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.config.listeners import AdvertisedListener, parse_listeners
+from turnout.config.process_ports import PORT_KEYS, open_ports
 from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
@@ -56,6 +58,12 @@ class Sockets:
         return self.web[0].url
 
     @property
+    def ports(self) -> dict[str, int]:
+        """By their keys in the settings."""
+        urls = (port.url for port in (*self.wire, *self.web))
+        return {PORT_KEYS[url.partition(":")[0]]: int(url.rpartition(":")[2]) for url in urls}
+
+    @property
     def urls(self) -> dict[str, str | None]:
         """As in a cluster's record."""
         return {
@@ -80,6 +88,13 @@ class Sockets:
 def advertised_host(settings: Settings) -> str:
     address = settings.bind_address
     return settings.advertised_address or (socket.getfqdn() if address in _EVERY_ADDRESS else address)
+
+
+def check_ports_free(brokers: Sequence[Settings]) -> None:
+    """So that none of several brokers changes a store if another's port is busy."""
+    for number, settings in enumerate(brokers):
+        for key, port in open_ports(settings).items():
+            _listen(settings.bind_address, port, f"{key} or --port-step: broker {number} would use it").close()
 
 
 def _listen(address: str, port: int, option: str) -> socket.socket:
