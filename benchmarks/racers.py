@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,11 +14,15 @@ from tests.support.jvm.bookies import BookieCluster, loopback_interface
 from tests.support.jvm.process import HOST, Jvm, free_port, write_properties
 from tests.support.jvm.pulsar import PulsarBroker
 from tests.support.jvm.zookeeper import ZooKeeper
+from tests.support.supervised_brokers import SupervisedBrokers
 from turnout.client.admin import AdminClient, AdminError
 from turnout.testing import standalone
 from turnout.testing.broker_process import BrokerProcess
 
 PULSAR_JVM: Final = {"memory_mb": 2048, "full_speed": True}
+_BOOKIE_JVM: Final = {"memory_mb": 512, "full_speed": True}
+_BOOKIES: Final = {"journalMaxBackups": 0}
+"""By default each bookie keeps 10 GB of journals that it no longer needs."""
 _JVM_WARM_UP_S: Final = 15
 """For each load, so that the compiler has done its work."""
 _EXTENSIONS: Final = "org.apache.pulsar.broker.loadbalance.extensions"
@@ -103,11 +108,20 @@ def turnout_standalone(folder: Path) -> Iterator[Server]:
 
 
 @contextlib.contextmanager
+def turnout_processes(count: int, settings: Mapping[str, object]) -> Iterator[list[Server]]:
+    with (
+        tempfile.TemporaryDirectory(prefix="turnout-") as folder,
+        SupervisedBrokers(folder, count, settings) as brokers,
+    ):
+        yield [Server(*urls, brokers.pid_of(number)) for number, urls in enumerate(brokers.wait_until_ready())]
+
+
+@contextlib.contextmanager
 def bookies(folder: Path) -> Iterator[BookieCluster]:
     """Two, so that both brokers use quorums of 2/2/2."""
     with (
         ZooKeeper(folder / "zookeeper") as zookeeper,
-        BookieCluster(zookeeper, folder / "bookies", count=2, memory_mb=512, full_speed=True) as cluster,
+        BookieCluster(zookeeper, folder / "bookies", count=2, settings=_BOOKIES, **_BOOKIE_JVM) as cluster,
     ):
         yield cluster
 

@@ -5,6 +5,7 @@ With any argument, `python -m benchmarks.throughput` only prints what it finds.
 
 import argparse
 import fnmatch
+import itertools
 import os
 import shutil
 import sys
@@ -25,6 +26,7 @@ from turnout.testing import standalone
 
 ROUND_S: Final = 3
 ROUNDS: Final = 3
+_BUNDLES: Final = 16
 # Warm-ups are multiples of a round's length, so that short rounds make a short run.
 _TURNOUT_WARM_UP: Final = 0.5
 _PULSAR_WARM_UP: Final = 2.5
@@ -50,6 +52,10 @@ class Run:
                 self._measure_turnout(name, partial(generate, brokers, rows.PLAIN[name].load))
         for name in self._chosen(rows.FEATURES):
             self._with_feature(name, rows.FEATURES[name])
+        for name, count in itertools.product(self._chosen(rows.SCALING), (1, 2)):
+            _, load = rows.SCALING[name]
+            with racers.turnout_processes(count, {"defaultNumberOfNamespaceBundles": _BUNDLES}) as brokers:
+                self._measure_turnout(rows.with_processes(name, count), partial(generate, brokers, load))
         if self.with_pulsar and self._chosen(rows.PLAIN):
             with racers.pulsar_standalone(self.folder / "pulsar") as server:
                 self._measure_pulsar(server, rows.PLAIN)

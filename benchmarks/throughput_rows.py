@@ -44,10 +44,19 @@ FEATURES: Final = {
 }
 MOST_FEATURE_CPU: Final = 2
 """As a multiple of the plain row's."""
-NAMES: Final = (*PLAIN, *FEATURES, *ON_BOOKIES)
+SCALING: Final = {
+    "processes-100b": ("100 topics, unbatched 100 B", Load(topics=100)),
+    "processes-1kib": ("100 topics, unbatched 1 KiB", Load(size=1024, topics=100)),
+}
+"""Each is run on one process and on two, whose figures have the name that `with_processes` gives."""
+NAMES: Final = (*PLAIN, *FEATURES, *SCALING, *ON_BOOKIES)
 
 Results = Mapping[str, Figures]
 """One product's figures, by the name of the row."""
+
+
+def with_processes(name: str, count: int) -> str:
+    return f"{name} with {count}"
 
 
 def tables(turnout: Results, pulsar: Results) -> dict[str, str]:
@@ -70,6 +79,14 @@ def tables(turnout: Results, pulsar: Results) -> dict[str, str]:
                 if {name, row.plain} <= turnout.keys()
             ],
         ),
+        "throughput by processes": (
+            (products[0], "One process", "Two", "Times the rate", "Times the CPU", "The generator's CPU µs: one, two"),
+            [
+                _by_processes(title, turnout[with_processes(name, 1)], turnout[with_processes(name, 2)])
+                for name, (title, _) in SCALING.items()
+                if with_processes(name, 2) in turnout
+            ],
+        ),
     }
     return {marker: markdown(heading, rows) for marker, (heading, rows) in found.items() if rows}
 
@@ -86,6 +103,11 @@ def _on_bookies(row: PlainRow, turnout: Figures, pulsar: Figures) -> tuple[str, 
 
 def _with_feature(row: FeatureRow, figures: Figures, plain: Figures) -> tuple[str, ...]:
     return row.title, _cell(figures), _cell(plain), *_at_most(figures.cpu_us / plain.cpu_us, MOST_FEATURE_CPU)
+
+
+def _by_processes(title: str, one: Figures, two: Figures) -> tuple[str, ...]:
+    generator = f"{shown(one.generator_cpu_us)}, {shown(two.generator_cpu_us)}"
+    return title, _cell(one), _cell(two), shown(two.rate / one.rate), shown(two.cpu_us / one.cpu_us), generator
 
 
 def _cell(figures: Figures) -> str:

@@ -124,6 +124,7 @@ func (c *consumers) readMessages() {
 			unreported++
 		case cmdPong:
 			close(c.pong)
+			return
 		case cmdPing, cmdActiveConsumerChange:
 		default:
 			log.Fatalf("the consumers got command %d: %q", kind, body)
