@@ -12,7 +12,7 @@ from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError, TurnoutError
 from turnout.log import compacted_format
 from turnout.log.compacted_format import CompactedEntry, CompactedLedger
-from turnout.log.migration.merge_plan import LedgerSpan
+from turnout.log.migration.merge_plan import LedgerPart
 from turnout.model.ledger_address import LedgerCopies
 from turnout.protocol.entries import header_of, without_prefixes
 from turnout.protocol.names import TopicName
@@ -23,7 +23,7 @@ _PAGE_BYTES: Final = 2**20
 
 
 async def join_compacted(
-    services: LedgerServices, topic: TopicName, parts: Sequence[CompactedLedger], uncompacted: Sequence[LedgerSpan]
+    services: LedgerServices, topic: TopicName, parts: Sequence[CompactedLedger], uncompacted: Sequence[LedgerPart]
 ) -> tuple[NewLedger, CompactedLedger]:
     """The ledger is sealed, and the caller must list it."""
     sources = [*(_kept_in(services, part) for part in parts), _entries_in(services, uncompacted)]
@@ -58,7 +58,7 @@ async def _kept_in(services: LedgerServices, part: CompactedLedger) -> AsyncIter
         yield compacted_format.unpack(stored)
 
 
-async def _entries_in(services: LedgerServices, ranges: Sequence[LedgerSpan]) -> AsyncIterator[CompactedEntry]:
+async def _entries_in(services: LedgerServices, ranges: Sequence[LedgerPart]) -> AsyncIterator[CompactedEntry]:
     for ledger, first, stop in ranges:
         if ledger.is_gap:
             raise StorageError(f"the end of ledger {ledger.id} is unknown. Bring its storage back, or skip it")

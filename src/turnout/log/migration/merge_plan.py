@@ -28,7 +28,7 @@ class LogPart:
     cursors: Mapping[str, CursorState]
 
 
-class LedgerSpan(NamedTuple):
+class LedgerPart(NamedTuple):
     ledger: Ledger
     first: int
     stop: int
@@ -40,7 +40,7 @@ class MergedLog:
     empty: list[Ledger]
     """Those that are not listed any more."""
     cursors: dict[str, CursorSnapshot]
-    uncompacted: list[LedgerSpan]
+    uncompacted: list[LedgerPart]
     """Entries below the merged compaction horizon that no compacted ledger covers. They must be added to it."""
 
 
@@ -57,7 +57,7 @@ def merge(left_behind: LogPart, arriving: LogPart) -> MergedLog:
         raise Conflict("both parts of the log have a ledger with the same id. Truncate the part that the drain left")
     empty = [each for each in (*ours, *theirs) if not each.entries and not (ledgers and each is ledgers[-1])]
     whole, sides = _index(ledgers), (_Side(left_behind), _Side(arriving))
-    cursors, uncompacted = {}, list[LedgerSpan]()
+    cursors, uncompacted = {}, list[LedgerPart]()
     for name in sorted({*left_behind.cursors, *arriving.cursors}):
         if name == internal_cursors.COMPACTION:
             acks, uncompacted = _compaction(whole, sides)
@@ -113,18 +113,18 @@ def _acks(name: str, whole: LedgerIndex, sides: tuple[_Side, ...]) -> AckState:
     return merged
 
 
-def _unacked(acks: AckState, index: LedgerIndex) -> Iterator[LedgerSpan]:
+def _unacked(acks: AckState, index: LedgerIndex) -> Iterator[LedgerPart]:
     start = acks.floor
     for stop, next_start in (*acks.ranges(), (index.end, index.end)):
         while start < stop:
             ledger = index.ledger_at(start)
-            yield LedgerSpan(ledger, start - ledger.base, (start := min(stop, ledger.end)) - ledger.base)
+            yield LedgerPart(ledger, start - ledger.base, (start := min(stop, ledger.end)) - ledger.base)
         start = next_start
 
 
-def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState, list[LedgerSpan]]:
+def _compaction(whole: LedgerIndex, sides: tuple[_Side, ...]) -> tuple[AckState, list[LedgerPart]]:
     """A reader takes all below the horizon from the compacted ledger, so the horizon is the higher of the two."""
-    horizon, unacked = Position(-1, -1), list[LedgerSpan]()
+    horizon, unacked = Position(-1, -1), list[LedgerPart]()
     for side in sides:
         state = side.cursors.get(internal_cursors.COMPACTION)
         if state and compacted_format.LEDGER in compacted_format.numbers_of(state):
