@@ -9,6 +9,7 @@ from tests.storage.bookkeeper.steps import ensemble_of, flip_a_bit, lose, metada
 from tests.storage.ledger_steps import append, in_groups, numbered, read_all, send, start
 from tests.support.waiting import until
 from turnout.errors import StorageError
+from turnout.kernels.entry_range import EntryRange
 from turnout.storage.bookkeeper import pending_adds, protocol
 from turnout.storage.bookkeeper.protocol import BookieStatus
 from turnout.storage.ledger_storage import Fenced, Quorum
@@ -46,6 +47,24 @@ async def test_a_bookie_that_fails_is_replaced_in_its_slot_and_the_newcomer_gets
     assert (await writer.seal()).entries == 40
     assert (await metadata_of(storage, ledger_id)).segments == ((0, (stays, leaves)), (10, (stays, spare)))
     assert await read_from_only(relayed, spare, ledger_id, 10, 39) == ENTRIES[10:]
+
+
+@pytest.mark.parametrize("quorum", [Quorum(2, 1, 1), Quorum(2, 2, 1), PAIR], ids=str)
+async def test_ranges_and_small_appends_are_confirmed_in_order_across_a_change_of_bookies(relayed, quorum):
+    storage, rng, entries = await relayed.open(), random.Random(0), numbered(6000)
+    ledger_id, writer = await start(storage, quorum)
+    leaves, cuts, confirmed = (await ensemble_of(storage, ledger_id))[0], [0], []
+    while (first := cuts[-1]) < len(entries):
+        cuts.append(first + rng.choices([0, 1, 3, 700], [5, 80, 10, 1])[0])
+        appended = rng.choice([list, EntryRange.of])(entries[first : cuts[-1]])
+        writer.append(appended, lambda error, end=cuts[-1]: confirmed.append(error or end))
+    await until(lambda: confirmed)
+    relayed.relays[leaves].cut()
+    assert await send(writer, [b"last", b"two"]) is None
+    assert confirmed == cuts[1:]
+    await writer.seal()
+    relayed.mend()
+    assert await read_all(await relayed.open(), ledger_id) == [*entries, b"last", b"two"]
 
 
 async def test_with_no_bookie_to_spare_appends_fail_and_the_ledger_ends_at_the_last_confirmed(relayed):

@@ -127,7 +127,7 @@ class FrameLimits:
         channel = BookieChannel(bookie, self._timeout_s, lambda _, failure, __: ends.append(failure))
 
         async def is_answered(size_bytes: int) -> bool:
-            replies: asyncio.Queue[list[BookieEntry] | BookieFailure] = asyncio.Queue()
+            replies: asyncio.Queue[BookieEntry | BookieFailure] = asyncio.Queue()
             if not ends:
                 channel.read(_NO_SUCH_LEDGER, 0, _CODEC, replies.put_nowait, padded_to_bytes=size_bytes)
                 await replies.get()

@@ -7,18 +7,19 @@ confirmed entry stays on the bookies that its segment names, and the new bookie 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from turnout.errors import StorageError
+from turnout.kernels import core
+from turnout.kernels.entry_range import NO_ENTRIES, EntryRange
 from turnout.storage.bookkeeper.bookie_watcher import QUARANTINE_S, ExpiringSet
 from turnout.storage.bookkeeper.channel import BookieFailure
 from turnout.storage.bookkeeper.channel_pool import ChannelKind
 from turnout.storage.bookkeeper.context import ClientContext, as_storage_errors
-from turnout.storage.bookkeeper.digests import Frames
 from turnout.storage.bookkeeper.ledger_metadata import EnsembleSegment, LedgerMetadata
 from turnout.storage.bookkeeper.protocol import BookieStatus
-from turnout.storage.bookkeeper.quorums import AckSet, takes
+from turnout.storage.bookkeeper.quorums import AckSet, stripe
 from turnout.storage.ledger_storage import Confirm, EntryTooLarge, Fenced
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _WINDOW_ENTRIES: Final = 4096
 _GROUP_ENTRIES: Final = 1024
 
 
-def in_groups(entries: list[bytes]) -> list[list[bytes]]:
+def in_groups(entries: EntryRange) -> list[EntryRange]:
     """Cuts a long run, since the window opens and closes only between groups."""
     return [entries[start : start + _GROUP_ENTRIES] for start in range(0, len(entries), _GROUP_ENTRIES)]
 
@@ -47,10 +48,10 @@ class LedgerEnd(NamedTuple):
 class _Group(NamedTuple):
     """The entries of one `send`, which are confirmed together. One that was refused has no entries."""
 
-    entry_ids: range
-    frames: Frames
+    first: int
+    frames: EntryRange
     end: LedgerEnd
-    confirm: Confirm
+    confirms: Sequence[Confirm]
     refusal: StorageError | None
 
 
@@ -68,10 +69,10 @@ class _EnsembleMember:
         """A bookie that trails still gets what was confirmed without it, even after the ledger has ended."""
         return not self.failure and (not self._adds.error or entry_id <= self._adds.confirmed.last_entry)
 
-    def stored(self, entry_id: int) -> None:
+    def stored(self, first: int, bitmap: int) -> None:
         if not self.failure:
-            self.last_stored = entry_id
-            self._adds._stored(self.slot, entry_id)
+            self.last_stored = first + bitmap.bit_length() - 1
+            self._adds._stored(self.slot, first, bitmap)
 
     def failed(self, failure: BookieFailure) -> None:
         if not self.failure:
@@ -105,7 +106,7 @@ class PendingAdds:
         self._publish = publish
         self.sent = self.confirmed = after
         """`confirmed` is BookKeeper's last add confirmed, with the ledger's size up to it."""
-        self._ack_set = AckSet(acks, after.last_entry)
+        self._ack_set = AckSet(ledger.quorum.ensemble, acks, after.last_entry)
         self._members = [_EnsembleMember(self, slot, bookie) for slot, bookie in enumerate(ledger.segments[-1].bookies)]
         self._groups: deque[_Group] = deque()
         self._lag_mark = after
@@ -143,15 +144,14 @@ class PendingAdds:
                     f"Raise nettyMaxFrameSizeBytes on every bookie to at least {frame_bytes}"
                 )
 
-    def send(self, frames: Frames, size_bytes: int, confirm: Confirm = lambda _: None) -> None:
+    def send(self, frames: EntryRange, size_bytes: int, confirms: Sequence[Confirm] = ()) -> None:
         """The frames hold the entries after `sent`, and bring the ledger to `size_bytes`."""
         first, refusal = self.sent.last_entry + 1, self.error or self._refusal
         if refusal:
-            frames, size_bytes = [], self.sent.size_bytes
-        self.sent = LedgerEnd(first + len(frames) // 2 - 1, size_bytes)
-        group = _Group(range(first, self.sent.last_entry + 1), frames, self.sent, confirm, refusal)
-        self._groups.append(group)
-        if not frames:
+            frames, size_bytes = NO_ENTRIES, self.sent.size_bytes
+        self.sent = LedgerEnd(first + frames.length - 1, size_bytes)
+        self._groups.append(group := _Group(first, frames, self.sent, confirms, refusal))
+        if not frames.length:
             self._confirm_soon()
             return
         for member in self._members:
@@ -195,15 +195,18 @@ class PendingAdds:
 
     def _send_to(self, member: _EnsembleMember, group: _Group) -> None:
         quorum, channel = self.ledger.quorum, self._context.channels.to(member.bookie, self._kind)
+        first, frames = group.first, group.frames
         if quorum.write == quorum.ensemble:
-            channel.add(member, self.ledger.id, group.entry_ids, group.frames)
-        elif entry_ids := [entry_id for entry_id in group.entry_ids if takes(member.slot, entry_id, quorum)]:
-            starts = (2 * (entry_id - group.entry_ids.start) for entry_id in entry_ids)
-            frames = [part for at in starts for part in group.frames[at : at + 2]]
-            channel.add(member, self.ledger.id, entry_ids, frames)
+            channel.add(member, self.ledger.id, first, (1 << frames.length) - 1, frames)
+        elif bitmap := stripe(member.slot, first, frames.length, quorum):
+            data, rows = core.select_entries(
+                frames.data, frames.rows, bitmap.to_bytes(frames.length // 8 + 1, "little")
+            )
+            skipped = (bitmap & -bitmap).bit_length() - 1
+            channel.add(member, self.ledger.id, first + skipped, bitmap >> skipped, EntryRange(data, rows, len(data)))
 
-    def _stored(self, slot: int, entry_id: int) -> None:
-        self._ack_set.note(slot, entry_id)
+    def _stored(self, slot: int, first: int, bitmap: int) -> None:
+        self._ack_set.note(slot, first, bitmap)
         if not self._confirm_is_due:
             self._confirm_soon()
 
@@ -227,18 +230,22 @@ class PendingAdds:
     def _confirm_stored(self) -> None:
         self._confirm_is_due = False
         self._progress.set()
+        confirmable = self._ack_set.last_confirmable()
         # Those that a confirmation adds wait for the next call, so that nothing is confirmed inside its own append.
         for _ in range(len(self._groups)):
             group = self._groups[0]
             if not self.error:
-                if self._replacing or not self._ack_set.confirm(group.end.last_entry):
+                if self._replacing or group.end.last_entry > confirmable:
                     break
                 self.confirmed = group.end
             self._groups.popleft()
-            try:
-                group.confirm(group.refusal or self.error)
-            except Exception:
-                log.exception("a confirmation for %s failed", self._title)
+            outcome = group.refusal or self.error
+            for confirm in group.confirms:
+                try:
+                    confirm(outcome)
+                except Exception:
+                    log.exception("a confirmation for %s failed", self._title)
+        self._ack_set.confirm(self.confirmed.last_entry)
         if (
             self.confirmed.size_bytes - self._lag_mark.size_bytes >= MAX_LAG_BYTES
             or self.confirmed.last_entry - self._lag_mark.last_entry >= MAX_LAG_ENTRIES
@@ -276,8 +283,9 @@ class PendingAdds:
         staying = [None if member in leaving else member.bookie for member in self._members]
         with as_storage_errors():
             bookies = await self._context.bookie_watcher.place(staying, self.ledger.quorum, avoid)
-            if payloads := [payload for group in self._groups for payload in group.frames[1::2]]:
-                await self.check_fit(max(map(len, payloads)), [bookies[member.slot] for member in leaving])
+            if sizes := [max(group.frames.sizes) for group in self._groups if group.frames]:
+                largest = max(sizes) - self.ledger.codec.frame_bytes(0)
+                await self.check_fit(largest, [bookies[member.slot] for member in leaving])
             segment = EnsembleSegment(self.confirmed.last_entry + 1, bookies)
             if self._publish:
                 await self._publish(segment)

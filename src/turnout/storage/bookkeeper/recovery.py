@@ -15,6 +15,7 @@ from functools import partial
 from typing import Final
 
 from turnout.errors import StorageError
+from turnout.kernels.entry_range import EntryRange
 from turnout.storage.bookkeeper import protocol
 from turnout.storage.bookkeeper.channel import BookieFailure
 from turnout.storage.bookkeeper.channel_pool import ChannelKind
@@ -43,15 +44,17 @@ async def recover(context: ClientContext, reader: BookieReader, ledger_id: int) 
             if entry.id == confirmed + 1:
                 await adds.replace_quarantined()
             await adds.room()
-            before = entry.ledger_bytes - len(entry.payload)
-            frames = ledger.codec.frames(entry.id, entry.confirmed, before, [entry.payload], _WRITE_BACK_FLAGS)
-            adds.send(frames, entry.ledger_bytes)
+            payload = EntryRange.of([entry.payload])
+            before = entry.ledger_bytes - payload.size_bytes
+            adds.send(
+                ledger.codec.frames(entry.id, entry.confirmed, before, payload, _WRITE_BACK_FLAGS), entry.ledger_bytes
+            )
         await adds.drain()
     finally:
         adds.fail(StorageError("the recovery is over"))
     end = adds.confirmed
     if end.last_entry == confirmed >= 0:
-        end = LedgerEnd(confirmed, (await reader.read(ledger, confirmed, confirmed, 1, 1))[0].ledger_bytes)
+        end = LedgerEnd(confirmed, (await reader.read_singly(ledger, confirmed, 1))[0].ledger_bytes)
     # AutoRecovery may have repaired earlier segments meanwhile, so those stay as they are found.
     segments = adds.ledger.segments[len(ledger.segments) - 1 :]
     return await context.ledgers.change(ledger_id, lambda found: found.ended(*end, *segments))
@@ -66,9 +69,9 @@ async def last_stored(context: ClientContext, ledger: LedgerMetadata) -> int:
 async def _last_entries(context: ClientContext, ledger: LedgerMetadata, *, fence: bool) -> list[BookieEntry]:
     """The last entries of so many bookies that no ack quorum lies among the rest."""
     bookies = ledger.segments[-1].bookies
-    replies: asyncio.Queue[tuple[int, list[BookieEntry] | BookieFailure]] = asyncio.Queue(len(bookies))
+    replies: asyncio.Queue[tuple[int, BookieEntry | BookieFailure]] = asyncio.Queue(len(bookies))
 
-    def on_reply(slot: int, reply: list[BookieEntry] | BookieFailure) -> None:
+    def on_reply(slot: int, reply: BookieEntry | BookieFailure) -> None:
         replies.put_nowait((slot, reply))
 
     for slot, bookie in enumerate(bookies):
@@ -78,7 +81,7 @@ async def _last_entries(context: ClientContext, ledger: LedgerMetadata, *, fence
     for _ in bookies:
         slot, reply = await replies.get()
         if not isinstance(reply, BookieFailure):
-            last_entries.append(reply[0])
+            last_entries.append(reply)
         elif not (reply.absent or reply.corrupt):
             failures.append(reply)
             continue
@@ -112,11 +115,11 @@ def _ask(
     outcome: asyncio.Future[BookieEntry | list[BookieFailure] | None] = asyncio.get_running_loop().create_future()
     failures: list[BookieFailure] = []
 
-    def on_reply(reply: list[BookieEntry] | BookieFailure) -> None:
+    def on_reply(reply: BookieEntry | BookieFailure) -> None:
         if outcome.done():
             return
         if not isinstance(reply, BookieFailure):
-            outcome.set_result(reply[0])
+            outcome.set_result(reply)
             return
         failures.append(reply)
         if sum(failure.absent for failure in failures) >= coverage(ledger.quorum):

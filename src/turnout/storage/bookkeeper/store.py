@@ -129,13 +129,11 @@ class BookieStorage(LedgerStorage):
                 raise StorageError(f"{self._context.title(ledger_id)} has no entry {first}")
             span = (first, min(last, end.last_entry), max_bytes, end.size_bytes // (end.last_entry + 1))
             try:
-                entries = await self._reader.read(ledger, *span)
+                return await self._reader.read(ledger, *span)
             except StorageError:
                 if not (moved := await self._if_moved(ledger, first)):
                     raise
-                entries = await self._reader.read(moved, *span)
-        limit = entries[0].ledger_bytes - len(entries[0].payload) + max_bytes
-        return [entries[0].payload, *(entry.payload for entry in entries[1:] if entry.ledger_bytes <= limit)]
+                return await self._reader.read(moved, *span)
 
     async def scan(self, ledger_id: int, entries: int, max_bytes: int = 2**22) -> AsyncIterator[Sequence[bytes]]:
         """A bookie fetches the next group while the caller works on this one."""
@@ -161,7 +159,7 @@ class BookieStorage(LedgerStorage):
         while first <= last:
             for entry in await self._reader.read(ledger, first, last, 2**20, 2**10):
                 first += 1
-                yield entry.payload
+                yield entry
 
     async def delete(self, ledger_id: int) -> None:
         with as_storage_errors():
