@@ -11,6 +11,8 @@ cdef inline uint64_t offset_at(Offsets offsets, Py_ssize_t index) noexcept:
 
 
 cdef inline Offsets range_of(object offsets) except *:
+    if offsets.step != 1:
+        raise ValueError("offsets must be a range with no step, or an array of type Q")
     return Offsets(offsets.start, NULL, len(offsets))
 
 
@@ -53,6 +55,8 @@ def build_deliveries(
     cdef uint8_t* at
     if type(offsets) is range:
         wanted = range_of(offsets)
+    elif offsets.itemsize != 8:
+        raise ValueError("offsets must be a range with no step, or an array of type Q")
     else:
         listed = offsets.tobytes()
         wanted = Offsets(0, <const uint64_t*>PyBytes_AS_STRING(listed), len(listed) // 8)
