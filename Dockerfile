@@ -1,8 +1,9 @@
 # The full image has the C compiler that the kernels need.
 FROM python:3.12-bookworm AS build
-COPY pyproject.toml setup.py README.md LICENSE /source/
+COPY pyproject.toml setup.py constraints.txt README.md LICENSE /source/
 COPY src /source/src
-RUN pip wheel --no-deps --wheel-dir /wheels /source
+RUN PIP_CONSTRAINT=/source/constraints.txt PIP_BUILD_CONSTRAINT=/source/constraints.txt \
+    pip wheel --no-deps --wheel-dir /wheels /source
 
 FROM python:3.12-slim-bookworm
 RUN apt-get update \
@@ -11,6 +12,7 @@ RUN apt-get update \
 COPY constraints.txt /source/
 COPY --from=build /wheels /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt /source/*.whl \
+    && python -c 'import turnout.kernels.compiled' \
     && useradd --create-home turnout \
     && install --directory --owner turnout /data
 USER turnout

@@ -1,20 +1,14 @@
 """The README and the runbooks, followed as a new user would, with only the wheel installed."""
 
 import contextlib
-import os
-import shutil
 
 import pytest
 
-from tests.docs.installs import install
-from tests.docs.pages import README, ROOT, RUNBOOKS, blocks, commands
+from tests.docs.installs import BARE, FALLBACK_WARNING, build_wheel, copy_checkout, install
+from tests.docs.pages import README, RUNBOOKS, blocks, commands
 from tests.docs.terminal import Terminal
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]
-
-_OURS = ("PYTHON", "PYSPARK", "MAKE", "PULSAR_PREFIX_", "TURNOUT_")
-BARE = {name: value for name, value in os.environ.items() if not name.startswith(_OURS)}
-CHECKOUT = ("Makefile", "pyproject.toml", "setup.py", "constraints.txt", "README.md", "LICENSE", "scripts", "src")
 
 
 @pytest.fixture(scope="module", params=["borrowed libraries", pytest.param("whole install", marks=pytest.mark.soak)])
@@ -24,8 +18,9 @@ def is_borrowing(request):
 
 @pytest.fixture(scope="module")
 def installed(is_borrowing, tmp_path_factory):
-    install(folder := tmp_path_factory.mktemp("install") / "venv", BARE, borrowing=is_borrowing)
-    return folder
+    folder = tmp_path_factory.mktemp("install")
+    wheel = build_wheel(copy_checkout(folder / "checkout"), folder / "wheels")
+    return install(wheel, folder / "venv", borrowing=is_borrowing)
 
 
 @pytest.fixture
@@ -39,6 +34,7 @@ def terminal(installed, folder):
     with contextlib.closing(Terminal(folder, BARE | {"PATH": f"{installed}/bin:{BARE['PATH']}"})) as opened:
         yield opened
         assert "Traceback" not in opened.screen
+        assert FALLBACK_WARNING not in opened.screen
 
 
 @pytest.mark.parametrize("runbook", RUNBOOKS, ids=lambda page: page.stem)
@@ -50,8 +46,7 @@ def test_a_runbook_runs_and_keeps_its_three_messages(terminal, runbook):
 
 
 def test_the_readme_runs(terminal, folder, installed, is_borrowing):
-    for name in CHECKOUT:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+    copy_checkout(folder)
     if is_borrowing:  # Otherwise `make run` sets it up.
         (folder / ".venv").symlink_to(installed)
         (installed / ".runtime").touch()
