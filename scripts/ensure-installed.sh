@@ -1,7 +1,7 @@
 #!/bin/sh
-# Makes sure that Java or Maven is installed. Otherwise it prints the command that installs it, and exits 1.
+# Makes sure that Java, Maven or clang is installed. Otherwise it prints the command that installs it, and exits 1.
 #
-#   ensure-installed.sh java|maven PYTHON [--unattended]
+#   ensure-installed.sh java|maven|clang PYTHON [--unattended]
 #
 # At a terminal it asks before it installs anything. Without a terminal it installs only as root. With --unattended,
 # which the test targets pass, it may then also use a sudo that needs no password.
@@ -18,6 +18,10 @@ java)
 maven)
     why_missing() { has mvn || echo "The tests fetch ZooKeeper, BookKeeper and Pulsar with Maven, and mvn is not on PATH"; }
     apt=maven dnf=maven pacman=maven brew=maven
+    ;;
+clang)
+    why_missing() { has clang || echo "The fuzzer's build of the kernels needs clang, which is not on PATH"; }
+    apt="clang libclang-rt-dev llvm" dnf="clang compiler-rt llvm" pacman="clang compiler-rt llvm" brew=llvm
     ;;
 esac
 
@@ -39,7 +43,7 @@ elif has pacman; then
     install="${sudo}pacman -S --noconfirm $pacman"
 elif has brew; then
     install="brew install $brew"
-    [ "$tool" = maven ] && [ "$unattended" = --unattended ] && sudo= # Only Java's cask asks for a password.
+    [ "$tool" != java ] && [ "$unattended" = --unattended ] && sudo= # Only Java's cask asks for a password.
 else
     exit 1
 fi

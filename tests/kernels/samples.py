@@ -33,6 +33,9 @@ class Samples:
     def edge(self, usual=None):
         return self.rng.choice(EDGES) if usual is None or self.is_odd() else usual
 
+    def signed_edge(self):
+        return (self.edge() + 2**63) % 2**64 - 2**63
+
     def damaged(self, data):
         if not (data and self.is_odd()):
             return data
@@ -47,16 +50,20 @@ class Samples:
         rng = self.rng
         fields = [each for each in fields if not (self.is_odd() and rng.random() < 0.3)]
         while self.is_odd():
-            field, depth = rng.choice([*range(1, 33), 1001, 1002, 1003, 7101, 2**29 - 1]), rng.choice([1, 99, 100, 101])
-            odd = [
-                number(field, self.edge()),
-                content(field, rng.choice([b"", b"x", b"\xff", b"\x80", rng.randbytes(5)])),
-                varint(field << 3 | 1) + bytes(8),
-                varint(field << 3 | 5) + bytes(4),
-                varint(field << 3 | 3) * depth + number(1, 1) + varint(field << 3 | 4) * depth,
-            ]
-            fields.insert(rng.randint(0, len(fields)), rng.choice(odd))
+            fields.insert(rng.randint(0, len(fields)), self.odd_field())
         return self.damaged(b"".join(fields))
+
+    def odd_field(self):
+        rng = self.rng
+        field, depth = rng.choice([*range(1, 33), 1001, 1002, 1003, 7101, 2**29 - 1]), rng.choice([1, 99, 100, 101])
+        odd = [
+            number(field, self.edge()),
+            content(field, rng.choice([b"", b"x", b"\xff", b"\x80", rng.randbytes(5)])),
+            varint(field << 3 | 1) + bytes(8),
+            varint(field << 3 | 5) + bytes(4),
+            varint(field << 3 | 3) * depth + number(1, 1) + varint(field << 3 | 4) * depth,
+        ]
+        return rng.choice(odd)
 
     def key(self):
         return self.rng.randbytes(self.rng.choice([*range(10), 191, 192, 193, 300]))

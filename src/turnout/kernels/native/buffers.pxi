@@ -15,6 +15,18 @@ cdef extern from "native/crc32c.h":
     void crc32c_prepare()
     uint32_t crc32c_extend(uint32_t checksum, const uint8_t* at, size_t size) noexcept
 
+cdef extern from *:
+    """
+    #ifdef TURNOUT_FUZZING
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(at, size)
+    #define ASAN_UNPOISON_MEMORY_REGION(at, size)
+    #endif
+    """
+    void ASAN_POISON_MEMORY_REGION(const char* at, size_t size)
+    void ASAN_UNPOISON_MEMORY_REGION(const char* at, size_t size)
+
 crc32c_prepare()
 
 
@@ -87,6 +99,9 @@ cdef class Output:
         elif more > self.capacity - self.size:
             self.capacity = max(self.size + more, 2 * self.capacity)
             resize_bytes(&self.value, self.capacity)
+        # Under `make fuzz`, a write beyond what was reserved is a fault even where there happens to be room for it.
+        ASAN_POISON_MEMORY_REGION(content_of(self.value) + self.size, self.capacity - self.size + 1)
+        ASAN_UNPOISON_MEMORY_REGION(content_of(self.value) + self.size, more)
         return <uint8_t*>content_of(self.value) + self.size
 
     cdef inline void keep_until(self, const uint8_t* end) noexcept:
