@@ -11,7 +11,7 @@ compiled = Extension(
     "turnout.kernels.compiled",
     [str(KERNELS / "compiled.pyx")],
     include_dirs=[str(KERNELS)],
-    extra_compile_args=["-O2", "-g0"],
+    extra_compile_args=["-O3", "-g0"],
     optional=True,
 )
 

@@ -193,3 +193,18 @@ def test_under_bursts_a_message_is_with_one_consumer_and_a_key_keeps_its_order(c
             ack(peer, list(held[peer]))
         collect()
     assert acked == set(range(len(keys)))
+
+
+def test_large_reads_from_many_producers_are_gathered_in_order_and_none_is_left_waiting(connect, topic):
+    peer, producers, padding = connect(), 20, "x" * 200
+    for number in range(producers):
+        peer.ask("producer", "producer_success", topic=f"{topic}-{number}", producer_id=number, name="p")
+    numbers = iter(range(10**6))
+    for count in (producers, 200, 6000, 200):  # The first makes it gather. The third is more than it gathers.
+        sent = [next(numbers) for _ in range(count)]
+        peer.write(b"".join(send_frame(entry(f"{each} {padding}", each), each, each % producers) for each in sent))
+        assert sorted(each.sequence_id for each in receipts(peer, count)) == sent
+    total = next(numbers)
+    for number in range(producers):
+        delivered = said(connect().subscribe(f"{topic}-{number}").take(total // producers))
+        assert [int(text.split()[0]) for text in delivered] == list(range(number, total, producers))

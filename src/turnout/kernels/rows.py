@@ -54,5 +54,7 @@ class AckGroup(msgspec.Struct, frozen=True, gc=False):
     ledger_id: int
     entry_ids: bytes
     """As an `array` of type `Q` holds them."""
+    is_consecutive: bool
+    """Whether each id is one above the one before."""
     request_id: int | None
     """Of the last ack, if that asks for a receipt."""

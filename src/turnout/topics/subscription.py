@@ -9,6 +9,7 @@ from typing import Final
 from pyroaring import BitMap64
 
 from turnout.errors import ConsumerBusy, NotAllowed, TurnoutError, Unavailable
+from turnout.kernels.rows import AckGroup
 from turnout.log.ack_state import AckState
 from turnout.log.compaction_cursor import compacted_read_position, set_compacted_read_position
 from turnout.log.cursor import Cursor
@@ -202,9 +203,10 @@ class Subscription:
         if offsets:
             self._acked_by(consumer, BitMap64(offsets), cumulative)
 
-    def ack_all(self, consumer: Consumer, ledger_id: int, entry_ids: bytes) -> bool:
+    def ack_all(self, consumer: Consumer, acks: AckGroup) -> bool:
         """Acks whole entries of one ledger. False, with nothing done, if they must go through `ack`."""
-        ledger, ids = self._log.index.by_id.get(ledger_id), BitMap64(array("Q", entry_ids))
+        ledger, listed = self._log.index.by_id.get(acks.ledger_id), array("Q", acks.entry_ids)
+        ids = BitMap64(range(listed[0], listed[-1] + 1) if acks.is_consecutive else listed)
         if self.is_stopped or not ledger or ledger.is_gap or ids.max() >= ledger.entries:
             return False
         self.cursor.acks.add_many(offsets := ids.shift(ledger.base) if ledger.base else ids)

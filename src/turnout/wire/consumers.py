@@ -90,7 +90,7 @@ class ConsumerCommands:
 
     def ack_all(self, acks: AckGroup) -> None:
         attached = self.attached.get(acks.consumer_id)
-        if not (attached and attached.subscription.ack_all(attached.consumer, acks.ledger_id, acks.entry_ids)):
+        if not (attached and attached.subscription.ack_all(attached.consumer, acks)):
             self.ack(as_command(acks))
         elif acks.request_id is not None:
             self._confirm_when_saved(attached.subscription, acks.consumer_id, acks.request_id)

@@ -27,6 +27,13 @@ log = logging.getLogger(__name__)
 _PING: Final = encode(ping=Empty())
 _HANDSHAKE_BYTES: Final = 64 * 1024
 _FLUSH_BYTES: Final = 256 * 1024
+_JOINED_BYTES: Final = 16 * 1024
+"""Parts that are smaller than this on average are joined. With TLS, each part would take a record of its own."""
+_MANY_PRODUCERS: Final = 16
+_LARGE_READ_BYTES: Final = 32 * 1024
+_GATHER_BYTES: Final = 2**20
+_GATHER_S: Final = 0.001
+"""A read costs some time for each producer in it. So where there are many, a large read waits for those that follow."""
 _WRITE_BUFFER_BYTES: Final = 2**20
 """Above this, consumers on the connection are sent nothing more."""
 _UNSTORED_BYTES: Final = 8 * 2**20
@@ -102,6 +109,9 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._pause_timer: asyncio.TimerHandle | None = None
         self._stuck_for: PauseReason | None = None
         self._unhandled: deque[Iterator[None]] = deque()
+        self._gathered: list[bytes] = []
+        self._gathers = False
+        """Whether its last read seemed to be from many producers."""
         self._turn_ends_at = 0.0
         self._heard: asyncio.Event | None = None
         """While someone waits for a sign of life."""
@@ -153,6 +163,7 @@ class FrameTransport(asyncio.Protocol, ABC):
         self._buffer.paused.discard(self)
         self._parser = FrameParser(0)  # Half a frame would stay until the garbage collector found this connection.
         self._limits.forget(self)
+        self._gathered.clear()
         self._unhandled.clear()
         self._pauses.clear()
         self._note_stuck(None)
@@ -177,9 +188,21 @@ class FrameTransport(asyncio.Protocol, ABC):
             return
         self._reads += 1
         self._note_life()
-        self._unhandled.append(self._receive(data))
-        if len(self._unhandled) == 1:
-            self._take_turn()
+        self._gathered.append(data)
+        if not self._gathers or len(data) < _LARGE_READ_BYTES or sum(map(len, self._gathered)) >= _GATHER_BYTES:
+            self._take_gathered()
+        elif len(self._gathered) == 1:
+            self._loop.call_later(_GATHER_S, self._take_gathered)
+
+    def eof_received(self) -> None:
+        self._take_gathered()
+
+    def _take_gathered(self) -> None:
+        reads, self._gathered = self._gathered, []
+        if reads and not self._ending:
+            self._unhandled.append(self._receive(b"".join(reads)))
+            if len(self._unhandled) == 1:
+                self._take_turn()
 
     def _take_turn(self) -> None:
         self._turn_ends_at = clock.monotonic() + _TURN_S
@@ -201,6 +224,7 @@ class FrameTransport(asyncio.Protocol, ABC):
 
     def _receive(self, data: bytes) -> Iterator[None]:
         yield from self._handle(frames := self._parser.split(data, core.scan_frames))
+        self._gathers = len(frames) >= _MANY_PRODUCERS and SendGroup in map(type, frames)
         if self._parser.error:
             raise self._parser.error
         if not self._is_connected:
@@ -345,9 +369,12 @@ class FrameTransport(asyncio.Protocol, ABC):
             self._pings.popleft().set()
 
     def _flush(self) -> None:
-        outgoing, self._outgoing, self._outgoing_bytes = self._outgoing, [], 0
+        outgoing, size_bytes, self._outgoing, self._outgoing_bytes = self._outgoing, self._outgoing_bytes, [], 0
         if outgoing and not self._ending and not self._transport.is_closing():
-            self._transport.write(outgoing[0] if len(outgoing) == 1 else b"".join(outgoing))
+            if size_bytes < _JOINED_BYTES * len(outgoing):
+                self._transport.write(b"".join(outgoing))
+            else:
+                self._transport.writelines(outgoing)
             # Deliveries stop long before this. Only a peer that asks and never reads gets here.
             if not self.writable and self._transport.get_write_buffer_size() > self._max_backlog_bytes:
                 self._pause(PauseReason.REPLIES)

@@ -333,7 +333,8 @@ class ServerConnection(FrameTransport):
 def _group_in_parts(acks: AckGroup) -> Iterator[AckGroup]:
     for start in range(0, len(acks.entry_ids), _ID_BYTES_AT_ONCE):
         request_id = acks.request_id if start + _ID_BYTES_AT_ONCE >= len(acks.entry_ids) else None
-        yield AckGroup(acks.consumer_id, acks.ledger_id, acks.entry_ids[start : start + _ID_BYTES_AT_ONCE], request_id)
+        entry_ids = acks.entry_ids[start : start + _ID_BYTES_AT_ONCE]
+        yield AckGroup(acks.consumer_id, acks.ledger_id, entry_ids, acks.is_consecutive, request_id)
 
 
 def _in_parts(command: wire.Ack | wire.Redeliver) -> Iterator[wire.Ack | wire.Redeliver]:

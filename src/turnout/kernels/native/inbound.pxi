@@ -63,8 +63,13 @@ cdef class Acks:
     cdef Output entry_ids
 
     cdef object finish(self):
+        cdef bytes packed = self.entry_ids.finish()
+        cdef const uint64_t* ids = <const uint64_t*>PyBytes_AS_STRING(packed)
+        cdef Py_ssize_t at = 1, count = len(packed) // 8
+        while at < count and ids[at] == ids[0] + at:
+            at += 1
         request_id = self.last.request_id if self.last.has_request_id else None
-        return AckGroup(self.last.consumer_id, self.last.ledger_id, self.entry_ids.finish(), request_id)
+        return AckGroup(self.last.consumer_id, self.last.ledger_id, packed, at == count, request_id)
 
 
 cdef inline bint is_command(Span command, int kind) noexcept:

@@ -21,6 +21,9 @@ cdef struct Field:
 cdef inline bint take_varint(Span* span, uint64_t* value, int max_bytes) noexcept:
     cdef Py_ssize_t at
     cdef uint64_t number = 0
+    if span.size and span.at[0] < 128:
+        value[0], span[0] = span.at[0], after(span[0], 1)
+        return True
     for at in range(min(span.size, max_bytes)):
         number |= <uint64_t>(span.at[at] & 127) << 7 * at
         if span.at[at] < 128:

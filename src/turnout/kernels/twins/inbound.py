@@ -62,7 +62,8 @@ class _Acks:
         self.request_id: int | None = None
 
     def finish(self, data: bytes) -> AckGroup:
-        return AckGroup(self._consumer_id, self.ledger_id, self.entry_ids.tobytes(), self.request_id)
+        is_consecutive = all(later == earlier + 1 for earlier, later in pairwise(self.entry_ids))
+        return AckGroup(self._consumer_id, self.ledger_id, self.entry_ids.tobytes(), is_consecutive, self.request_id)
 
 
 def scan_frames(data: bytes, max_frame_bytes: int) -> tuple[list[SendGroup | AckGroup | tuple[bytes, bytes]], int]:
