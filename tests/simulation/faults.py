@@ -10,7 +10,7 @@ FAULTS = {}
 CALLS = (
     *("survey", "provision", "reserve", "sync-topic", "depart", "ready-topic", "arrive", "settle", "urge-drain"),
     *("call-off", "carry-back", "rename-cluster", "evacuate-carried", "forward"),
-    *("prepare-transfer", "adopt-bundle", "probe", "roll", "restamp", "admin"),
+    *("prepare-transfer", "adopt-bundle", "accept-bundle", "adopt-topics", "probe", "roll", "restamp", "admin"),
 )
 """The calls between brokers that a fault, or the next step, can wait for."""
 

@@ -13,6 +13,7 @@ from tests.simulation.loop import PROCESS, Spinning
 from tests.simulation.model import WEST, region_of
 from tests.simulation.world import World
 from turnout.log import cursor
+from turnout.moves.transfer import grouping
 
 _MIGRATIONS = "/turnout/migrations"
 
@@ -23,6 +24,8 @@ class Stage:
         self.admin = Admin(self.world)
         self._few_parts = 0 if seed % 2 else cursor._FEW_PARTS
         """Cursors have few holes here. In every other seed they save only their changes all the same."""
+        self.group_size = 1 if seed % 4 else grouping.GROUP_SIZE
+        """Bundles have few topics here. In most seeds they are transferred in groups all the same."""
         self.applications = [Application(self.world, workload) for workload in workloads]
         self.stopped = []
         """The applications that the operator has stopped."""
@@ -47,7 +50,11 @@ class Stage:
         async def outside():
             return await self.world.outside.spawn(main())
 
-        with self._watching_logs(shows_logs), mock.patch.object(cursor, "_FEW_PARTS", self._few_parts):
+        with (
+            self._watching_logs(shows_logs),
+            mock.patch.object(cursor, "_FEW_PARTS", self._few_parts),
+            mock.patch.object(grouping, "GROUP_SIZE", self.group_size),
+        ):
             try:
                 return self.world.loop.run(outside())
             except Spinning as error:

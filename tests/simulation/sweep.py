@@ -17,7 +17,7 @@ from turnout.metadata.store import Check
 
 FATES = ("dies before", "dies after", "lost reply")
 SCOPE, TOPIC = "acme/shop", "acme/shop/wide"
-_STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled|isOpen)":true|"(digest)":"')
+_STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled|isOpen|isAccepted)":true|"(digest)":"')
 _NUMBER = re.compile(r"0x\w+|\b[0-9a-f]{8}\b|\d+")
 _NO_STEP = ("progress", "/turnout/brokers/")
 _STORAGE = "/bookie-clusters"
@@ -143,6 +143,7 @@ async def migration_rollback(stage):
 
 MOVES = {
     "transfer": (transfer,),
+    "transfer in groups": (transfer,),
     "switch": (switch,),
     "forced switch": (forced_switch,),
     "evacuation": (switch, evacuation),
@@ -188,13 +189,15 @@ def play(move, blow=None):
         await Ending(stage).run()
 
     is_migration = "carry" in move or "drain" in move
-    brokers = {"blue": 1, "green": 1, REGION: 1} if is_migration else {"blue": 2 if move == "transfer" else 1}
-    namespace = Namespace(SCOPE, {"wide": 2}, compaction_bytes=10**8, is_replicated=is_migration)
+    is_grouped = move == "transfer in groups"
+    brokers = {"blue": 1, "green": 1, REGION: 1} if is_migration else {"blue": 2 if "transfer" in move else 1}
+    namespace = Namespace(SCOPE, {"wide": 5 if is_grouped else 2}, compaction_bytes=10**8, is_replicated=is_migration)
     subscriptions = (Subscription("billing", SHARED), Subscription("audit", cumulative=True, is_away=True))
     workloads = [Workload("blue", TOPIC, subscriptions, ("plain", "plain", "batch"), has_schema=True, interval_s=0.2)]
     workloads += [Workload(REGION, TOPIC, (Subscription("abroad"),), interval_s=1)] if is_migration else []
     stage, steps = Stage(0, Topology((namespace,), brokers, spark_start_s=0.05), workloads), {}
     stage.world.restart_s = 0.3
+    stage.group_size = 1 if is_grouped else stage.group_size
     stage.play(story)
     return stage.world, list(steps), bool(blow) and blow.step in steps
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Final, TypeVar
@@ -49,9 +49,9 @@ class NotOwner(Unavailable):
 class Broker:
     """The loaded topics of one broker: Pulsar's `BrokerService`.
 
-    A topic is loaded only while its bundle is this broker's, and at most once at a time. Loading, sealing and deleting
-    hold the topic's lock, and run to their end even if their caller is cancelled. A topic leaves the map when it has
-    closed, and the next `acquire` loads it anew or names its new owner.
+    A topic is loaded only while its bundle's record gives it to this broker, and at most once at a time. Loading,
+    sealing and deleting hold the topic's lock, and run to their end even if their caller is cancelled. A topic leaves
+    the map when it has closed, and the next `acquire` loads it anew or names its new owner.
     """
 
     def __init__(self, cluster: ClusterServices, membership: Membership) -> None:
@@ -133,15 +133,18 @@ class Broker:
 
         await self._tasks.run_uninterrupted(close())
 
-    async def seal(self, bundle: Bundle, at_once: int) -> list[Topic]:
-        """For a bundle that is no longer owned. The caller must release the topics, whose clients still wait."""
+    def names_in(self, bundle: Bundle) -> list[TopicName]:
+        """The topics that are loaded or may be loading. Once the bundle is no longer owned, no other joins them."""
+        known = dict.fromkeys((*self.topics, *self.non_persistent_topics, *self._locks.names))
+        return [name for name in known if name in bundle]
+
+    async def seal(self, names: Sequence[TopicName], at_once: int) -> list[Topic]:
+        """For topics whose bundle is no longer owned. The caller must release them, as their clients still wait."""
 
         async def seal_one(name: TopicName) -> Topic | None:
             async with self._locks.hold(name):
                 return await self.seal_and_remove(name)
 
-        known = dict.fromkeys((*self.topics, *self.non_persistent_topics, *self._locks.names))
-        names = [name for name in known if name in bundle]
         await for_each((name for name in names if not name.persistent), self.unload)
         return list(filter(None, await for_each(names, seal_one, at_once)))
 

@@ -42,6 +42,8 @@ class BrokerInfo(json_records.TurnoutRecord, frozen=True):
     drained: bool = False
     leaving: bool = False
     """It is shutting down."""
+    adopts_in_groups: bool = False
+    """It can be given a bundle's topics a group at a time, which the first release cannot."""
 
     def listener(self, name: str) -> AdvertisedListener:
         """Where a client reaches it that asks by this name, or by none."""
@@ -85,7 +87,7 @@ class Membership:
     def __init__(self, store: MetadataStore, me: BrokerInfo) -> None:
         self._store = store
         self._publishing = asyncio.Lock()
-        self.me = me
+        self.me = msgspec.structs.replace(me, adopts_in_groups=True)
         self.begin_incarnation()
 
     @property

@@ -23,14 +23,14 @@ from turnout.log import cursor_format
 from turnout.log.ack_state import AckState
 from turnout.log.fenced_record import FencedRecord, WriteFence, try_to_list
 from turnout.log.offset_index import LedgerIndex
-from turnout.metadata.store import ABSENT, Delete, Operation, Put
+from turnout.metadata.store import ABSENT, Delete, MetadataStore, Operation, Put, Record
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import RESERVED_PREFIX, LedgerCopies, erase_stamp, user_properties
-from turnout.protocol.names import TopicName
+from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.runtime import clock, threads
 from turnout.runtime.retry import Retry
-from turnout.runtime.tasks import Tasks, wait_for_event
+from turnout.runtime.tasks import Tasks, for_each, wait_for_event
 from turnout.storage.ledger_storage import Damaged, LedgerWriter, append_and_wait
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,12 @@ Saved = Callable[[TurnoutError | None], None]
 
 def cursor_copies(record: CursorRecord, first_cluster: str) -> LedgerCopies | None:
     return None if record.ledger == _NO_LEDGER else LedgerCopies.read(record.ledger, record.properties, first_cluster)
+
+
+async def cursor_records(store: MetadataStore, topic: TopicName) -> dict[str, Record]:
+    """By the cursors' names."""
+    names = [decode_segment(each) for each in await store.children(paths.log(topic))]
+    return dict(zip(names, await for_each(names, lambda name: store.get(paths.cursor(topic, name))), strict=True))
 
 
 async def saved_state(
@@ -218,11 +224,10 @@ class DurableCursor(Cursor):
 
     @classmethod
     async def load(
-        cls, services: LedgerServices, topic: TopicName, name: str, index: LedgerIndex, fence: WriteFence
+        cls, services: LedgerServices, topic: TopicName, name: str, found: Record, index: LedgerIndex, fence: WriteFence
     ) -> Self:
-        found = await services.store.get(path := paths.cursor(topic, name))
         cursor = cls(services, topic, name, index, fence, found.version)
-        cursor._content = protobuf_records.parse(CursorRecord, found.value, path)
+        cursor._content = protobuf_records.parse(CursorRecord, found.value, cursor._record.path)
         state = await saved_state(services, topic, name, cursor._content)
         if isinstance(state, CursorRecord) or cursor_format.fits_a_record(state):
             cursor.acks, cursor.long_properties = cursor_format.decode(state, index)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Final, Self
 
-from turnout.cluster import paths
 from turnout.cluster.ledgers.deletion_rule import Consumed, Discarded, Unused
 from turnout.cluster.ledgers.factory import NewLedger
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange
@@ -18,7 +17,7 @@ from turnout.log.ack_state import AckState
 from turnout.log.appender import Appender
 from turnout.log.cache import CacheBudget, CachedRange, EntryCache
 from turnout.log.compaction_cursor import CompactionCursor
-from turnout.log.cursor import Cursor, DurableCursor
+from turnout.log.cursor import Cursor, DurableCursor, cursor_records
 from turnout.log.fenced_record import WriteFence
 from turnout.log.ledger_list import TOPIC_DELETED, TopicLedgers
 from turnout.log.offset_index import Ledger
@@ -28,7 +27,7 @@ from turnout.metadata.store import Operation
 from turnout.model.migration_types import MigrationMarker
 from turnout.model.policy_table import Retention
 from turnout.protocol.entries import header_of
-from turnout.protocol.names import TopicName, decode_segment
+from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each, time_sliced
@@ -85,10 +84,18 @@ class TopicLog:
         """Fences any former writer, and continues on a new ledger."""
         services = cluster.ledger_services
         log = cls(services, topic, await TopicLedgers.load(cluster, topic, fence), budget, fence)
-        await log.appender.roll(prepared=prepared)
+        # The roll succeeds only if no one else has loaded the topic since its list was read, just before these.
+        refusal, records = await asyncio.gather(
+            log.appender.roll(prepared=prepared), cursor_records(cluster.store, topic), return_exceptions=True
+        )
+        if refusal:
+            raise refusal
         try:
-            names = map(decode_segment, await cluster.store.children(paths.log(topic)))
-            cursors = await for_each(names, lambda name: _kind(name).load(services, topic, name, log.index, fence))
+            if isinstance(records, BaseException):
+                raise records
+            cursors = await for_each(
+                records.items(), lambda each: _kind(each[0]).load(services, topic, *each, log.index, fence)
+            )
         except BaseException:
             log.abandon(f"{topic} could not be loaded")
             raise

@@ -48,6 +48,8 @@ class Put:
     """The version that the record must have; None for any, or none."""
     leased: bool = False
     """Whether a record that this creates vanishes with the writer's lease."""
+    is_likely_new: bool = False
+    """Changes no outcome. It saves two round trips in a store that must guess whether to create or to replace."""
 
 
 @dataclass(frozen=True, slots=True)

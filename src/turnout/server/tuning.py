@@ -15,7 +15,7 @@ def tune() -> None:
     sys.setswitchinterval(0.001)
     # One read makes thousands of short-lived objects, which the default of 700 would walk again and again.
     # The middle generation is collected often, so that it never holds enough to stall the loop.
-    gc.set_threshold(20_000, 1, 50)
+    gc.set_threshold(4000, 1, 250)
     with suppress(ValueError, OSError):
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -17,7 +17,7 @@ from turnout.metadata.store import Check, OutcomeUnknown
 
 log = logging.getLogger("chaos")
 
-_STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled)":true|"(digest)":"')
+_STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled|isAccepted)":true|"(digest)":"')
 _OWN_CODE = re.compile(
     r"/turnout/(?!metadata/|runtime/|storage/files/catalog|storage/circuit_breaker|log/fenced_record)"
 )

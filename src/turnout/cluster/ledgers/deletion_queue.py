@@ -76,9 +76,10 @@ class DeletionQueue:
                 return error
             return None
 
-        first_error = None
+        # Deletions that run side by side share syncs, and hold up the loop together. Only a long queue needs that.
+        at_once, first_error = min(32, 2 + len(copies) // 32), None
         for start in range(0, len(copies), _PAGE):
-            errors = await for_each(copies[start : start + _PAGE], failure_of)
+            errors = await for_each(copies[start : start + _PAGE], failure_of, at_once)
             first_error = first_error or next(filter(None, errors), None)
             if all(errors):
                 break

@@ -136,7 +136,7 @@ def enqueue_deletion(topic: TopicName | None, copies: Iterable[LedgerAddress], e
     for copy in copies:
         if objection := evidence.objection(copy):
             raise UnprovenDeletion(f"will not delete ledger {copy} of {topic} as {evidence.reason}: {objection}")
-        writes.append(Put(queue_path(copy), json_records.encode(queued)))
+        writes.append(Put(queue_path(copy), json_records.encode(queued), is_likely_new=True))
     return writes
 
 

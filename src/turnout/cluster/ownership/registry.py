@@ -75,7 +75,8 @@ class OwnershipRegistry:
 
     Every write is a compare-and-set, so a bundle has at most one owner on record. No broker takes a bundle from a live
     owner unless that has offered it. A free bundle gets an owner only if the namespace's boundaries are unchanged, so
-    one that was split never gets one again.
+    one that was split never gets one again. A bundle that this broker has accepted is its own only in the topics that
+    the source has sealed and handed over.
 
     While the cluster is joined with Apache Pulsar, a record counts only as long as Pulsar's own record gives the bundle
     to Turnout. A free bundle is then not placed: it goes to the broker that Pulsar's record names.
@@ -93,6 +94,8 @@ class OwnershipRegistry:
         self._splits = RecordCache(store, decode_document)
         self._placing = asyncio.Lock()
         """Each choice then counts the one before it."""
+        self.handed_over: dict[Check, set[TopicName]] = {}
+        """The topics that have come so far, by the version of the record in which this broker accepts their bundle."""
 
     async def boundaries(self, namespace: NamespaceName, *, fresh: bool = False) -> Boundaries:
         if fresh:
@@ -104,7 +107,8 @@ class OwnershipRegistry:
         bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
         if (pulsar := self._joining.pulsar) and not await pulsar.is_claimed(bundle):
             return False
-        return (await self._ownerships.get(_path(bundle))).value == owned_by(self._membership.ref)
+        current = await self._ownerships.get(_path(bundle))
+        return current.value == owned_by(self._membership.ref) or self._is_handed_over(topic, current)
 
     async def owner_of(self, topic: TopicName) -> BrokerInfo:
         """Waits, for a limited time, while the topic's bundle is being moved. The owner may be a Pulsar broker."""
@@ -113,13 +117,20 @@ class OwnershipRegistry:
         try:
             async with asyncio.timeout(self._settings.hold_ms / 1000):
                 while True:
-                    if owner := await self.await_owner((await self.boundaries(topic.namespace)).bundle_of(topic)):
+                    bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
+                    if owner := await self.await_owner(bundle, topic=topic):
                         return owner
         except TimeoutError:
             raise Unavailable(f"the bundle of {topic} is being unloaded, and has no new owner yet") from None
 
-    async def await_owner(self, bundle: Bundle, preferred: BrokerInfo | None = None) -> BrokerInfo | None:
-        """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split."""
+    async def await_owner(
+        self, bundle: Bundle, preferred: BrokerInfo | None = None, topic: TopicName | None = None
+    ) -> BrokerInfo | None:
+        """Waits until the bundle has an owner, seeing to that if no one else is. None if it has been split.
+
+        With `topic`, it does not wait for the rest of an accepted bundle. Other brokers name the destination at once,
+        and the destination names itself when it has been handed that topic.
+        """
 
         async def read_and_repair() -> StoredOwnership:
             return await self.repair(await self.read(bundle), preferred)
@@ -132,9 +143,9 @@ class OwnershipRegistry:
                 current = await retry_on_conflict(read_and_repair)
                 if current.value.state is BundleState.FREE:
                     return claimant if claimant and claimant.ref != self._membership.ref else None
-                if current.value.state is not BundleState.OWNED:
+                if not (serving := self._serving(current, topic)):
                     await wait_for_event(changed, _POLL_S)
-                elif current.value.owner and (owner := await self._membership.if_alive(current.value.owner)):
+                elif owner := await self._membership.if_alive(serving):
                     if owner.ref == self._membership.ref and not await self._is_cached(current):
                         continue
                     return owner
@@ -235,6 +246,19 @@ class OwnershipRegistry:
         if fresh:
             return list(await asyncio.gather(*map(self.read, bundles)))
         return [await self._ownerships.get(_path(bundle)) for bundle in bundles]
+
+    def _serving(self, current: StoredOwnership, topic: TopicName | None) -> BrokerRef | None:
+        ownership = current.value
+        if ownership.state is BundleState.OWNED:
+            return ownership.owner
+        if topic and ownership.is_accepted:
+            is_awaited_here = ownership.destination == self._membership.ref and not self._is_handed_over(topic, current)
+            return None if is_awaited_here else ownership.destination
+        return None
+
+    def _is_handed_over(self, topic: TopicName, current: StoredOwnership) -> bool:
+        is_coming_here = current.value.is_accepted and current.value.destination == self._membership.ref
+        return is_coming_here and topic in self.handed_over.get(current.unchanged, ())
 
     async def _is_cached(self, current: StoredOwnership) -> bool:
         """Brings the cache up to a record that another broker wrote, whose watch may not have fired yet."""

@@ -19,7 +19,7 @@ class BundleState(StrEnum):
     RELEASING = "Releasing"
     """The owner is sealing the topics. Its clients stay connected."""
     ASSIGNING = "Assigning"
-    """The topics are sealed, and the destination is being asked to take them."""
+    """The topics are sealed, and the destination is being asked to take them. Or see `is_accepted`."""
     SPLITTING = "Splitting"
     DELETED = "Deleted"
     """A bundle that was split. Its record goes in the commit that creates those of its parts."""
@@ -43,6 +43,10 @@ class BundleOwnership(json_records.TurnoutRecord, frozen=True):
     owner: BrokerRef | None = None
     """During a transfer, the source."""
     destination: BrokerRef | None = None
+    is_accepted: bool = False
+    """Only in Assigning. The destination has accepted the bundle, and gets it unless it dies. Meanwhile each topic is
+    the source's until the source has sealed it and told the destination so, and is the destination's from then on.
+    The first release does not know this field. It waits and repairs as for any Assigning, which is right here too."""
 
     @property
     def brokers(self) -> list[BrokerRef]:
@@ -54,6 +58,10 @@ FREE: Final = BundleOwnership(BundleState.FREE)
 
 def owned_by(broker: BrokerRef) -> BundleOwnership:
     return BundleOwnership(BundleState.OWNED, broker)
+
+
+def accepted(source: BrokerRef, destination: BrokerRef) -> BundleOwnership:
+    return BundleOwnership(BundleState.ASSIGNING, source, destination, is_accepted=True)
 
 
 def repaired(ownership: BundleOwnership, alive: Container[BrokerRef]) -> BundleOwnership:

@@ -8,7 +8,17 @@ from kazoo.exceptions import NoNodeError, NotEmptyError
 
 from turnout.config.store_access import PLAIN, ServerAccess
 from turnout.errors import MetadataError
-from turnout.metadata.store import ABSENT, NOTHING, Delete, MetadataStore, NotEmpty, Operation, Record, VersionConflict
+from turnout.metadata.store import (
+    ABSENT,
+    NOTHING,
+    Delete,
+    MetadataStore,
+    NotEmpty,
+    Operation,
+    Put,
+    Record,
+    VersionConflict,
+)
 from turnout.metadata.zookeeper.address import ZooKeeperAddress, is_path, lineage, parent_of
 from turnout.metadata.zookeeper.async_session import ZooKeeperRefusal, ZooKeeperSession
 from turnout.metadata.zookeeper.transactions import Op, OpType, plan
@@ -70,7 +80,7 @@ class ZooKeeperMetadataStore(MetadataStore):
         if not operations:
             return []
         rooted = [dataclasses.replace(operation, path=self._node_path(operation.path)) for operation in operations]
-        missing: set[str] = set()
+        missing = {each.path for each in rooted if isinstance(each, Put) and each.is_likely_new}
         for _ in range(_MAX_PLANS):
             steps, last_steps = plan(rooted, missing)
             results = await self.session.transact(steps)

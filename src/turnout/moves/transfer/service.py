@@ -22,6 +22,9 @@ from turnout.moves.transfer.source import TransferSource
 
 log = logging.getLogger(__name__)
 
+_UNHURRIED_SHARE: Final = 0.25
+"""Of the time that a shutdown may take. The bundles that are still here after it do not go in groups."""
+
 
 class Unload(msgspec.Struct, frozen=True):
     bundle: str
@@ -100,8 +103,10 @@ class TransferService:
 
     async def leave(self) -> None:
         """Before a shutdown: hands every bundle to another broker, as far as that can be done in time."""
+        timeout_s = self._cluster.settings.shutdown_ms / 1000
+        asyncio.get_running_loop().call_later(timeout_s * _UNHURRIED_SHARE, self.source.hurry)
         try:
-            async with asyncio.timeout(self._cluster.settings.shutdown_ms / 1000):
+            async with asyncio.timeout(timeout_s):
                 await self._membership.publish(leaving=True)
                 await self._empty("shutdown")
         except (TurnoutError, TimeoutError) as error:
@@ -120,7 +125,7 @@ class TransferService:
     async def _empty(self, reason: str) -> bool:
         """Returns whether the broker owns nothing now. Another broker that fails to take a bundle is passed over."""
         failed: set[str] = set()
-        await self._destination.adoptions.join()
+        await self._destination.await_incoming()
         while bundles := await self._ownership.owned_by(self._membership.ref):
             for bundle in bundles:
                 others = [other for other in await self._other_destinations() if other.ref.id not in failed]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Final, Protocol
 
 from prometheus_client import Counter, Histogram
@@ -17,13 +18,17 @@ from turnout.errors import Conflict, MetadataError, TurnoutError
 from turnout.metadata.store import VersionConflict
 from turnout.moves.handoff import hand_off
 from turnout.moves.transfer.destination import (
+    ACCEPT_BUNDLE,
     ADOPT_BUNDLE,
     AT_ONCE,
     FORGET_TRANSFER,
     PREPARE_BUNDLE,
+    AcceptBundle,
     AdoptBundle,
     PrepareBundle,
 )
+from turnout.moves.transfer.group_handoff import GroupHandoff
+from turnout.moves.transfer.grouping import in_groups
 from turnout.moves.transfer.load_reporter import LoadReporter
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
@@ -59,6 +64,7 @@ class TransferSource:
 
     A bundle has one such change at a time, and that runs to its end even if its caller is cancelled. After a failure
     this broker writes Owned again, unless the destination has won or the lease has ended.
+    A bundle with many loaded topics goes in groups, and the destination wins that one before any topic is sealed.
     """
 
     def __init__(self, broker: Broker, broker_rpc: BrokerRpc, load_reporter: LoadReporter) -> None:
@@ -68,6 +74,7 @@ class TransferSource:
         self._load_reporter = load_reporter
         self._busy = KeyedLocks[Bundle]()
         self._tasks = Tasks()
+        self._is_hurried = False
 
     async def transfer(
         self, bundle: Bundle, destination: BrokerInfo | None, reason: str, outside: OutsideOwner | None = None
@@ -85,6 +92,10 @@ class TransferSource:
     async def split(self, bundle: Bundle, cuts: Sequence[int]) -> list[Bundle]:
         return await self._tasks.run_uninterrupted(self._split(bundle, cuts))
 
+    def hurry(self) -> None:
+        """From now on each bundle goes all at once. Its clients wait longer, and its transfer takes less time."""
+        self._is_hurried = True
+
     async def close(self) -> None:
         await self._tasks.join()
 
@@ -98,7 +109,7 @@ class TransferSource:
                 splitting = await self._ownership.advance(current, BundleOwnership(BundleState.SPLITTING, me))
                 parts = await self._ownership.divide(splitting, cuts)
             except TurnoutError:
-                await self._take_back(bundle, me)
+                await self._settle(bundle, me)
                 raise
         _SPLITS.inc()
         log.info("split %s into %s", bundle, ", ".join(part.span for part in parts))
@@ -113,7 +124,10 @@ class TransferSource:
             try:
                 if destination:
                     await self._broker_rpc.to(destination, PREPARE_BUNDLE, prepare)
-                await self._hand_off(me, current, destination, outside)
+                if destination and self._goes_in_groups(bundle, destination):
+                    await self._hand_off_in_groups(me, current, destination)
+                else:
+                    await self._hand_off(me, current, destination, outside)
             except TurnoutError as error:
                 _TRANSFERS.labels(reason, "failed").inc()
                 log.warning("%s was not moved: %s", bundle, error)
@@ -135,7 +149,7 @@ class TransferSource:
         async def seal() -> list[Topic]:
             nonlocal current
             current = await self._ownership.advance(current, BundleOwnership(BundleState.RELEASING, me, to))
-            return await self._broker.seal(bundle, AT_ONCE)
+            return await self._broker.seal(self._broker.names_in(bundle), AT_ONCE)
 
         async def commit(sealed: list[Topic]) -> None:
             """The destination makes the deciding write, by which it becomes the owner."""
@@ -156,7 +170,7 @@ class TransferSource:
 
         async def recover() -> Redirect | None:
             nonlocal owner
-            owner = await self._take_back(bundle, me)
+            owner = await self._settle(bundle, me)
             return await redirect()
 
         try:
@@ -165,8 +179,34 @@ class TransferSource:
             if not (owner and owner.ref == to):  # Else only the answer was lost.
                 raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
 
-    async def _take_back(self, bundle: Bundle, me: BrokerRef) -> BrokerInfo | None:
+    def _goes_in_groups(self, bundle: Bundle, destination: BrokerInfo) -> bool:
+        if self._broker.cluster.joining.pulsar:  # Its record of ownership has no way to name two brokers.
+            return False
+        if self._is_hurried or destination.ref == self._broker.membership.ref or not destination.adopts_in_groups:
+            return False
+        topics = self.topics_in(bundle)
+        return len(in_groups(topics)) > 1 and any(topic.producers or topic.has_clients for topic in topics)
+
+    async def _hand_off_in_groups(self, me: BrokerRef, current: StoredOwnership, destination: BrokerInfo) -> None:
+        bundle, to = bundle_of(current), destination.ref
+        transfer = AcceptBundle(str(bundle), me, to, current.version + 1)
+        try:
+            await self._ownership.advance(current, BundleOwnership(BundleState.RELEASING, me, to))
+            await self._broker_rpc.to(destination, ACCEPT_BUNDLE, transfer)
+        except TurnoutError as error:
+            owner = await self._settle(bundle, me)
+            if not (owner and owner.ref == to):  # Else only the answer was lost.
+                raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
+        settle = partial(self._settle, bundle, me, is_sealed=True)
+        owner = await GroupHandoff(self._broker, self._broker_rpc, _PAUSE, transfer, destination, settle).run()
+        if not (owner and owner.ref == to):
+            raise Conflict(f"the transfer of {bundle} was given up: broker {to.id} or {me.id} has lost its lease")
+
+    async def _settle(self, bundle: Bundle, me: BrokerRef, *, is_sealed: bool = False) -> BrokerInfo | None:
         """Competes with the destination for the bundle, and returns the winner.
+
+        A live destination that has accepted the bundle has won. It is written as the owner once `is_sealed` says that
+        no topic is open here.
 
         No one else repairs the record of a live owner, so this keeps trying for as long as the lease lasts.
         """
@@ -176,6 +216,10 @@ class TransferSource:
                 current = await self._ownership.read(bundle)
                 if current.value.owner != me:
                     return await membership.if_alive(current.value.brokers[-1]) if current.value.brokers else None
+                if current.value.is_accepted and (winner := await membership.if_alive(current.value.brokers[-1])):
+                    if is_sealed:
+                        await self._ownership.advance(current, owned_by(winner.ref))
+                    return winner
                 if current.value.state is not BundleState.OWNED:
                     await self._ownership.advance(current, owned_by(me))
                 return membership.me

@@ -12,12 +12,14 @@ from turnout.metadata.counter import Counter
 from turnout.metadata.sqlite.store import SqliteMetadataStore
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, VersionConflict
 from turnout.model import json_records
+from turnout.runtime.retry import Retry
 from turnout.storage.files.journal_files import ID_PATTERN
 from turnout.storage.files.ledger_format import FileExtent
 from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger, Quorum
 
 FILE_NAME: Final = "catalog.db"
 _STORE: Final = "/store"
+_SEAL_WAIT_S: Final = 0.25
 
 
 class _Store(json_records.TurnoutRecord, frozen=True):
@@ -88,6 +90,17 @@ class FileCatalog:
         except VersionConflict:
             return await self.get(ledger_id)
         return sealed
+
+    async def await_seal(self, ledger_id: int) -> FileLedgerMetadata:
+        """Gives a live writer a moment to seal the ledger. The record that this returns may still be unsealed.
+
+        A topic's former owner seals its last ledger just as the next owner's consumers ask for it. To recover it
+        instead would mean reading that broker's whole journal, which holds up every topic here.
+        """
+        retry = Retry(0.001, 0.02, _SEAL_WAIT_S, from_now=True)
+        while not (ledger := await self.get(ledger_id)).sealed and not retry.has_timed_out():
+            await retry.wait()
+        return ledger
 
     async def remove(self, ledger_id: int) -> None:
         await self._store.commit(Delete(_path(ledger_id)))

@@ -143,6 +143,8 @@ class FileStorage(LedgerStorage):
     async def recover(self, ledger_id: int) -> LedgerDescription:
         with _as_storage_errors(self._folder):
             record = await self._catalog.get(ledger_id)
+            if not record.sealed and await self._has_writer_elsewhere(record):
+                record = await self._catalog.await_seal(ledger_id)
             if not record.sealed:
                 record = await self._catalog.seal(ledger_id, record, await self._find_end(ledger_id, record))
             self._writers.pop(ledger_id, None)
@@ -221,6 +223,11 @@ class FileStorage(LedgerStorage):
             os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o666))
         disk.sync_folder(self._folder / layout.LEDGERS)
         return [None] * len(paths)
+
+    async def _has_writer_elsewhere(self, record: FileLedgerMetadata) -> bool:
+        if not record.journal or (self._journal and self._journal.id == record.journal):
+            return False
+        return await self._threads.run(journal_files.is_live, self._folder / layout.JOURNALS / record.journal)
 
     async def _find_end(self, ledger_id: int, record: FileLedgerMetadata) -> FileExtent:
         async def measure() -> FileExtent:
