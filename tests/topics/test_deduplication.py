@@ -58,6 +58,33 @@ def test_a_producer_that_reconnects_before_its_first_receipt_loses_nothing(clust
     assert stored(client, topic) == numbers(5)
 
 
+@pytest.mark.parametrize("how", INTERRUPTIONS)
+@pytest.mark.parametrize(
+    ("client_version", "attempt", "later_ms", "is_new"),
+    [
+        ("Pulsar-CPP-v4.0.1", 2, 1, True),
+        ("Pulsar-CPP-v4.0.1", 2, 0, False),
+        ("Pulsar-CPP-v4.0.1", 1, 1, False),
+        ("Pulsar-Java-v4.2.4", 2, 1, False),
+    ],
+)
+def test_ids_that_restart_on_a_later_connection_are_told_from_a_resend(
+    cluster, connect, client, topic, how, client_version, attempt, later_ms, is_new
+):
+    (before := connect()).produce(topic)
+    for number in range(2):
+        before.send(f"old {number}", publish_time_ms=1000)
+    before.close()
+    for _ in range(2):  # The first load reads the log, and the second may read a snapshot.
+        interrupt(cluster, topic, how)
+        assert len(stored(client, topic)) == 2
+    (after := connect(greet=False)).greet(client_version)
+    after.produce(topic, attempt=attempt)
+    for number in range(2):
+        after.send(f"new {number}", publish_time_ms=1000 + later_ms)
+    assert stored(client, topic) == ["old 0", "old 1", *(["new 0", "new 1"] if is_new else [])]
+
+
 def test_a_successor_is_told_where_to_resume_only_once_that_is_stored(connect, topic):
     peer = connect()
     peer.produce(topic)

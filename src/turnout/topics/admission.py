@@ -107,7 +107,11 @@ async def admit_producer(
             topic.access.left(options.name)
         raise
     if request.attempt and quirks_of(client.version).renumbers_sends and not is_replicator:
-        admitted.producer.restarts = SequenceResetDetector(request.attempt, last_sequence_id(admitted, request))
+        deduplication = topic.publish_path.deduplication
+        until_ms = deduplication.stored_until_ms(admitted.producer.name) if deduplication else 0
+        admitted.producer.restarts = SequenceResetDetector(
+            request.attempt, last_sequence_id(admitted, request), until_ms
+        )
     return admitted
 
 

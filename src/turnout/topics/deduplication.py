@@ -15,6 +15,9 @@ from turnout.runtime import clock
 
 CURSOR: Final = internal_cursors.DEDUPLICATION
 _SNAPSHOT_ENTRIES: Final = 1000
+_MAX_PENDING: Final = 1000
+"""A producer that has stored more than this is taken to have had a receipt. It is the clients' default limit."""
+_PUBLISHED: Final = "published"
 
 
 class SequenceResetDetector:
@@ -23,10 +26,15 @@ class SequenceResetDetector:
     Such a producer, when it reconnects before its first receipt, sends what is pending and then numbers new messages
     from the broker's answer: 0, 1, 2, then 0, 1. Deduplication would confirm the last two and drop them. A resend never
     follows its original on one connection, so there a fall of just this shape means new messages.
+
+    If it reconnects once more between the two, its new 0 is the first send on a connection, as a resend would be. But a
+    resend keeps its publish time, so a 0 that was published after all that is stored is new too.
     """
 
-    def __init__(self, reconnects: int, answered_id: int) -> None:
+    def __init__(self, reconnects: int, answered_id: int, stored_until_ms: int) -> None:
+        """The last is the publish time of the producer's latest stored message, or 0 if that is not known."""
         self._left = reconnects
+        self._stored_until_ms = stored_until_ms if reconnects > 1 else 0
         self._restart_id = answered_id + 1
         self._previous_id: int | None = None
 
@@ -38,7 +46,7 @@ class SequenceResetDetector:
         if previous_id is None:
             if first_id > 0:  # Its very first message is not pending, so it has had a receipt.
                 self._left = 0
-            return False
+            return first_id == 0 and 0 < self._stored_until_ms < header.publish_time_ms
         restarted = last_id <= previous_id and first_id <= self._restart_id
         self._left -= restarted
         return restarted
@@ -59,6 +67,8 @@ class _Progress(NamedTuple):
     begun: str = ""
     """Names a message of which only some chunks have come."""
     chunk_id: int = -1
+    published_ms: int = 0
+    """Of its last whole message, while the producer may yet restart its ids. Otherwise 0."""
 
     def after(self, header: EntryHeader) -> "_Progress | None":
         """None for a duplicate. A batch with any new message in it is not one, so that none is lost."""
@@ -66,7 +76,7 @@ class _Progress(NamedTuple):
         if highest <= self.sequence_id:
             return None
         if header.chunk_id + 1 >= header.chunk_count:
-            return _Progress(highest)
+            return _Progress(highest, published_ms=min(header.publish_time_ms, 2**62) if highest < _MAX_PENDING else 0)
         # A producer that restarts may give the id to another message. Only a resend has the same time as well.
         message = f"{highest}@{header.publish_time_ms}"
         if message == self.begun and header.chunk_id <= self.chunk_id:
@@ -78,18 +88,28 @@ _UNSEEN: Final = _Progress()
 
 
 def _to_numbers(by_producer: Mapping[str, _Progress]) -> Iterator[tuple[str, int]]:
-    """Pulsar's form. A begun message goes under a key that no producer can have as its name."""
+    """Pulsar's form. A begun message or a publish time goes under a key that no producer can have as its name.
+
+    The first release takes the publish time for a begun message that no chunk continues, which changes nothing.
+    """
     for producer, progress in by_producer.items():
         yield producer, progress.sequence_id
         if progress.begun:
             yield f"{producer}\n{progress.begun}", progress.chunk_id
+        elif progress.published_ms:
+            yield f"{producer}\n{_PUBLISHED}", progress.published_ms
 
 
 def _from_numbers(numbers: Mapping[str, int]) -> dict[str, _Progress]:
     by_producer: dict[str, _Progress] = {}
     for key, number in numbers.items():
         producer, _, begun = key.partition("\n")
-        by_producer[producer] = _Progress(numbers.get(producer, -1), begun, number) if begun else _Progress(number)
+        if begun == _PUBLISHED:
+            by_producer[producer] = _Progress(numbers.get(producer, -1), published_ms=number)
+        elif begun:
+            by_producer[producer] = _Progress(numbers.get(producer, -1), begun, number)
+        else:
+            by_producer.setdefault(producer, _Progress(number))
     return by_producer
 
 
@@ -136,6 +156,9 @@ class Deduplication:
     def last_sequence_id(self, producer: str) -> int:
         """Of what is stored. An application resumes after this, so it must hold even if the broker dies now."""
         return self._stored.get(producer, _UNSEEN).sequence_id
+
+    def stored_until_ms(self, producer: str) -> int:
+        return self._stored.get(producer, _UNSEEN).published_ms
 
     def is_storing(self, producer: str) -> bool:
         return producer in self._unstored

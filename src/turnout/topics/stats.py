@@ -278,5 +278,5 @@ async def _cursor_stats(topic: Topic, cursor: Cursor) -> Json:
         "bookieCluster": copies.live.cluster if copies else None,
         "active": dispatcher is not None,
         "state": "Open" if copies else "NoLedger",
-        "properties": cursor.long_properties,
+        "properties": {key: number for key, number in cursor.long_properties.items() if "\n" not in key},
     }
