@@ -41,6 +41,12 @@ def sync(file: int) -> None:
         os.fdatasync(file)
 
 
+def start_writeback(file: int, offset: int, size_bytes: int) -> None:
+    """Has the system begin to put these bytes on the disk, without waiting for it. That is no promise, as `sync` is."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file, offset, size_bytes, os.POSIX_FADV_DONTNEED)  # It keeps the pages that are unwritten.
+
+
 def uncache(file: int, size_bytes: int) -> None:
     """Lets the system reuse the memory in which it keeps the start of the file, which has been synced."""
     if sys.platform == "linux":

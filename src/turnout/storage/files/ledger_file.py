@@ -27,6 +27,9 @@ def write(path: Path, offset: int, data: list[bytes], sync: bool, uncache_bytes:
             disk.sync(file)
             if uncache_bytes:
                 disk.uncache(file, uncache_bytes)
+        elif data:
+            # Otherwise a checkpoint would write a whole segment at once, and the journal would wait behind it.
+            disk.start_writeback(file, offset, sum(map(len, data)))
 
 
 def replay(path: Path, records: Iterable[JournalRecord]) -> None:
