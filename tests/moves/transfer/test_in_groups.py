@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
+from tests.support.freezing import pause_outside_sqlite
 from tests.support.peer import Peer, entry, send_frame
 from turnout.client.admin import AdminError
 from turnout.cluster import paths
@@ -103,6 +104,26 @@ def test_a_topic_that_is_slow_to_seal_holds_up_only_its_own_group(breakpoints):
             early.expect("success")
         assert {each.expect("close_producer").assigned_url for each in producers[:GROUP_SIZE]} == {new.service_url}
         assert owners_of(cluster, TOPICS[0]) == [new]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cure", ["resume", "kill"])
+def test_a_destination_that_freezes_is_given_no_more_topics(breakpoints, cure):
+    with standalone(brokers=2, settings=ONE_BUNDLE) as cluster, producers_on_first_broker(cluster) as producers:
+        old, new = cluster.brokers
+        breakpoints.hold_after(paths.OWNERS, '"isAccepted":true')
+        with ThreadPoolExecutor() as background:
+            moving = background.submit(transfer, cluster, TOPICS[0], new)
+            breakpoints.wait_until_held()
+            pause_outside_sqlite(cluster, new)
+            breakpoints.release()
+            wait_until(lambda: "waits until its destination answers" in old.log(), 60)
+            for producer in producers[GROUP_SIZE:]:
+                producer.write(send_frame(entry("stored")))
+                producer.expect("send_receipt")
+            getattr(new, cure)()
+            error = moving.exception()
+        assert (owners_of(cluster, TOPICS[0]), bool(error)) == (([new], False) if cure == "resume" else ([old], True))
 
 
 def test_a_bundle_with_no_clients_goes_all_at_once():

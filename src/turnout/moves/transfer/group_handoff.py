@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Final
 
 from prometheus_client import Histogram
 
@@ -25,15 +24,14 @@ from turnout.topics.topic import Topic
 
 log = logging.getLogger(__name__)
 
-_RETRY_S: Final = 5.0
-
 
 class GroupHandoff:
     """Hands an accepted bundle's topics to the destination, a group at a time, while the others are served on.
 
     The destination hears of a topic only after its seal, and `settle` is called only when all are sealed. So no topic
     is ever open on two live brokers. The destination may serve a topic that it has been told of even if its answer was
-    lost, so a call that fails does not undo the transfer. It ends it at once, for all the topics that are left.
+    lost, so a call that fails does not undo the transfer. While a live destination does not answer, the call is
+    repeated and no further group is sealed. Any other failure ends the transfer at once, for all the topics left.
     """
 
     def __init__(
@@ -44,8 +42,9 @@ class GroupHandoff:
         transfer: AcceptBundle,
         destination: BrokerInfo,
         settle: Callable[[], Awaitable[BrokerInfo | None]],
+        is_hurried: Callable[[], bool],
     ) -> None:
-        """`settle` writes Owned, and returns the owner."""
+        """`settle` writes Owned, and returns the owner. A broker that `is_hurried` is about to stop."""
         self._broker = broker
         self._broker_rpc = broker_rpc
         self._pause = pause
@@ -53,7 +52,9 @@ class GroupHandoff:
         self._bundle = Bundle.parse(transfer.bundle)
         self._destination = destination
         self._settle = settle
+        self._is_hurried = is_hurried
         self._tasks = Tasks()
+        self._calling = asyncio.Lock()
         self._ending: asyncio.Task[BrokerInfo | None] | None = None
 
     async def run(self) -> BrokerInfo | None:
@@ -62,7 +63,9 @@ class GroupHandoff:
             if not self._ending:
                 began_s = clock.monotonic()
                 await asyncio.wait([self._tasks.spawn(self._hand_off(names))], timeout=PATIENCE_S)
-                await asyncio.sleep(rest_after(clock.monotonic() - began_s))
+                async with self._calling:
+                    took_s = clock.monotonic() - began_s
+                await asyncio.sleep(rest_after(took_s))
         await self._tasks.join()
         return await self._end()
 
@@ -84,14 +87,17 @@ class GroupHandoff:
 
     async def _send(self, sealed: list[Topic]) -> None:
         request = AdoptTopics(self._transfer, [topic.handover() for topic in sealed])
-        retry = Retry(0.005, 0.25, _RETRY_S, from_now=True)
-        while True:
-            try:
-                return await self._broker_rpc.to(self._destination, ADOPT_TOPICS, request)
-            except Unavailable:
-                if retry.has_timed_out() or not await self._broker.membership.if_alive(self._destination.ref):
-                    raise
-                await retry.wait()
+        membership, retry = self._broker.membership, Retry(0.005, 1)
+        async with self._calling:
+            while True:
+                try:
+                    return await self._broker_rpc.to(self._destination, ADOPT_TOPICS, request)
+                except Unavailable as error:
+                    is_ours = membership.ref == self._transfer.source and not self._is_hurried()
+                    if not (is_ours and await membership.if_alive(self._destination.ref)):
+                        raise
+                    log.warning("the transfer of %s waits until its destination answers: %s", self._bundle, error)
+                    await retry.wait()
 
     def _end(self) -> asyncio.Task[BrokerInfo | None]:
         self._ending = self._ending or self._tasks.spawn(self._hand_off_rest())

@@ -8,7 +8,7 @@ GROUP_SIZE: Final = 4
 """A topic's pause grows with its group, and the whole transfer's length with the number of groups."""
 MAX_GROUPS: Final = 64
 PATIENCE_S: Final = 0.1
-"""How long a group may hold up the next. With `MAX_GROUPS`, this bounds the time until the last one starts."""
+"""How long a group's seal, or its load at the destination, may hold up the next group."""
 
 
 def in_groups(topics: list[T]) -> list[list[T]]:

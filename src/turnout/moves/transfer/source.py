@@ -198,7 +198,10 @@ class TransferSource:
             if not (owner and owner.ref == to):  # Else only the answer was lost.
                 raise Conflict(f"the transfer of {bundle} was given up: {error}") from None
         settle = partial(self._settle, bundle, me, is_sealed=True)
-        owner = await GroupHandoff(self._broker, self._broker_rpc, _PAUSE, transfer, destination, settle).run()
+        handoff = GroupHandoff(
+            self._broker, self._broker_rpc, _PAUSE, transfer, destination, settle, lambda: self._is_hurried
+        )
+        owner = await handoff.run()
         if not (owner and owner.ref == to):
             raise Conflict(f"the transfer of {bundle} was given up: broker {to.id} or {me.id} has lost its lease")
 
