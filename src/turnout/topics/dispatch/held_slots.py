@@ -19,7 +19,7 @@ class HeldSlots:
 
     def __init__(self) -> None:
         self._ranges: list[tuple[int, memoryview]] = []
-        """Each one's first offset, and its slots."""
+        """Each one's first offset, and its slots. No key has the slot 0, which stands for an entry in `_single`."""
         self._single: dict[int, int] = {}
         self._cost = 0
         self._prune_at = _SPARE_ENTRIES
@@ -39,7 +39,7 @@ class HeldSlots:
         for start, slots in self._ranges:
             if held.range_cardinality(start, stop := start + len(slots)):
                 wanted = BitMap64(compress(range(start, stop), map(is_wanted.__getitem__, slots)))
-                found.update((offset, slots[offset - start]) for offset in wanted & held)
+                found.update((offset, slots[offset - start]) for offset in wanted & held if slots[offset - start])
         return found
 
     def _grow(self, cost: int, held: BitMap64) -> None:
@@ -54,6 +54,6 @@ class HeldSlots:
                 self._ranges.append((start, slots))
             elif count:
                 left = held & BitMap64(range(start, start + len(slots)))
-                self._single.update((offset, slots[offset - start]) for offset in left)
+                self._single.update((offset, slots[offset - start]) for offset in left if slots[offset - start])
         self._cost = len(self._single) + sum(len(slots) + _RANGE_COST_ENTRIES for _, slots in self._ranges)
         self._prune_at = 2 * self._cost + _SPARE_ENTRIES
