@@ -41,6 +41,15 @@ class EntryRange(Sequence[bytes]):
         """For a topic's entries: fills the rows from their headers, and leaves out any `BrokerEntryMetadata`."""
         return EntryRange(self.data, core.read_headers(self.data, self.rows))
 
+    def compact(self) -> "EntryRange":
+        """For keeping: copies the entries out of a buffer that is mostly other bytes, and leaves any other as it is."""
+        if len(self.data) <= 4 * self.size_bytes:
+            return self
+        data = b"".join(self)
+        starts = accumulate(self.sizes, initial=0)
+        rows = (ROW.pack(start, *row[1:]) for row, start in zip(ROW.iter_unpack(self.rows), starts, strict=False))
+        return EntryRange(data, b"".join(rows), self.size_bytes)
+
     def followed_by(self, more: "EntryRange") -> "EntryRange":
         rows = self.rows + core.shift_rows(more.rows, len(self.data))
         return EntryRange(self.data + more.data, rows, self.size_bytes + more.size_bytes)

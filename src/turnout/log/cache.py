@@ -60,7 +60,7 @@ class EntryCache:
         return self._starts[at] if at < len(self._starts) else None
 
     def add(self, run: CachedRange) -> None:
-        entries = run.entries
+        entries = run.entries.compact()
         cost = len(entries.data) + len(entries.rows)
         at = bisect_right(self._starts, run.start)
         if at:

@@ -41,10 +41,7 @@ class LedgerReader:
             self._failures[ledger.id] = (str(error), clock.monotonic())
             raise
         self._failures.pop(ledger.id, None)
-        found = EntryRange.of(entries)
-        if len(found.data) > 4 * found.size_bytes:  # A few entries must not keep all that was read with them in memory.
-            found = EntryRange.of(list(found))
-        return found.with_headers()
+        return EntryRange.of(entries).compact().with_headers()
 
     async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
         async def read_at(copy: LedgerAddress) -> Sequence[bytes]:
