@@ -45,10 +45,13 @@ def assert_clean(history, *running):
     assert not [broker.log() for cluster in running for broker in cluster.brokers if "Traceback" in broker.log()]
 
 
-@pytest.mark.parametrize("deduplication", [False, True])
-def test_a_topic_is_transferred_back_and_forth(release, deduplication):
-    with standalone(brokers=2, settings={"brokerDeduplicationEnabled": deduplication}) as cluster:
+@pytest.mark.parametrize(("deduplication", "partitions"), [(False, 0), (True, 0), (False, 12)])
+def test_a_topic_is_transferred_back_and_forth(release, deduplication, partitions):
+    settings = {"brokerDeduplicationEnabled": deduplication, "defaultNumberOfNamespaceBundles": 1}
+    with standalone(brokers=2, settings=settings) as cluster:
         restart_on(release, cluster.brokers[0])
+        if partitions:  # So many would go in groups between two brokers of the code at hand.
+            cluster.admin.put("/persistent/public/default/orders/partitions", partitions)
         with traffic(cluster, "orders", subscriptions=EVERY_TYPE, readers=1, deduplication=deduplication) as history:
             for _ in range(40):
                 (other,) = set(cluster.brokers) - set(operations.owners_of(cluster, "orders"))
