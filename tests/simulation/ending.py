@@ -13,6 +13,9 @@ from tests.simulation.stored import base_of, namespace_of
 from turnout.protocol.pb import wire_pb2 as wire
 
 _MIGRATION_AT_REST = ("DONE", "CANCELLED", "ROLLED_BACK")
+_BACKLOG_TO_CLEAR = re.compile(
+    r"persistent://(\S+): (?:partition (\d+): )?[^']*subscription '(\w+)'[^']* clear that backlog"
+)
 _SWITCH_AT_REST = ("IDLE", "ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES")
 _PATIENCE_S = 150
 _STUCK_S = 8
@@ -137,8 +140,9 @@ class Ending:
         if status["target"] in self._world.dead_clusters:
             await stage.force(cluster, migration_id, cluster=status["target"])
             await admin.call(cluster, "POST", f"{path}/cancel")
-        for topic, name in re.findall(r"persistent://(\S+): [^']*subscription '(\w+)'[^']* clear that backlog", text):
-            await admin.call(cluster, "POST", f"/persistent/{topic}/subscription/{name}/skip_all")
+        for topic, index, name in _BACKLOG_TO_CLEAR.findall(text):
+            log = f"{topic}-partition-{index}" if index else topic
+            await admin.call(cluster, "POST", f"/persistent/{log}/subscription/{name}/skip_all")
         for name in re.findall(r"a consumer of subscription '(\w+)' has acked cumulatively", text):
             for application in stage.applications:
                 application.set_away(name, True)
