@@ -81,9 +81,13 @@ def rates_on_bookies(server: Server) -> Figures:
 def turnout_on(storage: BookieCluster) -> Figures:
     with racers.turnout_cluster(2, storage) as brokers:
         figures = rates_on_bookies(brokers[0])
-        figures["Transfer pause in ms, on the same bookies"] = transfer_pause_ms(brokers)
+        return figures | {"Transfer pause in ms, on the same bookies": transfer_pause_ms(brokers)}
+
+
+def turnout_embedded() -> Figures:
+    """It runs before there are bookies, since they keep the disk busy for long after a load."""
     with racers.turnout_cluster(2) as brokers, racers.turnout_cluster(1) as (green,):
-        figures["Transfer pause in ms, Turnout embedded"] = transfer_pause_ms(brokers)
+        figures = {"Transfer pause in ms, Turnout embedded": transfer_pause_ms(brokers)}
         return figures | {"Drain pause in ms": drain_pause_ms(brokers[0], green)}
 
 
@@ -99,8 +103,10 @@ def pulsar_on(storage: BookieCluster) -> Figures:
 def main() -> None:
     go_program()
     with tempfile.TemporaryDirectory(prefix="turnout-race-") as scratch:
+        print("Turnout, moves on the embedded stores")
+        ours = turnout_embedded()
         print("Turnout, standalone")
-        ours = alone(racers.turnout_standalone, Path(scratch, "turnout"))
+        ours |= alone(racers.turnout_standalone, Path(scratch, "turnout"))
         print("Apache Pulsar, standalone")
         os.sync()
         theirs = alone(racers.pulsar_standalone, Path(scratch, "pulsar"))
