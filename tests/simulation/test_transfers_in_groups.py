@@ -154,10 +154,16 @@ def test_the_acceptance_decides_whatever_becomes_of_its_call(mishap, moves):
     [NetworkFault("lost"), NetworkFault("lost reply"), NetworkFault("late", 1), NetworkFault("slow", 7)],
     ids=str,
 )
-def test_failed_calls_between_live_brokers_end_the_transfer_with_nothing_stored_twice(mishap, times):
+def test_failed_calls_between_live_brokers_delay_the_transfer_with_nothing_stored_twice(mishap, times):
     async def story(stage):
         moving = await stage.halfway()
         stage.mishaps[ADOPT] += [mishap] * times
+        if times > 1:
+            await asyncio.sleep(15)
+            assert not moving.done()
+            # Two topics have gone, and a third waits.
+            assert len(stage.loaded_on(stage.source)) == len(stage.topics_of_bundle) - 3 > 0
+            stage.mishaps.clear()
         assert (await moving).is_done
         assert stage.owner == stage.destination.id
         assert not stage.loaded_on(stage.source)
