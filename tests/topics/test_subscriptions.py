@@ -1,3 +1,4 @@
+import random
 import time
 from datetime import timedelta
 
@@ -5,7 +6,7 @@ import pulsar
 import pytest
 
 from tests.support.messaging import numbers, path, publish, receive, rest, subscribe, subscription_stats, texts
-from tests.support.peer import ids, said
+from tests.support.peer import entry, ids, said, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 
 
@@ -52,6 +53,24 @@ def test_shared_consumers_split_the_work_and_inherit_what_one_leaves(client, top
     leaver.acknowledge(left[0])
     leaver.close()
     assert rest(client, topic, stayer) == texts(left[1:])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shared_consumers_get_equal_numbers_however_the_messages_arrive(connect, topic, seed):
+    chance = random.Random(seed)
+    consumers = [connect().subscribe(topic, "Shared") for _ in range(2 + seed)]
+    for consumer in consumers:
+        consumer.take_all()
+    producer, sent, taken = connect(), 0, [0] * len(consumers)
+    producer.produce(topic)
+    for _ in range(20):
+        burst = range(sent, sent := sent + chance.randint(1, 17))
+        producer.write(b"".join(send_frame(entry("text", number), number) for number in burst))
+        for _ in burst:
+            producer.expect("send_receipt")
+        while sum(taken) < sent:
+            taken = [before + len(consumer.take_all()) for before, consumer in zip(taken, consumers, strict=True)]
+        assert max(taken) - min(taken) <= 1
 
 
 def test_a_lower_priority_gets_only_what_the_higher_has_no_room_for(client, connect, topic):

@@ -64,7 +64,12 @@ class SharedDispatcher(Dispatcher):
         self._delay_timer_ms = math.inf
         self._chunk_takers: dict[str, Consumer] = {}
         self._share = 0
-        """How many new entries a consumer gets at once in this turn, so that all who are ready get as many."""
+        """How many new entries each ready consumer gets in this round."""
+        self._shares_left = 0
+        """How many consumers have not had their share in this round."""
+        self._share_taker: Consumer | None = None
+        self._share_end = 0
+        """Where that consumer's share ends. It may lie in several cached ranges."""
 
     @property
     def delayed_entries(self) -> int:
@@ -203,7 +208,7 @@ class SharedDispatcher(Dispatcher):
 
     def _dispatch(self) -> None:
         acks, end, run = self._cursor.acks, self._log.index.end, None
-        self._share = 0
+        self._shares_left, self._share_taker = 0, None
         if self.rules.max_unacked:
             self._room_messages = min(self._room_messages, self.rules.max_unacked - self.unacked_messages)
             if self._room_messages <= 0:
@@ -245,11 +250,24 @@ class SharedDispatcher(Dispatcher):
 
     def _dispatch_new(self, run: CachedRange, next_in_turn: Consumer) -> bool:
         """Sends ordinary entries from `next_offset` on. False if the entry there is not one."""
-        start = self.next_offset
-        self._share = self._share or math.ceil((self._log.index.end - start) / self._ready.count_equals(next_in_turn))
-        stop = self._ordinary_until(run, start, min(run.end, start + self._share, start + next_in_turn.permits))
-        self.next_offset += self._send_and_hold(next_in_turn, run, range(start, stop))
+        start, taker = self.next_offset, self._share_taker
+        if not (taker and start < self._share_end and self._ready.has(taker)):
+            taker = self._share_taker = next_in_turn
+            self._share_end = start + self._next_share(taker)
+        stop = self._ordinary_until(run, start, min(run.end, self._share_end, start + taker.permits))
+        self.next_offset += self._send_and_hold(taker, run, range(start, stop))
         return self.next_offset > start
+
+    def _next_share(self, taker: Consumer) -> int:
+        """Shares are rounded down, and the rest is handed out in a further round. So each consumer gets as many as it
+        would if entries were handed out one at a time.
+        """
+        if not self._shares_left:
+            self._shares_left = self._ready.count_equals(taker)
+            waiting = min(self._log.index.end - self.next_offset, self._room_messages)
+            self._share = max(1, waiting // self._shares_left)
+        self._shares_left -= 1
+        return self._share
 
     def _dispatch_blocked(self, run: CachedRange, blocked: BitMap64, consumer: Consumer) -> bool:
         """Sends ordinary entries that have waited for the consumer. Only Key_Shared has such."""
