@@ -115,6 +115,28 @@ class PolicySettings:
         "topicCompactionRetainNullKey", False, "Whether compaction keeps messages that have no key."
     )
 
+    offload_threshold_bytes: int = key(
+        "managedLedgerOffloadAutoTriggerSizeThresholdBytes",
+        -1,
+        "A topic's older ledgers are offloaded once it holds more than this; -1 for no limit.",
+        -1,
+    )
+    offload_threshold_s: int = key(
+        "managedLedgerOffloadThresholdInSeconds",
+        -1,
+        "A ledger is offloaded this long after it was sealed; -1 for never.",
+        -1,
+    )
+    offload_deletion_lag_ms: int = key(
+        "managedLedgerOffloadDeletionLagMs",
+        14_400_000,
+        "How long the old copy of an offloaded ledger stays; -1 for ever.",
+        -1,
+    )
+    offload_check_s: float = key(
+        "offloadCheckIntervalSeconds", 10.0, "How often the leader looks for ledgers to offload.", 0.01
+    )
+
     topic_metrics: bool = key(
         "exposeTopicLevelMetricsInPrometheus", True, "If false, `/metrics` adds topics up by namespace."
     )

@@ -15,7 +15,7 @@ import msgspec
 
 from turnout.config.settings import MAX_PARTITIONS, DeleteMode, QuotaAction, Settings, Strategy, TopicType
 from turnout.errors import BadRequest, PreconditionFailed, TurnoutError
-from turnout.model import lenient_json
+from turnout.model import lenient_json, offload_policies
 from turnout.model.effective_clusters import ALLOWED, REPLICATION
 
 SubscriptionKind = Literal["Exclusive", "Shared", "Failover", "Key_Shared"]
@@ -215,6 +215,14 @@ class Policies:
     compaction_bytes: int
     auto_subscription: AutoSubscription
     subscription_types: list[str]
+    offload_threshold_bytes: int
+    """Less than 0 for none."""
+    offload_threshold_s: int
+    """Less than 0 for none."""
+    offload_deletion_lag_ms: int
+    """Less than 0 to keep the old copies for ever."""
+    offload_bucket: str
+    """A bucket's or container's name, or a folder's `file://` URL. Empty for the cluster's default archive."""
 
     def without_storage(self) -> "Policies":
         """For a non-persistent topic."""
@@ -595,4 +603,6 @@ def resolve(settings: Settings, *levels: Mapping[str, Any]) -> Policies:
                 return lenient_json.convert(raw, policy.kind)
         return policy.default(settings)
 
-    return Policies(**{policy.field: value(policy) for policy in POLICIES})
+    return Policies(
+        **{policy.field: value(policy) for policy in POLICIES}, **offload_policies.resolved(settings, *levels)
+    )
