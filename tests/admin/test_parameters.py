@@ -29,7 +29,7 @@ class Refused(NamedTuple):
 
 
 AS_ON_PULSAR = Harmless("Pulsar does not read it on this route either")
-NO_OFFLOAD = Refused(1000)
+OF_OFFLOADER = Harmless("it tunes or finds Pulsar's offloader, and its tools always send some of these")
 
 QUERY = [
     ("*", "authoritative", Harmless("it ends Pulsar's chain of redirects, and Turnout's lead straight to the owner")),
@@ -100,12 +100,19 @@ FIELDS = [
     ("POST */persistence", "bookkeeperEnsemble bookkeeper*Quorum", HONOURED),
     ("POST */persistence", "managedLedgerMaxMarkDeleteRate", Harmless("Turnout paces the saving of acks by itself")),
     ("POST */persistence", "managedLedgerStorageClassName", Refused("other")),
+    ("POST */offloadPolicies", "*ThresholdIn* *DeletionLagInMillis *Bucket fileSystemURI", HONOURED),
+    ("POST */offloadPolicies", "*Credential* *Role *KeyFile", Refused("mine")),
+    ("POST */offloadPolicies", "managedLedgerExtraConfigurations", Refused({"key": "mine"})),
+    ("POST */offloadPolicies", "managedLedgerOffloadedReadPriority", Refused("bookkeeper-first")),
+    ("POST */offloadPolicies", "managedLedgerOffloadDriver", Harmless("the archive's URL says what kind it is")),
+    ("POST */offloadPolicies", "s3Driver gcsDriver fileSystemDriver", AS_ON_PULSAR),
+    ("POST */offloadPolicies", "*Region *Endpoint", Harmless("Java insists on one, and the environment decides")),
+    ("POST */offloadPolicies", "*SizeInBytes *Threads *Rounds *SessionName *Directory *ProfilePath", OF_OFFLOADER),
     ("PUT /namespaces/*/*", " ".join(policy.key for policy in POLICIES), HONOURED),
     ("PUT /namespaces/*/*", "bundles properties replication_clusters allowed_clusters clusterDispatchRate", HONOURED),
     ("PUT /namespaces/*/*", "auth_policies subscription_auth_mode", HONOURED),
     ("PUT /namespaces/*/*", "latency_stats_sample_rate", Harmless("Pulsar stores it too, and never reads it")),
-    ("PUT /namespaces/*/*", "offload_threshold offload_threshold_in_seconds offload_deletion_lag_ms", NO_OFFLOAD),
-    ("PUT /namespaces/*/*", "offload_policies", Refused({"managedLedgerOffloadDriver": "aws-s3"})),
+    ("PUT /namespaces/*/*", "offload_threshold* offload_deletion_lag_ms offload_policies", HONOURED),
     ("PUT /namespaces/*/*", "deleted migrated dispatcherPauseOnAckStatePersistentEnabled", Refused(True)),
     ("PUT /namespaces/*/*", "entryFilters", Refused({"entryFilterNames": "jms"})),
     ("PUT /namespaces/*/*", "resource_group_name", Refused("gold")),

@@ -110,7 +110,7 @@ def test_blocked_namespaces_stay_on_pulsar_until_their_blockers_are_removed(site
     for name in ("functions", "paused", "policy", "transactions"):
         site.wait_until_served_by("turnout", f"mixed/{name}")
 
-    site.turnout.admin.put("/namespaces/mixed/clear/offloadThreshold", 2**30)  # Only Pulsar has this route.
+    site.turnout.admin.put("/namespaces/mixed/clear/offloadThreshold", 2**30)  # It is sent on to Pulsar.
     site.wait_until_served_by("pulsar", "mixed/clear")
     site.admin.put("/namespaces/mixed/new", LOCAL)
     site.wait_until_served_by("turnout", "mixed/new")

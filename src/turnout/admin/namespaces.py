@@ -14,6 +14,7 @@ from turnout.auth import grants
 from turnout.auth.principals import Access
 from turnout.cluster.ownership.bundles import Boundaries
 from turnout.errors import BadRequest, NotAllowed, NotFound, PreconditionFailed
+from turnout.model import offload_policies
 from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, LACKING, POLICIES, UNUSED_BY_PULSAR, unenforced
 from turnout.protocol.names import TopicName, encode_segment
@@ -61,6 +62,8 @@ async def list_namespaces(call: AdminRequest) -> object:
 @routes.add("GET", "/{namespace}", Access.TENANT_ADMIN)
 async def get(call: AdminRequest) -> object:
     stored = (await call.cluster.resources.fresh_namespace(call.namespace)).value
+    if (offload := stored.get(offload_policies.KEY)) is not None:
+        stored = stored | {offload_policies.KEY: offload_policies.shown(offload)}
     return _ALWAYS_SHOWN | stored | {"bundles": await get_bundles(call)}
 
 
@@ -79,6 +82,7 @@ async def create(call: AdminRequest) -> None:
     if unknown := unenforced(given):  # Pulsar drops them too, so that older and newer clients work.
         log.warning("%s is created without %.200r, which are no policies of Pulsar's", call.namespace, unknown)
     policies = {each.key: each.parse_whole(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
+    policies |= offload_policies.parse_new_namespace(given)
     replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()
     policies |= await call.cluster.replication_config.for_new_namespace(call.namespace, replication, allowed)
     if layout.properties:

@@ -55,6 +55,10 @@ def _limit(parse: Callable[[str], int], unit: int, unit_name: str, text: str) ->
     return count // unit
 
 
+def _milliseconds(text: str) -> int:
+    return _duration(text) * 1000
+
+
 def _position(text: str) -> dict[str, int]:
     named = {"earliest": "-1:-1", "latest": f"{_LATEST}:{_LATEST}"}
     if not (match := re.fullmatch(r"(-1|[0-9]{1,19}):(-1|[0-9]{1,19})", named.get(text.lower(), text))):
@@ -128,6 +132,9 @@ PAIRS: Final = ValueType("key=value", _pairs)
 POSITION: Final = ValueType("position", _position)
 SECONDS: Final = ValueType("time", _duration)
 BYTES: Final = ValueType("size", _size)
+BYTES_LIMIT: Final = ValueType("size", functools.partial(_limit, _size, 1, "a byte"))
+SECONDS_LIMIT: Final = ValueType("time", functools.partial(_limit, _duration, 1, "a second"))
+MILLISECONDS_LIMIT: Final = ValueType("time", functools.partial(_limit, _milliseconds, 1, "a millisecond"))
 MINUTES_LIMIT: Final = ValueType("time", functools.partial(_limit, _duration, 60, "a minute"))
 MEGABYTES_LIMIT: Final = ValueType("size", functools.partial(_limit, _size, 2**20, "1M"))
 FILES: Final = ValueType("paths", lambda text: [_file(path) for path in text.split(",")])

@@ -59,16 +59,10 @@ FORMER_DISPATCH_RATE: Final = "clusterDispatchRate"
 """Pulsar writes each dispatch rate here too, and reads it for a cluster that has none in `topicDispatchRate`."""
 
 # What Pulsar's tools write for a policy that nobody has set, where that is not empty, 0 or false.
-_UNSET_IN_PULSAR: Final = {
-    "subscription_auth_mode": "None",
-    "offload_deletion_lag_ms": -1,
-    "offload_threshold": -1,
-    "offload_threshold_in_seconds": -1,
-}
+_UNSET_IN_PULSAR: Final = {"subscription_auth_mode": "None"}
 
 LACKING: Final = (
     *("deleted", "migrated", "dispatcherPauseOnAckStatePersistentEnabled", "entryFilters", "resource_group_name"),
-    *("offload_threshold", "offload_threshold_in_seconds", "offload_deletion_lag_ms", "offload_policies"),
     *("allowed_topic_property_keys_for_metrics", "bookieAffinityGroup", "antiAffinityGroup"),
 )
 """The keys of a namespace's JSON that Pulsar knows and Turnout does not enforce."""
@@ -176,7 +170,7 @@ class Policies:
     """The policies that apply to one topic, with every level and default resolved.
 
     It is Pulsar's `HierarchyTopicPolicies`, and not its `Policies`, which is a namespace's JSON. It has exactly one
-    field for each row of `POLICIES`.
+    field for each row of `POLICIES`, and those of an `OffloadRule`.
     """
 
     retention: Retention
@@ -589,6 +583,7 @@ def unenforced(stored: Mapping[str, Any]) -> list[str]:
     """The keys of a namespace's JSON that ask for something which Turnout does not do."""
     neutral = _UNSET_IN_PULSAR
     known = {"bundles", "properties", UNUSED_BY_PULSAR, ALLOWED, REPLICATION, *(policy.key for policy in POLICIES)}
+    known.update(offload_policies.KEYS)
     if {*(stored.get(FORMER_DISPATCH_RATE) or ())} <= {*(stored.get("topicDispatchRate") or ())}:
         known.add(FORMER_DISPATCH_RATE)
     return [key for key, value in stored.items() if key not in known and is_set(value) and value != neutral.get(key)]
@@ -603,6 +598,11 @@ def resolve(settings: Settings, *levels: Mapping[str, Any]) -> Policies:
                 return lenient_json.convert(raw, policy.kind)
         return policy.default(settings)
 
+    offload = offload_policies.resolve(settings, *levels)
     return Policies(
-        **{policy.field: value(policy) for policy in POLICIES}, **offload_policies.resolved(settings, *levels)
+        **{policy.field: value(policy) for policy in POLICIES},
+        offload_threshold_bytes=offload.threshold_bytes,
+        offload_threshold_s=offload.threshold_s,
+        offload_deletion_lag_ms=offload.deletion_lag_ms,
+        offload_bucket=offload.bucket,
     )

@@ -9,7 +9,7 @@ import msgspec
 
 from turnout.config.settings import DeleteMode, QuotaAction, Strategy
 from turnout.errors import Conflict, PreconditionFailed
-from turnout.model import lenient_json
+from turnout.model import lenient_json, offload_policies
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.policy_table import POLICIES, SubscriptionKind, is_set
 from turnout.protocol.names import InvalidName, TopicName
@@ -17,6 +17,8 @@ from turnout.protocol.names import InvalidName, TopicName
 EVENTS: Final = "__change_events"
 
 _QUOTAS: Final = "backLogQuotaMap"
+_OFFLOAD: Final = "offloadPolicies"
+"""It is imported without its credentials, so Turnout cannot write it back."""
 _FIELDS: Final = {
     "autoSubscriptionCreationOverride": "auto_subscription",
     f"{_QUOTAS}.destination_storage": "size_quota",
@@ -153,6 +155,9 @@ class TranslatedPolicies(NamedTuple):
 def translate(given: Mapping[str, Any]) -> TranslatedPolicies:
     translated = TranslatedPolicies({}, [])
     for name, value in _regrouped(given).items():
+        if name == _OFFLOAD:
+            translated.policies[offload_policies.KEY] = offload_policies.usable(value)
+            continue
         try:
             key, kind = _ENFORCED[name]
             translated.policies[key] = msgspec.to_builtins(lenient_json.convert(value, kind))
@@ -178,10 +183,10 @@ def by_topic(events: Mapping[str, Any]) -> dict[TopicName, TranslatedPolicies]:
 def changed_event(topic: TopicName, events: Mapping[str, Any], key: str, value: Any) -> bytes:
     """The next event for the topic's policies in this cluster, in `SCHEMA`. The change is in Turnout's terms."""
     present = _policies_in(events.get(str(topic)) or {})
-    if unenforced := translate(present).unenforced:
+    if lost := translate(present).unenforced + [_OFFLOAD] * bool(present.get(_OFFLOAD)):
         raise Conflict(
-            f"cannot change the policies of {topic} here: it also has {', '.join(unenforced)}, which only Apache "
-            "Pulsar knows. Change them when Pulsar serves it"
+            f"cannot change the policies of {topic} here: it also has {', '.join(lost)}, which only Apache "
+            "Pulsar can write. Change them when Pulsar serves it"
         )
     policies = {**present, "isGlobal": False, _QUOTAS: dict(present.get(_QUOTAS) or {})}
     policies["subscriptionTypesEnabled"] = present.get("subscriptionTypesEnabled") or []

@@ -15,9 +15,10 @@ import msgspec
 from turnout.auth import grants
 from turnout.cluster import paths, transaction_marks
 from turnout.cluster.metadata_stores import check_store_record
-from turnout.cluster.resources import decode_document
+from turnout.cluster.resources import Json, decode_document
 from turnout.errors import MetadataError, StorageError, TurnoutError
 from turnout.metadata.store import ABSENT
+from turnout.model import offload_policies
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import resolve, unenforced
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
@@ -156,6 +157,7 @@ async def _check_topics(
             for topic, found in (await read_policies(stores, namespace)).items():
                 if found.unenforced:
                     report.add(topic, f"these policies are not enforced: {', '.join(sorted(found.unenforced))}")
+                await _check_offload(stores, topic, found.policies, report)
         with report.noting_errors(TopicName(namespace, transactions.TABLES[0])):
             await _check_transactions(stores, namespace, report)
 
@@ -188,11 +190,22 @@ async def _check_namespace(stores: ExistingStores, name: NamespaceName, report: 
         policies = {key: value for key, value in policies.items() if key not in grants.KEYS}
     if keys := unenforced(policies | decode_document(path, await stores.store.get(path)).value):
         report.add(name, f"these policies are not enforced: {', '.join(sorted(keys))}")
+    await _check_offload(stores, name, policies, report)
     try:
         resolve(stores.settings, policies)
     except msgspec.ValidationError as error:
         report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
     report.counts["partitioned topics"] += len(await stores.configuration.children(paths.partitioned_in(name)))
+
+
+async def _check_offload(stores: ExistingStores, owner: object, policies: Json, report: PrecheckReport) -> None:
+    rule = offload_policies.resolve(stores.settings, policies)
+    if not (rule.is_automatic and offload_policies.set_by(policies)):
+        return
+    if report.is_for_handover:
+        report.add(owner, "its offload_policies are not enforced while the cluster is joined")
+    else:
+        report.add(owner, "its offload_policies offload nothing until an archive is registered")
 
 
 def _check_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:

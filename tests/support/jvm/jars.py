@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 POMS = Path(__file__).with_name("maven")
-_ONLY_ON_FIRST_USE = {"proxy"}
+_ONLY_ON_FIRST_USE = {"proxy", "tools"}
 """`make test` has no use for these, so `make jars` does not fetch them."""
 _ENSURE_INSTALLED = Path(__file__).parents[3] / "scripts" / "ensure-installed.sh"
 

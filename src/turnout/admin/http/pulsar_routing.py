@@ -22,6 +22,8 @@ _OWN_PATHS: Final = (
     *(f"{ADMIN}/{group}" for group in ("takeover", "brokers", "bookie-clusters", "migrations")),
 )
 """What these ask about is Turnout itself."""
+_OFFLOAD_POLICIES: Final = (f"{NAMESPACE}/offload", f"{NAMESPACE}/removeOffloadPolicies")
+"""Only Pulsar offloads while the cluster is joined. A namespace that asks for it goes back to Pulsar."""
 _DOMAINS: Final = ("persistent", "non-persistent")
 
 
@@ -45,6 +47,8 @@ async def pulsar_broker_for(call: AdminRequest, pulsar: JoinedPulsar) -> BrokerI
     """None for a call that this broker answers. While no Pulsar broker is live, that is every call."""
     if call.route.path.startswith(_OWN_PATHS):
         return None
+    if call.route.path.startswith(_OFFLOAD_POLICIES):
+        return await pulsar.any_broker()
     with suppress(InvalidName, NotFound, PreconditionFailed):  # Pulsar may know the name, or will say what is wrong.
         bundles = await _bundles_of(call)
         is_deletion = (call.route.method, call.route.path) == ("DELETE", NAMESPACE)  # Pulsar has records of its own.

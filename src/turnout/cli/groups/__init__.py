@@ -1,8 +1,8 @@
 """The groups of `turnout admin`, with pulsar-admin's names for groups, verbs and flags.
 
-Each file is a table of verbs. Most are one group. `messages`, `permissions`, `policies`, `properties` and `replication`
-each hold one subject's verbs, and `GROUPS` says which groups those join. The verbs for policies are made from
-`model/policy_table.py`, as the routes are.
+Each file is a table of verbs. Most are one group. `messages`, `offload`, `permissions`, `policies`, `properties` and
+`replication` each hold one subject's verbs, and `GROUPS` says which groups those join. The verbs for policies are made
+from `model/policy_table.py`, as the routes are.
 
 A row gives the verb's name, its help, its method and path, and its flags. `on_namespace`, `on_topic` and
 `on_subscription` add the front of the path and the arguments that fill it. A flag's value goes into the path by its
@@ -19,6 +19,7 @@ from turnout.cli.groups import (
     messages,
     migrations,
     namespaces,
+    offload,
     permissions,
     policies,
     properties,
@@ -47,6 +48,7 @@ GROUPS: Final = (
             *namespaces.VERBS,
             *properties.NAMESPACE_VERBS,
             *policies.namespace_verbs(),
+            *offload.NAMESPACE_VERBS,
             *replication.NAMESPACE_VERBS,
             *permissions.NAMESPACE_VERBS,
             *migrations.NAMESPACE_VERBS,
@@ -58,7 +60,7 @@ GROUPS: Final = (
     group(
         "topicPolicies",
         "Policies of one topic, which outrank its namespace's.",
-        [*policies.topic_verbs(), *replication.TOPIC_POLICY_VERBS],
+        [*policies.topic_verbs(), *offload.POLICY_VERBS, *replication.TOPIC_POLICY_VERBS],
     ),
     group(
         "topics",

@@ -10,6 +10,7 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.cluster.topic_locations import Placement, StoredLocation
 from turnout.errors import NotFound
 from turnout.metadata.store import ABSENT
+from turnout.model import offload_policies
 from turnout.model.migration_types import RemoteCluster, Scope
 from turnout.moves.migration.rpc import Namespaces, SourceStorage
 from turnout.net.urls import join_hosts
@@ -19,14 +20,15 @@ from turnout.runtime.tasks import for_each
 
 
 async def namespaces_in(cluster: ClusterServices, scope: Scope) -> Namespaces:
-    """Of a topic's scope, the one that holds it."""
+    """Of a topic's scope, the one that holds it. They may be sent to another cluster, so they hold no credentials."""
     found, resources = {}, cluster.resources
     for tenant in await resources.tenants():
         if tenant != "pulsar" and scope.overlaps(Scope(tenant)):
             with suppress(NotFound):
                 for name in await resources.namespaces(tenant):
                     if scope.outline.covers(Scope(str(name))):
-                        found[name] = (await resources.fresh_namespace(name)).value
+                        stored = await resources.fresh_namespace(name)
+                        found[name] = offload_policies.without_credentials(stored.value)
     return found
 
 

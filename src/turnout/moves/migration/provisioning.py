@@ -9,7 +9,7 @@ from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_locations import renamed
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
-from turnout.model import json_records
+from turnout.model import json_records, offload_policies
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import Scope
 from turnout.model.policy_table import POLICIES
@@ -29,7 +29,8 @@ async def provision(cluster: ClusterServices, request: Provision) -> None:
         await _take_tenant(cluster, check_name("tenant", tenant), record, origin)
     if not origin.shares_configuration:
         for name, record in request.namespaces.items():
-            await _take_namespace(cluster, NamespaceName.parse(name), renamed(record, blue, local), origin)
+            policies = offload_policies.without_credentials(record)  # A blue of the first release sends them.
+            await _take_namespace(cluster, NamespaceName.parse(name), renamed(policies, blue, local), origin)
 
 
 async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str) -> None:
@@ -43,8 +44,11 @@ async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str)
         ours = policy.set_by(stored if policy.slot else here, cluster.settings)
         if (value := policy.set_by(there, cluster.settings)) not in (None, ours):
             pinned[policy.topic_key] = value
+    own = pinned | renamed(request.policies, blue, local)
+    if (offload := offload_policies.set_by(there)) and offload != offload_policies.set_by(here):
+        own[offload_policies.KEY] = offload_policies.set_by(own, there)
     await cluster.policies.forget_topic(topic)
-    for key, value in (pinned | renamed(request.policies, blue, local)).items():
+    for key, value in own.items():
         await cluster.policies.change_topic(topic, key, value)
 
 

@@ -13,7 +13,7 @@ from turnout.cluster.resources import Json
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_catalog import inheritable
 from turnout.errors import BadRequest, Conflict, NotFound, Unavailable
-from turnout.model import lenient_json
+from turnout.model import lenient_json, offload_policies
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.internal_cursors import COMPACTION, is_brokers_own
 from turnout.model.migration_types import Scope
@@ -30,9 +30,11 @@ _CALLS_AT_ONCE: Final = 16
 _FIRST_ANSWER_S: Final = 10.0
 _ANSWER_S: Final = 60.0
 _BY_ROUTE: Final = {each.topic_route: each for each in POLICIES if each.topic_route and each.is_generic}
-_QUOTA_ROUTE, _REPLICATION_ROUTE = "backlogQuotaMap", "replication"
-_OTHER_ROUTES: Final = ("offloadPolicies", "entryFilters", "shadowTopics", "dispatcherPauseOnAckStatePersistent")
-_POLICY_ROUTES: Final = tuple(dict.fromkeys((*_BY_ROUTE, _QUOTA_ROUTE, _REPLICATION_ROUTE, *_OTHER_ROUTES)))
+_QUOTA_ROUTE, _REPLICATION_ROUTE, _OFFLOAD_ROUTE = "backlogQuotaMap", "replication", "offloadPolicies"
+_OTHER_ROUTES: Final = ("entryFilters", "shadowTopics", "dispatcherPauseOnAckStatePersistent")
+_POLICY_ROUTES: Final = tuple(
+    dict.fromkeys((*_BY_ROUTE, _QUOTA_ROUTE, _REPLICATION_ROUTE, _OFFLOAD_ROUTE, *_OTHER_ROUTES))
+)
 
 
 class SourceRefused(Conflict):
@@ -300,6 +302,8 @@ def _topic_policies(route: str, value: Any) -> Json:
         chosen = [] if value is None or value in ([], policy.unset) else [(policy, value)]
     elif not value:
         return {}
+    elif route == _OFFLOAD_ROUTE:
+        return {offload_policies.KEY: offload_policies.usable(value)}
     elif route == _REPLICATION_ROUTE:
         return {REPLICATION: msgspec.convert(value, list[str])}
     else:

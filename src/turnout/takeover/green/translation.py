@@ -11,6 +11,7 @@ from turnout.cluster.resources import Json
 from turnout.cluster.topic_locations import renamed
 from turnout.config.settings import FIELDS_BY_KEY, Settings
 from turnout.errors import BadRequest
+from turnout.model import offload_policies
 from turnout.model.effective_clusters import ALLOWED, REPLICATION
 from turnout.model.policy_table import BY_CLUSTER, FORMER_DISPATCH_RATE, POLICIES, unenforced
 from turnout.schemas.definition import Schema
@@ -40,6 +41,7 @@ def first_green_id(highest_on_blue: int) -> int:
 def namespace_policies(record: Json, blue: str, green: str) -> tuple[Json, list[str]]:
     """The namespace's record for green, and the keys that are left out because green would not enforce them."""
     given = {key: value for key, value in record.items() if value is not None and key not in _STATE_KEYS}
+    given = offload_policies.without_credentials(given)
     rules = grants.as_stored({key: given.pop(key) for key in grants.KEYS if key in given})
     try:
         rates = {key: msgspec.convert(given.pop(key, {}), Json) for key in (*BY_CLUSTER, FORMER_DISPATCH_RATE)}
@@ -58,6 +60,8 @@ def namespace_policies(record: Json, blue: str, green: str) -> tuple[Json, list[
 def differing_policies(wanted: Json, present: Json, settings: Settings) -> list[str]:
     """The keys for which two records of a namespace ask for different things."""
     keys = {each.key for each in POLICIES if each.set_by(wanted, settings) != each.set_by(present, settings)}
+    if offload_policies.set_by(wanted) != offload_policies.set_by(present):
+        keys.add(offload_policies.KEY)
     ours, theirs = (grants.NamespaceAuthRules.parse(each).grants or grants.Grants() for each in (present, wanted))
     if ours != theirs:
         keys.add(grants.KEY)

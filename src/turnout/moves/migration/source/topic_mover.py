@@ -23,6 +23,7 @@ from turnout.cluster.topic_locations import (
 from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.log.migration.export_and_import import UnloadedLog
 from turnout.metadata.store import Versioned
+from turnout.model import offload_policies
 from turnout.model.migration_types import LogMigrationState, MigrationMarker, MigrationMode, Scope
 from turnout.moves.migration import inventory, new_topic_placement, other_region_records, permissions, rpc
 from turnout.moves.migration.rpc import ClusterRpc, is_unknown_call
@@ -190,7 +191,7 @@ class TopicMover:
             location.generation,
             partitioned or None,
             await self._cluster.policies.fresh_of_topic(topic),
-            namespace,
+            offload_policies.without_credentials(namespace),
             await self._schemas.history(topic),
             self._migration.shares_configuration,
             ids_from=await self._above_all_shown() if len(logs) < max(1, partitions) and location.generation > 1 else 0,
