@@ -19,12 +19,12 @@ from turnout.cluster.ledgers.deletion_rule import (
 )
 from turnout.cluster.ledgers.ledger_labels import of_log
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion, ReadFailure
+from turnout.cluster.ledgers.storage_registry import StorageRegistry
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
 from turnout.protocol.names import TopicName
 from turnout.storage.ledger_storage import Quorum
 from turnout.storage.memory import MemoryLedgers, MemoryStorage
-from turnout.storage.router import Location, StorageRouter
 
 ORDERS, INVOICES = TopicName.parse("orders"), TopicName.parse("invoices")
 OLD, NEW = LedgerAddress("old", 1), LedgerAddress("new", 1)
@@ -51,16 +51,14 @@ async def test_a_deletion_is_logged_with_its_reason_and_spares_another_topic_s_l
     async def open_storage(uri, **_):
         return MemoryStorage(disks)
 
-    async def locate(name):
-        return Location("memory://old", "id")
-
     disks, store = MemoryLedgers("id"), MemoryMetadataStore(MemoryTree())
     for ledger_id, topic in enumerate((ORDERS, INVOICES)):
         disks.create(ledger_id, {key: value.encode() for key, value in of_log(topic).items()}, Quorum(1, 1, 1))
     await store.commit(
         *enqueue_deletion(ORDERS, [LedgerAddress("old", 0), LedgerAddress("old", 1)], Discarded("it was truncated"))
     )
-    deletions = DeletionQueue(store, StorageRouter(open_storage, locate))
+    await (registry := StorageRegistry(store, open_storage)).register("old", "memory://old", deprecated=False)
+    deletions = DeletionQueue(store, registry)
     with caplog.at_level("INFO"):
         await deletions.delete_pending()
     assert (list(disks.ledgers), await deletions.pending()) == ([1], [])

@@ -97,7 +97,7 @@ class Broker:
         world, exits = self._world, AsyncExitStack()
         me = BrokerInfo(BrokerRef(self.id, ""), f"pulsar://{self.host}:6650", f"http://{self.id}")
         backends = Backends(
-            world.open_metadata, world.open_storage, world.network.connect, world.network, CopyRunner(world)
+            world.open_metadata, world.open_storage, world.network.connect, world.network, CopyRunner(world), None
         )
         addresses = AdvertisedAddresses(self.host, me, world.urls(self.cluster))
         try:

@@ -10,6 +10,7 @@ from turnout.auth.principals import Access
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.storage_registry import StorageCluster
 from turnout.errors import BadRequest
+from turnout.model.archives import ArchiveKind
 from turnout.moves.switch.repair import failed_reads
 from turnout.moves.switch.status import read_outage, read_progress
 from turnout.protocol.names import TopicName
@@ -24,7 +25,7 @@ class _Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 
 class _Registration(_Strict):
     metadata_service_uri: str
-    status: Literal["STANDBY", "DEPRECATED"] = "STANDBY"
+    status: Literal["STANDBY", "DEPRECATED", "ARCHIVE"] = "STANDBY"
     name: str | None = None
 
 
@@ -72,7 +73,10 @@ async def register(call: AdminRequest) -> None:
     given = call.body(_Registration)
     if given.name not in (None, call["name"]):
         raise BadRequest(f"the body names {given.name!r}, but the path {call['name']!r}")
-    await call.cluster.storage.register(call["name"], given.metadata_service_uri, given.status == "DEPRECATED")
+    if given.status == "ARCHIVE":
+        await call.moves.offloads.register_archive(call["name"], given.metadata_service_uri)
+    else:
+        await call.cluster.storage.register(call["name"], given.metadata_service_uri, given.status == "DEPRECATED")
 
 
 @routes.add("DELETE", "/{name}", Access.SUPERUSER)
@@ -202,11 +206,20 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
         },
         "waitingFor": progress.waiting_for,
         "windowEndsAt": window_end,
+        "offload": await call.moves.offloads.status(),
     }
 
 
 def _named(cluster: StorageCluster) -> dict[str, Any]:
     return {"name": cluster.name, "metadataServiceUri": cluster.metadata_service_uri, "id": cluster.identity}
+
+
+def _status_of(cluster: StorageCluster, active: str) -> str:
+    if cluster.kind is ArchiveKind.BACKUPS:
+        return "BACKUP"
+    if cluster.name == active:
+        return "ACTIVE"
+    return "DEPRECATED" if cluster.deprecated else "ARCHIVE" if cluster.kind else "STANDBY"
 
 
 async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list[dict[str, Any]]:
@@ -217,7 +230,7 @@ async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list
         held = usage[cluster.name]
         return {
             **_named(cluster),
-            "status": "ACTIVE" if cluster.name == active else "DEPRECATED" if cluster.deprecated else "STANDBY",
+            "status": _status_of(cluster, active),
             "ledgers": held.ledgers,
             "bytes": held.bytes,
             "retiredLedgers": held.retired_ledgers,

@@ -5,6 +5,7 @@ from typing import Final
 from turnout.admin import (
     backlog_quotas,
     backlogs,
+    backups,
     bookie_clusters,
     bookies,
     broker_rpc,
@@ -35,6 +36,7 @@ from turnout.admin import (
 
 _GROUPS: Final = (
     backlogs,
+    backups,
     bookie_clusters,
     bookies,
     brokers,

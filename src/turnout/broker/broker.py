@@ -10,7 +10,7 @@ from typing import Final, TypeVar
 from prometheus_client import Counter
 
 from turnout.broker.incoming_topics import IncomingTopics
-from turnout.cluster import paths, transaction_marks
+from turnout.cluster import paths, restoring_topics, transaction_marks
 from turnout.cluster.membership import BrokerInfo, Membership
 from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.registry import OwnershipRegistry
@@ -163,6 +163,7 @@ class Broker:
         async def schema_and_policies() -> list[Operation]:
             mark = await transaction_marks.removal(self.cluster.store, name)
             if name.persistent and name.partition_index < 0:
+                mark += await restoring_topics.removal(self.cluster.store, name)
                 return [*await self.schemas.erasure(name), Delete(paths.topic_policies(name)), *mark]
             return [*mark]
 
@@ -198,6 +199,8 @@ class Broker:
         if name.persistent:
             await self.schemas.erase(name)
             await self.cluster.policies.forget_topic(name)
+            if mark := await restoring_topics.removal(self.cluster.store, name):
+                await self.cluster.store.commit(*mark)
 
     async def settled_topics(self) -> list[Topic]:
         """The loaded topics, once every load that is under way has ended."""
@@ -307,6 +310,7 @@ class Broker:
                 await self.cluster.catalog.ensure(name, may_create=may_create)
                 if not to_delete:
                     await transaction_marks.check_servable(self.cluster.store, name)
+                    await restoring_topics.check_servable(self.cluster.store, name)
             replicate = partial(TopicReplication, self.remotes)
             topic = await (Topic if name.persistent else NonPersistentTopic).open(
                 self.cluster, name, self.cache, write_fence, replicate, prepared, handover

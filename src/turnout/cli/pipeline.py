@@ -1,21 +1,17 @@
 """`turnout pipeline`. Each command checks what it can before it starts Spark."""
 
-import contextlib
-import functools
-import logging
 import os
-import re
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import click
-import msgspec
 
-from turnout.cli import credentials
+from turnout.cli import credentials, pipeline_backups
+from turnout.cli.pipeline_setup import JSON, SPARK, TIMEOUT, options, print_result, seconds, spark_on_demand
 from turnout.cli.terminal_text import example, plain
 from turnout.errors import BadRequest, TurnoutError
 from turnout.protocol.names import InvalidName
@@ -26,43 +22,24 @@ if TYPE_CHECKING:
     from turnout.pipeline.export import Export, Exported
     from turnout.pipeline.remote.admin_endpoint import Endpoint
 
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-_MASTER: Final = re.compile(
-    r"local(\[(\*|[1-9]\d*)(, *\d+)?\])?|local-cluster\[.+\]|yarn|platform|(spark|k8s|sc)://\S+"
-)
 _FILE: Final = click.Path(dir_okay=False, path_type=Path)
 _FOLDER: Final = click.Path(file_okay=False, path_type=Path)
 
 
-def _options(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(decorators), command)
-
-
-def _seconds(name: str, least: int, default: int, help: str) -> Decorator:
-    kind = click.IntRange(least, 86_400)
-    return click.option(name, type=kind, default=default, show_default=True, metavar="SECONDS", help=help)
-
-
-_COMMON: Final = _options(
+_COMMON: Final = options(
     click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to read."),
     click.option("--scope", help="A full topic name, tenant/namespace, or a tenant.  [default: the whole cluster]"),
     click.option("--service-url", metavar="URL", help="Where the source's own answer is out of reach."),
     credentials.options(),
-    click.option(
-        "--master",
-        default="local[*]",
-        show_default=True,
-        help="Any Spark master, sc:// for Spark Connect, or platform.",
-    ),
-    click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeat it for more."),
-    _seconds("--timeout", 1, 120, "How long a cluster may fail to answer."),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as one line of JSON."),
+    SPARK,
+    TIMEOUT,
+    JSON,
 )
-_TARGET: Final = _options(
+_TARGET: Final = options(
     click.option("--target-service-url", metavar="URL", help="As --service-url, for the target."),
     credentials.options("target"),
 )
-_RESUMING: Final = _options(
+_RESUMING: Final = options(
     click.option("--checkpoint", required=True, type=_FOLDER, metavar="DIR", help="Where it keeps its progress."),
     click.option("--accept-loss", is_flag=True, help="Go on past messages that were deleted before they were read."),
     click.option("--release", is_flag=True, help="At the end, delete the subscription that keeps unread messages."),
@@ -87,57 +64,9 @@ def _endpoint(given: dict[str, Any], prefix: str = "") -> "Endpoint":
     return endpoint
 
 
-@contextlib.contextmanager
-def _spark(name: str, master: str, conf: Sequence[str]) -> Iterator[Callable[[], "SparkSession"]]:
-    """Starts Spark at the first call. Standard output is ours alone meanwhile, since a JVM may print."""
-    if not _MASTER.fullmatch(master):
-        raise click.UsageError(
-            "--master must be local[N], spark://host:port, yarn, k8s://..., sc://host:port or platform"
-        )
-    if not all(key and equals for key, equals, _ in (each.partition("=") for each in conf)):
-        raise click.UsageError("write --conf as KEY=VALUE")
-    logging.basicConfig(format="%(levelname)s: %(message)s")
-    with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def start() -> "SparkSession":
-            from turnout.pipeline.spark_session import check_master, spark_session
-
-            check_master(master)
-            settings = {key: value for key, _, value in (each.partition("=") for each in conf)}
-            with _standard_output_to_errors():
-                return stack.enter_context(spark_session(f"turnout {name}", master, settings))
-
-        try:
-            yield start
-        except Exception as error:
-            if not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
-                raise
-            from turnout.pipeline.spark_session import reason_for
-
-            raise TurnoutError(f"Spark failed: {reason_for(error)}") from None
-
-
-@contextlib.contextmanager
-def _standard_output_to_errors() -> Iterator[None]:
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
 def _job_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Those that the mirror and the export share."""
     return {name: given[name] for name in ("scope", "checkpoint", "accept_loss", "release")}
-
-
-def _print_result(result: msgspec.Struct, lines: Sequence[str], as_json: bool) -> None:
-    for line in [msgspec.json.encode(result).decode()] if as_json else lines:
-        click.echo(plain(line))
 
 
 def _subscription_note(subscription: str, is_released: bool) -> list[str]:
@@ -147,7 +76,11 @@ def _subscription_note(subscription: str, is_released: bool) -> list[str]:
 
 @click.group(epilog=example("pipeline audit --source http://old:8080 --target http://new:8080"))
 def pipeline() -> None:
-    """Spark jobs over whole topics: audit, mirror and export."""
+    """Spark jobs over whole topics: audit, mirror, export, backup and restore."""
+
+
+for _command in (pipeline_backups.backup, pipeline_backups.restore, pipeline_backups.backups):
+    pipeline.add_command(_command)
 
 
 @pipeline.command(
@@ -162,7 +95,7 @@ def pipeline() -> None:
 @click.option("--against", type=_FILE, help="Compare the source with a fingerprint.")
 @click.option("--html", type=_FILE, help="Also write the report as a web page.")
 @click.option("--strict", is_flag=True, help="Also fail on what the audit cannot verify.")
-@_seconds("--wait", 0, 30, "How long replication or a running mirror may take to catch up.")
+@seconds("--wait", 0, 30, "How long replication or a running mirror may take to catch up.")
 @_TARGET
 def audit(save: Path | None, against: Path | None, html: Path | None, strict: bool, wait: int, **given: Any) -> None:
     """Prove that every message, cursor and schema was kept. Exits with 1 on any difference."""
@@ -174,7 +107,7 @@ def audit(save: Path | None, against: Path | None, html: Path | None, strict: bo
         raise click.UsageError("--strict goes with --target or --against")
     if html and not os.access(html.absolute().parent, os.W_OK):
         raise click.UsageError(f"cannot write {html}: its folder is missing or read-only")
-    with _spark("audit", given["master"], given["conf"]) as spark:
+    with spark_on_demand("audit", given["master"], given["conf"]) as spark:
         source = _endpoint(given)
         target = _endpoint(given, "target_") if given["target"] is not None else source
         from turnout.pipeline.audit import job, presentation
@@ -185,7 +118,7 @@ def audit(save: Path | None, against: Path | None, html: Path | None, strict: bo
             report = job.check_fingerprint(spark, against, source, given["scope"], strict=strict)
         else:
             report = job.compare_clusters(spark, source, target, given["scope"], wait, strict=strict)
-    _print_result(report, list(presentation.summary(report)), given["as_json"])
+    print_result(report, list(presentation.summary(report)), given["as_json"])
     if html:
         try:
             html.write_text(presentation.page(report), "utf-8")
@@ -211,7 +144,7 @@ def mirror(continuous: bool, **given: Any) -> None:
         signal.signal(number, signal.SIG_DFL)
         stop.set()
 
-    with _spark("mirror", given["master"], given["conf"]) as start:
+    with spark_on_demand("mirror", given["master"], given["conf"]) as start:
         source, target = _endpoint(given), _endpoint(given, "target_")
         from turnout.pipeline.mirror.job import Mirror
 
@@ -228,7 +161,7 @@ def mirror(continuous: bool, **given: Any) -> None:
         job = Mirror(source=source, target=target, continuous=continuous, stop=stop, **_job_settings(given))
         done = job.run(spark, lambda so_far: click.echo(f"{so_far.entries:,} entries copied", err=True))
     line = f"Mirrored {done.entries:,} new entries of {done.topics:,} topics, and {done.subscriptions:,} subscriptions."
-    _print_result(done, [line, *_subscription_note(done.subscription, given["release"])], given["as_json"])
+    print_result(done, [line, *_subscription_note(done.subscription, given["release"])], given["as_json"])
 
 
 @pipeline.command(epilog=example("pipeline export --source http://localhost:8080 --output lake --checkpoint export"))
@@ -258,7 +191,7 @@ def export(output: str, release_only: bool, **given: Any) -> None:
             raise click.UsageError(f"{flag} must be a folder")
     if given["storage_config"] is not None and not given["read_from_storage"]:
         raise click.UsageError("--storage-config goes with --read-from-storage")
-    with _spark("export", given["master"], given["conf"]) as spark:
+    with spark_on_demand("export", given["master"], given["conf"]) as spark:
         job = _export_job(output, given)
         try:
             done = job.release_only() if release_only else job.run(spark)
@@ -270,7 +203,7 @@ def export(output: str, release_only: bool, **given: Any) -> None:
         lines = [f"Deleted the subscription {done.subscription} from {done.topics:,} topics."]
     else:
         lines = [*_export_summary(done, output), *_subscription_note(done.subscription, given["release"])]
-    _print_result(done, lines, given["as_json"])
+    print_result(done, lines, given["as_json"])
 
 
 def _export_job(output: str, given: dict[str, Any]) -> "Export":

@@ -7,6 +7,7 @@ from turnout.client.http import HttpTransport
 from turnout.client.pool import Connect
 from turnout.metadata.store import MetadataStore
 from turnout.model.copy_job import CopyRunner
+from turnout.storage.archive.object_store import OpenObjects
 from turnout.storage.ledger_storage import OpenStorage
 
 
@@ -18,3 +19,4 @@ class Backends:
     connect: Connect
     http: HttpTransport
     copy_runner: CopyRunner
+    open_objects: OpenObjects

@@ -23,6 +23,10 @@ COPIES: Final = "/admin/bookie-clusters/copies"
 FAILED_READS: Final = "/admin/bookie-clusters/failed-reads"
 STORAGE_ARRIVALS: Final = "/admin/bookie-clusters/arrivals"
 RESERVED_IDS: Final = "/admin/bookie-clusters/reserved-ids"
+DELETION_HOLDS: Final = "/admin/bookie-clusters/deletion-holds"
+OFFLOAD_REQUESTS: Final = "/admin/bookie-clusters/offload-requests"
+OFFLOAD_PROGRESS: Final = "/admin/bookie-clusters/offload-progress"
+OFFLOAD_FAILURES: Final = "/admin/bookie-clusters/offload-failures"
 
 STORE: Final = "/turnout/store"
 DATA_FOLDER: Final = "/turnout/data-folder"
@@ -41,6 +45,9 @@ DRAINED: Final = "/turnout/drained"
 OWNERS: Final = "/turnout/owners"
 NON_PERSISTENT: Final = "/turnout/non-persistent"
 TOPIC_POLICIES: Final = "/turnout/topic-policies"
+BACKUPS: Final = "/turnout/backups"
+RESTORES: Final = "/turnout/restores"
+RESTORING_TOPICS: Final = "/turnout/restoring-topics"
 TAKEOVER: Final = "/turnout/takeover"
 IMPORTED_POLICIES: Final = f"{TAKEOVER}/policies"
 POLICY_IMPORTS: Final = f"{TAKEOVER}/policy-imports"
@@ -82,6 +89,10 @@ def topic_policies(topic: TopicName) -> str:
 
 def transactions(topic: TopicName) -> str:
     return f"{TRANSACTIONS}/{topic.namespace}/{topic.encoded}"
+
+
+def restoring_topic(topic: TopicName) -> str:
+    return f"{RESTORING_TOPICS}/{topic.namespace}/{topic.base.encoded}"
 
 
 def topic_location(topic: TopicName) -> str:

@@ -163,6 +163,7 @@ class Resources:
         for root in (
             paths.TOPIC_POLICIES,
             paths.NON_PERSISTENT,
+            paths.RESTORING_TOPICS,
             paths.EXCHANGED_PERMISSIONS,
             *of_takeover,
             paths.OWNERS,

@@ -51,7 +51,7 @@ class ClusterServices:
         self.storage_ownership = StorageOwnership(stores.local, self.storage, backends.open_storage)
         self.ledgers = LedgerFactory(stores.local, self.storage, self.policies, settings)
         self.ledger_services = LedgerServices(stores.local, self.storage, self.ledgers, settings, self.joining)
-        self.deletions = DeletionQueue(stores.local, self.storage.router)
+        self.deletions = DeletionQueue(stores.local, self.storage)
         self.compaction_turns = asyncio.Semaphore(_COMPACTIONS_AT_ONCE)
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@
   `compaction_cursor.py` and `compacted_format.py` keep the compacted ledger.
 
 Other files work on the records of a log that is not loaded. `references.py` lists its ledgers, and `deletion.py`
-removes it. `migration/` takes it to another cluster.
+removes it. `migration/` takes it to another cluster, and `backup.py` into a backup and out of one.
 
 Two rules make a former owner harmless. Loading a log fences its last ledger, so that no more is stored in it. And every
 record is written by compare-and-set through `fenced_record.py`, which stops the topic at the first conflict.

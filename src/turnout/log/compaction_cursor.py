@@ -22,6 +22,7 @@ from turnout.metadata.store import Operation
 from turnout.model import internal_cursors, protobuf_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies, erase_stamp
 from turnout.protocol.entries import header_of, without_prefixes
+from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.protocol.pb.wire_pb2 import MessageId
 from turnout.protocol.positions import Position
 
@@ -176,6 +177,12 @@ class CompactionCursor(DurableCursor):
                     await self._commit(ledger, self.acks.floor, stays)
 
         await self._tasks.run_uninterrupted(record())
+
+    async def export(self) -> tuple[CursorRecord, CursorSnapshot | None]:
+        """Without the ledger that is being built."""
+        ledger, (content, acks) = self.ledger, await super().export()
+        compacted_format.write_into(content, ledger, None)
+        return content, acks
 
     async def change_addresses(self, change: AddressChange) -> None:
         async with self._writing:

@@ -291,6 +291,14 @@ class DurableCursor(Cursor):
 
         await self._tasks.run_uninterrupted(self._rewrite(edit))
 
+    async def export(self) -> tuple[CursorRecord, CursorSnapshot | None]:
+        """Its state at this call, as a record that lists no ledger of its own, and the acks if they do not fit that."""
+        content = protobuf_records.clone(self._content)
+        cursor_format.write_into(content, snapshot := await self._encode(self.acks))
+        content.ledger = _NO_LEDGER
+        erase_stamp(content.properties)
+        return content, None if cursor_format.fits_a_record(snapshot) else snapshot
+
     async def leave_ledger_unless_on(self, cluster: str) -> None:
         """For a switch: afterwards the cursor has no ledger on any other storage cluster."""
         async with self._writing:  # A ledger that is just being recorded counts too.

@@ -99,6 +99,12 @@ def set_migration_marker(record: stored.LedgerList, marker: MigrationMarker) -> 
     (item or record.properties.add(key=_MIGRATION_MARKER)).value = json_records.encode(marker).decode()
 
 
+def erase_migration_marker(record: stored.LedgerList) -> None:
+    """For a copy of the record that leaves the migrations of its cluster behind."""
+    for item in [item for item in record.properties if item.key == _MIGRATION_MARKER]:
+        record.properties.remove(item)
+
+
 class TopicLedgers:
     """The owner's copy of one log's record.
 

@@ -60,7 +60,8 @@ def walk(topic: str, content: LedgerList, cursors: Mapping[str, CursorRecord], f
     """
     for number, (item, it) in enumerate(zip(content.ledgers, listed_ledgers(content, first), strict=True), 1):
         sealed = number < len(content.ledgers)
-        data = LedgerReference(LedgerKind.DATA, topic, it.id, it.copies, it.entries, it.size_bytes, sealed, it.is_gap)
+        listed = (it.id, it.copies, it.entries, it.size_bytes)
+        data = LedgerReference(LedgerKind.DATA, topic, *listed, sealed, it.is_gap, sealed_at_ms=it.sealed_at_ms)
         yield stamped_in(data, None, item.properties)
     for name, record in cursors.items():
         if copies := cursor_copies(record, first):

@@ -2,7 +2,8 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Final, Self
 
@@ -71,6 +72,7 @@ class TopicLog:
         self._ledgers = ledgers
         self._tasks = Tasks()
         self._trimming: asyncio.Task[None] | None = None
+        self._trim_pauses = 0
 
     @classmethod
     async def open(
@@ -248,6 +250,16 @@ class TopicLog:
         if not self._trimming and self._droppable():
             self._trimming = self._tasks.spawn(self._trim())
 
+    @contextmanager
+    def not_trimming(self) -> Iterator[None]:
+        """A trim that has been decided on still ends, but that rests on what the cursors had saved before."""
+        self._trim_pauses += 1
+        try:
+            yield
+        finally:
+            self._trim_pauses -= 1
+            self.trim_soon()
+
     async def trim(self) -> None:
         await self._tasks.run_uninterrupted(self._trim())
 
@@ -348,7 +360,7 @@ class TopicLog:
         cursor.on_saved = self.trim_soon
 
     def _droppable(self) -> int:
-        if not self.retention or len(self.index.ledgers) == 1:
+        if not self.retention or self._trim_pauses or len(self.index.ledgers) == 1:
             return 0
         return droppable(self.index.ledgers, self._needed_from(), self.retention, clock.time_ms())
 

@@ -19,6 +19,7 @@ _CLUSTER: Final = "_pulsar.bookieClusterName"
 _STORED_ID: Final = "_pulsar.storedLedgerId"
 _RETIRED: Final = "_pulsar.retiredCopies"
 _FAILED: Final = "_pulsar.failedCopies"
+_OFFLOADED_AT: Final = "_pulsar.offloadedAtMs"
 
 Properties = RepeatedCompositeFieldContainer[Property]
 
@@ -53,6 +54,8 @@ class LedgerCopies(msgspec.Struct, frozen=True):
     """Kept for a rollback. One commit takes a copy off this list and puts it in the deletion queue."""
     failed: tuple[LedgerAddress, ...] = ()
     """Those of them that have failed a read since they were last verified."""
+    offloaded_at_ms: int = 0
+    """When an offload made the live copy that. 0 if none did. The deletion lag counts from here."""
 
     @classmethod
     def read(cls, ledger_id: int, properties: Properties, first_cluster: str) -> Self:
@@ -60,7 +63,8 @@ class LedgerCopies(msgspec.Struct, frozen=True):
         stamp = {item.key: item.value for item in properties}
         live = LedgerAddress(stamp.get(_CLUSTER, first_cluster), int(stamp.get(_STORED_ID, ledger_id)))
         retired, failed = (tuple(map(LedgerAddress.parse, stamp.get(key, "").split())) for key in (_RETIRED, _FAILED))
-        return cls(live, retired, tuple(copy for copy in failed if copy == live or copy in retired))
+        failed = tuple(copy for copy in failed if copy == live or copy in retired)
+        return cls(live, retired, failed, int(stamp.get(_OFFLOADED_AT, 0)))
 
     def stamp(self, ledger_id: int, properties: Properties) -> None:
         erase_stamp(properties)
@@ -71,16 +75,23 @@ class LedgerCopies(msgspec.Struct, frozen=True):
             properties.add(key=_RETIRED, value=" ".join(map(str, self.retired)))
         if self.failed:
             properties.add(key=_FAILED, value=" ".join(map(str, self.failed)))
+        if self.offloaded_at_ms:
+            properties.add(key=_OFFLOADED_AT, value=str(self.offloaded_at_ms))
 
-    def promote(self, target: LedgerAddress) -> "LedgerCopies":
+    def promote(self, target: LedgerAddress, offloaded_at_ms: int = 0) -> "LedgerCopies":
         """The target has just been verified."""
-        return LedgerCopies(target, (*_without(self.retired, target), self.live), _without(self.failed, target))
+        retired = (*_without(self.retired, target), self.live)
+        return LedgerCopies(target, retired, _without(self.failed, target), offloaded_at_ms)
+
+    def only_live(self, address: LedgerAddress | None = None) -> "LedgerCopies":
+        """Without the retired copies. With `address`, as a cluster lists it that has another name for its storage."""
+        return LedgerCopies(address or self.live, offloaded_at_ms=self.offloaded_at_ms)
 
     def after_failure(self, readable: LedgerAddress | None) -> "LedgerCopies":
         """The live copy has failed a read. A retired one that gave the entries takes its place."""
         failed = (*_without(self.failed, self.live), self.live)
         if readable is None or readable not in self.retired:
-            return LedgerCopies(self.live, self.retired, failed)
+            return LedgerCopies(self.live, self.retired, failed, self.offloaded_at_ms)
         return LedgerCopies(readable, (*_without(self.retired, readable), self.live), failed)
 
     @property
@@ -89,7 +100,13 @@ class LedgerCopies(msgspec.Struct, frozen=True):
         return self.live in self.failed
 
     def needs_repair(self, active_cluster: str) -> bool:
-        return self.is_in_doubt or (bool(self.failed) and self.live.cluster != active_cluster)
+        is_where_it_belongs = self.live.cluster == active_cluster or bool(self.offloaded_at_ms)
+        return self.is_in_doubt or (bool(self.failed) and not is_where_it_belongs)
+
+    def awaits_lag(self, active_cluster: str) -> bool:
+        """Whether it is offloaded, and its retired copies are kept only by the deletion lag, and by no switch."""
+        is_local = (copy.cluster in (active_cluster, self.live.cluster) for copy in self.retired)
+        return bool(self.offloaded_at_ms and self.retired) and all(is_local)
 
     @property
     def all(self) -> tuple[LedgerAddress, ...]:
@@ -106,7 +123,7 @@ def is_stamped(properties: Properties) -> bool:
 
 def erase_stamp(properties: Properties) -> None:
     for item in list(properties):
-        if item.key in (_CLUSTER, _STORED_ID, _RETIRED, _FAILED):
+        if item.key in (_CLUSTER, _STORED_ID, _RETIRED, _FAILED, _OFFLOADED_AT):
             properties.remove(item)
 
 
@@ -141,3 +158,5 @@ class LedgerReference(msgspec.Struct, frozen=True):
     """Its end is unknown, since its cluster was abandoned."""
     is_frozen: bool = False
     """Its topic was carried to another cluster, which may still read it, and alone may copy or delete it."""
+    sealed_at_ms: int = 0
+    """Of a topic's data ledger."""

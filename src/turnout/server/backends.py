@@ -8,7 +8,7 @@ from turnout.cluster.backend_interface import Backends
 from turnout.config.settings import Settings
 from turnout.metadata.backends import open_metadata
 from turnout.moves.switch.copy_runner import SparkCopyRunner
-from turnout.storage.backends import open_storage, storage_access
+from turnout.storage.backends import open_objects, open_storage, storage_access
 from turnout.storage.ledger_storage import LedgerStorage
 
 
@@ -19,5 +19,10 @@ def real_backends(settings: Settings) -> Backends:
         return await open_storage(uri, may_create=may_create, identity=identity, access=storage_access(settings, uri))
 
     return Backends(
-        partial(open_metadata, settings=settings), open_as_set, connect_socket, AiohttpTransport(), SparkCopyRunner()
+        partial(open_metadata, settings=settings),
+        open_as_set,
+        connect_socket,
+        AiohttpTransport(),
+        SparkCopyRunner(),
+        open_objects,
     )

@@ -6,8 +6,11 @@ from typing import Final
 
 from turnout.config.settings import Settings
 from turnout.config.store_access import PLAIN_STORAGE, StorageAccess
-from turnout.errors import BadSettings, StorageError
+from turnout.errors import BadRequest, BadSettings, StorageError
+from turnout.model.archives import ArchiveKind, checked_url, is_cloud_url
 from turnout.net.urls import local_path
+from turnout.storage.archive.object_store import ObjectStore
+from turnout.storage.archive.store import open_archive
 from turnout.storage.files.store import FileStorage
 from turnout.storage.ledger_storage import LedgerStorage, ReadableStorage, StorageAccessDenied
 
@@ -36,10 +39,18 @@ def storage_access(settings: Settings, uri: str) -> StorageAccess:
 
 
 async def open_storage(
-    uri: str, *, may_create: bool = False, identity: str | None = None, access: StorageAccess = PLAIN_STORAGE
+    uri: str,
+    *,
+    may_create: bool = False,
+    identity: str | None = None,
+    access: StorageAccess = PLAIN_STORAGE,
+    read_only: bool = False,
 ) -> LedgerStorage:
-    """With `identity`, refuses whatever other cluster may now be at the URI. Only a folder can be created."""
-    return await _open(uri, identity, access, may_create=may_create)
+    """With `identity`, refuses whatever other cluster may now be at the URI. Only a folder can be created.
+
+    The ledgers of backups can only be read, unless `may_create` is given.
+    """
+    return await _open(uri, identity, access, may_create=may_create, read_only=read_only)
 
 
 async def open_for_reading(uri: str, identity: str, access: StorageAccess = PLAIN_STORAGE) -> ReadableStorage:
@@ -51,8 +62,12 @@ async def _open(
     uri: str, identity: str | None, access: StorageAccess, *, may_create: bool = False, read_only: bool = False
 ) -> LedgerStorage:
     storage: LedgerStorage
+    if identity and ArchiveKind.of(identity):
+        return await open_archive(open_objects, uri, identity, may_change_backups=may_create)
     if is_bookkeeper(uri):
         storage = await _open_bookies(uri, access)
+    elif is_cloud_url(uri):
+        raise BadRequest("an object store holds only sealed ledgers, so it can only be an archive. Add --archive")
     else:
         folder = local_path(uri, "file", "file:///abs/dir or zk+hierarchical://host:port/ledgers")
         storage = await FileStorage.open(folder, may_create, read_only=read_only)
@@ -60,6 +75,17 @@ async def _open(
         await storage.close()
         raise StorageError(f"{uri} holds storage cluster {storage.identity}, not the registered {identity}")
     return storage
+
+
+async def open_objects(url: str, *, may_create: bool = False) -> ObjectStore:
+    """Only a folder can be created. A bucket must exist."""
+    # Imported here, so that a broker with no archive starts without obstore.
+    from turnout.storage.archive.cloud import CloudStore
+    from turnout.storage.archive.folder import FolderStore
+
+    if is_cloud_url(url := checked_url(url)):
+        return CloudStore.at(url)
+    return await FolderStore.open(url, local_path(url, "file", "file:///abs/dir"), may_create=may_create)
 
 
 async def _open_bookies(uri: str, access: StorageAccess) -> LedgerStorage:

@@ -40,10 +40,20 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield "Unreadable ledgers:"
         rows = [[each["topic"], each["ledgerId"], each["bookieCluster"], each["reason"]] for each in unreadable]
         yield from table(("TOPIC", "LEDGER", "CLUSTER", "REASON"), rows)
+    yield from _offload_lines(status.get("offload") or {})
     if failed_reads := status.get("failedReads"):
         yield "Copies that failed a read, whose older copies are kept until they are repaired:"
         rows = [[each["topic"], each["storedLedgerId"], each["bookieCluster"], each["reason"]] for each in failed_reads]
         yield from table(("TOPIC", "STORED ID", "CLUSTER", "REASON"), rows)
+
+
+def _offload_lines(offload: dict[str, Any]) -> Iterator[str]:
+    if offload.get("ledgersTotal"):
+        amounts = f"{offload['ledgersDone']} of {offload['ledgersTotal']} ledgers copied, {size(offload['bytesDone'])}"
+        yield f"{'Offload:':13}{amounts}" + (f", waiting for {offload['waitingFor']}" if offload["waitingFor"] else "")
+    if failed := offload.get("failedLedgers"):
+        yield f"{offload['failedLedgerCount']} ledgers cannot be offloaded just now, and will be tried again:"
+        yield from table(("TOPIC", "LEDGER", "REASON"), [[it["topic"], it["ledgerId"], it["reason"]] for it in failed])
 
 
 def _cluster_lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
@@ -99,6 +109,12 @@ def _precheck(verb: Verb, session: AdminSession, args: Args) -> None:
         raise TurnoutError(f"{args.name} failed the precheck")
 
 
+def _registration(args: Args) -> dict[str, str]:
+    if args.archive and args.status.upper() != "STANDBY":
+        raise click.UsageError("give --archive or --status, not both")
+    return {"metadataServiceUri": args.uri, "status": "ARCHIVE" if args.archive else args.status}
+
+
 def _check_ids(_: AdminClient, args: Args) -> None:
     if args.advance_ids and args.remap_ids:
         raise click.UsageError("give --advance-ids or --remap-ids, not both")
@@ -121,12 +137,13 @@ VERBS: Final = (
             required(
                 "--metadata-service-uri --uri uri",
                 flag_types.TEXT,
-                "As bookkeeperMetadataServiceUri.",
+                "As bookkeeperMetadataServiceUri. For an archive: s3://bucket/prefix, gs://..., az://... or file:///dir.",
                 "file:///mnt/ssd/ledgers",
             ),
             option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
+            switch("--archive", "Register an archive, which takes offloaded ledgers and is never the active cluster."),
         ],
-        body=lambda a: {"metadataServiceUri": a.uri, "status": a.status},
+        body=_registration,
     ),
     Verb("unregister", "Remove a storage cluster that nothing refers to.", "DELETE /bookie-clusters/{name}", [_NAME]),
     Verb(

@@ -5,7 +5,8 @@ Turnout may have several storage clusters, so each listed ledger has an address.
 - `factory.py` creates ledgers on the active one, with the labels of `ledger_labels.py`.
 - `listed_copy_changes.py` changes the copies that a record lists, and `read_fallback.py` reads a retired copy when the
   live one fails.
-- `deletion_rule.py` says when a ledger may be deleted, and `deletion_queue.py` deletes it.
+- `deletion_rule.py` says when a ledger may be deleted, and `deletion_queue.py` deletes it, unless a running backup
+  has one of `deletion_holds.py` on it.
 - `data_folder_copy_rules.py` and `data_folder_relocation.py` keep a copy of a data folder off its original's storage.
 - `services.py` gathers what logs, cursors and schemas are given.
 

@@ -65,7 +65,7 @@ class StorageOwnership:
         uri = uri or present
         is_separate_copy = await is_other_folder(uri, present)
         if uri != present:
-            if cluster.identity not in folder.withheld and await self._identity_at(present) == cluster.identity:
+            if cluster.identity not in folder.withheld and await self._identity_at(present, cluster.identity):
                 raise Conflict(f"{refused}: it is in use at {present}. To move its ledgers, switch storage")
             if (path := folder_of(uri)) and not await run_blocking(path.is_dir):
                 raise BadRequest(f"{refused}: there is no folder at {path}")
@@ -181,9 +181,9 @@ class StorageOwnership:
             raise VersionConflict(path)
         return Put(path, json_records.merge(found.value, {"metadataServiceUri": uri}), found.version)
 
-    async def _identity_at(self, uri: str) -> str | None:
+    async def _identity_at(self, uri: str, expected: str | None = None) -> str | None:
         try:
-            storage = await self._open_storage(uri)
+            storage = await self._open_storage(uri, identity=expected)
         except TurnoutError:
             return None
         await storage.close()

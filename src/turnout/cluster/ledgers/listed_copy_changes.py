@@ -20,13 +20,15 @@ def copy_path(source: LedgerAddress) -> str:
     return f"{paths.COPIES}/{source}"
 
 
-class Promotion(msgspec.Struct, frozen=True):
+class Promotion(msgspec.Struct, frozen=True, omit_defaults=True):
     """Makes the copy at `target` the live one of the ledger whose live copy is at `source`."""
 
     source: LedgerAddress
     target: LedgerAddress
     copy_version: int | None
     """Of the record at `copy_path`, which vouches that the target was verified. A retired copy may have none."""
+    offloaded_at_ms: int = 0
+    """Not 0 if the target is in an archive."""
 
 
 class ReadFailure(msgspec.Struct, frozen=True):
@@ -69,7 +71,7 @@ class AddressChange(msgspec.Struct, frozen=True):
         also: list[Operation] = [] if self.switch_version is None else [Check(paths.SWITCH, self.switch_version)]
         for key, copies in listed.items():
             if promotion := promotions.get(copies.live):
-                changes[key] = copies.promote(promotion.target)
+                changes[key] = copies.promote(promotion.target, promotion.offloaded_at_ms)
                 also.append(Delete(copy_path(promotion.source), promotion.copy_version))
             elif not copies.retired:
                 continue
@@ -79,6 +81,6 @@ class AddressChange(msgspec.Struct, frozen=True):
                     told = FailedRead(str(topic), failure.reason[:_MAX_REASON_CHARS])
                     also.append(Put(failed_read_path(copies.live), json_records.encode(told)))
             elif copies.live in self.enqueue_retired_of and not copies.is_in_doubt:
-                changes[key] = LedgerCopies(copies.live)
+                changes[key] = copies.only_live()
                 also += enqueue_deletion(topic, copies.retired, Copied(copies))
         return changes, also

@@ -24,7 +24,9 @@ from turnout.metadata.store import (
     retry_on_conflict,
 )
 from turnout.model import json_records
+from turnout.model.archives import ArchiveKind
 from turnout.protocol.names import check_name
+from turnout.runtime import clock
 from turnout.storage.backends import configured_uri
 from turnout.storage.ledger_storage import OpenStorage
 from turnout.storage.router import Location, StorageRouter
@@ -38,12 +40,19 @@ RESERVED_NAMES: Final = frozenset(
 
 
 class StorageCluster(json_records.TurnoutRecord, frozen=True):
-    """A registered set of bookies, or a folder. The identity is the storage's own, and stays if its URI changes."""
+    """Registered bookies, a folder or an archive. The identity is the storage's own, and stays if its URI changes."""
 
     name: str
     metadata_service_uri: str
     identity: str
     deprecated: bool = False
+    registered_at_ms: int = 0
+    """0 for the first one, and where the first release has written the record."""
+
+    @property
+    def kind(self) -> ArchiveKind | None:
+        """None unless it is on object storage."""
+        return ArchiveKind.of(self.identity)
 
 
 class ActiveStorage(json_records.TurnoutRecord, frozen=True):
@@ -152,11 +161,23 @@ class StorageRegistry:
         record = await self._store.get(paths.DATA_FOLDER)
         return _decode_folder(paths.DATA_FOLDER, record), record.version
 
-    async def register(self, name: str, uri: str, deprecated: bool) -> None:
-        if await self._find(name):
+    async def kind_of(self, name: str) -> ArchiveKind | None:
+        """None also for a name that is not registered."""
+        cluster = await self._clusters.get(cluster_path(name)) or await self._find(name)
+        return cluster.kind if cluster else None
+
+    async def find_or_check_free(self, name: str) -> StorageCluster | None:
+        """Raises if no storage cluster could have the name."""
+        _check_not_reserved(name)
+        return await self._find(name)
+
+    async def register(self, name: str, uri: str, deprecated: bool, identity: str | None = None) -> None:
+        """With `identity`, that very storage cluster must be at the URI already."""
+        if await self.find_or_check_free(name):
             raise BadRequest(f"a storage cluster is already registered as {name!r}")
         try:
-            cluster = msgspec.structs.replace(await self._identify(name, uri), deprecated=deprecated)
+            found = await self._identify(name, uri, identity)
+            cluster = msgspec.structs.replace(found, deprecated=deprecated, registered_at_ms=clock.time_ms())
         except StorageError as error:
             raise BadRequest(f"cannot register {name!r}: {error}") from None
 
@@ -180,9 +201,10 @@ class StorageRegistry:
 
     async def reinstatement(self, name: str) -> Put:
         """Part of the commit that makes a cluster active, which so fails if it has been unregistered."""
-        found = await self._store.get(path := cluster_path(name))
-        cluster = _decode(path, found) or await self.get(name)
-        return Put(path, json_records.encode(msgspec.structs.replace(cluster, deprecated=False)), found.version)
+        return await self._marked(name, deprecated=False)
+
+    async def deprecation(self, name: str) -> Put:
+        return await self._marked(name, deprecated=True)
 
     async def arrival_on(self, names: Iterable[str]) -> list[Operation]:
         """Part of the commit that adopts ledgers on these clusters. Of that and `unregister`, the later one fails."""
@@ -194,7 +216,7 @@ class StorageRegistry:
         return [*checks, Put(paths.STORAGE_ARRIVALS, b"")] if checks else []
 
     async def no_arrival(self) -> Check:
-        """Holds until a carried topic is next adopted."""
+        """Holds until a carried or restored topic is next adopted, or an offload lists a copy."""
         return Check(paths.STORAGE_ARRIVALS, (await self._store.get(paths.STORAGE_ARRIVALS)).version)
 
     async def release_unregistered(self) -> None:
@@ -205,12 +227,21 @@ class StorageRegistry:
     async def _find(self, name: str) -> StorageCluster | None:
         return _decode(name, await self._store.get(cluster_path(name)))
 
+    async def _marked(self, name: str, *, deprecated: bool) -> Put:
+        found = await self._store.get(path := cluster_path(name))
+        cluster = _decode(path, found) or await self.get(name)
+        return Put(path, json_records.encode(msgspec.structs.replace(cluster, deprecated=deprecated)), found.version)
+
     async def _racks(self) -> bytes:
         return (await self._store.get(RACKS)).value
 
-    async def _identify(self, name: str, uri: str) -> StorageCluster:
-        if check_name("storage cluster", name) in RESERVED_NAMES:
-            raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")
-        storage = await self._open_storage(uri, may_create=True)
+    async def _identify(self, name: str, uri: str, identity: str | None = None) -> StorageCluster:
+        _check_not_reserved(name)
+        storage = await self._open_storage(uri, may_create=not identity, identity=identity)
         await storage.close()
         return StorageCluster(name, uri, storage.identity)
+
+
+def _check_not_reserved(name: str) -> None:
+    if check_name("storage cluster", name) in RESERVED_NAMES:
+        raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")

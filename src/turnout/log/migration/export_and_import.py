@@ -94,7 +94,7 @@ class UnloadedLog:
         """With the live copies only."""
         content, cursors = protobuf_records.clone(self._content), await self._cursors()
         async for each in self._walk(content, cursors):
-            each.stamp(LedgerCopies(each.copies.live), None)
+            each.stamp(each.copies.only_live(), None)
         return LogSnapshot(content.SerializeToString(), {n: c.SerializeToString() for n, c in cursors.items()})
 
     async def old_copies(self) -> list[LedgerCopies]:
@@ -176,7 +176,7 @@ class UnloadedLog:
         async def unlist(count: int, queued: list[Operation]) -> None:
             content = protobuf_records.clone(self._content)
             for at, copies in due[:count]:
-                LedgerCopies(copies.live).stamp(content.ledgers[at].id, content.ledgers[at].properties)
+                copies.only_live().stamp(content.ledgers[at].id, content.ledgers[at].properties)
             self._version = await self._store.put(self._path, protobuf_records.packed(content), self._version, queued)
             self._content = content
             for _, copies in due[:count]:
@@ -257,7 +257,8 @@ async def storages_in(carried: LogSnapshot) -> set[str]:
 async def _readdressed(carried: LogSnapshot, storages: Mapping[str, str]) -> LogRecords:
     """Under this cluster's names for the storage clusters."""
     async for each in _walk_carried(log := await _parsed(carried)):
-        each.stamp(LedgerCopies(LedgerAddress(storages[each.copies.live.cluster], each.copies.live.stored_id)), None)
+        live = each.copies.live
+        each.stamp(each.copies.only_live(LedgerAddress(storages[live.cluster], live.stored_id)), None)
     return log
 
 

@@ -81,6 +81,11 @@ async def configuration_id(cluster: ClusterServices) -> str:
     return found.value.decode()
 
 
+def own_id(cluster: ClusterServices) -> str:
+    """Tells this cluster from another with the same name."""
+    return hashlib.sha256(f"site {cluster.stores.broker_secret}".encode()).hexdigest()[:16]
+
+
 async def own_description(broker: Broker) -> RemoteCluster:
     """Goes by the cluster's record where an operator has put other URLs there than one broker's own."""
     cluster, brokers = broker.cluster, await broker.membership.live()
@@ -102,7 +107,7 @@ async def own_description(broker: Broker) -> RemoteCluster:
         "serviceUrl", [each.web_url for each in brokers]
     )
     return RemoteCluster(
-        hashlib.sha256(f"site {cluster.stores.broker_secret}".encode()).hexdigest()[:16],
+        own_id(cluster),
         name,
         admin_url_tls or url("serviceUrl", [each.web_url for each in brokers]),
         url("brokerServiceUrl", [each.service_url for each in brokers]),

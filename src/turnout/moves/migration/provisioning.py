@@ -109,8 +109,8 @@ async def _take_tenant(cluster: ClusterServices, name: str, record: Json, origin
     def change(stored: Record) -> bytes:
         present = decode_document(path, stored).value
         admins = incoming.joined_with(None if stored.version == ABSENT else present)
-        united = _united(present, record | {_CLUSTERS: sorted(allowed | {local})})
-        return json_records.encode(united | {permissions.ADMINS: sorted(each.role for each in admins)})
+        joined = united(present, record | {_CLUSTERS: sorted(allowed | {local})})
+        return json_records.encode(joined | {permissions.ADMINS: sorted(each.role for each in admins)})
 
     await cluster.stores.configuration.update(path, change)
     await incoming.record()
@@ -137,15 +137,15 @@ async def _take_namespace(cluster: ClusterServices, name: NamespaceName, record:
 
 async def _merge(cluster: ClusterServices, path: str, record: Json) -> None:
     def change(stored: Record) -> bytes:
-        return json_records.encode(_united(decode_document(path, stored).value, record))
+        return json_records.encode(united(decode_document(path, stored).value, record))
 
     await cluster.stores.configuration.update(path, change)
 
 
-def _united(ours: Any, theirs: Any) -> Any:
+def united(ours: Any, theirs: Any) -> Any:
     """Lists are joined. Where two plain values differ, ours stays."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        return ours | {key: _united(ours.get(key), value) for key, value in theirs.items()}
+        return ours | {key: united(ours.get(key), value) for key, value in theirs.items()}
     if isinstance(ours, list) and isinstance(theirs, list):
         return ours + [each for each in theirs if each not in ours]
     return theirs if ours is None else ours

@@ -5,7 +5,7 @@ one is still read where its address says. The phases of a run are in `state.py`:
 
 - SWITCH_TRIGGERED and LIVE_DUAL_READ: every topic goes on to a new ledger. `participant.py` is each broker's part.
 - BUILD (`build_copies.py`): Spark copies sealed ledgers. `pending_copies.py` lists the copies, and `copy_runner.py`
-  runs the job.
+  runs the job. This phase and the next follow a `copy_plan.py`, so an offload uses them too.
 - PROMOTE (`promote_copies.py`): each verified copy becomes the live one, and the former is kept as a retired copy.
 - ROLLBACK_WINDOW, then CLEANUP (`cleanup.py`): the retired copies are queued for deletion.
 

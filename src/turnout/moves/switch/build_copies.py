@@ -1,4 +1,4 @@
-"""BUILD: has Spark copy sealed ledgers to the active cluster and read them back."""
+"""BUILD: has Spark copy sealed ledgers to the target and read them back."""
 
 import logging
 from contextlib import aclosing
@@ -9,12 +9,12 @@ import msgspec
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange, ReadFailure
 from turnout.errors import StorageError
-from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome, JobFailed, LedgerCopy
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
 from turnout.moves.switch.abandoned_storage_recovery import end_gaps
+from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
-from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord
+from turnout.moves.switch.state import FailedLedger
 from turnout.moves.switch.step_context import StepContext
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger
@@ -31,12 +31,12 @@ class Build:
     verified copy after `ATTEMPTS` rounds is recorded as failed, and does not hold up the others.
     """
 
-    def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
+    def __init__(self, context: StepContext, plan: CopyPlan) -> None:
         self._context = context
         self._reporter = context.reporter
-        self._record = current.value
-        self._target = current.value.target or ""
-        self._copy_list = CopyList(context.cluster.ledger_services, current.unchanged)
+        self._plan = plan
+        self._target = plan.target
+        self._copy_list = CopyList(context.cluster.ledger_services, plan.guard)
         self._remaining: dict[LedgerAddress, LedgerReference] = {}
         """The ledgers that have no verified copy yet."""
         self._listed: dict[LedgerAddress, PendingCopy] = {}
@@ -44,9 +44,9 @@ class Build:
         """Ledgers of which a copy has failed its check, which therefore get a new one."""
         self._errors: dict[LedgerAddress, str] = {}
         self._damaged: set[LedgerAddress] = set()
-        self._switch_version = current.version
+        self._switch_version = plan.guard.expect
 
-    async def run(self) -> SwitchRecord:
+    async def run(self) -> list[FailedLedger]:
         await self._scan()
         if any(each.is_gap for each in self._remaining.values()):
             await end_gaps(self._context, self._remaining.values())
@@ -62,8 +62,7 @@ class Build:
             (each for each in with_others if each.copies.live in found),
             lambda some: AddressChange(self._switch_version, failures=tuple(found[each.copies.live] for each in some)),
         )
-        failed = [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._remaining.items()]
-        return self._record.to(SwitchPhase.PROMOTE).with_failures(failed)
+        return [FailedLedger.of(each, self._errors.get(source, "")) for source, each in self._remaining.items()]
 
     async def _as_failed_read(self, reference: LedgerReference) -> ReadFailure | None:
         """The copy is a read like any other. An older copy takes over, from which the repair is then made.
@@ -83,7 +82,7 @@ class Build:
     async def _scan(self) -> None:
         """Ledgers may have been trimmed, and topics deleted, since the last look."""
         references = await all_references(self._context.broker)
-        wanted = {each.copies.live: each for each in references if self._record.copies(each)}
+        wanted = {each.copies.live: each for each in references if self._plan.takes(each)}
         self._remaining, self._listed = dict(wanted), {}
         for source, listed in (await self._copy_list.read()).items():
             if listed.copy.target.cluster != self._target:  # It is from a run that another cut short.
@@ -103,7 +102,7 @@ class Build:
     async def _revive(self) -> None:
         """A retired copy was once the ledger itself, or verified against it. So its source need not be readable."""
         excluded = self._listed.keys() | self._corrupt
-        found = [each for at, each in self._remaining.items() if self._record.can_revive(each) and at not in excluded]
+        found = [each for at, each in self._remaining.items() if self._plan.can_revive(each) and at not in excluded]
         self._listed |= {each.source: each for each in await self._copy_list.add_retired(found, self._target)}
         revivals = [each for each in self._listed.values() if not each.copy.marker]
         await self._run_job({each: each.task(self._remaining[each.source]) for each in revivals}, only_check=True)
@@ -125,8 +124,10 @@ class Build:
                 listed = self._listed[source]
                 try:
                     await self._copy_list.create(listed, description, self._remaining[source])
+                except LedgerExists as error:
+                    await self._fail(listed, str(error), is_corrupt=True, is_foreign=True)
                 except StorageError as error:
-                    await self._fail(listed, str(error), is_corrupt=isinstance(error, LedgerExists))
+                    await self._fail(listed, str(error), is_corrupt=False)
                 else:
                     task = listed.task(self._remaining[source])
                     tasks[listed] = msgspec.structs.replace(task, size_bytes=description.size_bytes)
@@ -157,7 +158,7 @@ class Build:
             return
         by_target = {task.target_id: listed for listed, task in tasks.items()}
         self._reporter.note(waiting_for=None if self._context.spark.is_running else "Spark to start")
-        copy_job = await self._context.copy_job(self._record, [*tasks.values()], only_check=only_check)
+        copy_job = await self._context.copy_job(self._plan, [*tasks.values()], only_check=only_check)
         try:
             async with aclosing(self._context.spark.run(copy_job)) as job:
                 async for outcomes in job:
@@ -178,8 +179,8 @@ class Build:
         size_bytes, now = self._remaining.pop(listed.source).size_bytes, self._reporter.now
         self._reporter.note(ledgers_done=now.ledgers_done + 1, bytes_done=now.bytes_done + size_bytes, waiting_for=None)
 
-    async def _fail(self, listed: PendingCopy, reason: str, *, is_corrupt: bool) -> None:
+    async def _fail(self, listed: PendingCopy, reason: str, *, is_corrupt: bool, is_foreign: bool = False) -> None:
         self._errors[listed.source] = reason
         if is_corrupt:  # A sealed ledger cannot be mended, so the next attempt takes another id.
             self._corrupt.add(listed.source)
-            await self._copy_list.discard(self._listed.pop(listed.source))
+            await self._copy_list.discard(self._listed.pop(listed.source), is_foreign=is_foreign)

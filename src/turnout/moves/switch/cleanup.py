@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 class Cleanup:
     """One attempt at CLEANUP. It reads the last entry of each live copy before it gives up the retired ones.
 
-    A ledger whose live copy cannot be read, or awaits a repair, keeps all of its copies and is recorded as failed.
+    A ledger whose live copy cannot be read, or awaits a repair, keeps all of its copies and is recorded as failed. The
+    copy that an offload has left on the active cluster stays until its deletion lag has passed.
     """
 
     def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
@@ -33,7 +34,7 @@ class Cleanup:
     async def run(self) -> SwitchRecord:
         while True:
             references = await all_references(self._context.broker)
-            if not (due := [each for each in references if each.copies.retired and each.copies.live not in self._kept]):
+            if not (due := list(filter(self._is_due, references))):
                 break
             verdicts = zip(due, await for_each(due, self._may_lose_retired), strict=True)
             await self._context.change_addresses([each for each, may in verdicts if may], self._deletion_of_retired)
@@ -43,7 +44,8 @@ class Cleanup:
             log.warning("some old copies stay queued for deletion: %s", error)
         active = self._record.target
         for name in sorted(self._record.replaced - {active}):
-            await self._cluster.storage.change(name, deprecated=True)
+            if not await self._cluster.storage.kind_of(name):  # An archive is deprecated when it is evacuated.
+                await self._cluster.storage.change(name, deprecated=True)
         failed = [
             FailedLedger.of(each, self._reasons[name_of(each)])
             for each in references
@@ -52,6 +54,12 @@ class Cleanup:
         ]
         end = SwitchPhase.DONE_WITH_FAILURES if failed else SwitchPhase.DONE
         return self._record.to(end, previous=None, replaced=frozenset(), window_ends_ms=None).with_failures(failed)
+
+    def _is_due(self, reference: LedgerReference) -> bool:
+        copies = reference.copies
+        return (
+            bool(copies.retired) and copies.live not in self._kept and not copies.awaits_lag(self._record.target or "")
+        )
 
     async def _may_lose_retired(self, reference: LedgerReference) -> bool:
         live, old = reference.copies.live, reference.copies.retired[-1]

@@ -12,11 +12,12 @@ from turnout.moves.driver import Step
 from turnout.moves.switch.abandoned_storage_recovery import OutageMonitor
 from turnout.moves.switch.build_copies import Build
 from turnout.moves.switch.cleanup import Cleanup
+from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.precheck import above_listed_ids, next_id_on
 from turnout.moves.switch.promote_copies import Promote
 from turnout.moves.switch.repair import keep_repairing
-from turnout.moves.switch.state import COPYING, SwitchDriver, SwitchPhase, SwitchRecord
+from turnout.moves.switch.state import AT_REST, COPYING, FailedLedger, SwitchDriver, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
@@ -30,10 +31,12 @@ class SwitchCoordinator:
     """Runs the switch's steps, the outage monitor and repairs, for as long as this broker leads.
 
     Each step returns the next record, which the driver writes. Nothing but progress is carried from one step to the
-    next in memory, and the Spark application runs only in BUILD and PROMOTE.
+    next in memory, and the switch keeps the Spark application only from BUILD to PROMOTE.
     """
 
-    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, at_rest: Step[SwitchRecord]) -> None:
+        """`at_rest` is the step of the phases in which the switch has nothing to do. It need never end."""
+        self._at_rest = at_rest
         self._broker = broker
         self._registry = broker.cluster.storage
         self._visible_ids = broker.cluster.ledgers.visible_ids
@@ -42,11 +45,12 @@ class SwitchCoordinator:
 
     async def run(self, driver: SwitchDriver) -> None:
         steps: dict[SwitchPhase, Step[SwitchRecord]] = {
+            **dict.fromkeys(AT_REST, self._at_rest),
             SwitchPhase.SWITCH_TRIGGERED: self._confirm_epoch,
             SwitchPhase.ROLLBACK: self._confirm_epoch,
             SwitchPhase.LIVE_DUAL_READ: self._roll_the_rest,
-            SwitchPhase.BUILD: lambda current: Build(self._context, current).run(),
-            SwitchPhase.PROMOTE: lambda current: Promote(self._context, current).run(),
+            SwitchPhase.BUILD: self._build,
+            SwitchPhase.PROMOTE: self._promote,
             SwitchPhase.ROLLBACK_WINDOW: self._wait_out_window,
             SwitchPhase.CLEANUP: lambda current: Cleanup(self._context, current).run(),
         }
@@ -99,7 +103,28 @@ class SwitchCoordinator:
             )
         return current.value.to(SwitchPhase.BUILD)
 
+    async def _build(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
+        failed = await Build(self._context, CopyPlan.of(current)).run()
+        return current.value.to(SwitchPhase.PROMOTE).with_failures(failed)
+
+    async def _promote(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
+        """Goes by what is still on the source, so a failure that a former leader saw is not forgotten."""
+        record, failed = current.value, []
+        from_build = {name_of(each): each.reason for each in record.failed}
+        for each, error in await Promote(self._context, CopyPlan.of(current)).run(drops_copies=record.drops_copies):
+            reason = error or from_build.get(name_of(each))
+            if reason or not record.cancelled:
+                failed.append(FailedLedger.of(each, reason or "it has no verified copy"))
+        window_ends_ms = clock.time_ms() + int(self._broker.cluster.settings.rollback_window_hours * 3_600_000)
+        return record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=window_ends_ms).with_failures(failed)
+
     async def _wait_out_window(self, current: Versioned[SwitchRecord]) -> SwitchRecord:
-        while (left_s := (current.value.window_ends_ms or 0) / 1000 - clock.time()) > 0:
-            await asyncio.sleep(min(left_s, 60))
+        at_rest = asyncio.create_task(self._at_rest(current))
+        try:
+            while (left_s := (current.value.window_ends_ms or 0) / 1000 - clock.time()) > 0:
+                if (await asyncio.wait([at_rest], timeout=min(left_s, 60)))[0]:
+                    return at_rest.result()
+        finally:
+            at_rest.cancel()
+            await asyncio.gather(at_rest, return_exceptions=True)
         return current.value.to(SwitchPhase.CLEANUP)

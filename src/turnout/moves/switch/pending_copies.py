@@ -17,6 +17,7 @@ from turnout.cluster.ledgers.services import LedgerServices
 from turnout.errors import StorageError
 from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, Record
 from turnout.model import json_records
+from turnout.model.archives import ArchiveKind
 from turnout.model.copy_job import LedgerCopy
 from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerReference
 from turnout.protocol.names import encode_segment
@@ -148,7 +149,10 @@ class CopyList:
             ids = await ReservedIds.read(self._store, storage.identity)
             group = await for_each(references[start : start + _PER_COMMIT], partial(choose, ids))
             puts = (Put(copy_path(each.source), json_records.encode(each.copy), ABSENT) for each in group)
-            await self._store.commit(self._guard, ids.write(), *puts)
+            # An archive is not the active cluster, so nothing else keeps it from being unregistered meanwhile.
+            is_archive = ArchiveKind.of(storage.identity)
+            also = await self._services.storage.arrival_on([target]) if is_archive else [ids.write()]
+            await self._store.commit(self._guard, *also, *puts)
             added += group
         return added
 
@@ -166,10 +170,13 @@ class CopyList:
         verified = json_records.encode(msgspec.structs.replace(listed.copy, digest=digest))
         await self._store.put(copy_path(listed.source), verified, listed.version, [self._guard])
 
-    async def discard(self, listed: PendingCopy) -> None:
+    async def discard(self, listed: PendingCopy, *, is_foreign: bool = False) -> None:
         """Gives up a copy that was not promoted."""
         try:
-            is_ours = listed.copy.marker is not None and not await self._is_foreign(listed.copy)
+            is_ours = listed.copy.marker is not None and not is_foreign
+            # An archive's ids are random, so no one else has chosen this one, and the archive need not answer.
+            if is_ours and not await self._services.storage.kind_of(listed.copy.target.cluster):
+                is_ours = not await self._is_foreign(listed.copy)
         except StorageError:
             is_ours = bool(listed.copy.digest)  # If in doubt, waste space rather than delete what may not be ours.
         unused = Unused("a copy that was never promoted")

@@ -7,12 +7,11 @@ from contextlib import aclosing
 
 from turnout.broker.ledger_references import all_references
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange, Promotion
-from turnout.metadata.store import Versioned
 from turnout.model.copy_job import CopyOutcome
 from turnout.model.ledger_address import LedgerAddress, LedgerReference
 from turnout.moves.switch.build_copies import ATTEMPTS
+from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
-from turnout.moves.switch.state import FailedLedger, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
@@ -24,26 +23,26 @@ class Promote:
     A promotion deletes the copy's record in the commit that changes the ledger's address, so it happens once.
     """
 
-    def __init__(self, context: StepContext, current: Versioned[SwitchRecord]) -> None:
+    def __init__(self, context: StepContext, plan: CopyPlan) -> None:
         self._context = context
-        self._window_ms = int(context.cluster.settings.rollback_window_hours * 3_600_000)
-        self._record = current.value
-        self._switch_version = current.version
-        self._copy_list = CopyList(context.cluster.ledger_services, current.unchanged)
+        self._plan = plan
+        self._copy_list = CopyList(context.cluster.ledger_services, plan.guard)
         self._listed: dict[LedgerAddress, PendingCopy] = {}
         self._errors: dict[LedgerAddress, str] = {}
 
-    async def run(self) -> SwitchRecord:
-        """Raises if Spark fails, which leaves the copies for the next try."""
+    async def run(self, *, drops_copies: bool = False) -> list[tuple[LedgerReference, str | None]]:
+        """Returns the plan's ledgers that are still on the source, each with the error that this attempt has seen.
+
+        Raises if Spark fails, which leaves the copies for the next try.
+        """
         references = await self._scan()
-        for _ in range(0 if self._record.drops_copies else ATTEMPTS):
+        for _ in range(0 if drops_copies else ATTEMPTS):
             if ready := [each for each in references if self._is_ready(each)]:
                 await self._check_and_promote(ready)
                 references = await self._scan()
         # What is left failed or was cancelled, or its source has been trimmed.
         await for_each(self._listed.values(), self._copy_list.discard)
-        after = self._record.to(SwitchPhase.ROLLBACK_WINDOW, window_ends_ms=clock.time_ms() + self._window_ms)
-        return after.with_failures(self._failures(references))
+        return [(each, self._errors.get(each.copies.live)) for each in references if self._plan.takes(each)]
 
     async def _scan(self) -> list[LedgerReference]:
         self._listed = await self._copy_list.read()
@@ -51,7 +50,7 @@ class Promote:
 
     def _is_ready(self, reference: LedgerReference) -> bool:
         listed = self._listed.get(reference.copies.live)
-        return bool(listed and listed.copy.digest and listed.copy.target.cluster == self._record.target)
+        return bool(listed and listed.copy.digest and listed.copy.target.cluster == self._plan.target)
 
     async def _check_and_promote(self, ready: list[LedgerReference]) -> None:
         tasks = [self._listed[each.copies.live].task(each) for each in ready]
@@ -66,7 +65,7 @@ class Promote:
             return not outcome.error
 
         self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
-        copy_job = await self._context.copy_job(self._record, tasks, only_check=True)
+        copy_job = await self._context.copy_job(self._plan, tasks, only_check=True)
         async with aclosing(self._context.spark.run(copy_job)) as job:
             async for outcomes in job:
                 sound = [by_target[outcome.target_id] for outcome in outcomes if await is_sound(outcome)]
@@ -76,14 +75,6 @@ class Promote:
 
     def _promotion(self, references: list[LedgerReference]) -> AddressChange:
         listed = (self._listed[each.copies.live] for each in references)
-        promotions = tuple(Promotion(it.source, it.copy.target, it.version) for it in listed)
-        return AddressChange(self._switch_version, promotions)
-
-    def _failures(self, references: list[LedgerReference]) -> list[FailedLedger]:
-        """Goes by what is still on the source, so a failure that a former leader saw is not forgotten."""
-        from_build, failed = {name_of(each): each.reason for each in self._record.failed}, []
-        for each in filter(self._record.copies, references):
-            reason = self._errors.get(each.copies.live) or from_build.get(name_of(each))
-            if reason or not self._record.cancelled:
-                failed.append(FailedLedger.of(each, reason or "it has no verified copy"))
-        return failed
+        offloaded_at_ms = clock.time_ms() if self._plan.is_offload else 0
+        promotions = tuple(Promotion(it.source, it.copy.target, it.version, offloaded_at_ms) for it in listed)
+        return AddressChange(self._plan.guard.expect, promotions)

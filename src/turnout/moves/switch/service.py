@@ -10,15 +10,17 @@ from turnout.broker.broker import Broker
 from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths
+from turnout.cluster.ledgers import deletion_holds
 from turnout.cluster.ledgers.deletion_rule import queue_path
 from turnout.cluster.ledgers.storage_registry import ActiveStorage, cluster_path
 from turnout.errors import Conflict, NotFound, StorageError, TurnoutError
 from turnout.log.references import log_references
 from turnout.metadata.store import Delete, Put, VersionConflict, Versioned
 from turnout.model import json_records
+from turnout.model.archives import ArchiveKind
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
 from turnout.moves.switch.participant import RELEASE_STORAGE, SET_LEDGER_END, SetLedgerEnd
-from turnout.moves.switch.pending_copies import ReservedIds
+from turnout.moves.switch.pending_copies import CopyList, ReservedIds
 from turnout.moves.switch.precheck import (
     LedgerIdComparison,
     above_listed_ids,
@@ -41,6 +43,7 @@ from turnout.moves.switch.state import (
 from turnout.moves.switch.status import StorageUsage
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
+from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each, wait_at_most
 
 log = logging.getLogger(__name__)
@@ -51,6 +54,10 @@ _SKIPPABLE: Final = (LedgerKind.DATA, LedgerKind.SCHEMA)
 """A compacted ledger is given up by deleting the subscription `__compaction`."""
 _ID_HEADROOM: Final = 10_000
 """For the ledgers that are created between reading the old generator and leaving it."""
+
+
+def _holds_only_sealed(kind: ArchiveKind) -> str:
+    return f"this {kind.noun} holds only sealed ledgers, and so can never be the active cluster"
 
 
 class StorageActivation:
@@ -73,7 +80,8 @@ class StorageActivation:
         self, target: str, operation: SwitchOperation = SwitchOperation.SWITCH
     ) -> tuple[list[str], LedgerIdComparison | None]:
         """Returns what stands in the way besides ids, and the ids if both clusters answer."""
-        await self._registry.get(target)
+        if kind := (await self._registry.get(target)).kind:
+            return [_holds_only_sealed(kind)], None
         active = await self._registry.active()
         if target == active:
             return ["it is the active cluster already"], None
@@ -100,8 +108,9 @@ class StorageActivation:
 
         The target may be active already: storage can die in the middle of an ordinary switch, or after it.
         """
-        await self._registry.get(target)
         refused = f"cannot switch to {target!r}"
+        if kind := (await self._registry.get(target)).kind:
+            raise Conflict(f"{refused}: {_holds_only_sealed(kind)}")
         problems = await probe_from_every_broker(
             self._broker, self._broker_rpc, target, needs_spark=False, is_forced=True
         )
@@ -113,7 +122,7 @@ class StorageActivation:
             await self._raise_ids(target, ids, advance_ids)
         while True:
             current, epoch = await self._driver.read(), await self._registry.epoch()
-            others = frozenset(each.name for each in await self._registry.clusters()) - {target}
+            others = frozenset(each.name for each in await self._registry.clusters() if not each.kind) - {target}
             if target == epoch.value.active and not others & {current.value.source, current.value.previous}:
                 raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
             with suppress(ConcurrentChange):
@@ -189,18 +198,21 @@ class SwitchService:
         self.usage = StorageUsage(broker)
 
     async def evacuate(self, source: str, max_bytes_per_second: int | None) -> None:
-        await self._registry.get(source)
+        """An archive is deprecated at once, or offloading would bring its ledgers back."""
+        registered = await self._registry.get(source)
         active = await self._registry.active()
         if source == active:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
-        if current.value.phase is SwitchPhase.IDLE and not (await self._registry.get(source)).deprecated:
+        if current.value.phase is SwitchPhase.IDLE and not (registered.deprecated or registered.kind):
             raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
         if problems := await probe_from_every_broker(self._broker, self._broker_rpc, active, needs_spark=needs_spark):
             raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
         evacuation = current.value.evacuating(source, active, max_bytes_per_second=max_bytes_per_second)
-        await self.driver.request(current, evacuation)
+        await self.driver.request(
+            current, evacuation, [await self._registry.deprecation(source)] if registered.kind else []
+        )
 
     async def retry(self) -> None:
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, "retry")
@@ -223,11 +235,20 @@ class SwitchService:
 
     async def clean_up(self, *, force: bool) -> None:
         """Waits a while for the end of it, so that `unregister` can follow at once."""
-        current = await self.driver.read()
-        is_done = current.value.phase is SwitchPhase.DONE
-        if is_done and any(each.copies.retired for each in await all_references(self._broker)):
-            # A carried topic has come back with its old copies since the last cleanup. This opens a window for them.
-            await self.driver.request(current, current.value.restarted(SwitchPhase.BUILD, repairs_only=True))
+        current, active = await self.driver.read(), await self._registry.active()
+        retired = [each.copies for each in await all_references(self._broker) if each.copies.retired]
+        lagging = sum(each.awaits_lag(active) for each in retired)
+        has_no_window = current.value.phase in (SwitchPhase.IDLE, SwitchPhase.DONE)
+        if has_no_window and len(retired) > lagging:
+            # These have come since the last cleanup, as with a carried topic that is back. This opens a window for
+            # them.
+            first = current.value.evacuating(active, active) if not current.value.target else current.value
+            await self.driver.request(current, first.restarted(SwitchPhase.BUILD, repairs_only=True))
+        elif has_no_window and lagging and not force:
+            raise Conflict(
+                f"cannot clean up: the old copies of {lagging} offloaded ledgers are kept until their deletion lag "
+                "has passed. Add --force to end it now"
+            )
         await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
         current = await self.driver.read()
         record = current.value
@@ -246,6 +267,8 @@ class SwitchService:
             await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(current))
         elif current.value.phase not in AT_REST:
             raise busy("clean up", current.value)
+        if force and lagging:
+            await wait_at_most(_CLEANUP_WAIT_S, self._end_deletion_lags(active))
 
     async def unregister(self, name: str) -> None:
         await self._registry.get(name)
@@ -256,6 +279,9 @@ class SwitchService:
         if current.value.phase not in AT_REST:
             raise busy(f"unregister {name!r}", current.value)
         no_arrival = await self._registry.no_arrival()
+        pending = await CopyList(self._cluster.ledger_services, current.unchanged).read()  # Before any is promoted.
+        if any(each.copy.target.cluster == name for each in pending.values()):
+            raise Conflict(f"{refused}: ledgers are being offloaded to it. Run evacuate, which also stops that")
         references = await all_references(self._broker, frozen=True)
         if any(each.is_frozen and each.copies.live.cluster == name for each in references):
             raise Conflict(f"{refused}: another cluster still reads carried topics from it. See `migrations list`")
@@ -267,14 +293,18 @@ class SwitchService:
         if name == current.value.previous or name in retired:
             raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
         with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
-            await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending())
+            await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending(only_on=name))
         store, guards = self._cluster.store, (current.unchanged, no_arrival)
         queued = [copy for copy in await self._cluster.deletions.pending() if copy.cluster == name]
+        if queued and (holds := await deletion_holds.in_force(store)):
+            raise Conflict(f"{refused}: backup {min(holds)} is running, and may still copy from it. Wait for it")
         try:
             await for_each(queued, lambda copy: store.commit(*guards, Delete(queue_path(copy))))
             await store.commit(current.unchanged, epoch.unchanged, no_arrival, Delete(cluster_path(name)))
         except VersionConflict:
-            raise Conflict(f"{refused}: another request, or a carried topic, came first. See status") from None
+            raise Conflict(
+                f"{refused}: another request, an offload or an arriving topic came first. See status"
+            ) from None
         with suppress(TurnoutError):  # A broker that misses this lets go of it within seconds.
             brokers = await self._broker.membership.live()
             await for_each(brokers, lambda broker: self._broker_rpc.to(broker, RELEASE_STORAGE, None))
@@ -300,6 +330,18 @@ class SwitchService:
                 await self._broker_rpc.to_owner(topic, SET_LEDGER_END, SetLedgerEnd(str(topic), ledger_id, 0, 0))
             log.warning("an operator has given up %s ledger %d of %s", reference.kind, ledger_id, topic)
             await self._remove_from_failures(reference)
+
+    async def _end_deletion_lags(self, active: str) -> None:
+        """The leader checks each copy in the archive first, which can take longer than the caller waits."""
+        now_ms, retry = clock.time_ms(), Retry(0.1, 5)
+        while (current := await self.driver.read()).value.lags_ended_ms < now_ms:
+            with suppress(ConcurrentChange):
+                await self.driver.request(current, replace(current.value, lags_ended_ms=now_ms))
+        while any(
+            each.copies.awaits_lag(active) and each.copies.offloaded_at_ms <= now_ms
+            for each in await all_references(self._broker)
+        ):
+            await retry.wait()
 
     async def _wait_for_repair(self) -> None:
         """The leader began it unasked, so it is no reason to refuse."""

@@ -112,6 +112,8 @@ class SwitchRecord(json_records.TurnoutRecord, frozen=True):
     window_ends_ms: int | None = None
     failed: tuple[FailedLedger, ...] = ()
     failed_count: int = 0
+    lags_ended_ms: int = 0
+    """When `cleanup --force` was last given. Ledgers that were offloaded by then do not wait out their deletion lag."""
 
     def to(self, phase: SwitchPhase, **changes: object) -> Self:
         return msgspec.structs.replace(self, phase=phase, **changes)

@@ -113,8 +113,8 @@ class SwitchProgress(json_records.TurnoutRecord, frozen=True):
     waiting_for: str | None = None
 
 
-async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
-    found = await store.get(path := paths.SWITCH_PROGRESS)
+async def read_progress(store: MetadataStore, run: int, path: str = paths.SWITCH_PROGRESS) -> SwitchProgress:
+    found = await store.get(path)
     progress = SwitchProgress() if found.version == ABSENT else json_records.decode(found.value, SwitchProgress, path)
     return progress if progress.run == run else SwitchProgress(run)
 
@@ -122,15 +122,16 @@ async def read_progress(store: MetadataStore, run: int) -> SwitchProgress:
 class ProgressReporter:
     """Holds the leader's progress, and writes it a few times a second at most. No decision rests on it."""
 
-    def __init__(self, store: MetadataStore) -> None:
+    def __init__(self, store: MetadataStore, path: str) -> None:
         self._store = store
+        self._path = path
         self._changed = asyncio.Event()
         self._writing = asyncio.Lock()
         self.now = SwitchProgress()
 
     async def resume(self, run: int) -> None:
         if self.now.run != run:
-            self.now = await read_progress(self._store, run)
+            self.now = await read_progress(self._store, run, self._path)
 
     def note(self, **changes: object) -> None:
         if (changed := msgspec.structs.replace(self.now, **changes)) != self.now:
@@ -142,7 +143,7 @@ class ProgressReporter:
             if self._changed.is_set():
                 self._changed.clear()
                 with suppress(MetadataError):  # No decision rests on it.
-                    await self._store.put(paths.SWITCH_PROGRESS, json_records.encode(self.now))
+                    await self._store.put(self._path, json_records.encode(self.now))
 
     async def publish(self) -> None:
         while True:

@@ -7,12 +7,13 @@ from typing import Final
 
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc, Request, RpcMethod
+from turnout.cluster import paths
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange
 from turnout.errors import NotFound, StorageError, Unavailable
 from turnout.model.copy_job import CopyJob, LedgerCopy, StorageLocation
 from turnout.model.ledger_address import LedgerAddress, LedgerKind, LedgerReference
+from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.participant import CHANGE_ADDRESSES, ChangeTopicAddresses
-from turnout.moves.switch.state import SwitchRecord
 from turnout.moves.switch.status import ProgressReporter
 from turnout.protocol.names import TopicName
 from turnout.runtime.retry import Retry
@@ -26,17 +27,17 @@ _OWNER_RETRIES: Final = 8
 class StepContext:
     """What the steps share during one term as leader: the Spark runner, the progress, and calls to topics' owners."""
 
-    def __init__(self, broker: Broker, broker_rpc: BrokerRpc) -> None:
+    def __init__(self, broker: Broker, broker_rpc: BrokerRpc, progress_path: str = paths.SWITCH_PROGRESS) -> None:
         self.broker = broker
         self.cluster = broker.cluster
         self.router = broker.cluster.storage.router
         self._broker_rpc = broker_rpc
-        self.reporter = ProgressReporter(broker.cluster.store)
+        self.reporter = ProgressReporter(broker.cluster.store, progress_path)
         self.spark = broker.cluster.backends.copy_runner
 
-    async def copy_job(self, record: SwitchRecord, ledgers: list[LedgerCopy], *, only_check: bool) -> CopyJob:
-        async def locate(name: str | None) -> StorageLocation:
-            found = await self.cluster.storage.locate(name or "")
+    async def copy_job(self, plan: CopyPlan, ledgers: list[LedgerCopy], *, only_check: bool) -> CopyJob:
+        async def locate(name: str) -> StorageLocation:
+            found = await self.cluster.storage.locate(name)
             return StorageLocation(found.uri, found.identity, storage_access(self.cluster.settings, found.uri))
 
         settings = self.cluster.settings
@@ -45,9 +46,9 @@ class StepContext:
             conf=dict(settings.spark_conf),
             niceness=settings.copy_niceness,
             concurrency=settings.copy_concurrency,
-            max_bytes_per_second=record.max_bytes_per_second,
-            source=None if only_check else await locate(record.source),
-            target=await locate(record.target),
+            max_bytes_per_second=plan.max_bytes_per_second,
+            source=None if only_check else await locate(plan.source),
+            target=await locate(plan.target),
             ledgers=ledgers,
         )
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Final
 
 from turnout.errors import TurnoutError
+from turnout.model.archives import ArchiveKind
 from turnout.model.copy_job import CopyOutcome, LedgerCopy, StorageLocation
 from turnout.runtime.tasks import for_each
 from turnout.storage.backends import open_storage
@@ -73,9 +74,13 @@ async def copy_ledgers(
         except TurnoutError as error:
             return CopyOutcome(ledger.target_id, str(error), is_source_damaged=isinstance(error, _SourceDamaged))
 
+    # A backup is not run by a broker. It leaves the source's upkeep to those, and is alone in writing where it goes.
+    is_backup = bool(source_at) and ArchiveKind.of(target_at.identity) is ArchiveKind.BACKUPS
+
     async def opened(location: StorageLocation) -> LedgerStorage:
-        opener = open_instead or partial(open_storage, access=location.access)
-        storage = await opener(location.uri, identity=location.identity)
+        is_target = location is target_at
+        opener = open_instead or partial(open_storage, access=location.access, read_only=is_backup and not is_target)
+        storage = await opener(location.uri, identity=location.identity, may_create=is_backup and is_target)
         exits.push_async_callback(storage.close)
         return storage
 

@@ -50,7 +50,7 @@ async def local_names(cluster: ClusterServices, source_name: str, storages: Sequ
             name = f"{source_name}-{storage.name}"[:200]
             name += f"-{storage.identity[:8]}" if name in known.values() else ""
             with suppress(BadRequest):  # Another topic's owner was quicker.
-                await registry.register(name, storage.uri, deprecated=True)
+                await registry.register(name, storage.uri, deprecated=True, identity=storage.identity)
         else:
             raise StorageError(f"cannot register {source_name}'s storage cluster {storage.name!r}")
     return names
@@ -60,7 +60,10 @@ async def evacuate(broker: Broker, broker_rpc: BrokerRpc, switch: SwitchService,
     """Takes the next step towards needing none of it, and says what each topic that still does waits for."""
     registry, scope = broker.cluster.storage, Scope.parse(request.scope)
     active = await registry.active()
-    of_source = {each.name for each in await registry.clusters() if each.identity in request.identities} - {active}
+    clusters = await registry.clusters()
+    # An archive that this cluster has registered for itself is as much its own as the active cluster is.
+    own = {active, *(each.name for each in clusters if each.kind and not each.deprecated)}
+    of_source = {each.name for each in clusters if each.identity in request.identities} - own
     before = (await switch.driver.read()).value
     references = await all_references(broker, frozen=True)
     needed = [
