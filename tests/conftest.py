@@ -7,6 +7,7 @@ import uvloop
 
 from tests.support.jvm import spark_classes
 from tests.support.jvm.process import free_port
+from tests.support.object_stores import moto, new_store, object_store, s3_variables, seaweedfs  # noqa: F401
 from tests.support.spark_processes import SPARK_CONF
 
 # A shell starts a background job with SIGINT ignored. Children would inherit that, and never answer a test's Ctrl-C.
@@ -28,7 +29,7 @@ def connect_port():
 def spark(connect_port, tmp_path_factory):
     """A process can have only one, so all tests share it and none stops it.
 
-    It serves Spark Connect too, so that a command can run a job without starting a JVM.
+    It serves Spark Connect too, so that a command can run a job without starting a JVM. Its executors can reach `moto`.
     """
     from turnout.pipeline.spark_session import spark_session
 
@@ -38,5 +39,5 @@ def spark(connect_port, tmp_path_factory):
         "spark.connect.grpc.binding.port": str(connect_port),
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
     }
-    with mock.patch.dict(os.environ), spark_session("tests", "local[2]", conf) as session:
+    with mock.patch.dict(os.environ, s3_variables()), spark_session("tests", "local[2]", conf) as session:
         yield session
