@@ -1,9 +1,25 @@
 """The verbs and routes for offload and its policies."""
 
+import re
+
 import pytest
 
+from tests.support.messaging import publish, stored
 from tests.support.refusals import refusal
 from turnout.model.offload_policies import DELETION_LAG_MS, DRIVER, THRESHOLD_BYTES, THRESHOLD_S
+from turnout.testing import standalone, wait_until
+
+SETTINGS = {
+    "managedLedgerMaxEntriesPerLedger": 2,
+    "managedLedgerMinLedgerRolloverTimeMinutes": 0,
+    "defaultRetentionTimeInMinutes": -1,
+    "defaultRetentionSizeInMB": -1,
+}
+
+
+def metric(cluster, name):
+    text = cluster.admin.exchange("GET", "/metrics")[1].decode()
+    return list(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", text, re.MULTILINE)))
 
 
 def numbers(shown):
@@ -69,3 +85,42 @@ def test_a_bad_value_is_refused_with_its_cause(cluster, route, body, words):
     method, last = route.split()
     status, reason = refusal(cluster.admin.request, method, f"/namespaces/public/default/{last}", body)
     assert (status, words in reason) == (400, True), reason
+
+
+def test_without_an_archive_nothing_can_be_asked_of_one(admin, cluster):
+    publish(cluster.client(), "homeless", "a")
+    assert admin("topics offload homeless -s 1G") == ["Nothing to offload"]
+    assert "has not been run" in admin("topics offload-status homeless -w")[0]
+    for line in ("topics offload homeless -s 0", "topicPolicies set-offload-policies homeless -d aws-s3 -b cold"):
+        assert "bookie-clusters register --archive" in admin.fails(line)
+    admin("topics create-partitioned-topic wide -p 2")
+    assert "Name one of its partitions" in admin.fails("topics offload-status wide")
+
+
+@pytest.mark.jvm
+def test_an_offload_shows_in_its_status_the_stats_and_the_metrics(admin_at, tmp_path):
+    with standalone(settings=SETTINGS) as cluster:
+        admin, archive = admin_at(cluster.admin_url), tmp_path / "cold"
+        admin(f"bookie-clusters register --name cold --uri file://{archive} --archive")
+        admin(f"namespaces set-offload-policies public/default -d filesystem -b file://{archive}/")
+        publish(cluster.client(), "orders", "abcde")
+        first, second, last = admin.json("topics stats-internal orders")["ledgers"]
+
+        [said] = admin(f"topics offload orders -s {second['size'] + last['size']}")
+        assert said.endswith(f"orders for messages before {second['ledgerId']}:0:-1")
+        assert admin("topics offload-status orders -w") == ["Offload was a success"]
+        assert admin.json("topics offload-status orders")["firstUnoffloadedMessage"]["ledgerId"] == second["ledgerId"]
+        for verb, key in (("stats-internal", "offloaded"), ("info-internal", "isOffloaded")):
+            assert [each[key] for each in admin.json(f"topics {verb} orders")["ledgers"]] == [True, False, False]
+        stats = admin.json("topics stats orders")
+        assert (stats["offloadedStorageSize"], stats["lastOffloadLedgerId"]) == (first["size"], first["ledgerId"])
+        assert stats["lastOffloadSuccessTimeStamp"] > stats["lastOffloadFailureTimeStamp"] == 0
+        assert metric(cluster, "pulsar_storage_offloaded_size") == [first["size"]]
+        assert metric(cluster, "turnout_offload_failed_ledgers") == [0]
+        assert stored(cluster.client(), "orders") == list("abcde")
+
+        archive.rename(tmp_path / "away")
+        admin("topics offload orders -s 0")
+        assert "Error offloading" in admin.fails("topics offload-status orders -w")
+        assert admin.json("topics stats orders")["lastOffloadFailureTimeStamp"] >= stats["lastOffloadSuccessTimeStamp"]
+        wait_until(lambda: metric(cluster, "turnout_offload_failed_ledgers") == [1])

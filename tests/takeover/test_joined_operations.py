@@ -309,8 +309,10 @@ def test_pulsars_own_commands_work_on_a_namespace_that_turnout_serves(site, clie
     assert consumer.receive(30_000).data() == b"one"
     assert site.served_by()["ours/shop"] == "turnout"
     assert "takeover finish" in conflict(admin.put, f"/namespaces/ours/shop/{span}/split")
-    for lacking in (f"{orders}/offload", f"/namespaces/ours/shop/{span}/topicHashPositions"):
+    for lacking in (f"{orders}/shadowTopics", f"/namespaces/ours/shop/{span}/topicHashPositions"):
         assert refusal(admin.get, lacking).status == 404, "neither product sends it back to the other"
+    assert "takeover finish" in conflict(admin.put, f"{orders}/offload", EARLIEST)
+    assert "takeover finish" in conflict(site.turnout.admin.delete, f"{orders}/offloadPolicies")
     admin.post("/namespaces/ours/shop/clearBacklog")
     assert admin.get(f"{orders}/stats")["subscriptions"]["billing"]["msgBacklog"] == 0
     for each in (consumer, producer):

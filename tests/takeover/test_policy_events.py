@@ -12,6 +12,7 @@ from turnout.model.migration_types import Scope
 from turnout.model.policy_table import POLICIES
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.takeover import policy_events
+from turnout.takeover.green import translation
 from turnout.takeover.join_record import JoinRecord
 
 ORDERS = TopicName.parse("acme/shop/orders")
@@ -69,6 +70,19 @@ def test_a_change_leaves_global_policies_alone_and_never_drops_one_that_only_pul
     with pytest.raises(Conflict, match="it also has shadowTopics"):
         after({str(ORDERS): event(shadowTopics=["copy"])}, "max_producers_per_topic", 2)
     assert after({str(ORDERS): event(dispatcherPauseOnAckStatePersistentEnabled=False)}, "max_producers_per_topic", 2)
+
+
+def test_offload_policies_are_taken_from_pulsar_without_their_credentials():
+    kept = {"managedLedgerOffloadThresholdInBytes": 5, "s3ManagedLedgerOffloadBucket": "cold"}
+    stored = kept | {"s3ManagedLedgerOffloadCredentialSecret": "hunter2", "fileSystemURI": None}
+    named = {"domain": "persistent", "tenant": "acme", "namespace": "shop", "topic": "orders"}
+    change = named | {"policies": {"offloadPolicies": stored}}
+    events = {str(ORDERS): {"actionType": "UPDATE", "topicPoliciesEvent": change}}
+    assert policy_events.by_topic(events)[ORDERS] == ({"offload_policies": kept}, [])
+    with pytest.raises(Conflict, match="it also has offloadPolicies"):
+        after(events, "max_producers_per_topic", 2)
+    for_green, lacking = translation.namespace_policies({"offload_policies": stored}, "blue", "green")
+    assert (for_green["offload_policies"], lacking) == (kept, [])
 
 
 @pytest.mark.parametrize("seed", range(10))

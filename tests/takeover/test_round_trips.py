@@ -120,7 +120,7 @@ def test_the_check_lists_what_a_live_pulsar_has_that_could_not_be_served_and_dis
     assert status == 1
     findings = report.partition("Could not serve:\n")[2].partition("\n20")[0].splitlines()
     expected = [
-        "acme/shop: its offload_policies offload nothing until an archive is registered",
+        "acme/shop: its offload_policies offload nothing yet: no archive is registered",
         "cluster: Apache Pulsar is live",
         "cluster: Pulsar's dynamic settings have no effect: brokerShutdownTimeoutMs",
         f"{topic('events')}: these policies are not enforced: dispatcherPauseOnAckStatePersistentEnabled",

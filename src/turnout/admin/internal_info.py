@@ -11,6 +11,7 @@ from turnout.auth.principals import Access
 from turnout.cluster import paths
 from turnout.metadata.store import ABSENT
 from turnout.model import protobuf_records
+from turnout.model.ledger_address import LedgerCopies
 from turnout.protocol.names import TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.runtime.tasks import for_each, time_sliced
@@ -53,7 +54,8 @@ async def _log(call: AdminRequest, topic: TopicName) -> Json:
 
 def _ledger(ledger: stored.LedgerList.Ledger) -> Json:
     sizes = {"entries": ledger.entries, "size": ledger.size} if ledger.HasField("entries") else {}
-    return {"ledgerId": ledger.id, **sizes, "timestamp": ledger.sealed_at_ms, "isOffloaded": ledger.HasField("offload")}
+    is_offloaded = ledger.HasField("offload") or LedgerCopies.read(ledger.id, ledger.properties, "").offloaded_at_ms > 0
+    return {"ledgerId": ledger.id, **sizes, "timestamp": ledger.sealed_at_ms, "isOffloaded": is_offloaded}
 
 
 def _cursor(record: stored.CursorRecord, version: int) -> Json:

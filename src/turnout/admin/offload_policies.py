@@ -9,6 +9,7 @@ from turnout.auth.principals import Access
 from turnout.errors import BadRequest, PreconditionFailed
 from turnout.model import offload_policies
 from turnout.model.offload_policies import DELETION_LAG_MS, KEY, OLDER_FIELDS, THRESHOLD_BYTES, THRESHOLD_S, Json
+from turnout.takeover.offload_check import why_no_archive
 
 routes = Routes("")
 
@@ -98,6 +99,8 @@ async def _given(call: AdminRequest) -> Json:
         raise PreconditionFailed("The offloadPolicies must be specified for namespace offload. Send them as the body")
     offload_policies.check_destination(parsed := offload_policies.parse(given))
     _refuse_while_joined(call)
+    if offload_policies.bucket_in(parsed) and (why := await why_no_archive(call.cluster, {KEY: parsed})):
+        raise PreconditionFailed(f"invalid offloadPolicies: {why}")
     return parsed
 
 

@@ -175,6 +175,8 @@ async def get_stats(call: AdminRequest) -> object:
     with_publishers, with_consumers = not call.flag("excludePublishers"), not call.flag("excludeConsumers")
     found = await stats.topic_stats(topic, owner, with_publishers=with_publishers, with_consumers=with_consumers)
     found["topicCreationTimeStamp"] = await call.cluster.catalog.created_ms(topic.name, topic.log.properties)
+    if (offload := await call.moves.offloads.last_request(topic.name)) and offload.error:
+        found["lastOffloadFailureTimeStamp"] = offload.ended_at_ms
     if call.flag("getEarliestTimeInBacklog"):
         await stats.add_ages(topic, found)
     return found

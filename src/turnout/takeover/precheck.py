@@ -23,7 +23,7 @@ from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import resolve, unenforced
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
-from turnout.takeover import ledger_locations, request_size_check, transactions
+from turnout.takeover import ledger_locations, offload_check, request_size_check, transactions
 from turnout.takeover.inventory import DamagedRecord, LabelledLedger, StoredNames, StoredTopic, list_names, read_topic
 from turnout.takeover.policy_events import EVENTS
 from turnout.takeover.policy_import import read_policies
@@ -179,6 +179,9 @@ async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None
     with report.noting_errors("cluster"):
         if keys := decode_document(DYNAMIC_SETTINGS, await stores.store.get(DYNAMIC_SETTINGS)).value:
             report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
+    is_automatic = offload_policies.resolve(stores.settings).is_automatic
+    if is_automatic and (why := await offload_check.why_no_archive(stores.cluster, {})):
+        report.add("cluster", f"the offload thresholds in its settings offload nothing yet: {why}")
 
 
 async def _check_namespace(stores: ExistingStores, name: NamespaceName, report: PrecheckReport) -> None:
@@ -199,13 +202,12 @@ async def _check_namespace(stores: ExistingStores, name: NamespaceName, report: 
 
 
 async def _check_offload(stores: ExistingStores, owner: object, policies: Json, report: PrecheckReport) -> None:
-    rule = offload_policies.resolve(stores.settings, policies)
-    if not (rule.is_automatic and offload_policies.set_by(policies)):
+    if not offload_check.asks_for_offload(stores.settings, policies):
         return
     if report.is_for_handover:
         report.add(owner, "its offload_policies are not enforced while the cluster is joined")
-    else:
-        report.add(owner, "its offload_policies offload nothing until an archive is registered")
+    elif why := await offload_check.why_no_archive(stores.cluster, policies):
+        report.add(owner, f"its offload_policies offload nothing yet: {why}")
 
 
 def _check_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport) -> None:

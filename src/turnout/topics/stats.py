@@ -26,14 +26,19 @@ from turnout.topics.topic import Topic
 
 Json = dict[str, Any]
 _SHOWN_RANGES: Final = 1000
-_HIGHEST: Final = ("Timestamp", "TimeStamp", "InSeconds", "AgeSeconds", "LimitSize", "LimitTime", "Epoch", "MsgSize")
+_HIGHEST: Final = (
+    "Timestamp",
+    "TimeStamp",
+    "InSeconds",
+    "AgeSeconds",
+    "LimitSize",
+    "LimitTime",
+    "Epoch",
+    "MsgSize",
+    "LedgerId",
+)
 """How the names end of numbers that do not add up over partitions."""
 _TRANSACTIONS: Final = ("ongoingTxnCount", "abortedTxnCount", "committedTxnCount")
-_OFFLOAD: Final = (
-    "offloadedStorageSize",
-    "lastOffloadLedgerId",
-    *(f"lastOffload{how}TimeStamp" for how in ("Success", "Failure")),
-)
 _FILTERS: Final = tuple(f"filter{how}MsgCount" for how in ("Processed", "Accepted", "Rejected", "Rescheduled"))
 """These count the use of features that Turnout lacks, so each is 0."""
 
@@ -68,7 +73,8 @@ async def topic_stats(topic: Topic, owner: str, *, with_publishers: bool = True,
         else None,
         "oldestBacklogMessageAgeSeconds": -1,
         "earliestMsgPublishTimeInBacklogs": 0,
-        **dict.fromkeys((*_TRANSACTIONS, *_OFFLOAD), 0),
+        **dict.fromkeys(_TRANSACTIONS, 0),
+        **_offload(topic),
         "compaction": {
             "lastCompactionSucceedTimestamp": topic.compaction.succeeded_at_ms,
             "lastCompactionFailedTimestamp": topic.compaction.failed_at_ms,
@@ -81,6 +87,22 @@ async def topic_stats(topic: Topic, owner: str, *, with_publishers: bool = True,
         "deduplicationStatus": "Enabled" if topic.publish_path.deduplication else "Disabled",
         "ownerBroker": owner,
         "writeFailure": str(topic.log.appender.failure or "") or None,
+    }
+
+
+def offloaded_bytes(topic: Topic) -> int:
+    return sum(each.size_bytes for each in topic.log.index.ledgers if each.copies.offloaded_at_ms)
+
+
+def _offload(topic: Topic) -> Json:
+    """A failure leaves no trace in the log, so the caller fills in its time."""
+    offloads = ((at_ms, each.id) for each in topic.log.index.ledgers if (at_ms := each.copies.offloaded_at_ms))
+    last_ms, last_id = max(offloads, default=(0, 0))
+    return {
+        "offloadedStorageSize": offloaded_bytes(topic),
+        "lastOffloadLedgerId": last_id,
+        "lastOffloadSuccessTimeStamp": last_ms,
+        "lastOffloadFailureTimeStamp": 0,
     }
 
 
@@ -242,7 +264,7 @@ def _ledger(ledger_id: int, entries: int, size_bytes: int, copies: LedgerCopies)
         "ledgerId": ledger_id,
         "entries": entries,
         "size": size_bytes,
-        "offloaded": False,
+        "offloaded": bool(copies.offloaded_at_ms),
         "underReplicated": False,
         "bookieCluster": copies.live.cluster,
         "storedLedgerId": copies.live.stored_id,

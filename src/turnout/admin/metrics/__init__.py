@@ -1,8 +1,8 @@
 """`/metrics`, in Prometheus's text format.
 
 Counters of events are declared where the events happen. What can be read off the broker's state is gathered at each
-scrape, by the functions in `GAUGES`, from `replication.py`, `storage.py` and `migrations.py`. `topics.py` has a line
-for each topic and subscription, and writes those itself through `text_format.py`.
+scrape, by the functions in `GAUGES`, from `replication.py`, `storage.py`, `migrations.py` and `archives.py`.
+`topics.py` has a line for each topic and subscription, and writes those itself through `text_format.py`.
 
 Every sample has the label `cluster`. A name that begins with `pulsar_` is one that Pulsar's dashboards ask for.
 """
@@ -16,7 +16,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from turnout.admin.http.routing import AdminRequest, RawResponse, Routes
-from turnout.admin.metrics import migrations, replication, storage, topics
+from turnout.admin.metrics import archives, migrations, replication, storage, topics
 from turnout.auth.principals import Access
 from turnout.runtime import threads
 
@@ -33,6 +33,7 @@ GAUGES: Final[tuple[Callable[[AdminRequest], AsyncIterator[Metric]], ...]] = (
     replication.gauges,
     storage.gauges,
     migrations.gauges,
+    archives.gauges,
 )
 
 

@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 from turnout.admin.http.routing import AdminRequest
 from turnout.admin.metrics.text_format import TextFamily, label_text
 from turnout.runtime.tasks import time_sliced
-from turnout.topics import backlog_quota
+from turnout.topics import backlog_quota, stats
 from turnout.topics.subscription import Subscription
 from turnout.topics.topic import Topic
 
@@ -36,6 +36,7 @@ _ADDED_UP: Final[Table[Topic]] = {
     "msg_backlog": ("Unacked entries, over all subscriptions.", _over_subscriptions(lambda s: s.backlog)),
     "storage_size": ("Bytes in its ledgers, counted once.", lambda t: t.log.index.size_bytes),
     "storage_logical_size": ("The same.", lambda t: t.log.index.size_bytes),
+    "storage_offloaded_size": ("Bytes in those that have been offloaded.", stats.offloaded_bytes),
     "storage_backlog_size": ("Bytes behind the slowest subscription.", _backlog_bytes),
     "publish_rate_limit_times": (
         "Times that its publish rate held sends back.",

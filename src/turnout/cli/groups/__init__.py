@@ -65,6 +65,13 @@ GROUPS: Final = (
     group(
         "topics",
         "Topics and their subscriptions.",
-        [*topics.VERBS, *messages.VERBS, *properties.TOPIC_VERBS, *replication.TOPIC_VERBS, *permissions.TOPIC_VERBS],
+        [
+            *topics.VERBS,
+            *messages.VERBS,
+            *offload.TOPIC_VERBS,
+            *properties.TOPIC_VERBS,
+            *replication.TOPIC_VERBS,
+            *permissions.TOPIC_VERBS,
+        ],
     ),
 )

@@ -5,9 +5,10 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import flag_types
-from turnout.cli.verb_flags import APPLIED, option, required
+from turnout.cli import flag_types, status_polling
+from turnout.cli.verb_flags import APPLIED, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, on_namespace, on_topic, path
+from turnout.errors import TurnoutError
 from turnout.model.offload_policies import BUCKET, DELETION_LAG_MS, DRIVER, DRIVERS, THRESHOLD_BYTES, THRESHOLD_S
 
 _ABOUT: Final = "when ledgers are offloaded, and to which archive"
@@ -16,6 +17,12 @@ _AGE_HELP: Final = "Offload a ledger this long after it was sealed, such as 3h o
 _LAG_HELP: Final = "How long the old copy stays, such as 10m or 3h; -1 for ever."
 _UNUSED: Final = "Kept for Pulsar's scripts. It has no effect."
 _FROM_ENVIRONMENT: Final = "Kept for Pulsar's scripts. Brokers take it from their environment."
+_IN_WORDS: Final = {
+    "NOT_RUN": "Offload has not been run for {topic} in the last day",
+    "RUNNING": "Offload is currently running",
+    "SUCCESS": "Offload was a success",
+    "ERROR": "Error in offload",
+}
 
 
 def _refuse_credentials(_: click.Context, flag: click.Parameter, value: str | None) -> None:
@@ -75,6 +82,38 @@ def _lag_in_words(lag_ms: int | None) -> list[str]:
     if lag_ms is None:
         return ["Unset for namespace. Defaulting to broker setting."]
     return ["The old copies are never deleted." if lag_ms < 0 else f"{lag_ms / 60_000:.10g} minute(s)"]
+
+
+def _first_to_stay(ledgers: list[dict[str, int]], size_bytes: int) -> int | None:
+    """The id of the oldest ledger from which on the topic fits in that size. None if it all does."""
+    staying_bytes, first_id = 0, ledgers[-1]["ledgerId"]
+    for ledger in reversed(ledgers):
+        if (staying_bytes := staying_bytes + ledger["size"]) > size_bytes:
+            return first_id
+        first_id = ledger["ledgerId"]
+    return None
+
+
+def _trigger(verb: Verb, session: AdminSession, args: Args) -> None:
+    if not args.topic.persistent:
+        raise click.UsageError(f"{args.topic} stores no messages. Name a persistent topic")
+    ledgers = session.admin.get(path("/persistent/{topic}/internalStats", args))["ledgers"]
+    if (first_id := _first_to_stay(ledgers, args.size)) is None:
+        session.show(None, lambda _: ["Nothing to offload"])
+        return
+    args.body = {"ledgerId": first_id, "entryId": 0, "partitionIndex": -1}
+    verb.send(session.admin, args)
+    session.show(args.body, lambda _: [f"Offload triggered for {args.topic} for messages before {first_id}:0:-1"])
+
+
+def _await_offload(verb: Verb, session: AdminSession, args: Args) -> None:
+    status = verb.send(session.admin, args)
+    if args.wait and status["status"] == "RUNNING":
+        later = status_polling.statuses(session.admin, path("/persistent/{topic}/offload", args), "offload", status)
+        status = next(each for each in later if each["status"] != "RUNNING")
+    session.show(status, lambda _: [_IN_WORDS[status["status"]].format(topic=args.topic)])
+    if status["status"] == "ERROR":
+        raise TurnoutError(f"Error offloading: {status['lastError']}")
 
 
 NAMESPACE_VERBS: Final = (
@@ -148,4 +187,21 @@ POLICY_VERBS: Final = (
         body=_policies,
     ),
     on_topic("remove-offload-policies", f"Unset {_ABOUT}.", "DELETE /offloadPolicies"),
+)
+
+TOPIC_VERBS: Final = (
+    on_topic(
+        "offload",
+        "Start to move a topic's older ledgers to an archive.",
+        "PUT /offload",
+        [required("-s --size-threshold size", flag_types.BYTES, "The most that may stay, such as 10M or 5G.", "10G")],
+        run=_trigger,
+    ),
+    on_topic(
+        "offload-status",
+        "Show how the last `offload` went.",
+        "GET /offload",
+        [switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
+        run=_await_offload,
+    ),
 )

@@ -26,6 +26,7 @@ from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Quorum
+from turnout.takeover import offload_check
 from turnout.takeover.green import translation
 from turnout.takeover.green.pulsar_source import BlueLog, BlueTopic, PulsarSource
 from turnout.takeover.green.translation import ID_MARGIN
@@ -186,6 +187,9 @@ class GreenPreparation:
         except msgspec.ValidationError as error:
             self._problems.append(f"a policy of {owner} has a form that Turnout does not know: {error}. Remove it")
             return
+        is_offloaded = offload_check.asks_for_offload(self._cluster.settings, policies)
+        if is_offloaded and (why := await offload_check.why_no_archive(self._cluster, policies)):
+            self._warnings.append(f"{owner}: its offload_policies offload nothing yet: {why}")
         if given.ack:
             self._quorums.setdefault(
                 Quorum(given.ensemble, given.write, given.ack), f"the persistence policy of {owner}"
