@@ -61,7 +61,9 @@ def spark_environment(
     async def copy_ledgers(
         source: StorageLocation | None, target: StorageLocation, ledgers: list[LedgerCopy]
     ) -> AsyncGenerator[list[CopyOutcome]]:
-        job = CopyJob(master, {}, 0, concurrency, max_bytes_per_second, source, target, ledgers)
+        # A job that only checks reads at three times its rate, which is the traffic of a copy.
+        rate = max_bytes_per_second and max(1, max_bytes_per_second // (1 if source else 3))
+        job = CopyJob(master, {}, 0, concurrency, rate, source, target, ledgers)
         loop, finished = asyncio.get_running_loop(), asyncio.Queue[list[CopyOutcome] | None]()
 
         def report_task(outcomes: list[CopyOutcome]) -> None:

@@ -15,6 +15,8 @@ _UNREAD_S: Final = 60.0
 
 
 class _Page(NamedTuple):
+    start: int
+    """In the whole ledger. It leaves out what its reader had passed already."""
     fetching: asyncio.Task[memoryview | None]
     expiry: asyncio.TimerHandle
 
@@ -41,12 +43,12 @@ class ReadAhead:
         if stop < wanted_until:
             # A reader must come for one page before it gets more, so little is wasted on one that stops.
             for number in range(stop // step, (wanted_until - 1) // step + 1)[: _PAGES_AHEAD if pages[0] else 1]:
-                self._start(keys, ledger, number, step)
+                self._start(keys, ledger, number, (max(stop, number * step), (number + 1) * step))
 
         async def part(number: int, page: _Page | None) -> memoryview:
             low, high = max(start, number * step), min(stop, (number + 1) * step)
-            if page and (data := await asyncio.shield(page.fetching)):
-                return data[low - number * step : high - number * step]
+            if page and page.start <= low and (data := await asyncio.shield(page.fetching)):
+                return data[low - page.start : high - page.start]
             return await self._fetch(keys, ledger, (low, high))
 
         return b"".join([await part(number, page) for number, page in zip(numbers, pages, strict=True)])
@@ -60,17 +62,16 @@ class ReadAhead:
             page.fetching.cancel()
             self._drop(name)
 
-    def _start(self, keys: LedgerKeys, ledger: ArchivedLedger, number: int, step: int) -> None:
+    def _start(self, keys: LedgerKeys, ledger: ArchivedLedger, number: int, span: Span) -> None:
         async def fetch() -> memoryview | None:
             try:
-                span = (number * step, min(ledger.extent.file_bytes, (number + 1) * step))
-                return await self._fetch(keys, ledger, span)
+                return await self._fetch(keys, ledger, (span[0], min(span[1], ledger.extent.file_bytes)))
             except StorageError:
                 return None  # Whoever needs the bytes asks for them again, and gets the error of that request.
 
         if (name := (ledger.token, number)) not in self._pages and len(self._pages) < _MAX_PAGES:
             expiry = asyncio.get_running_loop().call_later(_UNREAD_S, self._drop, name)
-            self._pages[name] = _Page(asyncio.create_task(fetch()), expiry)
+            self._pages[name] = _Page(span[0], asyncio.create_task(fetch()), expiry)
 
     def _drop(self, name: tuple[str, int]) -> None:
         if page := self._pages.pop(name, None):
