@@ -42,3 +42,22 @@ groups:
         for: 5m
         annotations:
           summary: The broker is not reading from a client. Its log says which, and why.
+      - alert: TurnoutOffloadFailing
+        expr: turnout_offload_failed_ledgers > 0
+        for: 1h
+        annotations:
+          summary: Ledgers that are due cannot be offloaded. `bookie-clusters status` lists them.
+      # This suits daily backups. It stays silent for a cluster that has never had one.
+      - alert: TurnoutBackupTooOld
+        expr: turnout_backup_age_seconds > 26 * 3600
+        annotations:
+          summary: The last complete backup is over a day old. See `backups status`, and the backup command's output.
+      - alert: TurnoutBackupIncomplete
+        expr: turnout_backup_missing_topics > 0
+        annotations:
+          summary: The latest backup lacks some topics. The backup command's output says which, and why.
+      - alert: TurnoutRestoreStuck
+        expr: turnout_restore_state{state=~"INTERRUPTED|FAILED"} == 1
+        for: 15m
+        annotations:
+          summary: A restore has stopped, and the cluster still needs its backup. `backups status` says why.

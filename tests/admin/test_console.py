@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+from tests.cli.test_backups import finished
 from tests.support.messaging import publish
 from turnout.testing import standalone
 from turnout.testing.operations import transfer
@@ -58,7 +59,9 @@ def test_hostile_names_stay_text_and_ten_thousand_topics_come_a_page_at_a_time(t
         client = cluster.client()
         for name in HOSTILE:
             publish(client, f"persistent://public/default/{name}", "a")
+        cluster.admin.post("/backups/finished", finished("20270101T000000Z-0a0a0a", "acme", 30))
         page = render(f"{cluster.admin_url}/console", tmp_path / "first")
+        assert "30 h ago" in page.partition('id="backups"')[2]
         assert sorted(first_cells(page)) == sorted(HOSTILE)
         assert "<img" not in page
         assert "<title>standalone - Turnout</title>" in page

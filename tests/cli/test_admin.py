@@ -5,7 +5,7 @@ import json
 import pytest
 
 from turnout import __version__
-from turnout.cli.groups import messages, properties
+from turnout.cli.groups import messages, offload, properties
 from turnout.cli.groups.policies import POLICY_FLAGS
 from turnout.model.policy_table import POLICIES
 
@@ -236,8 +236,8 @@ def test_topics(admin, cluster):
     admin("topics delete-partitioned-topic wide -f")
     assert admin("topics list-partitioned-topics public/default") == []
     assert admin.untried("topics") == {
-        verb.name for verb in (*messages.VERBS, *properties.TOPIC_VERBS)
-    }  # See test_contents.
+        verb.name for verb in (*messages.VERBS, *properties.TOPIC_VERBS, *offload.TOPIC_VERBS)
+    }  # See test_contents and test_offload.
 
 
 def test_odd_names_arrive_whole_and_cannot_steer_the_terminal(admin):

@@ -1,10 +1,9 @@
 """The verbs and routes for offload and its policies."""
 
-import re
-
 import pytest
 
 from tests.support.messaging import publish, stored
+from tests.support.metrics import metric
 from tests.support.refusals import refusal
 from turnout.model.offload_policies import DELETION_LAG_MS, DRIVER, THRESHOLD_BYTES, THRESHOLD_S
 from turnout.testing import standalone, wait_until
@@ -15,11 +14,6 @@ SETTINGS = {
     "defaultRetentionTimeInMinutes": -1,
     "defaultRetentionSizeInMB": -1,
 }
-
-
-def metric(cluster, name):
-    text = cluster.admin.exchange("GET", "/metrics")[1].decode()
-    return list(map(float, re.findall(rf"^{name}{{.*}} (\S+)$", text, re.MULTILINE)))
 
 
 def numbers(shown):

@@ -10,6 +10,8 @@ from typing import Any, Final, get_args
 
 import click
 
+from turnout.errors import BadRequest
+from turnout.model.archives import checked_url
 from turnout.protocol.names import NamespaceName, TopicName, check_free_name, check_name
 
 _SECONDS: Final = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
@@ -94,6 +96,14 @@ def _broker(text: str) -> str:
     return address
 
 
+def _archive_url(text: str) -> str:
+    """A URL that holds a secret is refused before it is sent anywhere."""
+    try:
+        return checked_url(_text(text))
+    except BadRequest as error:
+        raise ValueError(str(error)) from None
+
+
 def _file(text: str) -> bytes:
     try:
         return Path(text).read_bytes()
@@ -127,6 +137,7 @@ NAMESPACE: Final = ValueType("tenant/namespace", NamespaceName.parse)
 SUBSCRIPTION: Final = ValueType("name", functools.partial(check_free_name, "subscription"))
 BUNDLE: Final = ValueType("bundle", _bundle)
 BROKER: Final = ValueType("host:port", _broker)
+ARCHIVE_URL: Final = ValueType("url", _archive_url)
 NAMES: Final = ValueType("a,b", lambda text: [each.strip() for each in text.split(",") if each.strip()])
 PAIRS: Final = ValueType("key=value", _pairs)
 POSITION: Final = ValueType("position", _position)

@@ -5,6 +5,7 @@ const REFRESH_MS = 2000;
 const STRIP_PARTS = 60;
 const SHOWN_NAMESPACES = 3;
 const SWITCH_STEPS = ["SWITCH_TRIGGERED", "LIVE_DUAL_READ", "BUILD", "PROMOTE", "ROLLBACK_WINDOW", "CLEANUP", "DONE"];
+const ALSO_DRAWN = { brokers: ["links"], moves: ["backups"] };
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"];
 
 const byId = (id) => document.getElementById(id);
@@ -38,6 +39,11 @@ function bytes(value) {
   return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+function duration(seconds) {
+  const [length, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([it]) => seconds >= 2 * it) ?? [1, "s"];
+  return `${Math.floor(seconds / length)} ${unit}`;
+}
+
 // A heading that starts with # is over numbers.
 function table(headings, rows, ifEmpty) {
   if (!rows.length) return faint(ifEmpty);
@@ -63,14 +69,50 @@ function phase(name, steps) {
   return make("span", { className: "phase" }, ...(at < 0 ? [] : dots), name);
 }
 
-async function moves() {
-  const [change, migrations] = await Promise.all([get("/bookie-clusters/status"), get("/migrations")]);
+function offloadRow({ bytesDone, bytesTotal, waitingFor, failedLedgers, failedLedgerCount }) {
+  return [
+    "offload to archives",
+    "",
+    bytesTotal ? progress(bytesDone, bytesTotal, `${bytes(bytesDone)} of ${bytes(bytesTotal)}`) : "",
+    failedLedgerCount ? bad(`${count(failedLedgerCount)} ledgers failed: ${failedLedgers[0].reason}`) : (waitingFor ?? ""),
+  ];
+}
+
+function restoreRow(it) {
+  const interrupted = it.state === "INTERRUPTED" && "the restore command to be run again";
+  const trouble = it.failures[0] ?? interrupted;
+  return [
+    `restore from ${it.location}`,
+    phase(it.state, ["ADOPTING", "COPYING", "DONE"]),
+    it.ledgersLeft ? `${count(it.ledgersLeft)} ledgers left, ${bytes(it.bytesLeft)}` : "",
+    trouble ? bad(trouble) : (it.waitingFor ?? ""),
+  ];
+}
+
+function backups(status) {
+  const rows = status.backups.map((it) => [
+    it.scope || "the cluster",
+    it.location,
+    it.lastComplete ? `${duration(it.ageSeconds)} ago` : bad("never"),
+    it.latest.missingTopics ? bad(`${it.latest.id} lacks ${count(it.latest.missingTopics)} topics`) : it.latest.id,
+    count(it.latest.topics),
+    bytes(it.latest.bytes),
+  ]);
+  rows.push(...status.running.map((it) => [it.scope || "the cluster", "", "", `${it.id} is running`, "", ""]));
+  return table(["Scope", "Location", "Last complete", "Latest", "#Topics", "#Size"], rows, "No backup has been taken.");
+}
+
+async function moves(show) {
+  const [change, migrations, saved] = await Promise.all(["/bookie-clusters/status", "/migrations", "/backups"].map(get));
+  show("backups", backups(saved));
   const rows = migrations.reverse().map((it) => [
     `${it.mode} of ${it.scope ?? "the cluster"} to ${it.target}`,
     phase(it.phase, ["PREPARE", "MOVE", it.mode === "drain" ? "DRAIN" : "EVACUATE", "RENAME", "DONE"]),
     progress(it.movedCount, it.topicCount, `${count(it.movedCount)} of ${count(it.topicCount)} topics`),
     it.waitingFor ?? it.topics.flatMap((topic) => topic.waitingFor)[0] ?? (it.remark ? bad(it.remark) : ""),
   ]);
+  rows.unshift(...saved.restores.map(restoreRow));
+  if (change.offload.bytesTotal || change.offload.failedLedgerCount) rows.unshift(offloadRow(change.offload));
   if (change.operation) {
     const { bytesDone, bytesTotal } = change.progress;
     const failures = [
@@ -84,7 +126,7 @@ async function moves() {
       failures.length ? bad(failures.join(", ")) : (change.waitingFor ?? ""),
     ]);
   }
-  return table(["Move", "Phase", "Progress", "Waits for"], rows, "No storage switch or migration has been started.");
+  return table(["Move", "Phase", "Progress", "Waits for"], rows, "No move, offload or restore has been started.");
 }
 
 async function brokers(show) {
@@ -209,7 +251,7 @@ async function refresh() {
     } catch (error) {
       // Each panel fails by itself, since a tenant's admin may read some and not others.
       if (error instanceof TypeError) unreachable = true;
-      else for (const each of id === "brokers" ? [id, "links"] : [id]) show(each, bad(error.message));
+      else for (const each of [id, ...(ALSO_DRAWN[id] ?? [])]) show(each, bad(error.message));
     }
   });
   await Promise.all(panels);

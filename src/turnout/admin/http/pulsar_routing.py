@@ -19,7 +19,7 @@ from turnout.protocol.names import InvalidName
 
 _OWN_PATHS: Final = (
     *(ROUTE, "/console", "/metrics", "/status.html"),
-    *(f"{ADMIN}/{group}" for group in ("takeover", "brokers", "bookie-clusters", "migrations")),
+    *(f"{ADMIN}/{group}" for group in ("takeover", "brokers", "bookie-clusters", "migrations", "backups")),
 )
 """What these ask about is Turnout itself."""
 _OFFLOAD_POLICIES: Final = (f"{NAMESPACE}/offload", f"{NAMESPACE}/removeOffloadPolicies")

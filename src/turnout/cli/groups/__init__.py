@@ -12,6 +12,7 @@ name, into the query by `query=`, or into the body by `body=` or by being named 
 from typing import Final
 
 from turnout.cli.groups import (
+    backups,
     bookie_clusters,
     bookies,
     brokers,
@@ -32,6 +33,7 @@ from turnout.cli.groups import (
 from turnout.cli.verbs import group
 
 GROUPS: Final = (
+    group("backups", "The backups of this cluster, and the restores into it.", backups.VERBS),
     group("bookie-clusters", "Storage clusters, and the switch between them.", bookie_clusters.VERBS),
     group("bookies", "The racks of bookies.", bookies.VERBS),
     group("brokers", "The brokers of this cluster.", brokers.VERBS),
