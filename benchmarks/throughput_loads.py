@@ -71,7 +71,7 @@ def generate_backlog(cluster: Cluster, load: Load, seconds: float) -> Round:
     (broker,), topic = cluster.brokers, next(_topics)
     written = generate([Server.of(broker)], load, seconds, topic=topic, only_send=True)
     cluster.stop()  # A new process has nothing in any cache of its own.
-    _drop_from_page_cache(cluster.data_dir)
+    drop_from_page_cache(cluster.data_dir)
     broker.start()
     read = generate([Server.of(broker)], load, seconds, topic=topic, only_receive=written.messages)
     disk_bytes = psutil.Process(broker.pid).io_counters().read_bytes
@@ -87,7 +87,7 @@ def generate_backlog(cluster: Cluster, load: Load, seconds: float) -> Round:
     )
 
 
-def _drop_from_page_cache(folder: Path) -> None:
+def drop_from_page_cache(folder: Path) -> None:
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())  # The kernel drops only clean pages.

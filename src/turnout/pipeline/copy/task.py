@@ -3,13 +3,16 @@
 import asyncio
 import hashlib
 import time
-from array import array
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Final
 
+import numpy as np
+
 from turnout.errors import TurnoutError
+from turnout.kernels.entry_range import EntryRange
+from turnout.kernels.rows import ROW
 from turnout.model.archives import ArchiveKind
 from turnout.model.copy_job import CopyOutcome, LedgerCopy, StorageLocation
 from turnout.runtime.tasks import for_each
@@ -33,8 +36,15 @@ class Digest:
         self._content, self._sizes = hashlib.sha256(), hashlib.sha256()
 
     def add(self, entries: Sequence[bytes]) -> None:
-        self._content.update(b"".join(entries))
-        self._sizes.update(array("Q", map(len, entries)))
+        """Storage keeps the entries of one append side by side, so each such run is hashed where it lies."""
+        found = EntryRange.of(entries)
+        starts, sizes = np.frombuffer(found.rows, np.uint32).reshape(-1, ROW.size // 4)[:, :2].T.astype(np.uint64)
+        ends, data = starts + sizes, memoryview(found.data)
+        gaps = np.flatnonzero(starts[1:] != ends[:-1])
+        firsts, lasts = np.append(starts[:1], starts[gaps + 1]), np.append(ends[gaps], ends[-1:])
+        for start, end in zip(firsts.tolist(), lasts.tolist(), strict=True):
+            self._content.update(data[start:end])
+        self._sizes.update(sizes.tobytes())
 
     @property
     def value(self) -> bytes:
@@ -51,7 +61,9 @@ class CopyThrottle:
 
     async def wait_after(self, entries: Sequence[bytes]) -> None:
         if self._bytes_per_second:
-            self._due = max(self._due, time.monotonic() - 0.1) + sum(map(len, entries)) / self._bytes_per_second
+            self._due = (
+                max(self._due, time.monotonic() - 0.1) + EntryRange.of(entries).size_bytes / self._bytes_per_second
+            )
             await asyncio.sleep(self._due - time.monotonic())
 
 

@@ -1,0 +1,248 @@
+"""Backup and reading from an archive, beside a plain upload and download; the time to a restore's first message."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Final
+from unittest import mock
+
+import obstore
+import pulsar
+from obstore.store import from_url
+
+from benchmarks import tables
+from benchmarks.racers import Server
+from benchmarks.runs import require
+from benchmarks.throughput_loads import Load, drop_from_page_cache, generate
+from tests.support.object_stores import seaweedfs_bucket
+from turnout.model.migration_types import Scope
+from turnout.pipeline.backup.job import BackupJob
+from turnout.pipeline.backup.spark_environment import admin_calls, spark_environment
+from turnout.pipeline.remote.admin_endpoint import Endpoint
+from turnout.pipeline.spark_session import spark_session
+from turnout.testing import standalone, wait_until
+from turnout.testing.cluster import Cluster
+
+MIB: Final = 2**20
+LOAD: Final = Load(size=1024, batch=100)
+SETTINGS: Final = {
+    "managedLedgerMaxSizePerLedgerMbytes": 128,
+    "managedLedgerMinLedgerRolloverTimeMinutes": 0,
+    "defaultRetentionTimeInMinutes": -1,
+    "defaultRetentionSizeInMB": -1,
+    "offloadCheckIntervalSeconds": 1,
+}
+_FILES_AT_ONCE: Final = 4
+_names: Final = (f"run-{number}" for number in count())
+
+
+class Backlog:
+    """One topic that the load generator has filled, in a cluster of its own."""
+
+    def __init__(self, cluster: Cluster, seconds: float) -> None:
+        self.cluster, self._prefix = cluster, next(_names)
+        self.messages = generate(
+            [Server.of(cluster.brokers[0])], LOAD, seconds, topic=self._prefix, only_send=True
+        ).messages
+        [self.topic] = cluster.admin.get("/persistent/public/default")
+        self.path = f"/{self.topic.replace('://', '/')}"
+        cluster.admin.put(f"{self.path}/unload")
+        stats = cluster.admin.get(f"{self.path}/stats")
+        self.size_mib, [self.subscription] = stats["storageSize"] / MIB, stats["subscriptions"]
+
+    def files(self) -> list[Path]:
+        return sorted(path for path in (self.cluster.data_dir / "ledgers" / "ledgers").iterdir() if path.stat().st_size)
+
+    def rewind(self) -> None:
+        """A new broker has nothing in any cache."""
+        self.cluster.admin.post(f"{self.path}/subscription/{self.subscription}/resetcursor/0")
+        self.cluster.restart()
+
+    def read(self) -> float:
+        brokers = [Server.of(self.cluster.brokers[0])]
+        return generate(brokers, LOAD, 1, topic=self._prefix, only_receive=self.messages).seconds
+
+
+class Store:
+    """Where the objects go. `folder` has the files in which it keeps them."""
+
+    def __init__(self, name: str, url: str, folder: Path) -> None:
+        self.name, self.url, self._folder = name, url, folder
+
+    def new_url(self) -> str:
+        return f"{self.url}/{next(_names)}"
+
+    def timed(self, work: Callable[[], object], *also_cold: Path) -> float:
+        for folder in (self._folder, *also_cold):
+            with contextlib.suppress(FileNotFoundError):
+                drop_from_page_cache(folder)
+        started_s = time.monotonic()
+        work()
+        return time.monotonic() - started_s
+
+    def upload(self, url: str, files: list[Path]) -> None:
+        """With the library's own multipart upload. A folder's files are synced, as they must be to count as a copy."""
+
+        async def put(file: Path) -> None:
+            await obstore.put_async(_client(url), file.name, file)
+            if url.startswith("file:"):
+                with Path(url.removeprefix("file://"), file.name).open("rb") as written:
+                    await asyncio.to_thread(os.fsync, written.fileno())
+
+        asyncio.run(_for_each(files, put))
+
+    def download(self, url: str, files: list[Path]) -> None:
+        async def get(file: Path) -> None:
+            size_bytes = sum([len(part) async for part in (await obstore.get_async(_client(url), file.name)).stream()])
+            require(size_bytes == file.stat().st_size, f"{file.name} came back with {size_bytes} bytes")
+
+        asyncio.run(_for_each(files, get))
+
+    def clear(self, url: str) -> None:
+        obstore.delete(client := _client(url), [each["path"] for each in obstore.list(client).collect()])
+
+
+def _client(url: str) -> obstore.store.ObjectStore:
+    return from_url(url, mkdir=True) if url.startswith("file:") else from_url(url)
+
+
+async def _for_each(files: list[Path], work: Callable) -> None:
+    async def worker() -> None:
+        for file in left:
+            await work(file)
+
+    left = iter(files)
+    await asyncio.gather(*(worker() for _ in range(_FILES_AT_ONCE)))
+
+
+@contextlib.contextmanager
+def _store(name: str) -> Iterator[Store]:
+    with tempfile.TemporaryDirectory(prefix="objects-") as folder:
+        if name == "folder":
+            yield Store("A folder", Path(folder).as_uri(), Path(folder))
+            return
+        with contextlib.ExitStack() as exits:
+            with mock.patch.object(tempfile, "tempdir", folder):
+                bucket = exits.enter_context(seaweedfs_bucket())
+            exits.enter_context(mock.patch.dict(os.environ, bucket.direct_variables))
+            yield Store("SeaweedFS", bucket.url, Path(folder))
+
+
+def _turnout(*arguments: str) -> None:
+    done = subprocess.run(
+        [sys.executable, "-m", "turnout", "pipeline", *arguments], capture_output=True, text=True, check=False
+    )
+    require(done.returncode == 0, done.stdout + done.stderr)
+
+
+def _backup_with(spark: object, cluster: Cluster, url: str) -> None:
+    environment = spark_environment(lambda: spark, "local[*]", lambda _: None, concurrency=16)
+    done = asyncio.run(BackupJob(environment, admin_calls(Endpoint(cluster.admin_url)), Scope("")).run(url))
+    require(not done.missing and done.copied_bytes == done.size_bytes > 0, f"the backup was {done}")
+
+
+def _first_delivery_s(url: str, backlog: Backlog) -> float:
+    """From the start of the command. The new cluster is stopped before it has copied much in."""
+    with standalone(settings=SETTINGS) as cluster:
+        client, started_s = cluster.client(), time.monotonic()
+        _turnout("restore", "--from", url, "--target", cluster.admin_url)
+        consumer = client.subscribe(backlog.topic, backlog.subscription, consumer_type=pulsar.ConsumerType.Exclusive)
+        require(len(consumer.receive(60_000).data()) == LOAD.size, "the first message is not one that was sent")
+        return time.monotonic() - started_s
+
+
+def _offload(backlog: Backlog, url: str) -> None:
+    admin = backlog.cluster.admin
+    admin.post("/bookie-clusters/cold", {"metadataServiceUri": url, "status": "ARCHIVE"})
+    admin.put("/namespaces/public/default/offloadDeletionLagMs", 0)
+    admin.put("/namespaces/public/default/offloadThreshold", 0)
+
+    def is_only_in_the_archive() -> bool:
+        held = admin.get("/bookie-clusters/default")
+        return held["bytes"] == held["retiredLedgers"] == 0
+
+    wait_until(is_only_in_the_archive, 900, "the offload")
+
+
+def measure(store: Store, seconds: float, rounds: int) -> dict[str, str]:
+    times: dict[str, list[float]] = {}
+
+    def note(name: str, took_s: float) -> None:
+        times.setdefault(name, []).append(took_s)
+        print(f"    {name}: {took_s:.2f} s", flush=True)
+
+    with standalone(settings=SETTINGS) as little, standalone(settings=SETTINGS) as cluster:
+        small, large = Backlog(little, 0.05), Backlog(cluster, seconds)
+        print(f"{store.name}, with {large.size_mib:,.0f} MiB", flush=True)
+        files, data = large.files(), cluster.data_dir
+        with spark_session("backup", "local[*]", {}) as spark:
+            _backup_with(spark, little, small_url := store.new_url())
+            for _ in range(rounds):
+                url = store.new_url()
+                note("upload", store.timed(lambda url=url: store.upload(url, files), data))
+                note("download", store.timed(lambda url=url: store.download(url, files)))
+                store.clear(url)
+                note("backup", store.timed(lambda url=url: _backup_with(spark, cluster, url), data))
+                store.clear(url)
+        for _ in range(rounds):
+            command = ("backup", "--source", cluster.admin_url, "--to", url := store.new_url())
+            note("command", store.timed(lambda command=command: _turnout(*command), data))
+            store.timed(lambda: note("restore small", _first_delivery_s(small_url, small)))
+            store.timed(lambda url=url: note("restore large", _first_delivery_s(url, large)))
+            store.clear(url)
+        for name in ("local read", "read"):
+            if name == "read":
+                _offload(large, store.new_url())
+            for _ in range(rounds):
+                large.rewind()
+                store.timed(lambda name=name: note(name, large.read()), data)
+    took_s = {name: statistics.median(each) for name, each in times.items()}
+
+    def rate(name: str, beside: float | None = None) -> str:
+        spread = (
+            f"{tables.shown(large.size_mib / max(times[name]))} to {tables.shown(large.size_mib / min(times[name]))}"
+        )
+        ratio = f"; **{beside / took_s[name]:.2f}**" if beside else ""
+        return f"{tables.shown(large.size_mib / took_s[name])} ({spread}){ratio}"
+
+    return {
+        "Size of the topic, in MiB": tables.shown(large.size_mib),
+        "Plain upload": rate("upload"),
+        "Plain download": rate("download"),
+        "Backup with Spark running; ratio to the upload": rate("backup", took_s["upload"]),
+        "The same; ratio to the upload and then the download": f"**{(took_s['upload'] + took_s['download']) / took_s['backup']:.2f}**",
+        "The whole command, with Spark's start; ratio to the upload": rate("command", took_s["upload"]),
+        "Backlog read from the archive; ratio to the download": rate("read", took_s["download"]),
+        "Backlog read before the offload": rate("local read"),
+        "Seconds from `restore` to the first message": f"{took_s['restore large']:.2f}",
+        "The same for a small topic": f"{took_s['restore small']:.2f}, with {tables.shown(small.size_mib)} MiB",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stores", nargs="+", choices=("folder", "seaweedfs"), default=("folder", "seaweedfs"))
+    parser.add_argument("--seconds", type=float, default=6, help="how long the load generator fills the topic")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--write", action="store_true", help="put the table into docs/performance.md")
+    given, columns = parser.parse_args(), {}
+    for name in given.stores:
+        with _store(name) as store:
+            columns[store.name] = measure(store, given.seconds, given.rounds)
+    rows = [[label, *(column[label] for column in columns.values())] for label in next(iter(columns.values()))]
+    print(table := tables.markdown(["", *columns], rows))
+    if given.write:
+        tables.rewrite("archives", table)
+
+
+if __name__ == "__main__":
+    main()
