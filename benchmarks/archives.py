@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 from typing import Final
@@ -207,6 +209,8 @@ def measure(store: Store, seconds: float, rounds: int) -> dict[str, str]:
                 store.timed(lambda name=name: note(name, large.read()), data)
     took_s = {name: statistics.median(each) for name, each in times.items()}
 
+    both_ways_s = took_s["upload"] + took_s["download"]
+
     def rate(name: str, beside: float | None = None) -> str:
         spread = (
             f"{tables.shown(large.size_mib / max(times[name]))} to {tables.shown(large.size_mib / min(times[name]))}"
@@ -219,13 +223,18 @@ def measure(store: Store, seconds: float, rounds: int) -> dict[str, str]:
         "Plain upload": rate("upload"),
         "Plain download": rate("download"),
         "Backup with Spark running; ratio to the upload": rate("backup", took_s["upload"]),
-        "The same; ratio to the upload and then the download": f"**{(took_s['upload'] + took_s['download']) / took_s['backup']:.2f}**",
+        "The same; ratio to the upload and then the download": f"**{both_ways_s / took_s['backup']:.2f}**",
         "The whole command, with Spark's start; ratio to the upload": rate("command", took_s["upload"]),
         "Backlog read from the archive; ratio to the download": rate("read", took_s["download"]),
         "Backlog read before the offload": rate("local read"),
         "Seconds from `restore` to the first message": f"{took_s['restore large']:.2f}",
         "The same for a small topic": f"{took_s['restore small']:.2f}, with {tables.shown(small.size_mib)} MiB",
     }
+
+
+def _measure_named(name: str, seconds: float, rounds: int) -> dict[str, dict[str, str]]:
+    with _store(name) as store:
+        return {store.name: measure(store, seconds, rounds)}
 
 
 def main() -> None:
@@ -236,8 +245,9 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="put the table into docs/performance.md")
     given, columns = parser.parse_args(), {}
     for name in given.stores:
-        with _store(name) as store:
-            columns[store.name] = measure(store, given.seconds, given.rounds)
+        # A process keeps its JVM, whose executors would have the environment of the store before.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            columns |= process.submit(_measure_named, name, given.seconds, given.rounds).result()
     rows = [[label, *(column[label] for column in columns.values())] for label in next(iter(columns.values()))]
     print(table := tables.markdown(["", *columns], rows))
     if given.write:

@@ -13,6 +13,8 @@ from tests.support.spark_processes import SPARK_CONF
 # A shell starts a background job with SIGINT ignored. Children would inherit that, and never answer a test's Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 spark_classes.use_if_built()
+# A process that a test gives no S3 server must fail here, and ask neither Amazon nor a cloud's metadata service.
+os.environ.update(dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_METADATA_ENDPOINT"), "http://127.0.0.1:1"))
 
 
 def pytest_asyncio_loop_factories():

@@ -22,6 +22,9 @@ _RETRY_TIME: Final = timedelta(seconds=20)
 _FAIL_FAST_S: Final = 1.0
 _STATUS: Final = re.compile(r"status code: (\d{3})")
 _CODE: Final = re.compile(r"<Code>(\w{1,60})</Code>")
+_METADATA_SERVICE: Final = re.compile(
+    r"Error performing \w+ http://[^/\s]+/(latest/(api/token|meta-data/)|computeMetadata/v1/|metadata/identity/oauth2/)"
+)
 _NO_BUCKET: Final = ("NoSuchBucket", "ContainerNotFound")
 _BEYOND_THE_END: Final = ("status code: 416", "Requested range was invalid")
 _CREDENTIALS: Final = "Check the credentials in this process's environment, and what they allow"
@@ -103,6 +106,10 @@ class CloudStore(ObjectStore):
         text = str(error)
         status, code = (found[1] if (found := pattern.search(text)) else "" for pattern in (_STATUS, _CODE))
         answer = f"HTTP {status} {code}".rstrip()
+        if _METADATA_SERVICE.search(text):
+            return StorageAccessDenied(
+                f"{failed}: this process's environment has no credentials, and the cloud's metadata service gives none"
+            )
         if code in _NO_BUCKET:
             return StorageAccessDenied(f"{failed}: the bucket does not exist ({answer})")
         if isinstance(error, FileNotFoundError):
@@ -122,10 +129,8 @@ class CloudStore(ObjectStore):
 
 
 def _why_silent(text: str) -> str:
-    found = re.search(r"Error performing \w+ (https?://)(?:[^/\s]*@)?([^/\s?]+)(\S*)", text)
-    host, path = (found[1] + found[2], found[3]) if found else ("the object store", "")
-    if re.match(r"/(latest/|computeMetadata/|metadata/identity/)", path):
-        return f"this process's environment has no credentials, and the cloud's metadata service at {host} gives none"
+    found = re.search(r"Error performing \w+ (https?://)(?:[^/\s]*@)?([^/\s?]+)", text)
+    host = found[1] + found[2] if found else "the object store"
     if "InvalidCertificate" in text:
         return f"the certificate of {host} is not trusted. Name its authority's file in SSL_CERT_FILE"
     return f"{host} does not answer"
