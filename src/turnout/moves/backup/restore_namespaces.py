@@ -159,7 +159,7 @@ class RestoredNamespaces:
 
         await self._store.update(paths.namespace(name), change)
         for topic, partitioned in backup.non_persistent.items():
-            if not await self._cluster.catalog.exists(parsed := TopicName.parse(topic)):
+            if not await self._cluster.catalog.exists(parsed := TopicName.parse_any(topic)):
                 await self._create_if_absent(paths.partitioned(parsed), partitioned)
 
     async def _create_if_absent(self, path: str, record: Json) -> None:
