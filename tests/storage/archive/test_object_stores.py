@@ -1,6 +1,8 @@
 """What every object store must do, and what is said when one does not."""
 
+import asyncio
 import os
+import socket
 import stat
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.scripted_http import scripted_http
 from turnout.errors import StorageError
 from turnout.model.archives import ArchiveKind
 from turnout.runtime import disk
+from turnout.storage.archive import cloud
 from turnout.storage.archive.object_store import MemoryObjectStore, NoSuchObject, ObjectExists
 from turnout.storage.archive.store import ArchiveStorage, probe_objects
 from turnout.storage.backends import open_objects
@@ -115,3 +118,16 @@ async def test_an_endpoint_without_tls_must_be_allowed(environment):
     environment(AWS_ALLOW_HTTP=None)
     with pytest.raises(StorageAccessDenied, match="set AWS_ALLOW_HTTP=true"):
         await (await open_objects("s3://vault")).get("a")
+
+
+async def test_after_one_caller_has_given_up_on_a_silent_store_the_next_does_not_wait(environment, monkeypatch):
+    monkeypatch.setattr(cloud, "_SILENCE_S", 0.05)
+    monkeypatch.setattr(cloud, "_FAIL_FAST_S", 600)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        environment(AWS_ENDPOINT_URL=f"http://127.0.0.1:{silent.getsockname()[1]}")
+        store = await open_objects("s3://vault")
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.1):
+                await store.get("a")
+        with pytest.raises(StorageError, match="s3://vault/b: the object store does not answer"):
+            await store.get("b")

@@ -1,5 +1,6 @@
 """An object store through the obstore library, which takes credentials, region and endpoint from the environment."""
 
+import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ _RETRIES: Final = 8
 _LONGEST_BACKOFF: Final = timedelta(seconds=1)
 _RETRY_TIME: Final = timedelta(seconds=20)
 _FAIL_FAST_S: Final = 1.0
+_SILENCE_S: Final = 8.0
+"""Less than the time for which a broker's periodic checks wait for one topic."""
 _STATUS: Final = re.compile(r"status code: (\d{3})")
 _CODE: Final = re.compile(r"<Code>(\w{1,60})</Code>")
 _METADATA_SERVICE: Final = re.compile(
@@ -37,14 +40,15 @@ class _BeyondTheEnd(StorageError):
 class CloudStore(ObjectStore):
     """The library repeats a request that is throttled or breaks off, on threads of its own.
 
-    When it gives up on a store that does not answer, requests fail at once for a moment. Work on a long list of ledgers
-    therefore ends soon, and does not wait out a timeout for each.
+    When it, or a caller, gives up on a store that does not answer, requests fail at once for a moment. Work on a long
+    list of ledgers or topics therefore ends soon, and does not wait out a timeout for each.
     """
 
     def __init__(self, url: str, client: Client) -> None:
         self.url = url
         self._client = client
         self._last_silence, self._fail_fast_until = "", 0.0
+        self._answered_at = 0.0
 
     @classmethod
     def at(cls, url: str) -> Self:
@@ -92,10 +96,15 @@ class CloudStore(ObjectStore):
     @contextmanager
     def _requesting(self, verb: str, key: str) -> Iterator[None]:
         failed = f"cannot {verb} {self.url}/{key}"
-        if clock.monotonic() < self._fail_fast_until:
+        if (started_at := clock.monotonic()) < self._fail_fast_until:
             raise StorageError(f"{failed}: {self._last_silence}")
         try:
             yield
+            self._answered_at = clock.monotonic()
+        except asyncio.CancelledError:
+            if clock.monotonic() - max(started_at, self._answered_at) >= _SILENCE_S:
+                self._fail_fast("the object store does not answer")
+            raise
         except exceptions.AlreadyExistsError:
             raise ObjectExists(f"{self.url}/{key} exists already") from None
         except (exceptions.BaseError, OSError) as error:
@@ -124,8 +133,11 @@ class CloudStore(ObjectStore):
             return StorageAccessDenied(f"{failed}: the endpoint is plain HTTP. To allow that, set AWS_ALLOW_HTTP=true")
         if "HTTP error" not in text:
             return StorageError(f"{failed}: {_without_secrets(text)}")
-        self._last_silence, self._fail_fast_until = _why_silent(text), clock.monotonic() + _FAIL_FAST_S
+        self._fail_fast(_why_silent(text))
         return StorageError(f"{failed}: {self._last_silence}")
+
+    def _fail_fast(self, reason: str) -> None:
+        self._last_silence, self._fail_fast_until = reason, clock.monotonic() + _FAIL_FAST_S
 
 
 def _why_silent(text: str) -> str:
