@@ -12,6 +12,17 @@ from tests.simulation.script import generate
 from tests.simulation.shrink import shrink
 
 
+def _archive_work(world):
+    backups = world.model.backups
+    return {
+        "ledgers offloaded": len(world.model.offloaded),
+        "backups": sum(
+            bool(each.manifest and each.began_at < world.faults_stopped_at) for each in backups.all.values()
+        ),
+        "logs restored": len(backups.restored),
+    }
+
+
 def _play(script):
     started_s = time.process_time()
     world = script.play().world
@@ -20,6 +31,7 @@ def _play(script):
     else:
         confirmed = sum(message.is_confirmed for message in world.model.messages)
         outcome = f"ok, {len(script.steps)} steps, {confirmed} messages, {world.model.deletions} deletions"
+        outcome += "".join(f", {count} {what}" for what, count in _archive_work(world).items() if count)
     line = f"seed {script.seed}: {outcome}, {world.loop.now:.0f} s simulated, trace {world.trace_hash}"
     return line, world.failure and world.failure.promise, time.process_time() - started_s
 

@@ -35,14 +35,14 @@ class Admin:
 
     async def get(self, cluster, path, **query):
         """None unless it succeeds."""
-        answer = await self._exchange(cluster, "GET", path, None, query)
+        answer = await self.exchange(cluster, "GET", path, None, query)
         return answer.body if answer.is_done else None
 
     async def call(self, cluster, method, path, body=None, **query):
         shown = " ".join(filter(None, (method, path, body is not None and json.dumps(body), query and str(query))))
         self._world.note(f"{cluster}: {shown}")
         line = len(self._world.timeline) - 1
-        answer = await self._exchange(cluster, method, path, body, query)
+        answer = await self.exchange(cluster, method, path, body, query)
         detail = answer.body.get("reason") or answer.body.get("id") if isinstance(answer.body, dict) else None
         self._world.timeline[line] += f"  -> {answer.status} at {self._world.loop.now:.3f} {detail or ''}"
         return answer
@@ -61,7 +61,8 @@ class Admin:
             await asyncio.sleep(0.1)
         await asyncio.sleep(0.05)
 
-    async def _exchange(self, cluster, method, path, body, query):
+    async def exchange(self, cluster, method, path, body, query):
+        """Leaves nothing on the timeline."""
         brokers = [each for each in self._world.brokers_of(cluster) if each.is_listening]
         if not brokers:
             return Answer(None)

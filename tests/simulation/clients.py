@@ -5,7 +5,7 @@ import itertools
 import struct
 from collections import deque
 
-from tests.simulation.model import COMPACTED, HISTORY, region_of, token, tokens_in
+from tests.simulation.names import COMPACTED, HISTORY, region_of, token, tokens_in
 from tests.simulation.stored import base_of
 from turnout.protocol import entries
 from turnout.protocol.frames import FrameParser, encode
@@ -187,7 +187,7 @@ class Producer(Client):
 
         def new_message(**traits):
             key = f"{self._name}-{self._rng.randrange(4)}".encode()
-            return self._model.new_message(self.region, self.log, key, **traits)
+            return self._model.new_message(self.region, self.log, key, self._name, header.sequence_id, **traits)
 
         now_ms = int(self._world.loop.wall_time() * 1000)
         header = wire.EntryHeader(producer_name=self._name, sequence_id=next(self._sequence), publish_time_ms=now_ms)

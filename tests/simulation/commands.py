@@ -5,7 +5,8 @@ shrinking has removed others. Before a command goes out, the model is told what 
 """
 
 from tests.simulation import stored
-from tests.simulation.model import COMPACTED, WEST, Discard, region_of
+from tests.simulation.model import Discard
+from tests.simulation.names import COMPACTED, WEST, region_of
 from tests.simulation.stored import base_of, namespace_of
 from tests.simulation.world import STORAGES_PER_CLUSTER
 from turnout.model.policy_table import POLICIES
@@ -27,7 +28,7 @@ def _topic(stage, rng):
     return stage.focus
 
 
-def _cluster(stage, rng, topic=None):
+def a_cluster(stage, rng, topic=None):
     """For a topic: mostly the cluster that takes its writes, or one that still has a part of it."""
     world = stage.world
     logs = {name: stored.logs_of(world.trees[name], topic or stage.focus) for name in world.family}
@@ -40,13 +41,13 @@ def _cluster(stage, rng, topic=None):
     return rng.choice(world.family)
 
 
-def _place(stage, rng, *, in_west=0.08):
+def a_place(stage, rng, *, in_west=0.08):
     topic = _topic(stage, rng)
     is_west = rng.random() < in_west and WEST in stage.world.topology.brokers
-    return WEST if is_west else _cluster(stage, rng, topic), topic
+    return WEST if is_west else a_cluster(stage, rng, topic), topic
 
 
-def _a_log(stage, rng, cluster, topic):
+def a_log(stage, rng, cluster, topic):
     return rng.choice([log.name for log in stored.logs_of(stage.world.trees[cluster], topic)] or [topic])
 
 
@@ -78,7 +79,7 @@ async def discarding(stage, discard, method, path, body=None, **query):
 
 @command
 async def transfer(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     if bundles := await stage.admin.get(cluster, f"/namespaces/{namespace_of(topic)}/bundles"):
         at = rng.randrange(bundles["numBundles"])
         path = f"/namespaces/{namespace_of(topic)}/{'_'.join(bundles['boundaries'][at : at + 2])}"
@@ -91,14 +92,14 @@ async def transfer(stage, rng):
 
 @command
 async def unload(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     path = rng.choice([f"/persistent/{topic}", f"/namespaces/{namespace_of(topic)}"])
     await stage.admin.call(cluster, "PUT", f"{path}/unload")
 
 
 @command
 async def drain_broker(stage, rng):
-    broker = rng.choice(stage.world.brokers_of(cluster := _cluster(stage, rng)))
+    broker = rng.choice(stage.world.brokers_of(cluster := a_cluster(stage, rng)))
     await stage.admin.call(cluster, "POST", f"/brokers/{broker.id}/{rng.choice(['drain', 'undrain'])}")
 
 
@@ -110,7 +111,7 @@ def _storage_cluster(stage, rng, at=None):
     if at and (last := stage.migrations()[-1:]):
         return last[0][at]["name"]
     if rng.random() < 0.3 or not stage.storage_focus:
-        stage.storage_focus = _place(stage, rng)[0]
+        stage.storage_focus = a_place(stage, rng)[0]
     return stage.storage_focus
 
 
@@ -167,7 +168,8 @@ async def unregister(stage, rng, at=None):
     world, cluster = stage.world, _storage_cluster(stage, rng, at)
     uri = stored.storages(world.trees[cluster])[name := _a_storage(stage, rng, cluster)]
     answer = await stage.admin.call(cluster, "DELETE", f"{_STORAGE}/{name}")
-    if answer.is_done and not any(uri in stored.storages(tree).values() for tree in world.trees.values()):
+    is_known = any(uri in stored.storages(tree).values() for tree in world.trees.values())
+    if answer.is_done and not is_known and uri not in world.buckets:
         disks = world.storages[uri.removeprefix("memory://")]
         for ledger_id in list(disks.ledgers):
             disks.delete(ledger_id)
@@ -182,7 +184,7 @@ async def hand_over(stage, rng):
 
 @command
 async def skip_ledger(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     if logs := [log for log in stored.logs_of(stage.world.trees[cluster], topic) if log.ledgers]:
         ledger_id = rng.choice((log := rng.choice(logs)).ledgers).id
         stage.world.model.waive(topic, "schemas")  # A schema's ledger may show the same id.
@@ -205,7 +207,7 @@ async def migrate(stage, rng, mode=None, to=None, scope=None, topic=None):
     if topic is not None:
         stage.focus = [each for each in stage.topics if not each.endswith("/fresh")][topic]
     topic = stage.focus if to or topic is not None else _topic(stage, rng)
-    cluster, last = _cluster(stage, rng, topic), stage.migrations()[-1:]
+    cluster, last = a_cluster(stage, rng, topic), stage.migrations()[-1:]
     target = rng.choice([name for name in stage.world.family if name != cluster or rng.random() < 0.02])
     if to and last:
         source, target = (last[0][side]["name"] for side in ("source", "target"))
@@ -220,7 +222,7 @@ async def migrate(stage, rng, mode=None, to=None, scope=None, topic=None):
 @command
 async def migrate_as_pulsar(stage, rng):
     topic = _topic(stage, rng)
-    cluster = _cluster(stage, rng, topic)
+    cluster = a_cluster(stage, rng, topic)
     urls = stage.world.urls(rng.choice([name for name in stage.world.family if name != cluster]))
     await stage.admin.call(cluster, "POST", f"/clusters/{cluster}/migrate", urls, migrated=rng.random() < 0.3)
     await stage.admin.call(cluster, "POST", f"/namespaces/{namespace_of(topic)}/migration", rng.random() < 0.7)
@@ -254,7 +256,7 @@ async def force(stage, rng):
 @command
 async def take_over(stage, rng):
     """Each of these must be refused, and leave no record."""
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     scope = {"scope": rng.choice([None, "acme", namespace_of(topic)])}
     source = rng.choice([stage.world.urls(rng.choice(stage.world.family))["serviceUrl"], "http://nowhere:8080"])
     path, body = rng.choice(
@@ -274,7 +276,7 @@ async def take_over(stage, rng):
 @command
 async def delete_bundle(stage, rng):
     """It is refused, or unloads a bundle that has no topics. Either way it may discard nothing."""
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     bundles = await stage.admin.get(cluster, f"/namespaces/{namespace_of(topic)}/bundles")
     boundaries = bundles["boundaries"] if isinstance(bundles, dict) else ["0x00000000", "0xffffffff"]
     at = rng.randrange(len(boundaries) - 1)
@@ -287,11 +289,14 @@ async def delete_bundle(stage, rng):
 @command
 async def delete_topic(stage, rng, at=None):
     """`at` may be `target`, for the topic of the last command, on the target of the last migration."""
-    world, (cluster, topic) = stage.world, (_storage_cluster(stage, rng, at), stage.focus) if at else _place(stage, rng)
+    world, (cluster, topic) = (
+        stage.world,
+        (_storage_cluster(stage, rng, at), stage.focus) if at else a_place(stage, rng),
+    )
     is_partitioned = stored.partitions(world.configuration_of(cluster), topic) > 0
     path = f"/persistent/{topic}" + ("/partitions" if is_partitioned == (rng.random() < 0.95) else "")
     if rng.random() < 0.1:
-        path = f"/persistent/{_a_log(stage, rng, cluster, topic)}"
+        path = f"/persistent/{a_log(stage, rng, cluster, topic)}"
     discard, has_left = Discard(cluster, topic, deletes=True), stored.has_left(world.trees[cluster], topic)
     if world.topology.shares_configuration and is_partitioned and not has_left:
         # As in Pulsar, regions on one configuration store share the record of a partitioned topic.
@@ -321,7 +326,7 @@ def _check_nothing_vanished(stage, asked, topics, *, was_partitioned=False):
 
 @command
 async def create_topic(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     stage.world.model.waive(topic, "replication")  # It may have another shape in the other region.
     if stage.world.topology.shares_configuration and not stored.logs_of(stage.world.trees[cluster], topic):
         topic = f"{namespace_of(topic)}/other"  # Its shared record would hide another cluster's topic, as in Pulsar.
@@ -336,7 +341,7 @@ async def create_topic(stage, rng):
 @command
 async def grow(stage, rng):
     topic = stage.focus = rng.choice([each for each in stage.topics if stage.partitions_asked[each]] or stage.topics)
-    world, cluster = stage.world, _cluster(stage, rng, topic)
+    world, cluster = stage.world, a_cluster(stage, rng, topic)
     count = (before := stage.partitions_asked[topic]) + 1
     if count <= 4:
         stage.partitions_asked[topic] = count
@@ -352,14 +357,14 @@ async def grow(stage, rng):
 
 @command
 async def compact(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     await stage.admin.call(cluster, "PUT", f"/persistent/{topic}/compaction")
     await stage.admin.call(cluster, "POST", f"/persistent/{topic}/trim")
 
 
 @command
 async def truncate(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     if rng.random() < 0.8:
         await discarding(stage, Discard(cluster, topic), "DELETE", f"/persistent/{topic}/truncate")
     else:
@@ -370,7 +375,7 @@ async def truncate(stage, rng):
 
 @command
 async def terminate(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     stage.world.model.waive(topic, "service", "replication")
     suffix = "/partitions" if stored.partitions(stage.world.configuration_of(cluster), topic) else ""
     await stage.admin.call(cluster, "POST", f"/persistent/{topic}/terminate{suffix}")
@@ -378,7 +383,7 @@ async def terminate(stage, rng):
 
 @command
 async def change_schema(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     body = {"type": "JSON", "schema": f'{{"type": "record", "name": "Order{rng.randrange(3)}", "fields": []}}'}
     await stage.admin.call(cluster, "POST", f"/schemas/{topic}/{rng.choice(['version', 'compatibility'])}", body)
     if rng.random() < 0.7:
@@ -394,9 +399,9 @@ async def change_schema(stage, rng):
 
 @command
 async def subscribe(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     world, name = stage.world, _a_subscription(stage, rng, cluster, topic)
-    log, asked_at = _a_log(stage, rng, cluster, topic), world.loop.now
+    log, asked_at = a_log(stage, rng, cluster, topic), world.loop.now
     body = rng.choice([{"ledgerId": -1, "entryId": -1}, {}])
     answer = await stage.admin.call(cluster, "PUT", f"/persistent/{log}/subscription/{name}", body)
     if answer.is_done and cluster in (world.family[0], WEST) and stored.logs_of(world.trees[cluster], topic):
@@ -415,7 +420,7 @@ async def _namespace_or_bundle(stage, rng, cluster, namespace):
 
 @command
 async def unsubscribe(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     name = _a_subscription(stage, rng, cluster, topic)
     if rng.random() < 0.8:
         path = f"/persistent/{topic}/subscription/{name}"
@@ -427,10 +432,10 @@ async def unsubscribe(stage, rng):
 
 @command
 async def drop_backlog(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     name, log, namespace = (
         _a_subscription(stage, rng, cluster, topic),
-        _a_log(stage, rng, cluster, topic),
+        a_log(stage, rng, cluster, topic),
         namespace_of(topic),
     )
     one = f"/persistent/{log}/subscription/{name}"
@@ -452,7 +457,7 @@ async def drop_backlog(stage, rng):
 
 @command
 async def reset_cursor(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     name, model = _a_subscription(stage, rng, cluster, topic), stage.world.model
     path = f"/persistent/{topic}/subscription/{name}/resetcursor"
     model.begin_rewind(topic)
@@ -503,7 +508,7 @@ _VALUES = {
 
 @command
 async def change_policy(stage, rng):
-    cluster, topic = _place(stage, rng)
+    cluster, topic = a_place(stage, rng)
     policy = rng.choice([each for each in POLICIES if each.field != "age_quota"])
     value, *waivers = _VALUES.get(policy.field, (10_000,))
     if policy.topic_route and rng.random() < 0.5:
@@ -519,7 +524,7 @@ async def change_policy(stage, rng):
 
 @command
 async def change_replication(stage, rng):
-    cluster, topic = _place(stage, rng, in_west=0)
+    cluster, topic = a_place(stage, rng, in_west=0)
     namespace = f"/namespaces/{namespace_of(topic)}"
     stage.world.model.waive(namespace_of(topic), "replication", WEST)
     if listed := await stage.admin.get(cluster, f"{namespace}/replication"):
@@ -538,7 +543,7 @@ async def change_replication(stage, rng):
 
 @command
 async def delete_namespace(stage, rng):
-    cluster, topic = _place(stage, rng, in_west=0)
+    cluster, topic = a_place(stage, rng, in_west=0)
     namespace, model = namespace_of(topic), stage.world.model
     model.waive(namespace, "history", "compaction", "replication", "schemas", "refusals")
     if stage.world.topology.shares_configuration:
@@ -564,8 +569,8 @@ async def create_namespace(stage, rng):
 @command
 async def change_records(stage, rng):
     """What moves no message: labels, grants, racks, other tenants and clusters, and non-persistent topics."""
-    cluster, topic = _place(stage, rng)
-    namespace, log = f"/namespaces/{namespace_of(topic)}", f"/persistent/{_a_log(stage, rng, cluster, topic)}"
+    cluster, topic = a_place(stage, rng)
+    namespace, log = f"/namespaces/{namespace_of(topic)}", f"/persistent/{a_log(stage, rng, cluster, topic)}"
     subscription = f"{log}/subscription/{_a_subscription(stage, rng, cluster, topic)}"
     fleeting = f"/non-persistent/{namespace_of(topic)}/fleeting"
     groups = [

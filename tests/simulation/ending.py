@@ -6,9 +6,10 @@ import re
 from contextlib import suppress
 
 from tests.simulation import stored
+from tests.simulation.archive_ending import ArchiveEnding
 from tests.simulation.clients import DAY_S, EXCLUSIVE, SHARED, Client, Consumer, Producer, Reader, Refused
 from tests.simulation.lost_storage import keep_leaving
-from tests.simulation.model import COMPACTED, HISTORY, HOME, WEST
+from tests.simulation.names import COMPACTED, HISTORY, HOME, WEST
 from tests.simulation.stored import base_of, namespace_of
 from turnout.protocol.pb import wire_pb2 as wire
 
@@ -28,8 +29,9 @@ class Ending:
         self._rng = random.Random(f"{stage.world.seed} ending")
         self._said_since = {}
 
-    async def run(self, under_way=()):
-        await self._heal(under_way)
+    async def run(self):
+        await self._heal()
+        await (archives := ArchiveEnding(self._stage)).resume_restores()
         for cluster in self._clusters if self._world.dead_storage else ():
             self._world.outside.spawn(keep_leaving(self._stage, cluster))
         await self._bring_moves_to_rest()
@@ -43,14 +45,16 @@ class Ending:
         await self._check_schemas()
         await self._bring_moves_to_rest()
         await self._check_no_reservation_is_left()
+        await archives.run()
 
     @property
     def _clusters(self):
         return [name for name in self._world.topology.brokers if name not in self._world.dead_clusters]
 
-    async def _heal(self, under_way):
+    async def _heal(self):
         world = self._world
         world.note("faults stop")
+        world.faults_stopped_at = world.loop.now
         self._stage.mishaps.clear()
         world.copy_jobs_to_kill = 0
         for application in self._stage.stopped:
@@ -60,10 +64,14 @@ class Ending:
             application.catch_up()
         for disks in world.storages.values():
             disks.recover()
-        await world.until(lambda: all(each.done() for each in under_way), _PATIENCE_S)
+        for bucket in world.buckets.values():
+            bucket.outage = None
+        await world.until(lambda: all(each.done() for each in self._stage.under_way), _PATIENCE_S)
         await world.until(lambda: not world.network.late_calls, _PATIENCE_S, 0.5)
         for ledger in (ledger for disks in world.storages.values() for ledger in disks.ledgers.values()):
             ledger.damaged.clear()
+        for bucket in world.buckets.values():
+            bucket.mend()
         brokers = [each for each in world.brokers if each.cluster in self._clusters]
         if not await world.until(lambda: all(each.is_listening and each.process.is_running for each in brokers), 90):
             world.fail("P6", f"{[each.host for each in brokers if not each.is_listening]} did not start")

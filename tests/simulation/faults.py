@@ -108,7 +108,7 @@ async def storage_outage(stage, rng):
     """Often it lasts until the operator has done all else."""
     world = stage.world
     cluster = stage.storage_focus or rng.choice(world.family)
-    disks = world.storages[rng.choice(list(stored.storages(world.trees[cluster]).values())).removeprefix("memory://")]
+    disks = world.storages[rng.choice(stored.disks(world.trees[cluster]))]
     disks.outage, seconds = disks.outage or rng.choice(["fails", "hangs"]), rng.choice([1, 5, 1000])
     stage.storage_focus = cluster
     world.note(f"FAULT storage {disks.name} {disks.outage} for {seconds} s")
@@ -121,7 +121,7 @@ async def lose_storage(stage, rng):
     """A storage cluster dies for good. At the end the operator leaves it, and skips what only it had."""
     world = stage.world
     cluster = stage.storage_focus or rng.choice(world.family)
-    disks = world.storages[rng.choice(list(stored.storages(world.trees[cluster]).values())).removeprefix("memory://")]
+    disks = world.storages[rng.choice(stored.disks(world.trees[cluster]))]
     if not world.dead_storage:
         world.dead_storage, disks.outage, stage.storage_focus = disks, rng.choice(["fails", "hangs"]), cluster
         world.note(f"FAULT storage {disks.name} {disks.outage} for good")
@@ -143,8 +143,9 @@ async def damage(stage, rng):
     if found:
         cluster, log, listed = rng.choice(found)
         copies = [world.model.ledger_at(world.trees[cluster], address) for address in listed.copies]
-        if all(copy and copy.entries and not copy.damaged for copy in copies):
-            at = 0 if rng.random() < 0.85 else 1
+        at = 0 if rng.random() < 0.85 else 1
+        is_on_disks = not world.model.bucket_at(world.trees[cluster], listed.copies[at])
+        if is_on_disks and all(copy and copy.entries and not copy.damaged for copy in copies):
             copies[at].damaged.add(entry := rng.randrange(max(1, len(copies[at].entries) - 1)))
             world.note(f"FAULT entry {entry} of {listed.copies[at]} of {log.name} on {cluster} is damaged")
             stage.focus, stage.storage_focus = stored.base_of(log.name), cluster

@@ -10,6 +10,7 @@ import gc
 import heapq
 import itertools
 import random
+import sys
 from collections import deque
 from contextlib import suppress
 
@@ -96,6 +97,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         """Runs until `main` ends or `is_stopped` is set. The loop cannot be used again."""
         gc.disable()  # A collection would empty weak containers at a moment that the seed does not decide.
         asyncio._set_running_loop(self)
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, self._end_generator)
         try:
             task = self.create_task(main)
             self._turn_until(task)
@@ -104,6 +107,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             self.is_stopped = True
             self._end_tasks()
             asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*hooks)
             gc.enable()
 
     def _turn_until(self, main):
@@ -127,6 +131,12 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             except Exception as error:
                 self._on_error(error)
         raise Spinning(f"{_MOST_CALLBACKS} callbacks have run, and it is {self.now:.3f} s")
+
+    def _end_generator(self, generator):
+        """For one that nothing refers to. After the run it is left as it is, since its `finally` block may await."""
+        if not self.is_stopped:
+            with suppress(StopIteration):
+                generator.aclose().send(None)
 
     def _end_tasks(self):
         for task in self._tasks:

@@ -8,15 +8,14 @@ The model hears from the clients and the operator, and watches what is written t
 run at the first deletion, receipt or delivery that breaks a promise.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.simulation import stored
+from tests.simulation.backup_model import BackupModel
+from tests.simulation.names import COMPACTED, HISTORY, HOME, WEST, is_rehearsal, region_of, tokens_in
 from tests.simulation.stored import base_of, namespace_of
 
-HOME, WEST = "home", "west"
-HISTORY, COMPACTED = "<history>", "<compacted>"
 WAIVERS = {
     "history": "retention no longer keeps everything",
     "compaction": "the topic may not be compacted",
@@ -32,23 +31,10 @@ WAIVERS = {
     "delays": "delayed messages may come at once",
     WEST: "the other region may have lost the topic with its shared records",
 }
-_TOKEN = re.compile(rb"<m(\d+)\.(\d+)>")
 _STORAGE_CLUSTERS = "/admin/bookie-clusters/clusters/"
+_LOGS = "/managed-ledgers/"
 _MIGRATIONS = "/turnout/migrations/"
 _DELETION_QUEUE = "/admin/bookie-clusters/doomed/"
-
-
-def region_of(cluster):
-    return WEST if cluster == WEST else HOME
-
-
-def token(number, part=0):
-    """Stands in a message's payload, so that the message can be recognised wherever it is stored."""
-    return b"<m%d.%d>" % (number, part)
-
-
-def tokens_in(data):
-    return [(int(number), int(part)) for number, part in _TOKEN.findall(data)]
 
 
 @dataclass(eq=False)
@@ -57,6 +43,8 @@ class Message:
     region: str
     log: str
     key: bytes
+    producer: str
+    sequence: int
     parts: int = 1
     """More than one if it is sent in chunks."""
     due_s: float = 0.0
@@ -120,6 +108,11 @@ class Model:
         """By topic or namespace, what the operator's commands have made uncertain there. See `waive`."""
         self.has_had_faults = False
         self.deletions = 0
+        self.offloaded = set()
+        """The addresses in archives that a log has listed as live."""
+        self.backups = BackupModel(world, self)
+        self.given_up = set()
+        """By bucket and id, the ledgers that were still to be deleted when their failing archive was unregistered."""
         self._world = world
         self._namespaces = {each.name: each for each in world.topology.namespaces}
         self._contents = {}
@@ -144,7 +137,7 @@ class Model:
         assert set(what) <= WAIVERS.keys(), what
         self.waived[scope].update(what)
         for message in self.messages:
-            message.holders = {holder for holder in message.holders if self._applies(message, holder)}
+            message.holders = {holder for holder in message.holders if self.applies(message, holder)}
 
     def is_waived(self, log, what):
         return any(what in self.waived[scope] for scope in (base_of(log), namespace_of(log), ""))
@@ -187,10 +180,27 @@ class Model:
                 names = self.subscriptions[region, f"{topic}-partition-0"]
                 self.subscriptions[region, f"{topic}-partition-{index}"] |= names
 
+    def owe_again(self, region, log, debts):
+        """The log has been restored, and so its subscriptions have gone back."""
+        self._changed_at[base_of(log)] = self._world.loop.now
+        for message, names in debts.items():
+            if message.log == log:
+                message.holders |= {(region, name) for name in names if self.applies(message, (region, name))}
+
+    def region_lost(self, region):
+        """With its only cluster, and all that was stored there. No one is owed what only that could have given."""
+        self.waive("", "acks", "marks", "schemas", "refusals")
+        for message in self.messages:
+            message.holders = {each for each in message.holders if region not in (each[0], message.region)}
+        for key in [key for key in self._copies if key[0] == region]:
+            del self._copies[key]
+        for key in [key for key in self.subscriptions if key[0] == region]:
+            del self.subscriptions[key]
+
     # What the clients see.
 
-    def new_message(self, region, log, key, **traits):
-        self.messages.append(message := Message(len(self.messages), region, log, key, **traits))
+    def new_message(self, *facts, **traits):
+        self.messages.append(message := Message(len(self.messages), *facts, **traits))
         return message
 
     def sent(self, message):
@@ -203,10 +213,12 @@ class Model:
                 for region in (HOME, WEST)
                 for name in (HISTORY, COMPACTED, *self.subscriptions[region, message.log])
             )
-            message.holders = {holder for holder in holders if self._applies(message, holder)}
+            message.holders = {holder for holder in holders if self.applies(message, holder)}
 
     def confirmed(self, message, message_id):
         message.is_confirmed, message.id = True, message_id
+        if message_id:
+            self.backups.seen(message.region, message.log, message_id)
         if not message.was_stored:
             self._world.fail("P1", f"{message} has a receipt, and was never stored")
         if message_id and not self._may_be_recreated(message.log):
@@ -217,6 +229,10 @@ class Model:
             self._check_id(message, message.region, message_id)
 
     def delivered(self, message, region, name, message_id, subscribed_at, broker, is_shared):
+        self.backups.seen(region, message.log, message_id)
+        self.backups.delivered(message, region, name, message_id)
+        if is_rehearsal(region):
+            return
         self._check_id(message, region, message_id)
         if (
             is_shared
@@ -238,6 +254,21 @@ class Model:
     def ack_confirmed(self, message, region, name, message_id, delivered_at):
         self._confirmed_acks[region, name, message.number, message_id] = delivered_at, self._world.loop.now
 
+    def acks_confirmed_before(self, region, time):
+        """Those that nothing may have undone since, each as the subscription, the message and its id."""
+        return [
+            (name, self.messages[number], message_id)
+            for (where, name, number, message_id), (delivered_at, confirmed_at) in self._confirmed_acks.items()
+            if where == region and confirmed_at < time
+            if not self._may_be_rewound(self.messages[number].log, delivered_at)
+        ]
+
+    def has_one_id(self, message):
+        if self._may_be_recreated(message.log) or self.is_waived(message.log, "marks"):
+            return False
+        is_protected = self._world.topology.deduplicates and not self.is_waived(message.log, "deduplication")
+        return is_protected or not self.has_had_faults
+
     def owed(self, message):
         """The holders that must still be able to get a message."""
         if not message.is_confirmed:
@@ -249,8 +280,8 @@ class Model:
 
     # What the stores see.
 
-    def stored(self, disks, ledger, entries):
-        region, contents = region_of(disks.cluster), self._contents.setdefault(ledger, [])
+    def stored(self, cluster, ledger, entries):
+        region, contents = region_of(cluster), self._contents.setdefault(ledger, [])
         for entry in entries:
             contents.append(found := tokens_in(entry))
             for number, part in found:
@@ -260,6 +291,19 @@ class Model:
                 if part == message.parts - 1:
                     key = region, message.log, message.key
                     self._newest_stored[key] = max(self._newest_stored[key], number)
+
+    def archived(self, copy):
+        """A backup's copy is no cluster's. It keeps a message only while a restored log lists it."""
+        if copy.cluster:
+            self.stored(copy.cluster, copy, copy.entries)
+        else:
+            self._contents[copy] = [tokens_in(entry) for entry in copy.entries]
+
+    def checked(self, cluster, copy):
+        """Spark has begun to read the whole of an archive's copy."""
+        tree = self._world.trees[cluster]
+        listed = (each for log in self.logs_on(tree) for each in log.ledgers)
+        copy.is_checked = any(self.ledger_at(tree, each.copies[0]) is copy for each in listed)
 
     def storage_lost(self, disks):
         """No one is owed what was there, even if it has another copy. All else must still arrive."""
@@ -279,10 +323,11 @@ class Model:
                 if (ledger, number) in self._known_damage:
                     self._read_again_at.setdefault((ledger, number), self._world.loop.now)
 
-    def deleted(self, disks, ledger_id, ledger):
+    def deleted(self, cluster, storage, ledger_id, ledger, process):
         """P7: nothing that is owed goes with a ledger. Damage that no one has met yet does not count."""
         self.deletions += 1
-        region, queued_at = region_of(disks.cluster), self._queued_at.get(ledger, self._world.loop.now)
+        self.backups.source_deleted(storage, ledger_id, ledger, process)
+        region, queued_at = region_of(cluster), self._queued_at.get(ledger, self._world.loop.now)
 
         def was_damaged(copy):
             return self._known_damage.get(copy, queued_at) < queued_at <= self._read_again_at.get(copy, queued_at)
@@ -297,18 +342,20 @@ class Model:
         tokens = [each for found in self._contents.pop(ledger, ()) for each in found]
         for number, part in tokens:
             self._copies[region, number, part].remove(ledger)
-        for number, part in tokens:
+        for number, part in () if is_rehearsal(region) else tokens:
             message = self.messages[number]
             for where, name in self.owed(message):
                 is_elsewhere = has_copy(number, part, where, name) or has_copy(number, part, message.region, name)
+                is_elsewhere = is_elsewhere or self._is_read_from_backup(message, part)
                 if not (is_elsewhere or (name == COMPACTED and message.is_tombstone)):
                     self._world.fail(
                         "P7",
-                        f"ledger {ledger_id} was deleted from {disks.name} with the last good copy of {message}, "
+                        f"ledger {ledger_id} was deleted from {storage} with the last good copy of {message}, "
                         f"which {name!r} in {where} is owed",
                     )
 
-    def before_commit(self, tree):
+    def before_commit(self, tree, operations):
+        self._check_archive_was_read(tree, operations)
         for discard in self.discards:
             if discard.cluster == tree.name:
                 self._note_holdings(discard)
@@ -318,14 +365,59 @@ class Model:
             if each.path.startswith(_DELETION_QUEUE) and hasattr(each, "value"):
                 ledger = self.ledger_at(tree, stored.address(each.path.removeprefix(_DELETION_QUEUE)))
                 self._queued_at.setdefault(ledger, self._world.loop.now)
-            elif each.path.startswith(_STORAGE_CLUSTERS) or b'"adopted"' in getattr(each, "value", b""):
+            elif each.path.startswith(_DELETION_QUEUE):
+                address = stored.address(each.path.removeprefix(_DELETION_QUEUE))
+                if (bucket := self.bucket_at(tree, address)) and bucket.has_failed and len(operations) > 1:
+                    self.given_up.add((bucket, address[1]))
+            elif b"_pulsar.offloadedAtMs" in getattr(each, "value", b"") and each.path.startswith(_LOGS):
+                live = (ledger.copies[0] for ledger in stored.log_at(tree, each.path).ledgers)
+                self.offloaded.update(it for it in live if stored.storage(tree, it[0])[1] == "archive")
+            if each.path.startswith(_STORAGE_CLUSTERS) or b'"adopted"' in getattr(each, "value", b""):
                 self._check_ledger_lists(tree)
             elif each.path.startswith(_MIGRATIONS) and b'"phase":"ROLLED_BACK"' in getattr(each, "value", b""):
                 self._check_all_is_back(tree, each.path.removeprefix(_MIGRATIONS))
 
     def ledger_at(self, tree, address):
-        uri = stored.storages(tree).get(address[0], "")
+        uri, kind = stored.storage(tree, address[0])
+        if bucket := self._world.buckets.get(uri):
+            return bucket.ledgers.get((kind, address[1]))
         return (disks := self._world.storages.get(uri.removeprefix("memory://"))) and disks.ledgers.get(address[1])
+
+    def bucket_at(self, tree, address):
+        return self._world.buckets.get(stored.storage(tree, address[0])[0])
+
+    def logs_on(self, tree):
+        return [log for namespace in self._namespaces for log in stored.logs_in(tree, namespace)]
+
+    def tokens_listed(self, tree, ledgers):
+        copies = (self.ledger_at(tree, address) for listed in ledgers for address in listed.copies)
+        return {each for copy in copies for found in self._contents.get(copy, ()) for each in found}
+
+    def _is_read_from_backup(self, message, part):
+        for tree in self._world.trees.values() if self.backups.restored else ():
+            for log in stored.logs_of(tree, base_of(message.log)) if not is_rehearsal(tree.name) else ():
+                listed = filter(None, (*log.ledgers, log.compacted))
+                in_backups = [each for each in listed if stored.storage(tree, each.copies[0][0])[1] == "backups"]
+                if (message.number, part) in self.tokens_listed(tree, in_backups):
+                    return True
+        return False
+
+    def _check_archive_was_read(self, tree, operations):
+        """P7: an offload gives up an old copy only after reading the archive's once more, and so finds any damage.
+
+        The cleanup of a switch goes by the last entry and by failed reads, as it does for any other copy.
+        """
+        queued = [each.path for each in operations if each.path.startswith(_DELETION_QUEUE) and hasattr(each, "value")]
+        if not (queued and self.offloaded) or stored.switch_phase(tree) == "CLEANUP":
+            return
+        addresses = {stored.address(path.removeprefix(_DELETION_QUEUE)) for path in queued}
+        for log in (log for log in self.logs_on(tree) if log.is_served):
+            for live, *old in (each.copies for each in log.ledgers if each.copies[0] not in addresses):
+                doomed = [each for each in old if each in addresses and stored.storage(tree, each[0])[1] != "backups"]
+                if doomed and stored.storage(tree, live[0])[1] == "archive":
+                    copy = self.ledger_at(tree, live)
+                    if not copy or (copy.damaged and not copy.is_checked):
+                        self._world.fail("P7", f"{doomed[0]} of {log.name} is given up for {live}, which is damaged")
 
     def _check_all_is_back(self, tree, migration_id):
         for topic, record in stored.topic_locations(tree).items():
@@ -334,7 +426,7 @@ class Model:
 
     def _check_ledger_lists(self, tree):
         registered = stored.storages(tree)
-        for log in (log for namespace in self._namespaces for log in stored.logs_in(tree, namespace) if log.is_served):
+        for log in (log for log in self.logs_on(tree) if log.is_served):
             if (ids := [ledger.id for ledger in log.ledgers]) != sorted(set(ids)):
                 self._world.fail("P3", f"{log.name} on {tree.name} lists its ledgers out of order: {ids}")
             for ledger in log.ledgers:
@@ -354,9 +446,11 @@ class Model:
                         contents = self._contents.get(self.ledger_at(tree, address), ())
                         discard.held.update(number for found in contents for number, _ in found)
 
-    def _applies(self, message, holder):
+    def applies(self, message, holder):
         (region, name), log = holder, message.log
         namespace = self._namespaces[namespace_of(log)]
+        if is_rehearsal(message.region):
+            return False
         if region != message.region and not (namespace.is_replicated and not self.is_waived(log, "replication")):
             return False
         if region == WEST and self.is_waived(log, WEST):

@@ -90,6 +90,9 @@ class Network:
         self._last_late_call_s = 0.0
         self.mishap_for = lambda call_name: None
         self.on_call = lambda call_name: None
+        self.on_contact = lambda process, host: None
+        self.closed_hosts = set()
+        """They take no connection for the binary protocol."""
         self._random = rng.random
         self._trace = trace
         self._ports = itertools.count(10_000)
@@ -104,7 +107,9 @@ class Network:
 
     async def connect(self, protocol, host, port, tls):
         await asyncio.sleep(self.lag())
-        process, node = self._listener_at(host, ConnectionRefusedError(111, "Connection refused"))
+        process, node = self._listener_at(host, refusal := ConnectionRefusedError(111, "Connection refused"))
+        if host in self.closed_hosts:
+            raise refusal
         port = next(self._ports)
         near = Stream(self, PROCESS.get(), protocol, port)
         far = Stream(self, process, process.context.copy().run(node.listener.accept), port)
@@ -163,6 +168,7 @@ class Network:
         """A broker closes its HTTP client, which here holds nothing."""
 
     def _listener_at(self, host, refusal):
+        self.on_contact(PROCESS.get(), host)
         if not (found := self.hosts.get(host)) or not found[0].is_alive:
             raise refusal
         return found

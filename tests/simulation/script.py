@@ -9,6 +9,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from tests.simulation.applications import Subscription, Workload
+from tests.simulation.archive_commands import ARCHIVE_COMMANDS, ARCHIVE_FAULTS
 from tests.simulation.clients import DAY_S, EXCLUSIVE, FAILOVER, KEY_SHARED, SHARED
 from tests.simulation.commands import COMMANDS
 from tests.simulation.ending import Ending
@@ -17,7 +18,7 @@ from tests.simulation.stage import Stage
 from tests.simulation.world import REGION, Namespace, Topology
 from turnout.runtime.tasks import wait_at_most
 
-ACTIONS = COMMANDS | FAULTS
+ACTIONS = COMMANDS | FAULTS | ARCHIVE_COMMANDS | ARCHIVE_FAULTS
 _MOVES = ("migrate", "migrate", "migrate", "roll_back", "switch", "transfer")
 """Every seed has these."""
 _FOLLOWERS = {
@@ -89,6 +90,39 @@ _OPENINGS = (
 )
 """Some seeds begin with one of these, whose timing chance alone would seldom find. Each is the rest of a `Step`."""
 
+_SHARE_WITH_ARCHIVES = 0.6
+_OFFLOAD, _WHOLE_BACKUP = ("offload_everything", 0.2), ("back_up", 2, None, {"scope": "cluster", "share_killed": 0})
+_ARCHIVE_OPENINGS = (
+    (_OFFLOAD,),
+    (_OFFLOAD, ("back_up", 3)),
+    (("register_archive", 0, None, {"everywhere": True}), _OFFLOAD, ("migrate", 4)),
+    (("offload_everything", 0.2, None, {"lag_ms": 5000}), ("damage_object", 5), ("damage_object", 1)),
+    (_OFFLOAD, ("evacuate_archive", 5), ("cleanup", 3), ("unregister_archive", 1)),
+    (("object_store_outage", 0, None, {"how": "flaky"}), _OFFLOAD, ("back_up", 2)),
+    (("back_up", 1), ("back_up", 2)),
+    (_WHOLE_BACKUP, ("delete_and_restore", 3)),
+    (_OFFLOAD, _WHOLE_BACKUP, ("delete_and_restore", 3)),
+    (_WHOLE_BACKUP, ("replace_cluster", 2)),
+    (_OFFLOAD, ("compact", 1), ("switch", 1), _WHOLE_BACKUP, ("replace_cluster", 2)),
+)
+"""A seed with archives begins with one of these."""
+_ARCHIVE_FOLLOWERS = {
+    "register_archive": ("offload_topic", "change_offload_policy", "unregister_archive"),
+    "offload_everything": ("damage_object", "evacuate_archive", "unregister_archive", "kill", "kill_copy_job", "pause"),
+    "offload_topic": ("unregister_archive", "transfer", "delete_topic", "switch", "kill", "object_store_outage"),
+    "damage_object": ("cleanup", "evacuate_archive", "back_up", "change_offload_policy", "migrate"),
+    "evacuate_archive": ("cleanup", "cleanup", "unregister_archive", "register_archive", "undo_switch"),
+    "back_up": (
+        *("rehearse", "rehearse", "delete_and_restore", "delete_and_restore", "back_up", "prune", "verify"),
+        *("truncate", "delete_topic", "compact", "transfer", "migrate", "cleanup", "kill", "object_store_outage"),
+    ),
+    "prune": ("back_up", "verify", "rehearse"),
+    "delete_topic": ("restore",),
+    "delete_namespace": ("restore",),
+    "delete_and_restore": ("back_up", "prune", "migrate", "switch", "kill", "delete_topic", "unregister", "restore"),
+    "replace_cluster": ("back_up", "prune", "migrate", "switch", "kill", "offload_everything"),
+}
+
 
 @dataclass(frozen=True)
 class Script:
@@ -104,20 +138,18 @@ class Script:
         """Returns the stage, whose world has the failure if there was one."""
 
         async def story(stage):
-            under_way = []
             await asyncio.sleep(3)
             for step in self.steps:
                 if step.awaited_call:
                     await wait_at_most(_LONGEST_WAIT_FOR_A_CALL_S, stage.next_call(step.awaited_call))
                 await asyncio.sleep(step.pause_s)
                 stage.world.note(f"step {step.number}: {step.action}")
-                task = asyncio.create_task(
-                    ACTIONS[step.action](stage, random.Random(f"{self.seed} {step.number}"), **step.options)
-                )
-                task.add_done_callback(lambda done: done.result())
-                under_way += [task] if step.action != "storage_outage" else []
+                work = ACTIONS[step.action](stage, random.Random(f"{self.seed} {step.number}"), **step.options)
+                task = stage.start(work, is_awaited=not step.action.endswith("_outage"))
+                if step.action == "replace_cluster":
+                    await task
             await asyncio.sleep(2)
-            await Ending(stage).run(under_way)
+            await Ending(stage).run()
 
         stage = Stage(self.seed, self.topology, self.workloads)
         stage.play(story, shows_logs=shows_logs)
@@ -127,7 +159,11 @@ class Script:
 def generate(seed):
     rng = random.Random(f"{seed} script")
     topology = _topology(rng)
-    return Script(seed, topology, tuple(_workloads(rng, topology)), tuple(_steps(rng)))
+    workloads, steps = tuple(_workloads(rng, topology)), tuple(_steps(rng))
+    if (rng := random.Random(f"{seed} archives")).random() < _SHARE_WITH_ARCHIVES:
+        topology = replace(topology, offload_check_s=rng.choice([0.5, 2]))
+        steps = tuple(replace(step, number=number) for number, step in enumerate(_with_archives(rng, steps), 1))
+    return Script(seed, topology, workloads, steps)
 
 
 def _topology(rng):
@@ -189,3 +225,23 @@ def _steps(rng):
             yield Step(number, action, rng.uniform(0, 0.02), rng.choice(CALLS))
         else:
             yield Step(number, action, rng.choice([0.05, 0.3, 1.5, 1.5, 4]) * rng.uniform(0.3, 1))
+
+
+def _with_archives(rng, steps):
+    """Puts steps for archives, backups and restores before and between the others."""
+    has_faults = any(step.action in FAULTS for step in steps) or rng.random() < 0.3
+    allowed = ACTIONS if has_faults else COMMANDS | ARCHIVE_COMMANDS
+    chosen = [
+        "back_up",
+        *(name for name in ARCHIVE_COMMANDS | ARCHIVE_FAULTS if name in allowed and rng.random() < 0.5),
+    ]
+    for action, pause_s, *rest in rng.choice(_ARCHIVE_OPENINGS):
+        yield Step(0, action, pause_s * rng.uniform(0.7, 1.3), *rest)
+    for step in steps[: rng.randint(4, 14)]:
+        share = 0.35
+        while rng.random() < share:
+            followers = [name for name in _ARCHIVE_FOLLOWERS.get(action, ()) if name in allowed]
+            action, share = rng.choice(followers if followers and rng.random() < 0.7 else chosen), 0.55
+            yield Step(0, action, rng.choice([0.03, 0.3, 1.5, 3]) * rng.uniform(0.3, 1))
+        action = step.action
+        yield step

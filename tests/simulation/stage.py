@@ -10,10 +10,12 @@ from tests.simulation import stored
 from tests.simulation.admin import Admin
 from tests.simulation.applications import Application
 from tests.simulation.loop import PROCESS, Spinning
-from tests.simulation.model import WEST, region_of
+from tests.simulation.names import WEST, region_of
+from tests.simulation.object_stores import SEGMENT_BYTES
 from tests.simulation.world import World
 from turnout.log import cursor
 from turnout.moves.transfer import grouping
+from turnout.storage.archive import layout
 
 _MIGRATIONS = "/turnout/migrations"
 
@@ -33,6 +35,11 @@ class Stage:
         self.topics = sorted({workload.topic for workload in workloads})
         self.focus, self.storage_focus = self.topics[0], None
         """What the last commands were about."""
+        self.bucket_focus = next(iter(self.world.buckets.values()))
+        self.under_way = []
+        """The tasks of the steps that the ending waits for."""
+        self.rehearsals = []
+        """The backups whose restore is being rehearsed."""
         self.partitions_asked = Counter()
         self.mishaps = defaultdict(list)
         """By the name of a call, what will happen to the next ones."""
@@ -54,6 +61,7 @@ class Stage:
             self._watching_logs(shows_logs),
             mock.patch.object(cursor, "_FEW_PARTS", self._few_parts),
             mock.patch.object(grouping, "GROUP_SIZE", self.group_size),
+            mock.patch.object(layout, "SEGMENT_BYTES", SEGMENT_BYTES),
         ):
             try:
                 return self.world.loop.run(outside())
@@ -61,6 +69,12 @@ class Stage:
                 self.world.loop.is_stopped = False
                 self.world.fail("P6", f"something spins: {error}")
                 self.world.loop.is_stopped = True
+
+    def start(self, work, *, is_awaited=True):
+        """Runs a step beside the others. The ending waits for it, unless it is an outage."""
+        (task := asyncio.create_task(work)).add_done_callback(lambda done: done.result())
+        self.under_way += [task] if is_awaited else []
+        return task
 
     async def next_call(self, name):
         await self._awaited_calls[name].wait()

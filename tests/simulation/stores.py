@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 
 from tests.simulation.loop import PROCESS
+from tests.simulation.object_stores import ARCHIVE
 from turnout.errors import MetadataError, StorageError
 from turnout.metadata.memory import MemoryMetadataStore, MemoryTree
 from turnout.metadata.store import OutcomeUnknown
@@ -24,10 +25,13 @@ class Tree(MemoryTree):
         self._world = world
 
     def commit(self, operations, by):
-        self._world.model.before_commit(self)
+        model = self._world.model
+        model.before_commit(self, operations)
+        restored = model.backups.before_commit(self, operations)
         versions = super().commit(operations, by)
         self._world.trace(self.name, *(each.path for each in operations))
-        self._world.model.after_commit(self, operations)
+        model.after_commit(self, operations)
+        model.backups.after_commit(self, operations, restored)
         return versions
 
 
@@ -75,14 +79,15 @@ class Session(MemoryMetadataStore):
 class Disks(MemoryLedgers):
     """A storage cluster. The model sees what is written to it, and judges each deletion."""
 
-    def __init__(self, world, name):
-        super().__init__(f"id-of-{name}")
+    def __init__(self, world, name, identity=None):
+        super().__init__(identity or f"id-of-{name}")
         self.name, self.uri, self.cluster = name, f"memory://{name}", name.partition("-")[0]
         self.outage = None
         """`fails` or `hangs`."""
         self.unanswered = []
         self._world = world
         self._created = set()
+        self._caller = None
 
     def create(self, ledger_id, metadata, quorum):
         super().create(ledger_id, metadata, quorum)
@@ -93,13 +98,13 @@ class Disks(MemoryLedgers):
     def append(self, ledger_id, entries):
         super().append(ledger_id, entries)
         self._world.trace(self.name, ledger_id, len(entries))
-        self._world.model.stored(self, self.ledgers[ledger_id], entries)
+        self._world.model.stored(self.cluster, self.ledgers[ledger_id], entries)
 
     def read(self, ledger_id, first, last, max_bytes):
         try:
             entries = super().read(ledger_id, first, last, max_bytes)
         except Damaged:
-            self._world.model.read_failed(self.ledgers[ledger_id], first, self._reader)
+            self._world.model.read_failed(self.ledgers[ledger_id], first, self._caller)
             raise
         self._world.model.read_succeeded(self.ledgers[ledger_id], range(first, first + len(entries)))
         return entries
@@ -107,14 +112,15 @@ class Disks(MemoryLedgers):
     def delete(self, ledger_id):
         if ledger := self.ledgers.pop(ledger_id, None):
             self._world.trace(self.name, "delete", ledger_id)
-            self._world.model.deleted(self, ledger_id, ledger)
+            self._world.model.deleted(self.cluster, self.name, ledger_id, ledger, self._caller)
 
     def serve(self, client, work, reply):
         if self.outage == "hangs":
             self.unanswered.append((client, work, reply))
             return
-        self._reader = client.process
+        self._caller = client.process
         outcome = (None, StorageError(f"{self.uri} does not answer")) if self.outage else client.attempt(work)
+        self._caller = None
         self._world.loop.call_soon(reply, *outcome, context=client.process.context.copy())
 
     def recover(self):
@@ -138,7 +144,7 @@ class StorageClient(MemoryStorage):
 
 
 class CopyRunner:
-    """Runs the code of Spark's executors in the leader's own process, as tasks of a few ledgers each."""
+    """Runs the code of Spark's executors in the leader's own process."""
 
     def __init__(self, world):
         self.is_running = False
@@ -148,20 +154,34 @@ class CopyRunner:
         return None
 
     async def run(self, job):
-        def open_storage(uri, **options):
-            return self._world.open_storage(uri, is_spark=True, **options)
-
         if not self.is_running:
             await asyncio.sleep(self._world.topology.spark_start_s)
             self.is_running = True
-        for first in range(0, len(job.ledgers), _LEDGERS_PER_TASK):
-            task = job.ledgers[first : first + _LEDGERS_PER_TASK]
-            outcomes = await copy_ledgers(job.source, job.target, task, None, open_storage)
-            if self._world.copy_jobs_to_kill:
-                self._world.copy_jobs_to_kill -= 1
-                self.is_running = False
-                raise JobFailed("the Spark job was killed by signal 9")
-            yield outcomes
+        try:
+            async for outcomes in run_copy_tasks(self._world, job.source, job.target, job.ledgers):
+                yield outcomes
+        except JobFailed:
+            self.is_running = False
+            raise
 
     async def stop(self, *, is_idle):
         self.is_running = False
+
+
+async def run_copy_tasks(world, source, target, ledgers):
+    """Yields the outcomes of each task, which has a few ledgers."""
+
+    def open_storage(uri, **options):
+        return world.open_storage(uri, is_spark=True, **options)
+
+    bucket, cluster = world.buckets.get(target.uri), world.cluster_of(PROCESS.get())
+    for first in range(0, len(ledgers), _LEDGERS_PER_TASK):
+        task = ledgers[first : first + _LEDGERS_PER_TASK]
+        for each in task if bucket and cluster and not source else ():
+            if (copy := bucket.ledgers.get((ARCHIVE, each.target_id))) and not copy.damaged:
+                world.model.checked(cluster, copy)
+        outcomes = await copy_ledgers(source, target, task, None, open_storage)
+        if world.copy_jobs_to_kill:
+            world.copy_jobs_to_kill -= 1
+            raise JobFailed("the Spark job was killed by signal 9")
+        yield outcomes

@@ -11,7 +11,8 @@ from tests.simulation.applications import Subscription, Workload
 from tests.simulation.clients import DAY_S, SHARED, Consumer, Producer, Reader
 from tests.simulation.commands import discarding
 from tests.simulation.ending import Ending
-from tests.simulation.model import COMPACTED, WEST, Discard
+from tests.simulation.model import Discard
+from tests.simulation.names import COMPACTED, WEST
 from tests.simulation.network import NetworkFault
 from tests.simulation.stage import Stage
 from tests.simulation.world import Namespace, Topology
