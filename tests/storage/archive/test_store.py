@@ -10,6 +10,7 @@ from tests.support.seeded import seeded
 from turnout.errors import StorageError
 from turnout.model.archives import ArchiveKind
 from turnout.protocol.entries import crc32c
+from turnout.runtime import clock
 from turnout.storage.archive.object_store import MemoryObjectStore
 from turnout.storage.archive.store import ArchiveStorage, open_archive, probe_objects
 from turnout.storage.ledger_storage import Damaged, LedgerExists, NoSuchLedger, Quorum
@@ -197,6 +198,13 @@ async def test_the_ledgers_of_backups_are_only_read_unless_a_backup_opens_them(o
 async def test_an_archive_takes_no_open_ledger(archive):
     with pytest.raises(StorageError, match="holds only sealed ledgers"):
         await archive.create(7, {}, Quorum(1, 1, 1))
+
+
+async def test_a_probe_removes_the_objects_of_probes_that_were_cut_short_long_ago(objects):
+    old, recent = (f"archive/probes/{clock.time_ms() - age_ms:015}-00" for age_ms in (2 * 3_600_000, 60_000))
+    objects.objects |= {old: b"", recent: b""}
+    await probe_objects(objects, ArchiveKind.ARCHIVE)
+    assert list(objects.objects) == [recent]
 
 
 async def test_a_store_without_conditional_writes_fails_the_probe(objects):

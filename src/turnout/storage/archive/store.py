@@ -13,7 +13,7 @@ from turnout.kernels import core
 from turnout.kernels.entry_range import EntryRange
 from turnout.model.archives import ArchiveKind
 from turnout.model.json_records import TurnoutRecord
-from turnout.runtime import randomness
+from turnout.runtime import clock, randomness
 from turnout.storage.archive import layout
 from turnout.storage.archive.layout import ArchivedLedger, ArchiveIdentity, LedgerKeys, LedgerLabels
 from turnout.storage.archive.object_store import NoSuchObject, ObjectExists, ObjectStore, OpenObjects
@@ -37,6 +37,8 @@ _UPLOADS_AT_ONCE: Final = 3
 _CACHED_INDEX_POINTS: Final = 400_000
 _POINTS_PER_INDEX: Final = 20
 """What an index costs in memory besides its points."""
+_PROBE_KEPT_MS: Final = 3_600_000
+"""An older probe's object was left by a process that died, or that lost the store."""
 
 
 class ArchiveStorage(LedgerStorage):
@@ -278,8 +280,10 @@ async def open_archive(
 
 async def probe_objects(objects: ObjectStore, kind: ArchiveKind) -> None:
     """Proves that this process can write, read, list and delete there, and that an object can be created only once."""
-    key, data = f"{kind}/probes/{randomness.random_hex(8)}", randomness.random().randbytes(64)
+    folder, now_ms = f"{kind}/probes", clock.time_ms()
+    key, data = f"{folder}/{now_ms:015}-{randomness.random_hex(8)}", randomness.random().randbytes(64)
     await objects.put(key, data)
+    present: Mapping[str, int] = {}
     try:
         with suppress(ObjectExists):
             await objects.put(key, b"", only_if_absent=True)
@@ -287,7 +291,7 @@ async def probe_objects(objects: ObjectStore, kind: ArchiveKind) -> None:
                 f"cannot use {objects.url}: it overwrites an object that a request asks it only to create. "
                 "Turnout needs conditional writes (If-None-Match), so upgrade the object store"
             )
-        if await objects.get(key, (1, 64)) != data[1:] or key not in await objects.sizes(f"{kind}/probes"):
+        if await objects.get(key, (1, 64)) != data[1:] or key not in (present := await objects.sizes(folder)):
             raise StorageError(f"cannot use {objects.url}: an object that was just written is not read and listed so")
     finally:
-        await objects.delete([key])
+        await objects.delete([key, *(each for each in present if each < f"{folder}/{now_ms - _PROBE_KEPT_MS:015}")])
