@@ -233,7 +233,7 @@ async def replace_cluster(stage, rng):
     is_quiet = await world.until(lambda: all(each.done() for each in stage.under_way[:-1]), 5)
     whole = [each for each in world.model.backups.existing if (each.cluster, each.scope) == ("blue", "")]
     if whole and is_quiet and not (world.has_migrated or world.dead_storage or world.network.late_calls):
-        await restores.replace_cluster(stage, rng, whole[-1])
+        await restores.replace_cluster(stage, rng, whole[-1], is_cut_short=rng.random() < 0.4)
     else:
         stage.start(rehearse(stage, rng))
 

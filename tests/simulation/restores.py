@@ -81,7 +81,7 @@ def _has_got(model, client, name, message, backup):
     return is_superseded or message.is_tombstone or any(each.key == message.key for each in client.received)
 
 
-async def replace_cluster(stage, rng, backup):
+async def replace_cluster(stage, rng, backup, *, is_cut_short):
     """Blue is lost with its metadata and storage. Its clients live through that, and reach the new one at its URLs.
 
     As the runbook says, they are kept away until the topics are there. They would otherwise create them anew.
@@ -90,6 +90,7 @@ async def replace_cluster(stage, rng, backup):
     brokers = world.brokers_of("blue")
     world.note("FAULT blue is lost, with its metadata and storage")
     model.has_had_faults = True
+    fate_of_request, world.fate_of_request = world.fate_of_request, lambda *_: None  # Not for a cluster's first start.
     world.dead_clusters.add("blue")
     world.network.closed_hosts |= {each.host for each in brokers}
     for broker in brokers:
@@ -110,12 +111,12 @@ async def replace_cluster(stage, rng, backup):
     for broker in brokers:
         broker.start()
         await world.until(lambda broker=broker: broker.is_listening, 10, 0.02)
-    for name in (each for each in ("blue", WEST) if each in world.topology.brokers):
-        await admin.call("blue", "PUT", f"/clusters/{name}", world.urls(name))
-    await admin.call("blue", "POST", "/clusters/blue", world.urls("blue"))
+    if WEST in world.topology.brokers:
+        await admin.call("blue", "PUT", f"/clusters/{WEST}", world.urls(WEST))
+    world.fate_of_request = fate_of_request
     backup.bucket.outage = None
     flags = {"replicates": replicates or world.topology.shares_configuration, "skips_existing": True}
-    await restore_fully(stage, "blue", backup, first_dies_at=rng.choice([math.inf, rng.randint(4, 9)]), **flags)
+    await restore_fully(stage, "blue", backup, first_dies_at=rng.randint(4, 9) if is_cut_short else math.inf, **flags)
     for log, names in subscriptions.items():
         model.subscriptions[HOME, log] |= names.intersection(backup.logs[log].cursors if log in backup.logs else ())
     for topic in {base_of(log) for log in backup.logs}:

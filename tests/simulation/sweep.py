@@ -1,16 +1,19 @@
 """The crash sweep: a broker dies just before, or just after, each durable step of each move. Or it hears no reply.
 
-No list of steps is kept. A clean run shows which commits a move makes, so a step that is added is swept from then on.
-A run repeats exactly, so each of them comes again in the run that is to strike it.
+No list of steps is kept. A clean run shows which commits and objects a move makes, so a step that is added is swept
+from then on. A run repeats exactly, so each of them comes again in the run that is to strike it.
 """
 
 import asyncio
+import random
 import re
 from dataclasses import dataclass
 
+from tests.simulation import restores, stored
 from tests.simulation.applications import Subscription, Workload
 from tests.simulation.clients import SHARED
 from tests.simulation.ending import Ending
+from tests.simulation.jobs import Job
 from tests.simulation.stage import Stage
 from tests.simulation.world import REGION, Namespace, Topology
 from turnout.metadata.store import Check
@@ -18,10 +21,11 @@ from turnout.metadata.store import Check
 FATES = ("dies before", "dies after", "lost reply")
 SCOPE, TOPIC = "acme/shop", "acme/shop/wide"
 _STATE = re.compile(rb'"(?:phase|state|stay|stage)":"(\w+)"|"(isSettled|isOpen|isAccepted)":true|"(digest)":"')
-_NUMBER = re.compile(r"0x\w+|\b[0-9a-f]{8}\b|\d+")
+_NUMBER = re.compile(r"0x\w+|\b[0-9a-f]{8,32}\b|(?<=Z-)[0-9a-f]{6}|\d+")
 _NO_STEP = ("progress", "/turnout/brokers/")
 _STORAGE = "/bookie-clusters"
 _PATIENCE_S = 90
+_ARCHIVAL = ("offload", "restore")
 
 
 async def _insist(stage, has_happened, cluster, method, path, body=None, **query):
@@ -141,6 +145,47 @@ async def migration_rollback(stage):
     await _reach(stage, "blue", path, "ROLLED_BACK")
 
 
+async def _wait_for(stage, condition):
+    assert await stage.world.until(condition, _PATIENCE_S), "\n".join(stage.world.timeline)
+
+
+async def register_archive(stage):
+    body = {"metadataServiceUri": "s3://cold", "status": "ARCHIVE"}
+    await stage.admin.must("blue", "POST", f"{_STORAGE}/cold", body)
+    await stage.admin.must("blue", "PUT", f"/namespaces/{SCOPE}/offloadDeletionLagMs", 0)
+
+
+async def offload(stage):
+    """Of one partition, until its first ledger is in the archive alone."""
+
+    def copies():
+        return stored.logs_of(stage.world.trees["blue"], TOPIC)[0].ledgers[0].copies
+
+    async def is_asked():
+        return stored.running_offloads(stage.world.trees["blue"])
+
+    stage.applications[0].is_sending = False
+    old, path = copies()[0], f"/persistent/{TOPIC}-partition-0"
+    await _insist(stage, _never, "blue", "PUT", f"{path}/unload")
+    for _ in range(2):  # As in Pulsar, a request that has ended with an error is not tried again unasked.
+        if copies()[0] == old:
+            await _insist(stage, is_asked, "blue", "PUT", f"{path}/offload", {"ledgerId": old[1] + 1, "entryId": 0})
+            await _wait_for(stage, lambda: not stored.running_offloads(stage.world.trees["blue"]))
+    await _wait_for(stage, lambda: old[1] not in stage.world.storages["blue-0"].ledgers)
+    assert [name for name, _ in copies()] == ["cold"]
+
+
+async def backup(stage):
+    assert not (await Job(stage).back_up("blue", stage.bucket_focus)).missing
+
+
+async def restore(stage):
+    """Into the replacement of a cluster that is lost, until that no longer needs the backup."""
+    stage.applications[0].is_sending = False
+    await restores.replace_cluster(stage, random.Random(0), stage.world.model.backups.existing[0], is_cut_short=False)
+    await _wait_for(stage, lambda: all(each["finishedAtMs"] for each in stored.restores(stage.world.trees["blue"])))
+
+
 MOVES = {
     "transfer": (transfer,),
     "transfer in groups": (transfer,),
@@ -154,6 +199,8 @@ MOVES = {
     "cancelled carry": (cancelled_carry,),
     "drain": (whole_drain,),
     "drain rollback": (drain, migration_rollback),
+    "offload": (register_archive, offload),
+    "restore": (backup, restore),
 }
 """The last of each is struck."""
 
@@ -168,8 +215,12 @@ def play(move, blow=None):
     """Returns the world, the names of the move's steps, and whether the blow was dealt."""
 
     def fate_of(process, tree, operations):
-        if not (name := _name(tree, operations)):
-            return None
+        return strike(process, name) if (name := _name(tree, operations)) else None
+
+    def fate_of_object(process, bucket, verb, key):
+        return strike(process, f"{bucket.name}: {verb} {_NUMBER.sub('N', key)}")
+
+    def strike(process, name):
         is_first, steps[name] = name not in steps, None
         if blow and is_first and name == blow.step:
             stage.world.note(f"FAULT {process.name} {blow.fate}: {name}")
@@ -183,9 +234,9 @@ def play(move, blow=None):
         for earlier in MOVES[move][:-1]:
             await earlier(stage)
         stage.world.model.has_had_faults = bool(blow)
-        stage.world.fate_of_request = fate_of
+        stage.world.fate_of_request, stage.world.fate_of_object = fate_of, fate_of_object
         await MOVES[move][-1](stage)
-        stage.world.fate_of_request = lambda *_: None
+        stage.world.fate_of_request = stage.world.fate_of_object = lambda *_: None
         await Ending(stage).run()
 
     is_migration = "carry" in move or "drain" in move
@@ -195,7 +246,8 @@ def play(move, blow=None):
     subscriptions = (Subscription("billing", SHARED), Subscription("audit", cumulative=True, is_away=True))
     workloads = [Workload("blue", TOPIC, subscriptions, ("plain", "plain", "batch"), has_schema=True, interval_s=0.2)]
     workloads += [Workload(REGION, TOPIC, (Subscription("abroad"),), interval_s=1)] if is_migration else []
-    stage, steps = Stage(0, Topology((namespace,), brokers, spark_start_s=0.05), workloads), {}
+    topology = Topology((namespace,), brokers, spark_start_s=0.05, offload_check_s=0.5 if move in _ARCHIVAL else 10)
+    stage, steps = Stage(0, topology, workloads), {}
     stage.world.restart_s = 0.3
     stage.group_size = 1 if is_grouped else stage.group_size
     stage.play(story)
