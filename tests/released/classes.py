@@ -41,6 +41,12 @@ JSON_RECORDS = {
     "takeover-join": "turnout.takeover.join_record:JoinRecord",
     "green": "turnout.cluster.green_record:GreenRecord",
     "transaction-mark": "turnout.cluster.transaction_marks:TransactionMark",
+    "offload-request": "turnout.moves.offload.records:OffloadRequest",
+    "offload-failures": "turnout.moves.offload.records:OffloadFailures",
+    "deletion-hold": "turnout.cluster.ledgers.deletion_holds:DeletionHold",
+    "last-backups": "turnout.moves.backup.backup_service:LastBackups",
+    "restore": "turnout.moves.backup.restore_record:RestoreRecord",
+    "restoring-topic": "turnout.cluster.restoring_topics:RestoringTopic",
     # Pulsar's records, or parts of them.
     "pulsar-broker": "turnout.takeover.pulsar_brokers:PulsarBroker",
     "pulsar-registration": "turnout.takeover.pulsar_brokers:_Registration",
@@ -65,6 +71,13 @@ JSON_RECORDS = {
     # In a file store's catalog.
     "file-store": "turnout.storage.files.catalog:_Store",
     "file-ledger": "turnout.storage.files.catalog:FileLedgerMetadata",
+    # In an archive or a backup location.
+    "archive-identity": "turnout.storage.archive.layout:ArchiveIdentity",
+    "archived-ledger": "turnout.storage.archive.layout:ArchivedLedger",
+    "archived-ledger-labels": "turnout.storage.archive.layout:LedgerLabels",
+    "backup-manifest": "turnout.model.backups:BackupManifest",
+    "backup-contents": "turnout.model.backups:BackupContents",
+    "backup-lock": "turnout.pipeline.backup.lock:LockRecord",
     # Between regions.
     "subscription-report": "turnout.replication.subscriptions.position_sync:PositionReport",
     # Of Spark jobs.
@@ -89,6 +102,7 @@ PATH_BUILDERS = {
     "schema": lambda paths, topic: paths.schema(topic),
     "topic-policies": lambda paths, topic: paths.topic_policies(topic),
     "topic-whereabouts": lambda paths, topic: paths.topic_location(topic),
+    "restoring-topic": lambda paths, topic: paths.restoring_topic(topic),
     "cluster-migration": lambda paths, topic: paths.cluster_migration("blue"),
 }
 

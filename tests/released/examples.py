@@ -117,7 +117,7 @@ def plain(value):
         case bytes():
             return {"hex": value.hex()}
         case dict():
-            return {key: plain(each) for key, each in value.items()}
+            return {str(key): plain(each) for key, each in value.items()}
         case list() | tuple() | set() | frozenset():
             return [plain(each) for each in value]
     if dataclasses.is_dataclass(value):

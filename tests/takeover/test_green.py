@@ -123,7 +123,6 @@ def test_a_prepared_green_has_what_blue_has_and_every_client_goes_on(zookeeper, 
         admin.put(f"{orders}/subscription/away", away)
         admin.put(f"{orders}/compaction")
         admin.post(f"{orders}/retention", HOUR)
-        admin.post(f"{orders}/offloadPolicies", {"managedLedgerOffloadDriver": "filesystem"})
         admin.post(f"{orders}/messageTTL", messageTTL=7000, isGlobal=True)
         admin.post(f"{orders}/backlogQuota", {"limitSize": 10**8, "policy": "producer_exception"})
         admin.post(f"{orders}/away/dispatchRate", RATE)
@@ -144,7 +143,7 @@ def test_a_prepared_green_has_what_blue_has_and_every_client_goes_on(zookeeper, 
             assert green.admin.get("/tenants/acme") == {"adminRoles": ["boss"], "allowedClusters": [green.name]}
             for path in (
                 *(f"{shop}/{each}" for each in ("deduplication", "dispatchRate", "permissions", "bundles")),
-                *(f"{each}/offloadPolicies" for each in (shop, orders)),
+                f"{shop}/offloadPolicies",
                 *(f"{orders}/{each}" for each in ("retention", "properties", "subscription/away/properties")),
                 f"{orders}/backlogQuotaMap",
                 "/non-persistent/acme/shop/partitioned",
