@@ -97,7 +97,7 @@ def test_the_light_distribution_has_the_same_files_and_says_what_it_cannot_run(c
         return done.returncode, done.stdout + done.stderr
 
     status, listed = run("--help")
-    assert (status, "audit, mirror and export" in listed) == (0, True)
+    assert (status, "audit, mirror, export, backup" in listed) == (0, True)
     status, said = run("standalone", "--data-dir", tmp_path)
     assert (status, said.partition(". ")[2]) == (1, "Install turnout, not only turnout-spark\n")
     with standalone() as cluster:
