@@ -9,9 +9,8 @@ import math
 
 from tests.simulation import restores, stored
 from tests.simulation.clients import Reader
-from tests.simulation.commands import a_cluster, a_log, a_place, discarding
+from tests.simulation.commands import a_cluster, a_log, a_place, delete
 from tests.simulation.jobs import Job
-from tests.simulation.model import Discard
 from tests.simulation.object_stores import ARCHIVE
 from tests.simulation.stored import namespace_of
 
@@ -204,16 +203,16 @@ def _would_split(stage, backup):
 async def delete_and_restore(stage, rng):
     """Its applications stop first, mostly, since they would create it anew."""
     world = stage.world
-    if not ((backup := _a_backup(stage, rng)) and backup.topics) or world.topology.shares_configuration:
+    if not ((backup := _a_backup(stage, rng)) and backup.topics):
         return
     topic = stage.focus = rng.choice(backup.topics)
     stopped = [each for each in stage.applications if each.workload.topic == topic and rng.random() < 0.9]
     for application in stopped:
         application.stop()
-    path = f"/persistent/{topic}" + ("/partitions" if stored.partitions(world.trees[backup.cluster], topic) else "")
-    discard = Discard(backup.cluster, topic, deletes=True)
-    if not (await discarding(stage, discard, "DELETE", path, force=True)).is_done and discard.served:
-        world.model.waive(topic, "service")
+    is_partitioned = stored.partitions(world.configuration_of(backup.cluster), topic)
+    await delete(
+        stage, backup.cluster, topic, f"/persistent/{topic}" + "/partitions" * bool(is_partitioned), force=True
+    )
     await restore(stage, rng, topic)
     for application in stopped:
         application.start()

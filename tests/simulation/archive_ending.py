@@ -3,9 +3,8 @@
 import asyncio
 
 from tests.simulation import stored
-from tests.simulation.commands import discarding
+from tests.simulation.commands import delete
 from tests.simulation.jobs import Job
-from tests.simulation.model import Discard
 from tests.simulation.object_stores import ARCHIVE, BACKUPS, ledger_of
 
 _STORAGE = "/bookie-clusters"
@@ -36,7 +35,7 @@ class ArchiveEnding:
                 if topic in stored.restoring_topics(self._world.trees[cluster]):
                     is_partitioned = stored.partitions(self._world.configuration_of(cluster), topic)
                     path = f"/persistent/{topic}" + ("/partitions" if is_partitioned else "")
-                    await discarding(self._stage, Discard(cluster, topic, deletes=True), "DELETE", path, force=True)
+                    await delete(self._stage, cluster, topic, path, force=True)
 
     async def run(self):
         if not self._buckets:
@@ -64,14 +63,32 @@ class ArchiveEnding:
             await asyncio.sleep(0.5)
 
     async def _unfinished(self):
-        """The offloads that were asked for, and the restores, each with its cluster."""
+        """The offloads and the restores, each with the cluster where an operator can help it on."""
         found = []
         for cluster in self._world.living_clusters:
             tree = self._world.trees[cluster]
-            found += [(cluster, f"the offload of {each} on {cluster}") for each in stored.running_offloads(tree)]
+            found += [(None, f"the offload of {each} on {cluster}") for each in stored.running_offloads(tree)]
             for record in (each for each in stored.restores(tree) if not each.get("finishedAtMs")):
                 found.append((cluster, f"the restore from {record['location']} on {cluster}: {record}"))
+            for log in (each for each in self._model.logs_on(tree) if each.is_served and stored.archives(tree)):
+                found += [(None, f"{each} of {log.name} on {cluster}") for each in await self._still_due(cluster, log)]
         return found
+
+    async def _still_due(self, cluster, log):
+        """What is left to do under a policy that offloads every sealed ledger, if an archive takes them."""
+        tree, topic = self._world.trees[cluster], stored.base_of(log.name)
+        policy = await self._admin.get(cluster, f"/persistent/{topic}/offloadPolicies", applied=True) or {}
+        urls = [url for name, url in stored.archives(tree).items() if not stored.is_deprecated(tree, name)]
+        is_taken = any(policy.get("managedLedgerOffloadBucket") in (None, url.removeprefix("s3://")) for url in urls)
+        if policy.get("managedLedgerOffloadThresholdInBytes") != 0 or not is_taken:
+            return []
+        due, has_lag_ended = [], policy["managedLedgerOffloadDeletionLagInMillis"] >= 0
+        for ledger in (each for each in log.ledgers[:-1] if self._model.tokens_listed(tree, [each])):
+            if stored.storage(tree, ledger.copies[0][0])[1] != ARCHIVE:
+                due.append(f"the offload of ledger {ledger.id}")
+            elif has_lag_ended and len(ledger.copies) > 1:
+                due.append(f"the deletion of {ledger.copies[1]}")
+        return due
 
     async def _cure(self, cluster, text):
         """As `status` says. The leader would also try a failed evacuation again, but only after some minutes."""

@@ -186,7 +186,8 @@ class BackupModel:
             self._world.fail("P7", f"{job.verb if job else process.name} has changed {url}")
 
     def ledger_pruned(self, bucket, stored_id, copy):
-        for backup in (each for each in self.existing if each.bucket is bucket):
+        """One that is damaged may go, to be made anew."""
+        for backup in (each for each in self.existing if each.bucket is bucket and not copy.damaged):
             self.check_whole(backup)
         for tree in (self._world.trees[name] for name in self._world.living_clusters):
             for log in (log for log in self._model.logs_on(tree) if log.is_served):

@@ -297,11 +297,17 @@ async def delete_topic(stage, rng, at=None):
     path = f"/persistent/{topic}" + ("/partitions" if is_partitioned == (rng.random() < 0.95) else "")
     if rng.random() < 0.1:
         path = f"/persistent/{a_log(stage, rng, cluster, topic)}"
+    await delete(stage, cluster, topic, path, force=rng.random() < 0.9)
+
+
+async def delete(stage, cluster, topic, path, *, force):
+    world = stage.world
+    is_partitioned = stored.partitions(world.configuration_of(cluster), topic) > 0
     discard, has_left = Discard(cluster, topic, deletes=True), stored.has_left(world.trees[cluster], topic)
     if world.topology.shares_configuration and is_partitioned and not has_left:
         # As in Pulsar, regions on one configuration store share the record of a partitioned topic.
         world.model.waive(topic, "service", "ids", "replication", *([WEST] if cluster != WEST else _EVERYTHING))
-    answer = await discarding(stage, discard, "DELETE", path, force=rng.random() < 0.9)
+    answer = await discarding(stage, discard, "DELETE", path, force=force)
     if is_partitioned and not answer.is_done and discard.served:
         world.model.waive(topic, "service")  # It is half deleted, until the command is given again.
     _check_nothing_vanished(stage, cluster, [topic], was_partitioned=is_partitioned and has_left)

@@ -11,6 +11,7 @@ import heapq
 import itertools
 import random
 import sys
+import warnings
 from collections import deque
 from contextlib import suppress
 
@@ -105,7 +106,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             return task.result() if task.done() else None
         finally:
             self.is_stopped = True
-            self._end_tasks()
+            with warnings.catch_warnings(action="ignore"):  # Of coroutines that a `finally` block never gets to await.
+                self._end_tasks()
             asyncio._set_running_loop(None)
             sys.set_asyncgen_hooks(*hooks)
             gc.enable()

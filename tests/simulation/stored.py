@@ -113,6 +113,10 @@ def storage(tree, name):
     return record["metadataServiceUri"], record["identity"].partition("-")[0]
 
 
+def is_deprecated(tree, name):
+    return document(tree, f"{_STORAGE}/{name}").get("deprecated", False)
+
+
 def disks(tree):
     """The names that the world has for those which are not on an object store."""
     return [uri.removeprefix("memory://") for uri in storages(tree).values() if uri.startswith("memory://")]
