@@ -67,7 +67,10 @@ async def _open(
     if is_bookkeeper(uri):
         storage = await _open_bookies(uri, access)
     elif is_cloud_url(uri):
-        raise BadRequest("an object store holds only sealed ledgers, so it can only be an archive. Add --archive")
+        raise BadRequest(
+            f"cannot use a URL that starts with {uri[:2]!r} for new ledgers: an object store can only be an archive. "
+            "Add one with `bookie-clusters register --archive`"
+        )
     else:
         folder = local_path(uri, "file", "file:///abs/dir or zk+hierarchical://host:port/ledgers")
         storage = await FileStorage.open(folder, may_create, read_only=read_only)

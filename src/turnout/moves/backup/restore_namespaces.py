@@ -15,7 +15,7 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.cluster.topic_locations import renamed
 from turnout.config.settings import Settings
 from turnout.metadata.store import ABSENT, Record
-from turnout.model import json_records
+from turnout.model import json_records, offload_policies
 from turnout.model.backup_calls import BeginRestore, RestoreSource
 from turnout.model.backups import Json, NamespaceBackup, TopicBackup
 from turnout.model.effective_clusters import ALLOWED, REPLICATION, ReplicationClusters, listed
@@ -107,6 +107,8 @@ class RestoredNamespaces:
             own.pop(REPLICATION, None)
         elif there.get(REPLICATION) not in (None, here.get(REPLICATION)):
             inherited[REPLICATION] = there[REPLICATION]
+        if (offload := offload_policies.set_by(there)) and offload != offload_policies.set_by(here):
+            own[offload_policies.KEY] = offload_policies.set_by(own, there)
         return inherited | own
 
     def _as_restored(self, namespace: Json) -> Json:

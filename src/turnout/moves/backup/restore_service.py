@@ -1,13 +1,12 @@
 """What `turnout pipeline restore` asks of the cluster that it restores into."""
 
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from typing import Final
 
 from msgspec.structs import replace
 
 from turnout.broker.broker import Broker
-from turnout.broker.ledger_references import all_references
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths, restoring_topics
 from turnout.cluster.resources import decode_document
@@ -38,7 +37,7 @@ from turnout.moves.offload.service import unusable_from_some_broker
 from turnout.moves.switch.precheck import next_id_on
 from turnout.moves.switch.service import SwitchService
 from turnout.moves.switch.state import AT_REST
-from turnout.moves.switch.status import read_progress
+from turnout.moves.switch.status import ClusterUsage, read_progress
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each
@@ -118,14 +117,11 @@ class RestoreService:
         await restore_record.change(self._store, source.identity, ended)
 
     async def status(self) -> list[RestoreStatus]:
-        """It reads every topic's records only while a restore is not done."""
+        """What is left is counted only while a restore is not done, and the count may be a little out of date."""
         records = [each.value for each in await restore_record.read_all(self._store)]
         names = {each.identity: each.name for each in await self._registry.clusters()}
-        ledgers, sizes = Counter[str](), Counter[str]()
-        if not all(each.finished_at_ms for each in records):
-            for each in await all_references(self._broker, frozen=True):
-                ledgers[each.copies.live.cluster] += 1
-                sizes[each.copies.live.cluster] += each.size_bytes
+        is_counted = not all(each.finished_at_ms for each in records)
+        usage = await self._switch.usage.recent() if is_counted else defaultdict[str, ClusterUsage](ClusterUsage)
         switch = (await self._switch.driver.read()).value
         progress = await read_progress(self._store, switch.run)
 
@@ -137,14 +133,14 @@ class RestoreService:
                 state = RestoreState.INTERRUPTED
             elif it.finished_at_ms:
                 state = RestoreState.DONE
-            elif ledgers[name] and switch.failed and it.has_been_tried(switch, name):
+            elif switch.failed and it.has_been_tried(switch, name):
                 state = RestoreState.FAILED
                 failures = [f"ledger {each.ledger_id} of {each.topic}: {each.reason}" for each in switch.failed]
             else:
                 state = RestoreState.COPYING
             if switch.phase not in AT_REST and not it.finished_at_ms:
                 waiting_for = progress.waiting_for if switch.source == name else f"a storage {switch.activity} to end"
-            left, times = (ledgers[name], sizes[name]), (it.started_at_ms, it.finished_at_ms)
+            left, times = (usage[name].ledgers, usage[name].bytes), (it.started_at_ms, it.finished_at_ms)
             return RestoreStatus(
                 it.location, it.identity, list(it.backups), state, *left, waiting_for, failures, *times
             )
