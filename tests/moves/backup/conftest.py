@@ -1,0 +1,3 @@
+from tests.support.archiving import commands, halfway, master
+
+__all__ = ["commands", "halfway", "master"]
