@@ -161,11 +161,17 @@ class BackupModel:
 
     def _ahead(self, backup):
         """A cursor that is ahead of its log would pass new messages, or take a resend for a duplicate."""
-        later = defaultdict(list)
+        later, tree = defaultdict(list), self._world.trees[backup.cluster]
+        # After a drain, the state also covers messages that only the former cluster has.
+        listed = {(log.name, each.id) for log in self._model.logs_on(tree) for each in log.ledgers}
         for message in self._model.messages:
             if message.id and message.region == backup.region and message.log in backup.logs:
                 is_in_backup = (message.log, (message.number, message.parts - 1)) in backup.positions
-                if message.id[:2] > backup.logs[message.log].end and not is_in_backup:
+                if (
+                    message.id[:2] > backup.logs[message.log].end
+                    and (message.log, message.id[0]) in listed
+                    and not is_in_backup
+                ):
                     later[message.log] += [message] if self._model.has_one_id(message) else []
         for name, log in backup.logs.items():
             for holder, cursor in log.cursors.items():

@@ -241,7 +241,11 @@ class Producer(Client):
                 self._send(*each)
 
     def _handle(self, connection, name, body, entry):
-        if name != "send_receipt" or not self.pending or self.pending[0][0].sequence_id != body.sequence_id:
+        is_next = self.pending and self.pending[0][0].sequence_id == getattr(body, "sequence_id", None)
+        if is_next and name == "send_error" and self.pending[0][0].chunk_id and self._world.dead_storage:
+            self.pending.popleft()[2][0].is_abandoned = True  # Its first chunks were on the storage that is lost.
+            return
+        if name != "send_receipt" or not is_next:
             self._world.fail("P2", f"a producer of {self.log} got an unexpected {name}: {body}")
             return
         header, _, messages = self.pending.popleft()
