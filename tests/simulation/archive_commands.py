@@ -132,7 +132,8 @@ async def offload_topic(stage, rng):
 @command
 async def back_up(stage, rng, scope=None, share_killed=0.2):
     cluster, topic = a_place(stage, rng)
-    cluster = "blue" if scope else cluster
+    holding = [name for name in stage.world.family if stored.logs_of(stage.world.trees[name], topic)]
+    cluster = "blue" if scope else rng.choice(holding) if holding and rng.random() < 0.5 else cluster
     job = _a_job(stage, rng, share_killed)
     await job.back_up(cluster, _a_bucket(stage, rng), _a_scope(rng, topic, scope), rereads=rng.random() < 0.15)
 

@@ -74,6 +74,7 @@ class Job:
         async def call(method, path, body, answer):
             if path.startswith("/backups/holds/"):
                 self._note_hold(body)
+            self._world.network.on_call(path.removeprefix("/backups/"))
             deadline, delay_s = self._world.loop.now + _PATIENCE_S, 0.02
             while True:
                 self.count_request()

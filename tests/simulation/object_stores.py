@@ -112,6 +112,8 @@ class ObjectClient(MemoryObjectStore):
             raise StorageError(f"{self.url} does not answer")
 
     async def put(self, key, data, *, only_if_absent=False):
+        if ledger := ledger_of(key):
+            self._world.network.on_call(f"{ledger[0]}/{'index' if key.endswith('/index') else 'upload'}")
         fate = await self._fate("put", key)
         await super().put(key, data, only_if_absent=only_if_absent)
         self._bucket.written(key)

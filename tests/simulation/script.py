@@ -100,6 +100,8 @@ _ARCHIVE_OPENINGS = (
     (_OFFLOAD, ("evacuate_archive", 5), ("cleanup", 3), ("unregister_archive", 1)),
     (("object_store_outage", 0, None, {"how": "flaky"}), _OFFLOAD, ("back_up", 2)),
     (("back_up", 1), ("back_up", 2)),
+    (("disturb_call", 0, None, {"name": "export-log"}), ("back_up", 2)),
+    (("disturb_call", 0, None, {"name": "restamp"}), _OFFLOAD),
     (_WHOLE_BACKUP, ("delete_and_restore", 3)),
     (_OFFLOAD, _WHOLE_BACKUP, ("delete_and_restore", 3)),
     (_WHOLE_BACKUP, ("replace_cluster", 2)),
@@ -122,6 +124,23 @@ _ARCHIVE_FOLLOWERS = {
     "delete_and_restore": ("back_up", "prune", "migrate", "switch", "kill", "delete_topic", "unregister", "restore"),
     "replace_cluster": ("back_up", "prune", "migrate", "switch", "kill", "offload_everything"),
 }
+_IN_A_BACKUP = ("inventory", "snapshots", "snapshots", "export-log", "sources", "backups/upload", "backups/index")
+_IN_A_RESTORE = ("restore/begin", "restore/topic", "restore/topic", "restore/end", "restamp")
+_IN_AN_OFFLOAD = ("roll", "archive/upload", "archive/upload", "archive/index", "restamp")
+_IN_A_MIGRATION = ("reserve", "sync-topic", "depart", "ready-topic", "arrive", "settle")
+_MOMENTS = {
+    **dict.fromkeys(("offload_everything", "offload_topic", "evacuate_archive", "damage_object"), _IN_AN_OFFLOAD),
+    **dict.fromkeys(("restore", "delete_and_restore", "replace_cluster"), _IN_A_RESTORE),
+    "back_up": _IN_A_BACKUP,
+    "register_archive": ("probe-archive",),
+}
+"""For a step, the calls and writes in the middle of its work at which an intruder may come."""
+_INTRUDERS = (
+    *("migrate", "migrate", "migrate", "roll_back", "switch", "force_switch", "evacuate_archive", "cleanup"),
+    *("unregister", "unregister_archive", "delete_topic", "delete_topic", "delete_namespace", "create_topic", "grow"),
+    *("truncate", "compact", "transfer", "unload", "reset_cursor", "change_schema", "back_up", "prune", "restore"),
+    *("kill", "kill", "stop", "pause", "pause", "lose_metadata", "storage_outage", "object_store_outage"),
+)
 
 
 @dataclass(frozen=True)
@@ -235,13 +254,23 @@ def _with_archives(rng, steps):
         "back_up",
         *(name for name in ARCHIVE_COMMANDS | ARCHIVE_FAULTS if name in allowed and rng.random() < 0.5),
     ]
+
+    def intruders(action):
+        while action in _MOMENTS and rng.random() < 0.45:
+            intruder = rng.choice([name for name in _INTRUDERS if name in allowed])
+            yield Step(0, intruder, rng.uniform(0, 0.004), rng.choice(_MOMENTS[action]))
+
     for action, pause_s, *rest in rng.choice(_ARCHIVE_OPENINGS):
         yield Step(0, action, pause_s * rng.uniform(0.7, 1.3), *rest)
-    for step in steps[: rng.randint(4, 14)]:
+    yield from intruders(action)
+    for step in steps[: rng.randint(3, 11)]:
         share = 0.35
         while rng.random() < share:
             followers = [name for name in _ARCHIVE_FOLLOWERS.get(action, ()) if name in allowed]
             action, share = rng.choice(followers if followers and rng.random() < 0.7 else chosen), 0.55
             yield Step(0, action, rng.choice([0.03, 0.3, 1.5, 3]) * rng.uniform(0.3, 1))
+            yield from intruders(action)
         action = step.action
         yield step
+        if action in ("migrate", "roll_back") and rng.random() < 0.25:
+            yield Step(0, rng.choice(["back_up", "back_up", "offload_topic"]), 0, rng.choice(_IN_A_MIGRATION))
