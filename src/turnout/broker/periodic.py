@@ -29,6 +29,8 @@ _SHORTEST_REST_S: Final = 1.0
 _LONGEST_REST_S: Final = 30.0
 _REST_PER_SECOND_OF_WORK: Final = 200
 
+_TopicCheck = Callable[[Topic], Awaitable[None]]
+
 
 async def run_maintenance(broker: Broker) -> None:
     settings = broker.cluster.settings
@@ -42,19 +44,24 @@ async def run_maintenance(broker: Broker) -> None:
 
 
 async def expire_messages(broker: Broker) -> None:
-    while True:
-        await asyncio.sleep(broker.cluster.settings.expiry_check_minutes * 60)
+    async def check(apply_ttl: _TopicCheck) -> None:
         for topic in list(broker.topics.values()):
             try:
-                await topic.apply_ttl()
+                await apply_ttl(topic)
             except TurnoutError as error:
                 log.warning("cannot apply the TTL of %s: %s", topic.name, error)
+
+    interval_s = broker.cluster.settings.expiry_check_minutes * 60
+    await asyncio.gather(*(_every(interval_s, partial(check, each)) for each in _split_by_storage(Topic.apply_ttl)))
 
 
 async def enforce_policies(broker: Broker) -> None:
     settings = broker.cluster.settings
     await asyncio.gather(
-        _every(settings.quota_check_s, partial(check_quotas, broker)),
+        *(
+            _every(settings.quota_check_s, partial(_visit, broker, "backlog quota", each))
+            for each in _split_by_storage(backlog_quota.enforce)
+        ),
         _every(settings.compaction_check_s, partial(_visit, broker, "compaction threshold", _compact_if_due)),
         _every(settings.inactive_check_s, partial(_delete_inactive, broker)),
         _every(
@@ -69,13 +76,23 @@ async def check_quotas(broker: Broker) -> None:
     await _visit(broker, "backlog quota", backlog_quota.enforce)
 
 
+def _split_by_storage(check: _TopicCheck) -> list[_TopicCheck]:
+    """One check for the topics that have ledgers in an archive, and one for the rest, which must not wait for it."""
+
+    async def check_if(is_archived: bool, topic: Topic) -> None:
+        if await topic.log.has_archived_ledgers() == is_archived:
+            await check(topic)
+
+    return [partial(check_if, False), partial(check_if, True)]
+
+
 async def _every(interval_s: float, check: Callable[[], Awaitable[None]]) -> None:
     while interval_s > 0:
         await asyncio.sleep(interval_s)
         await check()
 
 
-async def _visit(broker: Broker, policy: str, apply: Callable[[Topic], Awaitable[None]]) -> None:
+async def _visit(broker: Broker, policy: str, apply: _TopicCheck) -> None:
     for count, topic in enumerate(broker.loaded, 1):
         try:
             if not topic.is_closing:

@@ -217,6 +217,21 @@ class TopicLog:
         run = await self.read(offset, max_bytes=1)
         return run.entries[offset - run.start]
 
+    async def published_by_ms(self, offset: int) -> int:
+        """An entry's publish time, for those who must not wait for an archive. There, it is its ledger's end."""
+        ledger = self.index.ledger_at(offset)
+        if not self.cache.find(offset) and await self._is_archive(ledger.copies.live.cluster):
+            return ledger.sealed_at_ms
+        return header_of(await self.entry(offset)).publish_time_ms
+
+    async def has_archived_ledgers(self) -> bool:
+        """Those that are still read from a backup count too."""
+        clusters = {ledger.copies.live.cluster for ledger in self.index.ledgers}
+        return any([await self._is_archive(name) for name in sorted(clusters)])
+
+    async def _is_archive(self, cluster: str) -> bool:
+        return cluster != self.storage_in_use and await self._services.storage.kind_of(cluster) is not None
+
     async def find_time(self, publish_time_ms: int) -> int:
         """The first offset published at or after a time, taking producers' clocks to agree."""
         low, high = self.index.start, self.index.end

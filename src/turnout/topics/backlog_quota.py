@@ -97,7 +97,7 @@ async def _is_too_old(topic: Topic, quota: BacklogQuota) -> bool:
     if quota.limit_s <= 0 or not (holder := slowest(topic)):
         return False
     try:
-        return 0 < await oldest_ms(topic, holder) < (clock.time() - quota.limit_s) * 1000
+        return 0 < await topic.log.published_by_ms(holder.cursor.acks.floor) < (clock.time() - quota.limit_s) * 1000
     except StorageError:  # Producers must be able to go on while an old ledger's storage is away.
         return False
 

@@ -22,6 +22,7 @@ from turnout.log.fenced_record import OwnershipLost, WriteFence
 from turnout.log.non_persistent import NonPersistentLog
 from turnout.log.topic_log import TopicLog
 from turnout.metadata.store import Operation
+from turnout.model import internal_cursors
 from turnout.model.effective_clusters import REPLICATOR_PREFIX
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import Policies
@@ -335,6 +336,15 @@ class Topic:
         for subscription in list(self.subscriptions.values()):
             self._drop_if_abandoned(subscription)
         self.log.trim_soon()
+
+    async def save_deduplication(self) -> None:
+        """Afterwards a load, even after a crash, reads none of the entries that the log has now."""
+        if self.publish_path.deduplication:
+            self.publish_path.deduplication.snapshot()
+        self.replication.snapshot()
+        for cursor in self.log.durable_cursors:
+            if internal_cursors.keeps_only_properties(cursor.name) and cursor.saved_floor < cursor.acks.floor:
+                await cursor.save()
 
     async def apply_ttl(self) -> None:
         for subscription in (*self.subscriptions.values(), *self.replication.positions.values()):

@@ -16,11 +16,11 @@ from tests.support.archiving import (
     wait_until_it_holds_only,
     wait_until_only_in_archive,
 )
-from tests.support.messaging import numbers, path, publish, receive, stored, subscribe, texts
+from tests.support.messaging import numbers, path, publish, receive, stored, subscribe, subscription_stats, texts
 from tests.support.object_stores import SECRET_KEY
 from tests.support.switching import ROOT, status
 from turnout.client.admin import AdminClient, AdminError
-from turnout.testing import operations, standalone, wait_until
+from turnout.testing import clusters, operations, standalone, wait_until
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(600)]
 PATIENCE_S = 20
@@ -76,6 +76,44 @@ def test_a_store_that_hangs_throttles_or_is_gone_delays_only_its_readers(object_
             assert texts(receive(late, count)) == numbers(count)
             late.close()
         assert_no_crash(cluster)
+
+
+def test_quotas_replicators_and_a_load_after_a_crash_do_not_wait_for_the_archive(new_store, master):
+    store, checks = (
+        new_store("moto"),
+        {"messageExpiryCheckIntervalInMinutes": 0.002, "backlogQuotaCheckIntervalInSeconds": 0.1},
+    )
+    settings = settings_for(master) | checks | {"brokerDeduplicationEnabled": True}
+    with clusters(names=("us", "eu"), settings=settings, linked=True) as regions:
+        us, (broker,) = regions["us"], regions["us"].brokers
+        regions.link("us", "eu").cut()
+        us.admin.post(f"{DEFAULT}/replication", ["us", "eu"])
+        register_archive(us, store)
+        subscribe(client := us.client(operation_timeout_seconds=PATIENCE_S), "t", name="late").close()
+        publish(client, "t", numbers(70))
+        offload(us, "t")
+        wait_until_only_in_archive(us, "t")
+        broker.kill()
+        store.front.hang()
+        broker.start()
+        admin, quota = AdminClient(us.admin_url, timeout_s=PATIENCE_S), f"{path('t')}/backlogQuota"
+        publish(client, "t", ["after the crash"])
+
+        wait_until(lambda: admin.get(f"{path('t')}/stats")["replication"]["eu"]["replicationDelayInSeconds"])
+        assert b"pulsar_replication_backlog" in admin.exchange("GET", "/metrics")[1]
+        admin.post(quota, {"limitTime": 86_400, "policy": "producer_exception"}, backlogQuotaType="message_age")
+        publish(client, "t", ["within the quota"])
+        admin.post(quota, {"limitTime": 1, "policy": "producer_exception"}, backlogQuotaType="message_age")
+        with pytest.raises(pulsar.ProducerBlockedQuotaExceededException):
+            client.create_producer("t")
+
+        admin.post(f"{path('t')}/messageTTL", messageTTL=86_400)
+        wait_until(lambda: store.front.struck)
+        subscribe(client, "brief").close()
+        admin.post(f"{path('brief')}/messageTTL", messageTTL=1)
+        publish(client, "brief", ["expires"])
+        wait_until(lambda: not subscription_stats(us, "brief")["msgBacklog"], PATIENCE_S)
+        assert_no_crash(us)
 
 
 @pytest.mark.soak

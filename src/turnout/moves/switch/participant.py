@@ -130,8 +130,12 @@ class SwitchParticipant:
         await self._broker.with_topic(TopicName.parse(name), False, lambda topic: topic.log.move_to_active_storage())
 
     async def _change_addresses(self, request: ChangeTopicAddresses) -> None:
-        name = TopicName.parse(request.topic)
-        await self._broker.with_topic(name, False, lambda topic: topic.log.change_addresses(request.change))
+        async def change(topic: Topic) -> None:
+            if any(each.offloaded_at_ms for each in request.change.promotions):
+                await topic.save_deduplication()  # So that the topic can be loaded while the archive is away.
+            await topic.log.change_addresses(request.change)
+
+        await self._broker.with_topic(TopicName.parse(request.topic), False, change)
 
     async def _set_ledger_end(self, request: SetLedgerEnd) -> None:
         async def set_ledger_end(topic: Topic) -> None:

@@ -130,7 +130,7 @@ class Replicator:
     async def delay_s(self) -> int:
         """The age of the oldest entry that the remote has not confirmed."""
         try:
-            oldest_ms = header_of(await self._log.entry(self._cursor.acks.floor)).publish_time_ms if self.backlog else 0
+            oldest_ms = await self._log.published_by_ms(self._cursor.acks.floor) if self.backlog else 0
         except StorageError:
             return 0
         return max(0, int(clock.time() - oldest_ms / 1000)) if oldest_ms else 0
