@@ -161,6 +161,26 @@ def test_restored_topics_take_messages_while_the_backup_does_not_answer(object_s
         assert_no_crash(old, new)
 
 
+@SOAK
+def test_what_is_consumed_or_deleted_during_a_backup_is_in_it_all_the_same(new_store, master, commands):
+    store = new_store("moto")
+    with clusters(names=("old", "new"), settings=settings_for(master)) as (old, new):
+        fill(old, "consumed", "deleted")
+        before = {topic: read_all(old, topic) for topic in ("consumed", "deleted")}
+        originals = [each["storedLedgerId"] for topic in before for each in ledgers(old, topic)]
+        store.front.hang("GET .*/index")
+        running = commands.start("backup", "--source", old.admin_url, "--to", store.url)
+        running.wait_for(lambda: store.front.struck)
+        old.admin.delete(path("deleted"), force=True)
+        old.admin.post(f"{path('consumed')}/subscription/sub/skip_all")
+        wait_until(lambda: len(ledgers(old, "consumed")) == 1)
+        store.front.mend()
+        running.finish()
+        switching.wait_until_deleted(old.settings["bookkeeperMetadataServiceUri"], originals)
+        commands.result(*restore(new, store))
+        assert {topic: read_all(new, topic) for topic in before} == before
+
+
 @pytest.mark.parametrize("is_namesake", [True, pytest.param(False, marks=SOAK)])
 def test_a_rehearsal_touches_neither_the_live_cluster_nor_its_peer(is_namesake, new_store, master, commands):
     """The rehearsal's cluster knows both of the others, and can reach them."""

@@ -1,5 +1,7 @@
 """An archive that cannot be used, that does not answer, or that has lost an object."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pulsar
 import pytest
 
@@ -75,6 +77,37 @@ def test_a_store_that_hangs_throttles_or_is_gone_delays_only_its_readers(object_
             front.mend()
             assert texts(receive(late, count)) == numbers(count)
             late.close()
+        assert_no_crash(cluster)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("request_name", ["seek", "last message", "compaction", "peek", "rewind", "expire"])
+def test_a_request_that_waits_for_the_archive_holds_up_no_other(request_name, new_store, master):
+    store = new_store("moto")
+    with ThreadPoolExecutor() as meanwhile, standalone(brokers=2, settings=settings_for(master)) as cluster:
+        fill_the_archive(cluster, store)
+        admin = AdminClient(cluster.admin_url, timeout_s=PATIENCE_S)
+        client, late = cluster.client(operation_timeout_seconds=PATIENCE_S), f"{path('t')}/subscription/late"
+        consumer = subscribe(client, "t", name="idle", initial_position=pulsar.InitialPosition.Latest)
+        store.front.hang("GET ")
+        requests = {
+            "seek": lambda: consumer.seek(1),
+            "last message": consumer.get_last_message_id,
+            "compaction": lambda: admin.put(f"{path('t')}/compaction"),
+            "peek": lambda: admin.exchange("GET", f"{late}/position/1"),
+            "rewind": lambda: admin.post(f"{late}/resetcursor/1"),
+            "expire": lambda: admin.post(f"{late}/expireMessages/3600"),
+        }
+        meanwhile.submit(requests[request_name])
+        wait_until(lambda: store.front.struck)
+        producer = client.create_producer("t", send_timeout_millis=PATIENCE_S * 1000)
+        tail = client.create_reader("t", pulsar.MessageId.latest)
+        (other,) = set(cluster.brokers) - set(operations.owners_of(cluster, "t"))
+        admin.put(f"/namespaces/{operations.bundle_of(cluster, 't')}/unload", destinationBroker=other.id)
+        producer.send(b"70")
+        assert tail.read_next(PATIENCE_S * 1000).data() == b"70"
+        store.front.mend()
+        assert stored(client, "t") == numbers(71)
         assert_no_crash(cluster)
 
 
