@@ -39,6 +39,7 @@ def test_the_age_is_that_of_the_last_complete_backup_until_it_is_forgotten(admin
     assert "hunter2" not in admin.fails("backups forget --at s3://me:hunter2@vault", 2)
     admin("backups forget --at file:///vault --scope acme")
     assert admin.json("backups status")["backups"] == []
+    assert "no restore from that location" in admin.fails("backups abandon-restore --from file:///vault")
     assert admin.untried("backups") == set()
 
 

@@ -48,6 +48,11 @@ async def forget(call: AdminRequest) -> None:
     await call.moves.backups.forget(Scope.parse(call.query.get("scope")), location)
 
 
+@routes.add("DELETE", "/restore", Access.SUPERUSER)
+async def give_up_restore(call: AdminRequest) -> None:
+    await call.moves.restores.give_up(checked_url(call.query.get("location", "")))
+
+
 @routes.add("PUT", "/holds/{backup}", Access.SUPERUSER)
 async def hold(call: AdminRequest) -> None:
     await call.moves.backups.hold(check_backup_id(call["backup"]), _body(call, calls.HoldLedgers))

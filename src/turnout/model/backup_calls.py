@@ -102,7 +102,7 @@ class EndRestore(_Call, frozen=True):
     is_complete: bool
     """Whether every topic has been restored."""
     is_whole: bool
-    """Whether that was the whole of the backup."""
+    """Whether that was every topic of the cluster of which the backup was taken."""
 
 
 class RestoreState(StrEnum):

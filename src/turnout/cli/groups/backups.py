@@ -59,4 +59,10 @@ VERBS: Final = (
             ),
         ],
     ),
+    Verb(
+        "abandon-restore",
+        "Stop waiting for an interrupted restore to be run again. The topics that it has restored stay.",
+        "DELETE /backups/restore",
+        [required("--from", flag_types.ARCHIVE_URL, "Where its backup is.", "s3://vault/east", query="location")],
+    ),
 )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 from turnout.broker.broker import Broker
 from turnout.broker.rpc import BrokerRpc
 from turnout.cluster import paths, restoring_topics
+from turnout.cluster.ledgers.storage_registry import StorageCluster
 from turnout.cluster.resources import decode_document
 from turnout.cluster.restoring_topics import RestoringTopic
-from turnout.errors import BadRequest, Conflict, StorageError, Unavailable
+from turnout.errors import BadRequest, Conflict, NotFound, StorageError, Unavailable
 from turnout.log import references
 from turnout.log.backup import import_log, restored_from
 from turnout.metadata.store import ABSENT, Check, Delete, Operation, Put, VersionConflict
@@ -94,8 +96,14 @@ class RestoreService:
             raise Conflict(f"cannot restore backup {source.backup}: {'; '.join(problems[:_MAX_NAMED])}")
         to_restore = [name for name in request.topics if name not in existing]
         plan = RestorePlan(to_restore, list(existing), await namespaces.notes(request))
+        if resumes and (earlier := sum(await for_each(map(TopicName.parse, to_restore), self._is_served))):
+            plan.notes.append(f"An earlier run had restored {earlier:,} of these. Those stay as they are now.")
+        if former := await self._elsewhere(source):
+            plan.notes.append(f"The cluster cannot read {former.metadata_service_uri}, and uses this URL in its place.")
         if not request.is_dry_run:
             await self._note_adoption(source)
+            if former:
+                await self._registry.change(former.name, metadata_service_uri=source.location)
             await self._raise_ids(source.origin)
             await namespaces.create(request)
         return plan
@@ -126,26 +134,43 @@ class RestoreService:
         progress = await read_progress(self._store, switch.run)
 
         def describe(it: RestoreRecord) -> RestoreStatus:
-            name, waiting_for, failures = names.get(it.identity, ""), it.waiting_for, list[str]()
+            name, waiting_for = names.get(it.identity, ""), it.waiting_for
+            has_been_tried = not it.finished_at_ms and it.has_been_tried(switch, name)
+            failed = switch.failed if has_been_tried else ()
+            failures = [f"ledger {each.ledger_id} of {each.topic}: {each.reason}" for each in failed]
             if it.adopting_until_ms > clock.time_ms():
                 state = RestoreState.ADOPTING
             elif it.unfinished:
                 state = RestoreState.INTERRUPTED
             elif it.finished_at_ms:
                 state = RestoreState.DONE
-            elif switch.failed and it.has_been_tried(switch, name):
+            elif failures:
                 state = RestoreState.FAILED
-                failures = [f"ledger {each.ledger_id} of {each.topic}: {each.reason}" for each in switch.failed]
             else:
                 state = RestoreState.COPYING
             if switch.phase not in AT_REST and not it.finished_at_ms:
                 waiting_for = progress.waiting_for if switch.source == name else f"a storage {switch.activity} to end"
+            elif has_been_tried and switch.cancelled:
+                waiting_for = waiting_for or "its next try, as it was cancelled. Repeat the restore to go on at once"
             left, times = (usage[name].ledgers, usage[name].bytes), (it.started_at_ms, it.finished_at_ms)
             return RestoreStatus(
                 it.location, it.identity, list(it.backups), state, *left, waiting_for, failures, *times
             )
 
         return list(map(describe, records))
+
+    async def give_up(self, location: str) -> None:
+        """Stops waiting for an interrupted command to be run again. What it has restored is still copied in."""
+
+        def given_up(record: RestoreRecord | None) -> RestoreRecord | None:
+            is_interrupted = record and record.unfinished and record.adopting_until_ms <= clock.time_ms()
+            return replace(record, unfinished=()) if record and is_interrupted else None
+
+        records = [each.value for each in await restore_record.read_all(self._store)]
+        if not (interrupted := [each for each in records if each.location == location and given_up(each)]):
+            raise NotFound("no restore from that location is INTERRUPTED. See `backups status`")
+        for each in interrupted:
+            await restore_record.change(self._store, each.identity, given_up)
 
     def _checked(self, source: RestoreSource) -> RestoreSource:
         self._cluster.joining.refuse("restore a backup", NOT_WHILE_JOINED)
@@ -169,18 +194,29 @@ class RestoreService:
         is_restored = restored_from((await references.read_log(self._store, logs[0])).value) == backup
         return None if is_restored and resumes else "exists here"
 
+    async def _is_served(self, topic: TopicName) -> bool:
+        is_marked = (await restoring_topics.read(self._store, topic)).value
+        return not is_marked and bool(await inventory.logs_of(self._cluster, topic))
+
     async def _storage_problems(self, source: RestoreSource) -> list[str]:
-        for each in await self._registry.clusters():
-            if each.identity == source.identity and each.metadata_service_uri != source.location:
-                return [f"this cluster still reads these backups at {each.metadata_service_uri}. Use that URL"]
-        return await unusable_from_some_broker(self._broker, self._broker_rpc, source.location, source.identity)
+        """A copy of the location may lack the latest ledgers, so it takes over only from one that cannot be read."""
+        unusable = partial(unusable_from_some_broker, self._broker, self._broker_rpc, identity=source.identity)
+        if (former := await self._elsewhere(source)) and not await unusable(former.metadata_service_uri):
+            return [f"this cluster still reads these backups at {former.metadata_service_uri}. Use that URL"]
+        return await unusable(source.location)
+
+    async def _elsewhere(self, source: RestoreSource) -> StorageCluster | None:
+        """The location as it is registered, if it has been moved or copied since."""
+        same = (each for each in await self._registry.clusters() if each.identity == source.identity)
+        return next((each for each in same if each.metadata_service_uri != source.location), None)
 
     async def _note_adoption(self, source: RestoreSource) -> None:
         """The record comes before the registration, so the leader unregisters whatever a failed command leaves."""
 
         def adopting(record: RestoreRecord | None) -> RestoreRecord | None:
             now_ms = clock.time_ms()
-            if record and source.backup in record.unfinished and record.adopting_until_ms > now_ms + ADOPTION_MS // 2:
+            is_noted = record and source.backup in record.unfinished and record.location == source.location
+            if record and is_noted and record.adopting_until_ms > now_ms + ADOPTION_MS // 2:
                 return None
             if not record or (record.finished_at_ms and not record.unfinished):
                 earlier = record.successor_of if record else ()

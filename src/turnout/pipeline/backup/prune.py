@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 
 from turnout.errors import Conflict, NotFound
+from turnout.model.backup_calls import RestoreState
 from turnout.model.backups import BackupManifest
 from turnout.pipeline.backup.environment import AdminCalls, BackupEnvironment
 from turnout.pipeline.backup.location import BackupLocation
@@ -30,8 +31,8 @@ class BackupsPruned(msgspec.Struct, frozen=True, rename="camel"):
 def beyond_the_newest(manifests: Sequence[BackupManifest], keep: int) -> list[str]:
     """Of each cluster's backups of each scope, those that are older than the `keep` newest complete ones.
 
-    A cluster that has restored the whole of another's backup counts as that one. Any other does not, even under the
-    same name. So the backups of an empty replacement never push out those of the cluster that was lost.
+    A cluster that has restored every topic of another counts as that one. Any other does not, even under the same
+    name. So the backups of an empty replacement never push out those of the cluster that was lost.
     """
     series = defaultdict[tuple[str, str], list[BackupManifest]](list)
     for newer in reversed(manifests):
@@ -74,7 +75,7 @@ async def _prune(
     if unknown := sorted(set(named) - {each.id for each in manifests} - unreadable.keys()):
         raise NotFound(f"there is no backup {unknown[0]} at {location.url}")
     restores = [await restores_of(admin, location.ledgers.identity) for admin in users]
-    in_use = {backup for each in restores if each and not each.finished_at_ms for backup in each.backups}
+    in_use = {backup for each in restores if each and each.state is not RestoreState.DONE for backup in each.backups}
     due = {*named, *(beyond_the_newest(manifests, keep) if keep else ())}
     deleted, needed = sorted(due - in_use), set[int]()
     kept = [each for each in manifests if each.id not in deleted]

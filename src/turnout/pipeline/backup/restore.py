@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 import msgspec
 from msgspec.structs import replace
 
 from turnout.client.admin import AdminError
-from turnout.errors import NotFound, TurnoutError
+from turnout.errors import Conflict, NotFound, TurnoutError
 from turnout.model.backup_calls import (
     BeginRestore,
     EndRestore,
@@ -97,7 +98,7 @@ async def restore_backup(
         await for_each(plan.to_restore, restore_topic, _CALLS_AT_ONCE)
         if unreachable:
             raise TurnoutError(f"{unreachable[0]}. Run the restore again with --backup {manifest.id} to go on")
-        is_whole = len(plan.to_restore) == len(whole.topics)
+        is_whole = len(plan.to_restore) == len(whole.topics) and not (manifest.scope or manifest.missing)
         await admin("POST", "/backups/restore/end", EndRestore(source, not refused, is_whole), _NOTHING)
     done = [name for name in plan.to_restore if name not in refused]
     size_bytes = sum(ledger.size_bytes for name in done for ledger in topics[name].ledgers)
@@ -148,6 +149,7 @@ async def _choose(location: BackupLocation, options: RestoreOptions) -> tuple[Ba
         contents = await location.contents(manifest)
         narrowed = _narrowed(contents, scope)
         if narrowed.topics or any(TopicName.parse(name) in scope for name in manifest.missing):
+            await _check_no_rival(location, manifests, manifest, scope)
             return manifest, contents
         if not scope.topic and (narrowed.namespaces if "/" in scope.text else narrowed.tenants):
             fallback = fallback or (manifest, contents)
@@ -159,6 +161,33 @@ async def _choose(location: BackupLocation, options: RestoreOptions) -> tuple[Ba
         raise NotFound(f"there is no finished backup at {location.url}")
     which = f"backup {options.backup} has nothing" if options.backup else f"no backup at {location.url} has anything"
     raise NotFound(f"{which} of {scope}")
+
+
+async def _check_no_rival(
+    location: BackupLocation, manifests: list[BackupManifest], latest: BackupManifest, scope: Scope
+) -> None:
+    """The operator must choose if the latest is of one namespace, say, or of a replacement that is nearly empty."""
+    covered = Scope(latest.scope)
+    for other in reversed({(each.cluster_id, each.scope): each for each in manifests}.values()):
+        is_same_cluster = other.cluster_id in (latest.cluster_id, *latest.successor_of)
+        if not scope.overlaps(Scope(other.scope)):
+            continue
+        if is_same_cluster and (covered.covers(scope) or covered.covers(Scope(other.scope))):
+            continue
+        is_rival = True  # So is one that cannot be read.
+        with suppress(Damaged):
+            topics = _narrowed(await location.contents(other), scope).topics
+            is_rival = any(not is_same_cluster or TopicName.parse(each.name) not in covered for each in topics)
+        if is_rival:
+            difference = (
+                f"is only of {covered}, and {other.id} is of {Scope(other.scope)}"
+                if is_same_cluster
+                else f"is of cluster {latest.cluster!r}, and {other.id} is of another, named {other.cluster!r}"
+            )
+            raise Conflict(
+                f"cannot tell which backup to restore: the latest, {latest.id}, {difference}. "
+                "Name one with --backup. `turnout pipeline backups list` shows them"
+            )
 
 
 def _narrowed(contents: BackupContents, scope: Scope) -> BackupContents:
