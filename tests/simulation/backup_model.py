@@ -27,6 +27,8 @@ class Backup:
     """By message, the names of its holders."""
     sources: dict | None = field(default_factory=dict)
     """The ledgers that its snapshots have named, each with its id in the backup. None after its first round."""
+    carried: set = field(default_factory=set)
+    """The logs that left its cluster while it ran. A drain may have brought one back without its messages."""
     manifest: dict | None = None
     namespaces: list = field(default_factory=list)
     logs: dict = field(default_factory=dict)
@@ -121,6 +123,9 @@ class BackupModel:
                             backup.positions.setdefault((name, token), []).append((ledger.id, entry))
                         else:
                             in_views.add(token)
+        for message in [each for each in backup.debts if each.log in backup.carried]:
+            if (message.log, (message.number, 0)) not in backup.positions:
+                del backup.debts[message]
         for problem in (*self._unpaid(backup, in_views), *self._misplaced(backup), *self._ahead(backup)):
             self._world.fail("P7", f"backup {backup_id} of {backup.cluster} {problem}")
 
@@ -224,6 +229,10 @@ class BackupModel:
                 del self._floors[tree, path]
                 if ids and ids[-1] <= floor:
                     self._world.fail("P3", f"restored {path} goes on at {ids[-1]}, and clients have seen {floor}")
+        for each in operations if self.all else ():
+            if each.path.startswith(_LOGS) and b'"frozen"' in getattr(each, "value", b""):
+                for running in (it for it in self.all.values() if it.cluster == tree.name and not it.manifest):
+                    running.carried.add(stored.log_name(each.path))
         for path, backup in restored:
             self._note_restored(tree, path, backup)
 

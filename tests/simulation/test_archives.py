@@ -55,6 +55,32 @@ def test_an_object_that_is_damaged_during_the_deletion_lag_is_made_anew_from_the
     tell(story)
 
 
+def test_a_leader_that_wakes_after_its_copies_were_deleted_leaves_nothing_in_the_archive():
+    async def story(it):
+        async def pause_out_of_reach(process):
+            listener = it.world.network.hosts.pop(process.name)
+            await it.world.pause(process, 25)
+            it.world.network.hosts[process.name] = listener
+
+        def pause_before_labels(process, _, verb, key):
+            if key.endswith("/labels") and not paused:
+                paused.append(it.world.outside.spawn(pause_out_of_reach(process)))
+
+        await it.send(12)
+        paused, it.world.fate_of_object = [], pause_before_labels
+        await register(it)
+        await it.admin.must("blue", "PUT", f"{NAMESPACE}/offloadThreshold", 0)
+        await it.wait(lambda: paused)
+        await asyncio.sleep(10)
+        await delete_orders(it)
+        assert not paused[0].done()
+        await paused[0]
+        await asyncio.sleep(1)
+        assert list(it.bucket_focus.objects) == ["archive/identity"]
+
+    tell(story)
+
+
 def test_a_carry_between_clusters_that_share_an_archive_leaves_the_offloaded_ledgers_where_they_are():
     async def story(it):
         sent = await it.send(12)

@@ -11,6 +11,7 @@ import msgspec
 from pyroaring import BitMap64
 
 from turnout.cluster import paths
+from turnout.cluster.ledgers.deletion_queue import delete_unlisted
 from turnout.cluster.ledgers.deletion_rule import Unused, enqueue_deletion
 from turnout.cluster.ledgers.listed_copy_changes import copy_path
 from turnout.cluster.ledgers.services import LedgerServices
@@ -21,8 +22,8 @@ from turnout.model.archives import ArchiveKind
 from turnout.model.copy_job import LedgerCopy
 from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerReference
 from turnout.protocol.names import encode_segment
-from turnout.runtime.tasks import for_each
-from turnout.storage.ledger_storage import LedgerDescription, LedgerExists, NoSuchLedger
+from turnout.runtime.tasks import for_each, shielded
+from turnout.storage.ledger_storage import LedgerDescription, LedgerExists, LedgerStorage, NoSuchLedger
 
 _PER_COMMIT: Final = 200
 
@@ -160,11 +161,22 @@ class CopyList:
         """Creates the empty copy, unless it is there."""
         target, marked = listed.copy.target, {**like.metadata, COPY_MARKER: (listed.copy.marker or "").encode()}
         quorum = await self._services.factory.quorum_of_copy(reference)
-        try:
-            await (await self._router.get(target.cluster)).create_copy(target.stored_id, marked, quorum)
-        except LedgerExists:
-            if await self._is_foreign(listed.copy):
-                raise LedgerExists(f"{target} is someone else's ledger") from None
+        storage = await self._router.get(target.cluster)
+
+        async def create() -> None:
+            try:
+                await storage.create_copy(target.stored_id, marked, quorum)
+            except LedgerExists:
+                if await self._is_foreign(listed.copy):
+                    raise LedgerExists(f"{target} is someone else's ledger") from None
+
+        async def create_in_archive() -> None:
+            try:
+                await create()
+            finally:
+                await self._delete_if_discarded(listed, storage)
+
+        await (shielded(create_in_archive()) if ArchiveKind.of(storage.identity) else create())
 
     async def mark_verified(self, listed: PendingCopy, digest: bytes) -> None:
         verified = json_records.encode(msgspec.structs.replace(listed.copy, digest=digest))
@@ -182,6 +194,18 @@ class CopyList:
         unused = Unused("a copy that was never promoted")
         deletion = enqueue_deletion(None, [listed.copy.target], unused) if is_ours else []
         await self._store.commit(self._guard, Delete(copy_path(listed.source), listed.version), *deletion)
+
+    async def _delete_if_discarded(self, listed: PendingCopy, archive: LedgerStorage) -> None:
+        """A leader that was overtaken may create a copy after the next one has deleted it, and no record then names it.
+
+        A copy that has left the list unsealed was not promoted, and never will be.
+        """
+        found, target = await self._store.get(path := copy_path(listed.source)), listed.copy.target
+        if found.version == ABSENT or json_records.decode(found.value, CopyRecord, path).target != target:
+            try:
+                await archive.recover(target.stored_id)
+            except NoSuchLedger:
+                await delete_unlisted(archive, target)
 
     async def _is_foreign(self, copy: CopyRecord) -> bool:
         try:
