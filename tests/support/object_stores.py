@@ -25,6 +25,7 @@ from tests.support.spark_processes import Process
 from turnout.testing import wait_until
 
 ACCESS_KEY, SECRET_KEY, REGION = "turnout-tests", "s3cr3t-of-the-tests", "us-east-1"
+_OWNER_KEY = "owner-of-the-buckets"
 SEAWEEDFS_VERSION = "4.18"
 STORES = ("folder", "moto", pytest.param("seaweedfs", marks=pytest.mark.compat))
 
@@ -93,7 +94,7 @@ class S3Server:
         from botocore.config import Config
 
         self.endpoint, self.front, self._numbers = f"http://{HOST}:{port}", front, itertools.count()
-        self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION).client(
+        self.client = boto3.Session(_OWNER_KEY, SECRET_KEY, region_name=REGION).client(
             "s3",
             endpoint_url=self.endpoint,
             config=Config(retries={"total_max_attempts": 1}, s3={"addressing_style": "path"}, proxies={}),
@@ -149,9 +150,13 @@ def moto_server(front_port=None):
 @contextmanager
 def seaweedfs_server():
     with tempfile.TemporaryDirectory(prefix="weed-") as name:
-        folder, keys = Path(name), {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
-        user = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        # SeaweedFS creates a missing bucket for an administrator, so Turnout's keys must not be those of one.
+        folder, rights = Path(name), {ACCESS_KEY: ["Read", "Write", "List"], _OWNER_KEY: ["Admin"]}
+        users = [
+            {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET_KEY}], "actions": actions}
+            for key, actions in rights.items()
+        ]
+        (folder / "s3.json").write_text(json.dumps({"identities": users}))
         parts = ("master", "volume", "filer", "s3")
         options = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")} | {
             "dir": folder,
