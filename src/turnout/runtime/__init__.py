@@ -8,4 +8,5 @@
 - `state_machine` allows only those changes of state that a table lists.
 - `batching_thread` and `disk` serve the embedded stores, with group commit and with writes and syncs of files.
 - `java` finds out whether Spark can start.
+- `native_threads` lets the threads of a native library leave Python before the process exits.
 """

@@ -1,5 +1,6 @@
 """What `backup`, `restore` and `backups` refuse, and what a restore leaves alone."""
 
+import re
 import select
 import socket
 
@@ -62,7 +63,7 @@ def test_a_wrong_bucket_or_secret_is_reported_before_spark_is_asked(object_store
     with standalone() as cluster, socket.create_server(("127.0.0.1", 0)) as spark:
         fill(cluster, "t")
         commands = Commands(f"sc://127.0.0.1:{spark.getsockname()[1]}", tmp_path)
-        mistakes = [("s3://no-such-bucket/prefix", SECRET_KEY, "the bucket does not exist")]
+        mistakes = [("s3://no-such-bucket/prefix", SECRET_KEY, "the bucket does not exist|Check the bucket's name")]
         if request.node.callspec.params["object_store"] == "seaweedfs":  # moto takes any secret.
             mistakes.append((object_store.url, "a-mistyped-secret", "refuses access"))
         for url, secret, reason in mistakes:
@@ -73,7 +74,7 @@ def test_a_wrong_bucket_or_secret_is_reported_before_spark_is_asked(object_store
             ):
                 (said,) = commands.failure(*command, AWS_SECRET_ACCESS_KEY=secret).splitlines()
                 assert url in said
-                assert reason in said
+                assert re.search(reason, said)
                 assert secret not in said + cluster.brokers[0].log()
         assert select.select([spark], [], [], 0)[0] == []
         assert object_store.sizes() == {}

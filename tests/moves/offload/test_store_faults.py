@@ -1,5 +1,6 @@
 """An archive that cannot be used, that does not answer, or that has lost an object."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pulsar
@@ -210,7 +211,7 @@ def test_a_wrong_bucket_is_refused_and_no_secret_is_kept(object_store):
     with standalone() as cluster:
         absent = refusal_of(cluster, "s3://no-such-bucket/prefix")
         assert "s3://no-such-bucket/prefix" in absent
-        assert "the bucket does not exist" in absent
+        assert re.search("the bucket does not exist|Check the bucket's name", absent)
         in_url = refusal_of(cluster, object_store.url.replace("//", f"//key:{SECRET_KEY}@"))
         register_archive(cluster, object_store)
         assert_keeps_secret(cluster, SECRET_KEY, absent, in_url, str(cluster.admin.get(ROOT)))

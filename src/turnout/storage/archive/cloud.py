@@ -13,7 +13,7 @@ from obstore.store import ObjectStore as Client
 from obstore.store import from_url
 
 from turnout.errors import StorageError
-from turnout.runtime import clock
+from turnout.runtime import clock, native_threads
 from turnout.storage.archive.object_store import NoSuchObject, ObjectExists, ObjectStore, Span
 from turnout.storage.ledger_storage import StorageAccessDenied
 
@@ -30,7 +30,7 @@ _METADATA_SERVICE: Final = re.compile(
 )
 _NO_BUCKET: Final = ("NoSuchBucket", "ContainerNotFound")
 _BEYOND_THE_END: Final = ("status code: 416", "Requested range was invalid")
-_CREDENTIALS: Final = "Check the credentials in this process's environment, and what they allow"
+_CREDENTIALS: Final = "Check the bucket's name, the credentials in this process's environment, and what they allow"
 
 
 class _BeyondTheEnd(StorageError):
@@ -47,6 +47,7 @@ class CloudStore(ObjectStore):
     def __init__(self, url: str, client: Client) -> None:
         self.url = url
         self._client = client
+        native_threads.wait_for_them_at_exit()
         self._last_silence, self._fail_fast_until = "", 0.0
         self._answered_at = 0.0
 
