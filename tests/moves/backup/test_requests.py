@@ -107,7 +107,9 @@ def test_one_topic_is_restored_none_is_replaced_and_a_newer_format_is_refused(ob
         assert_no_crash(cluster)
 
 
-@pytest.mark.parametrize("object_store", ["folder", pytest.param("moto", marks=SOAK), SEAWEEDFS], indirect=True)
+@pytest.mark.parametrize(
+    "object_store", [pytest.param("folder", marks=SOAK), pytest.param("moto", marks=SOAK), SEAWEEDFS], indirect=True
+)
 def test_a_damaged_or_missing_object_is_named_and_neither_served_nor_skipped(object_store, master, commands):
     with clusters(names=("old", "new"), settings=settings_for(master)) as (old, new):
         fill(old, "t")
@@ -182,7 +184,8 @@ def test_what_is_consumed_or_deleted_during_a_backup_is_in_it_all_the_same(new_s
         assert {topic: read_all(new, topic) for topic in before} == before
 
 
-@pytest.mark.parametrize("is_namesake", [True, pytest.param(False, marks=SOAK)])
+@SOAK
+@pytest.mark.parametrize("is_namesake", [True, False])
 def test_a_rehearsal_touches_neither_the_live_cluster_nor_its_peer(is_namesake, new_store, master, commands):
     """The rehearsal's cluster knows both of the others, and can reach them."""
     store, settings, topic = new_store("folder"), settings_for(master), "shop/global/orders"

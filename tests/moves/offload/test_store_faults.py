@@ -41,7 +41,7 @@ def fill_the_archive(cluster, store):
     wait_until_only_in_archive(cluster, "t")
 
 
-@pytest.mark.parametrize("object_store", ["moto", SEAWEEDFS], indirect=True)
+@pytest.mark.parametrize("object_store", [pytest.param("moto", marks=pytest.mark.soak), SEAWEEDFS], indirect=True)
 def test_a_store_that_hangs_throttles_or_is_gone_delays_only_its_readers(object_store, master):
     settings = settings_for(master) | {"brokerDeduplicationEnabled": True, "retentionCheckIntervalInSeconds": 0.2}
     with standalone(brokers=2, settings=settings) as cluster:
@@ -171,7 +171,9 @@ def test_offloads_and_deletions_wait_for_a_store_that_is_gone(new_store, master)
 
 
 @pytest.mark.parametrize(
-    "object_store", ["folder", pytest.param("moto", marks=pytest.mark.soak), SEAWEEDFS], indirect=True
+    "object_store",
+    [pytest.param("folder", marks=pytest.mark.soak), pytest.param("moto", marks=pytest.mark.soak), SEAWEEDFS],
+    indirect=True,
 )
 def test_a_damaged_or_missing_object_is_named_and_neither_served_nor_skipped(object_store, master):
     with standalone(settings=settings_for(master)) as cluster:
