@@ -77,9 +77,13 @@ def test_an_interrupted_restore_keeps_its_backup_until_it_is_abandoned(old_and_n
 
 @pytest.mark.jvm
 @pytest.mark.soak
-def test_a_restore_goes_on_from_a_copy_when_its_location_is_lost(old_and_new, tmp_path):
+@pytest.mark.parametrize("is_offloaded", [False, True])
+def test_a_failed_restore_goes_on_from_a_copy_when_its_location_is_lost(is_offloaded, old_and_new, admin_at, tmp_path):
     (old, new), vault, copy = old_and_new, Vault(tmp_path / "vault"), Vault(tmp_path / "copy")
     publish(old.client(), "orders", numbers(10))
+    if is_offloaded:
+        old.admin.put("/namespaces/public/default/offloadThreshold", 0)
+        admin_at(new.admin_url)(f"bookie-clusters register --name cold --uri file://{tmp_path}/cold --archive")
     vault.back_up(old)
     shutil.copytree(tmp_path / "vault", tmp_path / "copy")
     shutil.rmtree(tmp_path / "vault/backups/ledgers")

@@ -57,6 +57,7 @@ class _Failure(NamedTuple):
     ledger: FailedLedger
     retry: Retry
     next_try_s: float
+    is_source_damaged: bool
 
 
 @dataclass
@@ -78,7 +79,7 @@ class OffloadRound(NamedTuple):
     has_more: bool = False
     """It stopped at a round's limit, so the next should follow at once."""
     awaited_sources: frozenset[str] = frozenset()
-    """The storage clusters that still have ledgers which are due for an archive."""
+    """The storage clusters that still have ledgers which are due for an archive, apart from damaged ones."""
     scan_s: float = 0.0
 
 
@@ -127,7 +128,8 @@ class Offloader:
         await self._publish_failures(due)
         self.reporter.note(waiting_for=None)
         has_more = len(taken) < len(ready) or len(cleaned) < len(cleanable)
-        sources = frozenset(ledger.copies.live.cluster for ledger, _ in due.to_copy.values())
+        damaged = {name for name, failure in self._failures.items() if failure.is_source_damaged}
+        sources = frozenset(it.copies.live.cluster for name, (it, _) in due.to_copy.items() if name not in damaged)
         return OffloadRound(bool(taken or cleaned), has_more, sources, scan_s)
 
     async def _scan(self, switch: SwitchRecord, clusters: list[StorageCluster]) -> _Due:
@@ -192,9 +194,11 @@ class Offloader:
                 return each.kind is LedgerKind.DATA and each.copies.live.cluster == source and _name(each) in names
 
             plan = CopyPlan(source, archive, takes, guard, is_offload=True)
-            failed = {(each.topic, each.ledger_id): each.reason for each in await Build(self._context, plan).run()}
+            build = Build(self._context, plan)
+            failed = {(each.topic, each.ledger_id): each.reason for each in await build.run()}
             for ledger, reason in await Promote(self._context, plan).run():
-                self._fail([ledger], reason or failed.get(_name(ledger)) or "it has no verified copy")
+                why = reason or failed.get(_name(ledger)) or "it has no verified copy"
+                self._fail([ledger], why, is_source_damaged=ledger.copies.live in build.damaged)
         except VersionConflict:
             raise
         except TurnoutError as error:
@@ -258,13 +262,15 @@ class Offloader:
         copy_list = CopyList(self._cluster.ledger_services, guard)
         await for_each((await copy_list.read()).values(), copy_list.discard)
 
-    def _fail(self, ledgers: list[LedgerReference], reason: str) -> None:
+    def _fail(self, ledgers: list[LedgerReference], reason: str, *, is_source_damaged: bool = False) -> None:
         log.warning("cannot offload %d ledgers yet, among them one of %s: %s", len(ledgers), ledgers[0].topic, reason)
         for ledger in ledgers:
             before = self._failures.get(_name(ledger))
             retry = before.retry if before else Retry(self._cluster.settings.offload_check_s, _LONGEST_RETRY_S)
             next_try_s = clock.monotonic() + retry.next_delay_s()
-            self._failures[_name(ledger)] = _Failure(FailedLedger.of(ledger, reason), retry, next_try_s)
+            self._failures[_name(ledger)] = _Failure(
+                FailedLedger.of(ledger, reason), retry, next_try_s, is_source_damaged
+            )
 
     async def _end_requests(self, due: _Due, tried: set[_Name]) -> None:
         left = defaultdict[str, list[_Name]](list)

@@ -43,7 +43,8 @@ class Build:
         self._corrupt: set[LedgerAddress] = set()
         """Ledgers of which a copy has failed its check, which therefore get a new one."""
         self._errors: dict[LedgerAddress, str] = {}
-        self._damaged: set[LedgerAddress] = set()
+        self.damaged: set[LedgerAddress] = set()
+        """The sources that have been found damaged or missing."""
         self._switch_version = plan.guard.expect
 
     async def run(self) -> list[FailedLedger]:
@@ -69,7 +70,7 @@ class Build:
 
         One that has failed before may have been restored since, so it gets its turn when the live one is no better.
         """
-        copies, is_damaged = reference.copies, reference.copies.live in self._damaged
+        copies, is_damaged = reference.copies, reference.copies.live in self.damaged
         older = next((copy for copy in reversed(copies.retired) if copy not in copies.failed), None)
         if is_damaged and older:
             return ReadFailure(copies.live, older, self._errors[copies.live])
@@ -149,7 +150,7 @@ class Build:
         except StorageError as error:
             self._errors[source] = str(error)
             if isinstance(error, Damaged | NoSuchLedger):
-                self._damaged.add(source)
+                self.damaged.add(source)
             return None
         return found
 
@@ -169,7 +170,7 @@ class Build:
 
     async def _note(self, listed: PendingCopy, outcome: CopyOutcome) -> None:
         if outcome.is_source_damaged:
-            self._damaged.add(listed.source)
+            self.damaged.add(listed.source)
         if not outcome.digest:
             # A retired copy that does not read is not worth a second try while the live one may.
             await self._fail(listed, outcome.error or "", is_corrupt=outcome.is_corrupt or not listed.copy.marker)
