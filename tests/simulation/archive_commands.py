@@ -166,10 +166,12 @@ async def prune(stage, rng):
 
 @command
 async def forget_backups(stage, rng):
+    """It also gives up a restore that was interrupted. Neither may discard anything."""
     cluster, topic = a_place(stage, rng)
     await stage.admin.call(
         cluster, "DELETE", "/backups", location=_a_bucket(stage, rng).url, scope=_a_scope(rng, topic)
     )
+    await stage.admin.call(cluster, "DELETE", "/backups/restore", location=stage.bucket_focus.url)
 
 
 # Restores.

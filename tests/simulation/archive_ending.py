@@ -82,7 +82,7 @@ class ArchiveEnding:
         is_taken = any(policy.get("managedLedgerOffloadBucket") in (None, url.removeprefix("s3://")) for url in urls)
         if policy.get("managedLedgerOffloadThresholdInBytes") != 0 or not is_taken:
             return []
-        due, has_lag_ended = [], policy["managedLedgerOffloadDeletionLagInMillis"] >= 0
+        due, has_lag_ended = [], 0 <= policy["managedLedgerOffloadDeletionLagInMillis"] < _PATIENCE_S * 1000
         for ledger in (each for each in log.ledgers[:-1] if self._model.tokens_listed(tree, [each])):
             if stored.storage(tree, ledger.copies[0][0])[1] != ARCHIVE:
                 due.append(f"the offload of ledger {ledger.id}")
