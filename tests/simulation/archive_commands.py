@@ -148,9 +148,9 @@ async def verify(stage, rng):
 
 @command
 async def prune(stage, rng):
-    """A restore only reads its backup, so no prune can know of one that the cluster has yet to hear of."""
+    """It is not told of a rehearsal's cluster, and so must wait for that."""
     world, bucket = stage.world, _a_bucket(stage, rng)
-    if world.is_running("restore") or stage.rehearsals:
+    if stage.rehearsals:
         return
     there = [each for each in world.model.backups.existing if each.bucket is bucket]
     named = [rng.choice(there).id] if there and rng.random() < 0.3 else []
@@ -180,8 +180,6 @@ async def forget_backups(stage, rng):
 @command
 async def restore(stage, rng, topic=None):
     """Into the cluster of which the backup was taken, which mostly has those topics."""
-    world = stage.world
-    await world.until(lambda: not world.is_running("prune"), math.inf)
     if not (backup := _a_backup(stage, rng)):
         return
     scope = _a_scope(rng, topic or rng.choice(backup.topics or stage.topics), topic and "topic")

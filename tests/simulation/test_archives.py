@@ -167,3 +167,31 @@ def test_the_replacement_of_a_lost_cluster_has_its_backlog_and_goes_on_above_its
         assert new[0].id > lost[-1].id
 
     tell(story)
+
+
+@pytest.mark.parametrize("prune_is_done", [False, True])
+def test_no_topic_is_restored_from_a_backup_that_a_prune_is_deleting(prune_is_done):
+    """The restore has read the backup, and the prune has found that no cluster is restoring it."""
+
+    async def story(it):
+        def pause_before_deleting(process, _, verb, key):
+            if verb == "DELETE" and "/manifests/" in key and not paused:
+                paused.append(it.world.outside.spawn(it.world.pause(process, 10)))
+
+        def pause_before_beginning(call):
+            if call == "restore/begin" and prune_is_done and len(paused) == 1:
+                paused.append(it.world.outside.spawn(it.world.pause(restoring.process, 20)))
+
+        await it.send(7)
+        backup = await Job(it).back_up("blue", it.bucket_focus)
+        await delete_orders(it)
+        paused, restoring = [], Job(it)
+        it.world.fate_of_object, it.world.network.on_call = pause_before_deleting, pause_before_beginning
+        pruning = it.world.outside.spawn(Job(it).prune(it.bucket_focus, keep=None, named=[backup.id]))
+        await it.wait(lambda: paused)
+        assert not await restoring.restore("blue", it.bucket_focus, f"persistent://{ORDERS}", backup.id)
+        assert "has just been pruned" in restoring.error
+        assert (await pruning).deleted == [backup.id]
+        assert await it.admin.get("blue", f"/persistent/{SCOPE}") == []
+
+    tell(story)

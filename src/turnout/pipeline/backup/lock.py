@@ -71,14 +71,25 @@ class LocationLock:
                 await self._write()
 
     async def _check_others(self) -> None:
-        for key in sorted(await self._objects.sizes(_LOCKS)):
-            # A lock that is being written, in a folder, is not whole yet. Its job will find ours.
-            with suppress(NoSuchObject, Damaged):
-                other = layout.decode(await self._objects.get(key), LockRecord, key)
-                if (left_s := (other.expires_at_ms - clock.time_ms()) // 1000) < 0:
-                    await self._objects.delete([key] if self._is_exclusive else [])
-                elif not key.startswith(self._key) and (self._is_exclusive or other.is_exclusive):
-                    raise Conflict(
-                        f"a {other.job[:20]} is running at {self._objects.url}, so this {self._job} cannot. "
-                        f"Wait for it. If it was killed, its lock ends in {left_s + 1} s"
-                    )
+        for key, other in (await _read_locks(self._objects)).items():
+            if (left_s := (other.expires_at_ms - clock.time_ms()) // 1000) < 0:
+                await self._objects.delete([key] if self._is_exclusive else [])
+            elif not key.startswith(self._key) and (self._is_exclusive or other.is_exclusive):
+                raise Conflict(
+                    f"a {other.job[:20]} is running at {self._objects.url}, so this {self._job} cannot. "
+                    f"Wait for it. If it was killed, its lock ends in {left_s + 1} s"
+                )
+
+
+async def is_being_pruned(objects: ObjectStore) -> bool:
+    """For a job that only reads, and so takes no lock."""
+    return any(it.is_exclusive and it.expires_at_ms >= clock.time_ms() for it in (await _read_locks(objects)).values())
+
+
+async def _read_locks(objects: ObjectStore) -> dict[str, LockRecord]:
+    found = {}
+    for key in sorted(await objects.sizes(_LOCKS)):
+        # A lock that is being written, in a folder, is not whole yet. Its job has yet to look for others.
+        with suppress(NoSuchObject, Damaged):
+            found[key] = layout.decode(await objects.get(key), LockRecord, key)
+    return found

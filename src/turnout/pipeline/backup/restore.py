@@ -23,6 +23,7 @@ from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import Scope
 from turnout.pipeline.backup.environment import AdminCalls, BackupEnvironment
 from turnout.pipeline.backup.location import BackupLocation
+from turnout.pipeline.backup.lock import is_being_pruned
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
@@ -32,6 +33,7 @@ _CALL_BYTES: Final = 2 * 2**20
 _LOGS_PER_CALL: Final = 200
 _CALLS_AT_ONCE: Final = 8
 _POLL_S: Final = 0.25
+_PRUNE_POLL_S: Final = 5.0
 _REST_PER_SECOND_OF_POLL: Final = 10
 _NOTHING: Final = type(None)
 
@@ -80,7 +82,7 @@ async def restore_backup(
     own_clusters = sorted({name for each in contents.topics for name in each.policies.get(REPLICATION) or ()})
     flags = (options.skips_existing, options.is_dry_run)
     begin = BeginRestore(source, contents.tenants, contents.namespaces, list(topics), own_clusters, *flags)
-    plan, refused = await admin("POST", "/backups/restore/begin", begin, RestorePlan), dict[str, str]()
+    plan, refused = await _begin(environment, admin, location, begin), dict[str, str]()
     unreachable: list[TurnoutError] = []
 
     async def restore_topic(name: str) -> None:
@@ -109,6 +111,28 @@ async def restore_backup(
     }
     facts = (manifest.id, manifest.cluster, manifest.started_at_ms, done, size_bytes, plan.existing)
     return Restored(*facts, lacking | refused, plan.notes, source.identity, bool(refused))
+
+
+async def _begin(
+    environment: BackupEnvironment, admin: AdminCalls, location: BackupLocation, request: BeginRestore
+) -> RestorePlan:
+    """A prune takes its lock, and then asks the cluster what it is restoring. This tells the cluster, and then looks
+    for the lock. So either the prune spares the backup, or no topic is created from one that it has deleted.
+    """
+    while True:
+        plan = await admin("POST", "/backups/restore/begin", request, RestorePlan)
+        if request.is_dry_run:
+            return plan
+        if not await is_being_pruned(location.objects):
+            break
+        environment.report("Waiting for a prune to end. If it was killed, that takes up to three minutes.")
+        await asyncio.sleep(_PRUNE_POLL_S)
+    try:
+        await location.manifest(request.source.backup)
+    except NotFound:
+        await admin("POST", "/backups/restore/end", EndRestore(request.source, True, False), _NOTHING)
+        raise NotFound(f"backup {request.source.backup} has just been pruned. Restore another") from None
+    return plan
 
 
 async def restores_of(admin: AdminCalls, identity: str) -> RestoreStatus | None:
