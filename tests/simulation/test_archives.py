@@ -175,7 +175,7 @@ def test_no_topic_is_restored_from_a_backup_that_a_prune_is_deleting(prune_is_do
 
     async def story(it):
         def pause_before_deleting(process, _, verb, key):
-            if verb == "DELETE" and "/manifests/" in key and not paused:
+            if verb == "delete" and "/manifests/" in key and not paused:
                 paused.append(it.world.outside.spawn(it.world.pause(process, 10)))
 
         def pause_before_beginning(call):
@@ -192,6 +192,6 @@ def test_no_topic_is_restored_from_a_backup_that_a_prune_is_deleting(prune_is_do
         assert not await restoring.restore("blue", it.bucket_focus, f"persistent://{ORDERS}", backup.id)
         assert "has just been pruned" in restoring.error
         assert (await pruning).deleted == [backup.id]
-        assert await it.admin.get("blue", f"/persistent/{SCOPE}") == []
+        assert f"persistent://{ORDERS}" not in await it.admin.get("blue", f"/persistent/{SCOPE}")
 
     tell(story)

@@ -12,11 +12,13 @@ from turnout.model.policy_table import Policies
 def archive_for(policies: Policies, clusters: Sequence[StorageCluster]) -> StorageCluster:
     """The oldest archive that is not deprecated, among those in the bucket that the policy names, if it names one."""
     bucket = policies.offload_bucket.rstrip("/")
-    usable = [each for each in clusters if each.kind is ArchiveKind.ARCHIVE and not each.deprecated]
-    if fitting := [each for each in usable if bucket in ("", bucket_of(each.metadata_service_uri))]:
-        return min(fitting, key=lambda each: (each.registered_at_ms, each.name))
+    archives = [each for each in clusters if each.kind is ArchiveKind.ARCHIVE]
+    fitting = [each for each in archives if bucket in ("", bucket_of(each.metadata_service_uri))]
+    if usable := [each for each in fitting if not each.deprecated]:
+        return min(usable, key=lambda each: (each.registered_at_ms, each.name))
     where = f" in {bucket[:200]!r}, which its offload policy names" if bucket else ""
-    raise Conflict(f"no archive is registered{where}. Add one with `bookie-clusters register --archive`")
+    but = f", except {fitting[0].name!r}, which is deprecated" if fitting else ""
+    raise Conflict(f"no archive is registered{where}{but}. Add one with `bookie-clusters register --archive`")
 
 
 def past_thresholds(ledgers: Sequence[LedgerReference], policies: Policies, now_ms: int) -> Iterator[LedgerReference]:
