@@ -103,9 +103,16 @@ class Store:
         asyncio.run(_for_each(files, put))
 
     def download(self, url: str, files: list[Path]) -> None:
+        """From a folder the library streams in pieces of a few KiB, which would make a slow peer. Ranges do not."""
+
         async def get(file: Path) -> None:
-            size_bytes = sum([len(part) async for part in (await obstore.get_async(_client(url), file.name)).stream()])
-            require(size_bytes == file.stat().st_size, f"{file.name} came back with {size_bytes} bytes")
+            client, size_bytes = _client(url), file.stat().st_size
+            if url.startswith("file:"):
+                starts = range(0, size_bytes, 4 * MIB)
+                parts = (await obstore.get_range_async(client, file.name, start=at, length=4 * MIB) for at in starts)
+            else:
+                parts = (await obstore.get_async(client, file.name)).stream()
+            require(sum([len(part) async for part in parts]) == size_bytes, f"{file.name} came back with another size")
 
         asyncio.run(_for_each(files, get))
 

@@ -78,12 +78,14 @@ class _Listing(msgspec.Struct):
 
 @contextmanager
 def _environment(name: str, given: dict[str, Any]) -> Iterator["BackupEnvironment"]:
-    from turnout.pipeline.backup.spark_environment import spark_environment
+    from turnout.pipeline.backup.spark_environment import LIGHT_JVM, spark_environment
 
     if given.get("max_rate") == 0:
         raise click.UsageError("a --max-rate of 0 would never finish. Leave it out for no limit")
     master = given.get("master", "local")
-    with spark_on_demand(name, master, given.get("conf", ())) as spark:
+    # Any other master's JVM may be running already, or have options of its own.
+    defaults = [f"{key}={value}" for key, value in LIGHT_JVM.items() if master.startswith("local")]
+    with spark_on_demand(name, master, [*defaults, *given.get("conf", ())]) as spark:
         yield spark_environment(
             spark,
             master,

@@ -1,13 +1,12 @@
 """Fits the interpreter, its allocator and the process's limits to a broker."""
 
-import ctypes
 import gc
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from turnout.runtime.allocator import reuse_buffers
 
 
 def tune() -> None:
@@ -19,10 +18,7 @@ def tune() -> None:
     with suppress(ValueError, OSError):
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # By default glibc gives each round's buffers back to the kernel, and the next round faults them in page by page.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+    reuse_buffers(4 * 2**20, 16 * 2**20)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 
 from turnout.model.copy_job import CopyJob, CopyOutcome, LedgerCopy
+from turnout.runtime.allocator import reuse_buffers
 
 if TYPE_CHECKING:
     import pyarrow
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _TASK_BYTES: Final = 128 * 2**20
 _TASK_LEDGERS: Final = 256
 _PACED_TASK_S: Final = 2
-_LIGHT_JVM: Final = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
+LIGHT_JVM: Final = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 """No byte passes through the JVM, which only schedules. These halve the CPU that its start takes."""
 
 
@@ -70,6 +71,7 @@ def run(spark: "SparkSession", job: CopyJob, report: Callable[[list[CopyOutcome]
 def _execute(rate: float | None, task: CopyJob) -> list[CopyOutcome]:
     from turnout.pipeline.copy.task import copy_ledgers
 
+    reuse_buffers(16 * 2**20, 128 * 2**20)
     return asyncio.run(copy_ledgers(task.source, task.target, task.ledgers, rate))
 
 
@@ -101,7 +103,7 @@ def main() -> None:
         answers.flush()
 
     try:
-        with spark_session("turnout ledger copy", first.master, _LIGHT_JVM | first.conf) as spark:
+        with spark_session("turnout ledger copy", first.master, LIGHT_JVM | first.conf) as spark:
             for job in chain([first], jobs):
                 run(spark, job, report)
                 report([])
