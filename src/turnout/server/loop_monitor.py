@@ -7,6 +7,7 @@ import math
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +44,7 @@ class LoopMonitor:
         self._cpu_s = clock.process_time()
         self._timer = self._loop.call_later(0, self._beat)
         self._seen: tuple[float, str] = (0.0, "")
-        """The beat that was overdue when the thread last looked, and the stack that it saw."""
+        """The beat that was overdue when the thread last looked, and the stack that it saw most often meanwhile."""
         self._collecting_since = self._collected_s = self._longest_s = 0.0
         self._logged_at = -math.inf
         self._stopped = threading.Event()
@@ -79,11 +80,15 @@ class LoopMonitor:
         self._timer = self._loop.call_later(_BEAT_S, self._beat)
 
     def _watch(self) -> None:
-        wait_s = STALL_S
+        """The last look may come when the stall is just over, so it counts no more than an earlier one."""
+        wait_s, stacks = STALL_S, Counter[str]()
         while not self._stopped.wait(wait_s):
             due_at = self._due_at
             if (wait_s := due_at + 0.8 * STALL_S - clock.monotonic()) <= 0:
-                self._seen, wait_s = (due_at, self._stack()), STALL_S
+                if self._seen[0] != due_at:
+                    stacks.clear()
+                stacks[self._stack()] += 1
+                self._seen, wait_s = (due_at, stacks.most_common(1)[0][0]), STALL_S
 
     def _stack(self) -> str:
         """Innermost first."""
