@@ -249,7 +249,7 @@ def main() -> None:
     parser.add_argument("--stores", nargs="+", choices=("folder", "seaweedfs"), default=("folder", "seaweedfs"))
     parser.add_argument("--seconds", type=float, default=6, help="how long the load generator fills the topic")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", action="store_true", help="put the table into docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the table into docs/reference/performance.md")
     given, columns = parser.parse_args(), {}
     for name in given.stores:
         # A process keeps its JVM, whose executors would have the environment of the store before.

@@ -1,4 +1,4 @@
-"""Turnout against Apache Pulsar, in one run. It rewrites the table and the plot in docs/performance.md."""
+"""Turnout against Apache Pulsar, in one run. It rewrites the table and the plot in docs/reference/performance.md."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""The rate and CPU of Turnout and Apache Pulsar under a cheap load generator. It rewrites docs/performance.md.
+"""The rate and CPU of Turnout and Apache Pulsar under a cheap load generator.
 
 With any argument, `python -m benchmarks.throughput` only prints what it finds.
 """

@@ -46,7 +46,10 @@ def answers(outcomes):
 def rows_under(heading):
     """Of each cell, what is in backticks, or else its numbers."""
     section = (
-        (REPOSITORY / "docs" / "compatibility.md").read_text().partition(f"### {heading}\n")[2].partition("\n#")[0]
+        (REPOSITORY / "docs/reference/compatibility.md")
+        .read_text()
+        .partition(f"### {heading}\n")[2]
+        .partition("\n#")[0]
     )
     for row in [line for line in section.splitlines() if line.startswith("|")][2:]:
         yield [re.findall(r"`([^`]+)`", cell) or re.findall(r"\d{3}", cell) for cell in row.split("|")[1:4]]

@@ -14,7 +14,7 @@ REFUSED = [route for route in PULSAR_ROUTES if not route.is_served]
 
 
 def listed():
-    section = (ROOT / "docs" / "compatibility.md").read_text().partition("## Admin routes that are refused\n")[2]
+    section = (ROOT / "docs/reference/compatibility.md").read_text().partition("## Admin routes that are refused\n")[2]
     rows = [line for line in section.partition("\n#")[0].splitlines() if line.startswith("|")][2:]
     return [pattern for row in rows for pattern in re.findall(r"`([^`]+)`", row.split("|")[2])]
 

@@ -1,4 +1,4 @@
-"""`make chaos`. See docs/guarantees.md."""
+"""`make chaos`. See docs/concepts/guarantees.md."""
 
 import sys
 from collections import Counter

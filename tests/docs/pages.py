@@ -6,9 +6,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
-RUNBOOKS = sorted(page for page in ROOT.glob("docs/*-runbook.md") if page.stem != "joining-runbook")
+RUNBOOKS = sorted(page for page in ROOT.glob("docs/how-to/*-runbook.md") if page.stem != "joining-runbook")
 """Those that bring their own cluster to practise on. The one for joining needs the reader's Apache Pulsar."""
-PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _COMMAND = re.compile(r"^(?:.*<<EOF\n(?s:.*?)\nEOF|[^#\s](?:.*\\\n)*.*)$", re.MULTILINE)
 
 

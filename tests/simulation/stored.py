@@ -1,4 +1,4 @@
-"""What the clusters have stored, read straight from their records by the formats in docs/formats.md."""
+"""What the clusters have stored, read straight from their records by the formats in docs/reference/formats.md."""
 
 import base64
 import json

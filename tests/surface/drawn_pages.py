@@ -14,7 +14,7 @@ from turnout.moves.switch import state as switch
 from turnout.topics.state import PRODUCER_TRANSITIONS, TOPIC_TRANSITIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = (DOCS / "architecture.md", DOCS / "internals.md", DOCS / "rest.md")
+PAGES = (DOCS / "concepts/architecture.md", DOCS / "internals.md", DOCS / "reference/rest.md")
 
 
 def _diagram(table):

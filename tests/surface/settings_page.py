@@ -1,10 +1,10 @@
-"""The table in docs/settings.md, which is drawn from the settings themselves."""
+"""The table in docs/reference/settings.md, which is drawn from the settings themselves."""
 
 from pathlib import Path
 
 from turnout.config.settings import FIELDS_BY_KEY
 
-PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/settings.md"
 _HEAD = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
