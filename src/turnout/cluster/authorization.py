@@ -1,7 +1,8 @@
 """Decides whether a caller may do something, by the tenants' and namespaces' records."""
 
+import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgspec
 
@@ -12,13 +13,15 @@ from turnout.auth.principals import Access, Principal, RequiredPermission
 from turnout.cluster import paths
 from turnout.config.security import SecuritySettings
 from turnout.config.setting_field import listed
-from turnout.errors import Forbidden, Unauthenticated
+from turnout.errors import Forbidden, MetadataError, Unauthenticated
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT, MetadataStore, Record
 from turnout.model import json_records
 from turnout.protocol.names import NamespaceName, TopicName
+from turnout.runtime.tasks import for_each
 
 T = TypeVar("T")
+_LISTING_S: Final = 4.0
 
 
 class _Tenant(msgspec.Struct, frozen=True, rename="camel"):
@@ -64,6 +67,21 @@ class Authorizer:
 
     def is_superuser(self, caller: Principal) -> bool:
         return not self._settings.authorization or self._superusers.issuperset(caller.roles)
+
+    async def administered_by(self, caller: Principal) -> frozenset[str] | None:
+        """The tenants of which the caller is an admin, from the cache. None for a superuser."""
+        if self.is_superuser(caller):
+            return None
+        roles = set(caller.roles) - self._superusers
+        try:
+            async with asyncio.timeout(_LISTING_S):
+                names = await self._store.children(paths.TENANTS)
+                admins = await for_each(names, lambda name: self._tenants.get(f"{paths.TENANTS}/{name}"))
+        except TimeoutError:
+            raise MetadataError(
+                "the metadata store does not answer, so the broker cannot find out which tenants you administer"
+            ) from None
+        return frozenset(name for name, allowed in zip(names, admins, strict=True) if roles <= allowed)
 
     async def check(self, caller: Principal, need: RequiredPermission) -> None:
         if need.access is Access.BROKER:

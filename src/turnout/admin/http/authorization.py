@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Final
 
 from turnout.admin.http.routing import AdminRequest, HttpRequest
@@ -35,7 +36,7 @@ class AuthFilter:
         """The headers of a 401."""
 
     async def admit(self, request: HttpRequest, call: AdminRequest, *, only_identify: bool = False) -> AdminRequest:
-        """Returns the call with the subscription's name that was authorized.
+        """Returns the call with its caller, and with the subscription's name that was authorized.
 
         The call's body has not been read yet, so a stranger cannot make the broker hold one.
         """
@@ -54,7 +55,7 @@ class AuthFilter:
             await permissions.check(
                 caller, RequiredPermission(access) if permissions.is_superuser(caller) else _required_permission(call)
             )
-        return call
+        return replace(call, caller=caller)
 
     def is_from_broker(self, request: HttpRequest) -> bool:
         return is_bearer_of(self._cluster.stores.broker_secret, request.headers.get("Authorization", ""))

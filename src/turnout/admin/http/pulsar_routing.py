@@ -20,6 +20,7 @@ from turnout.protocol.names import InvalidName
 _OWN_PATHS: Final = (
     *(ROUTE, "/console", "/metrics", "/status.html"),
     *(f"{ADMIN}/{group}" for group in ("takeover", "brokers", "bookie-clusters", "migrations", "backups")),
+    *(f"{ADMIN}/{group}" for group in ("health", "overview")),
 )
 """What these ask about is Turnout itself."""
 _OFFLOAD_POLICIES: Final = (f"{NAMESPACE}/offload", f"{NAMESPACE}/removeOffloadPolicies")

@@ -11,10 +11,10 @@ import msgspec
 from yarl import URL
 
 from turnout.auth.authenticator import Certificate
-from turnout.auth.principals import Access
+from turnout.auth.principals import UNCHECKED, Access, Principal
 from turnout.broker.broker import Broker
 from turnout.cluster.services import ClusterServices
-from turnout.errors import BadRequest, NotAllowed, NotFound
+from turnout.errors import BadRequest, Forbidden, NotAllowed, NotFound
 from turnout.model import lenient_json
 from turnout.moves.service import MoveServices
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
@@ -73,6 +73,8 @@ class AdminRequest:
     data: bytes
     is_secure: bool
     """Whether it came by TLS."""
+    caller: Principal | None = None
+    """None for another broker of this cluster, and on a route that is open to all."""
 
     @property
     def cluster(self) -> ClusterServices:
@@ -101,6 +103,16 @@ class AdminRequest:
                 f"Cluster does not exist here: this broker belongs to cluster {own!r}. "
                 f"Ask a broker of {self['cluster'][:80]!r}"
             )
+
+    async def visible_tenants(self) -> frozenset[str] | None:
+        """For a route that spans tenants. None means all of them. It refuses a caller who administers none."""
+        if self.caller is None and self.route.access is Access.CLIENT:
+            return None
+        caller = self.caller or UNCHECKED
+        tenants = await self.cluster.authorizer.administered_by(caller)
+        if tenants is not None and not tenants:
+            raise Forbidden(f"role {caller.role[:100]!r} is not authorized: this is for superusers and tenants' admins")
+        return tenants
 
     async def is_at_leader(self) -> bool:
         leader = await self.broker.membership.leader()
