@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.jvm, pytest.mark.soak, pytest.mark.timeout(900), needs
 @pytest.mark.parametrize(
     ("safeguard", "symptom"),
     [
-        ("fsync", r": lost: |is empty|has \d+ entries|is damaged in the middle"),
+        ("fsync", r": lost: |is empty|has [\d,]+ entr(y|ies)|is damaged in the middle"),
         ("fencing", ": lost: "),
         ("rising-ids", ": (falling|changed) id: "),
     ],

@@ -57,6 +57,7 @@ def test_a_restore_is_shown_until_it_is_done(admin_at, tmp_path):
         pipeline("backup", "--source", lost.admin_url, "--to", vault)
         assert metric(lost, "turnout_backup_missing_topics") == [0]
         pipeline("restore", "--from", vault, "--target", new.admin_url)
-        wait_until(lambda: admin_at(new.admin_url)("backups status")[-1].endswith(f"from {vault}: DONE"), 120)
+        wait_until(lambda: admin_at(new.admin_url)("backups status")[-2].endswith(f"from {vault}: DONE"), 120)
+        assert admin_at(new.admin_url)("backups status")[-1] == "  The cluster no longer needs the backup."
         assert metric(new, "turnout_restore_state", state="DONE") == [1]
         assert metric(new, "turnout_restore_state", state="COPYING") == metric(new, "turnout_restore_bytes_left") == [0]

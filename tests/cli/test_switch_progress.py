@@ -40,7 +40,7 @@ def test_waiting_outlasts_a_broker_that_is_away(admin_at, tmp_path):
     assert json.loads(server.requests[0].body) == {"source": "hdd", "maxBytesPerSecond": 50 * 2**20}
     assert {request.headers["Authorization"] for request in server.requests} == {"Bearer t0k"}
     first, _, away, last = result.stderr.splitlines()
-    assert first == "BUILD 1 of 100 ledgers, 1.0 MiB of 100.0 MiB, waiting for broker b:1"
+    assert first == "BUILD (copying ledgers): 1 of 100 ledgers, 1.0 MiB of 100.0 MiB, waiting for broker b:1"
     assert away.endswith("waiting for the broker (no leader)")
     assert last.startswith("PROMOTE")
     assert json.loads(result.stdout) == status("ROLLBACK_WINDOW", 100)

@@ -96,7 +96,7 @@ class Ending:
             if self._world.loop.now > deadline:
                 self._world.fail("P6", "these do not come to rest: " + "; ".join(text for _, _, text in waiting))
             for cluster, status, text in waiting:
-                key = cluster, status.get("id"), re.sub(r"\d+ (entries|topics)", "", text)
+                key = cluster, status.get("id"), re.sub(r"[\d,]+ (entry|entries|topics?)", "", text)
                 if self._world.loop.now - self._said_since.setdefault(key, self._world.loop.now) >= _STUCK_S:
                     del self._said_since[key]
                     await self._cure(cluster, status, text)
@@ -161,7 +161,7 @@ class Ending:
             await stage.force(cluster, migration_id, subscription=name)
         for name in re.findall(r"cluster '(\w+)' to take|--cluster (\w+)", text):
             await stage.force(cluster, migration_id, cluster="".join(name))
-        if "`bookie-clusters retry` on green" in text:
+        if "`turnout admin bookie-clusters retry` on that cluster" in text:
             await admin.call(status["target"], "POST", "/bookie-clusters/retry")
         if re.search(r"\bcancel\b", text):
             await admin.call(cluster, "POST", f"{path}/cancel")

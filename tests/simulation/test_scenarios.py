@@ -209,7 +209,7 @@ def test_a_delayed_message_holds_up_no_other_and_comes_when_it_is_due():
             it.world.kill(broker.process)
         await it.wait(lambda: consumer.received == [*later, soon], 25)
         await asyncio.sleep(20)
-        assert "which are delayed" in str(await it.admin.get("blue", f"/migrations/{migration}"))
+        assert "held back by delayed delivery" in str(await it.admin.get("blue", f"/migrations/{migration}"))
         it.world.loop.calendar_shift_s += DAY_S
         await it.reach(migration, "DONE")
         assert consumer.received == [*later, soon, tomorrow]
@@ -508,7 +508,7 @@ def test_a_carry_ends_when_its_topic_has_moved_on_to_a_cluster_that_is_given_up(
         it.world.copy_jobs_to_kill = 0
         await it.force("green", second, cluster="red")
         await asyncio.sleep(5)
-        assert f"`migrations force {first} --cluster red`" in await reasons(it, first)
+        assert f"`turnout admin migrations force {first} --cluster red`" in await reasons(it, first)
         assert (await it.force("blue", first, cluster="rad")).status == 404
         assert (await it.force("blue", first, cluster="red")).is_done
         await it.reach(first, "DONE")

@@ -108,7 +108,10 @@ async def switch(call: AdminRequest) -> object:
     call.cluster.joining.refuse("switch the storage", _ONE_STORAGE)
     given = call.body(_Switch)
     if given.advance_ids and given.remap_ids:
-        raise BadRequest("--advance-ids lifts the target's generator and --remap-ids leaves it alone. Give one")
+        raise BadRequest(
+            "give --advance-ids or --remap-ids, not both: the first raises the target's ledger ids, and the second "
+            "leaves them alone"
+        )
     activation = call.moves.switch.activation
     if given.force:
         await activation.force(given.target, advance_ids=given.advance_ids)
@@ -188,6 +191,7 @@ async def _status(call: AdminRequest) -> dict[str, Any]:
         "epoch": storage.epoch,
         "phase": record.phase,
         "operation": record.activity,
+        "cancelled": record.cancelled,
         "source": record.source,
         "target": record.target,
         "failedLedgers": record.failed,

@@ -14,6 +14,7 @@ from turnout.cli import credentials, pipeline_backups
 from turnout.cli.pipeline_setup import JSON, SPARK, TIMEOUT, options, print_result, seconds, spark_on_demand
 from turnout.cli.terminal_text import example, plain
 from turnout.errors import BadRequest, TurnoutError
+from turnout.plurals import counted
 from turnout.protocol.names import InvalidName
 
 if TYPE_CHECKING:
@@ -29,7 +30,11 @@ _FOLDER: Final = click.Path(file_okay=False, path_type=Path)
 _COMMON: Final = options(
     click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to read."),
     click.option("--scope", help="A full topic name, tenant/namespace, or a tenant.  [default: the whole cluster]"),
-    click.option("--service-url", metavar="URL", help="Where the source's own answer is out of reach."),
+    click.option(
+        "--service-url",
+        metavar="URL",
+        help="The source's service URL, if the one that it advertises cannot be reached from here.",
+    ),
     credentials.options(),
     SPARK,
     TIMEOUT,
@@ -40,7 +45,13 @@ _TARGET: Final = options(
     credentials.options("target"),
 )
 _RESUMING: Final = options(
-    click.option("--checkpoint", required=True, type=_FOLDER, metavar="DIR", help="Where it keeps its progress."),
+    click.option(
+        "--checkpoint",
+        required=True,
+        type=_FOLDER,
+        metavar="DIR",
+        help="The folder in which the job records its progress.",
+    ),
     click.option("--accept-loss", is_flag=True, help="Go on past messages that were deleted before they were read."),
     click.option("--release", is_flag=True, help="At the end, delete the subscription that keeps unread messages."),
 )
@@ -159,8 +170,11 @@ def mirror(continuous: bool, **given: Any) -> None:
 
         listen()
         job = Mirror(source=source, target=target, continuous=continuous, stop=stop, **_job_settings(given))
-        done = job.run(spark, lambda so_far: click.echo(f"{so_far.entries:,} entries copied", err=True))
-    line = f"Mirrored {done.entries:,} new entries of {done.topics:,} topics, and {done.subscriptions:,} subscriptions."
+        done = job.run(spark, lambda so_far: click.echo(f"{counted(so_far.entries, 'entry')} copied", err=True))
+    line = (
+        f"Mirrored {counted(done.entries, 'new entry')} of {counted(done.topics, 'topic')}, and "
+        f"{counted(done.subscriptions, 'subscription')}."
+    )
     print_result(done, [line, *_subscription_note(done.subscription, given["release"])], given["as_json"])
 
 
@@ -168,7 +182,7 @@ def mirror(continuous: bool, **given: Any) -> None:
 @_COMMON
 @click.option("--output", required=True, metavar="PATH", help="A folder, or a URL that Spark can write to.")
 @_RESUMING
-@click.option("--release-only", is_flag=True, help="Delete that subscription now, and export nothing.")
+@click.option("--release-only", is_flag=True, help="Delete the export's subscription now, and export nothing.")
 @click.option("--raw", is_flag=True, help="Write values as bytes, whatever their schema.")
 @click.option("--bad-rows", metavar="PATH", help="Where rows go that cannot be decoded.  [default: OUTPUT_bad_rows]")
 @click.option("--extra-columns", metavar="NAMES", help="Further columns, with commas, such as __tombstone.")
@@ -200,7 +214,7 @@ def export(output: str, release_only: bool, **given: Any) -> None:
                 click.echo(plain(note), err=True)
             raise
     if release_only:
-        lines = [f"Deleted the subscription {done.subscription} from {done.topics:,} topics."]
+        lines = [f"Deleted the subscription {done.subscription} from {counted(done.topics, 'topic')}."]
     else:
         lines = [*_export_summary(done, output), *_subscription_note(done.subscription, given["release"])]
     print_result(done, lines, given["as_json"])
@@ -230,18 +244,20 @@ def _export_job(output: str, given: dict[str, Any]) -> "Export":
 
 def _export_summary(done: "Exported", output: str) -> Iterator[str]:
     if done.rows and not done.entries:  # All came from compacted ledgers, whose entries are not counted.
-        yield f"Exported {done.rows:,} new rows of {done.topics:,} topics to {output}."
+        yield f"Exported {counted(done.rows, 'new row')} of {counted(done.topics, 'topic')} to {output}."
     else:
-        yield f"Exported {done.entries:,} new entries of {done.topics:,} topics to {output}."
+        yield f"Exported {counted(done.entries, 'new entry')} of {counted(done.topics, 'topic')} to {output}."
         if done.rows != done.entries:
-            yield f"The output has {done.rows:,} new rows."
+            yield f"The output has {counted(done.rows, 'new row')}."
     if done.bad_rows:
-        rows = f"{done.bad_rows:,} bad row{'s' * (done.bad_rows > 1)}"
+        rows = counted(done.bad_rows, "bad row")
         yield f"Set {rows} aside in {done.bad_rows_path}, each with its raw value and its error."
     for topic, reason in done.unusable_schemas.items():
-        yield f"Every row of {topic} is set aside: {reason}. To get its values as bytes, export it apart with --raw."
+        yield (
+            f"Every row of {topic} is set aside: {reason}. To get its values as bytes, export it separately with --raw."
+        )
     for name, count in done.other_subscriptions.items():
         yield (
-            f"The subscription {name} of another checkpoint has a backlog on {count:,} partitions. If that export is "
-            f"retired, delete it: turnout admin namespaces unsubscribe TENANT/NAMESPACE -s {name}"
+            f"The subscription {name} of another checkpoint has a backlog on {counted(count, 'partition')}. If that "
+            f"export is retired, delete it: turnout admin namespaces unsubscribe TENANT/NAMESPACE -s {name}"
         )

@@ -1,6 +1,7 @@
 """`turnout pipeline backup`, `restore` and `backups`. Each checks what it can before it starts Spark."""
 
 import asyncio
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from turnout.errors import BadRequest
 from turnout.model.archives import checked_url
 from turnout.model.backups import BackupManifest, check_backup_id
 from turnout.model.migration_types import Scope
+from turnout.plurals import counted
 from turnout.protocol.names import InvalidName
 
 if TYPE_CHECKING:
@@ -112,12 +114,8 @@ def _time(time_ms: int) -> str:
     return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _first_few(lines: list[str]) -> list[str]:
-    more = [f"There are {len(lines) - _MAX_LISTED:,} more, which --json lists."] if len(lines) > _MAX_LISTED else []
+    more = [f"Add --json to list the other {len(lines) - _MAX_LISTED:,}."] if len(lines) > _MAX_LISTED else []
     return [*lines[:_MAX_LISTED], *more]
 
 
@@ -125,7 +123,9 @@ def _first_few(lines: list[str]) -> list[str]:
 @click.option("--source", required=True, metavar="ADMIN_URL", help="The cluster to back up.")
 @_SCOPE
 @_location("--to", "Where the backups are kept")
-@click.option("--reread", is_flag=True, help="Also compare the ledgers that are there already, and mend damaged ones.")
+@click.option(
+    "--reread", is_flag=True, help="Also compare the ledgers that are there already, and replace damaged ones."
+)
 @click.option("--storage-config", metavar="FILE", help="The storage's credentials, in the form of broker.conf.")
 @options(credentials.options(), _TASKS, TIMEOUT, JSON)
 def backup(source: str, scope: Scope | None, url: str, reread: bool, **given: Any) -> None:
@@ -134,14 +134,14 @@ def backup(source: str, scope: Scope | None, url: str, reread: bool, **given: An
 
     with _environment("backup", given) as environment:
         done = asyncio.run(BackupJob(environment, _admin(source, given), scope or Scope(""), rereads=reread).run(url))
-    held = f"{_count(done.ledgers, 'ledger')} ({size(done.size_bytes)})"
+    held = f"{counted(done.ledgers, 'ledger')} ({size(done.size_bytes)})"
     lines = [
-        f"Backup {done.id} holds {_count(done.topics, 'topic')} in {held}.",
-        f"It copied {_count(done.copied_ledgers, 'ledger')} ({size(done.copied_bytes)}) that {url} did not have.",
+        f"Backup {done.id} holds {counted(done.topics, 'topic')} in {held}.",
+        f"It copied {counted(done.copied_ledgers, 'ledger')} ({size(done.copied_bytes)}) that {url} did not have.",
         *_first_few(
             [f"{topic} is served by cluster {other!r}, so back it up there." for topic, other in done.moved.items()]
         ),
-        *([f"It is incomplete, and lacks {_count(len(done.missing), 'topic')}:"] if done.missing else []),
+        *([f"It is incomplete, and lacks {counted(len(done.missing), 'topic')}:"] if done.missing else []),
         *_first_few([f"{topic}: {reason}" for topic, reason in done.missing.items()]),
     ]
     print_result(done, lines, given["as_json"])
@@ -161,7 +161,9 @@ def backup(source: str, scope: Scope | None, url: str, reread: bool, **given: An
 @_SCOPE
 @click.option("--wait", is_flag=True, help="Return only when the cluster no longer needs the backup.")
 @click.option(
-    "--replicate", is_flag=True, help="Let the topics replicate to other clusters again. Never in a rehearsal."
+    "--replicate",
+    is_flag=True,
+    help="Let the topics replicate to other clusters again. Leave it out when you only test a restore.",
 )
 @click.option("--skip-existing", is_flag=True, help="Leave out the topics that the cluster has, instead of refusing.")
 @click.option("--dry-run", is_flag=True, help="Check everything, and change nothing.")
@@ -177,7 +179,10 @@ def restore(url: str, target: str, backup_id: str | None, scope: Scope | None, w
         done = asyncio.run(restore_backup(environment, admin := _admin(target, given), url, wanted))
         for line in [] if given["as_json"] else _restore_lines(done, given["dry_run"]):
             click.echo(plain(line))
-        lines = [] if given["dry_run"] else [f"The cluster needs {url} until `turnout admin backups status` says DONE."]
+        check = f"`turnout admin --admin-url {shlex.quote(target)} backups status`"
+        lines = [f"The cluster still reads from {url}. Keep it until {check} says DONE."]
+        if given["dry_run"]:
+            lines = ["This was a dry run, so nothing was changed."]
         if wait and not done.is_partial:
             status = asyncio.run(wait_until_copied(environment, admin, done.location_identity))
             done, lines = msgspec.structs.replace(done, status=status), [f"The cluster no longer needs {url}."]
@@ -185,7 +190,7 @@ def restore(url: str, target: str, backup_id: str | None, scope: Scope | None, w
         lines = [
             f"The cluster still needs {url}, since it could not copy every ledger in:",
             *_first_few(failures),
-            "Mend the cause and run this again. To give a ledger up, use `turnout admin bookie-clusters skip`.",
+            "Fix the cause and run this again. To give up on a ledger, use `turnout admin bookie-clusters skip`.",
         ]
     print_result(done, lines, given["as_json"])
     sys.exit(1 if done.failed or failures else 0)
@@ -193,9 +198,9 @@ def restore(url: str, target: str, backup_id: str | None, scope: Scope | None, w
 
 def _restore_lines(done: "Restored", is_dry_run: bool) -> Iterator[str]:
     yield f"Backup {done.backup} was taken of cluster {done.cluster!r} at {_time(done.started_at_ms)}."
-    amount = f"{_count(len(done.topics), 'topic')} ({size(done.size_bytes)})"
+    amount = f"{counted(len(done.topics), 'topic')} ({size(done.size_bytes)})"
     yield f"{amount} would be restored from it." if is_dry_run else f"Restored {amount}, which can be used now."
-    yield from _first_few([f"{topic} is left as it is in the cluster." for topic in done.existing])
+    yield from _first_few([f"{topic} exists in the cluster, and is left as it is." for topic in done.existing])
     yield from _first_few(done.notes)
     yield from _first_few([f"{topic} is not restored: {reason}" for topic, reason in done.failed.items()])
 
@@ -220,7 +225,7 @@ def list_backups(url: str, **given: Any) -> None:
         [
             *(it.id, _time(it.started_at_ms), it.cluster, it.scope or "(all)", it.topics),
             *(size(it.size_bytes), size(it.copied_bytes)),
-            f"lacks {_count(len(it.missing), 'topic')}" if it.missing else "complete",
+            f"lacks {counted(len(it.missing), 'topic')}" if it.missing else "complete",
         ]
         for it in found.backups
     ]
@@ -240,14 +245,16 @@ def verify(url: str, backup_id: str | None, **given: Any) -> None:
 
     with _environment("backups verify", given) as environment:
         done = asyncio.run(verify_backups(environment, url, backup_id))
-    checked = f"{_count(len(done.backups), 'backup')}, with {_count(done.ledgers, 'ledger')} ({size(done.size_bytes)})"
+    checked = (
+        f"{counted(len(done.backups), 'backup')}, with {counted(done.ledgers, 'ledger')} ({size(done.size_bytes)})"
+    )
     faults = [
         f"{', '.join(it.backups)}: {f'ledger {it.ledger_id} of {it.topic}: ' if it.topic else ''}{it.reason}"
         for it in done.faults
     ]
     cure = "If the cluster still has those ledgers, `turnout pipeline backup --reread` copies them anew."
     lines = [
-        f"Checked {checked}, and found {_count(len(faults), 'fault') if faults else 'no fault'}.",
+        f"Checked {checked}, and found {counted(len(faults), 'fault') if faults else 'no fault'}.",
         *_first_few(faults),
     ]
     print_result(done, [*lines, cure] if any(it.topic for it in done.faults) else lines, given["as_json"])
@@ -268,7 +275,7 @@ def verify(url: str, backup_id: str | None, **given: Any) -> None:
     help="Delete this one. Repeat it for more.",
 )
 @click.option(
-    "--in-use-by", multiple=True, metavar="ADMIN_URL", help="Spare the backups that this cluster is still restoring."
+    "--in-use-by", multiple=True, metavar="ADMIN_URL", help="Keep the backups that this cluster is still restoring."
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be deleted, and delete nothing.")
 @options(credentials.options(), TIMEOUT, JSON)
@@ -285,11 +292,11 @@ def prune(
         done = asyncio.run(prune_backups(environment, url, keep=keep, named=named, users=users, is_dry_run=dry_run))
     verb, ledgers = (
         "Would delete" if dry_run else "Deleted",
-        f"{_count(done.ledgers, 'ledger')} ({size(done.size_bytes)})",
+        f"{counted(done.ledgers, 'ledger')} ({size(done.size_bytes)})",
     )
     lines = [
         *(f"{verb} backup {each}." for each in done.deleted),
         *(f"Backup {each} is kept, since a cluster is still restoring it." for each in done.in_use),
-        f"{verb} {ledgers} that no other backup needs. That leaves {_count(len(done.kept), 'backup')}.",
+        f"{verb} {ledgers} that no other backup needs. That leaves {counted(len(done.kept), 'backup')}.",
     ]
     print_result(done, lines, given["as_json"])

@@ -12,9 +12,18 @@ import click
 from turnout.cli import status_polling, terminal_text
 from turnout.cli.status_polling import Status
 from turnout.client.admin import AdminClient
+from turnout.plurals import portion
 
 RESTING_PHASES: Final = frozenset({"IDLE", "ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES"})
 _LINE_INTERVAL_S: Final = 5.0
+_WORK: Final = {
+    "SWITCH_TRIGGERED": "brokers are changing to the new storage",
+    "ROLLBACK": "brokers are changing back to the former storage",
+    "LIVE_DUAL_READ": "the remaining topics are starting new ledgers",
+    "BUILD": "copying ledgers",
+    "PROMOTE": "putting the copies into use",
+    "CLEANUP": "deleting old copies",
+}
 
 
 def follow(admin: AdminClient) -> Status:
@@ -46,12 +55,17 @@ class TimeEstimate:
         return None
 
 
+def phase_in_words(status: Status) -> str:
+    phase = status["phase"]
+    return terminal_text.plain(f"{phase} ({_WORK[phase]})" if phase in _WORK else phase)
+
+
 def amounts(status: Status) -> str:
     progress = status.get("progress") or {}
     if not progress.get("ledgersTotal"):
         return ""
     done, total = map(terminal_text.size, _bytes(status))
-    return f"{progress['ledgersDone']} of {progress['ledgersTotal']} ledgers, {done} of {total}"
+    return f"{portion(progress['ledgersDone'], progress['ledgersTotal'], 'ledger')}, {done} of {total}"
 
 
 def _bytes(status: Status) -> tuple[int, int]:
@@ -77,7 +91,7 @@ def _lines() -> Callable[[Status, float | None], None]:
         state, moved, now_s = (status["phase"], status.get("waitingFor")), amounts(status), time.monotonic()
         if state != shown[0] or (moved != shown[1] and now_s - shown[2] >= _LINE_INTERVAL_S):
             shown = (state, moved, now_s)
-            click.echo(f"{terminal_text.plain(status['phase'])} {_details(status, left_s)}".rstrip(), err=True)
+            click.echo(": ".join(filter(None, (phase_in_words(status), _details(status, left_s)))), err=True)
 
     return display
 
@@ -94,7 +108,7 @@ def _bar() -> Iterator[Callable[[Status, float | None], None]]:
         done, total = _bytes(status)
         row = Table.grid(padding=(0, 1))
         bar = ProgressBar(total or None, done, width=20)
-        row.add_row(Text(terminal_text.plain(status["phase"]), "bold"), bar, Text(_details(status, left_s)))
+        row.add_row(Text(phase_in_words(status), "bold"), bar, Text(_details(status, left_s)))
         live.update(row, refresh=True)
 
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:

@@ -61,7 +61,7 @@ class ArchiveDuties:
             if not done.has_worked:  # It stays for one more round, since a busy cluster has work in each.
                 await self._cluster.backends.copy_runner.stop(is_idle=True)
         except TurnoutError as error:
-            log.warning("cannot look after archives and restores yet: %s", error)
+            log.warning("cannot run offloads and restores yet: %s", error)
             self._offloader.reporter.note(waiting_for=str(error))
             return None, pause_s
         return None, 0 if done.has_more else max(pause_s, _REST_PER_SECOND_OF_SCAN * done.scan_s)

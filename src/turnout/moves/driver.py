@@ -77,7 +77,11 @@ class Driver(Generic[R]):
                 retry.reset()
             except Exception as error:
                 if not (isinstance(error, VersionConflict) and error.path == self._path):
-                    log.warning("a move waits: %s", error, exc_info=not isinstance(error, TurnoutError))
+                    log.warning(
+                        "a step of a storage switch or a migration failed, and will be tried again: %s",
+                        error,
+                        exc_info=not isinstance(error, TurnoutError),
+                    )
                     on_failure(str(error))
                 await retry.wait()
 

@@ -38,7 +38,7 @@ def test_a_subscription_stays_until_it_has_acked_and_green_keeps_what_it_misses(
     quick.acknowledge(quick.receive())
     held = slow.receive()
     migration = operations.start(blue, green, topic, "drain")
-    wait_until(lambda: waits(blue, migration) == ["subscription 'slow' to ack 1 entries"])
+    wait_until(lambda: waits(blue, migration) == ["subscription 'slow' to ack 1 entry"])
     assert position(producer.send(b"green")) > position(on_blue)
     quick.acknowledge(message := quick.receive(30_000))
     assert message.data() == b"green"
@@ -69,7 +69,7 @@ def test_an_abandoned_subscription_can_be_forced_past_and_keeps_its_backlog(blue
     subscribe(blue.client(), topic, name="gone").close()
     publish(blue.client(), topic, "a")
     migration = operations.start(blue, green, topic, "drain")
-    wait_until(lambda: waits(blue, migration) == ["subscription 'gone' to ack 1 entries, with no consumer"])
+    wait_until(lambda: waits(blue, migration) == ["subscription 'gone' to ack 1 entry, with no consumer"])
     blue.admin.post(f"/migrations/{migration}/force", {"subscription": "gone"})
     operations.reach(blue, migration)
     publish(blue.client(), topic, "b")

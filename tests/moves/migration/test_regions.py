@@ -76,7 +76,7 @@ def test_the_proposal_s_example(regions, namespace, mode):
     producer.send(b"msg2")
     migration = operations.start(us, us2, namespace, mode)
     if mode == "drain":
-        wait_until(lambda: waits(us, migration) == ["cluster 'eu' to take 1 entries"])
+        wait_until(lambda: waits(us, migration) == ["cluster 'eu' to take 1 entry"])
     else:
         operations.reach(us, migration, "RENAME")
     producer.send_async(b"msg3", None)

@@ -194,5 +194,8 @@ def test_the_commands(blue, green, topic):
     status = json.loads(turnout(blue, "--json", *start, "--wait").stdout)
     assert status["phase"] == "DONE"
     assert status["id"] in turnout(blue, "migrations", "list").stdout
-    assert "ROLLED_BACK" in turnout(blue, "migrations", "rollback", status["id"], "--wait").stdout
+    assert "complete, with 1 topic on green" in turnout(blue, "migrations", "status", status["id"]).stdout
+    rolled_back = turnout(blue, "migrations", "rollback", status["id"], "--wait").stdout
+    assert "ROLLED_BACK" in rolled_back
+    assert "The rollback is complete" in rolled_back
     assert turnout(blue, "migrations", "force", status["id"]).returncode == 2

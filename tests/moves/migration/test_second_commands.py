@@ -142,7 +142,7 @@ def test_a_delayed_message_holds_up_no_other_in_a_drain_and_arrives_when_due(blu
     assert received[b"soon"][1] >= due_s - 0.001
     producer.send(b"after")
     assert texts(receive(consumer, 1)) == ["after"]
-    wait_until(lambda: "to ack 1 entries, which are delayed" in waits())
+    wait_until(lambda: "to ack 1 entry, held back by delayed delivery" in waits())
     assert "clear" not in waits()
 
 

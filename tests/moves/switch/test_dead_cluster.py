@@ -200,7 +200,7 @@ def test_a_cluster_that_never_returns_is_given_up_ledger_by_ledger(site):
         wait_until(lambda: unreadable(cluster) == {sealed: False, gap: True}, 60)
         post(f"{ROOT}/evacuate", {"source": "default"})
         assert {each["ledgerId"] for each in settle(cluster)["failedLedgers"]} == {sealed, gap, schema["ledgerId"]}
-        assert "skip what is lost" in refusal(cluster.admin.delete, f"{ROOT}/default").reason
+        assert "If a ledger is lost, give it up" in refusal(cluster.admin.delete, f"{ROOT}/default").reason
 
         post(f"{ROOT}/skip", {"topic": "orders", "ledgerId": schema["ledgerId"]})
         post(route := "/schemas/public/default/orders/schema", {"type": "STRING"})

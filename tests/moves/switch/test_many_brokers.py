@@ -51,7 +51,7 @@ def test_a_broker_that_hears_of_no_switch_is_waited_for_and_lists_no_ledger_on_t
             last_before = max(addresses(cluster, "orders"))
             history.wait_for_progress(30)
             assert {at for id_, (at, _) in addresses(cluster, "orders").items() if id_ > last_before} == {"ssd"}
-            wait_until(lambda: (status(cluster)["waitingFor"] or "").endswith(f"topics: {deaf.id}"))
+            wait_until(lambda: (status(cluster)["waitingFor"] or "").endswith(f"active storage: {deaf.id}"))
             assert status(cluster)["phase"] == "SWITCH_TRIGGERED"
             assert metric(cluster, "turnout_storage_broker_epoch") == 1
             faults.end(hold)

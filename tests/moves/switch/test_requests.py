@@ -74,7 +74,7 @@ def test_requests_out_of_turn_name_their_cure(cluster):
     before = [
         (refusal(post, f"{ROOT}/switch", {"target": "nvme"}), 404, "no storage cluster"),
         (refusal(post, f"{ROOT}/switch", {"target": "default"}), 409, "active cluster already"),
-        (refusal(post, f"{ROOT}/switch", {"target": "ssd", "advanceIds": True, "remapIds": True}), 400, "Give one"),
+        (refusal(post, f"{ROOT}/switch", {"target": "ssd", "advanceIds": True, "remapIds": True}), 400, "not both"),
         (refusal(post, f"{ROOT}/evacuate", {"source": "default"}), 409, "Switch to another first"),
         (refusal(post, f"{ROOT}/rollback"), 409, "no switch"),
         (refusal(post, f"{ROOT}/cancel"), 409, "no evacuation"),
@@ -85,7 +85,7 @@ def test_requests_out_of_turn_name_their_cure(cluster):
     after = [
         (refusal(post, f"{ROOT}/cleanup"), 409, "--force"),
         (refusal(post, f"{ROOT}/retry"), 409, "no ledger has failed"),
-        (refusal(delete, f"{ROOT}/default"), 409, "Run evacuate"),
+        (refusal(delete, f"{ROOT}/default"), 409, "Run `turnout admin bookie-clusters evacuate --source default`"),
     ]
     for (code, reason), expected_code, cure in before + after:
         assert (code, cure in reason) == (expected_code, True), reason

@@ -26,6 +26,8 @@ from turnout.testing.traffic_run import traffic
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(600)]
 
+SEE_STATUS = "See `turnout admin bookie-clusters status`"
+
 
 def stage(cluster, history, active):
     history.wait_for_progress(15)
@@ -51,7 +53,7 @@ def test_a_rollback_keeps_new_writes_and_whichever_of_it_and_cleanup_comes_secon
             faults.wait_until_reached("before-CLEANUP")
             post(f"{ROOT}/rollback")
             faults.end("before-CLEANUP")
-            assert cleanup.result() == (409, "cannot clean up: a rollback or another request came first. See status")
+            assert cleanup.result() == (409, f"cannot clean up: a rollback or another request came first. {SEE_STATUS}")
             assert settle(cluster)["failedLedgers"] == []
             back = stage(cluster, history, "default")
             assert on_a
@@ -63,7 +65,7 @@ def test_a_rollback_keeps_new_writes_and_whichever_of_it_and_cleanup_comes_secon
             faults.wait_until_reached("before-ROLLBACK")
             assert post(f"{ROOT}/cleanup", {"force": True})["phase"] == "DONE"
             faults.end("before-ROLLBACK")
-            assert rollback.result() == (409, "cannot roll back: cleanup or another request came first. See status")
+            assert rollback.result() == (409, f"cannot roll back: cleanup or another request came first. {SEE_STATUS}")
             stage(cluster, history, "default")
 
         assert_untroubled(history)

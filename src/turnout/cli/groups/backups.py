@@ -4,11 +4,20 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from turnout.cli import flag_types
+from turnout.cli.next_steps import confirming
 from turnout.cli.terminal_text import size, table
 from turnout.cli.verb_flags import option, required
 from turnout.cli.verbs import Verb
+from turnout.plurals import counted
 
 _WHOLE: Final = "(everything)"
+_RESTORE_STATES: Final = {
+    "ADOPTING": "Its topics are being created. Keep the backup where it is.",
+    "INTERRUPTED": "Not every topic was restored. Run `turnout pipeline restore` again with the same --backup.",
+    "COPYING": "Its topics are served, and still read from the backup. Keep the backup until the state is DONE.",
+    "FAILED": "The cluster still needs the backup. Fix the cause, and run `turnout pipeline restore` again.",
+    "DONE": "The cluster no longer needs the backup.",
+}
 
 
 def _age(seconds: int | None) -> str:
@@ -26,10 +35,13 @@ def _backup_row(backups: dict[str, Any]) -> list[object]:
 
 
 def _restore_lines(restore: dict[str, Any]) -> Iterator[str]:
-    left = f", {restore['ledgersLeft']} ledgers ({size(restore['bytesLeft'])}) left" if restore["ledgersLeft"] else ""
+    amount = f"{counted(restore['ledgersLeft'], 'ledger')} ({size(restore['bytesLeft'])})"
+    left = f", {amount} left" if restore["ledgersLeft"] else ""
     waiting = f", waiting for {restore['waitingFor']}" if restore["waitingFor"] else ""
     yield f"Restore of {', '.join(restore['backups'])} from {restore['location']}: {restore['state']}{left}{waiting}"
     yield from (f"  {failure}" for failure in restore["failures"])
+    if meaning := _RESTORE_STATES.get(restore["state"]):
+        yield f"  {meaning}"
 
 
 def _status_lines(status: dict[str, Any]) -> Iterator[str]:
@@ -58,11 +70,13 @@ VERBS: Final = (
                 query="scope",
             ),
         ],
+        run=confirming(lambda _: "The cluster no longer reports the age of those backups. None of them was deleted."),
     ),
     Verb(
         "abandon-restore",
         "Stop waiting for an interrupted restore to be run again. The topics that it has restored stay.",
         "DELETE /backups/restore",
         [required("--from", flag_types.ARCHIVE_URL, "Where its backup is.", "s3://vault/east", query="location")],
+        run=confirming(lambda _: "The restore is abandoned, and the topics that it has restored stay."),
     ),
 )

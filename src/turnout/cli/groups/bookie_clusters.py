@@ -6,22 +6,29 @@ from typing import Any, Final
 import click
 
 from turnout.cli import flag_types, switch_progress
+from turnout.cli.next_steps import after_storage_move, confirming, for_same_cluster
 from turnout.cli.terminal_text import size, table
 from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
+from turnout.plurals import counted, portion
 
 _STORAGE: Final = flag_types.name("storage cluster")
 _NAME: Final = required("--name", _STORAGE, "The storage cluster.", "ssd")
 _WAIT: Final = switch("--wait", "Show progress, and return when the move is over.", in_example=True)
 
 
+def _report(status: dict[str, Any]) -> list[str]:
+    return [*_status_lines(status), *for_same_cluster(after_storage_move(status))]
+
+
 def _status_lines(status: dict[str, Any]) -> Iterator[str]:
+    move = f"{status.get('operation') or 'move'} from {status.get('source')} to {status.get('target')}"
     facts = {
-        "Phase": status["phase"],
-        "Active": f"{status['activeCluster']} (epoch {status['epoch']})",
-        "Move": status.get("source") and status.get("target") and f"{status['source']} -> {status['target']}",
+        "Phase": switch_progress.phase_in_words(status),
+        "Active": status["activeCluster"],
+        "Move": status.get("source") and status.get("target") and move,
         "Progress": switch_progress.amounts(status),
         "Waiting for": status.get("waitingFor"),
         "Window ends": status.get("windowEndsAt"),
@@ -34,7 +41,7 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         if (unlisted := status.get("failedLedgerCount", 0) - len(failed)) > 0:
             yield f"and {unlisted} more"
     for each in status.get("unreachableClusters", ()):
-        held = f"{each['ledgers']} ledgers, {size(each['bytes'])}"
+        held = f"{counted(each['ledgers'], 'ledger')}, {size(each['bytes'])}"
         yield f"Out of reach: {each['name']} ({held}): {each['reason']}"
     if unreadable := status.get("unreadableLedgers"):
         yield "Unreadable ledgers:"
@@ -49,10 +56,11 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
 
 def _offload_lines(offload: dict[str, Any]) -> Iterator[str]:
     if offload.get("ledgersTotal"):
-        amounts = f"{offload['ledgersDone']} of {offload['ledgersTotal']} ledgers copied, {size(offload['bytesDone'])}"
+        copied = portion(offload["ledgersDone"], offload["ledgersTotal"], "ledger")
+        amounts = f"{copied} copied, {size(offload['bytesDone'])}"
         yield f"{'Offload:':13}{amounts}" + (f", waiting for {offload['waitingFor']}" if offload["waitingFor"] else "")
     if failed := offload.get("failedLedgers"):
-        yield f"{offload['failedLedgerCount']} ledgers cannot be offloaded just now, and will be tried again:"
+        yield f"{counted(offload['failedLedgerCount'], 'ledger')} could not be offloaded, and will be tried again:"
         yield from table(("TOPIC", "LEDGER", "REASON"), [[it["topic"], it["ledgerId"], it["reason"]] for it in failed])
 
 
@@ -72,19 +80,37 @@ def _target_lines(targets: list[dict[str, Any]]) -> Iterator[str]:
     yield _total(targets)
 
 
-def _cleanup_lines(answer: dict[str, Any]) -> Iterator[str]:
-    yield from _target_lines(answer["targets"]) if answer["dryRun"] else [f"Deleting {_total(answer['targets'])}"]
+def _cleanup(verb: Verb, session: AdminSession, args: Args) -> None:
+    """The answer lists the old copies that there were beforehand, some of which may have been kept."""
+
+    def lines(answer: dict[str, Any]) -> Iterator[str]:
+        if answer["dryRun"]:
+            yield from _target_lines(answer["targets"])
+            yield "This was a dry run, so nothing was deleted."
+            return
+        left = session.admin.get("/bookie-clusters/cleanup-targets")
+        kept = {(each["bookieCluster"], each["storedLedgerId"]) for each in left}
+        gone = [each for each in answer["targets"] if (each["bookieCluster"], each["storedLedgerId"]) not in kept]
+        yield f"Removed {_total(gone)}." if gone else "No old copy was removed."
+        if left:
+            listing = "`turnout admin bookie-clusters list-cleanup-targets`"
+            yield from for_same_cluster([f"That leaves {_total(left)}. See {listing}."])
+        if answer["phase"] != "IDLE":
+            yield from _report(answer)
+
+    session.show(verb.send(session.admin, args), lines)
 
 
 def _total(targets: list[dict[str, Any]]) -> str:
-    return f"{len(targets)} old copies, {size(sum(target['bytes'] for target in targets))}"
+    return f"{counted(len(targets), 'old copy')} ({size(sum(target['bytes'] for target in targets))})"
 
 
 def _follow(session: AdminSession) -> None:
     status = switch_progress.follow(session.admin)
-    session.show(status, _status_lines)
+    session.show(status, _report)
     if status["failedLedgers"] or status["phase"] == "DONE_WITH_FAILURES":
-        raise TurnoutError("some ledgers were not moved. Mend the cause, then run `bookie-clusters retry`.")
+        cure = "Fix the cause that is listed for each, then run `turnout admin bookie-clusters retry`."
+        raise TurnoutError(f"some ledgers were not moved. {for_same_cluster([cure])[0]}")
 
 
 def _start(verb: Verb, session: AdminSession, args: Args) -> None:
@@ -92,27 +118,33 @@ def _start(verb: Verb, session: AdminSession, args: Args) -> None:
     if getattr(args, "wait", False):
         _follow(session)
     else:
-        session.show(status, _status_lines)
+        session.show(status, _report)
 
 
 def _status(verb: Verb, session: AdminSession, args: Args) -> None:
     if args.watch:
         _follow(session)
     else:
-        session.show(verb.send(session.admin, args), _status_lines)
+        session.show(verb.send(session.admin, args), _report)
 
 
 def _precheck(verb: Verb, session: AdminSession, args: Args) -> None:
     report = verb.send(session.admin, args)
     session.show(report, lambda _: [f"{args.name} is ready for a switch"] if report["ok"] else report["problems"])
     if not report["ok"]:
-        raise TurnoutError(f"{args.name} failed the precheck")
+        raise TurnoutError(f"{args.name} failed the precheck, for the reasons above. Nothing was changed")
 
 
 def _registration(args: Args) -> dict[str, str]:
     if args.archive and args.status.upper() != "STANDBY":
         raise click.UsageError("give --archive or --status, not both")
     return {"metadataServiceUri": args.uri, "status": "ARCHIVE" if args.archive else args.status}
+
+
+def _registered(args: Args) -> str:
+    if args.archive:
+        return f"Registered the archive {args.name}. Topics can now be offloaded to it."
+    return f"Registered the storage cluster {args.name}. Topics write to it only after a switch to it."
 
 
 def _check_ids(_: AdminClient, args: Args) -> None:
@@ -137,28 +169,37 @@ VERBS: Final = (
             required(
                 "--metadata-service-uri --uri uri",
                 flag_types.TEXT,
-                "As bookkeeperMetadataServiceUri. For an archive: s3://bucket/prefix, gs://..., az://... or file:///dir.",
+                "Its address, in the form of bookkeeperMetadataServiceUri. For an archive: s3://bucket/prefix, "
+                "gs://..., az://... or file:///dir.",
                 "file:///mnt/ssd/ledgers",
             ),
             option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
             switch("--archive", "Register an archive, which takes offloaded ledgers and is never the active cluster."),
         ],
         body=_registration,
+        run=confirming(_registered),
     ),
-    Verb("unregister", "Remove a storage cluster that nothing refers to.", "DELETE /bookie-clusters/{name}", [_NAME]),
+    Verb(
+        "unregister",
+        "Remove a storage cluster that no topic needs any more.",
+        "DELETE /bookie-clusters/{name}",
+        [_NAME],
+        run=confirming(lambda a: f"Unregistered {a.name}. This cluster no longer reads or writes it."),
+    ),
     Verb(
         "hand-over",
-        "Let a copied data folder use its original's storage cluster. The original must never run again.",
+        "Let a copy of a data folder take over the original's storage. Never start the original again.",
         "POST /bookie-clusters/{name}/hand-over",
         [
             _NAME,
             option(
                 "--metadata-service-uri --uri uri",
                 flag_types.TEXT,
-                "Where the storage cluster is now, or a copy of its folder. With a copy, the original may go on.",
+                "Where the storage cluster is now. If this is a copy of its folder, the original may keep running.",
             ),
         ],
         body=lambda a: {"metadataServiceUri": a.uri},
+        run=confirming(lambda a: f"This data folder now owns the storage cluster {a.name}."),
     ),
     Verb(
         "precheck",
@@ -173,9 +214,13 @@ VERBS: Final = (
         "POST /bookie-clusters/switch",
         [
             required("--target", _STORAGE, "The storage cluster to write to.", "ssd"),
-            switch("--advance-ids", "Lift the target's id generator above the ids in use, for good.", in_example=True),
-            switch("--remap-ids", "Leave the target's generator alone, and store ledgers under other ids."),
-            switch("--force", "Wait for no other storage cluster, and overtake any move that is under way."),
+            switch(
+                "--advance-ids",
+                "Raise the target's next ledger id above all ids in use. This cannot be undone.",
+                in_example=True,
+            ),
+            switch("--remap-ids", "Leave the target's ledger ids alone, and map them to higher ones for clients."),
+            switch("--force", "Switch even if the old storage is dead, interrupting any move that is under way."),
             _WAIT,
         ],
         before=_check_ids,
@@ -195,7 +240,9 @@ VERBS: Final = (
         body=lambda a: {"source": a.source} | ({"maxBytesPerSecond": a.max_rate} if a.max_rate else {}),
         run=_start,
     ),
-    Verb("rollback", "Switch back to the former cluster.", "POST /bookie-clusters/rollback", [_WAIT], run=_start),
+    Verb(
+        "rollback", "Switch back to the former storage cluster.", "POST /bookie-clusters/rollback", [_WAIT], run=_start
+    ),
     Verb("retry", "Try the failed ledgers again.", "POST /bookie-clusters/retry", [_WAIT], run=_start),
     Verb("cancel", "Stop an evacuation.", "POST /bookie-clusters/cancel", run=_start),
     Verb(
@@ -207,6 +254,7 @@ VERBS: Final = (
             required("--ledger", click.IntRange(0), "Its id.", "12"),
         ],
         body=lambda a: {"topic": str(a.topic), "ledgerId": a.ledger},
+        run=confirming(lambda a: f"Skipped ledger {a.ledger} of {a.topic}. What it held is lost for good."),
     ),
     Verb(
         "list-cleanup-targets",
@@ -216,18 +264,18 @@ VERBS: Final = (
     ),
     Verb(
         "cleanup",
-        "Delete the old copies.",
+        "Delete the old copies of ledgers that have been moved.",
         "POST /bookie-clusters/cleanup",
         [
             switch("--dry-run", "Only say what would be deleted.", in_example=True),
             switch("--force", "End the rollback window early."),
         ],
         body=lambda a: {"dryRun": a.dry_run, "force": a.force},
-        show=_cleanup_lines,
+        run=_cleanup,
     ),
     Verb(
         "status",
-        "Show the active cluster, and how far a move is.",
+        "Show the active storage cluster, and the progress of a switch or an evacuation.",
         "GET /bookie-clusters/status",
         [switch("--watch", "Show progress, and return when the move is over.")],
         run=_status,

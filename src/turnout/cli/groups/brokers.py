@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from turnout.cli import flag_types, terminal_text
+from turnout.cli.next_steps import confirming
 from turnout.cli.verb_flags import CLUSTER, argument, required
 from turnout.cli.verbs import Verb
 
@@ -37,7 +38,24 @@ VERBS: Final = (
     Verb("backlog-quota-check", "Apply backlog quotas now.", "GET /brokers/backlog-quota-check"),
     Verb("version", "Show the broker's version.", "GET /brokers/version"),
     Verb("stats", "Show a broker's topics, rates and replication links.", "GET /brokers/{broker}/stats", [_BROKER]),
-    Verb("drain", "Move every bundle off a broker, and keep them off.", "POST /brokers/{broker}/drain", [_BROKER]),
-    Verb("undrain", "Let a drained broker take bundles again.", "POST /brokers/{broker}/undrain", [_BROKER]),
+    Verb(
+        "drain",
+        "Move every bundle off a broker, and keep them off.",
+        "POST /brokers/{broker}/drain",
+        [_BROKER],
+        run=confirming(
+            lambda a: (
+                f"Broker {a.broker} is drained. It owns no bundle, and takes none while another broker can, "
+                f"until you run `turnout admin brokers undrain {a.broker}`."
+            )
+        ),
+    ),
+    Verb(
+        "undrain",
+        "Let a drained broker take bundles again.",
+        "POST /brokers/{broker}/undrain",
+        [_BROKER],
+        run=confirming(lambda a: f"Broker {a.broker} can take bundles again, as they are assigned or balanced."),
+    ),
     Verb("balance-plan", "Show what the balancer would move, and why.", "GET /brokers/balance-plan", show=_plan_lines),
 )

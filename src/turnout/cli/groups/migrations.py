@@ -1,45 +1,62 @@
 """`turnout admin migrations`: moving topics to another cluster."""
 
+import time
 from collections.abc import Iterator
 from typing import Any, Final
 
 import click
 
 from turnout.cli import flag_types, status_polling, terminal_text
+from turnout.cli.next_steps import after_migration, for_same_cluster
 from turnout.cli.verb_flags import CLUSTER, argument, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, on_namespace
 from turnout.errors import TurnoutError
+from turnout.plurals import counted
 
 _ID: Final = argument("id", flag_types.name("migration"), "3f2a9c1b")
 _WAIT: Final = switch("--wait", "Show the progress, and return at the end.", in_example=True)
 _ENDS: Final = ("DONE", "CANCELLED", "ROLLED_BACK")
+_WORK: Final = {
+    "PREPARE": "{target} is getting the namespaces and policies",
+    "MOVE": "handing the topics over",
+    "CANCEL": "finishing the topics that have begun to move",
+    "EVACUATE": "{target} is copying the older messages",
+    "DRAIN": "working off the backlogs on this cluster",
+    "RENAME": "updating the replication clusters of any other regions",
+    "ROLLBACK": "bringing the topics back",
+}
+_EXPLAIN_AFTER_S: Final = 5.0
+"""A wait that is shorter needs no explanation, and one that changes is explained again no more often."""
 
 
 def _headline(status: dict[str, Any]) -> str:
+    work = f" ({_WORK[status['phase']].format(target=status['target'])})" if status["phase"] in _WORK else ""
     waiting = f", waiting for {status['waitingFor']}" if status.get("waitingFor") else ""
     what = f"{status['mode']} of {status['scope'] or 'the cluster'} to {status['target']}"
-    return f"{status['id']}: {what}: {status['phase']}{waiting}"
+    return f"{status['id']}: {what}: {status['phase']}{work}{waiting}"
 
 
 def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     if source := status.get("gaveUpSource"):
-        yield f"{status['id']}: this cluster no longer waits for {source}"
+        yield f"{status['id']}: this cluster no longer waits for {source}, and keeps the topics that have arrived."
         return
     yield _headline(status)
-    if remark := status.get("remark"):
-        yield remark
     if rows := [[each["topic"], each["state"], "; ".join(each["waitingFor"])] for each in status.get("topics", ())]:
-        yield from terminal_text.table(("TOPIC", "STATE", "WAITS FOR"), rows)
-    if "lateClients" in status:
-        yield f"{status['movedCount']} of {status['topicCount']} topics have moved"
-        yield f"{status['lateClients']} clients have come here for them since, and been sent on"
+        width = 3 if any(waits for *_, waits in rows) else 2
+        yield from terminal_text.table(("TOPIC", "STATE", "WAITING FOR")[:width], [row[:width] for row in rows])
+    if remark := status.get("remark"):
+        yield f"Note: {remark}"
+    yield from for_same_cluster(after_migration(status))
 
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     if rows := [[str(each[key]) for key in ("topic", "partitions", "bytes", "backlog")] for each in plan["topics"]]:
         yield from terminal_text.table(("TOPIC", "PARTITIONS", "BYTES", "BACKLOG"), rows)
-    yield f"{len(rows)} topics, {plan['bytes']} bytes, {plan['backlog']} entries of backlog"
+    size, backlog = terminal_text.size(plan["bytes"]), counted(plan["backlog"], "entry")
+    yield f"The scope has {counted(len(rows), 'topic')}, with {size} of storage and a backlog of {backlog}."
     yield from (f"blocked: {blocker}" for blocker in plan["blockers"])
+    if not plan["blockers"]:
+        yield "Nothing blocks the migration. To start it, run this command again without --dry-run."
 
 
 def _request(verb: Verb, session: AdminSession, args: Args) -> None:
@@ -47,18 +64,29 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
     if getattr(args, "dry_run", False):
         session.show(answer, _plan_lines)
         if answer["blockers"]:
-            raise TurnoutError("the migration could not start")
+            blockers = counted(len(answer["blockers"]), "blocker")
+            raise TurnoutError(f"the migration would be refused. Remove the {blockers} above, and try again")
     else:
         session.show(status := _follow(session, answer) if args.wait else answer, _status_lines)
         if args.wait and verb.name == "rollback" and status["phase"] != "ROLLED_BACK":
-            raise TurnoutError("the migration was not rolled back")
+            raise TurnoutError("the migration was not rolled back. The note above says why")
+
+
+def _first_wait(status: dict[str, Any]) -> str:
+    waiting = (each for each in status.get("topics", ()) if each["waitingFor"])
+    return next((f"{each['topic']} is waiting for: {'; '.join(each['waitingFor'])}" for each in waiting), "")
 
 
 def _follow(session: AdminSession, status: dict[str, Any]) -> dict[str, Any]:
     shown, statuses = "", status_polling.statuses(session.admin, f"/migrations/{status['id']}", "migration", status)
+    explained, printed_s = "", 0.0
     while status["phase"] not in _ENDS:
         if shown != (shown := _headline(status)):
             click.echo(terminal_text.plain(shown), err=True)
+            printed_s = time.monotonic()
+        elif time.monotonic() - printed_s >= _EXPLAIN_AFTER_S and (wait := _first_wait(status)) not in ("", explained):
+            click.echo(terminal_text.plain(f"  {wait}"), err=True)
+            explained, printed_s = wait, time.monotonic()
         status = next(statuses)
     return status
 
@@ -76,7 +104,13 @@ VERBS: Final = (
                 "A full topic name, tenant/namespace or a tenant.  [default: everything]",
                 "acme/shop",
             ),
-            option("--mode", click.Choice(["carry", "drain"]), "Whether the history goes too.", default="carry"),
+            option(
+                "--mode",
+                click.Choice(["carry", "drain"]),
+                "carry moves the stored messages too. drain leaves them here, and moves each consumer once it has "
+                "acked its backlog.",
+                default="carry",
+            ),
             switch("--dry-run", "Print the plan and its blockers, and change nothing."),
             _WAIT,
         ],
@@ -89,14 +123,14 @@ VERBS: Final = (
     ),
     Verb(
         "rollback",
-        "Carry it all back, new writes included.",
+        "Move a migration's topics back here, with the messages that were published meanwhile.",
         "POST /migrations/{id}/rollback",
         [_ID, _WAIT],
         run=_request,
     ),
     Verb(
         "cancel",
-        "Leave here the topics that have not begun to move, or stop a rollback.",
+        "Stop a migration or its rollback. Topics that have not begun to move stay where they are.",
         "POST /migrations/{id}/cancel",
         [_ID, _WAIT],
         run=_request,
@@ -110,9 +144,15 @@ VERBS: Final = (
             option(
                 "--cluster",
                 flag_types.name("cluster"),
-                "A region, or the other end of the migration. The runbook gives the cost.",
+                "A replicated region, or the other cluster of the migration, that is gone for good. Nothing is "
+                "deleted.",
             ),
-            option("--subscription", flag_types.SUBSCRIPTION, "Its backlog stays on this cluster.", "billing"),
+            option(
+                "--subscription",
+                flag_types.SUBSCRIPTION,
+                "A subscription that a drain is waiting for. Its backlog stays on this cluster.",
+                "billing",
+            ),
         ],
         before=exactly_one(cluster="--cluster", subscription="--subscription"),
         body=lambda a: {"cluster": a.cluster} if a.cluster else {"subscription": a.subscription},
@@ -123,13 +163,13 @@ VERBS: Final = (
 CLUSTER_VERBS: Final = (
     Verb(
         "get-cluster-migration",
-        "Show where the cluster is set to drain to.",
+        "Show the cluster's migration target, and whether it is marked as migrated.",
         "GET /clusters/{cluster}/migrate",
         [CLUSTER],
     ),
     Verb(
         "update-cluster-migration",
-        "Set where the cluster drains to, and with --migrated begin.",
+        "Set the cluster's migration target. With --migrated, also start to drain to it.",
         "POST /clusters/{cluster}/migrate",
         [
             CLUSTER,
@@ -148,6 +188,12 @@ NAMESPACE_VERBS: Final = (
         "update-migration-state",
         "Drain a namespace to the cluster's migration target.",
         "POST /migration",
-        [switch("--migrated body", "Without it, what has not moved stays.", in_example=True)],
+        [
+            switch(
+                "--migrated body",
+                "Start the drain. Without this flag, topics that have not moved yet stay here.",
+                in_example=True,
+            )
+        ],
     ),
 )

@@ -11,6 +11,7 @@ from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
 from turnout.errors import TurnoutError
+from turnout.plurals import portion
 
 _WAIT: Final = switch("--wait", "Show the progress, and return when no namespace is moving.", in_example=True)
 _EXPECT_TIMEOUT_S: Final = 3600
@@ -24,7 +25,9 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     rows = [[name, it["servedBy"], f"{it['bundlesOnTurnout']} of {it['bundles']}"] for name, it in namespaces.items()]
     yield from terminal_text.table(("NAMESPACE", "SERVED BY", "BUNDLES ON TURNOUT"), rows)
     yield from (f"blocked: {blocker}" for each in namespaces.values() for blocker in each["blockers"])
-    yield from (f"{name} waits: {each['waitingFor']}" for name, each in namespaces.items() if each["waitingFor"])
+    yield from (
+        f"{name} is waiting for: {each['waitingFor']}" for name, each in namespaces.items() if each["waitingFor"]
+    )
     if status["joined"]:
         yield f"Live Pulsar brokers: {', '.join(status['pulsarBrokers']) or 'none'}"
     else:
@@ -34,7 +37,7 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
 def _headline(status: dict[str, Any], moving: list[dict[str, Any]]) -> str:
     waits = next(filter(None, (each.get("waitingFor") for each in (status, *moving))), "")
     held, bundles = (sum(it[key] for it in status["namespaces"].values()) for key in ("bundlesOnTurnout", "bundles"))
-    return f"{held} of {bundles} bundles are on Turnout" + (f", waiting for: {waits}" if waits else "")
+    return f"Turnout serves {portion(held, bundles, 'bundle')}" + (f", waiting for: {waits}" if waits else "")
 
 
 def _request(verb: Verb, session: AdminSession, args: Args) -> None:
@@ -53,7 +56,7 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
     blocked = [name for name, each in status["namespaces"].items() if each["blockers"]]
     if verb.name == "start" and blocked and (is_dry_run or args.wait):
         stays = "would stay" if is_dry_run else "stays"
-        raise TurnoutError(f"what is blocked {stays} on Apache Pulsar: {', '.join(blocked[:10])}")
+        raise TurnoutError(f"every namespace with a blocker {stays} on Apache Pulsar: {', '.join(blocked[:10])}")
 
 
 def _green_lines(report: dict[str, Any]) -> Iterator[str]:
@@ -80,7 +83,7 @@ VERBS: Final = (
     ),
     Verb(
         "give-back",
-        "Have Apache Pulsar serve it again.",
+        "Have Apache Pulsar serve a namespace, a tenant or everything again.",
         "POST /takeover/give-back",
         [SCOPE, _WAIT],
         body=lambda a: {"scope": a.scope},
@@ -95,7 +98,7 @@ VERBS: Final = (
     ),
     Verb(
         "finish",
-        "Make this an ordinary cluster, once the last Pulsar broker, or the last client on blue, has gone.",
+        "End the takeover, once the last Pulsar broker has stopped or the last client has left the old cluster.",
         "POST /takeover/finish",
         [switch("--force", "Also serve the namespaces that are blocked.")],
         body=lambda a: {"force": a.force},

@@ -153,7 +153,9 @@ class BackupService:
     async def forget(self, scope: Scope, location: str) -> None:
         """For backups that are no longer taken, whose age would rise for ever. It deletes none of them."""
         if not (await self._store.get(path := _path(scope.text, location))).value:
-            raise NotFound(f"this cluster knows of no backup of {scope} to that location. See `backups status`")
+            raise NotFound(
+                f"this cluster knows of no backup of {scope} to that location. See `turnout admin backups status`"
+            )
         await self._store.commit(Delete(path))
 
     async def _snapshot(self, topic: TopicName) -> TopicSnapshot:

@@ -75,7 +75,9 @@ class RestoreCopier:
             if name not in self._ready or self._must_wait(restore.value, switch, name):
                 continue
             if name in unless_from:
-                await self._change(restore, waiting_for="ledgers to be offloaded. See `bookie-clusters status`")
+                await self._change(
+                    restore, waiting_for="ledgers to be offloaded. See `turnout admin bookie-clusters status`"
+                )
             elif await self._change(restore, evacuation_run=switch.run + 1, waiting_for=None):
                 return switch.evacuating(name, await self._cluster.storage.active(), max_bytes_per_second=None)
         return None

@@ -61,7 +61,7 @@ class RestoredNamespaces:
                 elif clusters.remotes and not self._source.replicates:
                     problems.append(
                         f"namespace {name} exists, and would replicate the restored topics to "
-                        f"{listed(clusters.remotes)}. Add --replicate if that is meant"
+                        f"{listed(clusters.remotes)}. Add --replicate if you want that"
                     )
         if self._source.replicates and (unknown := wanted - set(await self._cluster.resources.clusters())):
             problems.append(f"the topics replicate to {listed(unknown)}. Add those with `clusters create` first")
@@ -80,8 +80,8 @@ class RestoredNamespaces:
                 )
         if (peers := peers - {self._source.origin.name, self._local}) and not self._source.replicates:
             notes.append(
-                f"The topics replicated to {listed(peers)}, and will not here. To go on from where they were, "
-                "restore them with --replicate."
+                f"The topics replicated to {listed(peers)} when the backup was taken, and will not replicate from "
+                "here. To resume replication from the backup's positions, restore them with --replicate."
             )
         return notes
 

@@ -40,6 +40,7 @@ from turnout.moves.switch.precheck import next_id_on
 from turnout.moves.switch.service import SwitchService
 from turnout.moves.switch.state import AT_REST
 from turnout.moves.switch.status import ClusterUsage, read_progress
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each
@@ -88,16 +89,23 @@ class RestoreService:
         problems = await namespaces.problems(request) + await self._storage_problems(source)
         if existing and not request.skips_existing:
             named = ", ".join(f"{topic} {why}" for topic, why in list(existing.items())[:_MAX_NAMED])
-            more = f", and so it is with {len(existing) - _MAX_NAMED} more" if len(existing) > _MAX_NAMED else ""
+            more = (
+                f", and likewise {counted(len(existing) - _MAX_NAMED, 'more topic')}"
+                if len(existing) > _MAX_NAMED
+                else ""
+            )
             problems.append(
-                f"{named}{more}. A restore replaces no topic. Delete those, narrow --scope, or add --skip-existing"
+                f"{named}{more}. A restore never replaces a topic. Delete what is in the way, narrow --scope, or add "
+                "--skip-existing"
             )
         if problems:
             raise Conflict(f"cannot restore backup {source.backup}: {'; '.join(problems[:_MAX_NAMED])}")
         to_restore = [name for name in request.topics if name not in existing]
         plan = RestorePlan(to_restore, list(existing), await namespaces.notes(request))
         if resumes and (earlier := sum(await for_each(map(TopicName.parse, to_restore), self._is_served))):
-            plan.notes.append(f"An earlier run had restored {earlier:,} of these. Those stay as they are now.")
+            plan.notes.append(
+                f"An earlier run had restored {earlier:,} of these topics, and this run leaves those unchanged."
+            )
         if former := await self._elsewhere(source):
             plan.notes.append(f"The cluster cannot read {former.metadata_service_uri}, and uses this URL in its place.")
         if not request.is_dry_run:
@@ -151,7 +159,10 @@ class RestoreService:
             if switch.phase not in AT_REST and not it.finished_at_ms:
                 waiting_for = progress.waiting_for if switch.source == name else f"a storage {switch.activity} to end"
             elif has_been_tried and switch.cancelled:
-                waiting_for = waiting_for or "its next try, as it was cancelled. Repeat the restore to go on at once"
+                waiting_for = (
+                    waiting_for
+                    or "the next attempt, since the copying was cancelled. Run the restore again to continue at once"
+                )
             left, times = (usage[name].ledgers, usage[name].bytes), (it.started_at_ms, it.finished_at_ms)
             return RestoreStatus(
                 it.location, it.identity, list(it.backups), state, *left, waiting_for, failures, *times
@@ -168,7 +179,7 @@ class RestoreService:
 
         records = [each.value for each in await restore_record.read_all(self._store)]
         if not (interrupted := [each for each in records if each.location == location and given_up(each)]):
-            raise NotFound("no restore from that location is INTERRUPTED. See `backups status`")
+            raise NotFound("no restore from that location is INTERRUPTED. See `turnout admin backups status`")
         for each in interrupted:
             await restore_record.change(self._store, each.identity, given_up)
 
@@ -323,4 +334,4 @@ class RestoreService:
         with suppress(VersionConflict):
             await stores.commit((stores.configuration, shared), (stores.local, local))
             return Check(unchanged.path, 0)
-        raise Unavailable(f"{topic} or its namespace was changed just now")
+        raise Unavailable(f"{topic} or its namespace was changed just now. Run the restore again")

@@ -30,13 +30,14 @@ class DeletionGuard:
         moving += [each.id for each in incoming if each.is_open and scope.overlaps(Scope(each.scope))]
         if moving:
             raise Conflict(
-                f"cannot delete namespace {namespace}: migration {moving[0]} is moving it. Wait, or cancel that"
+                f"cannot delete namespace {namespace}: migration {moving[0]} is moving it. Wait for it to end, or run "
+                f"`turnout admin migrations cancel {moving[0]}`"
             )
 
     async def check_topic_at_rest(self, topic: TopicName) -> None:
         location = (await self._cluster.topic_locations.of(topic)).value
         if location and state_of(location) not in (TopicMigrationState.LOCAL, TopicMigrationState.MIGRATED):
-            raise Conflict(f"cannot delete {topic}: migration {location.migration} is moving it. Wait for that")
+            raise Conflict(f"cannot delete {topic}: migration {location.migration} is moving it. Wait for it to end")
 
     async def are_needed_elsewhere(self, name: NamespaceName | TopicName) -> bool:
         """Whether another cluster on the same configuration store serves the topic, or any of the namespace."""

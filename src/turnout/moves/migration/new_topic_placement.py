@@ -121,7 +121,7 @@ class NewTopicPlacement:
                     if now.is_new:
                         await self.leave_tombstone(moved.topic.base, now.migration, now.remote, [unchanged], hops)
                     return
-        raise Unavailable(f"the scope of {moved.topic} has just changed clusters")
+        raise Unavailable(f"a migration has just changed which cluster serves {moved.topic}. Try again")
 
     async def leave_tombstone(
         self, topic: TopicName, migration: str, remote: RemoteCluster, guards: Sequence[Check], hops: int = 0
@@ -165,7 +165,7 @@ class NewTopicPlacement:
                     guards = await self._registry.guard_creation(topic)
             except TopicMoved as moved:
                 if request.hops >= rpc.MAX_HOPS:
-                    raise Unavailable(f"{topic} is between two clusters") from None
+                    raise Unavailable(f"{topic} is between two clusters, as it is being migrated. Try again") from None
                 return await self.remember(moved, request.hops + 1)
             here = _settled(Placement.HERE, request.migration, request.source)
             with suppress(VersionConflict):

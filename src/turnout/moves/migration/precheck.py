@@ -83,7 +83,7 @@ class MigrationPlanner:
         topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
         if scope.topic and not topics and not draft.undoes:
             await self._cluster.topic_locations.guard_creation(scope.topic)
-            raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which stays")
+            raise NotFound(f"topic {scope.topic} does not exist, or is a system topic, which is never migrated")
         held = await self._measure(plan, scope, topics)
         plan.blockers += await self._incoming.overlapping(scope.text)
         try:
@@ -110,7 +110,7 @@ class MigrationPlanner:
         )
         plan.target = green.remote.name
         if migration.source.id == migration.target.id:
-            plan.blockers.append(f"{url} is this very cluster")
+            plan.blockers.append(f"{url} is this very cluster. Give the admin URL of the cluster to move to")
             return plan, migration
         plan.blockers += [f"on the target, {reason}" for reason in green.busy]
         if not (green.generation or draft.undoes):  # The first release does not say, and would drop such a backlog.
@@ -119,9 +119,16 @@ class MigrationPlanner:
                 for each in await self._cluster_rpc.migrations_of(url)
                 if each.phase == MigrationPhase.DRAIN and scope.overlaps(Scope(each.scope or "")) and not green.busy
             ]
-        plan.blockers += [f"{problem}. Carry needs it; drain does not" for problem in green.problems]
+        plan.blockers += [
+            f"{problem}. In carry mode the target reads this cluster's storage. If it cannot, use --mode drain"
+            for problem in green.problems
+        ]
         plan.blockers += _truncated(
-            [f"{topic} is on the target already" for topic in topics if str(topic) in green.topics]
+            [
+                f"{topic} is on the target already. Delete it on one of the two clusters"
+                for topic in topics
+                if str(topic) in green.topics
+            ]
         )
         plan.blockers += security_check.blockers(SecurityProfile.of(self._cluster.settings), green.security)
         plan.blockers += await self._client_route(migration)
@@ -152,10 +159,14 @@ class MigrationPlanner:
                 references = await log_references(self._cluster, name)
                 held.update(each.copies.live.cluster for each in references)
                 if plan.mode is MigrationMode.CARRY and any(each.is_gap for each in references):
-                    plan.blockers.append(f"{name} has a ledger on a dead storage cluster. Bring that back, or skip it")
+                    plan.blockers.append(
+                        f"{name} has a ledger on a dead storage cluster. Bring that storage back, or give the ledger "
+                        "up with `turnout admin bookie-clusters skip`"
+                    )
                 if plan.mode is MigrationMode.CARRY and any(each.copies.is_in_doubt for each in references):
                     plan.blockers.append(
-                        f"{name} has a ledger that failed a read. Run `bookie-clusters retry`, or skip it"
+                        f"{name} has a ledger that failed a read. Repair it with `turnout admin bookie-clusters "
+                        "retry`, or give it up with `turnout admin bookie-clusters skip`"
                     )
                 planned.bytes += sizes.get(str(name), sum(each.size_bytes for each in references))
                 if (backlog := backlogs.get(str(name))) is None:
@@ -174,9 +185,9 @@ class MigrationPlanner:
         source, target = migration.source, migration.target
         cure = f"Set it with `clusters update {target.name} --broker-url` there"
         if source.service_url_tls and not target.service_url_tls:
-            return [f"the target has no TLS port for the clients that use this cluster's. {cure}"]
+            return [f"the target has no TLS port for the clients that use TLS here. {cure}"]
         if target.service_url and target.service_url == source.service_url:
-            return [f"the target's broker URL is this cluster's, {source.service_url}. {cure}"]
+            return [f"the target's broker URL is the same as this cluster's, {source.service_url}. {cure}"]
         try:
             await self._broker.remotes.check_reachable(target.service_url, target.service_url_tls)
         except TurnoutError as error:
@@ -188,7 +199,10 @@ class MigrationPlanner:
     ) -> list[str]:
         replicas, name = policies.get(REPLICATION) or (), migration.target.name
         if topics and name != migration.source.name and {name, migration.source.name} <= {*replicas}:
-            return [f"{namespace} is replicated to {name!r}, which would then replicate to itself. Remove it first"]
+            return [
+                f"{namespace} is replicated to {name!r}, which would then replicate to itself. Remove that cluster "
+                "from the namespace first, with `namespaces set-clusters`"
+            ]
         keeps_own = Scope(migration.scope).topic or any(f"://{namespace}/" in topic for topic in green.topics)
         inherited = {k: v for k, v in green.namespaces.get(namespace, {}).items() if v is not None} if keeps_own else {}
         here, there = defaults_of(self._cluster.settings), _OF_FIRST_RELEASE | green.defaults | inherited
@@ -199,8 +213,8 @@ class MigrationPlanner:
         would_be = _ENCRYPTION in green.defaults and bool(kept.get(_ENCRYPTION) or green.defaults[_ENCRYPTION])
         if topics and is_required != would_be:
             return [
-                f"{namespace} requires encryption {'here' if is_required else 'on the target'} only. "
-                "Make both alike with `namespaces set-encryption-required`, and upgrade a target that lacks it"
+                f"{namespace} requires encryption {'here' if is_required else 'on the target'} only. Make both alike "
+                "with `namespaces set-encryption-required`, and upgrade the target if it lacks that policy"
             ]
         keys = [key for key in _GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
         for topic in topics if keys else ():
@@ -209,7 +223,7 @@ class MigrationPlanner:
                 differing[key] += [] if key in own else [topic]
         return [
             f"{found[0]} would get another {_GUARDING_DATA[key]} on the target: {there.get(key)}, not {here[key]}. "
-            f"Set it on {namespace} first"
+            f"Set that policy on the namespace {namespace} first, so that it moves with the topics"
             for key, found in differing.items()
             if found
         ]

@@ -321,13 +321,13 @@ class ClusterRpc:
             if (await driver_of(self._cluster.store, name).read()).value.phase not in AT_REST:
                 active = await self._cluster.storage.active()
                 raise Unavailable(
-                    f"migrations are on hold: {folder.origin}, which may still drive migration {name}. "
-                    f"Once the original has stopped for good, run `bookie-clusters hand-over --name {active}`"
+                    f"migrations are on hold: {folder.origin}, which may still drive migration {name}. Once the "
+                    f"original has stopped for good, run `turnout admin bookie-clusters hand-over --name {active}`"
                 )
 
     async def answer(self, name: str, topic: str | None, body: bytes) -> bytes:
         if not (call := self._allowed.get(name)):
-            raise NotAllowed(f"this cluster knows no call {name[:80]!r}. Upgrade it first")
+            raise NotAllowed(f"this cluster runs an older Turnout, which knows no call {name[:80]!r}. Upgrade it first")
         try:
             request = msgspec.msgpack.decode(body, type=call.request)
         except msgspec.DecodeError as error:

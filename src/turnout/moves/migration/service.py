@@ -82,7 +82,7 @@ class MigrationService:
 
     async def get(self, migration_id: str) -> Migration:
         if migration_id not in await self._store.children(paths.MIGRATIONS):
-            raise NotFound(f"there is no migration {migration_id[:80]!r}. `migrations list` shows them")
+            raise NotFound(f"there is no migration {migration_id[:80]!r}. `turnout admin migrations list` shows them")
         return (await driver_of(self._store, migration_id).read()).value
 
     async def cancel(self, migration_id: str) -> None:
@@ -94,10 +94,14 @@ class MigrationService:
             if migration.phase is MigrationPhase.CANCEL:
                 raise Conflict(
                     f"migration {migration.id} is being cancelled already. If its target is gone for good, run "
-                    f"`migrations force {migration.id} --cluster {migration.target.name}`"
+                    f"`turnout admin migrations force {migration.id} --cluster {migration.target.name}`"
                 )
-            cure = "" if migration.phase is MigrationPhase.ROLLED_BACK else " Use rollback instead"
-            raise Conflict(f"cannot cancel: in {migration.phase} no topic is left to move.{cure}")
+            cure = (
+                ""
+                if migration.phase is MigrationPhase.ROLLED_BACK
+                else f" To undo the migration, run `turnout admin migrations rollback {migration.id}`"
+            )
+            raise Conflict(f"cannot cancel: the migration is in {migration.phase}, so no topic is left to move.{cure}")
 
         await self._change(migration_id, change)
 
@@ -288,6 +292,6 @@ class MigrationService:
 
     async def _remote_partition_count(self, moved: TopicMoved, may_create: bool, hops: int) -> int:
         if hops >= rpc.MAX_HOPS:
-            raise Unavailable(f"{moved.topic} is between two clusters")
+            raise Unavailable(f"{moved.topic} is between two clusters, as it is being migrated. Try again")
         request = rpc.CountPartitions(str(moved.topic), may_create, hops + 1)
         return await self.cluster_rpc.ask(moved.remote.admin_url, rpc.COUNT_PARTITIONS, request)

@@ -31,6 +31,7 @@ from turnout.moves.switch.promote_copies import Promote
 from turnout.moves.switch.state import FailedLedger, SwitchRecord
 from turnout.moves.switch.status import MAX_LISTED
 from turnout.moves.switch.step_context import StepContext
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.retry import Retry
@@ -206,7 +207,7 @@ class Offloader:
 
     async def _clean_up(self, guard: Check, archive: str, ledgers: list[LedgerReference]) -> None:
         """A copy that has gone bad in the archive gives way to the old one, and is then made again."""
-        self.reporter.note(waiting_for=f"{len(ledgers)} copies to be checked before the old ones are deleted")
+        self.reporter.note(waiting_for=f"{counted(len(ledgers), 'copy')} to be checked before the old ones are deleted")
         try:
             by_id = {each.copies.live.stored_id: each for each in await self._of_loadable_topics(ledgers)}
             at = await self._cluster.storage.locate(archive)
@@ -263,7 +264,12 @@ class Offloader:
         await for_each((await copy_list.read()).values(), copy_list.discard)
 
     def _fail(self, ledgers: list[LedgerReference], reason: str, *, is_source_damaged: bool = False) -> None:
-        log.warning("cannot offload %d ledgers yet, among them one of %s: %s", len(ledgers), ledgers[0].topic, reason)
+        log.warning(
+            "cannot offload some ledgers yet (%d in all), among them one of %s: %s",
+            len(ledgers),
+            ledgers[0].topic,
+            reason,
+        )
         for ledger in ledgers:
             before = self._failures.get(_name(ledger))
             retry = before.retry if before else Retry(self._cluster.settings.offload_check_s, _LONGEST_RETRY_S)

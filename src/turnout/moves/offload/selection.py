@@ -18,7 +18,9 @@ def archive_for(policies: Policies, clusters: Sequence[StorageCluster]) -> Stora
         return min(usable, key=lambda each: (each.registered_at_ms, each.name))
     where = f" in {bucket[:200]!r}, which its offload policy names" if bucket else ""
     but = f", except {fitting[0].name!r}, which is deprecated" if fitting else ""
-    raise Conflict(f"no archive is registered{where}{but}. Add one with `bookie-clusters register --archive`")
+    raise Conflict(
+        f"no archive is registered{where}{but}. Add one with `turnout admin bookie-clusters register --archive`"
+    )
 
 
 def past_thresholds(ledgers: Sequence[LedgerReference], policies: Policies, now_ms: int) -> Iterator[LedgerReference]:

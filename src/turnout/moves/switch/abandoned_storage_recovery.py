@@ -38,7 +38,9 @@ async def end_gaps(context: StepContext, references: Iterable[LedgerReference]) 
             await context.ask_owner(TopicName.parse(gap.topic), SET_LEDGER_END, request)
         except TurnoutError as error:
             return UnreadableLedger(gap.topic, gap.ledger_id, at.cluster, True, str(error)[:MAX_REASON_CHARS])
-        log.info("ledger %d of %s can be read again, and has %d entries", gap.ledger_id, gap.topic, found.entries)
+        log.info(
+            "ledger %d of %s can be read again. Its number of entries is %d", gap.ledger_id, gap.topic, found.entries
+        )
         return None
 
     return list(filter(None, await for_each([each for each in references if each.is_gap], end)))
@@ -64,7 +66,7 @@ class OutageMonitor:
                 try:
                     pause_s = await self._check()
                 except TurnoutError as error:
-                    log.warning("cannot look after storage that was left: %s", error)
+                    log.warning("cannot check the storage that a forced switch left behind: %s", error)
                     pause_s = _OUTAGE_POLL_S
                 await wait_for_event(changed, pause_s)
 

@@ -16,6 +16,7 @@ from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.state import FailedLedger
 from turnout.moves.switch.step_context import StepContext
+from turnout.plurals import counted
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Damaged, LedgerDescription, LedgerExists, NoSuchLedger
 
@@ -144,7 +145,7 @@ class Build:
             storage = await self._context.router.get(source.cluster)
             found = await storage.recover(source.stored_id)
             if found.entries < entries:
-                raise Damaged(f"ledger {source} has {found.entries} entries, but its topic lists {entries}")
+                raise Damaged(f"ledger {source} has {counted(found.entries, 'entry')}, but its topic lists {entries}")
             if entries:  # So that Spark is not started for a cluster that only lists its ledgers.
                 await storage.read(source.stored_id, 0, 0, 1)
         except StorageError as error:

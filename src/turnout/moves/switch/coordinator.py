@@ -19,6 +19,7 @@ from turnout.moves.switch.promote_copies import Promote
 from turnout.moves.switch.repair import keep_repairing
 from turnout.moves.switch.state import AT_REST, COPYING, FailedLedger, SwitchDriver, SwitchPhase, SwitchRecord, name_of
 from turnout.moves.switch.step_context import StepContext
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.retry import Retry
@@ -82,7 +83,9 @@ class SwitchCoordinator:
         epoch = (await self._registry.epoch()).value.epoch
         retry = Retry(0.01, 0.5)
         while late := [each.ref.id for each in await self._broker.membership.live() if each.storage_epoch < epoch]:
-            self._reporter.note(waiting_for=f"these brokers to move their topics: {', '.join(late)}")
+            self._reporter.note(
+                waiting_for=f"these brokers to move their topics to the active storage: {', '.join(late)}"
+            )
             await retry.wait()
         try:  # Ids that it issued after the switch began. Each topic also guards its own.
             shown = await next_id_on(self._context.router, current.value.source or "")
@@ -97,7 +100,7 @@ class SwitchCoordinator:
             for each in await all_references(self._broker)
             if not each.sealed and each.copies.live.cluster != current.value.target
         }:
-            self._reporter.note(waiting_for=f"{len(topics)} topics to go on to a new ledger")
+            self._reporter.note(waiting_for=f"{counted(len(topics), 'topic')} to start a new ledger")
             await for_each(
                 sorted(topics), lambda name: self._context.ask_owner(TopicName.parse(name), ROLL_LEDGER, name)
             )

@@ -28,7 +28,7 @@ class _Application:
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         if not (process.stdin and process.stdout and process.stderr):
-            raise JobFailed("the Spark job has no pipes")
+            raise JobFailed("the Spark job was started without pipes for its input and output")
         self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
         self._stderr_tail: deque[bytes] = deque(maxlen=2)
         self._reading_stderr = asyncio.create_task(self._keep_tail(process.stderr))

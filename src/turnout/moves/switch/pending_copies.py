@@ -168,7 +168,7 @@ class CopyList:
                 await storage.create_copy(target.stored_id, marked, quorum)
             except LedgerExists:
                 if await self._is_foreign(listed.copy):
-                    raise LedgerExists(f"{target} is someone else's ledger") from None
+                    raise LedgerExists(f"{target} exists already, and is not a copy that this cluster made") from None
 
         async def create_in_archive() -> None:
             try:

@@ -37,8 +37,10 @@ class LedgerIdComparison:
         if self.next_on_target >= self.above_all_shown:
             return None
         return (
-            f"its next ledger id is {self.next_on_target}, and ids up to {self.above_all_shown - 1} are in use. "
-            "Add --advance-ids to lift its generator for good, or --remap-ids to leave it alone"
+            "message ids would go backwards: this storage cluster would number its ledgers from "
+            f"{self.next_on_target}, but must start at {self.above_all_shown} or higher, or clients would drop new "
+            "messages. Switch with --advance-ids to raise its numbering permanently, or with --remap-ids if other "
+            "Pulsar clusters write to it too"
         )
 
 
@@ -60,7 +62,9 @@ async def compare_ids(cluster: ClusterServices, active: str, target: str) -> Led
     try:
         issued = await next_id_on(cluster.storage.router, active)
     except StorageError as error:
-        raise StorageError(f"{error}. To leave {active!r} all the same: switch --target {target} --force") from None
+        raise StorageError(
+            f"{error}. To leave {active!r} anyway, run `turnout admin bookie-clusters switch --target {target} --force`"
+        ) from None
     return LedgerIdComparison(next_on_target, max(issued, await cluster.ledgers.visible_ids.peek()))
 
 

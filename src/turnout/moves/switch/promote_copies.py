@@ -13,6 +13,7 @@ from turnout.moves.switch.build_copies import ATTEMPTS
 from turnout.moves.switch.copy_plan import CopyPlan
 from turnout.moves.switch.pending_copies import CopyList, PendingCopy
 from turnout.moves.switch.step_context import StepContext
+from turnout.plurals import counted
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
 
@@ -64,14 +65,14 @@ class Promote:
                 await self._copy_list.discard(self._listed[source])
             return not outcome.error
 
-        self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
+        self._context.reporter.note(waiting_for=f"{counted(waiting, 'copy')} to be checked again")
         copy_job = await self._context.copy_job(self._plan, tasks, only_check=True)
         async with aclosing(self._context.spark.run(copy_job)) as job:
             async for outcomes in job:
                 sound = [by_target[outcome.target_id] for outcome in outcomes if await is_sound(outcome)]
                 await self._context.change_addresses(sound, self._promotion)
                 waiting -= len(outcomes)
-                self._context.reporter.note(waiting_for=f"{waiting} copies to be checked again")
+                self._context.reporter.note(waiting_for=f"{counted(waiting, 'copy')} to be checked again")
 
     def _promotion(self, references: list[LedgerReference]) -> AddressChange:
         listed = (self._listed[each.copies.live] for each in references)

@@ -41,6 +41,7 @@ from turnout.moves.switch.state import (
     name_of,
 )
 from turnout.moves.switch.status import StorageUsage
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.retry import Retry
@@ -124,7 +125,10 @@ class StorageActivation:
             current, epoch = await self._driver.read(), await self._registry.epoch()
             others = frozenset(each.name for each in await self._registry.clusters() if not each.kind) - {target}
             if target == epoch.value.active and not others & {current.value.source, current.value.previous}:
-                raise Conflict(f"{refused}: it is the active cluster already, and no switch has left another")
+                raise Conflict(
+                    f"{refused}: it is the active cluster already, and there is no earlier storage cluster to give up "
+                    "on"
+                )
             with suppress(ConcurrentChange):
                 await self._commit(current, epoch, target, SwitchOperation.SWITCH, abandoned=others)
                 return
@@ -132,7 +136,10 @@ class StorageActivation:
     async def roll_back(self) -> None:
         current = await self._driver.read()
         if not (target := current.value.previous) or not self._driver.allows(current, SwitchPhase.ROLLBACK):
-            raise Conflict("cannot roll back: no switch is under way or in its rollback window. Use switch instead")
+            raise Conflict(
+                "cannot roll back: no switch is under way or in its rollback window. To change the active storage, "
+                "run `turnout admin bookie-clusters switch`"
+            )
         problems, ids = await self.precheck(target, SwitchOperation.ROLLBACK)
         if problems or not ids:
             raise Conflict(f"cannot roll back to {target!r}: {'; '.join(problems)}")
@@ -140,7 +147,10 @@ class StorageActivation:
         while True:  # The run that is being undone goes on meanwhile.
             current, epoch = await self._driver.read(), await self._registry.epoch()
             if current.value.previous != target or not self._driver.allows(current, SwitchPhase.ROLLBACK):
-                raise Conflict("cannot roll back: cleanup or another request came first. See status")
+                raise Conflict(
+                    "cannot roll back: cleanup or another request came first. See `turnout admin bookie-clusters "
+                    "status`"
+                )
             with suppress(ConcurrentChange):
                 await self._commit(current, epoch, target, SwitchOperation.ROLLBACK)
                 return
@@ -205,7 +215,7 @@ class SwitchService:
             raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
         if current.value.phase is SwitchPhase.IDLE and not (registered.deprecated or registered.kind):
-            raise Conflict(f"cannot evacuate {source!r}: there has been no switch")
+            raise Conflict(f"cannot evacuate {source!r}: there has been no switch away from it")
         needs_spark = any(each.copies.live.cluster == source for each in await all_references(self._broker))
         if problems := await probe_from_every_broker(self._broker, self._broker_rpc, active, needs_spark=needs_spark):
             raise Conflict(f"cannot evacuate {source!r} to {active!r}: {'; '.join(problems)}")
@@ -229,7 +239,10 @@ class SwitchService:
         current = await self.driver.read()
         phase = current.value.phase
         if current.value.operation is not SwitchOperation.EVACUATION or phase not in COPYING:
-            raise Conflict("cannot cancel: no evacuation is copying. A switch is undone with rollback")
+            raise Conflict(
+                "cannot cancel: no evacuation is copying. To undo a switch, run `turnout admin bookie-clusters "
+                "rollback`"
+            )
         after = current.value.to(SwitchPhase.PROMOTE, cancelled=True, drops_copies=phase is SwitchPhase.PROMOTE)
         await self.driver.request(current, after)
 
@@ -246,8 +259,8 @@ class SwitchService:
             await self.driver.request(current, first.restarted(SwitchPhase.BUILD, repairs_only=True))
         elif has_no_window and lagging and not force:
             raise Conflict(
-                f"cannot clean up: the old copies of {lagging} offloaded ledgers are kept until their deletion lag "
-                "has passed. Add --force to end it now"
+                f"cannot clean up: the old copies of {counted(lagging, 'offloaded ledger')} are kept until their "
+                "deletion lag has passed. Add --force to end it now"
             )
         await wait_at_most(_CLEANUP_WAIT_S, self._wait_for_repair())
         current = await self.driver.read()
@@ -262,7 +275,10 @@ class SwitchService:
                 await self.driver.advance(current, record.to(SwitchPhase.CLEANUP))
             current = await self.driver.read()
             if current.value.run != record.run or current.value.phase is SwitchPhase.ROLLBACK_WINDOW:
-                raise Conflict("cannot clean up: a rollback or another request came first. See status")
+                raise Conflict(
+                    "cannot clean up: a rollback or another request came first. See `turnout admin bookie-clusters "
+                    "status`"
+                )
         if current.value.phase is SwitchPhase.CLEANUP:
             await wait_at_most(_CLEANUP_WAIT_S, self.driver.wait_until_changed(current))
         elif current.value.phase not in AT_REST:
@@ -275,23 +291,35 @@ class SwitchService:
         current, epoch = await self.driver.read(), await self._registry.epoch()
         refused = f"cannot unregister {name!r}"
         if name == epoch.value.active:
-            raise Conflict(f"{refused}: it is the active cluster")
+            raise Conflict(f"{refused}: it is the active cluster. Switch to another first")
         if current.value.phase not in AT_REST:
             raise busy(f"unregister {name!r}", current.value)
         no_arrival = await self._registry.no_arrival()
         pending = await CopyList(self._cluster.ledger_services, current.unchanged).read()  # Before any is promoted.
         if any(each.copy.target.cluster == name for each in pending.values()):
-            raise Conflict(f"{refused}: ledgers are being offloaded to it. Run evacuate, which also stops that")
+            raise Conflict(
+                f"{refused}: ledgers are being offloaded to it. Run `turnout admin bookie-clusters evacuate --source "
+                f"{name}`, which also stops the offloading"
+            )
         references = await all_references(self._broker, frozen=True)
         if any(each.is_frozen and each.copies.live.cluster == name for each in references):
-            raise Conflict(f"{refused}: another cluster still reads carried topics from it. See `migrations list`")
+            raise Conflict(
+                f"{refused}: another cluster still reads carried topics from it. See `turnout admin migrations list`"
+            )
         if any(each.is_frozen and copy.cluster == name for each in references for copy in each.copies.retired):
             raise Conflict(f"{refused}: it keeps old copies of carried topics until their migration is DONE")
         if held := sum(each.copies.live.cluster == name for each in references):
-            raise Conflict(f"{refused}: it holds the only copy of {held} ledgers. Run evacuate, or skip what is lost")
+            raise Conflict(
+                f"{refused}: it holds the only copy of {counted(held, 'ledger')}. Run `turnout admin bookie-clusters "
+                f"evacuate --source {name}` first. If a ledger is lost, give it up with `turnout admin "
+                "bookie-clusters skip`"
+            )
         retired = (copy.cluster for each in references for copy in each.copies.retired)
         if name == current.value.previous or name in retired:
-            raise Conflict(f"{refused}: it is kept for a rollback. Run cleanup first")
+            raise Conflict(
+                f"{refused}: it is kept for a rollback. Wait until the rollback window ends, or end it now with "
+                "`turnout admin bookie-clusters cleanup --force`"
+            )
         with suppress(StorageError):  # If it is gone for good, so is whatever was to be deleted from it.
             await wait_at_most(_LAST_DELETIONS_S, self._cluster.deletions.delete_pending(only_on=name))
         store, guards = self._cluster.store, (current.unchanged, no_arrival)
@@ -303,7 +331,8 @@ class SwitchService:
             await store.commit(current.unchanged, epoch.unchanged, no_arrival, Delete(cluster_path(name)))
         except VersionConflict:
             raise Conflict(
-                f"{refused}: another request, an offload or an arriving topic came first. See status"
+                f"{refused}: another request, an offload or an arriving topic came first. See `turnout admin "
+                "bookie-clusters status`"
             ) from None
         with suppress(TurnoutError):  # A broker that misses this lets go of it within seconds.
             brokers = await self._broker.membership.live()
@@ -318,11 +347,14 @@ class SwitchService:
         refused = f"cannot skip ledger {ledger_id} of {topic}"
         if not any(each.sealed for each in named):
             raise Conflict(
-                f"{refused}: it is the topic's last. If it cannot be written or recovered, run switch --force"
+                f"{refused}: it is the topic's last ledger. If it cannot be written or recovered, move to other "
+                "storage with `turnout admin bookie-clusters switch --force`"
             )
         lost = [each for each in named if each.sealed and not await self._is_readable(each)]
         if not lost:
-            raise Conflict(f"{refused}: it can be read. To pass messages that are not wanted, use topics reset-cursor")
+            raise Conflict(
+                f"{refused}: it can be read. To pass messages that are not wanted, use `topics reset-cursor`"
+            )
         for reference in lost:
             if reference.kind is LedgerKind.SCHEMA:
                 await self._broker.schemas.give_up(topic, reference.copies.live)

@@ -155,7 +155,10 @@ class ConcurrentChange(Conflict):
     """A request lost its compare-and-set to the leader or to another request, and has not changed the phase."""
 
     def __init__(self) -> None:
-        super().__init__("the phase changed while this request was being checked. See status, and ask again")
+        super().__init__(
+            "the phase changed while this request was being checked. Check `turnout admin bookie-clusters status`, "
+            "and try again"
+        )
 
 
 class SwitchDriver(Driver[SwitchRecord]):
@@ -180,4 +183,7 @@ class SwitchDriver(Driver[SwitchRecord]):
 
 
 def busy(action: str, record: SwitchRecord) -> Conflict:
-    return Conflict(f"cannot {action}: the {record.activity} to {record.target!r} is in {record.phase}. Wait for it")
+    return Conflict(
+        f"cannot {action}: the {record.activity} to {record.target!r} is in {record.phase}. Wait for it with `turnout "
+        "admin bookie-clusters status --watch`"
+    )

@@ -79,7 +79,7 @@ class GroupHandoff:
         try:
             await hand_off(self._broker.incoming, self._pause, lambda: self._seal(names), self._send, redirect, recover)
         except TurnoutError as error:
-            log.warning("a group of the topics in %s was not adopted: %s", self._bundle, error)
+            log.warning("a group of the topics in %s was not taken over by the destination: %s", self._bundle, error)
 
     async def _seal(self, names: list[TopicName]) -> list[Topic]:
         """Whatever is loaded under a later lease is no part of this transfer."""
@@ -110,7 +110,7 @@ class GroupHandoff:
         async def commit(_: list[Topic]) -> None:
             nonlocal owner
             if not await self._broker.membership.if_alive(self._destination.ref):
-                raise Conflict(f"broker {self._destination.ref.id} has lost its lease")
+                raise Conflict(f"broker {self._destination.ref.id} has lost its session with the metadata store")
             owner = await self._settle()
 
         async def redirect() -> Redirect | None:

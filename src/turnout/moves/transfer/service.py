@@ -70,7 +70,10 @@ class TransferService:
             to = await self._ownership.choose(bundle, others) if others else self._membership.me if stays else None
             await self.source.transfer(bundle, to, reason)
         elif not (to := await self._membership.find(destination)):
-            raise Conflict(f"cannot move {bundle} to {destination[:100]!r}: no such broker is live")
+            raise Conflict(
+                f"cannot move {bundle} to {destination[:100]!r}: no such broker is live. `brokers list` shows those "
+                "that are"
+            )
         elif (owner := await self._ownership.await_owner(bundle, preferred=to)) and owner.ref != to.ref:
             await self.source.transfer(bundle, to, reason)
 

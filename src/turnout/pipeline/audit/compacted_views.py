@@ -14,13 +14,14 @@ import numpy as np
 from turnout.pipeline.audit import matching
 from turnout.pipeline.audit.compacted_ledgers import NO_LEDGER
 from turnout.pipeline.audit.digest_records import RECORD, Records, is_through, message_id, mix
-from turnout.pipeline.audit.findings import Difference, Kind, counted, field_words
+from turnout.pipeline.audit.findings import Difference, Kind, field_words
 from turnout.pipeline.audit.key_names import KeyNames
 from turnout.pipeline.audit.matching import RecordFile
 from turnout.pipeline.audit.message_details import DETAIL, differing_fields
 from turnout.pipeline.audit.planning import TopicPair, TopicView
 from turnout.pipeline.audit.subscription_checks import CursorCheck
 from turnout.pipeline.decoding.bulk_protobuf_reader import Flags, Ints
+from turnout.plurals import counted
 from turnout.protocol.positions import EARLIEST, Position
 
 _ROW: Final = np.dtype([("name", "<i8"), ("record", RECORD), ("detail", DETAIL)])

@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from turnout.pipeline.audit.digest_records import Records, is_through, message_id, mix
-from turnout.pipeline.audit.findings import CONTINUING, Difference, Field, Kind, counted, field_words, joined
+from turnout.pipeline.audit.findings import CONTINUING, Difference, Field, Kind, field_words, joined
 from turnout.pipeline.audit.matching import RecordFile, match, out_of_order
 from turnout.pipeline.audit.message_details import differing_fields
 from turnout.pipeline.audit.planning import TopicPair, TopicView
@@ -14,6 +14,7 @@ from turnout.pipeline.audit.producer_continuation import check_continuation
 from turnout.pipeline.audit.subscription_checks import CursorCheck
 from turnout.pipeline.audit.trimming import Backlogs, TrimSigns
 from turnout.pipeline.decoding.bulk_protobuf_reader import Flags, Ints
+from turnout.plurals import counted
 from turnout.protocol.positions import Position
 
 _IDENTITY: Final = ("producer", "sequence", "digest")

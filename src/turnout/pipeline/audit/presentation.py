@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
 from typing import Final, TypeVar
 
-from turnout.pipeline.audit.findings import AuditReport, Difference, Kind, TopicResult, counted, field_words
+from turnout.pipeline.audit.findings import AuditReport, Difference, Kind, TopicResult, field_words
+from turnout.plurals import counted
 
 T = TypeVar("T")
 _SHOWN_LINES: Final = 20

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from turnout.pipeline.audit.digest_records import Records, message_id
-from turnout.pipeline.audit.findings import CONTINUING, Difference, counted
+from turnout.pipeline.audit.findings import CONTINUING, Difference
 from turnout.pipeline.audit.planning import TopicPair, TopicView
 from turnout.pipeline.decoding.bulk_protobuf_reader import Flags
+from turnout.plurals import counted
 from turnout.protocol.positions import Position
 
 

@@ -12,6 +12,7 @@ from turnout.model.copy_job import LedgerCopy, StorageLocation
 from turnout.model.ledger_address import LedgerAddress
 from turnout.pipeline.backup.environment import AdminCalls, BackupEnvironment
 from turnout.pipeline.backup.location import BackupLocation
+from turnout.plurals import counted, portion
 from turnout.runtime.tasks import for_each
 from turnout.storage.ledger_storage import Damaged, LedgerExists, NoSuchLedger, Quorum
 
@@ -72,7 +73,7 @@ class LedgerCopier:
                     errors[stored_id] = "it is being restored from this location, and is damaged there"
                 return
             if stored_id in self._damaged:
-                self._environment.report(f"The copy of ledger {it.ledger_id} is damaged, and is made anew.")
+                self._environment.report(f"The copy of ledger {it.ledger_id} is damaged, so it is copied again.")
                 await self._location.ledgers.delete(stored_id)
                 self._damaged.discard(stored_id)
             with suppress(LedgerExists):
@@ -103,7 +104,9 @@ class LedgerCopier:
 
     async def _run_job(self, name: str, source: StorageLocation, tasks: list[LedgerCopy]) -> dict[int, str]:
         errors, sizes, done = {}, {each.target_id: each.size_bytes for each in tasks}, 0
-        self._environment.report(f"Copying {len(tasks):,} ledgers ({sum(sizes.values()):,} bytes) from {name!r}.")
+        self._environment.report(
+            f"Copying {counted(len(tasks), 'ledger')} ({counted(sum(sizes.values()), 'byte')}) from {name!r}."
+        )
         async with aclosing(self._environment.copy_ledgers(source, self._location.for_spark, tasks)) as job:
             async for outcomes in job:
                 for each in outcomes:
@@ -114,5 +117,5 @@ class LedgerCopier:
                         self._verified.add(each.target_id)
                         self.copied |= {} if each.target_id in self._whole else {each.target_id: sizes[each.target_id]}
                 if (done := done + len(outcomes)) < len(tasks):
-                    self._environment.report(f"{done:,} of {len(tasks):,} ledgers are done.")
+                    self._environment.report(f"Finished {portion(done, len(tasks), 'ledger')}.")
         return errors

@@ -75,7 +75,9 @@ class BackupLocation:
         try:
             manifest = layout.decode(await self.objects.get(key), BackupManifest, f"{self.url}/{key}")
         except NoSuchObject:
-            raise NotFound(f"there is no backup {backup} at {self.url}. `backups list` shows those there are") from None
+            raise NotFound(
+                f"there is no backup {backup} at {self.url}. `turnout pipeline backups list` shows the backups there"
+            ) from None
         if manifest.id != backup:
             raise Damaged(f"{self.url}/{key} is damaged: it is the manifest of backup {manifest.id[:60]}")
         return manifest

@@ -76,8 +76,8 @@ class LocationLock:
                 await self._objects.delete([key] if self._is_exclusive else [])
             elif not key.startswith(self._key) and (self._is_exclusive or other.is_exclusive):
                 raise Conflict(
-                    f"a {other.job[:20]} is running at {self._objects.url}, so this {self._job} cannot. "
-                    f"Wait for it. If it was killed, its lock ends in {left_s + 1} s"
+                    f"a {other.job[:20]} is running at {self._objects.url}, so this {self._job} cannot start. Wait "
+                    f"for it. If it was killed, its lock ends in {left_s + 1} s"
                 )
 
 

@@ -87,7 +87,8 @@ async def _prune(
     for backup in sorted(unreadable.keys() - set(deleted)):
         raise Conflict(
             f"cannot prune, since it is not known which ledgers backup {backup} needs: "
-            f"{unreadable[backup].rstrip('.')}. To give that backup up, run `backups prune --backup {backup}`"
+            f"{unreadable[backup].rstrip('.')}. To give that backup up, run `turnout pipeline backups prune --backup "
+            f"{backup}`"
         )
     unneeded = {it: sizes for it, sizes in (await location.ledgers.stored_sizes()).items() if it not in needed}
 

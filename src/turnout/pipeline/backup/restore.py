@@ -24,6 +24,7 @@ from turnout.model.migration_types import Scope
 from turnout.pipeline.backup.environment import AdminCalls, BackupEnvironment
 from turnout.pipeline.backup.location import BackupLocation
 from turnout.pipeline.backup.lock import is_being_pruned
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
@@ -150,7 +151,9 @@ async def wait_until_copied(environment: BackupEnvironment, admin: AdminCalls, i
             return status
         waiting = f", waiting for: {status.waiting_for}" if status.waiting_for else "."
         if (
-            text := f"{status.ledgers_left:,} ledgers ({status.bytes_left:,} bytes) are left to copy in{waiting}"
+            text
+            := f"The cluster has {counted(status.ledgers_left, 'ledger')} ({counted(status.bytes_left, 'byte')}) left "
+            f"to copy in{waiting}"
         ) != told:
             environment.report(told := text)
         await asyncio.sleep(max(_POLL_S, _REST_PER_SECOND_OF_POLL * min(1, clock.monotonic() - started_s)))

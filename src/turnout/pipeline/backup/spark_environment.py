@@ -33,7 +33,8 @@ def admin_calls(endpoint: Endpoint) -> AdminCalls:
             reason = str(error.details.get("reason", ""))
             if error.http_status in (404, 405) and (not reason or "has no route" in reason):
                 raise NotAllowed(
-                    f"{endpoint.admin_url} has no backups. It is Apache Pulsar, or a Turnout that must be upgraded"
+                    f"{endpoint.admin_url} does not support backups. It is Apache Pulsar, or a Turnout that must be "
+                    "upgraded"
                 ) from None
             raise AdminError(reason or str(error), error.http_status, error.details) from None
 

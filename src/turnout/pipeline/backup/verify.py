@@ -9,6 +9,7 @@ from turnout.model.backups import BackupLedger
 from turnout.model.copy_job import LedgerCopy
 from turnout.pipeline.backup.environment import BackupEnvironment
 from turnout.pipeline.backup.location import BackupLocation
+from turnout.plurals import counted
 from turnout.runtime.tasks import for_each
 from turnout.storage.archive.layout import NewerObject
 from turnout.storage.ledger_storage import Damaged, NoSuchLedger
@@ -69,7 +70,9 @@ async def _read_all(
             if (
                 found := await location.ledgers.check_objects(it.stored_id, sizes.get(it.stored_id, {}))
             ).entries != it.entries:
-                errors[it.stored_id] = f"its copy {it.stored_id} has {found.entries} entries, and not {it.entries}"
+                errors[it.stored_id] = (
+                    f"its copy {it.stored_id} has {counted(found.entries, 'entry')}, and not {it.entries}"
+                )
         except (Damaged, NoSuchLedger, NewerObject) as error:
             errors[it.stored_id] = str(error)
 
@@ -78,7 +81,9 @@ async def _read_all(
         LedgerCopy(-1, it.stored_id, it.entries, it.size_bytes) for it in ledgers.values() if it.stored_id not in errors
     ]
     if tasks:
-        environment.report(f"Reading {len(tasks):,} ledgers ({sum(each.size_bytes for each in tasks):,} bytes).")
+        environment.report(
+            f"Reading {counted(len(tasks), 'ledger')} ({sum(each.size_bytes for each in tasks):,} bytes)."
+        )
         async with aclosing(environment.copy_ledgers(None, location.for_spark, tasks)) as job:
             async for outcomes in job:
                 errors |= {each.target_id: each.error for each in outcomes if each.error}

@@ -27,6 +27,7 @@ from turnout.moves.migration.source.topic_mover import TopicMover, Waiting
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, for_each
@@ -123,7 +124,10 @@ class MigrationCoordinator:
                 raise
             await mover.take_back_begun()
             await self._take_scope_back(current)
-            remark = f"{migration.target.name!r} was given up, and what had left for it stays there: {error}"
+            remark = (
+                f"{migration.target.name!r} was given up as gone, and the topics that had already left for it stay "
+                f"assigned to it: {error}"
+            )
             return migration.to(MigrationPhase.CANCELLED, is_unfinished=True, remark=remark)
         return _after_move(migration)
 
@@ -176,9 +180,10 @@ class MigrationCoordinator:
             return {str(name): await explain(name, answer[str(name)]) for name in names if name not in kept}
 
         async def explain(name: TopicName, why: str) -> list[str]:
+            reason = f"on {migration.target.name}, {why}"
             if " failed: " in why and await (await UnloadedLog.read(self._cluster.ledger_services, name)).old_copies():
-                return [f"green: {why}. If that copy is damaged, roll back: this cluster still has an older one"]
-            return [f"green: {why}"]
+                return [f"{reason}. If that copy is damaged, roll back: this cluster still has an older one"]
+            return [reason]
 
         async def release(name: TopicName) -> None:
             stored = await UnloadedLog.read(self._cluster.ledger_services, name)
@@ -187,12 +192,12 @@ class MigrationCoordinator:
                 await stored.release()
 
         await self._finish(current)
-        await self._until_none_wait(ask, "to leave this cluster's storage")
+        await self._until_none_wait(ask, f"to leave {migration.source.name}'s storage")
         await for_each([name for name in await mover.logs_left() if name not in kept], release)
         if kept:
             remark = (
-                f"the history of {len(kept)} topics, such as {kept[0]}, stays on this cluster's storage, "
-                "because they moved on to a cluster that was given up"
+                f"the history of {counted(len(kept), 'topic')}, such as {kept[0]}, stays on this cluster's storage, "
+                "because a third cluster that still needed it was given up as gone"
             )
             migration = replace(migration, remark=remark)
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
@@ -251,8 +256,9 @@ class MigrationCoordinator:
                 await self._cluster_rpc.ask(admin_url, rpc.RENAME_CLUSTER, request, credentials=credentials)
             except TurnoutError as error:
                 raise Unavailable(
-                    f"cluster {region!r} has yet to put {green.name!r} in its lists: {error}. If you have done that "
-                    f"yourself, or it is gone, run `migrations force {migration.id} --cluster {region}`"
+                    f"cluster {region!r} has yet to put {green.name!r} in its lists of replication clusters: {error}. "
+                    "If you have done that yourself, or it is gone, run `turnout admin migrations force "
+                    f"{migration.id} --cluster {region}`"
                 ) from None
         return migration.to(MigrationPhase.DONE)
 
@@ -275,24 +281,28 @@ class MigrationCoordinator:
             try:
                 phase, detail = await self._cluster_rpc.ask(migration.target.admin_url, rpc.START_ROLLBACK, request)
             except HttpRefused as error:
-                raise Conflict(f"{error}. To give up the rollback, run `migrations cancel {migration.id}`") from None
+                raise Conflict(
+                    f"{error}. To give up the rollback, run `turnout admin migrations cancel {migration.id}`"
+                ) from None
             if phase in AT_REST or phase is MigrationPhase.ROLLBACK:
                 break
-            waiting_for = f"green's migration {request.id}, in {phase}" + (f": {detail}" if detail else "")
+            waiting_for = f"migration {request.id} on {migration.target.name}, which is in {phase}" + (
+                f": {detail}" if detail else ""
+            )
             await self._report(MigrationProgress(waiting_for))
             await retry.wait()
         away = await mover.still_away()
         if phase is MigrationPhase.DONE and not away:
             await self._take_scope_back(current)
             return migration.to(MigrationPhase.ROLLED_BACK)
-        why = f"{len(away)} topics did not come back, such as {away[0]}" if away else "it was stopped"
+        why = f"{counted(len(away), 'topic')} did not come back, such as {away[0]}" if away else "it was stopped"
         return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
 
     async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str) -> None:
         retry = Retry(0.02, 1)
         while waiting := await ask():
             explained = dict(islice(waiting.items(), MAX_EXPLAINED))
-            await self._report(MigrationProgress(f"{len(waiting)} topics {purpose}", explained))
+            await self._report(MigrationProgress(f"{counted(len(waiting), 'topic')} {purpose}", explained))
             await retry.wait()
 
     async def _report(self, progress: MigrationProgress) -> None:

@@ -17,6 +17,7 @@ from turnout.moves.migration import rpc
 from turnout.moves.migration.rpc import ClusterRpc
 from turnout.moves.migration.source.recall_for_due_messages import ConsumerRecall, leaves_only_delayed, next_due_ms
 from turnout.moves.migration.source.stuck_entry_acker import StuckEntryAcker
+from turnout.plurals import counted
 from turnout.protocol.entries import header_of
 from turnout.protocol.pb.wire_pb2 import MessageId, Subscribe
 from turnout.protocol.positions import Position
@@ -40,7 +41,10 @@ _MAX_POLL_S: Final = 0.1
 _SILENT_S: Final = 15.0
 _LAST_DATE_S: Final = 253_402_300_799
 """The end of the year 9999. A producer may name any time."""
-_IF_SILENT: Final = ", which its consumer was sent. If it has handled them, restart it or clear that backlog"
+_IF_SILENT: Final = (
+    ", which its consumer was sent but has not acked. If it has handled them, restart it or clear that backlog with "
+    "`topics clear-backlog`"
+)
 """A client drops what it once acked cumulatively, and never repeats that ack. Only some clients can be asked."""
 _IF_SOUGHT: Final = (
     ", at which a seek has put it. A client drops that message unless its seek is inclusive. "
@@ -115,17 +119,20 @@ class TopicDrain:
         await self._ask_to_adopt({subscription: dict(properties)}, [])
 
     def waits_for(self) -> list[str]:
-        reasons = [f"cluster {name!r} to take {count} entries" for name, count in self._replicating().items()]
+        reasons = [f"cluster {name!r} to take {counted(count, 'entry')}" for name, count in self._replicating().items()]
         for each in self._topic.subscriptions.values():
             if each.backlog and self._is_awaited(each) and each.name not in self.marker.forced_subscriptions:
                 kind = "subscription" if each.cursor.durable else "reader"
                 why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
                 if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > clock.time_ms():
                     due = datetime.fromtimestamp(min(due_ms // 1000, _LAST_DATE_S), UTC).isoformat()
-                    why = f", which are delayed. The next is due at {due}, and this cluster must run until the last is"
+                    why = (
+                        f", held back by delayed delivery. The next is due at {due}, and this cluster must run until "
+                        "the last is due"
+                    )
                 elif each.cursor.durable and each.has_only_sought_entry:
                     why = _IF_SOUGHT
-                reasons.append(f"{kind} {each.name!r} to ack {each.backlog} entries{why}")
+                reasons.append(f"{kind} {each.name!r} to ack {counted(each.backlog, 'entry')}{why}")
         return reasons
 
     async def run(self) -> None:
@@ -142,7 +149,9 @@ class TopicDrain:
                 await self.step()
             except TurnoutError as error:
                 if failure != (failure := str(error)) and not self._topic.is_closing:
-                    log.warning("%s cannot send its clients on yet: %s", self._topic.name, error)
+                    log.warning(
+                        "%s cannot redirect its clients to the migration's target yet: %s", self._topic.name, error
+                    )
                 await asyncio.sleep(_MAX_POLL_S * 5)
             await retry.wait()
 

@@ -123,7 +123,7 @@ class MigrationSource:
             await self._cluster_rpc.ask(remote.admin_url, rpc.PREPARE_TOPIC, prepare, name)
             async with self._broker.exclusively(name):
                 if self._broker.topics.get(name) is not topic:
-                    raise Unavailable(f"{name} was unloaded just as it was to leave")
+                    raise Unavailable(f"{name} was unloaded just as it was about to migrate")
                 former = topic.log.migration_marker
                 marker = replace(request.marker, drained=former.drained if former else frozenset())
                 if request.mode is MigrationMode.CARRY:
@@ -137,7 +137,7 @@ class MigrationSource:
         """A call may come late, when the topic is back or was never to go. The commit checks the same again."""
         location, unchanged = await self._cluster.topic_locations.of(name)
         if not location or (location.placement, location.generation) != (Placement.AWAY, marker.generation):
-            raise Conflict(f"{name} is not leaving under migration {marker.migration} any more")
+            raise Conflict(f"{name} is no longer being moved by migration {marker.migration}")
         return unchanged
 
     async def _carry(self, topic: Topic, marker: MigrationMarker, guard: Check) -> None:

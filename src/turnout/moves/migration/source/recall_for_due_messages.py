@@ -104,7 +104,12 @@ class ConsumerRecall:
         try:
             await self._call(name)
         except TurnoutError as error:
-            log.debug("cannot recall the consumers of %r on %s yet: %s", name, self._topic.name, error)
+            log.debug(
+                "cannot bring the consumers of %r on %s back for their delayed messages yet: %s",
+                name,
+                self._topic.name,
+                error,
+            )
         finally:
             self._not_before_s[name] = clock.monotonic() + _INTERVAL_S
 

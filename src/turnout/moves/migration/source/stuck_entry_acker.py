@@ -106,7 +106,7 @@ class StuckEntryAcker:
             answer = await self._recover(subscription, probe)
             watch.probe_at_s = math.inf if answer is ProbeAnswer.NOT_ACKED else clock.monotonic() + _RETRY_S
             if answer is ProbeAnswer.ACKED:
-                log.info("%s has recovered lost acks of %d entries for %r", self._topic.name, before, subscription.name)
+                log.info("%s has recovered lost acks (entries: %d) for %r", self._topic.name, before, subscription.name)
             elif subscription.backlog and consumer in subscription.consumers:
                 probe.restart_ack_timeout()
                 if probe.may_have_hidden_request:

@@ -174,14 +174,18 @@ class TopicMover:
     async def _begin(self, topic: TopicName, found: StoredLocation, reserved: rpc.Reservations) -> StoredLocation:
         migration, generation = self._migration, reserved.get(str(topic))
         if not isinstance(generation, int):
-            raise Conflict(f"green cannot reserve it: {generation}" if generation else "it is still arriving here")
+            raise Conflict(
+                f"{migration.target.name} cannot reserve it: {generation}"
+                if generation
+                else "it is still arriving here"
+            )
         away = TopicLocation(Placement.AWAY, generation, migration.id, migration.mode, migration.target)
         await self._registry.write(found, away, [self._guard])
         return await self._registry.of(topic)
 
     async def _finish(self, topic: TopicName, found: StoredLocation) -> None:
         if not (location := found.value):
-            raise Conflict(f"the tombstone of {topic} has vanished")
+            raise Conflict(f"the record of where {topic} has migrated to is missing")
         partitioned, namespace = await self._cluster.catalog.fence_growth(topic), {}
         partitions, logs = partitioned.get("partitions", 0), await inventory.logs_of(self._cluster, topic)
         with suppress(NotFound):  # Only the record of where the topic is may be left.

@@ -86,9 +86,9 @@ class IncomingMigrations:
             if each.phase not in AT_REST and each.overlaps(scope) and each.id != besides
         ]
         return outgoing + [
-            f"migration {each.id} is still bringing {Scope(each.scope)} from {each.source.name!r}. Wait for it. "
-            f"If that cluster is gone for good, run `migrations force {each.id} --cluster {each.source.name}` "
-            "on the cluster that it was going to"
+            f"migration {each.id} is still bringing {Scope(each.scope)} from {each.source.name!r}. Wait for it. If "
+            f"that cluster is gone for good, run `turnout admin migrations force {each.id} --cluster "
+            f"{each.source.name}` on the cluster that it was going to"
             for each in await self.all()
             if each.is_open and Scope(each.scope).overlaps(Scope(scope)) and each.id != besides
         ]

@@ -32,6 +32,7 @@ from turnout.moves.migration.security_check import SecurityProfile
 from turnout.moves.migration.source import recall_for_due_messages
 from turnout.moves.migration.target import log_preparation, source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import Tasks, for_each
 from turnout.topics.client import Redirect
@@ -121,7 +122,7 @@ class MigrationTarget:
             if state_of(former) is TopicMigrationState.MIGRATED:
                 guards = []
             elif await inventory.logs_of(self._cluster, topic):
-                return "it exists there already. Delete one of the two, or cancel"
+                return "it exists there already. Delete one of the two, or cancel the migration"
             generation = 1 + max(request.generations[name], former.generation if former else 0)
             reserved = TopicLocation(Placement.EXPECTED, generation, origin.migration, origin.mode, origin.remote)
             if former:
@@ -197,8 +198,8 @@ class MigrationTarget:
                 if each.backlog:
                     raise Conflict(
                         f"a consumer of subscription {each.name!r} has acked cumulatively, so its client would drop "
-                        f"the {each.backlog} older entries that a drain left on cluster {local!r}. "
-                        "Stop that consumer until the topic has moved, or clear that backlog"
+                        f"the {counted(each.backlog, 'older entry')} that a drain left on cluster {local!r}. Stop "
+                        "that consumer until the topic has moved, or clear that backlog"
                     )
 
         local = self._cluster.settings.cluster_name

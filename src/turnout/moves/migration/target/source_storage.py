@@ -15,6 +15,7 @@ from turnout.moves.migration.rpc import Evacuate, SourceStorage
 from turnout.moves.switch.participant import ROLL_LEDGER
 from turnout.moves.switch.service import SwitchService
 from turnout.moves.switch.state import AT_REST
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each
 
@@ -73,19 +74,23 @@ async def evacuate(broker: Broker, broker_rpc: BrokerRpc, switch: SwitchService,
     if unrolled := sorted({each.topic for each in ours if not each.sealed}):
         await for_each(unrolled, lambda name: broker_rpc.to_owner(TopicName.parse(name), ROLL_LEDGER, name))
     failed = {(each.topic, each.ledger_id): each.reason for each in before.failed}
-    why = "are being copied" if before.source in of_source else f"wait for a storage {before.operation} to end"
+    why = "to be copied" if before.source in of_source else f"to be copied, once a storage {before.operation} has ended"
     if before.phase in AT_REST and (fresh := [each for each in ours if (each.topic, each.ledger_id) not in failed]):
         try:
             await switch.evacuate(fresh[0].copies.live.cluster, None)
-            why = "are being copied"
+            why = "to be copied"
         except Conflict as error:
-            why = f"cannot be copied yet: {error}"
-    waiting = {topic: f"{count} ledgers {why}" for topic, count in Counter(each.topic for each in ours).items()}
+            why = f"to be copied, which cannot start yet: {error}"
+    waiting = {
+        topic: f"{counted(count, 'ledger')} {why}" for topic, count in Counter(each.topic for each in ours).items()
+    }
     for each in needed:
         if each.is_frozen and (cluster := await _third_cluster(broker, each.topic, request)):
             waiting[each.topic] = moved_on(cluster) + _cure(cluster, request)
         elif not each.is_frozen and (reason := failed.get((each.topic, each.ledger_id))):
-            waiting[each.topic] = f"ledger {each.ledger_id} failed: {reason}. Run `bookie-clusters retry` on green"
+            waiting[each.topic] = (
+                f"ledger {each.ledger_id} failed: {reason}. Run `turnout admin bookie-clusters retry` on that cluster"
+            )
     return waiting
 
 
@@ -97,7 +102,10 @@ def moved_on(cluster: str) -> str:
 def _cure(cluster: str, request: Evacuate) -> str:
     if not request.origin:
         return ""
-    return f". If that cluster is gone for good, run `migrations force {request.origin.migration} --cluster {cluster}`"
+    return (
+        f". If that cluster is gone for good, run `turnout admin migrations force {request.origin.migration} "
+        f"--cluster {cluster}`"
+    )
 
 
 async def _third_cluster(broker: Broker, topic: str, request: Evacuate) -> str | None:
