@@ -55,6 +55,10 @@ class EntryRange(Sequence[bytes]):
         return EntryRange(self.data + more.data, rows, self.size_bytes + more.size_bytes)
 
     @property
+    def messages(self) -> int:
+        return core.measure(self.rows, 0, self.length, 0, 0, NO_LIMIT, NO_LIMIT)[1]
+
+    @property
     def message_counts(self) -> Sequence[int]:
         return memoryview(self.rows).cast("I")[2::4]
 

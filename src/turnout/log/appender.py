@@ -192,6 +192,7 @@ class Appender:
         if count:
             ledger.entries += count
             ledger.size_bytes += entries.size_bytes
+            ledger.messages += entries.messages
             if self.state is not AppenderState.CLOSED:
                 self._cache.add(run)
         if self.failure and (count or not self.pending_entries):

@@ -259,6 +259,11 @@ class DurableCursor(Cursor):
         """Whether a consumer has ever used it on this cluster, or before it was carried here."""
         return self._active_ms > 0
 
+    @property
+    def last_used_ms(self) -> int:
+        """When a consumer last came, went or was seen, even before this load. 0 if none ever was."""
+        return self._active_ms
+
     def note_active(self) -> None:
         super().note_active()
         self._active_ms = self.last_active_ms

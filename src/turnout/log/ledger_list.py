@@ -45,12 +45,14 @@ def is_gap(item: stored.LedgerList.Ledger) -> bool:
 
 def open_gap(item: stored.LedgerList.Ledger) -> None:
     item.entries = item.size = 0
+    item.ClearField("messages")
     if not is_gap(item):
         item.properties.add(key=_END_UNKNOWN, value="true")
 
 
 def close_gap(item: stored.LedgerList.Ledger, entries: int, size_bytes: int) -> None:
     item.entries, item.size = entries, size_bytes
+    item.ClearField("messages")
     for each in [each for each in item.properties if each.key == _END_UNKNOWN]:
         item.properties.remove(each)
 
@@ -66,6 +68,7 @@ def listed_ledgers(record: stored.LedgerList, first_cluster: str) -> Iterator[Le
             item.sealed_at_ms or (clock.time_ms() if number < len(record.ledgers) else 0),
             is_gap=is_gap(item),
             log_id=identity_in(item.properties),
+            messages=item.messages,
         )
 
 
@@ -246,6 +249,8 @@ class TopicLedgers:
         item, last = content.ledgers[-1], self.index.ledgers[-1]
         item.entries, item.size = last.entries, last.size_bytes
         item.sealed_at_ms = last.sealed_at_ms or clock.time_ms()
+        if last.messages:
+            item.messages = last.messages
         if last.is_gap:
             open_gap(item)
 

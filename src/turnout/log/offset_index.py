@@ -37,10 +37,23 @@ class Ledger:
     """The identity under which other regions know its entries, if that is not the log's own."""
     bytes_before: int = field(default=0, compare=False)
     """The sizes of the ledgers before it, added up as `base` adds up their entries."""
+    messages: int = field(default=0, compare=False)
+    """In its entries, where a batch holds many. 0 if they were not counted: Pulsar wrote it, or its writer died."""
+    messages_before: int = field(default=0, compare=False)
+    uncounted_before: int = field(default=0, compare=False)
+    """The entries of those ledgers before it whose messages were not counted."""
 
     @property
     def end(self) -> int:
         return self.base + self.entries
+
+    @property
+    def messages_through(self) -> int:
+        return self.messages_before + self.messages
+
+    @property
+    def uncounted_through(self) -> int:
+        return self.uncounted_before + (0 if self.messages else self.entries)
 
 
 class LedgerIndex:
@@ -74,6 +87,8 @@ class LedgerIndex:
     def append(self, ledger: Ledger) -> None:
         if self.ledgers:
             ledger.base, ledger.bytes_before = self.end, self._end_bytes
+            last = self.ledgers[-1]
+            ledger.messages_before, ledger.uncounted_before = last.messages_through, last.uncounted_through
             if not self.ledgers[-1].entries:
                 del self.by_id[self.ledgers.pop().id]
         self.ledgers.append(ledger)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n turnout/protocol/pb/stored.proto\x12\x0eturnout.stored\"&\n\x08Property\x12\x0b\n\x03key\x18\x01 \x02(\t\x12\r\n\x05value\x18\x02 \x02(\t\"$\n\x06Number\x12\x0b\n\x03key\x18\x01 \x02(\t\x12\r\n\x05value\x18\x02 \x02(\x03\")\n\x08Position\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05\x65ntry\x18\x02 \x02(\x03\"-\n\x07Packing\x12\r\n\x05\x63odec\x18\x01 \x02(\x05\x12\x13\n\x0bplain_bytes\x18\x02 \x02(\x05\"\x1f\n\x07Offload\x12\x14\n\x0cleft_bookies\x18\x04 \x01(\x08\"\xf7\x02\n\nLedgerList\x12\x32\n\x07ledgers\x18\x01 \x03(\x0b\x32!.turnout.stored.LedgerList.Ledger\x12/\n\rterminated_at\x18\x02 \x01(\x0b\x32\x18.turnout.stored.Position\x12,\n\nproperties\x18\x03 \x03(\x0b\x32\x18.turnout.stored.Property\x12\x32\n\x0ftrimmed_through\x18\xbd\x37 \x01(\x0b\x32\x18.turnout.stored.Position\x1a\xa1\x01\n\x06Ledger\x12\n\n\x02id\x18\x01 \x02(\x03\x12\x0f\n\x07\x65ntries\x18\x02 \x01(\x03\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x14\n\x0csealed_at_ms\x18\x04 \x01(\x03\x12(\n\x07offload\x18\x05 \x01(\x0b\x32\x17.turnout.stored.Offload\x12,\n\nproperties\x18\x06 \x03(\x0b\x32\x18.turnout.stored.Property\"`\n\nAckedRange\x12\'\n\x05\x61\x66ter\x18\x01 \x02(\x0b\x32\x18.turnout.stored.Position\x12)\n\x07through\x18\x02 \x02(\x0b\x32\x18.turnout.stored.Position\"*\n\tAckedBits\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05words\x18\x02 \x03(\x03\"H\n\x0bPartlyAcked\x12*\n\x08position\x18\x01 \x02(\x0b\x32\x18.turnout.stored.Position\x12\r\n\x05words\x18\x02 \x03(\x03\"\x90\x02\n\x0c\x43ursorRecord\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\x13\n\x0bmark_ledger\x18\x02 \x01(\x03\x12\x12\n\nmark_entry\x18\x03 \x01(\x03\x12*\n\x06ranges\x18\x04 \x03(\x0b\x32\x1a.turnout.stored.AckedRange\x12\'\n\x07numbers\x18\x05 \x03(\x0b\x32\x16.turnout.stored.Number\x12\x16\n\x0elast_active_ms\x18\x06 \x01(\x03\x12,\n\x07\x62\x61tches\x18\x07 \x03(\x0b\x32\x1b.turnout.stored.PartlyAcked\x12,\n\nproperties\x18\x08 \x03(\x0b\x32\x18.turnout.stored.Property\"\x8b\x02\n\x0e\x43ursorSnapshot\x12\x13\n\x0bmark_ledger\x18\x01 \x02(\x03\x12\x12\n\nmark_entry\x18\x02 \x02(\x03\x12*\n\x06ranges\x18\x03 \x03(\x0b\x32\x1a.turnout.stored.AckedRange\x12\'\n\x07numbers\x18\x04 \x03(\x0b\x32\x16.turnout.stored.Number\x12,\n\x07\x62\x61tches\x18\x05 \x03(\x0b\x32\x1b.turnout.stored.PartlyAcked\x12\'\n\x04\x62its\x18\x06 \x03(\x0b\x32\x19.turnout.stored.AckedBits\x12\x14\n\x0b\x66irst_entry\x18\xbd\x37 \x01(\x03\x12\x0e\n\x05piece\x18\xbe\x37 \x01(\x0c\"]\n\x0eSchemaPosition\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05\x65ntry\x18\x02 \x02(\x03\x12,\n\nproperties\x18\x03 \x03(\x0b\x32\x18.turnout.stored.Property\"`\n\rSchemaVersion\x12\x0f\n\x07version\x18\x01 \x02(\x03\x12\x30\n\x08position\x18\x02 \x02(\x0b\x32\x1e.turnout.stored.SchemaPosition\x12\x0c\n\x04hash\x18\x03 \x02(\x0c\"l\n\nSchemaList\x12-\n\x06latest\x18\x01 \x02(\x0b\x32\x1d.turnout.stored.SchemaVersion\x12/\n\x08versions\x18\x02 \x03(\x0b\x32\x1d.turnout.stored.SchemaVersion\"M\n\x0bSchemaEntry\x12\x0e\n\x06schema\x18\x02 \x02(\x0c\x12.\n\x07\x65\x61rlier\x18\x05 \x03(\x0b\x32\x1d.turnout.stored.SchemaVersion\"\x9a\x01\n\x0cStoredSchema\x12\n\n\x02id\x18\x01 \x02(\t\x12\x0c\n\x04user\x18\x02 \x02(\t\x12\x0c\n\x04type\x18\x03 \x02(\x05\x12\x0c\n\x04\x64\x61ta\x18\x04 \x02(\x0c\x12\x15\n\rcreated_at_ms\x18\x05 \x02(\x03\x12\x0f\n\x07\x64\x65leted\x18\x06 \x02(\x08\x12,\n\nproperties\x18\x07 \x03(\x0b\x32\x18.turnout.stored.Property')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n turnout/protocol/pb/stored.proto\x12\x0eturnout.stored\"&\n\x08Property\x12\x0b\n\x03key\x18\x01 \x02(\t\x12\r\n\x05value\x18\x02 \x02(\t\"$\n\x06Number\x12\x0b\n\x03key\x18\x01 \x02(\t\x12\r\n\x05value\x18\x02 \x02(\x03\")\n\x08Position\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05\x65ntry\x18\x02 \x02(\x03\"-\n\x07Packing\x12\r\n\x05\x63odec\x18\x01 \x02(\x05\x12\x13\n\x0bplain_bytes\x18\x02 \x02(\x05\"\x1f\n\x07Offload\x12\x14\n\x0cleft_bookies\x18\x04 \x01(\x08\"\x8a\x03\n\nLedgerList\x12\x32\n\x07ledgers\x18\x01 \x03(\x0b\x32!.turnout.stored.LedgerList.Ledger\x12/\n\rterminated_at\x18\x02 \x01(\x0b\x32\x18.turnout.stored.Position\x12,\n\nproperties\x18\x03 \x03(\x0b\x32\x18.turnout.stored.Property\x12\x32\n\x0ftrimmed_through\x18\xbd\x37 \x01(\x0b\x32\x18.turnout.stored.Position\x1a\xb4\x01\n\x06Ledger\x12\n\n\x02id\x18\x01 \x02(\x03\x12\x0f\n\x07\x65ntries\x18\x02 \x01(\x03\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x14\n\x0csealed_at_ms\x18\x04 \x01(\x03\x12(\n\x07offload\x18\x05 \x01(\x0b\x32\x17.turnout.stored.Offload\x12,\n\nproperties\x18\x06 \x03(\x0b\x32\x18.turnout.stored.Property\x12\x11\n\x08messages\x18\xbd\x37 \x01(\x03\"`\n\nAckedRange\x12\'\n\x05\x61\x66ter\x18\x01 \x02(\x0b\x32\x18.turnout.stored.Position\x12)\n\x07through\x18\x02 \x02(\x0b\x32\x18.turnout.stored.Position\"*\n\tAckedBits\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05words\x18\x02 \x03(\x03\"H\n\x0bPartlyAcked\x12*\n\x08position\x18\x01 \x02(\x0b\x32\x18.turnout.stored.Position\x12\r\n\x05words\x18\x02 \x03(\x03\"\x90\x02\n\x0c\x43ursorRecord\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\x13\n\x0bmark_ledger\x18\x02 \x01(\x03\x12\x12\n\nmark_entry\x18\x03 \x01(\x03\x12*\n\x06ranges\x18\x04 \x03(\x0b\x32\x1a.turnout.stored.AckedRange\x12\'\n\x07numbers\x18\x05 \x03(\x0b\x32\x16.turnout.stored.Number\x12\x16\n\x0elast_active_ms\x18\x06 \x01(\x03\x12,\n\x07\x62\x61tches\x18\x07 \x03(\x0b\x32\x1b.turnout.stored.PartlyAcked\x12,\n\nproperties\x18\x08 \x03(\x0b\x32\x18.turnout.stored.Property\"\x8b\x02\n\x0e\x43ursorSnapshot\x12\x13\n\x0bmark_ledger\x18\x01 \x02(\x03\x12\x12\n\nmark_entry\x18\x02 \x02(\x03\x12*\n\x06ranges\x18\x03 \x03(\x0b\x32\x1a.turnout.stored.AckedRange\x12\'\n\x07numbers\x18\x04 \x03(\x0b\x32\x16.turnout.stored.Number\x12,\n\x07\x62\x61tches\x18\x05 \x03(\x0b\x32\x1b.turnout.stored.PartlyAcked\x12\'\n\x04\x62its\x18\x06 \x03(\x0b\x32\x19.turnout.stored.AckedBits\x12\x14\n\x0b\x66irst_entry\x18\xbd\x37 \x01(\x03\x12\x0e\n\x05piece\x18\xbe\x37 \x01(\x0c\"]\n\x0eSchemaPosition\x12\x0e\n\x06ledger\x18\x01 \x02(\x03\x12\r\n\x05\x65ntry\x18\x02 \x02(\x03\x12,\n\nproperties\x18\x03 \x03(\x0b\x32\x18.turnout.stored.Property\"`\n\rSchemaVersion\x12\x0f\n\x07version\x18\x01 \x02(\x03\x12\x30\n\x08position\x18\x02 \x02(\x0b\x32\x1e.turnout.stored.SchemaPosition\x12\x0c\n\x04hash\x18\x03 \x02(\x0c\"l\n\nSchemaList\x12-\n\x06latest\x18\x01 \x02(\x0b\x32\x1d.turnout.stored.SchemaVersion\x12/\n\x08versions\x18\x02 \x03(\x0b\x32\x1d.turnout.stored.SchemaVersion\"M\n\x0bSchemaEntry\x12\x0e\n\x06schema\x18\x02 \x02(\x0c\x12.\n\x07\x65\x61rlier\x18\x05 \x03(\x0b\x32\x1d.turnout.stored.SchemaVersion\"\x9a\x01\n\x0cStoredSchema\x12\n\n\x02id\x18\x01 \x02(\t\x12\x0c\n\x04user\x18\x02 \x02(\t\x12\x0c\n\x04type\x18\x03 \x02(\x05\x12\x0c\n\x04\x64\x61ta\x18\x04 \x02(\x0c\x12\x15\n\rcreated_at_ms\x18\x05 \x02(\x03\x12\x0f\n\x07\x64\x65leted\x18\x06 \x02(\x08\x12,\n\nproperties\x18\x07 \x03(\x0b\x32\x18.turnout.stored.Property')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,27 +42,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OFFLOAD']._serialized_start=220
   _globals['_OFFLOAD']._serialized_end=251
   _globals['_LEDGERLIST']._serialized_start=254
-  _globals['_LEDGERLIST']._serialized_end=629
+  _globals['_LEDGERLIST']._serialized_end=648
   _globals['_LEDGERLIST_LEDGER']._serialized_start=468
-  _globals['_LEDGERLIST_LEDGER']._serialized_end=629
-  _globals['_ACKEDRANGE']._serialized_start=631
-  _globals['_ACKEDRANGE']._serialized_end=727
-  _globals['_ACKEDBITS']._serialized_start=729
-  _globals['_ACKEDBITS']._serialized_end=771
-  _globals['_PARTLYACKED']._serialized_start=773
-  _globals['_PARTLYACKED']._serialized_end=845
-  _globals['_CURSORRECORD']._serialized_start=848
-  _globals['_CURSORRECORD']._serialized_end=1120
-  _globals['_CURSORSNAPSHOT']._serialized_start=1123
-  _globals['_CURSORSNAPSHOT']._serialized_end=1390
-  _globals['_SCHEMAPOSITION']._serialized_start=1392
-  _globals['_SCHEMAPOSITION']._serialized_end=1485
-  _globals['_SCHEMAVERSION']._serialized_start=1487
-  _globals['_SCHEMAVERSION']._serialized_end=1583
-  _globals['_SCHEMALIST']._serialized_start=1585
-  _globals['_SCHEMALIST']._serialized_end=1693
-  _globals['_SCHEMAENTRY']._serialized_start=1695
-  _globals['_SCHEMAENTRY']._serialized_end=1772
-  _globals['_STOREDSCHEMA']._serialized_start=1775
-  _globals['_STOREDSCHEMA']._serialized_end=1929
+  _globals['_LEDGERLIST_LEDGER']._serialized_end=648
+  _globals['_ACKEDRANGE']._serialized_start=650
+  _globals['_ACKEDRANGE']._serialized_end=746
+  _globals['_ACKEDBITS']._serialized_start=748
+  _globals['_ACKEDBITS']._serialized_end=790
+  _globals['_PARTLYACKED']._serialized_start=792
+  _globals['_PARTLYACKED']._serialized_end=864
+  _globals['_CURSORRECORD']._serialized_start=867
+  _globals['_CURSORRECORD']._serialized_end=1139
+  _globals['_CURSORSNAPSHOT']._serialized_start=1142
+  _globals['_CURSORSNAPSHOT']._serialized_end=1409
+  _globals['_SCHEMAPOSITION']._serialized_start=1411
+  _globals['_SCHEMAPOSITION']._serialized_end=1504
+  _globals['_SCHEMAVERSION']._serialized_start=1506
+  _globals['_SCHEMAVERSION']._serialized_end=1602
+  _globals['_SCHEMALIST']._serialized_start=1604
+  _globals['_SCHEMALIST']._serialized_end=1712
+  _globals['_SCHEMAENTRY']._serialized_start=1714
+  _globals['_SCHEMAENTRY']._serialized_end=1791
+  _globals['_STOREDSCHEMA']._serialized_start=1794
+  _globals['_STOREDSCHEMA']._serialized_end=1948
 # @@protoc_insertion_point(module_scope)

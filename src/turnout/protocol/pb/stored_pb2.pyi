@@ -46,20 +46,22 @@ class Offload(_message.Message):
 class LedgerList(_message.Message):
     __slots__ = ("ledgers", "terminated_at", "properties", "trimmed_through")
     class Ledger(_message.Message):
-        __slots__ = ("id", "entries", "size", "sealed_at_ms", "offload", "properties")
+        __slots__ = ("id", "entries", "size", "sealed_at_ms", "offload", "properties", "messages")
         ID_FIELD_NUMBER: _ClassVar[int]
         ENTRIES_FIELD_NUMBER: _ClassVar[int]
         SIZE_FIELD_NUMBER: _ClassVar[int]
         SEALED_AT_MS_FIELD_NUMBER: _ClassVar[int]
         OFFLOAD_FIELD_NUMBER: _ClassVar[int]
         PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+        MESSAGES_FIELD_NUMBER: _ClassVar[int]
         id: int
         entries: int
         size: int
         sealed_at_ms: int
         offload: Offload
         properties: _containers.RepeatedCompositeFieldContainer[Property]
-        def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., offload: _Optional[_Union[Offload, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ...) -> None: ...
+        messages: int
+        def __init__(self, id: _Optional[int] = ..., entries: _Optional[int] = ..., size: _Optional[int] = ..., sealed_at_ms: _Optional[int] = ..., offload: _Optional[_Union[Offload, _Mapping]] = ..., properties: _Optional[_Iterable[_Union[Property, _Mapping]]] = ..., messages: _Optional[int] = ...) -> None: ...
     LEDGERS_FIELD_NUMBER: _ClassVar[int]
     TERMINATED_AT_FIELD_NUMBER: _ClassVar[int]
     PROPERTIES_FIELD_NUMBER: _ClassVar[int]
