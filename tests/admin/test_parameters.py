@@ -36,7 +36,7 @@ QUERY = [
     ("* *backlogQuota", "backlogQuotaType", HONOURED),
     ("GET *", "applied", HONOURED),
     ("GET *", "isGlobal", HONOURED),
-    ("* /persistent/*", "isGlobal", Refused(True, "none is global")),
+    ("* /persistent/*", "isGlobal", Refused(True, "no global topic policies")),
     ("DELETE *", "force", HONOURED),
     ("POST */partitions", "force", Harmless("it overlooks partitions beyond the count, which Turnout never creates")),
     ("POST */partitions", "updateLocalTopicOnly", HONOURED),

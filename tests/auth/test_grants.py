@@ -77,7 +77,7 @@ def test_a_grant_on_a_topic_covers_its_partitions_and_goes_with_it(boss, client_
     assert not refused(guest.create_producer, topic)
     assert refused(guest.create_producer, f"{namespace}/other")
 
-    assert "See its namespace's" in boss.fails(f"topics revoke-permission {topic} --role writer")
+    assert "See the grants on its namespace" in boss.fails(f"topics revoke-permission {topic} --role writer")
     boss(f"topics delete-partitioned-topic {topic}")
     assert wait_until(lambda: refused(guest.create_producer, topic))
 

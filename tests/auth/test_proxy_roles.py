@@ -130,7 +130,7 @@ def test_one_superuser_of_the_two_is_not_enough_to_pass_for_a_replicator(checkin
         peer.send("its own")
         peer.write(send_frame(entry("forged", 1, replicated_from="eu", origin_log="log"), 1))
         assert peer.reply() == (None, None)
-    assert "it is no replicator" in checking.brokers[0].log()
+    assert "it is not a replicator" in checking.brokers[0].log()
 
 
 @pytest.mark.parametrize("revoked", ["writer", "narrow-proxy"])

@@ -37,7 +37,7 @@ def test_properties(admin):
         admin(f"topics remove-properties {topic} -k spare")
         admin(f"topics unload {topic}")
         assert admin.json(f"topics get-properties {topic}") == {"team": "a", "tier": "1"}
-    assert "broker's own" in admin.fails("topics update-properties labelled -p pulsar.topic.epoch=0")
+    assert "reserved for the broker" in admin.fails("topics update-properties labelled -p pulsar.topic.epoch=0")
     assert len(admin.json("topics partitioned-terminate halves")) == 2
 
     admin("namespaces set-properties public/default -p a=1,b=2")

@@ -39,7 +39,7 @@ OLD, NEW = LedgerAddress("old", 1), LedgerAddress("new", 1)
         (Copied(LedgerCopies(NEW, (OLD,), failed=(NEW,))), "has failed a read"),
         (Copied(LedgerCopies(OLD, (NEW,))), "not a retired copy"),
         (Unused("empty", confirmed_entries=None), "its end is unknown"),
-        (Unused("empty", confirmed_entries=1), "it has 1 entries"),
+        (Unused("empty", confirmed_entries=1), "it has 1 entry"),
     ],
 )
 def test_evidence_that_does_not_hold_is_refused(evidence, objection):

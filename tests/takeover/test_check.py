@@ -115,7 +115,7 @@ def test_the_check_and_the_first_start_name_what_cannot_be_served_and_the_rest_i
         assert cluster.admin.get("/persistent/public/idle") == []
         cluster.admin.delete("/namespaces/public/idle")
         site.put("/loadbalance/brokers/pulsar-1:8080")
-        wait_until(lambda: "Apache Pulsar has started on this cluster's store" in cluster.brokers[0].log())
+        wait_until(lambda: "Apache Pulsar has started on this cluster's metadata store" in cluster.brokers[0].log())
 
 
 @pytest.mark.slow

@@ -143,7 +143,7 @@ def test_a_repeat_names_what_only_green_has_and_the_settings_that_differ(green, 
     blue.settings |= {"transactionCoordinatorEnabled": "true", "proxyRoles": "b, a"}
     warnings = "\n".join(expect(green, blue, "again")["warnings"])
     for words in (
-        "admins here that it has not on the source: 'boss'",
+        "admins here that it does not have on the source: 'boss'",
         "again/shop/gone is here and not on the source",
         "they will keep every message: 'dropped'",
         "again/shop/orders has a schema here and none on the source",

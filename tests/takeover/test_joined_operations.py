@@ -393,7 +393,7 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
         assert "log in as a superuser" in refusal_of(
             brokerClientAuthenticationParameters=vault.login("guest").parameters
         )
-        assert "but it would not" in refusal_of(tokenSecretKey=f"file:{vault.write(b'z' * 64)}")
+        assert "but this broker would not accept them" in refusal_of(tokenSecretKey=f"file:{vault.write(b'z' * 64)}")
         assert "authorizationEnabled is 'false', but Apache Pulsar runs with 'true'" in refusal_of(
             authorizationEnabled=False
         )

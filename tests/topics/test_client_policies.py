@@ -73,7 +73,7 @@ def test_a_reader_keeps_its_subscription_properties(cluster, connect, topic):
 def test_a_subscription_that_exists_cannot_be_told_to_start_at_a_time(connect, topic):
     connect().subscribe(topic, start_seconds_ago=60).leave()
     (again := connect()).write(again.subscription_request(topic, start_seconds_ago=60))
-    assert "cannot start at a time" in again.expect("error").reason
+    assert "cannot be given a start time" in again.expect("error").reason
 
 
 def test_the_log_says_once_that_a_consumer_discards_messages(cluster, connect, topic):

@@ -63,8 +63,8 @@ async def skip(call: AdminRequest) -> None:
     count = call.number("count")
     if await partitions_of(call):
         raise NotAllowed(
-            "Skip messages on a partitioned topic is not allowed: it has no one order to skip in. "
-            f"Name a partition of {call.topic}"
+            "Skip messages on a partitioned topic is not allowed: each partition has its own order of messages. Name "
+            f"a partition of {call.topic}"
         )
     await _with_backlog(call, skip_some)
 

@@ -41,7 +41,9 @@ async def set_rack(call: AdminRequest) -> None:
     bookie, place = check_name("bookie", call["bookie"]), call.body(_Place)
     group = check_name("group", call.query.get("group") or "default")
     if not place.rack.strip("/ ") or max(len(place.rack), len(place.hostname or "")) > _MAX_TEXT_CHARS:
-        raise PreconditionFailed(f"a rack needs a name, and that or a host name has at most {_MAX_TEXT_CHARS} letters")
+        raise PreconditionFailed(
+            f"a rack needs a name. A rack's name and a host name may each have at most {_MAX_TEXT_CHARS} characters"
+        )
 
     def change(record: Record) -> bytes:
         groups = _without(_decode(record), bookie)

@@ -23,7 +23,7 @@ async def list_brokers(call: AdminRequest) -> object:
 @routes.add("GET", "/leaderBroker", Access.SUPERUSER)
 async def leader(call: AdminRequest) -> object:
     if not (found := await call.broker.membership.leader()):
-        raise NotFound("the cluster has no leader just now")
+        raise NotFound("the cluster has no leader just now. Try again once the brokers have elected one")
     return {"serviceUrl": found.web_url, "brokerId": found.ref.id, "clusterName": call.cluster.settings.cluster_name}
 
 

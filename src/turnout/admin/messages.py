@@ -63,7 +63,7 @@ async def peek(call: AdminRequest) -> object:
         offset = topic.backlog_of(call["subscription"]).offset_after(call.number("position", low=1) - 1)
         if offset >= topic.log.index.end:
             raise NotFound(
-                f"Message not found: the backlog of {call['subscription']!r} has fewer than {call['position']} entries"
+                f"Message not found: the backlog of {call['subscription']!r} has no entry number {call['position']}"
             )
         return await _shown_at(topic, offset)
 

@@ -150,7 +150,10 @@ async def _follow_flag(call: AdminRequest, scope: Scope, migrated: bool, urls: _
         if latest and latest.phase in CANCELLABLE:
             await call.moves.migrations.cancel(latest.id)
     elif not (urls.service_url_tls or urls.service_url):
-        raise BadRequest("a migration needs the target's serviceUrl or serviceUrlTls, by which it prepares the target")
+        raise BadRequest(
+            "a migration needs the target's serviceUrl or serviceUrlTls, through which this cluster creates the "
+            "namespaces and topics there"
+        )
     elif not latest or latest.phase in _UNDONE or latest.cancelled:
         admin_url = await _admin_url_in_use(call, urls)
         target = RemoteCluster("", "", admin_url, urls.broker_service_url or "", urls.broker_service_url_tls)
@@ -170,7 +173,7 @@ async def _admin_url_in_use(call: AdminRequest, urls: _Urls) -> str:
 
 
 def _check_not_joined(call: AdminRequest) -> None:
-    call.cluster.joining.refuse("take part in a migration", "Pulsar could not read the records that one leaves")
+    call.cluster.joining.refuse("take part in a migration", "Pulsar could not read the records that a migration writes")
 
 
 def _summary(migration: Migration) -> dict[str, Any]:

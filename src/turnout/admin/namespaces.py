@@ -80,7 +80,7 @@ async def create(call: AdminRequest) -> None:
     if lacking := [key for key in unenforced(given) if key in LACKING]:
         raise BadRequest(f"cannot create {call.namespace}: Turnout does not enforce {', '.join(lacking)}")
     if unknown := unenforced(given):  # Pulsar drops them too, so that older and newer clients work.
-        log.warning("%s is created without %.200r, which are no policies of Pulsar's", call.namespace, unknown)
+        log.warning("%s is created without %.200r, since Pulsar has no such policies", call.namespace, unknown)
     policies = {each.key: each.parse_whole(given[each.key]) for each in POLICIES if given.get(each.key) is not None}
     policies |= offload_policies.parse_new_namespace(given)
     replication, allowed = layout.replication_clusters or (), layout.allowed_clusters or ()

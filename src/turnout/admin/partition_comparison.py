@@ -9,6 +9,7 @@ from turnout.admin.http.routing import ADMIN, AdminRequest
 from turnout.errors import Conflict, NotFound, PreconditionFailed
 from turnout.model.effective_clusters import ReplicationClusters
 from turnout.model.policy_table import AutoCreation, resolve
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime.tasks import for_each
 
@@ -52,8 +53,9 @@ class _Remote:
         here, there = _partitions(creation.topic_type, creation.partitions or 1), _partitions(kind, int(count))
         if here != there:
             raise Conflict(
-                f"Effective auto-topic creation policy mismatch for namespace '{namespace}': a new topic gets {here} "
-                f"partitions here, and {there} on {self._name!r}. Make them alike with `set-auto-topic-creation`"
+                f"Effective auto-topic creation policy mismatch for namespace '{namespace}': a new topic gets "
+                f"{counted(here, 'partition')} here, and {there} on {self._name!r}. Make them alike with `namespaces "
+                "set-auto-topic-creation`"
             )
 
     async def _compare_topic(self, topic: TopicName) -> None:
@@ -63,8 +65,8 @@ class _Remote:
             return
         if (here := await self._catalog.partitions(topic)) != there:
             raise Conflict(
-                f"{'Partition count' if here else 'Topic type'} mismatch for topic '{topic}': it has {here} partitions "
-                f"here, and {there} on {self._name!r}. Make them alike first"
+                f"{'Partition count' if here else 'Topic type'} mismatch for topic '{topic}': it has "
+                f"{counted(here, 'partition')} here, and {there} on {self._name!r}. Make them alike first"
             )
 
     async def _get(self, path: str) -> Any:

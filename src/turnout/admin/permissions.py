@@ -52,7 +52,10 @@ async def revoke_on_topic(call: AdminRequest) -> None:
     def revoke(given: Grants) -> None:
         roles = given.destination_auth.get(str(call.topic), {})
         if roles.pop(role, None) is None and any(role in level for level in grants.levels(given, call.topic)):
-            raise PreconditionFailed(f"role {role!r} has no grant on {call.topic} itself. See its namespace's")
+            raise PreconditionFailed(
+                f"role {role!r} has no grant on {call.topic} itself. See the grants on its namespace with `namespaces "
+                "permissions`"
+            )
         if not roles:
             given.destination_auth.pop(str(call.topic), None)
 

@@ -62,7 +62,10 @@ async def check_topic_takes_policies(call: AdminRequest) -> None:
     if call.topic.partition_index >= 0:
         raise PreconditionFailed(f"a partition has the policies of its topic. Name {call.topic.base}")
     if call.flag("isGlobal"):
-        raise PreconditionFailed("Turnout keeps a topic's policies in each cluster separately, so none is global")
+        raise PreconditionFailed(
+            "Turnout keeps a topic's policies in each cluster separately, so it has no global topic policies. Set the "
+            "policy on each cluster"
+        )
     await call.cluster.catalog.describe(call.topic, may_create=False)
 
 
@@ -84,8 +87,8 @@ def _given(policy: Policy, call: AdminRequest) -> object:
     max_bytes = call.cluster.settings.max_message_bytes
     if policy.field == "max_message_bytes" and isinstance(value, int) and value > max_bytes:
         raise PreconditionFailed(
-            "topic-level maxMessageSize must be greater than or equal to 0, and not too large: "
-            f"the broker's own maxMessageSize is {max_bytes}. Raise that"
+            "topic-level maxMessageSize must be greater than or equal to 0, and not too large: the broker's own "
+            f"maxMessageSize is {max_bytes}. Raise that setting first"
         )
     return value
 

@@ -30,7 +30,7 @@ def check_settable(call: AdminRequest, properties: Mapping[str, str]) -> None:
     if shadow_topics.SOURCE in properties:
         raise NotAllowed(f"cannot set or remove {shadow_topics.SOURCE}: Turnout does not serve shadow topics")
     if reserved := [key for key in checked(properties) if key.startswith(_BROKERS_OWN)]:
-        raise PreconditionFailed(f"the property {reserved[0]!r} is the broker's own")
+        raise PreconditionFailed(f"the property {reserved[0]!r} is reserved for the broker")
 
 
 @routes.add("GET", "/properties", Access.CLIENT)

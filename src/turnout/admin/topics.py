@@ -69,7 +69,7 @@ async def create(call: AdminRequest) -> None:
 @routes.add("DELETE", "/{topic}", Access.TENANT_ADMIN)
 async def delete(call: AdminRequest) -> None:
     if await partitions_of(call):
-        raise Conflict(f"{call.topic} is a partitioned topic. Use delete-partitioned-topic")
+        raise Conflict(f"{call.topic} is a partitioned topic. Use `topics delete-partitioned-topic`")
     if not await call.cluster.catalog.exists(call.topic):
         await call.cluster.topic_locations.guard_creation(call.topic)  # Says where it went, if it did.
         raise errors.no_topic(call.topic)
@@ -141,7 +141,7 @@ async def create_missed_partitions(call: AdminRequest) -> None:
 async def delete_partitioned(call: AdminRequest) -> None:
     catalog = call.cluster.catalog
     if not await partitions_of(call) and await catalog.exists(call.topic):
-        raise Conflict(f"{call.topic} is a non-partitioned topic. Use delete")
+        raise Conflict(f"{call.topic} is a non-partitioned topic. Use `topics delete`")
     partitions, deletion_guard = await _partitions(call), call.moves.migrations.deletion_guard
     await deletion_guard.check_topic_at_rest(call.topic)
     if keep_shared := await deletion_guard.are_needed_elsewhere(call.topic):
@@ -246,7 +246,8 @@ async def get_compaction(call: AdminRequest) -> object:
 async def terminate(call: AdminRequest) -> object:
     if await partitions_of(call):
         raise NotAllowed(
-            f"Termination of a partitioned topic is not allowed: {call.topic} is partitioned. Use partitioned-terminate"
+            f"Termination of a partitioned topic is not allowed: {call.topic} is partitioned. Use `topics "
+            "partitioned-terminate`"
         )
     return message_id(await call.broker.with_topic(call.topic, False, lambda topic: topic.terminate()))
 
@@ -255,8 +256,8 @@ async def terminate(call: AdminRequest) -> object:
 async def terminate_partitions(call: AdminRequest) -> object:
     if not (partitions := await partitions_of(call)):
         raise NotAllowed(
-            "Termination of a non-partitioned topic is not allowed using partitioned-terminate: "
-            f"{call.topic} is not partitioned. Use terminate"
+            f"Termination of a non-partitioned topic is not allowed using partitioned-terminate: {call.topic} is not "
+            "partitioned. Use `topics terminate`"
         )
     last_ids = await on_topics(call, routes.of(terminate), partitions)
     return {str(name.partition_index): last for name, last in last_ids.items()}

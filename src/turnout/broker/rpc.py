@@ -69,7 +69,9 @@ class BrokerRpc:
 
     async def answer(self, name: str, body: bytes) -> bytes:
         if name not in self._served:
-            raise NotAllowed(f"this broker knows no call {name!r}. Finish upgrading the cluster first")
+            raise NotAllowed(
+                f"this broker knows no call {name!r}, so it runs an older Turnout. Finish upgrading the cluster first"
+            )
         kind, handler = self._served[name]
         try:
             request: object = msgspec.msgpack.decode(body, type=kind)

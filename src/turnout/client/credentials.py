@@ -217,7 +217,7 @@ def _context(credentials: Credentials, _stamps: object) -> ssl.SSLContext:
         context.load_default_certs()
     identity = credentials.certificate_path, credentials.key_path
     if any(identity) and not all(identity):
-        raise BadSettings("a client's certificate and its key go together")
+        raise BadSettings("a client's certificate and its key go together. Give both, or neither")
     if all(identity) and credentials.carried:
         with tempfile.NamedTemporaryFile("w") as both:  # OpenSSL takes a key only from a file.
             both.write("\n".join(map(credentials._read, identity)))

@@ -103,7 +103,9 @@ class HttpClient:
             try:
                 onward = target.join(URL(response.headers.get("Location", ""), encoded=True))
             except ValueError:
-                raise Unavailable(f"the broker at {target.origin()} redirected to something that is no URL") from None
+                raise Unavailable(
+                    f"the broker at {target.origin()} redirected to something that is not a URL"
+                ) from None
             if onward.scheme not in ("https", target.scheme):
                 raise Unavailable(f"the broker at {target.origin()} redirected away from TLS")
             target = onward

@@ -105,7 +105,10 @@ class ReplicationConfig:
             raise not_allowed_for_tenant(min(barred), name.tenant)
         for cluster in sorted(clusters):
             if peers := set((await self._resources.cluster(cluster)).get(PEERS) or ()) & set(clusters):
-                raise Conflict(f"cluster {cluster!r} has {listed(peers)} as a peer, and peers share no namespace")
+                raise Conflict(
+                    f"cluster {cluster!r} has {listed(peers)} as a peer, and peers share no namespace. Name only one "
+                    "of them"
+                )
 
     async def _change(self, name: NamespaceName, key: str, clusters: Collection[str]) -> None:
         def change(record: Record) -> bytes:

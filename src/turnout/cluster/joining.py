@@ -45,6 +45,6 @@ class Joining:
         """Raises while the cluster is joined."""
         if self.pulsar:
             raise Conflict(
-                f"cannot {action} while this cluster is joined with Apache Pulsar, because {because}. "
-                "Stop Pulsar's brokers and run `takeover finish` first"
+                f"cannot {action} while this cluster is joined with Apache Pulsar, because {because}. Stop Pulsar's "
+                "brokers and run `turnout admin takeover finish` first"
             )

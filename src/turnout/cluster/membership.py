@@ -107,7 +107,10 @@ class Membership:
             async with asyncio.timeout(wait_s):
                 await self._acquire(f"{paths.BROKERS}/{self.ref.id}", self.me)
         except TimeoutError:
-            raise BadSettings(f"another live broker is registered as {self.ref.id}") from None
+            raise BadSettings(
+                f"another live broker is registered as {self.ref.id}. Give this one its own advertisedAddress or "
+                "webServicePort. If that broker has just died, wait until its metadata session has expired"
+            ) from None
 
     async def publish(self, **changes: object) -> None:
         async with self._publishing:
@@ -157,7 +160,7 @@ class Membership:
                 await self._acquire(paths.LEADER, _Leader(self.ref))
                 break
             except MetadataError as error:
-                log.warning("cannot stand for leader: %s", error)
+                log.warning("cannot take part in the leader election: %s", error)
                 await asyncio.sleep(1)
         await duties()
 

@@ -193,7 +193,9 @@ class Resources:
                 "Clusters cannot be empty or blank: a tenant needs at least one cluster in allowedClusters"
             )
         if unknown := set(allowed_clusters) - set(await self.clusters()):
-            raise PreconditionFailed(f"Clusters do not exist: {', '.join(map(repr, sorted(unknown)))}")
+            raise PreconditionFailed(
+                f"Clusters do not exist: {', '.join(map(repr, sorted(unknown)))}. Add them with `clusters create`"
+            )
         return {"adminRoles": sorted(set(admin_roles)), "allowedClusters": sorted(set(allowed_clusters))}
 
     async def _check_unused(self, cluster: str, tenant: str, refusal: Callable[[str], Exception]) -> None:

@@ -28,6 +28,7 @@ from turnout.model import json_records, protobuf_records
 from turnout.model.effective_clusters import NotServed
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.ledger_address import user_properties
+from turnout.plurals import counted
 from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime import clock
@@ -223,8 +224,8 @@ class TopicCatalog:
                 )
             if count < (present := decode_document(path, found).value["partitions"]):
                 raise FewerPartitions(
-                    f"Desired partitions {count} can't be less than the current partitions {present}: "
-                    f"{topic} has {present} partitions, and their number cannot fall"
+                    f"Desired partitions {count} can't be less than the current partitions {present}: {topic} has "
+                    f"{counted(present, 'partition')}, and their number cannot fall"
                 )
             grown = json_records.merge(found.value, {"partitions": count} | ({_GROWN: count} if everywhere else {}))
             await store.put(path, grown, found.version)

@@ -26,7 +26,8 @@ async def check_servable(store: MetadataStore, topic: TopicName) -> None:
     if topic.persistent and (mark := (await read(store, topic)).value) and not mark.forced_through:
         raise Conflict(
             f"{topic} holds messages of transactions that were aborted or left open, and Turnout would deliver them. "
-            "Consume past them in Apache Pulsar, delete the topic, or accept that with `takeover force --topic`"
+            "Consume past them in Apache Pulsar, delete the topic, or accept that with `turnout admin takeover force "
+            "--topic`"
         )
 
 

@@ -45,7 +45,9 @@ async def export_log(log: TopicLog, services: LedgerServices) -> tuple[LogBackup
     async for listed in time_sliced(references.walk(str(log.topic), content, records, services.storage.first)):
         it, live = listed.reference, listed.copies.live
         if it.is_gap:
-            raise StorageError(f"the end of its ledger {it.ledger_id} is unknown. `bookie-clusters status` says more")
+            raise StorageError(
+                f"the end of its ledger {it.ledger_id} is unknown. `turnout admin bookie-clusters status` says more"
+            )
         # Neither a switch nor an offload changes these facts of a data ledger, so neither has it copied again.
         if it.kind is LedgerKind.DATA:
             own: tuple[object, ...] = (items[it.ledger_id].sealed_at_ms,)

@@ -92,7 +92,7 @@ async def _is_labelled(cluster: ClusterServices, address: LedgerAddress, owner: 
     except NoSuchLedger:
         return False
     except StorageError as error:
-        log.warning("the cursor ledger %s of a deleted shadow topic stays behind: %s", address, error)
+        log.warning("the cursor ledger %s of a deleted shadow topic could not be deleted: %s", address, error)
         return False
     return found.metadata.get("pulsar/managed-ledger") == owner.encode()
 

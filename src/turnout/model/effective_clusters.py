@@ -23,8 +23,8 @@ class NotServed(TurnoutError):
 
     def __init__(self, namespace: object, reach: "ReplicationClusters") -> None:
         super().__init__(
-            f"namespace {namespace} is not served by cluster {reach.local!r}, but by {listed(reach.serving)}. "
-            "Add it with `namespaces set-allowed-clusters` or `set-clusters`"
+            f"namespace {namespace} is not served by cluster {reach.local!r}, but by {listed(reach.serving)}. Add it "
+            "with `namespaces set-allowed-clusters` or `namespaces set-clusters`"
         )
 
 

@@ -315,7 +315,7 @@ def _retention_fault(retention: Retention) -> str | None:
     if not all(-1 <= limit < 2**43 for limit in (retention.minutes, retention.megabytes)):
         return "a limit must be -1 (none), 0 or a positive number"
     if (retention.minutes == 0) != (retention.megabytes == 0):
-        return "one limit of 0 keeps nothing, whatever the other says. Use -1 to lift a limit, or set both to 0"
+        return "one limit of 0 keeps nothing, whatever the other limit is. Use -1 to lift a limit, or set both to 0"
     return None
 
 
@@ -328,9 +328,9 @@ def _with_pulsars_quorums(given: dict[str, Any]) -> dict[str, Any]:
 def _persistence_fault(persistence: Persistence) -> str | None:
     if not MAX_ENSEMBLE >= persistence.ensemble >= persistence.write >= persistence.ack >= 1:
         return (
-            f"Bookkeeper Ensemble ({persistence.ensemble}) >= WriteQuorum ({persistence.write}) >= "
-            f"AckQuorum ({persistence.ack}) is needed: "
-            f"the ensemble, write quorum and ack quorum must be from 1 to {MAX_ENSEMBLE}, and not rise in that order"
+            f"Bookkeeper Ensemble ({persistence.ensemble}) >= WriteQuorum ({persistence.write}) >= AckQuorum "
+            f"({persistence.ack}) is needed: the ensemble, write quorum and ack quorum must be from 1 to "
+            f"{MAX_ENSEMBLE}, and none may be larger than the one before it"
         )
     return None
 

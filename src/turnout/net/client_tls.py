@@ -45,7 +45,7 @@ class ClientTls:
                     try:
                         self._context = _load(self._options)
                     except BadSettings as error:
-                        log.warning("keeping the former certificates: %s", error)
+                        log.warning("keeping the former certificates, since the changed ones cannot be used: %s", error)
             return self._context
 
 

@@ -108,7 +108,7 @@ class ServerTls:
                 try:
                     self.context = await asyncio.to_thread(self._load)
                 except BadSettings as error:
-                    log.warning("keeping the former certificates: %s", error)
+                    log.warning("keeping the former certificates, since the changed ones cannot be used: %s", error)
                 else:
                     log.info("read the changed certificates")
 

@@ -13,6 +13,7 @@ from turnout.errors import Unavailable
 from turnout.log.cursor import Cursor
 from turnout.model.effective_clusters import REPLICATOR_PREFIX, NotServed, ReplicationClusters, listed
 from turnout.model.policy_table import DispatchRate
+from turnout.plurals import counted
 from turnout.protocol.frames import MalformedFrame
 from turnout.protocol.names import InvalidName, check_name
 from turnout.protocol.pb.wire_pb2 import EntryHeader
@@ -204,7 +205,10 @@ class TopicReplication:
         (replicator := self._replicators[remote]).stop()
         if replicator.backlog:
             log.warning(
-                "%s stops replicating to %r with %d entries unsent", self._topic.name, remote, replicator.backlog
+                "%s stops replicating to %r with %s unsent",
+                self._topic.name,
+                remote,
+                counted(replicator.backlog, "entry"),
             )
         await self._log.delete_cursor(replicator.position.cursor)
         del self._replicators[remote]

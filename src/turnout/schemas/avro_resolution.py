@@ -167,8 +167,8 @@ class _Resolver:
                 return fault
             if not (yield self._can_use_default(member)):
                 raise _Unreadable(
-                    f"the reader's field {read.short_name}.{name} was not written, and its default is no value of its "
-                    "type. In a union, put the default's type first"
+                    f"the reader's field {read.short_name}.{name} was not written, and its default is not a value of "
+                    "its type. In a union, put the default's type first"
                 )
         return match
 

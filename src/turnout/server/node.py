@@ -160,9 +160,14 @@ class Node:
         holds_topics = store is self._cluster.store
         while True:
             await store.lease_lost.wait()
-            log.warning("the lease on the metadata store has expired; taking a new one")
+            log.warning(
+                "the lease on the metadata store has expired, as after a long pause or a lost ZooKeeper session. The "
+                "broker takes a new one"
+            )
             if holds_topics:
-                self._broker.abandon_all("the broker has lost its lease, and its topics are being unloaded")
+                self._broker.abandon_all(
+                    "the broker has lost its lease on the metadata store, and its topics are being unloaded"
+                )
                 await self._leased_tasks.stop()
             retry = Retry(0.05, 5)
             while True:

@@ -69,14 +69,17 @@ async def _open(
     elif is_cloud_url(uri):
         raise BadRequest(
             f"cannot use a URL that starts with {uri[:2]!r} for new ledgers: an object store can only be an archive. "
-            "Add one with `bookie-clusters register --archive`"
+            "Add one with `turnout admin bookie-clusters register --archive`"
         )
     else:
         folder = local_path(uri, "file", "file:///abs/dir or zk+hierarchical://host:port/ledgers")
         storage = await FileStorage.open(folder, may_create, read_only=read_only)
     if identity is not None and storage.identity != identity:
         await storage.close()
-        raise StorageError(f"{uri} holds storage cluster {storage.identity}, not the registered {identity}")
+        raise StorageError(
+            f"{uri} holds storage cluster {storage.identity}, not the registered {identity}. Its contents have been "
+            "replaced, or the URI leads elsewhere now"
+        )
     return storage
 
 

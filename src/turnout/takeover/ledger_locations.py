@@ -5,6 +5,7 @@ from turnout.errors import StorageError
 from turnout.log import compacted_format, references
 from turnout.model import protobuf_records
 from turnout.model.ledger_address import COPY_MARKER, LedgerAddress, LedgerCopies
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import CursorRecord, CursorSnapshot
 from turnout.runtime.tasks import for_each
@@ -60,8 +61,8 @@ async def wrong_storage(stores: ExistingStores, sample: list[TopicName]) -> str 
     if any(found) or not found:
         return None
     return (
-        f"storage cluster {stores.active!r} holds none of the last ledgers of {len(found)} topics. "
-        "Set bookkeeperMetadataServiceUri to the bookies that Pulsar used"
+        f"storage cluster {stores.active!r} holds none of the last ledgers of {counted(len(found), 'topic')}. Set "
+        "bookkeeperMetadataServiceUri to the bookies that Pulsar used"
     )
 
 

@@ -39,7 +39,7 @@ def parse_scope(text: str | None) -> Scope:
     if text == "":  # As from a shell's variable that is not set.
         raise BadRequest("the scope is empty. Name a tenant or tenant/namespace, or leave it out to mean everything")
     if text and "://" in text:
-        raise BadRequest(f"a takeover goes by whole namespaces. Name a tenant or tenant/namespace, not {text[:100]!r}")
+        raise BadRequest(f"a takeover moves whole namespaces. Name a tenant or tenant/namespace, not {text[:100]!r}")
     return Scope.parse(text)
 
 
@@ -88,7 +88,9 @@ class TakeoverService:
     async def start(self, scope: Scope, *, dry_run: bool) -> TakeoverStatus:
         self._joined("hand anything over")
         if scope.text == str(SYSTEM_NAMESPACE):
-            raise Conflict(f"{scope} holds Apache Pulsar's own topics, so it stays on Pulsar until `takeover finish`")
+            raise Conflict(
+                f"{scope} holds Apache Pulsar's own topics, so it stays on Pulsar until `turnout admin takeover finish`"
+            )
         if dry_run:
             return await self.status(scope, fresh=True)
         await namespaces_in(self._cluster.resources, scope)

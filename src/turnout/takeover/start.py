@@ -20,6 +20,7 @@ from turnout.config.settings import Settings
 from turnout.errors import BadSettings, Conflict, MetadataError, TurnoutError
 from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import json_records
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.runtime import randomness
 from turnout.runtime.tasks import for_each, wait_for_event
@@ -58,8 +59,8 @@ async def take_over(settings: Settings, backends: Backends, own_host: str) -> Jo
             raise BadSettings(f"cannot start: {obstacle}. To start beside it instead, set takeover.join=true")
         if (await join_record.read(stores.store)).value and (await read_registry(stores.store)).turnout:
             raise BadSettings(
-                "cannot start: the other brokers are still joined with Apache Pulsar. "
-                "Run `takeover finish` first, or set takeover.join=true"
+                "cannot start: the other brokers are still joined with Apache Pulsar. Run `turnout admin takeover "
+                "finish` first, or set takeover.join=true"
             )
         if not await _is_due(stores):
             return None
@@ -130,7 +131,9 @@ async def watch_for_pulsar(cluster: ClusterServices) -> None:
         while True:
             with suppress(MetadataError):  # The outage is logged where it is met.
                 if not cluster.joining.pulsar and (brokers := (await read_registry(cluster.store)).pulsar):
-                    log.error("Apache Pulsar has started on this cluster's store, as %s. Stop it", ", ".join(brokers))
+                    log.error(
+                        "Apache Pulsar has started on this cluster's metadata store, as %s. Stop it", ", ".join(brokers)
+                    )
             await wait_for_event(changed, 60)
 
 
@@ -174,7 +177,7 @@ async def _adopt(stores: ExistingStores, topics: list[TopicName]) -> None:
     if len(report.findings) > _MAX_WARNINGS:
         log.warning("`turnout broker --check` lists %d more", len(report.findings) - _MAX_WARNINGS)
     await _record_done(stores, runs)
-    log.info("took over %d topics", report.counts["topics"])
+    log.info("took over %s", counted(report.counts["topics"], "topic"))
 
 
 async def _record_done(stores: ExistingStores, runs: int) -> None:

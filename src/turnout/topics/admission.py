@@ -153,7 +153,9 @@ async def admit_consumer(
         await topic.migration.admit(request, seek.StartPosition(start, compacted_at))
     if durable:
         if request.start_seconds_ago and (present := topic.subscriptions.get(request.subscription)):
-            raise NotAllowed(f"subscription {present.name!r} exists, so it cannot start at a time. Seek instead")
+            raise NotAllowed(
+                f"subscription {present.name!r} exists, so it cannot be given a start time. Seek to that time instead"
+            )
         subscription = await topic.ensure_subscription(
             request.subscription, start, pairs(request.properties), compacted_at=compacted_at
         )

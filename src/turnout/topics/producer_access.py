@@ -85,7 +85,9 @@ class ProducerAccess:
             if self.exclusive_producer != options.name:
                 raise ProducerFenced(f"another producer has taken {self._topic.name} for itself")
         elif self.exclusive_producer or (self._queue and options.name not in self._expected and not options.attempt):
-            raise ProducerBusy(f"{_HAS_EXCLUSIVE}: {self._topic.name} is taken, or waited for")
+            raise ProducerBusy(
+                f"{_HAS_EXCLUSIVE}: {self._topic.name} has an exclusive producer, or one is waiting for it"
+            )
         self._expected.discard(options.name)
 
     async def claim(

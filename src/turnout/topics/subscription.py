@@ -187,7 +187,10 @@ class Subscription:
         acks, offset_of, offsets = self.cursor.acks, self._log.index.offset, []
         self._check_running()
         if cumulative and self.type in (SubscriptionType.Shared, SubscriptionType.Key_Shared):
-            raise NotAllowed("a cumulative ack on a shared subscription would take what other consumers hold")
+            raise NotAllowed(
+                "a cumulative ack on a shared subscription would also ack messages that other consumers hold. Ack "
+                "each message by itself"
+            )
         consumer.has_acked_cumulatively |= cumulative
         for message in ids:
             if (offset := offset_of(message.ledger, message.entry)) is None:

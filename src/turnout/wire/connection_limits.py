@@ -7,6 +7,7 @@ from typing import Final, Protocol
 from turnout.config.settings import Settings
 from turnout.errors import NotAllowed
 from turnout.net.acceptor import Acceptor, open_file_limit
+from turnout.plurals import counted
 
 SMALL_FRAME_BYTES: Final = 64 * 1024
 """Up to this size, a frame is read without asking for room."""
@@ -49,10 +50,14 @@ class ConnectionLimits:
     def admit(self, connection: LimitedConnection) -> None:
         if len(self._members) >= self._most:
             raise NotAllowed(
-                f"this broker has its {self._most} connections. Raise brokerMaxConnections, or its limit on open files"
+                f"this broker has reached its limit of {counted(self._most, 'connection')}. Raise "
+                "brokerMaxConnections, or its limit on open files"
             )
         if self._by_host[connection.host] >= self._most_per_host:
-            raise NotAllowed(f"{connection.host} has its {self._most_per_host} connections (brokerMaxConnectionsPerIp)")
+            raise NotAllowed(
+                f"{connection.host} has reached its limit of {counted(self._most_per_host, 'connection')} "
+                "(brokerMaxConnectionsPerIp)"
+            )
         self.acceptor.leave(connection)
         self._members.add(connection)
         self._by_host[connection.host] += 1

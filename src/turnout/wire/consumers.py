@@ -120,7 +120,7 @@ class ConsumerCommands:
             else:
                 raise NotAllowed("a seek needs a message id or a time")
             if topic.migration and consumer not in subscription.consumers:
-                raise NotAllowed(f"cannot seek: the consumer has just been sent on, as {topic.migration.moved}")
+                raise NotAllowed(f"cannot seek: the consumer has just been redirected, since {topic.migration.moved}")
             await subscription.reset(*place, bit_sets.from_words(request.id.unacked_bits))
         return success(request.request_id)
 

@@ -159,7 +159,7 @@ class ProducerCommands:
                 return
             # Such an entry would make the real one, and all before it, count as duplicates.
             if not self.is_trusted and origin_of(header) and not producer.is_replicator:
-                raise MalformedFrame("it is no replicator, but sent a message that is marked as replicated")
+                raise MalformedFrame("it is not a replicator, but sent a message that is marked as replicated")
             if (most := self._ledgers.max_entry_bytes) and len(entry) > most and attached.topic.name.persistent:
                 _refuse_unstorable(attached, send, len(entry), most)
                 return

@@ -279,7 +279,8 @@ class ServerConnection(FrameTransport):
             return answer.replies
         if not (to := self._followable(answer.redirect)):
             raise NotAllowed(
-                f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow"
+                f"{topic} has migrated to {answer.redirect.cluster_url}, and this client is too old to follow. "
+                "Upgrade it, or give it that service URL"
             )
         if name == "producer" and self._must_defer_redirect(to):
             return close(request.producer_id, to, is_consumer=False)

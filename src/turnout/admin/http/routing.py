@@ -221,4 +221,7 @@ class Router:
                 other_methods.add(route.method)
         if other_methods:
             raise NotAllowed(f"{path[:200]} takes {', '.join(sorted(other_methods))}, not {method}")
-        raise NotFound(f"Turnout has no route {path[:200]}. Its page on compatibility lists what it lacks of Pulsar's")
+        raise NotFound(
+            f"Turnout has no route {path[:200]}. The compatibility page of its manual lists the Pulsar routes that it "
+            "lacks"
+        )

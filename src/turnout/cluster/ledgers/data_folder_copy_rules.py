@@ -75,9 +75,9 @@ class DataFolder(json_records.TurnoutRecord, frozen=True):
         if identity not in self.withheld:
             return None
         return (
-            f"storage cluster {name!r} at {uri} is withheld: {self.origin}, which may still use that storage. "
-            f"Once the original has stopped for good, run `bookie-clusters hand-over --name {name}`. "
-            "Or copy that storage too, and name the copy with --uri"
+            f"storage cluster {name!r} at {uri} is withheld: {self.origin}, which may still use that storage. Once "
+            f"the original has stopped for good, run `turnout admin bookie-clusters hand-over --name {name}`. Or copy "
+            "that storage too, and name the copy with --uri"
         )
 
     def running_original(self) -> str | None:

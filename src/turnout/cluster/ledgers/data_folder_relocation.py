@@ -82,7 +82,7 @@ class StorageOwnership:
             await self._take(cluster, uri, folder, version)
         except VersionConflict:
             raise Conflict(
-                f"{refused}: another request came first. See `bookie-clusters list`, and ask again"
+                f"{refused}: another request came first. See `turnout admin bookie-clusters list`, and try again"
             ) from None
         log.warning("an operator has handed over storage cluster %r at %s", name, uri)
 

@@ -14,6 +14,7 @@ from turnout.errors import TurnoutError
 from turnout.metadata.store import Put
 from turnout.model import json_records
 from turnout.model.ledger_address import LedgerAddress, LedgerCopies
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 
 
@@ -107,7 +108,7 @@ class Unused(Evidence):
     def objection(self, copy: LedgerAddress) -> str | None:
         if self.confirmed_entries is None:
             return "its end is unknown"
-        return f"it has {self.confirmed_entries} entries" if self.confirmed_entries else None
+        return f"it has {counted(self.confirmed_entries, 'entry')}" if self.confirmed_entries else None
 
 
 @dataclass(frozen=True)

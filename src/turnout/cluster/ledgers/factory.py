@@ -40,7 +40,7 @@ class NewLedger:
         try:
             await delete_unlisted(self.storage, self.copies.live)
         except StorageError as error:
-            log.warning("the unused ledger %s stays behind: %s", self.copies.live, error)
+            log.warning("the unused ledger %s could not be deleted: %s", self.copies.live, error)
 
 
 class LedgerFactory:

@@ -140,7 +140,9 @@ class StorageRegistry:
     async def get(self, name: str) -> StorageCluster:
         if cluster := await self._find(name):
             return cluster
-        raise NotFound(f"no storage cluster is registered as {name!r}")
+        raise NotFound(
+            f"no storage cluster is registered as {name!r}. `turnout admin bookie-clusters list` shows those that are"
+        )
 
     async def locate(self, name: str) -> Location:
         """The way to a storage cluster, for this broker or for whoever acts on its behalf. Raises `StorageWithheld`."""
@@ -151,7 +153,10 @@ class StorageRegistry:
             self._seen_folder = folder
         cluster = await self._clusters.get(cluster_path(name)) or await self._find(name)
         if not cluster:
-            raise StorageError(f"no storage cluster is registered as {name!r}")
+            raise StorageError(
+                f"no storage cluster is registered as {name!r}. `turnout admin bookie-clusters list` shows those that "
+                "are"
+            )
         if refusal := folder.refusal(name, cluster.metadata_service_uri, cluster.identity):
             raise StorageWithheld(refusal)
         return Location(cluster.metadata_service_uri, cluster.identity)
@@ -244,4 +249,4 @@ class StorageRegistry:
 
 def _check_not_reserved(name: str) -> None:
     if check_name("storage cluster", name) in RESERVED_NAMES:
-        raise BadRequest(f"{name!r} is the name of a route. Choose another for the storage cluster")
+        raise BadRequest(f"{name!r} is the name of a route of the admin API. Choose another for the storage cluster")

@@ -82,6 +82,7 @@ class Boundaries:
 def _boundary(text: str) -> int:
     if not _BOUNDARY.fullmatch(text):
         raise PreconditionFailed(
-            f"Invalid bundle range: {text[:40]!r} is no boundary, and a bundle looks like 0x00000000_0x40000000"
+            f"Invalid bundle range: {text[:40]!r} is not a bundle boundary, and a bundle looks like "
+            "0x00000000_0x40000000"
         )
     return int(text, 16)

@@ -80,7 +80,7 @@ class UnloadedLog:
         async for each in self._walk(self._content, cursors):
             if each.reference.is_gap:
                 raise Unavailable(
-                    f"{self._topic} has a ledger whose end is unknown. `bookie-clusters status` says more"
+                    f"{self._topic} has a ledger whose end is unknown. `turnout admin bookie-clusters status` says more"
                 )
             if each.reference.kind is not LedgerKind.CURSOR:
                 self._check_not_in_doubt(each.copies)
@@ -198,8 +198,8 @@ class UnloadedLog:
     def _check_not_in_doubt(self, copies: LedgerCopies) -> None:
         if copies.is_in_doubt:
             raise Unavailable(
-                f"ledger {copies.live} of {self._topic} has failed a read, so it needs its older copy. "
-                "Run `bookie-clusters retry` to repair it, or skip it"
+                f"ledger {copies.live} of {self._topic} has failed a read, so it needs its older copy. Run `turnout "
+                "admin bookie-clusters retry` to repair it, or give it up with `turnout admin bookie-clusters skip`"
             )
 
     async def _cursors(self) -> dict[str, CursorRecord]:

@@ -61,7 +61,10 @@ async def _kept_in(services: LedgerServices, part: CompactedLedger) -> AsyncIter
 async def _entries_in(services: LedgerServices, ranges: Sequence[LedgerPart]) -> AsyncIterator[CompactedEntry]:
     for ledger, first, stop in ranges:
         if ledger.is_gap:
-            raise StorageError(f"the end of ledger {ledger.id} is unknown. Bring its storage back, or skip it")
+            raise StorageError(
+                f"the end of ledger {ledger.id} is unknown. Bring its storage back, or give the ledger up with "
+                "`turnout admin bookie-clusters skip`"
+            )
         async for number, entry in _read(services, ledger.copies, first, stop):
             (entry,) = without_prefixes([entry])
             if not header_of(entry).marker_type:

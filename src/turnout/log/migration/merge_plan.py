@@ -54,7 +54,10 @@ def merge(left_behind: LogPart, arriving: LogPart) -> MergedLog:
     if theirs and not theirs[-1].entries and (not ledgers or theirs[-1].id > ledgers[-1].id):
         ledgers.append(theirs[-1])
     if len({each.id for each in ledgers}) < len(ledgers):
-        raise Conflict("both parts of the log have a ledger with the same id. Truncate the part that the drain left")
+        raise Conflict(
+            "the topic has a ledger with the same id on both clusters, so their messages cannot be joined. Run "
+            "`topics truncate` on the cluster that was drained, which drops the messages there"
+        )
     empty = [each for each in (*ours, *theirs) if not each.entries and not (ledgers and each is ledgers[-1])]
     whole, sides = _index(ledgers), (_Side(left_behind), _Side(arriving))
     cursors, uncompacted = {}, list[LedgerPart]()

@@ -172,7 +172,7 @@ class TransferDestination:
 
     def _check_addressed(self, destination: BrokerRef) -> BrokerRef:
         if destination != (me := self._membership.ref):
-            raise Conflict(f"broker {me.id} has lost its session with the metadata store since the transfer began")
+            raise Conflict(f"broker {me.id} has lost its lease on the metadata store since the transfer began")
         return me
 
     def _check_takes_bundles(self) -> None:

@@ -110,7 +110,7 @@ class GroupHandoff:
         async def commit(_: list[Topic]) -> None:
             nonlocal owner
             if not await self._broker.membership.if_alive(self._destination.ref):
-                raise Conflict(f"broker {self._destination.ref.id} has lost its session with the metadata store")
+                raise Conflict(f"broker {self._destination.ref.id} has lost its lease on the metadata store")
             owner = await self._settle()
 
         async def redirect() -> Redirect | None:

@@ -71,7 +71,10 @@ async def prepare(remotes: RemoteClusters, topic: TopicName, remote: str, addres
             if error.http_status != Conflict.status and step is RemoteTopicAction.CREATE:
                 raise Unavailable(f"{remote!r} refuses to create {topic.base}: {error}") from None
             refusal = error  # Another partition's replicator may have been quicker.
-    raise Unavailable(f"{remote!r} has not made {topic.base} {_shape(here)}: {refusal or 'its two URLs disagree'}")
+    raise Unavailable(
+        f"{remote!r} has not made {topic.base} {_shape(here)}: "
+        f"{refusal or 'its admin URL and its broker URL seem to lead to different clusters'}"
+    )
 
 
 async def _create_or_grow(

@@ -13,6 +13,7 @@ from turnout.kernels import core
 from turnout.kernels.entry_range import EntryRange
 from turnout.model.archives import ArchiveKind
 from turnout.model.json_records import TurnoutRecord
+from turnout.plurals import counted
 from turnout.runtime import clock, randomness
 from turnout.storage.archive import layout
 from turnout.storage.archive.layout import ArchivedLedger, ArchiveIdentity, LedgerKeys, LedgerLabels
@@ -129,7 +130,9 @@ class ArchiveStorage(LedgerStorage):
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> EntryRange:
         ledger, keys = await self._index(ledger_id), self._keys(ledger_id)
         if not 0 <= first < (extent := ledger.extent).entries:
-            raise Damaged(f"{self.objects.url}/{keys.folder} has {extent.entries} entries, and so no entry {first}")
+            raise Damaged(
+                f"{self.objects.url}/{keys.folder} has {counted(extent.entries, 'entry')}, and so no entry {first}"
+            )
         span = extent.span(first, last, max_bytes)
         wanted_until = extent.span(last, last, 1)[1] if max_bytes >= _BLOCK_BYTES else span[1]
         try:
@@ -274,7 +277,10 @@ async def open_archive(
     is_read_only = kind is ArchiveKind.BACKUPS and not may_change_backups
     storage = await ArchiveStorage.open(await open_objects(url), kind, is_read_only=is_read_only)
     if storage.identity != identity:
-        raise StorageError(f"{url} holds storage cluster {storage.identity}, not the registered {identity}")
+        raise StorageError(
+            f"{url} holds storage cluster {storage.identity}, not the registered {identity}. Its contents have been "
+            "replaced, or the URL leads elsewhere now"
+        )
     return storage
 
 
@@ -292,6 +298,9 @@ async def probe_objects(objects: ObjectStore, kind: ArchiveKind) -> None:
                 "Turnout needs conditional writes (If-None-Match), so upgrade the object store"
             )
         if await objects.get(key, (1, 64)) != data[1:] or key not in (present := await objects.sizes(folder)):
-            raise StorageError(f"cannot use {objects.url}: an object that was just written is not read and listed so")
+            raise StorageError(
+                f"cannot use {objects.url}: an object that was just written is not read and listed as it was written. "
+                "Turnout needs an object store with read-after-write consistency"
+            )
     finally:
         await objects.delete([key, *(each for each in present if each < f"{folder}/{now_ms - _PROBE_KEPT_MS:015}")])

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from turnout.errors import MetadataError, StorageError
 from turnout.metadata.zookeeper.address import lineage, parent_of
 from turnout.metadata.zookeeper.store import ZooKeeperMetadataStore
+from turnout.plurals import counted
 from turnout.protocol.pb import bookkeeper_pb2 as pb
 from turnout.storage.bookkeeper import ledger_manager, placement
 from turnout.storage.ledger_storage import Quorum, TooFewBookies
@@ -79,7 +80,7 @@ class BookieWatcher:
         if any(slots) or avoid:
             raise StorageError(f"{self._cluster} has no writable bookie to spare")
         raise TooFewBookies(
-            f"a ledger needs {quorum.ensemble} writable bookies, and {self._cluster} has {len(writable)}. "
+            f"a ledger needs {counted(quorum.ensemble, 'writable bookie')}, and {self._cluster} has {len(writable)}. "
             "Start more, or lower the ensemble size"
         )
 

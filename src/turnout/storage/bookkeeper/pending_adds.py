@@ -180,7 +180,9 @@ class PendingAdds:
             try:
                 await self._change_ensemble(members, quarantined)
             except StorageError as error:
-                log.debug("%s stays on suspect bookies: %s", self._title, error)
+                log.debug(
+                    "%s stays on bookies that have failed lately, since they cannot be replaced: %s", self._title, error
+                )
 
     @property
     def _title(self) -> str:

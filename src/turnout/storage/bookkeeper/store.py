@@ -196,7 +196,10 @@ class BookieStorage(LedgerStorage):
 
     async def _add(self, ledger_id: int, labels: Mapping[str, bytes], quorum: Quorum) -> LedgerMetadata:
         if not quorum.ensemble >= quorum.write >= quorum.ack >= 1:
-            raise StorageError(f"the ensemble, write quorum and ack quorum must not rise or be 0, but are {quorum}")
+            raise StorageError(
+                "the ensemble, write quorum and ack quorum must each be at least 1 and no larger than the one before, "
+                f"but are {quorum}"
+            )
         with as_storage_errors():
             bookies = await self._context.bookie_watcher.place([None] * quorum.ensemble, quorum)
             ledger = LedgerMetadata.new(

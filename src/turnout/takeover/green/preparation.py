@@ -22,6 +22,7 @@ from turnout.model.policy_table import resolve
 from turnout.moves.migration import inventory, other_region_records, quorum_check
 from turnout.moves.migration.target import log_preparation
 from turnout.moves.migration.target.log_preparation import LogUse, PrepareLog, RollLogs
+from turnout.plurals import counted
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
@@ -53,7 +54,10 @@ class GreenReport(msgspec.Struct, frozen=True, rename="camel"):
 
 async def expect(broker: Broker, broker_rpc: BrokerRpc, source_admin_url: str, scope: Scope) -> GreenReport:
     """It can be repeated, also after a failure and after topics have moved."""
-    broker.cluster.joining.refuse("be green for another cluster", "Pulsar could not read ledgers whose ids are lifted")
+    broker.cluster.joining.refuse(
+        "be the target of another cluster's migration",
+        "Pulsar could not read ledgers that are stored under other ids than clients see",
+    )
     source = await PulsarSource.open(broker.cluster, source_admin_url)
     report = await GreenPreparation(broker, broker_rpc, source).prepare_scope(scope)
     expected = {scope.text: green_record.Source(source.admin_url, source.name)}
@@ -223,7 +227,9 @@ class GreenPreparation:
                 "Delete it here"
             )
         elif partitions > topic.partitions:
-            self._warnings.append(f"{name} has {topic.partitions} partitions on the source and {partitions} here")
+            self._warnings.append(
+                f"{name} has {counted(topic.partitions, 'partition')} on the source and {partitions} here"
+            )
         history = await self._broker.schemas.history(name)
         if (number := translation.conflicting_version(topic.schemas, history)) is not None:
             self._problems.append(
@@ -258,7 +264,7 @@ class GreenPreparation:
                 self._warnings.append(f"{name} is here and not on the source. Delete it here unless you want it")
             elif extra := {*use.subscriptions} - {*theirs[name].subscriptions}:
                 self._warnings.append(
-                    f"{name} has subscriptions here that the source has not, and they will keep every message: "
+                    f"{name} has subscriptions here that the source does not have, and they will keep every message: "
                     f"{listed(extra)}. Delete them here unless you want them"
                 )
 
@@ -290,8 +296,8 @@ class GreenPreparation:
         ours = {*decode_document(path, stored).value["adminRoles"]}
         if extra := ours - admins:
             self._warnings.append(
-                f"tenant {name!r} has admins here that it has not on the source: {listed(extra)}. "
-                "Remove them with `tenants update` unless you want them"
+                f"tenant {name!r} has admins here that it does not have on the source: {listed(extra)}. Remove them "
+                "with `tenants update` unless you want them"
             )
         if lacking := admins - ours:
             self._warnings.append(f"tenant {name!r} is in use here, so these admins are not added: {listed(lacking)}")
@@ -374,7 +380,7 @@ class GreenPreparation:
         shown, more = self._warnings[:_MAX_WARNINGS], len(self._warnings) - _MAX_WARNINGS
         for warning in self._warnings:
             log.warning("preparing for Apache Pulsar: %s", warning)
-        return shown + ([f"the broker's log has {more} more warnings"] if more > 0 else [])
+        return shown + ([f"the broker's log has {counted(more, 'more warning')}"] if more > 0 else [])
 
 
 def _first_id(topics: list[BlueTopic]) -> int:

@@ -61,7 +61,9 @@ class ProvisioningCalls:
         """For a tenant whose clusters are unknown here, as blue is if green has another name."""
         if not self.may_be_pulsars:
             return refusal
-        reason = f"{refusal}. If Apache Pulsar is migrating to this cluster, run `takeover expect` here first"
+        reason = (
+            f"{refusal}. If Apache Pulsar is migrating to this cluster, run `turnout admin takeover expect` here first"
+        )
         log.warning("a tenant is refused: %.300s", reason)
         return PreconditionFailed(reason)
 

@@ -136,8 +136,8 @@ class PulsarSource:
             raise source._not_pulsar("it does not show a broker's configuration")
         if await source._get("/migrations", object) is not None:
             raise Conflict(
-                f"{admin_url} is a Turnout cluster, and may be this very one. Give the admin URL of Apache Pulsar. "
-                "To come from another Turnout cluster, run `migrations start` there"
+                f"{admin_url} is a Turnout cluster, and may be this very one. Give the admin URL of Apache Pulsar. To "
+                "come from another Turnout cluster, run `turnout admin migrations start` there"
             )
         source.settings = {key: str(value) for key, value in settings.items()}
         return source

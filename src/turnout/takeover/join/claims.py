@@ -84,8 +84,8 @@ class Claims:
                 return pulsar
             elif not await self._may_arrive(bundle):
                 raise Unavailable(
-                    f"{bundle.namespace} has not been handed to Turnout, and no Apache Pulsar broker is live. "
-                    "Start one, or run `takeover start` or `takeover finish`"
+                    f"{bundle.namespace} has not been handed to Turnout, and no Apache Pulsar broker is live. Start "
+                    "one, or run `turnout admin takeover start` or `turnout admin takeover finish`"
                 )
             await asyncio.sleep(_POLL_S)
         return self._membership.me  # The takeover was finished meanwhile.

@@ -90,7 +90,7 @@ class Coordinator:
             return NamespaceStatus("turnout", blockers or [], bundles, claimed, is_wished)
         if claimed or is_due:
             return NamespaceStatus("moving", blockers or [], bundles, claimed, is_wished, waiting_for)
-        unchecked = "its blockers have not been looked for yet. Ask again" if blockers is None else None
+        unchecked = "its blockers have not been looked for yet. Try again in a moment" if blockers is None else None
         return NamespaceStatus("pulsar", blockers or [], bundles, claimed, is_wished, unchecked)
 
     async def run(self) -> None:

@@ -143,10 +143,13 @@ async def _check_settings(stores: ExistingStores, pulsars: Mapping[str, str], ow
             caller = await Authenticator(settings).identify(credentials.method, credentials.proof(), None)
         except TurnoutError as error:
             raise BadSettings(
-                f"Apache Pulsar accepts this broker's own credentials, but it would not: {error}"
+                f"Apache Pulsar accepts this broker's own credentials, but this broker would not accept them: {error}"
             ) from None
         if not stores.cluster.authorizer.is_superuser(caller):
-            raise BadSettings(f"superUserRoles lacks {caller.role!r}, as which the brokers of both products log in")
+            raise BadSettings(
+                f"superUserRoles lacks {caller.role!r}, the role with which both Pulsar's and Turnout's brokers log "
+                "in. Add it"
+            )
     for name, policy in (await isolation_policies(stores)).items():
         if matches(policy.primary, own_host) or matches(policy.secondary, own_host):
             raise BadSettings(

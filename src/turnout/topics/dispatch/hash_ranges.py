@@ -18,7 +18,9 @@ Range = tuple[int, int]
 
 def slots_in(ranges: Sequence[Range]) -> BitMap:
     if not ranges or not all(0 <= first <= last < SLOTS for first, last in ranges):
-        raise BadHashRanges(f"a sticky consumer needs hash ranges, each rising and within 0 to {SLOTS - 1}")
+        raise BadHashRanges(
+            f"a sticky consumer needs hash ranges, each with its start at or below its end, and within 0 to {SLOTS - 1}"
+        )
     slots = BitMap()
     for first, last in ranges:
         slots.add_range(first, last + 1)

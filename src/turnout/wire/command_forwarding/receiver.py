@@ -76,7 +76,7 @@ async def answer_forwarded(broker: Broker, migrations: MigrationService, request
         return await _answer(broker, request)
     except TopicMoved as moved:
         if request.hops >= MAX_HOPS:
-            raise Unavailable(f"{moved.topic} is between two clusters") from None
+            raise Unavailable(f"{moved.topic} is between two clusters, as it is being migrated. Try again") from None
         is_client = not request.hops and request.commands[0][0] in ("producer", "subscribe")
         await migrations.source.finish_handoff(moved, is_client=is_client)
         onward = replace(request, hops=request.hops + 1)
