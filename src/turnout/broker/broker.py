@@ -16,7 +16,7 @@ from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.registry import OwnershipRegistry
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_locations import Placement
-from turnout.errors import NotFound, PreconditionFailed, TurnoutError, Unavailable
+from turnout.errors import NotFound, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.log import shadow_topics
 from turnout.log.cache import CacheBudget
 from turnout.log.fenced_record import WriteFence
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _LAST_WRITES_S: Final = 10.0
 LOOKUPS: Final = Counter("pulsar_broker_lookup_answers", "Lookups that clients asked for and got.")
+_FAILED_LOADS: Final = Counter("turnout_topic_load_failures", "Times that storage kept a topic from being loaded.")
 
 
 class NotOwner(Unavailable):
@@ -318,6 +319,9 @@ class Broker:
         except NotFound:
             if prepared:
                 self._tasks.spawn(prepared.discard())
+            raise
+        except StorageError:
+            _FAILED_LOADS.inc()
             raise
         finally:
             del self._loading[name]

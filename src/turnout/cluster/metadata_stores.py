@@ -6,6 +6,7 @@ from typing import Self
 
 from turnout.cluster import paths
 from turnout.cluster.backend_interface import Backends
+from turnout.cluster.metadata_metrics import MetadataMetrics
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings, NewerFormat
 from turnout.metadata.store import ABSENT, MetadataStore, Operation
@@ -31,19 +32,20 @@ class MetadataStores:
 
     @classmethod
     async def open(cls, settings: Settings, backends: Backends) -> Self:
-        async def connect(url: str) -> MetadataStore:
+        async def connect(url: str, name: str) -> MetadataStore:
             store = await backends.open_metadata(url, settings.lease_ms / 1000)
             store.limit_requests(settings.metadata_request_bytes)
+            store.on_call = MetadataMetrics(name).note
             return store
 
-        local = await connect(settings.metadata_url)
+        local = await connect(settings.metadata_url, "metadata-store")
         try:
             new = json_records.encode(StoreRecord(settings.cluster_name, randomness.random_hex(32)))
             found = await local.update(paths.STORE, lambda record: new if record.version == ABSENT else None)
             secret = check_store_record(found.value, settings).broker_secret
             if settings.configuration_url in ("", settings.metadata_url):
                 return cls(local, local, secret)
-            return cls(local, await connect(settings.configuration_url), secret)
+            return cls(local, await connect(settings.configuration_url, "configuration-metadata-store"), secret)
         except BaseException:
             await local.close()
             raise

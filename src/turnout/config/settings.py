@@ -140,6 +140,9 @@ class PolicySettings:
     topic_metrics: bool = key(
         "exposeTopicLevelMetricsInPrometheus", True, "If false, `/metrics` adds topics up by namespace."
     )
+    stats_period_s: int = key(
+        "managedLedgerStatsPeriodSeconds", 60, "The period over which `/metrics` counts write latencies.", 1
+    )
     force_namespace_deletion: bool = key(
         "forceDeleteNamespaceAllowed", False, "Whether `namespaces delete --force` deletes its topics."
     )

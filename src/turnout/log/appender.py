@@ -12,6 +12,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Final
 
+from prometheus_client import Counter
+
 from turnout.cluster.ledgers import ledger_labels
 from turnout.cluster.ledgers.factory import LedgerFactory, NewLedger
 from turnout.config.settings import Settings
@@ -24,12 +26,18 @@ from turnout.log.offset_index import Ledger
 from turnout.log.publish_rate_limiter import PublishRateLimiter, Stored
 from turnout.protocol.names import TopicName
 from turnout.runtime import clock
+from turnout.runtime.latencies import LatencyBuckets
 from turnout.runtime.retry import Retry
 from turnout.runtime.state_machine import advance
 from turnout.runtime.tasks import Tasks
 from turnout.storage.ledger_storage import LedgerWriter, NoSuchLedger
 
 log = logging.getLogger(__name__)
+
+LATENCY_BOUNDS_MS: Final = (0.5, 1, 5, 10, 20, 50, 100, 200, 1000)
+"""Those of Pulsar's buckets."""
+_LATENCY_BOUNDS_S: Final = tuple(each / 1000 for each in LATENCY_BOUNDS_MS)
+_FAILURES: Final = Counter("turnout_write_failures", "Failed writes to a topic, and failed tries to go on after one.")
 
 
 class AppenderState(StrEnum):
@@ -84,10 +92,11 @@ class Appender:
         self._ledger: Ledger
         self._opened_at = 0.0
         self._sent_entries = 0
-        self._in_flight: deque[tuple[EntryRange, Stored]] = deque()
+        self._in_flight: deque[tuple[EntryRange, Stored, float, float]] = deque()
+        """Each with the time at which it came, and that at which it was sent to storage."""
         self._unanswered = 0
         """Appends that storage has not answered. After a failure, `_in_flight` keeps the failed ones too."""
-        self._held: deque[tuple[EntryRange, Stored]] = deque()
+        self._held: deque[tuple[EntryRange, Stored, float]] = deque()
         self._quiet = asyncio.Event()
         self._quiet.set()
         self._flushes: list[asyncio.Event] = []
@@ -97,12 +106,28 @@ class Appender:
         """Why appends are waiting, until one succeeds again."""
         self._retry = Retry(0.001)
         self.rate_limiter = PublishRateLimiter(self._write)
+        self.has_stored = False
+        self.write_latency = LatencyBuckets(_LATENCY_BOUNDS_S, settings.stats_period_s)
+        self.ledger_write_latency = LatencyBuckets(_LATENCY_BOUNDS_S, settings.stats_period_s)
+        """The part of the write latency that storage took. It leaves out a wait for the next ledger."""
         self.on_appended: Callable[[], None] = lambda: None
         self.on_rolled: Callable[[], None] = lambda: None
 
     @property
     def pending_entries(self) -> int:
-        return sum(len(entries) for queue in (self._in_flight, self._held) for entries, _ in queue)
+        return sum(len(entries) for queue in (self._in_flight, self._held) for entries, *_ in queue)
+
+    @property
+    def longest_wait_s(self) -> float:
+        """The age of the oldest append that is not confirmed. Time spent waiting for the publish rate is left out."""
+        oldest = self._in_flight or self._held
+        return clock.monotonic() - oldest[0][2] if oldest else 0.0
+
+    @property
+    def write_rate(self) -> float:
+        """The entries that were stored a second, in the last period that has ended."""
+        period = self.write_latency.last_period(clock.monotonic()) if self.has_stored else None
+        return sum(period.counts) / self._settings.stats_period_s if period else 0.0
 
     @property
     def is_delayed(self) -> bool:
@@ -113,18 +138,21 @@ class Appender:
         """Their headers must have been read. With none, `stored` is called once all earlier appends are durable."""
         self.rate_limiter.append(entries, stored)
 
-    def _write(self, entries: EntryRange, stored: Stored) -> None:
+    def _write(self, entries: EntryRange, stored: Stored, came_s: float | None = None) -> None:
+        now_s = clock.monotonic()
+        if came_s is None:
+            came_s = now_s
         if self.state is not AppenderState.WRITING or self._writer is None:
-            self._held.append((entries, stored))
+            self._held.append((entries, stored, came_s))
             return
         room = self._settings.max_entries_per_ledger - self._sent_entries
         if entries.length >= room > 0 and self._age_minutes() >= self._settings.min_rollover_minutes:
             self._enter(AppenderState.ROLLING)
             if entries.length > room:
-                self._held.appendleft((entries[room:], stored))
+                self._held.appendleft((entries[room:], stored, came_s))
             entries = entries[:room]
             self._roll_soon()
-        self._in_flight.append((entries, stored))
+        self._in_flight.append((entries, stored, came_s, now_s))
         self._sent_entries += entries.length
         self._unanswered += 1
         self._quiet.clear()
@@ -186,10 +214,13 @@ class Appender:
                 self._enter(AppenderState.FAILED)
                 self._roll_soon()
             return
-        entries, stored = self._in_flight.popleft()
+        entries, stored, came_s, sent_s = self._in_flight.popleft()
         ledger, count = self._ledger, entries.length
         run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
         if count:
+            now_s, self.has_stored = clock.monotonic(), True
+            self.write_latency.add(now_s, now_s - came_s, count)
+            self.ledger_write_latency.add(now_s, now_s - sent_s, count)
             ledger.entries += count
             ledger.size_bytes += entries.size_bytes
             ledger.messages += entries.messages
@@ -215,6 +246,7 @@ class Appender:
             over.set()
 
     def _note_failure(self, error: TurnoutError) -> None:
+        _FAILURES.inc()
         self._end_flushes()
         if not self.failure:
             log.error("sends to %s are waiting: %s", self._topic, error)
@@ -277,7 +309,7 @@ class Appender:
         self._opened_at, self._sent_entries = clock.monotonic(), 0
         if self.state is AppenderState.FAILED:
             self._enter(AppenderState.ROLLING)
-        self._held.extendleft(reversed(self._in_flight))
+        self._held.extendleft(each[:3] for each in reversed(self._in_flight))
         self._in_flight.clear()
         # The list now says where the old ledger ends, so sealing it in storage need not hold up any send.
         self._tasks.spawn(self._seal(old))

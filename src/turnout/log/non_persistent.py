@@ -60,7 +60,7 @@ class _Relay(Appender):
     async def close(self) -> None:
         await self.flush()
 
-    def _write(self, entries: EntryRange, stored: Stored) -> None:
+    def _write(self, entries: EntryRange, stored: Stored, came_s: float | None = None) -> None:
         ledger = self._ledgers.index.ledgers[0]
         self._cache.run = run = CachedRange(ledger.end, ledger.id, ledger.entries, entries)
         ledger.entries += len(entries)

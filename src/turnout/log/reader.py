@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange
-from turnout.cluster.ledgers.read_fallback import ReadFallback
+from turnout.cluster.ledgers.read_fallback import READ_FAILURES, ReadFallback
 from turnout.errors import StorageError
 from turnout.kernels.entry_range import EntryRange
 from turnout.log.offset_index import Ledger
 from turnout.model.ledger_address import LedgerAddress
 from turnout.runtime import clock
+from turnout.runtime.rates import Meter
 from turnout.storage.router import StorageRouter
 
 _REMEMBERED_S: Final = 15.0
@@ -23,6 +24,8 @@ class LedgerReader:
 
     def __init__(self, router: StorageRouter, change_addresses: Callable[[AddressChange], Awaitable[None]]) -> None:
         self.fallbacks = ReadFallback()
+        self.meter = Meter()
+        """Counts entries, and no bytes."""
         self._change_addresses = change_addresses
         self._router = router
         self._failures: dict[int, tuple[str, float]] = {}
@@ -41,6 +44,7 @@ class LedgerReader:
             self._failures[ledger.id] = (str(error), clock.monotonic())
             raise
         self._failures.pop(ledger.id, None)
+        self.meter.add(len(entries), 0)
         return EntryRange.of(entries).compact().with_headers()
 
     async def _from_any_copy(self, ledger: Ledger, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
@@ -49,6 +53,7 @@ class LedgerReader:
 
         address = ledger.copies.live
         if ledger.is_gap:
+            READ_FAILURES.inc()
             raise StorageError(f"the end of ledger {ledger.id} is unknown until {address.cluster!r} answers again")
         try:
             storage = await self._router.get(address.cluster)

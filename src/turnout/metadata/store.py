@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Final, Generic, NamedTuple, TypeVar
 
 from turnout.errors import MetadataError
+from turnout.runtime import clock
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -135,6 +136,8 @@ class MetadataStore(ABC):
     """
 
     lease_lost: asyncio.Event
+    on_call: Callable[[Sequence[Operation], float, bool], None] | None = None
+    """Told of each read or commit that has ended: its operations, the seconds that it took and whether it succeeded."""
 
     @abstractmethod
     async def get(self, path: str) -> Record:
@@ -169,6 +172,19 @@ class MetadataStore(ABC):
 
     def limit_requests(self, max_bytes: int) -> None:  # noqa: B027
         """Tells a store that has servers how large a request they take. A larger commit raises `RequestTooLarge`."""
+
+    @contextmanager
+    def _timed(self, operations: Sequence[Operation] = ()) -> Iterator[None]:
+        """A real store puts this round each read and commit. A read has no operations."""
+        began_s = clock.monotonic()
+        try:
+            yield
+        except MetadataError:
+            if self.on_call:
+                self.on_call(operations, clock.monotonic() - began_s, False)
+            raise
+        if self.on_call:
+            self.on_call(operations, clock.monotonic() - began_s, True)
 
     @contextmanager
     def watching(self, path: str) -> Iterator[asyncio.Event]:

@@ -5,6 +5,7 @@
 - `tasks` runs work in the background or several at a time, and has locks by name.
 - `retry` has the delays between the tries of failed work.
 - `rates` limits and measures rates of messages and bytes.
+- `latencies` counts latencies in buckets, and gives their quantiles.
 - `state_machine` allows only those changes of state that a table lists.
 - `batching_thread` and `disk` serve the embedded stores, with group commit and with writes and syncs of files.
 - `java` finds out whether Spark can start.

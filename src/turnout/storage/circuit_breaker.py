@@ -10,12 +10,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from typing import Final, TypeVar
 from weakref import WeakKeyDictionary
 
+from prometheus_client import Histogram
+
 from turnout.errors import StorageError
 from turnout.runtime import clock
 from turnout.storage.ledger_storage import Confirm, LedgerDescription, LedgerStorage, LedgerWriter, Quorum
 
 T = TypeVar("T")
 _FAIL_FAST_S: Final = 2.0
+_READ_LATENCY: Final = Histogram(
+    "turnout_storage_read_latency_seconds",
+    "How long the storage cluster took for a read that succeeded. One read brings many entries.",
+    ["bookie_cluster"],
+    buckets=(0.0005, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 1, 5),
+)
 
 
 class StorageTimeout(StorageError):
@@ -131,6 +139,7 @@ class GuardedStorage(LedgerStorage):
         self.identity = storage.identity
         self._storage = storage
         self._breaker = breaker
+        self._read_latency = _READ_LATENCY.labels(breaker.cluster)
 
     async def allocate_id(self) -> int:
         return await self._call(self._storage.allocate_id)
@@ -157,7 +166,9 @@ class GuardedStorage(LedgerStorage):
         return await self._call(lambda: self._storage.recover(ledger_id))
 
     async def read(self, ledger_id: int, first: int, last: int, max_bytes: int) -> Sequence[bytes]:
+        began_s = clock.monotonic()
         entries = await self._call(lambda: self._storage.read(ledger_id, first, last, max_bytes))
+        self._read_latency.observe(clock.monotonic() - began_s)
         self._breaker.read_entries += len(entries)
         return entries
 

@@ -19,6 +19,8 @@ from turnout.protocol import entries
 from turnout.protocol.client_quirks import quirks_of
 from turnout.protocol.frames import encode, encode_receipts
 from turnout.protocol.pb.wire_pb2 import CHECKSUM, NOT_ALLOWED, EntryHeader, Send, SendError
+from turnout.runtime import clock
+from turnout.runtime.latencies import LatencySummary
 from turnout.runtime.rates import Meter
 from turnout.runtime.state_machine import advance
 from turnout.topics.client import Client, timestamp
@@ -26,6 +28,8 @@ from turnout.topics.deduplication import Deduplication, SequenceResetDetector
 from turnout.topics.state import PRODUCER_TRANSITIONS, ProducerState
 
 IGNORED_SENDS: Final = Counter("brk_lb_ignored_send", "Sends that came for a sealed topic. Clients send them again.")
+PUBLISH_LATENCY: Final = LatencySummary()
+"""Timed once for each range, which counts as many times as it has entries."""
 _MAX_UNFINISHED: Final = 1000
 _FRAME_COST_BYTES: Final = 512
 _MAX_SET_ASIDE_BYTES: Final = 8 * 2**20
@@ -349,7 +353,7 @@ class Producer:
         self.meter.add(messages, size_bytes)
         path.meter.add(messages, size_bytes)
         self._count_unstored(size_bytes)
-        path.appender.append(added, self._stored)
+        path.appender.append(added, partial(self._stored, clock.monotonic()))
 
     def _count_unstored(self, change_bytes: int) -> None:
         change_bytes = max(change_bytes, -self._unstored_bytes)
@@ -366,12 +370,13 @@ class Producer:
             self._drained.set()
             self._publish_path.busy.discard(self)
 
-    def _stored(self, run: CachedRange) -> None:
+    def _stored(self, accepted_s: float, run: CachedRange) -> None:
         count = run.entries.length
         if not self.is_closed:
             first = count - 1 if self._cumulative_receipts else 0
             ids = bytes(self._pending_receipts[first * SEQUENCE_IDS.size : count * SEQUENCE_IDS.size])
             self.client.write(core.build_receipts(self.options.id, run.ledger_id, run.first_entry + first, ids))
+        PUBLISH_LATENCY.add(now_s := clock.monotonic(), now_s - accepted_s, count)
         del self._pending_receipts[: count * SEQUENCE_IDS.size]
         self._count_unstored(-run.entries.size_bytes)
         if deduplicator := self._deduplicator or self._publish_path.deduplication:

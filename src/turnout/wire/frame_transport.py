@@ -58,6 +58,7 @@ class PauseReason(Enum):
 
 
 _STUCK: Final = Gauge("turnout_stuck_connections", "Connections that have not been read for 10 seconds.", ["reason"])
+_OPEN: Final = Gauge("pulsar_active_connections", "Open connections of the binary protocol.")
 
 
 class PublishBuffer:
@@ -154,12 +155,14 @@ class FrameTransport(asyncio.Protocol, ABC):
         self.address = f"/{self.host}:{port}"
         self._limits.acceptor.enter(self, self.abort)
         self._open_connections[self] = None
+        _OPEN.inc()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._parser.buffered_bytes and not self._ending:
             log.warning("%s closed its connection in the middle of a frame", self.address)
         self._ending, self.writable = True, False
         self._open_connections.pop(self, None)
+        _OPEN.dec()
         self._buffer.paused.discard(self)
         self._parser = FrameParser(0)  # Half a frame would stay until the garbage collector found this connection.
         self._limits.forget(self)

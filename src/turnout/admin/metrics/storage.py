@@ -17,14 +17,12 @@ _LABEL = "bookie_cluster"
 
 
 async def gauges(call: AdminRequest) -> AsyncIterator[Metric]:
-    for family in _of_this_broker(call):
-        yield family
     if await call.is_at_leader():
         for family in (*await _of_switch(call), *await _of_clusters(call)):
             yield family
 
 
-def _of_this_broker(call: AdminRequest) -> Iterable[Metric]:
+def of_this_broker(call: AdminRequest) -> Iterable[Metric]:
     epoch = call.broker.membership.me.storage_epoch
     yield GaugeMetricFamily("turnout_storage_broker_epoch", "The last switch that this broker has followed.", epoch)
     for name, about in (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Final, TypeVar
 
 from turnout.admin.http.routing import AdminRequest
+from turnout.admin.metrics.latencies import WriteLatencies
 from turnout.admin.metrics.text_format import TextFamily, label_text
 from turnout.runtime.tasks import time_sliced
 from turnout.topics import backlog_quota, stats
@@ -35,9 +36,11 @@ _ADDED_UP: Final[Table[Topic]] = {
     "in_bytes_total": ("Bytes published since it was loaded.", lambda t: t.publish_path.meter.bytes),
     "msg_backlog": ("Unacked entries, over all subscriptions.", _over_subscriptions(lambda s: s.backlog)),
     "storage_size": ("Bytes in its ledgers, counted once.", lambda t: t.log.index.size_bytes),
-    "storage_logical_size": ("The same.", lambda t: t.log.index.size_bytes),
+    "storage_logical_size": ("Bytes in its ledgers, counted once.", lambda t: t.log.index.size_bytes),
     "storage_offloaded_size": ("Bytes in those that have been offloaded.", stats.offloaded_bytes),
     "storage_backlog_size": ("Bytes behind the slowest subscription.", _backlog_bytes),
+    "storage_write_rate": ("Entries stored a second, in the last period.", lambda t: t.log.appender.write_rate),
+    "storage_read_rate": ("Entries read from storage a second.", lambda t: t.log.reader.meter.rates()[0]),
     "publish_rate_limit_times": (
         "Times that its publish rate held sends back.",
         lambda t: t.log.appender.rate_limiter.times_limited,
@@ -71,6 +74,7 @@ _OF_SUBSCRIPTION: Final[Table[Subscription]] = {
 _OF_BROKER: Final = (
     *("subscriptions_count", "producers_count", "consumers_count", "msg_backlog", "storage_size"),
     *("rate_in", "rate_out", "throughput_in", "throughput_out", "storage_logical_size"),
+    *("storage_write_rate", "storage_read_rate"),
 )
 
 
@@ -81,6 +85,7 @@ async def families(call: AdminRequest) -> list[TextFamily]:
     abouts["topics_count"] = "Topics that are loaded."
     found = {name: TextFamily(f"pulsar_{name}", about) for name, about in abouts.items()}
     sums = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
+    writes = WriteLatencies()
     async for topic in time_sliced(call.broker.loaded):
         namespace = str(topic.name.namespace)
         place = {"cluster": cluster, "namespace": namespace, "topic": str(topic.name)}
@@ -90,7 +95,10 @@ async def families(call: AdminRequest) -> list[TextFamily]:
             of_namespace[name] += (value := read(topic))
             if by_topic:
                 found[name].add(labels, value)
-        if by_topic:
+        if not by_topic:
+            writes.add_to_sum(label_text(cluster=cluster, namespace=namespace), topic.log.appender)
+        else:
+            writes.add(labels, topic.log.appender)
             for name, (_, read) in _OF_ONE_TOPIC.items():
                 found[name].add(labels, read(topic))
             async for subscription in time_sliced(list(topic.subscriptions.values())):
@@ -104,4 +112,5 @@ async def families(call: AdminRequest) -> list[TextFamily]:
     for name in _OF_BROKER:
         found[f"broker_{name}"] = total = TextFamily(f"pulsar_broker_{name}", abouts[name])
         total.add(label_text(cluster=cluster), sum(each[name] for each in sums.values()))
-    return list(found.values())
+    writes.write_sums()
+    return [*found.values(), *writes.families]

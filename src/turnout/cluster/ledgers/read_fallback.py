@@ -3,9 +3,10 @@
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import msgspec
+import prometheus_client
 
 from turnout.cluster.ledgers.listed_copy_changes import AddressChange, ReadFailure
 from turnout.errors import StorageError
@@ -14,6 +15,7 @@ from turnout.storage.ledger_storage import Damaged, NoSuchLedger
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+READ_FAILURES: Final = prometheus_client.Counter("turnout_read_failures", "Reads that no copy of a ledger could serve.")
 
 
 class ReadFallback:
@@ -44,6 +46,7 @@ class ReadFallback:
                 log.warning("ledger %s failed a read, so its copy %s is in use: %s", copies.live, retired, error)
                 await record(retired)
                 return found
+            READ_FAILURES.inc()
             if copies.retired and isinstance(error, Damaged | NoSuchLedger):
                 await record(None)
             raise error

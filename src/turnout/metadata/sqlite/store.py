@@ -85,18 +85,21 @@ class SqliteMetadataStore(MetadataStore):
         return store
 
     async def get(self, path: str) -> Record:
-        record: Record = await self._reads.submit(lambda: self._reader.get(path))
+        with self._timed():
+            record: Record = await self._reads.submit(lambda: self._reader.get(path))
         return record
 
     async def children(self, path: str) -> list[str]:
-        names: list[str] = await self._reads.submit(lambda: self._reader.children(path))
+        with self._timed():
+            names: list[str] = await self._reads.submit(lambda: self._reader.children(path))
         return names
 
     async def commit(self, *operations: Operation) -> list[int]:
         if self.lease_lost.is_set():
             raise LeaseLost
         try:
-            versions: list[int] = await self._writes.submit((self._lease and self._lease.id, operations))
+            with self._timed(operations):
+                versions: list[int] = await self._writes.submit((self._lease and self._lease.id, operations))
         except LeaseLost:
             self._wakeup.set()
             raise

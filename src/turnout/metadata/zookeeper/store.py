@@ -54,12 +54,15 @@ class ZooKeeperMetadataStore(MetadataStore):
         return cls(await ZooKeeperSession.open(address, lease_s, access, is_creator_only), address.root)
 
     async def get(self, path: str) -> Record:
-        found = await self.session.get(self._node_path(path))
+        with self._timed():
+            found = await self.session.get(self._node_path(path))
         return Record(found[0], found[1].version) if found else NOTHING
 
     async def children(self, path: str) -> list[str]:
         node = self._folder(path)
-        return sorted(name for name in await self.session.children(node) if node or name != "zookeeper")
+        with self._timed():
+            names = await self.session.children(node)
+        return sorted(name for name in names if node or name != "zookeeper")
 
     async def created_ms(self, path: str) -> int:
         stat = await self.session.stat(self._node_path(path))
@@ -79,6 +82,10 @@ class ZooKeeperMetadataStore(MetadataStore):
         self.session.check_lease()
         if not operations:
             return []
+        with self._timed(operations):
+            return await self._commit(operations)
+
+    async def _commit(self, operations: Sequence[Operation]) -> list[int]:
         rooted = [dataclasses.replace(operation, path=self._node_path(operation.path)) for operation in operations]
         missing = {each.path for each in rooted if isinstance(each, Put) and each.is_likely_new}
         for _ in range(_MAX_PLANS):

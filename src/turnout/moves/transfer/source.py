@@ -40,6 +40,10 @@ from turnout.topics.topic import Topic
 log = logging.getLogger(__name__)
 
 _TRANSFERS: Final = Counter("turnout_lb_transfers", "Bundles that left this broker.", ["reason", "result"])
+# Prometheus sees no increase in a counter whose first sample already includes the failures.
+for _reason in ("admin", "balance", "drain", "shutdown", "give-back", "recalled"):
+    _TRANSFERS.labels(_reason, "done")
+    _TRANSFERS.labels(_reason, "failed")
 _UNLOADS: Final = Counter("pulsar_lb_unload_bundle", "Bundles that this broker has unloaded or transferred.")
 _SPLITS: Final = Counter("pulsar_lb_bundles_split", "Bundles that this broker has split.")
 _PAUSE: Final = Histogram(
