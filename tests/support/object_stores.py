@@ -4,12 +4,9 @@ moto starts quickly and takes any key. SeaweedFS is a real object store, and che
 conda-forge into the user's cache folder on first use.
 """
 
-import fcntl
 import itertools
 import json
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
@@ -18,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.conda_forge import programs_of
 from tests.support.faulty_front import FaultyFront
-from tests.support.jvm.jars import cache_folder
 from tests.support.jvm.process import HOST, PATIENCE_S, free_port
 from tests.support.spark_processes import Process
 from turnout.testing import wait_until
@@ -191,18 +188,7 @@ def seaweedfs_bucket():
 
 
 def _weed():
-    folder = cache_folder().with_name(f"seaweedfs-{SEAWEEDFS_VERSION}")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "installed").exists():
-            if not shutil.which("micromamba"):
-                raise RuntimeError("The tests install SeaweedFS with micromamba, which is not on PATH. Install that")
-            shutil.rmtree(folder, ignore_errors=True)
-            create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-            subprocess.run([*create, "--prefix", folder, f"seaweedfs={SEAWEEDFS_VERSION}"], check=True)
-            (folder / "installed").touch()
-    return folder / "bin" / "weed"
+    return programs_of("seaweedfs", SEAWEEDFS_VERSION) / "weed"
 
 
 @pytest.fixture(scope="session")
