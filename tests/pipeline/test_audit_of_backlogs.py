@@ -61,7 +61,7 @@ def test_a_backlog_that_expired_at_the_target_is_missing(spark, site, other_site
         "consumed-meanwhile": ({}, 15),
     }
     assert set(said(results["expired"])) == {
-        "the target does not have it, and subscription 'billing' is still owed it at the source"
+        "the target does not have it, and subscription 'billing' has not acked it at the source"
     }
     assert {each.subscription for each in results["streamed"].differences} == {"turnout-spark-1"}
 
@@ -115,10 +115,10 @@ def test_a_fingerprint_does_not_take_a_passed_backlog_for_a_match(spark, connect
         "unsubscribed": ({"missing": 100, "cursor": 1}, 0),
         "truncated": ({"missing": 15}, 0),
     }
-    assert "subscription 'billing' was owed it in the fingerprint" in said(results["unsubscribed"])[0]
+    assert "subscription 'billing' had not acked it when the fingerprint was saved" in said(results["unsubscribed"])[0]
     assert "though its retention keeps such messages" in said(results["truncated"])[0]
     doubt = (
-        "subscription 'billing' has passed 100 messages that it was owed in the fingerprint. "
+        "subscription 'billing' has passed 100 messages that it had not acked when the fingerprint was saved. "
         "Nothing records whether they were consumed, or expired or skipped"
     )
     assert "<p>Not verified: subscription &#x27;billing&#x27; has passed 100" in presentation.page(report)
@@ -198,4 +198,4 @@ def test_a_region_answers_for_the_other_s_backlogs_and_keys(spark):
         assert (results["keyed"].counts, results["keyed"].matched_keys) == ({}, 1)
         assert said(results["keyed"])[0].startswith("the last value of 1 key differs, and comes from another region")
         assert (results["expired"].relation, results["expired"].counts) == ("replica", {"missing": 10})
-        assert "has passed 10 messages at the target that it is owed at the source" in said(results["skipped"])[0]
+        assert "has passed 10 messages at the target that it has not acked at the source" in said(results["skipped"])[0]

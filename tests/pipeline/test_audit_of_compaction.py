@@ -250,8 +250,8 @@ def test_keys_and_backlogs_are_followed_through_a_migration(spark, tmp_path, mod
             (result,) = job.compare_clusters(lambda: spark, blue.endpoint, green, blue.namespace, 0).topics
             assert said(result) == [
                 "the keys that compaction has kept stay on the drained source, and the target lacks them",
-                "subscription 'billing' is still owed 2 messages that only the drained source holds, "
-                "so keep that running",
+                "subscription 'billing' has yet to ack 2 messages that only the drained source holds, "
+                "so keep that cluster running",
             ]
         green.request("DELETE", f"{blue.path()}/subscription/billing")
         (result,) = job.check_fingerprint(lambda: spark, file, green, None).topics

@@ -56,7 +56,7 @@ def test_the_audit_answers_with_its_status_json_and_a_page(connect_url, site, ot
         ("audit --source {closed} --save {tmp}/f", 1, "nothing listens at"),
         ("audit --source {url} --target {closed}", 1, "nothing listens at"),
         ("audit --source {url}/nowhere --save {tmp}/f", 1, "is not the admin API"),
-        ("audit --source {url} --target {url}", 1, "are one URL"),
+        ("audit --source {url} --target {url}", 1, "have the same URL"),
         ("audit --source {url} --scope {scope}/typo --save {tmp}/f", 1, "has no topic"),
         ("audit --source {url} --scope public/typo --save {tmp}/f", 1, "has no namespace"),
         ("audit --source {url} --scope a/b/c/d --save {tmp}/f", 2, "invalid topic name"),

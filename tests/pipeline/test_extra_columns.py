@@ -102,7 +102,7 @@ def test_with_the_error_column_a_read_goes_on_past_anything(site):
     ("options", "message"),
     [
         ({"extraColumns": "tombstone"}, "It takes: __tombstone, __rawValue"),
-        ({"extraColumns": "__decodeError", "mode": "failfast"}, "Leave out mode FAILFAST"),
+        ({"extraColumns": "__decodeError", "mode": "failfast"}, "with mode FAILFAST it stops there"),
         ({"jsonAliases": "n"}, "must be FIELD=KEY"),
         ({"jsonAliases": "m=n"}, "names the field 'm'"),
         ({"jsonBytes": "hex"}, "one of auto, base64, text"),

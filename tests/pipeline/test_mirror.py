@@ -174,7 +174,7 @@ def test_it_refuses_before_spark_starts_what_would_spoil_the_copy(spark, site, o
     other_site.admin.put(f"{other_site.path()}/partitions", 2)
     assert "has no partitions at the source and 2 at the target" in refusal()
     other_site.admin.delete(f"{other_site.path()}/partitions")
-    assert "are one URL" in refusal(target=Endpoint(site.cluster.admin_url + "/"))
+    assert "have the same URL" in refusal(target=Endpoint(site.cluster.admin_url + "/"))
     assert "has no topic" in refusal(scope=site.name("typo"))
     assert "has no tenant 'typo'" in refusal(scope="typo")
     mirror.run(lambda: spark)

@@ -23,6 +23,7 @@ from turnout.metadata.backends import open_metadata, sqlite_path
 from turnout.metadata.store import ABSENT
 from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
+from turnout.plurals import counted
 from turnout.server.backends import real_backends
 from turnout.server.sockets import advertised_host
 from turnout.server.store_check import check_store_access
@@ -115,7 +116,10 @@ async def _check_other_stores(settings: Settings, absent: list[Path]) -> None:
 async def _check_first_storage(settings: Settings, new_databases: Sequence[Path] = ()) -> None:
     """A first start registers it, and creates it if it is a folder that is missing or empty."""
     if settings.first_storage_name in RESERVED_NAMES:
-        raise BadSettings(f"bookieClusterSwitch.currentClusterName: {settings.first_storage_name!r} is a route's name")
+        raise BadSettings(
+            f"bookieClusterSwitch.currentClusterName: {settings.first_storage_name!r} is a route's name in the admin "
+            "API. Choose another"
+        )
     if not (uri := configured_uri(settings)):
         raise BadSettings("bookkeeperMetadataServiceUri is not set. Name a folder: file:///abs/dir")
     folder = local_path(uri, "file", "file:///abs/dir") if uri.startswith("file:") else None
@@ -134,7 +138,10 @@ async def _check_first_storage(settings: Settings, new_databases: Sequence[Path]
 
 def _way_back(report: PrecheckReport) -> str:
     if report.remapped:
-        return f"No way back to Apache Pulsar yet: {report.remapped} ledgers are stored under other ids."
+        return (
+            f"No way back to Apache Pulsar yet: it cannot read {counted(report.remapped, 'ledger')} whose stored id "
+            "is not the one that clients see."
+        )
     if len(clusters := sorted(report.ledgers_by_cluster)) > 1:
         return f"No way back to Apache Pulsar yet: ledgers are on {' and '.join(clusters)}. Evacuate first."
     return f"Apache Pulsar can open this store, with the bookies of storage cluster {clusters[0]!r}."

@@ -18,6 +18,7 @@ from turnout.cli.value_schemas import VALUE_SCHEMA, ValueSchema
 from turnout.client.credentials import Credentials
 from turnout.errors import TurnoutError
 from turnout.net.urls import HostAddress
+from turnout.plurals import portion
 from turnout.protocol.names import TopicName
 
 T = TypeVar("T")
@@ -62,14 +63,18 @@ def client(ctx: click.Context, url: Sequence[HostAddress], credentials: Credenti
 
 @client.command(epilog=example("client produce orders --messages one,two,three --key customer-7"))
 @click.argument("topic", type=flag_types.TOPIC)
-@click.option("-m", "--messages", multiple=True, help="Messages, parted by the separator.")
+@click.option("-m", "--messages", multiple=True, help="The messages, with the separator between them.")
 @click.option(
-    "-f", "--files", type=flag_types.FILES, multiple=True, help="Files, parted by commas. Each is one message."
+    "-f", "--files", type=flag_types.FILES, multiple=True, help="Files, separated by commas. Each is one message."
 )
 @click.option("-n", "--num-produce", type=click.IntRange(1), default=1, help="How many times to send them.")
-@click.option("-s", "--separator", default=",", help="Empty for none.")
+@click.option(
+    "-s", "--separator", default=",", help="What separates the messages. Give '' to send the text as one message."
+)
 @click.option("-k", "--key", type=flag_types.TEXT, help="Every message's key.")
-@click.option("-p", "--properties", type=flag_types.PAIRS, multiple=True, help="Such as a=1,b=2.")
+@click.option(
+    "-p", "--properties", type=flag_types.PAIRS, multiple=True, help="Every message's properties, such as a=1,b=2."
+)
 @click.option("-vs", "--value-schema", type=VALUE_SCHEMA, default="bytes", help="bytes, string, json:DEF or avro:DEF.")
 @click.option("-db", "--disable-batching", is_flag=True, help="Send each message as an entry of its own.")
 @click.option("-c", "--chunking", is_flag=True, help="Split a message that is too large into chunks.")
@@ -117,7 +122,7 @@ def produce(
             time.sleep(0.001)
     if failures := [result.name for result in results if result != pulsar.Result.Ok]:
         cure = ". Add --chunking" if failures[0] == "MessageTooBig" else ""
-        stored = f"{sent - len(failures)} of {len(bodies) * num_produce} messages have a receipt"
+        stored = f"the broker confirmed {portion(sent - len(failures), len(bodies) * num_produce, 'message')}"
         raise TurnoutError(f"cannot produce to {topic}: {failures[0]}; {stored}{cure}")
     click.echo(f"{sent} messages successfully produced")
 
@@ -140,8 +145,16 @@ def produce(
     default="Latest",
     help="Where a new subscription starts.",
 )
-@click.option("-n", "--num-messages", type=click.IntRange(0), default=1, help="0 for no end.")
-@click.option("-q", "--queue-size", type=click.IntRange(0, 2**31 - 1), default=0, help="0 for the client's default.")
+@click.option(
+    "-n", "--num-messages", type=click.IntRange(0), default=1, help="How many messages to consume; 0 for no limit."
+)
+@click.option(
+    "-q",
+    "--queue-size",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    help="The size of the receiver queue; 0 for the client's default.",
+)
 @click.option("--regex", is_flag=True, help="TOPIC is a pattern within one namespace.")
 @click.option("--hex", "as_hex", is_flag=True, help="Show content as a hex dump.")
 @click.option("--hide-content", is_flag=True, help="Only count the messages.")

@@ -23,8 +23,14 @@ def flags(end: str = "") -> list[click.Option]:
     checks = f"{flag}tls-enable-hostname-verification/{flag}tls-disable-hostname-verification"
     return [
         option("auth-plugin", metavar="NAME", help="token, basic or tls, or Pulsar's class for one."),
-        option("auth-params", metavar="file:PATH", help="Holds the token, user:password, or certificate and key."),
-        option("tls-trust-cert-path", metavar="PATH", help="The authorities to trust, in place of the system's."),
+        option(
+            "auth-params", metavar="file:PATH", help="A file with the token, user:password, or certificate and key."
+        ),
+        option(
+            "tls-trust-cert-path",
+            metavar="PATH",
+            help="The certificate authorities to trust, in place of the system's.",
+        ),
         option("tls-allow-insecure", is_flag=True, help="Accept any certificate."),
         click.Option([checks, f"{name}checks_host"], default=True, help="Whether a certificate must name the host."),
     ]

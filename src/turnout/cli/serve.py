@@ -32,7 +32,12 @@ _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), 
 @click.option("--port", type=_PORT, help="The binary protocol's port; 0 picks a free one.  [default: 6650]")
 @click.option("--web-port", type=_PORT, help="The admin API's port; 0 picks a free one.  [default: 8080]")
 @click.option("--config", type=_FILE, help="Settings, in broker.conf form.")
-@click.option("--brokers", type=click.IntRange(1, 64), default=1, help="How many; the further ones take free ports.")
+@click.option(
+    "--brokers",
+    type=click.IntRange(1, 64),
+    default=1,
+    help="How many brokers to run. All but the first take free ports.",
+)
 @_SUPERVISED
 @_LOG_FORMAT
 def standalone(
@@ -69,7 +74,9 @@ def standalone(
 
 
 @click.command(epilog=example("broker --config broker.conf --processes 4"))
-@click.option("--config", type=_FILE, required=True, help="Settings, in broker.conf form. Variables outrank it.")
+@click.option(
+    "--config", type=_FILE, required=True, help="Settings, in broker.conf form. Environment variables override it."
+)
 @click.option("--check", is_flag=True, help="Say what it would and could not serve, and change nothing.")
 @click.option(
     "--processes",

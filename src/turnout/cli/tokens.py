@@ -62,12 +62,19 @@ def create_secret_key(algorithm: str, output: Path | None, as_base64: bool) -> N
     params=[_algorithm_option(jwt.PAIR_ALGORITHMS, "RS256")],
     epilog=example("tokens create-key-pair --output-private-key private.key --output-public-key public.key"),
 )
-@click.option("--output-private-key", type=_PATH, required=True, help="A new file for the half that signs.")
-@click.option("--output-public-key", type=_PATH, required=True, help="A new file for the half that brokers need.")
+@click.option(
+    "--output-private-key", type=_PATH, required=True, help="A new file for the private key, which signs tokens."
+)
+@click.option(
+    "--output-public-key",
+    type=_PATH,
+    required=True,
+    help="A new file for the public key, with which brokers check tokens.",
+)
 def create_key_pair(algorithm: str, output_private_key: Path, output_public_key: Path) -> None:
     """Make a pair of keys, so that brokers can check tokens but not sign them."""
     if output_private_key.resolve() == output_public_key.resolve():
-        raise click.UsageError("the two halves need two files")
+        raise click.UsageError("the private key and the public key need different files")
     _write_new(dict(zip((output_private_key, output_public_key), jwt.new_pair(algorithm), strict=True)))
 
 
@@ -79,7 +86,7 @@ def create_key_pair(algorithm: str, output_private_key: Path, output_public_key:
 @click.option("-e", "--expiry-time", type=flag_types.SECONDS, help="How long it is valid, such as 10m or 30d.")
 @_secret_option
 @click.option("-pk", "--private-key", type=_KEY, help="The private key.")
-@click.option("--audience", type=flag_types.TEXT, multiple=True, help="For the claim 'aud'.")
+@click.option("--audience", type=flag_types.TEXT, multiple=True, help="The audience, for the claim 'aud'.")
 @click.option("-hs", "--headers", type=flag_types.PAIRS, multiple=True, help="Further headers, such as kid=one.")
 def create(
     algorithm: str | None,

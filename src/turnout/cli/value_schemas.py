@@ -30,7 +30,7 @@ class ValueSchema:
             fastavro.schemaless_writer(encoded, self.definition, record)
         except (ValueError, fastavro.validation.ValidationError) as error:
             is_split = isinstance(error, json.JSONDecodeError)
-            hint = ". Commas part messages unless you add --separator ''" if is_split else ""
+            hint = ". Commas separate messages unless you add --separator ''" if is_split else ""
             raise click.UsageError(f"a message does not fit the {self.kind} schema: {error}{hint}") from None
         return encoded.getvalue() if self.kind == "avro" else body
 

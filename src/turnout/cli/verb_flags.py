@@ -75,5 +75,7 @@ TENANT: Final = argument("tenant", flag_types.name("tenant"), "acme")
 NAMESPACE: Final = argument("namespace", flag_types.NAMESPACE, "acme/shop")
 TOPIC: Final = argument("topic", flag_types.TOPIC, "acme/shop/orders")
 SUBSCRIPTION: Final = required("-s --subscription", flag_types.SUBSCRIPTION, "The subscription.", "billing")
-APPLIED: Final = switch("-ap --applied", "Show what applies, wherever it is set.", query="applied")
+APPLIED: Final = switch(
+    "-ap --applied", "Show the value in force, even if the namespace or the broker sets it.", query="applied"
+)
 ON_OFF: Final = (switch("-e --enable", "Turn it on.", in_example=True), switch("-d --disable", "Turn it off."))

@@ -82,7 +82,12 @@ async def saved_state(
         return record
     at = copies.live
     if (entries := await services.storage.router.unless_abandoned(at.cluster, last_entries)) is None:
-        log.warning("subscription %r on %s goes back to its checkpoint: %s is out of reach", name, topic, at)
+        log.warning(
+            "subscription %r on %s goes back to its checkpoint, so its latest acks may be lost: %s is out of reach",
+            name,
+            topic,
+            at,
+        )
         return record
     if len(entries) == 1:
         return cursor_format.from_entries(entries, f"ledger {at}")

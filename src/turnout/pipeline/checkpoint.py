@@ -36,7 +36,10 @@ class Checkpoint(Generic[S]):
                 raise NewerFormat(str(self._path), stored.format, FORMAT)
             for name, value in job.items():
                 if (was := stored.job.get(name)) != value:
-                    raise Conflict(f"{folder} is the checkpoint of a run whose {name} was {was}. Give this run its own")
+                    raise Conflict(
+                        f"{folder} is the checkpoint of a run whose {name} was {was}. Give this run its own "
+                        "checkpoint folder"
+                    )
             self.state = msgspec.json.decode(stored.state, type=type(fresh))
         except msgspec.DecodeError as error:
             raise BadRequest(f"{self._path} is not a checkpoint, or is damaged: {error}") from None

@@ -8,7 +8,7 @@ from typing import Final
 import pyarrow as pa
 
 from turnout.errors import InvalidSchema
-from turnout.pipeline.connector.rows import EXTRA_COLUMNS, METADATA, RowFormat, columns_of
+from turnout.pipeline.connector.rows import EXTRA_COLUMNS, HOW_TO_READ_ON, METADATA, RowFormat, columns_of
 from turnout.pipeline.decoding.entry_buffer import Entries, Unreadable
 from turnout.pipeline.decoding.json_rules import JsonRules
 from turnout.pipeline.decoding.values import RAW, ValueDecoder
@@ -17,8 +17,8 @@ from turnout.schemas.definition import Schema
 
 FOLDERS: Final = ("pulsar_topic", "publish_date", "export_step")
 _ERROR: Final = "__decodeError"
-_SOURCES_ADVICE: Final = ". Set mode to "
-"""From here on, an error of the source names options that the export lacks."""
+_SOURCES_ADVICE: Final = f". {HOW_TO_READ_ON}"
+"""The end of the source's errors, which names options that the export lacks."""
 _OF_BAD_ROWS: Final = tuple(EXTRA_COLUMNS.field(name) for name in ("__rawValue", "__schemaVersion", _ERROR))
 BAD_COLUMNS: Final = pa.schema([*METADATA, *_OF_BAD_ROWS])
 EXTRA_NAMES: Final = tuple(name for name in EXTRA_COLUMNS.names if name != _ERROR)
@@ -61,7 +61,7 @@ class ExportFormat:
             except Unreadable as error:
                 raise Unreadable(
                     f"{str(error).partition(_SOURCES_ADVICE)[0]}. It cannot be set aside, since the schema's field "
-                    f"{own} hides a column of bad rows. Export this topic apart with --raw"
+                    f"{own} hides a column of bad rows. Export this topic separately with --raw"
                 ) from None
             return
         for batch in self._adding([EXTRA_COLUMNS.field(_ERROR)]).read(wanted.topic, wanted.home, groups):

@@ -61,7 +61,7 @@ GROUPS: Final = (
     group("tenants", "Tenants.", tenants.VERBS),
     group(
         "topicPolicies",
-        "Policies of one topic, which outrank its namespace's.",
+        "Policies of one topic, which override its namespace's.",
         [*policies.topic_verbs(), *offload.POLICY_VERBS, *replication.TOPIC_POLICY_VERBS],
     ),
     group(

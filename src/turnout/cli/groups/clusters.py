@@ -24,17 +24,27 @@ def _parameters(text: str) -> str:
 
 _LOGIN: Final = (
     option(
-        "--auth-plugin authenticationPlugin", flag_types.TEXT, "How brokers log in there. Default: as they are set to."
+        "--auth-plugin authenticationPlugin",
+        flag_types.TEXT,
+        "The plugin with which brokers log in to that cluster. By default they use their own settings.",
     ),
     option(
         "--auth-parameters authenticationParameters",
         flag_types.ValueType("file:PATH", _parameters),
-        "With what. This and the other paths are on the brokers' machines.",
+        "The plugin's parameters. This and the other paths are on the brokers' machines.",
     ),
     switch("--tls-enable brokerClientTlsEnabled", "Have brokers use its secure URLs."),
     switch("--tls-allow-insecure tlsAllowInsecureConnection", "Have them accept any certificate."),
-    option("--tls-trust-certs-filepath brokerClientTrustCertsFilePath", flag_types.TEXT, "The authorities to trust."),
-    option("--tls-certificate-filepath brokerClientCertificateFilePath", flag_types.TEXT, "A certificate to show."),
+    option(
+        "--tls-trust-certs-filepath brokerClientTrustCertsFilePath",
+        flag_types.TEXT,
+        "The certificate authorities to trust.",
+    ),
+    option(
+        "--tls-certificate-filepath brokerClientCertificateFilePath",
+        flag_types.TEXT,
+        "The client certificate that brokers show there.",
+    ),
     option("--tls-key-filepath brokerClientKeyFilePath", flag_types.TEXT, "That certificate's key."),
     option("--listener-name listenerName", flag_types.TEXT, "The advertised listener that brokers ask for there."),
 )
@@ -47,7 +57,7 @@ _BROKERS: Final = option("--broker-list brokers", flag_types.NAMES, "As host:web
 def _record(args: Args) -> dict[str, object]:
     given = {key: value for key, value in vars(args).items() if key != "cluster" and value not in (None, False)}
     if not any(url.name in given for url in _URLS):
-        raise click.UsageError("give --url, --broker-url or their secure twins")
+        raise click.UsageError("give --url, --broker-url, --url-secure or --broker-url-secure")
     return given
 
 

@@ -124,7 +124,7 @@ VERBS: Final = (
         [switch("-w --wait-complete wait", "Wait until it has ended.", in_example=True)],
         run=_await_compaction,
     ),
-    on_topic("terminate", "Take no more messages, ever.", "POST /terminate"),
+    on_topic("terminate", "Terminate a topic, so that it never takes another message.", "POST /terminate"),
     on_topic("partitioned-terminate", "Terminate every partition.", "POST /terminate/partitions"),
     on_topic("truncate", "Drop every message, acked or not.", "DELETE /truncate"),
 )

@@ -11,7 +11,7 @@ from turnout.client.admin import AdminClient
 from turnout.config.settings import MAX_BUNDLES
 
 _PATH: Final = "/namespaces/{namespace}"
-_IN_BUNDLE: Final = option("-b --bundle", flag_types.BUNDLE, f"Only in this one, such as {A_BUNDLE}.")
+_IN_BUNDLE: Final = option("-b --bundle", flag_types.BUNDLE, f"Only in this bundle, such as {A_BUNDLE}.")
 
 
 def _namespace_or_bundle(args: Args) -> str:
@@ -46,7 +46,11 @@ VERBS: Final = (
                 "-b --bundles", click.IntRange(0, MAX_BUNDLES), "How many bundles; 0 for the broker's default.", "16"
             ),
             option("-c --clusters", flag_types.NAMES, "The clusters that it replicates to.", "us,eu"),
-            option("-a --allowed-clusters allowed", flag_types.NAMES, "Those that may serve it; by default, the same."),
+            option(
+                "-a --allowed-clusters allowed",
+                flag_types.NAMES,
+                "The clusters that may serve it. By default, those that it replicates to.",
+            ),
         ],
         body=_layout,
     ),
@@ -65,7 +69,7 @@ VERBS: Final = (
         lambda a: f"PUT {_namespace_or_bundle(a)}/unload",
         [
             NAMESPACE,
-            option("-b --bundle", flag_types.BUNDLE, f"Only this one, such as {A_BUNDLE}.", A_BUNDLE),
+            option("-b --bundle", flag_types.BUNDLE, f"Only this bundle, such as {A_BUNDLE}.", A_BUNDLE),
             option(
                 "-d --destinationBroker destination",
                 flag_types.BROKER,
@@ -82,7 +86,7 @@ VERBS: Final = (
         "PUT /{bundle}/split",
         [
             required("-b --bundle", flag_types.BUNDLE, f"Such as {A_BUNDLE}.", A_BUNDLE),
-            switch("-u --unload", "Release the halves afterwards.", query="unload"),
+            switch("-u --unload", "Unload the two new bundles afterwards.", query="unload"),
             option(
                 "-san --split-algorithm-name",
                 flag_types.TEXT,

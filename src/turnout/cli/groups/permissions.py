@@ -54,13 +54,13 @@ NAMESPACE_VERBS: Final = [
     *_verbs(on_namespace),
     on_namespace(
         "subscription-permission",
-        "Show the subscriptions that are kept for certain roles.",
+        "Show the subscriptions that only certain roles may use.",
         "GET /permissions/subscription",
         show=_lines,
     ),
     on_namespace(
         "grant-subscription-permission",
-        "Keep a subscription for these roles.",
+        "Let only these roles use a subscription.",
         "POST /permissions/subscription/{subscription}",
         [SUBSCRIPTION, required("-rs --roles body", flag_types.NAMES, "The roles.", "shop,audit")],
     ),

@@ -228,7 +228,14 @@ POLICY_FLAGS: Final = {
     "deduplication_snapshot_s": PolicyFlags(
         "deduplication-snapshot-interval",
         "how often producers' sequence ids are saved",
-        [required("-i --interval body", flag_types.SECONDS, "Such as 60 or 5m; 0 for not by time.", "60")],
+        [
+            required(
+                "-i --interval body",
+                flag_types.SECONDS,
+                "Such as 60 or 5m; 0 to save them only by the number of entries.",
+                "60",
+            )
+        ],
     ),
     "encryption_required": PolicyFlags("encryption-required", "whether producers must encrypt", ON_OFF, is_on),
     "max_unacked_per_consumer": PolicyFlags(
@@ -242,8 +249,13 @@ POLICY_FLAGS: Final = {
         "whether a client's first use creates a topic",
         [
             *ON_OFF,
-            option("-t --type", flag_types.one_of(TopicType), "Of new topics.", default="non-partitioned"),
-            option("-n --num-partitions", click.IntRange(1), "For the type partitioned."),
+            option(
+                "-t --type",
+                flag_types.one_of(TopicType),
+                "The type of the topics that are created.",
+                default="non-partitioned",
+            ),
+            option("-n --num-partitions", click.IntRange(1), "The number of partitions, if the type is partitioned."),
         ],
         lambda a: {"allowAutoTopicCreation": is_on(a), "topicType": a.type, "defaultNumPartitions": a.num_partitions},
     ),
@@ -258,7 +270,7 @@ POLICY_FLAGS: Final = {
         "the rule for a new schema where no schema-compatibility-strategy is set",
         [
             option("-c --compatibility", _AUTO_UPDATE_STRATEGY, "The rule.", "Backward"),
-            switch("-d --disabled", "Take no new schema."),
+            switch("-d --disabled", "Accept no new schema."),
         ],
         _auto_update_strategy,
     ),
@@ -307,7 +319,12 @@ def _quota_verbs(verb: Callable[..., Verb]) -> Iterator[Verb]:
     limits = (
         option("-l --limit size", flag_types.BYTES, "Such as 10M or 16G.", "10G"),
         option("-lt --limitTime age", flag_types.SECONDS, "Such as 300, 10m or 3h."),
-        required("-p --policy", flag_types.one_of(QuotaAction), "What happens then.", "producer_request_hold"),
+        required(
+            "-p --policy",
+            flag_types.one_of(QuotaAction),
+            "What happens when the limit is reached.",
+            "producer_request_hold",
+        ),
     )
     about = "the limit on a backlog"
     yield verb("get-backlog-quotas", f"Show {about}.", "GET /backlogQuotaMap", [APPLIED])

@@ -127,7 +127,9 @@ TOPIC_POLICY_VERBS: Final = (
     on_topic(
         "set-replication-clusters", "Set the clusters that a topic replicates to.", "POST /replication", [_CLUSTERS]
     ),
-    on_topic("remove-replication-clusters", "Let a topic follow its namespace.", "DELETE /replication"),
+    on_topic(
+        "remove-replication-clusters", "Let a topic replicate to its namespace's clusters again.", "DELETE /replication"
+    ),
 )
 
 TOPIC_VERBS: Final = (
@@ -139,7 +141,7 @@ TOPIC_VERBS: Final = (
     ),
     on_subscription(
         "set-replicated-subscription-status",
-        "Set whether a subscription's position is kept up in other clusters.",
+        "Set whether a subscription's position is replicated to other clusters.",
         "POST /replicatedSubscriptionStatus",
         [*ON_OFF],
         body=is_on,

@@ -38,8 +38,8 @@ VERBS: Final = (
         _get_route,
         [
             TOPIC,
-            option("-v --version", click.IntRange(0), "This version instead."),
-            switch("-a --all-version all", "Every version instead."),
+            option("-v --version", click.IntRange(0), "Show this version instead."),
+            switch("-a --all-version all", "Show every version instead."),
         ],
         answer=lambda answer: answer.get("getSchemaResponses", answer),
     ),

@@ -39,7 +39,14 @@ VERBS: Final = (
         before=_allow_every_cluster,
         body=_details,
     ),
-    Verb("update", "Change what is given.", "POST /tenants/{tenant}", _DETAILS, before=_keep_the_rest, body=_details),
+    Verb(
+        "update",
+        "Change a tenant's roles or clusters. What you leave out stays as it is.",
+        "POST /tenants/{tenant}",
+        _DETAILS,
+        before=_keep_the_rest,
+        body=_details,
+    ),
     Verb(
         "delete",
         "Remove a tenant that has no namespaces.",

@@ -14,7 +14,9 @@ from turnout.errors import NotFound
 
 _LOOKUP: Final = "/lookup/v2/topic/persistent/{topic}"
 
-_PARTITIONS: Final = required("-p --partitions", click.IntRange(1, MAX_PARTITIONS), "How many in all.", "4")
+_PARTITIONS: Final = required(
+    "-p --partitions", click.IntRange(1, MAX_PARTITIONS), "The total number of partitions.", "4"
+)
 _FORCE: Final = switch("-f --force", "Disconnect its clients.", query="force")
 _AGE: Final = required("-t --expireTime age", flag_types.SECONDS, "Such as 300, 10m or 3h.", "3h")
 _PROPERTIES: Final = pairs("-p --property body", "May be repeated.", "team=billing")
@@ -29,7 +31,7 @@ _STATS_FLAGS: Final = (
     switch("-ec --exclude-consumers", "Leave out the consumers.", query="excludeConsumers"),
 )
 _SYSTEM: Final = switch(
-    "-ist --include-system-topic", "Also those that Apache Pulsar kept for itself.", query="includeSystemTopic"
+    "-ist --include-system-topic", "Also list the system topics that Apache Pulsar created.", query="includeSystemTopic"
 )
 _DOMAINS: Final = click.Choice(["persistent", "non-persistent", "non_persistent"])
 _POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
@@ -37,7 +39,7 @@ _POSITION_HELP: Final = "earliest, latest or ledgerId:entryId."
 
 def _look_up_partitions(verb: Verb, session: AdminSession, args: Args) -> None:
     if not (count := session.admin.get(path("/persistent/{topic}/partitions", args))["partitions"]):
-        raise NotFound(f"{args.topic} is not partitioned. Use lookup")
+        raise NotFound(f"{args.topic} is not partitioned. Use `topics lookup`")
     partitions = map(args.topic.partition, range(count))
     owners = {str(each): verb.send(session.admin, Args(topic=each))["brokerUrl"] for each in partitions}
     if args.sort_by_broker:
@@ -61,14 +63,14 @@ VERBS: Final = (
         lambda a: f"GET /{a.domain.replace('_', '-')}/{{namespace}}",
         [
             NAMESPACE,
-            option("-b --bundle", flag_types.BUNDLE, f"Only those in this one, such as {A_BUNDLE}.", query="bundle"),
+            option("-b --bundle", flag_types.BUNDLE, f"Only those in this bundle, such as {A_BUNDLE}.", query="bundle"),
             option("-td --topic-domain domain", _DOMAINS, "Which kind of topic.", default="persistent"),
             _SYSTEM,
         ],
     ),
     Verb(
         "list-partitioned-topics",
-        "List the partitioned ones.",
+        "List a namespace's partitioned topics.",
         "GET /persistent/{namespace}/partitioned",
         [NAMESPACE, _SYSTEM],
     ),
@@ -88,7 +90,9 @@ VERBS: Final = (
         [
             _PARTITIONS,
             switch(
-                "-ulo --update-local-only", "Not on the clusters that it replicates to.", query="updateLocalTopicOnly"
+                "-ulo --update-local-only",
+                "Do not add partitions on the clusters that it replicates to.",
+                query="updateLocalTopicOnly",
             ),
         ],
         body=lambda a: a.partitions,
@@ -133,7 +137,7 @@ VERBS: Final = (
         [
             option("-m --messageId position", flag_types.POSITION, _POSITION_HELP, default="latest"),
             _PROPERTIES,
-            switch("-r --replicated", "Keep its position up in other clusters.", query="replicated"),
+            switch("-r --replicated", "Replicate its position to the other clusters.", query="replicated"),
         ],
         body=lambda a: a.position | {"properties": a.body},
     ),

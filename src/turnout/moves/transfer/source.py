@@ -208,8 +208,8 @@ class TransferSource:
         owner = await handoff.run()
         if not (owner and owner.ref == to):
             raise Conflict(
-                f"the transfer of {bundle} was given up: broker {to.id} or {me.id} has lost its session with the "
-                "metadata store"
+                f"the transfer of {bundle} was given up: broker {to.id} or {me.id} has lost its lease on the metadata "
+                "store"
             )
 
     async def _settle(self, bundle: Bundle, me: BrokerRef, *, is_sealed: bool = False) -> BrokerInfo | None:

@@ -201,9 +201,9 @@ class Comparison:
         names, more = [*map(repr, owed_to[:_NAMED_SUBSCRIPTIONS])], len(owed_to) - _NAMED_SUBSCRIPTIONS
         is_one, which = len(owed_to) == 1, joined(names + [f"{more} more"] * (more > 0))
         if self._pair.source_home:
-            owed = f"{'is' if is_one else 'are'} still owed it at the source"
+            owed = f"{'has' if is_one else 'have'} not acked it at the source"
         else:
-            owed = f"{'was' if is_one else 'were'} owed it in the fingerprint"
+            owed = "had not acked it when the fingerprint was saved"
         return f"the target does not have it, and subscription{'s' * (not is_one)} {which} {owed}"
 
     def _check_only_at_target(self) -> None:

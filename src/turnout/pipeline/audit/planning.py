@@ -210,7 +210,7 @@ def topics_or_none(endpoint: Endpoint, scope: str | None) -> Topics:
 
 def plan_comparison(source: Endpoint, target: Endpoint, scope: str | None, wait_s: float) -> list[TopicPair]:
     if source.admin_url.rstrip("/") == target.admin_url.rstrip("/"):
-        raise BadRequest("the source and the target are one URL. To compare a cluster with its past, use --save")
+        raise BadRequest("the source and the target have the same URL. To compare a cluster with its past, use --save")
     ours, theirs = topics_to_audit(source, scope), topics_or_none(target, scope)
     names = _cluster_name(source), _cluster_name(target)
     logs = logs_of(
@@ -332,8 +332,9 @@ class _PairPlan:
             )
         if relation == "replica" and None in self._names:
             result.add_unverified(
-                "it is replicated, so the target was taken for another region, whose subscriptions and schemas are its "
-                "own. The clusters' names would show whether it is one, and it takes a superuser to read them"
+                "it is replicated, so the target was taken for another region, and its subscriptions and schemas were "
+                "not compared. Run the audit as a superuser, who can read the clusters' names and so tell whether it "
+                "is one"
             )
         return TopicPair(
             result,

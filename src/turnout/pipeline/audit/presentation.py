@@ -8,6 +8,11 @@ from turnout.pipeline.audit.findings import AuditReport, Difference, Kind, Topic
 from turnout.plurals import counted
 
 T = TypeVar("T")
+_OF_ONE: Final = {
+    "messages match": "message matches",
+    "keys match": "key matches",
+    "stay on the drained source": "stays on the drained source",
+}
 _SHOWN_LINES: Final = 20
 _WORDS: Final[dict[Kind, str]] = {"outOfOrder": "out of order", "unverified": "not verified"}
 _TOPIC_COLUMNS: Final[dict[str, Callable[[TopicResult], object]]] = {
@@ -58,7 +63,10 @@ def verdict(report: AuditReport) -> str:
     if report.target is None:
         compacted = sum(result.source_compacted for result in report.topics)
         besides = f", and {compacted:,} that compaction has kept," * bool(compacted)
-        return f"Saved: {sum(result.source_messages for result in report.topics):,} messages{besides} in {topics}"
+        return (
+            f"Saved: {counted(sum(result.source_messages for result in report.topics), 'message')}{besides} in "
+            f"{topics}"
+        )
     totals = {
         "messages match": sum(result.matched for result in report.topics),
         "keys match": sum(result.matched_keys for result in report.topics),
@@ -68,7 +76,11 @@ def verdict(report: AuditReport) -> str:
         "newer": sum(result.newer for result in report.topics),
         "not due": sum(result.not_due for result in report.topics),
     }
-    shown = [f"{count:,} {what}" for what, count in totals.items() if count or what == "messages match"]
+    shown = [
+        f"{count:,} {_OF_ONE.get(what, what) if count == 1 else what}"
+        for what, count in totals.items()
+        if count or what == "messages match"
+    ]
     found = f"{', '.join(shown)}, in {topics}"
     if report.unverified:
         doubts = f"{counted(report.unverified, 'thing')} could not be verified and may be a loss"

@@ -29,7 +29,7 @@ def check_names(pair: TopicPair) -> None:
         if ours != theirs:
             result.add(Difference("schema", result.topic, f"schema {number + 1} of {len(source.schemas)} differs"))
     if len(source.schemas) > len(target.schemas) or (len(source.schemas) < len(target.schemas) and not continues):
-        detail = f"the source has {len(source.schemas)} schema versions and the target {len(target.schemas)}"
+        detail = f"the source has {counted(len(source.schemas), 'schema version')} and the target {len(target.schemas)}"
         result.add(Difference("schema", result.topic, detail))
 
 
@@ -126,10 +126,12 @@ class CursorCheck:
             if ahead := self._ahead[name]:
                 if self._is_same_log:
                     doubt = "Nothing records whether they were consumed, or expired or skipped"
-                    self._doubt(name, f"has passed {ahead} that it was owed in the fingerprint. {doubt}")
+                    self._doubt(
+                        name, f"has passed {ahead} that it had not acked when the fingerprint was saved. {doubt}"
+                    )
                 elif result.relation == "replica":
                     doubt = "Nothing records whether they were consumed there, or expired or skipped"
-                    self._doubt(name, f"has passed {ahead} at the target that it is owed at the source. {doubt}")
+                    self._doubt(name, f"has passed {ahead} at the target that it has not acked at the source. {doubt}")
                 else:
                     self._fail(name, ahead, f"is ahead: {ahead} that it has not acked at the source would be skipped")
             if passed := self._maybe_ahead[name]:
@@ -138,7 +140,9 @@ class CursorCheck:
                     name, f"has passed {passed} at the target that only compaction holds at the source. {doubt}"
                 )
             if owed := self._on_drained[name]:
-                self._doubt(name, f"is still owed {owed} that only the drained source holds, so keep that running")
+                self._doubt(
+                    name, f"has yet to ack {owed} that only the drained source holds, so keep that cluster running"
+                )
             if name in self._names:
                 cursors = pair.source.earlier_cursors[name], pair.source.cursors[name], pair.target.cursors[name]
                 if not all(each.is_complete for each in cursors):

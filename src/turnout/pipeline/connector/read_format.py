@@ -33,7 +33,10 @@ class ReadFormat:
 
     def rows(self, schema: Schema, columns: pa.Schema, times_ms: tuple[int | None, int | None]) -> RowFormat:
         if self._is_strict and "__decodeError" in set(columns.names) - set(columns_of(schema).names):
-            raise BadRequest("with the column __decodeError a read goes on after a bad value. Leave out mode FAILFAST")
+            raise BadRequest(
+                "with the column __decodeError a read goes on after a bad value, and with mode FAILFAST it stops "
+                "there. Leave one of them out"
+            )
         return RowFormat(schema, columns, self._null_if_bad, times_ms, self._rules)
 
 

@@ -24,12 +24,15 @@ from turnout.protocol.names import TopicName
 from turnout.protocol.pb.wire_pb2 import EntryHeader
 from turnout.schemas.definition import Schema
 
-__all__ = ["EXTRA_COLUMNS", "METADATA", "RowFormat", "all_columns_of", "columns_of"]
+__all__ = ["EXTRA_COLUMNS", "HOW_TO_READ_ON", "METADATA", "RowFormat", "all_columns_of", "columns_of"]
 
 _AS_BYTES: Final = "Set allowDifferentTopicSchemas (for export: --raw) to read values as bytes"
-_GO_ON: Final = "Set mode to PERMISSIVE to get nulls for it, or add __decodeError to extraColumns to get the reason too"
+HOW_TO_READ_ON: Final = (
+    "Set mode to PERMISSIVE to read on, with nulls in all fields of such a message. "
+    "Or add __decodeError to extraColumns, which also reads on and gives the reason in that column"
+)
 _ANEW: Final = "If this reads a table that is older than the topic's schema, create the table again"
-_ENCRYPTED: Final = "it is encrypted, and the source holds no keys"
+_ENCRYPTED: Final = "it is encrypted, and the Spark source has no keys to decrypt it"
 
 
 def columns_of(schema: Schema) -> pa.Schema:
@@ -204,5 +207,5 @@ def _cast(values: pa.Array, wanted: pa.Field, faults: Faults) -> pa.Array:
 
 def _unreadable(messages: Messages, row: int, fault: RowFault) -> Unreadable:
     which = f"at batch index {index}, " if (index := messages.batch_index[row]) >= 0 else ""
-    sentences = f"{which}{fault.reason}", fault.cure, _GO_ON
+    sentences = f"{which}{fault.reason}", fault.cure, HOW_TO_READ_ON
     return messages.entries.unreadable(int(messages.owner[row]), ". ".join(filter(None, sentences)))

@@ -153,8 +153,8 @@ class Selection:
         first, common = next(iter(schemas.items()), (None, RAW))
         if other := next((topic for topic, schema in schemas.items() if not schema.is_same(common)), None):
             raise BadRequest(
-                f"{first} and {other} have different schemas. "
-                "Read them apart, or set allowDifferentTopicSchemas to get values as bytes"
+                f"{first} and {other} have different schemas. Read them separately, or set allowDifferentTopicSchemas "
+                "to get values as bytes"
             )
         return common
 

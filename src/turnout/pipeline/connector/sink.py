@@ -146,8 +146,8 @@ class _Sink:
             if home.get(topic_path(log, "stats")).get("deduplicationStatus") != "Enabled":
                 with producer:
                     raise PreconditionFailed(
-                        f"requireDeduplication is set, and {log.base} has it off. "
-                        f"Run: turnout admin namespaces set-deduplication --enable {log.namespace}"
+                        f"requireDeduplication is set, and {log.base} has it off. Run: turnout admin namespaces "
+                        f"set-deduplication --enable {log.namespace}"
                     )
         return producer
 

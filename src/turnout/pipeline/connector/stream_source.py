@@ -40,7 +40,7 @@ class StreamReader(TaskReader, DataSourceStreamReader):
         options.at_most_one("predefinedSubscription", "subscriptionPrefix")
         made_up = f"{options.text('subscriptionPrefix') or STREAM_PREFIX}-{uuid.uuid4().hex[:12]}"
         self._subscription = check_free_name("subscription", options.text("predefinedSubscription") or made_up)
-        cure = "Set failOnDataLoss to false to go on with what there is"
+        cure = "Set failOnDataLoss to false to go on with the messages that are left"
         self._planner = OffsetPlanner(
             selection.endpoint, fail_on_data_loss=selection.fail_on_data_loss, cure=cure, compacted=selection.compacted
         )

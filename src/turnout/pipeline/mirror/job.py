@@ -76,7 +76,9 @@ class Mirror:
         self, spark: Callable[[], "SparkSession"], on_step: Callable[[Mirrored], None] = lambda _: None
     ) -> Mirrored:
         if self.source.admin_url.rstrip("/") == self.target.admin_url.rstrip("/"):
-            raise BadRequest("the source and the target are one URL")
+            raise BadRequest(
+                "the source and the target have the same URL. Give --target the admin URL of another cluster"
+            )
         topics = topics_in(self.source, self.scope)
         fresh = _State(Offset(subscription=f"{MIRROR_PREFIX}-{uuid.uuid4().hex[:12]}"))
         with open_checkpoint(self.checkpoint, {"command": "mirror", "--scope": self.scope}, fresh) as checkpoint:

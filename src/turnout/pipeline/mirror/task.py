@@ -27,6 +27,7 @@ from turnout.pipeline.remote.producer import EntryProducer
 from turnout.pipeline.remote.reader import read, read_backwards, read_compacted
 from turnout.pipeline.remote.subscription_acks import RemoteCursor, cursors_of
 from turnout.pipeline.remote.topic_layout import history_of, home_of
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName, as_text
 from turnout.protocol.pb.wire_pb2 import CONSUMER_BUSY, EntryHeader, MirrorStamp
 from turnout.protocol.positions import EARLIEST, Position
@@ -89,7 +90,9 @@ class MirrorTask:
                         retry.reset()
                     self._copy(producer, home, self._entries(after), max(sequence_id, producer.last_sequence_id))
                 if producer.duplicates:
-                    raise Conflict(f"the target's deduplication dropped {producer.duplicates} entries of {self.topic}")
+                    raise Conflict(
+                        f"the target's deduplication dropped {counted(producer.duplicates, 'entry')} of {self.topic}"
+                    )
                 if after <= max(self.extent.last, self.compacted_through or EARLIEST):
                     # Or else a killed run got further, and the next step must see that too.
                     outcome.target_end = max(self.target_end, held.last, producer.last_stored)

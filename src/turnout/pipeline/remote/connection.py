@@ -191,7 +191,10 @@ def _open_socket(url: str, address: HostAddress, credentials: Credentials) -> so
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return credentials.context().wrap_socket(plain, server_hostname=address.host) if address.is_tls else plain
     except ssl.SSLCertVerificationError as error:
-        raise RemoteRefused(f"cannot trust {url}: {error.verify_message}. Name its authority's certificate") from None
+        raise RemoteRefused(
+            f"cannot trust {url}: {error.verify_message}. Name the certificate of the authority that signed it as a "
+            "trusted one"
+        ) from None
     except ConnectionRefusedError:
         raise Interrupted(f"nothing listens at {url}") from None
     except (OSError, UnicodeError) as error:
@@ -209,7 +212,10 @@ def connect_to_owner(endpoint: Endpoint, topic: TopicName, service_url: str | No
         found = endpoint.get(f"/lookup/v2/topic{topic_path(topic)}")
         # A caller who chose TLS for the admin API must not have its token sent in the clear.
         if not (service_url := found.get("brokerUrlTls" if uses_tls(endpoint.admin_url) else "brokerUrl")):
-            raise BadRequest(f"{endpoint.admin_url} names no service URL with the same security. Give one")
+            raise BadRequest(
+                f"{endpoint.admin_url} names no service URL with the same security: TLS for https, and plain for "
+                "http. Give one with --service-url, or with the option service.url"
+            )
     credentials, timeout_s = endpoint.credentials, endpoint.timeout_s
     connection = connect_to_any(service_url, credentials, timeout_s)
     lookup = client_session.TopicLookup(str(topic), connection.url, connection.session.is_tls)

@@ -82,7 +82,9 @@ def locate(home: Endpoint, topic: TopicName) -> TopicLayout | Endpoint | None:
             return home.elsewhere(site) if (site := error.details.get("migratedTo")) else None
         last, listed = Position.parse(stats["lastConfirmedEntry"]), stats["ledgers"]
         if not listed or last.ledger > listed[-1]["ledgerId"]:
-            retry.block_after(Unavailable("it is between two ledgers"), f"list the ledgers of {topic}")
+            retry.block_after(
+                Unavailable("it is between two ledgers, as a new one is being started"), f"list the ledgers of {topic}"
+            )
             continue
         spans = []
         for ledger in listed:
@@ -122,7 +124,7 @@ def history_of(endpoint: Endpoint, topic: TopicName, since: Position = LATEST) -
     """Follows migrations onward and, as far as `since` calls for, drains backward."""
     retry = endpoint.retry()
     while (layouts := _onward(endpoint, topic)) is None:
-        retry.block_after(Unavailable("it is between two clusters"), f"find {topic}")
+        retry.block_after(Unavailable("it is between two clusters, as it is being migrated"), f"find {topic}")
     while layouts and (former := layouts[0].drained_from(since)):
         if not (earlier := layout_of(former, topic)) or any(earlier.ledgers[0] in each.ledgers for each in layouts):
             break
