@@ -16,7 +16,7 @@ from turnout.moves.migration import rpc
 from turnout.moves.migration.precheck import check_admin_url
 from turnout.moves.migration.state import CANCELLABLE, Migration, MigrationPhase, all_migrations
 from turnout.net.urls import split_hosts
-from turnout.protocol.names import TopicName, check_free_name, check_name
+from turnout.protocol.names import check_free_name, check_name
 
 routes = Routes(ADMIN)
 
@@ -194,11 +194,7 @@ def _summary(migration: Migration) -> dict[str, Any]:
 async def _status(call: AdminRequest, migration: Migration) -> dict[str, Any]:
     migrations = call.moves.migrations
     progress, states = await migrations.progress(migration), await migrations.topic_states(migration)
-    waits: dict[TopicName, list[str]] = {}
-    for text, reasons in progress.topics.items():
-        name = TopicName.parse(text)
-        prefix = f"partition {name.partition_index}: " if name.partition_index >= 0 else ""
-        waits.setdefault(name.base, []).extend(prefix + reason for reason in reasons)
+    waits = progress.by_topic()
     listed = islice(sorted(states, key=lambda topic: topic not in waits), MAX_LISTED_TOPICS)
     return _summary(migration) | {
         "waitingFor": progress.waiting_for,

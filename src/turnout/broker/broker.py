@@ -26,6 +26,7 @@ from turnout.protocol.names import TopicName
 from turnout.replication.outbound.remote_clusters import RemoteClusters
 from turnout.replication.topic_replication import TopicReplication
 from turnout.replication.topic_stats import check_not_replicated
+from turnout.runtime.recent_failures import RecentFailures
 from turnout.runtime.tasks import KeyedLocks, Tasks, for_each, wait_at_most
 from turnout.schemas.registry import SchemaRegistry
 from turnout.topics.non_persistent import NonPersistentTopic
@@ -73,6 +74,8 @@ class Broker:
         self.cache = CacheBudget(cluster.settings.cache_mb << 20)
         self.not_ready_reason: str | None = "the broker is starting"
         """Why no topic can be acquired just now."""
+        self.load_failures = RecentFailures[TopicName]()
+        """Why topics could not be loaded, where their storage is at fault."""
         self._readiness_changed = asyncio.Event()
         self.is_closed = False
         self._locks = KeyedLocks[TopicName]()
@@ -320,11 +323,13 @@ class Broker:
             if prepared:
                 self._tasks.spawn(prepared.discard())
             raise
-        except StorageError:
+        except StorageError as error:
             _FAILED_LOADS.inc()
+            self.load_failures.note(name, error)
             raise
         finally:
             del self._loading[name]
+        self.load_failures.clear(name)
         if write_fence.revoked:
             topic.abort(write_fence.revoked)
             write_fence.check()

@@ -3,18 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Final
 
 import msgspec
 
 from turnout.cluster import paths
 from turnout.config.listeners import AdvertisedListener
-from turnout.errors import BadSettings, MetadataError, NotAllowed, NotFound, Unavailable
-from turnout.metadata.store import ABSENT, Delete, MetadataStore, Put, VersionConflict
+from turnout.errors import BadSettings, Conflict, MetadataError, NotAllowed, NotFound, Unavailable
+from turnout.metadata.store import ABSENT, Check, Delete, MetadataStore, Put, VersionConflict
 from turnout.model import json_records
-from turnout.runtime import randomness
-from turnout.runtime.tasks import wait_for_event
+from turnout.runtime import clock, randomness
+from turnout.runtime.tasks import for_each, wait_at_most, wait_for_event
 
 log = logging.getLogger(__name__)
+
+_LAST_WRITE_S: Final = 2.0
 
 
 class BrokerRef(msgspec.Struct, frozen=True):
@@ -69,8 +73,20 @@ class BrokerInfo(json_records.TurnoutRecord, frozen=True):
         return not (self.drained or self.leaving)
 
 
+class BrokerStart(json_records.TurnoutRecord, frozen=True):
+    """It is written when a broker joins, and deleted when it stops cleanly. So it outlives a broker that dies."""
+
+    web_url: str
+    service_url: str
+    started_at_ms: int
+
+
 class _Leader(json_records.TurnoutRecord, frozen=True):
     ref: BrokerRef
+
+
+def _start_path(broker_id: str) -> str:
+    return f"{paths.STARTED_BROKERS}/{broker_id}"
 
 
 def _drained_path(broker_id: str) -> str:
@@ -88,6 +104,8 @@ class Membership:
         self._store = store
         self._publishing = asyncio.Lock()
         self.me = msgspec.structs.replace(me, adopts_in_groups=True)
+        self._start = BrokerStart(me.web_url, me.service_url, clock.time_ms())
+        self._has_joined = False
         self.begin_incarnation()
 
     @property
@@ -103,13 +121,39 @@ class Membership:
         """Registers under the current lease, once that of a former broker at this address ends. It can be repeated."""
         drained = (await self._store.get(_drained_path(self.ref.id))).version != ABSENT
         self.me = msgspec.structs.replace(self.me, drained=drained)
+        started = Put(_start_path(self.ref.id), json_records.encode(self._start))
         try:
             async with asyncio.timeout(wait_s):
-                await self._acquire(f"{paths.BROKERS}/{self.ref.id}", self.me)
+                await self._acquire(f"{paths.BROKERS}/{self.ref.id}", self.me, started)
+            self._has_joined = True
         except TimeoutError:
             raise BadSettings(
                 f"another live broker is registered as {self.ref.id}. Give this one its own advertisedAddress or "
                 "webServicePort. If that broker has just died, wait until its metadata session has expired"
+            ) from None
+
+    async def note_clean_stop(self) -> None:
+        """Comes last in a stop. If the store is away, the broker counts as one that has died."""
+        if self._has_joined:
+            with suppress(MetadataError):
+                await wait_at_most(_LAST_WRITE_S, self._store.commit(Delete(_start_path(self.ref.id))))
+
+    async def starts(self) -> dict[str, BrokerStart]:
+        """By id, the brokers that have started and not stopped cleanly. One of an earlier release leaves no record."""
+        names = await self._store.children(paths.STARTED_BROKERS)
+        found = zip(names, await for_each(map(_start_path, names), self._store.get), strict=True)
+        return {name: json_records.decode(it.value, BrokerStart, _start_path(name)) for name, it in found if it.value}
+
+    async def forget_dead(self, broker_id: str) -> None:
+        """For a broker that has died, and is not coming back."""
+        if broker_id not in await self._store.children(paths.STARTED_BROKERS):
+            raise NotFound(f"no broker {broker_id[:100]!r} has died. `turnout admin health` names those that have")
+        try:
+            await self._store.commit(Delete(_start_path(broker_id)), Check(f"{paths.BROKERS}/{broker_id}", ABSENT))
+        except VersionConflict:
+            raise Conflict(
+                f"cannot forget broker {broker_id}: it is still registered. Stop it, or if it has just died, wait "
+                "until its metadata session has expired"
             ) from None
 
     async def publish(self, **changes: object) -> None:
@@ -164,7 +208,7 @@ class Membership:
                 await asyncio.sleep(1)
         await duties()
 
-    async def _acquire(self, path: str, record: BrokerInfo | _Leader) -> None:
+    async def _acquire(self, path: str, record: BrokerInfo | _Leader, *also: Put) -> None:
         """Waits for a leased record. One with this incarnation is its own, from a write that got no reply."""
         value = json_records.encode(record)
         with self._store.watching(path) as changed:
@@ -173,6 +217,6 @@ class Membership:
                     await wait_for_event(changed, 1)
                     continue
                 try:
-                    await self._store.commit(Put(path, value, found.version, leased=True))
+                    await self._store.commit(Put(path, value, found.version, leased=True), *also)
                 except VersionConflict:
                     continue

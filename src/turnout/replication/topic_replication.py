@@ -75,6 +75,15 @@ class TopicReplication:
         return {each.position.name: each.position for each in self._replicators.values()}
 
     @property
+    def replicators(self) -> list[Replicator]:
+        return list(self._replicators.values())
+
+    @property
+    def clusters(self) -> ReplicationClusters:
+        """As they were last applied."""
+        return self._clusters
+
+    @property
     def backlogs(self) -> dict[str, int]:
         return {remote: each.backlog for remote, each in self._replicators.items() if each.backlog}
 

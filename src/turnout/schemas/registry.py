@@ -28,6 +28,7 @@ from turnout.protocol.names import NamespaceName, TopicName, decode_segment
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.protocol.positions import Position
 from turnout.runtime import clock, threads
+from turnout.runtime.recent_failures import RecentFailures
 from turnout.runtime.tasks import for_each
 from turnout.schemas import definition
 from turnout.schemas.definition import Schema, check_consumer, check_evolution, checks_consumers_against_all, find_equal
@@ -71,6 +72,8 @@ class SchemaRegistry:
         self._cache: dict[tuple[str, bytes], RegisteredSchema] = {}
         self._cached_bytes = 0
         self._fallbacks = ReadFallback()
+        self.read_failures = RecentFailures[tuple[TopicName, int]]()
+        """By topic and ledger id, why a version cannot be read."""
         self._adding: WeakValueDictionary[TopicName, asyncio.Lock] = WeakValueDictionary()
         self._comparing_small, self._comparing_large = asyncio.Lock(), asyncio.Lock()
 
@@ -252,8 +255,10 @@ class SchemaRegistry:
         if item := next((item for item in listed.versions if self._copies(item).live == ledger), None):
             skipped = Discarded("it was unreadable, and an operator skipped it")
             deletions = enqueue_deletion(topic.base, self._copies(item).all, skipped)
+            failure = (topic.base, item.position.ledger)
             listed.versions.remove(item)
             await self._save(topic, listed, record_version, deletions)
+            self.read_failures.clear(failure)
 
     async def _compare(
         self, schema: Schema, known: Sequence[Schema], how: Callable[[Schema, Sequence[Schema]], T]
@@ -304,7 +309,12 @@ class SchemaRegistry:
                 if now.version == item.version and self._copies(now).live != address:  # It moved under this read.
                     return await self._read(topic, now)
             change_addresses = partial(self.change_addresses, topic)
-            entry = await self._fallbacks.read(self._copies(item), error, read_at, change_addresses)
+            try:
+                entry = await self._fallbacks.read(self._copies(item), error, read_at, change_addresses)
+            except StorageError:
+                self.read_failures.note((topic.base, item.position.ledger), error)
+                raise
+        self.read_failures.clear((topic.base, item.position.ledger))
         found = parse_entry(entry, address)
         schema = Schema.from_stored(found.type, found.data, {pair.key: pair.value for pair in found.properties})
         self._cached_bytes += len(entry) + 1024

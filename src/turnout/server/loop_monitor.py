@@ -7,7 +7,7 @@ import math
 import sys
 import threading
 import traceback
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +25,7 @@ _IDLE_STALL_S: Final = 1.0
 """A stall in which the process hardly ran is the machine's doing, and is logged only from this length."""
 _LOG_INTERVAL_S: Final = 10.0
 _FRAMES: Final = 8
+_RECENT_S: Final = 10.0
 
 _LAG: Final = Histogram(
     "turnout_event_loop_lag_seconds",
@@ -48,6 +49,8 @@ class LoopMonitor:
         self._collecting_since = self._collected_s = self._longest_s = 0.0
         self._logged_at = -math.inf
         self._stopped = threading.Event()
+        self._stalls: deque[tuple[float, float]] = deque(maxlen=round(_RECENT_S / STALL_S))
+        """When each of the last stalls ended, and its length."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -60,9 +63,15 @@ class LoopMonitor:
             self._timer.cancel()
             gc.callbacks.remove(self._time_collection)
 
+    def recent_stalls_s(self) -> list[float]:
+        """The length of each stall that has ended in the last ten seconds."""
+        return [lag_s for ended_s, lag_s in self._stalls if clock.monotonic() - ended_s < _RECENT_S]
+
     def _beat(self) -> None:
         now, cpu_s = clock.monotonic(), clock.process_time()
         _LAG.observe(lag_s := max(0.0, now - self._due_at))
+        if lag_s >= STALL_S:
+            self._stalls.append((now, lag_s))
         if lag_s > self._longest_s:
             self._longest_s = lag_s
             _LONGEST.set(lag_s)

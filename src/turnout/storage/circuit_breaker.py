@@ -183,6 +183,9 @@ class GuardedStorage(LedgerStorage):
     async def max_entry_bytes(self, wanted_bytes: int) -> int | None:
         return await self._call(lambda: self._storage.max_entry_bytes(wanted_bytes))
 
+    async def disk_space(self) -> tuple[int, int] | None:
+        return await self._call(self._storage.disk_space)
+
     async def close(self) -> None:
         closing = asyncio.ensure_future(self._storage.close())
         if (await asyncio.wait([closing], timeout=self._breaker.timeout_s))[0]:

@@ -166,6 +166,10 @@ class LedgerStorage(ABC):
         """The size of the largest entry that a new ledger takes, if that is less than is wanted."""
         return None
 
+    async def disk_space(self) -> tuple[int, int] | None:
+        """The free and the total bytes, for storage that is on one disk."""
+        return None
+
     async def read_unconfirmed(self, ledger_id: int, only_last: bool = False) -> AsyncIterator[bytes]:
         """Yields what an open ledger holds just now, and leaves its writer alone. The tail may be unconfirmed.
 

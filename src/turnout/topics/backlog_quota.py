@@ -66,6 +66,18 @@ def slowest(topic: Topic) -> Subscription | None:
     return min(_holders(topic), key=lambda each: each.cursor.acks.floor, default=None)
 
 
+def blocking(topic: Topic) -> tuple[BacklogQuota, Subscription] | None:
+    """The quota that keeps producers out, and whose backlog exceeds it. It reads nothing from storage."""
+    size, age = topic.policies.size_quota, topic.policies.age_quota
+    if (size.size_bytes < 0 and age.limit_s <= 0) or not (holder := slowest(topic)):
+        return None
+    if size.action != _EVICT and _is_too_large(topic, size):
+        return size, holder
+    offset, published_ms = topic.oldest_backlog
+    is_known = age.action != _EVICT and age.limit_s > 0 and offset == holder.cursor.acks.floor
+    return (age, holder) if is_known and _is_older(published_ms, age) else None
+
+
 def _holders(topic: Topic) -> list[Subscription]:
     every = (*topic.subscriptions.values(), *topic.replication.positions.values())
     return [each for each in every if each.cursor.durable and each.backlog]
@@ -97,9 +109,14 @@ async def _is_too_old(topic: Topic, quota: BacklogQuota) -> bool:
     if quota.limit_s <= 0 or not (holder := slowest(topic)):
         return False
     try:
-        return 0 < await topic.log.published_by_ms(holder.cursor.acks.floor) < (clock.time() - quota.limit_s) * 1000
+        topic.oldest_backlog = (offset := holder.cursor.acks.floor, await topic.log.published_by_ms(offset))
     except StorageError:  # Producers must be able to go on while an old ledger's storage is away.
         return False
+    return _is_older(topic.oldest_backlog[1], quota)
+
+
+def _is_older(published_ms: int, quota: BacklogQuota) -> bool:
+    return 0 < published_ms < (clock.time() - quota.limit_s) * 1000
 
 
 def _evict_to_size(topic: Topic, size_bytes: int) -> None:

@@ -76,6 +76,8 @@ class Topic:
         self.released = asyncio.Event()
         """Set on entering RELEASED."""
         self.used_at = self.closing_since_s = clock.monotonic()
+        self.oldest_backlog = (-1, 0)
+        """The offset and the publish time of the oldest unacked entry, when an age quota last looked at it."""
         self.subscribe_limiter = SubscribeRateLimiter()
         self._why_closing = ""
         self._policy_store = cluster.policies

@@ -148,6 +148,10 @@ class FrameTransport(asyncio.Protocol, ABC):
     def is_held_back(self) -> bool:
         return bool(self._pauses - {PauseReason.REPLIES})
 
+    @property
+    def stuck_reason(self) -> str | None:
+        return self._stuck_for.value if self._stuck_for else None
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_WRITE_BUFFER_BYTES)

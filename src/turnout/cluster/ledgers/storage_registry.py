@@ -102,6 +102,8 @@ class StorageRegistry:
         self._folder = RecordCache(store, _decode_folder)
         self.router = StorageRouter(open_storage, self.locate, self._racks)
         self.first = ""
+        self.last_seen_active = ""
+        """For a check that must not wait for the metadata store. No decision may rest on it."""
         self._seen_epoch = -1
         self._seen_folder = DataFolder()
         self._timeout_s = 0.0
@@ -125,7 +127,7 @@ class StorageRegistry:
         record = await self._store.get(paths.ACTIVE_STORAGE)
         storage = json_records.decode(record.value, ActiveStorage, paths.ACTIVE_STORAGE)
         if storage.epoch > self._seen_epoch:
-            self._seen_epoch = storage.epoch
+            self._seen_epoch, self.last_seen_active = storage.epoch, storage.active
             self.router.abandon(storage.abandoned, self._timeout_s)
         return Versioned(storage, Check(paths.ACTIVE_STORAGE, record.version))
 

@@ -239,7 +239,9 @@ RENAME_CLUSTER: Final = RpcMethod("rename-cluster", RenameCluster, NOTHING, time
 START_ROLLBACK: Final = RpcMethod("carry-back", StartRollback, tuple[MigrationPhase, str])
 """Starts green's migration back, unless it has begun. Answers with its phase, and with what it waits for."""
 COUNT_PARTITIONS: Final = RpcMethod("count-partitions", CountPartitions, int, timeout_s=5)
-_READ_ONLY: Final = frozenset({COUNT_PARTITIONS.name})
+NOTE_END: Final = RpcMethod("note-end", tuple[str, str], NOTHING, timeout_s=3)
+"""Takes a migration's id and its last phase, which green keeps only to show it once blue is gone."""
+_READ_ONLY: Final = frozenset({COUNT_PARTITIONS.name, "describe-move"})
 
 
 class ListedMigration(Struct, frozen=True):

@@ -34,6 +34,7 @@ from turnout.moves.migration.state import (
     MigrationProgress,
     all_migrations,
     driver_of,
+    read_progress_of,
 )
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigration, IncomingMigrations
@@ -67,6 +68,7 @@ class MigrationService:
         self._switch = switch
         self._target = MigrationTarget(broker, broker_rpc, cluster_rpc)
         self._planner = MigrationPlanner(broker, broker_rpc, cluster_rpc)
+        cluster_rpc.serve(rpc.NOTE_END, lambda request: self._incoming.note_end(*request))
         cluster_rpc.serve(rpc.EVACUATE, self._evacuate)
         cluster_rpc.serve(rpc.RENAME_CLUSTER, self._rename_cluster)
         cluster_rpc.serve(rpc.START_ROLLBACK, self._start_rollback)
@@ -150,9 +152,8 @@ class MigrationService:
         return None
 
     async def progress(self, migration: Migration) -> MigrationProgress:
-        found = await self._store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration.id}")
-        is_current = found.value and migration.phase not in AT_REST
-        return json_records.decode(found.value, MigrationProgress, path) if is_current else MigrationProgress()
+        progress = await read_progress_of(self._store, migration.id)
+        return MigrationProgress() if migration.phase in AT_REST else progress
 
     async def topic_states(self, migration: Migration) -> dict[TopicName, str]:
         states = {}

@@ -42,6 +42,7 @@ from turnout.metadata.store import MetadataStore
 from turnout.model import json_records
 from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope
 from turnout.moves.driver import Driver
+from turnout.moves.step_failure import StepFailure
 from turnout.protocol.names import TopicName
 
 
@@ -149,6 +150,26 @@ class MigrationProgress(json_records.TurnoutRecord, frozen=True):
 
     waiting_for: str | None = None
     topics: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    """What the first few hundred topics or partitions wait for."""
+    left: int = 0
+    total: int = 0
+    """How many of them the present phase still waits for, and how many it began with."""
+    failure: StepFailure | None = None
+    changed_at_ms: int = 0
+
+    def by_topic(self) -> dict[TopicName, list[str]]:
+        """With the partitions of a topic together."""
+        waits: dict[TopicName, list[str]] = {}
+        for text, reasons in self.topics.items():
+            name = TopicName.parse(text)
+            prefix = f"partition {name.partition_index}: " if name.partition_index >= 0 else ""
+            waits.setdefault(name.base, []).extend(prefix + reason for reason in reasons)
+        return waits
+
+
+async def read_progress_of(store: MetadataStore, migration_id: str) -> MigrationProgress:
+    found = await store.get(path := f"{paths.MIGRATION_PROGRESS}/{migration_id}")
+    return json_records.decode(found.value, MigrationProgress, path) if found.value else MigrationProgress()
 
 
 def driver_of(store: MetadataStore, migration_id: str) -> Driver[Migration]:

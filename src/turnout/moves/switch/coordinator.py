@@ -58,7 +58,7 @@ class SwitchCoordinator:
         reported = {phase: self._reported(step) for phase, step in steps.items()}
         try:
             await asyncio.gather(
-                driver.run(reported, lambda why: self._reporter.note(waiting_for=why)),
+                driver.run(reported, self._reporter.note_failure),
                 self._reporter.publish(),
                 OutageMonitor(self._context, driver).run(),
                 keep_repairing(self._broker, driver),
@@ -69,10 +69,12 @@ class SwitchCoordinator:
     def _reported(self, step: Step[SwitchRecord]) -> Step[SwitchRecord]:
         async def take(current: Versioned[SwitchRecord]) -> SwitchRecord:
             await self._reporter.resume(current.value.run)
+            if current.value.phase not in (*AT_REST, self._reporter.now.phase):
+                self._reporter.note(phase=current.value.phase, failure=None)
             if current.value.phase not in COPYING:
                 await self._context.spark.stop(is_idle=True)
             after = await step(current)
-            self._reporter.note(waiting_for=None)
+            self._reporter.note(waiting_for=None, failure=None)
             await self._reporter.flush()
             log.info("storage %s from %r to %r: %s", after.activity, after.source, after.target, after.phase)
             return after

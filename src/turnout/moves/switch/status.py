@@ -18,6 +18,7 @@ from turnout.cluster import paths
 from turnout.errors import MetadataError
 from turnout.metadata.store import ABSENT, MetadataStore
 from turnout.model import json_records
+from turnout.moves.step_failure import StepFailure
 from turnout.runtime import clock
 from turnout.runtime.tasks import for_each, time_sliced
 
@@ -111,6 +112,10 @@ class SwitchProgress(json_records.TurnoutRecord, frozen=True):
     bytes_done: int = 0
     bytes_total: int = 0
     waiting_for: str | None = None
+    phase: str | None = None
+    """Of the last step that began."""
+    failure: StepFailure | None = None
+    changed_at_ms: int = 0
 
 
 async def read_progress(store: MetadataStore, run: int, path: str = paths.SWITCH_PROGRESS) -> SwitchProgress:
@@ -135,8 +140,11 @@ class ProgressReporter:
 
     def note(self, **changes: object) -> None:
         if (changed := msgspec.structs.replace(self.now, **changes)) != self.now:
-            self.now = changed
+            self.now = msgspec.structs.replace(changed, changed_at_ms=clock.time_ms())
             self._changed.set()
+
+    def note_failure(self, reason: str) -> None:
+        self.note(waiting_for=reason, failure=StepFailure.after(self.now.failure, reason, clock.time_ms()))
 
     async def flush(self) -> None:
         async with self._writing:

@@ -62,6 +62,8 @@ class Replicator:
         self.producer: RemoteProducer | None = None
         """Only while the remote has admitted the producer."""
         self.failure: str | None = None
+        self.failing_since_s = 0.0
+        """When the present run of failures began."""
         self.on_connected: Callable[[], None] = lambda: None
         self._next_offset = cursor.acks.floor
         self._remotes = remotes
@@ -167,6 +169,8 @@ class Replicator:
                 await wait_for_event(self._record_changed, delay_s)
 
     def _report(self, failure: str | None) -> None:
+        if not self.failure:
+            self.failing_since_s = clock.monotonic()
         if failure and failure != self.failure:
             log.warning("%s is not being replicated to %r: %s", self._log.topic, self.remote, failure)
         elif self.failure and not failure:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -180,6 +181,11 @@ class FileStorage(LedgerStorage):
             # The file first: on a full disk, that makes the room which the catalog needs.
             await self._threads.run(self._file_of(ledger_id).unlink, missing_ok=True)
             await self._catalog.remove(ledger_id)
+
+    async def disk_space(self) -> tuple[int, int]:
+        with _as_storage_errors(self._folder):
+            usage = await self._threads.run(shutil.disk_usage, self._folder)
+        return usage.free, usage.total
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())

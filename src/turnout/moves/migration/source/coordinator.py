@@ -27,8 +27,10 @@ from turnout.moves.migration.source.topic_mover import TopicMover, Waiting
 from turnout.moves.migration.state import AT_REST, Migration, MigrationPhase, MigrationProgress, driver_of
 from turnout.moves.migration.target import source_storage
 from turnout.moves.migration.target.incoming_migrations import IncomingMigrations
+from turnout.moves.step_failure import StepFailure
 from turnout.plurals import counted
 from turnout.protocol.names import TopicName
+from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, for_each
 
@@ -63,6 +65,7 @@ class MigrationCoordinator:
         self._cluster_rpc = cluster_rpc
         self._id = migration_id
         self._progress = MigrationProgress()
+        self._failure: StepFailure | None = None
         self._phase = MigrationPhase.NONE
         self._reports = Tasks()
 
@@ -79,7 +82,8 @@ class MigrationCoordinator:
         }
 
         def on_failure(why: str) -> None:
-            self._reports.spawn(self._report(MigrationProgress(why, self._progress.topics)))
+            self._failure = StepFailure.after(self._failure, why, clock.time_ms())
+            self._reports.spawn(self._report(replace(self._progress, waiting_for=why, failure=self._failure)))
 
         await driver_of(self._cluster.store, self._id).run(
             {p: self._logged(step) for p, step in steps.items()}, on_failure
@@ -88,10 +92,13 @@ class MigrationCoordinator:
     def _logged(self, step: Step[Migration]) -> Step[Migration]:
         async def take(current: Versioned[Migration]) -> Migration:
             if self._phase != current.value.phase:  # An operator may have cut the last step short.
-                self._phase, self._progress = current.value.phase, MigrationProgress()
+                self._phase, self._progress, self._failure = current.value.phase, MigrationProgress(), None
             after = await step(current)
             await self._reports.join()
             await self._report(MigrationProgress())
+            if after.phase in AT_REST and not after.is_unfinished:
+                with suppress(TurnoutError):  # Without it, green asks this cluster whenever it is asked itself.
+                    await self._cluster_rpc.ask(after.target.admin_url, rpc.NOTE_END, (after.id, after.phase))
             log.info("migration %s of %s to %r: %s", after.id, Scope(after.scope), after.target.name, after.phase)
             return after
 
@@ -192,7 +199,7 @@ class MigrationCoordinator:
                 await stored.release()
 
         await self._finish(current)
-        await self._until_none_wait(ask, f"to leave {migration.source.name}'s storage")
+        await self._until_none_wait(ask, f"to leave {migration.source.name}'s storage", len(moved))
         await for_each([name for name in await mover.logs_left() if name not in kept], release)
         if kept:
             remark = (
@@ -222,7 +229,7 @@ class MigrationCoordinator:
             return {str(name): reasons for name, reasons in waiting.items()}
 
         await self._finish(current)
-        await self._until_none_wait(ask, "to drain")
+        await self._until_none_wait(ask, "to drain", len(left))
         return migration.to(MigrationPhase.CANCELLED if migration.cancelled else MigrationPhase.RENAME)
 
     async def _rename(self, current: Versioned[Migration]) -> Migration:
@@ -298,17 +305,20 @@ class MigrationCoordinator:
         why = f"{counted(len(away), 'topic')} did not come back, such as {away[0]}" if away else "it was stopped"
         return migration.to(migration.rolled_back_from, remark=f"the rollback is incomplete: {why}")
 
-    async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str) -> None:
+    async def _until_none_wait(self, ask: Callable[[], Awaitable[Waiting]], purpose: str, total: int = 0) -> None:
         retry = Retry(0.02, 1)
         while waiting := await ask():
-            explained = dict(islice(waiting.items(), MAX_EXPLAINED))
-            await self._report(MigrationProgress(f"{counted(len(waiting), 'topic')} {purpose}", explained))
+            explained, total = dict(islice(waiting.items(), MAX_EXPLAINED)), max(total, len(waiting))
+            await self._report(
+                MigrationProgress(f"{counted(len(waiting), 'topic')} {purpose}", explained, len(waiting), total)
+            )
             await retry.wait()
 
     async def _report(self, progress: MigrationProgress) -> None:
         if progress != self._progress or progress == MigrationProgress():
+            stamped = replace(progress, changed_at_ms=clock.time_ms())
             with suppress(TurnoutError):
-                await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", json_records.encode(progress))
+                await self._cluster.store.put(f"{paths.MIGRATION_PROGRESS}/{self._id}", json_records.encode(stamped))
                 self._progress = progress
 
     def _mover(self, current: Versioned[Migration]) -> TopicMover:

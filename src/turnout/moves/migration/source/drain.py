@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Final, NoReturn
+from typing import Final, NamedTuple, NoReturn
 
 from turnout.broker.broker import Broker
 from turnout.errors import TurnoutError, Unavailable
@@ -39,6 +39,7 @@ _REMIND_S: Final = 30.0
 _ASK_READER_S: Final = 0.5
 _MAX_POLL_S: Final = 0.1
 _SILENT_S: Final = 15.0
+_RECONNECT_MS: Final = 5000
 _LAST_DATE_S: Final = 253_402_300_799
 """The end of the year 9999. A producer may name any time."""
 _IF_SILENT: Final = (
@@ -50,6 +51,18 @@ _IF_SOUGHT: Final = (
     ", at which a seek has put it. A client drops that message unless its seek is inclusive. "
     "If it is not wanted, clear that backlog"
 )
+
+
+class DrainWait(NamedTuple):
+    """A subscription, a reader or another region that a draining partition waits for."""
+
+    name: str
+    entries: int
+    text: str
+    is_cluster: bool = False
+    is_stuck: bool = False
+    """Whether no consumer is going to ack the backlog unless someone acts."""
+    is_delayed: bool = False
 
 
 class TopicDrain:
@@ -119,12 +132,19 @@ class TopicDrain:
         await self._ask_to_adopt({subscription: dict(properties)}, [])
 
     def waits_for(self) -> list[str]:
-        reasons = [f"cluster {name!r} to take {counted(count, 'entry')}" for name, count in self._replicating().items()]
+        return [each.text for each in self.waits()]
+
+    def waits(self) -> list[DrainWait]:
+        waits = [
+            DrainWait(name, count, f"cluster {name!r} to take {counted(count, 'entry')}", is_cluster=True)
+            for name, count in self._replicating().items()
+        ]
         for each in self._topic.subscriptions.values():
             if each.backlog and self._is_awaited(each) and each.name not in self.marker.forced_subscriptions:
                 kind = "subscription" if each.cursor.durable else "reader"
                 why = ", with no consumer" if not each.consumers else _IF_SILENT if self._is_silent(each) else ""
-                if not each.consumers and (due_ms := next_due_ms(each)) and due_ms > clock.time_ms():
+                due_ms = 0 if each.consumers else next_due_ms(each) or 0
+                if is_delayed := due_ms > clock.time_ms():
                     due = datetime.fromtimestamp(min(due_ms // 1000, _LAST_DATE_S), UTC).isoformat()
                     why = (
                         f", held back by delayed delivery. The next is due at {due}, and this cluster must run until "
@@ -132,8 +152,11 @@ class TopicDrain:
                     )
                 elif each.cursor.durable and each.has_only_sought_entry:
                     why = _IF_SOUGHT
-                reasons.append(f"{kind} {each.name!r} to ack {counted(each.backlog, 'entry')}{why}")
-        return reasons
+                text = f"{kind} {each.name!r} to ack {counted(each.backlog, 'entry')}{why}"
+                is_idle = each.cursor.durable and clock.time_ms() - each.acks.last_ms > _RECONNECT_MS
+                is_stuck = is_idle and not is_delayed and (not each.consumers or self._is_silent(each))
+                waits.append(DrainWait(each.name, each.backlog, text, is_stuck=is_stuck, is_delayed=is_delayed))
+        return waits
 
     async def run(self) -> None:
         retry, failure = Retry(0.002, _MAX_POLL_S), ""

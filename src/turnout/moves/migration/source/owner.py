@@ -20,6 +20,7 @@ from turnout.moves.migration.chunk_reassembly import ChunkReassembly
 from turnout.moves.migration.rpc import AdoptTopic, ClusterRpc, PrepareTopic
 from turnout.moves.migration.source.drain import TopicDrain
 from turnout.protocol.names import TopicName
+from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, shielded
 from turnout.topics.client import Redirect, follows_migrations
 from turnout.topics.handover_state import Handover
@@ -83,6 +84,7 @@ class MigrationSource:
         self._unsent: dict[TopicName, Handover] = {}
         """The state in memory of each frozen log that green has yet to adopt."""
         self._late: dict[str, int] = {}
+        self.last_late_client_s: float | None = None
         broker_rpc.serve(HAND_OFF_TOPIC, lambda request: self._tasks.run_uninterrupted(self._hand_off_topic(request)))
         broker_rpc.serve(ADVANCE_DRAIN, self._advance_drain)
         broker_rpc.serve(SCOPE_STATS, self._scope_stats)
@@ -93,6 +95,7 @@ class MigrationSource:
         """Before a request is passed on: finishes a handover that a crash cut short, so that it does not come back."""
         if is_client:
             self._late[moved.migration] = self._late.get(moved.migration, 0) + 1
+            self.last_late_client_s = clock.monotonic()
             _LATE.inc()
         location = (await self._cluster.topic_locations.of(moved.topic)).value
         if location and not location.is_settled and location.migration == moved.migration:

@@ -11,10 +11,11 @@ from turnout.cluster.topic_locations import ScopeRedirect
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Check, MetadataStore, Operation, Put, retry_on_conflict
 from turnout.model import json_records
-from turnout.model.migration_types import RemoteCluster, Scope
+from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration.rpc import MigrationOrigin
-from turnout.moves.migration.state import AT_REST, all_migrations
+from turnout.moves.migration.state import AT_REST, MigrationPhase, all_migrations
 from turnout.protocol.names import check_name
+from turnout.runtime import clock
 from turnout.runtime.tasks import for_each
 
 
@@ -31,6 +32,10 @@ class IncomingMigration(json_records.TurnoutRecord, frozen=True):
     """Topics may still arrive."""
     former_redirects: dict[str, ScopeRedirect] = msgspec.field(default_factory=dict, name="formerHomes")
     """Where the scope's new topics belonged before, for when it is cancelled."""
+    mode: MigrationMode | None = None
+    started_ms: int = 0
+    ended_in: str | None = None
+    """These three are only shown, and the first release leaves them out. The last is a phase of the source's."""
 
 
 class IncomingMigrations:
@@ -63,7 +68,14 @@ class IncomingMigrations:
                 return [unchanged]
             also = await self._opening(origin) if brings_topics and not record else []
             record = record or IncomingMigration(
-                origin.migration, origin.remote, origin.scope, origin.generation, 0, brings_topics
+                origin.migration,
+                origin.remote,
+                origin.scope,
+                origin.generation,
+                0,
+                brings_topics,
+                mode=origin.mode,
+                started_ms=clock.time_ms(),
             )
             await self._store.commit(rewrite(unchanged, record, version=version), *also)
             return await attempt()
@@ -75,6 +87,14 @@ class IncomingMigrations:
             record, unchanged = await self.get(migration_id)
             if record and record.is_open:
                 await self._store.commit(rewrite(unchanged, record, is_open=False))
+
+        await retry_on_conflict(attempt)
+
+    async def note_end(self, migration_id: str, phase: str) -> None:
+        async def attempt() -> None:
+            record, unchanged = await self.get(migration_id)
+            if record and record.ended_in not in (phase, MigrationPhase.ROLLED_BACK):
+                await self._store.commit(rewrite(unchanged, record, ended_in=phase))
 
         await retry_on_conflict(attempt)
 
