@@ -1,4 +1,7 @@
-"""Runs the named benchmarks, or all of them. A benchmark is a module of this folder that defines `main()`."""
+"""Runs the named benchmarks, or all of them. A benchmark is a module of this folder that defines `main()`.
+
+Each prints its tables, and writes them into docs/reference/performance.md.
+"""
 
 import argparse
 import ast

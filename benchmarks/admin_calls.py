@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Final
 
+from benchmarks.tables import publish, spread
 from tests.support.peer import Peer, entry, send_frame
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone
@@ -64,12 +65,13 @@ def _longest_lag_s(cluster: Cluster, path: str) -> float:
 
 
 def main() -> None:
-    stalled = []
+    rows, stalled = [], []
     for shape, size in SHAPES.items():
+        subject = f"{size:,} {shape.__name__.replace('ack_', 'acknowledgment ')}"
         with standalone() as cluster, closing(Peer(cluster.service_url)) as peer:
-            for path in shape(cluster, peer, size):
-                lag_s, call = _longest_lag_s(cluster, path), f"{size:,} {shape.__name__}: GET {path.removeprefix(PATH)}"
-                print(f"{call:60} longest stall at most {lag_s * 1000:g} ms", flush=True)
-                stalled += [call] if lag_s > MAX_STALL_S else []
+            lags_s = {path: _longest_lag_s(cluster, path) for path in shape(cluster, peer, size)}
+        rows.append((subject, str(len(lags_s)), spread([1000 * each for each in lags_s.values()])))
+        stalled += [f"GET {path} with {subject}" for path, lag_s in lags_s.items() if lag_s > MAX_STALL_S]
+    publish("admin_calls", ("One topic with", "Routes called", "Upper bound on a call's longest stall, ms"), rows)
     if stalled:
         sys.exit(f"the event loop was held for over {MAX_STALL_S} s by {', '.join(stalled)}")

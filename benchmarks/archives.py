@@ -1,11 +1,13 @@
-"""Backup and reading from an archive, beside a plain upload and download; the time to a restore's first message."""
+"""Backup and reading from an archive, beside a plain upload and download; the time to a restore's first message.
+
+With any argument, `python -m benchmarks.archives` only prints what it finds.
+"""
 
 import argparse
 import asyncio
 import contextlib
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -190,7 +192,7 @@ def measure(store: Store, seconds: float, rounds: int) -> dict[str, str]:
         print(f"    {name}: {took_s:.2f} s", flush=True)
 
     with standalone(settings=SETTINGS) as little, standalone(settings=SETTINGS) as cluster:
-        small, large = Backlog(little, 0.05), Backlog(cluster, seconds)
+        small, large = Backlog(little, seconds / 100), Backlog(cluster, seconds)
         print(f"{store.name}, with {large.size_mib:,.0f} MiB", flush=True)
         files, data = large.files(), cluster.data_dir
         with spark_session("backup", "local[*]", {}) as spark:
@@ -214,28 +216,24 @@ def measure(store: Store, seconds: float, rounds: int) -> dict[str, str]:
             for _ in range(rounds):
                 large.rewind()
                 store.timed(lambda name=name: note(name, large.read()), data)
-    took_s = {name: statistics.median(each) for name, each in times.items()}
+    rates = {name: [large.size_mib / took_s for took_s in each] for name, each in times.items()}
 
-    both_ways_s = took_s["upload"] + took_s["download"]
-
-    def rate(name: str, beside: float | None = None) -> str:
-        spread = (
-            f"{tables.shown(large.size_mib / max(times[name]))} to {tables.shown(large.size_mib / min(times[name]))}"
-        )
-        ratio = f"; **{beside / took_s[name]:.2f}**" if beside else ""
-        return f"{tables.shown(large.size_mib / took_s[name])} ({spread}){ratio}"
+    def beside(name: str, peer: str) -> str:
+        return tables.compared(rates[name], rates[peer], more_is_better=True)[2]
 
     return {
-        "Size of the topic, in MiB": tables.shown(large.size_mib),
-        "Plain upload": rate("upload"),
-        "Plain download": rate("download"),
-        "Backup with Spark running; ratio to the upload": rate("backup", took_s["upload"]),
-        "The same; ratio to the upload and then the download": f"**{both_ways_s / took_s['backup']:.2f}**",
-        "The whole command, with Spark's start; ratio to the upload": rate("command", took_s["upload"]),
-        "Backlog read from the archive; ratio to the download": rate("read", took_s["download"]),
-        "Backlog read before the offload": rate("local read"),
-        "Seconds from `restore` to the first message": f"{took_s['restore large']:.2f}",
-        "The same for a small topic": f"{took_s['restore small']:.2f}, with {tables.shown(small.size_mib)} MiB",
+        "Size of the topic, MiB": tables.shown(large.size_mib),
+        "Plain upload, MiB a second": tables.spread(rates["upload"]),
+        "Backup with Spark already running, MiB a second": tables.spread(rates["backup"]),
+        "Its ratio to the upload": beside("backup", "upload"),
+        "The whole backup command, MiB a second": tables.spread(rates["command"]),
+        "The command's ratio to the upload": beside("command", "upload"),
+        "Plain download, MiB a second": tables.spread(rates["download"]),
+        "A backlog read from the archive, MiB a second": tables.spread(rates["read"]),
+        "Its ratio to the download": beside("read", "download"),
+        "The same backlog read before the offload, MiB a second": tables.spread(rates["local read"]),
+        "Seconds from `restore` to the first message": tables.spread(times["restore large"]),
+        "The same with about a hundredth of the data": tables.spread(times["restore small"]),
     }
 
 
@@ -249,7 +247,6 @@ def main() -> None:
     parser.add_argument("--stores", nargs="+", choices=("folder", "seaweedfs"), default=("folder", "seaweedfs"))
     parser.add_argument("--seconds", type=float, default=6, help="how long the load generator fills the topic")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--write", action="store_true", help="put the table into docs/reference/performance.md")
     given, columns = parser.parse_args(), {}
     for name in given.stores:
         # A process keeps its JVM, whose executors would have the environment of the store before.
@@ -257,7 +254,7 @@ def main() -> None:
             columns |= process.submit(_measure_named, name, given.seconds, given.rounds).result()
     rows = [[label, *(column[label] for column in columns.values())] for label in next(iter(columns.values()))]
     print(table := tables.markdown(["", *columns], rows))
-    if given.write:
+    if not sys.argv[1:]:
         tables.rewrite("archives", table)
 
 

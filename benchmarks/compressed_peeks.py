@@ -1,15 +1,15 @@
 """Entries of a few KB that unpack to a lot, and large schemas: the broker's CPU, memory and longest stall."""
 
-import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Final, NamedTuple
+from functools import partial
+from typing import Final
 
-import psutil
-
+from benchmarks import growth
 from benchmarks.runs import require
-from tests.admin.packed_entries import batch_of, count_zeros, peak_bytes, send_packed
+from benchmarks.tables import publish
+from tests.admin.packed_entries import batch_of, count_zeros, send_packed
 from tests.schemas.cases import asking, described, record
 from tests.support.peer import Peer
 from turnout.protocol import compression
@@ -18,14 +18,6 @@ from turnout.testing.cluster import Cluster
 
 PATH: Final = "/persistent/public/default/packed"
 CALLERS: Final = 8
-MAX_CPU_RATIO: Final = 12
-MAX_STALL_S: Final = 0.1
-
-
-class Cost(NamedTuple):
-    cpu_s: float
-    added_mb: float
-    stall_s: float
 
 
 def _at_once(call: Callable[[int], object]) -> list[object]:
@@ -82,33 +74,19 @@ def wide_schemas(cluster: Cluster, count: int) -> None:
 
 
 LOADS: Final = {
-    zstd_peeks: 250_000_000,
-    lz4_peeks: 250_000_000,
-    zlib_peeks: 250_000_000,
-    compacted_batch: 65_000,
-    wide_schemas: 18_000,
+    zstd_peeks: (250_000_000, "Peeks at an entry that unpacks to {:,} bytes, with Zstandard"),
+    lz4_peeks: (250_000_000, "The same with LZ4"),
+    zlib_peeks: (250_000_000, "The same with zlib"),
+    compacted_batch: (65_000, "A batch of {:,} keys is compacted, and readers ask for the last message"),
+    wide_schemas: (18_000, "Schemas of {:,} fields each gain one"),
 }
 
 
-def cost(load: Callable[[Cluster, int], None], size: int) -> Cost:
-    with standalone() as cluster:
-        process = psutil.Process(pid := cluster.brokers[0].pid)
-        cpu_s, resident_bytes = sum(process.cpu_times()[:2]), process.memory_info().rss
+def run(load: Callable[[Cluster, int], None], size: int, costs: list[growth.Cost]) -> None:
+    with standalone() as cluster, growth.measuring(cluster, costs):
         load(cluster, size)
-        cpu_s, added_bytes = sum(process.cpu_times()[:2]) - cpu_s, peak_bytes(pid) - resident_bytes
-        stall = re.search(r"^turnout_event_loop_lag_max_seconds\S* (\S+)", cluster.admin.get("/metrics"), re.MULTILINE)
-        return Cost(cpu_s, added_bytes / 1e6, float(stall[1]))
 
 
 def main() -> None:
-    print(f"{CALLERS} callers at once. Targets: a CPU ratio of at most {MAX_CPU_RATIO}, no stall over {MAX_STALL_S} s")
-    print(f"{'':28}{'CPU s':>8}{'a tenth':>9}{'ratio':>7}{'added MB':>10}{'a tenth':>9}{'stall s':>9}")
-    for load, size in LOADS.items():
-        small, large = cost(load, size // 10), cost(load, size)
-        ratio, stall_s = large.cpu_s / small.cpu_s, max(small.stall_s, large.stall_s)
-        print(
-            f"{load.__name__:16}{size:>12,}{large.cpu_s:8.2f}{small.cpu_s:9.2f}{ratio:7.1f}"
-            f"{large.added_mb:10.0f}{small.added_mb:9.0f}{stall_s:9.3f}"
-            f"{'' if ratio <= MAX_CPU_RATIO and stall_s <= MAX_STALL_S else '  MISSED'}",
-            flush=True,
-        )
+    rows = [growth.row(title, partial(run, load), size) for load, (size, title) in LOADS.items()]
+    publish("compressed_peeks", growth.HEADING, rows)

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Final
 
 from benchmarks import storage_moves
+from benchmarks.tables import publish, ratio, spread
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 from turnout.testing.traffic_run import Traffic, traffic
 
 MIB: Final = 2**20
 RATE: Final = 500
+ROUNDS: Final = 3
 IDLE_S: Final = 10
 COPY_S: Final = 10
 MOST_MIB: Final = 1536
@@ -48,10 +50,11 @@ def latencies_ms(history: Traffic, since_s: float, until_s: float) -> tuple[floa
     return cuts[49], cuts[98]
 
 
-def main() -> None:
+def measure() -> tuple[float, ...]:
+    """The limit in MiB a second; the median and p99 of publish latency during the evacuation; and those before it."""
     with standalone(settings=SETTINGS) as cluster:
-        limit = (disk := disk_mib_per_s(cluster.data_dir)) / 4
-        fill(cluster, size_mib := min(MOST_MIB, int(limit * COPY_S)))
+        limit = disk_mib_per_s(cluster.data_dir) / 4
+        fill(cluster, min(MOST_MIB, int(limit * COPY_S)))
         storage_moves.register(cluster, "ssd")
         storage_moves.run(cluster, "switch", target="ssd", advanceIds=True)
         os.sync()
@@ -61,16 +64,15 @@ def main() -> None:
             seen = storage_moves.run(cluster, "evacuate", source="default", maxBytesPerSecond=int(limit * MIB))
         if faults := history.anomalies() or history.client_errors or history.reconnects:
             raise RuntimeError(f"the evacuation disturbed its clients: {faults}")
-    print(f"The disk writes {disk:.0f} MiB/s. {size_mib} MiB are copied at up to {limit:.0f} MiB/s")
-    print(f"Publish latency in ms at {RATE} messages a second. Target: p99 within twice the idle p99")
-    print(f"{'':28}{'seconds':>8}{'median':>8}{'p99':>8}{'ratio':>7}")
-    idle_p99 = latencies_ms(history, idle_s, seen["asked"])[1]
-    for name, since_s, until_s in (
-        ("idle", idle_s, seen["asked"]),
-        ("the whole evacuation", seen["asked"], seen["ROLLBACK_WINDOW"]),
-        ("  until the first task ends", seen["asked"], seen["first bytes"]),
-        ("  the rest of BUILD", seen["first bytes"], seen["PROMOTE"]),
-        ("  PROMOTE", seen["PROMOTE"], seen["ROLLBACK_WINDOW"]),
-    ):
-        median, p99 = latencies_ms(history, since_s, until_s)
-        print(f"{name:28}{until_s - since_s:8.1f}{median:8.2f}{p99:8.2f}{p99 / idle_p99:7.1f}")
+    during = latencies_ms(history, seen["asked"], seen["ROLLBACK_WINDOW"])
+    return limit, *during, *latencies_ms(history, idle_s, seen["asked"])
+
+
+def main() -> None:
+    limit, p50, p99, idle_p50, idle_p99 = zip(*(measure() for _ in range(ROUNDS)), strict=True)
+    rows = [
+        ("Publish p50, ms", spread(p50), spread(idle_p50), ratio(p50, idle_p50)),
+        ("Publish p99, ms", spread(p99), spread(idle_p99), ratio(p99, idle_p99)),
+        ("Limit on the copy, MiB a second", spread(limit), "", ""),
+    ]
+    publish("evacuation", ("", "During the evacuation", "Before it", "Ratio"), rows)

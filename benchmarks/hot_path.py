@@ -1,7 +1,6 @@
 """The broker's CPU time for each message, with the official client, beside a server that only sends receipts."""
 
 import itertools
-import statistics
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import Final, NamedTuple
 import psutil
 import pulsar
 
+from benchmarks.tables import publish, ratio, spread
 from turnout.testing import standalone
 
 PAYLOAD: Final = bytes(100)
@@ -24,10 +24,9 @@ class Workload(NamedTuple):
     name: str
     messages: int
     batch: int
-    target_us: float
 
 
-WORKLOADS: Final = (Workload("unbatched", 40_000, 1, 25), Workload("batches of 100", 100_000, 100, 3))
+WORKLOADS: Final = (Workload("unbatched", 40_000, 1), Workload("batched", 100_000, 100))
 
 
 class Cost(NamedTuple):
@@ -67,10 +66,6 @@ def measure(pid: int, messages: int, work: Callable[[], None]) -> Cost:
     return Cost((sum(process.cpu_times()[:2]) - cpu_s) / messages * 1e6, messages / (time.perf_counter() - started))
 
 
-def median(costs: list[Cost]) -> Cost:
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
-
-
 @contextmanager
 def receipt_server() -> Iterator[tuple[int, str]]:
     command = [sys.executable, str(Path(__file__).with_name("receipt_server.py"))]
@@ -82,8 +77,7 @@ def receipt_server() -> Iterator[tuple[int, str]]:
 
 
 def main() -> None:
-    print(f"CPU µs for each {len(PAYLOAD)}-byte message, median of {ROUNDS} rounds")
-    print(f"{'':26}{'Turnout':>9}{'target':>8}{'receipts only':>15}{'ratio':>7}{'messages/s':>12}")
+    rows = []
     with receipt_server() as (peer_pid, peer_url), standalone() as cluster:
         client, peer_client, pid = cluster.client(), cluster.client(peer_url), cluster.brokers[0].pid
         topics = (f"bench-{number}" for number in itertools.count())
@@ -94,9 +88,11 @@ def main() -> None:
                 produced.append(measure(pid, load.messages, partial(produce, client, topic, load)))
                 bare.append(measure(peer_pid, load.messages, partial(produce, peer_client, topic, load)))
                 consumed.append(measure(pid, load.messages, partial(consume, client, topic, load)))
-            ours, peer_us, out = median(produced), median(bare).cpu_us, median(consumed)
-            print(
-                f"{'produce, ' + load.name:26}{ours.cpu_us:9.2f}{load.target_us:8g}"
-                f"{peer_us:15.2f}{ours.cpu_us / peer_us:7.1f}{ours.rate:12,.0f}"
+            (in_us, in_rate), (peer_us, _), (out_us, out_rate) = (
+                zip(*each, strict=True) for each in (produced, bare, consumed)
             )
-            print(f"{'consume, ' + load.name:26}{out.cpu_us:9.2f}{'':30}{out.rate:12,.0f}")
+            rows.append(
+                (f"Produce, {load.name}", spread(in_rate), spread(in_us), spread(peer_us), ratio(in_us, peer_us))
+            )
+            rows.append((f"Consume and acknowledge, {load.name}", spread(out_rate), spread(out_us), "", ""))
+    publish("hot_path", ("", "Messages a second", "CPU µs a message: Turnout", "The peer", "Ratio"), rows)

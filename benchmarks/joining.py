@@ -3,12 +3,12 @@
 The peer is Pulsar's own unload of the same bundle to its other broker, in the same round.
 """
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.runs import require
+from benchmarks.tables import compared, publish, spread
 from tests.support.joined_site import JoinedSite
 from tests.support.jvm.bookies import BookieCluster
 from tests.support.jvm.zookeeper import ZooKeeper
@@ -17,7 +17,6 @@ from turnout.testing import client_pauses, traffic
 ROUNDS = 15
 WARM_UP_ROUNDS = 3
 SETTLE_S = 1.5
-TARGET = 1.5
 NAMESPACE = "public/shop"
 TOPIC = f"{NAMESPACE}/orders"
 
@@ -62,6 +61,7 @@ def measure(zookeeper, bookies, folder, load_manager, partitions):
 
 
 def main():
+    rows = []
     with (
         tempfile.TemporaryDirectory(prefix="turnout-joining-") as folder,
         ZooKeeper(Path(folder, "zookeeper")) as zookeeper,
@@ -72,14 +72,18 @@ def main():
                 pauses = measure(
                     zookeeper, bookies, Path(folder, f"{load_manager}-{partitions}"), load_manager, partitions
                 )
-                peer = statistics.median(pauses["unload"])
-                for name, each in pauses.items():
-                    ratio = statistics.median(each) / peer
-                    verdict = (
-                        "" if name == "unload" else f", ratio {ratio:.2f} ({'met' if ratio <= TARGET else 'MISSED'})"
-                    )
-                    print(
-                        f"{load_manager}, {max(1, partitions)} topics, {name}: "
-                        f"median {statistics.median(each):.0f} ms, worst {max(each):.0f} ms{verdict}",
-                        flush=True,
-                    )
+                cells = [load_manager.capitalize(), str(max(1, partitions)), spread(pauses["unload"])]
+                for name in ("take", "give back"):
+                    ours, _, share = compared(pauses[name], pauses["unload"], more_is_better=False)
+                    cells += [ours, share]
+                rows.append(cells)
+    heading = (
+        "Load manager",
+        "Topics",
+        "Pulsar's own unload, ms",
+        "To Turnout, ms",
+        "Ratio",
+        "Back to Pulsar, ms",
+        "Ratio",
+    )
+    publish("joining", heading, rows)

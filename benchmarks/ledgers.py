@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import statistics
 import tempfile
 import time
 from collections import defaultdict
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks.tables import compared, publish
 from tests.support.jvm.bookies import BookieCluster
 from tests.support.jvm.java_client import JavaClient
 from tests.support.jvm.zookeeper import ZooKeeper
@@ -58,9 +58,8 @@ class Turnout:
 
 
 class Java:
-    def __init__(self, client, batches):
+    def __init__(self, client):
         self._client = client
-        self._how = "batch" if batches else "single"
 
     def cpu_s(self):
         return int(self._client.call("cpu")[0]) / 1000
@@ -71,7 +70,7 @@ class Java:
         return ledger_id
 
     async def read(self, ledger_id, size, count):
-        return int(self._client.call("scan", ledger_id, "CRC32C", b"", READ_BYTES // size, self._how)[0])
+        return int(self._client.call("scan", ledger_id, "CRC32C", b"", READ_BYTES // size, "batch")[0])
 
 
 async def timed(client, work, samples, megabytes):
@@ -82,37 +81,32 @@ async def timed(client, work, samples, megabytes):
 
 
 async def compare(storage, java, size, count, in_flight):
-    ours, batching, single = Turnout(storage), Java(java, batches=True), Java(java, batches=False)
+    ours, peer = Turnout(storage), Java(java)
     megabytes, samples = size * count / 1e6, defaultdict(list)
     for turn in range(2 + ROUNDS):
         order = 1 if turn % 2 else -1
-        for client in (ours, batching)[::order]:
+        for client in (ours, peer)[::order]:
             ledger_id = await timed(client, client.write(size, count, in_flight), samples["write", client], megabytes)
-            await batching.read(ledger_id, size, count)  # The first reader would meet bookies that are still flushing.
-            for reader in (*(ours, batching)[::order], single):
+            await peer.read(ledger_id, size, count)  # The first reader would meet bookies that are still flushing.
+            for reader in (ours, peer)[::order]:
                 found = await timed(reader, reader.read(ledger_id, size, count), samples["read", reader], megabytes)
                 if found != size * count:
                     raise SystemExit(f"read {found} bytes of {size * count}")
             await storage.delete(ledger_id)
         if turn < 2:  # The JVMs warm up.
             samples.clear()
-    medians = {key: [statistics.median(column) for column in zip(*rows, strict=True)] for key, rows in samples.items()}
-    for verb, peer, note in (("write", batching, ""), ("read", batching, ", batches"), ("read", single, ", singly")):
-        (rate, cpu), (java_rate, java_cpu) = medians[verb, ours], medians[verb, peer]
-        rates = [each for each, _ in samples[verb, ours]], [each for each, _ in samples[verb, peer]]
-        print(
-            f"{verb} {size >> 10} KiB: Turnout {rate:.0f} MB/s ({min(rates[0]):.0f}-{max(rates[0]):.0f}), "
-            f"Java{note} {java_rate:.0f} ({min(rates[1]):.0f}-{max(rates[1]):.0f}), ratio {rate / java_rate:.2f}; "
-            f"client CPU {cpu:.1f} and {java_cpu:.1f} ms/MB",
-            flush=True,
-        )
+    rows = []
+    for verb in ("write", "read"):
+        (rate, cpu), (java_rate, java_cpu) = (zip(*samples[verb, client], strict=True) for client in (ours, peer))
+        cells = *compared(rate, java_rate, more_is_better=True), *compared(cpu, java_cpu, more_is_better=False)
+        rows.append((f"{verb.capitalize()}, {size >> 10} KiB", *cells))
+    return rows
 
 
 async def run(uri, java):
     storage = await BookieStorage.open(uri)
     try:
-        for load in LOADS:
-            await compare(storage, java, *load)
+        return [row for load in LOADS for row in await compare(storage, java, *load)]
     finally:
         await storage.close()
 
@@ -125,4 +119,7 @@ def main():
         BookieCluster(zookeeper, Path(folder, "bookies"), count=2, settings=BOOKIE, **jvm) as bookies,
         JavaClient(Path(folder, "java"), bookies.uri, **jvm) as java,
     ):
-        uvloop.run(run(bookies.uri, java))
+        rows = uvloop.run(run(bookies.uri, java))
+    publish(
+        "ledgers", ("", "MB a second: Turnout", "Java", "Ratio", "Client CPU ms a MB: Turnout", "Java", "Ratio"), rows
+    )

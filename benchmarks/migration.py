@@ -4,9 +4,9 @@ The peer is the same traffic in windows of the same length with no migration. Bo
 a carry's window is closed before Spark has started to copy the history.
 """
 
-import statistics
 import time
 
+from benchmarks.tables import PAUSE_HEADING, pause_row, publish
 from turnout.testing import clusters, operations, traffic
 
 RATE = 500
@@ -39,14 +39,13 @@ def measure(blue, green, topic, mode):
 
 
 def main():
-    print(f"Longest send pause in ms, at {RATE} sends a second. Target for a carry: 50")
+    rows = []
     for mode, megabytes, rounds in (("carry", 1, 5), ("carry", 1024, 3), ("drain", 1, 5)):
         results = []
         for _ in range(rounds):  # New clusters each time, so that no earlier evacuation is still running.
             with clusters(settings=KEEP | SMALLER_LEDGERS) as (blue, green):
                 fill(blue, topic := "persistent://public/default/orders", megabytes)
                 results.append(measure(blue, green, topic, mode))
-        moved, still = (statistics.median(each) for each in zip(*results, strict=True))
-        worst = max(each[0] for each in results)
-        peer = f"with none {still:.1f}; ratio {moved / still:.1f}"
-        print(f"{mode}, {megabytes} MB: median {moved:.1f}, worst {worst:.1f}; {peer}")
+        title = f"{mode.capitalize()}, {megabytes:,} MiB of history, {rounds} runs"
+        rows.append(pause_row(title, *zip(*results, strict=True)))
+    publish("migration", PAUSE_HEADING, rows)

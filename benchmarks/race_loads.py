@@ -1,16 +1,16 @@
 """The race's loads: one producer and one acking consumer of the official Go client."""
 
 import itertools
-import statistics
 from typing import Final, NamedTuple
 
 import psutil
 
 from benchmarks.racers import Server
+from benchmarks.tables import Samples, spread
 from tests.clients.drivers import go_load
 
 ROUND_S: Final = 4
-ROUNDS: Final = 3
+ROUNDS: Final = 5
 _topics: Final = (f"race-{number}" for number in itertools.count())
 
 
@@ -22,14 +22,18 @@ class Load(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    rate: float
+    """Each field has a value for each round."""
+
+    rate: Samples
     """Messages a second, each confirmed and delivered."""
-    cpu_us: float
-    p50_ms: float
-    p99_ms: float
+    cpu_us: Samples
+    p50_ms: Samples
+    p99_ms: Samples
+    resident_mb: Samples
 
 
-def run_once(server: Server, load: Load, seconds: float) -> Outcome:
+def run_once(server: Server, load: Load, seconds: float) -> tuple[float, ...]:
+    """Returns a value for each field of `Outcome`."""
     topic, process = next(_topics), psutil.Process(server.pid)
     if load.partitions:
         server.admin.put(f"/persistent/public/default/{topic}/partitions", load.partitions)
@@ -40,15 +44,21 @@ def run_once(server: Server, load: Load, seconds: float) -> Outcome:
     if found["failures"] or found["deliveries"]["count"] != receipts["count"]:
         raise RuntimeError(f"the run is void: {found}")
     count = receipts["count"]
-    return Outcome(count / found["receiveSeconds"], cpu_s / count * 1e6, receipts["p50Ms"], receipts["p99Ms"])
+    return (
+        count / found["receiveSeconds"],
+        cpu_s / count * 1e6,
+        receipts["p50Ms"],
+        receipts["p99Ms"],
+        resident_mb(server),
+    )
 
 
 def measure(server: Server, load: Load) -> Outcome:
-    """Each figure's median, after a warm-up with the same load."""
+    """Warms up with the same load first."""
     run_once(server, load, server.warm_up_s)
     rounds = [run_once(server, load, ROUND_S) for _ in range(ROUNDS)]
-    outcome = Outcome(*map(statistics.median, zip(*rounds, strict=True)))
-    print(f"  {load}: {', '.join(f'{name} {value:,.1f}' for name, value in outcome._asdict().items())}", flush=True)
+    outcome = Outcome(*zip(*rounds, strict=True))
+    print(f"  {load}: {', '.join(f'{name} {spread(value)}' for name, value in outcome._asdict().items())}", flush=True)
     return outcome
 
 

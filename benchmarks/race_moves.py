@@ -1,7 +1,6 @@
 """The race's moves, by Pulsar's own routes, under one producer of the official Python client."""
 
 import contextlib
-import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -63,7 +62,7 @@ def _new_namespace(server: Server, name: str) -> str:
     return f"public/{name}"
 
 
-def transfer_pause_ms(brokers: list[Server]) -> float:
+def transfer_pauses_ms(brokers: list[Server]) -> list[float]:
     namespace, admin = _new_namespace(brokers[0], "transfers"), brokers[0].admin
 
     def owner() -> str:
@@ -76,11 +75,11 @@ def transfer_pause_ms(brokers: list[Server]) -> float:
 
     with sending(brokers[0], f"{namespace}/orders") as sender:
         pauses = [sender.longest_pause_ms(transfer) for _ in range(WARM_UP_TRANSFERS + TRANSFERS)]
-    return _median("transfers", pauses[WARM_UP_TRANSFERS:])
+    return pauses[WARM_UP_TRANSFERS:]
 
 
-def drain_pause_ms(blue: Server, green: Server) -> float:
-    """A namespace at a time. The first warms up, and one that strands its producer is counted apart."""
+def drain_pauses_ms(blue: Server, green: Server) -> list[float]:
+    """A namespace at a time. The first warms up, and one that strands its producer is left out."""
     urls = {"serviceUrl": green.admin_url, "brokerServiceUrl": green.service_url}
     blue.admin.post(f"/clusters/{CLUSTER}/migrate", urls, migrated=False)
 
@@ -103,10 +102,4 @@ def drain_pause_ms(blue: Server, green: Server) -> float:
             return None
 
     pauses = [pause_ms(_new_namespace(blue, f"drain-{number}")) for number in range(1 + DRAINS)]
-    return _median("drains", [each for each in pauses[1:] if each is not None])
-
-
-def _median(what: str, pauses_ms: list[float]) -> float:
-    median = statistics.median(pauses_ms)
-    print(f"  {len(pauses_ms)} {what}: median {median:.1f} ms, worst {max(pauses_ms):.1f} ms", flush=True)
-    return median
+    return [each for each in pauses[1:] if each is not None]

@@ -6,14 +6,13 @@ from typing import Final
 
 import pulsar
 
-from benchmarks.hot_path import PAYLOAD, Workload, produce
+from benchmarks.hot_path import PAYLOAD, WORKLOADS, Workload, produce
+from benchmarks.tables import publish, ratio, spread
 from turnout.testing import clusters, wait_until
 from turnout.testing.cluster import Cluster
 
 SAMPLES: Final = 1000
 ROUNDS: Final = 3
-TARGET_MS: Final = 10
-WORKLOADS: Final = (Workload("unbatched", 40_000, 1, 0), Workload("batches of 100", 100_000, 100, 0))
 
 
 def point(source: Cluster, destination: Cluster, *, reachable: bool) -> None:
@@ -76,24 +75,21 @@ def main() -> None:
         point(eu, us, reachable=True)
         regions.replicate("bench/global")
 
-        print(
-            f"From send to receive, {SAMPLES} messages of {len(PAYLOAD)} bytes. Target: p50 adds under {TARGET_MS} ms"
-        )
-        print(f"{'':16}{'p50 ms':>8}{'p99 ms':>8}")
-        found = []
-        for name, topic, there in (("same cluster", "local", us), ("other cluster", "bench/global/latency", eu)):
-            consumer = there.client().subscribe(topic, "bench")
-            percentiles = statistics.quantiles(latencies_ms(us.client().create_producer(topic), consumer), n=100)
-            found.append((percentiles[49], percentiles[98]))
-            print(f"{name:16}{found[-1][0]:8.2f}{found[-1][1]:8.2f}")
-        print(f"{'added':16}{found[1][0] - found[0][0]:8.2f}{found[1][1] - found[0][1]:8.2f}")
-
-        longest_s = max(repeated_s(us, eu, f"bench/global/failover-{step}", 1.5 + step / 10) for step in range(6))
-        print(f"\nA consumer that fails over sees again at most {longest_s:.2f} s of messages, in 6 runs. Target: 2 s")
-
-        print(f"\nMessages a second, median of {ROUNDS}. Target: a ratio of at least 1")
-        print(f"{'':16}{'publish':>10}{'catch-up':>10}{'ratio':>7}")
+        p50, p99 = [], []
+        for topic, there in (("bench/global/latency", eu), ("local", us)):
+            consumer, producer = there.client().subscribe(topic, "bench"), us.client().create_producer(topic)
+            rounds = [statistics.quantiles(latencies_ms(producer, consumer), n=100) for _ in range(ROUNDS)]
+            p50.append([cuts[49] for cuts in rounds])
+            p99.append([cuts[98] for cuts in rounds])
+        rows = [
+            (f"From send to receive, {name} in ms", spread(far), spread(near), ratio(far, near))
+            for name, (far, near) in (("p50", p50), ("p99", p99))
+        ]
         for workload in WORKLOADS:
             rounds = [rates(us, eu, f"bench/global/{workload.batch}-{number}", workload) for number in range(ROUNDS)]
-            published, caught_up = map(statistics.median, zip(*rounds, strict=True))
-            print(f"{workload.name:16}{published:10,.0f}{caught_up:10,.0f}{caught_up / published:7.1f}")
+            published, caught_up = zip(*rounds, strict=True)
+            title = f"Messages a second, {workload.name}"
+            rows.append((title, spread(caught_up), spread(published), ratio(caught_up, published)))
+        again_s = [repeated_s(us, eu, f"bench/global/failover-{step}", 1.5 + step / 10) for step in range(6)]
+        rows.append(("Seconds of messages that come again after a failover", spread(again_s), "", ""))
+    publish("replication", ("", "To the other cluster", "Within one cluster", "Ratio"), rows)

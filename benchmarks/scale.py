@@ -1,15 +1,14 @@
 """Large loads, each beside a tenth of itself: the broker's CPU and memory, and its recovery after `kill -9`."""
 
 import contextlib
-import statistics
-import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Final, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Final
 
-import psutil
-
+from benchmarks import growth
 from benchmarks.runs import allow_many_connections, connected, require
+from benchmarks.tables import publish, ratio, spread
 from tests.support.peer import entry, ids, send_frame
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
@@ -99,38 +98,12 @@ def backlog(cluster: Cluster, megabytes: int) -> None:
             peer.ack(ids(peer.take(20)))
 
 
-class Cost(NamedTuple):
-    cpu_s: float
-    added_mb: float
-    """The peak, less what the idle broker had."""
+def run(load: Callable[[Cluster, int], None], size: int, costs: list[growth.Cost]) -> None:
+    with standalone(settings={"managedLedgerCacheSizeMB": CACHE_MB}) as cluster, growth.measuring(cluster, costs):
+        load(cluster, size)
 
 
-@contextlib.contextmanager
-def _peaks(process: psutil.Process) -> Iterator[list[int]]:
-    samples, is_over = [process.memory_info().rss], threading.Event()
-
-    def sample() -> None:
-        while not is_over.wait(0.05):
-            samples.append(process.memory_info().rss)
-
-    (sampling := threading.Thread(target=sample)).start()
-    try:
-        yield samples
-    finally:
-        is_over.set()
-        sampling.join()
-
-
-def cost(load: Callable[[Cluster, int], None], size: int) -> Cost:
-    with standalone(settings={"managedLedgerCacheSizeMB": CACHE_MB}) as cluster:
-        process = psutil.Process(cluster.brokers[0].pid)
-        cpu_s = sum(process.cpu_times()[:2])
-        with _peaks(process) as samples:
-            load(cluster, size)
-        return Cost(sum(process.cpu_times()[:2]) - cpu_s, (max(samples) - samples[0]) / 1e6)
-
-
-def recovery_s(megabytes: int) -> float:
+def recovery_s(megabytes: int) -> list[float]:
     """From the start after a kill, to a receipt and a delivery on the topic that was being written."""
     with standalone() as cluster:
         cluster.admin.put("/persistent/public/default/scale/subscription/sub")
@@ -145,23 +118,21 @@ def recovery_s(megabytes: int) -> float:
                 peer.subscribe(TOPIC, permits=1).take(1)
             times_s.append(time.perf_counter() - began_s)
             _publish(cluster, 400, _LARGE_BYTES)
-        print(f"{megabytes:>6,} MB stored: {', '.join(f'{each:.2f}' for each in times_s)} s", flush=True)
-        return statistics.median(times_s)
+        return times_s
 
 
-LOADS: Final = {topics: 10_000, connections: 1000, ack_holes: 1_000_000, backlog: 10 * CACHE_MB}
+LOADS: Final = {
+    topics: (10_000, "{:,} topics, each with a producer and a consumer"),
+    connections: (1000, "{:,} connections, each producing to one topic and consuming from its Shared subscription"),
+    ack_holes: (1_000_000, "{:,} acknowledgment holes, read again after an unload"),
+    backlog: (10 * CACHE_MB, "A backlog of {:,} MB, ten times the cache, written and read"),
+}
 
 
 def main() -> None:
     allow_many_connections()
-    print(f"{'':22}{'CPU s':>8}{'a tenth':>9}{'ratio':>7}{'added MB':>10}{'a tenth':>9}{'ratio':>7}")
-    for load, size in LOADS.items():
-        small, large = cost(load, size // 10), cost(load, size)
-        print(
-            f"{load.__name__:12}{size:>10,}{large.cpu_s:8.1f}{small.cpu_s:9.2f}{large.cpu_s / small.cpu_s:7.1f}"
-            f"{large.added_mb:10.0f}{small.added_mb:9.0f}{large.added_mb / small.added_mb:7.1f}",
-            flush=True,
-        )
-    print("Recovery after kill -9")
+    rows = [growth.row(title, partial(run, load), size) for load, (size, title) in LOADS.items()]
+    publish("scale", growth.HEADING, rows)
     small_s, large_s = recovery_s(STORED_MB // 10), recovery_s(STORED_MB)
-    print(f"Medians {small_s:.2f} s and {large_s:.2f} s: ratio {large_s / small_s:.2f}")
+    heading = ("", f"With {STORED_MB:,} MB stored", "With a tenth of that", "Ratio")
+    publish("recovery", heading, [("Seconds", spread(large_s), spread(small_s), ratio(large_s, small_s))])

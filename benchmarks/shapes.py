@@ -5,22 +5,20 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Final, NamedTuple
+from functools import partial
+from typing import Final
 
-import psutil
-
+from benchmarks import growth
 from benchmarks.runs import allow_many_connections, connected, require
+from benchmarks.tables import publish
 from tests.support.peer import Peer, entry, send_frame
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
-from turnout.testing.operations import metric
 
 TOPIC: Final = "persistent://public/default/shape"
 PATH: Final = "/persistent/public/default/shape"
-MAX_RATIO: Final = 12
-MAX_STALL_S: Final = 0.1
 _STEP: Final = 1000
 
 Measured = Callable[[], contextlib.AbstractContextManager[None]]
@@ -174,56 +172,37 @@ def shared_consumers(cluster: Cluster, count: int, measured: Measured) -> None:
 
 
 Shape = Callable[[Cluster, int, Measured], None]
-SHAPES: Final[dict[Shape, int]] = {
-    key_shared_leaving: 200,
-    pattern_consumers: 2000,
-    requests_in_one_write: 2000,
-    ack_receipts: 500_000,
-    holes_in_partitions: 100_000,
-    shuffled_delays: 20_000,
-    many_delays: 1_000_000,
-    shared_consumers: 1000,
-    few_holes: 35_000_000,
+SHAPES: Final[dict[Shape, tuple[int, str]]] = {
+    key_shared_leaving: (200, "{:,} Key_Shared consumers join and leave"),
+    pattern_consumers: (2000, "A pattern consumer for each 50 of {:,} topics hears of 10 new ones"),
+    requests_in_one_write: (2000, "{:,} subscribe requests arrive in one write"),
+    shared_consumers: (1000, "{:,} consumers take turns on one Shared subscription"),
+    ack_receipts: (500_000, "{:,} acknowledgment holes, with a receipt for each 50 acknowledgments"),
+    holes_in_partitions: (100_000, "{:,} acknowledgment holes in 50 partitions"),
+    few_holes: (35_000_000, "One hole in each 31,818 of {:,} acknowledged entries"),
+    shuffled_delays: (20_000, "{:,} delayed messages of 4 KB in shuffled order, after a restart, with a cache of 4 MB"),
+    many_delays: (1_000_000, "{:,} delayed messages of 100 B, in the same way"),
 }
+_RUN_ONCE: Final = (few_holes, many_delays)
+"""Each takes minutes."""
 
 
-class Cost(NamedTuple):
-    cpu_s: float
-    read_mb: float
-    stall_s: float
-    """The longest since the broker was last started, so that of the preparation counts too."""
-
-
-def cost(shape: Shape, size: int) -> Cost:
-    used = []
-
-    @contextlib.contextmanager
-    def measured() -> Iterator[None]:
-        process = psutil.Process(cluster.brokers[0].pid)
-        cpu_s, read_bytes = sum(process.cpu_times()[:2]), process.io_counters().read_chars
-        yield
-        used.extend((sum(process.cpu_times()[:2]) - cpu_s, (process.io_counters().read_chars - read_bytes) / 1e6))
-
+def run(shape: Shape, size: int, costs: list[growth.Cost]) -> None:
     cache_mb = 4 if shape in (shuffled_delays, many_delays) else 64
     with standalone(settings={"managedLedgerCacheSizeMB": cache_mb, "keepAliveIntervalSeconds": 0}) as cluster:
-        shape(cluster, size, measured)
-        stall_s = metric(cluster, "turnout_event_loop_lag_max_seconds")
-        print(*(line for line in cluster.brokers[0].log().splitlines(True) if "loop stalled" in line), sep="", end="")
-        return Cost(*used, stall_s)
+        shape(cluster, size, partial(growth.measuring, cluster, costs))
 
 
 def main(names: Sequence[str] = ()) -> None:
+    """With the names of some shapes, it leaves the manual alone."""
     allow_many_connections()
-    print(f"{'':35}{'CPU s':>8}{'a tenth':>9}{'ratio':>7}{'read MB':>9}{'stall ms':>10}")
-    for shape, size in SHAPES.items():
-        if not names or shape.__name__ in names:
-            small, large = cost(shape, size // 10), cost(shape, size)
-            ratio, stall_s = large.cpu_s / small.cpu_s, max(small.stall_s, large.stall_s)
-            print(
-                f"{shape.__name__:23}{size:>12,}{large.cpu_s:8.2f}{small.cpu_s:9.2f}{ratio:7.1f}{large.read_mb:9.0f}"
-                f"{stall_s * 1000:10.0f}  {'met' if ratio <= MAX_RATIO and stall_s <= MAX_STALL_S else 'MISSED'}",
-                flush=True,
-            )
+    rows = [
+        growth.row(title, partial(run, shape), size, 1 if shape in _RUN_ONCE else growth.ROUNDS)
+        for shape, (size, title) in SHAPES.items()
+        if not names or shape.__name__ in names
+    ]
+    if not names:
+        publish("shapes", growth.HEADING, rows)
 
 
 if __name__ == "__main__":

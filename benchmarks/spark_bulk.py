@@ -15,6 +15,7 @@ import psutil
 from pyspark.sql import SparkSession
 
 from benchmarks.spark_topics import KEEP_ALL, fill
+from benchmarks.tables import compared, publish, shown
 from turnout.model.copy_job import CopyJob, CopyOutcome, LedgerCopy, StorageLocation
 from turnout.net.urls import local_url
 from turnout.pipeline.audit.job import compare_clusters
@@ -86,8 +87,8 @@ def prepare_audit(spark: SparkSession, pair: list[Cluster], topic: str) -> Calla
     return audit
 
 
-def measure(spark: SparkSession, prepare: Callable[[], Callable[[], None]]) -> tuple[float, float, float]:
-    """The median seconds of three; then the driver's Python memory and its live JVM heap, in MB."""
+def measure(spark: SparkSession, prepare: Callable[[], Callable[[], None]]) -> tuple[list[float], float, float]:
+    """The seconds of each of three runs; then the driver's Python memory and its live JVM heap, in MB."""
     times = []
     for _ in range(3):
         work, began = prepare(), time.perf_counter()
@@ -96,7 +97,7 @@ def measure(spark: SparkSession, prepare: Callable[[], Callable[[], None]]) -> t
     gc.collect()
     runtime = spark._jvm.java.lang.Runtime.getRuntime()
     runtime.gc()
-    return sorted(times)[1], peak_memory_bytes() / 1e6, (runtime.totalMemory() - runtime.freeMemory()) / 1e6
+    return times, peak_memory_bytes() / 1e6, (runtime.totalMemory() - runtime.freeMemory()) / 1e6
 
 
 def peak_memory_bytes() -> int:
@@ -107,8 +108,7 @@ def peak_memory_bytes() -> int:
 
 
 def main() -> None:
-    print("Batches of 1 KiB messages, median of 3. The audit reads both clusters. Target: half the plain copy's MB/s")
-    print(f"{'':7}{'MB':>6}{'s':>7}{'MB/s':>7}{'plain':>7}{'ratio':>7}{'driver peak MB':>16}{'JVM heap MB':>13}")
+    rows = []
     with (
         clusters(settings=KEEP_ALL | LEDGERS_OF_64_MIB) as pair,
         spark_session("benchmark", "local[*]", {}) as spark,
@@ -116,17 +116,24 @@ def main() -> None:
     ):
         sizes = {topic: fill(list(pair), topic, count, 1024) for topic, count in MESSAGES.items()}
         jobs = {
-            "copy": (1, partial(prepare_copy, spark, pair[0], folder=Path(scratch))),
-            "audit": (2, partial(prepare_audit, spark, list(pair))),
+            "Copy": (1, partial(prepare_copy, spark, pair[0], folder=Path(scratch))),
+            "Audit": (2, partial(prepare_audit, spark, list(pair))),
         }
         for name, (sides, prepare) in jobs.items():
             prepare("warm")()
-            took = {}
             for topic in ("small", "large"):
-                took[topic], python_mb, heap_mb = measure(spark, partial(prepare, topic))
-                size_mb = sides * sizes[topic] / 1e6
-                ours = size_mb / took[topic]
-                peer = sizes[topic] / 1e6 / sorted(plain_copy_s(Path(scratch), sizes[topic]) for _ in range(3))[1]
-                figures = f"{size_mb:6.0f}{took[topic]:7.1f}{ours:7.0f}{peer:7.0f}{ours / peer:7.2f}"
-                print(f"{name:7}{figures}{python_mb:16.0f}{heap_mb:13.0f}", flush=True)
-            print(f"Ten times the data took {took['large'] / took['small']:.1f} times as long. Target: at most 11")
+                times, *memory_mb = measure(spark, partial(prepare, topic))
+                size_mb = sizes[topic] / 1e6
+                ours = [sides * size_mb / took_s for took_s in times]
+                peer = [size_mb / plain_copy_s(Path(scratch), sizes[topic]) for _ in times]
+                title = f"{name} of {sides * size_mb:,.0f} MB"
+                rows.append((title, *compared(ours, peer, more_is_better=True), *map(shown, memory_mb)))
+    heading = (
+        "",
+        "MB a second: Spark",
+        "A plain copy",
+        "Ratio",
+        "The driver's peak memory, MB",
+        "The JVM's live heap, MB",
+    )
+    publish("spark_bulk", heading, rows)

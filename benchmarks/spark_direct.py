@@ -7,16 +7,16 @@ import psutil
 from pyspark.sql import SparkSession
 
 from benchmarks.spark_topics import KEEP_ALL, fill
+from benchmarks.tables import publish, ratio, spread
 from turnout.pipeline.spark_session import spark_session
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 
-TARGET: Final = 0.1
 ROUNDS: Final = 3
 SHAPES: Final = {
     "100 B, batched": (6_000_000, 100, True),
     "1 KiB, batched": (1_000_000, 1024, True),
-    "100 B, not batched": (1_000_000, 100, False),
+    "100 B, unbatched": (1_000_000, 100, False),
 }
 
 
@@ -25,12 +25,11 @@ def cpu_s(cluster: Cluster) -> float:
 
 
 def scan(spark: SparkSession, cluster: Cluster, topic: str, *, direct: bool) -> tuple[float, float]:
-    """The mean time of a read of all seven columns, and the CPU that the broker used meanwhile, idling included."""
+    """The seconds for a read of all seven columns, and the broker's CPU in ms meanwhile, idling included."""
     options = {"admin.url": cluster.admin_url, "topic": topic, "readFromStorage": str(direct)}
     cpu_before_s, began = cpu_s(cluster), time.perf_counter()
-    for _ in range(ROUNDS):
-        spark.read.format("turnout").options(**options).load().write.format("noop").mode("overwrite").save()
-    return (time.perf_counter() - began) / ROUNDS, (cpu_s(cluster) - cpu_before_s) / ROUNDS
+    spark.read.format("turnout").options(**options).load().write.format("noop").mode("overwrite").save()
+    return time.perf_counter() - began, 1000 * (cpu_s(cluster) - cpu_before_s)
 
 
 def fill_and_seal(cluster: Cluster, topic: str, messages: int, size_bytes: int, batched: bool) -> None:
@@ -39,17 +38,16 @@ def fill_and_seal(cluster: Cluster, topic: str, messages: int, size_bytes: int, 
 
 
 def main() -> None:
-    print(f"Mean of {ROUNDS} reads. Target: from storage, under {TARGET:g} of the broker's CPU")
-    print(f"{'':31}{'thousand rows a second':>22}{'broker CPU, ms':>22}")
-    print(f"{'':20}{'rows':>11}{'broker':>11}{'storage':>11}{'broker':>11}{'storage':>11}{'ratio':>8}")
+    rows = []
     with standalone(settings=KEEP_ALL) as cluster, spark_session("benchmark", "local[*]", {}) as spark:
         fill_and_seal(cluster, "warm", 100_000, 100, True)
         scan(spark, cluster, "warm", direct=True)
         for number, (name, (messages, size_bytes, batched)) in enumerate(SHAPES.items()):
             fill_and_seal(cluster, topic := f"topic-{number}", messages, size_bytes, batched)
-            (through_s, through_cpu_s), (direct_s, direct_cpu_s) = (
-                scan(spark, cluster, topic, direct=each) for each in (False, True)
+            (through_s, through_cpu), (direct_s, direct_cpu) = (
+                zip(*(scan(spark, cluster, topic, direct=each) for _ in range(ROUNDS)), strict=True)
+                for each in (False, True)
             )
-            rates = f"{messages / through_s / 1000:11.0f}{messages / direct_s / 1000:11.0f}"
-            costs = f"{through_cpu_s * 1000:11.0f}{direct_cpu_s * 1000:11.0f}{direct_cpu_s / through_cpu_s:8.3f}"
-            print(f"{name:20}{messages:11,}{rates}{costs}", flush=True)
+            rate = spread([messages / took_s for took_s in direct_s]), ratio(through_s, direct_s)
+            rows.append((name, f"{messages:,}", *rate, spread(direct_cpu), ratio(direct_cpu, through_cpu)))
+    publish("spark_direct", ("", "Rows", "Rows a second", "Ratio", "The broker's CPU, ms", "Ratio"), rows)

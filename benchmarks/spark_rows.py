@@ -1,15 +1,15 @@
 """CPU time for each row in one task of the Spark source and sink, beside the official client."""
 
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
 import pulsar
 import pyarrow as pa
 
-from benchmarks.spark_topics import KEEP_ALL, fill, schema_for
+from benchmarks.spark_topics import KEEP_ALL, fill, schema_for, times_s
+from benchmarks.tables import compared, publish
 from turnout.pipeline.connector.options import Options
 from turnout.pipeline.connector.selection import Selection
 from turnout.pipeline.connector.sink import BatchWriter
@@ -21,22 +21,17 @@ ROWS: Final = 500_000
 PEER_ROWS: Final = 20_000
 SPARKS_BATCH_ROWS: Final = 10_000
 SHAPES: Final = {
-    "100 B, batched": (100, True, None, None),
-    "100 B, not batched": (100, False, 1, None),
-    "Avro, ten fields": ("Avro", True, 3, 8),
-    "JSON, ten fields": ("JSON", True, 4, None),
+    "100 B, batched": (100, True),
+    "100 B, unbatched": (100, False),
+    "Avro, ten fields": ("Avro", True),
+    "JSON, ten fields": ("JSON", True),
 }
-"""The content, whether it is batched, and the targets in microseconds for reading and for writing."""
+"""The content, and whether it is batched."""
 
 
-def cpu_us(work: Callable[[], object], rows: int) -> float:
+def cpu_us(work: Callable[[], object], rows: int) -> list[float]:
     """Of all threads of this process, which leaves out the broker."""
-    times = []
-    for _ in range(3):
-        began = time.process_time()
-        work()
-        times.append(time.process_time() - began)
-    return statistics.median(times) / rows * 10**6
+    return [took_s / rows * 10**6 for took_s in times_s(work, time.process_time)]
 
 
 def read(options: dict[str, str], take: Callable[[pa.RecordBatch], object] = len) -> None:
@@ -68,25 +63,20 @@ def client_write(client: pulsar.Client, topic: str, content: int | str, rows: li
     producer.close()
 
 
-def report(name: str, ours: float, peer: float, target: int | None) -> None:
-    print(f"{name:28}{ours:8.2f}{peer:8.2f}{ours / peer:8.2f}{target or '':>8}", flush=True)
-
-
-def measure(cluster: Cluster, topic: str, name: str) -> None:
-    content, batched, read_target, write_target = SHAPES[name]
+def measure(cluster: Cluster, topic: str, name: str) -> Iterator[tuple[str, ...]]:
+    content, batched = SHAPES[name]
     fill([cluster], topic, ROWS, content, batched=batched)
     options, client = {"admin.url": cluster.admin_url, "topic": topic}, cluster.client()
     peer = cpu_us(partial(client_read, client, topic, content), PEER_ROWS)
-    report(f"Read {name}", cpu_us(partial(read, options), ROWS), peer, read_target)
+    yield f"Read {name}", *compared(cpu_us(partial(read, options), ROWS), peer, more_is_better=False)
     if batched:
         read(options, (batches := list[pa.RecordBatch]()).append)
         table = pa.Table.from_batches(batches).combine_chunks()
         peer = cpu_us(partial(client_write, client, topic, content, client_read(client, topic, content)), PEER_ROWS)
-        report(f"Write {name}", cpu_us(partial(write, options, table), ROWS), peer, write_target)
+        yield f"Write {name}", *compared(cpu_us(partial(write, options, table), ROWS), peer, more_is_better=False)
 
 
 def main() -> None:
-    print(f"CPU microseconds a row, with all default columns, median of 3\n{'':28}    task  client   ratio  target")
     with standalone(settings=KEEP_ALL) as cluster:
-        for number, name in enumerate(SHAPES):
-            measure(cluster, f"topic-{number}", name)
+        rows = [row for number, name in enumerate(SHAPES) for row in measure(cluster, f"topic-{number}", name)]
+    publish("spark_rows", ("", "CPU µs a row: one task", "The official client", "Ratio"), rows)

@@ -7,17 +7,18 @@ from typing import Final
 import pulsar
 from pyspark.sql import SparkSession
 
-from benchmarks.spark_topics import KEEP_ALL, fill, median_s, schema_for
+from benchmarks.spark_topics import KEEP_ALL, fill, schema_for, times_s
+from benchmarks.tables import compared, publish
 from turnout.pipeline.spark_session import spark_session
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 
-TARGET: Final = 5
 PEER_MESSAGES: Final = 100_000
 SHAPES: Final = {
+    "100 B, batched, a tenth of the rows": (500_000, 100, True),
     "100 B, batched": (5_000_000, 100, True),
     "1 KiB, batched": (1_000_000, 1024, True),
-    "100 B, not batched": (2_000_000, 100, False),
+    "100 B, unbatched": (2_000_000, 100, False),
     "Avro, ten fields": (2_000_000, "Avro", True),
     "JSON, ten fields": (2_000_000, "JSON", True),
 }
@@ -42,17 +43,13 @@ def reader_rate(cluster: Cluster, topic: str, content: int | str) -> float:
 
 
 def main() -> None:
-    print(f"Thousand rows a second, median of 3. Target: {TARGET} times the reader")
-    print(f"{'':22}{'rows':>11}{'source':>9}{'reader':>9}{'ratio':>7}")
+    rows = []
     with standalone(settings=KEEP_ALL) as cluster, spark_session("benchmark", "local[*]", {}) as spark:
         fill([cluster], "warm", 500_000, 100)
         scan(spark, cluster, "warm")
-        tenth_s = median_s(partial(scan, spark, cluster, "warm"))
         for number, (name, (messages, content, batched)) in enumerate(SHAPES.items()):
             fill([cluster], topic := f"topic-{number}", messages, content, batched=batched)
-            ours = messages / median_s(partial(scan, spark, cluster, topic))
-            peer = sorted(reader_rate(cluster, topic, content) for _ in range(3))[1]
-            print(f"{name:22}{messages:11,}{ours / 1000:9.0f}{peer / 1000:9.0f}{ours / peer:7.1f}", flush=True)
-            if not number:
-                growth = messages / ours / tenth_s
-    print(f"Ten times the rows took {growth:.1f} times as long. Target: at most 11")
+            ours = [messages / took_s for took_s in times_s(partial(scan, spark, cluster, topic))]
+            peer = [reader_rate(cluster, topic, content) for _ in ours]
+            rows.append((name, f"{messages:,}", *compared(ours, peer, more_is_better=True)))
+    publish("spark_source", ("", "Rows", "Rows a second: Spark", "The client's reader", "Ratio"), rows)

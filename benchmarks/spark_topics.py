@@ -1,7 +1,6 @@
 """Filled topics, for the benchmarks of Spark jobs."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable
 from typing import Final
@@ -85,10 +84,11 @@ def fill(clusters: list[Cluster], topic: str, messages: int, content: int | str,
     return history_of(Endpoint(clusters[0].admin_url), name).held.size_bytes
 
 
-def median_s(work: Callable[[], object], rounds: int = 3) -> float:
+def times_s(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> list[float]:
+    """How long each of three runs takes."""
     times = []
-    for _ in range(rounds):
-        began = time.perf_counter()
+    for _ in range(3):
+        began = clock()
         work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+        times.append(clock() - began)
+    return times

@@ -24,8 +24,6 @@ def run(cluster: Cluster, verb: str, **body: object) -> dict[str, float]:
         if status["failedLedgers"]:
             raise RuntimeError(f"the {verb} left ledgers behind: {status}")
         seen.setdefault(status["phase"], time.monotonic())
-        if status["progress"]["bytesDone"]:
-            seen.setdefault("first bytes", time.monotonic())
         return "ROLLBACK_WINDOW" in seen
 
     wait_until(has_ended, 900)

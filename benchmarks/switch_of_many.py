@@ -4,12 +4,14 @@ import time
 from typing import Final
 
 from benchmarks import storage_moves
+from benchmarks.tables import publish, ratio, spread
 from turnout.testing import standalone
 from turnout.testing.cluster import Cluster
 from turnout.testing.traffic_run import traffic
 
 GROUPS: Final = 10
 PARTITIONS: Final = 500
+ROUNDS: Final = 3
 
 
 def create_topics(cluster: Cluster) -> float:
@@ -26,8 +28,8 @@ def create_topics(cluster: Cluster) -> float:
     return time.monotonic() - started_s
 
 
-def switch(cluster: Cluster, target: str) -> tuple[float, float, float]:
-    """Seconds until the request is answered and until the switch is over, and the longest send pause in ms."""
+def switch(cluster: Cluster, target: str) -> tuple[float, float]:
+    """Seconds until the switch is over, and the longest send pause in ms."""
     storage_moves.register(cluster, target)
     with traffic(cluster, f"busy-{target}", rate=200) as history:
         seen = storage_moves.run(cluster, "switch", target=target, advanceIds=True)
@@ -37,16 +39,19 @@ def switch(cluster: Cluster, target: str) -> tuple[float, float, float]:
     if (moved := cluster.admin.get(f"{storage_moves.ROOT}/{target}")["ledgers"]) < GROUPS * PARTITIONS:
         raise RuntimeError(f"only {moved} ledgers are on the target")
     asked_s, ended_s = seen.pop("asked"), seen["ROLLBACK_WINDOW"]
-    return min(seen.values()) - asked_s, ended_s - asked_s, history.longest_send_pause_s(asked_s, ended_s) * 1000
+    return ended_s - asked_s, history.longest_send_pause_s(asked_s, ended_s) * 1000
 
 
 def main() -> None:
-    with standalone() as cluster:
-        create_s = create_topics(cluster)
-        print(f"Creating {GROUPS * PARTITIONS:,} topics on one broker took {create_s:.1f} s")
-        print(f"{'':12}{'precheck, s':>13}{'whole switch, s':>17}{'ratio':>7}{'longest send pause, ms':>24}")
-        for name in ("loaded", "not loaded"):
-            if name == "not loaded":
-                cluster.restart()
-            precheck_s, whole_s, pause_ms = switch(cluster, name.replace(" ", "-"))
-            print(f"{name:12}{precheck_s:13.1f}{whole_s:17.1f}{whole_s / create_s:7.2f}{pause_ms:24.0f}")
+    create_s, loaded, unloaded = [], [], []
+    for _ in range(ROUNDS):
+        with standalone() as cluster:
+            create_s.append(create_topics(cluster))
+            loaded.append(switch(cluster, "second"))
+            cluster.restart()
+            unloaded.append(switch(cluster, "third"))
+    rows = [("Creating them", spread(create_s), "", "")]
+    for title, rounds in (("A switch while they are loaded", loaded), ("A switch while they are not", unloaded)):
+        whole_s, pause_ms = zip(*rounds, strict=True)
+        rows.append((title, spread(whole_s), ratio(whole_s, create_s), spread(pause_ms)))
+    publish("switch_of_many", (f"{GROUPS * PARTITIONS:,} topics", "Seconds", "Ratio", "Longest pause, ms"), rows)

@@ -19,13 +19,13 @@ from typing import Final
 from benchmarks import racers, tables
 from benchmarks import throughput_rows as rows
 from benchmarks.racers import Server
-from benchmarks.throughput_loads import GENERATOR, Figures, Load, Round, generate, generate_backlog, medians
+from benchmarks.throughput_loads import GENERATOR, Figures, Load, Round, figures_of, generate, generate_backlog
 from tests.clients.drivers import go_program
 from tests.support.credentials import SampleCredentials
 from turnout.testing import standalone
 
 ROUND_S: Final = 3
-ROUNDS: Final = 3
+ROUNDS: Final = 5
 _BUNDLES: Final = 16
 # Warm-ups are multiples of a round's length, so that short rounds make a short run.
 _TURNOUT_WARM_UP: Final = 0.5
@@ -106,7 +106,7 @@ class Run:
         os.sync()  # What an earlier row left to be written must not slow this one.
         if warm_up:
             run_for(warm_up * self.seconds)
-        return medians(partial(run_for, self.seconds), self.rounds)
+        return figures_of(partial(run_for, self.seconds), self.rounds)
 
     def _chosen(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.names]

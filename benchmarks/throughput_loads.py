@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import statistics
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import psutil
 
 from benchmarks.racers import Server
 from benchmarks.runs import require
+from benchmarks.tables import Samples, spread
 from tests.clients.drivers import flags, go_program
 from turnout.testing.cluster import Cluster
 
@@ -41,10 +41,10 @@ class Round(NamedTuple):
 
 
 class Figures(NamedTuple):
-    rate: float
+    rate: Samples
     """Messages a second, each confirmed and delivered to every subscription."""
-    cpu_us: float
-    generator_cpu_us: float
+    cpu_us: Samples
+    generator_cpu_us: Samples
 
 
 def generate(brokers: Sequence[Server], load: Load, seconds: float, **options: object) -> Round:
@@ -94,17 +94,13 @@ def drop_from_page_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def medians(run: Callable[[], Round], count: int) -> Figures:
+def figures_of(run: Callable[[], Round], count: int) -> Figures:
     rounds = [run() for _ in range(count)]
     each = [
         (it.messages / it.seconds, it.server_cpu_s / it.messages * 1e6, it.generator_cpu_s / it.messages * 1e6)
         for it in rounds
     ]
-    figures = Figures(*map(statistics.median, zip(*each, strict=True)))
-    rates = [rate for rate, *_ in each]
-    print(
-        f"    {figures.rate:,.0f} a second ({min(rates):,.0f} to {max(rates):,.0f}); "
-        f"CPU for each: server {figures.cpu_us:.2f} µs, generator {figures.generator_cpu_us:.2f} µs",
-        flush=True,
-    )
+    figures = Figures(*zip(*each, strict=True))
+    rate, server, generator = map(spread, figures)
+    print(f"    {rate} a second; CPU in µs for each: server {server}, generator {generator}", flush=True)
     return figures

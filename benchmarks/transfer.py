@@ -4,16 +4,12 @@ The peer is the same traffic in windows of the same length with no transfer.
 """
 
 import itertools
-import statistics
 import time
 from collections.abc import Mapping
 
+from benchmarks.tables import PAUSE_HEADING, pause_row, publish
 from turnout.testing import client_pauses, standalone, traffic
 from turnout.testing.operations import owners_of, transfer
-
-
-def percentile(values, share):
-    return sorted(values)[min(len(values) - 1, int(len(values) * share))]
 
 
 def measure(partitions: int, rate: int, transfers: int, settle_s: float, settings: Mapping[str, object] | None = None):
@@ -43,14 +39,9 @@ def measure(partitions: int, rate: int, transfers: int, settle_s: float, setting
         return [[1000 * client_pauses.longest_s(spans, *window) for window in windows] for windows in (moved, still)]
 
 
-def report(name, moved, still):
-    median, quiet = statistics.median(moved), statistics.median(still)
-    print(
-        f"{name}: median {median:.1f} ms, p99 {percentile(moved, 0.99):.1f} ms over {len(moved)} transfers; "
-        f"with none {quiet:.1f} ms and {percentile(still, 0.99):.1f} ms; ratio of medians {median / quiet:.1f}"
-    )
-
-
 def main():
-    report("one topic, 500 sends/s", *measure(0, 500, 200, 0.1))
-    report("100 topics, 1,000 sends/s", *measure(100, 1000, 20, 1))
+    rows = [
+        pause_row("One topic, 500 sends a second, 200 transfers", *measure(0, 500, 200, 0.1)),
+        pause_row("100 topics, 1,000 sends a second, 20 transfers", *measure(100, 1000, 20, 1)),
+    ]
+    publish("transfer", PAUSE_HEADING, rows)

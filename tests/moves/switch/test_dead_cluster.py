@@ -52,10 +52,9 @@ def force(cluster, history, target="ssd"):
 
     def resumed():
         fresh = [send for send in history.events.sends if send.outcome == "ok" and send.started_s > asked_s]
-        firsts = {send.message.producer: send.ended_s for send in reversed(fresh)}
-        return len(firsts) == 2 and max(firsts.values())
+        return len({send.message.producer for send in fresh}) == 2
 
-    print(f"sends succeeded again {wait_until(resumed, 90) - asked_s:.2f} s after the request")
+    wait_until(resumed, 90)
 
 
 def crash(cluster):
