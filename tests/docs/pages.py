@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
+INSTALL, TUTORIAL = ROOT / "docs/install.md", ROOT / "docs/getting-started.md"
 RUNBOOKS = sorted(page for page in ROOT.glob("docs/how-to/*-runbook.md") if page.stem != "joining-runbook")
 """Those that bring their own cluster to practise on. The one for joining needs the reader's Apache Pulsar."""
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -23,7 +23,7 @@ class Terminal:
 
     def __init__(self, folder, environment):
         self._ports = {port: str(free_port()) for port in _PORTS}
-        environment = environment | {name: self._on_free_ports(value) for name, value in _DEFAULTS.items()}
+        environment = environment | {name: self.on_free_ports(value) for name, value in _DEFAULTS.items()}
         self._screen, self._group, self._typed = folder.with_suffix(".screen"), ProcessGroup(), 0
         with self._screen.open("ab") as screen:
             self._shell = self._group.spawn(
@@ -40,7 +40,7 @@ class Terminal:
         self._typed += 1
         servers, prompt = self.screen.count(READY), rf"\[{self._typed}: (\d+)\]"
         then = f'echo "[{self._typed}: $?]"'
-        self._shell.stdin.write(f"{self._on_free_ports(command)}\n{then}\n".encode())
+        self._shell.stdin.write(f"{self.on_free_ports(command)}\n{then}\n".encode())
         self._shell.stdin.flush()
         try:
             status = wait_until(lambda: re.search(prompt, self.screen), _PATIENCE_S)[1]
@@ -55,5 +55,5 @@ class Terminal:
         self._group.close()
         self._shell.stdin.close()
 
-    def _on_free_ports(self, text):
+    def on_free_ports(self, text):
         return re.sub(rf"\b({'|'.join(_PORTS)})\b", lambda found: self._ports[found[0]], text)

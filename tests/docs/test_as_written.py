@@ -1,11 +1,12 @@
-"""The README and the runbooks, followed as a new user would, with only the wheel installed."""
+"""The README, the tutorial and the runbooks, followed as a new user would, with only the wheel installed."""
 
 import contextlib
+import re
 
 import pytest
 
 from tests.docs.installs import BARE, FALLBACK_WARNING, build_wheel, copy_checkout, install
-from tests.docs.pages import README, RUNBOOKS, blocks, commands
+from tests.docs.pages import INSTALL, README, RUNBOOKS, TUTORIAL, blocks, commands
 from tests.docs.terminal import Terminal
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]
@@ -43,6 +44,28 @@ def test_a_runbook_runs_and_keeps_its_three_messages(terminal, runbook):
         terminal.type(command)
     consumed = [line.partition("content:")[2] for line in terminal.screen.splitlines() if "content:" in line]
     assert consumed == ["one", "two", "three"]
+
+
+def test_the_tutorial_runs_and_prints_what_it_shows(terminal):
+    start, *others = commands(TUTORIAL)
+    terminal.type(start)
+    # These stand in for the first broker's default ports, and would outrank the second's settings file.
+    terminal.type("unset PULSAR_PREFIX_brokerServicePort PULSAR_PREFIX_webServicePort")
+    for command in others:
+        terminal.type(command)
+    shown = "".join(blocks(TUTORIAL, "text")).splitlines()
+    screen = iter(terminal.screen.splitlines())
+    for line in map(terminal.on_free_ports, shown):  # A count of several digits differs from run to run.
+        pattern = re.sub(r"^\d\d+(?=\\ )", r"\\d+", re.escape(line))
+        assert any(re.fullmatch(pattern, each) for each in screen), f"{line!r} is not in:\n{terminal.screen}"
+
+
+@pytest.mark.soak
+def test_the_page_on_installing_gives_a_turnout_with_compiled_kernels(folder):
+    with contextlib.closing(Terminal(copy_checkout(folder), BARE)) as terminal:
+        for command in commands(INSTALL):
+            terminal.type(command)
+        assert "\nTrue\n" in terminal.screen
 
 
 def test_the_readme_runs(terminal, folder, installed, is_borrowing):

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from tests.cli.parsing import parse
-from tests.docs.pages import PAGES, RUNBOOKS, commands
+from tests.docs.pages import INSTALL, PAGES, RUNBOOKS, TUTORIAL, commands
 
 
 def anchors(page):
@@ -20,10 +20,14 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_commands_outside_the_runbooks_parse():
+def test_the_commands_that_no_test_runs_parse():
     """They name hosts and files that only their reader has."""
     typed = [
-        command for page in PAGES if page not in RUNBOOKS for line in commands(page) for command in line.split(" && ")
+        command
+        for page in PAGES
+        if page not in (*RUNBOOKS, INSTALL, TUTORIAL)
+        for line in commands(page)
+        for command in line.split(" && ")
     ]
     ours = [command.partition(" > ")[0].replace("\\\n", "") for command in typed if command.startswith("turnout ")]
     assert len(ours) > 20
