@@ -67,7 +67,7 @@ def _longest_lag_s(cluster: Cluster, path: str) -> float:
 def main() -> None:
     rows, stalled = [], []
     for shape, size in SHAPES.items():
-        subject = f"{size:,} {shape.__name__.replace('ack_', 'acknowledgment ')}"
+        subject = f"{size:,} {shape.__name__.replace('ack_', 'acknowledgement ')}"
         with standalone() as cluster, closing(Peer(cluster.service_url)) as peer:
             lags_s = {path: _longest_lag_s(cluster, path) for path in shape(cluster, peer, size)}
         rows.append((subject, str(len(lags_s)), spread([1000 * each for each in lags_s.values()])))

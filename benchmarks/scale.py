@@ -124,7 +124,7 @@ def recovery_s(megabytes: int) -> list[float]:
 LOADS: Final = {
     topics: (10_000, "{:,} topics, each with a producer and a consumer"),
     connections: (1000, "{:,} connections, each producing to one topic and consuming from its Shared subscription"),
-    ack_holes: (1_000_000, "{:,} acknowledgment holes, read again after an unload"),
+    ack_holes: (1_000_000, "{:,} acknowledgement holes, read again after an unload"),
     backlog: (10 * CACHE_MB, "A backlog of {:,} MB, ten times the cache, written and read"),
 }
 
