@@ -18,7 +18,6 @@ from turnout.plurals import counted
 from turnout.protocol.names import InvalidName
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
     from turnout.pipeline.export import Export, Exported
     from turnout.pipeline.remote.admin_endpoint import Endpoint
@@ -155,20 +154,12 @@ def mirror(continuous: bool, **given: Any) -> None:
         signal.signal(number, signal.SIG_DFL)
         stop.set()
 
-    with spark_on_demand("mirror", given["master"], given["conf"]) as start:
+    with spark_on_demand("mirror", given["master"], given["conf"]) as spark:
         source, target = _endpoint(given), _endpoint(given, "target_")
         from turnout.pipeline.mirror.job import Mirror
 
-        def spark() -> "SparkSession":
-            session = start()
-            listen()  # PySpark puts in a handler of its own.
-            return session
-
-        def listen() -> None:
-            for number in (signal.SIGINT, signal.SIGTERM) if continuous and not stop.is_set() else ():
-                signal.signal(number, finish)
-
-        listen()
+        for number in (signal.SIGINT, signal.SIGTERM) if continuous else ():
+            signal.signal(number, finish)
         job = Mirror(source=source, target=target, continuous=continuous, stop=stop, **_job_settings(given))
         done = job.run(spark, lambda so_far: click.echo(f"{counted(so_far.entries, 'entry')} copied", err=True))
     line = (

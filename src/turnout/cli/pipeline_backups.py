@@ -98,6 +98,15 @@ def _environment(name: str, given: dict[str, Any]) -> Iterator["BackupEnvironmen
         )
 
 
+@contextmanager
+def _if_interrupted(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo(advice, err=True)
+        raise
+
+
 def _admin(url: str, given: dict[str, Any]) -> "AdminCalls":
     from turnout.pipeline.backup.spark_environment import admin_calls
     from turnout.pipeline.remote.admin_endpoint import Endpoint
@@ -132,7 +141,8 @@ def backup(source: str, scope: Scope | None, url: str, reread: bool, **given: An
     """Back up topics while they are in use, copying only new ledgers. Exits with 1 if any topic is missing."""
     from turnout.pipeline.backup.job import BackupJob
 
-    with _environment("backup", given) as environment:
+    advice = "The backup was interrupted. Run it again, and it uses the ledgers that have been copied so far."
+    with _if_interrupted(advice), _environment("backup", given) as environment:
         done = asyncio.run(BackupJob(environment, _admin(source, given), scope or Scope(""), rereads=reread).run(url))
     held = f"{counted(done.ledgers, 'ledger')} ({size(done.size_bytes)})"
     lines = [
@@ -202,7 +212,8 @@ def _restore_lines(done: "Restored", is_dry_run: bool) -> Iterator[str]:
     yield f"{amount} would be restored from it." if is_dry_run else f"Restored {amount}, which can be used now."
     yield from _first_few([f"{topic} exists in the cluster, and is left as it is." for topic in done.existing])
     yield from _first_few(done.notes)
-    yield from _first_few([f"{topic} is not restored: {reason}" for topic, reason in done.failed.items()])
+    left_out = "would not be restored" if is_dry_run else "is not restored"
+    yield from _first_few([f"{topic} {left_out}: {reason}" for topic, reason in done.failed.items()])
 
 
 @click.group(epilog=example("pipeline backups list --at s3://vault/east"))

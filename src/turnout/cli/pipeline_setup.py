@@ -5,8 +5,11 @@ import functools
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import click
@@ -56,6 +59,8 @@ def spark_on_demand(name: str, master: str, conf: Sequence[str]) -> Iterator[Cal
     if not all(key and equals for key, equals, _ in (each.partition("=") for each in conf)):
         raise click.UsageError("write --conf as KEY=VALUE")
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger().addFilter(_is_not_of_py4j)
+    starting = threading.Lock()
     with contextlib.ExitStack() as stack:
 
         @functools.cache
@@ -64,17 +69,50 @@ def spark_on_demand(name: str, master: str, conf: Sequence[str]) -> Iterator[Cal
 
             check_master(master)
             settings = {key: value for key, _, value in (each.partition("=") for each in conf)}
-            with _standard_output_to_errors():
+            with starting, _ctrl_c_deferred(), _standard_output_to_errors():
                 return stack.enter_context(spark_session(f"turnout {name}", master, settings))
 
         try:
             yield start
+        except KeyboardInterrupt:
+            with starting:  # A backup starts Spark in another thread, where Ctrl-C cannot be deferred.
+                raise
         except Exception as error:
             if not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
                 raise
             from turnout.pipeline.spark_session import reason_for
 
             raise TurnoutError(f"Spark failed: {reason_for(error)}") from None
+
+
+def _is_not_of_py4j(record: logging.LogRecord) -> bool:
+    """Py4J logs a stack trace for a call that fails or is interrupted, and then raises the error too."""
+    return "py4j" not in Path(record.pathname).parts
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A JVM that is abandoned while it starts prints a stack trace. A second Ctrl-C acts at once all the same.
+
+    This also removes the handler that PySpark puts in, which calls the JVM in the middle of another call.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    was_pressed = False
+
+    def defer(*_: object) -> None:
+        nonlocal was_pressed
+        was_pressed = True
+        signal.signal(signal.SIGINT, former)
+
+    former = signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, former)
+    if was_pressed:
+        signal.raise_signal(signal.SIGINT)
 
 
 @contextlib.contextmanager

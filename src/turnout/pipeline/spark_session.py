@@ -45,6 +45,10 @@ def spark_session(name: str, master: str, conf: Mapping[str, str]) -> Iterator[S
         session = _launch({"spark.app.name": name, "spark.master": master, **conf}, master.startswith("local"))
     try:
         yield session
+    except KeyboardInterrupt:
+        if not master.startswith("sc://"):  # The JVM would report each task that the stop cuts short as a crash.
+            session.sparkContext.setLogLevel("OFF")
+        raise
     finally:
         session.stop()
 

@@ -84,7 +84,7 @@ def spark_environment(
 
 
 def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """In a daemon thread, so that Ctrl-C waits neither for Spark nor for a cluster that does not answer."""
+    """In a daemon thread, so that Ctrl-C waits neither for a Spark job nor for a cluster that does not answer."""
     outcome = Future[T]()
 
     def run() -> None:
