@@ -83,6 +83,10 @@ class LedgerCopies(msgspec.Struct, frozen=True):
         retired = (*_without(self.retired, target), self.live)
         return LedgerCopies(target, retired, _without(self.failed, target), offloaded_at_ms)
 
+    def has_retired_on(self, cluster: str) -> bool:
+        """Such a copy can be made the live one again, with no copying."""
+        return any(copy.cluster == cluster for copy in self.retired)
+
     def only_live(self, address: LedgerAddress | None = None) -> "LedgerCopies":
         """Without the retired copies. With `address`, as a cluster lists it that has another name for its storage."""
         return LedgerCopies(address or self.live, offloaded_at_ms=self.offloaded_at_ms)

@@ -6,7 +6,8 @@
 
 `service.py` makes one broker's part in all three. `driver.py` runs a switch or a migration on the leader, phase by
 phase. A transfer is short, and the bundle's owner runs it. `handoff.py` has the sequence by which loaded topics leave a
-broker, which a transfer and a migration in carry mode share.
+broker, which a transfer and a migration in carry mode share. `inherited_policies.py` decides which policies a topic
+takes along in a migration or a restore.
 
 All three keep the same rules. A topic is a list of ledgers with their addresses, so a move changes records and need not
 wait for data to be copied. One compare-and-set commits it for each bundle, log or storage cluster. Every step can be

@@ -15,23 +15,17 @@ from turnout.cluster.topic_catalog import all_topics
 from turnout.cluster.topic_locations import renamed
 from turnout.config.settings import Settings
 from turnout.metadata.store import ABSENT, Record
-from turnout.model import json_records, offload_policies
+from turnout.model import json_records
 from turnout.model.backup_calls import BeginRestore, RestoreSource
 from turnout.model.backups import Json, NamespaceBackup, TopicBackup
 from turnout.model.effective_clusters import ALLOWED, REPLICATION, ReplicationClusters, listed
-from turnout.model.policy_table import POLICIES
+from turnout.moves.inherited_policies import GUARDING_DATA, with_inherited
 from turnout.moves.migration import inventory
 from turnout.moves.migration.provisioning import united
 from turnout.moves.migration.target.receiver import defaults_of
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
-_GUARDING_DATA: Final = (
-    "retention_policies",
-    "message_ttl_in_seconds",
-    "deduplicationEnabled",
-    "subscription_expiration_time_minutes",
-    "inactive_topic_policies",
-)
+_GUARDING_DATA: Final = (*GUARDING_DATA, "inactive_topic_policies")
 """Under another default for one of these, a restored topic would lose its history, or store a resend twice."""
 _CLUSTERS: Final = "allowedClusters"
 _OF_THE_PAST: Final = ("deleted", "migrated")
@@ -95,21 +89,18 @@ class RestoredNamespaces:
         """Its own, and those that it inherited in the backup and would not inherit here."""
         settings, there = self._cluster.settings, self._as_restored(namespace)
         here = (await self._cluster.resources.fresh_namespace(TopicName.parse(topic.name).namespace)).value
-        defaults, inherited = defaults_of(settings), {}
-        for policy in (policy for policy in POLICIES if policy.topic_route):
-            ours, theirs = policy.set_by(here, settings), policy.set_by(there, settings)
-            if theirs is None and policy.key in _GUARDING_DATA:
-                theirs = self._source.origin.defaults.get(policy.key)
-            if theirs not in (None, defaults[policy.key] if ours is None and policy.key in _GUARDING_DATA else ours):
-                inherited[policy.topic_key] = theirs
         own = renamed(topic.policies, self._source.origin.name, self._local)
         if not self._source.replicates:
             own.pop(REPLICATION, None)
-        elif there.get(REPLICATION) not in (None, here.get(REPLICATION)):
-            inherited[REPLICATION] = there[REPLICATION]
-        if (offload := offload_policies.set_by(there)) and offload != offload_policies.set_by(here):
-            own[offload_policies.KEY] = offload_policies.set_by(own, there)
-        return inherited | own
+            there.pop(REPLICATION, None)
+        return with_inherited(
+            own,
+            settings,
+            there=there,
+            here=here,
+            defaults_there=self._source.origin.defaults,
+            defaults_here=data_guarding_defaults(settings),
+        )
 
     def _as_restored(self, namespace: Json) -> Json:
         record = renamed(namespace, self._source.origin.name, self._local)

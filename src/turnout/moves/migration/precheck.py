@@ -13,6 +13,7 @@ from turnout.log import shadow_topics
 from turnout.log.references import log_references, stored_backlog
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import MigrationMode, Scope
+from turnout.moves.inherited_policies import GUARDING_DATA
 from turnout.moves.migration import inventory, other_region_records, quorum_check, rpc, security_check
 from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
 from turnout.moves.migration.security_check import SecurityProfile
@@ -25,15 +26,8 @@ from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
 
 _MAX_LISTED: Final = 20
-_GUARDING_DATA: Final = {
-    "retention_policies": "retention",
-    "message_ttl_in_seconds": "TTL",
-    "deduplicationEnabled": "deduplication",
-    "subscription_expiration_time_minutes": "subscription expiry",
-}
-"""Policies whose change would delete history or store resends twice."""
 _OF_FIRST_RELEASE: Final = {"subscription_expiration_time_minutes": 0}
-"""What holds on a target that does not know these policies."""
+"""What holds on a target that does not know this policy."""
 _ENCRYPTION: Final = "encryption_required"
 
 
@@ -216,13 +210,13 @@ class MigrationPlanner:
                 f"{namespace} requires encryption {'here' if is_required else 'on the target'} only. Make both alike "
                 "with `namespaces set-encryption-required`, and upgrade the target if it lacks that policy"
             ]
-        keys = [key for key in _GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
+        keys = [key for key in GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
         for topic in topics if keys else ():
             own = await self._cluster.policies.fresh_of_topic(topic)
             for key in keys:
                 differing[key] += [] if key in own else [topic]
         return [
-            f"{found[0]} would get another {_GUARDING_DATA[key]} on the target: {there.get(key)}, not {here[key]}. "
+            f"{found[0]} would get another {GUARDING_DATA[key]} on the target: {there.get(key)}, not {here[key]}. "
             f"Set that policy on the namespace {namespace} first, so that it moves with the topics"
             for key, found in differing.items()
             if found

@@ -10,9 +10,9 @@ from turnout.cluster.topic_locations import renamed
 from turnout.errors import Conflict
 from turnout.metadata.store import ABSENT, Operation, Put, Record, VersionConflict
 from turnout.model import json_records, offload_policies
-from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import Scope
 from turnout.model.policy_table import POLICIES
+from turnout.moves.inherited_policies import with_inherited
 from turnout.moves.migration import inventory, other_region_records, permissions
 from turnout.moves.migration.permissions import IncomingPermissions
 from turnout.moves.migration.rpc import Json, MigrationOrigin, Provision, RenameCluster, SyncTopic
@@ -38,15 +38,10 @@ async def take_policies(cluster: ClusterServices, request: SyncTopic, blue: str)
     topic, local = TopicName.parse(request.topic), cluster.settings.cluster_name
     path = paths.namespace(topic.namespace)
     stored = decode_document(path, await cluster.stores.configuration.get(path)).value
-    here, there = renamed(stored, blue, local), renamed(request.namespace, blue, local)
-    pinned = {REPLICATION: there[REPLICATION]} if there.get(REPLICATION) not in (None, here.get(REPLICATION)) else {}
-    for policy in (policy for policy in POLICIES if policy.topic_route):
-        ours = policy.set_by(stored if policy.slot else here, cluster.settings)
-        if (value := policy.set_by(there, cluster.settings)) not in (None, ours):
-            pinned[policy.topic_key] = value
-    own = pinned | renamed(request.policies, blue, local)
-    if (offload := offload_policies.set_by(there)) and offload != offload_policies.set_by(here):
-        own[offload_policies.KEY] = offload_policies.set_by(own, there)
+    # Where a namespace keeps a policy for each cluster, blue's entry must not be taken for this cluster's.
+    here = renamed(stored, blue, local) | {policy.key: stored.get(policy.key) for policy in POLICIES if policy.slot}
+    there = renamed(request.namespace, blue, local)
+    own = with_inherited(renamed(request.policies, blue, local), cluster.settings, there=there, here=here)
     await cluster.policies.forget_topic(topic)
     for key, value in own.items():
         await cluster.policies.change_topic(topic, key, value)

@@ -104,7 +104,11 @@ class Build:
     async def _revive(self) -> None:
         """A retired copy was once the ledger itself, or verified against it. So its source need not be readable."""
         excluded = self._listed.keys() | self._corrupt
-        found = [each for at, each in self._remaining.items() if self._plan.can_revive(each) and at not in excluded]
+        found = [
+            each
+            for at, each in self._remaining.items()
+            if each.copies.has_retired_on(self._plan.target) and at not in excluded
+        ]
         self._listed |= {each.source: each for each in await self._copy_list.add_retired(found, self._target)}
         revivals = [each for each in self._listed.values() if not each.copy.marker]
         await self._run_job({each: each.task(self._remaining[each.source]) for each in revivals}, only_check=True)

@@ -24,6 +24,3 @@ class CopyPlan(NamedTuple):
         return cls(
             record.source or "", record.target or "", record.copies, current.unchanged, record.max_bytes_per_second
         )
-
-    def can_revive(self, reference: LedgerReference) -> bool:
-        return any(copy.cluster == self.target for copy in reference.copies.retired)

@@ -135,19 +135,17 @@ class SwitchRecord(json_records.TurnoutRecord, frozen=True):
         """As `status` calls it."""
         return "repair" if self.repairs_only else self.operation
 
-    def can_revive(self, reference: LedgerReference) -> bool:
-        return any(copy.cluster == self.target for copy in reference.copies.retired)
-
     def copies(self, reference: LedgerReference) -> bool:
         """Whether BUILD takes a ledger. Schemas never age out, so they always go; data goes when asked for."""
         if not reference.sealed or reference.copies.live.cluster != self.source:
             return False
         if self.repairs_only:
             return reference.copies.needs_repair(self.target or "")
+        may_revive = self.operation is SwitchOperation.ROLLBACK or self.forced
         return (
             reference.kind.never_ages_out
             or self.operation is SwitchOperation.EVACUATION
-            or ((self.operation is SwitchOperation.ROLLBACK or self.forced) and self.can_revive(reference))
+            or (may_revive and reference.copies.has_retired_on(self.target or ""))
         )
 
 
