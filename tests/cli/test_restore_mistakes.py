@@ -66,13 +66,27 @@ def test_an_interrupted_restore_keeps_its_backup_until_it_is_abandoned(old_and_n
     assert list(vault.restore(new, status=1)["failed"]) == [ORDERS]
     wait_until(lambda: restore_into(new)["finishedAtMs"])
     assert restore_into(new)["state"] == "INTERRUPTED"
-    assert "An earlier run had restored 1 of these" in vault.restore(new, "--dry-run")["notes"][-1]
+    assert "An earlier run had restored 1 of these" in vault.restore(new, "--dry-run", status=1)["notes"][-1]
     deleting = ("--backup", backup, "--in-use-by", new.admin_url)
     assert vault.prune(*deleting)["inUse"] == [backup]
 
     admin_at(new.admin_url)(f"backups abandon-restore --from {vault.url}")
     assert restore_into(new)["state"] == "DONE"
     assert vault.prune(*deleting)["deleted"] == [backup]
+
+
+def test_a_dry_run_names_the_topics_that_the_restore_then_refuses(old_and_new, tmp_path):
+    (old, new), vault = old_and_new, Vault(tmp_path)
+    vault.back_up(old)
+    new.admin.post("/schemas/public/default/orders/schema", {"type": "STRING", "schema": "", "properties": {}})
+    planned = vault.restore(new, "--dry-run", status=1)
+    assert "another schema has been uploaded" in planned["failed"][ORDERS]
+    assert (new.admin.get("/persistent/public/default"), new.admin.get("/backups")["restores"]) == ([], [])
+    done = vault.restore(new, status=1)
+    assert (planned["topics"], planned["failed"]) == (done["topics"], done["failed"])
+
+    new.admin.delete("/schemas/public/default/orders/schema", force=True)
+    assert vault.restore(new, "--dry-run")["failed"] == {}
 
 
 @pytest.mark.jvm

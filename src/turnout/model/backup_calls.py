@@ -70,6 +70,14 @@ class RestoreSource(_Call, frozen=True):
     """Whether the topics go on replicating to the other clusters that they named."""
 
 
+class TopicOutline(_Call, frozen=True):
+    """What a dry run needs to know of a topic to tell whether the cluster would refuse it."""
+
+    schema_digests: list[str]
+    is_non_partitioned: bool
+    """False also for a name that has only schemas."""
+
+
 class BeginRestore(_Call, frozen=True):
     source: RestoreSource
     tenants: dict[str, Json]
@@ -79,6 +87,8 @@ class BeginRestore(_Call, frozen=True):
     """All that the topics' own policies replicate to."""
     skips_existing: bool
     is_dry_run: bool
+    outlines: dict[str, TopicOutline] = {}
+    """Only in a dry run."""
 
 
 class RestorePlan(_Call, frozen=True):
@@ -86,6 +96,8 @@ class RestorePlan(_Call, frozen=True):
     existing: list[str]
     """Those that are left as they are, since the cluster has a topic of that name."""
     notes: list[str]
+    refused: dict[str, str] = {}
+    """Those of `to_restore` that a dry run has found would be refused, each with the reason."""
 
 
 class RestoreTopic(_Call, frozen=True):

@@ -71,6 +71,11 @@ class SchemaBackup(_Part, frozen=True):
     created_at_ms: int
     is_tombstone: bool
 
+    @property
+    def digest(self) -> str:
+        """Of all its fields. It is short, since one request holds that of every version in a restore."""
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+
 
 class TopicBackup(_Part, frozen=True):
     name: str

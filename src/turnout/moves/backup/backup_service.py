@@ -36,10 +36,18 @@ from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime import clock
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import for_each
+from turnout.schemas.registry import RegisteredSchema
 from turnout.topics.topic import Topic
 
 NOT_WHILE_JOINED: Final = "Pulsar's brokers would go on changing and deleting their topics' ledgers"
 _OWNER_WAIT_S: Final = 5.0
+
+
+def backup_of_schema(version: RegisteredSchema) -> SchemaBackup:
+    schema = version.schema
+    return SchemaBackup(
+        version.number, schema.type, schema.data, dict(schema.properties), version.created_at_ms, version.is_tombstone
+    )
 
 
 class ExportedLog(msgspec.Struct, frozen=True):
@@ -174,12 +182,7 @@ class BackupService:
             raise Unavailable("it is being migrated, deleted or given more partitions just now")
         if not (exported or history or partitioned):
             return TopicSnapshot()
-        schemas = [
-            SchemaBackup(
-                it.number, it.schema.type, it.schema.data, dict(it.schema.properties), it.created_at_ms, it.is_tombstone
-            )
-            for it in history
-        ]
+        schemas = list(map(backup_of_schema, history))
         logs, own = [each.backup for each in exported], await self._portable(topic.namespace, policies)
         sources = {stored_id: copy for each in exported for stored_id, copy in each.sources.items()}
         return TopicSnapshot(TopicBackup(str(topic), partitioned or None, own, schemas, logs), sources=sources)

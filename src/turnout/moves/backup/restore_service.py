@@ -27,11 +27,12 @@ from turnout.model.backup_calls import (
     RestoreState,
     RestoreStatus,
     RestoreTopic,
+    TopicOutline,
 )
 from turnout.model.backups import BackupOrigin, TopicBackup, check_backup_id
 from turnout.model.migration_types import TopicMoved
 from turnout.moves.backup import restore_record
-from turnout.moves.backup.backup_service import NOT_WHILE_JOINED
+from turnout.moves.backup.backup_service import NOT_WHILE_JOINED, backup_of_schema
 from turnout.moves.backup.restore_namespaces import RestoredNamespaces
 from turnout.moves.backup.restore_record import ADOPTION_MS, RestoreRecord
 from turnout.moves.migration import inventory
@@ -60,6 +61,10 @@ def first_id_after_restore(origin: BackupOrigin, now_ms: int) -> int:
     It goes by the clock, so that it is also above the ids of any earlier restore, of this backup or of another.
     """
     return max(now_ms * _IDS_PER_MS, origin.ids_above + _ID_HEADROOM + max(0, now_ms - origin.time_ms) * _IDS_PER_MS)
+
+
+def _exists_as_partitioned(topic: TopicName) -> str:
+    return f"{topic} exists here, as a partitioned topic. Delete it with `topics delete-partitioned-topic`"
 
 
 class RestoreService:
@@ -108,7 +113,11 @@ class RestoreService:
             )
         if former := await self._elsewhere(source):
             plan.notes.append(f"The cluster cannot read {former.metadata_service_uri}, and uses this URL in its place.")
-        if not request.is_dry_run:
+        if request.is_dry_run:
+            outlined = [name for name in to_restore if name in request.outlines]
+            reasons = await for_each(outlined, lambda name: self._refusal(name, request.outlines[name]))
+            plan.refused.update({name: why for name, why in zip(outlined, reasons, strict=True) if why})
+        else:
             await self._note_adoption(source)
             if former:
                 await self._registry.change(former.name, metadata_service_uri=source.location)
@@ -205,6 +214,18 @@ class RestoreService:
         is_restored = restored_from((await references.read_log(self._store, logs[0])).value) == backup
         return None if is_restored and resumes else "exists here"
 
+    async def _refusal(self, name: str, outline: TopicOutline) -> str | None:
+        """What `_restore_topic` would say of a topic that has no obstacle."""
+        topic = TopicName.parse(name)
+        if (await restoring_topics.read(self._store, topic)).value or await inventory.logs_of(self._cluster, topic):
+            return None  # An earlier run has claimed it.
+        try:
+            await self._check_no_other_schema(topic, outline.schema_digests)
+        except Conflict as error:
+            return str(error)
+        is_in_the_way = outline.is_non_partitioned and await self._cluster.catalog.partitions(topic)
+        return _exists_as_partitioned(topic) if is_in_the_way else None
+
     async def _is_served(self, topic: TopicName) -> bool:
         is_marked = (await restoring_topics.read(self._store, topic)).value
         return not is_marked and bool(await inventory.logs_of(self._cluster, topic))
@@ -283,8 +304,8 @@ class RestoreService:
         has_only_schemas = not (backup.logs or backup.partitioned)
         if has_only_schemas:
             guard = Check(paths.log(topic), ABSENT)
-            await self._check_no_other_schema(topic, history)
-        elif marked := await self._mark(topic, backup, source.backup, history):
+            await self._check_no_other_schema(topic, [each.digest for each in backup.schemas])
+        elif marked := await self._mark(topic, backup, source.backup):
             guard = marked
         else:
             return
@@ -297,13 +318,12 @@ class RestoreService:
         if request.is_last and not has_only_schemas:
             await self._store.commit(Delete(guard.path, guard.expect))
 
-    async def _check_no_other_schema(self, topic: TopicName, history: list[RegisteredSchema]) -> None:
-        if (present := await self._broker.schemas.history(topic)) != history[: len(present)]:
+    async def _check_no_other_schema(self, topic: TopicName, digests: list[str]) -> None:
+        present = [backup_of_schema(each).digest for each in await self._broker.schemas.history(topic)]
+        if present != digests[: len(present)]:
             raise Conflict(f"another schema has been uploaded for {topic}. Delete it with `schemas delete --force`")
 
-    async def _mark(
-        self, topic: TopicName, backup: TopicBackup, backup_id: str, history: list[RegisteredSchema]
-    ) -> Check | None:
+    async def _mark(self, topic: TopicName, backup: TopicBackup, backup_id: str) -> Check | None:
         """Claims the name, and returns the check that the mark is still there. None if the topic has been restored."""
         cluster, stores = self._cluster, self._cluster.stores
         has_logs = bool(await inventory.logs_of(cluster, topic))  # First, so that the next call judges those logs.
@@ -314,13 +334,13 @@ class RestoreService:
             return unchanged
         if has_logs:
             return None
-        await self._check_no_other_schema(topic, history)
+        await self._check_no_other_schema(topic, [each.digest for each in backup.schemas])
         present = decode_document(path := paths.partitioned(topic), await stores.configuration.get(path))
         shared: list[Operation] = [(await cluster.resources.fresh_namespace(topic.namespace)).unchanged]
         local: list[Operation] = [*await cluster.topic_locations.guard_creation(topic)]
         if not backup.partitioned:
             if present.value:
-                raise Conflict(f"{topic} exists here, as a partitioned topic")
+                raise Conflict(_exists_as_partitioned(topic))
             shared.append(present.unchanged)
             local.append(Put(paths.log(topic), b"", ABSENT))  # So no client creates it, and it can be deleted.
         else:

@@ -64,8 +64,7 @@ def verdict(report: AuditReport) -> str:
         compacted = sum(result.source_compacted for result in report.topics)
         besides = f", and {compacted:,} that compaction has kept," * bool(compacted)
         return (
-            f"Saved: {counted(sum(result.source_messages for result in report.topics), 'message')}{besides} in "
-            f"{topics}"
+            f"Saved: {counted(sum(result.source_messages for result in report.topics), 'message')}{besides} in {topics}"
         )
     totals = {
         "messages match": sum(result.matched for result in report.topics),

@@ -17,8 +17,9 @@ from turnout.model.backup_calls import (
     RestoreSource,
     RestoreStatus,
     RestoreTopic,
+    TopicOutline,
 )
-from turnout.model.backups import BackupContents, BackupManifest, LogBackup
+from turnout.model.backups import BackupContents, BackupManifest, LogBackup, TopicBackup
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import Scope
 from turnout.pipeline.backup.environment import AdminCalls, BackupEnvironment
@@ -83,7 +84,10 @@ async def restore_backup(
     own_clusters = sorted({name for each in contents.topics for name in each.policies.get(REPLICATION) or ()})
     flags = (options.skips_existing, options.is_dry_run)
     begin = BeginRestore(source, contents.tenants, contents.namespaces, list(topics), own_clusters, *flags)
-    plan, refused = await _begin(environment, admin, location, begin), dict[str, str]()
+    if options.is_dry_run:
+        begin = replace(begin, outlines={name: _outline(topic) for name, topic in topics.items()})
+    plan = await _begin(environment, admin, location, begin)
+    refused = dict(plan.refused)
     unreachable: list[TurnoutError] = []
 
     async def restore_topic(name: str) -> None:
@@ -112,6 +116,10 @@ async def restore_backup(
     }
     facts = (manifest.id, manifest.cluster, manifest.started_at_ms, done, size_bytes, plan.existing)
     return Restored(*facts, lacking | refused, plan.notes, source.identity, bool(refused))
+
+
+def _outline(topic: TopicBackup) -> TopicOutline:
+    return TopicOutline([each.digest for each in topic.schemas], bool(topic.logs and not topic.partitioned))
 
 
 async def _begin(
