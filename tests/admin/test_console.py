@@ -1,74 +1,66 @@
-"""The console, in a real browser. `make compat` needs Chromium on the PATH."""
+"""The console's files, and the reads that a page needs. `tests/console` looks at the pages in a real browser."""
 
-import html
 import http.client
 import json
-import os
+import posixpath
 import re
-import shutil
-import subprocess
+from contextlib import closing
 
 import pytest
 
-from tests.cli.test_backups import finished
 from tests.support.messaging import publish
+from turnout.client.admin import AdminError
 from turnout.testing import standalone
 from turnout.testing.operations import transfer
 
-HOSTILE = ['<img src=x onerror="document.title=`pwned`">', "a&amp;b 50% #1 ?x=+", "x" * 250]
+
+@pytest.fixture(scope="module")
+def cluster():
+    with standalone(brokers=2) as running:
+        yield running
 
 
-def render(url, folder, *more):
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.fail("install Chromium")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    options = [
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        f"--user-data-dir={folder}",
-        "--virtual-time-budget=1500",
-    ]
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [browser, *options, *quiet, *as_root, "--dump-dom", *more, url]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def fetch(broker, path, headers=None):
+    with closing(http.client.HTTPConnection(broker.id)) as connection:
+        connection.request("GET", path, headers=headers or {})
+        answer = connection.getresponse()
+        return answer.status, answer.headers, answer.read().decode()
 
 
-def first_cells(page):
-    return [
-        html.unescape(text) for text in re.findall(r'<tr><td class="">([^<]*)</td>', page.partition('id="topics"')[2])
-    ]
+def test_the_root_leads_to_the_console_and_the_log_names_it(cluster):
+    status, headers, _ = fetch(broker := cluster.brokers[0], "/")
+    assert (status, headers["Location"]) == (302, "/console")
+    assert f"the console is at {broker.admin_url}/console\n" in broker.log()
 
 
-def test_the_page_loads_nothing_from_outside_and_its_reads_need_no_redirect():
-    with standalone(brokers=2) as cluster:
-        headers, page = cluster.admin.exchange("GET", "/console")
-        assert "default-src 'none'" in {key.lower(): value for key, value in headers.items()}["content-security-policy"]
-        for path in re.findall(r'(?:src|href)="(/[^"]*)"', page.decode()):
-            assert b"://" not in cluster.admin.exchange("GET", path)[1].replace(b"`://$", b"")
-        publish(cluster.client(), "orders", "a")
-        transfer(cluster, "orders", to=cluster.brokers[1])
-        connection = http.client.HTTPConnection(cluster.brokers[0].id)
-        connection.request("GET", "/admin/v2/persistent/public/default/orders/stats", headers={"Prefer": "no-redirect"})
-        assert json.load(connection.getresponse())["ownerBroker"] == cluster.brokers[1].id
-        connection.close()
+def test_every_file_that_the_page_needs_is_served_and_none_is_from_outside_or_makes_markup(cluster):
+    _, headers, page = fetch(cluster.brokers[0], "/console")
+    assert "default-src 'none'" in headers["Content-Security-Policy"]
+    wanted, seen = set(re.findall(r'(?:src|href)="(/[^"]*)"', page)), set()
+    while wanted - seen:
+        seen.add(path := min(wanted - seen))
+        status, _, text = fetch(cluster.brokers[0], path)
+        assert status == 200, path
+        assert re.findall(r"https?://[\w.]+", text) in ([], ["http://www.w3.org"]), path  # The name of SVG.
+        assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|\bmethod:", text), path
+        imported = re.findall(r'^import .* from "(.*)";$', text, re.MULTILINE)
+        wanted |= {posixpath.normpath(posixpath.join(posixpath.dirname(path), each)) for each in imported}
+    assert "/console/pages/topic_messages.js" in seen
 
 
-@pytest.mark.compat
-def test_hostile_names_stay_text_and_ten_thousand_topics_come_a_page_at_a_time(tmp_path):
-    with standalone(brokers=2) as cluster:
-        client = cluster.client()
-        for name in HOSTILE:
-            publish(client, f"persistent://public/default/{name}", "a")
-        cluster.admin.post("/backups/finished", finished("20270101T000000Z-0a0a0a", "acme", 30))
-        page = render(f"{cluster.admin_url}/console", tmp_path / "first")
-        assert "30 h ago" in page.partition('id="backups"')[2]
-        assert sorted(first_cells(page)) == sorted(HOSTILE)
-        assert "<img" not in page
-        assert "<title>standalone - Turnout</title>" in page
-        assert page.count('class="strip"') == len(HOSTILE)
+@pytest.mark.parametrize("name", ["__init__.py", "..%2Froutes.py", "pages", "pages/missing.js"])
+def test_no_other_file_is_served(cluster, name):
+    with pytest.raises(AdminError, match="the console has no file"):
+        cluster.admin.exchange("GET", f"/console/{name}")
 
-        cluster.admin.put("/namespaces/public/wide")
-        cluster.admin.put("/persistent/public/wide/orders/partitions", 10_000)
-        page = render(f"{cluster.admin_url}/console#public/wide", tmp_path / "second")
-        assert "1 to 20 of 10,000" in page
-        assert len(first_cells(page)) == 20
+
+def test_a_pages_reads_need_no_redirect(cluster):
+    cluster.admin.put("/persistent/public/default/orders/subscription/keeps-the-message")
+    publish(cluster.client(), "orders", "a")
+    transfer(cluster, "orders", to=cluster.brokers[1])
+
+    def read(path):
+        return json.loads(fetch(cluster.brokers[0], f"/admin/v2{path}", {"Prefer": "no-redirect"})[2])
+
+    assert read("/persistent/public/default/orders/stats")["ownerBroker"] == cluster.brokers[1].id
+    assert read("/overview/persistent/public/default/orders/messages")["messages"][0]["value"] == "a"

@@ -18,8 +18,11 @@ from turnout.protocol.pb import wire_pb2 as wire
 OPEN_TO_ALL = {
     *("GET /admin/v2/brokers/version", "GET /admin/v2/brokers/ready", "GET /status.html"),
     *("GET /console", "GET /console/console.css", "GET /console/console.js"),  # Fixed files, which hold no data.
+    *("GET /", "GET /console/{file}", "GET /console/pages/{file}"),
 }
-OPEN_TO_ANY_ROLE = {"GET /admin/v2/clusters"}
+OPEN_TO_ANY_ROLE = {"GET /admin/v2/clusters", "GET /admin/v2/overview/caller"}
+OPEN_TO_TENANT_ADMINS = {"GET /admin/v2/overview/topics", "GET /admin/v2/overview/subscriptions"}
+"""Each answers only with what is in the caller's own tenants."""
 OPEN_TO_PRODUCERS = re.compile(
     r"GET .*/(topics|partitions|stats|internalStats|partitioned-stats|partitioned-internalStats|lastMessageId"
     r"|schema|schema/\{version\}|schemas|metadata|internal-info|\{topic\}/properties)"
@@ -80,7 +83,8 @@ def test_without_a_valid_token_every_route_answers_401(cluster, vault, namespace
 
 
 def test_another_tenants_admin_is_refused_on_every_route(cluster, vault, namespace, stocked):
-    assert passed(answers(cluster, vault.login("stranger"), namespace)) == OPEN_TO_ALL | OPEN_TO_ANY_ROLE
+    allowed = passed(answers(cluster, vault.login("stranger"), namespace))
+    assert allowed == OPEN_TO_ALL | OPEN_TO_ANY_ROLE | OPEN_TO_TENANT_ADMINS
 
 
 def test_a_producer_can_neither_read_messages_nor_change_anything(cluster, vault, namespace, stocked):
@@ -99,7 +103,7 @@ def test_a_consumer_changes_nothing_but_subscriptions(cluster, vault, namespace,
 
 def test_a_tenants_admin_gets_nowhere_outside_it(cluster, vault, namespace):
     allowed = passed(answers(cluster, vault.login("boss"), namespace)) - OPEN_TO_ALL - OPEN_TO_ANY_ROLE
-    assert [route for route in allowed if "{tenant}" not in route or "/tenants/" in route] == []
+    assert [route for route in allowed - OPEN_TO_TENANT_ADMINS if "{tenant}" not in route or "/tenants/" in route] == []
     assert len(allowed) > 50
 
 

@@ -6,7 +6,7 @@ other module has the handlers for one kind of resource in its `routes`, and `rou
 - Clusters and brokers: `clusters`, `brokers`, `bookies`, `bundles`, `lookup`, and the private `broker_rpc`.
 - Tenants and namespaces: `tenants`, `namespaces`, `namespace_properties` and `permissions`.
 - Topics: `topics`, `non_persistent`, `topic_properties`, `internal_info`, `stored_ledgers`, `messages`, `schemas`,
-  `subscriptions` and `backlogs`.
+  `subscriptions` and `backlogs`. `topic_overview` and `message_preview` are Turnout's own, for the console.
 - Policies: `policies`, whose routes come from the policy table, `backlog_quotas` and `replication`.
 - Moves: `bookie_clusters` and `migrations`. For observation there are `metrics/` and `console/`.
 

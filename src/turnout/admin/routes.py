@@ -16,6 +16,7 @@ from turnout.admin import (
     health,
     internal_info,
     lookup,
+    message_preview,
     messages,
     metrics,
     migrations,
@@ -32,6 +33,7 @@ from turnout.admin import (
     subscriptions,
     takeover,
     tenants,
+    topic_overview,
     topic_properties,
     topics,
 )
@@ -48,6 +50,7 @@ _GROUPS: Final = (
     health,
     internal_info,
     lookup,
+    message_preview,
     messages,
     metrics,
     migrations,
@@ -66,6 +69,7 @@ _GROUPS: Final = (
     subscriptions,
     takeover,
     tenants,
+    topic_overview,
     topic_properties,
     topics,
 )

@@ -8,4 +8,5 @@
 - `rpc.py` is how one broker of a cluster calls another.
 - `peer_lookup.py` answers for topics that another cluster serves.
 - `ledger_references.py` lists every ledger that the cluster's records name.
+- `topic_overview/` gathers the figures of every topic in the cluster, loaded or not.
 """

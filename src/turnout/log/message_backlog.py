@@ -35,6 +35,10 @@ class MessageBacklog(msgspec.Struct, frozen=True, gc=False):
     def at_best(self, precision: Precision) -> "MessageBacklog":
         return MessageBacklog(self.messages, self.entries, least_precise((self.precision, precision)))
 
+    def as_estimate(self) -> "MessageBacklog":
+        """For a count that may be too high, and so is not even a lower bound."""
+        return MessageBacklog(self.messages, self.entries, Precision.ESTIMATE)
+
     def __add__(self, other: "MessageBacklog") -> "MessageBacklog":
         precision = least_precise((self.precision, other.precision))
         return MessageBacklog(self.messages + other.messages, self.entries + other.entries, precision)

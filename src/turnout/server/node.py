@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack, suppress
 from typing import Final, NamedTuple, Self
 
 from turnout import kernels
+from turnout.admin import console
 from turnout.admin.http.authorization import AuthFilter
 from turnout.admin.http.request_handler import AdminApi
 from turnout.admin.http.server import AdminServer
 from turnout.auth.authenticator import Authenticator
 from turnout.broker import periodic
 from turnout.broker.broker import Broker
+from turnout.broker.topic_overview.service import TopicOverview
 from turnout.client.credentials import Credentials
 from turnout.cluster.backend_interface import Backends
 from turnout.cluster.membership import BrokerInfo, Membership
@@ -57,9 +59,9 @@ class Node:
         self._moves = MoveServices(self._broker)
         self._takeover = TakeoverService(self._broker, self._moves)
         self.listener = BinaryServer(self._broker, self._moves, authenticator)
-        self.api = AdminApi(
-            self._broker, self._moves, self._takeover, AuthFilter(cluster, authenticator, addresses.host)
-        )
+        self._topic_overview = TopicOverview(self._broker, self._moves.broker_rpc)
+        auth = AuthFilter(cluster, authenticator, addresses.host)
+        self.api = AdminApi(self._broker, self._moves, self._takeover, self._topic_overview, auth)
         self._admin = AdminServer(self.api, cluster.settings)
         self._background = Tasks()
         self._leased_tasks = Tasks()
@@ -112,6 +114,7 @@ class Node:
                 if port.tls:
                     log.info("serving TLS at %s", port.url)
                     self._background.spawn(port.tls.keep_fresh())
+        log.info("the console is at %s%s", sockets.web_url, console.PATH)
 
     async def announce_leaving(self) -> None:
         """From here on it takes no bundle from another broker. A stop does this too, so a failure does no harm."""
@@ -126,6 +129,7 @@ class Node:
         self._background.spawn(periodic.run_maintenance(self._broker))
         self._background.spawn(periodic.expire_messages(self._broker))
         self._background.spawn(periodic.enforce_policies(self._broker))
+        self._background.spawn(self._topic_overview.run())
         for store in self._cluster.stores.distinct:
             self._background.spawn(self._keep_lease(store))
 

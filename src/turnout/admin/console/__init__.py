@@ -1,31 +1,56 @@
-"""The console, a web page that shows the cluster. This module serves its three files at `/console`.
+"""The console, a read-only web page for whoever is on call. This module serves its files at `/console`.
 
-They hold no data, so anyone may fetch them. The page reads the admin API as whoever looks at it.
+They hold no data, so anyone may fetch them. The page reads the admin API as whoever looks at it. Its scripts are plain
+ES modules with no build step, and `console.js` says what each of them does.
 """
 
+from functools import cache
 from importlib import resources
 from typing import Final
 
-from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Route, Routes
+from turnout.admin.http.routing import AdminRequest, Handler, RawResponse, Routes
 from turnout.auth.principals import Access
+from turnout.errors import NotFound
 
-_FILES: Final = {
-    "/console": ("index.html", "text/html"),
-    "/console/console.js": ("console.js", "text/javascript"),
-    "/console/console.css": ("console.css", "text/css"),
+routes = Routes("")
+
+PATH: Final = "/console"
+_TYPES: Final = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_HEADERS: Final = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "Cache-Control": "no-cache",  # After an upgrade, a browser must not mix old scripts with new ones.
+    "Referrer-Policy": "same-origin",
 }
-_POLICY: Final = {
-    "Content-Security-Policy": "default-src 'none'; img-src data:; "
-    "script-src 'self'; style-src 'self'; connect-src 'self'"
-}
 
 
-def _serving(name: str, kind: str) -> Handler:
-    async def serve(_: AdminRequest) -> object:
-        return RawResponse((resources.files(__name__) / name).read_bytes(), f"{kind}; charset=utf-8", _POLICY)
+@cache
+def _files() -> dict[str, RawResponse]:
+    """By their paths below this folder. A request only picks one of these, and never names a file on disk."""
+    here = resources.files(__name__)
+    return {
+        prefix + file.name: RawResponse(file.read_bytes(), f"{kind}; charset=utf-8", _HEADERS)
+        for prefix, folder in (("", here), ("pages/", here / "pages"))
+        for file in folder.iterdir()
+        if (kind := _TYPES.get(file.name.rpartition(".")[2]))
+    }
+
+
+def _serving(name: str) -> Handler:
+    async def serve(call: AdminRequest) -> object:
+        if not (found := _files().get(path := name.format_map(call.segments))):
+            raise NotFound(f"the console has no file {path[:80]!r}. Open {PATH}")
+        return found
 
     return serve
 
 
-routes = Routes("")
-routes.extend(Route("GET", path, Access.ANYONE, _serving(*file)) for path, file in _FILES.items())
+@routes.add("GET", "/", Access.ANYONE)
+async def lead_to_console(_: AdminRequest) -> object:
+    return RawResponse(b"", headers={"Location": PATH}, status=302)
+
+
+routes.add("GET", PATH, Access.ANYONE)(_serving("index.html"))
+for _name in ("console.js", "console.css", "{file}", "pages/{file}"):
+    routes.add("GET", f"{PATH}/{_name}", Access.ANYONE)(_serving(_name))

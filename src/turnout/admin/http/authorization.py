@@ -31,9 +31,13 @@ class AuthFilter:
         names = [own_host, settings.bind_address, socket.gethostname(), *listed(settings.web_hosts)]
         self._cross_site = CrossSiteFilter(names, on_loopback=is_loopback(settings.bind_address))
         self._open = {Access.ANYONE} if settings.closed_metrics else {Access.ANYONE, Access.METRICS}
-        challenges = [text for method, text in _CHALLENGES.items() if method in authenticator.methods]
-        self.challenge: Mapping[str, str] = {"WWW-Authenticate": ", ".join(challenges)} if challenges else {}
-        """The headers of a 401."""
+        self._challenges = ", ".join(text for method, text in _CHALLENGES.items() if method in authenticator.methods)
+
+    def challenge(self, request: HttpRequest) -> Mapping[str, str]:
+        """The headers of a 401. A page with a form of its own gets a scheme for which a browser opens no dialog."""
+        is_from_page = "X-Requested-With" in request.headers
+        text = self._challenges.replace("Basic", "FormBasic") if is_from_page else self._challenges
+        return {"WWW-Authenticate": text} if text else {}
 
     async def admit(self, request: HttpRequest, call: AdminRequest, *, only_identify: bool = False) -> AdminRequest:
         """Returns the call with its caller, and with the subscription's name that was authorized.

@@ -46,7 +46,7 @@ def came_from_pulsar(request: HttpRequest) -> bool:
 
 async def pulsar_broker_for(call: AdminRequest, pulsar: JoinedPulsar) -> BrokerInfo | None:
     """None for a call that this broker answers. While no Pulsar broker is live, that is every call."""
-    if call.route.path.startswith(_OWN_PATHS):
+    if call.route.path.startswith(_OWN_PATHS) or call.route.path == "/":
         return None
     if call.route.path.startswith(_OFFLOAD_POLICIES):
         return await pulsar.any_broker()

@@ -24,6 +24,7 @@ from turnout.admin.http.routing import (
 from turnout.admin.routes import ROUTES
 from turnout.auth.principals import Access
 from turnout.broker.broker import Broker, NotOwner
+from turnout.broker.topic_overview.service import TopicOverview
 from turnout.client.http import HttpAnswer, HttpRefused
 from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated, Unavailable
 from turnout.model.migration_types import TopicMoved
@@ -38,7 +39,15 @@ log = logging.getLogger(__name__)
 class AdminApi:
     """Answers requests for one broker. It keeps nothing between them, and a route's error becomes an answer."""
 
-    def __init__(self, broker: Broker, moves: MoveServices, takeover: TakeoverService, auth: AuthFilter) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        moves: MoveServices,
+        takeover: TakeoverService,
+        topic_overview: TopicOverview,
+        auth: AuthFilter,
+    ) -> None:
+        self._topic_overview = topic_overview
         self._takeover = takeover
         self._auth = auth
         self._broker = broker
@@ -56,7 +65,7 @@ class AdminApi:
         try:
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
-            return _refusal(error.status, error, self._auth.challenge)
+            return _refusal(error.status, error, self._auth.challenge(request))
         except TopicMoved as error:
             if error.is_new and request.method == "PUT":  # Only a creation follows. A deletion there would surprise.
                 onward = split_hosts(error.remote.admin_url)[0]
@@ -78,6 +87,7 @@ class AdminApi:
             self._broker,
             self._moves,
             self._takeover,
+            self._topic_overview,
             route,
             segments,
             request.url.query,

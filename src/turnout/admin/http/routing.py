@@ -13,6 +13,7 @@ from yarl import URL
 from turnout.auth.authenticator import Certificate
 from turnout.auth.principals import UNCHECKED, Access, Principal
 from turnout.broker.broker import Broker
+from turnout.broker.topic_overview.service import TopicOverview
 from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, Forbidden, NotAllowed, NotFound
 from turnout.model import lenient_json
@@ -65,6 +66,7 @@ class AdminRequest:
     broker: Broker
     moves: MoveServices
     takeover: TakeoverService
+    topic_overview: TopicOverview
     route: "Route"
     segments: Mapping[str, str]
     """The variable parts of the path, still encoded."""
@@ -205,7 +207,7 @@ class Router:
     def __init__(self, routes: Iterable[Route]) -> None:
         self._by_length: dict[int, list[tuple[list[str], Route]]] = {}
         for route in routes:
-            pattern = route.path.split("/")
+            pattern = route.path.removesuffix("/").split("/")
             self._by_length.setdefault(len(pattern), []).append((pattern, route))
         for candidates in self._by_length.values():  # A fixed word outranks a name.
             candidates.sort(key=lambda candidate: [part.startswith("{") for part in candidate[0]])
