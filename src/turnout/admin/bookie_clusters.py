@@ -218,7 +218,7 @@ def _named(cluster: StorageCluster) -> dict[str, Any]:
     return {"name": cluster.name, "metadataServiceUri": cluster.metadata_service_uri, "id": cluster.identity}
 
 
-def _status_of(cluster: StorageCluster, active: str) -> str:
+def status_of(cluster: StorageCluster, active: str) -> str:
     if cluster.kind is ArchiveKind.BACKUPS:
         return "BACKUP"
     if cluster.name == active:
@@ -234,7 +234,7 @@ async def _described(call: AdminRequest, clusters: list[StorageCluster]) -> list
         held = usage[cluster.name]
         return {
             **_named(cluster),
-            "status": _status_of(cluster, active),
+            "status": status_of(cluster, active),
             "ledgers": held.ledgers,
             "bytes": held.bytes,
             "retiredLedgers": held.retired_ledgers,

@@ -1,7 +1,7 @@
 """The `turnout` command. Each subcommand is imported only when it is used, so that a broker starts quickly.
 
     serve.py      `standalone` and `broker`, with `broker_dry_run.py`
-    admin.py      `admin`, whose verbs are the tables in `groups/`
+    admin.py      `admin`, whose verbs are the tables in `groups/`, and `health.py`
     client.py     `client`, on the official library, with `official_client.py` and `value_schemas.py`
     pipeline.py   `pipeline`, which starts Spark jobs
     rehearse.py   `rehearse`

@@ -4,6 +4,7 @@ import click
 
 from turnout.cli import credentials
 from turnout.cli.groups import GROUPS
+from turnout.cli.health import health
 from turnout.cli.terminal_text import example
 from turnout.cli.verbs import AdminSession
 from turnout.client.admin import AdminClient
@@ -11,7 +12,9 @@ from turnout.client.credentials import Credentials
 from turnout.errors import BadRequest
 
 
-@click.group(commands=GROUPS, epilog=example("admin --admin-url http://localhost:8080 topics list public/default"))
+@click.group(
+    commands=[*GROUPS, health], epilog=example("admin --admin-url http://localhost:8080 topics list public/default")
+)
 @click.option(
     "--admin-url",
     metavar="URL",

@@ -3,6 +3,7 @@
 The functions of a status are pure. A status may come from a broker of an earlier release, which lacks some fields.
 """
 
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
@@ -14,7 +15,7 @@ from turnout.cli.status_polling import Status
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.plurals import counted, portion
 
-_ADMIN: Final = "`turnout admin "
+_ADMIN: Final = re.compile("`turnout admin (?!--admin-url)")
 
 
 def for_same_cluster(lines: Iterable[str]) -> list[str]:
@@ -24,7 +25,8 @@ def for_same_cluster(lines: Iterable[str]) -> list[str]:
         context = context.parent
     if not context or context.get_parameter_source("admin_url") is not ParameterSource.COMMANDLINE:
         return list(lines)
-    return [line.replace(_ADMIN, f"{_ADMIN}--admin-url {shlex.quote(context.params['admin_url'])} ") for line in lines]
+    option = f"--admin-url {shlex.quote(context.params['admin_url'])} "
+    return [_ADMIN.sub(lambda found: found[0] + option, line) for line in lines]
 
 
 def confirming(sentence: Callable[[Args], str]) -> Callable[[Verb, AdminSession, Args], None]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
-from turnout.cli import flag_types
+from turnout.cli import flag_types, health
 from turnout.cli.next_steps import confirming
 from turnout.cli.terminal_text import size, table
 from turnout.cli.verb_flags import option, required
-from turnout.cli.verbs import Verb
+from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.plurals import counted
 
 _WHOLE: Final = "(everything)"
@@ -55,8 +55,18 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield from _restore_lines(each)
 
 
+def _status(verb: Verb, session: AdminSession, args: Args) -> None:
+    def lines(status: dict[str, Any]) -> Iterator[str]:
+        yield from _status_lines(status)
+        if any(each["state"] != "DONE" for each in status["restores"]):
+            overview = health.storage_overview(session.admin)
+            yield from health.verdicts_of_storage({k: it for k, it in overview.items() if it["status"] == "BACKUP"})
+
+    session.show(verb.send(session.admin, args), lines)
+
+
 VERBS: Final = (
-    Verb("status", "Show the last backups, and the restores into this cluster.", "GET /backups", show=_status_lines),
+    Verb("status", "Show the last backups, and the restores into this cluster.", "GET /backups", run=_status),
     Verb(
         "forget",
         "Stop showing the age of backups that are no longer taken. It deletes none of them.",

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import flag_types, switch_progress
+from turnout.cli import flag_types, health, switch_progress
 from turnout.cli.next_steps import after_storage_move, confirming, for_same_cluster
 from turnout.cli.terminal_text import size, table
 from turnout.cli.verb_flags import option, required, switch
@@ -121,11 +121,29 @@ def _start(verb: Verb, session: AdminSession, args: Args) -> None:
         session.show(status, _report)
 
 
+def _verdicts(session: AdminSession) -> list[str]:
+    return health.verdicts_of_storage(health.storage_overview(session.admin))
+
+
 def _status(verb: Verb, session: AdminSession, args: Args) -> None:
     if args.watch:
         _follow(session)
     else:
-        session.show(verb.send(session.admin, args), _report)
+        session.show(verb.send(session.admin, args), lambda it: [*_report(it), *_verdicts(session)])
+
+
+def _list(verb: Verb, session: AdminSession, args: Args) -> None:
+    def lines(clusters: list[dict[str, Any]]) -> Iterator[str]:
+        """The overview also counts open ledgers, and those that another cluster reads."""
+        overview = health.storage_overview(session.admin)
+        for each in clusters:
+            if counts := overview.get(each["name"]):
+                each["ledgers"] = counts["ledgers"] + counts["lentLedgers"]
+                each["bytes"] = counts["bytes"] + counts["lentBytes"]
+        yield from _cluster_lines(clusters)
+        yield from health.verdicts_of_storage(overview)
+
+    session.show(verb.send(session.admin, args), lines)
 
 
 def _precheck(verb: Verb, session: AdminSession, args: Args) -> None:
@@ -158,7 +176,7 @@ def _check_rate(_: AdminClient, args: Args) -> None:
 
 
 VERBS: Final = (
-    Verb("list", "List the storage clusters, with what each holds.", "GET /bookie-clusters", show=_cluster_lines),
+    Verb("list", "List the storage clusters, with what each holds.", "GET /bookie-clusters", run=_list),
     Verb("get", "Show one storage cluster.", "GET /bookie-clusters/{name}", [_NAME]),
     Verb(
         "register",

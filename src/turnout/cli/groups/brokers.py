@@ -57,5 +57,12 @@ VERBS: Final = (
         [_BROKER],
         run=confirming(lambda a: f"Broker {a.broker} can take bundles again, as they are assigned or balanced."),
     ),
+    Verb(
+        "forget",
+        "Stop reporting a broker that has died and is not coming back.",
+        "POST /brokers/{broker}/forget",
+        [_BROKER],
+        run=confirming(lambda a: f"Broker {a.broker} is no longer reported as dead."),
+    ),
     Verb("balance-plan", "Show what the balancer would move, and why.", "GET /brokers/balance-plan", show=_plan_lines),
 )

@@ -6,11 +6,12 @@ from typing import Any, Final
 
 import click
 
-from turnout.cli import flag_types, status_polling, terminal_text
+from turnout.cli import flag_types, health, status_polling, terminal_text
 from turnout.cli.next_steps import after_migration, for_same_cluster
 from turnout.cli.verb_flags import CLUSTER, argument, option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb, exactly_one, on_namespace
-from turnout.errors import TurnoutError
+from turnout.client.admin import AdminError
+from turnout.errors import NotFound, TurnoutError
 from turnout.plurals import counted
 
 _ID: Final = argument("id", flag_types.name("migration"), "3f2a9c1b")
@@ -72,6 +73,41 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
             raise TurnoutError("the migration was not rolled back. The note above says why")
 
 
+def _list(verb: Verb, session: AdminSession, args: Args) -> None:
+    def lines(outgoing: list[dict[str, Any]]) -> Iterator[str]:
+        yield from map(_headline, outgoing)
+        yield from map(_incoming_headline, health.incoming_migrations(session.admin))
+
+    session.show(verb.send(session.admin, args), lines)
+
+
+def _incoming_headline(move: dict[str, Any]) -> str:
+    what = f"{move['mode'] or 'migration'} of {move['scope'] or 'the cluster'} from {move['source']}"
+    return f"{move['id']}: {what}: {move['phase']}"
+
+
+def _status(verb: Verb, session: AdminSession, args: Args) -> None:
+    """Only the source has a migration's record, so its target shows the overview of it."""
+    if args.wait:
+        _request(verb, session, args)
+        return
+    try:
+        status = verb.send(session.admin, args)
+    except AdminError as error:
+        if error.http_status != NotFound.status or not (move := health.migration_overview(session.admin, args.id)):
+            raise
+        session.show(move, lambda it: [_incoming_headline(it), it["summary"], *health.obstacle_lines(it)])
+        return
+
+    def lines(status: dict[str, Any]) -> Iterator[str]:
+        yield from _status_lines(status)
+        if status["phase"] not in _ENDS and (move := health.migration_overview(session.admin, args.id)):
+            yield from health.obstacle_lines(move)
+        yield from health.verdict_of_cluster(session.admin)
+
+    session.show(status, lines)
+
+
 def _first_wait(status: dict[str, Any]) -> str:
     waiting = (each for each in status.get("topics", ()) if each["waitingFor"])
     return next((f"{each['topic']} is waiting for: {'; '.join(each['waitingFor'])}" for each in waiting), "")
@@ -117,9 +153,9 @@ VERBS: Final = (
         body=lambda a: {"targetAdminUrl": a.to, "mode": a.mode, "scope": a.scope, "dryRun": a.dry_run},
         run=_request,
     ),
-    Verb("list", "List this cluster's migrations.", "GET /migrations", show=lambda found: map(_headline, found)),
+    Verb("list", "List the migrations from and to this cluster.", "GET /migrations", run=_list),
     Verb(
-        "status", "Show a migration, and what each topic waits for.", "GET /migrations/{id}", [_ID, _WAIT], run=_request
+        "status", "Show a migration, and what each topic waits for.", "GET /migrations/{id}", [_ID, _WAIT], run=_status
     ),
     Verb(
         "rollback",
