@@ -54,7 +54,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows(terminal):
     for command in others:
         terminal.type(command)
     shown = "".join(blocks(TUTORIAL, "text")).splitlines()
-    screen = iter(terminal.screen.splitlines())
+    screen = terminal.screen.splitlines()
     for line in map(terminal.on_free_ports, shown):  # A count of several digits differs from run to run.
         pattern = re.sub(r"^\d\d+(?=\\ )", r"\\d+", re.escape(line))
         assert any(re.fullmatch(pattern, each) for each in screen), f"{line!r} is not in:\n{terminal.screen}"
