@@ -19,7 +19,9 @@ def test_a_switch_its_rollback_and_the_removal_of_the_other_cluster(admin, tmp_p
 
     status = admin.json("bookie-clusters switch --target ssd --advance-ids --wait")
     assert (status["phase"], status["activeCluster"]) == ("ROLLBACK_WINDOW", "ssd")
-    assert "The switch is complete, and new ledgers are written to ssd." in admin("bookie-clusters status")
+    assert "The switch is complete, and new ledgers are written to the storage cluster ssd." in admin(
+        "bookie-clusters status"
+    )
     assert admin.json("bookie-clusters get --name ssd")["status"] == "ACTIVE"
     assert "ssd" in admin.fails("bookie-clusters unregister --name ssd")
     assert admin.json("bookie-clusters rollback --wait")["activeCluster"] == "default"

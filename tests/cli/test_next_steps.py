@@ -5,7 +5,7 @@ import pytest
 from tests.support.scripted_http import scripted_http
 from turnout.cli import status_polling
 from turnout.cli.groups import migrations
-from turnout.cli.next_steps import after_migration, after_storage_move
+from turnout.cli.next_steps import after_migration, after_storage_move, after_takeover
 
 MIGRATION = {"id": "m1", "mode": "carry", "scope": "acme", "target": "east", "lateClients": 1, "topicCount": 2}
 STORAGE = {"phase": "ROLLBACK_WINDOW", "activeCluster": "ssd", "source": "hdd", "failedLedgers": []}
@@ -38,11 +38,11 @@ def test_a_migration(status, said, not_said):
         ({"operation": "switch", "phase": "BUILD"}, "status --watch", "complete"),
         ({"operation": "switch"}, "evacuate --source hdd", "cleanup"),
         ({"operation": "switch", "failedLedgers": [{}]}, "failed ledgers", "complete"),
-        ({"operation": "rollback"}, "written to ssd again", "undo"),
+        ({"operation": "rollback"}, "cluster ssd again", "undo"),
         ({"operation": "evacuation", "cancelled": False}, "is complete", "cancelled"),
-        ({"operation": "evacuation", "cancelled": True}, "still on hdd", "complete"),
+        ({"operation": "evacuation", "cancelled": True}, "still on the storage cluster hdd", "complete"),
         ({"operation": "evacuation"}, "has ended", "complete"),  # An earlier release does not say if it was cancelled.
-        ({"operation": "switch", "phase": "DONE"}, "may need hdd until", "complete"),
+        ({"operation": "switch", "phase": "DONE"}, "may need the storage cluster hdd until", "complete"),
         ({"operation": "repair", "phase": "DONE", "source": "ssd"}, "has finished", "unregister"),
     ],
 )
@@ -50,6 +50,23 @@ def test_a_storage_move(status, said, not_said):
     text = " ".join(after_storage_move(STORAGE | status))
     assert said in text
     assert not_said not in text
+
+
+@pytest.mark.parametrize(
+    ("verb", "is_dry_run", "served_by", "blockers", "said"),
+    [
+        ("start", True, "pulsar", [], "Nothing blocks the takeover. To start it"),
+        ("start", True, "pulsar", ["transactions"], ""),
+        ("start", False, "moving", [], "The handover continues in the background"),
+        ("start", False, "turnout", [], "Turnout serves 1 of 1 namespace. To undo that"),
+        ("give-back", False, "pulsar", [], "Apache Pulsar serves 1 of 1 namespace."),
+        ("status", False, "turnout", [], ""),
+    ],
+)
+def test_a_takeover(verb, is_dry_run, served_by, blockers, said):
+    status = {"joined": True, "namespaces": {"acme/shop": {"servedBy": served_by, "blockers": blockers}}}
+    text = " ".join(after_takeover(status, verb, "acme", is_dry_run=is_dry_run))
+    assert (text.startswith(said), bool(text)) == (True, bool(said))
 
 
 def test_a_migration_that_waits_says_once_what_for(admin_at, monkeypatch):

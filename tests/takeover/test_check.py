@@ -107,7 +107,7 @@ def test_the_check_and_the_first_start_name_what_cannot_be_served_and_the_rest_i
         "public/default: these policies are not enforced: bookieAffinityGroup\n",
     ]
     missing = f"cold: ledgers are missing from storage, or are another topic's: default:{2**61 + 1} (data)\n"
-    assert [text for text in (*logged, missing, "  1  subscriptions") if text not in report] == []
+    assert [text for text in (*logged, missing, "  1  subscription\n") if text not in report] == []
     with standalone(brokers=2, settings=site.settings) as cluster:
         assert read_all(cluster, "orders") == site.sent
         log = "".join(broker.log() for broker in cluster.brokers)
@@ -127,7 +127,7 @@ def test_the_check_creates_no_store_and_finds_a_running_standalone_sound(tmp_pat
     with standalone() as cluster:
         produce(cluster, "orders", [b"one"])
         status, report = run_broker(tmp_path, cluster.settings, "--check")
-        assert (status, "  1  topics" in report) == (0, True)
+        assert (status, "  1  topic\n" in report) == (0, True)
         assert (
             "belongs to cluster 'standalone'"
             in run_broker(tmp_path, cluster.settings | {"clusterName": "x"}, "--check")[1]

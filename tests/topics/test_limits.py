@@ -133,7 +133,7 @@ def test_a_publish_rate_holds_receipts_back_but_not_the_connection_or_an_unload(
     assert len(stored(client, topic)) == 1
     cluster.admin.put(f"{path(topic)}/unload")
     assert [peer.expect("send_receipt").sequence_id for _ in range(4)] == [1, 2, 3, 4]
-    assert "was not sealed in time" not in cluster.brokers[0].log()
+    assert "was not closed in time" not in cluster.brokers[0].log()
 
 
 def test_a_publish_rate_lets_everything_through_in_order_and_no_sooner(client, topic, policy):

@@ -181,10 +181,14 @@ class Broker:
                 location = (await self.cluster.topic_locations.of(name)).value
                 if location and location.placement is Placement.EXPECTED:
                     raise PreconditionFailed(
-                        f"cannot delete {name}: migration {location.migration} is bringing it here"
+                        f"cannot delete {name}: migration {location.migration} is bringing it here. Wait until the "
+                        "topic has arrived"
                     )
                 if location and topic.migration and not location.is_settled:  # The other cluster may lack its cursors.
-                    raise PreconditionFailed(f"cannot delete {name}: migration {location.migration} is handing it over")
+                    raise PreconditionFailed(
+                        f"cannot delete {name}: migration {location.migration} is handing it over. Wait, and then "
+                        "delete it on the other cluster"
+                    )
                 if not force:
                     check_not_replicated(name, await topic.replication.stats())
                 also = await schema_and_policies()
@@ -294,7 +298,7 @@ class Broker:
         sealing = self._tasks.spawn(topic.seal())
         try:
             if not (await asyncio.wait([sealing], timeout=self.cluster.settings.seal_ms / 1000))[0]:
-                log.error("%s was not sealed in time, and will be recovered", topic.name)
+                log.error("%s was not closed in time, so its next owner will recover its last ledger", topic.name)
                 topic.fence(f"{topic.name} is being unloaded")
         finally:
             self._forget(topic)

@@ -55,7 +55,7 @@ def print_check(settings: Settings) -> bool:
         *((name, report.counts[name]) for name in _COUNTED),
         ("ledgers", report.ledgers_by_cluster.total()),
     ]:
-        click.echo(f"  {count:>8}  {name}")
+        click.echo(f"  {count:>8}  {name.removesuffix('s') if count == 1 else name}")
     if was_pulsars and report.ledgers_by_cluster:
         click.echo(one_line(_way_back(report)))
     click.echo("Could not serve:" if report.findings else "Found nothing that it could not serve.")

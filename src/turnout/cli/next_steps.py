@@ -51,8 +51,8 @@ def after_storage_move(status: Status) -> Iterator[str]:
         yield "The cleanup has finished, and the rollback window is closed."
         if source and source != status["activeCluster"]:
             yield (
-                f"This cluster may need {source} until `turnout admin bookie-clusters unregister --name {source}` "
-                "has succeeded. That is refused while it holds the only copy of a ledger."
+                f"Topics may need the storage cluster {source} until `turnout admin bookie-clusters unregister --name "
+                f"{source}` has succeeded. That is refused while it holds the only copy of a ledger."
             )
     else:
         yield from _in_rollback_window(status, move, source, status["activeCluster"])
@@ -61,20 +61,28 @@ def after_storage_move(status: Status) -> Iterator[str]:
 def _in_rollback_window(status: Status, move: str, source: str | None, active: str) -> Iterator[str]:
     evacuate = f"`turnout admin bookie-clusters evacuate --source {source}`"
     if move == "switch":
-        yield f"The switch is complete, and new ledgers are written to {active}."
-        yield f"Messages on {source} stay there until they age out. To move them now, run {evacuate}."
+        yield f"The switch is complete, and new ledgers are written to the storage cluster {active}."
+        yield (
+            f"Messages on the storage cluster {source} stay there until they age out. To move them now, run {evacuate}."
+        )
         yield "To undo the switch, run `turnout admin bookie-clusters rollback` before the window ends."
     elif move == "rollback":
-        yield f"The rollback is complete, and new ledgers are written to {active} again."
-        yield f"Messages that were written to {source} meanwhile stay there. To move them too, run {evacuate}."
+        yield f"The rollback is complete, and new ledgers are written to the storage cluster {active} again."
+        yield (
+            f"Messages that were written to the storage cluster {source} meanwhile stay there. To move them too, run "
+            f"{evacuate}."
+        )
     elif status.get("cancelled"):
-        yield f"The {move} was cancelled. The ledgers that it had not moved are still on {source}."
+        yield (
+            f"The {move} was cancelled. The ledgers that it had not moved are still on the storage cluster {source}."
+        )
         if source != active:
             yield f"To move them, run {evacuate}."
     else:
         is_known = move == "evacuation" and "cancelled" in status
         yield (
-            f"The evacuation is complete, and the ledgers that were on {source} are now read from {active}."
+            f"The evacuation is complete, and the ledgers that were on the storage cluster {source} are now read from "
+            f"{active}."
             if is_known
             else f"The {move} has ended."
         )
@@ -115,3 +123,19 @@ def _after_topics_moved(status: Status) -> Iterator[str]:
         yield "A drain copies no messages, so those from before it stay on this cluster."
     yield f"Point applications at {status['target']}. Until then, keep this cluster running, since it redirects them."
     yield f"It has redirected {counted(status['lateClients'], 'new client')} since its brokers last started."
+
+
+def after_takeover(status: Status, verb: str, scope: str | None, *, is_dry_run: bool) -> Iterator[str]:
+    namespaces, within = status["namespaces"].values(), f" --scope {shlex.quote(scope)}" if scope else ""
+    served_by = [each["servedBy"] for each in namespaces]
+    if is_dry_run:
+        if not any(each["blockers"] for each in namespaces):
+            yield "Nothing blocks the takeover. To start it, run this command again without --dry-run."
+    elif "moving" in served_by:
+        follow = f"`turnout admin takeover status --wait{within}`"
+        yield f"The handover continues in the background. Follow it with {follow}."
+    elif verb == "start" and (taken := served_by.count("turnout")):
+        undo = f"`turnout admin takeover give-back{within}`"
+        yield f"Turnout serves {portion(taken, len(served_by), 'namespace')}. To undo that, run {undo}."
+    elif verb == "give-back":
+        yield f"Apache Pulsar serves {portion(served_by.count('pulsar'), len(served_by), 'namespace')}."

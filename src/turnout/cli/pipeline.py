@@ -18,7 +18,6 @@ from turnout.plurals import counted
 from turnout.protocol.names import InvalidName
 
 if TYPE_CHECKING:
-
     from turnout.pipeline.export import Export, Exported
     from turnout.pipeline.remote.admin_endpoint import Endpoint
 

@@ -272,8 +272,8 @@ class TopicCatalog:
             others = sum([name.base != topic async for name in time_sliced(await self.topics(topic.namespace))])
             if others + count > limit:
                 raise TooManyTopics(
-                    "Exceed maximum number of topics in namespace: "
-                    f"{topic.namespace} may have {limit} topics and partitions, and has {others} others"
+                    f"Exceed maximum number of topics in namespace: {topic.namespace} may have "
+                    f"{counted(limit, 'topic')}, counting each partition, and has {others} besides this one"
                 )
 
     async def _check_served(self, topic: TopicName) -> None:

@@ -279,7 +279,11 @@ class Appender:
                     if self.state is AppenderState.FAILED:
                         self._note_failure(error)
                     elif not self._fence.revoked:
-                        log.warning("%s stays on its full ledger for now: %s", self._topic, error)
+                        log.warning(
+                            "%s cannot start a new ledger, and keeps writing to its full one for now: %s",
+                            self._topic,
+                            error,
+                        )
                         await asyncio.sleep(1)
         finally:
             self._background_roll = None

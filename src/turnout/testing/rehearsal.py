@@ -12,6 +12,7 @@ from typing import Final, Protocol
 
 from turnout.errors import TurnoutError
 from turnout.net.urls import local_url
+from turnout.plurals import counted
 from turnout.testing import operations
 from turnout.testing.cluster import Clusters, clusters
 from turnout.testing.history_checker import AnomalyKind
@@ -130,7 +131,7 @@ class Rehearsal:
             [f"{each.kind}: {each.detail}" for each in anomalies]
             + [e for run in self._runs for e in run.client_errors],
         )
-        self._say(f"  {outcome.messages} messages, {len(outcome.faults)} faults")
+        self._say(f"  {outcome.messages} messages, {counted(len(outcome.faults), 'fault')}")
         return outcome
 
     def _transfer(self) -> None:

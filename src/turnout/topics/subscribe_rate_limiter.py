@@ -4,6 +4,7 @@ from typing import Final
 
 from turnout.errors import NotAllowed
 from turnout.model.policy_table import SubscribeRate
+from turnout.plurals import counted
 from turnout.runtime.rates import TokenBucket
 from turnout.topics.consumer import ConsumerOptions
 
@@ -27,7 +28,7 @@ class SubscribeRateLimiter:
         bucket.set(rate.count, 0, rate.period_s)
         if bucket.wait_s():
             raise NotAllowed(
-                f"Subscribe limited by subscribe rate limit per consumer: it may subscribe {rate.count} times in "
-                f"{rate.period_s} s. Wait, or raise the subscribeRate policy"
+                "Subscribe limited by subscribe rate limit per consumer: it may subscribe "
+                f"{counted(rate.count, 'time')} in {rate.period_s} s. Wait, or raise the subscribeRate policy"
             )
         bucket.spend(1, 0)

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import click
 
 from turnout.cli import flag_types, status_polling, terminal_text
+from turnout.cli.next_steps import after_takeover, confirming, for_same_cluster
 from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
@@ -20,7 +21,7 @@ _SCOPE_HELP: Final = "A tenant, or tenant/namespace.  [default: everything]"
 SCOPE: Final = option("--scope", flag_types.TEXT, _SCOPE_HELP, "acme/shop")
 
 
-def _status_lines(status: dict[str, Any]) -> Iterator[str]:
+def _namespace_lines(status: dict[str, Any]) -> Iterator[str]:
     namespaces = status["namespaces"]
     rows = [[name, it["servedBy"], f"{it['bundlesOnTurnout']} of {it['bundles']}"] for name, it in namespaces.items()]
     yield from terminal_text.table(("NAMESPACE", "SERVED BY", "BUNDLES ON TURNOUT"), rows)
@@ -28,6 +29,15 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
     yield from (
         f"{name} is waiting for: {each['waitingFor']}" for name, each in namespaces.items() if each["waitingFor"]
     )
+
+
+def _finish_lines(status: dict[str, Any]) -> Iterator[str]:
+    yield from _namespace_lines(status)
+    yield "The takeover is finished, and this cluster no longer works with Apache Pulsar."
+
+
+def _status_lines(status: dict[str, Any]) -> Iterator[str]:
+    yield from _namespace_lines(status)
     if status["joined"]:
         yield f"Live Pulsar brokers: {', '.join(status['pulsarBrokers']) or 'none'}"
     else:
@@ -52,7 +62,8 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
         if shown != (shown := _headline(status, moving)):
             click.echo(terminal_text.plain(shown), err=True)
         status = next(statuses)
-    session.show(status, _status_lines)
+    next_steps = for_same_cluster(after_takeover(status, verb.name, args.scope, is_dry_run=is_dry_run))
+    session.show(status, lambda it: [*_status_lines(it), *next_steps])
     blocked = [name for name, each in status["namespaces"].items() if each["blockers"]]
     if verb.name == "start" and blocked and (is_dry_run or args.wait):
         stays = "would stay" if is_dry_run else "stays"
@@ -102,7 +113,7 @@ VERBS: Final = (
         "POST /takeover/finish",
         [switch("--force", "Also serve the namespaces that are blocked.")],
         body=lambda a: {"force": a.force},
-        show=_status_lines,
+        show=_finish_lines,
     ),
     Verb(
         "force",
@@ -110,6 +121,9 @@ VERBS: Final = (
         "POST /takeover/force",
         [required("--topic", flag_types.TOPIC, "The topic.", "acme/shop/orders")],
         body=lambda a: {"topic": str(a.topic)},
+        run=confirming(
+            lambda a: f"Turnout may now serve {a.topic}, with the messages of aborted or open transactions."
+        ),
     ),
     Verb(
         "expect",

@@ -1,6 +1,7 @@
 """What an operator can ask of the storage switch. A request has changed the phase by the time it returns."""
 
 import logging
+import math
 from contextlib import nullcontext, suppress
 from typing import Final
 
@@ -55,6 +56,10 @@ _SKIPPABLE: Final = (LedgerKind.DATA, LedgerKind.SCHEMA)
 """A compacted ledger is given up by deleting the subscription `__compaction`."""
 _ID_HEADROOM: Final = 10_000
 """For the ledgers that are created between reading the old generator and leaving it."""
+
+
+def _time_left(left_s: float) -> str:
+    return f"{left_s / 3600:.1f} more hours" if left_s >= 3600 else counted(math.ceil(left_s / 60), "more minute")
 
 
 def _holds_only_sealed(kind: ArchiveKind) -> str:
@@ -268,8 +273,7 @@ class SwitchService:
         if record.phase in (SwitchPhase.ROLLBACK_WINDOW, SwitchPhase.DONE_WITH_FAILURES):
             if not force and (left_s := (record.window_ends_ms or 0) / 1000 - clock.time()) > 0:
                 raise Conflict(
-                    f"cannot clean up: the rollback window is open for {left_s / 3600:.1f} more hours. "
-                    "Add --force to end it now"
+                    f"cannot clean up: the rollback window is open for {_time_left(left_s)}. Add --force to end it now"
                 )
             with suppress(VersionConflict):  # The leader may have seen the window end too.
                 await self.driver.advance(current, record.to(SwitchPhase.CLEANUP))

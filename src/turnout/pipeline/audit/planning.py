@@ -32,6 +32,7 @@ from turnout.pipeline.remote.subscription_acks import (
     job_cursors_of,
 )
 from turnout.pipeline.remote.topic_layout import TopicLayout, history_of, in_parallel, layout_of, locate
+from turnout.plurals import counted
 from turnout.protocol.names import TopicName
 from turnout.protocol.positions import EARLIEST, LATEST, Position
 
@@ -244,7 +245,10 @@ def unlike_topics(ours: Topics, theirs: Topics, may_grow: bool) -> list[TopicPai
         if here is None or there is None:
             detail = f"only the {'target' if here is None else 'source'} has this topic"
         else:
-            detail = f"it has {here or 'no'} partitions at the source and {there or 'none'} at the target"
+            detail = (
+                f"it has {counted(here, 'partition') if here else 'no partitions'} at the source and "
+                f"{there or 'none'} at the target"
+            )
         pairs.append(_failed(topic, "topic", detail))
     return pairs
 

@@ -158,11 +158,9 @@ async def wait_until_copied(environment: BackupEnvironment, admin: AdminCalls, i
         if not status or status.finished_at_ms or status.failures:
             return status
         waiting = f", waiting for: {status.waiting_for}" if status.waiting_for else "."
-        if (
-            text
-            := f"The cluster has {counted(status.ledgers_left, 'ledger')} ({counted(status.bytes_left, 'byte')}) left "
-            f"to copy in{waiting}"
-        ) != told:
+        amount = f"{counted(status.ledgers_left, 'ledger')} ({counted(status.bytes_left, 'byte')})"
+        left = f"has {amount} left to copy in" if status.ledgers_left else "is finishing the restore"
+        if (text := f"The cluster {left}{waiting}") != told:
             environment.report(told := text)
         await asyncio.sleep(max(_POLL_S, _REST_PER_SECOND_OF_POLL * min(1, clock.monotonic() - started_s)))
 

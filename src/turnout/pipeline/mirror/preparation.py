@@ -10,6 +10,7 @@ from turnout.pipeline.remote.admin_endpoint import Endpoint, topic_path
 from turnout.pipeline.remote.binary_requests import add_schema, schema_versions
 from turnout.pipeline.remote.scope import logs_of, partitions_if_any
 from turnout.pipeline.remote.topic_layout import TopicHistory, history_of, home_of
+from turnout.plurals import counted
 from turnout.protocol.names import NamespaceName, TopicName
 from turnout.schemas.definition import Schema
 
@@ -23,8 +24,8 @@ def check_room(target: Endpoint, topic: TopicName, partitions: int) -> None:
         return
     if bool(found) != bool(partitions) or found > partitions:
         raise Conflict(
-            f"{topic} has {partitions or 'no'} partitions at the source and {found or 'none'} at the target. "
-            "Delete it at the target, and the mirror creates it"
+            f"{topic} has {counted(partitions, 'partition') if partitions else 'no partitions'} at the source and "
+            f"{found or 'none'} at the target. Delete it at the target, and the mirror creates it"
         )
     if any(history_of(target, each).held for each in logs_of({topic: found})):
         raise Conflict(

@@ -223,8 +223,8 @@ class GreenPreparation:
         partitions = await catalog.partitions(name)
         if (partitions and not topic.partitions) or (topic.partitions and await catalog.exists(name)):
             self._problems.append(
-                f"{name} has {topic.partitions or 'no'} partitions on the source and {partitions or 'none'} here. "
-                "Delete it here"
+                f"{name} has {counted(topic.partitions, 'partition') if topic.partitions else 'no partitions'} on the "
+                f"source and {partitions or 'none'} here. Delete it here"
             )
         elif partitions > topic.partitions:
             self._warnings.append(
