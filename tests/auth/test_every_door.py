@@ -21,7 +21,10 @@ OPEN_TO_ALL = {
     *("GET /", "GET /console/{file}", "GET /console/pages/{file}"),
 }
 OPEN_TO_ANY_ROLE = {"GET /admin/v2/clusters", "GET /admin/v2/overview/caller"}
-OPEN_TO_TENANT_ADMINS = {"GET /admin/v2/overview/topics", "GET /admin/v2/overview/subscriptions"}
+OPEN_TO_TENANT_ADMINS = {
+    "GET /admin/v2/health",
+    *(f"GET /admin/v2/overview/{page}" for page in ("topics", "subscriptions", "moves", "moves/{id}")),
+}
 """Each answers only with what is in the caller's own tenants."""
 OPEN_TO_PRODUCERS = re.compile(
     r"GET .*/(topics|partitions|stats|internalStats|partitioned-stats|partitioned-internalStats|lastMessageId"

@@ -13,6 +13,7 @@ JSON_RECORDS = {
     "marker": VERSIONED,
     "store": "turnout.cluster.metadata_stores:StoreRecord",
     "broker": "turnout.cluster.membership:BrokerInfo",
+    "broker-start": "turnout.cluster.membership:BrokerStart",
     "leader": "turnout.cluster.membership:_Leader",
     "bundle-owner": "turnout.cluster.ownership.states:BundleOwnership",
     "topic-policies": "turnout.cluster.policy_store:_TopicPolicies",

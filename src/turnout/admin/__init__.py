@@ -8,7 +8,7 @@ other module has the handlers for one kind of resource in its `routes`, and `rou
 - Topics: `topics`, `non_persistent`, `topic_properties`, `internal_info`, `stored_ledgers`, `messages`, `schemas`,
   `subscriptions` and `backlogs`. `topic_overview` and `message_preview` are Turnout's own, for the console.
 - Policies: `policies`, whose routes come from the policy table, `backlog_quotas` and `replication`.
-- Moves: `bookie_clusters` and `migrations`. For observation there are `metrics/` and `console/`.
+- Moves: `bookie_clusters` and `migrations`. For observation there are `health`, `metrics/` and `console/`.
 
 A handler decodes the request, calls a lower layer, and returns JSON or raises a `TurnoutError` with its status. One
 that needs a loaded topic acquires it, which raises `NotOwner` on any other broker, and the caller is sent to the owner.

@@ -133,6 +133,11 @@ class PolicySettings:
         "How long the old copy of an offloaded ledger stays; -1 for ever.",
         -1,
     )
+    backup_max_age_hours: float = key(
+        "backupMaxAgeHours",
+        26.0,
+        "`turnout admin health` reports a last complete backup that is older. 0 turns that off.",
+    )
     offload_check_s: float = key(
         "offloadCheckIntervalSeconds", 10.0, "How often the leader looks for ledgers to offload.", 0.01
     )

@@ -21,6 +21,7 @@ from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Settings
 from turnout.errors import TurnoutError
+from turnout.health.service import HealthService
 from turnout.metadata.store import MetadataStore
 from turnout.moves.service import MoveServices
 from turnout.runtime.retry import Retry
@@ -60,8 +61,9 @@ class Node:
         self._takeover = TakeoverService(self._broker, self._moves)
         self.listener = BinaryServer(self._broker, self._moves, authenticator)
         self._topic_overview = TopicOverview(self._broker, self._moves.broker_rpc)
+        self.health = HealthService(self._broker, self._moves, self._takeover, self.listener.connections)
         auth = AuthFilter(cluster, authenticator, addresses.host)
-        self.api = AdminApi(self._broker, self._moves, self._takeover, self._topic_overview, auth)
+        self.api = AdminApi(self._broker, self._moves, self._takeover, self._topic_overview, self.health, auth)
         self._admin = AdminServer(self.api, cluster.settings)
         self._background = Tasks()
         self._leased_tasks = Tasks()
@@ -145,7 +147,9 @@ class Node:
         await self._broker.close()
         await self.listener.close(_CLOSE_TIMEOUT_S)
         await self._admin.close()
+        await self.health.close()
         await self._moves.close()
+        await self._membership.note_clean_stop()
 
     async def _join(self) -> None:
         await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)

@@ -66,7 +66,9 @@ async def start_node(
     addresses = AdvertisedAddresses(sockets.host, sockets.broker, sockets.urls)
     await check_store_access(settings, backends := real_backends(settings))
     node = await Node.start(settings, backends, addresses, exits, update_urls=update_urls)
-    exits.enter_context(LoopMonitor().running())
+    monitor = LoopMonitor()
+    exits.enter_context(monitor.running())
+    node.health.inspector.recent_stalls_s = monitor.recent_stalls_s
     return node
 
 

@@ -27,6 +27,7 @@ from turnout.broker.broker import Broker, NotOwner
 from turnout.broker.topic_overview.service import TopicOverview
 from turnout.client.http import HttpAnswer, HttpRefused
 from turnout.errors import PreconditionFailed, TurnoutError, Unauthenticated, Unavailable
+from turnout.health.service import HealthService
 from turnout.model.migration_types import TopicMoved
 from turnout.moves.service import MoveServices
 from turnout.net.urls import split_hosts, uses_tls
@@ -45,9 +46,11 @@ class AdminApi:
         moves: MoveServices,
         takeover: TakeoverService,
         topic_overview: TopicOverview,
+        health: HealthService,
         auth: AuthFilter,
     ) -> None:
         self._topic_overview = topic_overview
+        self._health = health
         self._takeover = takeover
         self._auth = auth
         self._broker = broker
@@ -88,6 +91,7 @@ class AdminApi:
             self._moves,
             self._takeover,
             self._topic_overview,
+            self._health,
             route,
             segments,
             request.url.query,

@@ -16,6 +16,7 @@ from turnout.broker.broker import Broker
 from turnout.broker.topic_overview.service import TopicOverview
 from turnout.cluster.services import ClusterServices
 from turnout.errors import BadRequest, Forbidden, NotAllowed, NotFound
+from turnout.health.service import HealthService
 from turnout.model import lenient_json
 from turnout.moves.service import MoveServices
 from turnout.protocol.names import InvalidName, NamespaceName, TopicName
@@ -67,6 +68,7 @@ class AdminRequest:
     moves: MoveServices
     takeover: TakeoverService
     topic_overview: TopicOverview
+    health: HealthService
     route: "Route"
     segments: Mapping[str, str]
     """The variable parts of the path, still encoded."""
