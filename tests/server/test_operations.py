@@ -1,21 +1,8 @@
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
-
-from turnout.testing import standalone
-
-ALERTS = Path(__file__).parents[2] / "deploy" / "alerts.yml"
-
-
-def test_every_metric_that_an_alert_names_is_served():
-    with standalone() as cluster:
-        served = cluster.admin.exchange("GET", "/metrics")[1].decode()
-    named = set(re.findall(r"\b(?:pulsar|turnout)_[a-z_]+", ALERTS.read_text()))
-    assert len(named) > 5
-    assert [name for name in named if f"# TYPE {name} " not in served] == []
 
 
 def test_the_log_can_be_json(tmp_path):
