@@ -41,6 +41,7 @@ def test_a_migration(status, said, not_said):
         ({"operation": "rollback"}, "cluster ssd again", "undo"),
         ({"operation": "evacuation", "cancelled": False}, "is complete", "cancelled"),
         ({"operation": "evacuation", "cancelled": True}, "still on the storage cluster hdd", "complete"),
+        ({"operation": "evacuation", "cancelled": True, "phase": "PROMOTE"}, "cancellation continues", "evacuation"),
         ({"operation": "evacuation"}, "has ended", "complete"),  # An earlier release does not say if it was cancelled.
         ({"operation": "switch", "phase": "DONE"}, "may need the storage cluster hdd until", "complete"),
         ({"operation": "repair", "phase": "DONE", "source": "ssd"}, "has finished", "unregister"),
@@ -74,7 +75,10 @@ def test_a_migration_that_waits_says_once_what_for(admin_at, monkeypatch):
     monkeypatch.setattr(migrations, "_EXPLAIN_AFTER_S", 0)
     topic = {"topic": "orders", "state": "moving", "waitingFor": ["subscription 'billing' to ack 1 entry"]}
     waiting = (200, MIGRATION | {"phase": "DRAIN", "waitingFor": "1 topic to drain", "topics": [topic]})
-    with scripted_http(*[waiting] * 4, (200, MIGRATION | {"phase": "DONE", "movedCount": 2})) as server:
-        headline, reason = admin_at(server.url).run("migrations status m1 --wait").stderr.splitlines()
+    forced = {"forcedSubscriptions": ["billing"]}
+    with scripted_http(*[waiting] * 4, (200, MIGRATION | {"phase": "DONE", "movedCount": 2} | forced)) as server:
+        result = admin_at(server.url).run("migrations status m1 --wait")
+    headline, reason = result.stderr.splitlines()
+    assert "It was forced not to wait for the subscription 'billing'." in result.stdout
     assert headline.endswith("waiting for 1 topic to drain")
     assert reason == "  orders is waiting for: subscription 'billing' to ack 1 entry"

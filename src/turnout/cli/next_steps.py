@@ -43,7 +43,9 @@ def after_storage_move(status: Status) -> Iterator[str]:
     if phase == "IDLE":
         yield "No storage switch has been started on this cluster."
     elif phase not in ("ROLLBACK_WINDOW", "DONE", "DONE_WITH_FAILURES"):
-        going_on = "The cleanup" if phase == "CLEANUP" else f"The {move}"
+        going_on = (
+            "The cleanup" if phase == "CLEANUP" else "The cancellation" if status.get("cancelled") else f"The {move}"
+        )
         yield f"{going_on} continues in the background. Follow it with `turnout admin bookie-clusters status --watch`."
     elif status["failedLedgers"] or phase == "DONE_WITH_FAILURES":
         yield f"The {move} has ended with failed ledgers. Nothing of them has been deleted."

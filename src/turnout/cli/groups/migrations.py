@@ -47,6 +47,8 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield from terminal_text.table(("TOPIC", "STATE", "WAITING FOR")[:width], [row[:width] for row in rows])
     if remark := status.get("remark"):
         yield f"Note: {remark}"
+    for kind, key in (("cluster", "forcedClusters"), ("subscription", "forcedSubscriptions")):
+        yield from (f"It was forced not to wait for the {kind} {name!r}." for name in status.get(key, ()))
     yield from for_same_cluster(after_migration(status))
 
 
@@ -65,8 +67,7 @@ def _request(verb: Verb, session: AdminSession, args: Args) -> None:
     if getattr(args, "dry_run", False):
         session.show(answer, _plan_lines)
         if answer["blockers"]:
-            blockers = counted(len(answer["blockers"]), "blocker")
-            raise TurnoutError(f"the migration would be refused. Remove the {blockers} above, and try again")
+            raise TurnoutError("the migration would be refused. Remove each blocker above, and try again")
     else:
         session.show(status := _follow(session, answer) if args.wait else answer, _status_lines)
         if args.wait and verb.name == "rollback" and status["phase"] != "ROLLED_BACK":

@@ -90,7 +90,9 @@ def of_offload(offload: OffloadStatus, records: ClusterRecords) -> MoveStatus | 
     is_idle = not is_busy and (offload.ledgers_done >= offload.ledgers_total or records.switch.phase not in AT_REST)
     state = MoveState.DONE if is_idle else MoveState.RUNNING
     progress = None if is_idle else share(offload.bytes_done, offload.bytes_total, "bytes")
-    copied = f"{offload.ledgers_done:,} of {counted(offload.ledgers_total, 'ledger')} ({amounts.size(offload.bytes_done)})"
+    copied = (
+        f"{offload.ledgers_done:,} of {counted(offload.ledgers_total, 'ledger')} ({amounts.size(offload.bytes_done)})"
+    )
     status = MoveStatus(
         id="offload",
         kind="offload",
