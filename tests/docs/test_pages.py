@@ -23,7 +23,7 @@ def test_every_link_leads_somewhere(page):
 def test_the_commands_that_no_test_runs_parse():
     """They name hosts and files that only their reader has."""
     typed = [
-        command
+        command.removesuffix(" &").rpartition(" -- ")[2]  # Also what `kubectl exec` runs.
         for page in PAGES
         if page not in (*RUNBOOKS, INSTALL, TUTORIAL)
         for line in commands(page)
