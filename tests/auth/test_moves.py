@@ -1,5 +1,6 @@
 """Moves and replication under the history checker, on brokers that speak only TLS and demand tokens."""
 
+import msgspec
 import pulsar
 import pytest
 
@@ -9,6 +10,7 @@ from tests.support import switching
 from tests.support.credentials import ROOT, SampleCredentials, assert_quiet, found_tenant
 from tests.support.refusals import status_of
 from tests.support.regions import held, send, settle, wait_for_failure
+from turnout.auth.authenticator import LoginKeys
 from turnout.client.admin import AdminError
 from turnout.moves.migration.security_check import SecurityProfile, blockers
 from turnout.net.urls import local_url
@@ -168,14 +170,21 @@ def test_no_migration_starts_to_a_target_that_is_more_open(cluster, vault, names
 
 
 def test_a_target_must_admit_the_same_clients_and_no_others(vault, tmp_path):
+    def profile(given):
+        return SecurityProfile.of(settings := load(given), LoginKeys.read(settings))
+
     def objections(changes):
-        return " ".join(
-            blockers(SecurityProfile.of(load(vault.settings)), SecurityProfile.of(load(vault.settings | changes)))
-        )
+        return " ".join(blockers(profile(vault.settings), profile(vault.settings | changes)))
 
     assert objections({"superUserRoles": "other", "tokenSecretKey": f"data:,{vault.key.decode()}"}) == ""
     assert "same token key" in objections({"tokenSecretKey": SampleCredentials(tmp_path).key_path})
     assert "providers token" in objections({"authenticationProviders": "tls"})
     assert "authorizationEnabled=true" in objections({"authorizationEnabled": False})
     assert "open to more" in objections({"anonymousUserRole": "guest"})
-    assert len(list(blockers(SecurityProfile.of(load({})), SecurityProfile.of(load(vault.settings))))) == 2
+    assert len(list(blockers(profile({}), profile(vault.settings)))) == 2
+    both = {"tokenSecretKey": f"file:{SampleCredentials(tmp_path).key_path},file:{vault.key_path}"}
+    assert objections(both) == ""
+    assert "same token keys" in " ".join(blockers(profile(vault.settings | both), profile(vault.settings)))
+    of_one_key_release = msgspec.structs.replace(profile(vault.settings), token_keys=frozenset())
+    assert list(blockers(profile(vault.settings), of_one_key_release)) == []
+    assert list(blockers(of_one_key_release, profile(vault.settings | both))) == []

@@ -528,6 +528,32 @@ async def change_policy(stage, rng):
         await stage.admin.call(cluster, "DELETE", path)
 
 
+_SETTINGS = {
+    "dispatchThrottlingRatePerTopicInMsg": (200, 10_000, "many"),
+    "dispatchThrottlingRatePerSubscriptionInMsg": (200, 10_000),
+    "dispatchThrottlingRatePerReplicatorInMsg": (200, 10_000),
+    "maxPublishRatePerTopicInMessages": (200, 10_000, -7),
+    "managedLedgerCacheSizeMB": (0, 1),
+    "maxMessagePublishBufferSizeInMB": (1, 128),
+    "brokerDeleteInactiveTopicsFrequencySeconds": (5, 600),
+    "loadBalancerSheddingIntervalMinutes": (0.1, 0),
+    "loadBalancerReportUpdateMinIntervalMillis": (1000, 60_000),
+    "defaultNumberOfNamespaceBundles": (1, 3),
+    "brokerClientTlsEnabled": ("true",),
+    "clusterName": ("other",),
+}
+"""None entitles a broker to lose anything. Some values, and the last two settings, are to be refused."""
+
+
+@command
+async def change_setting(stage, rng):
+    cluster, key = a_place(stage, rng)[0], rng.choice(list(_SETTINGS))
+    if rng.random() < 0.7:
+        await stage.admin.call(cluster, "POST", f"/brokers/configuration/{key}/{rng.choice(_SETTINGS[key])}")
+    else:
+        await stage.admin.call(cluster, "DELETE", f"/brokers/configuration/{key}")
+
+
 @command
 async def change_replication(stage, rng):
     cluster, topic = a_place(stage, rng, in_west=0)

@@ -13,12 +13,14 @@ from tests.support.credentials import SampleCredentials, assert_quiet
 from tests.support.joined_site import PATIENCE_S, JoinedSite
 from tests.support.jvm.process import Jvm, free_port
 from tests.support.refusals import conflict, refusal
+from tests.support.reloading import CONFIG, in_force, reload, set_dynamic
 from tests.takeover.checking import run_broker, tree
 from tests.takeover.sample_data import QUORUMS, QUOTA, RETENTION, TUNED
 from turnout.cli import main
 from turnout.client.admin import AdminError
 from turnout.client.blocking_http import send_blocking
 from turnout.cluster.ownership.bundles import Boundaries
+from turnout.config.settings import FIELDS_BY_KEY
 from turnout.protocol.names import TopicName
 from turnout.protocol.pb.stored_pb2 import LedgerList
 from turnout.testing import traffic, wait_until
@@ -153,18 +155,33 @@ def test_giving_back_does_not_wait_for_a_long_takeover(site):
     site.give_back("large")
 
 
-def test_a_dynamic_setting_that_turnout_lacks_stops_further_handovers(site):
+def test_a_dynamic_setting_that_is_changed_in_either_product_holds_in_both(site):
+    admins, key = (site.pulsar_admin, *(each.admin for each in site.turnout.brokers)), "maxTopicsPerNamespace"
+    theirs = set(site.pulsar_admin.get(CONFIG))
+    assert set(site.turnout.admin.get(CONFIG)) == theirs & FIELDS_BY_KEY.keys() | {"logLevel"}
     found(site, "dynamic", "shop")
-    site.pulsar_admin.post("/brokers/configuration/dispatchThrottlingRatePerTopicInMsg/7")
+    set_dynamic(site.turnout.admin, "logLevel", "info")
     try:
-        site.turnout.admin.post("/takeover", {"scope": "dynamic"})
-        waits = wait_until(
-            lambda: site.turnout.admin.get("/takeover", scope="dynamic")["namespaces"]["dynamic/shop"]["waitingFor"]
-        )
-        assert "dispatchThrottlingRatePerTopicInMsg=7" in waits
+        for value, admin in (("7000", site.pulsar_admin), ("8000", site.turnout.admin)):
+            set_dynamic(admin, key, value)
+            wait_until(lambda value=value: {in_force(each, key) for each in admins} == {value})
+        assert site.pulsar_admin.get(f"{CONFIG}/values") == {"logLevel": "info", key: "8000"}
+        site.take("dynamic")
     finally:
-        site.pulsar_admin.delete("/brokers/configuration/dispatchThrottlingRatePerTopicInMsg")
-    site.wait_until_served_by("turnout", "dynamic")
+        for each in (key, "logLevel"):
+            site.turnout.admin.delete(f"{CONFIG}/{each}")
+    wait_until(lambda: {in_force(each, key) for each in admins} == {"0"})
+
+
+def test_a_reload_leaves_alone_what_must_be_the_same_as_in_pulsar(site):
+    broker = site.turnout.brokers[0]
+    logged = reload(broker, ttlDurationDefaultInSeconds=5, maxProducersPerTopic=900)
+    assert "which compares them: ttlDurationDefaultInSeconds" in logged
+    assert [in_force(broker.admin, key) for key in ("ttlDurationDefaultInSeconds", "maxProducersPerTopic")] == [
+        "0",
+        "900",
+    ]
+    reload(broker)
 
 
 def test_every_topic_policy_that_is_set_or_removed_in_turnout_is_pulsars_too(site):
@@ -400,9 +417,7 @@ def test_a_broker_that_would_do_harm_is_refused_and_writes_nothing(zookeeper, bo
         assert "need one here too" in refusal_of(brokerServicePortTls=-1)
         assert "the advertised listener 'near'" in refusal_of(advertisedListeners="")
         assert "is the address of" in refusal_of(advertisedListeners=site.pulsars[0].settings["advertisedListeners"])
-        site.admin.post(dynamic := "/brokers/configuration/brokerDeleteInactiveTopicsEnabled/true")
-        assert "the dynamic setting brokerDeleteInactiveTopicsEnabled=true" in refusal_of()
-        site.admin.delete(dynamic.removesuffix("/true"))
+        set_dynamic(site.admin, "superUserRoles", "root,ops")  # The brokers that join must take it from the record.
         assert "set takeover.join=true" in refusal_of(**{"takeover.join": False})
         isolation = {
             "namespaces": ["public/.*"],

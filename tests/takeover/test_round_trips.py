@@ -111,6 +111,7 @@ def test_the_check_lists_what_a_live_pulsar_has_that_could_not_be_served_and_dis
     admin.put("/namespaces/acme/shop/offloadThreshold", 2**30)
     admin.post(f"{route('events')}/dispatcherPauseOnAckStatePersistent")
     admin.post("/brokers/configuration/brokerShutdownTimeoutMs/50000")
+    admin.post("/brokers/configuration/maxConcurrentLookupRequest/40000")
     source = Path(__file__).with_name("Transaction.java")
     Jvm(tmp_path / "java", "pulsar", source, apache_pulsar.service_url, topic("ledger")).run()
     before = admin.get(f"{route('__change_events')}/internalStats")["ledgers"]
@@ -122,7 +123,7 @@ def test_the_check_lists_what_a_live_pulsar_has_that_could_not_be_served_and_dis
     expected = [
         "acme/shop: its offload_policies offload nothing yet: no archive is registered",
         "cluster: Apache Pulsar is live",
-        "cluster: Pulsar's dynamic settings have no effect: brokerShutdownTimeoutMs",
+        "cluster: the dynamic setting maxConcurrentLookupRequest has no effect",
         f"{topic('events')}: these policies are not enforced: dispatcherPauseOnAckStatePersistentEnabled",
         f"{topic('ledger')}: was written in transactions",
     ]

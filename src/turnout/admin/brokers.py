@@ -1,4 +1,4 @@
-"""The routes that list and drain this cluster's brokers, and show their settings, stats and health."""
+"""The routes that list and drain this cluster's brokers, and show their stores, stats and health."""
 
 from turnout import __version__
 from turnout.admin.http.routing import ADMIN, AdminRequest, RawResponse, Route, Routes
@@ -6,7 +6,6 @@ from turnout.admin.replication_totals import replication_totals
 from turnout.auth.principals import Access
 from turnout.broker.broker import NotOwner
 from turnout.cluster.membership import BrokerInfo
-from turnout.config.settings import FIELDS_BY_KEY
 from turnout.errors import NotFound, Unavailable
 from turnout.storage.probe import probe
 
@@ -66,19 +65,6 @@ async def undrain(call: AdminRequest) -> None:
 @routes.add("GET", "/balance-plan", Access.SUPERUSER)
 async def balance_plan(call: AdminRequest) -> object:
     return await call.moves.balancer.plan()
-
-
-@routes.add("GET", "/configuration", Access.SUPERUSER)
-async def dynamic_settings(call: AdminRequest) -> object:
-    """The names of the settings that can change while the broker runs. All are read at start."""
-    return []
-
-
-@routes.add("GET", "/configuration/runtime", Access.SUPERUSER)
-async def settings_in_force(call: AdminRequest) -> object:
-    """Leaves out those that may hold a secret."""
-    values = {key: getattr(call.cluster.settings, field.name) for key, field in FIELDS_BY_KEY.items() if field.repr}
-    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
 
 
 @routes.add("GET", "/internal-configuration", Access.SUPERUSER)

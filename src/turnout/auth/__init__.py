@@ -5,7 +5,7 @@ A connection or a REST request shows a token, a password or a TLS certificate. `
 decides between the two, from the superusers, the tenant's admins and the namespace's `Grants`.
 
 - `principals` has the terms that the others share: `Principal`, `Access` and `RequiredPermission`.
-- `authenticator` chooses the method, and takes a role from a certificate.
+- `authenticator` chooses the method, and takes a role from a certificate. Its keys and passwords can be replaced.
 - `proxy_roles` decides who may speak for a client, as Pulsar's proxy does.
 - `tokens` checks and signs JSON Web Tokens, and `passwords` checks an htpasswd file. Their libraries are slow to
   import, so each is imported only when its method is on.

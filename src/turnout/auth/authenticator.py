@@ -2,9 +2,9 @@
 
 import base64
 import ssl
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Self
 
 from turnout.auth.principals import UNCHECKED, Principal
 from turnout.auth.proxy_roles import WEBSOCKET_PRINCIPAL, ProxyRoles
@@ -30,6 +30,30 @@ class ProxyClaim(NamedTuple):
     proxy_version: str
 
 
+class LoginKeys(NamedTuple):
+    """The token keys and the passwords, as they were read at one time. Each is None while its method is off."""
+
+    tokens: "Tokens | None"
+    passwords: "Passwords | None"
+
+    @classmethod
+    def read(cls, settings: SecuritySettings) -> Self:
+        keys = cls(None, None)
+        # Their libraries take longer to import than the rest of a broker takes to start.
+        if "token" in settings.methods:
+            from turnout.auth import tokens
+
+            keys = keys._replace(tokens=tokens.Tokens(settings))
+        if "basic" in settings.methods:
+            from turnout.auth import passwords
+
+            keys = keys._replace(passwords=passwords.Passwords(settings.passwords))
+        return keys
+
+    def has(self, key_id: str) -> bool:
+        return any(method and key_id in method.ids for method in self)
+
+
 class Authenticator:
     """Checks credentials by the methods that the settings turn on: Pulsar's `AuthenticationService` and its providers.
 
@@ -42,17 +66,22 @@ class Authenticator:
         self._anonymous_role = settings.anonymous_role
         self._proxy_roles = ProxyRoles(settings)
         self._authenticates_originals = settings.authenticates_originals
-        self._tokens: Tokens | None = None
-        self._passwords: Passwords | None = None
-        # Their libraries take longer to import than the rest of a broker takes to start.
-        if "token" in self.methods:
-            from turnout.auth import tokens
+        self.keys = LoginKeys.read(settings)
+        self.on_withdrawal: list[Callable[[], None]] = []
+        """Called when a token key or a password has stopped being valid."""
 
-            self._tokens = tokens.Tokens(settings)
-        if "basic" in self.methods:
-            from turnout.auth import passwords
+    def use(self, keys: LoginKeys) -> None:
+        before = self.keys
+        if before.passwords and keys.passwords and before.passwords.ids == keys.passwords.ids:
+            keys = keys._replace(passwords=before.passwords)  # It remembers the logins that have passed.
+        self.keys = keys
+        if not all(map(keys.has, (each for method in before if method for each in method.ids))):
+            for listener in self.on_withdrawal:
+                listener()
 
-            self._passwords = passwords.Passwords(settings.passwords)
+    def has_withdrawn(self, caller: Principal) -> bool:
+        """Whether the token key or the password with which the caller was admitted is no longer valid."""
+        return bool(caller.checked_with) and not self.keys.has(caller.checked_with)
 
     async def identify(self, method: str, proof: bytes, certificate: Certificate) -> Principal:
         """For a caller that speaks for itself."""
@@ -126,10 +155,10 @@ class Authenticator:
         """As in Pulsar, a method that is not on counts as none. Wrong credentials never fall back to anonymous."""
         if not self.methods:
             return UNCHECKED
-        if method == "token" and self._tokens:
-            return self._tokens.identify(proof.strip())  # Some clients send a file with its newline.
-        if method == "basic" and self._passwords:
-            return await self._passwords.identify(proof)
+        if method == "token" and self.keys.tokens:
+            return self.keys.tokens.identify(proof.strip())  # Some clients send a file with its newline.
+        if method == "basic" and self.keys.passwords:
+            return await self.keys.passwords.identify(proof)
         if method == "tls" and method in self.methods:
             return _named_by(certificate)
         if self._anonymous_role:

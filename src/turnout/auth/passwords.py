@@ -1,6 +1,7 @@
 """Basic authentication against an htpasswd file. Imported only where it is in use."""
 
 import asyncio
+import hashlib
 import hmac
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ _MAX_WAITING: Final = 256
 
 
 class Passwords:
-    """Checks logins against an htpasswd file that is read once: Pulsar's `AuthenticationProviderBasic`.
+    """Checks logins against an htpasswd file as it was when it was read: Pulsar's `AuthenticationProviderBasic`.
 
     No password is kept. For each user it keeps a keyed digest of the last login that passed, so that the slow hash runs
     once. Hashes run on one thread, and at most `_MAX_WAITING` wait for it.
@@ -38,6 +39,8 @@ class Passwords:
                 self._hashes[user] = hashed
         if not self._hashes:
             raise BadSettings("basicAuthConf lists no user")
+        self.ids = frozenset(map(self._id_of, self._hashes))
+        """One for each user, which changes with the password."""
         # A hash is slow on purpose. Wrong guesses get one thread, and a login that has passed is not hashed again.
         self._thread = ThreadPoolExecutor(1, "passwords")
         self._waiting = 0
@@ -53,7 +56,10 @@ class Passwords:
             if not (await self._matches(password, hashed) and user in self._hashes):
                 raise Unauthenticated("the user is unknown or the password is wrong")
             self._verified[user] = digest
-        return Principal(user.decode(errors="replace"), "basic")
+        return Principal(user.decode(errors="replace"), "basic", checked_with=self._id_of(user))
+
+    def _id_of(self, user: bytes) -> str:
+        return hashlib.sha256(user + b":" + self._hashes[user]).hexdigest()
 
     async def _matches(self, password: bytes, hashed: bytes) -> bool:
         if len(password) > _MAX_PASSWORD_BYTES:

@@ -4,7 +4,7 @@ The two functions at the end write and check the `Authorization` header with whi
 """
 
 import hmac
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Final, NamedTuple, Self
 
@@ -21,6 +21,8 @@ class Principal:
     expires_at_s: float | None = None
     proxy: "Principal | None" = None
     """The proxy that it came through."""
+    checked_with: str = field(default="", repr=False, compare=False)
+    """The id of the token key or the password that proved it. It is valid only for as long as the broker has that."""
 
     @property
     def roles(self) -> tuple[str, ...]:

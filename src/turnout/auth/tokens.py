@@ -2,8 +2,10 @@
 
 import hmac
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Final, Self
 
 import jwt
@@ -12,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from turnout.auth.principals import Principal
-from turnout.auth.secret_sources import read_secret
+from turnout.auth.secret_sources import key_places, read_secret
 from turnout.config.security import SecuritySettings
 from turnout.errors import BadSettings, Unauthenticated
 
@@ -24,6 +26,13 @@ _CURVES: Final[dict[str, ec.EllipticCurve]] = {
     "ES512": ec.SECP521R1(),
 }
 PAIR_ALGORITHMS: Final = (*_RSA_BITS, *_CURVES)
+MAX_KEYS: Final = 16
+"""A wrong token is tried against every key."""
+
+
+class SignedWithOtherKey(Unauthenticated):
+    def __init__(self) -> None:
+        super().__init__("the token was not signed with this cluster's key")
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,14 @@ class TokenKey:
         half = "private" if private else "public"
         raise BadSettings(f"{what} is not the {half} half of an EC key or of an RSA key of 2048 bits or more")
 
+    def fingerprint(self, rules: str) -> str:
+        """Equal for equal keys and rules. It does not reveal the key."""
+        key = self.material
+        if not isinstance(key, bytes):
+            key = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+        # Whatever a secret key signs that has no dot in it is no token.
+        return hmac.digest(key, rules.encode().hex().encode(), "sha256").hex()[:32]
+
     def sign(self, claims: Mapping[str, object], algorithm: str | None, headers: Mapping[str, str]) -> str:
         if algorithm not in (None, *self.algorithms):
             raise BadSettings(f"this key cannot sign with {algorithm}, only with {', '.join(self.algorithms)}")
@@ -81,33 +98,48 @@ class TokenKey:
         except jwt.ImmatureSignatureError:
             raise Unauthenticated("the token is not valid yet") from None
         except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-            raise Unauthenticated("the token was not signed with this cluster's key") from None
+            raise SignedWithOtherKey from None
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
             raise Unauthenticated("the token is malformed") from None
 
 
 class Tokens:
-    """Checks tokens against the cluster's key, and finds their roles: Pulsar's `AuthenticationProviderToken`."""
+    """Checks tokens against the cluster's keys, and finds their roles: Pulsar's `AuthenticationProviderToken`.
+
+    A token is valid if any of the keys has signed it. They are read once, so new keys make a new `Tokens`.
+    """
 
     def __init__(self, settings: SecuritySettings) -> None:
         self._settings = settings
-        if settings.token_secret_key:
-            self._key = TokenKey.secret(settings.token_secret_key, "tokenSecretKey")
-        else:
-            self._key = TokenKey.of_pair(settings.token_public_key, "tokenPublicKey", private=False)
-            if (self._key.algorithms[0] in _CURVES) != (settings.token_public_algorithm in _CURVES):
-                raise BadSettings(f"tokenPublicKey needs tokenPublicAlg={self._key.algorithms[0]}")
+        self.sources: list[str] = []
+        """Where each key came from, in words that are no secret."""
+        secret = self._read("tokenSecretKey", settings.token_secret_key, TokenKey.secret)
+        public = self._read("tokenPublicKey", settings.token_public_key, partial(TokenKey.of_pair, private=False))
+        wants_curve = settings.token_public_algorithm in _CURVES
+        if public and not any((key.algorithms[0] in _CURVES) == wants_curve for key in public):
+            raise BadSettings(f"tokenPublicKey needs tokenPublicAlg={public[0].algorithms[0]}")
+        rules = repr((settings.token_role_claim, settings.token_audience_claim, settings.token_audience))
+        self._keys = {key.fingerprint(rules): key for key in (*secret, *public)}
+        self.ids = frozenset(self._keys)
+        """One for each key. All change with the rules for claims, since a token that passed may then fail."""
 
-    def fingerprint(self) -> str:
-        key = self._key.material
-        if not isinstance(key, bytes):
-            key = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-        # Whatever a secret key signs that has no dot in it is no token.
-        return hmac.digest(key, self._settings.token_role_claim.encode().hex().encode(), "sha256").hex()[:32]
+    def fingerprints(self) -> list[str]:
+        """One for each key. Where two clusters have one in common, that key's tokens give the same roles in both."""
+        return [key.fingerprint(self._settings.token_role_claim) for key in self._keys.values()]
+
+    def _read(self, setting: str, text: str, load: Callable[[str, str], TokenKey]) -> list[TokenKey]:
+        if len(places := key_places(text, setting)) > MAX_KEYS:
+            raise BadSettings(f"{setting} names {len(places)} keys, and may name {MAX_KEYS}. Remove those not in use")
+        keys = []
+        for number, place in enumerate(places, 1):
+            source = place if place.startswith(("file:", "env:")) else f"key {number} of {setting}"
+            keys.append(load(place, setting if place == text else f"{setting} ({source})"))
+            self.sources.append(source)
+        return keys
 
     def identify(self, token: bytes) -> Principal:
         settings = self._settings
-        claims = self._key.verify(token, settings.token_skew_s)
+        key_id, claims = self._verify(token)
         if settings.token_audience and settings.token_audience not in _as_list(
             claims.get(settings.token_audience_claim)
         ):
@@ -116,7 +148,13 @@ class Tokens:
         if not (role and isinstance(role, str)):
             raise Unauthenticated(f"the token names no role in its claim {settings.token_role_claim!r}")
         expires_at_s = min(int(claims["exp"]), 2**40) + settings.token_skew_s if "exp" in claims else None
-        return Principal(role, "token", expires_at_s)
+        return Principal(role, "token", expires_at_s, checked_with=key_id)
+
+    def _verify(self, token: bytes) -> tuple[str, dict[str, Any]]:
+        for key_id, key in self._keys.items():
+            with suppress(SignedWithOtherKey):
+                return key_id, key.verify(token, self._settings.token_skew_s)
+        raise SignedWithOtherKey
 
 
 def _as_list(claim: object) -> list[object]:

@@ -16,6 +16,7 @@ from turnout.cluster.ownership.bundles import Bundle
 from turnout.cluster.ownership.registry import OwnershipRegistry
 from turnout.cluster.services import ClusterServices
 from turnout.cluster.topic_locations import Placement
+from turnout.config.settings import Settings
 from turnout.errors import NotFound, PreconditionFailed, StorageError, TurnoutError, Unavailable
 from turnout.log import shadow_topics
 from turnout.log.cache import CacheBudget
@@ -60,7 +61,7 @@ class Broker:
         self.cluster = cluster
         self.membership = membership
         self.ownership = OwnershipRegistry(
-            cluster.store, cluster.resources, membership, cluster.joining, cluster.settings
+            cluster.store, cluster.resources, membership, cluster.joining, cluster.live_settings
         )
         self.incoming = IncomingTopics(cluster.ledgers, cluster.policies)
         self.schemas = SchemaRegistry(cluster.ledger_services, cluster.topic_locations)
@@ -85,6 +86,7 @@ class Broker:
         self._changed_policies: set[str] = set()
         self._refreshing = asyncio.Lock()
         cluster.policies.listen(self._note_policy_change)
+        cluster.live_settings.listeners.append(self._follow_settings)
 
     @property
     def loaded(self) -> list[Topic]:
@@ -235,7 +237,8 @@ class Broker:
                 asyncio.get_running_loop().call_later(1, self._note_policy_change, paths.topic_policies(topic.name))
 
         def is_touched(topic: Topic) -> bool:
-            return paths.namespace(topic.name.namespace) in changed or paths.topic_policies(topic.name) in changed
+            sources = paths.DYNAMIC_SETTINGS, paths.namespace(topic.name.namespace), paths.topic_policies(topic.name)
+            return not changed.isdisjoint(sources)
 
         async with self._refreshing:  # An earlier call may still be applying the change that this caller made.
             changed, self._changed_policies = self._changed_policies, set()
@@ -351,6 +354,15 @@ class Broker:
     def _forget(self, topic: Topic) -> None:
         if self._topics_for(topic.name).get(topic.name) is topic:
             del self._topics_for(topic.name)[topic.name]
+
+    def _follow_settings(self, _: Settings) -> None:
+        self._note_policy_change(paths.DYNAMIC_SETTINGS)  # The settings have the defaults of the policies.
+        self._tasks.spawn(self._resize_cache())
+
+    async def _resize_cache(self) -> None:
+        while self.cache.capacity_bytes != (wanted := self.cluster.settings.cache_mb << 20):
+            self.cache.shrink_toward(wanted)
+            await asyncio.sleep(0)
 
     def _note_policy_change(self, path: str) -> None:
         if not self._changed_policies and not self.not_ready_reason:

@@ -63,7 +63,7 @@ async def enforce_policies(broker: Broker) -> None:
             for each in _split_by_storage(backlog_quota.enforce)
         ),
         _every(settings.compaction_check_s, partial(_visit, broker, "compaction threshold", _compact_if_due)),
-        _every(settings.inactive_check_s, partial(_delete_inactive, broker)),
+        _keep_deleting_inactive(broker),
         _every(
             settings.subscription_expiry_check_minutes * 60,
             partial(_visit, broker, "subscription expiry", partial(_expire_subscriptions, broker)),
@@ -117,6 +117,12 @@ async def _expire_subscriptions(broker: Broker, topic: Topic) -> None:
 
 async def _is_expected(broker: Broker, topic: Topic) -> bool:
     return (await green_record.read(broker.cluster.store)).expects(topic.name)
+
+
+async def _keep_deleting_inactive(broker: Broker) -> None:
+    while True:
+        await broker.cluster.live_settings.sleep(lambda settings: settings.inactive_check_s)
+        await _delete_inactive(broker)
 
 
 async def _delete_inactive(broker: Broker) -> None:

@@ -27,6 +27,7 @@ from turnout import __version__
 from turnout.cli.terminal_text import example, one_line
 from turnout.errors import TurnoutError
 from turnout.protocol.names import InvalidName
+from turnout.runtime import hangup
 
 _MODULES: Final = {
     "standalone": "serve",
@@ -88,6 +89,13 @@ class _LazyGroup(click.Group):
         except ModuleNotFoundError as error:
             return _stand_in(cmd_name, error)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if _MODULES.get(args[0]) == "serve":
+            hangup.defer()  # Before the imports, which are much of a broker's start.
+        return super().resolve_command(ctx, args)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _errors_in_one_line():

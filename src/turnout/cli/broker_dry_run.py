@@ -9,22 +9,19 @@ from typing import Final
 
 import click
 
-from turnout.auth.authenticator import Authenticator
 from turnout.cli.terminal_text import one_line
-from turnout.client.credentials import Credentials
 from turnout.cluster import paths
 from turnout.cluster.ledgers.storage_registry import RESERVED_NAMES
 from turnout.cluster.metadata_stores import check_store_record
 from turnout.config.process_ports import check_ports_differ
-from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
 from turnout.metadata.backends import open_metadata, sqlite_path
 from turnout.metadata.store import ABSENT
-from turnout.net.tls import ServerTls
 from turnout.net.urls import local_path
 from turnout.plurals import counted
 from turnout.server.backends import real_backends
+from turnout.server.reload import check_files
 from turnout.server.sockets import advertised_host
 from turnout.server.store_check import check_store_access
 from turnout.storage.backends import configured_uri
@@ -69,11 +66,7 @@ def _check_settings(settings: Settings) -> None:
 
     A port that is in use passes, since the broker that is to be replaced may still have it.
     """
-    Authenticator(settings)
-    Credentials.of_broker(settings).checked()
-    for port, is_web in ((settings.tls_port, False), (settings.web_tls_port, True)):
-        if port != CLOSED:
-            ServerTls(settings, is_web=is_web)
+    check_files(settings)
     check_ports_differ(settings)
     try:
         with socket.socket(socket.AF_INET6 if ":" in settings.bind_address else socket.AF_INET) as probe:

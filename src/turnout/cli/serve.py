@@ -4,19 +4,20 @@ import dataclasses
 import logging
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, get_args
 
 import click
 
 from turnout.cli.terminal_text import example
 from turnout.config.loader import load_settings
-from turnout.config.process_ports import on_free_ports, settings_per_process
-from turnout.config.settings import Settings
+from turnout.config.process_ports import further_standalone_brokers, settings_per_process
+from turnout.config.settings import LogLevel, Settings
 from turnout.errors import BadSettings
 from turnout.net.urls import local_url
-from turnout.server.logs import configure_logging
+from turnout.server.logs import configure_logging, set_log_level
 from turnout.server.process import serve
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,11 @@ _PORT = click.IntRange(0, 65535)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SUPERVISED = click.option("--companion", "supervised", is_flag=True, hidden=True)
 _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+_LOG_LEVEL = click.option(
+    "--log-level",
+    type=click.Choice(get_args(LogLevel), case_sensitive=False),
+    help="Overrides logLevel in the settings file.  [default: info]",
+)
 
 
 @click.command(epilog=example("standalone --data-dir data --brokers 2"))
@@ -40,6 +46,7 @@ _LOG_FORMAT = click.option("--log-format", type=click.Choice(["text", "json"]), 
 )
 @_SUPERVISED
 @_LOG_FORMAT
+@_LOG_LEVEL
 def standalone(
     data_dir: Path,
     port: int | None,
@@ -48,6 +55,7 @@ def standalone(
     brokers: int,
     supervised: bool,
     log_format: str,
+    log_level: LogLevel | None,
 ) -> None:
     """Run the cluster `standalone` on embedded stores."""
     if supervised:
@@ -58,19 +66,15 @@ def standalone(
         metadata_url=local_url(data_dir / "metadata.db", "sqlite"),
         storage_uri=local_url(data_dir / "ledgers", "file"),
     )
-    settings = _read(defaults, config)
-    settings = dataclasses.replace(
-        settings,
-        port=settings.port if port is None else port,
-        web_port=settings.web_port if web_port is None else web_port,
-    )
+    read = _reader(defaults, config, port=port, web_port=web_port, log_level=log_level)
+    set_log_level((settings := read()).log_level)
     others = None
     if brokers > 1:
         from turnout.server.supervisor import run_further_brokers
 
-        further = dict.fromkeys(range(1, brokers), on_free_ports(settings))
+        further = further_standalone_brokers(settings, brokers)
         others = partial(run_further_brokers, further, _child_command("standalone", log_format))
-    serve(settings, update_urls=True, extra_brokers=others)
+    serve(read, settings, update_urls=True, extra_brokers=others)
 
 
 @click.command(epilog=example("broker --config broker.conf --processes 4"))
@@ -90,8 +94,15 @@ def standalone(
 )
 @_SUPERVISED
 @_LOG_FORMAT
+@_LOG_LEVEL
 def broker(
-    config: Path, check: bool, processes: int | None, port_step: int | None, supervised: bool, log_format: str
+    config: Path,
+    check: bool,
+    processes: int | None,
+    port_step: int | None,
+    supervised: bool,
+    log_format: str,
+    log_level: LogLevel | None,
 ) -> None:
     """Run one broker of a cluster, or several on this machine."""
     if supervised:
@@ -99,7 +110,8 @@ def broker(
     if port_step and not processes:
         raise click.UsageError("--port-step needs --processes", click.get_current_context())
     configure_logging(log_format, "supervisor" if processes and not check else "")
-    settings = _read(Settings(), config)
+    read = _reader(Settings(), config, log_level=log_level)
+    set_log_level((settings := read()).log_level)
     for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
         if not value:
             raise BadSettings(f"{config} does not set {key}")
@@ -112,9 +124,9 @@ def broker(
     if brokers:
         from turnout.server.supervisor import supervise
 
-        supervise(brokers, [*_child_command("broker", log_format), f"--config={config}"])
+        supervise(read, brokers, [*_child_command("broker", log_format), f"--config={config}"])
     else:
-        serve(settings)
+        serve(read, settings)
 
 
 def _child_command(name: str, log_format: str) -> list[str]:
@@ -128,12 +140,24 @@ def _exit_after_serving_supervised(log_format: str) -> NoReturn:
     raise SystemExit(serve_supervised(log_format))
 
 
-def _read(defaults: Settings, config: Path | None) -> Settings:
+def _reader(defaults: Settings, config: Path | None, **flags: Any) -> Callable[[], Settings]:
+    """Each call reads the file again. A flag that was given outranks it."""
+
+    def read() -> Settings:
+        data = _read_file(config) if config and can_read_again else only_data
+        settings, without_effect = load_settings(defaults, data, str(config), os.environ)
+        if without_effect:
+            log.warning("these settings have no effect in Turnout: %s", ", ".join(without_effect))
+        return dataclasses.replace(settings, **{name: value for name, value in flags.items() if value is not None})
+
+    # A pipe is empty the second time, which would put every setting back to its default.
+    can_read_again = bool(config and os.path.isfile(config))
+    only_data = _read_file(config) if config and not can_read_again else b""
+    return read
+
+
+def _read_file(config: Path) -> bytes:
     try:
-        data = config.read_bytes() if config else b""
+        return config.read_bytes()
     except OSError as error:
         raise BadSettings(f"cannot read {config}: {error.strerror}") from None
-    settings, without_effect = load_settings(defaults, data, str(config), os.environ)
-    if without_effect:
-        log.warning("these settings have no effect in Turnout: %s", ", ".join(without_effect))
-    return settings

@@ -77,7 +77,7 @@ class HttpClient:
 
     def __init__(self, transport: HttpTransport, credentials: Credentials) -> None:
         self._transport = transport
-        self._credentials = credentials
+        self.credentials = credentials
 
     async def request(
         self,
@@ -93,7 +93,7 @@ class HttpClient:
 
         It logs in with `credentials`, by default the broker's own, unless `headers` has an `Authorization`.
         """
-        credentials = credentials or self._credentials
+        credentials = credentials or self.credentials
         headers = headers if "Authorization" in headers else {**credentials.headers(), **headers}
         target = URL(url, encoded=True)
         for _ in range(_MAX_REDIRECTS):  # aiohttp would follow them without the credentials.

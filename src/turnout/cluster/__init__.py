@@ -5,6 +5,7 @@
 
 - Pulsar's records, in Pulsar's formats: `resources.py` (clusters, tenants and namespaces), `topic_catalog.py`,
   `cluster_list_rules.py`, `failure_domains.py` and `authorization.py`. `policy_store.py` adds topics' policies.
+- Settings: `live_settings.py` has those that are in force, and Pulsar's record of dynamic settings.
 - Brokers: `membership.py` says which are alive and which leads, and `ownership/` which owns each bundle.
 - Storage: `ledgers/` knows the storage clusters, and creates and deletes ledgers.
 - Migrations: `topic_locations.py` and `migration_links.py` say which topics are on other clusters.

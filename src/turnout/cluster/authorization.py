@@ -59,9 +59,17 @@ class Authorizer:
         self._namespaces = RecordCache(store, _rules)
         self.changes = 0
         """Rises whenever something that was allowed may no longer be."""
+        self._listeners: list[Callable[[str], None]] = []
         self.listen(self._count_change)
 
+    def use(self, settings: SecuritySettings) -> None:
+        before, self._superusers = self._superusers, frozenset(listed(settings.superusers))
+        if before - self._superusers:
+            for listener in self._listeners:
+                listener(paths.DYNAMIC_SETTINGS)
+
     def listen(self, changed: Callable[[str], None]) -> None:
+        self._listeners.append(changed)
         self._tenants.listeners.append(changed)
         self._namespaces.listeners.append(changed)
 

@@ -8,6 +8,7 @@ CLUSTERS: Final = "/admin/clusters"
 TENANTS: Final = "/admin/policies"
 PARTITIONED: Final = "/admin/partitioned-topics"
 LOCAL_POLICIES: Final = "/admin/local-policies"
+DYNAMIC_SETTINGS: Final = "/admin/configuration"
 LOGS: Final = "/managed-ledgers"
 SCHEMAS: Final = "/schemas"
 

@@ -52,6 +52,10 @@ class PolicyStore:
         self._settings = settings
         self._topics = RecordCache(store, _decode)
 
+    def use(self, settings: Settings) -> None:
+        """Takes new defaults. It is for the caller to apply them to the topics that are loaded."""
+        self._settings, self._last_inherited = settings, None
+
     def listen(self, changed: Callable[[str], None]) -> None:
         """`changed` gets the path of a namespace's or topic's record that `resolve` has read."""
         self._topics.listeners.append(changed)

@@ -6,6 +6,7 @@ returns one frozen `Settings`, which is all that the rest of the broker sees.
 - `settings`, `security` and `store_security` declare each setting once, with `setting_field.key`: its key in
   `broker.conf`, its default, its description and its bounds. The loader and the manual's page of settings both read
   those declarations.
+- `changes` works out the settings that are in force after a dynamic setting has changed, or the file was read again.
 - `properties_file` parses the syntax of a Java properties file.
 - `pulsar_defaults` knows every key of Pulsar's and its default, from `pulsar_defaults.conf`. So the loader can report
   just those keys that have been changed and have no effect in Turnout.

@@ -35,6 +35,8 @@ _JAVA_NUMBER: Final = re.compile(r"([-+]?[\d.]+)[dDfF]?")
 _BARE_ZOOKEEPER: Final = re.compile(r"[\w.,;-]+|(?:[\w.-]+|\[[\da-fA-F:]+\]):\d+(?:[,;/].*)?")
 _PULSARS_DRIVER: Final = "metadata-store:"
 _UNLIMITED: Final = 10**9
+_WARN: Final = {"warn": "warning"}
+"""As Pulsar's logger calls that level."""
 
 _TLS_PORT_FIELDS: Final = {"brokerServicePort": "tls_port", "webServicePort": "web_tls_port"}
 _KNOWN_SPELLINGS: Final = {key.lower(): key for key in (*FIELDS_BY_KEY, *UNSUPPORTED, *BOOKKEEPER_SPELLINGS)}
@@ -82,7 +84,7 @@ def load_settings(
         if not value:
             continue
         if key in FIELDS_BY_KEY:
-            values[FIELDS_BY_KEY[key].name] = _convert(key, value, f"{place}: {key}")
+            values[FIELDS_BY_KEY[key].name] = convert(key, value, f"{place}: {key}")
         elif key.startswith(SPARK_CONF_PREFIX):
             spark_conf[key.removeprefix(SPARK_CONF_PREFIX)] = value
         elif not pulsar_defaults.is_default(key, value):
@@ -90,7 +92,10 @@ def load_settings(
     for key, tls_field in _TLS_PORT_FIELDS.items():  # Pulsar's way to serve only TLS is to leave the plain port empty.
         if key in given and not given[key].value and values.get(tls_field, CLOSED) != CLOSED:
             values[FIELDS_BY_KEY[key].name] = CLOSED
-    _check_supported(others, given, dataclasses.asdict(defaults) | values)
+    in_force = dataclasses.asdict(defaults) | values
+    if fault := _unsupported(others, given, in_force):
+        raise BadSettings(fault)
+    values["client_tls_obstacle"] = _unsupported(others, given, in_force | {"client_tls": True}, with_place=False)
     others += [f"{item} in advertisedListeners" for item in web_listeners(values.get("advertised_listeners", ""))]
     settings = dataclasses.replace(defaults, spark_conf=tuple(spark_conf.items()), **values)
     others += settings.idle_bookie_keys
@@ -173,7 +178,7 @@ def _bookie_cluster(label: str, given: dict[str, _Given], broker: Settings) -> B
         field = FIELDS_BY_KEY.get(key)
         if not field or field.name not in _STORE_FIELDS - {"configuration_config_path"}:
             raise BadSettings(f"{place}: {prefix}{key} is not a setting for reaching bookies or their ZooKeeper")
-        values[field.name] = _convert(key, value, f"{place}: {prefix}{key}")
+        values[field.name] = convert(key, value, f"{place}: {prefix}{key}")
     security = StoreSecuritySettings(**values)
     try:
         security.check_store_security()
@@ -217,12 +222,15 @@ def _translate_former_keys(given: dict[str, _Given], defaults: Settings) -> None
             given[key] = given[key]._replace(value=f"{prefix}zk:{servers}")
 
 
-def _check_supported(keys: list[str], given: Mapping[str, _Given], values: Mapping[str, Any]) -> None:
+def _unsupported(
+    keys: list[str], given: Mapping[str, _Given], values: Mapping[str, Any], *, with_place: bool = True
+) -> str:
     for key in keys:
         if (unsupported := UNSUPPORTED.get(key)) and _BOOLEANS.get(given[key].value.lower(), True):
             switches = [values[name] for name in unsupported.matters_with]
             if not switches or any(switch is not False and switch != CLOSED for switch in switches):
-                raise BadSettings(f"{given[key].place}: {key} is set, but {unsupported.reason}")
+                return f"{given[key].place}: " * with_place + f"{key} is set, but {unsupported.reason}"
+    return ""
 
 
 def _is_for_security(key: str) -> bool:
@@ -242,25 +250,26 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
 
 
-def _convert(key: str, text: str, what: str) -> object:
+def convert(key: str, text: str, what: str, *, strict: bool = False) -> object:
+    """`what` begins each message. With `strict`, a value that would be replaced with a warning is refused."""
     field = FIELDS_BY_KEY[key]
     if field.type is str:
         return text
     if field.type is bool:
         if text.lower() in _BOOLEANS:
             return _BOOLEANS[text.lower()]
-        is_lenient = key in pulsar_defaults.defaults() and not _is_for_security(key)
+        is_lenient = key in pulsar_defaults.defaults() and not _is_for_security(key) and not strict
         return _fall_back(False, f"{what} must be true or false, not {text!r}", is_lenient)
     if choices := typing.get_args(field.type):
         for choice in choices:
-            if choice.lower() == text.lower():
+            if choice.lower() == (_WARN.get(text.lower(), text) if key == "logLevel" else text).lower():
                 return choice
-        is_lenient = key in ("replicationStartAt", "tokenPublicAlg")  # Pulsar reads these as any text.
+        is_lenient = key in ("replicationStartAt", "tokenPublicAlg") and not strict  # Pulsar takes any text.
         return _fall_back(field.default, f"{what} must be one of {', '.join(choices)}, not {text!r}", is_lenient)
-    return _number(key, text, what)
+    return _number(key, text, what, strict)
 
 
-def _number(key: str, text: str, what: str) -> object:
+def _number(key: str, text: str, what: str, strict: bool) -> object:
     field = FIELDS_BY_KEY[key]
     try:
         number = int(text) if field.type is int else float(it[1] if (it := _JAVA_NUMBER.fullmatch(text)) else text)
@@ -270,7 +279,8 @@ def _number(key: str, text: str, what: str) -> object:
     if low <= number <= high:
         return number
     is_nan = isinstance(number, float) and math.isnan(number)
-    is_lenient = key in pulsar_defaults.defaults() and key not in pulsar_defaults.RANGE_IS_CHECKED and not is_nan
+    pulsar_takes_it = key in pulsar_defaults.defaults() and key not in pulsar_defaults.RANGE_IS_CHECKED and not is_nan
+    is_lenient = pulsar_takes_it and not strict
     if number > high:
         return _fall_back(kind(high), f"{what} must be at most {high}, not {text}", is_lenient)
     if number <= 0 and key in pulsar_defaults.OFF_AT_ZERO:

@@ -36,6 +36,18 @@ def on_free_ports(settings: Settings) -> Settings:
     return with_ports(settings, dict.fromkeys(open_ports(settings), 0))
 
 
+def further_standalone_brokers(first: Settings, count: int) -> dict[int, Settings]:
+    """By their numbers, from 1. They take free ports, except where an advertised listener must lead to a port.
+
+    Those ports, and the listeners, then follow the first broker's.
+    """
+    if not parse_listeners(first.advertised_listeners, first.internal_listener):
+        return dict.fromkeys(range(1, count), on_free_ports(first))
+    binary = {key: port for key, port in open_ports(first).items() if key.startswith("broker")}
+    brokers = settings_per_process(with_ports(on_free_ports(first), binary), count, step=len(binary))
+    return dict(list(enumerate(brokers))[1:])
+
+
 def check_ports_differ(settings: Settings) -> None:
     ports = [port for port in open_ports(settings).values() if port]
     if twice := [port for port in ports if ports.count(port) > 1]:

@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 
 from turnout.config.listeners import parse_listeners
 from turnout.config.security import SecuritySettings
-from turnout.config.setting_field import CLOSED, key
+from turnout.config.setting_field import CLOSED, DYNAMIC, RELOAD, key
 from turnout.config.store_security import BookieClusterSettings, StoreSecuritySettings
 from turnout.errors import BadSettings
 from turnout.protocol.names import InvalidName, check_name
@@ -29,10 +29,18 @@ Strategy = Literal[
     "FULL_TRANSITIVE",
 ]
 TopicType = Literal["non-partitioned", "partitioned"]
+LogLevel = Literal["debug", "info", "warning", "error"]
 
 MAX_PARTITIONS: Final = 10_000
 MAX_BUNDLES: Final = 4096
 SPARK_CONF_PREFIX: Final = "pipeline.conf."
+SAME_AS_PULSARS: Final = (
+    *("clusterName", "authenticationEnabled", "authorizationEnabled", "brokerDeduplicationEnabled"),
+    *("superUserRoles", "proxyRoles", "authenticateOriginalAuthData"),
+    *("defaultRetentionTimeInMinutes", "defaultRetentionSizeInMB", "ttlDurationDefaultInSeconds"),
+)
+"""If these differed from a joined Pulsar's, a topic would be more open, or keep other messages, depending on which
+product served it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,74 +50,231 @@ class PolicySettings:
     A few switches of the admin API are here too. It is used only as a part of `Settings`.
     """
 
-    max_topics: int = key("maxTopicsPerNamespace", 0, "Each partition counts as one; 0 for no limit.")
-    max_producers: int = key("maxProducersPerTopic", 0, "0 for no limit.")
-    max_consumers: int = key("maxConsumersPerTopic", 0, "Readers count too; 0 for no limit.")
-    max_subscriptions: int = key("maxSubscriptionsPerTopic", 0, "Readers count too; 0 for no limit.")
-    max_consumers_per_subscription: int = key("maxConsumersPerSubscription", 0, "0 for no limit.")
+    max_topics: int = key(
+        "maxTopicsPerNamespace",
+        0,
+        "The most topics that a namespace may have. Each partition counts as one. 0 means no limit.",
+        change=DYNAMIC,
+    )
+    max_producers: int = key(
+        "maxProducersPerTopic", 0, "The most producers that a topic may have. 0 means no limit.", change=RELOAD
+    )
+    max_consumers: int = key(
+        "maxConsumersPerTopic",
+        0,
+        "The most consumers and readers that a topic may have. 0 means no limit.",
+        change=RELOAD,
+    )
+    max_subscriptions: int = key(
+        "maxSubscriptionsPerTopic",
+        0,
+        "The most subscriptions that a topic may have. Each reader counts as one. 0 means no limit.",
+        change=RELOAD,
+    )
+    max_consumers_per_subscription: int = key(
+        "maxConsumersPerSubscription",
+        0,
+        "The most consumers that a subscription may have. 0 means no limit.",
+        change=RELOAD,
+    )
     max_unacked_per_subscription: int = key(
-        "maxUnackedMessagesPerSubscription", 200_000, "A shared subscription waits at this many; 0 for no limit."
+        "maxUnackedMessagesPerSubscription",
+        200_000,
+        "A Shared or Key_Shared subscription gets no more messages while this many are unacknowledged. 0 means no "
+        "limit.",
+        change=RELOAD,
     )
-    auto_create_subscriptions: bool = key("allowAutoSubscriptionCreation", True, "Whether subscribing creates one.")
+    auto_create_subscriptions: bool = key(
+        "allowAutoSubscriptionCreation",
+        True,
+        "Whether a consumer may create a subscription by subscribing to it.",
+        change=DYNAMIC,
+    )
 
-    publish_messages: int = key("maxPublishRatePerTopicInMessages", 0, "A second; 0 for no limit.", -1)
-    publish_bytes: int = key("maxPublishRatePerTopicInBytes", 0, "A second; 0 for no limit.", -1)
-    dispatch_messages: int = key("dispatchThrottlingRatePerTopicInMsg", 0, "A second; 0 for no limit.", -1)
-    dispatch_bytes: int = key("dispatchThrottlingRatePerTopicInByte", 0, "A second; 0 for no limit.", -1)
-    subscription_messages: int = key("dispatchThrottlingRatePerSubscriptionInMsg", 0, "A second; 0 for no limit.", -1)
-    subscription_bytes: int = key("dispatchThrottlingRatePerSubscriptionInByte", 0, "A second; 0 for no limit.", -1)
-    replicator_messages: int = key("dispatchThrottlingRatePerReplicatorInMsg", 0, "A second; 0 for no limit.", -1)
-    replicator_bytes: int = key("dispatchThrottlingRatePerReplicatorInByte", 0, "A second; 0 for no limit.", -1)
-    subscribe_count: int = key(
-        "subscribeThrottlingRatePerConsumer", 0, "How often a consumer may subscribe in a period; 0 for no limit.", -1
+    publish_messages: int = key(
+        "maxPublishRatePerTopicInMessages",
+        0,
+        "The most messages a second that a topic takes from its producers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
     )
-    subscribe_period_s: int = key("subscribeRatePeriodPerConsumerInSecond", 30, "The length of that period.", -1)
+    publish_bytes: int = key(
+        "maxPublishRatePerTopicInBytes",
+        0,
+        "The most bytes a second that a topic takes from its producers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    dispatch_messages: int = key(
+        "dispatchThrottlingRatePerTopicInMsg",
+        0,
+        "The most messages a second that a topic sends to all of its consumers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    dispatch_bytes: int = key(
+        "dispatchThrottlingRatePerTopicInByte",
+        0,
+        "The most bytes a second that a topic sends to all of its consumers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    subscription_messages: int = key(
+        "dispatchThrottlingRatePerSubscriptionInMsg",
+        0,
+        "The most messages a second that a subscription sends to its consumers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    subscription_bytes: int = key(
+        "dispatchThrottlingRatePerSubscriptionInByte",
+        0,
+        "The most bytes a second that a subscription sends to its consumers. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    replicator_messages: int = key(
+        "dispatchThrottlingRatePerReplicatorInMsg",
+        0,
+        "The most messages a second that a topic replicates to each other cluster. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    replicator_bytes: int = key(
+        "dispatchThrottlingRatePerReplicatorInByte",
+        0,
+        "The most bytes a second that a topic replicates to each other cluster. 0 means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    subscribe_count: int = key(
+        "subscribeThrottlingRatePerConsumer",
+        0,
+        "How many times one consumer may subscribe to a topic within `subscribeRatePeriodPerConsumerInSecond`. 0 "
+        "means no limit.",
+        -1,
+        change=DYNAMIC,
+    )
+    subscribe_period_s: int = key(
+        "subscribeRatePeriodPerConsumerInSecond",
+        30,
+        "The period over which `subscribeThrottlingRatePerConsumer` counts.",
+        -1,
+        change=DYNAMIC,
+    )
 
     subscription_expiry_minutes: int = key(
-        "subscriptionExpirationTimeMinutes", 0, "A subscription unused for this long is deleted; 0 for never.", -1
+        "subscriptionExpirationTimeMinutes",
+        0,
+        "A subscription that has not been used for this long is deleted. 0 means never.",
+        -1,
+        change=RELOAD,
     )
     subscription_expiry_check_minutes: float = key(
-        "subscriptionExpiryCheckIntervalInMinutes", 5.0, "How often that is checked; 0 for never.", -1
+        "subscriptionExpiryCheckIntervalInMinutes",
+        5.0,
+        "How often the broker looks for subscriptions that have expired. 0 means never.",
+        -1,
     )
     encryption_required: bool = key(
-        "encryptionRequireOnProducer", False, "Whether every namespace refuses messages that are not encrypted."
+        "encryptionRequireOnProducer",
+        False,
+        "Whether every namespace refuses messages that their producer has not encrypted.",
+        change=RELOAD,
     )
     deduplication_snapshot_s: int = key(
         "brokerDeduplicationSnapshotIntervalSeconds",
         120,
-        "Producers' sequence ids are saved at least this often; 0 to save them only by the count of entries.",
+        "With deduplication on, producers' sequence ids are saved at least this often. With 0, they are saved only "
+        "after a fixed number of entries.",
         -1,
+        change=RELOAD,
     )
 
-    quota_bytes: int = key("backlogQuotaDefaultLimitBytes", -1, "The largest backlog; -1 for no limit.", -1)
-    quota_gb: float = key("backlogQuotaDefaultLimitGB", -1.0, "If above 0, it outranks the limit in bytes.", -1, 2**30)
-    quota_s: int = key("backlogQuotaDefaultLimitSecond", -1, "The oldest backlog; -1 for no limit.", -1)
+    quota_bytes: int = key(
+        "backlogQuotaDefaultLimitBytes",
+        -1,
+        "The largest backlog that a topic may have. -1 means no limit.",
+        -1,
+        change=RELOAD,
+    )
+    quota_gb: float = key(
+        "backlogQuotaDefaultLimitGB",
+        -1.0,
+        "The largest backlog in gigabytes. If it is above 0, it is used instead of `backlogQuotaDefaultLimitBytes`.",
+        -1,
+        2**30,
+        change=RELOAD,
+    )
+    quota_s: int = key(
+        "backlogQuotaDefaultLimitSecond",
+        -1,
+        "The greatest age that the oldest message in a backlog may have. -1 means no limit.",
+        -1,
+        change=RELOAD,
+    )
     quota_action: QuotaAction = key(
         "backlogQuotaDefaultRetentionPolicy",
         "producer_request_hold",
-        "Or `producer_exception`, or `consumer_backlog_eviction`.",
+        "What happens when a backlog exceeds its quota. `producer_request_hold` makes producers wait, "
+        "`producer_exception` gives them an error, and `consumer_backlog_eviction` discards the oldest messages.",
+        change=RELOAD,
     )
-    quota_check_s: float = key("backlogQuotaCheckIntervalInSeconds", 5.0, "How often quotas are checked.", 0.01)
+    quota_check_s: float = key(
+        "backlogQuotaCheckIntervalInSeconds", 5.0, "How often the broker compares backlogs with their quotas.", 0.01
+    )
 
-    delete_inactive: bool = key("brokerDeleteInactiveTopicsEnabled", False, "Whether unused topics are deleted.")
+    delete_inactive: bool = key(
+        "brokerDeleteInactiveTopicsEnabled",
+        False,
+        "Whether the broker deletes topics that are no longer used.",
+        change=DYNAMIC,
+    )
     inactive_mode: DeleteMode = key(
-        "brokerDeleteInactiveTopicsMode", "delete_when_no_subscriptions", "Or `delete_when_subscriptions_caught_up`."
+        "brokerDeleteInactiveTopicsMode",
+        "delete_when_no_subscriptions",
+        "Which unused topics are deleted: those without subscriptions (`delete_when_no_subscriptions`), or also those "
+        "whose subscriptions have no backlog (`delete_when_subscriptions_caught_up`).",
+        change=DYNAMIC,
     )
     inactive_check_s: float = key(
-        "brokerDeleteInactiveTopicsFrequencySeconds", 60.0, "How often they are sought.", 0.01
+        "brokerDeleteInactiveTopicsFrequencySeconds",
+        60.0,
+        "How often the broker looks for unused topics to delete.",
+        0.01,
+        change=DYNAMIC,
     )
     inactive_s: int = key(
-        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds", 60, "How long a topic must have been unused."
+        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds",
+        60,
+        "How long a topic must have been unused before it is deleted.",
+        change=DYNAMIC,
     )
 
-    delayed_delivery: bool = key("delayedDeliveryEnabled", True, "If false, a delayed message is delivered at once.")
-    max_delay_ms: int = key("delayedDeliveryMaxDelayInMillis", 0, "A longer delay is refused; 0 for no limit.")
+    delayed_delivery: bool = key(
+        "delayedDeliveryEnabled",
+        True,
+        "Whether a message with a delivery time waits for that time. If false, it is delivered at once.",
+        change=RELOAD,
+    )
+    max_delay_ms: int = key(
+        "delayedDeliveryMaxDelayInMillis",
+        0,
+        "A message with a longer delay than this is refused. 0 means no limit.",
+        change=RELOAD,
+    )
 
     compaction_bytes: int = key(
-        "brokerServiceCompactionThresholdInBytes", 0, "A topic is compacted once this much is new; 0 for never."
+        "brokerServiceCompactionThresholdInBytes",
+        0,
+        "A topic is compacted once this many bytes have been added since its last compaction. 0 means never.",
+        change=RELOAD,
     )
     compaction_check_s: float = key(
-        "brokerServiceCompactionMonitorIntervalInSeconds", 60.0, "How often that is checked.", 0.01
+        "brokerServiceCompactionMonitorIntervalInSeconds",
+        60.0,
+        "How often the broker looks for topics that have reached their compaction threshold.",
+        0.01,
     )
     compaction_keeps_keyless: bool = key(
         "topicCompactionRetainNullKey", False, "Whether compaction keeps messages that have no key."
@@ -118,19 +283,19 @@ class PolicySettings:
     offload_threshold_bytes: int = key(
         "managedLedgerOffloadAutoTriggerSizeThresholdBytes",
         -1,
-        "A topic's older ledgers are offloaded once it holds more than this; -1 for no limit.",
+        "Once a topic holds more than this, its older ledgers are offloaded to an archive. -1 means no limit.",
         -1,
     )
     offload_threshold_s: int = key(
         "managedLedgerOffloadThresholdInSeconds",
         -1,
-        "A ledger is offloaded this long after it was sealed; -1 for never.",
+        "A ledger is offloaded to an archive this long after it was closed. -1 means never.",
         -1,
     )
     offload_deletion_lag_ms: int = key(
         "managedLedgerOffloadDeletionLagMs",
         14_400_000,
-        "How long the old copy of an offloaded ledger stays; -1 for ever.",
+        "How long the original of an offloaded ledger is kept. -1 keeps it for ever.",
         -1,
     )
     backup_max_age_hours: float = key(
@@ -139,20 +304,29 @@ class PolicySettings:
         "`turnout admin health` reports a last complete backup that is older. 0 turns that off.",
     )
     offload_check_s: float = key(
-        "offloadCheckIntervalSeconds", 10.0, "How often the leader looks for ledgers to offload.", 0.01
+        "offloadCheckIntervalSeconds", 10.0, "How often the leader broker looks for ledgers to offload.", 0.01
     )
 
     topic_metrics: bool = key(
-        "exposeTopicLevelMetricsInPrometheus", True, "If false, `/metrics` adds topics up by namespace."
+        "exposeTopicLevelMetricsInPrometheus",
+        True,
+        "Whether `/metrics` shows each topic. If false, it shows the totals of each namespace.",
+        change=RELOAD,
     )
     stats_period_s: int = key(
         "managedLedgerStatsPeriodSeconds", 60, "The period over which `/metrics` counts write latencies.", 1
     )
     force_namespace_deletion: bool = key(
-        "forceDeleteNamespaceAllowed", False, "Whether `namespaces delete --force` deletes its topics."
+        "forceDeleteNamespaceAllowed",
+        False,
+        "Whether `namespaces delete --force` may delete a namespace with its topics.",
+        change=DYNAMIC,
     )
     force_tenant_deletion: bool = key(
-        "forceDeleteTenantAllowed", False, "Whether `tenants delete --force` deletes its namespaces."
+        "forceDeleteTenantAllowed",
+        False,
+        "Whether `tenants delete --force` may delete a tenant with its namespaces.",
+        change=DYNAMIC,
     )
 
 
@@ -160,169 +334,444 @@ class PolicySettings:
 class Settings(PolicySettings, SecuritySettings, StoreSecuritySettings):
     """All that a broker is configured with: Pulsar's `ServiceConfiguration`.
 
-    It never changes, and creating one raises `BadSettings` if its values contradict each other. The bounds of single
-    values are checked by the loader, and not here.
+    It is immutable: a broker whose settings change gets a new one. Creating one raises `BadSettings` if its values
+    contradict each other. The bounds of single values are checked by the loader, and not here.
     """
 
-    cluster_name: str = key("clusterName", "", "This cluster's name. `standalone` in standalone mode.")
-    bind_address: str = key("bindAddress", "127.0.0.1", "Where both ports listen.")
+    cluster_name: str = key(
+        "clusterName", "", "The name of this cluster. For `turnout standalone` the default is `standalone`."
+    )
+    bind_address: str = key("bindAddress", "127.0.0.1", "The local address on which all of the broker's ports listen.")
     advertised_address: str = key(
-        "advertisedAddress", "", "The host that clients are sent to. Default: the bind address, or the host name."
+        "advertisedAddress",
+        "",
+        "The host name by which clients and other brokers reach this broker. The default is `bindAddress`, or the "
+        "machine's name if the broker listens on every address.",
     )
     advertised_listeners: str = key(
-        "advertisedListeners", "", "Addresses by network, as `name:pulsar://host:port,...`. A client asks by name."
+        "advertisedListeners",
+        "",
+        "The broker's addresses for clients on different networks, written as `name:pulsar://host:port,...`. A client "
+        "chooses one by its name.",
     )
-    internal_listener: str = key("internalListenerName", "", "For a client that names none. Default: the first.")
+    internal_listener: str = key(
+        "internalListenerName", "", "The advertised listener for clients that name none. The default is the first one."
+    )
     port: int = key(
-        "brokerServicePort", 6650, "The binary protocol's port; 0 for a free one, -1 for none.", CLOSED, 65535
+        "brokerServicePort",
+        6650,
+        "The port of the binary protocol, which producers and consumers use. 0 picks a free port, and -1 opens none.",
+        CLOSED,
+        65535,
     )
-    web_port: int = key("webServicePort", 8080, "The admin API's port; 0 for a free one, -1 for none.", CLOSED, 65535)
+    web_port: int = key(
+        "webServicePort",
+        8080,
+        "The HTTP port of the admin API, the metrics and the console. 0 picks a free port, and -1 opens none.",
+        CLOSED,
+        65535,
+    )
     keep_alive_s: float = key(
-        "keepAliveIntervalSeconds", 30.0, "A connection is pinged after this much silence, and closed after twice it."
+        "keepAliveIntervalSeconds",
+        30.0,
+        "The broker pings a connection that has been silent for this long, and closes it after twice this time.",
     )
     liveness_check_ms: int = key(
         "connectionLivenessCheckTimeoutMillis",
         5000,
-        "A client that keeps a newcomer out is pinged, and dropped after this much silence; 0 or less to keep it.",
+        "When a new producer or consumer is refused because of an existing one, the broker pings the existing one, "
+        "and drops it if it does not answer within this time. 0 or less turns the check off.",
         -1,
     )
-    max_message_bytes: int = key("maxMessageSize", 5 * 2**20, "The largest message or chunk.", 1024, 2**28)
+    max_message_bytes: int = key(
+        "maxMessageSize",
+        5 * 2**20,
+        "The size in bytes of the largest message, batch or chunk that the broker accepts.",
+        1024,
+        2**28,
+    )
     publish_buffer_mb: int = key(
-        "maxMessagePublishBufferSizeInMB", 64, "Sends that wait for disk. Above it, producers are not read.", 1
+        "maxMessagePublishBufferSizeInMB",
+        64,
+        "The memory for messages that are waiting to be stored. While it is full, the broker stops reading from "
+        "producers.",
+        1,
+        change=DYNAMIC,
+    )
+    log_level: LogLevel = key(
+        "logLevel",
+        "info",
+        "The least severe messages that the broker logs: `debug`, `info`, `warning` or `error`.",
+        change=DYNAMIC,
     )
 
-    metadata_url: str = key("metadataStoreUrl", "", "`sqlite:///abs/path.db` or `zk:host:port[/chroot]`.")
+    metadata_url: str = key(
+        "metadataStoreUrl", "", "The metadata store, written as `sqlite:///abs/path.db` or `zk:host:port[/chroot]`."
+    )
     configuration_url: str = key(
-        "configurationMetadataStoreUrl", "", "Where clusters, tenants and namespaces are. Default: the metadata store."
+        "configurationMetadataStoreUrl",
+        "",
+        "The store that holds clusters, tenants and namespaces. The default is the metadata store.",
     )
     lease_ms: int = key(
-        "metadataStoreSessionTimeoutMillis", 30_000, "A broker that stalls for this long loses its topics.", 100
+        "metadataStoreSessionTimeoutMillis",
+        30_000,
+        "A broker that has not reached the metadata store for this long loses its topics to other brokers.",
+        100,
     )
     metadata_request_bytes: int = key(
         "metadataStoreMaxRequestBytes",
         2**20 - 1,
-        "The ZooKeeper servers' `jute.maxbuffer`. Pulsar's scripts set that to 10485760.",
+        "The largest request that ZooKeeper accepts. Set it to the servers' `jute.maxbuffer`, which Pulsar's scripts "
+        "set to 10485760.",
         2**20 - 1,
         2**30,
     )
     storage_uri: str = key(
         "bookkeeperMetadataServiceUri",
         "",
-        "The first storage cluster: `file:///abs/dir` or `zk+hierarchical://host:port/ledgers`. A switch outranks it.",
+        "The first storage cluster, written as `file:///abs/dir` or `zk+hierarchical://host:port/ledgers`. After a "
+        "storage switch, new ledgers go to the switch's target instead.",
     )
-    ensemble_size: int = key("managedLedgerDefaultEnsembleSize", 2, "The bookies that a ledger spreads over.", 1)
-    write_quorum: int = key("managedLedgerDefaultWriteQuorum", 2, "The bookies that get each entry.", 1)
-    ack_quorum: int = key("managedLedgerDefaultAckQuorum", 2, "The bookies that a receipt waits for.", 1)
+    ensemble_size: int = key(
+        "managedLedgerDefaultEnsembleSize", 2, "The number of bookies over which a ledger is spread.", 1
+    )
+    write_quorum: int = key(
+        "managedLedgerDefaultWriteQuorum", 2, "The number of bookies to which each entry is written.", 1
+    )
+    ack_quorum: int = key(
+        "managedLedgerDefaultAckQuorum",
+        2,
+        "The number of bookies that must have stored an entry before its producer gets a receipt.",
+        1,
+    )
 
-    max_entries_per_ledger: int = key("managedLedgerMaxEntriesPerLedger", 50_000, "A ledger is full at this many.", 1)
-    max_ledger_mb: int = key("managedLedgerMaxSizePerLedgerMbytes", 2048, "A ledger is full at this size.", 1)
+    max_entries_per_ledger: int = key(
+        "managedLedgerMaxEntriesPerLedger", 50_000, "A ledger is full when it has this many entries.", 1
+    )
+    max_ledger_mb: int = key(
+        "managedLedgerMaxSizePerLedgerMbytes", 2048, "A ledger is full when it has reached this size.", 1
+    )
     min_rollover_minutes: float = key(
-        "managedLedgerMinLedgerRolloverTimeMinutes", 10.0, "A full ledger stays open until it is this old."
+        "managedLedgerMinLedgerRolloverTimeMinutes",
+        10.0,
+        "A topic keeps writing to a full ledger until the ledger is this old.",
     )
     max_rollover_minutes: float = key(
-        "managedLedgerMaxLedgerRolloverTimeMinutes", 240.0, "A ledger with entries is sealed at this age.", 0.001
+        "managedLedgerMaxLedgerRolloverTimeMinutes",
+        240.0,
+        "A ledger that has entries is closed at this age, even if it is not full.",
+        0.001,
     )
-    cache_mb: int = key("managedLedgerCacheSizeMB", 64, "Entries kept in memory, over all topics.")
-    retention_minutes: int = key("defaultRetentionTimeInMinutes", 0, "How long acked data stays; -1 for ever.", -1)
-    retention_mb: int = key("defaultRetentionSizeInMB", 0, "How much acked data stays; -1 for all.", -1)
-    retention_check_s: float = key("retentionCheckIntervalInSeconds", 120.0, "How often ages are checked.", 0.01)
-    ttl_s: int = key("ttlDurationDefaultInSeconds", 0, "Unacked messages expire at this age; 0 for never.")
-    expiry_check_minutes: float = key("messageExpiryCheckIntervalInMinutes", 5.0, "How often TTL is applied.", 0.001)
+    cache_mb: int = key(
+        "managedLedgerCacheSizeMB",
+        64,
+        "The memory that holds recent entries for consumers. All topics share it.",
+        change=DYNAMIC,
+    )
+    retention_minutes: int = key(
+        "defaultRetentionTimeInMinutes",
+        0,
+        "How long a topic keeps messages that every subscription has acknowledged. -1 means no limit.",
+        -1,
+        change=RELOAD,
+    )
+    retention_mb: int = key(
+        "defaultRetentionSizeInMB",
+        0,
+        "How much a topic keeps of the messages that every subscription has acknowledged. -1 means no limit.",
+        -1,
+        change=RELOAD,
+    )
+    retention_check_s: float = key(
+        "retentionCheckIntervalInSeconds",
+        120.0,
+        "How often the broker looks for ledgers that are old enough to close or delete. It looks at least every 10 "
+        "seconds.",
+        0.01,
+    )
+    ttl_s: int = key(
+        "ttlDurationDefaultInSeconds", 0, "An unacknowledged message expires at this age. 0 means never.", change=RELOAD
+    )
+    expiry_check_minutes: float = key(
+        "messageExpiryCheckIntervalInMinutes", 5.0, "How often the broker looks for messages that have expired.", 0.001
+    )
 
-    auto_create_topics: bool = key("allowAutoTopicCreation", True, "Whether a client's first use creates a topic.")
-    auto_create_type: TopicType = key("allowAutoTopicCreationType", "non-partitioned", "Or `partitioned`.")
-    default_partitions: int = key("defaultNumPartitions", 1, "For topics created as partitioned.", 1, MAX_PARTITIONS)
-    default_bundles: int = key("defaultNumberOfNamespaceBundles", 4, "Bundles in a new namespace.", 1, MAX_BUNDLES)
+    auto_create_topics: bool = key(
+        "allowAutoTopicCreation", True, "Whether a topic is created when a client first uses it.", change=DYNAMIC
+    )
+    auto_create_type: TopicType = key(
+        "allowAutoTopicCreationType",
+        "non-partitioned",
+        "Whether a topic that is created on first use is `non-partitioned` or `partitioned`.",
+        change=DYNAMIC,
+    )
+    default_partitions: int = key(
+        "defaultNumPartitions",
+        1,
+        "The number of partitions of a partitioned topic that is created on first use.",
+        1,
+        MAX_PARTITIONS,
+        change=DYNAMIC,
+    )
+    default_bundles: int = key(
+        "defaultNumberOfNamespaceBundles",
+        4,
+        "The number of bundles that a new namespace starts with.",
+        1,
+        MAX_BUNDLES,
+        change=DYNAMIC,
+    )
     max_unacked_per_consumer: int = key(
-        "maxUnackedMessagesPerConsumer", 50_000, "A Shared or Key_Shared consumer waits at this many; 0 for no limit."
+        "maxUnackedMessagesPerConsumer",
+        50_000,
+        "A Shared or Key_Shared consumer gets no more messages while it has this many unacknowledged. 0 means no "
+        "limit.",
+        change=RELOAD,
     )
-    deduplication: bool = key("brokerDeduplicationEnabled", False, "Whether a resent message is stored only once.")
+    deduplication: bool = key(
+        "brokerDeduplicationEnabled",
+        False,
+        "Whether a message that its producer sends again is stored only once.",
+        change=RELOAD,
+    )
     deduplication_producers: int = key(
-        "brokerDeduplicationMaxNumberOfProducers", 10_000, "Absent producers remembered for each topic.", 1
+        "brokerDeduplicationMaxNumberOfProducers",
+        10_000,
+        "For how many disconnected producers a topic remembers the last sequence id.",
+        1,
     )
-    schema_strategy: Strategy = key("schemaCompatibilityStrategy", "FULL", "The rule for a new Avro or JSON schema.")
-    auto_update_schema: bool = key("isAllowAutoUpdateSchemaEnabled", True, "Whether clients may add schema versions.")
+    schema_strategy: Strategy = key(
+        "schemaCompatibilityStrategy",
+        "FULL",
+        "The rule by which a new Avro or JSON schema must be compatible with a topic's earlier ones.",
+        change=RELOAD,
+    )
+    auto_update_schema: bool = key(
+        "isAllowAutoUpdateSchemaEnabled",
+        True,
+        "Whether a client may add a new version of a topic's schema by connecting with it.",
+        change=DYNAMIC,
+    )
     schema_required: bool = key(
-        "isSchemaValidationEnforced", False, "Whether a topic with a schema refuses producers that have none."
+        "isSchemaValidationEnforced",
+        False,
+        "Whether a topic that has a schema refuses producers that have none.",
+        change=RELOAD,
     )
 
     hold_ms: int = key(
-        "loadBalancerInFlightServiceUnitStateWaitingTimeInMillis", 30_000, "How long a request waits for a move.", 1
+        "loadBalancerInFlightServiceUnitStateWaitingTimeInMillis",
+        30_000,
+        "How long a client's request waits for a topic that is being moved, before it fails.",
+        1,
     )
     seal_ms: int = key(
-        "namespaceBundleUnloadingTimeoutMs", 60_000, "A topic that takes longer to seal is moved as after a crash.", 1
+        "namespaceBundleUnloadingTimeoutMs",
+        60_000,
+        "How long a topic may take to close when it is moved or unloaded. After that, its next owner recovers it as "
+        "after a crash.",
+        1,
+        change=DYNAMIC,
     )
-    shutdown_ms: int = key("brokerShutdownTimeoutMs", 60_000, "How long a stopping broker may hand over bundles.")
-    balancer: bool = key("loadBalancerEnabled", True, "Whether the leader moves and splits bundles by itself.")
-    shedding: bool = key("loadBalancerSheddingEnabled", True, "Whether the balancer moves bundles.")
-    shedding_interval_minutes: float = key("loadBalancerSheddingIntervalMinutes", 1.0, "The balancer's cycle.", 0.001)
+    shutdown_ms: int = key(
+        "brokerShutdownTimeoutMs",
+        60_000,
+        "How long a stopping broker may take to hand its bundles to other brokers.",
+        change=DYNAMIC,
+    )
+    balancer: bool = key(
+        "loadBalancerEnabled", True, "Whether the leader broker runs the load balancer, which moves and splits bundles."
+    )
+    shedding: bool = key(
+        "loadBalancerSheddingEnabled",
+        True,
+        "Whether the load balancer moves bundles from busy brokers to idle ones.",
+        change=DYNAMIC,
+    )
+    shedding_interval_minutes: float = key(
+        "loadBalancerSheddingIntervalMinutes",
+        1.0,
+        "How often the load balancer compares the brokers' loads. Each comparison is one cycle.",
+        0.001,
+        change=DYNAMIC,
+    )
     shedding_hits: int = key(
-        "loadBalancerSheddingConditionHitCountThreshold", 3, "Uneven cycles that pass before the balancer acts."
+        "loadBalancerSheddingConditionHitCountThreshold",
+        3,
+        "The load balancer moves bundles only after the load has been uneven for more than this many cycles in a row.",
+        change=DYNAMIC,
     )
-    shedding_delay_s: float = key("loadBalanceSheddingDelayInSeconds", 180.0, "The balancer's rest after a transfer.")
+    shedding_delay_s: float = key(
+        "loadBalanceSheddingDelayInSeconds",
+        180.0,
+        "How long the load balancer waits after a transfer before it moves more bundles.",
+        change=DYNAMIC,
+    )
     shedding_grace_minutes: float = key(
-        "loadBalancerSheddingGracePeriodMinutes", 30.0, "How long the balancer leaves a moved bundle alone."
+        "loadBalancerSheddingGracePeriodMinutes",
+        30.0,
+        "How long the load balancer waits before it moves the same bundle again.",
+        change=DYNAMIC,
     )
     max_shedding_brokers: int = key(
-        "loadBalancerMaxNumberOfBrokerSheddingPerCycle", 3, "Brokers that may give up bundles in one cycle."
+        "loadBalancerMaxNumberOfBrokerSheddingPerCycle",
+        3,
+        "The most brokers that may give up bundles in one cycle.",
+        change=DYNAMIC,
     )
     bundles_considered: int = key(
-        "loadBalancerMaxNumberOfBundlesInBundleLoadReport", 10, "How many of a broker's busiest bundles may move.", 1
+        "loadBalancerMaxNumberOfBundlesInBundleLoadReport",
+        10,
+        "How many of a broker's busiest bundles the load balancer considers moving.",
+        1,
+        change=DYNAMIC,
     )
-    target_std: float = key("loadBalancerBrokerLoadTargetStd", 0.25, "The standard deviation of load that is even.")
-    overload_percent: float = key("loadBalancerBrokerOverloadedThresholdPercentage", 85.0, "The load that is too much.")
-    load_report_ms: int = key("loadBalancerReportUpdateMinIntervalMillis", 5000, "How often load is measured.", 10)
-    load_history: float = key("loadBalancerHistoryResourcePercentage", 0.9, "The past's weight in load.", high=0.999)
-    cpu_weight: float = key("loadBalancerCPUResourceWeight", 1.0, "The load of a broker that uses a whole core.")
+    target_std: float = key(
+        "loadBalancerBrokerLoadTargetStd",
+        0.25,
+        "The load counts as uneven when the standard deviation of the brokers' loads is above this. A fully loaded "
+        "broker has a load of 1.",
+        change=DYNAMIC,
+    )
+    overload_percent: float = key(
+        "loadBalancerBrokerOverloadedThresholdPercentage",
+        85.0,
+        "A broker counts as overloaded when its load is above this percentage.",
+        change=DYNAMIC,
+    )
+    load_report_ms: int = key(
+        "loadBalancerReportUpdateMinIntervalMillis", 5000, "How often a broker measures its load.", 10, change=DYNAMIC
+    )
+    load_history: float = key(
+        "loadBalancerHistoryResourcePercentage",
+        0.9,
+        "A broker's load is a moving average. This fraction of it comes from the earlier average, and the rest from "
+        "the newest measurement.",
+        high=0.999,
+        change=DYNAMIC,
+    )
+    cpu_weight: float = key(
+        "loadBalancerCPUResourceWeight",
+        1.0,
+        "The load that a broker reports when it uses one whole CPU core.",
+        change=DYNAMIC,
+    )
     nic_gbps: float = key(
-        "loadBalancerOverrideBrokerNicSpeedGbps", 0.0, "The traffic, in and out, that is a full load; 0 to go by CPU."
+        "loadBalancerOverrideBrokerNicSpeedGbps",
+        0.0,
+        "The traffic, in and out together, at which a broker counts as fully loaded. With 0, only CPU time counts.",
     )
-    auto_split: bool = key("loadBalancerAutoBundleSplitEnabled", True, "Whether the balancer splits large bundles.")
+    auto_split: bool = key(
+        "loadBalancerAutoBundleSplitEnabled",
+        True,
+        "Whether the load balancer splits bundles that are too large.",
+        change=DYNAMIC,
+    )
     split_hits: int = key(
-        "loadBalancerNamespaceBundleSplitConditionHitCountThreshold", 3, "Cycles that pass before a bundle is split."
+        "loadBalancerNamespaceBundleSplitConditionHitCountThreshold",
+        3,
+        "A bundle is split only after it has been too large for more than this many cycles in a row.",
+        change=DYNAMIC,
     )
-    split_topics: int = key("loadBalancerNamespaceBundleMaxTopics", 1000, "A bundle with more loaded topics is large.")
-    split_clients: int = key("loadBalancerNamespaceBundleMaxSessions", 1000, "Or with more producers and consumers.")
-    split_messages_per_s: int = key("loadBalancerNamespaceBundleMaxMsgRate", 30_000, "Or more messages a second.")
-    split_mb_per_s: int = key("loadBalancerNamespaceBundleMaxBandwidthMbytes", 100, "Or more MB a second.")
+    split_topics: int = key(
+        "loadBalancerNamespaceBundleMaxTopics",
+        1000,
+        "A bundle is too large when it has more loaded topics than this.",
+        change=DYNAMIC,
+    )
+    split_clients: int = key(
+        "loadBalancerNamespaceBundleMaxSessions",
+        1000,
+        "A bundle is too large when it has more producers and consumers than this.",
+        change=DYNAMIC,
+    )
+    split_messages_per_s: int = key(
+        "loadBalancerNamespaceBundleMaxMsgRate",
+        30_000,
+        "A bundle is too large when more messages a second than this go in and out of it.",
+        change=DYNAMIC,
+    )
+    split_mb_per_s: int = key(
+        "loadBalancerNamespaceBundleMaxBandwidthMbytes",
+        100,
+        "A bundle is too large when more megabytes a second than this go in and out of it.",
+        change=DYNAMIC,
+    )
     split_max_bundles: int = key(
-        "loadBalancerNamespaceMaximumBundles", 128, "The balancer splits no namespace past this.", 1, MAX_BUNDLES
+        "loadBalancerNamespaceMaximumBundles",
+        128,
+        "The load balancer splits no more bundles of a namespace that has this many.",
+        1,
+        MAX_BUNDLES,
+        change=DYNAMIC,
     )
 
     create_remote_topics: bool = key(
         "createTopicToRemoteClusterForReplication",
         True,
-        "Whether replicators create and grow topics on other clusters.",
+        "Whether replication creates topics on the other clusters, and adds partitions to them.",
     )
     replication_start: Literal["latest", "earliest"] = key(
-        "replicationStartAt", "latest", "Or `earliest`: where in a topic a new replicator starts."
+        "replicationStartAt",
+        "latest",
+        "Whether replication to a newly added cluster starts with a topic's next message (`latest`) or its oldest "
+        "stored one (`earliest`).",
+        change=DYNAMIC,
     )
     replicated_subscriptions_ms: int = key(
         "replicatedSubscriptionsSnapshotFrequencyMillis",
         500,
-        "How often a replicated subscription's position is sent.",
+        "How often the position of a replicated subscription is sent to the other clusters.",
         10,
     )
 
-    first_storage_name: str = key("bookieClusterSwitch.currentClusterName", "default", "The first storage's name.")
-    rollback_window_hours: float = key(
-        "bookieClusterSwitch.rollbackWindowHours", 24.0, "How long old copies stay after a switch.", high=10**6
+    first_storage_name: str = key(
+        "bookieClusterSwitch.currentClusterName",
+        "default",
+        "The name under which the first storage cluster is registered.",
     )
-    copy_concurrency: int = key("bookieClusterSwitch.migrationConcurrency", 16, "The most copy tasks at once.", 1)
+    rollback_window_hours: float = key(
+        "bookieClusterSwitch.rollbackWindowHours",
+        24.0,
+        "How long the old storage cluster keeps its copies of ledgers after a switch, so that you can roll back.",
+        high=10**6,
+    )
+    copy_concurrency: int = key(
+        "bookieClusterSwitch.migrationConcurrency", 16, "The most Spark tasks that copy ledgers at the same time.", 1
+    )
     copy_niceness: int = key(
-        "bookieClusterSwitch.copyNiceness", 10, "How far the copy yields the CPU to clients, as for `nice`.", high=19
+        "bookieClusterSwitch.copyNiceness",
+        10,
+        "The `nice` value of the job that copies ledgers. A higher value leaves more CPU time to the broker.",
+        high=19,
     )
     abandoned_storage_timeout_ms: int = key(
-        "bookieClusterSwitch.oldLedgerReadTimeoutMs", 5000, "The limit on a call to storage that was left by force.", 1
+        "bookieClusterSwitch.oldLedgerReadTimeoutMs",
+        5000,
+        "How long the broker waits for an answer from a storage cluster that was left with a forced switch.",
+        1,
     )
     skip_id_precheck: bool = key(
-        "bookieClusterSwitch.skipIdgenPrecheck", False, "Whether every switch acts as with `--remap-ids`."
+        "bookieClusterSwitch.skipIdgenPrecheck",
+        False,
+        "Whether every storage switch behaves as if `--remap-ids` had been given.",
     )
-    join: bool = key("takeover.join", False, "Whether to start beside the live Apache Pulsar brokers on these stores.")
+    join: bool = key(
+        "takeover.join",
+        False,
+        "Whether the broker may start beside running Apache Pulsar brokers that use the same ZooKeeper and bookies.",
+    )
     join_untested: bool = key(
-        "takeover.allowUntested", False, "Whether to join a Pulsar of a version or load manager that was not tested."
+        "takeover.allowUntested",
+        False,
+        "Whether the broker may join a Pulsar whose version or load manager Turnout has not been tested with.",
     )
-    spark_master: str = key("pipeline.master", "local[*]", "A Spark master, or `sc://host:port` for Spark Connect.")
+    spark_master: str = key(
+        "pipeline.master",
+        "local[*]",
+        "Where the broker runs its Spark jobs: a Spark master URL, or `sc://host:port` for Spark Connect.",
+    )
     spark_conf: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     """From the keys that start with `pipeline.conf.`. They may hold credentials."""
     bookie_clusters: tuple[BookieClusterSettings, ...] = ()

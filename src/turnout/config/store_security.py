@@ -51,46 +51,104 @@ class StoreSecuritySettings:
     """
 
     metadata_config_path: str = key(
-        "metadataStoreConfigPath", "", "A file of `zookeeper.*` properties, for TLS and SASL to the metadata store."
+        "metadataStoreConfigPath",
+        "",
+        "A file of `zookeeper.*` properties, which set up TLS and the login to the metadata store.",
     )
     configuration_config_path: str = key(
-        "configurationStoreConfigPath", "", "The same for the configuration store. Default: the metadata store's."
+        "configurationStoreConfigPath",
+        "",
+        "A file of `zookeeper.*` properties for a separate configuration store. The default is "
+        "`metadataStoreConfigPath`.",
     )
     bookie_mutual_tls: bool = key(
-        "bookkeeperTLSClientAuthentication", False, "Whether bookies are reached over TLS, with a client certificate."
+        "bookkeeperTLSClientAuthentication",
+        False,
+        "Whether the broker connects to bookies over TLS and presents a client certificate.",
     )
-    bookie_certificate_path: str = key("bookkeeperTLSCertificateFilePath", "", "That certificate's chain, as PEM.")
-    bookie_key_path: str = key("bookkeeperTLSKeyFilePath", "", "Its key as PEM, or both as a PKCS12 store.")
-    bookie_key_type: KeyStoreType = key("bookkeeperTLSKeyFileType", "PEM", "Or `PKCS12`.")
-    bookie_key_password_path: str = key("bookkeeperTLSKeyStorePasswordPath", "", "A file with the key's password.")
-    bookie_trust_path: str = key("bookkeeperTLSTrustCertsFilePath", "", "The authorities that sign the bookies.")
-    bookie_trust_type: KeyStoreType = key("bookkeeperTLSTrustCertTypes", "PEM", "Or `PKCS12`.")
-    bookie_trust_password_path: str = key("bookkeeperTLSTrustStorePasswordPath", "", "A file with its password.")
+    bookie_certificate_path: str = key(
+        "bookkeeperTLSCertificateFilePath",
+        "",
+        "The PEM file with the certificate chain that the broker presents to bookies.",
+    )
+    bookie_key_path: str = key(
+        "bookkeeperTLSKeyFilePath",
+        "",
+        "The PEM file with the key of that certificate, or a PKCS12 file with both the key and the certificate.",
+    )
+    bookie_key_type: KeyStoreType = key(
+        "bookkeeperTLSKeyFileType", "PEM", "The format of `bookkeeperTLSKeyFilePath`, which is `PEM` or `PKCS12`."
+    )
+    bookie_key_password_path: str = key(
+        "bookkeeperTLSKeyStorePasswordPath", "", "A file that holds the password of `bookkeeperTLSKeyFilePath`."
+    )
+    bookie_trust_path: str = key(
+        "bookkeeperTLSTrustCertsFilePath",
+        "",
+        "The file with the certificate authorities that sign the bookies' certificates.",
+    )
+    bookie_trust_type: KeyStoreType = key(
+        "bookkeeperTLSTrustCertTypes",
+        "PEM",
+        "The format of `bookkeeperTLSTrustCertsFilePath`, which is `PEM` or `PKCS12`.",
+    )
+    bookie_trust_password_path: str = key(
+        "bookkeeperTLSTrustStorePasswordPath",
+        "",
+        "A file that holds the password of `bookkeeperTLSTrustCertsFilePath`.",
+    )
     bookie_tls_refresh_s: float = key(
-        "bookkeeperTlsCertFilesRefreshDurationSeconds", 300.0, "How often changed files are read again; 0 for never."
+        "bookkeeperTlsCertFilesRefreshDurationSeconds",
+        300.0,
+        "How often the broker looks for changes to the certificates and keys that it uses with bookies. 0 means never.",
     )
     bookie_tls_provider: str = key(
         "bookkeeper_tlsProviderFactoryClass",
         "",
-        "BookKeeper's `TLSContextFactory`, for TLS with no client certificate.",
+        "Set it to `org.apache.bookkeeper.tls.TLSContextFactory` to connect to bookies over TLS without a client "
+        "certificate.",
     )
     bookie_verifies_hostnames: bool = key(
-        "bookkeeper_tlsHostnameVerificationEnabled", False, "Whether a bookie's certificate must name its host."
+        "bookkeeper_tlsHostnameVerificationEnabled",
+        False,
+        "Whether a bookie's certificate must name the bookie's host.",
     )
-    bookie_tls_protocols: str = key("bookkeeper_tlsEnabledProtocols", "", "As `tlsProtocols`, towards bookies.")
-    bookie_tls_ciphers: str = key("bookkeeper_tlsEnabledCipherSuites", "", "As `tlsCiphers`, towards bookies.")
+    bookie_tls_protocols: str = key(
+        "bookkeeper_tlsEnabledProtocols",
+        "",
+        "The TLS versions with which the broker connects to bookies, written as in `tlsProtocols`.",
+    )
+    bookie_tls_ciphers: str = key(
+        "bookkeeper_tlsEnabledCipherSuites",
+        "",
+        "The cipher suites with which the broker connects to bookies, written as in `tlsCiphers`.",
+    )
     bookie_plugin: str = key(
-        "bookkeeperClientAuthenticationPlugin", "", "BookKeeper's `SASLClientProviderFactory`, to log in to bookies."
+        "bookkeeperClientAuthenticationPlugin",
+        "",
+        "Set it to `org.apache.bookkeeper.sasl.SASLClientProviderFactory` to log in to bookies with a user and "
+        "password from a JAAS file.",
     )
     bookie_parameter_name: str = key(
-        "bookkeeperClientAuthenticationParametersName", "", "`saslJaasClientSectionName`, the plugin's one parameter."
+        "bookkeeperClientAuthenticationParametersName",
+        "",
+        "The name of a parameter for that plugin. The only one is `saslJaasClientSectionName`.",
     )
-    bookie_parameter: str = key("bookkeeperClientAuthenticationParameters", "", "Its value.", secret=True)
+    bookie_parameter: str = key(
+        "bookkeeperClientAuthenticationParameters",
+        "",
+        "The value of that parameter, which is the name of a section in the JAAS file.",
+        secret=True,
+    )
     bookie_jaas_section: str = key(
-        "bookkeeper_saslJaasClientSectionName", "", "The JAAS section with that login. Default: `BookKeeper`."
+        "bookkeeper_saslJaasClientSectionName",
+        "",
+        "The section of the JAAS file that holds the login for bookies. The default is `BookKeeper`.",
     )
     creator_only_ledgers: bool = key(
-        "bookkeeper_zkEnableSecurity", False, "Whether ledgers' nodes in ZooKeeper are closed to other identities."
+        "bookkeeper_zkEnableSecurity",
+        False,
+        "Whether only the ZooKeeper identity that created a ledger's node may read and change it.",
     )
     java_properties: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     """Those for which `is_java_property` holds. They may hold passwords."""

@@ -9,6 +9,7 @@ from turnout.kernels.entry_range import EntryRange
 _JOINED_BYTES: Final = 16 * 1024
 """Ranges are joined up to this size. That copies them, but a reader then takes many entries in each step."""
 _RUN_OVERHEAD_BYTES: Final = 500
+_SHRINK_STEP_BYTES: Final = 2**20
 
 
 class CachedRange:
@@ -35,9 +36,18 @@ class CacheBudget:
         self.used_bytes = 0
         self.runs: OrderedDict[CachedRange, EntryCache] = OrderedDict()
 
+    def shrink_toward(self, capacity_bytes: int) -> None:
+        """Takes one short step, or grows at once. Evicting all in one go would hold up the event loop."""
+        self.capacity_bytes = max(capacity_bytes, self.used_bytes - _SHRINK_STEP_BYTES)
+        self._evict_excess()
+
     def charge(self, run: CachedRange, cost_bytes: int) -> None:
         run.cost_bytes += cost_bytes
         self.used_bytes += cost_bytes
+        if self.used_bytes > self.capacity_bytes:
+            self._evict_excess()
+
+    def _evict_excess(self) -> None:
         while self.used_bytes > self.capacity_bytes:
             oldest, cache = next(iter(self.runs.items()))
             cache.evict(oldest)

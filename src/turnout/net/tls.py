@@ -1,10 +1,8 @@
 """TLS for both ends: versions, cipher suites and PEM files, with errors that name the file.
 
-The server's certificates can be replaced on disk while the broker runs.
+The server's certificates can be replaced on disk while the broker runs, and `server.reload` then loads them.
 """
 
-import asyncio
-import logging
 import os
 import re
 import ssl
@@ -13,8 +11,6 @@ from typing import Final, NoReturn
 from turnout.config.security import SecuritySettings
 from turnout.config.setting_field import listed
 from turnout.errors import BadSettings
-
-log = logging.getLogger(__name__)
 
 _VERSIONS: Final = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
 _RETIRED_VERSIONS: Final = ("TLSv1", "TLSv1.1")
@@ -93,28 +89,20 @@ class ServerTls:
     """
 
     def __init__(self, settings: SecuritySettings, *, is_web: bool) -> None:
-        self._settings = settings
-        protocols, ciphers = (settings.web_tls_protocols, settings.web_tls_ciphers) if is_web else ("", "")
-        self._limits = protocols or settings.tls_protocols, ciphers or settings.tls_ciphers
-        self._paths = settings.tls_certificate_path, settings.tls_key_path, settings.tls_trust_path
-        self._stamps = stamps(*self._paths)
-        self.context = self._load()
+        self._is_web = is_web
+        self.stamps = stamps(*self.paths(settings))
+        """Of the files, when they were last read."""
+        self.context = self.load(settings)
 
-    async def keep_fresh(self) -> None:
-        while interval_s := self._settings.tls_refresh_s:
-            await asyncio.sleep(interval_s)
-            if (found := stamps(*self._paths)) != self._stamps:
-                self._stamps = found
-                try:
-                    self.context = await asyncio.to_thread(self._load)
-                except BadSettings as error:
-                    log.warning("keeping the former certificates, since the changed ones cannot be used: %s", error)
-                else:
-                    log.info("read the changed certificates")
+    @staticmethod
+    def paths(settings: SecuritySettings) -> tuple[str, ...]:
+        return settings.tls_certificate_path, settings.tls_key_path, settings.tls_trust_path
 
-    def _load(self) -> ssl.SSLContext:
-        settings, context = self._settings, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        restrict(context, *self._limits)
+    def load(self, settings: SecuritySettings) -> ssl.SSLContext:
+        """Makes a context for this port, and changes nothing."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        protocols, ciphers = (settings.web_tls_protocols, settings.web_tls_ciphers) if self._is_web else ("", "")
+        restrict(context, protocols or settings.tls_protocols, ciphers or settings.tls_ciphers)
         load_identity(context, settings.tls_certificate_path, settings.tls_key_path)
         # A resumed session would skip the check of a certificate that has expired or lost its authority since.
         context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION

@@ -51,11 +51,10 @@ class TopicReplication:
 
     def __init__(self, remotes: RemoteClusters, topic: Topic) -> None:
         self._remotes = remotes
-        self._settings = remotes.cluster.settings
         self._policies = remotes.cluster.policies
         self._topic = topic
         self._log = topic.log
-        self._clusters = ReplicationClusters.of(self._settings.cluster_name, {})
+        self._clusters = ReplicationClusters.of(remotes.cluster.settings.cluster_name, {})
         self._is_applied = False
         self._rate = topic.policies.replicator_rate
         self._replicators: dict[str, Replicator] = {}
@@ -64,7 +63,7 @@ class TopicReplication:
         self._changing = asyncio.Lock()
         self._warned_at = -_WARN_EVERY_S
         self._subscriptions = controller.ReplicatedSubscriptions(
-            topic, self._settings, self._spans, self._replicators, self._shared_from
+            topic, remotes.cluster.settings, self._spans, self._replicators, self._shared_from
         )
         for name, cursor in self._log.cursors.items():
             if name.startswith(REPLICATOR_PREFIX) and name != deduplication.CURSOR:
@@ -183,7 +182,8 @@ class TopicReplication:
         leaving = sorted(self._replicators.keys() - wanted)
         # A cluster that takes another's place in one change takes its backlog too, as when a region is renamed.
         starts = [self._replicators[remote].position.cursor.acks.floor for remote in leaving]
-        starts.append(self._log.index.start if self._settings.replication_start == "earliest" else self._log.index.end)
+        from_earliest = self._remotes.cluster.settings.replication_start == "earliest"
+        starts.append(self._log.index.start if from_earliest else self._log.index.end)
         for remote in sorted(wanted - self._replicators.keys()):
             cursor = await cursor_start.add_cursor(self._log, REPLICATOR_PREFIX + remote, min(starts))
             self._add_replicator(cursor)

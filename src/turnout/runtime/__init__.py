@@ -8,6 +8,7 @@
 - `latencies` counts latencies in buckets, and gives their quantiles.
 - `state_machine` allows only those changes of state that a table lists.
 - `batching_thread` and `disk` serve the embedded stores, with group commit and with writes and syncs of files.
+- `hangup` keeps SIGHUP from ending a broker, and passes it on.
 - `java` finds out whether Spark can start.
 - `native_threads` lets the threads of a native library leave Python before the process exits.
 """

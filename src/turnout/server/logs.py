@@ -4,6 +4,10 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from typing import Final
+
+_ALWAYS_AT_INFO: Final = ("turnout.cluster.live_settings", "turnout.server.reload")
+"""They answer an operator's command, which may be the very one that changes the level."""
 
 
 class _JsonLines(logging.Formatter):
@@ -28,3 +32,12 @@ def configure_logging(log_format: str = "text", process: str = "") -> None:
     text = logging.Formatter(f"%(asctime)s %(levelname)s {f'[{process}] ' if process else ''}%(message)s")
     handler.setFormatter(_JsonLines(process) if log_format == "json" else text)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    for name in _ALWAYS_AT_INFO:
+        logging.getLogger(name).setLevel(logging.INFO)
+
+
+def set_log_level(name: str) -> None:
+    """Libraries never log below `info`, since their debug lines may hold credentials."""
+    level = logging.getLevelNamesMapping()[name.upper()]
+    logging.getLogger("turnout").setLevel(level)
+    logging.getLogger().setLevel(max(level, logging.INFO))

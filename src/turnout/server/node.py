@@ -53,8 +53,8 @@ class Node:
     new lease. It then joins the cluster as a new incarnation.
     """
 
-    def __init__(self, cluster: ClusterServices, addresses: AdvertisedAddresses, authenticator: Authenticator) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: ClusterServices, addresses: AdvertisedAddresses) -> None:
+        self.cluster, authenticator = cluster, cluster.authenticator
         self._membership = Membership(cluster.store, addresses.broker)
         self._broker = Broker(cluster, self._membership)
         self._moves = MoveServices(self._broker)
@@ -94,12 +94,13 @@ class Node:
                 "this broker runs without its compiled kernels, and needs many times the CPU for each message. "
                 "Install Turnout again with a C compiler and Python's headers present, and leave TURNOUT_KERNELS unset"
             )
-        cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends)
+        cluster = ClusterServices(await MetadataStores.open(settings, backends), settings, backends, authenticator)
         exits.push_async_callback(cluster.close)
+        await cluster.live_settings.refresh()
         await cluster.storage.bootstrap(settings)
         await cluster.storage_ownership.establish(settings)
         await cluster.resources.bootstrap(addresses.urls, update_urls=update_urls)
-        node = cls(cluster, addresses, authenticator)
+        node = cls(cluster, addresses)
         exits.push_async_callback(node._stop)
         if joining:
             node._takeover.join(joining)
@@ -115,7 +116,6 @@ class Node:
                 await server.start(port)
                 if port.tls:
                     log.info("serving TLS at %s", port.url)
-                    self._background.spawn(port.tls.keep_fresh())
         log.info("the console is at %s%s", sockets.web_url, console.PATH)
 
     async def announce_leaving(self) -> None:
@@ -132,7 +132,7 @@ class Node:
         self._background.spawn(periodic.expire_messages(self._broker))
         self._background.spawn(periodic.enforce_policies(self._broker))
         self._background.spawn(self._topic_overview.run())
-        for store in self._cluster.stores.distinct:
+        for store in self.cluster.stores.distinct:
             self._background.spawn(self._keep_lease(store))
 
     async def _stop(self) -> None:
@@ -152,20 +152,22 @@ class Node:
         await self._membership.note_clean_stop()
 
     async def _join(self) -> None:
-        await self._membership.join(wait_s=self._cluster.settings.lease_ms / 1000 + 5)
+        await self._membership.join(wait_s=self.cluster.settings.lease_ms / 1000 + 5)
         if self._takeover.member:
             await self._takeover.member.register()
+        await self.cluster.live_settings.refresh()  # They may have changed while this broker had no lease.
         self._broker.open()
+        self._leased_tasks.spawn(self.cluster.live_settings.follow())
         self._leased_tasks.spawn(periodic.keep_replicated_topics_loaded(self._broker))
         self._leased_tasks.spawn(self._moves.follow())
         self._leased_tasks.spawn(self._membership.lead(self._lead))
 
     async def _lead(self) -> None:
         handovers = [self._takeover.member.lead()] if self._takeover.member else []
-        await asyncio.gather(self._cluster.deletions.run(), self._moves.lead(), *handovers)
+        await asyncio.gather(self.cluster.deletions.run(), self._moves.lead(), *handovers)
 
     async def _keep_lease(self, store: MetadataStore) -> None:
-        holds_topics = store is self._cluster.store
+        holds_topics = store is self.cluster.store
         while True:
             await store.lease_lost.wait()
             log.warning(

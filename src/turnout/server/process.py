@@ -12,7 +12,10 @@ import uvloop
 
 from turnout.config.settings import Settings
 from turnout.errors import BadSettings
+from turnout.runtime.tasks import Tasks
 from turnout.server import tuning
+from turnout.server.logs import set_log_level
+from turnout.server.reload import ReadSettings, Reloader, reload_on_hangup
 from turnout.server.sockets import Sockets
 
 if TYPE_CHECKING:
@@ -23,8 +26,8 @@ log = logging.getLogger(__name__)
 READY: Final = "Turnout is ready:"
 STOP_SIGNALS: Final = (signal.SIGTERM, signal.SIGINT)
 
-ExtraBrokers = Callable[["Node", AsyncExitStack], Awaitable[None]]
-"""Starts what must also be up before the ready line."""
+ExtraBrokers = Callable[["Node", AsyncExitStack], Awaitable[Callable[[Settings], None]]]
+"""Starts what must also be up before the ready line. Returns what passes reloaded settings on to it."""
 
 
 class _HasUrls(Protocol):
@@ -34,20 +37,30 @@ class _HasUrls(Protocol):
     def web_url(self) -> str: ...
 
 
-def serve(settings: Settings, *, update_urls: bool = False, extra_brokers: ExtraBrokers | None = None) -> None:
-    """Runs until SIGTERM or SIGINT."""
+def serve(
+    read: ReadSettings, settings: Settings, *, update_urls: bool = False, extra_brokers: ExtraBrokers | None = None
+) -> None:
+    """Runs until SIGTERM or SIGINT. `settings` came from `read`, which is called again on each SIGHUP."""
     sockets = Sockets.bind(settings)
     tuning.tune()
-    uvloop.run(_serve(settings, sockets, update_urls, extra_brokers))
+    uvloop.run(_serve(read, settings, sockets, update_urls, extra_brokers))
 
 
-async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, extra_brokers: ExtraBrokers | None) -> None:
+async def _serve(
+    read: ReadSettings, settings: Settings, sockets: Sockets, update_urls: bool, extra_brokers: ExtraBrokers | None
+) -> None:
+    async def apply(reloaded: Settings) -> None:
+        await reloader.apply(reloaded)
+        if pass_on:
+            pass_on(reloaded)
+
     async with AsyncExitStack() as exits:
-        node = await start_node(settings, sockets, exits, update_urls=update_urls)
+        node, reloader = await start_node(settings, sockets, exits, update_urls=update_urls)
         await node.listen(sockets)
-        stopping = watch_stop_signals()
-        if extra_brokers:
-            await extra_brokers(node, exits)
+        stopping, tasks = watch_stop_signals(), Tasks()
+        pass_on = await extra_brokers(node, exits) if extra_brokers else None
+        exits.push_async_callback(tasks.stop)
+        tasks.spawn(reload_on_hangup(settings, read, apply))
         say_ready([sockets])
         await stopping.wait()
         log.info("stopping")
@@ -55,7 +68,7 @@ async def _serve(settings: Settings, sockets: Sockets, update_urls: bool, extra_
 
 async def start_node(
     settings: Settings, sockets: Sockets, exits: AsyncExitStack, *, update_urls: bool = False
-) -> "Node":
+) -> tuple["Node", Reloader]:
     """Returns when the broker has joined the cluster. It does not listen yet. Closing `exits` stops it."""
     with tuning.importing_quickly():
         from turnout.server.backends import real_backends
@@ -69,7 +82,12 @@ async def start_node(
     monitor = LoopMonitor()
     exits.enter_context(monitor.running())
     node.health.inspector.recent_stalls_s = monitor.recent_stalls_s
-    return node
+    set_log_level(node.cluster.settings.log_level)
+    node.cluster.live_settings.listeners.append(lambda changed: set_log_level(changed.log_level))
+    reloader = Reloader(node.cluster, [port.tls for port in (*sockets.wire, *sockets.web) if port.tls])
+    exits.push_async_callback((tasks := Tasks()).stop)
+    tasks.spawn(reloader.watch_files())
+    return node, reloader
 
 
 def watch_stop_signals() -> asyncio.Event:

@@ -7,7 +7,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from multiprocessing import Pipe
 from subprocess import DEVNULL
@@ -15,15 +15,18 @@ from typing import TYPE_CHECKING, Final
 
 import uvloop
 
+from turnout.config.changes import with_reloaded
 from turnout.config.process_ports import with_ports
 from turnout.config.settings import Settings
 from turnout.errors import TurnoutError
-from turnout.runtime import clock
+from turnout.runtime import clock, threads
 from turnout.runtime.retry import Retry
 from turnout.runtime.tasks import Tasks, wait_at_most
+from turnout.server.logs import set_log_level
 from turnout.server.process import STOP_SIGNALS, say_ready
+from turnout.server.reload import ReadSettings, check_files, reload_on_hangup
 from turnout.server.sockets import check_ports_free
-from turnout.server.supervisor_channel import Assignment, Order, Started, StartFailed, SupervisorChannel
+from turnout.server.supervisor_channel import Assignment, Order, Reload, Started, StartFailed, SupervisorChannel
 
 if TYPE_CHECKING:
     from turnout.server.node import Node
@@ -142,6 +145,13 @@ class Supervisor:
         endings = {child: await child.wait() for child in launched}
         return [f"broker {child.number} {endings[child]}" for child in serving if child.process.returncode]
 
+    def reload(self, settings: Settings) -> None:
+        """A broker that is starting gets them when it has started, and one that is restarted starts with them."""
+        for child in self._children:
+            child.settings = with_reloaded(child.settings, settings)
+            if child.is_launched:
+                child.channel.send(Reload(child.settings))
+
     def kill(self) -> None:
         for child in self._children:
             if child.is_launched and child.process.returncode is None:
@@ -167,15 +177,18 @@ class Supervisor:
             child.channel.send(Order.SERVE)
 
 
-def supervise(brokers: Sequence[Settings], command: Sequence[str]) -> None:
-    """Runs the brokers until SIGTERM or SIGINT. A second signal kills them, which is as safe as any crash."""
+def supervise(read: ReadSettings, brokers: Sequence[Settings], command: Sequence[str]) -> None:
+    """Runs the brokers until SIGTERM or SIGINT. A second signal kills them, which is as safe as any crash.
+
+    The settings of broker 0 came from `read`, which is called again on each SIGHUP.
+    """
     check_ports_free(brokers)
-    uvloop.run(_supervise(brokers, command))
+    uvloop.run(_supervise(read, brokers, command))
 
 
-async def _supervise(brokers: Sequence[Settings], command: Sequence[str]) -> None:
+async def _supervise(read: ReadSettings, brokers: Sequence[Settings], command: Sequence[str]) -> None:
     supervisor, loop = Supervisor(dict(enumerate(brokers)), command), asyncio.get_running_loop()
-    signalled = loop.create_future()
+    signalled, reloads = loop.create_future(), Tasks()
 
     def on_signal() -> None:
         if signalled.done():
@@ -183,8 +196,15 @@ async def _supervise(brokers: Sequence[Settings], command: Sequence[str]) -> Non
         else:
             signalled.set_result(None)
 
+    async def reload(settings: Settings) -> None:
+        await threads.run_blocking(check_files, settings)  # Or a broker that ended could not be started again.
+        set_log_level(settings.log_level)
+        supervisor.reload(settings)
+
     async def run() -> None:
-        say_ready(await supervisor.start())
+        started = await supervisor.start()
+        reloads.spawn(reload_on_hangup(brokers[0], read, reload))
+        say_ready(started)
         raise SupervisionFailed(f"no broker is running, and {await asyncio.shield(supervisor.outage)}")
 
     for number in STOP_SIGNALS:
@@ -194,6 +214,7 @@ async def _supervise(brokers: Sequence[Settings], command: Sequence[str]) -> Non
     if running.cancel():
         log.info("stopping")
     await asyncio.wait([running])
+    await reloads.stop()
     faults = await supervisor.stop()
     if not running.cancelled():
         running.result()
@@ -203,7 +224,7 @@ async def _supervise(brokers: Sequence[Settings], command: Sequence[str]) -> Non
 
 async def run_further_brokers(
     brokers: Mapping[int, Settings], command: Sequence[str], first: "Node", exits: AsyncExitStack
-) -> None:
+) -> Callable[[Settings], None]:
     """Returns when they serve. Closing `exits` stops them, before the first."""
     supervisor = Supervisor(brokers, command)
 
@@ -214,3 +235,4 @@ async def run_further_brokers(
 
     exits.push_async_callback(stop)
     await supervisor.start()
+    return supervisor.reload

@@ -4,11 +4,13 @@
     Assignment          ->
                         <-          Started, once it has joined the cluster; or StartFailed
     Order.SERVE         ->
+    Reload              ->          at any time after the assignment
     Order.LEAVE         ->
                         <-          Leaving, once it takes no more bundles
     Order.STOP          ->
 
 The settings travel here, so no secret is on a command line, and a restart does not read a file that may have changed.
+Only the supervisor reads it, at its start and on SIGHUP.
 """
 
 import asyncio
@@ -24,6 +26,11 @@ from turnout.config.settings import Settings
 class Assignment(NamedTuple):
     number: int
     settings: Settings
+
+
+class Reload(NamedTuple):
+    settings: Settings
+    """The broker takes the values that need no restart, and reads its keys and certificates again."""
 
 
 class Started(NamedTuple):
@@ -58,7 +65,7 @@ class SupervisorChannel:
         """Called when the other end has closed."""
         asyncio.get_running_loop().add_reader(connection.fileno(), self._read)
 
-    def send(self, message: Assignment | Started | StartFailed | Leaving | Order) -> None:
+    def send(self, message: Assignment | Reload | Started | StartFailed | Leaving | Order) -> None:
         """Does nothing if the other process has ended."""
         with suppress(OSError):
             self._connection.send(message)

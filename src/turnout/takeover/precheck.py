@@ -14,6 +14,7 @@ import msgspec
 
 from turnout.auth import grants
 from turnout.cluster import paths, transaction_marks
+from turnout.cluster.live_settings import in_force, read_dynamic
 from turnout.cluster.metadata_stores import check_store_record
 from turnout.cluster.resources import Json, decode_document
 from turnout.errors import MetadataError, StorageError, TurnoutError
@@ -30,7 +31,6 @@ from turnout.takeover.policy_import import read_policies
 from turnout.takeover.stores import ExistingStores
 from turnout.takeover.system_tables import DamagedTable
 
-DYNAMIC_SETTINGS: Final = "/admin/configuration"
 _PENDING_ACKS: Final = "__transaction_pending_ack"
 
 
@@ -177,8 +177,8 @@ async def _check_cluster(stores: ExistingStores, report: PrecheckReport) -> None
     elif await stores.pulsar_runs() and (obstacle := await wrong_cluster_name(stores)):
         report.add("cluster", obstacle)
     with report.noting_errors("cluster"):
-        if keys := decode_document(DYNAMIC_SETTINGS, await stores.store.get(DYNAMIC_SETTINGS)).value:
-            report.add("cluster", f"Pulsar's dynamic settings have no effect: {', '.join(sorted(keys))}")
+        for key, reason in in_force(stores.settings, await read_dynamic(stores.store))[1].items():
+            report.add("cluster", f"the dynamic setting {key[:100]} has no effect: {reason}")
     is_automatic = offload_policies.resolve(stores.settings).is_automatic
     if is_automatic and (why := await offload_check.why_no_archive(stores.cluster, {})):
         report.add("cluster", f"the offload thresholds in its settings offload nothing yet: {why}")

@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Final
 
+from turnout.auth.authenticator import Authenticator
 from turnout.cluster import paths
 from turnout.cluster.backend_interface import Backends
+from turnout.cluster.live_settings import in_force, read_dynamic
 from turnout.cluster.metadata_stores import MetadataStores
 from turnout.cluster.services import ClusterServices
 from turnout.config.settings import Settings
@@ -30,7 +32,6 @@ class ExistingStores:
 
     def __init__(self, cluster: ClusterServices, may_fence: bool) -> None:
         self.cluster = cluster
-        self.settings = cluster.settings
         self.store = cluster.store
         self.configuration = cluster.stores.configuration
         self.first = self.active = cluster.settings.first_storage_name
@@ -39,6 +40,10 @@ class ExistingStores:
         self._is_registered = False
         self._configured: LedgerStorage | None = None
         self._opening = asyncio.Lock()
+
+    @property
+    def settings(self) -> Settings:
+        return self.cluster.settings
 
     @classmethod
     @asynccontextmanager
@@ -53,7 +58,9 @@ class ExistingStores:
             local = await connect(settings.metadata_url, settings.lease_ms / 1000 if to_change else None)
             is_one = settings.configuration_url in ("", settings.metadata_url)
             configuration = local if is_one else await connect(settings.configuration_url, None)
-            cluster = ClusterServices(MetadataStores(local, configuration, broker_secret=""), settings, backends)
+            settings, _ = in_force(settings, await read_dynamic(local))
+            metadata = MetadataStores(local, configuration, broker_secret="")
+            cluster = ClusterServices(metadata, settings, backends, Authenticator(settings))
             stores = cls(cluster, may_fence=to_change)
             exits.push_async_callback(stores._close)
             if (await local.get(paths.ACTIVE_STORAGE)).version != ABSENT:

@@ -97,7 +97,8 @@ class ConnectionAuth:
 
     The role never changes during a connection. When the credentials expire, the client is asked for new ones, and its
     requests wait until it has answered or its time is up. A proxy passes that question on to its client, so it cannot
-    be asked for its own: the connection ends when those expire.
+    be asked for its own: the connection ends when those expire. Credentials whose key or password has been withdrawn
+    count as expired from that moment.
     """
 
     def __init__(
@@ -148,6 +149,16 @@ class ConnectionAuth:
                 return
             self._client_proof = proof
         self._identify(partial(self._authenticator.identify_again, self.caller, proof, certificate), lambda: None)
+
+    def check_withdrawn(self) -> None:
+        if not self.caller or self._has_ended:
+            return
+        if self.caller.proxy and self._authenticator.has_withdrawn(self.caller.proxy):
+            self.refuse(
+                Unauthenticated("the proxy's own credentials have been withdrawn. It must connect with new ones")
+            )
+        elif self._valid.is_set() and self._authenticator.has_withdrawn(self.caller):
+            self._ask_for_new(Unauthenticated("the token's key, or the password, has been withdrawn"))
 
     def end(self) -> None:
         self._has_ended = True
@@ -202,6 +213,7 @@ class ConnectionAuth:
                 self._set_timer(_Timer.EXPIRY, _valid_for_s(caller), self._expire)
                 self._set_timer(_Timer.PROXY_EXPIRY, _valid_for_s(caller.proxy), self._expire_proxy)
                 then()
+                self.check_withdrawn()  # It may have happened during the check.
 
         if self._is_checking:
             raise MalformedFrame("it sent credentials again before the first were checked")
@@ -209,17 +221,20 @@ class ConnectionAuth:
         self._tasks.spawn(identify())
 
     def _expire(self) -> None:
-        """Sends and acks flow on for the grace, since the answer may be queued behind them. Requests wait for it."""
-        expired = Unauthenticated("the credentials have expired")
-        if not self.caller or not self._can_renew:
-            self.refuse(expired)
-        elif (left_s := (self.caller.expires_at_s or 0) - clock.time()) > 0:
+        if self._can_renew and (left_s := _valid_for_s(self.caller) or 0) > 0:
             # A timer may be early, or the clock set.
             self._set_timer(_Timer.EXPIRY, left_s + 0.001, self._expire)
         else:
+            self._ask_for_new(Unauthenticated("the credentials have expired"))
+
+    def _ask_for_new(self, or_else: Unauthenticated) -> None:
+        """Sends and acks flow on for the grace, since the answer may be queued behind them. Requests wait for it."""
+        if not self.caller or not self._can_renew:
+            self.refuse(or_else)
+        else:
             self._valid.clear()
             self._challenge()
-            self._set_timer(_Timer.EXPIRY, self._grace_s, lambda: self.refuse(expired))
+            self._set_timer(_Timer.EXPIRY, self._grace_s, lambda: self.refuse(or_else))
 
     def _expire_proxy(self) -> None:
         self.refuse(Unauthenticated("the proxy's own credentials have expired. It must connect with new ones"))

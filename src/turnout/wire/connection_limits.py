@@ -28,6 +28,10 @@ class LimitedConnection(Protocol):
     def refuse(self, reason: str) -> None: ...
 
 
+def _room_for_frames(settings: Settings) -> int:
+    return max(settings.publish_buffer_mb << 21, 4 * settings.max_message_bytes)
+
+
 class ConnectionLimits:
     """Counts connections, in all and by host, as Pulsar's `ConnectionController` does, and gives out room for large
     frames.
@@ -42,7 +46,7 @@ class ConnectionLimits:
         self._most_per_host = settings.max_connections_per_host or self._most
         self._members: set[LimitedConnection] = set()
         self._by_host: Counter[str] = Counter()
-        self._free_bytes = max(settings.publish_buffer_mb << 21, 4 * settings.max_message_bytes)
+        self._room_bytes = self._free_bytes = _room_for_frames(settings)
         self._holding: dict[LimitedConnection, int] = {}
         self._waiting: dict[LimitedConnection, int] = {}
         self._sweep: asyncio.TimerHandle | None = None
@@ -84,6 +88,15 @@ class ConnectionLimits:
     def release(self, connection: LimitedConnection) -> None:
         self._waiting.pop(connection, None)
         self._free_bytes += self._holding.pop(connection, 0)
+        self._serve_waiting()
+
+    def resize(self, settings: Settings) -> None:
+        """Frames that have room keep it, so less than none may be free for a while."""
+        before, self._room_bytes = self._room_bytes, _room_for_frames(settings)
+        self._free_bytes += self._room_bytes - before
+        self._serve_waiting()
+
+    def _serve_waiting(self) -> None:
         while self._waiting and self._waiting[first := next(iter(self._waiting))] <= self._free_bytes:
             self._holding[first] = self._waiting.pop(first)
             self._free_bytes -= self._holding[first]

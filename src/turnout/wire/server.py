@@ -4,9 +4,10 @@ import asyncio
 
 from turnout.auth.authenticator import Authenticator
 from turnout.broker.broker import Broker
+from turnout.config.settings import Settings
 from turnout.moves.service import MoveServices
 from turnout.net.acceptor import ListeningPort
-from turnout.runtime.tasks import wait_for_event
+from turnout.runtime.tasks import time_sliced, wait_for_event
 from turnout.wire.command_forwarding.receiver import answer_forwarded
 from turnout.wire.command_forwarding.sender import FORWARD
 from turnout.wire.connection_limits import ConnectionLimits
@@ -30,17 +31,19 @@ class BinaryServer:
         self.accepted = 0
         self._lists = TopicLists(broker.cluster.store)
         self._limits = ConnectionLimits(broker.cluster.settings)
+        broker.cluster.live_settings.listeners.append(self._resize)
 
     async def start(self, port: ListeningPort) -> None:
         self._limits.acceptor.listen(port, self.accept)
 
     async def enforce_permissions(self) -> None:
-        """A revocation also ends what is open."""
+        """A revocation, or the withdrawal of a key or a password, also ends what is open."""
         cluster, changed = self._broker.cluster, asyncio.Event()
         cluster.authorizer.listen(lambda _: changed.set())
-        while cluster.settings.authorization:
+        self._authenticator.on_withdrawal.append(changed.set)
+        while cluster.settings.authentication:
             await wait_for_event(changed, cluster.settings.refresh_s)
-            for connection in list(self.connections):
+            async for connection in time_sliced(list(self.connections)):
                 if isinstance(connection, ServerConnection):
                     await connection.review()
 
@@ -59,6 +62,10 @@ class BinaryServer:
             await asyncio.wait(closing, timeout=timeout_s)
         for connection in list(self.connections):
             connection.abort()
+
+    def _resize(self, settings: Settings) -> None:
+        self._buffer.capacity_bytes = settings.publish_buffer_mb << 20
+        self._limits.resize(settings)
 
     def accept(self) -> FrameTransport:
         self.accepted += 1

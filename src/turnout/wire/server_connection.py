@@ -1,5 +1,6 @@
 """One client's connection: the handshake, and which handler takes each command."""
 
+import logging
 import struct
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
@@ -40,6 +41,8 @@ from turnout.wire.replies import close, refusal
 from turnout.wire.request_queue import RequestQueue, TooManyRequests
 from turnout.wire.topic_list_cache import TopicLists
 from turnout.wire.topic_watchers import TopicWatchers
+
+log = logging.getLogger(__name__)
 
 _FIELDS: Final = {field.number: field.name for field in wire.Command.DESCRIPTOR.fields if field.name != "type"}
 _SEND: Final = wire.Command.SEND_FIELD_NUMBER
@@ -131,6 +134,7 @@ class ServerConnection(FrameTransport):
 
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
+        self._auth.check_withdrawn()
         if not self._auth.is_limited:
             return
         for producer_id, topic, producer_name in self._producers.listed():
@@ -247,6 +251,7 @@ class ServerConnection(FrameTransport):
         """A request waits for its turn as bytes, since a parsed one takes many times the memory."""
         permissions, request = self._broker.cluster.authorizer, getattr(wire.Command.FromString(encoded), name)
         try:
+            log.debug("%s sends the request %s, for topic %.300r", self.address, name, getattr(request, "topic", None))
             changes = permissions.changes
             await self._auth.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))

@@ -66,6 +66,7 @@ class AdminApi:
             if not self._broker.cluster.joining.pulsar or (not segments and pulsar_routing.came_from_pulsar(request)):
                 return _refusal(error.status, error)
         try:
+            log.debug("the admin API is asked for %s %r", request.method, _loggable_path(request, route))
             return await self._handle(request, route, segments)
         except Unauthenticated as error:
             return _refusal(error.status, error, self._auth.challenge(request))
@@ -82,7 +83,7 @@ class AdminApi:
         except InvalidName as error:
             return _refusal(PreconditionFailed.status, as_on_pulsar(route, str(error)))
         except Exception:
-            log.exception("%s %r failed", request.method, request.url.raw_path)
+            log.exception("%s %r failed", request.method, _loggable_path(request, route))
             return _refusal(500, "the broker failed; its log says why")
 
     async def _handle(self, request: HttpRequest, route: Route, segments: Mapping[str, str]) -> HttpAnswer | LargeEntry:
@@ -123,6 +124,11 @@ class AdminApi:
             return _refusal(307, error, {"Location": error.owner.web(secure=request.secure) + path})
         self._auth.note_done(call)
         return answer if isinstance(answer, LargeEntry) else _response(answer)
+
+
+def _loggable_path(request: HttpRequest, route: Route) -> str:
+    """The value of a dynamic setting is a part of its path, and may be a secret."""
+    return route.path if route.path.endswith("{configValue}") else request.url.raw_path[:1000]
 
 
 def _lacking_route(request: HttpRequest, error: TurnoutError) -> Route:

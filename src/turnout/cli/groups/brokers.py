@@ -1,4 +1,4 @@
-"""`turnout admin brokers`: a cluster's brokers, and draining them."""
+"""`turnout admin brokers`: a cluster's brokers, their settings, and draining them."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -9,6 +9,16 @@ from turnout.cli.verb_flags import CLUSTER, argument, required
 from turnout.cli.verbs import Verb
 
 _BROKER: Final = argument("broker", flag_types.BROKER, "broker-1:8080")
+
+
+def _not_empty(text: str) -> str:
+    if not text.strip(". "):  # In a path, such a segment would name another route.
+        raise ValueError("it cannot be empty")
+    return text
+
+
+_NOT_EMPTY: Final = flag_types.ValueType("text", _not_empty)
+_SETTING: Final = required("-c --config", _NOT_EMPTY, "The setting's key, as in broker.conf.", "logLevel")
 
 
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
@@ -34,6 +44,26 @@ VERBS: Final = (
     ),
     Verb("healthcheck", "Check that the broker can use its metadata and its storage.", "GET /brokers/health"),
     Verb("get-runtime-config", "Show the broker's settings, but for secrets.", "GET /brokers/configuration/runtime"),
+    Verb(
+        "list-dynamic-config",
+        "List the settings that can be changed for all brokers while they run.",
+        "GET /brokers/configuration",
+    ),
+    Verb(
+        "get-all-dynamic-config", "Show the dynamic settings that have been set.", "GET /brokers/configuration/values"
+    ),
+    Verb(
+        "update-dynamic-config",
+        "Change a setting on all brokers, with no restart.",
+        "POST /brokers/configuration/{config}/{value}",
+        [_SETTING, required("-v --value", _NOT_EMPTY, "Its new value.", "debug")],
+    ),
+    Verb(
+        "delete-dynamic-config",
+        "Delete a dynamic setting, so that each broker goes back to the value in its settings file.",
+        "DELETE /brokers/configuration/{config}",
+        [_SETTING],
+    ),
     Verb("get-internal-config", "Show where metadata and ledgers are.", "GET /brokers/internal-configuration"),
     Verb("backlog-quota-check", "Apply backlog quotas now.", "GET /brokers/backlog-quota-check"),
     Verb("version", "Show the broker's version.", "GET /brokers/version"),

@@ -13,11 +13,11 @@ from typing import Final
 
 from turnout.cluster import paths
 from turnout.cluster.joining import Joining
+from turnout.cluster.live_settings import LiveSettings
 from turnout.cluster.membership import BrokerInfo, BrokerRef, Membership
 from turnout.cluster.ownership.bundles import Boundaries, Bundle
 from turnout.cluster.ownership.states import FREE, NEXT, BundleOwnership, BundleState, owned_by, repaired
 from turnout.cluster.resources import Resources, decode_document
-from turnout.config.settings import Settings
 from turnout.errors import Conflict, NotFound, PreconditionFailed, Unavailable
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import (
@@ -83,7 +83,12 @@ class OwnershipRegistry:
     """
 
     def __init__(
-        self, store: MetadataStore, resources: Resources, membership: Membership, joining: Joining, settings: Settings
+        self,
+        store: MetadataStore,
+        resources: Resources,
+        membership: Membership,
+        joining: Joining,
+        settings: LiveSettings,
     ) -> None:
         self._joining = joining
         self._store = store
@@ -115,7 +120,7 @@ class OwnershipRegistry:
         if await self.is_mine(topic):
             return self._membership.me
         try:
-            async with asyncio.timeout(self._settings.hold_ms / 1000):
+            async with asyncio.timeout(self._settings.current.hold_ms / 1000):
                 while True:
                     bundle = (await self.boundaries(topic.namespace)).bundle_of(topic)
                     if owner := await self.await_owner(bundle, topic=topic):
@@ -177,7 +182,7 @@ class OwnershipRegistry:
             return brokers[0]
         others = [each.value for each in await self.ownerships_in(bundle.namespace) if each.path != _path(bundle)]
         siblings = Counter(ownership.brokers[-1] for ownership in others if ownership.brokers)
-        return place(bundle, brokers, siblings, self._settings.overload_percent / 100)
+        return place(bundle, brokers, siblings, self._settings.current.overload_percent / 100)
 
     async def read(self, bundle: Bundle) -> StoredOwnership:
         return _decode(path := _path(bundle), await self._store.get(path))

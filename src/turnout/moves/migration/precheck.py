@@ -124,7 +124,9 @@ class MigrationPlanner:
                 if str(topic) in green.topics
             ]
         )
-        plan.blockers += security_check.blockers(SecurityProfile.of(self._cluster.settings), green.security)
+        plan.blockers += security_check.blockers(
+            SecurityProfile.of(self._cluster.settings, self._cluster.authenticator.keys), green.security
+        )
         plan.blockers += await self._client_route(migration)
         quorums = await quorum_check.required_by(self._cluster.policies, scope, namespaces, topics, green)
         plan.blockers += await quorum_check.blockers(self._cluster_rpc, url, quorums)

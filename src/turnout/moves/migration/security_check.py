@@ -5,6 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from turnout.auth.authenticator import LoginKeys
 from turnout.config.setting_field import CLOSED
 from turnout.config.settings import Settings
 
@@ -16,18 +17,17 @@ class SecurityProfile(Struct, frozen=True):
     anonymous_role: str = ""
     authorization: bool = False
     token_rules: str = ""
-    """Equal where the same tokens give the same roles. It does not reveal the key."""
+    """The first of `token_keys`, for a cluster of a release that knew only one key."""
     has_plain_port: bool = True
+    token_keys: frozenset[str] = frozenset()
+    """One for each key, equal where the same tokens give the same roles. They do not reveal the keys."""
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        token_rules = ""
-        if "token" in settings.methods:
-            from turnout.auth.tokens import Tokens
-
-            token_rules = Tokens(settings).fingerprint()
+    def of(cls, settings: Settings, keys: LoginKeys) -> Self:
+        prints = keys.tokens.fingerprints() if keys.tokens else []
         anonymous_role = settings.anonymous_role if settings.authentication else ""
-        return cls(settings.methods, anonymous_role, settings.authorization, token_rules, settings.port != CLOSED)
+        first, has_plain_port = next(iter(prints), ""), settings.port != CLOSED
+        return cls(settings.methods, anonymous_role, settings.authorization, first, has_plain_port, frozenset(prints))
 
 
 def blockers(blue: SecurityProfile, green: SecurityProfile) -> Iterator[str]:
@@ -49,7 +49,7 @@ def blockers(blue: SecurityProfile, green: SecurityProfile) -> Iterator[str]:
             yield needs("authorizationEnabled=false", f"{refused}, which have no grants")
         if missing := blue.methods - green.methods:
             yield needs(f"the authentication providers {', '.join(sorted(missing))}", refused)
-        elif blue.token_rules not in ("", green.token_rules):
-            yield needs("the same token key and tokenAuthClaim", refused)
+        elif {blue.token_rules, *blue.token_keys} - {"", green.token_rules, *green.token_keys}:
+            yield needs("the same token keys and tokenAuthClaim", refused)
         if blue.anonymous_role != green.anonymous_role:
             yield needs(f"anonymousUserRole={blue.anonymous_role}", refused if blue.anonymous_role else opened)

@@ -35,7 +35,8 @@ class _Application:
 
     @classmethod
     async def start(cls) -> Self:
-        command = (sys.executable, "-m", "turnout.pipeline.copy.job")
+        # A SIGHUP that is meant to reload the broker may reach its whole process group.
+        command = ("nohup", sys.executable, "-m", "turnout.pipeline.copy.job")
         pipes = await asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, limit=_LONGEST_LINE_BYTES
         )

@@ -35,14 +35,14 @@ class Balancer:
         self._store = broker.cluster.store
         self._membership = broker.membership
         self._ownership = broker.ownership
-        self._settings = broker.cluster.settings
+        self._live = broker.cluster.live_settings
         self._broker_rpc = broker_rpc
         self._joining = broker.cluster.joining
 
     async def plan(self) -> SheddingPlan:
         """What a cycle would decide now. It changes nothing."""
-        plan = plan_transfers(list((await self._loads()).values()), self._settings)
-        if plan.transfers and not (self._settings.balancer and self._settings.shedding):
+        plan = plan_transfers(list((await self._loads()).values()), self._live.current)
+        if plan.transfers and not (self._live.current.balancer and self._live.current.shedding):
             return SheddingPlan(plan.transfers, f"{plan.reason}. The balancer is turned off, and will not act")
         return plan
 
@@ -65,14 +65,14 @@ class Balancer:
 
     async def _keep_balancing(self) -> None:
         uneven_cycles, large_cycles = 0, Counter[str]()
-        while self._settings.balancer:
-            await asyncio.sleep(self._settings.shedding_interval_minutes * 60)
+        while self._live.current.balancer:
+            await self._live.sleep(lambda settings: settings.shedding_interval_minutes * 60)
             try:
                 loads = await self._loads()
                 large_cycles, has_split = await self._split(loads, large_cycles)
-                plan = plan_transfers(list(loads.values()), self._settings)
+                plan = plan_transfers(list(loads.values()), self._live.current)
                 uneven_cycles = uneven_cycles + 1 if plan.transfers else 0
-                if uneven_cycles > self._settings.shedding_hits and self._settings.shedding and not has_split:
+                if uneven_cycles > self._live.current.shedding_hits and self._live.current.shedding and not has_split:
                     uneven_cycles = 0
                     await self._shed(plan, {broker.ref.id: broker for broker in loads})
             except TurnoutError as error:
@@ -86,15 +86,15 @@ class Balancer:
     async def _split(self, loads: dict[BrokerInfo, BrokerLoad], before: Counter[str]) -> tuple[Counter[str], bool]:
         """Returns for how many cycles in a row each bundle has been too large, and whether any was split."""
         cycles, has_split = Counter[str](), False
-        may_split = self._settings.auto_split and len(loads) > 1 and not self._joining.pulsar
+        may_split = self._live.current.auto_split and len(loads) > 1 and not self._joining.pulsar
         for broker, load in loads.items() if may_split else ():
             for each in load.bundles:
-                if not (reason := why_split(each, self._settings)):
+                if not (reason := why_split(each, self._live.current)):
                     continue
                 cycles[each.bundle] = before[each.bundle] + 1
                 boundaries = await self._ownership.boundaries(Bundle.parse(each.bundle).namespace, fresh=True)
-                has_room = len(boundaries.values) <= self._settings.split_max_bundles
-                if has_room and cycles[each.bundle] > self._settings.split_hits:
+                has_room = len(boundaries.values) <= self._live.current.split_max_bundles
+                if has_room and cycles[each.bundle] > self._live.current.split_hits:
                     log.info("splitting %s: %s", each.bundle, reason)
                     await self._broker_rpc.to(broker, SPLIT, each.bundle)
                     del cycles[each.bundle]

@@ -34,7 +34,7 @@ class LoadReporter:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._membership = broker.membership
-        self._settings = broker.cluster.settings
+        self._live = broker.cluster.live_settings
         self._load: float | None = None
         self._bundles: list[BundleLoad] = []
         self._totals: WeakKeyDictionary[Topic, tuple[int, int]] = WeakKeyDictionary()
@@ -43,13 +43,13 @@ class LoadReporter:
 
     def note_move(self, bundle: Bundle, now_s: float) -> None:
         """What was measured before says nothing about the broker as it is now."""
-        oldest_s = now_s - self._settings.shedding_grace_minutes * 60
+        oldest_s = now_s - self._live.current.shedding_grace_minutes * 60
         self._moved_at = {name: at_s for name, at_s in self._moved_at.items() if at_s > oldest_s}
         self._moved_at[str(bundle)] = self._last_move_s = now_s
         self._load = None
 
     async def report(self, _: None = None) -> BrokerLoad:
-        cooling = clock.monotonic() - self._last_move_s < self._settings.shedding_delay_s
+        cooling = clock.monotonic() - self._last_move_s < self._live.current.shedding_delay_s
         return BrokerLoad(self._membership.ref.id, self._load, self._bundles, cooling)
 
     async def run(self) -> None:
@@ -60,8 +60,9 @@ class LoadReporter:
                 log.warning("cannot measure this broker's load: %s", error)
 
     async def _sample(self) -> None:
-        settings, began_s, cpu_before_s = self._settings, clock.monotonic(), clock.process_time()
-        await asyncio.sleep(settings.load_report_ms / 1000)
+        began_s, cpu_before_s = clock.monotonic(), clock.process_time()
+        await self._live.sleep(lambda settings: settings.load_report_ms / 1000)
+        settings = self._live.current
         span_s, cpu_s = clock.monotonic() - began_s, clock.process_time() - cpu_before_s
         self._bundles = await self._measure_bundles(span_s)
         if self._last_move_s > began_s:
@@ -87,7 +88,7 @@ class LoadReporter:
                 total[index] += amount
             if count % _TOPICS_PER_TURN == 0:
                 await asyncio.sleep(0)
-        resting_since_s = clock.monotonic() - self._settings.shedding_grace_minutes * 60
+        resting_since_s = clock.monotonic() - self._live.current.shedding_grace_minutes * 60
         recent = {name for name, at_s in self._moved_at.items() if at_s > resting_since_s}
         return [
             BundleLoad(str(bundle), size / span_s, messages / span_s, topics, clients, str(bundle) in recent)

@@ -9,6 +9,7 @@ from turnout.client.pool import ConnectionPool
 from turnout.cluster import paths
 from turnout.cluster.resources import decode_document
 from turnout.cluster.services import ClusterServices
+from turnout.config.settings import Settings
 from turnout.errors import PreconditionFailed
 from turnout.metadata.cache import RecordCache
 from turnout.metadata.store import ABSENT
@@ -39,6 +40,7 @@ class RemoteClusters:
         cluster.policies.listen(lambda _: self.topics_changed.set())
         self._records = RecordCache(cluster.stores.configuration, decode_document)
         self._records.listeners.append(self._changed)
+        cluster.live_settings.listeners.append(self._follow_settings)
 
     async def addresses(self, name: str) -> RemoteAddresses:
         record, unchanged = await self._records.get(f"{paths.CLUSTERS}/{name}")
@@ -57,6 +59,11 @@ class RemoteClusters:
 
     async def close(self) -> None:
         await self.pool.close()
+
+    def _follow_settings(self, _: Settings) -> None:
+        """This broker's own login may have changed."""
+        for name in self.watchers:
+            self._changed(name)
 
     def _changed(self, path: str) -> None:
         for watcher in self.watchers.get(path.rpartition("/")[2], ()):

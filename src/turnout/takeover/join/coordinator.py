@@ -198,7 +198,6 @@ class Coordinator:
             if record := await self._wishing(namespace):  # It may have changed during the wait for a turn.
                 if may_unload:
                     precheck.check_tested(self._pulsar.brokers.values(), record, self._cluster.settings)
-                    await precheck.check_dynamic_settings(self._stores)
                 await self._take(bundle)
         return True
 

@@ -4,14 +4,11 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from turnout.auth.authenticator import Authenticator
 from turnout.client.http import HttpRefused
 from turnout.cluster import paths
-from turnout.cluster.resources import decode_document
 from turnout.config.listeners import parse_listeners
-from turnout.config.loader import load_settings
 from turnout.config.setting_field import CLOSED, listed
-from turnout.config.settings import FIELDS_BY_KEY, Settings
+from turnout.config.settings import FIELDS_BY_KEY, SAME_AS_PULSARS, Settings
 from turnout.errors import BadSettings, TurnoutError, Unavailable
 from turnout.metadata.store import ABSENT
 from turnout.runtime import randomness
@@ -20,7 +17,7 @@ from turnout.takeover.inventory import list_names
 from turnout.takeover.join.blockers import isolation_policies, matches
 from turnout.takeover.join.pulsar_cluster import call_admin
 from turnout.takeover.join_record import JoinRecord
-from turnout.takeover.precheck import DYNAMIC_SETTINGS, wrong_cluster_name
+from turnout.takeover.precheck import wrong_cluster_name
 from turnout.takeover.pulsar_brokers import EXTENSIBLE, MODULAR, PulsarBroker
 from turnout.takeover.stores import ExistingStores
 
@@ -31,12 +28,6 @@ _SAMPLE: Final = 64
 _TABLE_KEY: Final = "loadManagerServiceUnitStateTableViewClassName"
 _TABLE_IN_TOPIC: Final = "ServiceUnitStateTableViewImpl"
 _TABLE_IN_STORE: Final = "ServiceUnitStateMetadataStoreTableViewImpl"
-_MUST_AGREE: Final = (
-    *("clusterName", "authenticationEnabled", "authorizationEnabled", "brokerDeduplicationEnabled"),
-    *("superUserRoles", "proxyRoles", "authenticateOriginalAuthData"),
-    *("defaultRetentionTimeInMinutes", "defaultRetentionSizeInMB", "ttlDurationDefaultInSeconds"),
-)
-"""If these differed, a topic would be more open, or keep other messages, depending on which product served it."""
 
 
 def check_tested(brokers: Iterable[PulsarBroker], record: JoinRecord, settings: Settings) -> None:
@@ -93,20 +84,6 @@ async def check_further(stores: ExistingStores, brokers: list[PulsarBroker], rec
         log.warning("this broker's settings are not compared with Apache Pulsar's: %s", error)
 
 
-async def check_dynamic_settings(stores: ExistingStores) -> None:
-    """Pulsar's brokers let these outrank their `broker.conf`, and Turnout's do not. Also before each handover."""
-    dynamic = decode_document(DYNAMIC_SETTINGS, await stores.store.get(DYNAMIC_SETTINGS)).value
-    for key, value in dynamic.items():
-        if key in FIELDS_BY_KEY and not key.startswith("loadBalance"):  # Each product balances its own brokers.
-            with_it, _ = load_settings(stores.settings, b"", "", {key: str(value)})
-            if getattr(with_it, name := FIELDS_BY_KEY[key].name) != getattr(stores.settings, name):
-                shown = value if FIELDS_BY_KEY[key].repr else "..."
-                raise BadSettings(
-                    f"Apache Pulsar has the dynamic setting {key}={shown}, and this broker has another value. "
-                    "Put it into the broker.conf of every Turnout broker, and restart them"
-                )
-
-
 def is_extensible(record: JoinRecord) -> bool:
     """A load manager that is not one of Pulsar's two is taken for a subclass of the one that it is named after."""
     return "Extensible" in record.load_manager
@@ -128,19 +105,18 @@ async def _pulsars_settings(stores: ExistingStores, brokers: list[PulsarBroker])
 
 async def _check_settings(stores: ExistingStores, pulsars: Mapping[str, str], own_host: str) -> None:
     settings, credentials = stores.settings, stores.cluster.credentials
-    for key in _MUST_AGREE:
+    for key in SAME_AS_PULSARS:
         own = getattr(settings, FIELDS_BY_KEY[key].name)
         text = str(own).lower() if isinstance(own, bool) else str(own)
         if {*listed(text)} != {*listed(theirs := pulsars.get(key, text).strip("[]"))}:
             raise BadSettings(f"{key} is {text!r}, but Apache Pulsar runs with {theirs!r}. Use Pulsar's broker.conf")
-    await check_dynamic_settings(stores)
     if pulsars.get("managedLedgerPassword", "") not in ("", "null"):
         raise BadSettings(
             "Apache Pulsar sets managedLedgerPassword, so it could not read the ledgers that Turnout writes"
         )
     if settings.authentication and credentials.method in ("token", "basic"):
         try:
-            caller = await Authenticator(settings).identify(credentials.method, credentials.proof(), None)
+            caller = await stores.cluster.authenticator.identify(credentials.method, credentials.proof(), None)
         except TurnoutError as error:
             raise BadSettings(
                 f"Apache Pulsar accepts this broker's own credentials, but this broker would not accept them: {error}"

@@ -98,7 +98,7 @@ class MigrationTarget:
             defaults_of(self._cluster.settings),
             {str(name): json for name, json in (await inventory.namespaces_in(self._cluster, scope)).items()},
             problems,
-            SecurityProfile.of(self._cluster.settings),
+            SecurityProfile.of(self._cluster.settings, self._cluster.authenticator.keys),
             generation=await self._incoming.highest_generation(),
             busy=await self._incoming.overlapping(scope.text, besides=request.undoes),
         )

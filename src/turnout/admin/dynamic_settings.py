@@ -1,0 +1,71 @@
+"""The routes that show a broker's settings, and change the dynamic ones for the whole cluster."""
+
+from collections.abc import Callable
+from urllib.parse import unquote_plus
+
+from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
+from turnout.auth.principals import Access
+from turnout.cluster.live_settings import read_dynamic
+from turnout.config import changes
+from turnout.config.setting_field import CLOSED, listed
+from turnout.config.settings import FIELDS_BY_KEY, Settings
+from turnout.errors import BadSettings, PreconditionFailed
+
+routes = Routes(f"{ADMIN}/brokers/configuration")
+
+
+@routes.add("GET", "", Access.SUPERUSER)
+async def dynamic_keys(call: AdminRequest) -> object:
+    return changes.DYNAMIC_KEYS
+
+
+@routes.add("GET", "/values", Access.SUPERUSER)
+async def dynamic_values(call: AdminRequest) -> object:
+    """All that the record has, including what only Apache Pulsar knows."""
+    return {key: changes.shown(key, text) for key, text in sorted((await read_dynamic(call.cluster.store)).items())}
+
+
+@routes.add("GET", "/runtime", Access.SUPERUSER)
+async def settings_in_force(call: AdminRequest) -> object:
+    """Leaves out those that may hold a secret."""
+    settings = call.cluster.settings
+    return {key: changes.as_text(getattr(settings, field.name)) for key, field in FIELDS_BY_KEY.items() if field.repr}
+
+
+@routes.add("POST", "/{configName}/{configValue}", Access.SUPERUSER)
+async def set_dynamic(call: AdminRequest) -> object:
+    def check(settings: Settings) -> None:
+        """These two would shut out the very calls that could undo them, or that move topics between brokers."""
+        if key == "superUserRoles" and settings.authorization and call.caller:
+            for role in call.caller.roles:
+                if role not in listed(settings.superusers):
+                    raise BadSettings(
+                        f"it leaves out your own role, {role[:100]!r}, so you could not undo the change. "
+                        "Keep that role in the list, and have another superuser remove it"
+                    )
+        turns_tls_on = settings.client_tls and not call.cluster.live_settings.configured.client_tls
+        if key == "brokerClientTlsEnabled" and turns_tls_on and settings.web_tls_port == CLOSED:
+            raise BadSettings("brokers could no longer call each other. Set webServicePortTls on all of them first")
+
+    key = call["configName"]
+    # Pulsar's admin client writes a space as a plus sign.
+    return await _change(call, "update", unquote_plus(call.segments["configValue"], errors="surrogateescape"), check)
+
+
+@routes.add("DELETE", "/{configName}", Access.SUPERUSER)
+async def delete_dynamic(call: AdminRequest) -> object:
+    return await _change(call, "delete", None, lambda _: None)
+
+
+async def _change(call: AdminRequest, verb: str, text: str | None, check: Callable[[Settings], None]) -> object:
+    key = call["configName"]
+    try:
+        await call.cluster.live_settings.change(key, text, check)
+    except BadSettings as error:
+        # Each begins as Pulsar's does, for the scripts that look for those words.
+        if key not in changes.DYNAMIC_KEYS:
+            raise PreconditionFailed(f"Can't {verb} non-dynamic configuration: {error}") from None
+        lead = "" if text is None else "Invalid dynamic-config value: "
+        raise PreconditionFailed(f"{lead}cannot {verb} {key}: {error}") from None
+    await call.broker.refresh_policies()
+    return StatusResponse(200)
