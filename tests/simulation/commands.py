@@ -101,6 +101,8 @@ async def unload(stage, rng):
 async def drain_broker(stage, rng):
     broker = rng.choice(stage.world.brokers_of(cluster := a_cluster(stage, rng)))
     await stage.admin.call(cluster, "POST", f"/brokers/{broker.id}/{rng.choice(['drain', 'undrain'])}")
+    if rng.random() < 0.3:
+        await stage.admin.call(cluster, "POST", f"/brokers/{broker.id}/forget")
 
 
 # Storage.
