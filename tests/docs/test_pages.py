@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from tests.cli.parsing import parse
-from tests.docs.pages import INSTALL, PAGES, RUNBOOKS, TUTORIAL, commands
+from tests.docs.pages import INSTALL, PAGES, README, RUNBOOKS, TUTORIAL, commands
 
 
 def anchors(page):
@@ -33,3 +33,11 @@ def test_the_commands_that_no_test_runs_parse():
     assert len(ours) > 20
     for command in ours:
         parse(shlex.split(command, comments=True)[1:])
+
+
+def test_every_page_is_listed_in_the_readme_or_on_the_page_of_the_admin_api():
+    indexes = (README, README.parent / "docs/reference/rest.md")
+    listed = {
+        (page.parent / path).resolve() for page in indexes for path in re.findall(r"\]\(([^)#]+)", page.read_text())
+    }
+    assert [page.name for page in PAGES if page != README and page.resolve() not in listed] == []

@@ -278,9 +278,7 @@ async def test_stored_values_outlast_a_restart_and_a_lost_lease_and_bad_ones_sto
                 await asyncio.sleep(0.05)
             await store.put(paths.DYNAMIC_SETTINGS, b'{"maxTopicsPerNamespace": 8}')
             broker.resume()
-            wait_until(
-                lambda: "has expired" in broker.log() and status_of(broker.admin.get, "/brokers/ready") == 200
-            )
+            wait_until(lambda: "has expired" in broker.log() and status_of(broker.admin.get, "/brokers/ready") == 200)
             assert in_force(broker.admin, "maxTopicsPerNamespace") == "8"
 
             await store.put(paths.DYNAMIC_SETTINGS, b"\xff{")

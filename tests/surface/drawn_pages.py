@@ -4,7 +4,10 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import click
+
 from turnout.admin.routes import ROUTES
+from turnout.cli import main
 from turnout.cluster.ownership import states
 from turnout.cluster.topic_locations import TOPIC_MIGRATION_TRANSITIONS
 from turnout.log.appender import APPENDER_TRANSITIONS
@@ -14,7 +17,12 @@ from turnout.moves.switch import state as switch
 from turnout.topics.state import PRODUCER_TRANSITIONS, TOPIC_TRANSITIONS
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = (DOCS / "concepts/architecture.md", DOCS / "internals.md", DOCS / "reference/rest.md")
+PAGES = (
+    DOCS / "concepts/architecture.md",
+    DOCS / "internals.md",
+    DOCS / "reference/rest.md",
+    DOCS / "reference/cli.md",
+)
 
 
 def _diagram(table):
@@ -33,6 +41,15 @@ def _routes():
     return "\n".join(["| Path | Methods | Who may call it |", "|---|---|---|", *rows])
 
 
+def _verbs(words):
+    group, context = main, click.Context(main)
+    for word in words:
+        group = group.get_command(context, word)
+    summaries = {name: group.get_command(context, name).help.split("\n\n")[0] for name in group.list_commands(context)}
+    rows = (f"| `{name}` | {' '.join(summary.split())} |" for name, summary in summaries.items())
+    return "\n".join(["| Verb | What it does |", "|---|---|", *rows])
+
+
 STATE_TABLES = {
     "bundles": states.NEXT,
     "switch": switch.UNFORCED,
@@ -47,7 +64,13 @@ STATE_TABLES = {
 
 def redrawn(page):
     def draw(found):
-        part = _routes() if found[1] == "routes" else _diagram(STATE_TABLES[found[1]])
+        match found[1].split():
+            case ["routes"]:
+                part = _routes()
+            case ["turnout", *words]:
+                part = _verbs(words)
+            case _:
+                part = _diagram(STATE_TABLES[found[1]])
         return f"<!-- drawn: {found[1]} -->\n{part}\n<!-- end -->"
 
-    return re.sub(r"<!-- drawn: ([\w-]+) -->.*?<!-- end -->", draw, page.read_text(), flags=re.DOTALL)
+    return re.sub(r"<!-- drawn: ([\w -]+) -->.*?<!-- end -->", draw, page.read_text(), flags=re.DOTALL)
