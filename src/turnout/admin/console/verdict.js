@@ -7,5 +7,6 @@ export const verdictBadge = ({ safe }) => (safe ? badge("good", "Can be turned o
 
 export function verdict({ summary, reasons }) {
   const items = reasons.map((reason) => h("li", { "data-key": reason.cause }, advice(reason)));
-  return h("div", { class: "verdict" }, h("p", { class: "summary" }, prose(summary)), items.length > 0 && h("ul", {}, items));
+  const answer = reasons.length ? summary.replace(reasons[0].cause, "") : summary; // It goes on with the first reason.
+  return h("div", { class: "verdict" }, h("p", { class: "summary" }, prose(answer)), items.length > 0 && h("ul", {}, items));
 }

@@ -41,9 +41,9 @@ export function command(text) {
 }
 
 // Why something is so, and what to do about it.
-export function advice({ cause, cure, command: line }) {
+export function advice({ cause, cure, command: line, losesData }) {
   const wording = line && cure ? cure.replace(`\`${line}\``, "the command below") : cure;
-  return h("div", { class: "advice" }, cause && h("p", {}, prose(cause)), wording && h("p", { class: "cure" }, prose(wording)), line && command(line));
+  return h("div", { class: "advice" }, cause && h("p", {}, prose(cause)), wording && h("p", { class: "cure" }, prose(wording)), line && losesData && h("p", {}, badge("warning", "This command gives up messages. It is a last resort.")), line && command(line));
 }
 
 export function progress({ done, total, unit }) {

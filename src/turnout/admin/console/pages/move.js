@@ -48,7 +48,7 @@ export function render(move) {
       "section",
       { class: `card finding ${tone}`, "aria-label": "State" },
       h("div", { class: "card-head" }, moveBadge(move), h("h2", {}, prose(move.summary))),
-      advice({ cause: move.reason !== move.summary && move.reason, cure: move.cure, command: move.command }),
+      advice({ ...move, cause: move.reason !== move.summary && move.reason }),
     ),
     card(
       "Details",
