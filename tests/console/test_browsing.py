@@ -72,7 +72,8 @@ def test_back_and_reload_return_to_the_same_rows_and_place(cluster, console_of):
 
     page.go_back()
     (link := console.main.get_by_role("link", name="idle-45")).scroll_into_view_if_needed()
-    assert (scrolled := page.evaluate("scrollY")) > 0
+    scrolled = page.evaluate("scrollY")
+    assert scrolled > 0
     link.click()
     expect(console.main.get_by_role("heading", level=1)).to_have_text("idle-45")
     page.go_back()

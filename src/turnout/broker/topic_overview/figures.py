@@ -5,6 +5,7 @@ Brokers send these types to each other, and the admin API answers with them. So 
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from typing import Final
 
 import msgspec
 
@@ -24,6 +25,10 @@ class Presence(StrEnum):
     UNKNOWN = "unknown"
     """Its records have not been read, or a broker that does not answer may have it loaded."""
     MIGRATED = "migrated"
+
+
+_PREVAILING: Final = (Presence.UNKNOWN, Presence.LOADED, Presence.UNLOADED)
+"""A partitioned topic goes by the first of these that any of its partitions has."""
 
 
 class _Figures(msgspec.Struct, frozen=True, gc=False, rename="camel"):
@@ -129,7 +134,7 @@ async def whole_topic(name: str, partitions: Sequence[TopicFigures]) -> TopicFig
         for storage, count in partition.entries_by_storage.items():
             entries[storage] = entries.get(storage, 0) + count
     states = {each.state for each in partitions}
-    state = Presence.UNKNOWN if Presence.UNKNOWN in states else min(states, default=Presence.UNLOADED)
+    state = next((each for each in _PREVAILING if each in states), Presence.MIGRATED)
     return TopicFigures(
         name,
         Presence.PARTLY_LOADED if state is Presence.LOADED and len(states) > 1 else state,
