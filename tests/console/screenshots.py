@@ -17,6 +17,7 @@ from tests.cli.test_backups import finished
 from tests.console import scenes
 from tests.console.browser import DESKTOP, PHONE, Console, chromium
 from tests.support import switching
+from tests.support.faults import wait_for_finding
 from tests.support.freezing import pause_outside_sqlite
 from tests.support.messaging import subscribe
 from turnout.testing import clusters, wait_until
@@ -82,9 +83,9 @@ def main(folder):
         scenes.leave_backlog(blue, "public/global/prices", 25, "cache")
         scenes.leave_backlog(blue, "audit-trail", 120, "archiver")
         scenes.leave_backlog(blue, "acme/web/newsletter-subscription-confirmations", 4200, "mailer", batch=100)
-        blue.admin.put("/persistent/acme/web/newsletter-subscription-confirmations/unload")
         damaged = switching.ledgers(blue, "audit-trail")[0]["ledgerId"]
         scenes.switch_to(blue, "ssd")
+        blue.admin.put("/persistent/acme/web/newsletter-subscription-confirmations/unload")
         blue.admin.post("/backups/finished", finished("20270101T000000Z-0a0a0a", "", 3))
         transfer(blue, "orders", to=blue.brokers[0])
         with traffic(blue):
@@ -93,6 +94,12 @@ def main(folder):
             draw(browser, folder, "healthy", blue, PAGES | {"move": "moves/storage"})
 
             migration = scenes.start_waiting_drain(blue, green)
+            transfer(blue, "public/drained/invoices", to=blue.brokers[0])
+            wait_for_finding(blue, "move-waiting")
+            console = Console(browser, blue.admin_url).open()
+            console.page.screenshot(path=folder / "for-docs.png", full_page=True)
+            console.context.close()
+
             blue.admin.post("/backups/finished", finished("20270102T000000Z-0b0b0b", "acme", 1, missing=2))
             transfer(blue, "audit-trail", to=blue.brokers[0])
             blue.admin.put("/persistent/public/default/audit-trail/unload")
@@ -100,11 +107,8 @@ def main(folder):
             subscribe(blue.client(), "audit-trail", name="archiver")
             both.link("blue", "green").cut()
             scenes.leave_backlog(blue, "public/global/prices", 5, "cache")
-            wait_until(lambda: "move-waiting" in str(blue.admin.get("/health")), 90)
+            wait_for_finding(blue, "replication-down")
             draw(browser, folder, "broken", green, {"move-on-target": f"moves/{migration}"})
-            console = Console(browser, blue.admin_url, {"width": 1280, "height": 900}).open()
-            console.page.screenshot(path=folder / "for-docs.png")
-            console.context.close()
             dark = {"overview": "", "topic": PAGES["topic"]}
             draw(browser, folder, "dark", blue, dark, [("desktop", DESKTOP)], color_scheme="dark")
 

@@ -18,8 +18,8 @@ pytestmark = [pytest.mark.compat, pytest.mark.timeout(400)]
 
 @pytest.fixture
 def holds(tmp_path, monkeypatch):
-    """A file in this folder holds a step of a storage move."""
-    failpoints.enable(monkeypatch, switch_faults=tmp_path)
+    """A file in this folder holds a step of a storage move. The copy jobs are real, but need no JVM."""
+    failpoints.enable(monkeypatch, switch_faults=tmp_path, health_faults=tmp_path)
     return tmp_path
 
 
@@ -49,7 +49,7 @@ def test_a_drain_that_waits_says_why_on_both_clusters_and_its_command_cures_it(c
         console = console_of(blue, "clusters")
         console.shows(console.card("blue"), "Still needed", "has not ended")
 
-        subprocess.run([sys.executable, "-m", *command[:2], "--admin-url", blue.admin_url, *command[2:]], check=True)
+        subprocess.run([sys.executable, "-m", *command], check=True)
         reach(blue, migration)
         expect(state_of(console.open(f"moves/{migration}"))).to_have_text("✓Done")
 
@@ -65,7 +65,7 @@ def test_a_carry_shows_what_green_has_copied_and_that_blues_storage_is_lent(cons
         expect(console.row(migration).locator(".good")).to_have_count(0)
         console.tab("Storage")
         console.shows(console.card("default"), "Still needed", "Another cluster still reads")
-        expect(console.card("default").locator('[data-key^="Lent"] dd')).to_have_text(re.compile(r"^[\d.]+ kB"))
+        expect(console.card("default").locator('[data-key^="Lent"] dd')).to_have_text(re.compile(r"^[\d.]+ KiB"))
 
         (holds / "in-BUILD").unlink()
         reach(blue, migration)
@@ -80,7 +80,7 @@ def test_storage_says_whether_it_holds_the_only_copy_or_can_go(console_of, reque
         scenes.leave_backlog(cluster, "orders", 200)
         console = console_of(cluster, "storage")
         in_use = console.card("default").locator('[data-key="In use"] dd')
-        expect(in_use).to_have_text(re.compile(r"^[\d.]+ kB.* open$"))
+        expect(in_use).to_have_text(re.compile(r"^[\d.]+ KiB.* open$"))
 
         scenes.switch_to(cluster, "ssd")
         cluster.admin.post("/bookie-clusters/cleanup", {"force": True})

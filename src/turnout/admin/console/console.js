@@ -4,7 +4,7 @@
 //   api.js         requests and their deadlines         controls.js        what clicks and typing do
 //   login.js       the caller's credentials             frame.js           the header, and the mark on stale figures
 //   format.js      numbers, sizes and times             pages/index.js     the pages
-//   widgets.js, table.js, plot.js, listing.js, topic_cells.js, storage_strip.js and verdict.js   parts of pages
+//   widgets.js, table.js, plot.js, listing.js, topic_cells.js, storage_strip.js, finding.js, verdict.js   parts of pages
 
 import { currentAddress, rememberedScroll } from "./address.js";
 import { get } from "./api.js";

@@ -9,8 +9,8 @@ export const compact = (value) => value.toLocaleString("en", { notation: "compac
 export const plural = (value, noun) => `${count(value)} ${value === 1 ? noun : `${noun.replace(/y$/, "ie")}s`}`;
 
 export const bytes = known((value) => {
-  const power = Math.min(5, Math.floor(Math.log10(Math.max(1, value)) / 3));
-  return `${(value / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+  const power = Math.min(5, Math.floor(Math.log2(Math.max(1, value)) / 10));
+  return `${(value / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
 });
 
 export const duration = known((seconds) => {

@@ -4,6 +4,7 @@ import { h, svg } from "./dom.js";
 import { clockTime, compact } from "./format.js";
 
 const HEIGHT = 100;
+const SHORT_SPANS_S = [180, 360]; // For a topic that has not been loaded for long.
 
 // Half of the result is a round number too, for the middle line.
 function roundedUp(value) {
@@ -11,9 +12,10 @@ function roundedUp(value) {
   return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= Math.max(2, value));
 }
 
-// Each line is { label, field }. The plot ends at `endAt`, and spans the time for which samples are kept.
+// Each line is { label, field }. The plot ends at `endAt`. There must be a sample.
 export function plot({ title, lines, format, history, endAt }) {
-  const { samples, spanSeconds, intervalSeconds } = history;
+  const { samples, intervalSeconds } = history;
+  const spanSeconds = SHORT_SPANS_S.find((span) => endAt - samples[0].at <= span * 1000) ?? history.spanSeconds;
   const peak = (field) => Math.max(0, ...samples.map((sample) => sample[field]));
   const top = roundedUp(Math.max(...lines.map(({ field }) => peak(field))));
   const x = (sample) => Math.max(0, spanSeconds - (endAt - sample.at) / 1000);

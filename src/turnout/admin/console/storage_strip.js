@@ -23,5 +23,5 @@ export function storageStrip(entriesByStorage) {
     return svg("rect", { class: colour(storage), x: (end += width) - width, width, height: 1 }, svg("title", {}, `${count(entries)} entries on ${storage}`));
   });
   const strip = parts.length > 1 && svg("svg", { class: "strip", viewBox: `0 0 ${end} 1`, preserveAspectRatio: "none", "aria-hidden": "true" }, bars);
-  return [parts.map(([storage]) => h("span", { class: "stored-on" }, swatch(storage), storage)), strip];
+  return parts.length > 0 && h("div", {}, parts.map(([storage]) => h("span", { class: "stored-on" }, swatch(storage), storage)), strip);
 }

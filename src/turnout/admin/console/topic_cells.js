@@ -27,7 +27,7 @@ export function backlogLegend(rows) {
     { class: "legend" },
     "A backlog is counted in messages.",
     has("estimate") && " ≈ marks an estimate, made from the average size of a batch.",
-    has("atLeast") && " ≥ marks a lower bound: some messages were written by Apache Pulsar, or by a broker that died or does not answer.",
+    has("atLeast") && " ≥ marks a lower bound: some ledgers have no count of their messages, as when their broker died or does not answer.",
   );
 }
 
@@ -59,13 +59,17 @@ export function topicColumns(title, first) {
   ];
 }
 
+// As in Pulsar, a broker does not count them for a subscription that has one active consumer.
+export const countsUnacked = (subscription) => !["Exclusive", "Failover"].includes(subscription?.type);
+
 function consumers(row) {
   return live(row, row.consumers || !row.backlog.messages ? count(row.consumers) : badge("warning", "none"));
 }
 
 function lastActive(row, nowAt) {
   if (row.consumers) return "now";
-  return row.lastActiveAt ? h("span", { title: dateTime(row.lastActiveAt) }, `${duration((nowAt - row.lastActiveAt) / 1000)} ago`) : faint(live(row, "never"));
+  if (row.state === "unknown") return count(null);
+  return row.lastActiveAt ? h("span", { title: dateTime(row.lastActiveAt) }, `${duration((nowAt - row.lastActiveAt) / 1000)} ago`) : faint("never");
 }
 
 export function subscriptionColumns(nowAt, { withTopic }) {
@@ -76,7 +80,7 @@ export function subscriptionColumns(nowAt, { withTopic }) {
     { title: "Backlog size", sort: "backlogSize", number: true, cell: (row) => bytes(row.backlogSize) },
     { title: "Consumers", sort: "consumers", number: true, cell: consumers },
     { title: "Out/s", sort: "msgRateOut", number: true, cell: (row) => live(row, rate(row.msgRateOut)) },
-    { title: "Unacked", sort: "unackedMessages", number: true, cell: (row) => live(row, count(row.unackedMessages)) },
+    { title: "Unacked", sort: "unackedMessages", number: true, cell: (row) => live(row, count(countsUnacked(row) ? row.unackedMessages : null)) },
     { title: "Last consumer", sort: "lastActiveAt", number: true, cell: (row) => lastActive(row, nowAt) },
   ];
 }

@@ -35,9 +35,16 @@ export function facts(...pairs) {
   return h("dl", { class: "facts" }, items);
 }
 
-export function command(text) {
+// A shell may be set up for another cluster, such as the other end of a migration, so the command names this one.
+function forThisCluster(text) {
+  const url = location.origin.includes("[") ? `'${location.origin}'` : location.origin;
+  return text.replace(/^turnout admin (?!--admin-url)/, (start) => `${start}--admin-url ${url} `);
+}
+
+function command(text) {
+  const words = forThisCluster(text).split(/( +)/).map((part) => (part.trim() ? h("span", {}, part) : part)); // No line ends inside an option.
   const button = h("button", { type: "button", "data-action": "copy", "aria-label": "Copy the command" }, "Copy");
-  return h("div", { class: "command" }, h("code", {}, text), button);
+  return h("div", { class: "command" }, h("code", {}, words), button);
 }
 
 // Why something is so, and what to do about it.

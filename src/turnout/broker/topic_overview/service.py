@@ -225,7 +225,7 @@ class TopicOverview:
             if not (known := stored.get(text)):
                 found[text] = TopicFigures(text, Presence.UNKNOWN)
                 unread.add(text)
-            elif known.has_open_ledger and may_be_served:
+            elif known.may_be_loaded and may_be_served:
                 found[text] = msgspec.structs.replace(known.figures, state=Presence.UNKNOWN)
             else:
                 found[text] = known.figures

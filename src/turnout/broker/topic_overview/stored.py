@@ -39,8 +39,8 @@ _USABLE_PERIODS: Final = 3
 
 class UnloadedTopic(NamedTuple):
     figures: TopicFigures
-    has_open_ledger: bool
-    """Then a broker has it loaded, or died while it had."""
+    may_be_loaded: bool
+    """Its last ledger is open, or it is being drained, which leaves no sign of a load in its records."""
     read_at_s: float
 
 
@@ -130,7 +130,7 @@ async def _read(cluster: ClusterServices, name: TopicName) -> UnloadedTopic:
     if not name.persistent:
         return UnloadedTopic(TopicFigures(text, Presence.UNLOADED), False, now_s)
     content = await _ledger_list(cluster, name)
-    if migration_state_of(content, paths.log(name)) is LogMigrationState.FROZEN:
+    if (migration := migration_state_of(content, paths.log(name))) is LogMigrationState.FROZEN:
         return UnloadedTopic(TopicFigures(text, Presence.MIGRATED), False, now_s)
     index, subscriptions = await _index_of(cluster, content), []
     is_open = bool(index.ledgers) and not index.ledgers[-1].sealed_at_ms
@@ -139,7 +139,7 @@ async def _read(cluster: ClusterServices, name: TopicName) -> UnloadedTopic:
             record = protobuf_records.parse(CursorRecord, found.value, paths.cursor(name, cursor))
             subscriptions.append(_subscription_figures(cursor, record, index, is_open))
     figures = TopicFigures(text, Presence.UNLOADED, subscriptions, index.size_bytes, entries_by_storage(index.ledgers))
-    return UnloadedTopic(figures, is_open, now_s)
+    return UnloadedTopic(figures, is_open or migration is LogMigrationState.DRAINING, now_s)
 
 
 def _subscription_figures(name: str, record: CursorRecord, index: LedgerIndex, is_open: bool) -> SubscriptionFigures:

@@ -2,15 +2,15 @@
 
 import { linkTo, topicLink } from "../address.js";
 import { h } from "../dom.js";
+import { finding } from "../finding.js";
 import { clockTime, plural } from "../format.js";
 import { gaps } from "../listing.js";
 import { table } from "../table.js";
 import { backlogLegend, subscriptionColumns } from "../topic_cells.js";
-import { advice, badge, card, heading, link, name, notice, sign } from "../widgets.js";
+import { card, heading, link, notice, sign } from "../widgets.js";
 import { moveTable } from "./moves.js";
 
 const SHOWN_SUBSCRIPTIONS = 5;
-const SEVERITIES = { critical: "Critical", warning: "Warning" };
 const LISTS = { broker: "brokers", storage: "storage", backup: "storage", cluster: "clusters" };
 
 export const title = () => "Overview";
@@ -32,15 +32,6 @@ function linkOf({ link: target }, caller) {
   return caller.superuser && LISTS[target?.type] && link(linkTo([LISTS[target.type]]), `Open ${LISTS[target.type]}`);
 }
 
-function finding(it, caller) {
-  return h(
-    "article",
-    { class: `card finding ${it.severity}`, "data-key": `${it.kind} ${it.subject}` },
-    h("div", { class: "card-head" }, badge(it.severity, SEVERITIES[it.severity]), h("h2", {}, name(it.subject)), linkOf(it, caller)),
-    advice(it),
-  );
-}
-
 function furthestBehind(found) {
   const rows = found.subscriptions.filter((row) => row.backlog.messages);
   return [
@@ -58,7 +49,7 @@ export function render({ health, behind, moves }, address, caller) {
   const unfinished = moves.moves?.filter((it) => it.state === "running" || it.state === "waiting") ?? [];
   return [
     heading([!findings.length && sign("good"), verdict], `Checked ${scope} at ${clockTime(health.checkedAt)}.`),
-    findings.map((it) => finding(it, caller)),
+    findings.map((it) => finding(it, linkOf(it, caller))),
     card("Furthest behind", behind.error ? notice("warning", behind.error.message) : furthestBehind(behind)),
     moves.error ? card("Moves under way", notice("warning", moves.error.message)) : unfinished.length > 0 && card("Moves under way", moveTable(unfinished)),
   ];

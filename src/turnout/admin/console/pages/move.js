@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { count, dateTime, plural } from "../format.js";
 import { table } from "../table.js";
 import { topicName } from "../topic_cells.js";
-import { advice, card, facts, faint, link, name, progress, prose, sign } from "../widgets.js";
+import { advice, card, facts, link, name, progress, prose, remark, sign } from "../widgets.js";
 import { MOVE_STATES, moveBadge } from "./moves.js";
 
 export const title = ({ parts }) => `Move ${parts[1]}`;
@@ -19,7 +19,7 @@ function step({ name: phase, title: text, state, progress: done }, move) {
     "li",
     { class: `step ${state}`, "data-key": phase, "aria-current": isCurrent && "step" },
     sign(state === "waiting" && move.needsAttention ? "warning" : tone),
-    h("div", {}, h("strong", {}, text), " ", faint(`${word} · ${phase}`), done && h("div", {}, progress(done))),
+    h("div", {}, h("strong", {}, text), remark(`${word} · ${phase}`), done && h("div", {}, progress(done))),
   );
 }
 

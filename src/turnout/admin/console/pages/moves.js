@@ -27,11 +27,11 @@ export function moveBadge({ state, needsAttention }) {
 }
 
 export function moveTable(rows) {
-  const about = (row) => [link(linkTo(["moves", row.id]), name(row.title)), row.direction && tag(row.direction), remark(name(row.id), row.startedAt && `, started ${dateTime(row.startedAt)}`)];
+  const about = (row) => [link(linkTo(["moves", row.id]), name(row.title)), row.direction && tag(row.direction), row.startedAt && remark(name(row.id), `, started ${dateTime(row.startedAt)}`)];
   const columns = [
     { title: "Move", wide: true, cell: about },
     { title: "State", cell: (row) => [moveBadge(row), remark(row.phase)] },
-    { title: "Progress", cell: (row) => row.progress && progress(row.progress) },
+    rows.some((row) => row.progress) && { title: "Progress", cell: (row) => row.progress && progress(row.progress) },
     { title: "Where it stands", wide: true, cell: (row) => [prose(row.summary), row.reason && row.reason !== row.summary && remark(prose(row.reason))] },
   ];
   return table({ columns, rows, key: (row) => row.id, empty: "No move, offload or restore has been started." });

@@ -2,12 +2,13 @@
 
 import { linkTo, topicLink } from "../address.js";
 import { h } from "../dom.js";
+import { finding } from "../finding.js";
 import { bytes, count, dateTime, plural, rate } from "../format.js";
 import { gaps } from "../listing.js";
 import { plot } from "../plot.js";
 import { storageStrip, swatch } from "../storage_strip.js";
 import { pageQuery, pager, table } from "../table.js";
-import { backlog, backlogLegend, live, stateTag, subscriptionColumns, topicColumns } from "../topic_cells.js";
+import { backlog, backlogLegend, countsUnacked, live, stateTag, subscriptionColumns, topicColumns } from "../topic_cells.js";
 import { badge, card, facts, faint, link, name, notice, prose, remark, tag } from "../widgets.js";
 import { loadMessages, messagesCard } from "./topic_messages.js";
 
@@ -28,11 +29,13 @@ export async function load(ask, address, caller, before) {
   const [, domain, ...names] = address.parts;
   const path = names.map(encodeURIComponent).join("/");
   const schema = loadSchema(ask, path, before?.schema);
-  const [topic, messages] = await Promise.all([
+  const [topic, messages, health] = await Promise.all([
     ask(`/overview/${domain}/${path}`, pageQuery(address.query, PARTITION_ROWS)),
     domain === "persistent" && loadMessages(ask, path, address, before?.messages),
+    ask("/health").catch(() => ({ findings: [] })), // The topic's own problem is then shown instead.
   ]);
-  return { topic, messages, schema: await schema };
+  const isOwn = ({ link: about }) => about?.type === "topic" && [about.name, about.name.match(PARTITION)?.[1]].includes(topic.summary.topic);
+  return { topic, messages, schema: await schema, findings: health.findings.filter(isOwn) };
 }
 
 function header({ summary }, { parts }) {
@@ -84,7 +87,7 @@ function clients(rows, total, noun, { summary }, ...own) {
     { title: "Name", wide: true, cell: (row) => [row.name ? name(row.name) : faint("unnamed"), row.blocked && [" ", badge("warning", "Blocked by unacked messages")]] },
     ...own,
     summary.partitions > 0 && { title: "Partition", number: true, cell: (row) => row.partition },
-    { title: "Address", cell: (row) => row.address },
+    { title: "Address", cell: (row) => row.address.replace(/^\//, "") },
     { title: "Client", cell: (row) => name(row.clientVersion) },
     { title: "Connected", cell: (row) => dateTime(row.connectedSince) },
   ];
@@ -133,20 +136,21 @@ function ledgers({ ledgers: rows, ledgerCount }) {
   return listed(rows, ledgerCount, "ledger", table({ columns, rows: rows.toReversed(), key: (row) => row.ledgerId, empty: "Nothing has been written to it." }));
 }
 
-export function render({ topic, schema, messages }, address) {
+export function render({ topic, schema, messages, findings }, address) {
   const { summary } = topic;
   const isPersistent = address.parts[1] === "persistent";
   const flow = (text) => ({ title: text, number: true, cell: (row) => rate(row.msgRate) });
   const consumerColumns = [
     { title: "Subscription", cell: (row) => name(row.subscription) },
     flow("Out/s"),
-    { title: "Unacked", number: true, cell: (row) => count(row.unackedMessages) },
+    { title: "Unacked", number: true, cell: (row) => count(countsUnacked(topic.subscriptions.find((it) => it.name === row.subscription)) ? row.unackedMessages : null) },
     { title: "Permits", number: true, cell: (row) => count(row.availablePermits) },
   ];
   return [
     header(topic, address),
     gaps(topic),
-    summary.problem && notice("critical", prose(summary.problem)),
+    findings.map((it) => finding(it)),
+    summary.problem && !findings.length && notice("critical", prose(summary.problem)),
     summary.state === "unloaded" && notice("info", "No broker has this topic loaded, so it has no clients. Its figures come from the metadata store."),
     summary.state === "migrated" && notice("info", "This topic has moved to another cluster, which has its figures. ", link(linkTo(["moves"]), "See the moves.")),
     overview(topic),

@@ -4,7 +4,7 @@
 import { changed } from "../address.js";
 import { h } from "../dom.js";
 import { bytes, dateTime } from "../format.js";
-import { card, faint, name, notice, tag } from "../widgets.js";
+import { card, faint, name, notice, remark, tag } from "../widgets.js";
 
 const OFFERED_SUBSCRIPTIONS = 8;
 
@@ -21,10 +21,15 @@ function message({ id, publishedAt, producer, key, properties, value, encoding, 
   return h(
     "li",
     { "data-key": id },
-    h("div", {}, h("strong", {}, id), " ", faint(`${dateTime(publishedAt)}, ${bytes(size)}, from `, name(producer)), encoding === "hex" && tag("hexadecimal")),
-    labels.length > 0 && h("div", { class: "labels" }, labels.map(([label, text]) => h("span", {}, faint(name(label), ": "), name(text)))),
-    value && h("pre", { tabindex: 0 }, value),
-    note && faint(note),
+    h(
+      "div",
+      {},
+      h("strong", {}, id),
+      encoding === "hex" && tag("hexadecimal"),
+      remark(`${dateTime(publishedAt)}, ${bytes(size)}, from `, name(producer)),
+      h("div", { class: "labels" }, labels.map(([label, text]) => h("span", {}, faint(name(label), ": "), name(text)))),
+    ),
+    h("div", {}, value && h("pre", { tabindex: 0 }, value), note && remark(note)),
   );
 }
 
