@@ -10,6 +10,7 @@ from tests.docs.pages import ROOT
 from tests.support.conda_forge import programs_of
 
 CHART = ROOT / "deploy/helm/turnout"
+PAGE = ROOT / "docs/how-to/kubernetes.md"
 NAMESPACE = "messaging"
 
 

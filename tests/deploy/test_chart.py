@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.deploy import image
-from tests.deploy.helm import CHART, NAMESPACE, Manifests, Refused, helm
+from tests.deploy.helm import CHART, NAMESPACE, PAGE, Manifests, Refused, helm
 from tests.deploy.values import AUTH, EACH_MODE, JOINING, ON_ZOOKEEPER, TLS
 from tests.docs.pages import ROOT, blocks
 from turnout import __version__
@@ -31,7 +31,7 @@ def test_helm_finds_no_fault(mode):
 
 def test_each_values_file_in_the_manual_gives_a_brokers_settings():
     """A block that names no mode adds to the one before that does."""
-    base, found = {}, list(map(yaml.safe_load, blocks(ROOT / "docs/how-to/kubernetes.md", "yaml")))
+    base, found = {}, list(map(yaml.safe_load, blocks(PAGE, "yaml")))
     for values in found:
         base = values if "mode" in values else base
         settings_of(Manifests(base | values))

@@ -1,15 +1,19 @@
 """Real brokers from what the chart renders, in each of its modes, with its probes and its way to stop."""
 
 import json
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from tests.deploy.helm import NAMESPACE
+from tests.deploy.helm import NAMESPACE, PAGE
 from tests.deploy.pods import POD_ADDRESSES, Release
+from tests.docs.pages import blocks, commands
 from tests.support.credentials import ROOT, SampleCredentials
 from tests.support.joined_site import JoinedSite
 from tests.support.jvm.process import HOST
@@ -60,6 +64,22 @@ def test_one_broker_keeps_its_messages_on_its_volume(tmp_path):
             release.upgrade({"logFormat": "text"}, history.wait_for_progress)
         assert_clean(history, release)
         assert json.loads(pod.run("turnout", "admin", "brokers", "get-runtime-config"))["maxMessageSize"] == "6291456"
+
+
+def test_the_key_and_the_token_that_the_manual_makes_let_commands_in_a_pod_log_in(tmp_path):
+    for command in commands(PAGE):
+        if command.startswith("turnout tokens"):
+            subprocess.run(f"{sys.executable} -m {command}", shell=True, cwd=tmp_path, check=True)
+    [auth] = (values["auth"] for values in map(yaml.safe_load, blocks(PAGE, "yaml")) if "auth" in values)
+    secrets = {
+        "token-keys": {"public.key": (tmp_path / "public.key").read_bytes()},
+        "broker-token": {"TOKEN": (tmp_path / "admin.token").read_bytes()},
+    }
+    with Release(tmp_path, {"auth": auth}, secrets) as release:
+        assert "1 message" in release.pods[0].run("turnout", "client", "produce", "orders", "-m", "one")
+        assert "Nothing needs attention" in release.pods[0].run("turnout", "admin", "health")
+        with pytest.raises(AdminError, match="needs a token"):
+            release.admin.get("/tenants")
 
 
 @pytest.mark.jvm
