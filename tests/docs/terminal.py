@@ -9,12 +9,8 @@ from turnout.testing import wait_until
 from turnout.testing.process_group import ProcessGroup
 
 _PORTS = ("6650", "6651", "8080", "8081")
-_DEFAULTS = {
-    "PULSAR_PREFIX_brokerServicePort": "6650",
-    "PULSAR_PREFIX_webServicePort": "8080",
-    "TURNOUT_SERVICE_URL": "pulsar://localhost:6650",
-    "TURNOUT_ADMIN_URL": "http://localhost:8080",
-}
+_DEFAULT_URLS = {"TURNOUT_SERVICE_URL": "pulsar://localhost:6650", "TURNOUT_ADMIN_URL": "http://localhost:8080"}
+_DEFAULTS = {"PULSAR_PREFIX_brokerServicePort": "6650", "PULSAR_PREFIX_webServicePort": "8080"} | _DEFAULT_URLS
 _PATIENCE_S = 600
 
 
@@ -50,6 +46,13 @@ class Terminal:
             raise AssertionError(f"`{command}` hangs:\n{self.screen[-3000:]}") from None
         expected = said[1] if (said := re.search(r"# exits (\d)", command)) else "0"
         assert status == expected, f"`{command}` exits with {status}:\n{self.screen[-3000:]}"
+
+    def forget_default_urls(self):
+        """As for a reader whose cluster is on other machines: a command fails unless it is told where that is.
+
+        The variables get values that are not URLs. Unset, they would send commands to whatever has the default ports.
+        """
+        self.type("export " + " ".join(f"{name}=the-page-must-set-{name}" for name in _DEFAULT_URLS))
 
     def close(self):
         self._group.close()

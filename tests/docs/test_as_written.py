@@ -6,8 +6,9 @@ import re
 import pytest
 
 from tests.docs.installs import BARE, FALLBACK_WARNING, build_wheel, copy_checkout, install
-from tests.docs.pages import INSTALL, README, RUNBOOKS, TUTORIAL, blocks, commands
+from tests.docs.pages import INSTALL, README, ROOT, RUNBOOKS, TUTORIAL, blocks, commands, practice_and_steps
 from tests.docs.terminal import Terminal
+from tests.support.object_stores import moto_server
 
 pytestmark = [pytest.mark.jvm, pytest.mark.timeout(900)]
 
@@ -38,12 +39,49 @@ def terminal(installed, folder):
         assert FALLBACK_WARNING not in opened.screen
 
 
+def consumed_at(terminal):
+    return [line.partition("content:")[2] for line in terminal.screen.splitlines() if "content:" in line]
+
+
 @pytest.mark.parametrize("runbook", RUNBOOKS, ids=lambda page: page.stem)
 def test_a_runbook_runs_and_keeps_its_three_messages(terminal, runbook):
-    for command in commands(runbook):
+    practice, steps = practice_and_steps(runbook)
+    assert [*practice, *steps] == commands(runbook)
+    for command in practice:
         terminal.type(command)
-    consumed = [line.partition("content:")[2] for line in terminal.screen.splitlines() if "content:" in line]
-    assert consumed == ["one", "two", "three"]
+    terminal.forget_default_urls()
+    for command in steps:
+        terminal.type(command)
+    assert consumed_at(terminal) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("command", ["turnout admin tenants list", "turnout client produce orders -m one"])
+def test_a_runbook_fails_if_it_does_not_say_where_the_cluster_is(terminal, command):
+    terminal.forget_default_urls()
+    with pytest.raises(AssertionError, match=r"(?s)exits with 2.*URL"):
+        terminal.type(command)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("page", ["archives", "backups"])
+def test_a_page_on_object_storage_runs_and_keeps_its_messages(terminal, folder, page):
+    (folder / "large").write_text("x" * 2**21)
+    with moto_server() as s3:
+        s3.client.create_bucket(Bucket="vault")
+        terminal.type("export " + " ".join(f"{name}={value}" for name, value in s3.variables.items()))
+        terminal.type("turnout standalone &")
+        terminal.type("turnout admin tenants create acme && turnout admin namespaces create acme/shop")
+        terminal.type("turnout admin topics create-subscription acme/shop/orders -s billing")
+        terminal.type("turnout client produce acme/shop/orders -m one,two,three")
+        terminal.type("turnout client produce acme/shop/orders -f large")
+        terminal.type("turnout admin topics unload acme/shop/orders")  # This seals the ledger.
+        for command in commands(ROOT / f"docs/how-to/{page}.md"):
+            if command.startswith("turnout pipeline restore"):
+                terminal.type("turnout admin topics delete acme/shop/orders")
+            terminal.type(command)
+        terminal.type("turnout client consume acme/shop/orders -s billing -n 3")
+    assert "Nothing to offload" not in terminal.screen
+    assert consumed_at(terminal) == ["one", "two", "three"]
 
 
 def test_the_tutorial_runs_and_prints_what_it_shows(terminal):
