@@ -16,7 +16,9 @@ from tests.support.reloading import CONFIG, NOT_RELOADED, RELOADED, hang_up, in_
 from tests.support.spark_processes import Process
 from tests.support.supervised_brokers import SupervisedBrokers
 from turnout.client.admin import AdminClient
+from turnout.config.settings import Settings
 from turnout.net.urls import local_url
+from turnout.server import supervisor
 from turnout.testing import standalone, wait_until
 
 pytestmark = pytest.mark.slow
@@ -65,10 +67,12 @@ def test_a_broken_file_changes_nothing_and_says_why(cluster, fault, cause):
     assert in_force(cluster.admin, "maxTopicsPerNamespace") == "0"
 
 
-def test_a_file_that_is_gone_changes_nothing(cluster):
+def test_a_file_that_is_gone_or_empty_changes_nothing(cluster):
     (broker,) = cluster.brokers
     away = broker.config_path.rename(broker.config_path.with_suffix(".away"))
     assert "cannot read" in hang_up(broker.pid, broker.log)
+    broker.config_path.touch()
+    assert re.search(f"{NOT_RELOADED}.*does not set clusterName", hang_up(broker.pid, broker.log))
     away.rename(broker.config_path)
 
 
@@ -134,6 +138,20 @@ def test_standalone_reloads_its_further_brokers_keeps_its_flags_and_survives_han
         assert "Traceback" not in run.log.read_text()
 
 
+async def test_a_supervisor_gives_a_broker_the_time_to_stop_that_a_dynamic_setting_allows(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "CLOSE_TIMEOUT_S", 0)
+    stores = {"metadata_url": local_url(tmp_path / "db", "sqlite"), "storage_uri": local_url(tmp_path / "l", "file")}
+    settings = Settings(cluster_name="a", port=0, web_port=0, shutdown_ms=1, **stores)
+    running = supervisor.Supervisor({0: settings}, [sys.executable, "-m", "turnout", "standalone", "--companion"])
+    try:
+        (started,) = await running.start()
+        set_dynamic(AdminClient(started.web_url), "brokerShutdownTimeoutMs", 60_000)
+    finally:
+        faults = await running.stop()
+    assert faults == []
+
+
+@pytest.mark.soak
 def test_settings_that_came_through_a_pipe_are_kept(tmp_path):
     serve = 'exec "$0" -m turnout standalone --data-dir "$1" --port 0 --web-port 0 --config <(echo "$2")'
     with Process(["bash", "-c", serve, sys.executable, tmp_path, "maxTopicsPerNamespace=3"], tmp_path / "log") as run:
@@ -147,27 +165,24 @@ def test_settings_that_came_through_a_pipe_are_kept(tmp_path):
 @pytest.mark.soak
 @pytest.mark.timeout(600)
 def test_hangups_for_the_whole_process_group_leave_the_spark_job_running(tmp_path):
-    def is_done():
+    def jobs_with_a_jvm():
+        return [child for child in psutil.Process(broker.pid).children() if child.children()]
+
+    def hang_up_and_see_if_done():
         os.killpg(os.getpgid(broker.pid), signal.SIGHUP)
-        drivers.update(
-            child.pid for child in psutil.Process(broker.pid).children() if "job" in "".join(child.cmdline())
-        )
+        jobs.update(jobs_with_a_jvm())
         return switching.status(cluster)["phase"] == "ROLLBACK_WINDOW"
 
     with standalone(settings={"defaultRetentionTimeInMinutes": -1, "defaultRetentionSizeInMB": -1}) as cluster:
-        (broker,), drivers = cluster.brokers, set()
+        (broker,) = cluster.brokers
         sent = switching.produce(cluster, "orders", [b"%d" % number for number in range(20)])
         switching.register(cluster, "ssd", local_url(tmp_path / "ssd", "file"))
         switching.run(cluster, "switch", target="ssd", remapIds=True)
         cluster.admin.post("/bookie-clusters/evacuate", {"source": "default"})
-        wait_until(
-            lambda: (
-                drivers.update(each.pid for each in psutil.Process(broker.pid).children() if each.children()) or drivers
-            ),
-            120,
-        )
-        wait_until(is_done, 400)
-        assert len(drivers) == 1
-        assert "Spark" not in "".join(re.findall("(?:WARNING|ERROR) .*", broker.log()))
+        jobs = set(wait_until(jobs_with_a_jvm, 120))
+        wait_until(hang_up_and_see_if_done, 200)
+        assert len(jobs) == 1
+        assert RELOADED in broker.log()
+        assert not re.search("WARNING|ERROR", broker.log())
         assert switching.homes(cluster, "orders") == {"ssd"}
         assert switching.read_all(cluster, "orders") == sent

@@ -112,9 +112,6 @@ def broker(
     configure_logging(log_format, "supervisor" if processes and not check else "")
     read = _reader(Settings(), config, log_level=log_level)
     set_log_level((settings := read()).log_level)
-    for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
-        if not value:
-            raise BadSettings(f"{config} does not set {key}")
     brokers = settings_per_process(settings, processes, port_step or 1) if processes else None
     if check:
         # A broker on embedded stores starts without what this imports.
@@ -148,6 +145,10 @@ def _reader(defaults: Settings, config: Path | None, **flags: Any) -> Callable[[
         settings, without_effect = load_settings(defaults, data, str(config), os.environ)
         if without_effect:
             log.warning("these settings have no effect in Turnout: %s", ", ".join(without_effect))
+        # On a reload, this also keeps an emptied file from putting every setting back to its default.
+        for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
+            if not value:
+                raise BadSettings(f"{config} does not set {key}")
         return dataclasses.replace(settings, **{name: value for name, value in flags.items() if value is not None})
 
     # A pipe is empty the second time, which would put every setting back to its default.

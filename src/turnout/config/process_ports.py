@@ -78,7 +78,7 @@ def settings_per_process(settings: Settings, count: int, step: int) -> list[Sett
         raise BadSettings(
             f"{clash}. Set the ports further apart" + (f", or use --port-step {better}" if better else "")
         )
-    return [_shifted(settings, number * step) for number in range(count)]
+    return [settings, *(_shifted(settings, number * step) for number in range(1, count))]
 
 
 def _addresses(settings: Settings) -> Iterator[tuple[str, int, str]]:

@@ -21,7 +21,10 @@ def why_java_is_unfit() -> str | None:
     if not (java := find_java()):
         return f"{_NEEDS}, and {'JAVA_HOME holds none' if os.environ.get('JAVA_HOME') else 'none is on PATH'}"
     try:
-        said = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60, check=False).stderr
+        # In a session of its own, which a SIGHUP for the broker's process group does not reach.
+        said = subprocess.run(
+            [java, "-version"], capture_output=True, text=True, timeout=60, check=False, start_new_session=True
+        ).stderr
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"{_NEEDS}, and {java} does not run: {error}"
     if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < _OLDEST:

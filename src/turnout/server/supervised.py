@@ -100,7 +100,7 @@ async def _follow_orders(
         may_serve.set()
         if order is Order.LEAVE:
             await node.announce_leaving()
-            channel.send(Leaving())
+            channel.send(Leaving(node.cluster.settings.shutdown_ms))
         elif order is Order.STOP:
             stopping.set()
     may_serve.set()

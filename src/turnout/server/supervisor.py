@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import dataclasses
 import logging
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,15 @@ from turnout.server.logs import set_log_level
 from turnout.server.process import STOP_SIGNALS, say_ready
 from turnout.server.reload import ReadSettings, check_files, reload_on_hangup
 from turnout.server.sockets import check_ports_free
-from turnout.server.supervisor_channel import Assignment, Order, Reload, Started, StartFailed, SupervisorChannel
+from turnout.server.supervisor_channel import (
+    Assignment,
+    Leaving,
+    Order,
+    Reload,
+    Started,
+    StartFailed,
+    SupervisorChannel,
+)
 
 if TYPE_CHECKING:
     from turnout.server.node import Node
@@ -90,7 +99,13 @@ class _Child:
 
     async def leave(self) -> None:
         self.channel.send(Order.LEAVE)
-        await self.channel.receive()
+        if isinstance(report := await self.channel.receive(), Leaving):
+            self.settings = dataclasses.replace(self.settings, shutdown_ms=report.shutdown_ms)
+
+    @property
+    def hand_over_s(self) -> float:
+        """A broker that has joined Apache Pulsar has its time twice: to hand bundles over, and to give others back."""
+        return self.settings.shutdown_ms / 1000 * (2 if self.settings.join else 1)
 
     def send_signal(self, number: signal.Signals) -> None:
         if self.is_launched and self.process.returncode is None:
@@ -111,8 +126,6 @@ class Supervisor:
         self._restarts = Tasks()
         self.outage: asyncio.Future[SupervisionFailed] = asyncio.get_running_loop().create_future()
         """Gets the error of a restart that failed while no other broker was running."""
-        # A broker that has joined Apache Pulsar has its time twice: to hand bundles over, and to give the rest back.
-        self._hand_over_s = max(each.shutdown_ms / 1000 * (2 if each.join else 1) for each in brokers.values())
 
     async def start(self) -> list[Started]:
         """Returns when all serve. Call `stop` even if it fails."""
@@ -140,7 +153,8 @@ class Supervisor:
         for child in serving:
             # Not a signal: a service manager may have sent one already, and a second would end the broker at once.
             child.channel.send(Order.STOP)
-        await wait_at_most(self._hand_over_s + CLOSE_TIMEOUT_S, asyncio.gather(*(child.wait() for child in launched)))
+        hand_over_s = max(child.hand_over_s for child in self._children)
+        await wait_at_most(hand_over_s + CLOSE_TIMEOUT_S, asyncio.gather(*(child.wait() for child in launched)))
         self.kill()
         endings = {child: await child.wait() for child in launched}
         return [f"broker {child.number} {endings[child]}" for child in serving if child.process.returncode]

@@ -45,7 +45,8 @@ class StartFailed(NamedTuple):
 
 
 class Leaving(NamedTuple):
-    pass
+    shutdown_ms: int
+    """The time that it has for handing over its bundles. It may be a dynamic setting, which only a broker knows."""
 
 
 class Order(enum.Enum):

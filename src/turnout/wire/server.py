@@ -38,10 +38,22 @@ class BinaryServer:
 
     async def enforce_permissions(self) -> None:
         """A revocation, or the withdrawal of a key or a password, also ends what is open."""
+        await asyncio.gather(self._follow_revocations(), self._follow_withdrawals())
+
+    async def _follow_withdrawals(self) -> None:
+        """Apart from revocations, which may have to wait for the metadata store."""
+        withdrawn = asyncio.Event()
+        self._authenticator.on_withdrawal.append(withdrawn.set)
+        while await withdrawn.wait():
+            withdrawn.clear()
+            async for connection in time_sliced(list(self.connections)):
+                if isinstance(connection, ServerConnection):
+                    connection.check_credentials()
+
+    async def _follow_revocations(self) -> None:
         cluster, changed = self._broker.cluster, asyncio.Event()
         cluster.authorizer.listen(lambda _: changed.set())
-        self._authenticator.on_withdrawal.append(changed.set)
-        while cluster.settings.authentication:
+        while cluster.settings.authorization:
             await wait_for_event(changed, cluster.settings.refresh_s)
             async for connection in time_sliced(list(self.connections)):
                 if isinstance(connection, ServerConnection):

@@ -132,9 +132,12 @@ class ServerConnection(FrameTransport):
         is_its_send = command.type == _SEND and command.send.producer_id == producer_id
         return (header, self._parser.buffered_bytes) if is_its_send else None
 
+    def check_credentials(self) -> None:
+        """Asks for new ones if their key or password has been withdrawn."""
+        self._auth.check_withdrawn()
+
     async def review(self) -> None:
         """Closes the producers and consumers that the caller may no longer have. Their clients then learn why."""
-        self._auth.check_withdrawn()
         if not self._auth.is_limited:
             return
         for producer_id, topic, producer_name in self._producers.listed():
