@@ -24,6 +24,8 @@ class Holdings:
     ledgers: int = 0
     bytes: int = 0
     open_ledgers: int = 0
+    duplicated_ledgers: int = 0
+    """Those of the ledgers of which other storage still has an old copy."""
     retired_ledgers: int = 0
     retired_bytes: int = 0
     lent_ledgers: int = 0
@@ -77,6 +79,7 @@ def _add(census: Census, reference: LedgerReference) -> None:
         held.ledgers += 1
         held.bytes += reference.size_bytes
         held.open_ledgers += not reference.sealed
+        held.duplicated_ledgers += bool(reference.copies.retired)
     if reference.sealed and reference.entries and not reference.is_gap:
         held.sample = reference.copies.live.stored_id
     for copy in reference.copies.retired:

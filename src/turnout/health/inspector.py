@@ -78,6 +78,8 @@ class BrokerInspector:
             self._check_storage(),
         )
         metadata_fault = str(metadata) if isinstance(metadata, TurnoutError) else None
+        # The way to storage is in the metadata. But one full disk can be the cause of both faults.
+        is_effect = metadata_fault and storage.fault and not storage.fault.is_full
         stuck = [(each.address.lstrip("/"), why) for each in self._connections if (why := each.stuck_reason)]
         stalls, late_s = sorted(self.recent_stalls_s()), self._migrations.source.last_late_client_s
         return BrokerReport(
@@ -85,7 +87,7 @@ class BrokerInspector:
             totals if isinstance(totals, TopicTotals) else self._totals.last or TopicTotals(),
             not_ready_reason=self._broker.not_ready_reason,
             metadata_fault=metadata_fault,
-            storage=None if metadata_fault else storage,  # The way to storage is in the metadata.
+            storage=None if is_effect else storage,
             connections=len(self._connections),
             stuck_connections=stuck[:_MAX_EXAMPLES],
             stuck_count=len(stuck),
@@ -101,7 +103,7 @@ class BrokerInspector:
                 await store.commit(Check(paths.STORE, (await store.get(paths.STORE)).version))
         return True
 
-    async def _check_storage(self) -> StorageCheck | None:
+    async def _check_storage(self) -> StorageCheck:
         name = self._cluster.storage.last_seen_active
         sampler = self._probes.of(name, partial(storage_checks.check_writing, self._cluster, name))
         outcome = await sampler.or_error(STORE_DEADLINE_S, rest=_PROBE_REST, longest_rest_s=_LONGEST_REST_S)

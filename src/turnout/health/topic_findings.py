@@ -64,12 +64,12 @@ def replication_down(down: Sequence[tuple[TopicName, ReplicationClusters, Replic
         f"Replication to cluster {remote!r} is down for {counted(len(down), 'topic')}, with a backlog of "
         f"{counted(backlog, 'entry')}. For {name}: {as_sentence(replicator.failure)}"
     )
-    cure, command = f"Make cluster {remote!r} reachable, or correct its URLs. Replication then catches up.", None
+    cure, command = f"Mend that on {remote!r}, or correct its URLs here. Replication then catches up.", None
     if all(not it.is_limited and it.by_default == it.serving for _, it, _ in down):
         others = ",".join(sorted(down[0][1].serving - {remote}))
         names = ["--"] * name.namespace.tenant.startswith("-") + [str(name.namespace)]
         command = admin_command("namespaces", "set-clusters", "--clusters", others, *names)
-        cure += f" If it is gone for good, stop replicating to it with `{command}`, and it never gets that backlog."
+        cure += f" If that cluster is gone for good, run `{command}`, and it never gets that backlog."
     else:
         cure += " If it is gone for good, take it off the allowed and replication clusters of the namespace and topics."
     subject, link = f"namespace {name.namespace}", ConsoleLink("topic", str(name))
@@ -78,7 +78,8 @@ def replication_down(down: Sequence[tuple[TopicName, ReplicationClusters, Replic
 
 
 def _over_quota(topic: Topic) -> Finding | None:
-    if not (exceeded := backlog_quota.blocking(topic)):
+    takes_no_messages = topic.migration or topic.log.is_terminated
+    if takes_no_messages or not (exceeded := backlog_quota.blocking(topic)):
         return None
     quota, holder = exceeded
     raising = ["topicPolicies", "set-backlog-quota", topic.name.base, "--policy", quota.action]

@@ -17,6 +17,7 @@ from turnout.health.moves.status import MoveStatus
 from turnout.health.records import ClusterRecords
 from turnout.health.survey import Survey
 from turnout.model.archives import ArchiveKind
+from turnout.model.migration_types import MigrationMode
 from turnout.moves.switch.state import AT_REST, SwitchPhase
 from turnout.plurals import counted
 
@@ -57,16 +58,21 @@ def of_storage(storage: StorageCluster, survey: Survey, records: ClusterRecords)
     if not reasons and not _is_counted(survey, records):
         reasons = [_UNCOUNTED]
     command = admin_command("bookie-clusters", "unregister", "--name", storage.name)
-    return TurnOffVerdict.of(reasons, f"This cluster needs nothing on it. It can be turned off after `{command}`.")
+    unless = "It" if storage.deprecated else "Unless you mean to switch to it, it"
+    return TurnOffVerdict.of(
+        reasons, f"This cluster needs nothing on it. {unless} can be turned off after `{command}`."
+    )
 
 
 def of_this_cluster(survey: Survey, records: ClusterRecords, moves: Sequence[MoveStatus]) -> TurnOffVerdict:
     reasons, census = list(_reasons_for_cluster(survey, moves)), survey.census
     if not reasons and not _is_counted(survey, records):
         reasons = [_UNCOUNTED]
-    if_safe = "It serves no topic, and no other cluster reads from its storage, so it can be turned off."
+    if_safe = "It serves no topic, and no migration needs it, so it can be turned off."
     if records.migrations:
         if_safe += " Point every client at the new cluster first, since only this one can send a late client on."
+    if any(each.mode is MigrationMode.CARRY for each in records.migrations):
+        if_safe += " Keep its storage until the new cluster has unregistered that."
     if census and census.left_bytes:
         if_safe += f" The acked history that a drain has left here ({amounts.size(census.left_bytes)}) goes with it."
     return TurnOffVerdict.of(reasons, if_safe)
@@ -111,13 +117,17 @@ def _reasons_for_storage(storage: StorageCluster, held: Holdings, records: Clust
     elif held.ledgers:
         command = admin_command("bookie-clusters", "evacuate", "--source", name, "--wait")
         cause = f"It holds the only copy of {_ledgers(held.ledgers, held.bytes)}."
+        if held.duplicated_ledgers:
+            cause = f"Topics read {_ledgers(held.ledgers, held.bytes)} from it."
         if storage.kind is ArchiveKind.BACKUPS:
             cause = f"Restored topics still read {_ledgers(held.ledgers, held.bytes)} from it."
-        yield ReasonToKeep(cause, f"Copy them to the active storage with `{command}`.", command)
+        yield ReasonToKeep(
+            cause, f"To retire it, first copy its ledgers to the active storage with `{command}`.", command
+        )
     elif storage.kind is ArchiveKind.ARCHIVE and not storage.deprecated:
         command = admin_command("bookie-clusters", "evacuate", "--source", name, "--wait")
         cause = "It is empty, but ledgers may be offloaded to it at any time."
-        yield ReasonToKeep(cause, f"Stop that with `{command}`.", command)
+        yield ReasonToKeep(cause, f"To retire it, first stop that with `{command}`.", command)
     if held.lent_ledgers:
         cause = f"Another cluster still reads {_ledgers(held.lent_ledgers, held.lent_bytes)} of carried topics from it."
         yield ReasonToKeep(cause, "Wait until their migration is done.")
@@ -128,7 +138,7 @@ def _reasons_for_storage(storage: StorageCluster, held: Holdings, records: Clust
             cause += f", with old copies of {_ledgers(held.retired_ledgers, held.retired_bytes)}"
         if switch.phase is SwitchPhase.ROLLBACK_WINDOW and switch.window_ends_ms:
             cause += f", until {amounts.moment(switch.window_ends_ms)}"
-        yield ReasonToKeep(f"{cause}.", f"To give up the rollback and delete those copies, run `{command}`.", command)
+        yield ReasonToKeep(f"{cause}.", f"To give up the rollback, run `{command}`.", command)
     if records.running_backups and storage.deprecated:
         cause = f"Backup {min(records.running_backups)} is running, and may still copy from it."
         yield ReasonToKeep(cause, "Wait until that backup has ended.")
@@ -139,7 +149,7 @@ def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterato
     if census := survey.census:
         if census.served_topics:
             cause = f"It serves {counted(census.served_topics, 'topic')}."
-            yield ReasonToKeep(cause, "Migrate them to another cluster, or delete them.")
+            yield ReasonToKeep(cause, "Migrate its topics to another cluster, or delete them.")
         lent = [each for each in census.holdings.values() if each.lent_ledgers]
         if lent:
             total = _ledgers(sum(each.lent_ledgers for each in lent), sum(each.lent_bytes for each in lent))
@@ -148,6 +158,10 @@ def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterato
         if census.left_backlog:
             cause = f"A drain has left a backlog of {counted(census.left_backlog, 'entry')} here, and nowhere else."
             yield ReasonToKeep(cause, "Consume or clear the backlogs of the subscriptions that were forced.")
+    clients = sum(report.totals.producers + report.totals.consumers for _, report in survey.reports)
+    if clients and not (census and census.served_topics):  # They use non-persistent topics, or what a drain has left.
+        cause = f"It still has {counted(clients, 'connected client')}."
+        yield ReasonToKeep(cause, "Stop those producers and consumers, or point them at another cluster.")
     ages_s = [report.late_client_age_s for _, report in survey.reports if report.late_client_age_s is not None]
     if ages_s and min(ages_s) < LATE_CLIENTS_S:
         cause = f"A client came here for a migrated topic {amounts.duration(int(min(ages_s) * 1000))} ago."

@@ -157,7 +157,8 @@ class MoveBoard:
             return DescribedMove()
         if migration.phase is MigrationPhase.DRAIN:
             brokers = await self._surveyor.ask_brokers(records, _SHORT_DEADLINE_S)
-            survey = Survey(now_ms=clock.time_ms(), records=records, brokers=brokers)
+            # This deadline is too short to call a broker silent.
+            survey = Survey(now_ms=clock.time_ms(), records=records, brokers=[it for it in brokers if not it.fault])
         moved = await self._count_moved(migration, _SHORT_DEADLINE_S) if request.counts_topics else None
         copying = DescribedMove(request.storage_move if _wanted_from_target(migration) == STORAGE_MOVE else None)
         return DescribedMove(of_migrations.outgoing(migration, _facts(migration, survey, records, moved, copying)))
@@ -205,6 +206,7 @@ def _facts(
         progress=records.migration_progress.get(migration.id, MigrationProgress()),
         moved=moved,
         drains=[it.totals.drains[migration.id] for _, it in survey.reports if migration.id in it.totals.drains],
+        silent_broker=next((each.info.ref.id for each in survey.brokers if each.fault), None),
         at_target=at_target,
         target_fault=fault,
     )

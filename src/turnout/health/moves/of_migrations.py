@@ -38,6 +38,8 @@ class MigrationFacts:
     """The topics that have moved, if they were counted."""
     drains: Sequence[DrainBacklog] = ()
     """From each broker."""
+    silent_broker: str | None = None
+    """One that does not answer, and so says nothing of its topics' drains."""
     at_target: MoveStatus | None = None
     """The target's storage move, or in a rollback its migration back."""
     target_fault: str | None = None
@@ -213,6 +215,8 @@ def _obstacle(migration: Migration, facts: MigrationFacts) -> Obstacle | None:
         return Obstacle(reason, mend, cancel if can_cancel else None)
     if phase is _Phase.DRAIN and (obstacle := _drain_obstacle(migration, facts)):
         return obstacle
+    if phase is _Phase.DRAIN and facts.silent_broker:
+        return Obstacle(f"Broker {facts.silent_broker} does not answer, so its topics cannot drain.", mend)
     waits = [(topic, reason) for topic, reasons in progress.topics.items() for reason in reasons]
     if phase is _Phase.EVACUATE and (failed := next((each for each in waits if " failed: " in each[1]), None)):
         retry = _at(target, admin_command("bookie-clusters", "retry", "--wait"))
