@@ -5,7 +5,7 @@ import random
 import re
 from contextlib import suppress
 
-from tests.simulation import stored
+from tests.simulation import health, stored
 from tests.simulation.archive_ending import ArchiveEnding
 from tests.simulation.clients import DAY_S, EXCLUSIVE, SHARED, Client, Consumer, Producer, Reader, Refused
 from tests.simulation.lost_storage import keep_leaving
@@ -46,6 +46,7 @@ class Ending:
         await self._bring_moves_to_rest()
         await self._check_no_reservation_is_left()
         await archives.run()
+        await health.check_nothing_is_left(self._stage, self._clusters)
 
     @property
     def _clusters(self):

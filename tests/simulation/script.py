@@ -8,6 +8,7 @@ import asyncio
 import random
 from dataclasses import dataclass, field, replace
 
+from tests.simulation import health
 from tests.simulation.applications import Subscription, Workload
 from tests.simulation.archive_commands import ARCHIVE_COMMANDS, ARCHIVE_FAULTS
 from tests.simulation.clients import DAY_S, EXCLUSIVE, FAILOVER, KEY_SHARED, SHARED
@@ -44,6 +45,8 @@ _FOLLOWERS = {
     "disturb_call": ("migrate",),
 }
 _LONGEST_WAIT_FOR_A_CALL_S = 1.5
+_SHARE_WITH_A_LOOK = 0.1
+"""Of the steps, those during which the operator looks at health."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,8 @@ class Script:
                 stage.world.note(f"step {step.number}: {step.action}")
                 work = ACTIONS[step.action](stage, random.Random(f"{self.seed} {step.number}"), **step.options)
                 task = stage.start(work, is_awaited=not step.action.endswith("_outage"))
+                if (rng := random.Random(f"{self.seed} {step.number} health")).random() < _SHARE_WITH_A_LOOK:
+                    stage.start(health.look(stage, rng))
                 if step.action == "replace_cluster":
                     await task
             await asyncio.sleep(2)

@@ -18,14 +18,16 @@ from turnout.protocol.names import TopicName
 from turnout.testing import wait_until
 
 
-def findings(cluster):
-    """`cluster` is anything with an `admin`, such as one broker."""
-    return cluster.admin.get("/health")["findings"]
+def findings(cluster, wanted_kind=None):
+    """`cluster` is anything with an `admin`. Loop lag is left out unless it is wanted, since other tests cause it."""
+    return [
+        it for it in cluster.admin.get("/health")["findings"] if it["kind"] != "loop-lag" or it["kind"] == wanted_kind
+    ]
 
 
 def wait_for_finding(cluster, kind, timeout_s=60):
     with suppress(TimeoutError):
-        return wait_until(lambda: next((it for it in findings(cluster) if it["kind"] == kind), None), timeout_s)
+        return wait_until(lambda: next((it for it in findings(cluster, kind) if it["kind"] == kind), None), timeout_s)
     raise AssertionError(f"no finding is of the kind {kind}: {findings(cluster)}")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from turnout.health.broker_report import BrokerReport
-from turnout.health.findings import ConsoleLink, Finding, FindingKind, Severity, admin_command, as_sentence
+from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, admin_command, as_sentence
 from turnout.health.survey import AskedBroker, Survey
 from turnout.plurals import counted
 
@@ -14,7 +14,7 @@ _MAX_NAMED: Final = 5
 DIED: Final = "It has left the cluster without a clean stop. It has crashed, or was killed, frozen or cut off."
 
 
-def of_brokers(survey: Survey) -> Iterator[Finding]:
+def of_brokers(survey: Survey) -> Iterator[HealthFinding]:
     yield from _of_metadata(survey)
     for each in survey.brokers:
         yield from _of_broker(each, survey)
@@ -32,7 +32,7 @@ def of_brokers(survey: Survey) -> Iterator[Finding]:
             "Any broker that can write to the metadata store takes the lead by itself. "
             "Cure the other findings first. If this one stays, restart a broker."
         )
-        yield Finding(Severity.CRITICAL, FindingKind.NO_LEADER, "the cluster's leader", cause, cure)
+        yield HealthFinding(Severity.CRITICAL, FindingKind.NO_LEADER, "the cluster's leader", cause, cure)
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -41,7 +41,7 @@ def some_of(names: Sequence[str]) -> str:
     return f"{'broker' if len(names) == 1 else 'brokers'} {', '.join(names[:_MAX_NAMED])}{more}"
 
 
-def _of_metadata(survey: Survey) -> Iterator[Finding]:
+def _of_metadata(survey: Survey) -> Iterator[HealthFinding]:
     faults = {name: report.metadata_fault for name, report in survey.reports if report.metadata_fault}
     if survey.metadata_fault:
         faults[survey.asked_by] = survey.metadata_fault
@@ -54,10 +54,10 @@ def _of_metadata(survey: Survey) -> Iterator[Finding]:
             "With ZooKeeper, bring a majority of its servers back, and check the network to them. With SQLite, check "
             "its disk, and resume or end any frozen broker, which can hold its lock. Brokers then go on by themselves."
         )
-        yield Finding(Severity.CRITICAL, FindingKind.METADATA_UNAVAILABLE, "the metadata store", cause, cure)
+        yield HealthFinding(Severity.CRITICAL, FindingKind.METADATA_UNAVAILABLE, "the metadata store", cause, cure)
 
 
-def _of_broker(asked: AskedBroker, survey: Survey) -> Iterator[Finding]:
+def _of_broker(asked: AskedBroker, survey: Survey) -> Iterator[HealthFinding]:
     name = asked.info.ref.id
     if asked.fault:
         cause = f"It is still registered, but does not answer, so the clients of its topics wait: {asked.fault}"
@@ -86,7 +86,7 @@ def _of_broker(asked: AskedBroker, survey: Survey) -> Iterator[Finding]:
         yield _about(name, Severity.WARNING, FindingKind.LOOP_LAG, cause, cure, command)
 
 
-def _stuck_connections(name: str, report: BrokerReport) -> Finding:
+def _stuck_connections(name: str, report: BrokerReport) -> HealthFinding:
     examples = "; ".join(f"{address}, because {reason}" for address, reason in report.stuck_connections)
     cause = f"It has not read from {counted(report.stuck_count, 'connection')} for 10 seconds or more: {examples}."
     cure = (
@@ -98,5 +98,5 @@ def _stuck_connections(name: str, report: BrokerReport) -> Finding:
 
 def _about(
     name: str, severity: Severity, kind: FindingKind, cause: str, cure: str, command: str | None = None
-) -> Finding:
-    return Finding(severity, kind, f"broker {name}", cause, cure, command, link=ConsoleLink("broker", name))
+) -> HealthFinding:
+    return HealthFinding(severity, kind, f"broker {name}", cause, cure, command, link=ConsoleLink("broker", name))

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from turnout.broker.rpc import RpcMethod
-from turnout.health.findings import Finding
+from turnout.health.findings import HealthFinding
 
 
 class StorageFault(Struct, frozen=True):
@@ -79,7 +79,7 @@ class TopicTotals(Struct):
     """By storage cluster, the size of the ledgers that are being written. No record has it yet."""
     drains: dict[str, DrainBacklog] = field(default_factory=dict)
     """By migration."""
-    findings: list[Finding] = []
+    findings: list[HealthFinding] = []
     omitted: list[tuple[str, str, int]] = []
     """A kind of finding, a tenant, and how many more of those there are."""
 

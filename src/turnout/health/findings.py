@@ -57,7 +57,7 @@ class ConsoleLink(msgspec.Struct, frozen=True):
     name: str
 
 
-class Finding(msgspec.Struct, frozen=True, rename="camel"):
+class HealthFinding(msgspec.Struct, frozen=True, rename="camel"):
     """Its kind is plain text, so that a broker can pass on the findings of a peer that runs a later release."""
 
     severity: Severity
@@ -93,14 +93,14 @@ def without_foreign_topics(text: str, tenants: Set[str]) -> str:
     return _TOPIC.sub(lambda name: name[0] if name[1] in tenants else "another tenant's topic", text)
 
 
-def listed_for(tenants: Set[str] | None, findings: Iterable[Finding], omitted: Omitted) -> list[Finding]:
+def listed_for(tenants: Set[str] | None, findings: Iterable[HealthFinding], omitted: Omitted) -> list[HealthFinding]:
     """What an admin of these tenants is shown, most urgent first. None stands for a superuser."""
     if tenants is not None:
         findings = [
             replace(it, cause=without_foreign_topics(it.cause, tenants)) for it in findings if it.tenant in tenants
         ]
     rank = {kind.value: number for number, kind in enumerate(FindingKind)}
-    by_kind: dict[tuple[bool, int, str], list[Finding]] = {}
+    by_kind: dict[tuple[bool, int, str], list[HealthFinding]] = {}
     for each in dict.fromkeys(findings):
         key = (each.severity is not Severity.CRITICAL, rank.get(each.kind, len(rank)), each.kind)
         by_kind.setdefault(key, []).append(each)
@@ -112,5 +112,5 @@ def listed_for(tenants: Set[str] | None, findings: Iterable[Finding], omitted: O
         listed += sorted(alike, key=lambda each: each.subject)[:MAX_OF_ONE_KIND]
         if count := more.pop(kind, 0) + len(alike[MAX_OF_ONE_KIND:]):
             cause = f"Only the first findings of the kind {kind} are listed."
-            listed.append(Finding(alike[0].severity, kind, f"{count:,} more like these", cause, _SEE_THE_REST))
+            listed.append(HealthFinding(alike[0].severity, kind, f"{count:,} more like these", cause, _SEE_THE_REST))
     return listed

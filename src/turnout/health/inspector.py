@@ -22,7 +22,7 @@ from turnout.health.broker_report import (
     StorageCheck,
     TopicTotals,
 )
-from turnout.health.findings import MAX_OF_ONE_KIND, Finding
+from turnout.health.findings import MAX_OF_ONE_KIND, HealthFinding
 from turnout.health.sampler import Sampler, Samplers
 from turnout.metadata.store import Check, VersionConflict
 from turnout.moves.migration.source.drain import TopicDrain
@@ -166,9 +166,9 @@ def _add_drain(totals: TopicTotals, topic: Topic, drain: TopicDrain) -> None:
             backlog.obstacles.append(DrainObstacle(str(topic.name), wait.name, wait.is_cluster, wait.text))
 
 
-def _add_findings(totals: TopicTotals, findings: list[Finding]) -> None:
+def _add_findings(totals: TopicTotals, findings: list[HealthFinding]) -> None:
     """Each tenant gets its share, so that one tenant's trouble cannot hide another's."""
-    by_kind = defaultdict[str, defaultdict[str, list[Finding]]](lambda: defaultdict(list))
+    by_kind = defaultdict[str, defaultdict[str, list[HealthFinding]]](lambda: defaultdict(list))
     for each in findings:
         by_kind[each.kind][each.tenant or ""].append(each)
     for kind, by_tenant in by_kind.items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from turnout.broker.broker import Broker
 from turnout.errors import MetadataError, NotFound, TurnoutError
 from turnout.health import broker_findings, storage_findings
-from turnout.health.findings import Finding, listed_for
+from turnout.health.findings import HealthFinding, listed_for
 from turnout.health.inspector import BrokerInspector, WatchedConnection
 from turnout.health.moves.board import MoveBoard
 from turnout.health.moves.status import MoveStatus
@@ -47,9 +47,9 @@ class HealthService:
     async def close(self) -> None:
         await self._tasks.stop()
 
-    async def findings(self, tenants: Set[str] | None) -> list[Finding]:
+    async def findings(self, tenants: Set[str] | None) -> list[HealthFinding]:
         """Those that an admin of these tenants may see. None stands for a superuser."""
-        records, found = await self.surveyor.records(), list[Finding]()
+        records, found = await self.surveyor.records(), list[HealthFinding]()
         if isinstance(records, TurnoutError):
             survey = await self.surveyor.survey(records)
         else:

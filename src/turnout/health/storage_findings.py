@@ -8,7 +8,7 @@ from turnout.cluster.ledgers.storage_registry import StorageCluster
 from turnout.health import amounts, verdicts
 from turnout.health.broker_findings import some_of
 from turnout.health.broker_report import StorageCheck, StorageFault
-from turnout.health.findings import ConsoleLink, Finding, FindingKind, Severity, admin_command, as_sentence
+from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, admin_command, as_sentence
 from turnout.health.records import ClusterRecords
 from turnout.health.survey import Survey
 from turnout.model.migration_types import Scope
@@ -24,7 +24,7 @@ _LOW_BYTES: Final = 2 * 2**30
 _MAKE_ROOM: Final = "Free some space on that disk, or enlarge it. Consuming or clearing backlogs frees space too."
 
 
-def of_storage(survey: Survey) -> Iterator[Finding]:
+def of_storage(survey: Survey) -> Iterator[HealthFinding]:
     if not (records := survey.records):
         return
     for each in records.storages:
@@ -42,10 +42,12 @@ def of_storage(survey: Survey) -> Iterator[Finding]:
         )
         cure = f"Mend the storage that the cause names, and run `{command}`."
         link = ConsoleLink("move", "storage")
-        yield Finding(Severity.WARNING, FindingKind.REPAIR_FAILED, "damaged copies", cause, cure, command, link=link)
+        yield HealthFinding(
+            Severity.WARNING, FindingKind.REPAIR_FAILED, "damaged copies", cause, cure, command, link=link
+        )
 
 
-def of_backups(backups: list[LastBackups], now_ms: int, max_age_ms: int, admin_url: str) -> Iterator[Finding]:
+def of_backups(backups: list[LastBackups], now_ms: int, max_age_ms: int, admin_url: str) -> Iterator[HealthFinding]:
     """With a `max_age_ms` of 0, no backup is too old."""
     for each in backups:
         latest = each.latest
@@ -67,7 +69,7 @@ def of_backups(backups: list[LastBackups], now_ms: int, max_age_ms: int, admin_u
             continue
         cure += f" If these backups are no longer taken, run `{forget}`."
         subject, link = f"backups of {Scope(latest.scope)} at {latest.location}", ConsoleLink("backup", latest.location)
-        yield Finding(Severity.WARNING, kind, subject, cause, cure, command, link=link)
+        yield HealthFinding(Severity.WARNING, kind, subject, cause, cure, command, link=link)
 
 
 def _is_repair_over(survey: Survey, records: ClusterRecords) -> bool:
@@ -75,7 +77,7 @@ def _is_repair_over(survey: Survey, records: ClusterRecords) -> bool:
     return survey.now_ms - records.switch_progress.changed_at_ms > 10_000
 
 
-def _of_active(name: str, survey: Survey, records: ClusterRecords) -> Iterator[Finding]:
+def _of_active(name: str, survey: Survey, records: ClusterRecords) -> Iterator[HealthFinding]:
     checks = survey.checks_of(name)
     if faults := {broker: check.fault for broker, check in checks.items() if check.fault}:
         yield _unwritable(name, faults, len(faults) == len(checks), survey, records)
@@ -91,7 +93,7 @@ def _is_nearly_full(check: StorageCheck) -> bool:
 
 def _unwritable(
     name: str, faults: dict[str, StorageFault], is_for_all: bool, survey: Survey, records: ClusterRecords
-) -> Finding:
+) -> HealthFinding:
     fault = next(iter(faults.values()))
     cause = f"It is the active storage, and cannot be written from {some_of(list(faults))}: {as_sentence(fault.reason)}"
     if fault.is_full:
@@ -116,7 +118,7 @@ def _reported_by_leader(name: str, records: ClusterRecords) -> str | None:
     return next((each.reason for each in records.outage.clusters if each.name == name), None)
 
 
-def _of_other(storage: StorageCluster, reason: str, survey: Survey, records: ClusterRecords) -> Finding:
+def _of_other(storage: StorageCluster, reason: str, survey: Survey, records: ClusterRecords) -> HealthFinding:
     name, cause = storage.name, f"It cannot be read: {as_sentence(reason)}"
     held, verdict = verdicts.holdings_of(name, survey), verdicts.of_storage(storage, survey, records)
     if verdict.safe:
@@ -135,7 +137,7 @@ def _of_other(storage: StorageCluster, reason: str, survey: Survey, records: Clu
     return _about(name, Severity.CRITICAL, FindingKind.STORAGE_UNAVAILABLE, cause, cure)
 
 
-def _unreadable(ledger: UnreadableLedger) -> Finding:
+def _unreadable(ledger: UnreadableLedger) -> HealthFinding:
     where = f"Ledger {ledger.ledger_id}, on storage {ledger.bookie_cluster!r},"
     if ledger.end_unknown:
         kind, what = FindingKind.LEDGER_GAP, "was open when that storage was given up, so its end is unknown"
@@ -148,10 +150,10 @@ def _unreadable(ledger: UnreadableLedger) -> Finding:
         f"If the ledger is lost for good, give up its messages with `{command}`."
     )
     link, tenant = ConsoleLink("topic", ledger.topic), TopicName.parse(ledger.topic).namespace.tenant
-    return Finding(Severity.CRITICAL, kind, f"topic {ledger.topic}", cause, cure, command, True, link, tenant)
+    return HealthFinding(Severity.CRITICAL, kind, f"topic {ledger.topic}", cause, cure, command, True, link, tenant)
 
 
 def _about(
     name: str, severity: Severity, kind: FindingKind, cause: str, cure: str, command: str | None = None
-) -> Finding:
-    return Finding(severity, kind, f"storage {name}", cause, cure, command, link=ConsoleLink("storage", name))
+) -> HealthFinding:
+    return HealthFinding(severity, kind, f"storage {name}", cause, cure, command, link=ConsoleLink("storage", name))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from turnout.health.findings import ConsoleLink, Finding, FindingKind, Severity, admin_command, as_sentence
+from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, admin_command, as_sentence
 from turnout.model.effective_clusters import REPLICATOR_PREFIX, ReplicationClusters
 from turnout.plurals import counted
 from turnout.protocol.names import TopicName
@@ -21,7 +21,7 @@ _MEND_STORAGE: Final = (
 )
 
 
-def of_topic(topic: Topic) -> Iterator[Finding]:
+def of_topic(topic: Topic) -> Iterator[HealthFinding]:
     if failure := topic.log.appender.failure:
         cause = f"Its messages cannot be stored, so its producers wait: {as_sentence(failure)}"
         cure = f"{_MEND_STORAGE} The broker keeps trying, and loses no message that has a receipt."
@@ -38,14 +38,14 @@ def of_topic(topic: Topic) -> Iterator[Finding]:
             yield finding
 
 
-def not_loading(name: TopicName, reason: str) -> Finding:
+def not_loading(name: TopicName, reason: str) -> HealthFinding:
     command = admin_command("topics", "stats", name)
     cause = f"It cannot be loaded, so its clients wait: {as_sentence(reason)}"
     cure = f"{_MEND_STORAGE} Its next client then loads it, and so does `{command}`."
     return _about(name, Severity.CRITICAL, FindingKind.TOPIC_NOT_LOADING, cause, cure, command)
 
 
-def unreadable_schema(name: TopicName, ledger_id: int, reason: str) -> Finding:
+def unreadable_schema(name: TopicName, ledger_id: int, reason: str) -> HealthFinding:
     command = admin_command("bookie-clusters", "skip", "--topic", name, "--ledger", ledger_id)
     cause = f"A version of its schema, in ledger {ledger_id}, cannot be read: {as_sentence(reason)}"
     cure = f"Bring that ledger's storage back. If it is lost for good, give up that version with `{command}`."
@@ -56,7 +56,7 @@ def is_down(replicator: Replicator) -> bool:
     return bool(replicator.failure) and clock.monotonic() - replicator.failing_since_s >= PATIENCE_S
 
 
-def replication_down(down: Sequence[tuple[TopicName, ReplicationClusters, Replicator]]) -> Finding:
+def replication_down(down: Sequence[tuple[TopicName, ReplicationClusters, Replicator]]) -> HealthFinding:
     """For the replicators from one namespace to one cluster."""
     name, _, replicator = down[0]
     remote, backlog = replicator.remote, sum(each.backlog for _, _, each in down)
@@ -74,10 +74,12 @@ def replication_down(down: Sequence[tuple[TopicName, ReplicationClusters, Replic
         cure += " If it is gone for good, take it off the allowed and replication clusters of the namespace and topics."
     subject, link = f"namespace {name.namespace}", ConsoleLink("topic", str(name))
     kind = FindingKind.REPLICATION_DOWN
-    return Finding(Severity.WARNING, kind, subject, cause, cure, command, bool(command), link, name.namespace.tenant)
+    return HealthFinding(
+        Severity.WARNING, kind, subject, cause, cure, command, bool(command), link, name.namespace.tenant
+    )
 
 
-def _over_quota(topic: Topic) -> Finding | None:
+def _over_quota(topic: Topic) -> HealthFinding | None:
     takes_no_messages = topic.migration or topic.log.is_terminated
     if takes_no_messages or not (exceeded := backlog_quota.blocking(topic)):
         return None
@@ -100,7 +102,7 @@ def _over_quota(topic: Topic) -> Finding | None:
     return _about(topic.name, Severity.CRITICAL, FindingKind.BACKLOG_QUOTA, cause, cure, command)
 
 
-def _at_unacked_limit(topic: Topic, subscription: Subscription) -> Finding | None:
+def _at_unacked_limit(topic: Topic, subscription: Subscription) -> HealthFinding | None:
     if subscription.is_blocked:
         per, held = "subscription", subscription.unacked_messages
     elif all(each.is_blocked for each in subscription.consumers):
@@ -130,6 +132,6 @@ def _about(
     command: str | None = None,
     *,
     loses_data: bool = False,
-) -> Finding:
+) -> HealthFinding:
     link = ConsoleLink("topic", str(name))
-    return Finding(severity, kind, f"topic {name}", cause, cure, command, loses_data, link, name.namespace.tenant)
+    return HealthFinding(severity, kind, f"topic {name}", cause, cure, command, loses_data, link, name.namespace.tenant)

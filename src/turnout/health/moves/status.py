@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from turnout.health.findings import ConsoleLink, Finding, FindingKind, Severity, without_foreign_topics
+from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, without_foreign_topics
 from turnout.model.migration_types import Scope
 
 
@@ -50,6 +50,8 @@ class Obstacle(NamedTuple):
 
 
 class MoveStatus(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """One move, as the overview's routes give it. It `needs_attention` exactly when health has a finding for it."""
+
     id: str
     kind: str
     title: str
@@ -99,7 +101,7 @@ class MoveStatus(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         ]
         return replace(self, reason=self.reason and without_foreign_topics(self.reason, tenants), topics=topics)
 
-    def finding(self) -> Finding | None:
+    def finding(self) -> HealthFinding | None:
         if not self.needs_attention:
             return None
         has_failed = self.state is MoveState.FAILED
@@ -107,7 +109,7 @@ class MoveStatus(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         subject = f"migration {self.id}" if self.kind == "migration" else f"{self.kind} ({self.id})"
         cause = f"{self.title} {'has failed' if has_failed else 'is waiting'}. {self.reason}"
         link = ConsoleLink("move", self.id)
-        return Finding(
+        return HealthFinding(
             Severity.WARNING, kind, subject, cause, self.cure or "", self.command, self.loses_data, link, self.tenant
         )
 

@@ -1,0 +1,161 @@
+"""What health decides from given facts, and how it bounds its work. No broker runs."""
+
+import asyncio
+import shlex
+
+import pytest
+
+from tests.cli.parsing import parse
+from tests.docs.pages import ROOT
+from turnout.cluster.ledgers.listed_copy_changes import FailedRead
+from turnout.cluster.ledgers.storage_registry import ActiveStorage, StorageCluster
+from turnout.errors import Unavailable
+from turnout.health import broker_findings, storage_findings, verdicts
+from turnout.health.census import Census
+from turnout.health.findings import MAX_OF_ONE_KIND, FindingKind, HealthFinding, Severity, listed_for
+from turnout.health.moves import of_migrations, of_storage, of_takeover
+from turnout.health.moves.of_migrations import MigrationFacts
+from turnout.health.records import ClusterRecords
+from turnout.health.sampler import Overdue, Sampler
+from turnout.health.survey import Survey
+from turnout.model.backup_calls import RestoreState, RestoreStatus
+from turnout.model.ledger_address import LedgerAddress
+from turnout.model.migration_types import RemoteCluster
+from turnout.moves.migration.state import Migration, MigrationPhase, MigrationProgress
+from turnout.moves.step_failure import StepFailure
+from turnout.moves.switch.state import SwitchOperation, SwitchPhase, SwitchRecord
+from turnout.moves.switch.status import SwitchProgress
+from turnout.runtime.tasks import Tasks
+from turnout.takeover.status import NamespaceStatus, TakeoverStatus
+
+NOW = 1_800_000_000_000
+ACTIVE = ActiveStorage("ssd", 1, "default")
+GREEN = RemoteCluster("1", "green", "http://green-1:8080,green-2:8080", "pulsar://green:6650")
+
+
+def parsed(command):
+    """The command's group and verb, once its flags and arguments have been accepted."""
+    parse((words := shlex.split(command))[1:])
+    return " ".join(words[2:4])
+
+
+def finding(tenant, subject, cause="It is full."):
+    return HealthFinding(Severity.CRITICAL, FindingKind.BACKLOG_QUOTA, subject, cause, "Empty it.", tenant=tenant)
+
+
+def failing_since(first_ms):
+    return StepFailure.after(StepFailure.after(None, "at first", first_ms), "the disk is on fire", NOW)
+
+
+def test_the_manual_lists_every_kind_of_finding():
+    page = (ROOT / "docs" / "how-to" / "health.md").read_text()
+    assert [kind for kind in FindingKind if f"| `{kind}` |" not in page] == []
+
+
+def test_many_findings_of_one_tenant_are_cut_short_and_hide_none_of_another():
+    found = [*(finding("big", f"topic {number:03}") for number in range(50)), finding("small", "topic x")]
+    omitted = {("backlog-quota", "big"): 1000}
+    assert [each.subject for each in listed_for(None, found, omitted)[MAX_OF_ONE_KIND:]] == ["1,031 more like these"]
+    assert listed_for({"small"}, found, omitted) == found[-1:]
+
+
+def test_a_tenant_sees_no_topic_of_another_in_a_cause_and_nothing_of_the_cluster():
+    mixed = finding("acme", "topic", "persistent://acme/a/b waits for persistent://rival/secret/plan")
+    [seen] = listed_for({"acme"}, [mixed, finding(None, "storage")], {})
+    assert seen.cause == "persistent://acme/a/b waits for another tenant's topic"
+
+
+def test_a_cluster_without_a_leader_is_critical():
+    [found] = broker_findings.of_brokers(Survey(now_ms=NOW, records=ClusterRecords(active=ACTIVE)))
+    assert (found.kind, found.severity) == ("no-leader", "critical")
+
+
+def test_storage_is_not_safe_to_turn_off_by_a_count_from_before_the_last_switch():
+    records, old = ClusterRecords(active=ACTIVE), StorageCluster("default", "file:///old", "1")
+    counts = (None, Census(("earlier",)), Census(records.placement))
+    found = [verdicts.of_storage(old, Survey(now_ms=NOW, census=census), records).safe for census in counts]
+    assert found == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("progress", "said"),
+    [
+        (SwitchProgress(changed_at_ms=NOW - 60_000), None),
+        (SwitchProgress(changed_at_ms=NOW, failure=StepFailure.after(None, "once", NOW)), None),
+        (SwitchProgress(changed_at_ms=NOW, failure=failing_since(NOW - 5000)), "keeps failing: the disk is on fire"),
+        (SwitchProgress(changed_at_ms=NOW - 3_600_000), "no progress in BUILD for 60 minutes"),
+    ],
+)
+def test_an_evacuation_waits_only_if_it_keeps_failing_or_stands_still(progress, said):
+    switch = SwitchRecord(SwitchPhase.BUILD, 1, SwitchOperation.EVACUATION, "default", "ssd")
+    records = ClusterRecords(active=ACTIVE, switch=switch, switch_progress=progress)
+    found = of_storage.of_switch(Survey(now_ms=NOW), records).finding()
+    assert (found and (said in found.cause, parsed(found.command))) == (said and (True, "bookie-clusters cancel"))
+
+
+def test_a_step_that_has_stopped_failing_is_forgiven():
+    assert [failing_since(NOW - 5000).persists(NOW + later_ms) for later_ms in (0, 60_000)] == [True, False]
+
+
+def test_a_repair_that_has_failed_is_retried_by_hand():
+    failed = {LedgerAddress("ssd", 4): FailedRead("persistent://a/b/c", "bad checksum", was_retried=True)}
+    [found] = storage_findings.of_storage(
+        Survey(now_ms=NOW, records=ClusterRecords(active=ACTIVE, failed_reads=failed))
+    )
+    assert (found.kind, parsed(found.command)) == ("repair-failed", "bookie-clusters retry")
+
+
+@pytest.mark.parametrize(("still_ms", "is_reported"), [(1000, False), (20_000, True)])
+def test_a_topic_that_cannot_move_holds_its_migration_up_with_the_reason(still_ms, is_reported):
+    waits = {"persistent://a/b/c": ["it exists there already"]}
+    facts = MigrationFacts(now_ms=NOW, progress=MigrationProgress("1 topic", waits, changed_at_ms=NOW - still_ms))
+    found = of_migrations.outgoing(Migration(MigrationPhase.MOVE, "3f2a", target=GREEN), facts).finding()
+    assert bool(found) == is_reported
+    assert not found or ("it exists there already" in found.cause and parsed(found.command) == "migrations cancel")
+
+
+@pytest.mark.parametrize(
+    ("state", "verb"),
+    [
+        ("INTERRUPTED", "backups abandon-restore"),
+        ("FAILED", "bookie-clusters retry"),
+        ("COPYING", None),
+        ("DONE", None),
+    ],
+)
+def test_a_restore_needs_attention_when_it_is_interrupted_or_has_failed(state, verb):
+    restore = RestoreStatus("s3://vault/east", "backups-1", ["b"], RestoreState(state), 2, 9, None, ["x"], NOW, None)
+    found = of_storage.of_restore(restore, None).finding()
+    assert (found and parsed(found.command)) == verb
+
+
+@pytest.mark.parametrize(("is_wished", "verb"), [(True, "takeover give-back"), (False, None)])
+def test_a_blocked_namespace_needs_attention_only_if_it_was_to_be_taken_over(is_wished, verb):
+    namespaces = {"acme/shop": NamespaceStatus("pulsar", ["it uses transactions"], 4, 0, is_wished)}
+    move = of_takeover.of_joining(TakeoverStatus(True, ["pulsar:8080"], namespaces))
+    assert (move.finding() and parsed(move.finding().command), move.progress.done) == (verb, 0)
+
+
+async def test_callers_share_one_fetch_that_hangs_and_get_its_value_once_it_ends():
+    async def fetch():
+        fetches.append(None)
+        await released.wait()
+        return len(fetches)
+
+    fetches, released = [], asyncio.Event()
+    sampler = Sampler(Tasks(), fetch)
+    assert [type(await sampler.or_error(0.01)) for _ in range(3)] == [Overdue] * 3
+    released.set()
+    assert [await sampler.get(60), await sampler.get(60, rest=10**6), await sampler.get(60)] == [1, 1, 2]
+
+
+async def test_a_failure_is_not_kept_and_does_not_bring_an_earlier_value_back():
+    async def fetch():
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        return outcome
+
+    outcomes = ["first", Unavailable("away"), "second"]
+    sampler = Sampler(Tasks(), fetch)
+    found = [await sampler.get(60), await sampler.or_last(60), await sampler.get(60, rest=10**9)]
+    assert found == ["first", "first", "second"]
