@@ -1,7 +1,11 @@
 import asyncio
+import gzip
+import http.client
 import operator
 import time
+from contextlib import closing
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import failpoints
@@ -100,6 +104,17 @@ def test_a_failing_disk_is_counted_and_the_wait_for_it_is_part_of_the_publish_la
     assert (during["turnout_write_failing_topics"], after["turnout_write_failing_topics"]) == (1, 0)
     assert (after["pulsar_broker_publish_latency_count"], after["turnout_write_wait_seconds"]) == (2, 0)
     assert min(slowest["pulsar_broker_publish_latency"], after["pulsar_broker_publish_latency_sum"]) > 300
+
+
+@pytest.mark.parametrize(
+    ("accepted", "encoding"), [("gzip", "gzip"), ("br, GZIP;q=0.5", "gzip"), ("identity", None), ("gzip;q=0, br", None)]
+)
+def test_the_answer_is_compressed_only_for_a_caller_that_accepts_gzip(cluster, accepted, encoding):
+    with closing(http.client.HTTPConnection(cluster.brokers[0].id)) as connection:
+        connection.request("GET", "/metrics", headers={"Accept-Encoding": accepted})
+        body = (answer := connection.getresponse()).read()
+    assert answer.getheader("Content-Encoding") == encoding
+    assert b"\npulsar_version_info{" in (gzip.decompress(body) if encoding else body)
 
 
 def test_calls_to_the_metadata_store_are_counted_by_type(cluster):

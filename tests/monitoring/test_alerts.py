@@ -281,8 +281,7 @@ def test_an_archive_disappears(watch, master, tmp_path):
         register_archive(cluster, archive := Folder(tmp_path / "cold"))
         with prometheus.expecting("TurnoutOffloadFailing"):
             shutil.rmtree(archive.path)
-            last = ledgers(cluster, "orders")[-1]
-            cluster.admin.put(f"{path('orders')}/offload", {"ledgerId": last["ledgerId"], "entryId": 0})
+            cluster.admin.put("/namespaces/public/default/offloadThreshold", 0)
 
 
 @pytest.mark.jvm

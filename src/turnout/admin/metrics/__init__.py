@@ -11,6 +11,8 @@ Every sample has the label `cluster`. A name that begins with `pulsar_` means wh
 """
 
 import asyncio
+import gzip
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
@@ -38,6 +40,8 @@ _FROM_STORES: Final[Mapping[str, Callable[[AdminRequest], AsyncIterator[Metric]]
     "migrations": migrations.gauges,
     "archives": archives.gauges,
 }
+_CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
+_ACCEPTS_GZIP: Final = re.compile(r"\bgzip\b(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))", re.IGNORECASE)
 _PARTS: Final = WeakKeyDictionary[Broker, list[MetricsPart]]()
 
 
@@ -75,4 +79,8 @@ async def metrics(call: AdminRequest) -> object:
     pieces = [await threads.run_blocking(prometheus_client.generate_latest, scrape)]
     pieces += [piece for family in await topics.families(call) for piece in family.pieces()]
     body = await threads.run_blocking(b"".join, pieces)  # A large join lets other threads run.
-    return RawResponse(body, "text/plain; version=0.0.4; charset=utf-8")
+    if not _ACCEPTS_GZIP.search(call.headers.get("Accept-Encoding", "")):
+        return RawResponse(body, _CONTENT_TYPE)
+    # Thousands of topics make tens of megabytes, and the event loop would stall as it copied those to the socket.
+    packed = await threads.run_blocking(partial(gzip.compress, body, compresslevel=1, mtime=0))
+    return RawResponse(packed, _CONTENT_TYPE, {"Content-Encoding": "gzip"})
