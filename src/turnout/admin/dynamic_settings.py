@@ -65,7 +65,7 @@ async def _change(call: AdminRequest, verb: str, text: str | None, check: Callab
         # Each begins as Pulsar's does, for the scripts that look for those words.
         if key not in changes.DYNAMIC_KEYS:
             raise PreconditionFailed(f"Can't {verb} non-dynamic configuration: {error}") from None
-        lead = "" if text is None else "Invalid dynamic-config value: "
-        raise PreconditionFailed(f"{lead}cannot {verb} {key}: {error}") from None
+        cause = error if str(error).startswith(key) else f"cannot {verb} {key}: {error}"
+        raise PreconditionFailed(f"Invalid dynamic-config value: {cause}") from None
     await call.broker.refresh_policies()
     return StatusResponse(200)

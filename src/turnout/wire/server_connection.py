@@ -254,7 +254,8 @@ class ServerConnection(FrameTransport):
         """A request waits for its turn as bytes, since a parsed one takes many times the memory."""
         permissions, request = self._broker.cluster.authorizer, getattr(wire.Command.FromString(encoded), name)
         try:
-            log.debug("%s sends the request %s, for topic %.300r", self.address, name, getattr(request, "topic", None))
+            topic = getattr(request, "topic", "")
+            log.debug("%s sends the request %s%s", self.address, name, f" for {topic[:300]!r}" if topic else "")
             changes = permissions.changes
             await self._auth.check(name, request)  # Here, since an owner trusts what is forwarded to it.
             self.write(await self._serve(name, request))
