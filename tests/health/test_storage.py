@@ -180,7 +180,7 @@ def test_the_cure_for_an_old_backup_takes_one_whose_failed_restore_can_be_cured_
         with injected("in-BUILD"):
             run(other, f"turnout pipeline restore --from {vault.as_uri()} --target {other.admin_url}")
             switching.settle(other, "BUILD")
-            assert "Restored topics still read 1 ledger" in run(other, "turnout admin backups status")
+            assert "still holds the only copy of 1 ledger" in run(other, "turnout admin backups status")
             assert findings(other) == []
             losses.enter_context(faults.moved_away(vault))
         [finding] = wait_until(lambda: [it for it in findings(other) if it["subject"].startswith("restore")])

@@ -132,7 +132,7 @@ def incoming(record: IncomingMigration, here: str, at_source: MoveStatus | None,
 def _at(cluster: RemoteCluster, text: str) -> str:
     """Points the commands in a text at another cluster, unless they name one already."""
     option = f"--admin-url {shlex.quote(split_hosts(cluster.admin_url)[0])}"
-    return re.sub(r"(^|`)turnout admin (?!--admin-url)", lambda found: f"{found[0]}{option} ", text)
+    return re.sub(f"(^|`){admin_command()} (?!--admin-url)", lambda found: f"{found[0]}{option} ", text)
 
 
 def _title(mode: MigrationMode | None, scope: str, source: str, target: str) -> str:
