@@ -17,6 +17,7 @@ from tests.docs.pages import blocks, commands
 from tests.support.credentials import ROOT, SampleCredentials
 from tests.support.joined_site import JoinedSite
 from tests.support.jvm.process import HOST
+from tests.support.jvm.proxy import BROKER_SETTINGS, PulsarProxy
 from turnout.client.admin import AdminError
 from turnout.testing import traffic, wait_until
 
@@ -147,7 +148,7 @@ def test_an_outage_of_zookeeper_makes_brokers_unready_and_restarts_none(tmp_path
 
 def config_map_of(pulsar):
     """What version 4.7 of Pulsar's chart gives its brokers with TLS and tokens, less most keys that are for metrics."""
-    own = ("metadataStoreUrl", "bookkeeperMetadataServiceUri", "clusterName", "superUserRoles")
+    own = ("metadataStoreUrl", "bookkeeperMetadataServiceUri", "clusterName", "superUserRoles", "proxyRoles")
     own += ("webServicePort", "brokerServicePortTls", "webServicePortTls")
     return {key: str(pulsar.settings[key]) for key in own} | {
         "exposeTopicLevelMetricsInPrometheus": "true",
@@ -170,8 +171,8 @@ def config_map_of(pulsar):
 
 
 @pytest.mark.jvm
-def test_brokers_take_over_from_a_release_of_pulsar_whose_clients_keep_its_service(tmp_path, zookeeper, bookies, vault):
-    with JoinedSite(zookeeper, bookies, tmp_path, brokers=1, vault=vault) as site:
+def test_brokers_take_over_from_a_release_of_pulsar_whose_service_and_proxy_stay(tmp_path, zookeeper, bookies, vault):
+    with JoinedSite(zookeeper, bookies, tmp_path, brokers=1, settings=BROKER_SETTINGS, vault=vault) as site:
         [pulsar] = site.start_pulsar().pulsars
         keys = {"pulsar": "brokerServicePort", "http": "webServicePort"}
         keys |= {"pulsarssl": "brokerServicePortTls", "https": "webServicePortTls"}
@@ -199,21 +200,33 @@ def test_brokers_take_over_from_a_release_of_pulsar_whose_clients_keep_its_servi
             admin_url=release.balance(selector, "https", ports["https"], lambda: [each.admin_url for each in pulsars]),
             credentials=site.credentials,
         )
+        any_broker = {"brokerProxyAllowedHostNames": "*", "brokerProxyAllowedIPAddresses": "*"}  # Pulsar's defaults.
+        proxy = site.enter_context(
+            PulsarProxy(tmp_path / "proxy", pulsars_service.service_url, pulsars_service.admin_url, vault, any_broker)
+        )
+
+        def progress():
+            for history in (direct, proxied):
+                history.wait_for_progress()
 
         def takeover(*words):
             release.pods[0].run("turnout", "admin", "takeover", *words)
 
         site.pulsar_admin.post("/namespaces/public/default/deduplication", True)
-        with traffic(pulsars_service, "orders", subscriptions=EVERY_TYPE, crashes=True, deduplication=True) as history:
+        with (
+            traffic(pulsars_service, "orders", subscriptions=EVERY_TYPE, crashes=True, deduplication=True) as direct,
+            traffic(proxy, "payments", rate=50, crashes=True, deduplication=True) as proxied,
+        ):
             takeover("start", "--wait")
-            history.wait_for_progress()
+            progress()
             assert not release.manifests.is_selected_by(selector)
-            release.upgrade({"pulsar": {"release": "east", "shareService": True}}, history.wait_for_progress)
+            release.upgrade({"pulsar": {"release": "east", "shareService": True}}, progress)
             assert release.admin.get("/takeover")["namespaces"]["public/default"]["servedBy"] == "turnout"
             pulsars.clear()
             pulsar.stop()
             wait_until(lambda: not release.admin.get("/takeover")["pulsarBrokers"], 120)
-            history.wait_for_progress()
+            progress()
             takeover("finish")
-            release.upgrade({"logFormat": "text"}, history.wait_for_progress)
-        assert_clean(history, release)
+            release.upgrade({"logFormat": "text"}, progress)
+        assert_clean(direct, release)
+        assert_clean(proxied, release)
