@@ -70,7 +70,7 @@ def messages():
 def suggestions(text):
     """A command of `turnout admin` may be named from its group on, as for pulsar-admin."""
     groups = subcommands(subcommands(main)["admin"])
-    for quoted in re.findall(r"`([^`]+)`", text) + re.findall(r"(?<!`)\bturnout (?:admin|pipeline) [^`.]+", text):
+    for quoted in re.findall(r"`([^`]+)`", text) + re.findall(r"(?<!`)\bturnout (?:admin|pipeline) [a-z-][^`.]+", text):
         if (words := quoted.split())[0] == "turnout":
             yield words[1:]
         elif words[0] in groups and len(words) > 1:
