@@ -7,7 +7,7 @@ import click
 
 from turnout.cli import flag_types, health, switch_progress
 from turnout.cli.next_steps import after_storage_move, confirming, for_same_cluster
-from turnout.cli.terminal_text import size, table
+from turnout.cli.terminal_text import plain, size, table
 from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient
@@ -141,7 +141,8 @@ def _list(verb: Verb, session: AdminSession, args: Args) -> None:
                 each["ledgers"] = counts["ledgers"] + counts["lentLedgers"]
                 each["bytes"] = counts["bytes"] + counts["lentBytes"]
         yield from _cluster_lines(clusters)
-        yield from health.verdicts_of_storage(overview)
+        for line in health.verdicts_of_storage(overview):  # Scripts read standard output as one table.
+            click.echo(plain(line), err=True)
 
     session.show(verb.send(session.admin, args), lines)
 
