@@ -6,10 +6,9 @@ from tests.support.scripted_http import scripted_http
 def test_a_switch_its_rollback_and_the_removal_of_the_other_cluster(admin, tmp_path):
     assert admin("bookie-clusters status")[0].split() == ["Phase:", "IDLE"]
     admin(f"bookie-clusters register --name ssd --uri file://{tmp_path}/ssd")
-    assert [line.split()[:2] for line in admin("bookie-clusters list")[1:]] == [
-        ["default", "ACTIVE"],
-        ["ssd", "STANDBY"],
-    ]
+    _, *rows, verdict = admin("bookie-clusters list")
+    assert [row.split()[:2] for row in rows] == [["default", "ACTIVE"], ["ssd", "STANDBY"]]
+    assert verdict.startswith("Storage ssd: ")
     assert admin("bookie-clusters precheck --name ssd") == ["ssd is ready for a switch"]
 
     admin("topics create-subscription orders -s sub")
@@ -32,7 +31,7 @@ def test_a_switch_its_rollback_and_the_removal_of_the_other_cluster(admin, tmp_p
     assert "ledger" in admin.fails("bookie-clusters skip --topic orders --ledger 999999")
 
     assert admin.json("bookie-clusters evacuate --source ssd --max-rate 50M --wait")["phase"] == "ROLLBACK_WINDOW"
-    assert admin("bookie-clusters status")[-2].startswith("The evacuation is complete")
+    assert "The evacuation is complete" in admin.run("bookie-clusters status").stdout
     assert admin("bookie-clusters list-cleanup-targets") == ["0 old copies (0 B)"]
     assert admin.json("bookie-clusters cleanup --dry-run --force")["phase"] == "ROLLBACK_WINDOW"
     admin("bookie-clusters cleanup --force")
