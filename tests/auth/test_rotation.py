@@ -48,7 +48,9 @@ def test_a_token_passes_if_any_secret_or_public_key_has_signed_it(tmp_path):
     first, second, stray = (new_secret("HS256") for _ in range(3))
     (rsa, rsa_public), (ec, ec_public) = new_pair("RS256"), new_pair("ES256")
     (folder := tmp_path / "a,b").mkdir()
-    for name, key in (("2027.key", second), ("old.key.bak", stray), (".hidden.key", stray), ("README", stray)):
+    (folder / "..data").mkdir()
+    (folder / "2027.key").symlink_to("..data/2027.key")  # As Kubernetes mounts a Secret.
+    for name, key in (("..data/2027.key", second), ("old.key.bak", stray), (".hidden.key", stray), ("README", stray)):
         (folder / name).write_bytes(key)
     tokens = Tokens(
         SecuritySettings(
