@@ -25,6 +25,7 @@ let caller = null;
 let shown = null; // The view on the screen, unless that has a message instead.
 let failure = null;
 let loading = new AbortController();
+let askedAt = 0;
 let timer = 0;
 let arriving = null; // What the first drawing after a navigation has still to do.
 
@@ -87,6 +88,7 @@ function drawLoading(address) {
 async function refresh() {
   clearTimeout(timer);
   loading.abort();
+  askedAt = Date.now();
   const { signal } = (loading = new AbortController());
   const address = currentAddress();
   try {
@@ -103,7 +105,7 @@ async function refresh() {
 
 function drawFrame() {
   drawHeader(caller, currentAddress());
-  drawFreshness(shown?.at, failure);
+  drawFreshness(shown?.at, askedAt, failure);
 }
 
 function navigate() {
@@ -114,8 +116,8 @@ function navigate() {
   if (views.has(address.text)) drawView(views.get(address.text));
   else if (!isSamePage) drawLoading(address);
   showAddressInControls(address);
-  drawFrame();
   refresh();
+  drawFrame();
 }
 
 function startAfresh() {
@@ -127,5 +129,5 @@ function startAfresh() {
 listenToControls({ onAddress: refresh, onLogin: startAfresh });
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-setInterval(() => drawFreshness(shown?.at, failure), 1000);
+setInterval(() => drawFreshness(shown?.at, askedAt, failure), 1000);
 navigate();

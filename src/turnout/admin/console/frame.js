@@ -8,7 +8,8 @@ import { TABS, refusalOf } from "./pages/index.js";
 import { patch } from "./patch.js";
 import { notice } from "./widgets.js";
 
-const STALE_MS = 10_000;
+const STALE_MS = 12_000;
+const GRACE_MS = 1000; // Back shows an old view at once, and its new figures are usually there a moment later.
 
 function tabs(caller, address) {
   const links = Object.entries(TABS)
@@ -31,9 +32,9 @@ export function drawHeader(caller, address) {
   patch(document.getElementById("header"), h("div", { class: "bar" }, name, caller && tabs(caller, address), who));
 }
 
-export function drawFreshness(shownAt, failure) {
+export function drawFreshness(shownAt, askedAt, failure) {
   const ageMs = Date.now() - shownAt;
-  const isStale = Boolean(shownAt && (failure || ageMs > STALE_MS));
+  const isStale = Boolean(shownAt && (failure || (ageMs > STALE_MS && Date.now() - askedAt > GRACE_MS)));
   document.body.classList.toggle("stale", isStale);
   const warning = () =>
     notice(

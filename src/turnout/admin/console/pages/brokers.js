@@ -21,7 +21,7 @@ export const title = () => "Brokers";
 export async function load(ask, address, { cluster }) {
   const found = await ask("/overview/brokers");
   const owned = async ({ id, state, bundles }) => {
-    if (state === "dead" || !bundles) return [];
+    if (state === "dead" || !bundles || found.problem) return [];
     // Without the names of its bundles, a broker's row still has their number.
     return Object.keys(await ask(`/brokers/${cluster}/${id}/ownedNamespaces`).catch(() => ({})));
   };
