@@ -154,6 +154,17 @@ def test_a_frozen_broker_is_named_and_its_topics_claim_no_more_than_is_known(clu
     wait_until(lambda: backlogs(cluster, topic) == [("sub", 3, "exact", "loaded")])
 
 
+def test_the_remembered_figures_of_many_unloaded_topics_follow_a_load_that_no_one_saw(cluster, client, topic):
+    cluster.admin.put(f"{path(topic)}/partitions", 110)
+    wait_until(lambda: [row["state"] for row in rows(cluster, "topics", search=topic)] == ["unloaded"])
+    subscribe(client, partition := f"{topic}-partition-7").close()
+    publish(client, partition, numbers(4))
+    cluster.admin.put(f"{path(partition)}/unload")
+    wait_until(lambda: backlogs(cluster, topic) == [("sub", 4, "exact", "unloaded")])
+    cluster.admin.delete(f"{path(topic)}/partitions")
+    wait_until(lambda: rows(cluster, "topics", search=topic) == [])
+
+
 async def test_a_history_is_bounded_stores_an_idle_topic_once_and_keeps_its_gaps():
     idle, busy = SampleSeries(), SampleSeries()
     for tick in range(1000):

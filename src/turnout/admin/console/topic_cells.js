@@ -77,7 +77,7 @@ export function subscriptionColumns(nowAt, { withTopic }) {
     { title: "Subscription", sort: "name", wide: true, cell: (row) => [h("strong", {}, name(row.name)), row.type && tag(row.type), !row.durable && tag("reader"), trouble(row.problem)] },
     withTopic && { title: "Topic", sort: "topic", wide: true, cell: (row) => [topicName(row.topic), stateTag(row.state)] },
     { title: "Backlog", sort: "backlog", number: true, cell: (row) => backlog(row.backlog) },
-    { title: "Backlog size", sort: "backlogSize", number: true, cell: (row) => bytes(row.backlogSize) },
+    { title: "Backlog size", sort: "backlogSize", number: true, cell: (row) => live(row, bytes(row.backlogSize)) },
     { title: "Consumers", sort: "consumers", number: true, cell: consumers },
     { title: "Out/s", sort: "msgRateOut", number: true, cell: (row) => live(row, rate(row.msgRateOut)) },
     { title: "Unacked", sort: "unackedMessages", number: true, cell: (row) => live(row, count(countsUnacked(row) ? row.unackedMessages : null)) },

@@ -1,6 +1,7 @@
 """The figures of topics that no broker has loaded, from their records in the metadata store."""
 
 import asyncio
+import heapq
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
@@ -28,8 +29,9 @@ from turnout.protocol.pb.stored_pb2 import CursorRecord, LedgerList
 from turnout.runtime import clock
 from turnout.runtime.tasks import Tasks, for_each, time_sliced
 
-_TOPICS_PER_SECOND: Final = 100
-"""How many topics are read again in a second, on average, for as long as someone keeps asking."""
+_TOPICS_PER_SECOND: Final = 50
+"""How many topics are read again in a second, for as long as someone keeps asking."""
+_TOPICS_PER_ROUND: Final = 500
 _FEW: Final = 100
 """So few topics are read anew for each question."""
 _AT_ONCE: Final = 16
@@ -55,6 +57,7 @@ class UnloadedTopics:
         self._cluster = cluster
         self._known: dict[str, UnloadedTopic] = {}
         self._reading: dict[str, asyncio.Task[None]] = {}
+        self._refreshing: asyncio.Task[None] | None = None
         self._tasks = Tasks()
 
     async def get(self, names: dict[str, TopicName], wait_s: float) -> dict[str, UnloadedTopic]:
@@ -62,18 +65,19 @@ class UnloadedTopics:
         is_few, now_s = len(names) <= _FEW, clock.monotonic()
         period_s = 0 if is_few else len(names) / _TOPICS_PER_SECOND
         usable_from_s = now_s - _USABLE_PERIODS * period_s
-        missing, due, awaited = list[str](), list[str](), dict[asyncio.Task[None], None]()
+        missing, due, awaited = list[str](), list[tuple[float, str]](), dict[asyncio.Task[None], None]()
         async for text in time_sliced(names):
             known, reading = self._known.get(text), self._reading.get(text)
             if known and not is_few and known.read_at_s >= usable_from_s:
-                if not reading and known.read_at_s < now_s - period_s:
-                    due.append(text)
+                if known.read_at_s < now_s - period_s / 2:
+                    due.append((known.read_at_s, text))
             elif reading and not is_few:
                 awaited[reading] = None
             else:
                 missing.append(text)
-        if due:
-            self._start_reading(due, names)
+        if due and (not self._refreshing or self._refreshing.done()):
+            oldest = [names[text] for _, text in heapq.nsmallest(_TOPICS_PER_ROUND, due)]
+            self._refreshing = self._tasks.spawn(self._read_slowly(oldest))
         if missing:
             awaited[self._start_reading(missing, names)] = None
         if awaited:
@@ -94,10 +98,7 @@ class UnloadedTopics:
     def _start_reading(self, texts: Sequence[str], names: dict[str, TopicName]) -> asyncio.Task[None]:
         async def read(text: str) -> None:
             try:
-                self._known[text] = await _read(self._cluster, names[text])
-            except TurnoutError as error:
-                figures = TopicFigures(text, Presence.UNKNOWN, problem=f"Its records cannot be read: {error}")
-                self._known[text] = UnloadedTopic(figures, False, clock.monotonic())
+                await self._learn(names[text])
             finally:
                 self._reading.pop(text, None)
 
@@ -106,6 +107,19 @@ class UnloadedTopics:
 
         self._reading |= dict.fromkeys(texts, task := self._tasks.spawn(read_all()))
         return task
+
+    async def _read_slowly(self, names: Sequence[TopicName]) -> None:
+        """A console that is left open must not take much of the broker, or of its session with ZooKeeper."""
+        for name in names:
+            await asyncio.gather(self._learn(name), asyncio.sleep(1 / _TOPICS_PER_SECOND))
+
+    async def _learn(self, name: TopicName) -> None:
+        try:
+            found = await _read(self._cluster, name)
+        except TurnoutError as error:
+            figures = TopicFigures(str(name), Presence.UNKNOWN, problem=f"Its records cannot be read: {error}")
+            found = UnloadedTopic(figures, False, clock.monotonic())
+        self._known[str(name)] = found
 
 
 async def stored_ledgers(cluster: ClusterServices, name: TopicName, limit: int) -> tuple[list[LedgerFigures], int]:

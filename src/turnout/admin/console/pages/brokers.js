@@ -32,7 +32,7 @@ function bundles({ bundles: total, owned }) {
   const spaces = [...Map.groupBy(owned, (bundle) => bundle.slice(0, bundle.lastIndexOf("/")))];
   const lines = spaces.slice(0, SHOWN_NAMESPACES).map(([space, own]) => h("div", { title: own.slice(0, 40).join("\n") }, `${count(own.length)} of ${space}`));
   const more = spaces.length - lines.length;
-  return [count(total), remark(lines, more > 0 && `and of ${plural(more, "more namespace")}`)];
+  return h("div", { class: "bundles" }, count(total), remark(lines, more > 0 && `and ${plural(more, "more namespace")}`));
 }
 
 function identity({ id, leader, version, startedAt }) {

@@ -33,7 +33,7 @@ function topics({ topics: rows, topicCount }) {
   const columns = [
     { title: "Topic", wide: true, cell: (row) => (/^[\w-]+:\/\/.+\/./.test(row.topic) ? topicName(row.topic) : name(row.topic)) },
     { title: "State", cell: (row) => row.state },
-    { title: "Waits for", wide: true, cell: (row) => row.waitingFor.map((text) => h("div", {}, prose(text))) },
+    rows.some((row) => row.waitingFor.length) && { title: "Waits for", wide: true, cell: (row) => row.waitingFor.map((text) => h("div", {}, prose(text))) },
   ];
   const part = rows.length < topicCount && h("p", { class: "legend" }, `This shows ${count(rows.length)} of ${plural(topicCount, "topic")}, those that wait first.`);
   return card("Topics", table({ columns, rows, key: (row) => row.topic }), part);

@@ -59,7 +59,7 @@ function overview({ summary, history, takenAt }) {
     { class: "card", "aria-label": "Figures" },
     facts(
       ["Backlog", backlog(summary.backlog), summary.furthestBehind && remark(name(summary.furthestBehind))],
-      ["In/s", live(summary, rate(summary.msgRateIn)), remark(live(summary, `${bytes(summary.msgThroughputIn)}/s`))],
+      ["In/s", live(summary, rate(summary.msgRateIn)), summary.state !== "unknown" && remark(`${bytes(summary.msgThroughputIn)}/s`)],
       ["Out/s", live(summary, rate(summary.msgRateOut))],
       ["Size", live(summary, bytes(summary.storageSize))],
       ["Broker", h("div", { class: "small" }, summary.brokers.length ? summary.brokers.map((id) => h("div", {}, id)) : live(summary, "none"))],
