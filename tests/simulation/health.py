@@ -1,6 +1,7 @@
 """The operator looks at health: now and then during a story, and at its end, when nothing may be left unexplained."""
 
 import asyncio
+import shlex
 
 from tests.simulation.commands import a_cluster
 
@@ -21,15 +22,18 @@ async def look(stage, rng):
 
 
 async def check_nothing_is_left(stage, clusters):
-    """The operator retries a move that has failed, if that is the cure. All else must go by itself."""
+    """The operator retries a failed move, and abandons an interrupted restore. All else must go by itself."""
     world = stage.world
     deadline = world.loop.now + _PATIENCE_S
     for cluster in clusters:
         while left := await _unexplained(stage, cluster):
             if world.loop.now > deadline:
                 world.fail("P6", f"health on {cluster} still finds {left[0]['kind']}: {left[0]['cause']}")
-            if any(each["command"] == "turnout admin bookie-clusters retry --wait" for each in left):
-                await stage.admin.call(cluster, "POST", "/bookie-clusters/retry")
+            for words in sorted({tuple(shlex.split(each["command"] or "")[2:]) for each in left}):
+                if words[:2] == ("bookie-clusters", "retry"):
+                    await stage.admin.call(cluster, "POST", "/bookie-clusters/retry")
+                elif words[:2] == ("backups", "abandon-restore"):
+                    await stage.admin.call(cluster, "DELETE", "/backups/restore", location=words[-1])
             await asyncio.sleep(5)
 
 

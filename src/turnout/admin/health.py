@@ -109,8 +109,9 @@ async def list_storage(call: AdminRequest) -> object:
 @routes.add("GET", "/overview/clusters", Access.SUPERUSER)
 async def list_clusters(call: AdminRequest) -> object:
     await _recount_if_asked(call)
+    records = await call.health.records()
     (survey, records, moves), links = await asyncio.gather(
-        call.health.overview(with_census=True), call.health.surveyor.replication_links(await call.health.records())
+        call.health.overview(with_census=True), call.health.surveyor.replication_links(records)
     )
     here, migrations = call.cluster.settings.cluster_name, [each for each in moves if each.kind == "migration"]
 
