@@ -80,6 +80,19 @@ def test_an_unreadable_ledger_shows_at_its_topic_and_subscription(console_of):
         console.shows(console.row("billing"), "Reads are failing", "damaged")
 
 
+def test_after_a_crash_an_open_ledger_is_not_shown_as_empty(console_of):
+    with standalone() as cluster:
+        scenes.leave_backlog(cluster, "orders", 20)
+        cluster.brokers[0].kill()
+        cluster.brokers[0].start()
+        console = console_of(cluster, "topics")
+        expect(console.cells("Size")).to_have_text("≥ 0 B")
+        console.row("orders").get_by_role("link").click()
+        console.shows(console.main, "leave out its newest ledger")
+        console.card("Messages").get_by_role("link", name="Latest").click()
+        expect(console.card("Subscriptions").locator(".backlog")).to_have_text("≥ 20")
+
+
 def test_dead_bookies_show_as_failing_writes_and_unreadable_messages(console_of, bookkeeper_settings, bookies):
     with standalone(settings=bookkeeper_settings) as cluster:
         scenes.leave_backlog(cluster, "history", 500, batch=50)

@@ -118,6 +118,7 @@ def _topic_row(topic: TopicFigures) -> Json:
         "backlog": topic.backlog,
         "furthestBehind": behind.name if behind and behind.backlog.messages else None,
         "storageSize": topic.storage_size,
+        "endUnknown": topic.end_unknown,
         "entriesByStorage": topic.entries_by_storage,
         "problem": topic.problem or next((each.problem for each in topic.subscriptions if each.problem), None),
     }

@@ -34,6 +34,8 @@ export function backlogLegend(rows) {
 // Rates and clients are not known of a topic that a silent broker may have.
 export const live = (row, text) => (row.state === "unknown" ? count(null) : text);
 
+export const storageSize = (row) => live(row, `${row.endUnknown ? "≥ " : ""}${bytes(row.storageSize)}`);
+
 export function topicName(topic) {
   const [, domain, namespace, local] = topic.match(/^(.*?):\/\/(.*)\/(.*)$/s);
   return [link(topicLink(topic), h("span", { class: "namespace" }, `${namespace}/`), h("wbr"), name(local)), domain !== "persistent" && tag(domain)];
@@ -53,7 +55,7 @@ export function topicColumns(title, first) {
     { title: "Out/s", sort: "msgRateOut", number: true, cell: (row) => live(row, rate(row.msgRateOut)) },
     { title: "Producers", sort: "producers", number: true, cell: (row) => live(row, count(row.producers)) },
     { title: "Consumers", sort: "consumers", number: true, cell: (row) => live(row, count(row.consumers)) },
-    { title: "Size", sort: "storageSize", number: true, cell: (row) => live(row, bytes(row.storageSize)) },
+    { title: "Size", sort: "storageSize", number: true, cell: storageSize },
     { title: "Stored on", cell: (row) => storageStrip(row.entriesByStorage) },
     { title: "Broker", cell: servedBy },
   ];
@@ -69,7 +71,7 @@ function consumers(row) {
 function lastActive(row, nowAt) {
   if (row.consumers) return "now";
   if (row.state === "unknown") return count(null);
-  return row.lastActiveAt ? h("span", { title: dateTime(row.lastActiveAt) }, `${duration((nowAt - row.lastActiveAt) / 1000)} ago`) : faint("never");
+  return row.lastActiveAt ? h("span", { title: dateTime(row.lastActiveAt) }, `${duration((nowAt - row.lastActiveAt) / 1000)} ago`) : faint("not known");
 }
 
 export function subscriptionColumns(nowAt, { withTopic }) {
@@ -77,7 +79,7 @@ export function subscriptionColumns(nowAt, { withTopic }) {
     { title: "Subscription", sort: "name", wide: true, cell: (row) => [h("strong", {}, name(row.name)), row.type && tag(row.type), !row.durable && tag("reader"), trouble(row.problem)] },
     withTopic && { title: "Topic", sort: "topic", wide: true, cell: (row) => [topicName(row.topic), stateTag(row.state)] },
     { title: "Backlog", sort: "backlog", number: true, cell: (row) => backlog(row.backlog) },
-    { title: "Backlog size", sort: "backlogSize", number: true, cell: (row) => live(row, bytes(row.backlogSize)) },
+    { title: "Backlog size", sort: "backlogSize", number: true, cell: (row) => live(row, `${row.state !== "loaded" && row.backlog.precision === "atLeast" ? "≥ " : ""}${bytes(row.backlogSize)}`) },
     { title: "Consumers", sort: "consumers", number: true, cell: consumers },
     { title: "Out/s", sort: "msgRateOut", number: true, cell: (row) => live(row, rate(row.msgRateOut)) },
     { title: "Unacked", sort: "unackedMessages", number: true, cell: (row) => live(row, count(countsUnacked(row) ? row.unackedMessages : null)) },

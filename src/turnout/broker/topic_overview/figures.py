@@ -64,6 +64,8 @@ class TopicFigures(_Figures, frozen=True):
     msg_rate_in: float = 0.0
     msg_throughput_in: float = 0.0
     problem: str | None = None
+    end_unknown: bool = False
+    """Its size leaves out an open ledger, whose broker has died or gives no figures."""
 
     @property
     def msg_rate_out(self) -> float:
@@ -147,6 +149,7 @@ async def whole_topic(name: str, partitions: Sequence[TopicFigures]) -> TopicFig
         sum((each.msg_rate_in for each in partitions), 0.0),
         sum((each.msg_throughput_in for each in partitions), 0.0),
         next((each.problem for each in partitions if each.problem), None),
+        any(each.end_unknown for each in partitions),
     )
 
 

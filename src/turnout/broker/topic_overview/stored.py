@@ -152,7 +152,8 @@ async def _read(cluster: ClusterServices, name: TopicName) -> UnloadedTopic:
         if found.value and not is_brokers_own(cursor):
             record = protobuf_records.parse(CursorRecord, found.value, paths.cursor(name, cursor))
             subscriptions.append(_subscription_figures(cursor, record, index, is_open))
-    figures = TopicFigures(text, Presence.UNLOADED, subscriptions, index.size_bytes, entries_by_storage(index.ledgers))
+    entries = entries_by_storage(index.ledgers)
+    figures = TopicFigures(text, Presence.UNLOADED, subscriptions, index.size_bytes, entries, end_unknown=is_open)
     return UnloadedTopic(figures, is_open or migration is LogMigrationState.DRAINING, now_s)
 
 

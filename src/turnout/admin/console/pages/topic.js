@@ -8,13 +8,14 @@ import { gaps } from "../listing.js";
 import { plot } from "../plot.js";
 import { storageStrip, swatch } from "../storage_strip.js";
 import { pageQuery, pager, table } from "../table.js";
-import { backlog, backlogLegend, countsUnacked, live, stateTag, subscriptionColumns, topicColumns } from "../topic_cells.js";
+import { backlog, backlogLegend, countsUnacked, live, stateTag, storageSize, subscriptionColumns, topicColumns } from "../topic_cells.js";
 import { badge, card, facts, faint, link, name, notice, prose, remark, tag } from "../widgets.js";
 import { loadMessages, messagesCard } from "./topic_messages.js";
 
 const PARTITION_ROWS = 20;
 const FOLDED_FROM_ROWS = 8;
 const SCHEMA_KEPT_MS = 30_000; // Reading a schema reads storage, and it seldom changes.
+const UNCLOSED = " Its last broker stopped without closing it, so they leave out its newest ledger. A peek at its messages loads it.";
 const PARTITION = /^(.*)-partition-(\d+)$/s;
 
 export const title = ({ parts }) => parts[4];
@@ -61,7 +62,7 @@ function overview({ summary, history, takenAt }) {
       ["Backlog", backlog(summary.backlog), summary.furthestBehind && remark(name(summary.furthestBehind))],
       ["In/s", live(summary, rate(summary.msgRateIn)), summary.state !== "unknown" && remark(`${bytes(summary.msgThroughputIn)}/s`)],
       ["Out/s", live(summary, rate(summary.msgRateOut))],
-      ["Size", live(summary, bytes(summary.storageSize))],
+      ["Size", storageSize(summary)],
       ["Broker", h("div", { class: "small" }, summary.brokers.length ? summary.brokers.map((id) => h("div", {}, id)) : live(summary, "none"))],
       Object.keys(summary.entriesByStorage).length > 0 && ["Stored on", h("div", { class: "small" }, storageStrip(summary.entriesByStorage))],
     ),
@@ -151,7 +152,7 @@ export function render({ topic, schema, messages, findings }, address) {
     gaps(topic),
     findings.map((it) => finding(it)),
     summary.problem && !findings.length && notice("critical", prose(summary.problem)),
-    summary.state === "unloaded" && notice("info", "No broker has this topic loaded, so it has no clients. Its figures come from the metadata store."),
+    summary.state === "unloaded" && notice("info", "No broker has this topic loaded, so it has no clients. Its figures come from the metadata store.", summary.endUnknown && UNCLOSED),
     summary.state === "migrated" && notice("info", "This topic has moved to another cluster, which has its figures. ", link(linkTo(["moves"]), "See the moves.")),
     overview(topic),
     card("Subscriptions", subscriptions(topic)),
