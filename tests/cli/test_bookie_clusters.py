@@ -6,7 +6,8 @@ from tests.support.scripted_http import scripted_http
 def test_a_switch_its_rollback_and_the_removal_of_the_other_cluster(admin, tmp_path):
     assert admin("bookie-clusters status")[0].split() == ["Phase:", "IDLE"]
     admin(f"bookie-clusters register --name ssd --uri file://{tmp_path}/ssd")
-    _, *rows, verdict = admin("bookie-clusters list")
+    listed = admin.run("bookie-clusters list")
+    rows, [verdict] = listed.stdout.splitlines()[1:], listed.stderr.splitlines()
     assert [row.split()[:2] for row in rows] == [["default", "ACTIVE"], ["ssd", "STANDBY"]]
     assert verdict.startswith("Storage ssd: ")
     assert admin("bookie-clusters precheck --name ssd") == ["ssd is ready for a switch"]
