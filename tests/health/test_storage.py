@@ -153,7 +153,7 @@ def test_an_offload_to_an_archive_that_is_gone_fails_until_it_is_back(cluster):
         assert "could not be offloaded" in wait_for_finding(cluster, "move-failed")["cause"]
         assert wait_for_finding(cluster, "storage-unavailable")["subject"] == "storage cold"
     wait_until(lambda: not findings(cluster), 120)
-    wait_until(lambda: "only copy of 1 ledger" in storage(cluster, "cold")["turnOff"]["summary"])
+    wait_until(lambda: "Topics read 1 ledger" in storage(cluster, "cold")["turnOff"]["summary"])
     wait_until(lambda: move(cluster, "offload")["state"] == "done")
 
 
