@@ -9,6 +9,7 @@ from tests.cli.parsing import parse
 from tests.docs.pages import ROOT
 from turnout.cluster.ledgers.listed_copy_changes import FailedRead
 from turnout.cluster.ledgers.storage_registry import ActiveStorage, StorageCluster
+from turnout.cluster.membership import BrokerInfo, BrokerRef
 from turnout.errors import Unavailable
 from turnout.health import broker_findings, storage_findings, verdicts
 from turnout.health.census import Census
@@ -17,11 +18,13 @@ from turnout.health.moves import of_migrations, of_storage, of_takeover
 from turnout.health.moves.of_migrations import MigrationFacts
 from turnout.health.records import ClusterRecords
 from turnout.health.sampler import Overdue, Sampler
-from turnout.health.survey import Survey
+from turnout.health.survey import AskedBroker, Survey
 from turnout.model.backup_calls import RestoreState, RestoreStatus
 from turnout.model.ledger_address import LedgerAddress
 from turnout.model.migration_types import RemoteCluster
+from turnout.moves.backup.restore_record import RestoreRecord
 from turnout.moves.migration.state import Migration, MigrationPhase, MigrationProgress
+from turnout.moves.migration.target.incoming_migrations import IncomingMigration
 from turnout.moves.step_failure import StepFailure
 from turnout.moves.switch.state import SwitchOperation, SwitchPhase, SwitchRecord
 from turnout.moves.switch.status import SwitchProgress
@@ -75,6 +78,39 @@ def test_storage_is_not_safe_to_turn_off_by_a_count_from_before_the_last_switch(
     counts = (None, Census(("earlier",)), Census(records.placement))
     found = [verdicts.of_storage(old, Survey(now_ms=NOW, census=census), records).safe for census in counts]
     assert found == [False, False, True]
+
+
+def test_a_cluster_is_not_safe_to_turn_off_by_a_stale_count_or_while_a_broker_says_nothing():
+    def are_safe(**facts):
+        survey = Survey(now_ms=NOW, census=Census(records.placement), **facts)
+        return verdicts.of_this_cluster(survey, records, []).safe, verdicts.of_other_cluster("eu", 0, survey, []).safe
+
+    records, peer = ClusterRecords(active=ACTIVE), BrokerInfo(BrokerRef("b:8080", "1"), "pulsar://b", "http://b")
+    assert are_safe() == (True, True)
+    assert are_safe(is_census_stale=True) == (False, True)
+    assert are_safe(brokers=[AskedBroker(peer, fault="it is frozen")]) == (False, False)
+    assert are_safe(brokers=[AskedBroker(peer)]) == (False, False)
+
+
+@pytest.mark.parametrize("ended_in", [None, "DONE"])
+def test_a_source_that_cannot_be_asked_is_safe_to_turn_off_only_if_it_has_said_that_it_is_done(ended_in):
+    record = IncomingMigration("3f2a", GREEN, "acme", 1, 1, is_open=False, ended_in=ended_in)
+    move = of_migrations.incoming(record, "here", None, "it is frozen")
+    assert verdicts.of_other_cluster("green", 0, Survey(now_ms=NOW), [move]).safe == bool(ended_in)
+
+
+@pytest.mark.parametrize(
+    ("facts", "said"),
+    [
+        ({}, "It can be turned off"),
+        ({"incoming": [IncomingMigration("3f2a", GREEN, "acme", 1, 1, is_open=True)]}, "may bring more topics"),
+        ({"restores": [RestoreRecord("s3://vault", "7", NOW, unfinished=("b",))]}, "has not created all"),
+        ({"restores": [RestoreRecord("s3://vault", "7", NOW)]}, "It can be turned off"),
+    ],
+)
+def test_storage_with_no_ledger_stays_on_while_a_carry_or_a_restore_may_bring_some(facts, said):
+    records, storage = ClusterRecords(active=ACTIVE, **facts), StorageCluster("green-ssd", "file:///x", "7", True)
+    assert said in verdicts.of_storage(storage, Survey(now_ms=NOW, census=Census(records.placement)), records).summary
 
 
 @pytest.mark.parametrize(

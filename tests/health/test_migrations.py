@@ -80,6 +80,20 @@ def test_a_carry_is_not_finished_and_its_source_stays_on_until_the_target_has_co
     assert (move(green, name)["state"], move(green, name)["reason"], findings(green)) == ("done", None, [])
 
 
+def test_the_target_of_a_carry_does_not_call_the_storage_of_its_source_safe_to_turn_off(both):
+    blue, green = both
+    faults.leave_backlog(blue, "acme/shop/orders")
+    faults.leave_backlog(blue, "stays-on-blue")
+    reach(blue, faults.migrate(blue, green, "acme", "carry"), "DONE")
+    run(green, "turnout admin bookie-clusters cleanup --force")
+    wait_until(lambda: green.admin.get("/bookie-clusters/status")["phase"] == "DONE")
+    storage = {each["name"]: each for each in green.admin.get("/overview/storage", fresh=True)["storage"]}
+    found = storage["blue-default"]["turnOff"]
+    assert not found["safe"]
+    assert "it came from cluster 'blue', which may still use it" in found["summary"]
+    cure(green, found["reasons"][0])
+
+
 @pytest.mark.soak
 def test_a_copy_that_fails_on_the_target_is_cured_from_the_source(both):
     blue, green = both
@@ -93,6 +107,20 @@ def test_a_copy_that_fails_on_the_target_is_cured_from_the_source(both):
     assert [move(each, name)["phase"] for each in both] == ["ROLLED_BACK"] * 2
     assert [move(each, f"{name}-back")["state"] for each in both] == ["done"] * 2
     wait_until_healthy(blue, green)
+
+
+def test_a_drain_that_is_cancelled_for_a_lost_target_leaves_a_backlog_for_which_the_source_stays_on(both):
+    blue, green = both
+    faults.leave_backlog(blue, "acme/shop/orders")
+    reach(blue, name := faults.migrate(blue, green, "acme", "drain"), "DRAIN")
+    green.brokers[0].kill()
+    run(blue, f"turnout admin migrations force {name} --cluster green")
+    run(blue, f"turnout admin migrations cancel {name}")
+    reach(blue, name, "CANCELLED")
+    assert "A drain has left a backlog of 10 entries" in verdict(blue)["summary"]
+    assert not blue.admin.get("/overview/clusters")["clusters"][1]["turnOff"]["safe"]
+    run(blue, "turnout admin topics clear-backlog acme/shop/orders --subscription sub")
+    wait_until(lambda: "A drain has left a backlog" not in verdict(blue)["summary"], 20)
 
 
 @pytest.mark.soak

@@ -126,7 +126,7 @@ async def list_clusters(call: AdminRequest) -> object:
             "relations": [relation for relation, applies in relations.items() if applies],
             "adminUrl": next((each.peer_admin_url for each in (*sent, *received)), records.cluster_urls.get(name)),
             "replication": links.get(name),
-            "turnOff": verdicts.of_other_cluster(name, link.connected + link.disconnected, moves),
+            "turnOff": verdicts.of_other_cluster(name, link.connected + link.disconnected, survey, moves),
         }
 
     own = {

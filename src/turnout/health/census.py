@@ -63,7 +63,8 @@ async def take_census(broker: Broker, records: ClusterRecords) -> Census:
     async for name in time_sliced(await all_topics(cluster.store, paths.LOGS, "/persistent")):
         if name.base not in away and name in Scope(""):
             served.add(name.base)
-    if any(each.forced_subscriptions for each in records.migrations):  # Any other drain has waited for every ack.
+    if any(each.forced_subscriptions or each.forced_clusters for each in records.migrations):
+        # Any other drain has waited for every ack. One whose target was given up can be cancelled with no wait.
         backlogs = await for_each(sorted(drained), lambda name: stored_backlog(cluster.ledger_services, name))
         census.left_backlog = sum(backlogs)
     census.served_topics = len(served)

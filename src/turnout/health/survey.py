@@ -51,6 +51,13 @@ class Survey:
     other_storage: list[StorageCheck] = field(default_factory=list)
     """Of the storage clusters that are not active. Each broker's report has its check of the active one."""
     census: Census | None = None
+    is_census_stale: bool = False
+    """A later count was due, and has failed or is still under way. This one can then be of any age."""
+
+    @property
+    def unreported(self) -> list[str]:
+        """The live brokers whose clients and replicators are unknown."""
+        return [each.info.ref.id for each in self.brokers if not each.report]
 
     @property
     def reports(self) -> Iterator[tuple[str, BrokerReport]]:
@@ -88,13 +95,19 @@ class Surveyor:
             brokers = await self.ask_brokers(None)
             return Survey(now_ms=clock.time_ms(), asked_by=me, metadata_fault=str(records), brokers=brokers)
         others = [each.name for each in records.storages if each.name != records.active.active]
-        brokers, census, checks = await asyncio.gather(
+        brokers, (census, is_stale), checks = await asyncio.gather(
             self.ask_brokers(records),
             self._recent_census(_CENSUS_REST if with_census else _BACKGROUND_CENSUS_REST if others else None),
             asyncio.gather(*map(self._check, others)),
         )
         return Survey(
-            now_ms=clock.time_ms(), asked_by=me, records=records, brokers=brokers, other_storage=checks, census=census
+            now_ms=clock.time_ms(),
+            asked_by=me,
+            records=records,
+            brokers=brokers,
+            other_storage=checks,
+            census=census,
+            is_census_stale=is_stale,
         )
 
     async def recount(self) -> None:
@@ -151,12 +164,14 @@ class Surveyor:
         outcome = await sampler.or_error(PEER_DEADLINE_S, rest=_CHECK_REST, longest_rest_s=_LONGEST_CHECK_REST_S)
         return storage_checks.as_check(name, outcome)
 
-    async def _recent_census(self, rest: float | None) -> Census | None:
+    async def _recent_census(self, rest: float | None) -> tuple[Census | None, bool]:
+        """Also whether it is stale."""
         if rest is None:
-            return None
+            return None, False
         last, records = self._census.last, self._records.last
         is_outdated = last and records and last.placement != records.placement
-        return await self._census.or_last(STORE_DEADLINE_S, rest=min(rest, _CENSUS_REST / 4) if is_outdated else rest)
+        found = await self._census.or_error(STORE_DEADLINE_S, rest=min(rest, _CENSUS_REST / 4) if is_outdated else rest)
+        return self._census.last, isinstance(found, TurnoutError)
 
     async def _count(self) -> Census:
         return await take_census(self._broker, await self._records.get(_RECOUNT_S))

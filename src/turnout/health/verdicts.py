@@ -11,8 +11,10 @@ import msgspec
 
 from turnout.cluster.ledgers.storage_registry import StorageCluster
 from turnout.health import amounts
+from turnout.health.broker_findings import some_of
 from turnout.health.census import Holdings
 from turnout.health.findings import admin_command
+from turnout.health.moves.of_migrations import ARRIVED
 from turnout.health.moves.status import MoveStatus
 from turnout.health.records import ClusterRecords
 from turnout.health.survey import Survey
@@ -58,6 +60,8 @@ def of_storage(storage: StorageCluster, survey: Survey, records: ClusterRecords)
     if not reasons and not _is_counted(survey, records):
         reasons = [_UNCOUNTED]
     command = admin_command("bookie-clusters", "unregister", "--name", storage.name)
+    if not reasons:
+        reasons = list(_other_users_of(storage, survey, records, command))
     unless = "It" if storage.deprecated else "Unless you mean to switch to it, it"
     return TurnOffVerdict.of(
         reasons, f"This cluster needs nothing on it. {unless} can be turned off after `{command}`."
@@ -66,7 +70,8 @@ def of_storage(storage: StorageCluster, survey: Survey, records: ClusterRecords)
 
 def of_this_cluster(survey: Survey, records: ClusterRecords, moves: Sequence[MoveStatus]) -> TurnOffVerdict:
     reasons, census = list(_reasons_for_cluster(survey, moves)), survey.census
-    if not reasons and not _is_counted(survey, records):
+    # Unlike a storage cluster that is not active, a cluster can gain topics at any time.
+    if not reasons and (survey.is_census_stale or not _is_counted(survey, records)):
         reasons = [_UNCOUNTED]
     if_safe = "It serves no topic, and no migration needs it, so it can be turned off."
     if records.migrations:
@@ -78,18 +83,25 @@ def of_this_cluster(survey: Survey, records: ClusterRecords, moves: Sequence[Mov
     return TurnOffVerdict.of(reasons, if_safe)
 
 
-def of_other_cluster(name: str, replicators: int, moves: Sequence[MoveStatus]) -> TurnOffVerdict:
+def of_other_cluster(name: str, replicators: int, survey: Survey, moves: Sequence[MoveStatus]) -> TurnOffVerdict:
     """It goes only by what this cluster needs of the other."""
     reasons = []
     for each in (each for each in moves if each.kind == "migration"):
         if not each.has_ended and name == (each.source if each.direction == "incoming" else each.target):
             reasons.append(_unfinished(each))
-        elif each.direction == "outgoing" and each.target == name and each.phase == "DONE":
+        elif each.direction == "incoming" and each.source == name and each.phase == ARRIVED:
+            cause = f"It does not say whether migration {each.id} has ended, and may hold its history or a backlog."
+            command = admin_command("--admin-url", each.peer_admin_url, "migrations", "status", each.id)
+            reasons.append(ReasonToKeep(cause, f"Ask that cluster with `{command}`.", command))
+        elif each.direction == "outgoing" and each.target == name and each.phase in ("DONE", "CANCELLED"):
             cause = f"It has served {each.scope or 'all topics'} since migration {each.id}, unless they have moved on."
+            if each.phase == "CANCELLED":
+                cause = f"It has kept any topic that had moved before migration {each.id} was cancelled."
             reasons.append(ReasonToKeep(cause, "Ask that cluster whether it still serves any topic."))
     if replicators:
         cause = f"Replication to it is set for {counted(replicators, 'loaded topic')}."
         reasons.append(ReasonToKeep(cause, "Take it off the replication clusters of their namespaces first."))
+    reasons += _unreported(survey, "replicators")
     return TurnOffVerdict.of(reasons, "This cluster does not need it. Ask that cluster whether it serves any topic.")
 
 
@@ -144,6 +156,36 @@ def _reasons_for_storage(storage: StorageCluster, held: Holdings, records: Clust
         yield ReasonToKeep(cause, "Wait until that backup has ended.")
 
 
+def _other_users_of(
+    storage: StorageCluster, survey: Survey, records: ClusterRecords, unregister: str
+) -> Iterator[ReasonToKeep]:
+    """For storage on which this cluster has no ledger just now, but which a restore or a carry has registered."""
+    for restore in records.restores:
+        if restore.identity == storage.identity and (restore.unfinished or restore.adopting_until_ms > survey.now_ms):
+            cause, command = "A restore from it has not created all of its topics.", admin_command("backups", "status")
+            yield ReasonToKeep(cause, f"See what it is waiting for with `{command}`.")
+    carries = [
+        each
+        for each in records.incoming
+        if storage.deprecated
+        and each.mode is not MigrationMode.DRAIN
+        and storage.name.startswith(f"{each.source.name}-")
+    ]
+    if unfinished := next((each for each in carries if each.is_open), None):
+        yield ReasonToKeep(f"Migration {unfinished.id} may bring more topics that it holds.", "Wait until it is done.")
+    elif carries:
+        owner = carries[0].source.name
+        cause = f"This cluster needs nothing on it, but it came from cluster {owner!r}, which may still use it."
+        cure = f"You can run `{unregister}` here. Turn it off only when {owner!r} no longer needs it either."
+        yield ReasonToKeep(cause, cure, unregister)
+
+
+def _unreported(survey: Survey, what: str) -> Iterator[ReasonToKeep]:
+    if names := survey.unreported:
+        cure = f"See `{admin_command('health')}`. A broker of an earlier release cannot tell until it is upgraded."
+        yield ReasonToKeep(f"The {what} of {some_of(names)} are unknown.", cure)
+
+
 def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterator[ReasonToKeep]:
     yield from (_unfinished(each) for each in moves if each.kind in ("migration", "takeover") and not each.has_ended)
     if census := survey.census:
@@ -157,7 +199,7 @@ def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterato
             yield ReasonToKeep(cause, "Wait until their migration is done.")
         if census.left_backlog:
             cause = f"A drain has left a backlog of {counted(census.left_backlog, 'entry')} here, and nowhere else."
-            yield ReasonToKeep(cause, "Consume or clear the backlogs of the subscriptions that were forced.")
+            yield ReasonToKeep(cause, "Consume or clear the backlogs that it did not wait for.")
     clients = sum(report.totals.producers + report.totals.consumers for _, report in survey.reports)
     if clients and not (census and census.served_topics):  # They use non-persistent topics, or what a drain has left.
         cause = f"It still has {counted(clients, 'connected client')}."
@@ -169,6 +211,7 @@ def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterato
             "Change the clients' service URL to the new cluster. This reason ends ten minutes after the last of them."
         )
         yield ReasonToKeep(cause, cure)
+    yield from _unreported(survey, "clients")
 
 
 def _unfinished(move: MoveStatus) -> ReasonToKeep:

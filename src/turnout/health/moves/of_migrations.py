@@ -22,6 +22,8 @@ from turnout.moves.migration.target.incoming_migrations import IncomingMigration
 from turnout.net.urls import split_hosts
 from turnout.plurals import counted
 
+ARRIVED: Final = "ARRIVED"
+"""In place of a phase, on a target that has all the topics and cannot learn whether the source is done."""
 _REFUSED_MS: Final = 10_000
 """For how long a topic may fail to move, as it does while its broker changes."""
 _STANDSTILL_MS: Final = 30_000
@@ -94,7 +96,7 @@ def incoming(record: IncomingMigration, here: str, at_source: MoveStatus | None,
         # Its cure is for the source's operator, and it is a finding there.
         cure, command = (text and _at(source, text) for text in (at_source.cure, at_source.command))
         return replace(at_source, **own, cure=cure, command=command, needs_attention=False)
-    titles, phase = _titles(record.mode, here), record.ended_in or ("MOVE" if record.is_open else "ARRIVED")
+    titles, phase = _titles(record.mode, here), record.ended_in or ("MOVE" if record.is_open else ARRIVED)
     state = _state_of(record.ended_in) if record.ended_in else MoveState.RUNNING if record.is_open else MoveState.DONE
     steps = steps_of(titles, "MOVE" if record.is_open else None, state)
     if record.is_open:
