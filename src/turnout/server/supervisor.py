@@ -164,7 +164,7 @@ class Supervisor:
         for child in self._children:
             child.settings = with_reloaded(child.settings, settings)
             if child.is_launched:
-                child.channel.send(Reload(child.settings))
+                child.channel.send_latest(Reload(child.settings))
 
     def kill(self) -> None:
         for child in self._children:

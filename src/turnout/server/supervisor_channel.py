@@ -71,6 +71,16 @@ class SupervisorChannel:
         with suppress(OSError):
             self._connection.send(message)
 
+    def send_latest(self, message: Reload) -> None:
+        """Waits until the socket has room, and replaces one that still waits. So a frozen process blocks no sender."""
+
+        def write() -> None:
+            loop.remove_writer(self._connection.fileno())
+            self.send(message)
+
+        if self._is_open:
+            (loop := asyncio.get_running_loop()).add_writer(self._connection.fileno(), write)
+
     async def receive(self) -> object:
         """None once either end has closed."""
         return await self._received.get() if self._is_open or self._received.qsize() else None
@@ -79,6 +89,7 @@ class SupervisorChannel:
         if self._is_open:
             self._is_open = False
             asyncio.get_running_loop().remove_reader(self._connection.fileno())
+            asyncio.get_running_loop().remove_writer(self._connection.fileno())
             self._connection.close()
             self._received.put_nowait(None)
 
