@@ -76,6 +76,15 @@ def test_a_file_that_is_gone_or_empty_changes_nothing(cluster):
     away.rename(broker.config_path)
 
 
+def test_a_file_that_is_cut_short_does_not_end_the_retention(cluster):
+    (broker,), key = cluster.brokers, "defaultRetentionTimeInMinutes"
+    reload(broker, **{key: -1})
+    assert re.search(f"{NOT_RELOADED}.*no longer sets {key}.*write {key}=0", reload(broker))
+    assert in_force(cluster.admin, key) == "-1"
+    assert "from -1 to 0" in reload(broker, **{key: 0})
+    assert RELOADED in reload(broker)
+
+
 def test_a_dynamic_setting_outranks_the_file_whose_new_value_counts_once_it_is_deleted(cluster):
     set_dynamic(cluster.admin, "logLevel", "error")
     assert "the dynamic setting still overrides it" in reload(cluster.brokers[0], logLevel="warning")
@@ -120,6 +129,18 @@ def test_a_supervisor_reloads_every_broker_and_restarts_one_with_what_was_reload
         assert hang_up_until_exit(brokers.process) == 0
 
 
+def test_a_frozen_broker_blocks_no_reload_of_its_supervisor_and_gets_the_latest_settings(tmp_path):
+    with SupervisedBrokers(tmp_path, 1) as brokers:
+        brokers.wait_until_ready()
+        os.kill(brokers.pid_of(0), signal.SIGSTOP)
+        for limit in range(1, 101):  # Their settings would fill the socket several times over.
+            write_properties(brokers.config_path, brokers.settings | {"maxTopicsPerNamespace": limit})
+            hang_up(brokers.process.pid, brokers.log)
+        os.kill(brokers.pid_of(0), signal.SIGCONT)
+        admin = AdminClient(brokers.urls[0][1])
+        wait_until(lambda: in_force(admin, "maxTopicsPerNamespace") == "100")
+
+
 def test_standalone_reloads_its_further_brokers_keeps_its_flags_and_survives_hangups_at_both_ends(tmp_path):
     config = write_properties(tmp_path / "broker.conf", {})
     flags = (f"--data-dir={tmp_path}", "--port=0", "--web-port=0", "--brokers=2", f"--config={config}")
@@ -134,6 +155,8 @@ def test_standalone_reloads_its_further_brokers_keeps_its_flags_and_survives_han
         assert [(in_force(it, "maxTopicsPerNamespace"), in_force(it, "logLevel")) for it in admins] == [
             ("3", "info")
         ] * 2
+        config.write_bytes(b"")
+        assert re.search(f"{NOT_RELOADED}.*is empty", hang_up(run.popen.pid, run.log.read_text))
         assert hang_up_until_exit(run.popen) == 0
         assert "Traceback" not in run.log.read_text()
 

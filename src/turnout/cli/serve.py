@@ -12,6 +12,7 @@ from typing import Any, NoReturn, get_args
 import click
 
 from turnout.cli.terminal_text import example
+from turnout.config.changes import check_not_cut_short
 from turnout.config.loader import load_settings
 from turnout.config.process_ports import further_standalone_brokers, settings_per_process
 from turnout.config.settings import LogLevel, Settings
@@ -139,16 +140,20 @@ def _exit_after_serving_supervised(log_format: str) -> NoReturn:
 
 def _reader(defaults: Settings, config: Path | None, **flags: Any) -> Callable[[], Settings]:
     """Each call reads the file again. A flag that was given outranks it."""
+    last: Settings | None = None
 
     def read() -> Settings:
+        nonlocal last
         data = _read_file(config) if config and can_read_again else only_data
         settings, without_effect = load_settings(defaults, data, str(config), os.environ)
         if without_effect:
             log.warning("these settings have no effect in Turnout: %s", ", ".join(without_effect))
-        # On a reload, this also keeps an emptied file from putting every setting back to its default.
         for key, value in (("clusterName", settings.cluster_name), ("metadataStoreUrl", settings.metadata_url)):
             if not value:
                 raise BadSettings(f"{config} does not set {key}")
+        if last:
+            check_not_cut_short(last, settings, data, str(config))
+        last = settings
         return dataclasses.replace(settings, **{name: value for name, value in flags.items() if value is not None})
 
     # A pipe is empty the second time, which would put every setting back to its default.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
-from turnout.config import pulsar_defaults
+from turnout.config import properties_file, pulsar_defaults
 from turnout.config.loader import convert
 from turnout.config.setting_field import CLOSED, Change
 from turnout.config.settings import FIELDS_BY_KEY, SPARK_CONF_PREFIX, Settings
@@ -20,6 +20,12 @@ _HIDDEN: Final = "(hidden)"
 _ONLY_PATHS: Final = re.compile(r"file:.+|tls(Cert|Key)File:[^,]+,\s*tls(Cert|Key)File:[^,]+")
 _SECRET_NAME: Final = re.compile("password|secret|parameters|token|credential", re.IGNORECASE)
 _PLAIN_NUMBER: Final = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_GUARDING: Final = (
+    *("defaultRetentionTimeInMinutes", "defaultRetentionSizeInMB", "brokerDeduplicationEnabled"),
+    *("brokerDeleteInactiveTopicsMaxInactiveDurationSeconds", "encryptionRequireOnProducer"),
+    *("tokenAuthClaim", "tokenAudienceClaim", "tokenAudience"),
+)
+"""Falling back to its default, each of these can delete messages, store them twice, or admit other clients."""
 _FAMILIES: Final = {
     "spark_conf": f"{SPARK_CONF_PREFIX}*",
     "bookie_clusters": f"{BOOKIE_CLUSTER_PREFIX}*",
@@ -108,6 +114,22 @@ def with_reloaded(running: Settings, fresh: Settings, held_back: Iterable[str] =
         return dataclasses.replace(running, **changes)
     except BadSettings as error:
         raise BadSettings(f"the new values do not fit the settings that only a restart can change: {error}") from None
+
+
+def check_not_cut_short(before: Settings, after: Settings, data: bytes, source: str) -> None:
+    """A file that is half written is still a valid one. So a setting that guards data or access may not just vanish.
+
+    `after` was read from `data`, and `before` from the same file earlier.
+    """
+    present, changed = {each.key.lower() for each in properties_file.parse(data)}, differing_keys(before, after)
+    if changed and not data:
+        raise BadSettings(f"{source} is empty. To put every setting back to its default, leave a comment in it")
+    for key in _GUARDING:
+        if key in changed and key.lower() not in present:
+            raise BadSettings(
+                f"{source} no longer sets {key}, as if it had been cut short. If you want the default, write "
+                f"{key}={as_text(getattr(after, FIELDS_BY_KEY[key].name))}"
+            )
 
 
 def differing_keys(one: Settings, other: Settings) -> list[str]:
