@@ -11,11 +11,13 @@ from turnout.model import offload_policies
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.policy_table import POLICIES, Policy
 
+INACTIVE_TOPICS: Final = "inactive_topic_policies"
 GUARDING_DATA: Final = {
     "retention_policies": "retention",
     "message_ttl_in_seconds": "TTL",
     "deduplicationEnabled": "deduplication",
     "subscription_expiration_time_minutes": "subscription expiry",
+    INACTIVE_TOPICS: "policy for inactive topics",
 }
 """Policies whose change would delete history or store resends twice, each with its name in messages."""
 

@@ -11,6 +11,7 @@ from tests.moves.migration.conftest import assert_no_crash
 from tests.support.messaging import publish, receive, stored, subscribe, texts
 from tests.support.peer import Peer
 from tests.support.refusals import refusal
+from tests.support.reloading import delete_all, set_everywhere
 from turnout.cluster import paths
 from turnout.protocol.frames import encode
 from turnout.protocol.pb import wire_pb2 as wire
@@ -199,3 +200,26 @@ def test_the_commands(blue, green, topic):
     assert "ROLLED_BACK" in rolled_back
     assert "The rollback is complete" in rolled_back
     assert turnout(blue, "migrations", "force", status["id"]).returncode == 2
+
+
+def test_a_target_that_would_delete_inactive_topics_by_a_dynamic_setting_blocks_a_migration(
+    blue, green, topic, namespace
+):
+    def blockers():
+        return plan(blue, green.admin_url, namespace)["blockers"]
+
+    publish(blue.client(), topic, "a")
+    try:
+        set_everywhere(green, brokerDeleteInactiveTopicsMaxInactiveDurationSeconds=3600)
+        assert blockers() == []
+        set_everywhere(green, brokerDeleteInactiveTopicsEnabled=True)
+        assert [each for each in blockers() if f"{topic} would get another policy for inactive topics" in each]
+        set_everywhere(blue, brokerDeleteInactiveTopicsMaxInactiveDurationSeconds=3600)
+        set_everywhere(blue, brokerDeleteInactiveTopicsEnabled=True)
+        assert blockers() == []
+        delete_all(blue)
+        blue.admin.post(f"/namespaces/{namespace}/inactiveTopicPolicies", {"deleteWhileInactive": False})
+        assert blockers() == []
+    finally:
+        delete_all(blue)
+        delete_all(green)

@@ -25,14 +25,12 @@ from turnout.moves.migration.provisioning import united
 from turnout.moves.migration.target.receiver import defaults_of
 from turnout.protocol.names import NamespaceName, TopicName, check_name
 
-_GUARDING_DATA: Final = (*GUARDING_DATA, "inactive_topic_policies")
-"""Under another default for one of these, a restored topic would lose its history, or store a resend twice."""
 _CLUSTERS: Final = "allowedClusters"
 _OF_THE_PAST: Final = ("deleted", "migrated")
 
 
 def data_guarding_defaults(settings: Settings) -> Json:
-    return {key: value for key, value in defaults_of(settings).items() if key in _GUARDING_DATA}
+    return {key: value for key, value in defaults_of(settings).items() if key in GUARDING_DATA}
 
 
 class RestoredNamespaces:

@@ -13,7 +13,7 @@ from turnout.log import shadow_topics
 from turnout.log.references import log_references, stored_backlog
 from turnout.model.effective_clusters import REPLICATION
 from turnout.model.migration_types import MigrationMode, Scope
-from turnout.moves.inherited_policies import GUARDING_DATA
+from turnout.moves.inherited_policies import GUARDING_DATA, INACTIVE_TOPICS
 from turnout.moves.migration import inventory, other_region_records, quorum_check, rpc, security_check
 from turnout.moves.migration.rpc import ClusterRpc, Json, TargetDescription
 from turnout.moves.migration.security_check import SecurityProfile
@@ -26,7 +26,7 @@ from turnout.protocol.names import NamespaceName, TopicName
 from turnout.runtime.tasks import for_each
 
 _MAX_LISTED: Final = 20
-_OF_FIRST_RELEASE: Final = {"subscription_expiration_time_minutes": 0}
+_OF_FIRST_RELEASE: Final[Json] = {"subscription_expiration_time_minutes": 0}
 """What holds on a target that does not know this policy."""
 _ENCRYPTION: Final = "encryption_required"
 
@@ -213,6 +213,8 @@ class MigrationPlanner:
                 "with `namespaces set-encryption-required`, and upgrade the target if it lacks that policy"
             ]
         keys = [key for key in GUARDING_DATA if policies.get(key) is None and here[key] != there.get(key)]
+        if not there.get(INACTIVE_TOPICS, {}).get("deleteWhileInactive"):  # Then no difference can cost a topic.
+            keys = [key for key in keys if key != INACTIVE_TOPICS]
         for topic in topics if keys else ():
             own = await self._cluster.policies.fresh_of_topic(topic)
             for key in keys:
