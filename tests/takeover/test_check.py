@@ -20,6 +20,7 @@ from turnout.metadata.backends import open_metadata
 from turnout.metadata.store import ABSENT
 from turnout.model import json_records
 from turnout.net.urls import local_url
+from turnout.protocol.names import TopicName
 from turnout.protocol.pb import stored_pb2 as stored
 from turnout.takeover.policy_events import translate
 from turnout.testing import standalone, wait_until
@@ -225,3 +226,20 @@ def test_a_topics_policies_take_their_namespaces_names_and_none_is_dropped_in_si
     found = translate(given | {"shadowTopics": ["copy"], "retentionPolicies": "garbled", "persistence": None})
     assert found.policies == {"message_ttl_in_seconds": 0, "deduplicationEnabled": False}
     assert found.unenforced == ["shadowTopics", "retentionPolicies"]
+
+
+async def test_what_pulsar_keeps_for_itself_is_not_counted(capsys):
+    with standalone() as cluster:
+        cluster.admin.put("/tenants/pulsar", {"allowedClusters": [cluster.name]})
+        cluster.admin.put("/namespaces/pulsar/system")
+        for topic in ("pulsar/system/resource-usage", "public/default/orders"):
+            cluster.admin.put(f"/persistent/{topic}/partitions", 1)
+            cluster.admin.put(f"/persistent/{topic}/subscription/sub")
+        store = await open_metadata(cluster.settings["metadataStoreUrl"], 30)
+        await store.put(paths.partitioned(TopicName.parse("__change_events")), b'{"partitions": 1}')
+        await store.close()
+        stores = {"metadata_url": "metadataStoreUrl", "storage_uri": "bookkeeperMetadataServiceUri"}
+        settings = Settings(cluster_name=cluster.name, **{name: cluster.settings[key] for name, key in stores.items()})
+        await asyncio.to_thread(print_check, settings)
+    counts = [line.strip() for line in capsys.readouterr().out.splitlines()[1:6]]
+    assert counts == [f"1  {each}" for each in ("tenant", "namespace", "partitioned topic", "topic", "subscription")]

@@ -6,7 +6,7 @@ The first functions are the checks that `start.py` shares. `inspect_stores` make
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
@@ -22,7 +22,7 @@ from turnout.metadata.store import ABSENT
 from turnout.model import offload_policies
 from turnout.model.internal_cursors import is_brokers_own
 from turnout.model.policy_table import resolve, unenforced
-from turnout.protocol.names import InvalidName, NamespaceName, TopicName
+from turnout.protocol.names import InvalidName, NamespaceName, TopicName, decode_segment
 from turnout.runtime.tasks import for_each
 from turnout.takeover import ledger_locations, offload_check, request_size_check, transactions
 from turnout.takeover.inventory import DamagedRecord, LabelledLedger, StoredNames, StoredTopic, list_names, read_topic
@@ -31,6 +31,8 @@ from turnout.takeover.policy_import import read_policies
 from turnout.takeover.stores import ExistingStores
 from turnout.takeover.system_tables import DamagedTable
 
+_SYSTEM_TENANT: Final = "pulsar"
+"""What Apache Pulsar keeps for itself is checked like all else, but is not counted."""
 _PENDING_ACKS: Final = "__transaction_pending_ack"
 
 
@@ -112,7 +114,8 @@ async def inspect_stores(stores: ExistingStores, *, look_at_ledgers: bool) -> Pr
     for tenant in tenants:
         locals_ = await stores.configuration.children(f"{paths.TENANTS}/{tenant}")
         await for_each([(tenant, local) for local in locals_], lambda pair: visit(*pair))
-    report.counts.update(tenants=len(tenants), namespaces=len(namespaces))
+    report.counts["tenants"] = len(set(tenants) - {_SYSTEM_TENANT})
+    report.counts["namespaces"] = sum(each.tenant != _SYSTEM_TENANT for each in namespaces)
     await _check_topics(stores, await list_names(stores), namespaces, report, look_at_ledgers=look_at_ledgers)
     return report
 
@@ -198,7 +201,13 @@ async def _check_namespace(stores: ExistingStores, name: NamespaceName, report: 
         resolve(stores.settings, policies)
     except msgspec.ValidationError as error:
         report.add(name, f"cannot be served: a policy has a form that Turnout does not know: {error}")
-    report.counts["partitioned topics"] += len(await stores.configuration.children(paths.partitioned_in(name)))
+    for segment in await stores.configuration.children(paths.partitioned_in(name)):
+        with suppress(InvalidName):
+            report.counts["partitioned topics"] += _is_counted(TopicName(name, decode_segment(segment)))
+
+
+def _is_counted(topic: TopicName) -> bool:
+    return not topic.is_system and topic.namespace.tenant != _SYSTEM_TENANT
 
 
 async def _check_offload(stores: ExistingStores, owner: object, policies: Json, report: PrecheckReport) -> None:
@@ -216,8 +225,10 @@ def _check_topic(topic: StoredTopic, has_namespace: bool, report: PrecheckReport
         report.add(name, f"cannot be served: namespace {name.namespace} does not exist")
     if offloaded := [item.id for item in topic.ledgers.ledgers if item.offload.left_bookies]:
         report.add(name, f"offloaded ledgers cannot be read, and subscriptions wait at them: {_some(offloaded)}")
+    if not _is_counted(name):
+        return
     report.counts["schema versions"] += len(topic.schemas)
-    if not name.is_system and any(record.path == paths.log(name) for record in topic.records):
+    if any(record.path == paths.log(name) for record in topic.records):
         report.counts["topics"] += 1
         report.counts["subscriptions"] += sum(not is_brokers_own(cursor) for cursor in topic.cursors)
 
