@@ -140,6 +140,7 @@ def test_a_packaged_chart_holds_the_projects_own_rules_and_dashboard(tmp_path):
         ({"settings": {"brokershutdowntimeoutms": 1}}, "Use shutdown.timeoutSeconds"),
         ({"settings": {"PULSAR_PREFIX_maxMessageSize": 1}}, "without PULSAR_PREFIX_"),
         ({"settings": {"tokenSecretKey": "data:;base64,c2VjcmV0"}}, "would show a secret"),
+        ({"settings": {"tokenSecretKey": "file:/a.key, data:;base64,c2VjcmV0"}}, "would show a secret"),
         ({"settings": {"zookeeper.ssl.keyStore.password": "/c2VjcmV0"}}, "would show a secret"),
         ({"settings": {"superUserRoles": ["a", "b"]}}, "superUserRoles"),
         ({"extraEnv": [{"name": "PULSAR_PREFIX_webServicePort", "value": "1"}]}, "is set already"),

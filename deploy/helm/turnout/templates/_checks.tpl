@@ -100,7 +100,8 @@
 {{- end -}}
 {{- $isSecret := regexMatch "(?i)(password|secret|secret\\.key)$" $key -}}
 {{- if regexMatch "(?i)^(tokenSecretKey|basicAuthConf|brokerClientAuthenticationParameters)$" $key -}}
-{{- $isSecret = not (regexMatch "^(file:|env:|/|tlsCertFile:)" (toString $value)) -}}
+{{- /* A list of keys may begin with a file, and go on with a key itself. */ -}}
+{{- $isSecret = or (not (regexMatch "^(file:|env:|/|tlsCertFile:)" (toString $value))) (regexMatch ",\\s*data:" (toString $value)) -}}
 {{- end -}}
 {{- if and $isSecret (kindIs "bool" $value | not) $value -}}
 {{- fail (printf "settings.%s would show a secret to everyone who can read the pod. Put it into a Secret, and either mount that with extraSecrets and name its file, or take the variable PULSAR_PREFIX_%s from it in extraEnv" $key $key) -}}
