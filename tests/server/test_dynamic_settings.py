@@ -4,13 +4,15 @@ import asyncio
 import itertools
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pulsar
 import pytest
 from pulsar.schema import AvroSchema, Integer, Record, String
 
 from tests.auth.test_tls import turnout
-from tests.support.messaging import numbers, path
+from tests.support.faults import InjectedFaults
+from tests.support.messaging import numbers, path, stored, subscribe
 from tests.support.peer import Peer, entry, send_frame
 from tests.support.refusals import refusal, status_of
 from tests.support.regions import held, new_namespace, replicator, send, settle
@@ -223,6 +225,48 @@ def test_the_balancer_follows_its_new_intervals_and_limits(cluster):
     client.close()
 
 
+def test_the_balancer_follows_its_new_thresholds(cluster):
+    def reason():
+        return cluster.admin.get("/brokers/balance-plan")["reason"]
+
+    set_everywhere(cluster, loadBalancerSheddingEnabled=False, loadBalancerReportUpdateMinIntervalMillis=20)
+    set_everywhere(cluster, loadBalanceSheddingDelayInSeconds=0.0, loadBalancerBrokerLoadTargetStd=0.0)
+    wait_until(lambda: "above the target of 0" in reason())
+    set_everywhere(cluster, loadBalancerBrokerLoadTargetStd=50.0)
+    assert "above the target" not in reason()
+    set_everywhere(cluster, loadBalancerCPUResourceWeight=1000000.0)
+    wait_until(lambda: "above the target of 50" in reason())
+
+
+def test_an_unload_waits_for_hung_storage_only_as_long_as_the_new_timeout_and_loses_nothing(monkeypatch, tmp_path):
+    injected = InjectedFaults(monkeypatch, tmp_path)
+    with standalone() as cluster:
+        subscribe(client := cluster.client(), "orders").close()
+        (producer := client.create_producer("orders", batching_enabled=False)).send(b"a")
+        set_everywhere(cluster, namespaceBundleUnloadingTimeoutMs=50)
+        with ThreadPoolExecutor(1) as pool, injected("hang-ledgers"):
+            producer.send_async(b"b", None)
+            wait_until(lambda: cluster.admin.get(f"{path('orders')}/internalStats")["pendingAddEntriesCount"])
+            pool.submit(cluster.admin.put, f"{path('orders')}/unload")
+            wait_until(lambda: "was not closed in time" in cluster.brokers[0].log())
+        producer.flush()
+        assert stored(client, "orders") in (["a", "b"], ["a", "b", "b"])  # It was sent again, as it had no receipt.
+
+
+def test_a_backup_records_the_dynamic_default_for_inactive_topics(cluster):
+    set_everywhere(cluster, brokerDeleteInactiveTopicsMaxInactiveDurationSeconds=777)
+    defaults = cluster.admin.post("/backups/inventory", "")["origin"]["defaults"]
+    assert defaults["inactive_topic_policies"]["maxInactiveDurationSeconds"] == 777
+
+
+def test_changes_that_are_made_at_once_through_two_brokers_are_all_kept(cluster):
+    keys = [key for key in cluster.admin.get(CONFIG) if key.startswith("dispatchThrottling")]
+    with ThreadPoolExecutor(len(keys)) as pool:
+        list(pool.map(lambda broker, key: set_dynamic(broker.admin, key, 900), itertools.cycle(cluster.brokers), keys))
+    assert cluster.admin.get(f"{CONFIG}/values") == dict.fromkeys(keys, "900")
+    wait_until(lambda: {in_force(each.admin, key) for each in cluster.brokers for key in keys} == {"900"})
+
+
 def test_the_log_level_changes_on_every_broker(cluster, topic, connect):
     def logged_by_a_request():
         before = len(owner.log())
@@ -269,8 +313,8 @@ async def test_stored_values_outlast_a_restart_and_a_lost_lease_and_bad_ones_sto
             assert "'defaultNumPartitions' is ignored: defaultNumPartitions must be a whole number" in broker.log()
             set_dynamic(broker.admin, "logLevel", "info")
             broker.admin.delete(f"{CONFIG}/defaultNumPartitions")
-            stored = json.loads((await store.get(paths.DYNAMIC_SETTINGS)).value)
-            assert stored == {k: v for k, v in left_by_pulsar.items() if v != "many"} | {"logLevel": "info"}
+            kept = json.loads((await store.get(paths.DYNAMIC_SETTINGS)).value)
+            assert kept == {k: v for k, v in left_by_pulsar.items() if v != "many"} | {"logLevel": "info"}
             assert "s3cret" not in broker.log() + str(broker.admin.get(f"{CONFIG}/values"))
 
             broker.pause()
