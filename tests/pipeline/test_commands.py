@@ -81,3 +81,13 @@ def test_a_mistake_gets_one_line_and_no_spark(site, tmp_path, arguments, status,
     assert (result.exit_code, len(result.output.splitlines())) == (status, 1), result.output
     assert message in result.output
     assert not list(tmp_path.glob("*f*"))
+
+
+@pytest.mark.jvm
+@pytest.mark.compat
+def test_a_job_that_starts_spark_itself_prints_none_of_its_log(site, tmp_path):
+    site.produce(numbered(1))
+    source = ("--source", site.cluster.admin_url, "--scope", site.namespace)
+    saved = run("audit", *source, "--save", tmp_path / "saved", master="local[1]")
+    assert saved.stdout == "Saved: 1 message in 1 topic\n", saved.stderr
+    assert [line for line in saved.stderr.splitlines() if "incubator" not in line] == []  # Java cannot be told not to.

@@ -18,7 +18,12 @@ from turnout.errors import TurnoutError, Unavailable
 from turnout.net.urls import first_to_answer, parse_url, split_hosts
 from turnout.runtime.java import why_spark_cannot_start
 
-_DEFAULTS: Final = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false", "spark.log.level": "ERROR"}
+_LOG_SETTINGS: Final = Path(__file__).resolve().with_name("log4j2.properties")
+_DEFAULTS: Final = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.defaultJavaOptions": f"-Dlog4j2.configurationFile={_LOG_SETTINGS.as_uri()}",
+}
 _MASTER_SCHEMES: Final = {"spark": 7077, "sc": 15002}
 _PLATFORM: Final = "platform"
 """In place of a master: the session that `spark-submit` or a hosted platform provides, which is not ours to stop."""
