@@ -66,6 +66,7 @@ def test_a_tenants_admin_sees_that_tenant_and_no_error(cluster, console_of):
         assert "secret" not in text
         expect(console.page.locator(".notice")).to_have_count(0)
     expect(console.card("Messages").locator("pre")).to_have_count(5)
+    console.shows(console.open("moves").main, "Migrations of acme", "Only a superuser sees")
     console.shows(console.open("storage").main, "This page is for superusers")
     assert console.refusals == []
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.console import scenes
 from tests.support import failpoints, switching
 from turnout.testing import clusters, standalone, wait_until
-from turnout.testing.operations import reach, start
+from turnout.testing.operations import reach, roll_back, start
 
 pytestmark = [pytest.mark.compat, pytest.mark.timeout(400)]
 
@@ -66,11 +66,30 @@ def test_a_carry_shows_what_green_has_copied_and_that_blues_storage_is_lent(cons
         console.tab("Storage")
         console.shows(console.card("default"), "Still needed", "Another cluster still reads")
         expect(console.card("default").locator('[data-key^="Lent"] dd')).to_have_text(re.compile(r"^[\d.]+ KiB"))
+        console.tab("Topics")
+        for label in ("Backlog", "Size", "Consumers"):
+            expect(console.cells(label)).to_have_text("\N{EN DASH}")
+        console.row("orders").get_by_role("link").click()
+        console.shows(console.main, "has moved to another cluster")
+        expect(console.main).not_to_contain_text("It has no")
 
         (holds / "in-BUILD").unlink()
         reach(blue, migration)
         console.tab("Clusters")
         console.shows(console.card("blue"), "Can be turned off")
+
+
+def test_a_verdicts_command_names_its_cluster_and_a_rollback_is_called_one(console_of, holds):
+    with clusters() as (blue, green):
+        scenes.leave_backlog(blue, "orders", 200)
+        reach(blue, migration := start(blue, green))
+        green.admin.post("/bookie-clusters/cleanup", {"force": True})
+        on_green = console_of(green, "storage")
+        on_green.shows(on_green.card("blue-default"), f"--admin-url {green.admin_url} bookie-clusters unregister")
+
+        roll_back(blue, migration)
+        for each in (console_of(blue), on_green):
+            expect(state_of(each.open(f"moves/{migration}"))).to_contain_text("Rolled back")
 
 
 @pytest.mark.parametrize("stores", ["embedded", "bookkeeper"])

@@ -21,6 +21,7 @@ export function backlog({ messages, entries, precision }) {
 }
 
 export function backlogLegend(rows) {
+  if (!rows.length) return null;
   const has = (precision) => rows.some((row) => row.backlog.precision === precision);
   return h(
     "p",
@@ -31,8 +32,8 @@ export function backlogLegend(rows) {
   );
 }
 
-// Rates and clients are not known of a topic that a silent broker may have.
-export const live = (row, text) => (row.state === "unknown" ? count(null) : text);
+// Rates and clients are not known of a topic that a silent broker may have, or that another cluster now serves.
+export const live = (row, text) => (["unknown", "migrated"].includes(row.state) ? count(null) : text);
 
 export const storageSize = (row) => live(row, `${row.endUnknown ? "≥ " : ""}${bytes(row.storageSize)}`);
 
@@ -47,10 +48,10 @@ function servedBy({ brokers, state }) {
 
 // `first` draws the name.
 export function topicColumns(title, first) {
-  const isUnread = (row) => row.state === "unknown" && !row.subscriptions;
+  const hasNoBacklogFigure = (row) => row.state === "migrated" || (row.state === "unknown" && !row.subscriptions);
   return [
     { title, sort: "topic", wide: true, cell: (row) => [first(row), row.partitions > 0 && tag(plural(row.partitions, "partition")), trouble(row.problem)] },
-    { title: "Backlog", sort: "backlog", number: true, cell: (row) => (isUnread(row) ? count(null) : [backlog(row.backlog), row.furthestBehind && remark(name(row.furthestBehind))]) },
+    { title: "Backlog", sort: "backlog", number: true, cell: (row) => (hasNoBacklogFigure(row) ? count(null) : [backlog(row.backlog), row.furthestBehind && remark(name(row.furthestBehind))]) },
     { title: "In/s", sort: "msgRateIn", number: true, cell: (row) => live(row, rate(row.msgRateIn)) },
     { title: "Out/s", sort: "msgRateOut", number: true, cell: (row) => live(row, rate(row.msgRateOut)) },
     { title: "Producers", sort: "producers", number: true, cell: (row) => live(row, count(row.producers)) },

@@ -1,7 +1,7 @@
 // The small parts of pages. A state always has a sign and a word, so colour is never all that tells it.
 
 import { h } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { bytes, count, plural } from "./format.js";
 
 const SIGNS = { critical: "✕", warning: "!", good: "✓", info: "i", busy: "›", idle: "–" };
 
@@ -16,9 +16,9 @@ export const notice = (tone, ...content) => h("div", { class: `notice ${tone}` }
 export const trouble = (text) => text && h("div", { class: "trouble" }, sign("critical"), h("span", {}, prose(text)));
 
 // The broker puts commands and settings between backticks.
-export function prose(text) {
+export function prose(text, asCode = (part) => part) {
   const parts = text.split("`");
-  return parts.length % 2 ? parts.map((part, at) => (at % 2 ? h("code", {}, part) : part)) : text;
+  return parts.length % 2 ? parts.map((part, at) => (at % 2 ? h("code", {}, asCode(part)) : part)) : text;
 }
 
 export function heading(title, ...below) {
@@ -41,6 +41,9 @@ function forThisCluster(text) {
   return text.replace(/^turnout admin (?!--admin-url)/, (start) => `${start}--admin-url ${url} `);
 }
 
+// Only for cures and verdicts. A cause may quote another cluster's error, whose commands are meant for that cluster.
+export const instruction = (text) => prose(text, forThisCluster);
+
 function command(text) {
   const words = forThisCluster(text).split(/( +)/).map((part) => (part.trim() ? h("span", {}, part) : part)); // No line ends inside an option.
   const button = h("button", { type: "button", "data-action": "copy", "aria-label": "Copy the command" }, "Copy");
@@ -50,10 +53,10 @@ function command(text) {
 // Why something is so, and what to do about it.
 export function advice({ cause, cure, command: line, losesData }) {
   const wording = line && cure ? cure.replace(`\`${line}\``, "the command below") : cure;
-  return h("div", { class: "advice" }, cause && h("p", {}, prose(cause)), wording && h("p", { class: "cure" }, prose(wording)), line && losesData && h("p", {}, badge("warning", "This command gives up messages. It is a last resort.")), line && command(line));
+  return h("div", { class: "advice" }, cause && h("p", {}, prose(cause)), wording && h("p", { class: "cure" }, instruction(wording)), line && losesData && h("p", {}, badge("warning", "This command gives up messages. It is a last resort.")), line && command(line));
 }
 
 export function progress({ done, total, unit }) {
-  const text = unit === "bytes" ? `${bytes(done)} of ${bytes(total)}` : `${count(done)} of ${count(total)} ${unit}`;
+  const text = unit === "bytes" ? `${bytes(done)} of ${bytes(total)}` : `${count(done)} of ${plural(total, unit.replace(/s$/, ""))}`;
   return h("span", { class: "progress" }, total > 0 && h("progress", { max: total, value: done, "aria-label": text }), text);
 }

@@ -37,7 +37,7 @@ function furthestBehind(found) {
   return [
     gaps(found),
     table({ columns: subscriptionColumns(found.takenAt, { withTopic: true }), rows, key: (row) => `${row.topic} ${row.name}`, empty: "No subscription is known to have a backlog." }),
-    rows.length > 0 && backlogLegend(rows),
+    backlogLegend(rows),
     found.total > 0 && h("p", {}, link(linkTo(["subscriptions"]), found.total > 1 ? `See all ${plural(found.total, "subscription")}` : "See the subscription")),
   ];
 }

@@ -21,12 +21,13 @@ export const title = () => "Moves";
 
 export const load = (ask) => ask("/overview/moves");
 
-export function moveBadge({ state, needsAttention }) {
+export function moveBadge({ state, phase, needsAttention }) {
+  if (phase === "ROLLED_BACK") return badge("idle", "Rolled back");
   const [tone, text] = MOVE_STATES[state] ?? ["info", state];
   return badge(needsAttention && tone !== "critical" ? "warning" : tone, text);
 }
 
-export function moveTable(rows) {
+export function moveTable(rows, empty) {
   const about = (row) => [link(linkTo(["moves", row.id]), name(row.title)), row.direction && tag(row.direction), row.startedAt && remark(name(row.id), `, started ${dateTime(row.startedAt)}`)];
   const columns = [
     { title: "Move", wide: true, cell: about },
@@ -34,12 +35,12 @@ export function moveTable(rows) {
     rows.some((row) => row.progress) && { title: "Progress", cell: (row) => row.progress && progress(row.progress) },
     { title: "Where it stands", wide: true, cell: (row) => [prose(row.summary), row.reason && row.reason !== row.summary && remark(prose(row.reason))] },
   ];
-  return table({ columns, rows, key: (row) => row.id, empty: "No move, offload or restore has been started." });
+  return table({ columns, rows, key: (row) => row.id, empty });
 }
 
-export function render({ moves }) {
-  return [
-    heading(title(), "Storage switches, migrations to and from other clusters, offloads and restores. Those that are under way come first."),
-    h("section", { class: "card" }, moveTable(moves)),
-  ];
+export function render({ moves }, address, { superuser, tenants }) {
+  const [about, empty] = superuser
+    ? ["Storage switches, migrations to and from other clusters, offloads and restores.", "No move, offload or restore has been started."]
+    : [`Migrations of ${tenants.join(", ")} to and from other clusters. Only a superuser sees the moves of the whole cluster and of its storage.`, "No such migration has been started."];
+  return [heading(title(), `${about} Moves that are under way come first.`), h("section", { class: "card" }, moveTable(moves, empty))];
 }

@@ -23,7 +23,7 @@ function storageCard(it) {
     it.problem && notice("critical", prose(it.problem)),
     facts(
       held("In use", it.ledgers, it.bytes, it.openLedgers > 0 && `, ${count(it.openLedgers)} open`),
-      held("Old copies, kept for a rollback", it.retiredLedgers, it.retiredBytes),
+      held("Old copies, not deleted yet", it.retiredLedgers, it.retiredBytes),
       held("Lent to other clusters", it.lentLedgers, it.lentBytes),
     ),
     verdict(it.turnOff),

@@ -16,7 +16,7 @@ export function render(found, address) {
   const empty = search || namespace || withoutConsumers || found.total ? "No subscription matches." : "There are no subscriptions yet.";
   const box = h("input", { type: "checkbox", "data-param": "withoutConsumers", checked: withoutConsumers === "true" });
   return [
-    heading(title(), "Those of topics that no broker has loaded are listed too. The figures of a topic's partitions are added up."),
+    heading(title(), "Every subscription, whether or not its topic is loaded. For a partitioned topic, the figures cover all partitions."),
     gaps(found),
     h(
       "section",

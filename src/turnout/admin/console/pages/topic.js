@@ -53,7 +53,7 @@ function header({ summary }, { parts }) {
 
 function overview({ summary, history, takenAt }) {
   const rates = [{ label: "In", field: "msgRateIn" }, { label: "Out", field: "msgRateOut" }];
-  const behind = [{ label: summary.partitions ? "Largest of each partition, added up" : "Largest subscription", field: "backlog" }];
+  const behind = [{ label: summary.partitions ? "Sum of each partition's largest backlog" : "Subscription furthest behind", field: "backlog" }];
   const noSamples = `A broker takes a sample every ${history.intervalSeconds} seconds while the topic is loaded, and has none from the last ${history.spanSeconds / 60} minutes.`;
   return h(
     "section",
@@ -100,7 +100,7 @@ function clients(rows, total, noun, { summary }, ...own) {
 function subscriptions({ subscriptions: rows, summary, takenAt }) {
   const columns = subscriptionColumns(takenAt, { withTopic: false });
   const all = link(linkTo(["subscriptions"], { search: summary.topic }), `See all ${plural(summary.subscriptions, "subscription")}`);
-  return [table({ columns, rows, key: (row) => row.name, empty: "It has no subscription." }), rows.length > 0 && backlogLegend(rows), rows.length < summary.subscriptions && all];
+  return [table({ columns, rows, key: (row) => row.name, empty: "It has no subscription." }), backlogLegend(rows), rows.length < summary.subscriptions && all];
 }
 
 function partitions({ partitions: rows, summary }, address) {
@@ -139,6 +139,10 @@ function ledgers({ ledgers: rows, ledgerCount }) {
 
 export function render({ topic, schema, messages, findings }, address) {
   const { summary } = topic;
+  if (summary.state === "migrated") {
+    const moves = link(linkTo(["moves"]), "See the moves.");
+    return [header(topic, address), notice("info", "This topic has moved to another cluster, whose console shows its subscriptions and figures. ", moves)];
+  }
   const isPersistent = address.parts[1] === "persistent";
   const flow = (text) => ({ title: text, number: true, cell: (row) => rate(row.msgRate) });
   const consumerColumns = [
@@ -153,14 +157,13 @@ export function render({ topic, schema, messages, findings }, address) {
     findings.map((it) => finding(it)),
     summary.problem && !findings.length && notice("critical", prose(summary.problem)),
     summary.state === "unloaded" && notice("info", "No broker has this topic loaded, so it has no clients. Its figures come from the metadata store.", summary.endUnknown && UNCLOSED),
-    summary.state === "migrated" && notice("info", "This topic has moved to another cluster, which has its figures. ", link(linkTo(["moves"]), "See the moves.")),
     overview(topic),
     card("Subscriptions", subscriptions(topic)),
     summary.partitions > 0 && card("Partitions", partitions(topic, address)),
     card("Consumers", clients(topic.consumers, summary.consumers, "consumer", topic, ...consumerColumns)),
     card("Producers", clients(topic.producers, summary.producers, "producer", topic, flow("In/s"))),
-    isPersistent && summary.state !== "migrated" && messagesCard(messages, topic, address),
+    isPersistent && messagesCard(messages, topic, address),
     card("Schema", schemas(schema)),
-    isPersistent && !summary.partitions && summary.state !== "migrated" && card("Ledgers", ledgers(topic)),
+    isPersistent && !summary.partitions && card("Ledgers", ledgers(topic)),
   ];
 }
