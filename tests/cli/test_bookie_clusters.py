@@ -59,3 +59,8 @@ def test_a_cleanup_counts_only_the_copies_that_are_gone(admin_at):
             "That leaves 1 old copy (1.0 KiB). "
             f"See `turnout admin --admin-url {server.url} bookie-clusters list-cleanup-targets`.",
         ]
+
+
+def test_the_command_in_an_error_goes_to_the_cluster_that_was_asked(admin, cluster):
+    refusal = admin.fails("bookie-clusters unregister --name nowhere")
+    assert f"`turnout admin --admin-url {cluster.admin_url} bookie-clusters list`" in refusal

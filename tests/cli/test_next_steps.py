@@ -43,7 +43,7 @@ def test_a_migration(status, said, not_said):
         ({"operation": "evacuation", "cancelled": True}, "still on the storage cluster hdd", "complete"),
         ({"operation": "evacuation", "cancelled": True, "phase": "PROMOTE"}, "cancellation continues", "evacuation"),
         ({"operation": "evacuation"}, "has ended", "complete"),  # An earlier release does not say if it was cancelled.
-        ({"operation": "switch", "phase": "DONE"}, "may need the storage cluster hdd until", "complete"),
+        ({"operation": "switch", "phase": "DONE"}, "Keep the storage cluster hdd running", "complete"),
         ({"operation": "repair", "phase": "DONE", "source": "ssd"}, "has finished", "unregister"),
     ],
 )

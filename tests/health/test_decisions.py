@@ -73,6 +73,28 @@ def test_a_cluster_without_a_leader_is_critical():
     assert (found.kind, found.severity) == ("no-leader", "critical")
 
 
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [(Overdue(11), "It has not answered for 11 s. It is"), ("b:8080 is closed", "b:8080 is closed. It")],
+)
+def test_a_broker_that_does_not_answer_has_its_fault_as_a_sentence(fault, said):
+    asked = AskedBroker(BrokerInfo(BrokerRef("b:8080", "1"), "pulsar://b", "http://b"), fault=str(fault))
+    [found] = broker_findings.of_brokers(Survey(now_ms=NOW, brokers=[asked]))
+    assert found.cause.startswith(said)
+
+
+def test_a_cluster_that_a_migration_needs_names_the_command_that_shows_that_migration():
+    move = of_migrations.incoming(IncomingMigration("3f2a", GREEN, "acme", 1, 1, is_open=True), "here", None, None)
+    [reason] = verdicts.of_other_cluster("green", 0, Survey(now_ms=NOW), [move]).reasons
+    assert (parsed(reason.command), "status 3f2a`" in reason.cure) == ("migrations status", True)
+
+
+def test_the_target_of_a_rolled_back_migration_shows_the_rollback_as_its_last_step():
+    record = IncomingMigration("3f2a", GREEN, "acme", 1, 1, is_open=False, ended_in="ROLLED_BACK")
+    steps = of_migrations.incoming(record, "here", None, None).steps
+    assert [(each.name, each.state) for each in steps] == [("MOVE", "done"), ("ROLLBACK", "done")]
+
+
 def test_storage_is_not_safe_to_turn_off_by_a_count_from_before_the_last_switch():
     records, old = ClusterRecords(active=ACTIVE), StorageCluster("default", "file:///old", "1")
     counts = (None, Census(("earlier",)), Census(records.placement))

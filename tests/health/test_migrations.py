@@ -6,6 +6,7 @@ from tests.support import faults
 from tests.support.credentials import found_tenant
 from tests.support.faults import cure, findings, run, wait_for_finding, wait_until_healthy
 from tests.support.messaging import receive, subscribe
+from turnout.client.admin import AdminError
 from turnout.testing import clusters, wait_until
 
 
@@ -45,6 +46,8 @@ def test_a_drain_that_waits_shows_its_reason_its_cure_and_an_empty_bar_on_both_c
         assert [each["state"] for each in shown["steps"]] == ["done", "done", "waiting", "pending"]
         assert "with no consumer" in run(cluster, f"turnout admin migrations status {name}")
     assert f"{name}: drain of acme from blue: DRAIN" in run(green, "turnout admin migrations list")
+    with pytest.raises(AdminError, match=f"run by its source.*--admin-url {blue.admin_url}"):
+        green.admin.post(f"/migrations/{name}/rollback")
 
     consumer = subscribe(blue.client(), "acme/shop/returns")
     consumer.acknowledge_cumulative(receive(consumer, 10)[-1])

@@ -115,4 +115,7 @@ async def _named_broker(call: AdminRequest) -> BrokerInfo:
 async def _live_broker(call: AdminRequest, broker_id: str) -> BrokerInfo:
     if broker := await call.broker.membership.find(broker_id):
         return broker
-    raise NotFound(f"Broker id {broker_id!r} not found in available brokers: there is no live broker of that name")
+    raise NotFound(
+        f"Broker id {broker_id!r} not found in available brokers: there is no live broker of that name. "
+        "`turnout admin brokers list` shows their names"
+    )

@@ -15,7 +15,7 @@ from turnout.health import verdicts
 from turnout.health.broker_findings import DIED
 from turnout.health.broker_report import BrokerReport, ReplicationLink
 from turnout.health.census import Holdings
-from turnout.health.findings import as_sentence
+from turnout.health.findings import as_own_sentence, as_sentence
 from turnout.health.inspector import STORE_DEADLINE_S
 from turnout.health.records import ClusterRecords
 from turnout.health.survey import AskedBroker, Survey
@@ -151,7 +151,7 @@ def _live_row(asked: AskedBroker, records: ClusterRecords | None, bundles: Count
     info, report = asked.info, asked.report
     reason: str | None
     if asked.fault:
-        state, reason = "unresponsive", f"It does not answer: {as_sentence(asked.fault)}"
+        state, reason = "unresponsive", as_own_sentence(asked.fault)
     elif info.leaving:
         state, reason = "leaving", "It is handing its bundles over, and will then stop."
     elif report and report.not_ready_reason:

@@ -53,8 +53,8 @@ def after_storage_move(status: Status) -> Iterator[str]:
         yield "The cleanup has finished, and the rollback window is closed."
         if source and source != status["activeCluster"]:
             yield (
-                f"Topics may need the storage cluster {source} until `turnout admin bookie-clusters unregister --name "
-                f"{source}` has succeeded. That is refused while it holds the only copy of a ledger."
+                f"Keep the storage cluster {source} running for as long as it is registered. "
+                "`turnout admin bookie-clusters list` says whether it can be unregistered."
             )
     else:
         yield from _in_rollback_window(status, move, source, status["activeCluster"])

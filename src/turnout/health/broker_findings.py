@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from turnout.health.broker_report import BrokerReport
-from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, admin_command, as_sentence
+from turnout.health.findings import (
+    ConsoleLink,
+    FindingKind,
+    HealthFinding,
+    Severity,
+    admin_command,
+    as_own_sentence,
+    as_sentence,
+)
 from turnout.health.survey import AskedBroker, Survey
 from turnout.plurals import counted
 
@@ -60,12 +68,12 @@ def _of_metadata(survey: Survey) -> Iterator[HealthFinding]:
 def _of_broker(asked: AskedBroker, survey: Survey) -> Iterator[HealthFinding]:
     name = asked.info.ref.id
     if asked.fault:
-        cause = f"It is still registered, but does not answer, so the clients of its topics wait: {asked.fault}"
+        cause = f"{as_own_sentence(asked.fault)} It is still registered, so the clients of its topics wait for it."
         cure = (
             "If its process is frozen, resume it or kill it. If it runs, check the network to it. "
             "Once its session with the metadata store has ended, the other brokers take over its topics."
         )
-        yield _about(name, Severity.CRITICAL, FindingKind.BROKER_UNRESPONSIVE, as_sentence(cause), cure)
+        yield _about(name, Severity.CRITICAL, FindingKind.BROKER_UNRESPONSIVE, cause, cure)
     if not (report := asked.report):
         return
     if report.not_ready_reason and not asked.info.leaving:

@@ -88,6 +88,12 @@ def as_sentence(reason: object) -> str:
     return f"{text[:_MAX_REASON_CHARS]}..." if len(text) > _MAX_REASON_CHARS else text.removesuffix(".") + "."
 
 
+def as_own_sentence(reason: object) -> str:
+    """As `as_sentence`, for a reason that follows no colon. A name or a URL at its start keeps its case."""
+    first, space, rest = as_sentence(reason).partition(" ")
+    return f"{first.capitalize() if first.isalpha() and first.islower() else first}{space}{rest}"
+
+
 def without_foreign_topics(text: str, tenants: Set[str]) -> str:
     """An error that concerns one tenant can name the topic of another, at which a shared job has failed."""
     return _TOPIC.sub(lambda name: name[0] if name[1] in tenants else "another tenant's topic", text)

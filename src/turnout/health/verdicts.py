@@ -75,9 +75,9 @@ def of_this_cluster(survey: Survey, records: ClusterRecords, moves: Sequence[Mov
         reasons = [_UNCOUNTED]
     if_safe = "It serves no topic, and no migration needs it, so it can be turned off."
     if records.migrations:
-        if_safe += " Point every client at the new cluster first, since only this one can send a late client on."
+        if_safe += " First point every client at the new cluster, because this one will no longer redirect them."
     if any(each.mode is MigrationMode.CARRY for each in records.migrations):
-        if_safe += " Keep its storage until the new cluster has unregistered that."
+        if_safe += " Keep its storage running for as long as the new cluster has it registered."
     if census and census.left_bytes:
         if_safe += f" The acked history that a drain has left here ({amounts.size(census.left_bytes)}) goes with it."
     return TurnOffVerdict.of(reasons, if_safe)
@@ -215,5 +215,7 @@ def _reasons_for_cluster(survey: Survey, moves: Sequence[MoveStatus]) -> Iterato
 
 
 def _unfinished(move: MoveStatus) -> ReasonToKeep:
-    cure = "See what it is waiting for." if move.reason else "Wait until it is done."
-    return ReasonToKeep(f"{move.title} has not ended.", cure)
+    words = ("migrations", "status", move.id) if move.kind == "migration" else ("takeover", "status")
+    command = admin_command(*words)
+    cure = "To see what it is waiting for" if move.reason else "Wait until it is done. To see how far it is"
+    return ReasonToKeep(f"{move.title} has not ended.", f"{cure}, run `{command}`.", command)

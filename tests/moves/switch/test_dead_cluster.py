@@ -243,7 +243,7 @@ def test_without_force_a_dead_cluster_is_not_left_and_a_dead_target_never_taken(
     with standalone(settings=folders.settings) as cluster:
         post = cluster.admin.post
         register(cluster, "ssd", folders.uri("ssd"))
-        assert "active cluster already" in refusal(post, f"{ROOT}/switch", {"target": "default", "force": True}).reason
+        assert "active storage already" in refusal(post, f"{ROOT}/switch", {"target": "default", "force": True}).reason
         faults.begin("fail-default")
         assert (
             "switch --target ssd --force" in refusal(post, f"{ROOT}/switch", {"target": "ssd", "remapIds": True}).reason

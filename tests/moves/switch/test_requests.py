@@ -73,9 +73,9 @@ def test_requests_out_of_turn_name_their_cure(cluster):
     produce(cluster, "orders", [b"a"] * 50)
     before = [
         (refusal(post, f"{ROOT}/switch", {"target": "nvme"}), 404, "no storage cluster"),
-        (refusal(post, f"{ROOT}/switch", {"target": "default"}), 409, "active cluster already"),
+        (refusal(post, f"{ROOT}/switch", {"target": "default"}), 409, "active storage already"),
         (refusal(post, f"{ROOT}/switch", {"target": "ssd", "advanceIds": True, "remapIds": True}), 400, "not both"),
-        (refusal(post, f"{ROOT}/evacuate", {"source": "default"}), 409, "Switch to another first"),
+        (refusal(post, f"{ROOT}/evacuate", {"source": "default"}), 409, "Switch to other storage first"),
         (refusal(post, f"{ROOT}/rollback"), 409, "no switch"),
         (refusal(post, f"{ROOT}/cancel"), 409, "no evacuation"),
         (refusal(post, f"{ROOT}/cleanup", {"dryrun": True}), 400, "dryrun"),

@@ -193,7 +193,7 @@ VERBS: Final = (
                 "file:///mnt/ssd/ledgers",
             ),
             option("--status", click.Choice(["STANDBY", "DEPRECATED"], False), "Its status.", default="STANDBY"),
-            switch("--archive", "Register an archive, which takes offloaded ledgers and is never the active cluster."),
+            switch("--archive", "Register an archive, which takes offloaded ledgers and is never the active storage."),
         ],
         body=_registration,
         run=confirming(_registered),

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from turnout.health import amounts
 from turnout.health.broker_report import DrainBacklog
-from turnout.health.findings import admin_command, as_sentence
+from turnout.health.findings import admin_command, as_own_sentence, as_sentence
 from turnout.health.moves.status import MoveProgress, MoveState, MoveStatus, Obstacle, marked, share, steps_of
 from turnout.model.migration_types import MigrationMode, RemoteCluster, Scope
 from turnout.moves.migration.state import AT_REST, CANCELLABLE, Migration, MigrationPhase, MigrationProgress
@@ -53,7 +53,7 @@ def outgoing(migration: Migration, facts: MigrationFacts) -> MoveStatus:
     state = _state_of(phase)
     progress = None if phase in AT_REST else _progress(migration, facts)
     if phase in (_Phase.ROLLBACK, _Phase.ROLLED_BACK):
-        titles = {"MOVE": titles["MOVE"], "ROLLBACK": f"{migration.target.name!r} carries the topics back"}
+        titles = _rollback_titles(migration.target.name)
     present = {_Phase.CANCEL: "MOVE"}.get(phase, None if phase in AT_REST else phase)
     steps = steps_of(titles, present, state, progress)
     if migration.cancelled or phase is _Phase.CANCELLED:
@@ -66,7 +66,7 @@ def outgoing(migration: Migration, facts: MigrationFacts) -> MoveStatus:
         phase=phase,
         summary=_summary(migration, facts, titles[present] if present else ""),
         has_ended=phase in AT_REST,
-        reason=as_sentence(migration.remark[0].upper() + migration.remark[1:]) if migration.remark else None,
+        reason=as_own_sentence(migration.remark) if migration.remark else None,
         direction="outgoing",
         mode=migration.mode,
         scope=migration.scope or None,
@@ -106,7 +106,9 @@ def incoming(record: IncomingMigration, here: str, at_source: MoveStatus | None,
     else:
         summary = f"No more topics will arrive. Only {source.name!r} knows whether the migration has ended there."
         steps = steps[:2]
-    if state is MoveState.CANCELLED:
+    if record.ended_in == _Phase.ROLLED_BACK:
+        steps = steps_of(_rollback_titles(here), None, state)
+    elif state is MoveState.CANCELLED:
         steps = marked(marked(steps, MoveState.CANCELLED, "MOVE"), "skipped", "RENAME")
     status = MoveStatus(
         id=record.id,
@@ -149,6 +151,10 @@ def _titles(mode: MigrationMode | None, target: str) -> dict[str, str]:
         **({"DRAIN": "Subscriptions work off their backlogs"} if mode is MigrationMode.DRAIN else history),
         "RENAME": "Other regions learn of the new cluster",
     }
+
+
+def _rollback_titles(target: str) -> dict[str, str]:
+    return {"MOVE": _titles(None, target)["MOVE"], "ROLLBACK": f"{target!r} carries the topics back"}
 
 
 def _state_of(phase: str) -> MoveState:

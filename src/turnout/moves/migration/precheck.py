@@ -73,7 +73,10 @@ class MigrationPlanner:
         """`draft` names its target by admin URL alone. Returns it with all that green has said filled in."""
         scope, plan = Scope(draft.scope), MigrationPlan(draft.mode, draft.scope)
         if not (namespaces := await inventory.namespaces_in(self._cluster, scope)) and scope.text and not draft.undoes:
-            raise NotFound(f"cannot migrate {scope}: there is no such namespace or tenant")
+            raise NotFound(
+                f"cannot migrate {scope}: there is no such namespace or tenant on cluster "
+                f"{self._cluster.settings.cluster_name!r}. Start a migration on the cluster that the topics leave"
+            )
         topics = [topic for topic in await inventory.served_in(self._cluster, scope) if draft.takes(topic)]
         if scope.topic and not topics and not draft.undoes:
             await self._cluster.topic_locations.guard_creation(scope.topic)

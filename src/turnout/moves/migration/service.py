@@ -84,6 +84,11 @@ class MigrationService:
 
     async def get(self, migration_id: str) -> Migration:
         if migration_id not in await self._store.children(paths.MIGRATIONS):
+            if arrived := next((each for each in await self._incoming.all() if each.id == migration_id), None):
+                raise NotFound(
+                    f"migration {arrived.id} is run by its source, which is cluster {arrived.source.name!r}. "
+                    f"Repeat the command with --admin-url {arrived.source.admin_url}"
+                )
             raise NotFound(f"there is no migration {migration_id[:80]!r}. `turnout admin migrations list` shows them")
         return (await driver_of(self._store, migration_id).read()).value
 

@@ -63,7 +63,7 @@ def _time_left(left_s: float) -> str:
 
 
 def _holds_only_sealed(kind: ArchiveKind) -> str:
-    return f"this {kind.noun} holds only sealed ledgers, and so can never be the active cluster"
+    return f"this {kind.noun} holds only sealed ledgers, and so can never be the active storage"
 
 
 class StorageActivation:
@@ -90,7 +90,7 @@ class StorageActivation:
             return [_holds_only_sealed(kind)], None
         active = await self._registry.active()
         if target == active:
-            return ["it is the active cluster already"], None
+            return ["it is the active storage already"], None
         planned = SwitchRecord(operation=operation, source=active, target=target)
         needs_spark = any(map(planned.copies, await all_references(self._broker)))
         problems = await probe_from_every_broker(self._broker, self._broker_rpc, target, needs_spark=needs_spark)
@@ -131,7 +131,7 @@ class StorageActivation:
             others = frozenset(each.name for each in await self._registry.clusters() if not each.kind) - {target}
             if target == epoch.value.active and not others & {current.value.source, current.value.previous}:
                 raise Conflict(
-                    f"{refused}: it is the active cluster already, and there is no earlier storage cluster to give up "
+                    f"{refused}: it is the active storage already, and there is no earlier storage cluster to give up "
                     "on"
                 )
             with suppress(ConcurrentChange):
@@ -217,7 +217,7 @@ class SwitchService:
         registered = await self._registry.get(source)
         active = await self._registry.active()
         if source == active:
-            raise Conflict(f"cannot evacuate {source!r}: it is the active cluster. Switch to another first")
+            raise Conflict(f"cannot evacuate {source!r}: it is the active storage. Switch to other storage first")
         current = await self.driver.at_rest_for(SwitchPhase.BUILD, f"evacuate {source!r}")
         if current.value.phase is SwitchPhase.IDLE and not (registered.deprecated or registered.kind):
             raise Conflict(f"cannot evacuate {source!r}: there has been no switch away from it")
@@ -295,7 +295,7 @@ class SwitchService:
         current, epoch = await self.driver.read(), await self._registry.epoch()
         refused = f"cannot unregister {name!r}"
         if name == epoch.value.active:
-            raise Conflict(f"{refused}: it is the active cluster. Switch to another first")
+            raise Conflict(f"{refused}: it is the active storage. Switch to other storage first")
         if current.value.phase not in AT_REST:
             raise busy(f"unregister {name!r}", current.value)
         no_arrival = await self._registry.no_arrival()
