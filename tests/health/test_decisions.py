@@ -126,6 +126,10 @@ def test_a_source_that_cannot_be_asked_is_safe_to_turn_off_only_if_it_has_said_t
     [
         ({}, "It can be turned off"),
         ({"incoming": [IncomingMigration("3f2a", GREEN, "acme", 1, 1, is_open=True)]}, "may bring more topics"),
+        (
+            {"incoming": [IncomingMigration("3f2a", RemoteCluster("9", "eu", "", ""), "acme", 1, 1, is_open=False)]},
+            "First make sure that 'eu'",
+        ),
         ({"restores": [RestoreRecord("s3://vault", "7", NOW, unfinished=("b",))]}, "has not created all"),
         ({"restores": [RestoreRecord("s3://vault", "7", NOW)]}, "It can be turned off"),
     ],
@@ -149,6 +153,14 @@ def test_an_evacuation_waits_only_if_it_keeps_failing_or_stands_still(progress, 
     records = ClusterRecords(active=ACTIVE, switch=switch, switch_progress=progress)
     found = of_storage.of_switch(Survey(now_ms=NOW), records).finding()
     assert (found and (said in found.cause, parsed(found.command))) == (said and (True, "bookie-clusters cancel"))
+
+
+@pytest.mark.parametrize(("copied", "state"), [(0, "skipped"), (1, "done")])
+def test_a_cancelled_evacuation_has_put_copies_to_use_only_if_it_made_some(copied, state):
+    switch = SwitchRecord(SwitchPhase.ROLLBACK_WINDOW, 1, SwitchOperation.EVACUATION, "default", "ssd", cancelled=True)
+    records = ClusterRecords(active=ACTIVE, switch=switch, switch_progress=SwitchProgress(ledgers_done=copied))
+    steps = of_storage.of_switch(Survey(now_ms=NOW), records).steps
+    assert [each.state for each in steps[:2]] == ["cancelled", state]
 
 
 def test_a_step_that_has_stopped_failing_is_forgiven():

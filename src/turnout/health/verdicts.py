@@ -63,9 +63,11 @@ def of_storage(storage: StorageCluster, survey: Survey, records: ClusterRecords)
     if not reasons:
         reasons = list(_other_users_of(storage, survey, records, command))
     unless = "It" if storage.deprecated else "Unless you mean to switch to it, it"
-    return TurnOffVerdict.of(
-        reasons, f"This cluster needs nothing on it. {unless} can be turned off after `{command}`."
-    )
+    if_safe = f"This cluster needs nothing on it. {unless} can be turned off after `{command}`."
+    # Storage that an operator registered before a carry does not have the name that would show where it came from.
+    if sources := sorted({each.source.name for each in records.incoming if each.mode is not MigrationMode.DRAIN}):
+        if_safe += f" First make sure that {' or '.join(map(repr, sources))}, where topics came from, does not use it."
+    return TurnOffVerdict.of(reasons, if_safe)
 
 
 def of_this_cluster(survey: Survey, records: ClusterRecords, moves: Sequence[MoveStatus]) -> TurnOffVerdict:

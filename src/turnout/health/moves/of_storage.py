@@ -57,6 +57,8 @@ def of_switch(survey: Survey, records: ClusterRecords) -> MoveStatus | None:
     state = MoveState.DONE if phase in _ENDS else MoveState.WAITING if is_kept else MoveState.RUNNING
     progress = _copied(records) if phase is SwitchPhase.BUILD else None
     steps = steps_of(titles, present, state, progress)
+    if phase in AT_REST and (record.cancelled or record.failed) and not records.switch_progress.ledgers_done:
+        steps = marked(steps, "skipped", SwitchPhase.PROMOTE)
     if phase in AT_REST and record.cancelled:
         steps, state = marked(steps, MoveState.CANCELLED, SwitchPhase.BUILD), MoveState.CANCELLED
     status = MoveStatus(
