@@ -77,6 +77,20 @@ async def test_two_uploads_at_once_leave_one_whole_ledger(archive, objects):
         await create(archive, 7)
 
 
+async def test_a_segment_that_arrives_after_the_seal_is_abandoned_unless_the_ledger_is_damaged(archive, objects):
+    async def abandoned():
+        return await archive.abandoned_segments(7, (await archive.stored_sizes())[7])
+
+    await create(archive, 7)
+    await archive.write_copy(7, in_groups(ENTRIES))
+    own = segments(objects)
+    assert await abandoned() == {}
+    objects.objects[late := f"{FOLDER}/0123456789abcdef-0"] = b"late"
+    assert await abandoned() == {late: 4}
+    del objects.objects[own[0]]
+    assert await abandoned() == {}
+
+
 async def test_an_upload_that_outlives_the_deletion_of_its_ledger_leaves_nothing(archive, objects):
     async def overtaken():
         yield ENTRIES[:200]

@@ -90,7 +90,10 @@ async def _prune(
             f"{unreadable[backup].rstrip('.')}. To give that backup up, run `turnout pipeline backups prune --backup "
             f"{backup}`"
         )
-    unneeded = {it: sizes for it, sizes in (await location.ledgers.stored_sizes()).items() if it not in needed}
+    stored, abandoned = await location.ledgers.stored_sizes(), dict[str, int]()
+    unneeded = {it: sizes for it, sizes in stored.items() if it not in needed}
+    for stored_id in sorted(needed & stored.keys()):
+        abandoned |= await location.ledgers.abandoned_segments(stored_id, stored[stored_id])
 
     async def delete(stored_id: int) -> None:
         if lock:
@@ -101,6 +104,7 @@ async def _prune(
         lock.check()
         await location.delete_manifests(deleted)
         await location.delete_leftovers([each.id for each in kept])
+        await location.objects.delete(sorted(abandoned))
     await for_each(sorted(unneeded), delete)
-    size_bytes = sum(sum(sizes.values()) for sizes in unneeded.values())
+    size_bytes = sum(sum(sizes.values()) for sizes in (*unneeded.values(), abandoned))
     return BackupsPruned(deleted, [each.id for each in kept], sorted(due & in_use), len(unneeded), size_bytes, not lock)

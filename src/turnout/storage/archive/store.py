@@ -177,6 +177,21 @@ class ArchiveStorage(LedgerStorage):
                 raise Damaged(f"{self.objects.url}/{key} {fault}")
         return ledger.describe()
 
+    async def abandoned_segments(self, ledger_id: int, sizes: Mapping[str, int]) -> dict[str, int]:
+        """Of `sizes`, those of a writer that died after another had sealed the ledger and cleaned up.
+
+        A ledger that is damaged has none, since any of its objects may help to mend it.
+        """
+        keys = self._keys(ledger_id)
+        segments = sizes.keys() - {keys.labels, keys.index}
+        if len({key.rpartition("-")[0] for key in segments}) < 2:
+            return {}
+        try:
+            await self.check_objects(ledger_id, sizes)
+        except (Damaged, NoSuchLedger, layout.NewerObject):
+            return {}
+        return {key: sizes[key] for key in segments - keys.segment_sizes(await self._index(ledger_id)).keys()}
+
     async def _upload(self, keys: LedgerKeys, token: str, entries: AsyncIterator[Sequence[bytes]]) -> FileExtent:
         extent, uploads, number = FileExtent(), deque[asyncio.Task[None]](), 0
         try:
