@@ -153,12 +153,12 @@ async def prune(stage, rng):
     if stage.rehearsals:
         return
     there = [each for each in world.model.backups.existing if each.bucket is bucket]
-    named = [rng.choice(there).id] if there and rng.random() < 0.3 else []
+    named = [rng.choice(there)] if there and rng.random() < 0.3 else []
     keep, is_dry_run = None if named else rng.choice([1, 1, 2]), rng.random() < 0.1
-    await _a_job(stage, rng, 0.2).prune(bucket, keep=keep, named=named, is_dry_run=is_dry_run)
-    for backup in (
-        each for each in there if not each.exists and each.id not in named and not world.is_running("prune")
-    ):
+    for backup in () if is_dry_run else named:
+        backup.is_given_up = True
+    await _a_job(stage, rng, 0.2).prune(bucket, keep=keep, named=[each.id for each in named], is_dry_run=is_dry_run)
+    for backup in (each for each in there if not (each.exists or each.is_given_up or world.is_running("prune"))):
         newer = [each for each in world.model.backups.all.values() if each.manifest and each.began_at > backup.began_at]
         if not any(each.scope == backup.scope and not each.manifest.get("missing") for each in newer):
             world.fail("P7", f"backup {backup.id} was pruned, although no complete one has followed it")

@@ -29,6 +29,8 @@ class Backup:
     """The ledgers that its snapshots have named, each with its id in the backup. None after its first round."""
     carried: set = field(default_factory=set)
     """The logs that left its cluster while it ran. A drain may have brought one back without its messages."""
+    is_given_up: bool = False
+    """Whether a prune has been told by name to delete it."""
     manifest: dict | None = None
     namespaces: list = field(default_factory=list)
     logs: dict = field(default_factory=dict)
