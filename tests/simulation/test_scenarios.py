@@ -277,6 +277,22 @@ def test_what_has_not_left_is_blue_s_again_when_green_is_given_up(dies_at, retur
     tell(story)
 
 
+def test_a_drain_can_end_when_its_target_has_passed_the_topics_on_to_a_cluster_that_has_died():
+    async def story(it):
+        await it.send(3)
+        first = await it.migrate("drain", until="DRAIN")
+        onward = (await it.start("drain", "green", "red")).body["id"]
+        await it.wait(lambda: all(each["phase"] != "PREPARE" and each["phase"] != "MOVE" for each in it.migrations()))
+        it.kill_for_good("red")
+        await it.force("green", onward, cluster="red")
+        await it.admin.must("blue", "PUT", f"/namespaces/{SCOPE}/unload")
+        await it.force("blue", first, subscription="billing")
+        await it.force("blue", first, cluster="green")
+        await it.wait(lambda: it.record(first)["phase"] != "DRAIN")
+
+    tell(story)
+
+
 def test_green_can_give_up_a_source_that_has_died():
     async def story(it):
         await it.migrate("carry", target="red")

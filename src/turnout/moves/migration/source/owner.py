@@ -199,7 +199,17 @@ class MigrationSource:
             if (marker := replace(draining.marker, **forced)) != draining.marker:
                 await topic.log.set_migration_marker(marker)
                 draining.marker = marker
-            await draining.step()
+            try:
+                await draining.step()
+            except Unavailable as error:
+                # The target may have migrated the topic onward, so it can answer although this step cannot end.
+                if topic.is_closing:
+                    raise
+                if (target := marker.remote.name) not in marker.forced_clusters:
+                    return [
+                        f"{str(error).rstrip('.')}. If the cluster that now serves the topic is gone for good, run "
+                        f"`turnout admin migrations force {marker.migration} --cluster {target}`"
+                    ]
             return draining.waits_for()
 
         return await self._broker.with_topic(TopicName.parse(request.topic), False, advance)
