@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Final
 import click
 import msgspec
 
+from turnout.amounts import size
 from turnout.cli import credentials, flag_types
 from turnout.cli.pipeline_setup import JSON, SPARK, TIMEOUT, options, print_result, spark_on_demand
-from turnout.cli.terminal_text import example, plain, size, table
+from turnout.cli.terminal_text import example, plain, table
 from turnout.errors import BadRequest
 from turnout.model.archives import checked_url
 from turnout.model.backups import BackupManifest, check_backup_id

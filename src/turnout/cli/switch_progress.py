@@ -9,6 +9,7 @@ from typing import Final
 
 import click
 
+from turnout.amounts import size
 from turnout.cli import status_polling, terminal_text
 from turnout.cli.status_polling import Status
 from turnout.client.admin import AdminClient
@@ -64,7 +65,7 @@ def amounts(status: Status) -> str:
     progress = status.get("progress") or {}
     if not progress.get("ledgersTotal"):
         return ""
-    done, total = map(terminal_text.size, _bytes(status))
+    done, total = map(size, _bytes(status))
     return f"{portion(progress['ledgersDone'], progress['ledgersTotal'], 'ledger')}, {done} of {total}"
 
 

@@ -8,7 +8,6 @@ from typing import Final
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 _UNSAFE: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PRINTABLE: Final = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
-_UNITS: Final = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -34,11 +33,6 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-
-
-def size(count: int) -> str:
-    power = min(max(0, count.bit_length() - 1) // 10, len(_UNITS) - 1)
-    return f"{count / 1024**power:.1f} {_UNITS[power]}" if power else f"{count} B"
 
 
 def content(data: bytes, as_hex: bool = False) -> str:

@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterator
 from typing import Final
 
+from turnout import amounts
 from turnout.cluster.ledgers.storage_registry import StorageCluster
-from turnout.health import amounts, verdicts
+from turnout.health import verdicts
 from turnout.health.broker_findings import some_of
 from turnout.health.broker_report import StorageCheck, StorageFault
 from turnout.health.findings import ConsoleLink, FindingKind, HealthFinding, Severity, admin_command, as_sentence

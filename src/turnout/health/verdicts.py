@@ -9,8 +9,8 @@ from typing import Final, Self
 
 import msgspec
 
+from turnout import amounts
 from turnout.cluster.ledgers.storage_registry import StorageCluster
-from turnout.health import amounts
 from turnout.health.broker_findings import some_of
 from turnout.health.census import Holdings
 from turnout.health.findings import admin_command

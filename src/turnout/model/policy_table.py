@@ -13,7 +13,8 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-from turnout.config.settings import MAX_PARTITIONS, DeleteMode, QuotaAction, Settings, Strategy, TopicType
+from turnout.config.policy_settings import DeleteMode, QuotaAction
+from turnout.config.settings import MAX_PARTITIONS, Settings, Strategy, TopicType
 from turnout.errors import BadRequest, PreconditionFailed, TurnoutError
 from turnout.model import lenient_json, offload_policies
 from turnout.model.effective_clusters import ALLOWED, REPLICATION

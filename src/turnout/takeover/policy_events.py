@@ -7,7 +7,8 @@ from typing import Any, Final, NamedTuple, get_args
 import fastavro
 import msgspec
 
-from turnout.config.settings import DeleteMode, QuotaAction, Strategy
+from turnout.config.policy_settings import DeleteMode, QuotaAction
+from turnout.config.settings import Strategy
 from turnout.errors import Conflict, PreconditionFailed
 from turnout.model import lenient_json, offload_policies
 from turnout.model.effective_clusters import REPLICATION

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
+from turnout.amounts import size
 from turnout.cli import flag_types, health
 from turnout.cli.next_steps import confirming
-from turnout.cli.terminal_text import size, table
+from turnout.cli.terminal_text import table
 from turnout.cli.verb_flags import option, required
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.plurals import counted

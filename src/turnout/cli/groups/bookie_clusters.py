@@ -5,9 +5,10 @@ from typing import Any, Final
 
 import click
 
+from turnout.amounts import size
 from turnout.cli import flag_types, health, switch_progress
 from turnout.cli.next_steps import after_storage_move, confirming, for_same_cluster
-from turnout.cli.terminal_text import plain, size, table
+from turnout.cli.terminal_text import plain, table
 from turnout.cli.verb_flags import option, required, switch
 from turnout.cli.verbs import AdminSession, Args, Verb
 from turnout.client.admin import AdminClient

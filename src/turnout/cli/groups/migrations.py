@@ -6,6 +6,7 @@ from typing import Any, Final
 
 import click
 
+from turnout import amounts
 from turnout.cli import flag_types, health, status_polling, terminal_text
 from turnout.cli.next_steps import after_migration, for_same_cluster
 from turnout.cli.verb_flags import CLUSTER, argument, option, required, switch
@@ -55,7 +56,7 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
 def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     if rows := [[str(each[key]) for key in ("topic", "partitions", "bytes", "backlog")] for each in plan["topics"]]:
         yield from terminal_text.table(("TOPIC", "PARTITIONS", "BYTES", "BACKLOG"), rows)
-    size, backlog = terminal_text.size(plan["bytes"]), counted(plan["backlog"], "entry")
+    size, backlog = amounts.size(plan["bytes"]), counted(plan["backlog"], "entry")
     yield f"The scope has {counted(len(rows), 'topic')}, with {size} of storage and a backlog of {backlog}."
     yield from (f"blocked: {blocker}" for blocker in plan["blockers"])
     if not plan["blockers"]:

@@ -9,7 +9,8 @@ import click
 from turnout.cli import flag_types
 from turnout.cli.verb_flags import APPLIED, ON_OFF, option, renamed, required, switch
 from turnout.cli.verbs import Args, Verb, body_flag, on_namespace, on_topic
-from turnout.config.settings import DeleteMode, QuotaAction, Strategy, TopicType
+from turnout.config.policy_settings import DeleteMode, QuotaAction
+from turnout.config.settings import Strategy, TopicType
 from turnout.model.policy_table import AGE_QUOTA, POLICIES, QUOTAS, SIZE_QUOTA, AutoUpdateStrategy, SubscriptionKind
 
 _RATE: Final = click.IntRange(-1)

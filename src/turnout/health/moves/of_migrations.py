@@ -12,7 +12,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from turnout.health import amounts
+from turnout import amounts
 from turnout.health.broker_report import DrainBacklog
 from turnout.health.findings import admin_command, as_own_sentence, as_sentence
 from turnout.health.moves.status import MoveProgress, MoveState, MoveStatus, Obstacle, marked, share, steps_of

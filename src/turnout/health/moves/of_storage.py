@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from turnout.health import amounts
+from turnout import amounts
 from turnout.health.findings import admin_command, as_sentence
 from turnout.health.moves.status import (
     MoveProgress,

@@ -12,6 +12,7 @@ Every object but a segment is a line with a CRC32C in hex, and then the JSON tha
 """
 
 import re
+from collections.abc import Iterable
 from typing import Final, TypeVar
 
 import msgspec
@@ -82,6 +83,10 @@ class LedgerKeys:
     def segment_sizes(self, ledger: ArchivedLedger) -> dict[str, int]:
         step, end = ledger.segment_bytes, ledger.extent.file_bytes
         return {self.segment(ledger.token, at // step): min(step, end - at) for at in range(0, end, step)}
+
+    def strays(self, present: Iterable[str], ledger: ArchivedLedger) -> set[str]:
+        """The segments that the index does not name. Their writer was cut short, or lost to another."""
+        return set(present) - self.segment_sizes(ledger).keys() - {self.labels, self.index}
 
 
 def encode(record: json_records.TurnoutRecord) -> bytes:

@@ -110,9 +110,7 @@ class ArchiveStorage(LedgerStorage):
             raise NoSuchLedger(f"ledger {ledger_id} at {self.objects.url} was deleted while it was being written")
         self._forget(ledger_id)
         sealed = await self._index(ledger_id)
-        # These are from attempts that were cut short, or that lost to another.
-        strays = present.keys() - keys.segment_sizes(sealed).keys() - {keys.labels, keys.index}
-        await self.objects.delete(sorted(strays))
+        await self.objects.delete(sorted(keys.strays(present, sealed)))
         return sealed.describe()
 
     async def describe(self, ledger_id: int) -> LedgerDescription:
@@ -190,7 +188,7 @@ class ArchiveStorage(LedgerStorage):
             await self.check_objects(ledger_id, sizes)
         except (Damaged, NoSuchLedger, layout.NewerObject):
             return {}
-        return {key: sizes[key] for key in segments - keys.segment_sizes(await self._index(ledger_id)).keys()}
+        return {key: sizes[key] for key in keys.strays(sizes, await self._index(ledger_id))}
 
     async def _upload(self, keys: LedgerKeys, token: str, entries: AsyncIterator[Sequence[bytes]]) -> FileExtent:
         extent, uploads, number = FileExtent(), deque[asyncio.Task[None]](), 0
