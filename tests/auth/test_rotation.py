@@ -189,6 +189,9 @@ def test_a_superuser_who_is_taken_off_the_list_loses_its_producer_and_none_can_s
         with log_in(cluster.service_url, vault.login("ann")) as ann:
             ann.produce("orders")
             assert "your own role, 'root'" in refusal(set_dynamic, cluster.admin, "superUserRoles", "ann").reason
+            assert (
+                "your own role, 'ann'" in refusal(vault.admin(cluster, "ann").delete, f"{CONFIG}/superUserRoles").reason
+            )
             cluster.admin.delete(f"{CONFIG}/superUserRoles")
             ann.expect("close_producer")
             assert code_of(ann, ann.request("partitions", topic="orders")) == wire.AUTHORIZATION

@@ -1,6 +1,6 @@
 """The routes that show a broker's settings, and change the dynamic ones for the whole cluster."""
 
-from collections.abc import Callable
+from functools import partial
 from urllib.parse import unquote_plus
 
 from turnout.admin.http.routing import ADMIN, AdminRequest, Routes, StatusResponse
@@ -34,33 +34,34 @@ async def settings_in_force(call: AdminRequest) -> object:
 
 @routes.add("POST", "/{configName}/{configValue}", Access.SUPERUSER)
 async def set_dynamic(call: AdminRequest) -> object:
-    def check(settings: Settings) -> None:
-        """These two would shut out the very calls that could undo them, or that move topics between brokers."""
-        if key == "superUserRoles" and settings.authorization and call.caller:
-            for role in call.caller.roles:
-                if role not in listed(settings.superusers):
-                    raise BadSettings(
-                        f"it leaves out your own role, {role[:100]!r}, so you could not undo the change. "
-                        "Keep that role in the list, and have another superuser remove it"
-                    )
-        turns_tls_on = settings.client_tls and not call.cluster.live_settings.configured.client_tls
-        if key == "brokerClientTlsEnabled" and turns_tls_on and settings.web_tls_port == CLOSED:
-            raise BadSettings("brokers could no longer call each other. Set webServicePortTls on all of them first")
-
-    key = call["configName"]
     # Pulsar's admin client writes a space as a plus sign.
-    return await _change(call, "update", unquote_plus(call.segments["configValue"], errors="surrogateescape"), check)
+    return await _change(call, "update", unquote_plus(call.segments["configValue"], errors="surrogateescape"))
 
 
 @routes.add("DELETE", "/{configName}", Access.SUPERUSER)
 async def delete_dynamic(call: AdminRequest) -> object:
-    return await _change(call, "delete", None, lambda _: None)
+    return await _change(call, "delete", None)
 
 
-async def _change(call: AdminRequest, verb: str, text: str | None, check: Callable[[Settings], None]) -> object:
+def _refuse_lockout(call: AdminRequest, settings: Settings) -> None:
+    """Two changes would shut out the very calls that could undo them, or that move topics between brokers."""
+    key = call["configName"]
+    if key == "superUserRoles" and settings.authorization and call.caller:
+        for role in call.caller.roles:
+            if role not in listed(settings.superusers):
+                raise BadSettings(
+                    f"the list would then leave out your own role, {role[:100]!r}, so you could not undo the change. "
+                    "Have a superuser who stays on the list make this change"
+                )
+    turns_tls_on = settings.client_tls and not call.cluster.live_settings.configured.client_tls
+    if key == "brokerClientTlsEnabled" and turns_tls_on and settings.web_tls_port == CLOSED:
+        raise BadSettings("brokers could no longer call each other. Set webServicePortTls on all of them first")
+
+
+async def _change(call: AdminRequest, verb: str, text: str | None) -> object:
     key = call["configName"]
     try:
-        await call.cluster.live_settings.change(key, text, check)
+        await call.cluster.live_settings.change(key, text, partial(_refuse_lockout, call))
     except BadSettings as error:
         # Each begins as Pulsar's does, for the scripts that look for those words.
         if key not in changes.DYNAMIC_KEYS:
