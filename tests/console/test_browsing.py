@@ -159,6 +159,14 @@ def test_a_hostile_name_stays_text_and_still_leads_to_its_page(cluster, console_
     assert console.has_no_sideways_scrolling()
 
 
+def test_a_name_cannot_reverse_the_text_after_it(cluster, console_of):
+    subscribe(cluster.client(), "flip\u202esredro", name="flipper")
+    console = console_of(cluster, "subscriptions")
+    console.row("flipper").get_by_role("link").click()
+    expect(console.main.get_by_role("heading", level=1)).to_have_text(r"flip\u202esredro")
+    console.shows(console.card("Subscriptions"), "flipper")
+
+
 def test_on_a_phone_names_keep_their_words_and_no_page_scrolls_sideways(cluster, console_of):
     cluster.admin.post("/backups/finished", finished("20270101T000000Z-0a0a0a", "acme", 3))
     console = console_of(cluster, "topics", viewport=PHONE, is_mobile=True, has_touch=True)
