@@ -69,6 +69,24 @@ def test_a_lost_ledger_is_reported_and_the_cure_lets_its_consumer_go_on(cluster)
     wait_until_healthy(cluster)
 
 
+def test_a_compacted_ledger_that_cannot_be_read_is_reported_until_it_is_back(cluster, tmp_path):
+    (producer := (client := cluster.client()).create_producer("prices")).send(b"7", partition_key="tea")
+    producer.close()
+    cluster.admin.put(compaction := f"{rest_path('prices')}/compaction")
+    wait_until(lambda: cluster.admin.get(compaction)["status"] == "SUCCESS")
+    ledger = cluster.admin.get(f"{rest_path('prices')}/internalStats")["compactedLedger"]
+    cluster.admin.put(f"{rest_path('prices')}/unload")
+    file = cluster.data_dir / "ledgers" / "ledgers" / str(ledger["storedLedgerId"])
+    aside = file.rename(tmp_path / "aside")
+    consumer = subscribe(client, "prices", is_read_compacted=True)
+    finding = wait_for_finding(cluster, "reads-failing")
+    assert finding["subject"] == "topic persistent://public/default/prices"
+    assert finding["cause"].startswith("Subscription 'sub' waits for a message that cannot be read")
+    aside.rename(file)
+    assert texts(receive(consumer, 1)) == ["7"]
+    wait_until_healthy(cluster)
+
+
 @pytest.mark.soak
 def test_a_lost_schema_is_reported_and_can_be_given_up():
     with standalone() as cluster:
