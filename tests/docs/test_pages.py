@@ -41,3 +41,12 @@ def test_every_page_is_listed_in_the_readme_or_on_the_page_of_the_admin_api():
         (page.parent / path).resolve() for page in indexes for path in re.findall(r"\]\(([^)#]+)", page.read_text())
     }
     assert [page.name for page in PAGES if page != README and page.resolve() not in listed] == []
+
+
+def test_the_readme_quotes_the_medians_of_the_performance_page():
+    measured = (README.parent / "docs/reference/performance.md").read_text()
+    quoted = re.findall(r"^\| (.+?)(?:, messages a second)? \| ([\d.,]+) \| ([\d.,]+) \|$", README.read_text(), re.M)
+    assert quoted
+    for title, ours, pulsars in quoted:
+        first_row = next(line for line in measured.splitlines() if line.startswith(f"| {title} |"))
+        assert re.findall(r"\| ([\d.,]+) \(", first_row)[:2] == [ours, pulsars], title
