@@ -23,6 +23,7 @@ from turnout.testing import wait_until
 
 ACCESS_KEY, SECRET_KEY, REGION = "turnout-tests", "s3cr3t-of-the-tests", "us-east-1"
 _OWNER_KEY = "owner-of-the-buckets"
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 SEAWEEDFS_VERSION = "4.18"
 STORES = ("folder", "moto", pytest.param("seaweedfs", marks=pytest.mark.compat))
 
@@ -129,7 +130,9 @@ def s3_variables():
 
 @contextmanager
 def _serving(command, folder, port, front_port=None):
-    with Process(command, folder / "output.log") as process, FaultyFront(front_port or free_port(), port) as front:
+    # SeaweedFS makes an administrator of the keys in its environment, and the shared Spark leaves Turnout's there.
+    env = {name: value for name, value in os.environ.items() if name not in _KEYS}
+    with Process(command, folder / "output.log", env) as process, FaultyFront(front_port or free_port(), port) as front:
         server = S3Server(port, front)
         wait_until(lambda: server.is_ready() or process.popen.poll() is not None, PATIENCE_S, "the S3 server to start")
         assert process.popen.poll() is None, process.last_words()
