@@ -38,8 +38,12 @@ test: .venv/.dev java
 quick: lint
 	$(PYTEST) -m "not jvm and not slow and not soak and not compat"
 
-soak compat: .venv/.dev java jars spark-classes
-	$(BIN)/pytest -m $@
+soak: WORKERS = 2
+soak: .venv/.dev java jars spark-classes
+	$(PYTEST) -m soak
+
+compat: .venv/.dev java jars spark-classes
+	$(BIN)/pytest -m compat
 
 simulate: .venv/.dev
 	@$(BIN)/python -m tests.simulation $(ARGS)

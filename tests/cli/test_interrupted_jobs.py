@@ -29,7 +29,7 @@ def test_ctrl_c_prints_no_stack_trace(job, moment, tmp_path):
                     ]
 
             running.wait_for(jvms if moment == "starting" else lambda: any(vault.rglob("*-0")))
-            (jvm,) = jvms()
+            (jvm,) = wait_until(jvms)  # A launcher's command line is empty while it replaces itself with the next.
             running.popen.send_signal(signal.SIGINT)
             assert running.popen.wait(120) == 1
             wait_until(lambda: not jvm.is_running() or jvm.status() == psutil.STATUS_ZOMBIE, 120)
