@@ -11,7 +11,7 @@ INSTALLED := pyproject.toml setup.py constraints.txt $(KERNELS)
 REMOVE_COMPILED := rm -f src/turnout/kernels/compiled.*.so
 # A test mostly waits for its processes, so there is one worker more than a small machine has cores.
 WORKERS ?= 3
-PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 PROTOC := build/protoc
 PROTOS_OUT ?= src
 FUZZ := build/fuzz
