@@ -1,6 +1,7 @@
 """What `turnout admin backups` and the metrics show of backups and restores."""
 
 import math
+import subprocess
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from tests.support.messaging import publish
 from tests.support.metrics import metric
+from tests.support.spark_processes import pipeline
 from turnout.cli import main
 from turnout.testing import standalone, wait_until
 
@@ -46,17 +48,15 @@ def test_the_age_is_that_of_the_last_complete_backup_until_it_is_forgotten(admin
 @pytest.mark.jvm
 @pytest.mark.soak
 def test_a_restore_is_shown_until_it_is_done(admin_at, tmp_path):
-    def pipeline(*words):
-        result = CliRunner().invoke(main, ["pipeline", *words], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-
     vault = f"file://{tmp_path}/vault"
     with standalone() as lost, standalone() as new:
         lost.admin.put("/persistent/public/default/orders/subscription/keep")
         publish(lost.client(), "orders", "abc")
-        pipeline("backup", "--source", lost.admin_url, "--to", vault)
+        # In this process the command would start, and then stop, the only Spark that the other tests can have.
+        subprocess.run(pipeline("backup", "--source", lost.admin_url, "--to", vault), check=True)
         assert metric(lost, "turnout_backup_missing_topics") == [0]
-        pipeline("restore", "--from", vault, "--target", new.admin_url)
+        restored = CliRunner().invoke(main, ["pipeline", "restore", "--from", vault, "--target", new.admin_url])
+        assert restored.exit_code == 0, restored.output
         wait_until(lambda: admin_at(new.admin_url)("backups status")[-2].endswith(f"from {vault}: DONE"), 120)
         assert admin_at(new.admin_url)("backups status")[-1] == "  The cluster no longer needs the backup."
         assert metric(new, "turnout_restore_state", state="DONE") == [1]
