@@ -136,7 +136,7 @@ def test_a_prepared_green_has_what_blue_has_and_every_client_goes_on(zookeeper, 
             assert (report["namespaces"], report["topics"], report["subscriptions"]) == (["acme/shop"], 5, 7)
             assert report["warnings"] == [
                 "acme/shop: its offload_policies offload nothing yet: no archive is registered. "
-                "Add one with `bookie-clusters register --archive`",
+                "Add one with `turnout admin bookie-clusters register --archive`",
                 "persistent://acme/shop/orders: these policies are not enforced here: "
                 "a subscription's own dispatchRate",
             ]
