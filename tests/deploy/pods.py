@@ -11,8 +11,10 @@ import re
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+
+import psutil
 
 from tests.deploy import image
 from tests.deploy.helm import NAMESPACE, Manifests
@@ -87,6 +89,12 @@ class Pod:
         self._process.terminate()
         assert self._process.wait(self.manifests.pod["terminationGracePeriodSeconds"]) == 0, self.log
 
+    def kill(self):
+        """tini gives the broker a process group of its own, which would outlive the release's."""
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self._process.pid).children() if self._process and self.running else ():
+                child.kill()
+
     def run(self, *command):
         """As `kubectl exec`."""
         done = subprocess.run(command, capture_output=True, text=True, check=False, **self._in_container())
@@ -148,6 +156,7 @@ class Release(ExitStack):
     def __enter__(self):
         with ExitStack() as stack:
             self.group = stack.enter_context(closing(ProcessGroup()))
+            stack.callback(lambda: [pod.kill() for pod in self.pods])
             for pod in self.pods:
                 pod.launch()
             for pod in self.pods:

@@ -32,4 +32,5 @@ def test_the_entry_point_serves_clients_and_spark_and_keeps_its_data_over_a_stop
         terminal.type("turnout client consume orders -s billing -n 3")
         assert "content:three" in terminal.screen
         assert FALLBACK_WARNING not in terminal.screen
+        terminal.type("kill $! && wait $!")
     assert [path.name for path in home.iterdir()] == ["fingerprint.zip"]  # All else is on the volume.
