@@ -4,7 +4,7 @@ A request passes through these files in order:
 
     server.py               turns aiohttp's request into an `HttpRequest`, and the answer back
     request_limits.py       bounds idle connections and the bodies that are arriving
-    repeated_headers.py     lets a request repeat a header, as Pulsar does
+    request_parser.py       lets a request repeat a header, as Pulsar does, and refuses a malformed one
     request_handler.py      finds the route, runs it, and turns each error into a status or a redirect
     routing.py              `Route`, `Router`, and the `AdminRequest` that a route is given
     authorization.py        finds out who calls, and checks the permission that the route names

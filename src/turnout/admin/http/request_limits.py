@@ -6,7 +6,7 @@ from typing import Any, Final
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from turnout.admin.http.repeated_headers import allow_repeated_headers
+from turnout.admin.http.request_parser import replace_parser
 from turnout.config.settings import Settings
 from turnout.errors import BadRequest, TurnoutError, Unavailable
 from turnout.net.acceptor import Acceptor
@@ -44,7 +44,7 @@ class LimitedHttpServer(web.Server):
         self._unfinished_bytes = 0
 
     def __call__(self) -> web.RequestHandler:
-        allow_repeated_headers(handler := super().__call__(), asyncio.get_running_loop())
+        replace_parser(handler := super().__call__(), asyncio.get_running_loop())
         return handler
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:

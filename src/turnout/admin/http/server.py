@@ -23,7 +23,7 @@ class _WithoutTraceback(logging.Filter):
     """A malformed request is the caller's fault, and its text may hold a credential."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
             record.msg, record.args = "refused a malformed HTTP request (%s)", (type(error).__name__,)
             record.exc_info = None
         return True
